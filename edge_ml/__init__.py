@@ -1,0 +1,20 @@
+"""One integer model, from raw sensor samples to label, that gives the same answer everywhere."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edge_ml.errors import InputError
+    from edge_ml.model import Model, load
+    from edge_ml.training import evaluate, train
+
+__all__ = ["InputError", "Model", "evaluate", "load", "train"]
+
+_HOMES = {"InputError": "errors", "Model": "model", "load": "model", "evaluate": "training", "train": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a gateway never loads the training libraries."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'edge_ml' has no attribute {name!r}")
+    return getattr(import_module(f"edge_ml.{_HOMES[name]}"), name)

@@ -1,0 +1,35 @@
+"""Writing outputs so that nobody sees a half-written one."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from edge_ml.errors import InputError
+
+
+def check_writable(path: Path, keeping: Iterable[Path] = ()) -> None:
+    """Refuse an output path before any work is spent on it, and one that names an input."""
+    if path.resolve() in (kept.resolve() for kept in keeping):
+        raise InputError(f"{path} is also an input. Give the output another name.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a plain file. Give the name of a file to write.")
+    if not os.access(folder := next(p for p in path.absolute().parents if p.exists()), os.W_OK) or not folder.is_dir():
+        raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft beside `path` that takes its place once the block ends without an error."""
+    check_writable(path)
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

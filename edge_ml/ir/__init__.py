@@ -1,0 +1,25 @@
+"""The integer graph: ops, their range proofs and their NumPy reference."""
+
+from edge_ml.ir import elementwise, forest, layers, layout, reductions, spectral
+from edge_ml.ir.graph import Graph, Outputs, evaluate
+from edge_ml.ir.node import INT32_MAX, INT32_MIN, OPS, Floats, GraphError, Ints, Node, Op
+
+__all__ = [
+    "INT32_MAX",
+    "INT32_MIN",
+    "OPS",
+    "Floats",
+    "Graph",
+    "GraphError",
+    "Ints",
+    "Node",
+    "Op",
+    "Outputs",
+    "elementwise",
+    "evaluate",
+    "forest",
+    "layers",
+    "layout",
+    "reductions",
+    "spectral",
+]

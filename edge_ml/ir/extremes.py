@@ -1,0 +1,18 @@
+"""Inputs that push a graph to its limits."""
+
+import numpy as np
+
+from edge_ml.ir.node import Ints, Node
+
+
+def extreme_counts(window: Node, random: int = 32, seed: int = 0) -> Ints:
+    """Flat windows, square waves and spikes at the ends of the range, then noise at every loudness."""
+    rng = np.random.default_rng(seed)
+    lo, hi = int(window.bounds.lo.min()), int(window.bounds.hi.max())
+    time = np.indices(window.shape)[0]
+    shapes = [np.full(window.shape, level) for level in (lo, hi, 0, -1)]
+    shapes += [np.where(time // period % 2, lo, hi) for period in (1, 2, 8)]
+    shapes += [np.where(time == 0, a, b) for a, b in ((lo, hi), (hi, lo))]
+    shapes += [rng.choice([lo, hi], window.shape) for _ in range(random // 4)]
+    shapes += [rng.integers(lo, hi + 1, window.shape) >> rng.integers(hi.bit_length()) for _ in range(random)]
+    return np.array(shapes, np.int64)

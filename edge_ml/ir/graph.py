@@ -1,0 +1,72 @@
+"""A graph is its named outputs and all that they depend on."""
+
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.ir.layout import Input
+from edge_ml.ir.node import Ints, Node, require
+
+Outputs = dict[str, Ints]
+"""For each output's name, an array of examples × elements."""
+
+Engine = Callable[[NDArray[Any]], Outputs]
+"""Anything that runs a graph on counts of examples × window × channels."""
+
+BATCH_ELEMENTS = 2**21
+
+
+def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The roots and their ancestors short of the `known` ones, each after its inputs."""
+    done: dict[Node, None] = {}
+    pending = list(roots)[::-1]
+    while pending:
+        node = pending[-1]
+        if node in done or node in known:
+            pending.pop()
+        elif missing := [x for x in node.inputs if x not in done and x not in known]:
+            pending += missing[::-1]
+        else:
+            done[pending.pop()] = None
+    return list(done)
+
+
+def evaluate(wanted: Iterable[Node], given: Mapping[Node, NDArray[Any]]) -> list[Ints]:
+    """The wanted nodes' values from the given ones', a bounded batch at a time."""
+    wanted = list(wanted)
+    nodes = ordered(wanted, given)
+    examples = len(next(iter(given.values())))
+    batch = max(1, BATCH_ELEMENTS // sum(node.size for node in [*given, *nodes]))
+    results = [np.empty((examples, *node.shape), np.int64) for node in wanted]
+    for start in range(0, examples, batch):
+        values = {node: value[start : start + batch].astype(np.int64) for node, value in given.items()}
+        for node in nodes:
+            values[node] = node.op.run(*(values[x] for x in node.inputs))
+        for node, result in zip(wanted, results, strict=True):
+            result[start : start + batch] = values[node]
+    return results
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    input: Node
+    outputs: Mapping[str, Node]
+
+    def __post_init__(self) -> None:
+        require([n for n in self.nodes if isinstance(n.op, Input)] == [self.input], "a graph has exactly one input")
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ordered([self.input, *self.outputs.values()])
+
+    def run(self, counts: NDArray[Any]) -> Outputs:
+        """The reference that every back end must equal."""
+        values = evaluate(self.outputs.values(), {self.input: counts.reshape(len(counts), *self.input.shape)})
+        return {
+            name: value.reshape(len(counts), node.size)
+            for (name, node), value in zip(self.outputs.items(), values, strict=True)
+        }

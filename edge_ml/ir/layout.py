@@ -1,0 +1,101 @@
+"""Ops that bring values in or move them about."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_ml.ir.node import Bounds, Ints, Op, Shape, require
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    require(axis in (0, 1), "an axis is 0 (down the rows) or 1 (along them)")
+    return (shape[0], length) if axis else (length, shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    """A window of counts. Any value of its type may arrive."""
+
+    rows: int
+    columns: int
+    bits: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(self.bits in (16, 32) and not inputs, "counts have 16 or 32 bits")
+        return self.rows, self.columns
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        return Bounds(np.array(-(1 << self.bits - 1)), np.array((1 << self.bits - 1) - 1))
+
+    def run(self, *inputs: Ints) -> Ints:
+        raise LookupError("the input's counts were not given")
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    values: Ints
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(not inputs, "a constant has no inputs")
+        rows, columns = self.values.shape
+        return rows, columns
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        return Bounds(self.values, self.values)
+
+    def run(self, *inputs: Ints) -> Ints:
+        return self.values[None]
+
+
+class Monotonic(Op, abstract=True):
+    """An op whose results never fall when an input rises: its reference is its range rule."""
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        lo, hi = self.run(*(np.stack(x) for x in inputs))
+        return Bounds(lo, hi)
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Monotonic):
+    """The same elements, row after row, in another shape."""
+
+    rows: int
+    columns: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        ((rows, columns),) = inputs
+        require(rows * columns == self.rows * self.columns, "reshape changes the size")
+        return self.rows, self.columns
+
+    def run(self, *inputs: Ints) -> Ints:
+        return inputs[0].reshape(-1, self.rows, self.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Take(Monotonic):
+    """The rows (axis 0) or columns (axis 1) at `indices`."""
+
+    axis: int
+    indices: Ints
+
+    def shape(self, *inputs: Shape) -> Shape:
+        ((x,), (length,)) = inputs, self.indices.shape
+        shape = with_length(x, self.axis, length)
+        require(((self.indices >= 0) & (self.indices < x[self.axis])).all(), "take reaches outside its input")
+        return shape
+
+    def run(self, *inputs: Ints) -> Ints:
+        return inputs[0].take(self.indices, self.axis + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Monotonic):
+    axis: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(len({with_length(x, self.axis, 0) for x in inputs}) == 1, "concat needs parts that line up")
+        return with_length(inputs[0], self.axis, sum(x[self.axis] for x in inputs))
+
+    def run(self, *inputs: Ints) -> Ints:
+        batch = max(map(len, inputs))
+        return np.concatenate([np.broadcast_to(x, (batch, *x.shape[1:])) for x in inputs], self.axis + 1)

@@ -1,0 +1,81 @@
+"""The bytes of a `.edgeml` file: a versioned JSON document, its integer arrays, and a checksum. Data, never code."""
+
+import json
+import math
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+
+from edge_ml.errors import InputError
+from edge_ml.ir import OPS, Graph, Node
+from edge_ml.ir.node import narrowest, require
+
+FORMAT_VERSION = 1
+MAGIC = b"EDGEML"
+PREFIX = struct.Struct("<6sHI")  # magic, format version, the document's length
+MAX_BYTES = 2**26
+MAX_NODES = 10_000
+MAX_TOTAL_ELEMENTS = 2**25
+DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("int8", "uint8", "int16", "uint16", "int32")}
+
+
+def pack(document: dict[str, Any]) -> bytes:
+    arrays = bytearray()
+
+    def place(array: Any) -> dict[str, Any]:
+        dtype = narrowest(array)
+        arrays.extend(array.astype(DTYPES[dtype]).tobytes())
+        return {"$array": dtype, "shape": array.shape}
+
+    text = json.dumps(document, default=place, separators=(",", ":"), allow_nan=False).encode()
+    body = PREFIX.pack(MAGIC, FORMAT_VERSION, len(text)) + text + arrays
+    if len(body) + 4 > MAX_BYTES:
+        raise InputError(f"The model would take {len(body):,} bytes; a model file holds at most {MAX_BYTES:,}.")
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
+def unpack(content: bytes, source: str) -> Any:
+    if not content.startswith(MAGIC):
+        raise InputError(f"{source} is not an edge-ml model. Make one with `edge-ml train`.")
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{source} is larger than a model file can be ({MAX_BYTES:,} bytes).")
+    _, version, length = PREFIX.unpack_from(content.ljust(PREFIX.size, b"\0"))
+    if version > FORMAT_VERSION:
+        raise InputError(f"{source} has format version {version}, newer than this edge-ml reads. Upgrade edge-ml.")
+    require(zlib.crc32(content[:-4]).to_bytes(4, "little") == content[-4:], "it is cut off or was changed")
+    position = PREFIX.size + length
+
+    def fetch(item: dict[str, Any]) -> Any:
+        nonlocal position
+        if "$array" not in item:
+            return item
+        require(min(item["shape"]) >= 0, "an array has a negative size")
+        array = np.frombuffer(content, DTYPES[item["$array"]], math.prod(item["shape"]), position)
+        position += array.nbytes
+        return array.reshape(item["shape"]).astype(np.int64)
+
+    return json.loads(content[PREFIX.size : position], object_hook=fetch)
+
+
+def describe_graph(graph: Graph) -> dict[str, Any]:
+    index = {node: number for number, node in enumerate(graph.nodes)}
+    nodes = [
+        {"op": node.op.kind, "name": node.name, "inputs": [index[x] for x in node.inputs], "with": node.op.attributes}
+        for node in graph.nodes
+    ]
+    return {"nodes": nodes, "outputs": {name: index[node] for name, node in graph.outputs.items()}}
+
+
+def rebuild_graph(description: dict[str, Any]) -> Graph:
+    """Proves every range again."""
+    require(len(description["nodes"]) <= MAX_NODES, f"it has over {MAX_NODES:,} nodes")
+    nodes: list[Node] = []
+    elements = 0
+    for entry in description["nodes"]:
+        require(entry["op"] in OPS, f"it uses the op {entry['op']!r}, which may need a newer edge-ml")
+        nodes.append(Node(OPS[entry["op"]](**entry["with"]), tuple(nodes[x] for x in entry["inputs"]), entry["name"]))
+        elements += nodes[-1].size
+        require(elements <= MAX_TOTAL_ELEMENTS, f"its graph holds over {MAX_TOTAL_ELEMENTS:,} values")
+    return Graph(nodes[0], {name: nodes[number] for name, number in description["outputs"].items()})

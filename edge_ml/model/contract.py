@@ -1,0 +1,114 @@
+"""What a model takes, and how real values become counts."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edge_ml.errors import InputError
+from edge_ml.ir import Node
+from edge_ml.ir.layout import Input
+
+MAX_WINDOW = 2**15
+MAX_CHANNELS = 4096
+GAP_PERIODS = 2.5
+"""Samples further apart than this many periods have a gap between them, which no window spans."""
+RATE_TOLERANCE = 0.1
+"""The share by which the rate of data may differ from a model's."""
+
+
+def folded(name: str) -> str:
+    """What is left of a name when letter case and stray spaces do not count."""
+    return " ".join(name.split()).casefold()
+
+
+@dataclass(frozen=True)
+class Channel:
+    """count = (value - offset) / step, rounded half up and saturated.
+
+    The step is a power of two, so dividing by it is exact and no compiler's fused multiply-add can change a count.
+    """
+
+    name: str
+    unit: str = ""
+    offset: float = 0.0
+    step: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and isinstance(self.unit, str)):
+            raise InputError("A channel's name and unit are text.")
+        if math.frexp(self.step)[0] != 0.5 or not 2.0**-120 <= self.step <= 2.0**120:
+            raise InputError(f'"{self.name}" needs a step of {self.step:g}, which is no power of two in a float32.')
+        if not abs(self.offset) < 2.0**127 or float(np.float32(self.offset)) != self.offset:
+            raise InputError(f'"{self.name}" has an offset of {self.offset:g}, which is no float32.')
+
+
+@dataclass(frozen=True)
+class Contract:
+    channels: tuple[Channel, ...]
+    window: int = 1
+    hop: int = 1
+    rate_hz: float | None = None
+    bits: int = 16
+
+    def __post_init__(self) -> None:
+        check_window(self.window, self.hop, len(self.channels))
+        if self.rate_hz is not None and not 0 < self.rate_hz < math.inf:
+            raise InputError(f"A rate is a number of Hz above 0, not {self.rate_hz}.")
+
+    @property
+    def names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
+
+    @cached_property
+    def offsets(self) -> NDArray[np.float32]:
+        return np.array([channel.offset for channel in self.channels], np.float32)
+
+    @cached_property
+    def steps(self) -> NDArray[np.float32]:
+        return np.array([channel.step for channel in self.channels], np.float32)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """Where counts saturate. Both are exact as float32."""
+        return (-(2**15), 2**15 - 1) if self.bits == 16 else (-(2**30), 2**30)
+
+    def input(self) -> Node:
+        return Input(self.window, len(self.channels), self.bits)()
+
+    def quantize(self, values: ArrayLike) -> NDArray[Any]:
+        """Counts of the same shape, by the same float32 operations as the generated C."""
+        numbers = as_numbers(values)
+        if numbers.shape[-1:] != (len(self.channels),):
+            raise InputError(f"The model takes {len(self.channels)} channels, but X has the shape {numbers.shape}.")
+        with np.errstate(over="ignore"):
+            scaled = (numbers.astype(np.float32) - self.offsets) / self.steps + np.float32(0.5)
+        counts: NDArray[Any] = np.floor(np.clip(scaled, *self.limits)).astype(f"int{self.bits}")
+        return counts
+
+
+def as_numbers(values: ArrayLike) -> NDArray[np.floating[Any]]:
+    try:
+        numbers = np.asarray(values)
+        numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X is not an array of numbers: {error}.") from None
+    if not np.isfinite(numbers).all():
+        place = np.argwhere(~np.isfinite(numbers))[0].tolist()
+        raise InputError(f"X{place} is NaN or infinite. Fill it in, or leave that example out.")
+    return numbers
+
+
+def check_window(window: int, hop: int, channels: int) -> None:
+    if not (type(window) is int and 1 <= window <= MAX_WINDOW):
+        raise InputError(f"A window has 1 to {MAX_WINDOW:,} samples, not {window}.")
+    if not (type(hop) is int and 1 <= hop <= 2**30):
+        raise InputError(f"A hop is 1 to {2**30:,} samples, not {hop}.")
+    if not 1 <= channels <= MAX_CHANNELS or window * channels > 2**20:
+        raise InputError(
+            f"A model takes 1 to {MAX_CHANNELS:,} channels and up to {2**20:,} values in a window, "
+            f"not {channels:,} channels × {window:,} samples."
+        )
