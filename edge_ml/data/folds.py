@@ -1,0 +1,74 @@
+"""Cross-validation that keeps subjects, else recordings, else stretches of time apart."""
+
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold
+
+from edge_ml.data.windows import Examples
+from edge_ml.ir import Ints
+
+FOLDS = 4
+
+
+class Folds(NamedTuple):
+    pairs: list[tuple[Ints, Ints]]
+    """For each fold, the examples to train on and those to hold out."""
+    apart: str
+    by_time: list[int]
+    """The classes with too few groups, which were split by time instead."""
+
+
+def groupings(examples: Examples) -> Iterator[tuple[str, Ints]]:
+    about = examples.about
+    if "subject" in about:
+        yield "subjects", pd.factorize(about["subject"].astype("string").str.strip().str.casefold().fillna(""))[0]
+    yield "recordings", about["take"].to_numpy()
+
+
+def by_group(groups: Ints, y: Ints, seed: int) -> Ints:
+    fold = np.zeros(len(y), np.int64)
+    count = min(FOLDS, len(np.unique(groups)), np.bincount(y).max())
+    with warnings.catch_warnings(action="ignore"):  # about rare classes, which the caller looks after
+        for number, (_, held) in enumerate(
+            StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(y, y, groups)
+        ):
+            fold[held] = number
+    return fold
+
+
+def clear_of(examples: Examples, held: Ints) -> Ints:
+    """The examples that lie a window's gap or more from every held-out one of their recording."""
+    timed = examples.window > 1 or "t" in examples.recordings.about
+    reach = 2 * examples.window if timed else 1
+    place = examples.starts + examples.about["take"].to_numpy() * reach
+    taken = np.sort(place[held])
+    return np.flatnonzero(np.searchsorted(taken, place - reach, "right") == np.searchsorted(taken, place + reach))
+
+
+def make_folds(examples: Examples, y: Ints, seed: int) -> Folds:
+    classes = np.unique(y)
+    apart, fold = "stretches of time", np.zeros(len(y), np.int64)
+    for name, groups in groupings(examples):
+        if any(len(np.unique(groups[y == label])) > 1 for label in classes):
+            apart, fold = name, by_group(groups, y, seed)
+            break
+    count = fold.max() + 1 if fold.any() else FOLDS
+    confined = [int(label) for label in classes if len(np.unique(fold[y == label])) == 1]
+    for label in confined:
+        members = np.flatnonzero(y == label)
+        fold[members] = np.arange(len(members)) * count // len(members)
+    pairs = []
+    for number in range(count):
+        held = np.flatnonzero(fold == number)
+        # A class too short to be on both sides of a gap stays whole on the training side.
+        while len(lost := np.setdiff1d(classes, y[train := clear_of(examples, held)])):
+            held = held[~np.isin(y[held], lost)] if np.isin(y[held], lost).any() else held[:0]
+        if len(held):
+            pairs.append((train, held))
+    if len(confined) == len(classes):
+        return Folds(pairs, "stretches of time", [])
+    return Folds(pairs, apart, confined)

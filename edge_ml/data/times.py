@@ -1,0 +1,50 @@
+"""Time columns, however they are spelled, as seconds."""
+
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats
+
+UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+SPELLINGS = {"sec": "s", "seconds": "s", "millis": "ms", "micros": "us", "μs": "us"}
+_UNIT = "|".join([*UNITS, *SPELLINGS])
+TIME_NAME = re.compile(
+    rf"(t|time|time[ _]?stamp|ts|date|date[ _]?time|epoch|elapsed|uptime)([ _]({_UNIT}))?"
+    r"|(seconds|millis|micros)(_elapsed)?|last_(?:changed|updated)"
+)
+
+
+def per_second(name: str, unit: str, ticks: Floats, stated: str | None) -> float | None:
+    """How many ticks make a second, if the header, the user or the numbers' size tells."""
+    match = TIME_NAME.fullmatch(name)
+    spelled = unit.casefold() or (match and (match[3] or match[4])) or stated or ""
+    if told := UNITS.get(SPELLINGS.get(spelled, spelled)):
+        return told
+    typical = float(np.nanmedian(ticks))
+    if epoch := [scale for scale in UNITS.values() if 9e8 < typical / scale < 5e9]:
+        return epoch[0]
+    if name == "t" and not unit:
+        return 1.0
+    return 1e3 if name == "timestamp" and (np.nan_to_num(ticks) % 1 == 0).all() else None
+
+
+def from_dates(dates: "pd.Series[str]", day_first: bool | None, place: str) -> Floats:
+    """Seconds since 1970, or NaN where a cell is no date. Dates without a zone count as UTC."""
+
+    def read(day_first: bool = False, form: str | None = None) -> Floats:
+        with warnings.catch_warnings(action="ignore"):
+            stamps = pd.to_datetime(dates, errors="coerce", utc=True, dayfirst=day_first, format=form)
+        return np.asarray((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), np.float64)
+
+    if not np.isnan(iso := read(form="ISO8601"))[dates.notna()].all():
+        return iso
+    if day_first is not None:
+        return read(day_first)
+    best, other = sorted((read(True), read(False)), key=lambda seconds: int(np.isnan(seconds).sum()))
+    if np.isnan(best).sum() == np.isnan(other).sum() and not np.allclose(np.diff(best), np.diff(other), equal_nan=True):
+        raise InputError(f'{place}: in "{dates.iloc[0]}", either number may be the day. Pass --dates dmy or mdy.')
+    return best

@@ -1,0 +1,92 @@
+"""Cutting recordings into examples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from edge_ml.data.labels import encode
+from edge_ml.data.recordings import Recordings, Source, read_recordings
+from edge_ml.data.table import Reading
+from edge_ml.errors import InputError
+from edge_ml.ir import Ints, Outputs
+from edge_ml.ir.graph import Engine
+from edge_ml.model import Contract, Label, Model
+from edge_ml.model.contract import check_window, folded
+
+BATCH_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Windows, held as places in the recordings so that overlap costs no memory."""
+
+    recordings: Recordings
+    window: int
+    starts: Ints
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, chosen: Any) -> "Examples":
+        return replace(self, starts=self.starts[chosen])
+
+    @property
+    def about(self) -> pd.DataFrame:
+        """What is known of each window's last sample."""
+        return self.recordings.about.iloc[self.starts + self.window - 1]
+
+    def counts(self, contract: Contract) -> Iterator[NDArray[Any]]:
+        """Batches of examples × window × channels."""
+        counts = contract.quantize(self.recordings.values)
+        batch = max(1, BATCH_VALUES // (self.window * counts.shape[1]))
+        for at in range(0, len(self), batch):
+            yield counts[self.starts[at : at + batch, None] + np.arange(self.window)]
+
+    def run(self, contract: Contract, engine: Engine) -> Outputs:
+        batches = [engine(counts) for counts in self.counts(contract)]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+    def labels(self, known: Sequence[Label] = ()) -> tuple[Ints, tuple[Label, ...]]:
+        """Each window's commonest label, as an index (-1 for none) into the labels that come with it."""
+        if "label" not in self.recordings.about:
+            raise InputError(f'{self.recordings.source} has no column "label" or "target". Name it with --label.')
+        codes, labels = encode(self.recordings.about["label"], known)
+        changes = np.cumsum(np.diff(codes, prepend=codes[0]) != 0)
+        commonest = codes[self.starts]
+        for at in np.flatnonzero(changes[self.starts + self.window - 1] != changes[self.starts]):
+            commonest[at] = np.bincount(codes[self.starts[at] :][: self.window] + 1).argmax() - 1
+        return commonest, labels
+
+
+def cut(recordings: Recordings, window: int, hop: int) -> Examples:
+    """Every window that spans no gap and no two recordings, in the files' order."""
+    check_window(window, hop, len(recordings.channels))
+    edges = recordings.stretches if window > 1 else np.array([0, len(recordings.values)])
+    lengths = np.diff(edges)
+    if lengths.max() < window:
+        raise InputError(
+            f"{recordings.source}: no recording is as long as the window of {window:,} samples. "
+            f"The longest run without a gap or a step back in time has {lengths.max():,}."
+        )
+    starts = np.concatenate([np.arange(a, a + n - window + 1, hop) for a, n in zip(edges, lengths, strict=False)])
+    starts = starts[np.argsort(recordings.about.index.to_numpy()[starts + window - 1])]
+    short = (lengths < window).sum()
+    skipped = [f"Skipped {short:,} of {len(lengths):,} recordings: shorter than the window of {window:,} samples."]
+    return Examples(recordings, window, starts, recordings.notes + skipped * bool(short))
+
+
+def examples_for(model: Model, data: Source, y: ArrayLike | None = None, reading: Reading | None = None) -> Examples:
+    """The data as the model takes it: its channels, in its units, at its rate."""
+    contract = model.contract
+    recordings = read_recordings(data, y, replace(reading or Reading(), channels=tuple(contract.names)))
+    for channel, unit in zip(contract.channels, recordings.units, strict=True):
+        if channel.unit and unit and folded(unit) != folded(channel.unit):
+            raise InputError(f'{recordings.source} has "{channel.name}" in {unit}, but the model takes {channel.unit}.')
+    if contract.window > 1:
+        recordings.check_rate(contract.rate_hz, "the model's rate")
+    return cut(recordings, contract.window, contract.hop)

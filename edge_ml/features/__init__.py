@@ -1,0 +1,30 @@
+"""Window features, as fragments of the graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge_ml.errors import InputError
+from edge_ml.features.window import Window
+from edge_ml.ir import build
+from edge_ml.lowering import Value
+
+FEATURES = ("mean", "min", "max", "p2p", "std", "rms", "crossings", "haar", "fft")
+DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")
+DEFAULT_BANDS = 8
+
+
+def window_features(counts: Value, names: Sequence[str] = DEFAULT_FEATURES, bands: int = DEFAULT_BANDS) -> Value:
+    """One row: for each feature, for each of its bands, every channel. A window of one sample is its own features."""
+    if unknown := [name for name in names if name not in FEATURES]:
+        raise InputError(f'There is no feature "{unknown[0]}". Choose from {", ".join(FEATURES)}.')
+    if not names or bands < 1:
+        raise InputError("A model needs at least one feature, and at least one band.")
+    if counts.node.shape[0] == 1:
+        return counts
+    window = Window(counts, bands)
+    parts: list[Value] = [getattr(window, name) for name in dict.fromkeys(names)]
+    stacked = build.concat([part.node for part in parts], axis=0).named("features")
+    step = np.concatenate([np.tile(part.step, part.node.shape[0]) for part in parts])
+    zero = np.concatenate([np.tile(part.zero, part.node.shape[0]) for part in parts])
+    return counts.derive(build.reshape(stacked, 1, stacked.size), step, zero)
