@@ -1,0 +1,4 @@
+static inline int32_t eml_abs(int32_t x)
+{
+    return x < 0 ? -x : x;
+}

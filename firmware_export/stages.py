@@ -1,0 +1,160 @@
+"""Writes a schedule as C functions, one for each stored node, from the op templates."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edge_ml.ir import Ints, Node
+from edge_ml.ir.elementwise import Elementwise
+from edge_ml.ir.layout import Constant, Input, Reshape, Take
+from edge_ml.ir.node import narrowest
+from firmware_export.schedule import BLOCKS, Schedule, is_view, schedule
+from firmware_export.syntax import flat, indented, literal, templates
+
+Index = str | int
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    values: Ints
+    holds: str
+    dtype: str
+
+    def __getitem__(self, index: Index) -> str:
+        return f"(int32_t){self.name}[{index}]"
+
+
+class Function(NamedTuple):
+    name: str
+    title: str
+    parameters: list[str]
+    body: str
+
+
+class Entry(NamedTuple):
+    arenas: dict[str, int]
+    calls: list[str]
+    reads_window: bool
+
+
+@dataclass
+class Program:
+    """The tables and stage functions of all entry points. What two of them share is written once."""
+
+    tables: dict[tuple[str, bytes], Table] = field(default_factory=dict)
+    functions: dict[tuple[str, ...], Function] = field(default_factory=dict)
+
+    def table(self, stem: str, values: Ints, holds: str, dtype: str = "") -> Table:
+        table = Table(f"{stem}_{len(self.tables) + 1}", values.ravel(), holds, dtype or narrowest(values))
+        return self.tables.setdefault((stem, values.tobytes()), table)
+
+    def entry(self, outputs: Mapping[str, Node]) -> Entry:
+        """The calls that leave each output at the C pointer that is its key."""
+        plan = schedule(outputs)
+        calls = [Stage(self, plan, node, at.dtype).call(address(plan, node)) for node, at in plan.buffers.items()]
+        calls += [Stage(self, plan, node, "int32", copies=True).call(pointer) for pointer, node in outputs.items()]
+        return Entry(plan.arenas, calls, any(re.search(r"\bwindow\b", call) for call in calls))
+
+
+def address(plan: Schedule, node: Node) -> str:
+    if isinstance(node.op, Input):
+        return "window"
+    dtype, offset = plan.buffers[node]
+    return f"work{dtype[3:]}" + f" + {offset}" * bool(offset)
+
+
+class Stage:
+    """One C function. The op templates call its methods to read their inputs and to store their results."""
+
+    def __init__(self, program: Program, plan: Schedule, root: Node, dtype: str, copies: bool = False) -> None:
+        self.program, self.plan, self.root, self.dtype, self.copies = program, plan, root, dtype, copies
+        self.ops: Any = templates.get_template("ops.c.j2").module
+        self.table = program.table
+        self.parameters: dict[Node, str] = {}
+        self.names: list[str] = []
+        self.variables = 0
+
+    def call(self, pointer: str) -> str:
+        block = isinstance(self.root.op, BLOCKS) and not self.copies
+        body = indented(getattr(self.ops, self.root.op.kind if block else "each")(self, self.root))
+        self.names += [self.root.name] * bool(self.root.name)
+        parameters = [f"const {self.storage(node)}_t *{name}" for node, name in self.parameters.items()]
+        parameters.append(f"{self.dtype}_t *out")
+        names = list(dict.fromkeys(self.names)) or [self.root.op.kind]
+        title = f"{', '.join(names)}: {self.root.shape[0]} x {self.root.shape[1]}"
+        function = Function(f"stage{len(self.program.functions) + 1}_{names[-1]}", title, parameters, body)
+        function = self.program.functions.setdefault((*parameters, body), function)
+        return f"{function.name}({', '.join([*(address(self.plan, node) for node in self.parameters), pointer])});"
+
+    def storage(self, node: Node) -> str:
+        return f"int{node.op.bits}" if isinstance(node.op, Input) else self.plan.buffers[node].dtype
+
+    def fresh(self, stem: str) -> str:
+        self.variables += 1
+        return f"{stem}{self.variables}"
+
+    def loop(self, count: int, caller: Callable[[Index], str]) -> str:
+        if count == 1:
+            return caller(0)
+        i = self.fresh("i")
+        return f"for (int {i} = 0; {i} < {count}; {i}++) {{\n{caller(i)}\n}}\n"
+
+    def read(self, node: Node, row: Index, column: Index, caller: Callable[[str], str]) -> str:
+        """The statements that compute one element, then what the caller does with it."""
+        lines: list[str] = []
+        value = self.element(node, row, column, lines, {})
+        return "\n".join([*lines, caller(value)])
+
+    def store(self, row: Index, column: Index, value: str) -> str:
+        """A plain copy or fill goes through a volatile pointer, or compilers would turn its loop into a libc call."""
+        computed = value.isidentifier() and value != "INT32_MIN"
+        out = "out" if computed or self.root.size == 1 else f"((volatile {self.dtype}_t *)out)"
+        return f"{out}[{flat(row, column, self.root.shape[1])}] = ({self.dtype}_t){value.removeprefix('(int32_t)')};"
+
+    def memory(self, node: Node, index: str) -> str:
+        if isinstance(node.op, Reshape):
+            return self.memory(node.inputs[0], index)
+        if isinstance(node.op, Constant):
+            values = node.op.values
+            uniform = values.min() == values.max()
+            return literal(values.min()) if uniform else self.table("constants", values, "Operands of a stage")[index]
+        name = "window" if isinstance(node.op, Input) else node.name or node.op.kind
+        return f"(int32_t){self.parameters.setdefault(node, f'{name}_in{len(self.parameters) + 1}')}[{index}]"
+
+    def element(self, node: Node, row: Index, column: Index, lines: list[str], done: dict[Any, str]) -> str:
+        """A C expression for one element, after appending to `lines` the statements that it needs."""
+        op, place = node.op, [row if node.shape[0] > 1 else 0, column if node.shape[1] > 1 else 0]
+        key = node, *place
+        stored = node in self.plan.buffers and (node is not self.root or self.copies)
+        if stored or not node.inputs or (isinstance(op, Reshape) and not is_view(node)):
+            return self.memory(node, flat(place[0], place[1], node.shape[1]))
+        if isinstance(op, Reshape):
+            return self.element(node.inputs[0], place[1], place[0], lines, done)
+        if isinstance(op, Take):
+            place[op.axis] = self.renumbered(op.indices, place[op.axis])
+            return self.element(node.inputs[0], place[0], place[1], lines, done)
+        if key not in done:
+            kernel = getattr(self.ops, op.kind)
+            if isinstance(op, Elementwise):
+                operands = [self.element(x, place[0], place[1], lines, done) for x in node.inputs]
+                if operands[0].lstrip("-").isdigit():  # an int may have only 16 bits
+                    operands[0] = f"(int32_t){operands[0]}"
+                done[key] = self.fresh("v")
+                lines.append(f"const int32_t {done[key]} = {kernel(self, node, place[1], *operands).strip()};")
+            else:
+                done[key] = self.fresh("v")
+                lines.append(kernel(self, node, *place, done[key]))
+            self.names += [node.name] * bool(node.name)
+        return done[key]
+
+    def renumbered(self, indices: Ints, at: Index) -> Index:
+        if isinstance(at, int):
+            return int(indices[at])
+        strides = np.unique(np.diff(indices))
+        if len(strides) == 1 and strides[0] > 0:
+            return flat(at, indices[0], strides[0])
+        return self.table("indices", indices, "Which rows or columns are taken")[at]
