@@ -1,0 +1,63 @@
+"""The `edge-ml` command. Each subcommand imports what it needs when it runs, so that the help is instant."""
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from edge_ml.cli import demo, firmware, learning, streaming
+from edge_ml.errors import InputError
+
+EXTRAS = {
+    "train": ("pandas", "sklearn", "scipy", "charset_normalizer", "threadpoolctl"),
+    "firmware": ("unicorn", "elftools"),
+    "gateway": ("paho", "msgspec"),
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    demo.demo,
+    learning.train,
+    learning.evaluate,
+    learning.predict,
+    learning.inspect,
+    firmware.export,
+    firmware.verify,
+    streaming.gateway,
+    streaming.simulate,
+):
+    app.command()(command)
+
+
+def print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"edge-ml {version('edge-ml')}")
+        raise typer.Exit
+
+
+@app.callback()
+def common(
+    _version: Annotated[bool, typer.Option("--version", callback=print_version, help="Print the version.")] = False,
+) -> None:
+    """One integer model, from raw sensor samples to label, with the same answer on a chip and a gateway."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s", force=True)
+    for package in ("edge_ml", "firmware_export", "gateway", "sensors_sim"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        app(prog_name="edge-ml")
+    except InputError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    except ModuleNotFoundError as error:
+        extras = [extra for extra, modules in EXTRAS.items() if str(error.name).partition(".")[0] in modules]
+        if not extras:
+            raise
+        message = f"This needs {error.name}. Install edge-ml with its [{extras[0]}] extra, or with [all]."
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

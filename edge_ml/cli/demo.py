@@ -1,0 +1,110 @@
+"""demo."""
+
+import signal
+import sys
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+import edge_ml
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+from edge_ml.cli.learning import headline
+from edge_ml.files import check_writable, replacing
+
+MOTOR_WINDOW = 256
+STREAM_SECONDS = 6
+
+
+def heading(text: str) -> None:
+    print(f"\n== {text}\n", flush=True)
+
+
+def demo(
+    data: opt.OptionalData = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the model and its C are left.")] = Path(
+        "edge-ml-demo"
+    ),
+    kind: opt.Kind = "auto",
+    window: opt.Window = None,
+    hop: opt.Hop = None,
+    label: opt.Label = None,
+    rate: opt.Rate = None,
+    time_unit: opt.TimeUnit = None,
+    dates: opt.DateOrder = None,
+    missing: opt.MissingCells = "refuse",
+    seed: opt.Seed = 0,
+    json: opt.Json = False,
+) -> None:
+    """Run the whole path, on simulated motors or on your recordings: train, export, verify and stream."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the broker and the gateway are ended too
+    reading = {"label": label, "rate": rate, "time_unit": time_unit, "dates": dates, "missing": missing}
+    with redirect_stdout(sys.stderr) if json else nullcontext():
+        report = whole_path(data, output, {"model": kind, "window": window, "hop": hop, "seed": seed}, reading)
+    if json:
+        show.as_json(report)
+    raise Exit(0 if report["passed"] else 1)
+
+
+def whole_path(
+    data: list[Path] | None, folder: Path, settings: dict[str, Any], reading: dict[str, Any]
+) -> dict[str, Any]:
+    from edge_ml.data import Reading, examples_for
+    from firmware_export.chips import CHIPS
+    from firmware_export.source import model_sources, write_sources
+    from firmware_export.verify import verify
+    from sensors_sim.motor import motor
+    from sensors_sim.rehearsal import rehearse
+
+    check_writable(path := folder / "model.edgeml", keeping=data or ())
+    if not data:
+        heading("Simulate vibration of motors, healthy and faulty")
+        data, settings["window"] = [folder / "motor.csv"], settings["window"] or MOTOR_WINDOW
+        with replacing(data[0]) as draft:
+            motor(settings["seed"]).to_csv(draft, index=False)
+        print(f"Wrote {data[0]}")
+
+    heading("Train")
+    model = edge_ml.train(data, **settings, **reading)
+    model.save(path)
+    show.validation(validation := model.facts["validation"])
+
+    heading("Export C, and verify it on an emulated Cortex-M0")
+    header, source = write_sources(model_sources(model, "model"), folder)
+    examples = examples_for(model, data, reading=Reading(**reading))
+    chip = asdict(
+        verify(model, CHIPS["cortex-m0"], examples[:: 1 + len(examples) // 500].counts(model.contract), source)
+    )
+    show.verification(chip)
+
+    heading("Stream the recordings through a broker and the gateway (a line when a device's answer changes)")
+    latest: dict[str, object] = {}
+    lines = iter(range(24))
+
+    def on_result(result: dict[str, Any]) -> None:
+        if latest.get(result["device"]) != result["prediction"] and next(lines, None) is not None:
+            print(f"  {result['device']}  t={result['t']:<12.2f} {show.plain(result['prediction'])}", flush=True)
+        latest[result["device"]] = result["prediction"]
+
+    live = rehearse(path, examples.recordings, STREAM_SECONDS, on_result)
+
+    heading("Summary")
+    score = f"accuracy {validation['accuracy']:.3f}" if validation["examples"] else "none"
+    cost = (
+        f"{chip['flash_bytes']:,} bytes of flash, {chip['ram_bytes']:,} of RAM, {chip['instructions']:,} instructions"
+    )
+    equal = f"{live.equal:,} of {live.expected:,} results equal `edge-ml predict`"
+    show.table(
+        [
+            ["Model", headline(model)],
+            ["Validation", f"{score}, with {validation['kept_apart']} kept apart"],
+            ["Cortex-M0", f"{chip['mismatches']} mismatches; {cost} (emulated)"],
+            ["Gateway", f"{equal}; {live.devices} devices, {live.broker}, {live.engine} engine"],
+            ["Yours to read", show.names([path, header, source])],
+        ]
+    )
+    passed = not chip["mismatches"] and live.equal == live.expected == live.results
+    return {"passed": passed, "validation": validation, "verify": chip, "gateway": asdict(live), "folder": str(folder)}

@@ -1,0 +1,115 @@
+"""What the commands print for people."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def plain(text: object) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def cell(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "" if value is None else plain(value)
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> None:
+    """Numbers to the right, text to the left."""
+    rows = list(rows)
+    cells = [[cell(value) for value in row] for row in ([header] if header else []) + rows]
+    numeric = [any(isinstance(value, int | float) for value in column) for column in zip(*rows, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        aligned = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=False))
+        print("  " + "  ".join(aligned).rstrip())
+
+
+def as_json(report: dict[str, Any]) -> None:
+    print(json.dumps(report))
+
+
+def names(items: Iterable[object]) -> str:
+    return ", ".join(map(plain, items))
+
+
+def scores(report: dict[str, Any]) -> None:
+    print(
+        f"Accuracy {report['accuracy']:.3f} and macro F1 {report['macro_f1']:.3f} on {report['examples']:,} examples\n"
+    )
+    rows = [
+        [number, str(c["label"]), c["precision"], c["recall"], c["f1"], c["examples"]]
+        for number, c in enumerate(report["classes"], 1)
+    ]
+    table(rows, ["", "class", "precision", "recall", "F1", "examples"])
+    print("\nConfusion matrix: a row for each true class, a column for each predicted one\n")
+    matrix = [
+        [*row[:2], *(count or "." for count in counts)] for row, counts in zip(rows, report["confusion"], strict=True)
+    ]
+    table([["", "", *range(1, len(rows) + 1)], *matrix])
+
+
+def validation(report: dict[str, Any]) -> None:
+    if not report["examples"]:
+        print("Not validated: there are too few examples to hold any out.")
+        return
+    print(f"Validation of the integer model, in {report['folds']} folds that keep {report['kept_apart']} apart.")
+    if report["split_by_time"]:
+        print(f"Split by time instead, as they have too few {report['kept_apart']}: {names(report['split_by_time'])}.")
+    if report["too_short"]:
+        print(f"Trained on but not validated, as they are too short to split: {names(report['too_short'])}.")
+    scores(report)
+
+
+def verification(report: dict[str, Any]) -> None:
+    print(f"{report['chip']}, emulated; built by {report['compiler']}\n")
+    own = report["examples"] - report["extreme_examples"]
+    parts = f"window {report['window_bytes']:,} + stack {report['stack_bytes']:,} + statics {report['static_bytes']:,}"
+    table(
+        [
+            [
+                "mismatches",
+                report["mismatches"],
+                f"in {own:,} of your examples and {report['extreme_examples']} extreme inputs",
+            ],
+            [
+                "flash bytes",
+                report["flash_bytes"],
+                f"float or division code: {names(report['float_or_division']) or 'none'}",
+            ],
+            ["RAM bytes", report["ram_bytes"], parts],
+            ["instructions", report["instructions"], f"for one prediction, the mean of {report['counted_examples']:,}"],
+        ]
+    )
+    added = ", ".join(f"{entry} {size:,}" for entry, size in report["added_flash_bytes"].items())
+    print(f"\nThat is for predict. Flash that each other function adds: {added}.")
+    print(f"run takes {report['run_instructions']:,} instructions and {report['run_stack_bytes']:,} bytes of stack.")
+
+
+def model(headline: str, report: dict[str, Any]) -> None:
+    print(f"{headline}\nid {report['id']}\nlabels: {names(report['labels'])}")
+    if report.get("features"):
+        print(f"features: {names(report['features'])}" + (f"; PCA {report['pca']}" if report.get("pca") else ""))
+    print(f"\nCounts have {report['bits']} bits: count = (value - offset) / step\n")
+    rows = [[c["name"], c["unit"], f"{c['offset']:.9g}", f"{c['step']:.9g}"] for c in report["counts"]]
+    table(rows, ["channel", "unit", "offset", "step"])
+    if "validation" in report:
+        print()
+        validation(report["validation"])
+
+
+def recordings(report: dict[str, Any]) -> None:
+    rate = f"{report['rate_hz']:g} Hz" if report["rate_hz"] else "no time column"
+    subjects = f" of {report['subjects']:,} subjects" if report["subjects"] else ""
+    print(
+        f"{report['rows']:,} rows in {report['recordings']:,} recordings{subjects}; {rate}; {report['gaps']:,} gaps\n"
+    )
+    ranges = [[f"{value:.6g}" for value in report[key]] for key in ("least", "greatest")]
+    table(zip(report["channels"], report["units"], *ranges, strict=True), ["channel", "unit", "least", "greatest"])
+    if report["labels"]:
+        print()
+        table(zip(map(str, report["labels"]), report["label_rows"], strict=True), ["label", "rows"])
+    for note in report["notes"]:
+        print(plain(note))

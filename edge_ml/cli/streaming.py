@@ -1,0 +1,92 @@
+"""gateway and simulate."""
+
+import hashlib
+import logging
+import signal
+import socket
+from pathlib import Path
+from threading import Event
+from typing import Annotated
+
+from typer import Argument, Option
+
+import edge_ml
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+from edge_ml.errors import InputError
+from edge_ml.files import replacing
+
+log = logging.getLogger(__name__)
+
+LOCAL_BROKER = "mqtt://localhost:1883"
+
+
+def gateway(
+    model: opt.ModelPath,
+    broker: opt.Broker = LOCAL_BROKER,
+    topic: Annotated[str, Option(metavar="FILTER", help="Where samples arrive.")] = "sensors/+/data",
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="Where unfinished work is kept. [default: in your state folder]")
+    ] = None,
+    name: Annotated[str | None, Option(help="The gateway's name in its status topic. [default: the host's]")] = None,
+    engine: opt.Engine = "auto",
+    json: opt.Json = False,
+) -> None:
+    """Classify MQTT streams and publish the results, until Ctrl-C or SIGTERM."""
+    from platformdirs import user_state_path
+
+    from firmware_export.engines import open_engine
+    from gateway.service import Gateway
+    from gateway.topics import parse_broker
+
+    stop = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    loaded, address, name = edge_ml.load(model), parse_broker(broker), name or socket.gethostname()
+    state = state or user_state_path("edge-ml") / hashlib.sha256(f"{name} {address} {topic}".encode()).hexdigest()[:16]
+    engine, run = open_engine(loaded, engine)
+    service = Gateway(loaded, run, address, topic, name, state)
+    log.info("Model %s on the %s engine; state in %s", loaded.id[:12], engine, state)
+    counts = service.run(stop)
+    if json:
+        return show.as_json({"engine": engine, "counts": counts})
+    show.table(({"taken": 0, "results": 0} | counts).items())
+
+
+def simulate(
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Recordings, or the scenario motor.")],
+    broker: opt.Broker = LOCAL_BROKER,
+    devices: Annotated[int, Option(help="How many devices share the recordings.")] = 1,
+    speed: Annotated[float, Option(help="Times real time; 0 is as fast as the broker takes it.")] = 1,
+    block: Annotated[int | None, Option(help="Samples in a message. [default: a tenth of a second's]")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE.csv", help="Write a scenario's recordings instead.")
+    ] = None,
+    seed: opt.Seed = 0,
+    label: opt.Label = None,
+    rate: opt.Rate = None,
+    time_unit: opt.TimeUnit = None,
+    dates: opt.DateOrder = None,
+    missing: opt.MissingCells = "refuse",
+    json: opt.Json = False,
+) -> None:
+    """Play recordings or a synthetic scenario as MQTT devices, or write a scenario to a file."""
+    from edge_ml.data import Reading, read_recordings
+    from sensors_sim.motor import motor
+
+    scenario = motor(seed) if sources == ["motor"] else None
+    if output:
+        if scenario is None:
+            raise InputError("-o writes a scenario, and the scenarios are: motor.")
+        with replacing(output) as draft:
+            scenario.to_csv(draft, index=False)
+        report = {"rows": len(scenario)}
+        return show.as_json(report) if json else print(f"Wrote {len(scenario):,} rows to {output}")
+    from gateway.topics import parse_broker
+    from sensors_sim.replay import deal, replay
+
+    address = parse_broker(broker)
+    reading = Reading(label=label, rate=rate, time_unit=time_unit, dates=dates, missing=missing)
+    recordings = read_recordings(sources if scenario is None else scenario, reading=reading)
+    report = {"devices": devices, "messages": replay(recordings, deal(recordings, devices), address, speed, block)}
+    return show.as_json(report) if json else print(f"Sent {report['messages']:,} messages to {address}")

@@ -1,0 +1,68 @@
+"""From a message's bytes to samples."""
+
+import json
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import msgspec
+
+from edge_ml.model.contract import folded
+
+MAX_PAYLOAD_BYTES = 2**20
+FLOAT32_LIMIT = 2.0**127
+
+
+class Rejected(Exception):
+    """A message that holds no samples for us: its cause, under which it is counted, and a detail for the log."""
+
+
+class Samples(NamedTuple):
+    t: float | None
+    """The first sample's time in seconds, if the message has one."""
+    values: "array[float]"
+    """Sample after sample, in float32."""
+
+
+def parse(payload: bytes) -> Any:
+    if not payload:
+        raise Rejected("empty", "the payload is empty")
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise Rejected("too_large", f"the payload has over {MAX_PAYLOAD_BYTES:,} bytes")
+    try:
+        try:
+            return msgspec.json.decode(payload)
+        except msgspec.DecodeError:
+            return json.loads(payload.decode())  # slower, but it lets a NaN through to be named as one
+    except UnicodeDecodeError:
+        raise Rejected("not_utf8", "the payload is not UTF-8 text") from None
+    except (ValueError, RecursionError):
+        raise Rejected("not_json", "the payload is not JSON") from None
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, float | int) and -FLOAT32_LIMIT < value < FLOAT32_LIMIT
+
+
+def decode(payload: bytes, channels: Sequence[str]) -> Samples:
+    """`{"t": 12.34, "ax": 0.1, ...}`, or a block with a list for each channel."""
+    message = parse(payload)
+    if not isinstance(message, dict):
+        raise Rejected("not_an_object", "the payload is not a JSON object")
+    try:
+        values = [message[name] for name in channels]
+    except KeyError:
+        loosely = {folded(key): value for key, value in message.items() if key != "t"}
+        if missing := [name for name in channels if folded(name) not in loosely]:
+            raise Rejected("missing_channel", f'the payload has no "{missing[0]}"') from None
+        values = [loosely[folded(name)] for name in channels]
+    if isinstance(values[0], list):
+        if not all(isinstance(column, list) and 0 < len(column) == len(values[0]) for column in values):
+            raise Rejected("ragged_block", "a block's lists are empty or differ in length")
+        values = list(chain.from_iterable(zip(*values, strict=True)))
+    if not all(map(is_number, values)):
+        raise Rejected("not_a_number", "a value is not a finite number")
+    if (t := message.get("t")) is not None and not is_number(t):
+        raise Rejected("bad_time", '"t" is not a number of seconds')
+    return Samples(t, array("f", values))

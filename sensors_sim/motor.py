@@ -1,0 +1,66 @@
+"""Vibration of electric motors, as a three-axis accelerometer on the bearing housing feels it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from edge_ml.ir import Floats
+
+RATE_HZ = 2000
+STATES = ("normal", "imbalance", "misalignment", "inner_race", "outer_race")
+DEFECT_ORDERS = {"inner_race": 5.415, "outer_race": 3.585}
+"""Impacts for each turn of the shaft, for a bearing with nine balls."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    shaft_hz: float
+    resonance_hz: float
+    mounting: Floats
+    """From radial, tangential and axial vibration to the sensor's axes."""
+    noise: float
+
+    @classmethod
+    def drawn(cls, rng: np.random.Generator) -> "Machine":
+        tilt = np.linalg.qr(np.eye(3) + rng.normal(0, 0.12, (3, 3)))[0]
+        mounting = tilt * np.sign(tilt.diagonal()) * rng.uniform(0.8, 1.25)
+        return cls(rng.uniform(24, 30), rng.uniform(550, 750), mounting, rng.uniform(0.02, 0.04))
+
+
+def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generator) -> Floats:
+    """Samples × 3, in g, at a load and a severity of their own."""
+    load, severity = rng.uniform(0.4, 1), rng.uniform(0.6, 1.4)
+    speed = machine.shaft_hz * (1 - 0.04 * load) + np.cumsum(rng.normal(0, 0.002, samples))
+    turns = np.cumsum(speed) / RATE_HZ + rng.random()
+    harmonics = np.array([[0.06, 0.05, 0.02], [0.02, 0.02, 0.01], [0.01, 0.01, 0.01]]) * rng.uniform(0.6, 1.6, (3, 3))
+    if state == "imbalance":
+        harmonics[0] += severity * np.array([0.2, 0.17, 0.02]) * (machine.shaft_hz / 27) ** 2
+    if state == "misalignment":
+        harmonics += severity * load**0.5 * np.array([[0.02, 0.02, 0.08], [0.12, 0.08, 0.1], [0.04, 0.03, 0.04]])
+    phases = 2 * np.pi * (turns[:, None, None] * np.arange(1, 4)[:, None] + rng.random((3, 3)))
+    signal = (harmonics * np.sin(phases)).sum(axis=1)
+    if state in DEFECT_ORDERS:
+        impacts = np.diff(np.floor(turns * DEFECT_ORDERS[state]), prepend=np.floor(turns[0] * DEFECT_ORDERS[state]))
+        # An inner defect turns with the shaft, in and out of the loaded zone; an outer one stays in it.
+        angle = 2 * np.pi * turns * (state == "inner_race")
+        force = impacts * severity * load**0.5 * rng.uniform(0.7, 1.3, samples) * (0.3 + 0.2 * np.cos(angle))
+        after = np.arange(40) / RATE_HZ
+        ring = np.exp(-350 * after) * np.sin(2 * np.pi * machine.resonance_hz * after)
+        for axis, share in enumerate((np.cos(angle), np.sin(angle), 0.2)):
+            signal[:, axis] += np.convolve(force * share, ring)[:samples]
+    gravity = np.array([1.0, 0, 0])
+    felt: Floats = (signal + gravity) @ machine.mounting + rng.normal(0, machine.noise, (samples, 3))
+    return felt
+
+
+def motor(seed: int = 0, machines: int = 16, seconds: float = 1.5) -> pd.DataFrame:
+    """A labelled recording of each machine in each state."""
+    rng, samples, recordings = np.random.default_rng(seed), round(seconds * RATE_HZ), []
+    for number in range(1, machines + 1):
+        machine, subject = Machine.drawn(rng), f"motor{seed}-{number}"
+        for state in STATES:
+            ax, ay, az = vibration(machine, state, samples, rng).round(4).T
+            about = {"recording": f"{subject}-{state}", "subject": subject, "t": np.arange(samples) / RATE_HZ}
+            recordings.append(pd.DataFrame(about | {"ax": ax, "ay": ay, "az": az, "label": state}))
+    return pd.concat(recordings, ignore_index=True)
