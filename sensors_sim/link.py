@@ -30,7 +30,8 @@ def connection(
             ready.set()
 
     client.on_connect, client.on_subscribe = connected, lambda *_: ready.set()
-    client.on_message = lambda _client, _data, message: listener(message)
+    if topic_filter:  # amqtt sends retained messages of other topics too
+        client.message_callback_add(topic_filter, lambda _client, _data, message: listener(message))
     client.reconnect_delay_set(1, 2)
     try:
         client.connect(*broker)

@@ -1,5 +1,6 @@
 """The `edge-ml` command. Each subcommand imports what it needs when it runs, so that the help is instant."""
 
+import io
 import logging
 import sys
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from edge_ml.cli import demo, firmware, learning, streaming
 from edge_ml.errors import InputError
 
 EXTRAS = {
-    "train": ("pandas", "sklearn", "scipy", "charset_normalizer", "threadpoolctl"),
+    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl"),
     "firmware": ("unicorn", "elftools"),
     "gateway": ("paho", "msgspec"),
 }
@@ -45,6 +46,8 @@ def common(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s", force=True)
     for package in ("edge_ml", "firmware_export", "gateway", "sensors_sim"):
         logging.getLogger(package).setLevel(logging.INFO)

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS, folded
@@ -38,22 +38,21 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} holds over {MAX_FILE_BYTES:,} bytes. Split it into several files.")
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if text is None or "\0" in str(text):
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV.")
-    return str(text)
+    return text
 
 
 def find_layout(lines: list[str], known: Collection[str]) -> Layout:
     """The separator and decimal mark that yield the most numbers, and the header row above those numbers."""
-    tables = {separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) for separator in ",;\t|"}
+    tables = {separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) for separator in ";\t|,"}
 
-    def fit(marks: tuple[str, str]) -> tuple[float, int]:
+    def fit(marks: tuple[str, str]) -> tuple[int, float, int]:
         cells = [cell for row in tables[marks[0]] for cell in row if cell.strip()]
         grouped = THOUSANDS.fullmatch if marks == (",", ",") else lambda _: False
-        return sum(bool(NUMBER[marks[1]].fullmatch(c)) and not grouped(c) for c in cells) / (len(cells) or 1), len(
-            cells
-        )
+        numbers = sum(bool(NUMBER[marks[1]].fullmatch(cell)) and not grouped(cell) for cell in cells)
+        return numbers, numbers / (len(cells) or 1), len(cells)
 
     separator, decimal = max(((separator, decimal) for separator in tables for decimal in ".,"), key=fit)
     rows = tables[separator]
@@ -96,7 +95,6 @@ def read_delimited(path: Path, text_columns: Collection[str]) -> pd.DataFrame:
                 na_values=[""],
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                float_precision="round_trip",
             )
     except (csv.Error, pd.errors.ParserError, IndexError) as error:
         raise InputError(f"{path} is not a table: {str(error).rpartition('error: ')[2].strip()}.") from None

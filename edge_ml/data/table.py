@@ -14,6 +14,8 @@ from edge_ml.model.contract import folded
 
 GROUPS = ("recording", "subject")
 LABELS = ("label", "target")
+FOOTERS = ("total", "totals", "sum", "average", "mean")
+"""How a spreadsheet's last row begins when it sums up the others."""
 HEADER = re.compile(r"(.+?)\s+\((.*)\)|(.+?)\s*\[(.*)\]", re.DOTALL)
 
 
@@ -67,7 +69,7 @@ class Column:
         """NaN where a cell is empty or no finite number."""
         cells = self.cells
         if not pd.api.types.is_numeric_dtype(cells):
-            cells = cells.astype(str).str.strip()
+            cells = cells.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
             if self.decimal == ",":  # cells that were read as numbers already have no comma, and typed dots are faults
                 typed = self.cells.map(lambda cell: isinstance(cell, str)) & cells.str.contains(".", regex=False)
                 cells = cells.mask(typed).str.replace(",", ".")
@@ -128,6 +130,8 @@ def seconds(clocks: dict[str, Column], reading: Reading) -> Floats:
 
 def interpret(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     blank = frame.isna().all(axis=1)
+    if (last := frame[~blank].tail(1)).size and folded(str(last.iloc[0, 0])) in FOOTERS and last.isna().any(axis=None):
+        blank[last.index] = True
     columns = named_columns(source, frame := frame[~blank])
     if frame.empty:
         raise InputError(f"{source} has no rows of data.")

@@ -122,7 +122,7 @@ class Window:
         """log2 of the summed amplitudes in each band, lowest first, and no less than that of 1/16 count."""
         stages = max(2, (self.samples - 1).bit_length())
         twiddle_bits = (31 - stages) // 2
-        bits = 30 - stages - twiddle_bits
+        bits = min(30 - stages - twiddle_bits, 36 - 2 * stages)  # room for the products, and for the widest band
         spectrum = FftBands(2**stages, twiddle_bits, band_edges(2**stages // 2, self.bands))
         bands = spectrum(amplified(self.deviations(), self.doublings, bits))
         logs = sub(Log2()(add(bands, 1)), mul(self.doublings, LOG_ONE))

@@ -1,6 +1,7 @@
 """What a model takes, and how real values become counts."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,8 +22,8 @@ RATE_TOLERANCE = 0.1
 
 
 def folded(name: str) -> str:
-    """What is left of a name when letter case and stray spaces do not count."""
-    return " ".join(name.split()).casefold()
+    """What is left of a name when letter case, Unicode forms and stray spaces do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Contract:
             raise InputError(f"The model takes {len(self.channels)} channels, but X has the shape {numbers.shape}.")
         with np.errstate(over="ignore"):
             scaled = (numbers.astype(np.float32) - self.offsets) / self.steps + np.float32(0.5)
-        counts: NDArray[Any] = np.floor(np.clip(scaled, *self.limits)).astype(f"int{self.bits}")
+        counts: NDArray[Any] = np.floor(np.clip(scaled, *self.limits)).astype(f"int{self.bits}", order="C")
         return counts
 
 
