@@ -1,0 +1,80 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sensors_sim.broker import Broker, find_mosquitto
+from tests import families
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def pytest_terminal_summary(terminalreporter):
+    if os.environ.get("EDGE_ML_NO_SKIPS") and terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line("A test was skipped, and EDGE_ML_NO_SKIPS makes that a failure.", red=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("EDGE_ML_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_user_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ZIG_GLOBAL_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "zig"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = os.environ.get("EDGE_ML_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("EDGE_ML_DATA does not name the folder of real recordings")
+    return Path(folder).absolute()
+
+
+@pytest.fixture
+def broker(tmp_path):
+    if not find_mosquitto():
+        pytest.skip("mosquitto is not installed")
+    with Broker(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `edge-ml` in a folder of its own, and holds it to an exit code."""
+
+    def run(*arguments, expect=0, **options):
+        words = [sys.executable, "-m", "edge_ml", *map(str, arguments)]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=600, **options)
+        assert done.returncode == expect, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def motor_files(tmp_path):
+    """A model and the recordings that it was trained on."""
+    families.fitted("linear-svm").save(tmp_path / "motor.edgeml")
+    families.motors().to_csv(tmp_path / "motor.csv", index=False)
+    return tmp_path / "motor.edgeml", tmp_path / "motor.csv"

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from edge_ml.features import FEATURES, window_features
+from edge_ml.ir import Graph, evaluate
+from edge_ml.ir.extremes import extreme_counts
+from edge_ml.lowering.counts import counts_of
+from edge_ml.model import Channel, Contract
+
+
+def feature(name, samples, bands=8, offset=0.0):
+    contract = Contract((Channel("x", offset=offset),), window=len(samples))
+    counts = counts_of(contract)
+    value = window_features(counts, [name], bands)
+    value.known[counts.node] = contract.quantize(np.reshape(samples, (1, -1, 1)))
+    return value.real[0]
+
+
+def test_statistics_of_a_25_hz_wave_at_100_hz():
+    wave = [1000, 1100, 1000, 900] * 32
+    assert [feature(name, wave)[0] for name in ("mean", "min", "max", "p2p")] == [1000, 900, 1100, 200]
+    assert feature("std", wave)[0] == pytest.approx(70.7, abs=0.05)
+    assert feature("rms", wave)[0] == pytest.approx(1002.5, abs=0.6)
+    assert feature("crossings", wave)[0] == 64
+    spectrum = feature("fft", wave, bands=64)
+    assert (1 + spectrum.argmax()) * 100 / 128 == 25
+    assert 2 ** spectrum.max() == pytest.approx(100, rel=0.04)
+
+
+@pytest.mark.parametrize("length", [2, 3, 7, 100, 128, 200, 1000, 32767])
+@pytest.mark.parametrize("level", [1000, -32768, 32767, 12345])
+def test_a_flat_window_has_its_level_and_no_spread(length, level):
+    flat = [level] * length
+    assert [feature(name, flat)[0] for name in ("mean", "std", "p2p", "crossings")] == [level, 0, 0, 0]
+    assert feature("rms", flat)[0] == pytest.approx(abs(level), rel=1e-3)
+    assert not feature("haar", flat).any()
+
+
+def test_a_quiet_sine_on_a_large_offset_stands_out_as_in_float():
+    sine = np.rint(16000 + 10 * np.sin(2 * np.pi * 9 * np.arange(128) / 128))
+    exact = np.abs(np.fft.rfft(sine))[1:] / 64
+    spectrum = 2 ** feature("fft", sine, bands=64)
+    assert spectrum.argmax() == exact.argmax() == 8
+    assert_allclose(spectrum, exact, rtol=0.04, atol=0.07)
+
+
+@pytest.mark.parametrize("length", [2, 5, 50, 208, 1024, 5000, 32768])
+@pytest.mark.parametrize("loudness", [20, 8000])
+def test_statistics_match_float_for_any_length(length, loudness):
+    noise = np.rint(np.random.default_rng(length).normal(50_000, loudness, length).clip(20_000, 80_000))
+    for name, exact in {"mean": noise.mean(), "std": noise.std(), "rms": np.sqrt((noise**2).mean())}.items():
+        assert feature(name, noise, offset=50_000)[0] == pytest.approx(exact, rel=0.002, abs=0.51), name
+    assert 2 ** feature("haar", noise, offset=50_000)[0] - 1 == pytest.approx(
+        np.abs(np.diff(noise)[::2]).sum(), rel=0.02
+    )
+
+
+@pytest.mark.parametrize("bands", [1, 8, 10**6])
+@pytest.mark.parametrize("length", [2, 3, 4, 9, 128, 208, 1025, 32768])
+def test_no_feature_leaves_its_interval_on_extreme_windows(length, bands):
+    counts = counts_of(Contract((Channel("x", offset=2.0**40),), window=length))
+    graph = Graph(counts.node, {"x": window_features(counts, FEATURES, bands).node})
+    for node, value in zip(
+        graph.nodes, evaluate(graph.nodes, {graph.input: extreme_counts(graph.input, 4)}), strict=True
+    ):
+        assert ((node.bounds.lo <= value) & (value <= node.bounds.hi)).all(), node

@@ -1,0 +1,84 @@
+import re
+
+import pytest
+
+from edge_ml import InputError
+from firmware_export import compiler
+from firmware_export.chips import CHIPS
+from firmware_export.emulator import Emulator
+from firmware_export.engines import ENGINES, open_engine
+from firmware_export.image import compile_object, link
+from firmware_export.source import model_sources, write_sources
+from firmware_export.verify import FLOAT_OR_DIVISION, verify
+from tests.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
+
+
+@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "numpy"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_engine_matches_reference(family, engine):
+    model, counts = fitted(family), real_and_extreme_counts(family)
+    assert_same_outputs(open_engine(model, engine)[1](counts), model.graph.run(counts))
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_chip_matches_reference_and_links_no_float_or_division(family, chip):
+    report = verify(fitted(family), CHIPS[chip], [real_and_extreme_counts(family)[:8]])
+    assert (report.examples, report.mismatches, report.float_or_division) == (8 + report.extreme_examples, 0, [])
+    assert report.ram_bytes == report.window_bytes + report.stack_bytes > report.window_bytes
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_zig_serves_where_there_is_no_gcc(chip, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    report = verify(fitted("mlp"), CHIPS[chip])
+    assert (report.compiler[:3], report.mismatches, report.float_or_division) == ("zig", 0, [])
+
+
+def test_numpy_serves_where_there_is_no_compiler(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setattr(compiler, "find_spec", lambda _: None)
+    assert open_engine(fitted("tree"))[0] == "numpy"
+    with pytest.raises(InputError, match="needs a C compiler"):
+        open_engine(fitted("tree"), "native")
+
+
+def test_a_built_engine_is_cached(monkeypatch):
+    assert open_engine(fitted("tree"))[0] == "native"
+    monkeypatch.setenv("CC", "false")
+    assert open_engine(fitted("tree"))[0] == "native"
+
+
+def test_one_changed_weight_fails_the_command(command, tmp_path):
+    fitted("linear-svm").save(tmp_path / "pump.edgeml")
+    command("export", "pump.edgeml", "--format", "c", "-o", "c")
+    command("verify", "pump.edgeml", "--source", "c")
+    source = tmp_path / "c" / "pump.c"
+    source.write_text(
+        re.sub(r"(weights_\d+\[\d+\] = \{\s+)(-?\d+)", lambda m: m[1] + str(int(m[2]) ^ 1), source.read_text())
+    )
+    assert re.search(r"mismatches +[1-9]", command("verify", "pump.edgeml", "--source", "c", expect=1).stdout)
+
+
+def test_features_pca_and_mlp_link_nothing_but_their_own_code(tmp_path):
+    cross = compiler.cross_compiler(CHIPS["cortex-m0"])
+    compiled = compile_object(cross, write_sources(model_sources(fitted("mlp"), "m"), tmp_path)[1], tmp_path)
+    assert all(re.match("m_|stage|eml_", name) for name in link(cross, compiled, ["m_predict", "m_run"]).symbols)
+    assert any(map(FLOAT_OR_DIVISION.match, link(cross, compiled, ["m_quantize"]).symbols))
+
+
+def test_the_emulator_counts_instructions_and_stack_exactly(tmp_path):
+    (tmp_path / "loop.c").write_text(
+        """__attribute__((naked)) void loop(void) {
+            __asm__(".syntax unified; push {r4, r5, lr}; movs r0, #10; 1: dmb; subs r0, #1; bne 1b; pop {r4, r5, pc}");
+        }"""
+    )
+    cross = compiler.cross_compiler(CHIPS["cortex-m0"])
+    chip = Emulator(CHIPS["cortex-m0"], link(cross, compile_object(cross, tmp_path / "loop.c", tmp_path), ["loop"]))
+    chip.call("loop")
+    with chip.counting():
+        chip.call("loop")
+    assert (chip.instructions, chip.peak_stack) == (2 + 10 * 3 + 1, 12)

@@ -1,0 +1,144 @@
+import ctypes
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import edge_ml
+from edge_ml import InputError
+from edge_ml.ir.extremes import extreme_counts
+from edge_ml.model import Channel, Contract, Model
+from firmware_export.compiler import host_compiler
+from firmware_export.source import batch_source, c_name, model_sources, split_results, write_sources
+from tests.conftest import program
+from tests.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts
+from tests.random_graphs import random_graph
+
+STRICT = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror"]
+MAIN = """
+#include <stdio.h>
+int main(void) {
+    static int%d_t window[%d];
+    static int32_t result[%d];
+    while (fread(window, sizeof window, 1, stdin)) {
+        run_batch(window, result, 1);
+        fwrite(result, sizeof result, 1, stdout);
+    }
+    return 0;
+}
+"""
+
+
+def run_sanitized(graph, counts, folder):
+    bits, width = graph.input.op.bits, sum(node.size for node in graph.outputs.values())
+    (folder / "main.c").write_text(batch_source(graph) + MAIN % (bits, graph.input.size, width))
+    flags = ["-std=c99", "-fsanitize=undefined,address", "-fno-sanitize-recover=all"]
+    subprocess.run([program("gcc"), *flags, folder / "main.c", "-o", folder / "main"], check=True)
+    output = subprocess.check_output([folder / "main"], input=counts.astype(f"int{bits}").tobytes())
+    return split_results(graph, np.frombuffer(output, np.int32).reshape(-1, width))
+
+
+@settings(max_examples=40, phases=[Phase.generate])
+@given(st.integers(0, 2**32))
+def test_random_graphs_equal_the_reference_with_no_undefined_behaviour(tmp_path, seed):
+    graph = random_graph(seed)
+    counts = extreme_counts(graph.input, seed=seed)
+    assert_same_outputs(run_sanitized(graph, counts, tmp_path), graph.run(counts))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_families_equal_the_reference_with_no_undefined_behaviour(family, tmp_path):
+    graph, counts = fitted(family).graph, real_and_extreme_counts(family)
+    assert_same_outputs(run_sanitized(graph, counts, tmp_path), graph.run(counts))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_c_has_no_warning_and_calls_no_library(family, tmp_path):
+    source = write_sources(model_sources(fitted(family), "pump"), tmp_path)[1]
+    flags = ["-std=c99", "-O2", "-mcpu=cortex-m4", "-mfloat-abi=hard", *STRICT]
+    subprocess.run([program("arm-none-eabi-gcc"), *flags, "-c", source, "-o", tmp_path / "pump.o"], check=True)
+    assert subprocess.check_output(["arm-none-eabi-nm", "-u", tmp_path / "pump.o"]) == b""
+
+
+def library(model, folder):
+    source = write_sources(model_sources(model, "m"), folder)[1]
+    host_compiler().run("-O2", "-shared", "-fPIC", source, "-o", folder / "m.so")
+    built = ctypes.CDLL(str(folder / "m.so"))
+    built.m_label.restype, built.m_stream_push.restype = ctypes.c_char_p, ctypes.c_void_p
+    return built
+
+
+@pytest.mark.parametrize("labels", [[3, 7, 42], ["ok", '2" pipe */', "lager-ü"], ["a\\", "??/\n#x", "/*%s}"]])
+def test_labels_and_channel_names_stay_text(labels, tmp_path):
+    X = [[0.0], [10.0], [20.0]]
+    model = edge_ml.train(X, labels, model="tree", channels=["*/ x ??/"])
+    built = library(model, tmp_path)
+    answers = [built.m_label(built.m_predict(counts.ctypes)).decode() for counts in model.quantize(X)]
+    assert answers == list(map(str, labels))
+    assert built.m_label(-1) == built.m_label(3) == b""
+
+
+@pytest.mark.parametrize("bits", [16, 32])
+def test_c_and_python_quantize_alike(bits, tmp_path):
+    rng = np.random.default_rng(0)
+    contract = Contract(
+        (Channel("a", "", 0, 2.0**-12), Channel("b", "", 101325.5, 0.125), Channel("c", "", -3, 64)), bits=bits
+    )
+    trained = fitted("tree")
+    window = contract.input()
+    outputs = {name: edge_ml.ir.build.constant(np.zeros(node.shape)) for name, node in trained.graph.outputs.items()}
+    model = Model(contract, edge_ml.ir.Graph(window, outputs), trained.labels)
+    halves = rng.integers(-(2**bits), 2**bits, (5000, 3)) >> rng.integers(bits, size=(5000, 3))
+    values = np.float32((halves / 2 + rng.choice([0, 1e-3, -1e-3], halves.shape)) * contract.steps + contract.offsets)
+    values[:2] = [[3e38], [-3e38]]
+    built, counts = library(model, tmp_path), np.empty(values.shape, f"int{bits}")
+    for row, out in zip(values, counts, strict=True):
+        built.m_quantize(row.ctypes, out.ctypes)
+    assert_array_equal(counts, model.quantize(values))
+    assert_array_equal(counts[:2, 0], contract.limits[::-1])
+
+
+@pytest.mark.parametrize(("window", "hop"), [(8, 3), (8, 8), (8, 11), (1, 1)])
+def test_the_stream_gives_the_windows_that_python_cuts(window, hop, tmp_path):
+    model = edge_ml.train(motors()[::4].drop(columns="t"), model="tree", window=window, hop=hop)
+    built, samples = library(model, tmp_path), model.quantize(motors()[:60])
+    stream, scores, seen = ctypes.create_string_buffer(1000), np.zeros(5, np.int32), []
+    built.m_stream_push(stream, samples[7].ctypes)
+    built.m_stream_reset(stream)
+    for sample in samples:
+        if full := built.m_stream_push(stream, sample.ctypes):
+            built.m_scores(full := ctypes.c_void_p(full), scores.ctypes)
+            seen.append([built.m_predict(full), built.m_confidence(full), *scores])
+    outputs = model.graph.run(np.array([samples[at : at + window] for at in range(0, 61 - window, hop)]))
+    assert_array_equal(seen, np.hstack([outputs["prediction"], outputs["confidence"], outputs["scores"]]))
+
+
+@pytest.mark.parametrize(("compiler", "standard", "suffix"), [("gcc", "c99", "c"), ("g++", "c++11", "cpp")])
+def test_two_models_link_into_one_program(compiler, standard, suffix, tmp_path):
+    families = {"pump": "linear-svm", "fan": "knn"}
+    counts = real_and_extreme_counts("knn")[:40]
+    for name, family in families.items():
+        write_sources(model_sources(fitted(family), name), tmp_path)
+        subprocess.run([program("gcc"), "-O2", "-c", f"{name}.c"], cwd=tmp_path, check=True)
+    (tmp_path / f"main.{suffix}").write_text(
+        '#include "pump.h"\n#include "fan.h"\n' * 2
+        + """#include <stdio.h>
+        int main(void) {
+            pump_input_t window[PUMP_WINDOW * FAN_CHANNELS];
+            while (fread(window, sizeof window, 1, stdin)) printf("%d %d ", pump_predict(window), fan_predict(window));
+        }\n"""
+    )
+    words = [program(compiler), f"-std={standard}", *STRICT, f"main.{suffix}", "pump.o", "fan.o"]
+    subprocess.run(words, cwd=tmp_path, check=True)
+    printed = subprocess.check_output([tmp_path / "a.out"], input=counts.astype(np.int16).tobytes()).split()
+    separate = np.hstack([fitted(family).graph.run(counts)["prediction"] for family in families.values()])
+    assert list(map(int, printed)) == separate.ravel().tolist()
+
+
+def test_c_names(tmp_path):
+    assert c_name(None, tmp_path / "2 pumps.v1.edgeml") == "model_2_pumps_v1"
+    with pytest.raises(InputError, match="cannot prefix C names"):
+        c_name("a;b", tmp_path)

@@ -1,0 +1,122 @@
+import json
+import shutil
+import sqlite3
+
+import numpy as np
+import pytest
+
+import edge_ml
+from edge_ml import InputError
+from gateway import topics
+from gateway.classifier import Classifier, Message
+from gateway.journal import Journal
+from tests.conftest import FIXTURES
+from tests.families import fitted, motors
+
+PERIOD = 1 / 2000
+SAMPLES = motors()[["ax", "ay", "az"]].to_numpy()
+
+
+def block(first, count=1, at=None, device="a"):
+    rows = SAMPLES[first : first + count]
+    values = dict(zip(["ax", "ay", "az"], (rows.T if count > 1 else rows[0]).tolist(), strict=True))
+    payload = json.dumps({"t": (first if at is None else at) * PERIOD} | values).encode()
+    return Message(f"sensors/{device}/data", payload, 0)
+
+
+def classify(messages, model=None, streams=None):
+    model = model or fitted("linear-svm")
+    classifier = Classifier(model, model.graph.run, "sensors/+/data", streams or {})
+    return [json.loads(result.payload) for result in classifier.results(messages)], classifier.counts
+
+
+def ends(results):
+    return [round(result["t"] / PERIOD) for result in results]
+
+
+@pytest.mark.parametrize("size", [1, 7, 200])
+@pytest.mark.parametrize("hop", [5, 16, 21])
+def test_any_blocks_give_the_offline_results(size, hop):
+    model = edge_ml.train(motors(), model="tree", window=16, hop=hop)
+    results, _ = classify([block(first, size) for first in range(0, 1400, size)], model)
+    starts = range(0, 1400 - 15, hop)
+    assert [r["prediction"] for r in results] == model.predict([SAMPLES[at : at + 16] for at in starts]).tolist()
+    assert ends(results) == [at + 15 for at in starts]
+    assert len({result["id"] for result in results}) == len(results)
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [
+        (b"[1, 2]", "not_an_object"),
+        (b'{"ax": "1", "ay": 1, "az": 1}', "not_a_number"),
+        (b'{"ax": 1, "ay": null, "az": 1}', "not_a_number"),
+        (b'{"ax": 1e39, "ay": 1, "az": 1}', "not_a_number"),
+        (b'{"ax": 1, "ay": [1], "az": 1}', "not_a_number"),
+        (b'{"ax": [1, 2], "ay": [1], "az": [1]}', "ragged_block"),
+        (b'{"ax": [], "ay": [], "az": []}', "ragged_block"),
+        (b'{"t": "noon", "ax": 1, "ay": 1, "az": 1}', "bad_time"),
+        (b"[" * 100_000, "not_json"),
+        (b" " * 2**21, "too_large"),
+        (b'{"AX": 1, "Ay": 1, "az": 1, "battery": "ok"}', "taken"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_payload_is_counted_by_its_cause(payload, cause):
+    assert classify([Message("sensors/a/data", payload, 0)])[1] == {cause: 1}
+
+
+def test_a_retained_message_is_no_sample():
+    assert classify([block(0, 64)._replace(retained=True)]) == ([], {"retained": 1})
+
+
+def test_a_duplicate_and_a_lost_sample_are_counted():
+    assert classify([block(1), block(2), block(2), block(4)])[1] == {"taken": 3, "duplicate": 1, "gap": 1}
+
+
+@pytest.mark.parametrize(("resumes", "cause"), [(5000, "gap"), (0, "clock_reset")])
+def test_no_window_spans_an_outage_or_a_reboot(resumes, cause):
+    results, counts = classify([block(0, 60, at=1000), block(60, 60, at=resumes), block(120, 4, at=resumes + 60)])
+    assert (ends(results), counts[cause]) == ([resumes + 63], 1)
+
+
+def test_a_device_at_another_rate_gets_no_result():
+    results, counts = classify([block(first, at=first / 2) for first in range(64)])
+    assert (results, counts["wrong_rate"]) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("topic", "topic_filter", "device"),
+    [
+        ("sensors/a/data", "#", "a"),
+        ("x/hall/7/raw", "x/+/+/raw", "hall/7"),
+        ("x/a/b", "x/#", "a/b"),
+        ("x/y", "x/y", "x/y"),
+    ],
+)
+def test_the_device_comes_from_the_topic(topic, topic_filter, device):
+    assert topics.device_of(topic, topic_filter) == device
+
+
+def test_state_format_1_still_opens(tmp_path):
+    shutil.copy(FIXTURES / "journal-v1.sqlite", tmp_path / "journal.sqlite")
+    journal = Journal(tmp_path)
+    streams = journal.streams('["ax", "ay", "az"]')
+    assert journal.outbox(0, 9) == [(1, "edge-ml/a/result", b"{}")]
+    assert np.frombuffer(streams["a"].values, np.float32).size == 40 * 3
+    assert ends(classify([block(40, 24)], streams=streams)[0]) == [63]
+
+
+def test_state_that_cannot_be_used_says_why(tmp_path):
+    first = Journal(tmp_path)
+    with pytest.raises(InputError, match="Another gateway"):
+        Journal(tmp_path)
+    first.db.execute("PRAGMA user_version = 2")
+    first.db.close()
+    with pytest.raises(InputError, match="format version 2"):
+        Journal(tmp_path)
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad" / "journal.sqlite").write_text("not SQLite " * 99)
+    with pytest.raises(InputError, match="not a database") as refusal:
+        Journal(tmp_path / "bad")
+    assert isinstance(refusal.value.__context__, sqlite3.Error)
