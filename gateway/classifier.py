@@ -23,6 +23,7 @@ MAX_DEVICES = 100_000
 """Beyond this, the device that has been silent longest loses its unfinished window."""
 BATCH_VALUES = 2**18
 ADVICE = {
+    "duplicate": "a message came again, with the same time and values, and was dropped",
     "gap": "samples are missing, or come slower than the model's rate; no window spans an outage",
     "wrong_rate": "samples do not come at the model's rate, so their windows get no result",
 }
@@ -43,7 +44,6 @@ class Result(NamedTuple):
 class Classifier:
     def __init__(self, model: Model, engine: Engine, topic_filter: str, streams: dict[str, Stream]) -> None:
         self.model, self.engine, self.topic_filter, self.streams = model, engine, topic_filter, streams
-        self.channels = model.contract.names
         self.counts: Counter[str] = Counter()
         """Messages `taken`, `results` made, and every fault by its cause."""
         self.changed: set[str] = set()
@@ -62,7 +62,7 @@ class Classifier:
                 raise Rejected("retained", "a retained message is no new sample")
             if len(device) > topics.MAX_DEVICE_NAME:
                 raise Rejected("long_name", f"the device's name has over {topics.MAX_DEVICE_NAME} characters")
-            samples = decode(message.payload, self.channels)
+            samples = decode(message.payload, self.model.contract.channels)
         except Rejected as rejection:
             self.counts[rejection.args[0]] += 1
             self.explain(rejection.args[0], message.topic, rejection.args[1])

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from edge_ml.model.contract import folded
+from edge_ml.errors import InputError
+from edge_ml.model import Channel
+from edge_ml.model.names import folded
 
 MAX_PAYLOAD_BYTES = 2**20
 FLOAT32_LIMIT = 2.0**127
@@ -45,24 +47,30 @@ def is_number(value: object) -> bool:
     return isinstance(value, float | int) and -FLOAT32_LIMIT < value < FLOAT32_LIMIT
 
 
-def decode(payload: bytes, channels: Sequence[str]) -> Samples:
+def decode(payload: bytes, channels: Sequence[Channel]) -> Samples:
     """`{"t": 12.34, "ax": 0.1, ...}`, or a block with a list for each channel."""
     message = parse(payload)
     if not isinstance(message, dict):
         raise Rejected("not_an_object", "the payload is not a JSON object")
     try:
-        values = [message[name] for name in channels]
+        values = [message[channel.name] for channel in channels]
     except KeyError:
         loosely = {folded(key): value for key, value in message.items() if key != "t"}
-        if missing := [name for name in channels if folded(name) not in loosely]:
+        if missing := [channel.name for channel in channels if folded(channel.name) not in loosely]:
             raise Rejected("missing_channel", f'the payload has no "{missing[0]}"') from None
-        values = [loosely[folded(name)] for name in channels]
+        values = [loosely[folded(channel.name)] for channel in channels]
     if isinstance(values[0], list):
         if not all(isinstance(column, list) and 0 < len(column) == len(values[0]) for column in values):
             raise Rejected("ragged_block", "a block's lists are empty or differ in length")
         values = list(chain.from_iterable(zip(*values, strict=True)))
+    for at, channel in enumerate(channels):
+        if channel.states:
+            try:
+                values[at :: len(channels)] = map(channel.index_of, values[at :: len(channels)])
+            except InputError as error:
+                raise Rejected("unknown_state", ascii(str(error))) from None
     if not all(map(is_number, values)):
         raise Rejected("not_a_number", "a value is not a finite number")
-    if (t := message.get("t")) is not None and not is_number(t):
+    if (t := message.get("t")) is not None and (isinstance(t, bool) or not is_number(t)):
         raise Rejected("bad_time", '"t" is not a number of seconds')
-    return Samples(t, array("f", values))
+    return Samples(None if t is None else float(t), array("f", values))

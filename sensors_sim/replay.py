@@ -52,7 +52,9 @@ def timeline(recordings: Recordings, device: Device) -> Iterator[tuple[NDArray[A
         times = recordings.about["t"].to_numpy()[rows] if "t" in recordings.about else (rows - first) * period
         if recordings.rate_hz and times[0] < free:
             times = times - times[0] + free
-        free = np.ceil(times[-1] + max(PAUSE_PERIODS * period, (times[-1] - times[0]) / 5))
+        free = np.ceil(
+            times[-1] + max(PAUSE_PERIODS * period, 2 * (recordings.gap_seconds or 0), (times[-1] - times[0]) / 5)
+        )
         yield rows, times.round(9)
 
 
@@ -62,8 +64,10 @@ def emissions(recordings: Recordings, device: Device, block: int) -> Iterator[Em
         for at in range(0, len(rows), block):
             stamps, values = times[at : at + block], recordings.values[rows[at : at + block]]
             shortest = values.astype(str).astype(np.float64)  # the fewest digits that name each float32
-            columns = (shortest.T if block > 1 else shortest[0]).tolist()
-            message = {"t": float(stamps[0])} | dict(zip(recordings.channels, columns, strict=True))
+            message: dict[str, Any] = {"t": float(stamps[0])}
+            for channel, column in zip(recordings.channels, shortest.T.tolist(), strict=True):
+                column = [channel.states[int(index)] for index in column] if channel.states else column
+                message[channel.name] = column if block > 1 else column[0]
             yield Emission(elapsed + stamps[-1] - times[0], topic, msgspec.json.encode(message))
         elapsed += times[-1] - times[0] + 1 / (recordings.rate_hz or 1)
 

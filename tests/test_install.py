@@ -32,7 +32,7 @@ def install(requirement, folder):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_once_installed(source, wheel, tmp_path):
-    programs = install(f"{wheel}[all]" if source == "wheel" else f"edge-ml[all] @ git+{ROOT.as_uri()}", tmp_path)
+    programs = install(f"{wheel}[all]" if source == "wheel" else f"edge-ml[all] @ git+file://localhost{ROOT}", tmp_path)
     assert json.loads(subprocess.check_output([programs / "edge-ml", "demo", "--json"], cwd=tmp_path))["passed"]
 
 

@@ -15,7 +15,8 @@ import pandas as pd
 from bs4 import UnicodeDammit
 
 from edge_ml.errors import InputError
-from edge_ml.model.contract import MAX_CHANNELS, folded
+from edge_ml.model.contract import MAX_CHANNELS
+from edge_ml.model.names import folded, name_and_unit
 
 MAX_FILE_BYTES = 2**30
 HEAD_LINES = 200
@@ -56,7 +57,8 @@ def find_layout(lines: list[str], known: Collection[str]) -> Layout:
 
     separator, decimal = max(((separator, decimal) for separator in tables for decimal in ".,"), key=fit)
     rows = tables[separator]
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    remark = re.compile(r"#.*([:=]|\s\d)")  # and not a header behind a #
+    filled = [0 if remark.match(" ".join(row)) else sum(bool(cell.strip()) for cell in row) for row in rows]
     usual = sorted(count for count in filled if count)[sum(map(bool, filled)) // 2]
     wide = [at for at, count in enumerate(filled) if count > usual / 2]
     numeric = [at for at in wide if any(NUMBER[decimal].fullmatch(cell) for cell in rows[at])]
@@ -67,7 +69,7 @@ def find_layout(lines: list[str], known: Collection[str]) -> Layout:
     if not named and not above:
         return Layout(separator, decimal, [f"ch{column + 1}" for column in range(width)], numeric[0])
     header = max(named or above, key=lambda at: (filled[at], at))
-    names = [name.strip() for name in rows[header]]
+    names = [name.removeprefix("# ").strip() for name in rows[header]]
     return Layout(separator, decimal, names + [""] * (width - len(names)), header + 1)
 
 
@@ -76,12 +78,15 @@ def read_delimited(path: Path, text_columns: Collection[str]) -> pd.DataFrame:
     text = read_text(path)
     if not re.search(r"\w", text[:100_000]):
         raise InputError(f"{path} is empty.")
+    if re.match(r'\s*\[?\s*\{\s*"', text):
+        raise InputError(f"{path} is JSON. Save it as CSV.")
     lines = io.StringIO(text, newline=None)
     del text
     try:
         layout = find_layout(list(islice(lines, HEAD_LINES)), text_columns)
         if len(layout.names) > 2 * MAX_CHANNELS:
             raise InputError(f"{path} has {len(layout.names):,} columns; the limit is {MAX_CHANNELS:,} channels.")
+        as_typed = [at for at, name in enumerate(layout.names) if folded(name_and_unit(name)[0]) in text_columns]
         lines.seek(0)
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = pd.read_csv(
@@ -90,7 +95,7 @@ def read_delimited(path: Path, text_columns: Collection[str]) -> pd.DataFrame:
                 decimal=layout.decimal,
                 skiprows=layout.first_row,
                 names=list(range(len(layout.names))),
-                dtype={at: str for at, name in enumerate(layout.names) if folded(name) in text_columns},
+                dtype=dict.fromkeys(as_typed, str),
                 keep_default_na=False,
                 na_values=[""],
                 skip_blank_lines=False,
@@ -99,6 +104,9 @@ def read_delimited(path: Path, text_columns: Collection[str]) -> pd.DataFrame:
     except (csv.Error, pd.errors.ParserError, IndexError) as error:
         raise InputError(f"{path} is not a table: {str(error).rpartition('error: ')[2].strip()}.") from None
     frame.index = pd.RangeIndex(len(frame)) + layout.first_row + 1
+    for at in as_typed:
+        if (runs_on := frame[at].str.contains("\n", na=False)).any():
+            raise InputError(f'{path}, line {runs_on.idxmax()}: "{layout.names[at]}" has a quote that is not closed.')
     frame.columns = pd.Index(layout.names)
     frame.attrs["decimal"] = layout.decimal
     return frame

@@ -30,7 +30,7 @@ def groupings(examples: Examples) -> Iterator[tuple[str, Ints]]:
 
 
 def by_group(groups: Ints, y: Ints, seed: int) -> Ints:
-    fold = np.zeros(len(y), np.int64)
+    fold, y = np.zeros(len(y), np.int64), y - y.min()
     count = min(FOLDS, len(np.unique(groups)), np.bincount(y).max())
     with warnings.catch_warnings(action="ignore"):  # about rare classes, which the caller looks after
         for number, (_, held) in enumerate(
@@ -44,7 +44,7 @@ def clear_of(examples: Examples, held: Ints) -> Ints:
     """The examples that lie a window's gap or more from every held-out one of their recording."""
     timed = examples.window > 1 or "t" in examples.recordings.about
     reach = 2 * examples.window if timed else 1
-    place = examples.starts + examples.about["take"].to_numpy() * reach
+    place = examples.places + examples.about["take"].to_numpy() * reach
     taken = np.sort(place[held])
     return np.flatnonzero(np.searchsorted(taken, place - reach, "right") == np.searchsorted(taken, place + reach))
 
@@ -60,6 +60,7 @@ def make_folds(examples: Examples, y: Ints, seed: int) -> Folds:
     confined = [int(label) for label in classes if len(np.unique(fold[y == label])) == 1]
     for label in confined:
         members = np.flatnonzero(y == label)
+        members = members[np.argsort(examples.places[members])]
         fold[members] = np.arange(len(members)) * count // len(members)
     pairs = []
     for number in range(count):

@@ -1,6 +1,5 @@
 """Labels as people type them."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,26 +8,18 @@ import pandas as pd
 
 from edge_ml.ir import Ints
 from edge_ml.model import Label
-from edge_ml.model.contract import folded
-
-WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
-
-
-def identity(label: Label) -> str:
-    """`Idle ` is `idle`, and `3.0` is `3`."""
-    text = folded(str(label))
-    return whole[1] if (whole := WHOLE.fullmatch(text)) else text
+from edge_ml.model.names import WHOLE, identity
 
 
 def encode(cells: "pd.Series[Any]", known: Sequence[Label] = ()) -> tuple[Ints, tuple[Label, ...]]:
-    """Each cell's index into the labels (-1 where it is empty), and the labels: the known ones, then the rest sorted.
+    """Each cell's index into the labels (-1 if empty or NaN), and the labels: the known ones, then the rest sorted.
 
     A label is spelled as it most often is. If all are whole numbers, they are numbers.
     """
     spellings: dict[str, Label] = {}
     for cell in cells.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.tolist():
         spellings.setdefault(identity(cell), cell.strip() if isinstance(cell, str) else cell)
-    for key in ("", *map(identity, known)):
+    for key in ("", "nan", *map(identity, known)):
         spellings.pop(key, None)
     numeric = all(WHOLE.fullmatch(key) for key in spellings)
     new: list[Any] = [int(key) if numeric and isinstance(label, str) else label for key, label in spellings.items()]

@@ -1,23 +1,27 @@
-"""Tables joined into recordings, with their rate and their gaps."""
+"""Tables joined into recordings."""
 
-import os
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from edge_ml.data.delimited import read_delimited
-from edge_ml.data.table import Reading, Table, interpret
+from edge_ml.data.labels import encode
+from edge_ml.data.reading import Reading
+from edge_ml.data.sources import Source, read_tables
+from edge_ml.data.table import Table
+from edge_ml.data.timing import Timing
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
-from edge_ml.model.contract import GAP_PERIODS, RATE_TOLERANCE, as_numbers, folded
+from edge_ml.model import Channel
+from edge_ml.model.contract import MAX_STATES, RATE_TOLERANCE
+from edge_ml.model.names import folded
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame | ArrayLike
+MIN_WINDOWED_HZ = 5
+REMARK = re.compile(r"(.*[ _])?(notes?|comments?|remarks?|description|name|id|file(name)?|units?|operator|user)")
 
 
 @dataclass(frozen=True)
@@ -25,115 +29,130 @@ class Recordings:
     """Samples, recording after recording."""
 
     source: str
-    channels: list[str]
-    units: list[str]
+    channels: list[Channel]
+    """Names, units and states; their counts are not chosen yet."""
     values: NDArray[np.float32]
+    """A state is its number."""
     about: pd.DataFrame
     """For each sample: `take` (its recording's number), `file`, and what its table said. Indexed in file order."""
-    label_column: str | None
+    answers: pd.DataFrame
+    timing: Timing | None
     stated_rate: float | None
+    gap_seconds: float | None
     notes: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
 
     @property
     def count(self) -> int:
         return int(self.about["take"].nunique())
 
-    @cached_property
-    def _intervals(self) -> pd.DataFrame:
-        """The time since the last sample, and whether that is in step with the recording's others."""
-        takes = self.about["take"]
-        since = self.about["t"].groupby(takes).diff()
-        usual = since.where(since > 0).groupby(takes).transform("median")
-        return pd.DataFrame({"since": since, "in_step": since.eq(0) | since.between(0, GAP_PERIODS * usual)})
-
-    @cached_property
-    def _periods(self) -> pd.DataFrame:
-        since = self._intervals["since"].where(self._intervals["in_step"])
-        periods = since.groupby(self.about["take"]).agg(["sum", "count"])
-        return periods[periods["sum"] > 0]
-
-    @cached_property
+    @property
     def rate_hz(self) -> float | None:
-        if "t" not in self.about or self._periods.empty:
-            return self.stated_rate
-        return float(f"{self._periods['count'].sum() / self._periods['sum'].sum():.5g}")
+        return (self.timing and self.timing.rate_hz) or self.stated_rate
 
     @cached_property
     def stretches(self) -> Ints:
         """Where each run of samples without a gap starts, and at last the number of samples."""
         starts = self.about["take"].diff().ne(0) | self.about["parted"]
-        if "t" in self.about:
-            starts |= ~self._intervals["in_step"]
+        if self.timing and self.gap_seconds:
+            starts |= self.timing.steps.abs() > self.gap_seconds
         return np.append(np.flatnonzero(starts), len(starts))
+
+    def place(self, row: int, key: str = "line") -> str:
+        about = self.about.iloc[row]
+        return f"{about['file']}, {key} {about[key]}" if pd.notna(about.get(key)) else str(about["file"])
 
     def check_rate(self, expected: float | None, whose: str) -> None:
         """Features of a window mean something else at another rate."""
-        rates = {self.source: self.stated_rate} if self.stated_rate else {}
-        if "t" in self.about:
-            firsts = self.about.drop_duplicates("take").set_index("take")
-            for take, (span, count) in self._periods[self._periods["count"] >= min(8, len(self.values) - 1)].iterrows():
-                if expected and abs(count / span / expected - 1) > RATE_TOLERANCE:
-                    name = firsts.loc[take].get("recording")  # type: ignore[call-overload]
-                    place = firsts["file"][take] + (f', recording "{name}",' if pd.notna(name) else "")  # type: ignore[call-overload]
-                    rates = {place: count / span}
-                    break
-        for place, rate in rates.items():
+        rates = {0: self.stated_rate} if self.stated_rate else {}
+        if self.timing and expected:
+            spans = self.timing.spans
+            # A clock tells a recording's length only to within a tick or two, which says little of a short one.
+            spans = spans[(spans["count"] / expected - spans["sum"]).abs() > (self.timing.gap_seconds or 0)]
+            firsts = np.searchsorted(self.about["take"].to_numpy(), spans.index)
+            rates = dict(zip(firsts.tolist(), spans["count"] / spans["sum"], strict=True))
+        for row, rate in rates.items():
             if expected and abs(rate / expected - 1) > RATE_TOLERANCE:
                 raise InputError(
-                    f"{place} is sampled at {rate:.4g} Hz, but {whose} is {expected:.4g} Hz. "
+                    f"{self.place(row, 'recording')} is sampled at {rate:.4g} Hz, but {whose} is {expected:.4g} Hz. "
                     "Record or resample it at that rate."
                 )
 
 
-def from_array(X: ArrayLike, names: Sequence[str] | None) -> pd.DataFrame:
-    """examples × channels as rows, or examples × window × channels as a recording for each example."""
-    values = as_numbers(X)
-    if values.ndim not in (2, 3) or (names and values.shape[-1] != len(names)):
-        channels = f"{len(names)} channels" if names else "channels"
-        raise InputError(f"X is examples × {channels} or examples × window × {channels}, not {values.shape}.")
-    names = names or [f"ch{column + 1}" for column in range(values.shape[-1])]
-    frame = pd.DataFrame(values.reshape(-1, len(names)), columns=list(names))
-    return frame.assign(recording=np.arange(len(frame)) // values.shape[1]) if values.ndim == 3 else frame
+def stacked(tables: list[Table], part: str, common: bool = False) -> pd.DataFrame:
+    """One part of all tables, under the first one's names. Unless `common`, each table must have every column."""
+    frames = [getattr(table, part).rename(columns=folded) for table in tables]
+    for at in range(1, len(tables) * (not common)):
+        for has, lacks in ((0, at), (at, 0)):
+            if lacking := [name for name in frames[has] if name not in frames[lacks]]:
+                raise InputError(f'{tables[lacks].source} has no column "{lacking[0]}", but {tables[has].source} has.')
+    names = {folded(name): name for name in getattr(tables[0], part)}
+    joined: pd.DataFrame = pd.concat(frames, join="inner", ignore_index=True).rename(columns=names)
+    return joined
 
 
-def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> list[Table]:
-    paths: Any = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        if y is not None:
-            raise InputError("Files hold their labels in a column; y goes with an array or a DataFrame.")
-        paths = {Path(path).resolve(): Path(path) for path in paths}.values()  # a file twice would validate on itself
-        return [interpret(str(path), read_delimited(path, reading.text_columns), reading) for path in paths]
-    frame = data.reset_index(drop=True) if isinstance(data, pd.DataFrame) else from_array(paths, reading.channels)
-    if y is not None:
-        if np.shape(y) != (len(paths),):
-            raise InputError(f"X has {len(paths):,} examples, but y has the shape {np.shape(y)}.")
-        frame = frame.assign(label=np.repeat(np.asarray(y), len(frame) // max(1, len(paths))))
-    return [interpret("X", frame, reading if y is None else replace(reading, label=None))]
+def looks_like_states(name: str, cells: "pd.Series[Any]", others: list["pd.Series[Any]"]) -> bool:
+    """A few values that repeat, and are no remark, nor another spelling of the label or of the recording."""
+    if REMARK.fullmatch(folded(name)) or cells.isna().any() or not 2 <= cells.nunique() <= min(32, len(cells) / 2):
+        return False
+    return not any(cells.groupby(other).nunique().max() == 1 for other in others if other.nunique() < len(cells))
+
+
+def check_one_source(source: str, timing: Timing, texts: pd.DataFrame) -> None:
+    for name, cells in texts.items():
+        repeated = timing.steps.eq(0)
+        if repeated.mean() > 0.3 and cells.ne(cells.shift())[repeated].all():
+            raise InputError(f'{source} has several rows for one time, told apart by "{name}". Rename it "subject".')
 
 
 def read_recordings(data: Source, y: ArrayLike | None = None, reading: Reading | None = None) -> Recordings:
     reading = reading or Reading()
     tables = read_tables(data, y, reading)
-    first, names = tables[0], [folded(name) for name in tables[0].channels.columns]
-    values = []
+    first = tables[0]
+    source = first.source + f" and {len(tables) - 1} more" * (len(tables) > 1)
     for table in tables:
-        channels = table.channels.rename(columns=folded)
-        for one, other in ((first, table), (table, first)):
-            lacking = [name for name in one.channels.columns if folded(name) not in map(folded, other.channels.columns)]
-            if lacking := lacking + [key for key in ("t", "label") if key in one.about and key not in other.about]:
-                raise InputError(f'{other.source} has no column "{lacking[0]}", but {one.source} has.')
-        units = dict(zip(channels, table.units, strict=True))
-        for name, unit in zip(names, first.units, strict=True):
-            if unit and units[name] and folded(unit) != folded(units[name]):
-                raise InputError(f'"{name}" is in {unit} in {first.source}, but in {units[name]} in {table.source}.')
-        values.append(channels[names].to_numpy())
+        units = {folded(name): unit for name, unit in table.units.items()}
+        for name, unit in first.units.items():
+            if unit and folded(other := units.get(folded(name), "")) not in ("", folded(unit)):
+                raise InputError(f'"{name}" is in {unit} in {first.source}, but in {other} in {table.source}.')
+        if ("t" in table.about) != ("t" in first.about):
+            raise InputError(f"Only one of {first.source} and {table.source} has a time column.")
     about = pd.concat([table.about.assign(file=table.source) for table in tables], ignore_index=True)
-    keys = [key for key in ("file", "subject", "recording") if key in about]
+    keys = [key for key in ("file", "subject", "device", "recording") if key in about]
     about["take"] = about.groupby(keys, sort=False, dropna=False).ngroup()
     about = about.sort_values("take", kind="stable")
-    source = first.source + f" and {len(tables) - 1} more" * (len(tables) > 1)
-    notes = list(dict.fromkeys(note for table in tables for note in table.notes))
-    samples = np.concatenate(values)[about.index]
-    return Recordings(
-        source, list(first.channels.columns), first.units, samples, about, first.label_column, reading.rate, notes
+    columns, answers, texts = (
+        stacked(tables, part, part == "texts").reindex(about.index) for part in ("channels", "answers", "texts")
     )
+    timing = Timing(about["t"], about["take"]) if "t" in about else None
+    notes = [note for table in tables for note in table.notes]
+    if timing:
+        check_one_source(source, timing, texts)
+    fast = ((timing and timing.rate_hz) or reading.rate or 0) >= MIN_WINDOWED_HZ
+    twins = [about["take"], *(answers[name] for name in answers)] if columns.shape[1] else []
+    for name in texts.columns:
+        if not fast and looks_like_states(name, texts[name], twins):
+            columns[name] = texts[name].astype(object)
+            notes.append(f'"{name}" is taken as a channel of states.')
+        else:
+            notes.append(f'"{name}" holds no numbers, so it is no channel. If it holds states, name it in --states.')
+    if not columns.shape[1]:
+        raise InputError(f"{source} has no column of numbers or states to learn from.")
+    channels, values = [], np.empty(columns.shape, np.float32)
+    for at, name in enumerate(columns.columns):
+        channel, values[:, at] = numbered(name, columns[name], reading)
+        channels.append(replace(channel, unit=first.units.get(channel.name, "")))
+    gap = timing.gap_seconds if timing else None
+    return Recordings(source, channels, values, about, answers, timing, reading.rate, gap, list(dict.fromkeys(notes)))
+
+
+def numbered(name: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Channel, Any]:
+    if cells.dtype != object:
+        return Channel(name), cells
+    codes, states = encode(cells, reading.known_states.get(folded(name), ()))
+    if len(states) > MAX_STATES:
+        raise InputError(f'"{name}" has {len(states):,} different states; the limit is {MAX_STATES}.')
+    return Channel(name, states=tuple(map(str, states))), codes

@@ -13,7 +13,7 @@ UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 SPELLINGS = {"sec": "s", "seconds": "s", "millis": "ms", "micros": "us", "μs": "us"}
 _UNIT = "|".join([*UNITS, *SPELLINGS])
 TIME_NAME = re.compile(
-    rf"(t|time|time[ _]?stamp|ts|date|date[ _]?time|epoch|elapsed|uptime)([ _]({_UNIT}))?"
+    rf"(ts|t(?=$|[ _])|time|time[ _]?stamp|date|date[ _]?time|epoch|elapsed|uptime)([ _]?({_UNIT}))?"
     r"|(seconds|millis|micros)(_elapsed)?|last_(?:changed|updated)"
 )
 

@@ -9,13 +9,15 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.data.labels import encode
-from edge_ml.data.recordings import Recordings, Source, read_recordings
-from edge_ml.data.table import Reading
+from edge_ml.data.reading import Reading
+from edge_ml.data.recordings import Recordings, read_recordings
+from edge_ml.data.sources import Source
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import Engine
 from edge_ml.model import Contract, Label, Model
-from edge_ml.model.contract import check_window, folded
+from edge_ml.model.contract import check_window
+from edge_ml.model.names import folded
 
 BATCH_VALUES = 2**21
 
@@ -40,6 +42,14 @@ class Examples:
         """What is known of each window's last sample."""
         return self.recordings.about.iloc[self.starts + self.window - 1]
 
+    @property
+    def places(self) -> Ints:
+        """Where each window lies in its recording's time. Single rows may have been saved in any order."""
+        about = self.recordings.about
+        if self.window > 1 or "t" not in about:
+            return self.starts
+        return np.argsort(np.lexsort((about["t"], about["take"])))[self.starts]
+
     def counts(self, contract: Contract) -> Iterator[NDArray[Any]]:
         """Batches of examples × window × channels."""
         counts = contract.quantize(self.recordings.values)
@@ -51,16 +61,26 @@ class Examples:
         batches = [engine(counts) for counts in self.counts(contract)]
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
-    def labels(self, known: Sequence[Label] = ()) -> tuple[Ints, tuple[Label, ...]]:
-        """Each window's commonest label, as an index (-1 for none) into the labels that come with it."""
-        if "label" not in self.recordings.about:
-            raise InputError(f'{self.recordings.source} has no column "label" or "target". Name it with --label.')
-        codes, labels = encode(self.recordings.about["label"], known)
+    def commonest(self, codes: Ints) -> Ints:
+        """From a code for each sample (-1 for none), one for each window."""
         changes = np.cumsum(np.diff(codes, prepend=codes[0]) != 0)
         commonest = codes[self.starts]
         for at in np.flatnonzero(changes[self.starts + self.window - 1] != changes[self.starts]):
             commonest[at] = np.bincount(codes[self.starts[at] :][: self.window] + 1).argmax() - 1
-        return commonest, labels
+        return commonest
+
+    @property
+    def answers(self) -> pd.DataFrame:
+        if not self.recordings.answers.shape[1]:
+            raise InputError(f'{self.recordings.source} has no column "label" or "target". Name it with --label.')
+        return self.recordings.answers
+
+    def labels(self, known: Sequence[Label] = ()) -> tuple[Ints, tuple[Label, ...]]:
+        """Each window's commonest label, as an index (-1 for none) into the labels that come with it."""
+        if self.answers.shape[1] > 1:
+            raise InputError("Several columns of labels need --task multilabel or --task regress.")
+        codes, labels = encode(self.answers.iloc[:, 0], known)
+        return self.commonest(codes), labels
 
 
 def cut(recordings: Recordings, window: int, hop: int) -> Examples:
@@ -71,7 +91,7 @@ def cut(recordings: Recordings, window: int, hop: int) -> Examples:
     if lengths.max() < window:
         raise InputError(
             f"{recordings.source}: no recording is as long as the window of {window:,} samples. "
-            f"The longest run without a gap or a step back in time has {lengths.max():,}."
+            f"The longest run without a gap in time has {lengths.max():,}."
         )
     starts = np.concatenate([np.arange(a, a + n - window + 1, hop) for a, n in zip(edges, lengths, strict=False)])
     starts = starts[np.argsort(recordings.about.index.to_numpy()[starts + window - 1])]
@@ -83,10 +103,15 @@ def cut(recordings: Recordings, window: int, hop: int) -> Examples:
 def examples_for(model: Model, data: Source, y: ArrayLike | None = None, reading: Reading | None = None) -> Examples:
     """The data as the model takes it: its channels, in its units, at its rate."""
     contract = model.contract
-    recordings = read_recordings(data, y, replace(reading or Reading(), channels=tuple(contract.names)))
-    for channel, unit in zip(contract.channels, recordings.units, strict=True):
+    states = {folded(channel.name): channel.states for channel in contract.channels}
+    recordings = read_recordings(data, y, replace(reading or Reading(), channels=contract.names, known_states=states))
+    for channel, unit in zip(contract.channels, (channel.unit for channel in recordings.channels), strict=True):
         if channel.unit and unit and folded(unit) != folded(channel.unit):
             raise InputError(f'{recordings.source} has "{channel.name}" in {unit}, but the model takes {channel.unit}.')
+    if (
+        contract.gap_seconds and (recordings.gap_seconds or 0) < 1.5 * contract.gap_seconds
+    ):  # unless the clock is coarser
+        recordings = replace(recordings, gap_seconds=contract.gap_seconds)
     if contract.window > 1:
         recordings.check_rate(contract.rate_hz, "the model's rate")
     return cut(recordings, contract.window, contract.hop)

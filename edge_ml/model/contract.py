@@ -1,7 +1,6 @@
 """What a model takes, and how real values become counts."""
 
 import math
-import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,18 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.errors import InputError
 from edge_ml.ir import Node
 from edge_ml.ir.layout import Input
+from edge_ml.model.names import folded, identity, name_and_unit
 
 MAX_WINDOW = 2**15
 MAX_CHANNELS = 4096
+MAX_STATES = 256
 GAP_PERIODS = 2.5
-"""Samples further apart than this many periods have a gap between them, which no window spans."""
+"""A gap is longer than this many usual steps."""
 RATE_TOLERANCE = 0.1
 """The share by which the rate of data may differ from a model's."""
-
-
-def folded(name: str) -> str:
-    """What is left of a name when letter case, Unicode forms and stray spaces do not count."""
-    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -37,14 +33,25 @@ class Channel:
     unit: str = ""
     offset: float = 0.0
     step: float = 1.0
+    states: tuple[str, ...] = ()
+    """For a channel that holds one of a few states. Its value is the state's index."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.name, str) and isinstance(self.unit, str)):
-            raise InputError("A channel's name and unit are text.")
+        if not all(isinstance(text, str) for text in (self.name, self.unit, *self.states)):
+            raise InputError("A channel's name, unit and states are text.")
         if math.frexp(self.step)[0] != 0.5 or not 2.0**-120 <= self.step <= 2.0**120:
             raise InputError(f'"{self.name}" needs a step of {self.step:g}, which is no power of two in a float32.')
         if not abs(self.offset) < 2.0**127 or float(np.float32(self.offset)) != self.offset:
             raise InputError(f'"{self.name}" has an offset of {self.offset:g}, which is no float32.')
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {identity(state): index for index, state in enumerate(self.states)}
+
+    def index_of(self, state: object) -> int:
+        if identity(state) not in self._indices:
+            raise InputError(f'"{self.name}" is "{str(state)[:40]}", which is none of {", ".join(self.states)}.')
+        return self._indices[identity(state)]
 
 
 @dataclass(frozen=True)
@@ -54,11 +61,13 @@ class Contract:
     hop: int = 1
     rate_hz: float | None = None
     bits: int = 16
+    gap_seconds: float | None = None
+    """Samples further apart than this have a gap between them, which no window spans."""
 
     def __post_init__(self) -> None:
         check_window(self.window, self.hop, len(self.channels))
-        if self.rate_hz is not None and not 0 < self.rate_hz < math.inf:
-            raise InputError(f"A rate is a number of Hz above 0, not {self.rate_hz}.")
+        if not all(number is None or 0 < number < math.inf for number in (self.rate_hz, self.gap_seconds)):
+            raise InputError("A rate and a gap are numbers above 0.")
 
     @property
     def names(self) -> list[str]:
@@ -79,6 +88,19 @@ class Contract:
 
     def input(self) -> Node:
         return Input(self.window, len(self.channels), self.bits)()
+
+    def values_of(self, X: Any) -> Any:
+        """A DataFrame's columns in the channels' order, and states as their indices."""
+        headers = [name for name in getattr(X, "columns", ()) if isinstance(name, str)]
+        if columns := {folded(key): name for name in headers for key in (name_and_unit(name)[0], name)}:
+            if missing := [name for name in self.names if folded(name) not in columns]:
+                raise InputError(f'X has no column "{missing[0]}". The model takes {", ".join(self.names)}.')
+            X = X[[columns[folded(name)] for name in self.names]]
+        if any(channel.states for channel in self.channels) and np.shape(X)[-1:] == (len(self.channels),):
+            X = np.array(X, object)
+            for at, channel in enumerate(self.channels):
+                X[..., at] = np.frompyfunc(channel.index_of, 1, 1)(X[..., at]) if channel.states else X[..., at]
+        return X
 
     def quantize(self, values: ArrayLike) -> NDArray[Any]:
         """Counts of the same shape, by the same float32 operations as the generated C."""

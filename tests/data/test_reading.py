@@ -43,6 +43,11 @@ def stamped(*stamps, name="t"):
         ",t,ax,note,ay,label\n0,0,9.81,a,1,idle\n1,0.5,9.79,,-2.5,idle\n2,1,10,c,3,run\n",
         't,ax,ay,label\n0,"9,81",1,idle\n"0,5","9,79","-2,5",idle\n1,10,3,run\n',
         stamped(0, 500, 1000, name="timestamp"),
+        stamped(0, 500, 1000, name="timeMs"),
+        stamped(0, 0.5, 1, name="Time(s)"),
+        "# rate,2,Hz,at,most\n" + CLEAN,
+        "\n".join(["t,ax,ay,label", *CLEAN.splitlines()[:0:-1]]),
+        "id,t,ax,ay,label\n1,0,9.81,1,idle\n2,0.5,9.79,-2.5,idle\n3,1,10,3,run\n",
         stamped(0, 500_000, 1_000_000, name="time_us"),
         stamped(1700000000000, 1700000000500, 1700000001000, name="time"),
         stamped("2024-02-01T10:00:00Z", "2024-02-01T11:00:00.5+01:00", "2024-02-01T10:00:01Z"),
@@ -51,7 +56,7 @@ def stamped(*stamps, name="t"):
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
     recordings = read(content)
-    assert recordings.channels == ["ax", "ay"]
+    assert recordings.names == ["ax", "ay"]
     np.testing.assert_array_equal(recordings.values, np.float32([[9.81, 1], [9.79, -2.5], [10, 3]]))
     assert recordings.rate_hz == 2
     codes, labels = cut(recordings, 1, 1).labels()
@@ -61,7 +66,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_accents_survive_any_usual_encoding(read, encoding):
     recordings = read("x [°C],label\n1,lager-ü\n2,LAGER-Ü\n".encode(encoding))
-    assert (recordings.units, cut(recordings, 1, 1).labels()[1]) == (["°C"], ("lager-ü",))
+    assert ([channel.unit for channel in recordings.channels], cut(recordings, 1, 1).labels()[1]) == (
+        ["°C"],
+        ("lager-ü",),
+    )
 
 
 def test_gzip(read):
@@ -84,6 +92,9 @@ def test_gzip(read):
         (stamped("01/02/2024", "02/02/2024", "03/02/2024"), "--dates"),
         ("t,ax,label\n", "no rows"),
         ("", "is empty"),
+        ('{"values": [[1, 2], [3, 4]]}', "is JSON"),
+        ('x,label\n1,"a\n3,b\n5,"a\n7,b\n', 'line 2: "label" has a quote that is not closed'),
+        ("t,node,x\n0,a,1\n0,b,2\n1,a,3\n1,b,4\n", 'told apart by "node"'),
         (b"PK\x03\x04\x00\x00\xff\x81\x00", "not a text file"),
     ],
 )
@@ -119,6 +130,25 @@ def test_windows_span_no_gap_and_no_two_recordings_and_take_the_commonest_label(
 def test_interleaved_recordings_are_parted_and_keep_the_files_order(read):
     recordings = read("recording,t,v\n" + "".join(f"{r},{t},{10 * r + t}\n" for t in range(3) for r in (1, 2)))
     assert recordings.values[cut(recordings, 2, 1).starts, 0].tolist() == [10, 20, 11, 21]
+
+
+def test_a_capital_t_that_goes_up_and_down_is_a_temperature(read):
+    assert read("T,RH,label\n21,40,a\n20.5,41,a\n22,40,b\n21,39,b\n").names == ["T", "RH"]
+
+
+def test_samples_stamped_in_bursts_have_their_true_rate():
+    recordings = read_recordings(motors()[:400].assign(t=np.arange(400) // 5 / 10 + np.arange(400) % 5 / 5000))
+    assert (recordings.rate_hz, len(recordings.stretches)) == (pytest.approx(50, rel=0.02), 2)
+
+
+def test_text_is_a_channel_of_states_unless_it_is_a_remark_or_gives_the_label_away(read):
+    rows = ["1,Eco,ok,off,0", "2,boost,ok,on,1", "3,eco ,new,on,1", "4,boost,new,off,0"] * 2
+    recordings = read("\n".join(["x,mode,note,status,label", *rows]))
+    assert [(channel.name, channel.states) for channel in recordings.channels] == [
+        ("x", ()),
+        ("mode", ("Eco", "boost")),
+    ]
+    assert recordings.values[:4, 1].tolist() == [0, 1, 0, 1]
 
 
 def test_data_at_another_rate_is_refused():

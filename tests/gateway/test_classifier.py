@@ -7,11 +7,14 @@ import pytest
 
 import edge_ml
 from edge_ml import InputError
+from edge_ml.data import examples_for
 from gateway import topics
 from gateway.classifier import Classifier, Message
 from gateway.journal import Journal
+from gateway.streams import Stream
+from sensors_sim.replay import deal, emissions
 from tests.conftest import FIXTURES
-from tests.families import fitted, motors
+from tests.families import annotated_motors, fitted, motors
 
 PERIOD = 1 / 2000
 SAMPLES = motors()[["ax", "ay", "az"]].to_numpy()
@@ -56,6 +59,7 @@ def test_any_blocks_give_the_offline_results(size, hop):
         (b'{"ax": [1, 2], "ay": [1], "az": [1]}', "ragged_block"),
         (b'{"ax": [], "ay": [], "az": []}', "ragged_block"),
         (b'{"t": "noon", "ax": 1, "ay": 1, "az": 1}', "bad_time"),
+        (b'{"t": true, "ax": 1, "ay": 1, "az": 1}', "bad_time"),
         (b"[" * 100_000, "not_json"),
         (b" " * 2**21, "too_large"),
         (b'{"AX": 1, "Ay": 1, "az": 1, "battery": "ok"}', "taken"),
@@ -78,6 +82,45 @@ def test_a_duplicate_and_a_lost_sample_are_counted():
 def test_no_window_spans_an_outage_or_a_reboot(resumes, cause):
     results, counts = classify([block(0, 60, at=1000), block(60, 60, at=resumes), block(120, 4, at=resumes + 60)])
     assert (ends(results), counts[cause]) == ([resumes + 63], 1)
+
+
+def test_ten_samples_lost_between_long_blocks_are_a_gap():
+    results, counts = classify([block(0, 100), block(110, 100)])
+    assert (ends(results), counts["gap"]) == ([63, 95, 173, 205], 1)
+
+
+def test_blocks_of_a_device_with_a_slow_clock_join_up():
+    results, counts = classify([block(first, 200, at=first * 1.04) for first in range(0, 1000, 200)])
+    assert (len(results), counts["gap"]) == (5 + 24, 1)
+
+
+@pytest.mark.parametrize("clock", [np.floor, lambda t: t.round(1), lambda t: t + np.sin(t * 1e4) * 0.017])
+def test_coarse_and_jittery_clocks_give_the_offline_results(clock):
+    frame = motors().drop(columns=["recording", "subject"]).assign(t=clock(np.arange(8000) / 50))
+    model = edge_ml.train(frame, model="tree", window=128)
+    results, _ = classify([block(row, at=t / PERIOD) for row, t in enumerate(frame["t"])], model)
+    offline = model.reports(examples_for(model, frame).run(model.contract, model.graph.run))
+    assert [result["prediction"] for result in results] == [report["prediction"] for report in offline]
+    assert len(results) == 124
+
+
+def test_any_time_that_is_taken_can_be_stored(tmp_path):
+    streams = {"other": Stream()}
+    assert classify([block(0)._replace(payload=b'{"t":100000000000000000000,"ax":1,"ay":1,"az":1}')], streams=streams)[
+        1
+    ]
+    Journal(tmp_path).commit([], streams, [])
+    assert streams["a"].times == [1e20]
+
+
+@pytest.mark.parametrize("family", ["naive-bayes", "linear regression", "tree multilabel", "dbscan", "forest anomaly"])
+def test_every_task_gives_its_offline_results(family):
+    model, frame = fitted(family), annotated_motors()[:800]
+    recordings = examples_for(model, frame).recordings
+    played = emissions(recordings, deal(recordings, 1)[0], 25)
+    results, _ = classify([Message(emission.topic, emission.payload, 0) for emission in played], model)
+    offline = model.reports(examples_for(model, frame).run(model.contract, model.graph.run))
+    assert [{key: result[key] for key in offline[0]} for result in results] == offline
 
 
 def test_a_device_at_another_rate_gets_no_result():

@@ -1,0 +1,23 @@
+"""When two spellings are one name."""
+
+import re
+import unicodedata
+
+WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
+HEADER = re.compile(r"(.+?)\s+\((.*)\)|(.+?)\s*\[(.*)\]|(time\w*|t)\((.*)\)", re.DOTALL | re.IGNORECASE)
+
+
+def folded(name: str) -> str:
+    """What is left of a name when letter case, Unicode forms and stray spaces do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
+
+def identity(label: object) -> str:
+    """`Idle ` is `idle`, and `3.0` is `3`."""
+    text = folded(str(label))
+    return whole[1] if (whole := WHOLE.fullmatch(text)) else text
+
+
+def name_and_unit(header: str) -> tuple[str, str]:
+    name, unit = [part for part in m.groups() if part is not None] if (m := HEADER.fullmatch(header)) else (header, "")
+    return name, unit
