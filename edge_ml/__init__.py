@@ -4,13 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edge_ml.conversion import from_sklearn
     from edge_ml.errors import InputError
     from edge_ml.model import Model, load
     from edge_ml.training import evaluate, train
 
-__all__ = ["InputError", "Model", "evaluate", "load", "train"]
+__all__ = ["InputError", "Model", "evaluate", "from_sklearn", "load", "train"]
 
-_HOMES = {"InputError": "errors", "Model": "model", "load": "model", "evaluate": "training", "train": "training"}
+_HOMES = {
+    "InputError": "errors",
+    "Model": "model",
+    "load": "model",
+    "from_sklearn": "conversion",
+    "evaluate": "training",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

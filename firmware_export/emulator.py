@@ -36,9 +36,9 @@ class Emulator:
     def read(self, address: int, size: int) -> bytes:
         return bytes(self.core.mem_read(address, size))
 
-    def call(self, function: str) -> int:
-        """Call a function with the two argument pointers, and give what it returns as an int32."""
-        for register, value in zip(("R0", "R1", "SP", "LR"), (*ARGUMENTS, STACK_TOP, RETURN | 1), strict=True):
+    def call(self, function: str, first: int = ARGUMENTS[0]) -> int:
+        """Call a function with the two argument pointers, or a number first, and give what it returns as an int32."""
+        for register, value in zip(("R0", "R1", "SP", "LR"), (first, ARGUMENTS[1], STACK_TOP, RETURN | 1), strict=True):
             self.core.reg_write(getattr(arm_const, f"UC_ARM_REG_{register}"), value)
         try:
             self.core.emu_start(self.image.symbols[function] | 1, RETURN)

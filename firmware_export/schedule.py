@@ -16,12 +16,12 @@ from edge_ml.ir.graph import ordered
 from edge_ml.ir.layers import Dense
 from edge_ml.ir.layout import Concat, Constant, Input, Reshape, Take
 from edge_ml.ir.node import narrowest
-from edge_ml.ir.reductions import Reduction
+from edge_ml.ir.reductions import Reduction, Smallest
 from edge_ml.ir.spectral import FftBands, Haar
 
-BLOCKS = (Concat, Forest, Haar, FftBands)
+BLOCKS = (Concat, Smallest, Forest, Haar, FftBands)
 """Ops whose kernels fill a buffer. Every other kernel gives one element."""
-SINGLE_PASS = (Reduction, Concat, Haar, FftBands)
+SINGLE_PASS = (Reduction, Smallest, Concat, Haar, FftBands)
 """Ops that read each element of their input once."""
 REPEATED, IN_MEMORY = "repeated", "in memory"
 

@@ -50,6 +50,7 @@ def model_sources(model: Model, name: str) -> dict[str, str]:
     run = program.entry({"&" * (key != "scores") + f"result->{key}": node for key, node in outputs.items()})
     context = {
         "name": name,
+        "counted": {"regress": "TARGETS", "multilabel": "LABELS"}.get(model.task, "CLASSES"),
         "model": model,
         "contract": model.contract,
         "exponents": [round(math.log2(channel.step)) for channel in model.contract.channels],

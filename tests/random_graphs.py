@@ -9,7 +9,7 @@ from edge_ml.ir import elementwise as ew
 from edge_ml.ir.forest import Forest
 from edge_ml.ir.layers import Dense, Distance
 from edge_ml.ir.layout import Concat, Constant, Input, Reshape, Take
-from edge_ml.ir.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.ir.reductions import Argmax, Greatest, Least, Smallest, Sum
 from edge_ml.ir.spectral import FftBands, Haar
 
 
@@ -99,6 +99,7 @@ class Draw:
                 self.row(self.narrowed(x))
             ),
             lambda x: Haar(self.count(1, 4))(x),
+            lambda x: Smallest(self.count(1, 4))(self.row(x)),
             self.forest,
             self.fft,
             self.lookup,

@@ -7,7 +7,10 @@ import numpy as np
 from edge_ml.errors import InputError
 from edge_ml.features.window import Window
 from edge_ml.ir import build
-from edge_ml.lowering import Value
+from edge_ml.ir.elementwise import Abs
+from edge_ml.ir.reductions import Sum
+from edge_ml.lowering.value import Value, side_by_side
+from edge_ml.model import Contract
 
 FEATURES = ("mean", "min", "max", "p2p", "std", "rms", "crossings", "haar", "fft")
 DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")
@@ -28,3 +31,19 @@ def window_features(counts: Value, names: Sequence[str] = DEFAULT_FEATURES, band
     step = np.concatenate([np.tile(part.step, part.node.shape[0]) for part in parts])
     zero = np.concatenate([np.tile(part.zero, part.node.shape[0]) for part in parts])
     return counts.derive(build.reshape(stacked, 1, stacked.size), step, zero)
+
+
+def state_shares(counts: Value, states: int) -> Value:
+    """For each state of one channel, the share of the window that is spent in it."""
+    samples = counts.node.shape[0]
+    index = build.clamp(counts.node, -1, states)
+    others = build.clamp(Abs()(build.sub(index, np.arange(states))), 0, 1)
+    return counts.derive(build.sub(build.constant(samples), Sum(0)(others)).named("states"), 1 / samples)
+
+
+def all_features(contract: Contract, counts: Value, names: Sequence[str], bands: int) -> Value:
+    """The numeric channels' features, then the states' shares."""
+    numeric = [at for at, channel in enumerate(contract.channels) if not channel.states]
+    parts = [window_features(counts[numeric], names, bands)] if numeric else []
+    parts += [state_shares(counts[[at]], len(c.states)) for at, c in enumerate(contract.channels) if c.states]
+    return side_by_side(parts)

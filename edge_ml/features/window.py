@@ -6,25 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from edge_ml.ir import Ints, Node
-from edge_ml.ir.build import add, clamp, concat, constant, ints, lookup, mul, shift, sub, take
+from edge_ml.ir.build import add, clamp, concat, ints, mul, shift, sub, take
 from edge_ml.ir.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
 from edge_ml.ir.reductions import Greatest, Least, Sum
 from edge_ml.ir.spectral import FftBands, Haar
 from edge_ml.lowering import Value
+from edge_ml.lowering.gain import amplified, quietness
 
 MAX_HAAR_LEVELS = 8
-
-
-def quietness(peak: Node) -> Node:
-    """How often a peak of up to 16 bits can be doubled and still fit them."""
-    top_bit = shift(sub(Log2()(clamp(peak, 1, 2**16 - 1)), LOG_ONE // 2), 8)
-    return sub(constant(15), top_bit).named("gain")
-
-
-def amplified(x: Node, doublings: Node, bits: int) -> Node:
-    """x × 2^(doublings + bits - 16): loud and quiet columns alike fill `bits` bits, so no proof erases the quiet."""
-    gain = lookup(2 ** np.arange(16), doublings)
-    return clamp(shift(mul(x, gain), 16 - bits), 1 - 2**bits, 2**bits - 1)
 
 
 def length(x: Node, doublings: Node) -> tuple[Node, float]:

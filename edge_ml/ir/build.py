@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.ir.elementwise import Add, Clamp, Lookup, Mul, Shift, Sub
+from edge_ml.ir.elementwise import Add, Clamp, Lookup, Min, Mul, Shift, Sub
 from edge_ml.ir.layout import Concat, Constant, Reshape, Take
 from edge_ml.ir.node import Ints, Node, Op, require
 
@@ -42,6 +42,10 @@ def sub(x: Node, y: Operand) -> Node:
 
 def mul(x: Node, y: Operand) -> Node:
     return binary(Mul(), x, y, neutral=1)
+
+
+def minimum(x: Node, y: Operand) -> Node:
+    return binary(Min(), x, y)
 
 
 def shift(x: Node, bits: Operand) -> Node:

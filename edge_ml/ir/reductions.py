@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_ml.ir.layout import Monotonic, with_length
-from edge_ml.ir.node import Bounds, Ints, Op, Shape, require_int32
+from edge_ml.ir.node import Bounds, Ints, Op, Shape, require, require_int32
+
+MAX_NEIGHBOURS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +48,25 @@ class Argmax(Reduction):
 
     def run(self, *inputs: Ints) -> Ints:
         return np.asarray(inputs[0].argmax(self.axis + 1, keepdims=True), np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Smallest(Op):
+    """A row for each of a row's k smallest elements, rising: its index, then its value. The lowest index wins ties."""
+
+    k: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        ((rows, columns),) = inputs
+        require(rows == 1 and 0 < self.k <= min(columns, MAX_NEIGHBOURS), f"k is 1 to {MAX_NEIGHBOURS}, of one row")
+        return self.k, 2
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        (x,) = inputs
+        require_int32("a place holder above every value", x.hi + 1, x.hi.max() + 1 - x.lo)
+        return Bounds(np.array([0, x.lo.min()]), np.array([x.lo.size - 1, x.hi.max()]))
+
+    def run(self, *inputs: Ints) -> Ints:
+        width = inputs[0].shape[2]
+        keys = np.partition(inputs[0][:, 0] * width + np.arange(width), self.k - 1)[:, : self.k]
+        return np.stack(np.divmod(np.sort(keys), width)[::-1], axis=2)

@@ -1,7 +1,21 @@
 """From fitted parameters to the integer graph: one module for each family."""
 
-from edge_ml.lowering import linear, mlp, prototypes, transforms, trees
-from edge_ml.lowering.registry import lower
+from edge_ml.lowering import anomaly, bayes, boosting, linear, mlp, neighbours, steps, svm, trees, wrappers
+from edge_ml.lowering.registry import lower, transform
 from edge_ml.lowering.value import Value
 
-__all__ = ["Value", "linear", "lower", "mlp", "prototypes", "transforms", "trees"]
+__all__ = [
+    "Value",
+    "anomaly",
+    "bayes",
+    "boosting",
+    "linear",
+    "lower",
+    "mlp",
+    "neighbours",
+    "steps",
+    "svm",
+    "transform",
+    "trees",
+    "wrappers",
+]

@@ -1,4 +1,4 @@
-"""The float operations that learners are made of, on values. Each picks shifts under which the proofs hold."""
+"""Linear maps of values, with the shifts and roundings under which the proofs hold."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.ir import Floats, build
-from edge_ml.ir.layers import Dense, Distance
+from edge_ml.ir.layers import Dense
 from edge_ml.lowering.counts import HEADROOM
 from edge_ml.lowering.value import SAFE, Value, rescale
 
@@ -20,9 +20,9 @@ def even_steps(x: Value, centre: ArrayLike) -> tuple[Floats, int]:
     deviation, peak = np.sqrt((offsets**2).mean(axis=0)), np.abs(offsets).max(axis=0)
     varies = deviation > 1e-6
     deviation[~varies] = np.median(deviation[varies]) if varies.any() else STEPS_PER_DEVIATION
-    steps = np.maximum(deviation / STEPS_PER_DEVIATION, 2 * HEADROOM * peak / INT16_MAX)
+    steps = np.maximum(deviation / STEPS_PER_DEVIATION / (4 if x.bits == 32 else 1), 2 * HEADROOM * peak / INT16_MAX)
     # Wide weights need the room in the sum; narrow ones leave it to the inputs.
-    limit = INT16_MAX if x.bits == 8 else int(max(32 * STEPS_PER_DEVIATION - 1, (2 * HEADROOM * peak / steps).max()))
+    limit = INT16_MAX if x.bits != 16 else int(max(32 * STEPS_PER_DEVIATION - 1, (2 * HEADROOM * peak / steps).max()))
     return steps * x.step, min(limit, INT16_MAX)
 
 
@@ -59,31 +59,28 @@ def linear(x: Value, weights: ArrayLike, bias: ArrayLike = 0.0, one_step: bool =
         source, first, first_bias = x.origin
         if len(weights) * source.width <= weights.size + first.size:
             return linear(replace(source, bits=x.bits), weights @ first, weights @ first_bias + bias, one_step)
-    narrow, limit = for_dense(x), 2 ** (x.bits - 1) - 1
-    slopes, intercepts = weights * narrow.step, weights @ narrow.zero + bias
-    peak = narrow.node.bounds.peak.max(axis=0)
-    step = np.maximum(np.abs(slopes).max(axis=1) / limit, (np.abs(slopes) @ peak + np.abs(intercepts)) / SAFE)
+    return replace(weighed(for_dense(x), weights, bias, one_step), origin=(x, weights, bias))
+
+
+def weighed(x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = False) -> Value:
+    """The same, on the integers of x as they are."""
+    slopes, intercepts = weights * x.step, weights @ x.zero + np.asarray(bias)
+    limit, peak, mean = 2 ** (min(x.bits, 16) - 1) - 1, x.node.bounds.peak.max(axis=0), x.seen.mean(axis=0)
+    swing = np.abs(slopes) @ peak
+    zero = intercepts * (np.abs(intercepts) > swing) * (not one_step)  # a large offset would crowd out the weights
+    intercepts = intercepts - zero
+    step = np.maximum(np.abs(slopes).max(axis=1) / limit, (swing + np.abs(intercepts)) / SAFE)
     step = np.where(one_step | (step == 0), step.max() or 1.0, step)
     while True:
-        whole = rounded_together(slopes / step[:, None], narrow, limit)
-        offsets = np.rint(intercepts / step + (slopes / step[:, None] - whole) @ narrow.seen.mean(axis=0))
-        if (np.abs(whole) @ peak + np.abs(offsets)).max() <= SAFE:
-            dense = Dense(build.ints(whole), build.ints(offsets))(narrow.node)
-            return replace(x.derive(dense, step), origin=(x, weights, bias))
+        exact = slopes / step[:, None]
+        whole = np.rint(exact) if x.bits == 32 else rounded_together(exact, x, limit)
+        offsets = np.rint(intercepts / step + (exact - whole) @ mean * (x.bits < 32))
+        if (np.abs(whole) @ peak + np.abs(offsets)).max() + peak.sum() * (x.bits == 32) <= SAFE:
+            break
         step = step * 1.05
-
-
-def relu(x: Value) -> Value:
-    steps, limit = even_steps(x, 0.0)
-    return rescale(x, steps, 0.0, 0, limit)
-
-
-def distances(x: Value, points: Floats, power: int = 2) -> Value:
-    """From x to each point: squared Euclidean (power 2) or Manhattan (power 1)."""
-    centre = (points.min(axis=0) + points.max(axis=0)) / 2
-    extent = np.abs(points - centre).max()
-    limit = int(min(INT16_MAX, (SAFE / x.width) ** (1 / power) / 2))
-    step = max(extent / min(2 ** (x.bits - 1) - 2, limit), HEADROOM * np.abs(x.real - centre).max() / limit) or 1.0
-    near = rescale(x, step, centre, -limit, limit, exact=True).named("scale")
-    whole = np.clip(near.quantize(points), -limit, limit)
-    return x.derive(Distance(whole, power)(near.node), step**power)
+    node = Dense(build.ints(whole), build.ints(offsets))(x.node)
+    if x.bits == 32:  # a second layer adds what rounding took from the first one's weights
+        bits = int(np.clip(np.log2(SAFE / (peak.sum() + 1)), 0, 15))
+        rest = Dense(build.ints((exact - whole) * 2**bits), np.zeros(len(whole), np.int64))(x.node)
+        node = build.add(node, build.shift(rest, bits))
+    return x.derive(node, step, zero)

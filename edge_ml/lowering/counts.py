@@ -1,6 +1,7 @@
 """Choosing each channel's offset and step from the training values."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,33 +15,39 @@ HEADROOM = 2
 """Counts saturate no nearer to the centre than this many times the farthest training value."""
 
 
-def fit_channel(name: str, unit: str, column: NDArray[Any], window: int, bits: int) -> Channel:
+def fit_channel(channel: Channel, column: NDArray[Any], window: int, bits: int) -> Channel:
+    if channel.states:
+        return channel
     values = column.astype(np.float64)
     centre = np.median(values)
     distances = np.abs(values - centre)
     reach = distances.max() or abs(centre) or 16.0
-    if bits == 16:  # a rare glitch saturates; it must not coarsen all the other values
-        reach = min(reach, 16 * np.quantile(distances, 0.999, method="higher") or reach)
+    if window > 1 and len(values) > 1000:  # a glitch or three saturate, and do not coarsen all the other values
+        reach = min(reach, 16 * np.partition(distances, -4)[-4] or reach)
     offset = centre * (abs(centre) > reach)
-    step = HEADROOM * (reach + abs(centre - offset)) / 2 ** min(bits - 1, 30)
+    step = HEADROOM * (reach + abs(centre - offset)) / 2 ** min(bits - 1, 25)  # a float32 has no finer steps
     if window == 1 and bits == 16:  # like steps for like spreads let a dense layer read the counts as they are
-        step = max(step, (np.minimum(distances, reach) ** 2).mean() ** 0.5 / 1024 or reach / 4096)
+        step = max(step, (distances**2).mean() ** 0.5 / 1024 or reach / 4096)
     step = 2.0 ** np.clip(np.ceil(np.log2(step)), -120, 120)
     whole = max(step, 1.0) if (values == np.rint(values)).all() else step
-    return Channel(name, unit, float(np.float32(np.rint(offset / whole) * whole)) + 0.0, float(step))
+    return replace(channel, offset=float(np.float32(np.rint(offset / whole) * whole)) + 0.0, step=float(step))
 
 
-def fit_contract(
-    names: Sequence[str],
-    units: Sequence[str],
-    values: NDArray[Any],
-    window: int = 1,
-    hop: int = 1,
-    rate_hz: float | None = None,
-    bits: int = 16,
-) -> Contract:
-    channels = (fit_channel(*channel, window, bits) for channel in zip(names, units, values.T, strict=True))
-    return Contract(tuple(channels), window, hop, rate_hz, bits)
+def spanning(channel: Channel, thresholds: Sequence[float], bits: int) -> Channel:
+    """The finest counts that reach just beyond the thresholds."""
+    lo, hi = min(thresholds), max(thresholds)
+    centre = (lo + hi) / 2 * (hi - lo < abs(lo + hi) / 4)  # near enough to subtract from a float32 exactly
+    reach = max(hi - centre, centre - lo, abs(centre) * 2**-20) or channel.step
+    step = 2.0 ** np.clip(np.ceil(np.log2(2.01 * reach / 2 ** min(bits, 31))), -120, 120)
+    whole = max(step, 1.0) if channel.offset % 1 == 0 and reach > 1 else step
+    if abs((offset := float(np.float32(np.rint(centre / whole) * whole))) - centre) > 0.004 * reach:
+        step *= 2
+    return replace(channel, offset=offset + 0.0, step=float(step))
+
+
+def fit_contract(channels: Sequence[Channel], values: NDArray[Any], window: int = 1, bits: int = 16) -> Contract:
+    fitted = (fit_channel(channel, column, window, bits) for channel, column in zip(channels, values.T, strict=True))
+    return Contract(tuple(fitted), window, bits=bits)
 
 
 def blurred(contract: Contract, values: NDArray[Any]) -> Floats:

@@ -1,28 +1,32 @@
-"""From a learner's scores to the graph's outputs."""
+"""From a learner's scores to a model, for each task."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edge_ml.ir import Node, build
+from edge_ml.ir import Graph, Node, build, evaluate
 from edge_ml.ir.elementwise import Bucketize
+from edge_ml.ir.graph import ordered
+from edge_ml.ir.layers import Dense
+from edge_ml.ir.layout import Input
 from edge_ml.ir.reductions import Argmax, Greatest, Sum
-from edge_ml.lowering.value import Value, rescale
+from edge_ml.lowering.value import Value, rescale, side_by_side
+from edge_ml.model import Contract, Label, Model
 
+AGREEMENT = 0.995
+"""The least share of examples on which an integer model must answer as its float self does."""
+TOLERANCE = 0.01
+"""For that, a regression's error must be under this share of the target's standard deviation."""
 EXP_STEPS, EXP_ONE = 32, 4096
-EXP_TABLE = EXP_ONE * np.exp(-np.arange(8 * EXP_STEPS) / EXP_STEPS)
-EXP_TABLE[-1] = 0
+EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(8 * EXP_STEPS - 1) / EXP_STEPS), 0)
 
 
-def against_zero(scores: Value) -> Value:
-    """Scores for both classes, where a learner gives only the second one's lead."""
-    if scores.width > 1:
-        return scores
-    return scores.derive(build.concat([build.constant(0), scores.node], axis=1), scores.step)
-
-
-def confidence(scores: Value) -> Node:
+def confidence(scores: Value, shares: bool) -> Node:
     """The winner's share of the vote or of the softmax, in percent."""
     best = Greatest(1)(scores.node)
-    if scores.meaning == "shares":
+    if shares:
         return rescale(scores.derive(best, scores.step[0]), 0.01, 0, 0, 100, exact=True).node
     behind = scores.derive(build.sub(best, scores.node), scores.step)
     behind = rescale(behind, 1 / EXP_STEPS, 0, 0, len(EXP_TABLE) - 1, exact=True)
@@ -30,9 +34,50 @@ def confidence(scores: Value) -> Node:
     return build.sub(build.constant(100), Bucketize(build.ints(100 * EXP_ONE / np.arange(99.5, 0, -1)))(total))
 
 
-def classify(scores: Value) -> dict[str, Node]:
-    return {
-        "prediction": Argmax(1)(scores.node).named("decision"),
-        "scores": scores.node,
-        "confidence": confidence(scores).named("confidence"),
-    }
+def against(score: Value, threshold: float) -> Value:
+    """An anomaly's scores: its strangeness, which wins if it is above the threshold that stands beside it."""
+    limit = build.constant(np.clip(np.floor((threshold - score.zero) / score.step) + 1, -(2**30), 2**30))
+    return score.derive(build.concat([score.node, limit], axis=1), score.step, score.zero)
+
+
+def decide(task: str, scores: Value, classes: int) -> tuple[Value, dict[str, Node]]:
+    """The scores as the model gives them, and the graph's outputs."""
+    if task == "regress":
+        return scores, {"prediction": scores[[0]].node, "scores": scores.node}
+    if task == "multilabel":
+        scores = scores.centred()
+        bits = Dense(2 ** np.arange(scores.width)[None], np.zeros(1, np.int64))(build.clamp(scores.node, 0, 1))
+        return scores, {"prediction": bits.named("decision"), "scores": scores.node}
+    shares = scores.meaning == "shares"
+    if scores.width < classes:
+        scores = side_by_side([scores.derive(build.constant(0), scores.step), scores.centred()])
+    scores = scores if task == "anomaly" else scores.comparable()
+    outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
+    return scores, outputs | (
+        {"confidence": confidence(scores, shares).named("confidence")} if task == "classify" else {}
+    )
+
+
+def answers(task: str, scores: Value, classes: int, given: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
+    """Class indices, labels as 0 or 1, or real values: on the calibration examples, or on what is given."""
+    scores = decide(task, scores, classes)[0]
+    whole = scores.seen if given is None else evaluate([scores.node], given)[0][:, 0]
+    if task == "regress":
+        return np.asarray(whole * scores.step + scores.zero)
+    return (whole > 0).astype(int) if task == "multilabel" else np.asarray(whole.argmax(axis=1))
+
+
+def agreeing(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each example, whether the two answers are the same."""
+    actual, expected = actual.reshape(len(actual), -1), expected.reshape(len(actual), -1)
+    if task != "regress":
+        return np.asarray((actual == expected).all(axis=1))
+    allowed = np.maximum(TOLERANCE * expected.std(axis=0), 1e-6 * np.abs(expected).max(axis=0))
+    return np.asarray((np.abs(actual - expected) <= allowed).all(axis=1))
+
+
+def assemble(contract: Contract, task: str, labels: Sequence[Label], scores: Value, facts: dict[str, Any]) -> Model:
+    scores, outputs = decide(task, scores, len(labels))
+    window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
+    scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
+    return Model(contract, Graph(window, outputs), task, tuple(labels), scale, facts)

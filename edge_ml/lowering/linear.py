@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from edge_ml.lowering.arithmetic import linear
-from edge_ml.lowering.decision import against_zero
 from edge_ml.lowering.registry import lowers
 from edge_ml.lowering.value import Value
 
 
-@lowers("LinearSVC")
-def lower_linear_classifier(model: Any, x: Value) -> Value:
-    return against_zero(linear(x, model.coef_, model.intercept_, one_step=True).named("linear"))
+@lowers("LinearSVC", "LogisticRegression", "LogisticRegressionCV", "LinearDiscriminantAnalysis", "SGDClassifier")
+@lowers("RidgeClassifier", "RidgeClassifierCV", "Perceptron", "PassiveAggressiveClassifier")
+@lowers("LinearSVR", "LinearRegression", "Ridge", "RidgeCV", "SGDRegressor", "BayesianRidge", "HuberRegressor")
+@lowers("Lasso", "LassoCV", "ElasticNet", "ElasticNetCV")
+def lower_linear(model: Any, x: Value) -> Value:
+    weights = model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_
+    return linear(x, weights, np.ravel(model.intercept_), one_step=hasattr(model, "classes_")).named("linear")

@@ -7,20 +7,39 @@ from edge_ml.errors import InputError
 from edge_ml.lowering.value import Value
 
 Lowering = Callable[[Any, Value], Value]
-LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(*estimators: str) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(estimators, lowering))
-        return lowering
+class Registry(dict[str, Lowering]):
+    def __init__(self, role: str) -> None:
+        self.role = role
 
-    return register
+    def __call__(self, *estimators: str) -> Callable[[Lowering], Lowering]:
+        def register(lowering: Lowering) -> Lowering:
+            self.update(dict.fromkeys(estimators, lowering))
+            return lowering
+
+        return register
+
+    def __missing__(self, name: str) -> Lowering:
+        raise InputError(f"{name} is not supported as {self.role}. docs/methods.md lists what is.")
 
 
-def lower(estimator: Any, x: Value) -> Value:
-    """What a fitted transformer makes of x, or the scores that a fitted learner gives it."""
-    name = type(estimator).__name__
-    if name not in LOWERINGS:
-        raise InputError(f"{name} is not supported. Supported are: {', '.join(sorted(LOWERINGS))}.")
-    return LOWERINGS[name](estimator, x)
+lowers = Registry("a model")
+transforms = Registry("a step before a model")
+
+
+def lower(learner: Any, x: Value) -> Value:
+    """The scores that a fitted learner gives x. For two classes, that may be just the second one's lead."""
+    return lowers[type(learner).__name__](learner, x)
+
+
+def transform(transformer: Any, x: Value) -> Value:
+    """What a fitted transformer makes of x."""
+    return transforms[type(transformer).__name__](transformer, x)
+
+
+def supported(estimator: Any, setting: str, value: object, *choices: object) -> None:
+    """Refuse a setting by its name, since ignoring it would change the answers."""
+    if value not in choices:
+        allowed = " or ".join(map(repr, choices))
+        raise InputError(f"{type(estimator).__name__} with {setting}={value!r} is not supported; only {allowed} is.")

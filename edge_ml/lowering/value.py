@@ -1,5 +1,6 @@
 """Real numbers held as integers. A value keeps its own scale, so that a lowering reads like its formula."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -22,11 +23,15 @@ class Value:
     known: dict[Node, NDArray[Any]] = field(repr=False)
     """What some nodes are on the calibration examples, shared by all values of one lowering."""
     bits: int = 8
-    """The width of the weights, points or leaves that are applied to this value."""
+    """The precision, 8, 16 or 32, of the weights, points or leaves that are applied to this value."""
     meaning: Literal["logits", "shares"] = "logits"
     """For scores: log-probabilities up to a constant, or shares of a vote that sum to 1."""
     origin: tuple["Value", Floats, Floats] | None = field(default=None, repr=False)
     """x, weights and bias, if this value is a linear map of x, so that the next linear map can be folded in."""
+    truth: Floats | None = field(default=None, repr=False)
+    """What a float pipeline has here on the calibration examples, where one is being converted."""
+    splits: list[tuple[int, Floats, bool]] = field(default_factory=list, repr=False)
+    """Left here by trees: a column, the thresholds that it is held against, and whether its integers resolve them."""
 
     @property
     def width(self) -> int:
@@ -45,7 +50,7 @@ class Value:
 
     def derive(self, node: Node, step: ArrayLike = 1.0, zero: ArrayLike = 0.0) -> "Value":
         """Another value of the same lowering."""
-        steps, zeros = (np.broadcast_to(np.asarray(v, np.float64), node.shape[1]) for v in (step, zero))
+        steps, zeros = (np.asarray(v, np.float64) + np.zeros(node.shape[1]) for v in (step, zero))
         return Value(node, steps, zeros, self.known, self.bits)
 
     def named(self, name: str) -> "Value":
@@ -57,15 +62,41 @@ class Value:
         origin = self.origin and (self.origin[0], (self.origin[1].T * times).T, self.origin[2] * times + plus)
         return replace(self, step=self.step * times, zero=self.zero * times + plus, origin=origin)
 
+    def __neg__(self) -> "Value":
+        return self.derive(build.mul(self.node, -1), self.step, -self.zero)
+
+    def __getitem__(self, columns: Any) -> "Value":
+        origin = self.origin and (self.origin[0], self.origin[1][columns], self.origin[2][columns])
+        taken = self.derive(build.take(self.node, columns, axis=1), self.step[columns], self.zero[columns])
+        return replace(taken, origin=origin)
+
+    def centred(self) -> "Value":
+        """The same with a zero of 0, so that the integers have the sign of the real numbers."""
+        offsets = np.clip(self.zero / self.step, -SAFE, SAFE)
+        return self.derive(build.clamp(build.add(self.node, offsets), -SAFE, SAFE), self.step)
+
+    def comparable(self) -> "Value":
+        """The same with one step for all columns and a zero of 0, so that the greatest integer is the greatest."""
+        if np.ptp(self.step) <= 1e-9 * self.step[0]:
+            return self.centred()
+        step = 4 * np.abs(self.real).max() / 2**15 or 1.0
+        return self.derive(rescale(self, step, 0, -(2**15), 2**15 - 1, exact=True).node, step)
+
     def quantize(self, real: ArrayLike) -> Ints:
         """Real rows as this value would hold them."""
         return build.ints((np.asarray(real) - self.zero) / self.step)
+
+
+def side_by_side(parts: Sequence[Value]) -> Value:
+    steps, zeros = (np.concatenate([getattr(part, key) for part in parts]) for key in ("step", "zero"))
+    return parts[0].derive(build.concat([part.node for part in parts], axis=1), steps, zeros)
 
 
 def rescale(x: Value, step: ArrayLike, zero: ArrayLike, lo: int, hi: int, exact: bool = False) -> Value:
     """x with about this step and zero, saturating at lo and hi (which fit 16 bits).
 
     The step is met within 0.03% if `exact`; otherwise within a factor of two, which mostly saves the multiplication.
+    Rows of steps or zeros give a row for each.
     """
     centre = build.ints(np.clip((np.asarray(zero) - x.zero) / x.step, -SAFE // 2, SAFE // 2))
     ratio = np.minimum(x.step / np.asarray(step), 2**14)

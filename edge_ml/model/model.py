@@ -1,9 +1,11 @@
 """The model that users train, save, load and call."""
 
 import hashlib
+import math
 import os
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +14,60 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
-from edge_ml.ir import Graph, Ints, Outputs
+from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
 from edge_ml.model import container
-from edge_ml.model.contract import Channel, Contract, folded
+from edge_ml.model.contract import Channel, Contract
 
 Label = str | int | float | bool
+
+TASKS = ("classify", "regress", "multilabel", "cluster", "anomaly")
+MAX_LABELS = 30
+"""A multilabel prediction has a bit for each label."""
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """From raw samples to label.
+    """From raw samples to an answer.
 
-    The graph's outputs are `prediction` (an index into `labels`), `scores` (one for each label; the greatest wins)
-    and `confidence` (in percent). `facts` tells how the model was made and how well it did.
+    The graph's `scores` output has an integer for each of `labels`, which `scale` (a step and a zero for each) makes
+    real. Its `prediction` is the index of the greatest score; for `regress`, where the labels name the targets, it is
+    the first score; for `multilabel`, it has a bit for each score above 0. A classifier also has a `confidence`, in
+    percent. `facts` tells how the model was made and how well it did.
     """
 
     contract: Contract
     graph: Graph = field(repr=False)
+    task: str
     labels: tuple[Label, ...]
+    scale: tuple[tuple[float, float], ...] = field(repr=False)
     facts: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         outputs, count = self.graph.outputs, len(self.labels)
+        require(self.task in TASKS, f"it has the task {self.task!r}, which may need a newer edge-ml")
         require(self.graph.input.op.attributes == self.contract.input().op.attributes, "its input is not as stated")
         require(all(isinstance(label, Label) for label in self.labels), "a label is neither text nor a number")
-        shapes = {"prediction": (1, 1), "scores": (1, count), "confidence": (1, 1)}
+        shapes = {"prediction": (1, 1), "scores": (1, count)} | (
+            {"confidence": (1, 1)} if self.task == "classify" else {}
+        )
         require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
+        scale = np.array(self.scale, np.float64)
+        require(
+            scale.shape == (count, 2) and np.isfinite(scale).all() and scale[:, 0].min() > 0, "a score has no scale"
+        )
         lo, hi = outputs["prediction"].bounds
-        require(lo.min() >= 0 and hi.max() < count, "it could predict a class that has no label")
+        require(not self.chooses or (lo.min() >= 0 and hi.max() < count), "it could predict a class that has no label")
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the answer is one of the labels."""
+        return self.task not in ("regress", "multilabel")
 
     def quantize(self, X: ArrayLike) -> NDArray[Any]:
         """The counts for real values, in the same shape. A DataFrame's columns are matched by name."""
-        return self.contract.quantize(self._in_channel_order(X))
+        return self.contract.quantize(self.contract.values_of(X))
 
     def run(self, X: ArrayLike) -> Outputs:
         """Every output integer, for examples × channels or examples × window × channels."""
@@ -56,27 +78,46 @@ class Model:
         return self.graph.run(counts)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """The user's own label for each example."""
+        """For each example: the user's own label, the targets' values, or a 0 or 1 for each of several labels."""
         return self.answers(self.run(X))
 
-    def confidence(self, X: ArrayLike) -> NDArray[np.float64]:
-        """How sure each prediction is, from 0 to 1."""
+    def scores(self, X: ArrayLike) -> Floats:
+        """For each example, a real score for each label."""
+        return self.real(self.run(X))
+
+    def confidence(self, X: ArrayLike) -> Floats:
+        """How sure a classifier is of each prediction, from 0 to 1."""
+        if self.task != "classify":
+            raise InputError(f"Only a classifier has a confidence; this model's task is {self.task}. Use scores().")
         return self.run(X)["confidence"][:, 0] / 100
+
+    def real(self, outputs: Outputs) -> Floats:
+        """The scores, without the decimals that lie far below one step."""
+        columns = zip(outputs["scores"].T, self.scale, strict=True)
+        rounded = [(column * step + zero).round(1 - math.floor(math.log10(step))) for column, (step, zero) in columns]
+        return np.stack(rounded, axis=1)
 
     def answers(self, outputs: Outputs) -> NDArray[Any]:
         """What an engine's outputs mean."""
-        return np.array(self.labels)[outputs["prediction"][:, 0]]
+        if self.task == "regress":
+            return self.real(outputs)[:, 0] if len(self.labels) == 1 else self.real(outputs)
+        if self.task == "multilabel":
+            return outputs["prediction"] >> np.arange(len(self.labels)) & 1
+        mixed = len(set(map(type, self.labels))) > 1
+        return np.array(self.labels, object if mixed else None)[outputs["prediction"][:, 0]]
 
     def reports(self, outputs: Outputs) -> list[dict[str, Any]]:
         """For each example, the fields that `predict` prints and a gateway publishes."""
-        answers, percents = self.answers(outputs).tolist(), outputs["confidence"][:, 0].tolist()
-        return [{"prediction": a, "confidence": p / 100} for a, p in zip(answers, percents, strict=True)]
-
-    def _in_channel_order(self, X: Any) -> Any:
-        columns = {folded(name): name for name in getattr(X, "columns", ()) if isinstance(name, str)}
-        if missing := columns and [name for name in self.contract.names if folded(name) not in columns]:
-            raise InputError(f'X has no column "{missing[0]}". The model takes {", ".join(self.contract.names)}.')
-        return X[[columns[folded(name)] for name in self.contract.names]] if columns else X
+        answers = self.answers(outputs).tolist()
+        if self.task == "multilabel":
+            answers = [list(compress(self.labels, row)) for row in answers]
+        elif self.task == "regress" and len(self.labels) > 1:
+            answers = [dict(zip(self.labels, row, strict=True)) for row in answers]
+        sure = (outputs["confidence"][:, 0] / 100).tolist() if "confidence" in outputs else [None] * len(answers)
+        fields = {"prediction": answers, "confidence": sure}
+        if self.task == "anomaly":
+            fields["score"] = self.real(outputs)[:, 0].tolist()
+        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
 
     @cached_property
     def check_counts(self) -> Ints:
@@ -89,7 +130,9 @@ class Model:
         return container.pack(
             {
                 "contract": asdict(self.contract),
+                "task": self.task,
                 "labels": self.labels,
+                "scale": self.scale,
                 "facts": self.facts,
                 "graph": container.describe_graph(self.graph),
                 "checks": {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)},
@@ -118,10 +161,11 @@ def load(path: str | os.PathLike[str]) -> Model:
 def from_bytes(content: bytes, source: str) -> Model:
     try:
         document = container.unpack(content, source)
-        channels = tuple(Channel(**channel) for channel in document["contract"]["channels"])
+        channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in document["contract"]["channels"])
         contract = Contract(**document["contract"] | {"channels": channels})
         graph = container.rebuild_graph(document["graph"])
-        model = Model(contract, graph, tuple(document["labels"]), dict(document["facts"]))
+        labels, scale = tuple(document["labels"]), tuple((float(step), float(zero)) for step, zero in document["scale"])
+        model = Model(contract, graph, document["task"], labels, scale, dict(document["facts"]))
         counts, expected = document["checks"]["counts"], document["checks"]["outputs"]
         require(0 < len(counts) <= 16, "it has no check vectors, or too many")
         replayed = graph.run(counts.astype(f"int{contract.bits}"))

@@ -5,15 +5,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 from edge_ml.ir import Graph
-from edge_ml.lowering.arithmetic import distances, linear
+from edge_ml.lowering.arithmetic import linear
 from edge_ml.lowering.counts import counts_of, fit_contract
-from edge_ml.lowering.decision import classify
+from edge_ml.lowering.decision import decide
+from edge_ml.lowering.distances import distances
 from edge_ml.model import Channel, Contract
 
 
 def value_of(rows, contract=None, bits=8):
     names = [f"x{column}" for column in range(rows.shape[1])]
-    contract = contract or fit_contract(names, names, rows)
+    contract = contract or fit_contract(list(map(Channel, names)), rows)
     x = counts_of(contract)
     x.known[x.node] = contract.quantize(rows)[:, None]
     return replace(x, bits=bits)
@@ -48,18 +49,26 @@ def test_confidence_is_the_softmax_of_the_scores():
     x = value_of(np.random.default_rng(0).normal(0, 2, (300, 5)))
     scores = linear(x, np.eye(5), one_step=True)
     shares = np.exp(scores.real) / np.exp(scores.real).sum(axis=1, keepdims=True)
-    percent = Graph(x.node, classify(scores)).run(x.seen)["confidence"][:, 0]
+    percent = Graph(x.node, decide("classify", scores, 5)[1]).run(x.seen)["confidence"][:, 0]
     assert_allclose(percent, 100 * shares.max(axis=1), atol=1)
 
 
 def test_one_glitch_does_not_coarsen_a_channel():
     clean = np.random.default_rng(0).normal(size=(5000, 1))
     glitched = np.append(clean, [[1e9]], axis=0)
-    steps = [fit_contract(["x"], [""], rows, window=8).channels[0].step for rows in (clean, glitched)]
+    steps = [fit_contract([Channel("x")], rows, window=8).channels[0].step for rows in (clean, glitched)]
     assert steps[1] <= 16 * steps[0]
 
 
+def test_rare_events_do_not_saturate():
+    rows = np.random.default_rng(0).normal(0, 0.002, (200_000, 1))
+    rows[::2000], rows[1000::2000] = 1, 4
+    for window in (1, 1024):
+        small, large = fit_contract([Channel("x")], rows, window).quantize([[1], [4]])
+        assert 4 * small == large < 32767
+
+
 def test_counts_of_integer_channels_need_no_float():
-    (channel,) = fit_contract(["x"], [""], np.array([[2001.0], [2010], [2047]]), window=8).channels
+    (channel,) = fit_contract([Channel("x")], np.array([[2001.0], [2010], [2047]]), window=8).channels
     assert channel.offset % 1 == 0
     assert np.log2(channel.step) % 1 == 0

@@ -1,0 +1,223 @@
+"""From the user's own fitted estimator to an integer model that answers as it does."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats, GraphError
+from edge_ml.ir.layout import Take
+from edge_ml.lowering import Value, lower, transform
+from edge_ml.lowering.counts import counts_of, fit_contract, spanning
+from edge_ml.lowering.decision import AGREEMENT, against, agreeing, answers, assemble
+from edge_ml.lowering.registry import lowers, transforms
+from edge_ml.model import Channel, Contract, Label, Model
+from edge_ml.model.model import MAX_LABELS
+
+FORMATS = ((16, 8), (16, 16), (32, 8), (32, 16), (32, 32))
+"""Bits of the counts and of the weights, from the cheapest up."""
+PROBES = 1500
+
+
+def stages(estimator: Any) -> Iterator[Any]:
+    """Pipelines laid flat, and searches replaced by what they found."""
+    if hasattr(estimator, "best_estimator_"):
+        yield from stages(estimator.best_estimator_)
+    elif hasattr(estimator, "steps"):
+        for _, step in estimator.steps:
+            yield from () if step in (None, "passthrough") else stages(step)
+    else:
+        yield estimator
+
+
+def read_rows(estimator: Any, X: Any) -> tuple[list[str], Floats]:
+    fitted_on = [*getattr(estimator, "feature_names_in_", ())]
+    if hasattr(X, "columns") and fitted_on and set(fitted_on) <= set(X.columns):
+        X = X[fitted_on]
+    table = np.asarray(X.toarray() if hasattr(X, "toarray") else X)
+    if table.ndim != 2 or not table.size or table.shape[1] != getattr(estimator, "n_features_in_", table.shape[1]):
+        raise InputError(
+            f"X must be rows of the features that the estimator was fitted on, not of shape {table.shape}."
+        )
+    given = [name for name in getattr(X, "columns", fitted_on) if isinstance(name, str)]
+    names = given if len(given) == table.shape[1] else [f"ch{column + 1}" for column in range(table.shape[1])]
+    for name, column in zip(names, table.T, strict=True):
+        try:
+            finite = np.abs(column.astype(np.float64)) < 2.0**127
+        except (TypeError, ValueError):
+            raise InputError(f'"{name}" holds text or categories, which conversion does not support.') from None
+        if not finite.all():
+            raise InputError(f'"{name}" is NaN or infinite in row {finite.argmin()}. Missing values are not supported.')
+    return names, table if table.dtype == np.float32 else table.astype(np.float64)
+
+
+def probes(rows: Floats) -> Iterator[Floats]:
+    """Rows moved towards others, along the data, and at random. A model is surer of its own rows than of new ones."""
+    rng = np.random.default_rng(0)
+    own, towards, away = rows[rng.integers(len(rows), size=(3, PROBES))]
+    for direction in (towards - own, towards - away, rng.permuted(towards - away, axis=0)):
+        moved = (own + rng.uniform(0, 0.5, (PROBES, 1)) * direction).clip(rows.min(axis=0), rows.max(axis=0))
+        yield np.asarray(np.where((rows == np.rint(rows)).all(axis=0), np.rint(moved), moved), rows.dtype)
+
+
+def without_outliers(rows: Floats) -> Floats:
+    """A few wild rows may be given up, if their range leaves too few bits for all the others."""
+    distances = np.abs(rows - np.median(rows, axis=0))
+    wildness = (distances / np.quantile(distances, 0.98, axis=0).clip(1e-30)).max(axis=1)
+    return np.asarray(rows[wildness <= np.quantile(wildness, 0.997, method="higher")])
+
+
+@dataclass(frozen=True)
+class Original:
+    steps: list[Any]
+    learner: Any
+    task: str
+    labels: tuple[Label, ...]
+
+    @classmethod
+    def of(cls, estimator: Any, rows: Floats) -> "Original":
+        *steps, learner = stages(estimator)
+        for registry, stage in [*((transforms, step) for step in steps), (lowers, learner)]:
+            registry[type(stage).__name__]
+        if not hasattr(learner, "n_features_in_"):
+            raise InputError(f"{type(learner).__name__} is not fitted. Call its fit() first.")
+        sample = cls(steps, learner, "regress", ()).predict(rows)
+        if hasattr(learner, "cluster_centers_"):
+            return cls(steps, learner, "cluster", tuple(range(len(learner.cluster_centers_))))
+        if hasattr(learner, "score_samples") and not hasattr(learner, "classes_"):
+            return cls(steps, learner, "anomaly", (-1, 1))
+        columns = sample.reshape(len(rows), -1).shape[1]
+        if not hasattr(learner, "classes_"):
+            return cls(steps, learner, "regress", ("target",) if columns == 1 else numbered("target", columns))
+        if columns == 1:
+            return cls(steps, learner, "classify", tuple(np.asarray(learner.classes_).tolist()))
+        each = learner.classes_ if isinstance(learner.classes_, list) else [[0, 1]]
+        if columns > MAX_LABELS or any(list(classes) != [0, 1] for classes in each):
+            raise InputError(
+                f"{type(learner).__name__} has several outputs: only up to {MAX_LABELS} of 0 or 1 are supported."
+            )
+        return cls(steps, learner, "multilabel", numbered("label", columns))
+
+    def predict(self, rows: Floats, first_step: int = 0) -> NDArray[Any]:
+        """In the terms of `decision.answers`."""
+        for step in self.steps[first_step:]:
+            rows = np.asarray(step.transform(rows))
+        predicted = np.asarray(self.learner.predict(rows))
+        if self.task in ("regress", "multilabel"):
+            return predicted
+        return np.asarray((predicted.reshape(-1, 1) == np.array(self.labels)).argmax(axis=1))
+
+    def lowered(self, contract: Contract, bits: int, rows: Floats) -> list[Value]:
+        """The counts, what each step makes of them, and the scores."""
+        counts = counts_of(contract)
+        counts.known[counts.node] = contract.quantize(rows)[:, None]
+        values = [replace(counts, bits=bits, truth=rows)]
+        for step in self.steps:
+            values.append(replace(transform(step, values[-1]), truth=np.asarray(step.transform(values[-1].truth))))
+        scores = lower(self.learner, values[-1])
+        return [*values, against(scores, np.log2(-self.learner.offset_)) if self.task == "anomaly" else scores]
+
+
+def numbered(stem: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{stem}{number + 1}" for number in range(count))
+
+
+def channels_of(x: Value) -> list[int]:
+    """Which channel each column is, if each is nothing but one channel."""
+    node, columns = x.node, np.arange(x.width)
+    while isinstance(take := node.op, Take):
+        node, columns = node.inputs[0], take.indices[columns]
+    return [] if node.inputs else columns.tolist()
+
+
+def only_compares(x: Value) -> bool:
+    """Whether x is plain channels, and went into trees."""
+    return bool(x.splits and channels_of(x))
+
+
+def for_thresholds(contract: Contract, x: Value, bits: int) -> Contract:
+    """Trees only compare, so counts need to span their thresholds and not the data."""
+    columns, found = channels_of(x), [list[float]() for _ in contract.channels]
+    for feature, thresholds, _ in x.splits:
+        channel = contract.channels[columns[feature]]
+        raw = (thresholds - x.zero[feature]) / x.step[feature] * channel.step + channel.offset
+        found[columns[feature]] += raw[np.abs(raw) < 2.0**127].tolist()
+    channels = (spanning(c, t, bits) if t else c for c, t in zip(contract.channels, found, strict=True))
+    return replace(contract, channels=tuple(channels), bits=bits)
+
+
+def blame(original: Original, values: list[Value], rows: Floats) -> str:
+    """The first stage after whose integers even the rest of the float pipeline answers differently."""
+    names = ["quantizing X to 32-bit counts", *(type(step).__name__ for step in original.steps)]
+    for done, (name, value) in enumerate(zip(names, values, strict=False)):
+        if agreeing(original.task, original.predict(value.real, done), original.predict(rows)).mean() < AGREEMENT:
+            return name
+    return type(original.learner).__name__
+
+
+def from_sklearn(estimator: Any, X: Any) -> Model:
+    """Convert a fitted scikit-learn, XGBoost or LightGBM estimator, Pipeline or search. X is typical input.
+
+    Number formats are widened until the model agrees with the original on 99.5% of X, and trees on all of it. If
+    none does, or anything is not supported, `InputError` names the stage.
+    """
+    names, rows = read_rows(estimator, X)
+    with warnings.catch_warnings(action="ignore"):  # the libraries' own, about arrays that lack column names
+        original = Original.of(estimator, rows)
+        try:
+            return convert(original, names, rows)
+        except GraphError as error:
+            raise InputError(f"{type(original.learner).__name__} does not fit an integer graph: {error}.") from None
+
+
+class Trial(NamedTuple):
+    contract: Contract
+    values: list[Value]
+    on_rows: float
+    on_probes: float
+
+
+def trials(original: Original, names: list[str], rows: Floats) -> Iterator[Trial]:
+    """The model in each number format, from the cheapest up."""
+    task, channels = original.task, list(map(Channel, names))
+    tests = [(X, original.predict(X)) for X in (rows, *probes(rows))]
+    first = fit_contract(channels, rows)
+    compared = original.lowered(first, 8, rows[:100])[-2]
+    for count_bits, bits, calibration in [*((*bits, rows) for bits in FORMATS), (32, 32, without_outliers(rows))]:
+        if only_compares(compared):
+            contract, calibration = for_thresholds(first, compared, count_bits), rows
+        else:
+            contract = fit_contract(channels, calibration, bits=count_bits)
+        values, shares = original.lowered(contract, bits, calibration), []
+        for X, expected in tests:
+            actual = answers(task, values[-1], len(original.labels), {values[0].node: contract.quantize(X)[:, None]})
+            shares.append(float(agreeing(task, actual, expected).mean()))
+        yield Trial(contract, values, shares[0], min(shares[1:]))
+
+
+def convert(original: Original, names: list[str], rows: Floats) -> Model:
+    tried = []
+    for trial in trials(original, names, rows):
+        tried.append(trial)
+        wanted = 1 if only_compares(trial.values[-2]) else AGREEMENT
+        if trial.on_rows >= wanted and trial.on_probes >= AGREEMENT:
+            break
+    met = [trial for trial in tried if trial.on_rows >= wanted]
+    if not met and wanted == 1 and (blurred := [column for column, _, apart in trial.values[-2].splits if not apart]):
+        raise InputError(
+            f'"{names[channels_of(trial.values[-2])[blurred[0]]]}" spans too much for 32-bit counts to tell apart the '
+            "values that the trees do. Fit on its logarithm, or clip it."
+        )
+    if not (met := met or [trial for trial in tried if trial.on_rows >= AGREEMENT]):
+        raise InputError(
+            f"The widest integer formats agree with the original on only {max(t.on_rows for t in tried):.1%} of X, "
+            f"and {AGREEMENT:.1%} is needed. It is lost in {blame(original, tried[len(FORMATS) - 1].values, rows)}."
+        )
+    enough = min(AGREEMENT, max(trial.on_probes for trial in met) - 0.001)
+    contract, values, agreement, _ = next(trial for trial in met if trial.on_probes >= enough)
+    facts = {"kind": type(original.learner).__name__, "examples": len(rows), "float_agreement": agreement}
+    return assemble(contract, original.task, original.labels, values[-1], facts)

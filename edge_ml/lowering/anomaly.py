@@ -1,0 +1,46 @@
+"""Detectors. Each gives one score, which is greater the stranger an example is."""
+
+from typing import Any
+
+import numpy as np
+
+from edge_ml.ir import Floats
+from edge_ml.ir.reductions import Least
+from edge_ml.lowering.arithmetic import linear
+from edge_ml.lowering.distances import distances
+from edge_ml.lowering.registry import lowers
+from edge_ml.lowering.trees import from_arrays, sum_of_trees
+from edge_ml.lowering.value import Value
+
+
+def from_nearest(x: Value, points: Floats) -> Value:
+    """Squared. It saturates only well beyond the normal examples, or one wild channel could pass for normal."""
+    far = distances(x, points, reach=4 * np.linalg.norm(x.real - points.mean(axis=0), axis=1).max() or 1.0)
+    return x.derive(Least(1)(far.node).named("strangeness"), far.step[0])
+
+
+@lowers("Centroids")
+def lower_centroids(model: Any, x: Value) -> Value:
+    return from_nearest(x, model.points_)
+
+
+@lowers("Projection")
+def lower_projection(model: Any, x: Value) -> Value:
+    return from_nearest(linear(x, model.axes_, -model.axes_ @ model.mean_), np.zeros((1, len(model.axes_))))
+
+
+def usual_depth(samples: Any) -> Floats:
+    """How many random splits it takes, on average, to isolate one of so many samples."""
+    n = np.maximum(samples, 2.0)
+    return np.asarray(np.where(samples > 2, 2 * (np.log(n - 1) + np.euler_gamma) - 2 * (n - 1) / n, samples - 1.0))
+
+
+@lowers("IsolationForest")
+def lower_isolation_forest(model: Any, x: Value) -> Value:
+    """The log2 of the usual anomaly score: minus the mean depth, over the usual one."""
+    trees = []
+    for estimator, columns in zip(model.estimators_, model.estimators_features_, strict=True):
+        fitted = estimator.tree_
+        tree = from_arrays(fitted, (1 - fitted.compute_node_depths() - usual_depth(fitted.n_node_samples))[:, None])
+        trees.append(tree._replace(feature=columns[tree.feature.clip(0)]) if len(columns) < x.width else tree)
+    return sum_of_trees(x, trees).scaled(1 / len(trees) / max(1.0, float(usual_depth(model.max_samples_))))
