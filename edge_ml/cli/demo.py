@@ -29,6 +29,7 @@ def demo(
         "edge-ml-demo"
     ),
     kind: opt.Kind = "auto",
+    task: opt.Task = None,
     window: opt.Window = None,
     hop: opt.Hop = None,
     label: opt.Label = None,
@@ -43,7 +44,9 @@ def demo(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the broker and the gateway are ended too
     reading = {"label": label, "rate": rate, "time_unit": time_unit, "dates": dates, "missing": missing}
     with redirect_stdout(sys.stderr) if json else nullcontext():
-        report = whole_path(data, output, {"model": kind, "window": window, "hop": hop, "seed": seed}, reading)
+        report = whole_path(
+            data, output, {"model": kind, "task": task, "window": window, "hop": hop, "seed": seed}, reading
+        )
     if json:
         show.as_json(report)
     raise Exit(0 if report["passed"] else 1)
@@ -92,7 +95,6 @@ def whole_path(
     live = rehearse(path, examples.recordings, STREAM_SECONDS, on_result)
 
     heading("Summary")
-    score = f"accuracy {validation['accuracy']:.3f}" if validation["examples"] else "none"
     cost = (
         f"{chip['flash_bytes']:,} bytes of flash, {chip['ram_bytes']:,} of RAM, {chip['instructions']:,} instructions"
     )
@@ -100,7 +102,7 @@ def whole_path(
     show.table(
         [
             ["Model", headline(model)],
-            ["Validation", f"{score}, with {validation['kept_apart']} kept apart"],
+            ["Validation", show.figures(validation) or "none"],
             ["Cortex-M0", f"{chip['mismatches']} mismatches; {cost} (emulated)"],
             ["Gateway", f"{equal}; {live.devices} devices, {live.broker}, {live.engine} engine"],
             ["Yours to read", show.names([path, header, source])],

@@ -10,17 +10,29 @@ Data = Annotated[list[Path], Argument(metavar="DATA...", help="Recordings: CSV o
 OptionalData = Annotated[list[Path] | None, Argument(metavar="[DATA]...", help="Recordings: CSV or CSV.gz files.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
-Kind = Annotated[str, Option("--model", metavar="KIND", help="auto, knn, linear-svm, tree, forest or mlp.")]
+Kind = Annotated[
+    str,
+    Option(
+        "--model",
+        metavar="KIND",
+        help="auto, linear, logistic, linear-svm, svm, knn, naive-bayes, tree, forest, boosting or mlp; for clusters "
+        "kmeans, hierarchical, dbscan or som; for anomalies mahalanobis, pca-residual, kmeans or forest.",
+    ),
+]
+Task = Annotated[
+    str | None, Option(help="classify, regress, multilabel, cluster or anomaly. [default: by the kind and the labels]")
+]
 Window = Annotated[int | None, Option(help="Samples in an example; 1 is one row. [default: about 2 s]")]
 Hop = Annotated[int | None, Option(help="Samples from one window to the next. [default: half a window]")]
 Engine = Annotated[str, Option(help="native or numpy, with the same answers; auto is native if there is a C compiler.")]
 Broker = Annotated[str, Option(metavar="mqtt://HOST:PORT", help="The MQTT broker.")]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of labels. [default: label or target]")]
+Label = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN", help="The column of labels or targets, or several with commas. [default: label or target]"
+    ),
+]
 Rate = Annotated[float | None, Option(metavar="HZ", help="The sample rate, for files with no time column.")]
 TimeUnit = Annotated[str | None, Option(help="s, ms, us or ns, where the time column does not tell.")]
 DateOrder = Annotated[str | None, Option(help="dmy or mdy, where the dates do not tell whether the day comes first.")]
 MissingCells = Annotated[str, Option(help="refuse or drop rows in which a number is missing.")]
-
-
-def listed(text: str | None) -> tuple[str, ...] | None:
-    return tuple(filter(None, map(str.strip, text.split(",")))) if text else None

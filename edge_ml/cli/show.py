@@ -13,7 +13,13 @@ def plain(text: object) -> str:
 def cell(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else plain(value)
-    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+    return (
+        f"{value:,}"
+        if isinstance(value, int)
+        else f"{value:.3f}"
+        if value == 0 or abs(value) >= 0.01
+        else f"{value:.2g}"
+    )
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> None:
@@ -35,30 +41,50 @@ def names(items: Iterable[object]) -> str:
     return ", ".join(map(plain, items))
 
 
+FIGURES = {
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "rmse": "RMSE",
+    "r2": "R²",
+    "auc": "AUC",
+    "f1": "F1 of anomalies",
+    "false_alarms": "false alarms",
+    "silhouette": "silhouette",
+    "adjusted_rand": "adjusted Rand",
+}
+
+
+def figures(report: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {cell(report[key])}" for key, name in FIGURES.items() if report.get(key) is not None)
+
+
 def scores(report: dict[str, Any]) -> None:
-    print(
-        f"Accuracy {report['accuracy']:.3f} and macro F1 {report['macro_f1']:.3f} on {report['examples']:,} examples\n"
-    )
+    print(f"On {report['examples']:,} examples: {figures(report)}\n")
+    parts = report.get("classes") or report.get("targets") or report["clusters"]
+    numbers = [[number] * ("confusion" in report) for number in range(1, len(parts) + 1)]
     rows = [
-        [number, str(c["label"]), c["precision"], c["recall"], c["f1"], c["examples"]]
-        for number, c in enumerate(report["classes"], 1)
+        [*number, *(part | {"label": str(part["label"])}).values()] for number, part in zip(numbers, parts, strict=True)
     ]
-    table(rows, ["", "class", "precision", "recall", "F1", "examples"])
-    print("\nConfusion matrix: a row for each true class, a column for each predicted one\n")
-    matrix = [
-        [*row[:2], *(count or "." for count in counts)] for row, counts in zip(rows, report["confusion"], strict=True)
-    ]
-    table([["", "", *range(1, len(rows) + 1)], *matrix])
+    table(
+        rows, [""] * len(numbers[0]) + [{"label": "", "f1": "F1"}.get(key, FIGURES.get(key, key)) for key in parts[0]]
+    )
+    if "confusion" in report:
+        print("\nConfusion matrix: a row for each true class, a column for each predicted one\n")
+        matrix = [
+            [*row[:2], *(n or "." for n in counts)] for row, counts in zip(rows, report["confusion"], strict=True)
+        ]
+        table([["", "", *range(1, len(rows) + 1)], *matrix])
 
 
 def validation(report: dict[str, Any]) -> None:
     if not report["examples"]:
         print("Not validated: there are too few examples to hold any out.")
         return
-    print(f"Validation of the integer model, in {report['folds']} folds that keep {report['kept_apart']} apart.")
-    if report["split_by_time"]:
+    if "folds" in report:
+        print(f"Validation of the integer model, in {report['folds']} folds that keep {report['kept_apart']} apart.")
+    if report.get("split_by_time"):
         print(f"Split by time instead, as they have too few {report['kept_apart']}: {names(report['split_by_time'])}.")
-    if report["too_short"]:
+    if report.get("too_short"):
         print(f"Trained on but not validated, as they are too short to split: {names(report['too_short'])}.")
     scores(report)
 
@@ -93,8 +119,10 @@ def model(headline: str, report: dict[str, Any]) -> None:
     if report.get("features"):
         print(f"features: {names(report['features'])}" + (f"; PCA {report['pca']}" if report.get("pca") else ""))
     print(f"\nCounts have {report['bits']} bits: count = (value - offset) / step\n")
-    rows = [[c["name"], c["unit"], f"{c['offset']:.9g}", f"{c['step']:.9g}"] for c in report["counts"]]
-    table(rows, ["channel", "unit", "offset", "step"])
+    rows = [
+        [c["name"], c["unit"], f"{c['offset']:.9g}", f"{c['step']:.9g}", names(c["states"])] for c in report["counts"]
+    ]
+    table(rows, ["channel", "unit", "offset", "step", ""])
     if "validation" in report:
         print()
         validation(report["validation"])
@@ -107,7 +135,10 @@ def recordings(report: dict[str, Any]) -> None:
         f"{report['rows']:,} rows in {report['recordings']:,} recordings{subjects}; {rate}; {report['gaps']:,} gaps\n"
     )
     ranges = [[f"{value:.6g}" for value in report[key]] for key in ("least", "greatest")]
-    table(zip(report["channels"], report["units"], *ranges, strict=True), ["channel", "unit", "least", "greatest"])
+    table(
+        zip(report["channels"], report["units"], *ranges, map(names, report["states"]), strict=True),
+        ["channel", "unit", "least", "greatest", ""],
+    )
     if report["labels"]:
         print()
         table(zip(map(str, report["labels"]), report["label_rows"], strict=True), ["label", "rows"])

@@ -1,52 +1,102 @@
 """Fitting scaler, PCA and learner, each on the integers that the stage before it really gives."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 from threadpoolctl import threadpool_limits
 
 from edge_ml.errors import InputError
-from edge_ml.ir import Ints
-from edge_ml.lowering import Value, lower
-from edge_ml.training.kinds import Kind
+from edge_ml.ir import Floats, Ints
+from edge_ml.lowering import Value, lower, transform
+from edge_ml.lowering.decision import AGREEMENT, agreeing, answers
+from edge_ml.training.job import Job
+from edge_ml.training.kinds import TREES, Learner
 
-AGREEMENT = 0.995
+UNLABELLED = ("ignore", "self-training", "spreading")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    task: str
+    learner: Learner
+    pca: float | None
+    scale: bool
+    unlabelled: str
+    seed: int
+    states: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return self.learner.kind + " --no-scale" * (not self.scale)
 
 
 class Fitted(NamedTuple):
     scores: Value
-    agreement: float
+    estimator: Any
+    agreement: float | None
     """The share of training examples on which the integer model answers as the float one does."""
 
 
-def projected(x: Value, pca: float) -> Value:
-    """`pca` is a number of components or, below 1, a share of the variance."""
-    if not (0 < pca < 1 or pca in range(1, x.width + 1)):
-        raise InputError(f"--pca is a share of the variance below 1, or 1 to {x.width} components here, not {pca:g}.")
-    components = pca if pca < 1 else min(int(pca), len(x.seen))
-    with np.errstate(invalid="ignore"):  # shares of a variance of 0
-        return lower(PCA(components, svd_solver="full").fit(x.real), x)
-
-
-def fit(features: Value, y: Ints, kind: Kind, pca: float | None, seed: int) -> Fitted:
-    """Weights get 8 bits, or 16 where 8 would change the answers."""
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """One thread, so that sums are added in one order."""
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        x = features
-        if kind.scaled or pca is not None:
-            x = lower(StandardScaler().fit(x.real), x)
-        if pca is not None:
-            x = projected(x, pca)
-        if not kind.scaled:
-            x = x.derive(x.node)
-        learner: Any = kind.make(seed, len(y)).fit(x.real, y)
-        expected = learner.predict(x.real)
-        for bits in (8, 16):
-            scores = lower(learner, replace(x, bits=bits))
-            if (agreement := float((scores.seen.argmax(axis=1) == expected).mean())) >= AGREEMENT:
+        yield
+
+
+def prepared(x: Value, recipe: Recipe) -> Value:
+    """What the learner reads. Trees read the integers themselves."""
+    kind, pca = recipe.learner.kind, recipe.pca
+    if recipe.scale and (kind not in TREES or pca is not None):
+        scaler, shares = StandardScaler().fit(x.real), slice(x.width - sum(recipe.states), None)
+        scaler.mean_[shares], scaler.scale_[shares] = 0, 1
+        x = transform(scaler, x)
+    if pca is not None:
+        if not (0 < pca < 1 or pca in range(1, x.width + 1)):
+            raise InputError(
+                f"--pca is a share of the variance below 1, or 1 to {x.width} components here, not {pca:g}."
+            )
+        with np.errstate(invalid="ignore"):  # shares of a variance of 0
+            x = transform(PCA(pca if pca < 1 else min(int(pca), len(x.seen)), svd_solver="full").fit(x.real), x)
+    return x.derive(x.node) if kind in TREES else x
+
+
+def guessed(X: Floats, y: Ints, method: str) -> Ints:
+    """Labels for the examples that have none (-1), where the method finds one."""
+    X = StandardScaler().fit_transform(X)
+    if method == "self-training":
+        return np.asarray(
+            SelfTrainingClassifier(LogisticRegression(max_iter=300), threshold=0.9).fit(X, y).transduction_
+        )
+    spread = LabelSpreading("knn", n_neighbors=min(10, len(y)), alpha=0.8, max_iter=100).fit(X, y)
+    return np.where((y < 0) & (spread.label_distributions_.max(axis=1) > 0.5), spread.transduction_, y)
+
+
+def fit(features: Value, y: NDArray[Any], recipe: Recipe) -> Fitted:
+    """Weights get 8 bits, or more where 8 would change the answers."""
+    with repeatable():
+        x, task = prepared(features, recipe), recipe.task
+        if task == "classify" and (y < 0).any():
+            y = guessed(x.real, y, recipe.unlabelled)
+        rows = y >= 0 if task == "classify" else slice(None)
+        estimator = recipe.learner(Job(task, x.real[rows], y[rows], recipe.seed, () if recipe.pca else recipe.states))
+        if task == "anomaly":
+            return Fitted(lower(estimator, replace(x, bits=8 if recipe.learner.kind in TREES else 16)), estimator, None)
+        expected, tried = estimator.predict(x.real), []
+        for bits in (8, 16, 32):
+            scores = lower(estimator, replace(x, bits=bits))
+            actual = answers(task, scores, int(y.max()) + 1 if task == "classify" else 0)
+            tried.append(Fitted(scores, estimator, float(agreeing(task, actual, expected).mean())))
+            if (tried[-1].agreement or 0) >= AGREEMENT:
                 break
-    return Fitted(scores, agreement)
+    return max(tried, key=lambda fitted: fitted.agreement or 0)

@@ -1,34 +1,99 @@
-"""The kinds of model, with settings that suit a small chip."""
+"""The kinds of model for each task, and the options that they take."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from inspect import signature
+from numbers import Real
+from typing import Any
 
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.neural_network import MLPClassifier
-from sklearn.svm import LinearSVC
-from sklearn.tree import DecisionTreeClassifier
+from edge_ml.errors import InputError
+from edge_ml.training import clusters, detectors, learners
+from edge_ml.training.job import Job
 
-from edge_ml.training.prototypes import Prototypes
+Method = Callable[..., Any]
 
-
-class Kind(NamedTuple):
-    make: Callable[[int, int], Any]
-    """An unfitted estimator, for a seed and a number of examples."""
-    scaled: bool = True
-    """Whether it needs its features standardised."""
-
-
-def mlp(seed: int, examples: int) -> Any:
-    epochs = min(1000, max(20, 400_000 // examples))
-    return MLPClassifier((32,), alpha=0.05, learning_rate_init=0.003, max_iter=epochs, random_state=seed)
-
-
-KINDS = {  # the cheapest first
-    "tree": Kind(
-        lambda seed, _: DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=64, random_state=seed), False
-    ),
-    "linear-svm": Kind(lambda seed, _: LinearSVC(random_state=seed)),
-    "knn": Kind(lambda seed, _: Prototypes(4, seed)),
-    "mlp": Kind(mlp),
-    "forest": Kind(lambda seed, _: RandomForestClassifier(30, max_leaf_nodes=128, random_state=seed), False),
+EVERY_TARGET: dict[str, Method] = {
+    "tree": learners.tree,
+    "linear": learners.linear,
+    "linear-svm": learners.linear_svm,
+    "knn": learners.knn,
+    "mlp": learners.mlp,
+    "boosting": learners.boosting,
+    "forest": learners.forest,
+    "svm": learners.svm,
 }
+KINDS: dict[str, dict[str, Method]] = {
+    "classify": EVERY_TARGET | {"logistic": learners.logistic, "naive-bayes": learners.naive_bayes},
+    "regress": EVERY_TARGET,
+    "multilabel": EVERY_TARGET | {"logistic": learners.logistic},
+    "cluster": {
+        "kmeans": clusters.kmeans,
+        "hierarchical": clusters.hierarchical,
+        "dbscan": clusters.dbscan,
+        "som": clusters.som,
+    },
+    "anomaly": {
+        "mahalanobis": detectors.mahalanobis,
+        "kmeans": detectors.centroids,
+        "pca-residual": detectors.pca_residual,
+        "forest": detectors.isolation_forest,
+    },
+}
+AUTO = {  # the cheapest first
+    "classify": ("tree", "linear-svm", "knn", "mlp", "forest"),
+    "regress": ("linear", "tree", "mlp", "boosting"),
+    "multilabel": ("tree", "linear-svm", "mlp", "forest"),
+    "cluster": ("kmeans",),
+    "anomaly": ("mahalanobis",),
+}
+TREES = ("tree", "forest", "boosting")
+CHOICES = {
+    "metric": ("euclidean", "manhattan"),
+    "weights": ("uniform", "distance"),
+    "kernel": ("rbf", "poly"),
+    "criterion": ("gini", "entropy"),
+    "direction": ("bottom-up", "top-down"),
+}
+LIMITS = {
+    "neighbors": (1, 1024),
+    "prototypes": (1, 100_000),
+    "degree": (1, 6),
+    "trees": (1, 1000),
+    "leaves": (2, 10_000),
+    "clusters": (1, clusters.MAX_CLUSTERS),
+    "cost": (1e-6, 1e6),
+    "smoothing": (0, 1e6),
+    "distance": (1e-12, 1e12),
+}
+
+
+@dataclass(frozen=True)
+class Learner:
+    kind: str
+    method: Method
+    options: dict[str, Any]
+
+    def __call__(self, job: Job) -> Any:
+        return self.method(job, **self.options)
+
+
+def candidates(task: str, kind: str, options: dict[str, Any]) -> list[Learner]:
+    """The learners to try. An option that none of them takes is refused, not ignored."""
+    if task not in KINDS:
+        raise InputError(f'There is no task "{task}". Choose from {", ".join(KINDS)}.')
+    if kind != "auto" and kind not in KINDS[task]:
+        raise InputError(
+            f'There is no model kind "{kind}" for --task {task}. Choose from auto, {", ".join(KINDS[task])}.'
+        )
+    found = []
+    for name in AUTO[task] if kind == "auto" else [kind]:
+        takes = list(signature(KINDS[task][name]).parameters)[1:]
+        found.append(Learner(name, KINDS[task][name], {key: value for key, value in options.items() if key in takes}))
+    for key, value in options.items():
+        if not any(key in learner.options for learner in found):
+            raise InputError(f"--{key} is no option of --model {kind} for --task {task}.")
+        if key in CHOICES and value not in CHOICES[key]:
+            raise InputError(f"--{key} is {' or '.join(CHOICES[key])}, not {value}.")
+        if key in LIMITS and not (isinstance(value, Real) and LIMITS[key][0] <= float(value) <= LIMITS[key][1]):
+            raise InputError(f"--{key} is {LIMITS[key][0]:g} to {LIMITS[key][1]:g}, not {value}.")
+    return found

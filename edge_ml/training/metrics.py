@@ -1,55 +1,120 @@
-"""How well a model does."""
+"""How well a model does, for each task."""
 
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from numpy.typing import ArrayLike, NDArray
+from sklearn import metrics
 
-from edge_ml.data import Reading, Source, examples_for
+from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
-from edge_ml.ir import Ints
+from edge_ml.ir import Floats, Graph, Ints
+from edge_ml.ir.layers import Distance
 from edge_ml.model import Label, Model
+from edge_ml.training import targets
 
-MAX_CLASSES = 256
+Report = dict[str, Any]
+SILHOUETTE_ROWS = 3000
 
 
-def classification(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> dict[str, Any]:
-    """Macro F1 is over the classes that occur or are predicted. The confusion matrix has a row for each true class."""
-    if not len(truth):
-        return {"examples": 0, "accuracy": None, "macro_f1": None, "classes": [], "confusion": []}
-    present = np.union1d(truth, predicted)
-    with warnings.catch_warnings(action="ignore"):  # about data with one class
-        columns = precision_recall_fscore_support(truth, predicted, labels=present, zero_division=0)
-        confusion = confusion_matrix(truth, predicted, labels=present)
+def by_class(truth: Ints, predicted: Ints, labels: Sequence[Label], present: Ints) -> Report:
+    columns = metrics.precision_recall_fscore_support(truth, predicted, labels=present, zero_division=0)
     return {
         "examples": len(truth),
-        "accuracy": float((truth == predicted).mean()),
+        "accuracy": float(metrics.accuracy_score(truth, predicted)),
         "macro_f1": float(columns[2].mean()),
         "classes": [
             {"label": labels[at], "precision": float(p), "recall": float(r), "f1": float(f1), "examples": int(n)}
             for at, p, r, f1, n in zip(present, *columns, strict=True)
         ],
-        "confusion": confusion.tolist(),
     }
 
 
-def check_classes(source: str, count: int) -> None:
-    if count > MAX_CLASSES:
-        raise InputError(f"{source} has {count:,} different labels; the limit is {MAX_CLASSES}. Is --label right?")
+def classification(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
+    """Macro F1 is over the classes that occur or are predicted. The confusion matrix has a row for each true class."""
+    if not len(truth):
+        return {"examples": 0, "accuracy": None, "macro_f1": None}
+    present = np.union1d(truth, predicted)
+    with warnings.catch_warnings(action="ignore"):  # about data with one class
+        confusion = metrics.confusion_matrix(truth, predicted, labels=present)
+        return by_class(truth, predicted, labels, present) | {"confusion": confusion.tolist()}
 
 
-def evaluate(model: Model, data: Source, y: ArrayLike | None = None, **reading: Any) -> dict[str, Any]:
-    """The integer model's scores on labelled data. A label that the model does not know counts as missed."""
-    label = reading.pop("label", None) or model.facts.get("label_column")
+def multilabel(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
+    """Accuracy is the share of examples with every label right."""
+    return (
+        by_class(truth, predicted, labels, np.arange(len(labels))) if len(truth) else classification(truth, truth, ())
+    )
+
+
+def regression(truth: Floats, predicted: Floats, labels: Sequence[Label]) -> Report:
+    """With several targets, `rmse` and `r2` are the means of theirs."""
+    if not len(truth):
+        return {"examples": 0, "rmse": None, "r2": None}
+    truth, predicted = truth.reshape(len(truth), -1), predicted.reshape(len(truth), -1)
+    rmse = metrics.root_mean_squared_error(truth, predicted, multioutput="raw_values")
+    r2 = metrics.r2_score(truth, predicted, multioutput="raw_values") if len(truth) > 1 else np.zeros(len(labels))
+    each = [{"label": label, "rmse": float(a), "r2": float(b)} for label, a, b in zip(labels, rmse, r2, strict=True)]
+    return {"examples": len(truth), "rmse": float(rmse.mean()), "r2": float(r2.mean()), "targets": each}
+
+
+def detection(normal: Ints, alarms: NDArray[np.bool_], strangeness: Floats) -> Report:
+    """`f1` is the anomalies'; `false_alarms` is the share of normal examples that raise one."""
+    report = classification(normal, 1 - alarms, ("anomaly", "normal"))
+    both = 0 < normal.sum() < len(normal)
+    return report | {
+        "auc": float(metrics.roc_auc_score(1 - normal, strangeness)) if both else None,
+        "f1": report["classes"][0]["f1"] if not normal.all() else None,
+        "false_alarms": float(alarms[normal == 1].mean()) if normal.any() else None,
+    }
+
+
+def clustering(model: Model, examples: Examples) -> Report:
+    """The silhouette is in the space where the model measures its distances, and leaves out noise."""
+    space = next((node.inputs[0] for node in model.graph.nodes if isinstance(node.op, Distance)), model.graph.input)
+    graph = Graph(model.graph.input, {"space": space, "prediction": model.graph.outputs["prediction"]})
+    outputs = examples.run(model.contract, graph.run)
+    found = outputs["prediction"][:, 0]
+    rows = np.flatnonzero([label != "noise" for label in np.array(model.labels, object)[found]])
+    rows = rows[:: 1 + len(rows) // SILHOUETTE_ROWS]
+    measurable = 1 < len(np.unique(found[rows])) < len(rows)
+    sizes = np.bincount(found, minlength=len(model.labels)).tolist()
+    report: Report = {
+        "examples": len(found),
+        "silhouette": float(metrics.silhouette_score(outputs["space"][rows], found[rows])) if measurable else None,
+        "adjusted_rand": None,
+        "clusters": [{"label": label, "examples": size} for label, size in zip(model.labels, sizes, strict=True)],
+    }
+    if examples.recordings.answers.shape[1] == 1 and (truth := examples.labels()[0]).max() in range(
+        targets.MAX_CLASSES
+    ):
+        report["adjusted_rand"] = float(metrics.adjusted_rand_score(truth[truth >= 0], found[truth >= 0]))
+    return report
+
+
+SUPERVISED: dict[str, Any] = {"classify": classification, "regress": regression, "multilabel": multilabel}
+
+
+def evaluate(model: Model, data: Source, y: ArrayLike | None = None, **reading: Any) -> Report:
+    """The integer model's scores. A label that the model does not know counts as missed."""
+    label = reading.pop("label", None) or model.facts.get("label_columns")
     examples = examples_for(model, data, y, Reading(label=label, **reading))
-    truth, labels = examples.labels(model.labels)
-    if (truth < 0).all():
-        raise InputError(f"{examples.recordings.source} has no labelled example.")
-    check_classes(examples.recordings.source, len(labels) - len(model.labels))
-    predicted = examples[truth >= 0].run(model.contract, model.graph.run)["prediction"][:, 0]
+    if model.task == "cluster":
+        return clustering(model, examples) | {"notes": examples.notes}
+    outputs = examples.run(model.contract, model.graph.run)
+    predicted = outputs["prediction"][:, 0] if model.chooses else model.answers(outputs)
+    if model.task == "anomaly":
+        truth, given, labels = targets.normality(examples, model.facts.get("normal", model.labels[1]))[0]
+        given = given if given.any() else ~given
+        report = detection(truth[given], predicted[given] == 0, model.real(outputs)[given, 0])
+    else:
+        truth, given, labels = targets.SUPERVISED[model.task](examples, model.labels)
+        if not given.any() or (not model.chooses and len(labels) != len(model.labels)):
+            wanted = "labelled example" if model.chooses else f"example with {', '.join(map(str, model.labels))}"
+            raise InputError(f"{examples.recordings.source} has no {wanted}. Name the columns with --label.")
+        report = SUPERVISED[model.task](truth[given], predicted[given], labels)
     notes = [f'The model does not know the label "{label}".' for label in labels[len(model.labels) :]]
-    notes += [f"Left out {(truth < 0).sum():,} examples with no label."] * bool((truth < 0).any())
-    return classification(truth[truth >= 0], predicted, labels) | {"notes": examples.notes + notes}
+    notes += [f"Left out {(~given).sum():,} examples with no label."] * (not given.all())
+    return report | {"notes": examples.notes + notes}

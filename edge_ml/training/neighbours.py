@@ -1,4 +1,4 @@
-"""Nearest neighbours on a few learned points, in place of the whole training set."""
+"""Nearest neighbours on a few points that stand for the training set."""
 
 from typing import Any, Self
 
@@ -12,8 +12,19 @@ from edge_ml.ir import Floats, Ints
 
 
 def squared_distances(X: Floats, points: Floats) -> Floats:
-    distances: Floats = (X**2).sum(axis=1)[:, None] - 2 * X @ points.T + (points**2).sum(axis=1)
-    return distances
+    return np.asarray((X**2).sum(axis=1)[:, None] - 2 * X @ points.T + (points**2).sum(axis=1)).clip(0)
+
+
+def condensed(X: Floats, count: int, seed: int) -> tuple[Floats, Ints]:
+    """Up to `count` k-means centres, and each row's centre. Few rows are their own centres."""
+    if len(X) <= count:
+        return X, np.arange(len(X))
+    centres, owners = np.unique(X, axis=0, return_inverse=True)
+    if len(centres) > count:
+        means = KMeans(count, n_init=1, random_state=seed).fit(X)
+        used, owners = np.unique(means.labels_, return_inverse=True)
+        centres = means.cluster_centers_[used]
+    return centres, owners.ravel()
 
 
 class Prototypes:
@@ -22,16 +33,12 @@ class Prototypes:
     def __init__(self, per_class: int, seed: int) -> None:
         self.per_class, self.seed = per_class, seed
 
-    def centres(self, X: Floats) -> Floats:
-        distinct = np.unique(X, axis=0)
-        if len(distinct) > self.per_class:
-            distinct = KMeans(self.per_class, n_init=1, random_state=self.seed).fit(X).cluster_centers_
-        return np.resize(distinct, (self.per_class, X.shape[1]))
-
     def fit(self, X: Floats, y: Ints) -> Self:
         self.classes_, y = np.unique(y, return_inverse=True)
-        start = np.concatenate([self.centres(X[y == label]) for label in range(len(self.classes_))])
-        own = y[:, None] == np.arange(len(start)) // self.per_class
+        centres = (condensed(X[y == label], self.per_class, self.seed)[0] for label in range(len(self.classes_)))
+        start = np.concatenate([np.resize(points, (self.per_class, X.shape[1])) for points in centres])
+        self.owners_ = np.arange(len(start)) // self.per_class
+        own = y[:, None] == self.owners_
         nearest = squared_distances(X, start).min(axis=1).mean()
         self.sharpness_ = 2 / (max(nearest, 0.05 * X.var(axis=0).sum()) or 1)
 
@@ -46,9 +53,20 @@ class Prototypes:
             return -np.log(right).sum() + tether * (moved**2).sum(), (gradient + 2 * tether * moved).ravel()
 
         refined = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
-        self.points_ = refined.reshape(len(self.classes_), self.per_class, -1)
+        self.points_ = refined.reshape(start.shape)
         return self
 
     def predict(self, X: Floats) -> NDArray[Any]:
-        nearest = squared_distances(X, self.points_.reshape(-1, X.shape[1])).argmin(axis=1)
-        return np.asarray(self.classes_[nearest // self.per_class])
+        return np.asarray(self.classes_[self.owners_[squared_distances(X, self.points_).argmin(axis=1)]])
+
+
+def fit_on_centres(neighbours: Any, X: Floats, y: NDArray[Any], count: int, seed: int) -> Any:
+    """Fits scikit-learn's k nearest neighbours on `count` centres: for each class, or with their mean targets."""
+    if y.dtype.kind == "f":
+        points, owners = condensed(X, count, seed)
+        targets = np.array([y[owners == at].mean(axis=0) for at in range(len(points))])
+    else:
+        answers, groups = np.unique(y, axis=0, return_inverse=True)
+        each = [condensed(X[groups.ravel() == at], count, seed)[0] for at in range(len(answers))]
+        points, targets = np.concatenate(each), np.repeat(answers, list(map(len, each)), axis=0)
+    return neighbours.set_params(n_neighbors=min(neighbours.n_neighbors, len(points))).fit(points, targets)

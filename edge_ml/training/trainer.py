@@ -1,79 +1,65 @@
 """From recordings to a validated model."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+import operator
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_recordings
-from edge_ml.data.folds import Folds, make_folds
-from edge_ml.data.table import LABELS
+from edge_ml.data.reading import LABELS, Names, listed
+from edge_ml.data.recordings import MIN_WINDOWED_HZ
+from edge_ml.data.sources import paths_in
 from edge_ml.errors import InputError
-from edge_ml.features import DEFAULT_BANDS, DEFAULT_FEATURES, window_features
-from edge_ml.ir import Graph, Ints, evaluate
-from edge_ml.lowering import Value
+from edge_ml.features import DEFAULT_BANDS, DEFAULT_FEATURES, all_features
+from edge_ml.ir import Graph, GraphError
 from edge_ml.lowering.counts import blurred, counts_of, fit_contract
-from edge_ml.lowering.decision import classify
+from edge_ml.lowering.decision import AGREEMENT, assemble
 from edge_ml.model import Contract, Label, Model
-from edge_ml.model.contract import folded
-from edge_ml.training.fitting import fit
-from edge_ml.training.kinds import KINDS
-from edge_ml.training.metrics import check_classes, classification
+from edge_ml.model.names import folded
+from edge_ml.training import metrics, targets, tasks
+from edge_ml.training.fitting import UNLABELLED, Recipe
+from edge_ml.training.kinds import KINDS, candidates
 
 log = logging.getLogger(__name__)
 
 
 def usual_window(recordings: Recordings) -> int:
-    """About two seconds, within a typical recording; one row where samples come slower than 5 Hz or have no time."""
-    if (recordings.rate_hz or 0) < 5:
+    """About two seconds, within a typical recording; one row where samples come slowly or have no time."""
+    if (rate := recordings.rate_hz or 0) < MIN_WINDOWED_HZ:
+        why = f"rows come at {rate:g} Hz" if rate else "the rows have no rate"
+        log.info("Each row is one example, as %s. For signals, give --window.", why)
         return 1
     lengths = np.diff(recordings.stretches)
     typical = np.median(np.repeat(lengths, lengths))
-    return int(2 ** min(round(np.log2(2 * (recordings.rate_hz or 0))), np.floor(np.log2(typical)), 10))
+    return int(2 ** min(round(np.log2(2 * rate)), np.floor(np.log2(typical)), 10))
 
 
 def choose_contract(examples: Examples, hop: int) -> Contract:
     """Counts get 16 bits, or 32 where single rows span so many decades that 16 would blur them."""
     data = examples.recordings
-    settings = data.channels, data.units, data.values, examples.window, hop, data.stated_rate or data.rate_hz
-    narrow = fit_contract(*settings)
-    return (
-        fit_contract(*settings, bits=32) if narrow.window == 1 and blurred(narrow, data.values).max() > 0.1 else narrow
-    )
+    contract = fit_contract(data.channels, data.values, examples.window)
+    coarse = [name for name, share in zip(data.names, blurred(contract, data.values), strict=True) if share > 0.1]
+    if coarse and examples.window == 1:
+        contract = fit_contract(data.channels, data.values, bits=32)
+    elif coarse:
+        log.warning("%r spans so much that its small values blur. Check it for codes such as -9999.", coarse[0])
+    return replace(contract, hop=hop, rate_hz=data.stated_rate or data.rate_hz, gap_seconds=data.gap_seconds)
 
 
-def labelled(examples: Examples) -> tuple[Examples, Ints, tuple[Label, ...]]:
-    """The examples that have a label, their classes, and the labels that occur."""
-    codes, labels = examples.labels()
-    source, kept = examples.recordings.source, codes >= 0
-    present, y = np.unique(codes[kept], return_inverse=True)
-    check_classes(source, len(present))
-    if len(present) < 2:
-        found = f'only the class "{labels[present[0]]}"' if len(present) else "no labelled example"
-        raise InputError(f"{source} has {found}. A classifier needs examples of two classes or more.")
-    notes = [f"Left out {(~kept).sum():,} examples with no label."] * (not kept.all())
-    notes += [f'Left out "{label}": it fills no window.' for at, label in enumerate(labels) if at not in present]
-    return replace(examples[kept], notes=examples.notes + notes), y, tuple(labels[at] for at in present)
-
-
-def validate(
-    features: Value, y: Ints, labels: Sequence[Label], folds: Folds, kind: str, pca: float | None, seed: int
-) -> dict[str, Any]:
-    """Scores each example by an integer model that never saw it, nor its group."""
-    matrix, predicted = features.known[features.node], np.full(len(y), -1)
-    for train, held in folds.pairs:
-        scores = fit(replace(features, known={features.node: matrix[train]}), y[train], KINDS[kind], pca, seed).scores
-        predicted[held] = evaluate([scores.node], {features.node: matrix[held]})[0][:, 0].argmax(axis=1)
-    scored = predicted >= 0
-    return classification(y[scored], predicted[scored], labels) | {
-        "kept_apart": folds.apart,
-        "folds": len(folds.pairs),
-        "split_by_time": [labels[at] for at in folds.by_time],
-        "too_short": [label for at, label in enumerate(labels) if at not in y[scored]],
-    }
+def choose_task(examples: Examples, kind: str) -> str:
+    able = [task for task, kinds in KINDS.items() if kind in kinds]
+    if able and "classify" not in able:
+        return able[0]
+    guess = targets.guess_task(examples)
+    if kind == "linear" and guess == "classify" and folded(examples.answers.columns[0]) != "label":
+        guess = "regress" if np.isfinite(targets.numbers(examples.answers.iloc[:, 0].dropna())).all() else guess
+    if guess != "classify" and guess in (able or KINDS):
+        log.info("The answers look like those of --task %s.", guess)
+        return guess
+    return "classify"
 
 
 def train(
@@ -81,57 +67,88 @@ def train(
     y: ArrayLike | None = None,
     *,
     model: str = "auto",
+    task: str | None = None,
     window: int | None = None,
     hop: int | None = None,
-    features: Sequence[str] = DEFAULT_FEATURES,
+    features: Names = DEFAULT_FEATURES,
     bands: int = DEFAULT_BANDS,
     pca: float | None = None,
+    scale: bool | None = None,
+    unlabelled: str = "ignore",
+    false_alarms: float = 0.01,
+    normal: Label | None = None,
     seed: int = 0,
-    **reading: Any,
+    **options: Any,
 ) -> Model:
     """Validate a model by cross-validation, then fit it on all the data. Its `facts` hold the validation scores.
 
     `data` is one or more CSV files, a DataFrame like such a file, or an array of examples × channels or
-    examples × window × channels with its labels in `y`. The options are those of `edge-ml train`.
+    examples × window × channels with its answers in `y`. The options are those of `edge-ml train`.
     """
-    if model != "auto" and model not in KINDS:
-        raise InputError(f'There is no model kind "{model}". Choose from auto, {", ".join(KINDS)}.')
-    if not 0 <= seed < 2**32:
+    if not 0 <= (seed := operator.index(seed)) < 2**32:
         raise InputError(f"A seed is 0 to {2**32 - 1}, not {seed}.")
-    recordings = read_recordings(data, y, Reading(**reading))
+    reading = Reading(**{field.name: options.pop(field.name) for field in fields(Reading) if field.name in options})
+    recordings = read_recordings(data, y, reading)
     if window is None:
-        window = data.shape[1] if isinstance(data, np.ndarray) and data.ndim == 3 else usual_window(recordings)
-    hop = max(1, window // 2) if hop is None else hop
+        shape = () if paths_in(data) else np.shape(data)  # type: ignore[arg-type]
+        window = shape[1] if len(shape) == 3 else usual_window(recordings)
+    window, hop = operator.index(window), max(1, int(window) // 2) if hop is None else operator.index(hop)
     if window > 1:
-        recordings.check_rate(
-            recordings.stated_rate or recordings.rate_hz, "--rate" if reading.get("rate") else "the rest"
-        )
-    examples, classes, labels = labelled(cut(recordings, window, hop))
-    contract = choose_contract(examples, hop)
-    counts = counts_of(contract)
-    front = window_features(counts, features, bands)
-    log.info("Computing %d features for each of %s examples", front.width, f"{len(examples):,}")
-    front.known[front.node] = examples.run(contract, Graph(counts.node, {"x": front.node}).run)["x"][:, None]
-
-    folds, validations = make_folds(examples, classes, seed), {}
-    for kind in KINDS if model == "auto" else [model]:
-        log.info("Validating %s", kind)
-        validations[kind] = validate(front, classes, labels, folds, kind, pca, seed)
-    kind = max(validations, key=lambda kind: validations[kind]["macro_f1"] or 0)
-    log.info("Fitting %s on all examples", kind)
-    fitted = fit(front, classes, KINDS[kind], pca, seed)
-    column = recordings.label_column
-    facts = {
-        "kind": kind,
-        "features": list(dict.fromkeys(features)) if window > 1 else [],
-        "pca": pca,
-        "seed": seed,
-        "examples": len(examples),
-        "label_column": column if column and folded(column) not in LABELS else None,
-        "float_agreement": fitted.agreement,
-        "tried": {kind: validation["macro_f1"] for kind, validation in validations.items()},
-        "validation": validations[kind],
-    }
+        recordings.check_rate(reading.rate or recordings.rate_hz, "--rate" if reading.rate else "the rest")
+    examples = cut(recordings, window, hop)
+    task = task or choose_task(examples, model)
+    learners = candidates(task, model, options)
+    if unlabelled not in UNLABELLED[: None if task == "classify" else 1]:
+        raise InputError(f"--unlabelled is {' or '.join(UNLABELLED[1:])}, and only for --task classify.")
+    if task == "anomaly":
+        answers, normal = targets.normality(examples, normal)
+    elif task != "cluster":
+        answers = tasks.usable(recordings.source, task, targets.SUPERVISED[task](examples, ()))
     for note in examples.notes:
         log.warning(note)
-    return Model(contract, Graph(counts.node, classify(fitted.scores)), labels, facts)
+
+    contract = choose_contract(examples, hop)
+    counts = counts_of(contract)
+    front = all_features(contract, counts, listed(features), bands)
+    log.info("Computing %d features for each of %s examples", front.width, f"{len(examples):,}")
+    front.known[front.node] = examples.run(contract, Graph(counts.node, {"x": front.node}).run)["x"][:, None]
+    computed = tasks.Features(examples, front)
+    states = tuple(len(channel.states) for channel in contract.channels if channel.states)
+    recipes = [
+        Recipe(task, learner, pca and float(pca), scaled, unlabelled, seed, states)
+        for learner in learners
+        # Columns in one unit, such as pixels, are often nearer to their like as they are.
+        for scaled in (
+            (True, False) if scale is None and (learner.kind, window) == ("knn", 1) else [scale is not False]
+        )
+    ]
+    try:
+        if task == "cluster":
+            outcome = tasks.clustered(computed, recipes[0])
+        elif task == "anomaly":
+            outcome = tasks.detector(computed, answers, recipes[0], false_alarms)
+        else:
+            outcome = tasks.supervised(computed, answers, recipes)
+    except GraphError as error:
+        raise InputError(f"This model does not fit an integer graph: {error}. Choose a smaller one.") from None
+    if (agreement := outcome.fitted.agreement or 1) < AGREEMENT:
+        log.warning(
+            "The integer model follows its float self on %.1f%% of examples; all scores are its own.", 100 * agreement
+        )
+
+    columns = list(recordings.answers.columns)
+    facts = outcome.facts | {
+        "kind": outcome.recipe.learner.kind,
+        "features": list(dict.fromkeys(listed(features))) if window > 1 else [],
+        "pca": recipes[0].pca,
+        "seed": seed,
+        "examples": len(examples),
+        "label_columns": None if y is not None or all(folded(name) in LABELS for name in columns) else columns,
+        "float_agreement": outcome.fitted.agreement,
+    }
+    if task == "anomaly":
+        facts["normal"] = "normal" if normal is None else str(normal)
+    trained = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts)
+    if task == "cluster":
+        return replace(trained, facts=facts | {"validation": metrics.clustering(trained, examples)})
+    return trained

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from edge_ml.cli.show import FIGURES
 from sensors_sim.broker import find_mosquitto, free_port
+from tests.families import annotated_motors
 
 
 def test_help_imports_no_heavy_library():
@@ -62,6 +64,26 @@ def test_bad_input_gets_one_message_and_changes_no_file(command, motor_files, tm
     done = command(*arguments.format(nobody=f"mqtt://127.0.0.1:{free_port()}").split(), expect=2)
     assert message in done.stderr and done.stderr.count("\n") == 1 and not done.stdout
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("options", "figure", "columns"),
+    [
+        ("--model linear --label wear,heat", "rmse", "prediction,prediction_wear,prediction_heat"),
+        ("--model tree --label bearing,shaft", "macro_f1", "prediction"),
+        ("--model kmeans --clusters 5", "adjusted_rand", "prediction"),
+        ("--task anomaly", "false_alarms", "prediction,score"),
+    ],
+)
+def test_every_task_through_the_commands(command, tmp_path, options, figure, columns):
+    annotated_motors().to_csv(tmp_path / "m.csv", index=False)
+    printed = command(
+        "train", "m.csv", *options.split(), "--channels", "ax,ay", "--window", 64, "-o", "m.edgeml"
+    ).stdout
+    assert FIGURES[figure] in printed
+    assert json.loads(command("evaluate", "m.edgeml", "m.csv", "--json").stdout)[figure] >= 0
+    lines = command("predict", "m.edgeml", "m.csv").stdout.splitlines()
+    assert (lines[0], len(lines)) == (f"recording,subject,t,{columns}", 221)
 
 
 def test_predictions_stay_text_in_a_spreadsheet(command, tmp_path):

@@ -63,6 +63,15 @@ def test_one_changed_weight_fails_the_command(command, tmp_path):
     assert re.search(r"mismatches +[1-9]", command("verify", "pump.edgeml", "--source", "c", expect=1).stdout)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [("values[i] -", "0 * values[i] -"), ('"normal"', '"x"'), ("= counts[i]", "= 0")]
+)
+def test_a_change_around_the_prediction_is_a_mismatch_too(old, new, tmp_path):
+    source = write_sources(model_sources(fitted("knn"), "m"), tmp_path)[1]
+    source.write_text(source.read_text().replace(old, new))
+    assert verify(fitted("knn"), CHIPS["cortex-m0"], source=source).mismatches
+
+
 def test_features_pca_and_mlp_link_nothing_but_their_own_code(tmp_path):
     cross = compiler.cross_compiler(CHIPS["cortex-m0"])
     compiled = compile_object(cross, write_sources(model_sources(fitted("mlp"), "m"), tmp_path)[1], tmp_path)

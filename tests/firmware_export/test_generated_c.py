@@ -1,5 +1,6 @@
 import ctypes
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from numpy.testing import assert_array_equal
 
 import edge_ml
 from edge_ml import InputError
+from edge_ml.ir import Graph, build
 from edge_ml.ir.extremes import extreme_counts
-from edge_ml.model import Channel, Contract, Model
+from edge_ml.model import Channel, Contract
 from firmware_export.compiler import host_compiler
 from firmware_export.source import batch_source, c_name, model_sources, split_results, write_sources
 from tests.conftest import program
@@ -81,6 +83,14 @@ def test_labels_and_channel_names_stay_text(labels, tmp_path):
     assert built.m_label(-1) == built.m_label(3) == b""
 
 
+def test_a_regression_answers_in_its_own_unit(tmp_path):
+    model, counts = fitted("linear regression"), real_and_extreme_counts("linear regression").astype(np.int16)
+    built, values = library(model, tmp_path), np.zeros((len(counts), 2), np.float32)
+    for window, out in zip(counts, values, strict=True):
+        built.m_values(window.ctypes, out.ctypes)
+    np.testing.assert_allclose(values, model.answers(model.graph.run(counts)), rtol=1e-6, atol=1e-4)
+
+
 @pytest.mark.parametrize("bits", [16, 32])
 def test_c_and_python_quantize_alike(bits, tmp_path):
     rng = np.random.default_rng(0)
@@ -89,8 +99,8 @@ def test_c_and_python_quantize_alike(bits, tmp_path):
     )
     trained = fitted("tree")
     window = contract.input()
-    outputs = {name: edge_ml.ir.build.constant(np.zeros(node.shape)) for name, node in trained.graph.outputs.items()}
-    model = Model(contract, edge_ml.ir.Graph(window, outputs), trained.labels)
+    outputs = {name: build.constant(np.zeros(node.shape)) for name, node in trained.graph.outputs.items()}
+    model = replace(trained, contract=contract, graph=Graph(window, outputs))
     halves = rng.integers(-(2**bits), 2**bits, (5000, 3)) >> rng.integers(bits, size=(5000, 3))
     values = np.float32((halves / 2 + rng.choice([0, 1e-3, -1e-3], halves.shape)) * contract.steps + contract.offsets)
     values[:2] = [[3e38], [-3e38]]

@@ -10,7 +10,7 @@ from firmware_export.chips import CHIPS
 from firmware_export.verify import verify
 from tests.families import motors
 
-CLASSIFIERS = ["knn", "linear-svm", "tree", "forest", "mlp"]
+CLASSIFIERS = ["knn", "linear-svm", "tree", "forest", "mlp", "logistic", "svm", "naive-bayes", "boosting"]
 
 
 @pytest.mark.parametrize("kind", ["auto", *CLASSIFIERS])
@@ -55,10 +55,17 @@ def test_folds_keep_groups_apart_and_every_class_on_both_sides(dropped, apart):
             assert not set(groups[train[common[train]]]) & set(groups[held[common[held]]])
 
 
+def test_shuffled_rows_are_still_split_by_time():
+    rng = np.random.default_rng(0)
+    walks = pd.DataFrame(rng.normal(size=(4000, 4)).cumsum(axis=0), columns=list("abcd"))
+    frame = walks.assign(t=range(4000), label=rng.integers(2, size=80).repeat(50)).sample(frac=1, random_state=0)
+    assert edge_ml.train(frame, model="forest").facts["validation"]["accuracy"] < 0.7
+
+
 def test_arrays_of_windows_train_and_predict():
     X = motors()[["ax", "ay", "az"]].to_numpy().reshape(-1, 100, 3)
     y = motors()["label"].to_numpy()[::100]
-    model = edge_ml.train(X, y, model="forest")
+    model = edge_ml.train(list(X), y, model="forest", hop=np.int64(100))
     assert model.contract.window == 100
     assert model.predict(X).tolist() == y.tolist()
     assert edge_ml.evaluate(model, X, y)["accuracy"] == 1
@@ -82,6 +89,13 @@ def test_rows_that_span_many_decades_get_wide_counts():
         (lambda frame: frame, {"pca": 500}, "--pca"),
         (lambda frame: frame, {"rate": 50}, "sampled at 2000 Hz"),
         (lambda frame: frame, {"features": ["median"]}, 'no feature "median"'),
+        (lambda frame: frame, {"model": "tree", "kernel": "rbf"}, "--kernel is no option of --model tree"),
+        (lambda frame: frame, {"model": "knn", "metric": "cosine"}, "euclidean or manhattan"),
+        (lambda frame: frame, {"model": "forest", "trees": 0}, "--trees is 1 to"),
+        (lambda frame: frame, {"task": "regress"}, 'line 0: "label" is "normal", which is no number'),
+        (lambda frame: frame, {"task": "regress", "model": "logistic"}, "no model kind"),
+        (lambda frame: frame.replace("normal", "fine"), {"task": "anomaly"}, "Say with --normal"),
+        (lambda frame: frame, {"model": "dbscan", "distance": 1e-6}, "Raise --distance"),
         (lambda frame: frame, {"model": "magic"}, 'no model kind "magic"'),
     ],
 )

@@ -1,0 +1,119 @@
+"""What the columns of answers say of each example, for each task."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from edge_ml.data import Examples
+from edge_ml.data.labels import encode
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats
+from edge_ml.model import Label
+from edge_ml.model.model import MAX_LABELS
+from edge_ml.model.names import folded, identity
+
+MAX_CLASSES = 256
+YES_NO = dict.fromkeys(("1", "true", "yes", "y", "on", "x"), 1) | dict.fromkeys(("0", "false", "no", "n", "off", ""), 0)
+NORMAL = ("normal", "ok", "good", "healthy", "nominal", "0", "false", "no")
+
+
+class Targets(NamedTuple):
+    y: NDArray[Any]
+    given: NDArray[np.bool_]
+    """Which examples have an answer."""
+    labels: tuple[Label, ...]
+
+
+def numbers(cells: "pd.Series[Any]") -> Floats:
+    values = np.asarray(pd.to_numeric(cells, errors="coerce"), np.float64)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def refuse(examples: Examples, cells: "pd.Series[Any]", faulty: Any, problem: str) -> None:
+    if np.any(faulty):
+        at = int(np.argmax(faulty))
+        raise InputError(f'{examples.recordings.place(at)}: "{cells.name}" is "{str(cells.iloc[at])[:40]}", {problem}.')
+
+
+def guess_task(examples: Examples) -> str:
+    """Numbers with fractions are a regression's, and so are many different whole ones."""
+    columns = [cells for _, cells in examples.answers.items()]
+    distinct = [pd.Series(cells.dropna().unique()) for cells in columns]
+    if len(columns) > 1:
+        return "multilabel" if all(identity(cell) in YES_NO for cells in distinct for cell in cells) else "regress"
+    values = numbers(distinct[0])
+    if not len(values) or np.isnan(values).mean() > 0.5:
+        return "classify"
+    name, count = folded(str(columns[0].name)), len(values)
+    fractions = (np.nan_to_num(values) % 1).any()
+    if name == "label":
+        return (
+            "regress" if count > MAX_CLASSES or (fractions and count > min(10, columns[0].count() / 2)) else "classify"
+        )
+    return "regress" if fractions or count > 30 or count > max(3, columns[0].count() / 2) else "classify"
+
+
+def classes(examples: Examples, known: Sequence[Label]) -> Targets:
+    y, labels = examples.labels(known)
+    if len(labels) - len(known) > MAX_CLASSES:
+        source = examples.recordings.source
+        raise InputError(
+            f"{source} has {len(labels):,} different labels; the limit is {MAX_CLASSES}. Is --label right?"
+        )
+    return Targets(y, y >= 0, labels)
+
+
+def values(examples: Examples, _known: Sequence[Label]) -> Targets:
+    """A window's target is its mean."""
+    columns = []
+    for _, cells in examples.answers.items():
+        column = numbers(cells)
+        missing = cells.isna() | cells.astype(str).str.strip().str.lower().isin(["", "nan"])
+        refuse(examples, cells, np.isnan(column) & ~missing, "which is no number")
+        columns.append(
+            pd.Series(column).rolling(examples.window).mean().to_numpy()[examples.starts + examples.window - 1]
+        )
+    y = np.stack(columns, axis=1)
+    return Targets(y[:, 0] if len(columns) == 1 else y, ~np.isnan(y).any(axis=1), tuple(examples.answers.columns))
+
+
+def flags(examples: Examples, known: Sequence[Label]) -> Targets:
+    """From a column of 0 and 1 for each label, or from one column that lists them, as in `leak|worn`."""
+    answers = examples.answers
+    if answers.shape[1] == 1:
+        codes, lists = pd.factorize(answers.iloc[:, 0].astype("string").fillna(""))
+        parts = pd.Series([re.split(r"[|;,+]", text) for text in lists]).explode()
+        members, labels = encode(parts, known)
+        table = np.zeros((len(lists), len(labels) + 1), np.int64)
+        table[parts.index, members] = 1
+        columns = [table[codes, at] for at in range(min(len(known or labels), MAX_LABELS + 1))]
+        labels = tuple(known) or labels
+    else:
+        labels, columns = tuple(answers.columns), []
+        for _, cells in answers.items():
+            codes, distinct = pd.factorize(cells)
+            columns.append(np.array([*(YES_NO.get(identity(cell), -1) for cell in distinct), 0])[codes])
+            refuse(examples, cells, columns[-1] < 0, "which is neither 0 nor 1")
+    if not 2 <= len(labels) <= MAX_LABELS:
+        raise InputError(f"--task multilabel takes 2 to {MAX_LABELS} labels, not {len(labels):,}.")
+    return Targets(np.stack(list(map(examples.commonest, columns)), axis=1), np.ones(len(examples), bool), labels)
+
+
+def normality(examples: Examples, normal: Label | None) -> tuple[Targets, Label | None]:
+    """0 for an anomaly and 1 for the rest, as a detector predicts them; and the label that means normal."""
+    if not examples.recordings.answers.shape[1]:
+        return Targets(np.ones(len(examples), np.int64), np.zeros(len(examples), bool), ("anomaly", "normal")), normal
+    y, given, labels = classes(examples, ())
+    usual = [label for label in labels if identity(label) in NORMAL or len(labels) == 1]
+    if normal is None and len(usual) != 1 and labels:
+        raise InputError(f"Say with --normal which label means normal: {', '.join(map(str, labels))}.")
+    normal = usual[0] if normal is None and labels else normal
+    is_normal = np.array([*(identity(label) == identity(normal) for label in labels), True])[y]
+    return Targets(is_normal.astype(np.int64), given, ("anomaly", "normal")), normal
+
+
+SUPERVISED = {"classify": classes, "regress": values, "multilabel": flags}
