@@ -12,11 +12,20 @@ test: .venv/installed
 test-install: .venv/installed
 	$(BIN)/pytest -n 2 -m install
 
-lint: .venv/installed
+lint: .venv/with-torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.venv/with-torch: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cnn]" onnxscript
+	touch $@
+
+.venv/old-tflite/installed: .venv/installed
+	python3.11 -m venv $(@D)
+	$(@D)/bin/pip install --quiet tflite-runtime==2.14.0 numpy==1.26.4
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from edge_ml.conversion import from_sklearn
     from edge_ml.errors import InputError
+    from edge_ml.importing import from_onnx
     from edge_ml.model import Model, load
     from edge_ml.training import evaluate, train
 
-__all__ = ["InputError", "Model", "evaluate", "from_sklearn", "load", "train"]
+__all__ = ["InputError", "Model", "evaluate", "from_onnx", "from_sklearn", "load", "train"]
 
 _HOMES = {
     "InputError": "errors",
     "Model": "model",
     "load": "model",
     "from_sklearn": "conversion",
+    "from_onnx": "importing",
     "evaluate": "training",
     "train": "training",
 }

@@ -16,7 +16,7 @@ from edge_ml.lowering.counts import counts_of, fit_contract, spanning
 from edge_ml.lowering.decision import AGREEMENT, against, agreeing, answers, assemble
 from edge_ml.lowering.registry import lowers, transforms
 from edge_ml.model import Channel, Contract, Label, Model
-from edge_ml.model.model import MAX_LABELS
+from edge_ml.model.interface import MAX_LABELS
 
 FORMATS = ((16, 8), (16, 16), (32, 8), (32, 16), (32, 32))
 """Bits of the counts and of the weights, from the cheapest up."""

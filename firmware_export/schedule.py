@@ -14,7 +14,7 @@ from edge_ml.ir.elementwise import Elementwise
 from edge_ml.ir.forest import Forest
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.layers import Dense
-from edge_ml.ir.layout import Concat, Constant, Input, Reshape, Take
+from edge_ml.ir.layout import Concat, Constant, Frames, Input, Reshape, Take
 from edge_ml.ir.node import narrowest
 from edge_ml.ir.reductions import Reduction, Smallest
 from edge_ml.ir.spectral import FftBands, Haar
@@ -54,7 +54,9 @@ def stored_nodes(outputs: Mapping[str, Node]) -> list[Node]:
     for node in reversed(ordered(outputs.values())):
         op, loops = node.op, wanted[node]
         once = len(loops) == 1 and not loops & {REPEATED, IN_MEMORY}
-        if isinstance(op, Reshape) and (IN_MEMORY in loops or not is_view(node)):
+        if isinstance(op, Frames) and IN_MEMORY in loops:
+            stored.append(node)
+        if isinstance(op, Frames) or (isinstance(op, Reshape) and (IN_MEMORY in loops or not is_view(node))):
             wanted[node.inputs[0]].add(IN_MEMORY)
             continue
         if isinstance(op, Input | Constant):

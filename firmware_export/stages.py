@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_ml.ir import Ints, Node
 from edge_ml.ir.elementwise import Elementwise
-from edge_ml.ir.layout import Constant, Input, Reshape, Take
+from edge_ml.ir.layout import Constant, Frames, Input, Reshape, Take
 from edge_ml.ir.node import narrowest
 from firmware_export.schedule import BLOCKS, Schedule, is_view, schedule
 from firmware_export.syntax import flat, indented, literal, templates
@@ -132,6 +132,8 @@ class Stage:
         stored = node in self.plan.buffers and (node is not self.root or self.copies)
         if stored or not node.inputs or (isinstance(op, Reshape) and not is_view(node)):
             return self.memory(node, flat(place[0], place[1], node.shape[1]))
+        if isinstance(op, Frames):
+            return self.memory(node.inputs[0], flat(place[0], place[1], op.stride * node.inputs[0].shape[1]))
         if isinstance(op, Reshape):
             return self.element(node.inputs[0], place[1], place[0], lines, done)
         if isinstance(op, Take):

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from edge_ml.ir.graph import Engine
-from edge_ml.model import Model
+from firmware_export.engines import Runner
 from gateway import topics
 from gateway.payloads import Rejected, decode
 from gateway.streams import Stream, Window
@@ -42,8 +41,13 @@ class Result(NamedTuple):
 
 
 class Classifier:
-    def __init__(self, model: Model, engine: Engine, topic_filter: str, streams: dict[str, Stream]) -> None:
-        self.model, self.engine, self.topic_filter, self.streams = model, engine, topic_filter, streams
+    def __init__(self, runner: Runner, topic_filter: str, streams: dict[str, Stream]) -> None:
+        self.runner, self.contract, self.topic_filter, self.streams = (
+            runner,
+            runner.interface.contract,
+            topic_filter,
+            streams,
+        )
         self.counts: Counter[str] = Counter()
         """Messages `taken`, `results` made, and every fault by its cause."""
         self.changed: set[str] = set()
@@ -62,7 +66,7 @@ class Classifier:
                 raise Rejected("retained", "a retained message is no new sample")
             if len(device) > topics.MAX_DEVICE_NAME:
                 raise Rejected("long_name", f"the device's name has over {topics.MAX_DEVICE_NAME} characters")
-            samples = decode(message.payload, self.model.contract.channels)
+            samples = decode(message.payload, self.contract.channels)
         except Rejected as rejection:
             self.counts[rejection.args[0]] += 1
             self.explain(rejection.args[0], message.topic, rejection.args[1])
@@ -74,21 +78,27 @@ class Classifier:
             del self.streams[oldest]
             self.counts["device_limit"] += 1
         fingerprint = zlib.crc32(message.payload) << 32 | zlib.adler32(message.payload)
-        for window in stream.add(samples, fingerprint, message.arrived, self.model.contract, self.counts):
+        for window in stream.add(samples, fingerprint, message.arrived, self.contract, self.counts):
             yield device, window
         for cause in ADVICE.keys() & self.counts.keys():
             self.explain(cause, message.topic, ADVICE[cause])
 
     def results(self, messages: Iterable[Message]) -> Iterator[Result]:
-        model = self.model
+        runner, shape = self.runner, (self.contract.window, len(self.contract.channels))
         windows = (window for message in messages for window in self.windows(message))
         previous, repeats = None, 0
-        while batch := list(islice(windows, 1 + BATCH_VALUES // model.graph.input.size)):
+        while batch := list(islice(windows, 1 + BATCH_VALUES // (shape[0] * shape[1]))):
             values = np.frombuffer(b"".join(window.values for _, window in batch), np.float32)
-            outputs = self.engine(model.contract.quantize(values.reshape(len(batch), *model.graph.input.shape)))
+            outputs = runner.run(values.reshape(len(batch), *shape))
             self.counts["results"] += len(batch)
-            for (device, window), answer in zip(batch, model.reports(outputs), strict=True):
+            for (device, window), answer in zip(batch, runner.interface.reports(outputs), strict=True):
                 previous, repeats = (device, window.t), (repeats + 1) * ((device, window.t) == previous)
-                identity = hashlib.sha256(f"{model.id} {device} {window.t} {repeats}".encode() + window.values)
-                result = {"id": identity.hexdigest()[:24], "device": device, "t": window.t, **answer, "model": model.id}
+                identity = hashlib.sha256(f"{runner.id} {device} {window.t} {repeats}".encode() + window.values)
+                result = {
+                    "id": identity.hexdigest()[:24],
+                    "device": device,
+                    "t": window.t,
+                    **answer,
+                    "model": runner.id,
+                }
                 yield Result(topics.RESULTS.format(device), msgspec.json.encode(result))

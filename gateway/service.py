@@ -15,8 +15,7 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_ml.errors import InputError
-from edge_ml.ir.graph import Engine
-from edge_ml.model import Model
+from firmware_export.engines import Runner
 from gateway import topics
 from gateway.classifier import Classifier, Message
 from gateway.journal import Journal
@@ -33,20 +32,18 @@ REPORT_SECONDS = 600
 class Gateway:
     """One thread runs both paho and the model, so an error can never leave a deaf client behind."""
 
-    def __init__(
-        self, model: Model, engine: Engine, broker: topics.Address, topic_filter: str, name: str, state: Path
-    ) -> None:
+    def __init__(self, runner: Runner, broker: topics.Address, topic_filter: str, name: str, state: Path) -> None:
         topics.check_filter(topic_filter)
         topics.check_level(name)
-        if topic_filter.startswith("$share/") and model.contract.window > 1:
+        if topic_filter.startswith("$share/") and runner.interface.contract.window > 1:
             raise InputError(
                 "A shared subscription deals one device's samples to several gateways, which breaks windows."
             )
         self.broker, self.topic_filter, self.status = broker, topic_filter, topics.STATUS.format(name)
         self.matching = topic_filter.split("/", 2)[-1] if topic_filter.startswith("$share/") else topic_filter
         self.journal = Journal(state)
-        streams = self.journal.streams(json.dumps(model.contract.names))
-        self.classifier = Classifier(model, engine, self.matching, streams)
+        streams = self.journal.streams(json.dumps(runner.interface.contract.names))
+        self.classifier = Classifier(runner, self.matching, streams)
         self.inbox: list[MQTTMessage] = []
         self.in_flight: dict[int, int] = {}
         """For each message id that awaits its acknowledgement, the result's number in the outbox."""

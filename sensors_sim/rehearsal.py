@@ -41,7 +41,7 @@ class Rehearsal:
 def offline_results(model: Model, recordings: Recordings, device: Device) -> list[Result]:
     window, hop = model.contract.window, model.contract.hop
     starts = np.concatenate([np.arange(first, end - window + 1, hop) for first, end in device.stretches])
-    examples = Examples(recordings, window, starts, [])
+    examples = Examples(recordings, window, hop, starts, [])
     return model.reports(examples.run(model.contract, model.graph.run)) if len(starts) else []
 
 

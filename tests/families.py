@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pytest
 
 import edge_ml
 from edge_ml.data import examples_for
@@ -22,6 +23,7 @@ FAMILIES = {
     "polynomial svm": {"model": "svm", "kernel": "poly", "features": "std,haar"},
     "voting knn": {"model": "knn", "neighbors": 3, "metric": "manhattan", "weights": "distance", "features": "std"},
     "boosting": {"model": "boosting", "trees": 5, "features": "std,p2p"},
+    "cnn": {"model": "cnn", "epochs": 1, "states": "gear", "window": 40},
     **{
         f"{kind} regression": {"model": kind, "label": targets, "features": "std,max"} | options
         for kind, targets, options in [
@@ -61,6 +63,8 @@ def annotated_motors():
 
 @cache
 def fitted(family):
+    if family == "cnn":
+        pytest.importorskip("torch")
     options = {"window": 64, "channels": "ax,ay,az" + ",gear" * ("states" in FAMILIES[family])} | FAMILIES[family]
     return edge_ml.train(annotated_motors(), **options)
 

@@ -8,7 +8,7 @@ from edge_ml.ir import Graph, GraphError, build
 from edge_ml.ir import elementwise as ew
 from edge_ml.ir.forest import Forest
 from edge_ml.ir.layers import Dense, Distance
-from edge_ml.ir.layout import Concat, Constant, Input, Reshape, Take
+from edge_ml.ir.layout import Concat, Constant, Frames, Input, Reshape, Take
 from edge_ml.ir.reductions import Argmax, Greatest, Least, Smallest, Sum
 from edge_ml.ir.spectral import FftBands, Haar
 
@@ -100,6 +100,7 @@ class Draw:
             ),
             lambda x: Haar(self.count(1, 4))(x),
             lambda x: Smallest(self.count(1, 4))(self.row(x)),
+            lambda x: Frames(self.count(1, 4), self.count(1, 3))(x),
             self.forest,
             self.fft,
             self.lookup,

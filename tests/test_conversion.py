@@ -28,7 +28,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 def everywhere(model, X):
     """The predictions, once every engine and a chip have given the same integers."""
-    counts = np.concatenate([model.quantize(X)[:, None], extreme_counts(model.graph.input)])
+    counts = np.concatenate(
+        [model.quantize(X).reshape(-1, *model.graph.input.shape), extreme_counts(model.graph.input)]
+    )
     for engine in ENGINES:
         assert_same_outputs(open_engine(model, engine)[1](counts), model.graph.run(counts))
     assert verify(model, CHIPS["cortex-m0"], [counts[:10]]).mismatches == 0

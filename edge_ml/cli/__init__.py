@@ -14,6 +14,9 @@ from edge_ml.errors import InputError
 EXTRAS = {
     "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl"),
     "firmware": ("unicorn", "elftools"),
+    "onnx": ("onnx", "onnxruntime"),
+    "tflite": ("ai_edge_litert", "flatbuffers"),
+    "cnn": ("torch", "tqdm"),
     "gateway": ("paho", "msgspec"),
 }
 
@@ -30,6 +33,7 @@ for command in (
     streaming.simulate,
 ):
     app.command()(command)
+app.command("import")(firmware.import_network)
 
 
 def print_version(wanted: bool) -> None:
@@ -61,6 +65,6 @@ def main() -> None:
         extras = [extra for extra, modules in EXTRAS.items() if str(error.name).partition(".")[0] in modules]
         if not extras:
             raise
-        message = f"This needs {error.name}. Install edge-ml with its [{extras[0]}] extra, or with [all]."
+        message = f"This needs {error.name}. Install edge-ml with its [{extras[0]}] extra."
     print(f"Error: {message}", file=sys.stderr)
     sys.exit(2)

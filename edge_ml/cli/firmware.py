@@ -1,34 +1,76 @@
-"""export and verify."""
+"""export, import and verify."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
+from edge_ml.cli.learning import describe_model, headline
 from edge_ml.errors import InputError
+from edge_ml.files import check_writable, replacing
 
 
 def export(
     model: opt.ModelPath,
-    output: Annotated[Path, Option("--output", "-o", metavar="PATH", help="The folder to write to.")],
-    form: Annotated[str, Option("--format", help="c: NAME.h and NAME.c.")] = "c",
+    output: Annotated[Path, Option("--output", "-o", metavar="PATH", help="A folder for C, or else a file.")],
+    form: Annotated[
+        str | None, Option("--format", help="c, onnx or tflite. [default: by PATH's ending, else c]")
+    ] = None,
     name: Annotated[str | None, Option(help="The prefix of the C names. [default: the model's file name]")] = None,
     json: opt.Json = False,
 ) -> None:
-    """Write a model as C for a microcontroller."""
+    """Write a model as C for a microcontroller, or as ONNX or TFLite."""
+    from edge_ml.interchange import exported, runtimes
     from firmware_export.source import c_name, model_sources, write_sources
 
-    if form.lower() != "c":
-        raise InputError(f'There is no format "{form}". Choose c.')
-    written = write_sources(model_sources(edge_ml.load(model), c_name(name, model)), output)
+    loaded, form = edge_ml.load(model), (form or runtimes.format_of(output) or "c").lower()
+    if form == "c":
+        written = write_sources(model_sources(loaded, c_name(name, model)), output)
+    elif form in runtimes.FORMATS:
+        written = [output / f"{name or model.stem}.{form}" if output.is_dir() else output]
+        check_writable(written[0], keeping=[model])
+        with replacing(written[0]) as draft:
+            draft.write_bytes(exported.export(loaded, form))
+    else:
+        raise InputError(f'There is no format "{form}". Choose from c, {", ".join(runtimes.FORMATS)}.')
     if json:
         return show.as_json({"files": list(map(str, written))})
     print(f"Wrote {show.names(written)}")
+
+
+def import_network(
+    context: Context,
+    network: Annotated[Path, Argument(metavar="FILE.onnx", help="A float network.", show_default=False)],
+    data: opt.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The .edgeml file to write.")],
+    task: Annotated[str | None, Option(help="classify, regress or multilabel.")] = None,
+    channels: opt.OwnChannels = None,
+    labels: opt.OwnLabels = None,
+    window: opt.OwnWindow = None,
+    hop: opt.Hop = None,
+    layout: opt.Layout = None,
+    label: opt.Label = None,
+    rate: opt.Rate = None,
+    time_unit: opt.TimeUnit = None,
+    dates: opt.DateOrder = None,
+    missing: opt.MissingCells = "refuse",
+    json: opt.Json = False,
+) -> None:
+    """Turn a network that was trained elsewhere into an integer model. DATA is typical input for it."""
+    check_writable(output, keeping=[network, *data])
+    model = edge_ml.from_onnx(network, data, **opt.given(context, "network"))
+    model.save(output)
+    if json:
+        return show.as_json(describe_model(model))
+    print(
+        f"It agrees with onnxruntime on {model.facts['float_agreement']:.2%} of {model.facts['examples']:,} examples."
+    )
+    print(f"Wrote {output}: {headline(model)}.")
 
 
 def verify(

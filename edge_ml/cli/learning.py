@@ -69,6 +69,7 @@ def train(
     trees: Annotated[int | None, Option(help="forest, boosting: how many trees.")] = None,
     leaves: Annotated[int | None, Option(help="tree, forest, boosting: the most leaves in a tree.")] = None,
     hidden: Annotated[str | None, Option(help="mlp: the hidden layers' sizes, such as 32,16.")] = None,
+    epochs: Annotated[int | None, Option(help="cnn: the most passes over the data.")] = None,
     clusters: Annotated[int | None, Option(help="kmeans, hierarchical: how many. [default: by silhouette]")] = None,
     distance: Annotated[
         float | None, Option(help="hierarchical: a cluster's greatest width. dbscan: the radius.")
@@ -83,8 +84,7 @@ def train(
 ) -> None:
     """Learn a model from recordings."""
     check_writable(output, keeping=data)
-    given = {key: value for key, value in context.params.items() if value is not None}
-    trained = edge_ml.train(data, **{key: given[key] for key in given.keys() - {"data", "output", "json"}})
+    trained = edge_ml.train(data, **opt.given(context))
     trained.save(output)
     if json:
         return show.as_json(describe_model(trained))
@@ -126,9 +126,14 @@ def as_cells(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def predict(
-    model: opt.ModelPath,
+    model: opt.AnyModelPath,
     data: opt.Data,
-    engine: opt.Engine = "numpy",
+    engine: opt.Engine = "auto",
+    channels: opt.OwnChannels = None,
+    labels: opt.OwnLabels = None,
+    window: opt.OwnWindow = None,
+    hop: opt.Hop = None,
+    layout: opt.Layout = None,
     rate: opt.Rate = None,
     time_unit: opt.TimeUnit = None,
     dates: opt.DateOrder = None,
@@ -136,15 +141,16 @@ def predict(
 ) -> None:
     """Print a CSV row for each example. Its t is the time of the window's last sample."""
     from edge_ml.data import Reading, examples_for
-    from firmware_export.engines import open_engine
+    from edge_ml.ir.graph import joined
+    from firmware_export.engines import Declaration, open_runner
 
-    loaded = edge_ml.load(model)
-    run = open_engine(loaded, engine)[1]
+    runner = open_runner(model, engine, Declaration(channels, labels, window, hop, layout), rate)
+    loaded = runner.interface
     examples = examples_for(loaded, data, reading=Reading(rate=rate, time_unit=time_unit, dates=dates, missing=missing))
     for note in examples.notes:
         log.warning(show.plain(note))
     about = examples.about.filter(["file"] * (len(data) > 1) + ["recording", "subject", "t"]).dropna(axis=1, how="all")
-    reports = list(map(as_cells, loaded.reports(examples.run(loaded.contract, run))))
+    reports = list(map(as_cells, loaded.reports(joined(map(runner.run, examples.batches())))))
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(as_text, [*about, *reports[0]]))
     for place, report in zip(about.astype(object).fillna("").to_numpy().tolist(), reports, strict=True):

@@ -1,11 +1,12 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml file.", show_default=False)]
+AnyModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml, .onnx or .tflite file.", show_default=False)]
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Recordings: CSV or CSV.gz files.", show_default=False)]
 OptionalData = Annotated[list[Path] | None, Argument(metavar="[DATA]...", help="Recordings: CSV or CSV.gz files.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
@@ -15,8 +16,8 @@ Kind = Annotated[
     Option(
         "--model",
         metavar="KIND",
-        help="auto, linear, logistic, linear-svm, svm, knn, naive-bayes, tree, forest, boosting or mlp; for clusters "
-        "kmeans, hierarchical, dbscan or som; for anomalies mahalanobis, pca-residual, kmeans or forest.",
+        help="auto, linear, logistic, linear-svm, svm, knn, naive-bayes, tree, forest, boosting, mlp or cnn; "
+        "for clusters kmeans, hierarchical, dbscan or som; for anomalies mahalanobis, pca-residual, kmeans or forest.",
     ),
 ]
 Task = Annotated[
@@ -24,7 +25,13 @@ Task = Annotated[
 ]
 Window = Annotated[int | None, Option(help="Samples in an example; 1 is one row. [default: about 2 s]")]
 Hop = Annotated[int | None, Option(help="Samples from one window to the next. [default: half a window]")]
-Engine = Annotated[str, Option(help="native or numpy, with the same answers; auto is native if there is a C compiler.")]
+Engine = Annotated[
+    str, Option(help="native, numpy, onnx or tflite, with the same answers; auto is native if there is a C compiler.")
+]
+OwnChannels = Annotated[str | None, Option(help="For your own network: its channels in order, with commas.")]
+OwnLabels = Annotated[str | None, Option(help="For your own network: its outputs' names in order, with commas.")]
+OwnWindow = Annotated[int | None, Option(help="For your own network: samples in an example, if its shape is free.")]
+Layout = Annotated[str | None, Option(help="channels-first or channels-last, if the network's shape does not tell.")]
 Broker = Annotated[str, Option(metavar="mqtt://HOST:PORT", help="The MQTT broker.")]
 Label = Annotated[
     str | None,
@@ -36,3 +43,9 @@ Rate = Annotated[float | None, Option(metavar="HZ", help="The sample rate, for f
 TimeUnit = Annotated[str | None, Option(help="s, ms, us or ns, where the time column does not tell.")]
 DateOrder = Annotated[str | None, Option(help="dmy or mdy, where the dates do not tell whether the day comes first.")]
 MissingCells = Annotated[str, Option(help="refuse or drop rows in which a number is missing.")]
+
+
+def given(context: Context, *others: str) -> dict[str, Any]:
+    """The options that the user gave, as keywords for the Python API."""
+    own = ("data", "output", "json", *others)
+    return {key: value for key, value in context.params.items() if value is not None and key not in own}

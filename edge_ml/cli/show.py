@@ -80,8 +80,8 @@ def validation(report: dict[str, Any]) -> None:
     if not report["examples"]:
         print("Not validated: there are too few examples to hold any out.")
         return
-    if "folds" in report:
-        print(f"Validation of the integer model, in {report['folds']} folds that keep {report['kept_apart']} apart.")
+    if folds := report.get("folds"):
+        print(f"Validation of the integer model in {folds} fold{'s' * (folds > 1)}, {report['kept_apart']} kept apart.")
     if report.get("split_by_time"):
         print(f"Split by time instead, as they have too few {report['kept_apart']}: {names(report['split_by_time'])}.")
     if report.get("too_short"):

@@ -10,7 +10,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.errors import InputError
@@ -22,7 +21,7 @@ LOCAL_BROKER = "mqtt://localhost:1883"
 
 
 def gateway(
-    model: opt.ModelPath,
+    model: opt.AnyModelPath,
     broker: opt.Broker = LOCAL_BROKER,
     topic: Annotated[str, Option(metavar="FILTER", help="Where samples arrive.")] = "sensors/+/data",
     state: Annotated[
@@ -30,26 +29,32 @@ def gateway(
     ] = None,
     name: Annotated[str | None, Option(help="The gateway's name in its status topic. [default: the host's]")] = None,
     engine: opt.Engine = "auto",
+    channels: opt.OwnChannels = None,
+    labels: opt.OwnLabels = None,
+    window: opt.OwnWindow = None,
+    hop: opt.Hop = None,
+    layout: opt.Layout = None,
+    rate: Annotated[float | None, Option(metavar="HZ", help="For your own network: its sample rate.")] = None,
     json: opt.Json = False,
 ) -> None:
     """Classify MQTT streams and publish the results, until Ctrl-C or SIGTERM."""
     from platformdirs import user_state_path
 
-    from firmware_export.engines import open_engine
+    from firmware_export.engines import Declaration, open_runner
     from gateway.service import Gateway
     from gateway.topics import parse_broker
 
     stop = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    loaded, address, name = edge_ml.load(model), parse_broker(broker), name or socket.gethostname()
+    address, name = parse_broker(broker), name or socket.gethostname()
     state = state or user_state_path("edge-ml") / hashlib.sha256(f"{name} {address} {topic}".encode()).hexdigest()[:16]
-    engine, run = open_engine(loaded, engine)
-    service = Gateway(loaded, run, address, topic, name, state)
-    log.info("Model %s on the %s engine; state in %s", loaded.id[:12], engine, state)
+    runner = open_runner(model, engine, Declaration(channels, labels, window, hop, layout), rate)
+    service = Gateway(runner, address, topic, name, state)
+    log.info("Model %s on the %s engine; state in %s", runner.id[:12], runner.engine, state)
     counts = service.run(stop)
     if json:
-        return show.as_json({"engine": engine, "counts": counts})
+        return show.as_json({"engine": runner.engine, "counts": counts})
     show.table(({"taken": 0, "results": 0} | counts).items())
 
 

@@ -14,8 +14,8 @@ from edge_ml.data.recordings import Recordings, read_recordings
 from edge_ml.data.sources import Source
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
-from edge_ml.ir.graph import Engine
-from edge_ml.model import Contract, Label, Model
+from edge_ml.ir.graph import Engine, joined
+from edge_ml.model import Contract, Interface, Label
 from edge_ml.model.contract import check_window
 from edge_ml.model.names import folded
 
@@ -28,6 +28,7 @@ class Examples:
 
     recordings: Recordings
     window: int
+    hop: int
     starts: Ints
     notes: list[str]
 
@@ -50,16 +51,18 @@ class Examples:
             return self.starts
         return np.argsort(np.lexsort((about["t"], about["take"])))[self.starts]
 
-    def counts(self, contract: Contract) -> Iterator[NDArray[Any]]:
-        """Batches of examples × window × channels."""
-        counts = contract.quantize(self.recordings.values)
-        batch = max(1, BATCH_VALUES // (self.window * counts.shape[1]))
+    def batches(self) -> Iterator[NDArray[Any]]:
+        """Real values, as examples × window × channels."""
+        values = self.recordings.values
+        batch = max(1, BATCH_VALUES // (self.window * values.shape[1]))
         for at in range(0, len(self), batch):
-            yield counts[self.starts[at : at + batch, None] + np.arange(self.window)]
+            yield values[self.starts[at : at + batch, None] + np.arange(self.window)]
+
+    def counts(self, contract: Contract) -> Iterator[NDArray[Any]]:
+        return map(contract.quantize, self.batches())
 
     def run(self, contract: Contract, engine: Engine) -> Outputs:
-        batches = [engine(counts) for counts in self.counts(contract)]
-        return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        return joined(map(engine, self.counts(contract)))
 
     def commonest(self, codes: Ints) -> Ints:
         """From a code for each sample (-1 for none), one for each window."""
@@ -97,10 +100,12 @@ def cut(recordings: Recordings, window: int, hop: int) -> Examples:
     starts = starts[np.argsort(recordings.about.index.to_numpy()[starts + window - 1])]
     short = (lengths < window).sum()
     skipped = [f"Skipped {short:,} of {len(lengths):,} recordings: shorter than the window of {window:,} samples."]
-    return Examples(recordings, window, starts, recordings.notes + skipped * bool(short))
+    return Examples(recordings, window, hop, starts, recordings.notes + skipped * bool(short))
 
 
-def examples_for(model: Model, data: Source, y: ArrayLike | None = None, reading: Reading | None = None) -> Examples:
+def examples_for(
+    model: Interface, data: Source, y: ArrayLike | None = None, reading: Reading | None = None
+) -> Examples:
     """The data as the model takes it: its channels, in its units, at its rate."""
     contract = model.contract
     states = {folded(channel.name): channel.states for channel in contract.channels}

@@ -33,17 +33,17 @@ def window_features(counts: Value, names: Sequence[str] = DEFAULT_FEATURES, band
     return counts.derive(build.reshape(stacked, 1, stacked.size), step, zero)
 
 
-def state_shares(counts: Value, states: int) -> Value:
-    """For each state of one channel, the share of the window that is spent in it."""
-    samples = counts.node.shape[0]
-    index = build.clamp(counts.node, -1, states)
-    others = build.clamp(Abs()(build.sub(index, np.arange(states))), 0, 1)
-    return counts.derive(build.sub(build.constant(samples), Sum(0)(others)).named("states"), 1 / samples)
+def one_hot(counts: Value, states: int) -> Value:
+    """A column for each state of one channel: 1 while it is in that state."""
+    distance = Abs()(build.sub(build.clamp(counts.node, -1, states), np.arange(states)))
+    return counts.derive(build.sub(build.constant(1), build.clamp(distance, 0, 1)))
 
 
-def all_features(contract: Contract, counts: Value, names: Sequence[str], bands: int) -> Value:
-    """The numeric channels' features, then the states' shares."""
+def all_features(contract: Contract, counts: Value, names: Sequence[str] | None, bands: int) -> Value:
+    """The numeric channels' features, then each state's share of the window. With no names, the samples themselves."""
     numeric = [at for at, channel in enumerate(contract.channels) if not channel.states]
-    parts = [window_features(counts[numeric], names, bands)] if numeric else []
-    parts += [state_shares(counts[[at]], len(c.states)) for at, c in enumerate(contract.channels) if c.states]
-    return side_by_side(parts)
+    states = [one_hot(counts[[at]], len(c.states)) for at, c in enumerate(contract.channels) if c.states]
+    if names is None:
+        return side_by_side([counts[numeric], *states] if numeric else states)
+    shares = [counts.derive(Sum(0)(state.node).named("states"), 1 / contract.window) for state in states]
+    return side_by_side([window_features(counts[numeric], names, bands), *shares] if numeric else shares)

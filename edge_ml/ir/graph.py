@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,17 @@ Engine = Callable[[NDArray[Any]], Outputs]
 BATCH_ELEMENTS = 2**21
 
 
-def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+class HasInputs(Protocol):
+    @property
+    def inputs(self) -> tuple[Self, ...]: ...
+
+
+Vertex = TypeVar("Vertex", bound=HasInputs)
+
+
+def ordered(roots: Iterable[Vertex], known: Container[Vertex] = ()) -> list[Vertex]:
     """The roots and their ancestors short of the `known` ones, each after its inputs."""
-    done: dict[Node, None] = {}
+    done: dict[Vertex, None] = {}
     pending = list(roots)[::-1]
     while pending:
         node = pending[-1]
@@ -35,11 +43,18 @@ def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     return list(done)
 
 
+def joined(batches: Iterable[Outputs]) -> Outputs:
+    parts = list(batches)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def evaluate(wanted: Iterable[Node], given: Mapping[Node, NDArray[Any]]) -> list[Ints]:
     """The wanted nodes' values from the given ones', a bounded batch at a time."""
     wanted = list(wanted)
     nodes = ordered(wanted, given)
     examples = len(next(iter(given.values())))
+    read = {*wanted, *(x for node in nodes for x in node.inputs)}
+    given = {node: value for node, value in given.items() if node in read}
     batch = max(1, BATCH_ELEMENTS // sum(node.size for node in [*given, *nodes]))
     results = [np.empty((examples, *node.shape), np.int64) for node in wanted]
     for start in range(0, examples, batch):

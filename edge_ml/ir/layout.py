@@ -99,3 +99,23 @@ class Concat(Monotonic):
     def run(self, *inputs: Ints) -> Ints:
         batch = max(map(len, inputs))
         return np.concatenate([np.broadcast_to(x, (batch, *x.shape[1:])) for x in inputs], self.axis + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Frames(Monotonic):
+    """Each run of `size` rows, every `stride` rows, laid out as one row. A dense layer on them is a convolution."""
+
+    size: int
+    stride: int
+
+    def starts(self, rows: int) -> Ints:
+        return np.arange(0, rows - self.size + 1, self.stride, dtype=np.int64)
+
+    def shape(self, *inputs: Shape) -> Shape:
+        ((rows, columns),) = inputs
+        require(0 < self.size <= rows and self.stride > 0, "frames must fit their input")
+        return len(self.starts(rows)), self.size * columns
+
+    def run(self, *inputs: Ints) -> Ints:
+        (x,) = inputs
+        return x[:, self.starts(x.shape[1])[:, None] + np.arange(self.size)].reshape(len(x), -1, self.size * x.shape[2])

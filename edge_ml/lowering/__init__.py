@@ -1,6 +1,6 @@
 """From fitted parameters to the integer graph: one module for each family."""
 
-from edge_ml.lowering import anomaly, bayes, boosting, linear, mlp, neighbours, steps, svm, trees, wrappers
+from edge_ml.lowering import anomaly, bayes, boosting, linear, mlp, neighbours, networks, steps, svm, trees, wrappers
 from edge_ml.lowering.registry import lower, transform
 from edge_ml.lowering.value import Value
 
@@ -13,6 +13,7 @@ __all__ = [
     "lower",
     "mlp",
     "neighbours",
+    "networks",
     "steps",
     "svm",
     "transform",

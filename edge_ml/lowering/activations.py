@@ -1,6 +1,7 @@
 """Functions of one number."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def function(x: Value, formula: Callable[[Floats], Floats], lo: float, hi: float
 
 def relu(x: Value) -> Value:
     steps, limit = even_steps(x, 0.0)
-    return rescale(x, steps, 0.0, 0, limit)
+    return replace(rescale(x, steps, 0.0, 0, limit), even=True)
 
 
 def tanh(x: Value) -> Value:

@@ -28,12 +28,14 @@ def even_steps(x: Value, centre: ArrayLike) -> tuple[Floats, int]:
 
 def for_dense(x: Value) -> Value:
     """x as 16-bit integers of like spread: as it is, if it already is."""
+    if x.even:
+        return x
     centre = x.real.mean(axis=0)
     steps, limit = even_steps(x, centre)
     ratios = steps / x.step
     if x.node.bounds.peak.max() <= limit + 1 and ratios.max() <= 4 * ratios.min():
-        return x
-    return rescale(x, steps, centre, -limit - 1, limit).named("scale")
+        return replace(x, even=True)
+    return replace(rescale(x, steps, centre, -limit - 1, limit).named("scale"), even=True)
 
 
 def rounded_together(weights: Floats, x: Value, limit: int) -> Floats:

@@ -80,4 +80,4 @@ def assemble(contract: Contract, task: str, labels: Sequence[Label], scores: Val
     scores, outputs = decide(task, scores, len(labels))
     window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
-    return Model(contract, Graph(window, outputs), task, tuple(labels), scale, facts)
+    return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts)

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.ir import Floats, Ints, Node, build, evaluate
 
+CALIBRATION_VALUES = 2**19
+"""About how many input values a network is calibrated on."""
 SAFE = 2**30 - 1
 """Sums stay below this, which leaves room to round them or to subtract two."""
 
@@ -28,6 +30,8 @@ class Value:
     """For scores: log-probabilities up to a constant, or shares of a vote that sum to 1."""
     origin: tuple["Value", Floats, Floats] | None = field(default=None, repr=False)
     """x, weights and bias, if this value is a linear map of x, so that the next linear map can be folded in."""
+    even: bool = False
+    """Whether the columns are known to be 16-bit integers of like spread, as a dense layer wants them."""
     truth: Floats | None = field(default=None, repr=False)
     """What a float pipeline has here on the calibration examples, where one is being converted."""
     splits: list[tuple[int, Floats, bool]] = field(default_factory=list, repr=False)

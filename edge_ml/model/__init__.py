@@ -1,6 +1,7 @@
 """A model: what it takes, the graph, and what its answers mean."""
 
 from edge_ml.model.contract import Channel, Contract
-from edge_ml.model.model import Label, Model, load
+from edge_ml.model.interface import Interface, Label
+from edge_ml.model.model import Model, load
 
-__all__ = ["Channel", "Contract", "Label", "Model", "load"]
+__all__ = ["Channel", "Contract", "Interface", "Label", "Model", "load"]

@@ -1,11 +1,9 @@
 """The model that users train, save, load and call."""
 
 import hashlib
-import math
 import os
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -18,52 +16,26 @@ from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
 from edge_ml.model import container
-from edge_ml.model.contract import Channel, Contract
-
-Label = str | int | float | bool
-
-TASKS = ("classify", "regress", "multilabel", "cluster", "anomaly")
-MAX_LABELS = 30
-"""A multilabel prediction has a bit for each label."""
+from edge_ml.model.interface import Interface
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """From raw samples to an answer.
+class Model(Interface):
+    """From raw samples to an answer. `facts` tells how the model was made and how well it did."""
 
-    The graph's `scores` output has an integer for each of `labels`, which `scale` (a step and a zero for each) makes
-    real. Its `prediction` is the index of the greatest score; for `regress`, where the labels name the targets, it is
-    the first score; for `multilabel`, it has a bit for each score above 0. A classifier also has a `confidence`, in
-    percent. `facts` tells how the model was made and how well it did.
-    """
-
-    contract: Contract
     graph: Graph = field(repr=False)
-    task: str
-    labels: tuple[Label, ...]
-    scale: tuple[tuple[float, float], ...] = field(repr=False)
     facts: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         outputs, count = self.graph.outputs, len(self.labels)
-        require(self.task in TASKS, f"it has the task {self.task!r}, which may need a newer edge-ml")
         require(self.graph.input.op.attributes == self.contract.input().op.attributes, "its input is not as stated")
-        require(all(isinstance(label, Label) for label in self.labels), "a label is neither text nor a number")
         shapes = {"prediction": (1, 1), "scores": (1, count)} | (
             {"confidence": (1, 1)} if self.task == "classify" else {}
         )
         require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
-        scale = np.array(self.scale, np.float64)
-        require(
-            scale.shape == (count, 2) and np.isfinite(scale).all() and scale[:, 0].min() > 0, "a score has no scale"
-        )
         lo, hi = outputs["prediction"].bounds
         require(not self.chooses or (lo.min() >= 0 and hi.max() < count), "it could predict a class that has no label")
-
-    @property
-    def chooses(self) -> bool:
-        """Whether the answer is one of the labels."""
-        return self.task not in ("regress", "multilabel")
+        super().__post_init__()
 
     def quantize(self, X: ArrayLike) -> NDArray[Any]:
         """The counts for real values, in the same shape. A DataFrame's columns are matched by name."""
@@ -90,34 +62,6 @@ class Model:
         if self.task != "classify":
             raise InputError(f"Only a classifier has a confidence; this model's task is {self.task}. Use scores().")
         return self.run(X)["confidence"][:, 0] / 100
-
-    def real(self, outputs: Outputs) -> Floats:
-        """The scores, without the decimals that lie far below one step."""
-        columns = zip(outputs["scores"].T, self.scale, strict=True)
-        rounded = [(column * step + zero).round(1 - math.floor(math.log10(step))) for column, (step, zero) in columns]
-        return np.stack(rounded, axis=1)
-
-    def answers(self, outputs: Outputs) -> NDArray[Any]:
-        """What an engine's outputs mean."""
-        if self.task == "regress":
-            return self.real(outputs)[:, 0] if len(self.labels) == 1 else self.real(outputs)
-        if self.task == "multilabel":
-            return outputs["prediction"] >> np.arange(len(self.labels)) & 1
-        mixed = len(set(map(type, self.labels))) > 1
-        return np.array(self.labels, object if mixed else None)[outputs["prediction"][:, 0]]
-
-    def reports(self, outputs: Outputs) -> list[dict[str, Any]]:
-        """For each example, the fields that `predict` prints and a gateway publishes."""
-        answers = self.answers(outputs).tolist()
-        if self.task == "multilabel":
-            answers = [list(compress(self.labels, row)) for row in answers]
-        elif self.task == "regress" and len(self.labels) > 1:
-            answers = [dict(zip(self.labels, row, strict=True)) for row in answers]
-        sure = (outputs["confidence"][:, 0] / 100).tolist() if "confidence" in outputs else [None] * len(answers)
-        fields = {"prediction": answers, "confidence": sure}
-        if self.task == "anomaly":
-            fields["score"] = self.real(outputs)[:, 0].tolist()
-        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
 
     @cached_property
     def check_counts(self) -> Ints:
@@ -161,14 +105,11 @@ def load(path: str | os.PathLike[str]) -> Model:
 def from_bytes(content: bytes, source: str) -> Model:
     try:
         document = container.unpack(content, source)
-        channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in document["contract"]["channels"])
-        contract = Contract(**document["contract"] | {"channels": channels})
-        graph = container.rebuild_graph(document["graph"])
-        labels, scale = tuple(document["labels"]), tuple((float(step), float(zero)) for step, zero in document["scale"])
-        model = Model(contract, graph, document["task"], labels, scale, dict(document["facts"]))
+        interface, graph = Interface.described(document), container.rebuild_graph(document["graph"])
+        model = Model(**vars(interface), graph=graph, facts=dict(document["facts"]))
         counts, expected = document["checks"]["counts"], document["checks"]["outputs"]
         require(0 < len(counts) <= 16, "it has no check vectors, or too many")
-        replayed = graph.run(counts.astype(f"int{contract.bits}"))
+        replayed = graph.run(counts.astype(f"int{model.contract.bits}"))
         require(all(np.array_equal(replayed[name], expected[name]) for name in replayed), "its check vectors fail")
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         if isinstance(error, InputError) and str(error).startswith(source):

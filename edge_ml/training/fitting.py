@@ -15,10 +15,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 from threadpoolctl import threadpool_limits
 
+from edge_ml.data import Examples
+from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Ints
+from edge_ml.ir import Floats, Ints, Node
 from edge_ml.lowering import Value, lower, transform
 from edge_ml.lowering.decision import AGREEMENT, agreeing, answers
+from edge_ml.lowering.value import CALIBRATION_VALUES
 from edge_ml.training.job import Job
 from edge_ml.training.kinds import TREES, Learner
 
@@ -38,6 +41,20 @@ class Recipe:
     @property
     def name(self) -> str:
         return self.learner.kind + " --no-scale" * (not self.scale)
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features of some examples."""
+
+    examples: Examples
+    value: Value
+
+    def given(self, rows: Any) -> dict[Node, NDArray[Any]]:
+        return {self.value.node: self.value.known[self.value.node][rows]}
+
+    def __getitem__(self, rows: Any) -> "Features":
+        return Features(self.examples[rows], replace(self.value, known=self.given(rows)))
 
 
 class Fitted(NamedTuple):
@@ -82,20 +99,27 @@ def guessed(X: Floats, y: Ints, method: str) -> Ints:
     return np.where((y < 0) & (spread.label_distributions_.max(axis=1) > 0.5), spread.transduction_, y)
 
 
-def fit(features: Value, y: NDArray[Any], recipe: Recipe) -> Fitted:
+def fit(features: Features, y: NDArray[Any], recipe: Recipe) -> Fitted:
     """Weights get 8 bits, or more where 8 would change the answers."""
     with repeatable():
-        x, task = prepared(features, recipe), recipe.task
+        x, task = prepared(features.value, recipe), recipe.task
+        X = x.real if x.node.shape[0] == 1 else x.real.reshape(-1, *x.node.shape)
         if task == "classify" and (y < 0).any():
-            y = guessed(x.real, y, recipe.unlabelled)
+            y = guessed(X.reshape(len(X), -1), y, recipe.unlabelled)
         rows = y >= 0 if task == "classify" else slice(None)
-        estimator = recipe.learner(Job(task, x.real[rows], y[rows], recipe.seed, () if recipe.pca else recipe.states))
+
+        def split() -> tuple[Ints, Ints] | None:
+            return next(iter(make_folds(features.examples[rows], y[rows], recipe.seed).pairs), None)
+
+        estimator = recipe.learner(Job(task, X[rows], y[rows], recipe.seed, () if recipe.pca else recipe.states, split))
         if task == "anomaly":
             return Fitted(lower(estimator, replace(x, bits=8 if recipe.learner.kind in TREES else 16)), estimator, None)
-        expected, tried = estimator.predict(x.real), []
+        if X.ndim == 3:  # every layer's values for every window would not fit in memory
+            x = replace(x, known=features.given(slice(None, None, 1 + X.size // CALIBRATION_VALUES)))
+        expected, tried = estimator.predict(X), []
         for bits in (8, 16, 32):
             scores = lower(estimator, replace(x, bits=bits))
-            actual = answers(task, scores, int(y.max()) + 1 if task == "classify" else 0)
+            actual = answers(task, scores, int(y.max()) + 1 if task == "classify" else 0, features.given(slice(None)))
             tried.append(Fitted(scores, estimator, float(agreeing(task, actual, expected).mean())))
             if (tried[-1].agreement or 0) >= AGREEMENT:
                 break

@@ -1,23 +1,27 @@
 """What a learner is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir import Floats
+from edge_ml.ir import Floats, Ints
 
 
 @dataclass(frozen=True)
 class Job:
     task: str
     X: Floats
+    """Examples × features, or examples × window × channels."""
     y: NDArray[Any]
     """Class indices, a 0 or 1 for each label, or the targets."""
     seed: int
     states: tuple[int, ...]
     """How many of the last columns belong to each channel of states."""
+    split: Callable[[], tuple[Ints, Ints] | None]
+    """Examples to train on and to hold out, with their groups apart, if there are enough."""
 
     def sample(self, count: int) -> "Job":
         """About `count` rows, with at least one of each class."""

@@ -23,7 +23,8 @@ EVERY_TARGET: dict[str, Method] = {
     "svm": learners.svm,
 }
 KINDS: dict[str, dict[str, Method]] = {
-    "classify": EVERY_TARGET | {"logistic": learners.logistic, "naive-bayes": learners.naive_bayes},
+    "classify": EVERY_TARGET
+    | {"logistic": learners.logistic, "naive-bayes": learners.naive_bayes, "cnn": learners.cnn},
     "regress": EVERY_TARGET,
     "multilabel": EVERY_TARGET | {"logistic": learners.logistic},
     "cluster": {
@@ -59,6 +60,7 @@ LIMITS = {
     "prototypes": (1, 100_000),
     "degree": (1, 6),
     "trees": (1, 1000),
+    "epochs": (1, 10_000),
     "leaves": (2, 10_000),
     "clusters": (1, clusters.MAX_CLUSTERS),
     "cost": (1e-6, 1e6),

@@ -108,3 +108,9 @@ def mlp(job: Job, hidden: str = "32") -> Any:
     epochs = min(1000, max(20, 400_000 // len(job.y)))
     settings = {"hidden_layer_sizes": sizes, "learning_rate_init": 0.003, "max_iter": epochs, "random_state": job.seed}
     return fitted(job, MLPClassifier(alpha=0.05, **settings), MLPRegressor(alpha=1e-3, tol=1e-6, **settings))
+
+
+def cnn(job: Job, epochs: int = 60) -> Any:
+    from edge_ml.training.cnn import Cnn
+
+    return Cnn(job, epochs)

@@ -13,7 +13,7 @@ from edge_ml.data.labels import encode
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model import Label
-from edge_ml.model.model import MAX_LABELS
+from edge_ml.model.interface import MAX_LABELS
 from edge_ml.model.names import folded, identity
 
 MAX_CLASSES = 256

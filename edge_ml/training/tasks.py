@@ -1,38 +1,21 @@
 """For each task: choosing the examples, validating, and fitting on them all."""
 
 import logging
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_ml.data import Examples
 from edge_ml.data.folds import Folds, make_folds
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Node, evaluate
+from edge_ml.ir import Floats, evaluate
 from edge_ml.lowering import Value
 from edge_ml.lowering.decision import against, answers
 from edge_ml.model import Label
 from edge_ml.training import metrics
-from edge_ml.training.fitting import Fitted, Recipe, fit
+from edge_ml.training.fitting import Features, Fitted, Recipe, fit
 from edge_ml.training.targets import Targets
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Features:
-    """The features of some examples."""
-
-    examples: Examples
-    value: Value
-
-    def given(self, rows: Any) -> dict[Node, NDArray[Any]]:
-        return {self.value.node: self.value.known[self.value.node][rows]}
-
-    def __getitem__(self, rows: Any) -> "Features":
-        return Features(self.examples[rows], replace(self.value, known=self.given(rows)))
 
 
 class Outcome(NamedTuple):
@@ -53,7 +36,7 @@ def validate(features: Features, targets: Targets, folds: Folds, recipe: Recipe)
     predicted, scored = np.zeros_like(y), np.zeros(len(y), bool)
     for train, held in folds.pairs:
         if task != "multilabel" or np.ptp(y[train], axis=0).all():
-            scores = fit(features[train].value, y[train], recipe).scores
+            scores = fit(features[train], y[train], recipe).scores
             predicted[held] = answers(task, scores, len(labels), features.given(held)).reshape(y[held].shape)
             scored[held] = given[held]
     report: dict[str, Any] = metrics.SUPERVISED[task](y[scored], predicted[scored], labels) | describe(folds, labels)
@@ -91,6 +74,8 @@ def supervised(features: Features, targets: Targets, recipes: list[Recipe]) -> O
         features, targets = features[given], Targets(y[given], given[given], labels)
     strata = targets.y if task == "classify" else np.zeros(len(targets.y), np.int64)
     folds, validations = make_folds(features.examples, strata, recipes[0].seed), []
+    if recipes[0].learner.kind == "cnn":  # it trains too long to train four times over
+        folds = folds._replace(pairs=folds.pairs[:1])
     for recipe in recipes:
         log.info("Validating %s", recipe.name)
         validations.append(validate(features, targets, folds, recipe))
@@ -98,12 +83,12 @@ def supervised(features: Features, targets: Targets, recipes: list[Recipe]) -> O
     best = int(np.argmax([mark or 0 for mark in marks]))
     log.info("Fitting %s on all examples", recipes[best].name)
     tried = {recipe.name: mark for recipe, mark in zip(recipes, marks, strict=True)}
-    fitted = fit(features.value, targets.y, recipes[best])
+    fitted = fit(features, targets.y, recipes[best])
     return Outcome(recipes[best], fitted, labels, {"tried": tried, "validation": validations[best]})
 
 
 def clustered(features: Features, recipe: Recipe) -> Outcome:
-    fitted = fit(features.value, np.zeros(len(features.examples)), recipe)
+    fitted = fit(features, np.zeros(len(features.examples)), recipe)
     noise = ("noise",) * (fitted.estimator.radius_ is not None)
     return Outcome(recipe, fitted, (*range(fitted.estimator.owners_[-1] + 1), *noise), {})
 
@@ -126,9 +111,9 @@ def detector(features: Features, targets: Targets, recipe: Recipe, false_alarms:
     def strangeness(score: Value, rows: Features) -> Floats:
         return np.asarray(evaluate([score.node], rows.given(slice(None)))[0][:, 0, 0] * score.step + score.zero)
 
-    scores = [fit(normal[train].value, nothing[train], recipe).scores for train, _ in folds.pairs]
+    scores = [fit(normal[train], nothing[train], recipe).scores for train, _ in folds.pairs]
     held = [strangeness(score, normal[rest]) for score, (_, rest) in zip(scores, folds.pairs, strict=True)]
-    limit, fitted = threshold(np.concatenate(held), false_alarms), fit(normal.value, nothing, recipe)
+    limit, fitted = threshold(np.concatenate(held), false_alarms), fit(normal, nothing, recipe)
     if sum(map(len, held)) < 1 / false_alarms - 1:
         log.warning("There are too few normal examples for so few false alarms; expect more.")
     columns = []

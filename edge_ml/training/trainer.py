@@ -20,7 +20,7 @@ from edge_ml.lowering.decision import AGREEMENT, assemble
 from edge_ml.model import Contract, Label, Model
 from edge_ml.model.names import folded
 from edge_ml.training import metrics, targets, tasks
-from edge_ml.training.fitting import UNLABELLED, Recipe
+from edge_ml.training.fitting import UNLABELLED, Features, Recipe
 from edge_ml.training.kinds import KINDS, candidates
 
 log = logging.getLogger(__name__)
@@ -109,10 +109,14 @@ def train(
 
     contract = choose_contract(examples, hop)
     counts = counts_of(contract)
-    front = all_features(contract, counts, listed(features), bands)
-    log.info("Computing %d features for each of %s examples", front.width, f"{len(examples):,}")
-    front.known[front.node] = examples.run(contract, Graph(counts.node, {"x": front.node}).run)["x"][:, None]
-    computed = tasks.Features(examples, front)
+    names = None if model == "cnn" else list(dict.fromkeys(listed(features)))
+    if names is None and (window < 4 or pca or features != DEFAULT_FEATURES):
+        raise InputError("A cnn reads raw windows: it needs a --window of 4 or more, and takes no --features or --pca.")
+    front = all_features(contract, counts, names, bands)
+    log.info("Computing %d features for each of %s examples", front.node.size, f"{len(examples):,}")
+    matrix = examples.run(contract, Graph(counts.node, {"x": front.node}).run)["x"]
+    front.known[front.node] = matrix.reshape(-1, *front.node.shape)
+    computed = Features(examples, front)
     states = tuple(len(channel.states) for channel in contract.channels if channel.states)
     recipes = [
         Recipe(task, learner, pca and float(pca), scaled, unlabelled, seed, states)
@@ -139,7 +143,7 @@ def train(
     columns = list(recordings.answers.columns)
     facts = outcome.facts | {
         "kind": outcome.recipe.learner.kind,
-        "features": list(dict.fromkeys(listed(features))) if window > 1 else [],
+        "features": names if window > 1 and names else [],
         "pca": recipes[0].pca,
         "seed": seed,
         "examples": len(examples),

@@ -28,7 +28,7 @@ def test_from_recordings_to_verified_c(command, motor_files, tmp_path):
     printed = command(
         "train", data, "--model", "knn", "--window", 100, "--hop", 100, "--pca", 0.9, "-o", "m.edgeml"
     ).stdout
-    assert all(words in printed for words in ("keep subjects apart", "precision", "recall", "F1", "Confusion matrix"))
+    assert all(words in printed for words in ("subjects kept apart", "precision", "recall", "F1", "Confusion matrix"))
     facts = json.loads(command("inspect", "m.edgeml", "--json").stdout)
     assert (facts["kind"], facts["labels"], facts["validation"]["examples"]) == ("knn", seen["labels"], 80)
     assert facts["id"] in command("inspect", "m.edgeml").stdout

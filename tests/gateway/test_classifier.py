@@ -8,6 +8,7 @@ import pytest
 import edge_ml
 from edge_ml import InputError
 from edge_ml.data import examples_for
+from firmware_export.engines import Runner
 from gateway import topics
 from gateway.classifier import Classifier, Message
 from gateway.journal import Journal
@@ -29,7 +30,9 @@ def block(first, count=1, at=None, device="a"):
 
 def classify(messages, model=None, streams=None):
     model = model or fitted("linear-svm")
-    classifier = Classifier(model, model.graph.run, "sensors/+/data", streams or {})
+    classifier = Classifier(
+        Runner.on_counts(model, model.id, "numpy", model.graph.run), "sensors/+/data", streams or {}
+    )
     return [json.loads(result.payload) for result in classifier.results(messages)], classifier.counts
 
 

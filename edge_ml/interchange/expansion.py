@@ -1,0 +1,155 @@
+"""Our ops as primitives. Ranges were proved before this pass, and no step here goes beyond them."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edge_ml.interchange.primitives import Tensor, concat, constant
+from edge_ml.ir import Graph, Ints, Node
+from edge_ml.ir.elementwise import LOG_ONE, Elementwise
+from edge_ml.ir.graph import ordered
+
+
+class Program(NamedTuple):
+    input: Tensor
+    outputs: dict[str, Tensor]
+    tensors: list[Tensor]
+    """Each after its inputs."""
+
+
+def shifted(x: Tensor, bits: int) -> Tensor:
+    return (x + (1 << bits >> 1)) // (1 << bits)
+
+
+def shift(n: Node, op: Any, x: Tensor, bits: Tensor) -> Tensor:
+    if bits.op == "constant":
+        powers: Ints = 1 << np.asarray(bits.values)[0]
+        return (x + (powers >> 1)) // powers
+    return (x + bits.into(1 << np.arange(31) >> 1)) // bits.into(1 << np.arange(31))
+
+
+def count_edges(x: Tensor, edges: Ints) -> Tensor:
+    above = constant(edges.reshape(1, 1, -1)) > x.reshape(*x.shape, 1)
+    return above.reduce("sum", 2).reshape(*x.shape) * -1 + len(edges)
+
+
+def sqrt(n: Node, op: Any, rest: Tensor) -> Tensor:
+    root = rest * 0
+    for bit in 4 ** np.arange(int(n.bounds.hi.max()).bit_length())[::-1]:
+        fits = rest > root + (bit - 1)
+        rest, root = rest - fits * (root + bit), root // 2 + fits * bit
+    return root
+
+
+def log2(n: Node, op: Any, x: Tensor) -> Tensor:
+    places = np.arange(31)
+    exponent = count_edges(x, 1 << places[1:])
+    fraction = x * exponent.into(1 << (8 - places).clip(0)) // exponent.into(1 << (places - 8).clip(0)) - 256
+    return exponent * LOG_ONE + fraction + shifted(fraction * (fraction - 256) * -89, 16)
+
+
+def distance(n: Node, op: Any, x: Tensor) -> Tensor:
+    gaps: Tensor = x - op.points
+    return (gaps * gaps if op.power == 2 else abs(gaps)).reduce("sum", 1).reshape(*n.shape)
+
+
+def smallest(n: Node, op: Any, x: Tensor) -> Tensor:
+    ceiling, rows = n.inputs[0].bounds.hi.max() + 1, []
+    below = constant([[ceiling]]) - x
+    for _ in range(op.k):
+        index = below.reduce("argmax", 1)
+        rows.append(concat([index, constant([[ceiling]]) - below.reduce("greatest", 1)], axis=1))
+        below = below * (abs(index - np.arange(x.shape[1])) > 0)
+    return concat(rows)
+
+
+def forest(n: Node, op: Any, x: Tensor) -> Tensor:
+    """All trees step together. Leaves are numbered after the splits, and lead to themselves."""
+    splits, leaves = len(op.feature), len(op.leaves)
+    roots, children = (np.where(links < 0, splits + ~links, links) for links in (op.roots, op.children))
+    children = np.append(children, np.repeat(splits + np.arange(leaves), 2))
+    feature, threshold = np.pad(op.feature, (0, leaves)), np.pad(op.threshold, (0, leaves))
+    at, row, reached = (x.take([0], axis=1) * 0 + roots).reshape(len(roots)), x.reshape(x.shape[1]), op.roots
+    while len(reached := reached[reached >= 0]):
+        at = (at * 2 + (row.pick(at.into(feature)) > at.into(threshold))).into(children)
+        reached = op.children[reached].ravel()
+    found: Tensor = at - splits
+    return found.into(op.leaves).reduce("sum", 0)
+
+
+def haar(n: Node, op: Any, x: Tensor) -> Tensor:
+    bands = []
+    for _ in range(op.levels):
+        a, b = (x.take(2 * np.arange(x.shape[0] // 2) + odd) for odd in (0, 1))
+        bands.append(abs(a - b).reduce("sum", 0))
+        x = a + b
+    return concat(bands)
+
+
+def fft_bands(n: Node, op: Any, x: Tensor) -> Tensor:
+    half, (cosines, sines) = op.size // 2, op.twiddles
+
+    def turn(re: Tensor, im: Tensor, angles: Ints) -> tuple[Tensor, Tensor]:
+        cos, sin = cosines[angles, None], sines[angles, None]
+        return shifted(re * cos + im * sin, op.twiddle_bits), shifted(im * cos - re * sin, op.twiddle_bits)
+
+    padded = concat([x, x.take([0]) * 0])
+    re, im = (padded.take((2 * op.order + odd).clip(0, x.shape[0])) for odd in (0, 1))
+    places = np.arange(half)
+    for span in 2 ** np.arange(half.bit_length() - 1):
+        a, b = places[places & span == 0], places[places & span != 0]
+        turned = turn(re.take(b), im.take(b), a % span * (half // span))
+        back = np.argsort(np.append(a, b))
+        re, im = (concat([z.take(a) + t, z.take(a) - t]).take(back) for z, t in zip((re, im), turned, strict=True))
+    bins = np.arange(half + 1)
+    k, sign = np.minimum(bins, half - bins), np.where(bins > half // 2, -1, 1)[:, None]
+    re_a, re_b, im_a, im_b = (z.take(at) for z in (re, im) for at in (k, -k % half))
+    odd_re, odd_im = turn(im_a + im_b, re_b - re_a, k)
+    re, im = abs(re_a + re_b + odd_re * sign), abs(im_a - im_b + odd_im * sign)
+    larger = re.pair("max", im)
+    magnitudes = larger.pair("max", shifted(larger * 3 + (re + im) * 4, 3))
+    return concat([magnitudes.take(np.arange(first, end)).reduce("sum", 0) for first, end in pairwise(op.edges)])
+
+
+EXPANSIONS: dict[str, Callable[..., Tensor]] = {
+    **dict.fromkeys(("add", "sub", "mul", "min", "max"), lambda n, op, a, b: a.pair(op.kind, b)),
+    **dict.fromkeys(("sum", "least", "greatest", "argmax"), lambda n, op, x: x.reduce(op.kind, op.axis)),
+    "abs": lambda n, op, x: abs(x),
+    "square": lambda n, op, x: x * x,
+    "clamp": lambda n, op, x: x.pair("max", op.lo).pair("min", op.hi),
+    "bucketize": lambda n, op, x: count_edges(x, op.edges),
+    "lookup": lambda n, op, x: (x * op.table.shape[1] + np.arange(op.table.shape[1])).into(op.table.ravel()),
+    "reshape": lambda n, op, x: x.reshape(*n.shape),
+    "take": lambda n, op, x: x.take(op.indices, op.axis),
+    "concat": lambda n, op, *parts: concat(parts, op.axis),
+    "frames": lambda n, op, x: x.take(op.starts(x.shape[0])[:, None] + np.arange(op.size)).reshape(*n.shape),
+    "dense": lambda n, op, x: x.times(op.weights) + op.bias,
+    **{expand.__name__: expand for expand in (shift, sqrt, log2, distance, smallest, forest, haar, fft_bands)},
+}
+
+
+def expand(graph: Graph) -> Program:
+    """`prediction` and `confidence` have one integer for each example, and any other output a row."""
+    counts = Tensor("input", graph.input.shape)
+    lo, hi = (int(bound.flat[0]) for bound in graph.input.bounds)
+    tensors = {
+        graph.input: counts.pair("max", lo).pair("min", hi)
+    }  # the proofs hold only for counts of the model's type
+    zero = counts.take([0]).take([0], axis=1) * 0
+
+    def batched(node: Node) -> Tensor:
+        return zero + tensors[node] if tensors[node].op == "constant" else tensors[node]
+
+    for node in graph.nodes[1:]:
+        if all(tensors[x].op == "constant" for x in node.inputs):
+            tensors[node] = constant(node.op.run(*(np.asarray(tensors[x].values) for x in node.inputs))[0])
+        else:
+            inputs = (tensors[x] if isinstance(node.op, Elementwise) else batched(x) for x in node.inputs)
+            tensors[node] = EXPANSIONS[node.op.kind](node, node.op, *inputs)
+    outputs = {
+        name: batched(node).reshape(*[node.size] * (name not in ("prediction", "confidence")))
+        for name, node in graph.outputs.items()
+    }
+    return Program(counts, outputs, ordered([counts, *outputs.values()]))

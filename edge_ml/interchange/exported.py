@@ -1,0 +1,92 @@
+"""A model as an ONNX or TFLite file that says all about itself, and such a file as an engine."""
+
+import hashlib
+import json
+import math
+import re
+from dataclasses import asdict
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.errors import InputError
+from edge_ml.interchange.expansion import expand
+from edge_ml.interchange.runtimes import OPENERS, explaining
+from edge_ml.ir import Graph, Outputs
+from edge_ml.ir.extremes import extreme_counts
+from edge_ml.ir.graph import Engine, joined
+from edge_ml.model import Contract, Interface, Model
+
+METADATA_VERSION = 1
+OPENING = re.compile(rb'\{"edge-ml": \d+, "sha256": "([0-9a-f]{64})"')
+"""How our metadata begins. Both formats hold it as plain bytes, so it is read before any runtime sees the file."""
+BLANK = "0" * 64
+BATCH_ELEMENTS = 2**22
+
+
+def serialize(graph: Graph, form: str, metadata: dict[str, str]) -> bytes:
+    return bytes(import_module(f"edge_ml.interchange.{form}_writer").write(expand(graph), metadata))
+
+
+def largest_tensor(graph: Graph) -> int:
+    """For one example. In TFLite, a matrix product first makes all its terms."""
+    return max(math.prod(t.shape) * (t.inputs[0].shape[1] if t.op == "matmul" else 1) for t in expand(graph).tensors)
+
+
+def check_counts(contract: Contract) -> NDArray[Any]:
+    """Inputs that any reader can make again: the extremes, and a ramp with a large stride."""
+    ramp = np.arange(contract.window * len(contract.channels)).reshape(contract.window, -1) * 2654435761 % 4001 - 2000
+    return np.array([*extreme_counts(contract.input(), random=0)[:2], ramp])
+
+
+def export(model: Model, form: str) -> bytes:
+    description = {
+        "edge-ml": METADATA_VERSION,
+        "sha256": BLANK,
+        "model": model.id,
+        **asdict(model.contract),
+        "task": model.task,
+        "labels": model.labels,
+        "scale": model.scale,
+        "largest_tensor": largest_tensor(model.graph),
+        "checks": {name: rows.tolist() for name, rows in model.graph.run(check_counts(model.contract)).items()},
+    }
+    content = serialize(model.graph, form, {"edge-ml": json.dumps(description)})
+    opening = OPENING.search(content)
+    assert opening
+    return content[: opening.start(1)] + hashlib.sha256(content).hexdigest().encode() + content[opening.end(1) :]
+
+
+def engine_for(content: bytes, form: str, largest: int, source: object) -> Engine:
+    session, batch = OPENERS[form](content, source), max(1, BATCH_ELEMENTS // largest)
+
+    def run(counts: NDArray[Any]) -> Outputs:
+        counts = counts.reshape(len(counts), *map(int, session.shape[1:]))  # type: ignore[arg-type]
+        outputs = joined(session.run(counts[at : at + batch]) for at in range(0, len(counts), batch))
+        return {name: rows.reshape(len(counts), -1).astype(np.int64) for name, rows in outputs.items()}
+
+    return run
+
+
+def graph_engine(graph: Graph, form: str) -> Engine:
+    return engine_for(serialize(graph, form, {}), form, largest_tensor(graph), f"The model as {form}")
+
+
+def open_exported(content: bytes, form: str, source: object) -> tuple[Interface, str, Engine] | None:
+    """What the file takes and gives, its model's id, and its engine; None if it is not one of ours."""
+    if not (opening := OPENING.search(content)):
+        return None
+    blanked = content[: opening.start(1)] + BLANK.encode() + content[opening.end(1) :]
+    if hashlib.sha256(blanked).hexdigest().encode() != opening[1]:
+        raise InputError(f"{source} is damaged: it is cut off or was changed. Copy or export it again.")
+    with explaining(source):
+        about = json.JSONDecoder().raw_decode(content[opening.start() :].decode("latin-1"))[0]
+        if about["edge-ml"] > METADATA_VERSION:
+            raise InputError(f"{source} was exported by a newer edge-ml. Upgrade edge-ml.")
+        interface = Interface.described(about | {"contract": about})
+        engine = engine_for(content, form, about["largest_tensor"], source)
+        if {name: rows.tolist() for name, rows in engine(check_counts(interface.contract)).items()} != about["checks"]:
+            raise InputError(f"{source} fails its check vectors in this runtime. Use the .edgeml file instead.")
+    return interface, about["model"], engine

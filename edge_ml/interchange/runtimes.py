@@ -1,0 +1,109 @@
+"""One way to call onnxruntime, LiteRT and tflite-runtime."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.errors import InputError
+
+MAX_FILE_BYTES = 2**28
+FORMATS = ("onnx", "tflite")
+
+
+@dataclass(frozen=True)
+class Session:
+    """A network with one input. Quantized inputs and outputs are real numbers here."""
+
+    shape: tuple[int | None, ...]
+    """None where a length is free."""
+    run: Callable[[NDArray[Any]], dict[str, Any]]
+
+
+def format_of(path: Path) -> str | None:
+    return suffix if (suffix := path.suffix.lower()[1:]) in FORMATS else None
+
+
+def read_network(path: Path) -> bytes:
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} has over {MAX_FILE_BYTES:,} bytes, which is more than a network may have here.")
+        return file.read(MAX_FILE_BYTES)
+
+
+@contextmanager
+def explaining(source: object) -> Iterator[None]:
+    """Runtimes raise errors of their own types, over several lines."""
+    try:
+        yield
+    except (InputError, ModuleNotFoundError):
+        raise
+    except Exception as error:
+        raise InputError(f"{source} is damaged, or cannot run here: {' '.join(str(error).split())[:300]}") from None
+
+
+def one_input(inputs: list[Any], source: object) -> Any:
+    if len(inputs) != 1:
+        raise InputError(f"{source} has {len(inputs)} inputs; only networks with one are supported.")
+    return inputs[0]
+
+
+def open_onnx(network: bytes | Path, source: object) -> Session:
+    """A path lets the runtime find weights that lie beside the file."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # idle threads spin, which costs a gateway several times the CPU
+    options.log_severity_level = 4
+    with explaining(source):
+        session = onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
+        given, names = one_input(session.get_inputs(), source), [output.name for output in session.get_outputs()]
+        dtype = np.dtype(given.type[7:-1].replace("double", "float64") if given.type != "tensor(float)" else "float32")
+
+    def run(batch: NDArray[Any]) -> dict[str, Any]:
+        with explaining(source):
+            return dict(zip(names, session.run(names, {given.name: batch.astype(dtype)}), strict=True))
+
+    return Session(tuple(length if isinstance(length, int) else None for length in given.shape), run)
+
+
+def open_tflite(network: bytes | Path, source: object) -> Session:
+    package = "tflite_runtime" if find_spec("tflite_runtime") and not find_spec("ai_edge_litert") else "ai_edge_litert"
+    runtime = import_module(f"{package}.interpreter")
+    with explaining(source):
+        interpreter = runtime.Interpreter(
+            model_content=read_network(network) if isinstance(network, Path) else network,
+            num_threads=1,
+            experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
+        given, outputs = one_input(interpreter.get_input_details(), source), interpreter.get_output_details()
+    allocated: tuple[int, ...] = ()
+
+    def run(batch: NDArray[Any]) -> dict[str, Any]:
+        nonlocal allocated
+        step, zero = given["quantization"]
+        if step:
+            batch = np.rint(batch / step + zero).clip(np.iinfo(given["dtype"]).min, np.iinfo(given["dtype"]).max)
+        with explaining(source):
+            if batch.shape != allocated:
+                interpreter.resize_tensor_input(given["index"], allocated := batch.shape)
+                interpreter.allocate_tensors()
+            interpreter.set_tensor(given["index"], batch.astype(given["dtype"]))
+            interpreter.invoke()
+        results = {}
+        for output in outputs:
+            values, (step, zero) = interpreter.get_tensor(output["index"]), output["quantization"]
+            results[output["name"]] = (values.astype(np.float32) - zero) * step if step else values
+        return results
+
+    return Session(tuple(None if length < 0 else int(length) for length in given["shape_signature"]), run)
+
+
+OPENERS = {"onnx": open_onnx, "tflite": open_tflite}

@@ -1,0 +1,81 @@
+"""What a model takes, and what the integers that it gives mean."""
+
+import math
+from dataclasses import dataclass, field, fields
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.ir import Floats, Outputs
+from edge_ml.ir.node import require
+from edge_ml.model.contract import Channel, Contract
+
+Label = str | int | float | bool
+
+TASKS = ("classify", "regress", "multilabel", "cluster", "anomaly")
+MAX_LABELS = 30
+"""A multilabel prediction has a bit for each label."""
+
+
+@dataclass(frozen=True, eq=False)
+class Interface:
+    """The `scores` output has an integer for each of `labels`, which `scale` (a step and a zero for each) makes real.
+
+    `prediction` is the index of the greatest score; for `regress`, where the labels name the targets, it is the first
+    score; for `multilabel`, it has a bit for each score above 0. A classifier also has a `confidence`, in percent.
+    """
+
+    contract: Contract
+    task: str
+    labels: tuple[Label, ...]
+    scale: tuple[tuple[float, float], ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        require(self.task in TASKS, f"it has the task {self.task!r}, which may need a newer edge-ml")
+        require(all(isinstance(label, Label) for label in self.labels), "a label is neither text nor a number")
+        scale = np.array(self.scale, np.float64)
+        require(scale.shape == (len(self.labels), 2), "its scales do not fit its labels")
+        require(np.isfinite(scale).all() and scale[:, 0].min() > 0, "a score has no scale")
+
+    @staticmethod
+    def described(document: dict[str, Any]) -> "Interface":
+        """From a file's JSON."""
+        settings = {setting.name: document["contract"][setting.name] for setting in fields(Contract)}
+        channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in settings.pop("channels"))
+        scale = tuple((float(step), float(zero)) for step, zero in document["scale"])
+        return Interface(Contract(channels, **settings), document["task"], tuple(document["labels"]), scale)
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the answer is one of the labels."""
+        return self.task not in ("regress", "multilabel")
+
+    def real(self, outputs: Outputs) -> Floats:
+        """The scores, without the decimals that lie far below one step."""
+        columns = zip(outputs["scores"].T, self.scale, strict=True)
+        rounded = [(column * step + zero).round(1 - math.floor(math.log10(step))) for column, (step, zero) in columns]
+        return np.stack(rounded, axis=1)
+
+    def answers(self, outputs: Outputs) -> NDArray[Any]:
+        """What an engine's outputs mean."""
+        if self.task == "regress":
+            return self.real(outputs)[:, 0] if len(self.labels) == 1 else self.real(outputs)
+        if self.task == "multilabel":
+            return outputs["prediction"] >> np.arange(len(self.labels)) & 1
+        mixed = len(set(map(type, self.labels))) > 1
+        return np.array(self.labels, object if mixed else None)[outputs["prediction"][:, 0]]
+
+    def reports(self, outputs: Outputs) -> list[dict[str, Any]]:
+        """For each example, the fields that `predict` prints and a gateway publishes."""
+        answers = self.answers(outputs).tolist()
+        if self.task == "multilabel":
+            answers = [list(compress(self.labels, row)) for row in answers]
+        elif self.task == "regress" and len(self.labels) > 1:
+            answers = [dict(zip(self.labels, row, strict=True)) for row in answers]
+        sure = (outputs["confidence"][:, 0] / 100).tolist() if "confidence" in outputs else [None] * len(answers)
+        fields = {"prediction": answers, "confidence": sure}
+        if self.task == "anomaly":
+            fields["score"] = self.real(outputs)[:, 0].tolist()
+        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
