@@ -13,25 +13,15 @@ from edge_ml.ir import Floats, GraphError
 from edge_ml.ir.layout import Take
 from edge_ml.lowering import Value, lower, transform
 from edge_ml.lowering.counts import counts_of, fit_contract, spanning
-from edge_ml.lowering.decision import AGREEMENT, against, agreeing, answers, assemble
+from edge_ml.lowering.decision import AGREEMENT, Agreement, against, agreement, answers, assemble
 from edge_ml.lowering.registry import lowers, transforms
+from edge_ml.lowering.wrappers import stages
 from edge_ml.model import Channel, Contract, Label, Model
 from edge_ml.model.interface import MAX_LABELS
 
 FORMATS = ((16, 8), (16, 16), (32, 8), (32, 16), (32, 32))
 """Bits of the counts and of the weights, from the cheapest up."""
 PROBES = 1500
-
-
-def stages(estimator: Any) -> Iterator[Any]:
-    """Pipelines laid flat, and searches replaced by what they found."""
-    if hasattr(estimator, "best_estimator_"):
-        yield from stages(estimator.best_estimator_)
-    elif hasattr(estimator, "steps"):
-        for _, step in estimator.steps:
-            yield from () if step in (None, "passthrough") else stages(step)
-    else:
-        yield estimator
 
 
 def read_rows(estimator: Any, X: Any) -> tuple[list[str], Floats]:
@@ -154,7 +144,7 @@ def blame(original: Original, values: list[Value], rows: Floats) -> str:
     """The first stage after whose integers even the rest of the float pipeline answers differently."""
     names = ["quantizing X to 32-bit counts", *(type(step).__name__ for step in original.steps)]
     for done, (name, value) in enumerate(zip(names, values, strict=False)):
-        if agreeing(original.task, original.predict(value.real, done), original.predict(rows)).mean() < AGREEMENT:
+        if not agreement(original.task, original.predict(value.real, done), original.predict(rows)).acceptable:
             return name
     return type(original.learner).__name__
 
@@ -177,7 +167,7 @@ def from_sklearn(estimator: Any, X: Any) -> Model:
 class Trial(NamedTuple):
     contract: Contract
     values: list[Value]
-    on_rows: float
+    on_rows: Agreement
     on_probes: float
 
 
@@ -195,8 +185,8 @@ def trials(original: Original, names: list[str], rows: Floats) -> Iterator[Trial
         values, shares = original.lowered(contract, bits, calibration), []
         for X, expected in tests:
             actual = answers(task, values[-1], len(original.labels), {values[0].node: contract.quantize(X)[:, None]})
-            shares.append(float(agreeing(task, actual, expected).mean()))
-        yield Trial(contract, values, shares[0], min(shares[1:]))
+            shares.append(agreement(task, actual, expected))
+        yield Trial(contract, values, shares[0], min(shares[1:]).share)
 
 
 def convert(original: Original, names: list[str], rows: Floats) -> Model:
@@ -204,20 +194,21 @@ def convert(original: Original, names: list[str], rows: Floats) -> Model:
     for trial in trials(original, names, rows):
         tried.append(trial)
         wanted = 1 if only_compares(trial.values[-2]) else AGREEMENT
-        if trial.on_rows >= wanted and trial.on_probes >= AGREEMENT:
+        if trial.on_rows.share >= wanted and trial.on_probes >= AGREEMENT:
             break
-    met = [trial for trial in tried if trial.on_rows >= wanted]
+    met = [trial for trial in tried if trial.on_rows.share >= wanted and trial.on_rows.acceptable]
     if not met and wanted == 1 and (blurred := [column for column, _, apart in trial.values[-2].splits if not apart]):
         raise InputError(
             f'"{names[channels_of(trial.values[-2])[blurred[0]]]}" spans too much for 32-bit counts to tell apart the '
             "values that the trees do. Fit on its logarithm, or clip it."
         )
-    if not (met := met or [trial for trial in tried if trial.on_rows >= AGREEMENT]):
+    if not (met := met or [trial for trial in tried if trial.on_rows.acceptable]):
+        best, stage = max(trial.on_rows.share for trial in tried), blame(original, tried[len(FORMATS) - 1].values, rows)
         raise InputError(
-            f"The widest integer formats agree with the original on only {max(t.on_rows for t in tried):.1%} of X, "
-            f"and {AGREEMENT:.1%} is needed. It is lost in {blame(original, tried[len(FORMATS) - 1].values, rows)}."
+            f"The widest integer formats agree with the original on only {best:.1%} of X, and {AGREEMENT:.1%} is "
+            f"needed. It is lost in {stage}."
         )
     enough = min(AGREEMENT, max(trial.on_probes for trial in met) - 0.001)
-    contract, values, agreement, _ = next(trial for trial in met if trial.on_probes >= enough)
-    facts = {"kind": type(original.learner).__name__, "examples": len(rows), "float_agreement": agreement}
+    contract, values, on_rows, _ = next(trial for trial in met if trial.on_probes >= enough)
+    facts = {"kind": type(original.learner).__name__, "examples": len(rows), "float_agreement": on_rows.share}
     return assemble(contract, original.task, original.labels, values[-1], facts)

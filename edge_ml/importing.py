@@ -16,7 +16,7 @@ from edge_ml.interchange.foreign import Foreign
 from edge_ml.interchange.onnx_reader import Network
 from edge_ml.interchange.runtimes import open_onnx
 from edge_ml.lowering.counts import counts_of, fit_contract
-from edge_ml.lowering.decision import AGREEMENT, agreeing, assemble
+from edge_ml.lowering.decision import AGREEMENT, agreement, assemble
 from edge_ml.lowering.value import CALIBRATION_VALUES
 from edge_ml.model import Label, Model
 from edge_ml.training.targets import guess_task
@@ -87,13 +87,16 @@ def from_onnx(
         model = assemble(contract, task, [names[at] for at in order], scores, {})
         outputs = examples.run(contract, model.graph.run)
         actual = order[outputs["prediction"]] if model.chooses else model.answers(outputs)
-        tried.append((float(agreeing(task, actual, expected).mean()), model))
-        if tried[-1][0] >= AGREEMENT + MARGIN:
+        tried.append((agreement(task, actual, expected), model))
+        if tried[-1][0].share >= AGREEMENT + MARGIN:
             break
-    if (best := max(agreement for agreement, _ in tried)) < AGREEMENT:
-        raise InputError(
-            f"{path}: the widest integer formats agree with onnxruntime on only {best:.1%} of the examples, and "
-            f"{AGREEMENT:.1%} is needed. Are these recordings what the network was trained on, in the same units?"
-        )
-    agreement, model = next(trial for trial in tried if trial[0] >= max(AGREEMENT, best - MARGIN))
-    return replace(model, facts={"kind": "imported network", "examples": len(examples), "float_agreement": agreement})
+    best = max(found.share for found, _ in tried)
+    for found, model in tried:
+        if found.acceptable and found.share >= best - MARGIN:
+            return replace(
+                model, facts={"kind": "imported network", "examples": len(examples), "float_agreement": found.share}
+            )
+    raise InputError(
+        f"{path}: the widest integer formats agree with onnxruntime on only {best:.1%} of the examples, and "
+        f"{AGREEMENT:.1%} is needed. Are these recordings what the network was trained on, in the same units?"
+    )

@@ -104,7 +104,40 @@ def test_regressors_are_within_a_hundredth_of_the_spread(estimator):
     X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
     y = y / 100
     errors = np.abs(edge_ml.from_sklearn(estimator.fit(X[:300], y[:300]), X[:300]).predict(X) - estimator.predict(X))
-    assert (errors < 0.01 * y.std()).mean() >= 0.99
+    assert (errors[:300] < 0.01 * y.std()).mean() >= 0.995
+    assert (errors[300:] < 0.01 * y.std()).mean() >= 0.95  # gridded values land on trees' thresholds
+
+
+@pytest.mark.parametrize("estimator", [scaled(svm.SVR(C=100)), MLPRegressor(random_state=0)], ids=["SVR", "MLP"])
+def test_regressors_whose_terms_nearly_cancel(estimator, shared_data):
+    X = pd.read_csv(shared_data / "power_plant" / "train.csv.gz")[:2500]
+    y = X.pop("target")
+    errors = np.abs(edge_ml.from_sklearn(estimator.fit(X[:2000], y[:2000]), X[:2000]).predict(X) - estimator.predict(X))
+    assert np.sqrt((errors[2000:] ** 2).mean()) < 0.01 * y.std()
+
+
+@pytest.mark.parametrize("names", [["T", "t", "RH"], ["acc", "acc (std)", "flow [l/s]"]])
+def test_columns_are_told_apart_by_their_whole_names(names, tmp_path):
+    X, y = datasets.load_wine(return_X_y=True)
+    frame = pd.DataFrame(X[:, :3], columns=names)
+    original = scaled(linear_model.LogisticRegression()).fit(frame, y)
+    model = edge_ml.from_sklearn(original, frame)
+    assert model.predict(frame[names[::-1]]).tolist() == original.predict(frame).tolist()
+    if "t" not in names:
+        frame.assign(label=y).to_csv(tmp_path / "wine.csv", index=False)
+        assert edge_ml.evaluate(model, tmp_path / "wine.csv")["accuracy"] == original.score(frame, y)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        OneVsRestClassifier(scaled(svm.SVC(kernel="poly"))),
+        make_pipeline(preprocessing.MinMaxScaler(clip=True), svm.LinearSVC()),
+    ],
+    ids=["nested", "clipped"],
+)
+def test_less_usual_pipelines(estimator):
+    assert agreement(lambda: estimator, *bundled(datasets.load_digits)) >= 0.99
 
 
 CODES = np.random.default_rng(0).integers(0, [2, 3, 5, 4], (400, 4))

@@ -1,6 +1,7 @@
 """One column of a table, as numbers or as time."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -61,7 +62,8 @@ def quoted(cell: object) -> str:
     return f'"{" ".join(str(cell).split())[:40]}"'
 
 
-def named_columns(source: str, frame: pd.DataFrame) -> dict[str, Column]:
+def named_columns(source: str, frame: pd.DataFrame, asked: Collection[str]) -> dict[str, Column]:
+    """By folded name. A unit is no part of a name, unless the whole header is asked for."""
     columns: dict[str, Column] = {}
     for at, header in enumerate(map(str, frame.columns)):
         cells = frame.iloc[:, at]
@@ -70,7 +72,7 @@ def named_columns(source: str, frame: pd.DataFrame) -> dict[str, Column]:
                 raise InputError(f"{source}, line {filled.index[0]}: column {at + 1} has no name in the header.")
             continue
         name, unit = name_and_unit(header)
-        name = header if folded(name) in columns else name
+        name = header if folded(name) in columns or folded(header) in asked else name
         if folded(name) in columns:
             raise InputError(f'{source} has two columns named "{name}". Rename one.')
         columns[folded(name)] = Column(source, name, unit, cells, frame.attrs.get("decimal", "."))

@@ -57,7 +57,7 @@ def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> list[Tab
             raise InputError(f"X has {len(X):,} examples, but y has the shape {np.shape(y)}.")
         if not all(isinstance(name, str) and name not in frame for name in answers):
             answers.columns = pd.Index(
-                ["label"] if answers.shape[1] == 1 else [f"y{n + 1}" for n in range(answers.shape[1])]
+                ["y"] if answers.shape[1] == 1 else [f"y{n + 1}" for n in range(answers.shape[1])]
             )
         repeated = answers.iloc[np.arange(len(frame)) // (len(frame) // len(X))].reset_index(drop=True)
         frame, reading = frame.assign(**dict(repeated.items())), replace(reading, label=list(answers.columns))  # type: ignore[arg-type]

@@ -57,12 +57,12 @@ def states_of(column: Column, reading: Reading) -> "pd.Series[Any]":
 
 
 def interpret(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
-    blank = blank_rows(frame)
-    columns = named_columns(source, frame := frame[~blank])
+    blank, named = blank_rows(frame), [*listed(reading.label), *listed(reading.channels), *listed(reading.states)]
+    columns = named_columns(source, frame := frame[~blank], list(map(folded, named)))
     if frame.empty:
         raise InputError(f"{source} has no rows of data.")
     present = ", ".join(column.name for column in columns.values())
-    for name in [*listed(reading.label), *listed(reading.channels), *listed(reading.states)]:
+    for name in named:
         if folded(name) not in columns:
             raise InputError(f'{source} has no column "{name}". Its columns are: {present}.')
     asked, label_keys = [folded(name) for name in listed(reading.channels)], list(map(folded, listed(reading.label)))

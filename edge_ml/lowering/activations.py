@@ -7,22 +7,23 @@ import numpy as np
 
 from edge_ml.ir import Floats, build
 from edge_ml.lowering.arithmetic import INT16_MAX, even_steps
-from edge_ml.lowering.value import Value, rescale
+from edge_ml.lowering.value import SAFE, Value, rescale
 
-SEGMENT_BITS = {8: 5, 16: 8, 32: 10}
+SEGMENT_BITS = {8: 6, 16: 8, 32: 11}
 
 
 def function(x: Value, formula: Callable[[Floats], Floats], lo: float, hi: float) -> Value:
     """The formula between lo and hi, by straight segments from a table; beyond them, its value at that end."""
-    bits = 15 - SEGMENT_BITS[x.bits]
-    span = max(hi - lo, x.step.max() * 2**2)
-    anchor = np.clip(0.0, lo, hi)  # where the scale's own small error counts least
-    before = round((anchor - lo) / span * 2**15)
-    centred = rescale(x, span / 2**15, anchor, -before, INT16_MAX - before, exact=True)
-    at = build.add(centred.node, before)
-    knots = formula(centred.zero.mean() + (np.arange(0, 2**15 + 1, 2**bits) - before) * centred.step.mean())
-    step = np.abs(knots).max() / INT16_MAX
+    if np.ptp(x.step) or np.ptp(x.zero):
+        common = rescale(x, (hi - lo) / 2**16, (lo + hi) / 2, -INT16_MAX, INT16_MAX, exact=True)
+        x = x.derive(common.node, (hi - lo) / 2**16, common.zero.mean())
+    first, last = (int(np.clip(np.rint((end - x.zero[0]) / x.step[0]), -SAFE // 2, SAFE // 2)) for end in (lo, hi))
+    bits = max(1, (last - first).bit_length() - SEGMENT_BITS[x.bits])
+    down, segments = max(0, bits - 12), ((last - first) >> bits) + 2
+    knots = formula(x.zero[0] + (first + np.arange(segments + 1) * 2.0**bits) * x.step[0])
+    step, bits = np.abs(knots).max() / INT16_MAX, bits - down
     table = build.ints(knots / step)
+    at = build.shift(build.sub(build.clamp(x.node, first, last), first), down)
     segment = build.shift(build.sub(at, 2 ** (bits - 1)), bits)
     within = build.sub(at, build.mul(segment, 2**bits))
     rise = build.shift(build.mul(build.lookup(np.diff(table), segment), build.clamp(within, 0, 2**bits)), bits)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from edge_ml.ir import Floats
-from edge_ml.ir.reductions import Least
+from edge_ml.ir import Floats, build
+from edge_ml.ir.elementwise import Abs, Max
+from edge_ml.ir.reductions import Greatest, Least
 from edge_ml.lowering.arithmetic import linear
 from edge_ml.lowering.distances import distances
 from edge_ml.lowering.registry import lowers
@@ -17,6 +18,19 @@ def from_nearest(x: Value, points: Floats) -> Value:
     """Squared. It saturates only well beyond the normal examples, or one wild channel could pass for normal."""
     far = distances(x, points, reach=4 * np.linalg.norm(x.real - points.mean(axis=0), axis=1).max() or 1.0)
     return x.derive(Least(1)(far.node).named("strangeness"), far.step[0])
+
+
+def or_out_of_range(score: Value, threshold: float, normal: Value) -> Value:
+    """The score, raised above the threshold where a feature lies far outside its normal range.
+
+    Counts saturate out there and trees stop splitting, so the score alone could call an absurd reading normal.
+    """
+    centre = np.median(normal.seen, axis=0)
+    reach = np.maximum(1.9 * np.abs(normal.seen - centre).max(axis=0), 12 * normal.seen.std(axis=0)).clip(1, 2**28)
+    beyond = build.sub(Abs()(build.sub(build.clamp(normal.node, -(2**30), 2**30), centre)), reach)
+    limit = min(2**30, np.floor((threshold - score.zero[0]) / score.step[0]) + 1)
+    floor = build.lookup([score.node.bounds.lo.min(), limit], build.clamp(Greatest(1)(beyond), 0, 1))
+    return score.derive(Max()(score.node, floor), score.step, score.zero)
 
 
 @lowers("Centroids")

@@ -1,11 +1,12 @@
 """Linear maps of values, with the shifts and roundings under which the proofs hold."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.ir import Floats, build
+from edge_ml.ir import Floats, Node, build
 from edge_ml.ir.layers import Dense
 from edge_ml.lowering.counts import HEADROOM
 from edge_ml.lowering.value import SAFE, Value, rescale
@@ -20,7 +21,8 @@ def even_steps(x: Value, centre: ArrayLike) -> tuple[Floats, int]:
     deviation, peak = np.sqrt((offsets**2).mean(axis=0)), np.abs(offsets).max(axis=0)
     varies = deviation > 1e-6
     deviation[~varies] = np.median(deviation[varies]) if varies.any() else STEPS_PER_DEVIATION
-    steps = np.maximum(deviation / STEPS_PER_DEVIATION / (4 if x.bits == 32 else 1), 2 * HEADROOM * peak / INT16_MAX)
+    finest = deviation / STEPS_PER_DEVIATION / np.where(varies & (x.bits == 32), 16, 1)
+    steps = np.maximum(finest, 2 * HEADROOM * peak / INT16_MAX)
     # Wide weights need the room in the sum; narrow ones leave it to the inputs.
     limit = INT16_MAX if x.bits != 16 else int(max(32 * STEPS_PER_DEVIATION - 1, (2 * HEADROOM * peak / steps).max()))
     return steps * x.step, min(limit, INT16_MAX)
@@ -68,21 +70,31 @@ def weighed(x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = F
     """The same, on the integers of x as they are."""
     slopes, intercepts = weights * x.step, weights @ x.zero + np.asarray(bias)
     limit, peak, mean = 2 ** (min(x.bits, 16) - 1) - 1, x.node.bounds.peak.max(axis=0), x.seen.mean(axis=0)
-    swing = np.abs(slopes) @ peak
-    zero = intercepts * (np.abs(intercepts) > swing) * (not one_step)  # a large offset would crowd out the weights
+    # Many terms leave each weight few bits, so wide weights are summed in blocks, each with 32 bits to itself.
+    down = 0 if x.bits == 8 else min(4, (x.width // 256).bit_length())
+    blocks = np.array_split(np.arange(x.width), 2**down)
+
+    def swing(factors: Floats) -> Floats:
+        return np.asarray(np.max([np.abs(factors[:, block]) @ peak[block] for block in blocks], axis=0))
+
+    zero = intercepts * (np.abs(intercepts) > swing(slopes)) * (not one_step)  # or it would crowd out the weights
     intercepts = intercepts - zero
-    step = np.maximum(np.abs(slopes).max(axis=1) / limit, (swing + np.abs(intercepts)) / SAFE)
+    step = np.maximum(np.abs(slopes).max(axis=1) / limit, (swing(slopes) + np.abs(intercepts)) / SAFE)
     step = np.where(one_step | (step == 0), step.max() or 1.0, step)
+    # At 32 bits, a second layer adds what rounding took from the first one's weights.
+    finer = int(np.clip(np.log2(SAFE / (swing(np.ones((1, x.width)))[0] + 1)), 0, 15)) * (x.bits == 32)
     while True:
         exact = slopes / step[:, None]
-        whole = np.rint(exact) if x.bits == 32 else rounded_together(exact, x, limit)
-        offsets = np.rint(intercepts / step + (exact - whole) @ mean * (x.bits < 32))
-        if (np.abs(whole) @ peak + np.abs(offsets)).max() + peak.sum() * (x.bits == 32) <= SAFE:
+        whole = np.rint(exact) if finer else rounded_together(exact, x, limit)
+        rest = rounded_together((exact - whole) * 2**finer, x, limit) if finer else 0 * whole
+        offsets = np.rint(intercepts / step + (exact - whole - rest / 2**finer) @ mean)
+        if (swing(np.abs(whole) + np.abs(rest) / 2**finer) + np.abs(offsets)).max() <= SAFE - 2:
             break
         step = step * 1.05
-    node = Dense(build.ints(whole), build.ints(offsets))(x.node)
-    if x.bits == 32:  # a second layer adds what rounding took from the first one's weights
-        bits = int(np.clip(np.log2(SAFE / (peak.sum() + 1)), 0, 15))
-        rest = Dense(build.ints((exact - whole) * 2**bits), np.zeros(len(whole), np.int64))(x.node)
-        node = build.add(node, build.shift(rest, bits))
-    return x.derive(node, step, zero)
+    sums: list[Node] = []
+    for block in blocks:
+        part, nothing = build.take(x.node, block, axis=1), np.zeros(len(whole), np.int64)
+        node = Dense(build.ints(whole[:, block]), nothing if sums else build.ints(offsets))(part)
+        node = build.add(node, build.shift(Dense(build.ints(rest[:, block]), nothing)(part), finer)) if finer else node
+        sums.append(build.shift(node, down))
+    return x.derive(reduce(build.add, sums), step * 2**down, zero)

@@ -102,6 +102,7 @@ def lower_lightgbm(model: Any, x: Value) -> Value:
     dump = model.booster_.dump_model()
     objectives = "binary", "multiclass", "multiclassova", "regression", "regression_l1", "huber", "fair", "quantile"
     supported(model, "objective", dump.get("objective", "custom").split()[0], *objectives)
+    supported(model, "reg_sqrt", "sqrt" in dump["objective"], False)
     supported(model, "average_output", dump["average_output"], False)
     trees = [lightgbm_tree(model, tree["tree_structure"]) for tree in dump["tree_info"]]
     owners = [at % dump["num_tree_per_iteration"] for at in range(len(trees))]

@@ -1,7 +1,7 @@
 """From a learner's scores to a model, for each task."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,13 +67,21 @@ def answers(task: str, scores: Value, classes: int, given: dict[Node, NDArray[An
     return (whole > 0).astype(int) if task == "multilabel" else np.asarray(whole.argmax(axis=1))
 
 
-def agreeing(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
-    """For each example, whether the two answers are the same."""
+class Agreement(NamedTuple):
+    share: float
+    """Of the examples, with the same answer; for a regression, within the tolerance."""
+    acceptable: bool
+    """That share is enough, or a regression's root mean square error is within the tolerance."""
+
+
+def agreement(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> Agreement:
     actual, expected = actual.reshape(len(actual), -1), expected.reshape(len(actual), -1)
     if task != "regress":
-        return np.asarray((actual == expected).all(axis=1))
-    allowed = np.maximum(TOLERANCE * expected.std(axis=0), 1e-6 * np.abs(expected).max(axis=0))
-    return np.asarray((np.abs(actual - expected) <= allowed).all(axis=1))
+        return Agreement(share := float((actual == expected).all(axis=1).mean()), share >= AGREEMENT)
+    allowed = np.maximum(TOLERANCE * expected.std(axis=0), 1e-6 * np.abs(expected).max(axis=0)).clip(1e-30)
+    errors = np.abs(actual - expected) / allowed
+    share = float((errors <= 1).all(axis=1).mean())
+    return Agreement(share, share >= AGREEMENT or bool((errors**2).mean(axis=0).max() <= 1))
 
 
 def assemble(contract: Contract, task: str, labels: Sequence[Label], scores: Value, facts: dict[str, Any]) -> Model:

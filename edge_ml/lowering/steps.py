@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from edge_ml.ir import build
+from edge_ml.ir.elementwise import Max, Min
 from edge_ml.lowering.arithmetic import linear
 from edge_ml.lowering.registry import supported, transforms
-from edge_ml.lowering.value import Value
+from edge_ml.lowering.value import SAFE, Value
 
 
 def standardised(x: Value, centre: Any, scale: Any) -> Value:
@@ -26,14 +28,19 @@ def lower_other_scaler(scaler: Any, x: Value) -> Value:
 
 @transforms("MinMaxScaler")
 def lower_min_max_scaler(scaler: Any, x: Value) -> Value:
-    supported(scaler, "clip", scaler.clip, False)
-    return x.scaled(scaler.scale_, scaler.min_)
+    x = x.scaled(scaler.scale_, scaler.min_)
+    if not scaler.clip:
+        return x
+    lo, hi = (build.constant(((end - x.zero) / x.step).clip(-SAFE, SAFE)) for end in scaler.feature_range)
+    return x.derive(Min()(Max()(x.node, lo), hi), x.step, x.zero)
 
 
 @transforms("PCA", "IncrementalPCA")
 def lower_pca(pca: Any, x: Value) -> Value:
-    projected = linear(x, pca.components_, -pca.components_ @ pca.mean_).named("pca")
-    return projected.scaled(1 / np.sqrt(pca.explained_variance_).clip(2e-16)) if pca.whiten else projected
+    axes, variances = pca.components_, pca.explained_variance_
+    if pca.whiten:  # an axis with no variance would only amplify rounding errors
+        axes = axes / np.sqrt(np.where(variances > 1e-20 * variances.max(), variances, np.inf))[:, None]
+    return linear(x, axes, -axes @ pca.mean_).named("pca")
 
 
 @transforms("SelectKBest", "SelectPercentile", "SelectFpr", "SelectFdr", "SelectFwe", "GenericUnivariateSelect")

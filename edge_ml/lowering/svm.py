@@ -101,5 +101,5 @@ def lower_svm(svm: Any, x: Value) -> Value:
             total = pair_sums(kernel, duals / sizes, list(svm.n_support_))
         else:  # only the duals' signs are left, which leaves the sum's room to the kernels
             total = x.derive(Dense(build.ints(duals / sizes), np.zeros(1, np.int64))(kernel.node), kernel.step[0])
-        margins = with_intercepts(total, excess, svm.intercept_, only_sign=hasattr(svm, "classes_"))
+        margins = with_intercepts(total, excess, svm.intercept_, only_sign=len(duals) > 1)
     return votes(margins.named("margins"), len(duals) + 1) if len(duals) > 1 else margins

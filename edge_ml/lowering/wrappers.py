@@ -1,11 +1,30 @@
 """Estimators that hold other estimators."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from edge_ml.ir import build
-from edge_ml.lowering.registry import lower, lowers, supported
+from edge_ml.lowering.registry import lower, lowers, supported, transform
 from edge_ml.lowering.value import Value, side_by_side
+
+
+def stages(estimator: Any) -> Iterator[Any]:
+    """Pipelines laid flat, and searches replaced by what they found."""
+    if hasattr(estimator, "best_estimator_"):
+        yield from stages(estimator.best_estimator_)
+    elif hasattr(estimator, "steps"):
+        for _, step in estimator.steps:
+            yield from () if step in (None, "passthrough") else stages(step)
+    else:
+        yield estimator
+
+
+def lower_inner(estimator: Any, x: Value) -> Value:
+    *steps, learner = stages(estimator)
+    for step in steps:
+        x = replace(transform(step, x), truth=None if x.truth is None else step.transform(x.truth))
+    return lower(learner, x)
 
 
 def lead(scores: Value) -> Value:
@@ -18,17 +37,17 @@ def lead(scores: Value) -> Value:
 
 @lowers("MultiOutputClassifier", "OneVsRestClassifier")
 def lower_each_label(model: Any, x: Value) -> Value:
-    return side_by_side([lead(lower(estimator, x)) for estimator in model.estimators_])
+    return side_by_side([lead(lower_inner(estimator, x)) for estimator in model.estimators_])
 
 
 @lowers("MultiOutputRegressor")
 def lower_each_target(model: Any, x: Value) -> Value:
-    return side_by_side([lower(estimator, x) for estimator in model.estimators_])
+    return side_by_side([lower_inner(estimator, x) for estimator in model.estimators_])
 
 
 @lowers("TransformedTargetRegressor")
 def lower_scaled_target(model: Any, x: Value) -> Value:
     scaler = model.transformer_
     supported(model, "transformer", type(scaler).__name__, "StandardScaler")
-    scores = replace(lower(model.regressor_, x), origin=None)
+    scores = replace(lower_inner(model.regressor_, x), origin=None)
     return scores.scaled(scaler.scale_ if scaler.with_std else 1.0, scaler.mean_ if scaler.with_mean else 0.0)

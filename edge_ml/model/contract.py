@@ -92,10 +92,16 @@ class Contract:
     def values_of(self, X: Any) -> Any:
         """A DataFrame's columns in the channels' order, and states as their indices."""
         headers = [name for name in getattr(X, "columns", ()) if isinstance(name, str)]
-        if columns := {folded(key): name for name in headers for key in (name_and_unit(name)[0], name)}:
-            if missing := [name for name in self.names if folded(name) not in columns]:
+        loosely = {folded(name_and_unit(header)[0]): header for header in headers} | {folded(h): h for h in headers}
+        if headers:
+            found = [name if name in headers else loosely.get(folded(name)) for name in self.names]
+            if missing := [
+                name
+                for name, header in zip(self.names, found, strict=True)
+                if not header or (name != header and found.count(header) > 1)
+            ]:
                 raise InputError(f'X has no column "{missing[0]}". The model takes {", ".join(self.names)}.')
-            X = X[[columns[folded(name)] for name in self.names]]
+            X = X[found]
         if any(channel.states for channel in self.channels) and np.shape(X)[-1:] == (len(self.channels),):
             X = np.array(X, object)
             for at, channel in enumerate(self.channels):

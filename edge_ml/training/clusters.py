@@ -1,5 +1,6 @@
 """Clustering. Whatever the method, a new point joins the cluster of the nearest stored point."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,7 +120,7 @@ def dbscan(job: Job, distance: float | None = None, neighbors: int = 5) -> Clust
 
 def som(job: Job, grid: str = "3x3") -> Clusters:
     """A self-organising map by the batch rule, started on the first two principal axes. Its cells count row by row."""
-    sides = [int(side) for side in grid.lower().split("x") if side.isdecimal()]
+    sides = [int(side) for side in re.findall(r"\d+", str(grid))]
     if len(sides) != 2 or not 1 < sides[0] * sides[1] <= MAX_CLUSTERS:
         raise InputError(f"--grid is written ROWSxCOLUMNS, with 2 to {MAX_CLUSTERS} cells, not {grid}.")
     X, cells = job.X, np.indices(sides).reshape(2, -1).T.astype(np.float64)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.covariance import ShrunkCovariance
+from sklearn.covariance import ShrunkCovariance, ledoit_wolf_shrinkage
 from sklearn.ensemble import IsolationForest
 
 from edge_ml.errors import InputError
@@ -28,7 +28,8 @@ class Projection:
 
 def principal_axes(X: Floats) -> tuple[Floats, Floats]:
     """Variances, rising and never quite 0, and their axes."""
-    variances, axes = np.linalg.eigh(ShrunkCovariance(store_precision=False, shrinkage=1e-3).fit(X).covariance_)
+    shrinkage = max(1e-3, ledoit_wolf_shrinkage(X))
+    variances, axes = np.linalg.eigh(ShrunkCovariance(store_precision=False, shrinkage=shrinkage).fit(X).covariance_)
     return variances.clip(1e-6), axes.T
 
 

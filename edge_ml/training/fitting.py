@@ -20,7 +20,7 @@ from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints, Node
 from edge_ml.lowering import Value, lower, transform
-from edge_ml.lowering.decision import AGREEMENT, agreeing, answers
+from edge_ml.lowering.decision import AGREEMENT, agreement, answers
 from edge_ml.lowering.value import CALIBRATION_VALUES
 from edge_ml.training.job import Job
 from edge_ml.training.kinds import TREES, Learner
@@ -120,7 +120,7 @@ def fit(features: Features, y: NDArray[Any], recipe: Recipe) -> Fitted:
         for bits in (8, 16, 32):
             scores = lower(estimator, replace(x, bits=bits))
             actual = answers(task, scores, int(y.max()) + 1 if task == "classify" else 0, features.given(slice(None)))
-            tried.append(Fitted(scores, estimator, float(agreeing(task, actual, expected).mean())))
+            tried.append(Fitted(scores, estimator, agreement(task, actual, expected).share))
             if (tried[-1].agreement or 0) >= AGREEMENT:
                 break
     return max(tried, key=lambda fitted: fitted.agreement or 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import signature
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from edge_ml.errors import InputError
@@ -96,6 +96,9 @@ def candidates(task: str, kind: str, options: dict[str, Any]) -> list[Learner]:
             raise InputError(f"--{key} is no option of --model {kind} for --task {task}.")
         if key in CHOICES and value not in CHOICES[key]:
             raise InputError(f"--{key} is {' or '.join(CHOICES[key])}, not {value}.")
-        if key in LIMITS and not (isinstance(value, Real) and LIMITS[key][0] <= float(value) <= LIMITS[key][1]):
-            raise InputError(f"--{key} is {LIMITS[key][0]:g} to {LIMITS[key][1]:g}, not {value}.")
+        if key in LIMITS:
+            lo, hi = LIMITS[key]
+            whole = isinstance(hi, int)
+            if not (isinstance(value, Integral if whole else Real) and lo <= float(value) <= hi):
+                raise InputError(f"--{key} is {lo:g} to {hi:g}{', as a whole number' * whole}, not {value}.")
     return found

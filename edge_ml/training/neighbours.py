@@ -61,12 +61,16 @@ class Prototypes:
 
 
 def fit_on_centres(neighbours: Any, X: Floats, y: NDArray[Any], count: int, seed: int) -> Any:
-    """Fits scikit-learn's k nearest neighbours on `count` centres: for each class, or with their mean targets."""
+    """Fits scikit-learn's k nearest neighbours on centres: `count` with their mean targets, or so many a class.
+
+    Classes get theirs in proportion to their size, or a rare one would win votes far outside its own ground.
+    """
     if y.dtype.kind == "f":
         points, owners = condensed(X, count, seed)
         targets = np.array([y[owners == at].mean(axis=0) for at in range(len(points))])
     else:
-        answers, groups = np.unique(y, axis=0, return_inverse=True)
-        each = [condensed(X[groups.ravel() == at], count, seed)[0] for at in range(len(answers))]
+        answers, groups, sizes = np.unique(y, axis=0, return_inverse=True, return_counts=True)
+        shares = np.ceil(count * sizes / sizes.mean()).clip(neighbours.n_neighbors // 2 + 1).astype(int)
+        each = [condensed(X[groups.ravel() == at], share, seed)[0] for at, share in enumerate(shares)]
         points, targets = np.concatenate(each), np.repeat(answers, list(map(len, each)), axis=0)
     return neighbours.set_params(n_neighbors=min(neighbours.n_neighbors, len(points))).fit(points, targets)

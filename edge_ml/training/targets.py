@@ -17,7 +17,7 @@ from edge_ml.model.interface import MAX_LABELS
 from edge_ml.model.names import folded, identity
 
 MAX_CLASSES = 256
-YES_NO = dict.fromkeys(("1", "true", "yes", "y", "on", "x"), 1) | dict.fromkeys(("0", "false", "no", "n", "off", ""), 0)
+YES_NO = dict.fromkeys(("1", "true", "yes", "y", "on", "x"), 1) | dict.fromkeys(("0", "false", "no", "n", "off"), 0)
 NORMAL = ("normal", "ok", "good", "healthy", "nominal", "0", "false", "no")
 
 
@@ -96,11 +96,13 @@ def flags(examples: Examples, known: Sequence[Label]) -> Targets:
         labels, columns = tuple(answers.columns), []
         for _, cells in answers.items():
             codes, distinct = pd.factorize(cells)
-            columns.append(np.array([*(YES_NO.get(identity(cell), -1) for cell in distinct), 0])[codes])
-            refuse(examples, cells, columns[-1] < 0, "which is neither 0 nor 1")
+            meanings = [YES_NO.get(identity(cell), -2) for cell in distinct]
+            columns.append(np.array([*meanings, -1 if 0 in meanings else 0])[codes])  # beside ticks alone, empty is no
+            refuse(examples, cells, columns[-1] == -2, "which is neither 0 nor 1")
     if not 2 <= len(labels) <= MAX_LABELS:
         raise InputError(f"--task multilabel takes 2 to {MAX_LABELS} labels, not {len(labels):,}.")
-    return Targets(np.stack(list(map(examples.commonest, columns)), axis=1), np.ones(len(examples), bool), labels)
+    y = np.stack(list(map(examples.commonest, columns)), axis=1)
+    return Targets(y, y.min(axis=1) >= 0, labels)
 
 
 def normality(examples: Examples, normal: Label | None) -> tuple[Targets, Label | None]:

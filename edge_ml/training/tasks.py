@@ -4,11 +4,13 @@ import logging
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edge_ml.data.folds import Folds, make_folds
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, evaluate
+from edge_ml.ir import Floats, Ints, evaluate
 from edge_ml.lowering import Value
+from edge_ml.lowering.anomaly import or_out_of_range
 from edge_ml.lowering.decision import against, answers
 from edge_ml.model import Label
 from edge_ml.training import metrics
@@ -42,6 +44,8 @@ def validate(features: Features, targets: Targets, folds: Folds, recipe: Recipe)
     report: dict[str, Any] = metrics.SUPERVISED[task](y[scored], predicted[scored], labels) | describe(folds, labels)
     if task == "classify":
         report["too_short"] = [label for at, label in enumerate(labels) if at not in y[scored]]
+    elif task == "multilabel":
+        report["too_short"] = [label for label, seen in zip(labels, y[scored].sum(axis=0), strict=True) if not seen]
     return report
 
 
@@ -50,7 +54,7 @@ def usable(source: str, task: str, targets: Targets) -> Targets:
     y, given, labels = targets
     if not given.any():
         raise InputError(f"{source} has no labelled example.")
-    if task == "multilabel" and not (varies := np.ptp(y, axis=0)).all():
+    if task == "multilabel" and not (varies := np.ptp(y[given], axis=0)).all():
         raise InputError(
             f'{source}: "{labels[varies.argmin()]}" is the same in every example. Leave it out of --label.'
         )
@@ -67,13 +71,19 @@ def usable(source: str, task: str, targets: Targets) -> Targets:
     return Targets(np.where(given, np.searchsorted(present, y), -1), given, tuple(labels[at] for at in present))
 
 
+def strata(task: str, y: NDArray[Any]) -> Ints:
+    """What every fold must hold some of: each class, or each label where it is an example's rarest."""
+    if task == "multilabel":
+        return np.asarray(np.where(y.any(axis=1), (y / y.sum(axis=0)).argmax(axis=1), -1))
+    return y if task == "classify" else np.zeros(len(y), np.int64)
+
+
 def supervised(features: Features, targets: Targets, recipes: list[Recipe]) -> Outcome:
     task, (y, given, labels) = recipes[0].task, targets
     if recipes[0].unlabelled == "ignore" and not given.all():
         log.warning("Left out %s examples with no label.", f"{(~given).sum():,}")
         features, targets = features[given], Targets(y[given], given[given], labels)
-    strata = targets.y if task == "classify" else np.zeros(len(targets.y), np.int64)
-    folds, validations = make_folds(features.examples, strata, recipes[0].seed), []
+    folds, validations = make_folds(features.examples, strata(task, targets.y), recipes[0].seed), []
     if recipes[0].learner.kind == "cnn":  # it trains too long to train four times over
         folds = folds._replace(pairs=folds.pairs[:1])
     for recipe in recipes:
@@ -88,6 +98,8 @@ def supervised(features: Features, targets: Targets, recipes: list[Recipe]) -> O
 
 
 def clustered(features: Features, recipe: Recipe) -> Outcome:
+    if len(features.examples) < 2:
+        raise InputError(f"{features.examples.recordings.source} has one example, and clusters need more.")
     fitted = fit(features, np.zeros(len(features.examples)), recipe)
     noise = ("noise",) * (fitted.estimator.radius_ is not None)
     return Outcome(recipe, fitted, (*range(fitted.estimator.owners_[-1] + 1), *noise), {})
@@ -98,11 +110,22 @@ def threshold(normal: Floats, false_alarms: float) -> float:
     return float(np.sort(normal)[min(len(normal), int(np.ceil((len(normal) + 1) * (1 - false_alarms)))) - 1])
 
 
+def without_glitches(normal: Features) -> Features:
+    """One absurd reading among the normal ones would blind a detector."""
+    if len(normal.examples) < 100:
+        return normal
+    distances = np.abs(normal.value.seen - np.median(normal.value.seen, axis=0))
+    usual = np.quantile(distances, 0.99, axis=0, method="lower")
+    if (wild := ((distances > 20 * usual) & (usual > 0)).any(axis=1)).any():
+        log.warning("Left out %d examples that lie far outside the other normal ones.", wild.sum())
+    return normal[~wild]
+
+
 def detector(features: Features, targets: Targets, recipe: Recipe, false_alarms: float) -> Outcome:
     """Learns from the normal examples. Labelled anomalies only go into the scores that are reported."""
     if not 0 < false_alarms < 1:
         raise InputError(f"--false-alarms is a share between 0 and 1, such as 0.01, not {false_alarms}.")
-    normal, odd = features[targets.y == 1], features[targets.y == 0]
+    normal, odd = without_glitches(features[targets.y == 1]), features[targets.y == 0]
     nothing = np.zeros(len(normal.examples), np.int64)
     folds = make_folds(normal.examples, nothing, recipe.seed) if len(nothing) >= 8 else None
     if not folds or len(folds.pairs) < 2:
@@ -117,11 +140,17 @@ def detector(features: Features, targets: Targets, recipe: Recipe, false_alarms:
     if sum(map(len, held)) < 1 / false_alarms - 1:
         log.warning("There are too few normal examples for so few false alarms; expect more.")
     columns = []
-    for fold, (score, own) in enumerate(zip(scores, held, strict=True)):
+    for fold, (score, (train, rest)) in enumerate(zip(scores, folds.pairs, strict=True)):
         # Each fold is judged by the other folds' threshold, or the rate would be the wanted one by construction.
         theirs = threshold(np.concatenate(held[:fold] + held[fold + 1 :]), false_alarms)
-        both = np.append(own, strangeness(score, odd[fold :: len(held)]))
-        columns.append(((np.arange(len(both)) < len(own)).astype(np.int64), both > theirs, both))
+        guarded = or_out_of_range(score, theirs, normal[train].value)
+        both = np.concatenate([strangeness(guarded, rows) for rows in (normal[rest], odd[fold :: len(held)])])
+        columns.append(((np.arange(len(both)) < len(rest)).astype(np.int64), both > theirs, both))
     report = metrics.detection(*map(np.concatenate, zip(*columns, strict=True)))
     facts = {"threshold": limit, "false_alarms": false_alarms, "validation": report | describe(folds, ())}
-    return Outcome(recipe, fitted._replace(scores=against(fitted.scores, limit)), targets.labels, facts)
+    return Outcome(
+        recipe,
+        fitted._replace(scores=against(or_out_of_range(fitted.scores, limit, normal.value), limit)),
+        targets.labels,
+        facts,
+    )

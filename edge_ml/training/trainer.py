@@ -54,8 +54,6 @@ def choose_task(examples: Examples, kind: str) -> str:
     if able and "classify" not in able:
         return able[0]
     guess = targets.guess_task(examples)
-    if kind == "linear" and guess == "classify" and folded(examples.answers.columns[0]) != "label":
-        guess = "regress" if np.isfinite(targets.numbers(examples.answers.iloc[:, 0].dropna())).all() else guess
     if guess != "classify" and guess in (able or KINDS):
         log.info("The answers look like those of --task %s.", guess)
         return guess

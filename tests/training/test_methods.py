@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_digits, make_blobs, make_moons
+from sklearn.datasets import load_diabetes, load_digits, make_blobs, make_moons
 from sklearn.neighbors import KNeighborsClassifier
 
 import edge_ml
@@ -132,8 +132,33 @@ def test_detectors_meet_the_wanted_false_alarms_and_catch_faults(kind):
 
 def test_one_wild_channel_among_many_is_an_anomaly():
     normal = np.random.default_rng(0).normal(size=(2000, 100))
-    for kind in ("mahalanobis", "kmeans"):
-        assert set(edge_ml.train(normal, task="anomaly", model=kind).predict(1e6 * np.eye(100))) == {"anomaly"}
+    for kind in KINDS["anomaly"]:
+        for known in (normal, normal[:100]):
+            assert set(edge_ml.train(known, task="anomaly", model=kind).predict(1e6 * np.eye(100))) == {"anomaly"}
+
+
+def test_one_glitch_does_not_blind_a_detector():
+    normal = np.random.default_rng(0).normal(size=(1000, 1))
+    normal[5] = 9999
+    assert edge_ml.train(normal, task="anomaly").predict([[0], [7]]).tolist() == ["normal", "anomaly"]
+
+
+def test_a_rare_class_does_not_win_knn_votes_far_from_home():
+    X, y = np.random.default_rng(0).normal(size=(2000, 2)), np.arange(2000) % 20 == 0
+    X[y] += 1.5
+    assert edge_ml.train(X, y, model="knn", neighbors=3).facts["validation"]["accuracy"] > 0.95
+
+
+def test_whole_numbers_in_y_can_be_a_target():
+    assert edge_ml.train(*load_diabetes(return_X_y=True), model="linear").task == "regress"
+
+
+def test_empty_labels_are_not_no_and_a_rare_label_is_validated():
+    frame = pd.DataFrame(rows(0), columns=list("abc")).eval("leak = a > 0").assign(worn=0.0)
+    frame.loc[10:59, ["worn", "b"]] = 1, 9
+    frame = frame.astype(float).mask(np.outer(np.arange(600) % 3 == 0, [0, 0, 0, 1, 1]) > 0)
+    report = edge_ml.train(frame, label="leak,worn", model="tree").facts["validation"]
+    assert report["examples"] == 400 and report["macro_f1"] > 0.98
 
 
 def test_a_detector_does_not_learn_from_labelled_anomalies():
