@@ -43,8 +43,16 @@ def kernels(program: Program) -> list[str]:
     return list(found.values())
 
 
-def model_sources(model: Model, name: str) -> dict[str, str]:
+def optimization(model: Model, wanted: str | None) -> str:
+    """What the user asks for, else what the model's budget was met with, else speed."""
+    if (chosen := wanted or model.facts.get("optimize") or "speed") not in ("speed", "size"):
+        raise InputError(f"--optimize is speed or size, not {chosen}.")
+    return str(chosen)
+
+
+def model_sources(model: Model, name: str, optimize: str | None = None, self_test: bool = False) -> dict[str, str]:
     """NAME.h and NAME.c."""
+    optimization(model, optimize)
     outputs, program = model.graph.outputs, Program()
     predict = program.entry({"&prediction": outputs["prediction"]})
     run = program.entry({"&" * (key != "scores") + f"result->{key}": node for key, node in outputs.items()})
@@ -60,6 +68,7 @@ def model_sources(model: Model, name: str) -> dict[str, str]:
         "kernels": kernels(program),
         "predict": predict,
         "run": run,
+        "checks": {"windows": model.check_counts, **model.graph.run(model.check_counts)} if self_test else {},
     }
     return {f"{name}.{end}": templates.get_template(f"model.{end}.j2").render(context) for end in "hc"}
 

@@ -25,7 +25,7 @@ class Table:
     dtype: str
 
     def __getitem__(self, index: Index) -> str:
-        return f"(int32_t){self.name}[{index}]"
+        return f"EML_READ({self.name}[{index}])"
 
 
 class Function(NamedTuple):
@@ -49,7 +49,10 @@ class Program:
     functions: dict[tuple[str, ...], Function] = field(default_factory=dict)
 
     def table(self, stem: str, values: Ints, holds: str, dtype: str = "") -> Table:
-        table = Table(f"{stem}_{len(self.tables) + 1}", values.ravel(), holds, dtype or narrowest(values))
+        """Named after the stage that is being written."""
+        prefix = f"stage{len(self.functions) + 1}_{stem}"
+        twins = sum(table.name.startswith(prefix) for table in self.tables.values())
+        table = Table(f"{prefix}{twins + 1 if twins else ''}", values.ravel(), holds, dtype or narrowest(values))
         return self.tables.setdefault((stem, values.tobytes()), table)
 
     def entry(self, outputs: Mapping[str, Node]) -> Entry:

@@ -5,8 +5,8 @@ static void eml_fft(int32_t *z, int n, const int16_t *sines, int bits)
     for (int span = 1, stride = n; span < n; span *= 2, stride >>= 1) {
         for (int k = 0, angle = 0; k < span; k++, angle += stride) {
             const int past = angle - (n >> 1);
-            const int32_t cosine = past > 0 ? -sines[past] : sines[-past];
-            const int32_t sine = sines[past > 0 ? n - angle : angle];
+            const int32_t cosine = past > 0 ? -EML_READ(sines[past]) : EML_READ(sines[-past]);
+            const int32_t sine = EML_READ(sines[past > 0 ? n - angle : angle]);
             for (int i = k; i < n; i += 2 * span) {
                 int32_t *a = z + 2 * i, *b = a + 2 * span;
                 const int32_t re = eml_shift(b[0] * cosine + b[1] * sine, bits);

@@ -58,7 +58,7 @@ def test_one_changed_weight_fails_the_command(command, tmp_path):
     command("verify", "pump.edgeml", "--source", "c")
     source = tmp_path / "c" / "pump.c"
     source.write_text(
-        re.sub(r"(weights_\d+\[\d+\] = \{\s+)(-?\d+)", lambda m: m[1] + str(int(m[2]) ^ 1), source.read_text())
+        re.sub(r"(weights\[\d+\] EML_ROM = \{\s+)(-?\d+)", lambda m: m[1] + str(int(m[2]) ^ 1), source.read_text())
     )
     assert re.search(r"mismatches +[1-9]", command("verify", "pump.edgeml", "--source", "c", expect=1).stdout)
 
