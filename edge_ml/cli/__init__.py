@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from edge_ml.cli import demo, firmware, learning, streaming
+from edge_ml.cli import demo, firmware, learning, streaming, verifying
 from edge_ml.errors import InputError
 
 EXTRAS = {
@@ -28,7 +28,7 @@ for command in (
     learning.predict,
     learning.inspect,
     firmware.export,
-    firmware.verify,
+    verifying.verify,
     streaming.gateway,
     streaming.simulate,
 ):

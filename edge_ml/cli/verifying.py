@@ -1,0 +1,39 @@
+"""verify."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+import edge_ml
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+
+
+def verify(
+    model: opt.ModelPath,
+    data: opt.OptionalData = None,
+    chip: Annotated[str, Option(help="cortex-m0 (also for M0+) or cortex-m4.")] = "cortex-m0",
+    source: Annotated[Path | None, Option(exists=True, help="Check this exported C, and not a fresh export.")] = None,
+    rate: opt.Rate = None,
+    time_unit: opt.TimeUnit = None,
+    dates: opt.DateOrder = None,
+    missing: opt.MissingCells = "refuse",
+    json: opt.Json = False,
+) -> None:
+    """Run the C on an emulated chip, compare every output with the reference, and measure its cost."""
+    from firmware_export.chips import chip_named
+    from firmware_export.verify import verify as verify_on
+
+    loaded, target = edge_ml.load(model), chip_named(chip)
+    batches: Iterable[Any] = ()
+    if data:
+        from edge_ml.data import Reading, examples_for
+
+        reading = Reading(rate=rate, time_unit=time_unit, dates=dates, missing=missing)
+        batches = examples_for(loaded, data, reading=reading).counts(loaded.contract)
+    report = asdict(verify_on(loaded, target, batches, source))
+    (show.as_json if json else show.verification)(report)
+    raise Exit(1 if report["mismatches"] else 0)
