@@ -1,0 +1,168 @@
+import json
+import re
+import subprocess
+import threading
+import time
+import zipfile
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edge_ml import InputError
+from firmware_export.packaging import LAYOUTS, package_files, write_package
+from firmware_export.source import model_sources
+from tests.conftest import program
+from tests.families import fitted
+
+HARDWARE = Path("/usr/share/arduino/hardware")
+AWKWARD = '*/ "%s" ??/ {{ x }} \\'
+
+# Stand-ins for the few commands of each SDK that a package may call.
+SDKS = {
+    "zephyr": """
+set(CONFIG_%(option)s y)
+macro(zephyr_library_named name)
+  set(library ${name})
+  add_library(${name} STATIC)
+  target_link_libraries(${name} PUBLIC headers)
+  target_link_libraries(app ${name})
+endmacro()
+function(zephyr_library_sources)
+  target_sources(${library} PRIVATE ${ARGN})
+endfunction()
+function(zephyr_include_directories)
+  target_include_directories(headers INTERFACE ${ARGN})
+endfunction()
+add_library(headers INTERFACE)
+add_subdirectory(pump/%(cmake)s)
+""",
+    "esp-idf": """
+function(idf_component_register)
+  cmake_parse_arguments(given "" "" "SRCS;INCLUDE_DIRS" ${ARGN})
+  add_library(component STATIC ${given_SRCS})
+  target_include_directories(component PUBLIC ${given_INCLUDE_DIRS})
+  target_link_libraries(app component)
+endfunction()
+add_subdirectory(pump)
+""",
+}
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def export(model, form, output, **options):
+    return write_package(package_files(model, form, "pump", **options), form, "pump", output)
+
+
+@pytest.fixture(scope="module")
+def on_uno(tmp_path_factory):
+    """Builds a model's example from its zip, and gives the first lines that it prints in simavr."""
+    builder, simavr, folder = program("arduino-builder"), program("simavr"), tmp_path_factory.mktemp("uno")
+    if not (HARDWARE / "arduino" / "avr").is_dir():
+        pytest.skip("arduino-core-avr is not installed")
+    (build := folder / "build").mkdir()
+
+    def run(model, lines):
+        with zipfile.ZipFile(export(model, "arduino", folder / "pump.zip", self_test=True)[0]) as archive:
+            archive.extractall(folder / "libraries")
+        options = ["-hardware", HARDWARE, "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"]
+        options += ["-libraries", folder / "libraries", "-build-path", build, "-fqbn", "arduino:avr:uno"]
+        # Debian's core uses DECIMAL_DIG, which Debian's avr-gcc defines only for C.
+        options += ["-warnings", "all", "-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"]
+        sketch = folder / "libraries/pump/examples/pump_stream/pump_stream.ino"
+        built = subprocess.run([builder, *options, sketch], capture_output=True, text=True)
+        assert built.returncode == 0, built.stderr
+        assert not re.search(r"/pump[^/\s]*:\d+:\d+: warning", built.stderr), built.stderr
+        words = [simavr, "-m", "atmega328p", "-f", "16000000", build / "pump_stream.ino.elf"]
+        with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as board:
+            (limit := threading.Timer(30, board.kill)).start()
+            printed = list(islice(board.stderr, lines))
+            limit.cancel()
+            board.kill()
+        # simavr colours each line, and shows its CR and LF as dots.
+        return [re.sub(r"\x1b\[\d+m", "", line).removesuffix("..\n").strip() for line in printed]
+
+    return run
+
+
+@pytest.mark.parametrize("family", ["tree", "linear regression", "linear-svm multilabel", "mahalanobis anomaly"])
+def test_the_sketch_prints_the_models_answers_on_an_uno(family, on_uno):
+    model = fitted(family)
+    channels = tuple(replace(channel, name=f"{channel.name}\n{AWKWARD}") for channel in model.contract.channels)
+    contract = replace(model.contract, channels=channels, rate_hz=500.0)
+    model = replace(model, contract=contract, labels=tuple(f"{label} {AWKWARD}" for label in model.labels))
+    still = np.tile(contract.offsets, (1, contract.window, 1))
+    answer = model.predict(still)[0]
+    self_test, *lines = on_uno(model, 3)
+    assert self_test == "self-test passed"
+    assert len(lines) == 2
+    for line in lines:
+        if model.chooses:
+            assert line == (f"{answer} {model.confidence(still)[0]:.0%}" if model.task == "classify" else answer)
+        else:
+            values = re.fullmatch(" ".join(rf"{re.escape(label)}:(\S+)" for label in model.labels), line).groups()
+            assert list(map(float, values)) == pytest.approx(answer, abs=1e-3)
+
+
+def test_the_arduino_manifests_agree():
+    files = package_files(fitted("tree"), "arduino", "pump")
+    properties = dict(line.split("=", 1) for line in files["library.properties"].decode().splitlines())
+    manifest = json.loads(files["library.json"])
+    assert (manifest["name"], manifest["version"]) == (properties["name"], properties["version"])
+    assert f"src/{manifest['headers']}" in files
+    assert f"src/{properties['includes']}" in files
+
+
+@pytest.mark.parametrize("form", SDKS)
+def test_a_package_builds_with_cmake_and_stand_ins_for_its_sdk(form, tmp_path):
+    cmake, settings = program("cmake"), {}
+    export(fitted("tree"), form, tmp_path / "pump", self_test=True)
+    if form == "zephyr":
+        settings = pytest.importorskip("yaml").safe_load((tmp_path / "pump/zephyr/module.yml").read_text())["build"]
+        settings["option"] = re.match(r"config (\w+)\n", (tmp_path / "pump" / settings["kconfig"]).read_text())[1]
+    (tmp_path / "main.c").write_text("#include <pump.h>\nint main(void) { return pump_self_test(); }\n")
+    project = "cmake_minimum_required(VERSION 3.20)\nproject(app C)\nadd_executable(app main.c)\n"
+    (tmp_path / "CMakeLists.txt").write_text(project + SDKS[form] % settings)
+    for step in ([cmake, "-S", ".", "-B", "build"], [cmake, "--build", "build"], [tmp_path / "build" / "app"]):
+        subprocess.run(step, cwd=tmp_path, check=True)
+
+
+def test_the_zip_holds_the_folder_and_is_the_same_on_another_day(tmp_path, monkeypatch):
+    export(fitted("tree"), "arduino", tmp_path / "first")
+    later = time.time() + 10**6
+    monkeypatch.setattr(time, "time", lambda: later)
+    export(fitted("tree"), "arduino", tmp_path / "second")
+    files = contents(tmp_path / "first")
+    assert files == contents(tmp_path / "second")
+    del files["pump.zip"]
+    with zipfile.ZipFile(tmp_path / "first" / "pump.zip") as archive:
+        assert {path: archive.read(path) for path in archive.namelist()} == {f"pump/{p}": c for p, c in files.items()}
+
+
+def test_a_package_that_cannot_be_finished_replaces_nothing(tmp_path):
+    export(fitted("tree"), "arduino", tmp_path)
+    (tmp_path / "pump.zip").unlink()
+    (tmp_path / "pump.zip").mkdir()
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=r"pump\.zip is not a plain file"):
+        export(fitted("linear regression"), "arduino", tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("form", ["c", *LAYOUTS])
+def test_the_command_passes_its_options_to_the_c(form, command, tmp_path):
+    (model := fitted("tree")).save(tmp_path / "pump.edgeml")
+    done = command("export", "pump.edgeml", "--format", form, "-o", "out", "--optimize=size", "--self-test", "--json")
+    written = {Path(path).name: (tmp_path / path).read_bytes() for path in json.loads(done.stdout)["files"]}
+    for name, text in model_sources(model, "pump", "size", self_test=True).items():
+        assert written[name].decode() == text
+
+
+def test_options_for_c_are_refused_with_other_formats(command, tmp_path):
+    fitted("tree").save(tmp_path / "pump.edgeml")
+    assert "are for C" in command("export", "pump.edgeml", "-o", "pump.onnx", "--self-test", expect=2).stderr
