@@ -1,6 +1,9 @@
-"""The chips that we build for and emulate."""
+"""The chips that we build for and emulate, and whether a model fits one."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Literal
 
 from edge_ml.errors import InputError
 
@@ -8,10 +11,27 @@ from edge_ml.errors import InputError
 @dataclass(frozen=True)
 class Chip:
     name: str
+    architecture: Literal["arm", "riscv", "avr"]
     gcc: str
     gcc_flags: str
-    zig_flags: str
-    unicorn_cpu: str
+    zig_flags: str = ""
+    unicorn_cpu: str = ""
+    flash_bytes: int | None = None
+    """None for a core, which comes with memories of many sizes."""
+    ram_bytes: int | None = None
+
+    @property
+    def unit(self) -> str:
+        """What its emulator counts."""
+        return "cycles" if self.architecture == "avr" else "instructions"
+
+    def within(self, flash: int | None, ram: int | None) -> "Chip":
+        """The same chip with no more memory than this."""
+
+        def least(*sizes: int | None) -> int | None:
+            return min((size for size in sizes if size is not None), default=None)
+
+        return replace(self, flash_bytes=least(self.flash_bytes, flash), ram_bytes=least(self.ram_bytes, ram))
 
 
 CHIPS = {
@@ -19,6 +39,7 @@ CHIPS = {
     for chip in (
         Chip(
             "cortex-m0",
+            "arm",
             "arm-none-eabi-gcc",
             "-mthumb -mcpu=cortex-m0plus",
             "-target thumb-freestanding-eabi -mcpu=cortex_m0plus",
@@ -26,11 +47,21 @@ CHIPS = {
         ),
         Chip(
             "cortex-m4",
+            "arm",
             "arm-none-eabi-gcc",
             "-mthumb -mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
             "-target thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
             "UC_CPU_ARM_CORTEX_M4",
         ),
+        Chip(
+            "rv32imc",
+            "riscv",
+            "riscv64-unknown-elf-gcc",
+            "-march=rv32imc -mabi=ilp32",
+            "-target riscv32-freestanding-none -mcpu=generic_rv32+m+c",
+            "UC_CPU_RISCV32_SIFIVE_E31",
+        ),
+        Chip("atmega328p", "avr", "avr-gcc", "-mmcu=atmega328p -fstack-usage", flash_bytes=32_768, ram_bytes=2_048),
     )
 }
 
@@ -39,3 +70,16 @@ def chip_named(name: str) -> Chip:
     if (key := name.lower().removesuffix("+").removesuffix("plus").removesuffix("f")) not in CHIPS:
         raise InputError(f'There is no chip "{name}". Choose from {", ".join(CHIPS)}.')
     return CHIPS[key]
+
+
+def parse_size(text: str | None, option: str) -> int | None:
+    """Bytes, from the likes of 2048, 16k, 1.5 KiB and 1MB. A k is 1,024."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,12}(?:\.\d{1,12})?) ?(?:([km])i?)?b?", text.strip().lower())):
+        raise InputError(f'{option} is a size such as 2048 or 16k, not "{text}".')
+    return int(Fraction(match[1]) * {None: 1, "k": 2**10, "m": 2**20}[match[2]])
+
+
+class DoesNotFitError(InputError):
+    """The model needs more flash or RAM than the chip has."""

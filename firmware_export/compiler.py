@@ -20,6 +20,7 @@ ZIG = (sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined")
 class Compiler:
     command: tuple[str, ...]
     link_flags: tuple[str, ...] = ()
+    avr: bool = False
 
     def run(self, *arguments: str | Path) -> str:
         done = subprocess.run([*self.command, *arguments], capture_output=True, text=True, errors="replace")
@@ -35,7 +36,20 @@ class Compiler:
         return f"{Path(self.command[0]).name} {self.run('-dumpversion').strip()}"
 
 
+def avr_compiler(chip: Chip) -> Compiler:
+    """avr-libc holds the float routines, and the headers for tables in flash."""
+    missing = [program for program in (chip.gcc, "simavr") if not shutil.which(program)]
+    compiler = Compiler((chip.gcc, *chip.gcc_flags.split()), ("-nostdlib", "-lm", "-lgcc"), avr=True)
+    if missing or not Path(compiler.run("-print-file-name=libm.a").strip()).is_absolute():
+        raise InputError(
+            f"{chip.name} needs {' and '.join(missing) or 'avr-libc'}. On Debian: apt install gcc-avr avr-libc simavr."
+        )
+    return compiler
+
+
 def cross_compiler(chip: Chip) -> Compiler:
+    if chip.architecture == "avr":
+        return avr_compiler(chip)
     if shutil.which(chip.gcc):
         return Compiler((chip.gcc, *chip.gcc_flags.split()), ("-nostdlib", "-lgcc"))
     if find_spec("ziglang"):

@@ -90,7 +90,8 @@ def validation(report: dict[str, Any]) -> None:
 
 
 def verification(report: dict[str, Any]) -> None:
-    print(f"{report['chip']}, emulated; built by {report['compiler']}\n")
+    unit, goal = report["instructions_unit"], f", optimized for {report['optimize']}" * bool(report["optimize"])
+    print(f"{report['chip']}, emulated; built by {report['compiler']}{goal}\n")
     own = report["examples"] - report["extreme_examples"]
     parts = f"window {report['window_bytes']:,} + stack {report['stack_bytes']:,} + statics {report['static_bytes']:,}"
     table(
@@ -106,12 +107,14 @@ def verification(report: dict[str, Any]) -> None:
                 f"float or division code: {names(report['float_or_division']) or 'none'}",
             ],
             ["RAM bytes", report["ram_bytes"], parts],
-            ["instructions", report["instructions"], f"for one prediction, the mean of {report['counted_examples']:,}"],
+            [unit, report["instructions"], f"for one prediction, the mean of {report['counted_examples']:,}"],
         ]
     )
+    print()
+    table([list(stage.values()) for stage in report["stages"]], ["stage", "flash bytes", unit])
     added = ", ".join(f"{entry} {size:,}" for entry, size in report["added_flash_bytes"].items())
     print(f"\nThat is for predict. Flash that each other function adds: {added}.")
-    print(f"run takes {report['run_instructions']:,} instructions and {report['run_stack_bytes']:,} bytes of stack.")
+    print(f"run takes {report['run_instructions']:,} {unit} and {report['run_stack_bytes']:,} bytes of stack.")
 
 
 def model(headline: str, report: dict[str, Any]) -> None:

@@ -15,8 +15,15 @@ from edge_ml.cli import show
 def verify(
     model: opt.ModelPath,
     data: opt.OptionalData = None,
-    chip: Annotated[str, Option(help="cortex-m0 (also for M0+) or cortex-m4.")] = "cortex-m0",
+    chip: Annotated[str, Option(help="cortex-m0 (also for M0+), cortex-m4, rv32imc or atmega328p.")] = "cortex-m0",
     source: Annotated[Path | None, Option(exists=True, help="Check this exported C, and not a fresh export.")] = None,
+    optimize: Annotated[
+        str | None, Option(help="speed or size. [default: what the model's budget was met with, else speed]")
+    ] = None,
+    flash: Annotated[
+        str | None, Option(metavar="SIZE", help="Refuse a model that needs more flash, as in 16k.")
+    ] = None,
+    ram: Annotated[str | None, Option(metavar="SIZE", help="Refuse a model that needs more RAM, as in 2048.")] = None,
     rate: opt.Rate = None,
     time_unit: opt.TimeUnit = None,
     dates: opt.DateOrder = None,
@@ -24,16 +31,19 @@ def verify(
     json: opt.Json = False,
 ) -> None:
     """Run the C on an emulated chip, compare every output with the reference, and measure its cost."""
-    from firmware_export.chips import chip_named
+    from firmware_export.chips import chip_named, parse_size
     from firmware_export.verify import verify as verify_on
 
-    loaded, target = edge_ml.load(model), chip_named(chip)
+    loaded, target = (
+        edge_ml.load(model),
+        chip_named(chip).within(parse_size(flash, "--flash"), parse_size(ram, "--ram")),
+    )
     batches: Iterable[Any] = ()
     if data:
         from edge_ml.data import Reading, examples_for
 
         reading = Reading(rate=rate, time_unit=time_unit, dates=dates, missing=missing)
         batches = examples_for(loaded, data, reading=reading).counts(loaded.contract)
-    report = asdict(verify_on(loaded, target, batches, source))
+    report = asdict(verify_on(loaded, target, batches, source, optimize))
     (show.as_json if json else show.verification)(report)
     raise Exit(1 if report["mismatches"] else 0)

@@ -1,0 +1,37 @@
+"""What `verify` asks of an emulated chip."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+
+class Call(NamedTuple):
+    """A call with two pointers, or with one int32."""
+
+    function: str
+    first: bytes | int
+    """What lies behind the first pointer; empty to keep what the last call left there."""
+    second: bytes = b""
+    pointed: int = 0
+    """For a function that returns a pointer, how many bytes to read behind it."""
+
+
+class Answer(NamedTuple):
+    returned: int
+    second: bytes
+    """What lies behind the second pointer afterwards."""
+    pointed: bytes
+    """Empty for a null pointer."""
+
+
+class Runner(Protocol):
+    def run(self, calls: Iterable[Call]) -> Iterator[Answer]: ...
+
+    def count(self, calls: Iterable[Call]) -> int:
+        """The instructions or cycles that these calls take together, each from its first instruction to its return."""
+
+    def profile(self) -> Mapping[int, int]:
+        """For offsets in the image's code, their weights in the last count."""
+
+    @property
+    def peak_stack(self) -> int:
+        """In bytes, over all calls so far."""
