@@ -129,14 +129,15 @@ def only_compares(x: Value) -> bool:
     return bool(x.splits and channels_of(x))
 
 
-def for_thresholds(contract: Contract, x: Value, bits: int) -> Contract:
+def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats) -> Contract:
     """Trees only compare, so counts need to span their thresholds and not the data."""
     columns, found = channels_of(x), [list[float]() for _ in contract.channels]
     for feature, thresholds, _ in x.splits:
         channel = contract.channels[columns[feature]]
         raw = (thresholds - x.zero[feature]) / x.step[feature] * channel.step + channel.offset
         found[columns[feature]] += raw[np.abs(raw) < 2.0**127].tolist()
-    channels = (spanning(c, t, bits) if t else c for c, t in zip(contract.channels, found, strict=True))
+    integers = (rows % 1 == 0).min(axis=0)
+    channels = (spanning(c, t, bits, i) if t else c for c, t, i in zip(contract.channels, found, integers, strict=True))
     return replace(contract, channels=tuple(channels), bits=bits)
 
 
@@ -179,7 +180,7 @@ def trials(original: Original, names: list[str], rows: Floats) -> Iterator[Trial
     compared = original.lowered(first, 8, rows[:100])[-2]
     for count_bits, bits, calibration in [*((*bits, rows) for bits in FORMATS), (32, 32, without_outliers(rows))]:
         if only_compares(compared):
-            contract, calibration = for_thresholds(first, compared, count_bits), rows
+            contract, calibration = for_thresholds(first, compared, count_bits, rows), rows
         else:
             contract = fit_contract(channels, calibration, bits=count_bits)
         values, shares = original.lowered(contract, bits, calibration), []

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 from edge_ml.ir import Node
 from edge_ml.ir.elementwise import Elementwise
-from edge_ml.ir.forest import Forest
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.layers import Dense
 from edge_ml.ir.layout import Concat, Constant, Frames, Input, Reshape, Take
 from edge_ml.ir.node import narrowest
 from edge_ml.ir.reductions import Reduction, Smallest
-from edge_ml.ir.spectral import FftBands, Haar
+from edge_ml.ir.spectral import FftBands
+from firmware_export.fusion import Sweep, Trees
 
-BLOCKS = (Concat, Smallest, Forest, Haar, FftBands)
+BLOCKS = (Concat, Smallest, Trees, Sweep, FftBands)
 """Ops whose kernels fill a buffer. Every other kernel gives one element."""
-SINGLE_PASS = (Reduction, Smallest, Concat, Haar, FftBands)
+SINGLE_PASS = (Reduction, Smallest, Concat, Sweep, FftBands)
 """Ops that read each element of their input once."""
 REPEATED, IN_MEMORY = "repeated", "in memory"
 

@@ -52,8 +52,7 @@ def optimization(model: Model, wanted: str | None) -> str:
 
 def model_sources(model: Model, name: str, optimize: str | None = None, self_test: bool = False) -> dict[str, str]:
     """NAME.h and NAME.c."""
-    optimization(model, optimize)
-    outputs, program = model.graph.outputs, Program()
+    outputs, program = model.graph.outputs, Program(speed=optimization(model, optimize) == "speed")
     predict = program.entry({"&prediction": outputs["prediction"]})
     run = program.entry({"&" * (key != "scores") + f"result->{key}": node for key, node in outputs.items()})
     context = {
@@ -73,9 +72,12 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
     return {f"{name}.{end}": templates.get_template(f"model.{end}.j2").render(context) for end in "hc"}
 
 
-def batch_source(graph: Graph) -> str:
-    """The same stages behind `run_batch(windows, results, count)`, which writes each window's outputs in a row."""
-    program, starts = Program(), np.cumsum([0, *(node.size for node in graph.outputs.values())])
+def batch_source(graph: Graph, speed: bool = False) -> str:
+    """The same stages behind `run_batch(windows, results, count)`, which writes each window's outputs in a row.
+
+    A host's compiler vectorises the plain loops better than those that are written for speed on a chip.
+    """
+    program, starts = Program(speed), np.cumsum([0, *(node.size for node in graph.outputs.values())])
     run = program.entry({f"result + {at}": node for at, node in zip(starts, graph.outputs.values(), strict=False)})
     template = templates.get_template("batch.c.j2")
     return template.render(graph=graph, program=program, kernels=kernels(program), run=run, width=starts[-1])

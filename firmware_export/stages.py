@@ -9,10 +9,13 @@ import numpy as np
 
 from edge_ml.ir import Ints, Node
 from edge_ml.ir.elementwise import Elementwise
+from edge_ml.ir.layers import Dense
 from edge_ml.ir.layout import Constant, Frames, Input, Reshape, Take
 from edge_ml.ir.node import narrowest
+from firmware_export.fusion import fused
 from firmware_export.schedule import BLOCKS, Schedule, is_view, schedule
 from firmware_export.syntax import flat, indented, literal, templates
+from firmware_export.tiles import tiled
 
 Index = str | int
 
@@ -45,6 +48,8 @@ class Entry(NamedTuple):
 class Program:
     """The tables and stage functions of all entry points. What two of them share is written once."""
 
+    speed: bool
+    """Whether to spend flash on speed."""
     tables: dict[tuple[str, bytes], Table] = field(default_factory=dict)
     functions: dict[tuple[str, ...], Function] = field(default_factory=dict)
 
@@ -57,6 +62,7 @@ class Program:
 
     def entry(self, outputs: Mapping[str, Node]) -> Entry:
         """The calls that leave each output at the C pointer that is its key."""
+        outputs = fused(outputs, branches=self.speed and len(outputs) == 1)
         plan = schedule(outputs)
         calls = [Stage(self, plan, node, at.dtype).call(address(plan, node)) for node, at in plan.buffers.items()]
         calls += [Stage(self, plan, node, "int32", copies=True).call(pointer) for pointer, node in outputs.items()]
@@ -76,14 +82,18 @@ class Stage:
     def __init__(self, program: Program, plan: Schedule, root: Node, dtype: str, copies: bool = False) -> None:
         self.program, self.plan, self.root, self.dtype, self.copies = program, plan, root, dtype, copies
         self.ops: Any = templates.get_template("ops.c.j2").module
-        self.table = program.table
+        self.table, self.speed = program.table, program.speed
+        self.scopes: list[tuple[str, list[str]]] = [("", [])]
+        """The function and its open loops: each one's counter, and statements to put at its start."""
         self.parameters: dict[Node, str] = {}
         self.names: list[str] = []
         self.variables = 0
 
     def call(self, pointer: str) -> str:
         block = isinstance(self.root.op, BLOCKS) and not self.copies
-        body = indented(getattr(self.ops, self.root.op.kind if block else "each")(self, self.root))
+        blocks = templates.get_template("blocks.c.j2").module
+        code = getattr(blocks, self.root.op.kind if block else "each")(self, self.root)
+        body = indented("\n".join([*self.scopes[0][1], code]))
         self.names += [self.root.name] * bool(self.root.name)
         parameters = [f"const {self.storage(node)}_t *{name}" for node, name in self.parameters.items()]
         parameters.append(f"{self.dtype}_t *out")
@@ -103,8 +113,30 @@ class Stage:
     def loop(self, count: int, caller: Callable[[Index], str]) -> str:
         if count == 1:
             return caller(0)
-        i = self.fresh("i")
-        return f"for (int {i} = 0; {i} < {count}; {i}++) {{\n{caller(i)}\n}}\n"
+        self.scopes.append((i := self.fresh("i"), []))
+        code = caller(i)
+        return "\n".join([f"for (int {i} = 0; {i} < {count}; {i}++) {{", *self.scopes.pop()[1], code, "}\n"])
+
+    def depth(self, index: Index) -> int:
+        """The innermost open loop on which an index depends."""
+        words = {"", *re.findall(r"\w+", str(index))}
+        return max(depth for depth, (counter, _) in enumerate(self.scopes) if counter in words)
+
+    def from_whole_row(self, node: Node, row: Index, column: Index) -> str | None:
+        """A dense layer's element, if its row can be computed at once, ahead of the loop over its columns."""
+        x, start = node.inputs[0], flat(row, 0, node.inputs[0].shape[1])
+        if isinstance(frames := x.op, Frames) and x not in self.plan.buffers:
+            x, start = x.inputs[0], flat(row, 0, frames.stride * x.inputs[0].shape[1])
+        while isinstance(x.op, Reshape):
+            x = x.inputs[0]
+        in_memory = isinstance(x.op, Input) or x in self.plan.buffers
+        if not (self.speed and in_memory and self.storage(x) == "int16" and self.depth(row) < self.depth(column)):
+            return None
+        if not isinstance(node.op, Dense) or not (tiles := tiled(node.op)):
+            return None
+        sums, pointer = self.fresh("row"), self.parameter(x) + f" + {start}" * (start != "0")
+        self.scopes[self.depth(row)][1].append(self.ops.dense_row(self, node, tiles, pointer, sums))
+        return f"{sums}[{column}]"
 
     def read(self, node: Node, row: Index, column: Index, caller: Callable[[str], str]) -> str:
         """The statements that compute one element, then what the caller does with it."""
@@ -125,8 +157,11 @@ class Stage:
             values = node.op.values
             uniform = values.min() == values.max()
             return literal(values.min()) if uniform else self.table("constants", values, "Operands of a stage")[index]
+        return f"(int32_t){self.parameter(node)}[{index}]"
+
+    def parameter(self, node: Node) -> str:
         name = "window" if isinstance(node.op, Input) else node.name or node.op.kind
-        return f"(int32_t){self.parameters.setdefault(node, f'{name}_in{len(self.parameters) + 1}')}[{index}]"
+        return self.parameters.setdefault(node, f"{name}_in{len(self.parameters) + 1}")
 
     def element(self, node: Node, row: Index, column: Index, lines: list[str], done: dict[Any, str]) -> str:
         """A C expression for one element, after appending to `lines` the statements that it needs."""
@@ -150,6 +185,8 @@ class Stage:
                     operands[0] = f"(int32_t){operands[0]}"
                 done[key] = self.fresh("v")
                 lines.append(f"const int32_t {done[key]} = {kernel(self, node, place[1], *operands).strip()};")
+            elif isinstance(op, Dense) and (summed := self.from_whole_row(node, *place)):
+                done[key] = summed
             else:
                 done[key] = self.fresh("v")
                 lines.append(kernel(self, node, *place, done[key]))

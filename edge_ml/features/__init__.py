@@ -1,6 +1,8 @@
 """Window features, as fragments of the graph."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,20 +19,11 @@ DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")
 DEFAULT_BANDS = 8
 
 
-def window_features(counts: Value, names: Sequence[str] = DEFAULT_FEATURES, bands: int = DEFAULT_BANDS) -> Value:
-    """One row: for each feature, for each of its bands, every channel. A window of one sample is its own features."""
+def check_features(names: Sequence[str], bands: int) -> None:
     if unknown := [name for name in names if name not in FEATURES]:
         raise InputError(f'There is no feature "{unknown[0]}". Choose from {", ".join(FEATURES)}.')
     if not names or bands < 1:
         raise InputError("A model needs at least one feature, and at least one band.")
-    if counts.node.shape[0] == 1:
-        return counts
-    window = Window(counts, bands)
-    parts: list[Value] = [getattr(window, name) for name in dict.fromkeys(names)]
-    stacked = build.concat([part.node for part in parts], axis=0).named("features")
-    step = np.concatenate([np.tile(part.step, part.node.shape[0]) for part in parts])
-    zero = np.concatenate([np.tile(part.zero, part.node.shape[0]) for part in parts])
-    return counts.derive(build.reshape(stacked, 1, stacked.size), step, zero)
 
 
 def one_hot(counts: Value, states: int) -> Value:
@@ -39,11 +32,57 @@ def one_hot(counts: Value, states: int) -> Value:
     return counts.derive(build.sub(build.constant(1), build.clamp(distance, 0, 1)))
 
 
-def all_features(contract: Contract, counts: Value, names: Sequence[str] | None, bands: int) -> Value:
-    """The numeric channels' features, then each state's share of the window. With no names, the samples themselves."""
+def raw_samples(contract: Contract, counts: Value) -> Value:
+    """The numeric channels as they are, then a column for each state."""
     numeric = [at for at, channel in enumerate(contract.channels) if not channel.states]
     states = [one_hot(counts[[at]], len(c.states)) for at, c in enumerate(contract.channels) if c.states]
-    if names is None:
-        return side_by_side([counts[numeric], *states] if numeric else states)
-    shares = [counts.derive(Sum(0)(state.node).named("states"), 1 / contract.window) for state in states]
-    return side_by_side([window_features(counts[numeric], names, bands), *shares] if numeric else shares)
+    return side_by_side([counts[numeric], *states] if numeric else states)
+
+
+class Group(NamedTuple):
+    """One feature of one channel, with all its bands or states."""
+
+    name: str
+    channel: int
+
+
+class Front(NamedTuple):
+    value: Value
+    """One row."""
+    columns: list[tuple[Group, int]]
+    """What each column is: its group, and which of its bands or states."""
+
+
+def groups_of(contract: Contract, names: Sequence[str]) -> list[Group]:
+    """A window of one sample is its own features. A channel of states has each state's share of the window."""
+    numeric = [at for at, channel in enumerate(contract.channels) if not channel.states]
+    states = [Group("states", at) for at, channel in enumerate(contract.channels) if channel.states]
+    return [Group(name, at) for name in (["value"] if contract.window == 1 else names) for at in numeric] + states
+
+
+def front(contract: Contract, counts: Value, groups: Sequence[Group], bands: int) -> Front:
+    """Features of the same channels share their passes over the window."""
+    channels = {name: tuple(group.channel for group in groups if group.name == name) for name, _ in groups}
+    states, parts, columns = channels.pop("states", ()), [], []
+    windows = {chosen: Window(counts[list(chosen)], bands) for chosen in channels.values()}
+    for name, chosen in channels.items():
+        part: Value = getattr(windows[chosen], name)
+        parts.append(part)
+        columns += [(Group(name, channel), band) for band in range(part.node.shape[0]) for channel in chosen]
+    rows = [flat(list(alike)) for _, alike in groupby(parts, lambda part: part.width)]
+    for channel in states:
+        held = one_hot(counts[[channel]], count := len(contract.channels[channel].states))
+        rows.append(counts.derive(Sum(0)(held.node).named("states"), 1 / contract.window))
+        columns += [(Group("states", channel), state) for state in range(count)]
+    return Front(side_by_side(rows), columns)
+
+
+def flat(parts: Sequence[Value]) -> Value:
+    """Parts of one width as one row, band after band."""
+    if len(parts) == 1 and parts[0].node.shape[0] == 1:
+        return parts[0]
+    stacked = build.concat([part.node for part in parts], axis=0).named("features")
+    step, zero = (
+        np.concatenate([np.tile(getattr(p, key), p.node.shape[0]) for p in parts]) for key in ("step", "zero")
+    )
+    return parts[0].derive(build.reshape(stacked, 1, stacked.size), step, zero)

@@ -38,6 +38,10 @@ class Window:
     def samples(self) -> int:
         return self.counts.node.shape[0]
 
+    @property
+    def value(self) -> Value:
+        return self.counts
+
     def level(self, node: Node) -> Value:
         return self.counts.derive(node, self.counts.step, self.counts.zero)
 

@@ -71,10 +71,9 @@ def forest(n: Node, op: Any, x: Tensor) -> Tensor:
     roots, children = (np.where(links < 0, splits + ~links, links) for links in (op.roots, op.children))
     children = np.append(children, np.repeat(splits + np.arange(leaves), 2))
     feature, threshold = np.pad(op.feature, (0, leaves)), np.pad(op.threshold, (0, leaves))
-    at, row, reached = (x.take([0], axis=1) * 0 + roots).reshape(len(roots)), x.reshape(x.shape[1]), op.roots
-    while len(reached := reached[reached >= 0]):
+    at, row = (x.take([0], axis=1) * 0 + roots).reshape(len(roots)), x.reshape(x.shape[1])
+    for _ in range(op.depth):
         at = (at * 2 + (row.pick(at.into(feature)) > at.into(threshold))).into(children)
-        reached = op.children[reached].ravel()
     found: Tensor = at - splits
     return found.into(op.leaves).reduce("sum", 0)
 

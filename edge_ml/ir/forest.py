@@ -23,6 +23,14 @@ class Forest(Op):
     children: Ints
     leaves: Ints
 
+    @property
+    def depth(self) -> int:
+        """The most splits on a way from a root to a leaf."""
+        depth, reached = 0, self.roots
+        while len(reached := reached[reached >= 0]):
+            depth, reached = depth + 1, self.children[reached].ravel()
+        return depth
+
     def shape(self, *inputs: Shape) -> Shape:
         ((rows, columns),), (splits,), (trees,) = inputs, self.feature.shape, self.roots.shape
         leaves, width = self.leaves.shape

@@ -43,6 +43,15 @@ def ordered(roots: Iterable[Vertex], known: Container[Vertex] = ()) -> list[Vert
     return list(done)
 
 
+def rewritten(outputs: Mapping[str, Node], rule: Callable[[Node, Node], Node]) -> dict[str, Node]:
+    """The graph built anew. The rule sees each old node, and that node on the new inputs, and says what replaces it."""
+    new: dict[Node, Node] = {}
+    for node in ordered(outputs.values()):
+        inputs = tuple(new[x] for x in node.inputs)
+        new[node] = rule(node, node if inputs == node.inputs else Node(node.op, inputs, node.name))
+    return {name: new[node] for name, node in outputs.items()}
+
+
 def joined(batches: Iterable[Outputs]) -> Outputs:
     parts = list(batches)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -33,13 +33,16 @@ def fit_channel(channel: Channel, column: NDArray[Any], window: int, bits: int) 
     return replace(channel, offset=float(np.float32(np.rint(offset / whole) * whole)) + 0.0, step=float(step))
 
 
-def spanning(channel: Channel, thresholds: Sequence[float], bits: int) -> Channel:
-    """The finest counts that reach just beyond the thresholds."""
+def spanning(channel: Channel, thresholds: Sequence[float], bits: int, integers: bool) -> Channel:
+    """Counts that reach just beyond the thresholds: the finest or, for small integers, thresholds that are bytes."""
     lo, hi = min(thresholds), max(thresholds)
     centre = (lo + hi) / 2 * (hi - lo < abs(lo + hi) / 4)  # near enough to subtract from a float32 exactly
     reach = max(hi - centre, centre - lo, abs(centre) * 2**-20) or channel.step
     step = 2.0 ** np.clip(np.ceil(np.log2(2.01 * reach / 2 ** min(bits, 31))), -120, 120)
-    whole = max(step, 1.0) if channel.offset % 1 == 0 and reach > 1 else step
+    if integers and bits == 16 and reach < 63:
+        centre, step = round(centre), 2.0 ** np.ceil(np.log2((reach + 1) / 127))
+        return replace(channel, offset=float(centre), step=float(step))
+    whole = max(step, 1.0) if integers else step
     if abs((offset := float(np.float32(np.rint(centre / whole) * whole))) - centre) > 0.004 * reach:
         step *= 2
     return replace(channel, offset=offset + 0.0, step=float(step))

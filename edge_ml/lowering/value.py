@@ -107,8 +107,10 @@ def rescale(x: Value, step: ArrayLike, zero: ArrayLike, lo: int, hi: int, exact:
     exact = exact and not np.allclose(np.log2(ratio), np.rint(np.log2(ratio)), rtol=0, atol=1e-4)
     spare = 15 - max(-lo, hi).bit_length() if exact else 0  # bits kept for the multiplication, to round only once
     down = build.ints(np.clip(np.floor(-np.log2(ratio) + 1e-4) - spare, 0, 30))
+    fraction = build.ints(np.clip(np.floor(13 - np.log2(ratio) - down), 0, 12 + spare)) * exact
+    if not exact and 1.5 < ratio.max() < 255 / 2 ** down.max() and x.node.bounds.peak.max() < 2**21:
+        down, fraction = 0 * down, 0 * down + down.max()  # with a table of multipliers, one shift serves all columns
     ratio = ratio * 2.0**down
-    fraction = build.ints(np.clip(np.floor(13 - np.log2(ratio)), 0, 12 + spare)) * exact
     multiplier = np.maximum(build.ints(ratio * 2.0**fraction), 1)
     node = build.shift(build.sub(build.clamp(x.node, -SAFE - 1, SAFE + 1), centre), down)
     if (node.bounds.peak * multiplier).max() > SAFE:

@@ -13,7 +13,8 @@ from edge_ml.data.reading import LABELS, Names, listed
 from edge_ml.data.recordings import MIN_WINDOWED_HZ
 from edge_ml.data.sources import paths_in
 from edge_ml.errors import InputError
-from edge_ml.features import DEFAULT_BANDS, DEFAULT_FEATURES, all_features
+from edge_ml.features import DEFAULT_BANDS, DEFAULT_FEATURES, check_features, front, groups_of, raw_samples
+from edge_ml.features.pruning import without_unread
 from edge_ml.ir import Graph, GraphError
 from edge_ml.lowering.counts import blurred, counts_of, fit_contract
 from edge_ml.lowering.decision import AGREEMENT, assemble
@@ -110,11 +111,13 @@ def train(
     names = None if model == "cnn" else list(dict.fromkeys(listed(features)))
     if names is None and (window < 4 or pca or features != DEFAULT_FEATURES):
         raise InputError("A cnn reads raw windows: it needs a --window of 4 or more, and takes no --features or --pca.")
-    front = all_features(contract, counts, names, bands)
-    log.info("Computing %d features for each of %s examples", front.node.size, f"{len(examples):,}")
-    matrix = examples.run(contract, Graph(counts.node, {"x": front.node}).run)["x"]
-    front.known[front.node] = matrix.reshape(-1, *front.node.shape)
-    computed = Features(examples, front)
+    check_features(listed(features), bands)
+    chosen = None if names is None else front(contract, counts, groups_of(contract, names), bands)
+    row = chosen.value if chosen else raw_samples(contract, counts)
+    log.info("Computing %d features for each of %s examples", row.node.size, f"{len(examples):,}")
+    matrix = examples.run(contract, Graph(counts.node, {"x": row.node}).run)["x"]
+    row.known[row.node] = matrix.reshape(-1, *row.node.shape)
+    computed = Features(examples, row)
     states = tuple(len(channel.states) for channel in contract.channels if channel.states)
     recipes = [
         Recipe(task, learner, pca and float(pca), scaled, unlabelled, seed, states)
@@ -151,6 +154,8 @@ def train(
     if task == "anomaly":
         facts["normal"] = "normal" if normal is None else str(normal)
     trained = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts)
+    if chosen:
+        trained = without_unread(trained, counts, chosen, bands)
     if task == "cluster":
         return replace(trained, facts=facts | {"validation": metrics.clustering(trained, examples)})
     return trained

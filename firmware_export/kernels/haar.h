@@ -1,11 +1,13 @@
 /* One Haar level: leaves each pair's sum at the front of x, and returns the sum of the pairs' distances. */
 static int32_t eml_haar(int32_t *x, int pairs)
 {
+    const int32_t *from = x, *const end = x + pairs;
     int32_t band = 0;
-    for (int i = 0; i < pairs; i++) {
-        const int32_t a = x[2 * i], b = x[2 * i + 1];
+    do {
+        const int32_t a = from[0], b = from[1];
+        from += 2;
+        *x++ = a + b;
         band += eml_abs(a - b);
-        x[i] = a + b;
-    }
+    } while (x != end);
     return band;
 }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from edge_ml.features import FEATURES, window_features
+from edge_ml.features import FEATURES, front, groups_of
 from edge_ml.ir import Graph, evaluate
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.lowering.counts import counts_of
@@ -12,7 +12,7 @@ from edge_ml.model import Channel, Contract
 def feature(name, samples, bands=8, offset=0.0):
     contract = Contract((Channel("x", offset=offset),), window=len(samples))
     counts = counts_of(contract)
-    value = window_features(counts, [name], bands)
+    value = front(contract, counts, groups_of(contract, [name]), bands).value
     value.known[counts.node] = contract.quantize(np.reshape(samples, (1, -1, 1)))
     return value.real[0]
 
@@ -59,8 +59,8 @@ def test_statistics_match_float_for_any_length(length, loudness):
 @pytest.mark.parametrize("bands", [1, 8, 10**6])
 @pytest.mark.parametrize("length", [2, 3, 4, 9, 128, 208, 1025, 32768])
 def test_no_feature_leaves_its_interval_on_extreme_windows(length, bands):
-    counts = counts_of(Contract((Channel("x", offset=2.0**40),), window=length))
-    graph = Graph(counts.node, {"x": window_features(counts, FEATURES, bands).node})
+    counts = counts_of(contract := Contract((Channel("x", offset=2.0**40),), window=length))
+    graph = Graph(counts.node, {"x": front(contract, counts, groups_of(contract, FEATURES), bands).value.node})
     for node, value in zip(
         graph.nodes, evaluate(graph.nodes, {graph.input: extreme_counts(graph.input, 4)}), strict=True
     ):

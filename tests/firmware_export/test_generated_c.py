@@ -12,12 +12,20 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.ir import Graph, build
 from edge_ml.ir.extremes import extreme_counts
+from edge_ml.ir.layers import Dense
+from edge_ml.ir.layout import Frames, Input
+from edge_ml.ir.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.ir.spectral import FftBands, Haar
 from edge_ml.model import Channel, Contract
-from firmware_export.compiler import host_compiler
+from firmware_export.chips import CHIPS
+from firmware_export.compiler import cross_compiler, host_compiler
+from firmware_export.emulator import ARGUMENTS, Emulator
+from firmware_export.image import compile_object, link
 from firmware_export.source import batch_source, c_name, model_sources, split_results, write_sources
+from firmware_export.verify import verify
 from tests.conftest import program
 from tests.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts
-from tests.random_graphs import random_graph
+from tests.random_graphs import Draw, random_graph
 
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror"]
 MAIN = """
@@ -34,9 +42,9 @@ int main(void) {
 """
 
 
-def run_sanitized(graph, counts, folder):
+def run_sanitized(graph, counts, folder, speed=True):
     bits, width = graph.input.op.bits, sum(node.size for node in graph.outputs.values())
-    (folder / "main.c").write_text(batch_source(graph) + MAIN % (bits, graph.input.size, width))
+    (folder / "main.c").write_text(batch_source(graph, speed) + MAIN % (bits, graph.input.size, width))
     flags = ["-std=c99", "-fsanitize=undefined,address", "-fno-sanitize-recover=all"]
     subprocess.run([program("gcc"), *flags, folder / "main.c", "-o", folder / "main"], check=True)
     output = subprocess.check_output([folder / "main"], input=counts.astype(f"int{bits}").tobytes())
@@ -44,11 +52,76 @@ def run_sanitized(graph, counts, folder):
 
 
 @settings(max_examples=40, phases=[Phase.generate])
-@given(st.integers(0, 2**32))
-def test_random_graphs_equal_the_reference_with_no_undefined_behaviour(tmp_path, seed):
+@given(st.integers(0, 2**32), st.booleans())
+def test_random_graphs_equal_the_reference_with_no_undefined_behaviour(tmp_path, seed, speed):
     graph = random_graph(seed)
     counts = extreme_counts(graph.input, seed=seed)
-    assert_same_outputs(run_sanitized(graph, counts, tmp_path), graph.run(counts))
+    assert_same_outputs(run_sanitized(graph, counts, tmp_path, speed), graph.run(counts))
+
+
+def fused_graph(seed):
+    """Each thing that the generator has a faster way for, at a random size."""
+    draw = Draw(seed)
+    x = Input(draw.count(2, 37), draw.count(1, 5), 16)()
+    if seed % 3 == 0:
+        votes = draw.forest(x)
+        leaves = np.abs(votes.op.leaves) % 255 * (draw.rng.random(votes.op.leaves.shape) < 0.5)
+        return Graph(x, {"winner": Argmax(1)(replace(votes.op, leaves=leaves)(*votes.inputs))})
+    ops = [Sum(0), Least(0), Greatest(0), Haar(draw.count(1, x.shape[0].bit_length() - 1))]
+    frames = Frames(draw.count(1, x.shape[0]), draw.count(1, 3))(x)
+    weights = draw.rng.integers(-128, 128, (draw.count(1, 11), frames.shape[1])) * draw.choice([1, 2])
+    outputs = [op(x) for op in ops if draw.rng.random() < 0.6] + [Dense(weights, weights[:, 0])(frames)]
+    size = max(4, 1 << (x.shape[0] - 1).bit_length())
+    outputs.append(FftBands(size, 12, np.arange(1, size // 2 + 2))(build.shift(x, 4)))
+    return Graph(x, {f"out{number}": node for number, node in enumerate(outputs)})
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_fused_loops_and_dsp_instructions_equal_the_reference(seed, tmp_path):
+    graph, chip = fused_graph(seed), CHIPS["cortex-m4"]
+    counts = extreme_counts(graph.input, seed=seed).astype(np.int16)
+    assert_same_outputs(run_sanitized(graph, counts, tmp_path, speed=seed % 2), expected := graph.run(counts))
+    entry = "void one(const int16_t *window, int32_t *result) { run_batch(window, result, 1); }"
+    (tmp_path / "m.c").write_text(batch_source(graph, speed=True) + entry)
+    compiler = cross_compiler(chip)
+    core = Emulator(chip, link(compiler, compile_object(compiler, tmp_path / "m.c", tmp_path), ["one"]))
+    for window, row in zip(counts, np.hstack(list(expected.values())).astype(np.int32), strict=True):
+        core.write(0, window.tobytes())
+        core.call("one")
+        assert core.read(ARGUMENTS[1], row.nbytes) == row.tobytes()
+
+
+WARY = {
+    "gcc": "gcc -std=c99",
+    "g++": "g++ -std=c++11 -x c++",
+    "clang": "clang -std=c99",
+    "clang++ for M4": "clang -std=c++11 -x c++ --target=thumbv7em-none-eabi -mcpu=cortex-m4 -ffreestanding",
+    "M0": "arm-none-eabi-gcc -std=c99 -mcpu=cortex-m0plus",
+    "C++ for M4": "arm-none-eabi-gcc -std=c++11 -x c++ -mcpu=cortex-m4",
+    "AVR": "avr-gcc -std=c99 -mmcu=atmega2560",
+    "C++ for AVR": "avr-gcc -std=c++11 -x c++ -mmcu=atmega2560",
+}
+
+
+@pytest.mark.parametrize("compiler", WARY)
+def test_no_compiler_warns(compiler, tmp_path):
+    name, *flags = WARY[compiler].split()
+    families = ["mlp", "tree", "boosting regression", "voting knn", "polynomial svm", "tree multilabel"]
+    sources = [
+        write_sources(model_sources(fitted(family), f"m{at}", ("speed", "size")[at % 2], at < 2), tmp_path)[1]
+        for at, family in enumerate([*families, "forest"])
+    ]
+    subprocess.run([program(name), *flags, "-O2", *STRICT, "-c", *sources], cwd=tmp_path, check=True)
+
+
+def test_a_feature_that_no_tree_reads_is_not_computed(monkeypatch):
+    options = {"model": "tree", "window": 64, "leaves": 3, "features": "std,fft,crossings,haar,mean"}
+    pruned = edge_ml.train(motors(), **options)
+    monkeypatch.setattr("edge_ml.training.trainer.without_unread", lambda model, *_: model)
+    whole, counts = edge_ml.train(motors(), **options), real_and_extreme_counts("knn")
+    assert_same_outputs(pruned.graph.run(counts), whole.graph.run(counts))
+    costs = [verify(model, CHIPS["cortex-m0"]) for model in (pruned, whole)]
+    assert costs[0].mismatches == 0 and costs[0].instructions < costs[1].instructions * 0.7
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,0 +1,30 @@
+"""Leaving out the features that a model never reads."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_ml.features import Front, front
+from edge_ml.ir import Graph, Node
+from edge_ml.ir.forest import Forest
+from edge_ml.ir.graph import rewritten
+from edge_ml.lowering import Value
+from edge_ml.model import Model
+
+
+def without_unread(model: Model, counts: Value, old: Front, bands: int) -> Model:
+    """The same answers. Only trees leave features unread."""
+    readers = [node.op for node in model.graph.nodes if old.value.node in node.inputs]
+    forests = [op for op in readers if isinstance(op, Forest)]
+    read = {old.columns[at][0] for forest in forests for at in forest.feature}
+    if model.contract.window == 1 or forests != readers or not read:
+        return model
+    new = front(model.contract, counts, [group for group, band in old.columns if group in read and not band], bands)
+    places = np.array([new.columns.index(column) if column[0] in read else 0 for column in old.columns], np.int64)
+
+    def rule(original: Node, node: Node) -> Node:
+        if isinstance(node.op, Forest) and old.value.node in original.inputs:
+            return Node(replace(node.op, feature=places[node.op.feature]), (new.value.node,), node.name)
+        return node
+
+    return replace(model, graph=Graph(counts.node, rewritten(model.graph.outputs, rule)))
