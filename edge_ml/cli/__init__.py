@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from edge_ml.cli import demo, firmware, learning, streaming, verifying
+from edge_ml.cli import demo, firmware, learning, streaming, training, verifying
 from edge_ml.errors import InputError
 
 EXTRAS = {
@@ -23,7 +23,7 @@ EXTRAS = {
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
-    learning.train,
+    training.train,
     learning.evaluate,
     learning.predict,
     learning.inspect,
