@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import graph_engine, open_exported
 from edge_ml.interchange.foreign import Foreign
+from edge_ml.interchange.heads import Head, typed
 from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
 from edge_ml.ir import Graph, Outputs
 from edge_ml.ir.graph import Engine
@@ -28,6 +30,8 @@ ENGINES: dict[str, Callable[[Graph], Engine]] = {
     "onnx": partial(graph_engine, form="onnx"),
     "tflite": partial(graph_engine, form="tflite"),
 }
+CLASS_TABLE = re.compile(rb"ArrayFeatureExtractor|classlabels_")
+"""What an ONNX file holds if it answers with its own labels. A gateway has no ONNX parser."""
 
 
 class Runner(NamedTuple):
@@ -79,10 +83,15 @@ def open_foreign(path: Path, form: str, declared: Declaration, rate: float | Non
     foreign = Foreign.fitted(path, session, len(channels), declared.window, declared.layout)
     hop = max(1, foreign.window // 2) if declared.hop is None else declared.hop
     contract = Contract(tuple(map(Channel, channels)), foreign.window, hop, rate)
-    run = partial(foreign.classify, labels=labels, squashed=foreign.squashes(len(channels)))
+    content = read_network(path)
+    head = Head.of(path, foreign.probed(), typed(labels), has_table=bool(CLASS_TABLE.search(content)))
+
+    def run(windows: NDArray[Any]) -> Outputs:
+        return head.read(foreign.outputs(windows))
+
     run(np.zeros((1, foreign.window, len(channels)), np.float32))  # what does not fit shows now, and not on live data
-    interface = Interface(contract, "classify", tuple(labels), ((1.0, 0.0),) * len(labels))
-    return Runner(interface, hashlib.sha256(read_network(path)).hexdigest(), form, run)
+    interface = Interface(contract, "classify", head.labels, ((1.0, 0.0),) * len(head.labels))
+    return Runner(interface, hashlib.sha256(content).hexdigest(), form, run)
 
 
 def open_runner(path: Path, engine: str, declared: Declaration, rate: float | None = None) -> Runner:

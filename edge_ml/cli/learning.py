@@ -14,9 +14,11 @@ from typer import Argument
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
+from edge_ml.errors import InputError
 
 if TYPE_CHECKING:
     from edge_ml.data import Recordings
+    from edge_ml.model import Interface
 
 log = logging.getLogger(__name__)
 
@@ -89,22 +91,25 @@ def predict(
 
 
 def headline(model: "edge_ml.Model") -> str:
+    return f"{show.plain(model.facts.get('kind'))}; {purpose(model)}"
+
+
+def purpose(model: "Interface") -> str:
     contract = model.contract
     rate = f" at {contract.rate_hz:g} Hz" if contract.rate_hz else ""
     source = f"windows of {contract.window} samples{rate}, hop {contract.hop}" if contract.window > 1 else "single rows"
-    kind = show.plain(model.facts.get("kind"))
     answers = f"{len(model.labels)} {ANSWERS[model.task]}" if model.task in ANSWERS else show.names(model.labels)
-    return f"{kind}; {answers} from {len(contract.channels)} channel{'s' * (len(contract.channels) > 1)}, on {source}"
+    return f"{answers} from {len(contract.channels)} channel{'s' * (len(contract.channels) > 1)}, on {source}"
+
+
+def describe_interface(model: "Interface") -> dict[str, Any]:
+    inputs = asdict(model.contract) | {"channels": model.contract.names, "counts": asdict(model.contract)["channels"]}
+    return inputs | {"task": model.task, "labels": model.labels}
 
 
 def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
-    inputs = asdict(model.contract) | {"channels": model.contract.names, "counts": asdict(model.contract)["channels"]}
     ops = Counter(node.op.kind for node in model.graph.nodes)
-    return (
-        model.facts
-        | inputs
-        | {"id": model.id, "task": model.task, "labels": model.labels, "file_bytes": len(model.content), "ops": ops}
-    )
+    return model.facts | describe_interface(model) | {"id": model.id, "file_bytes": len(model.content), "ops": ops}
 
 
 def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
@@ -131,6 +136,17 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
     }
 
 
+def inspect_exported(path: Path, form: str, json: bool) -> None:
+    from edge_ml.interchange.exported import open_exported
+    from edge_ml.interchange.runtimes import read_network
+
+    if not (exported := open_exported(content := read_network(path), form, path)):
+        raise InputError(f"{path} was not exported by edge-ml. Give it to predict, with its --channels and --labels.")
+    interface, model_id, _ = exported
+    report = describe_interface(interface) | {"id": model_id, "file_bytes": len(content)}
+    return show.as_json(report) if json else show.model(f"exported as {form}; {purpose(interface)}", report)
+
+
 def inspect(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or recordings.", show_default=False)],
     label: opt.Label = None,
@@ -141,8 +157,11 @@ def inspect(
     json: opt.Json = False,
 ) -> None:
     """Show what a model holds, or what was understood of recordings."""
+    from edge_ml.interchange.runtimes import format_of
     from edge_ml.model.container import MAGIC
 
+    if form := format_of(paths[0]):
+        return inspect_exported(paths[0], form, json)
     with paths[0].open("rb") as file:
         is_model = file.read(len(MAGIC)) == MAGIC or paths[0].suffix.lower() == ".edgeml"
     if is_model:

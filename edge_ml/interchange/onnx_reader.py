@@ -12,18 +12,19 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.runtimes import MAX_FILE_BYTES, explaining, read_network
+from edge_ml.interchange.exported import OPENING
+from edge_ml.interchange.runtimes import MAX_FILE_BYTES, explaining, format_of, read_network
 from edge_ml.ir import GraphError, Ints, build
 from edge_ml.ir.node import require
 from edge_ml.lowering import Value, networks
 from edge_ml.lowering.activations import ACTIVATIONS
-from edge_ml.lowering.arithmetic import linear
+from edge_ml.lowering.arithmetic import for_dense, linear
 from edge_ml.model import Label
 
 MAX_NODES = 1000
 MOVES = {"Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Slice", "Gather"}
 """Ops that only move elements. They run on the elements' numbers, and cost nothing."""
-ON_CONSTANTS = MOVES | {"Constant", "Shape", "Concat", "Cast", "Add", "Sub", "Mul", "Div"}
+ON_CONSTANTS = MOVES | {"Constant", "ConstantOfShape", "Shape", "Concat", "Cast", "Add", "Sub", "Mul", "Div"}
 DECISIONS = {"Softmax", "LogSoftmax", "Sigmoid", "ArgMax"}
 AFTER_DECISION = {
     "ArgMax",
@@ -36,6 +37,15 @@ AFTER_DECISION = {
     "Identity",
     "Squeeze",
 }
+ONLY = {
+    **dict.fromkeys(AFTER_DECISION, "it may only follow a closing Softmax, Sigmoid or ArgMax"),
+    **dict.fromkeys(DECISIONS, "it may only end a network"),
+    "Concat": "it may only join constants. Merge branches with Add, and pad with Pad",
+    "ConstantOfShape": "its shape may not depend on the data",
+}
+"""Why an op that is known is refused among the layers."""
+ANY_RANK = {"Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "ReduceMax", "ReduceMean", "Pad"}
+"""Layers that also take a tensor whose first axis is not the batch."""
 
 
 @dataclass(frozen=True)
@@ -130,8 +140,32 @@ def pool(with_: dict[str, Any], x: Placed, average: bool) -> Placed:
     return x.as_signal(networks.average_pool(x.signal(), size, stride, pads, counts), axis)
 
 
+def counted(with_: dict[str, Any], x: Placed, axes: Any) -> Ints:
+    """A node's axes (by default all) among those of x, which has one more if its batch axis was put back."""
+    rank: int = with_["rank"]
+    return np.array(range(rank) if axes is None else axes, np.int64) % rank + x.where.ndim - rank
+
+
+def pad(with_: dict[str, Any], x: Placed, pads: Any = None, filler: Any = None, axes: Any = None) -> Placed:
+    pairs = np.reshape(with_["pads"] if pads is None else pads, (2, -1)).T.tolist()
+    mode, filler = with_.get("mode", b"constant").decode(), with_.get("value", 0.0) if filler is None else filler
+    for axis, (before, after) in zip(counted(with_, x, axes), pairs, strict=True):
+        require(axis > 0 or before == after == 0, "it pads the batch")
+        x = replace(x, where=x.where.take(range(max(0, -before), x.where.shape[axis] + min(0, after)), axis))
+        if not any(sides := (max(0, before), max(0, after))):
+            continue
+        along = np.moveaxis(x.where, axis, 1)
+        if mode == "constant":
+            value = networks.padded_with(for_dense(x.matrix(along[0].reshape(along.shape[1], -1))), sides, filler)
+            x = Placed(value, x.numbered(value).reshape(len(along), -1, *along.shape[2:]))
+        else:
+            x = replace(x, where=along[:, np.pad(np.arange(along.shape[1]), sides, mode)])
+        x = replace(x, where=np.moveaxis(x.where, 1, axis))
+    return x
+
+
 def reduced(with_: dict[str, Any], x: Placed, axes: Any, average: bool) -> Placed:
-    axes = sorted(np.array(with_.get("axes", [0]) if axes is None else axes) % x.where.ndim)
+    axes = sorted(counted(with_, x, with_.get("axes") if axes is None else axes))
     require(axes[0] > 0, "it reduces over the batch")
     kept = x.where[:1].sum(axis=tuple(axes), keepdims=bool(with_.get("keepdims", 1)))
     value = x.matrix(np.moveaxis(x.where[:1], axes, range(len(axes))).reshape(-1, kept.size))
@@ -173,6 +207,7 @@ def activation(name: str) -> Callable[..., Placed]:
 
 LAYERS: dict[str, Callable[..., Placed]] = {
     "Conv": conv,
+    "Pad": pad,
     "Gemm": gemm,
     "MatMul": lambda _with, x, weights: dense(x, weights.T),
     "Add": add,
@@ -195,8 +230,15 @@ LAYERS: dict[str, Callable[..., Placed]] = {
 class Network:
     def __init__(self, path: Path) -> None:
         self.path = path
+        if format_of(path) == "tflite":
+            raise InputError(
+                f"{path} is TFLite, and import reads only ONNX. Convert the float network with tf2onnx, "
+                "or give this file to predict or gateway as it is."
+            )
+        if OPENING.search(content := read_network(path)):
+            raise InputError(f"{path} was exported by edge-ml. Use its .edgeml file, or give it to predict or gateway.")
         with explaining(path):
-            self.model = onnx.load_model_from_string(read_network(path))
+            self.model = onnx.load_model_from_string(content)
             beside = (entry for tensor in self.model.graph.initializer for entry in tensor.external_data)
             if (
                 len(self.model.graph.node) > MAX_NODES
@@ -206,12 +248,30 @@ class Network:
             onnx.load_external_data_for_model(self.model, str(path.parent))
             onnx.checker.check_model(self.model)
             self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in self.model.graph.initializer}
-        nodes = list(self.model.graph.node)
-        known = {*LAYERS, *ON_CONSTANTS, *DECISIONS, *AFTER_DECISION}
-        if unknown := [node for node in nodes if node.op_type not in known]:
+        graph = self.model.graph
+        self.nodes = list(graph.node)
+        tables = (self.constants.get(node.input[0]) for node in self.nodes if node.op_type == "ArrayFeatureExtractor")
+        self.labels: tuple[Label, ...] = next((tuple(t.tolist()) for t in tables if t is not None), ())
+        """Those that the file itself names."""
+        self.ranked = next((node.input[0] for node in self.nodes if node.op_type == "ArgMax"), None)
+        """The scores of which the network takes the greatest itself. They are made an output."""
+        self.chooses = bool(self.ranked)
+        if self.ranked and self.ranked not in (output.name for output in graph.output):
+            graph.output.append(helper.make_empty_tensor_value_info(self.ranked))
+
+    def end_at(self, output: str) -> None:
+        """Keeps only the nodes that this output needs."""
+        needed, self.output = {output}, output
+        for node in reversed(self.nodes):
+            needed |= set(filter(None, node.input)) if needed & set(node.output) else set()
+        self.nodes = [node for node in self.nodes if needed & set(node.output)]
+        if unknown := [node for node in self.nodes if node.op_type not in {*LAYERS, *ON_CONSTANTS, *ONLY}]:
             raise self.refusal(unknown[0], f"these are: {', '.join(sorted({*LAYERS, *MOVES, *DECISIONS}))}")
-        self.decision = next((node for node in nodes if node.op_type in DECISIONS and self.is_last(node)), None)
-        self.tail = list(self.following(self.decision)) if self.decision else []
+        closing = [node for node in self.nodes if node.op_type in DECISIONS and self.is_last(node)]
+        self.decision = closing[0] if len(closing) == 1 else None
+        if self.decision:  # two classes' probabilities are made of one Sigmoid by a Concat
+            ending = {node.op_type for node in (self.decision, *self.following(self.decision))}
+            self.chooses |= bool(ending & {"Softmax", "LogSoftmax", "Concat"})
 
     def refusal(self, node: onnx.NodeProto, why: str) -> InputError:
         return InputError(
@@ -220,7 +280,7 @@ class Network:
 
     def following(self, first: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
         reached = set(first.output)
-        for node in self.model.graph.node:
+        for node in self.nodes:
             if reached & set(node.input):
                 reached |= set(node.output)
                 yield node
@@ -228,24 +288,18 @@ class Network:
     def is_last(self, node: onnx.NodeProto) -> bool:
         return all(later.op_type in AFTER_DECISION for later in self.following(node))
 
-    @property
-    def labels(self) -> tuple[Label, ...]:
-        """Those that the file itself names."""
-        tables = [self.constants.get(node.input[0]) for node in self.tail if node.op_type == "ArrayFeatureExtractor"]
-        return tuple(tables[0].tolist()) if tables and tables[0] is not None else ()
-
     def evaluated(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         opsets = {entry.domain: entry.version for entry in self.model.opset_import}
         given = {
             name: x.where if isinstance(x, Placed) else x for name, x in zip(node.input, inputs, strict=True) if name
         }
-        return ReferenceEvaluator(node, opsets=opsets).run(None, given)[0]  # type: ignore[index]
+        return np.asarray(ReferenceEvaluator(node, opsets=opsets).run(None, given)[0])  # type: ignore[index]
 
-    def step(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
+    def step(self, node: onnx.NodeProto, inputs: list[Any], batch: int) -> Any:
         op, variable = node.op_type, [at for at, x in enumerate(inputs) if isinstance(x, Placed)]
         if op == "Shape" or (op in ON_CONSTANTS and not variable):
             return self.evaluated(node, inputs)
-        require(op in LAYERS or op in MOVES, "it may only end a network" if op in DECISIONS else "it is, on constants")
+        require(op in LAYERS or op in MOVES, ONLY.get(op, ""))
         if op == "Mul" and variable == [1]:
             inputs, variable = inputs[::-1], [0]
         require(variable == [0] or op == "Add", "only its first input may depend on the data")
@@ -253,20 +307,30 @@ class Network:
             return replace(inputs[0], where=self.evaluated(node, inputs))
         with_ = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         require(op != "Cast" or with_["to"] in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE), "it rounds")
-        wide = [x.astype(np.float64) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x for x in inputs]
-        return LAYERS[op](with_, *wide)
+        wide: list[Any] = [
+            x.astype(np.float64) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x for x in inputs
+        ]
+        with_["rank"] = inputs[variable[0]].where.ndim
+        # After a squeeze or a reshape, the batch axis is put back for the time of one layer.
+        lost = [at for at in variable if op in ANY_RANK and (wide[at].where.ndim < 2 or len(wide[at].where) != batch)]
+        for at in lost:
+            wide[at] = replace(wide[at], where=wide[at].where.reshape(batch, -1, *wide[at].where.shape[1:]))
+        result = LAYERS[op](with_, *wide)
+        return replace(result, where=result.where.reshape(-1, *result.where.shape[2:])) if lost == variable else result
 
     def lowered(self, x: Value, where: Ints, decided: bool) -> Value:
         """The scores. If they are to be `decided` on, they are those before a closing softmax or sigmoid."""
         graph, tensors = self.model.graph, dict[str, Any](self.constants)
         tensors[next(given.name for given in graph.input if given.name not in tensors)] = Placed(x, where)
-        last = self.decision.input[0] if decided and self.decision else graph.output[0].name
-        for node in graph.node:
+        last = self.decision.input[0] if decided and self.decision else self.output
+        for node in self.nodes:
             if last not in tensors:
                 try:
-                    tensors[node.output[0]] = self.step(node, [tensors[name] if name else None for name in node.input])
+                    inputs = [tensors[name] if name else None for name in node.input]
+                    tensors[node.output[0]] = self.step(node, inputs, len(where))
                 except (GraphError, ValueError, KeyError, IndexError) as error:
                     raise self.refusal(node, str(error)) from None
         if not isinstance(scores := tensors[last], Placed):
             raise InputError(f"{self.path} has an output that does not depend on its input.")
-        return networks.as_scores(row) if (row := scores.matrix(scores.where[:1].reshape(1, -1))) and decided else row
+        row = scores.matrix(scores.where.reshape(len(where), -1)[:1])
+        return networks.as_scores(row) if decided else row

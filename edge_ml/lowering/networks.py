@@ -38,6 +38,10 @@ def padded(x: Value, before: int, after: int, filler: ArrayLike) -> Value:
     return keeping_scale(x, build.concat([*sides[0], x.node, *sides[1]], axis=0))
 
 
+def padded_with(x: Value, pads: tuple[int, int], real: ArrayLike) -> Value:
+    return padded(x, *pads, x.quantize(np.full(x.width, real)).clip(-(2**20), 2**20))
+
+
 def taps(x: Value, size: int, stride: int, dilation: int = 1) -> list[Node]:
     """For each place in a sliding window, the rows that pass through it."""
     starts = np.arange(0, x.node.shape[0] - (size - 1) * dilation, stride)
@@ -62,8 +66,7 @@ def convolution(
 ) -> Value:
     """Weights are outputs × the channels of one group × taps."""
     outputs, each, size = weights.shape
-    x = for_dense(x)
-    x = padded(x, *pads, x.quantize(np.zeros(x.width)).clip(-(2**20), 2**20))
+    x = padded_with(for_dense(x), pads, 0.0)
     group = np.arange(outputs) // (outputs * each // x.width)
     if each == 1 and x.width > 1:
         return depthwise(x[group], weights[:, 0].T, bias, stride, dilation)

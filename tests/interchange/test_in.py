@@ -150,7 +150,7 @@ def test_classifiers_from_skl2onnx(activation, names, zipmap, tmp_path):
     assert everywhere(edge_ml.from_onnx(path, X), X) == expected
     declared = Declaration(",".join("abcdefghijklm"), ",".join(map(str, original.classes_)))
     runner = open_runner(path, "auto", declared)
-    assert runner.interface.answers(runner.run(X[:, None])).tolist() == list(map(str, expected))
+    assert runner.interface.answers(runner.run(X[:, None])).tolist() == expected
 
 
 def test_a_regressor_from_skl2onnx(tmp_path):
