@@ -26,10 +26,11 @@ from edge_ml.ir.layout import Input
 from edge_ml.ir.spectral import FftBands
 from firmware_export.chips import CHIPS
 from firmware_export.compiler import cross_compiler
+from firmware_export.cost import mean_instructions
 from firmware_export.emulator import ARGUMENTS, Emulator
 from firmware_export.image import compile_object, link
 from firmware_export.source import batch_source
-from firmware_export.verify import mean_instructions, verify
+from firmware_export.verify import verify
 
 CORES = [CHIPS["cortex-m0"], CHIPS["cortex-m4"]]
 ESTIMATORS = {

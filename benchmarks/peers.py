@@ -19,9 +19,9 @@ from sklearn.pipeline import Pipeline
 
 from firmware_export.chips import chip_named
 from firmware_export.compiler import Compiler, cross_compiler
+from firmware_export.cost import mean_instructions
 from firmware_export.emulator import Emulator
 from firmware_export.image import link
-from firmware_export.verify import mean_instructions
 
 NEWLIB_NANO = ("-nostdlib", "-lm", "-lc_nano", "-lgcc")
 INTEGER_FORESTS = (

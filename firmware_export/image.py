@@ -83,6 +83,7 @@ def stages(image: Image, profile: Mapping[int, int], instructions: int) -> list[
     keys = {}
     for symbol in sorted(image.spans, key=lambda symbol: symbol not in image.symbols):  # a function names its row
         name, number = symbol.partition(".")[0] or "other", re.match(r"stage(\d+)_", symbol)
+        name = "compiler routines" if name.startswith("__") else name
         keys[symbol] = (int(number[1]), "") if number else (np.inf, name)
         rows.setdefault(keys[symbol], name)
     order = {key: row for row, key in enumerate(sorted(key for key in rows if rows[key] != "other"))}

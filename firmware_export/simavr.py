@@ -4,12 +4,14 @@ The simulated part is an ATmega1284P. It has the same instructions and timing, a
 templates/harness.c.j2 and a script of calls, so a model is measured up to the chip's last byte and beyond.
 """
 
+import os
 import re
 import struct
 import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -52,19 +54,19 @@ def largest_frame(compiled: Path, image: Image) -> int:
     return max((int(size) for name, size in frames if name in linked), default=0)
 
 
-def intel_hex(flash: bytes) -> str:
-    records = []
-    for at in range(0, len(flash), 32):
-        if at % 0x1_0000 == 0:
-            records.append(struct.pack(">BHBH", 2, 0, 4, at >> 16))
-        records.append(struct.pack(">BHB", len(line := flash[at : at + 32]), at & 0xFFFF, 0) + line)
-    return "".join(f":{record.hex()}{-sum(record) & 255:02x}\n" for record in records) + ":00000001ff\n"
+def intel_hex(segment: int, content: bytes | bytearray) -> str:
+    """The records for up to 64 kB of flash, from the start of such a segment."""
+    records = [struct.pack(">BHBH", 2, 0, 4, segment >> 16)]
+    records += [
+        struct.pack(">BHB", len(line := content[at : at + 32]), at, 0) + line for at in range(0, len(content), 32)
+    ]
+    return "".join(f":{record.hex()}{-sum(record) & 255:02x}\n" for record in records)
 
 
-def simulate(flash: bytes) -> bytes:
+def simulate(records: str) -> bytes:
     """What the harness sends through its UART."""
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "flash.hex").write_text(intel_hex(flash))
+        Path(scratch, "flash.hex").write_text(records + ":00000001ff\n")
         command, digits = ["simavr", "-m", PART, "-f", "16000000", "flash.hex"], []
         with subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
             assert process.stderr
@@ -87,8 +89,9 @@ class Simulator:
             raise InputError(f"The model's functions take {len(image.code):,} bytes; {FLASH_ROOM:,} can be simulated.")
         self.image, self.peak_stack, self.cycles = image, 0, 0
         self.counted: list[Call] = []
+        self.records = intel_hex(0, (harness() + image.code).ljust(SCRIPT, b"\0"))  # simavr loads no flash with gaps
 
-    def scripts(self, calls: Sequence[Call], sampling: int = 0) -> Iterator[tuple[list[Call], bytes]]:
+    def scripts(self, calls: Sequence[Call], sampling: int = 0) -> list[tuple[list[Call], bytes]]:
         """Simulates as many calls at a time as fit in flash, and gives them with what the harness sent.
 
         Each script begins with an empty function, whose time shows what the timing itself takes.
@@ -107,8 +110,9 @@ class Simulator:
                 parts.append(([], bytearray(start)))
             parts[-1][0].append(call)
             parts[-1][1].extend(step)
-        for part, script in parts:
-            yield part, simulate((harness() + image.code).ljust(SCRIPT, b"\0") + script + bytes(STEP.size))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            sent = pool.map(lambda part: simulate(self.records + intel_hex(SCRIPT, part[1] + bytes(STEP.size))), parts)
+            return [(part, answers) for (part, _), answers in zip(parts, sent, strict=True)]
 
     def run(self, calls: Iterable[Call]) -> Iterator[Answer]:
         for part, sent in self.scripts(list(calls)):

@@ -111,7 +111,8 @@ def verification(report: dict[str, Any]) -> None:
         ]
     )
     print()
-    table([list(stage.values()) for stage in report["stages"]], ["stage", "flash bytes", unit])
+    heading = unit + ", sampled" * (unit == "cycles")
+    table([list(stage.values()) for stage in report["stages"]], ["stage", "flash bytes", heading])
     added = ", ".join(f"{entry} {size:,}" for entry, size in report["added_flash_bytes"].items())
     print(f"\nThat is for predict. Flash that each other function adds: {added}.")
     print(f"run takes {report['run_instructions']:,} {unit} and {report['run_stack_bytes']:,} bytes of stack.")

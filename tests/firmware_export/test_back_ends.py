@@ -1,9 +1,13 @@
 import re
 
+import numpy as np
 import pytest
 
 from edge_ml import InputError
+from edge_ml.ir.extremes import extreme_counts
 from firmware_export import compiler
+from firmware_export.answers import wrong_answers, wrong_around
+from firmware_export.build import Build
 from firmware_export.chips import CHIPS
 from firmware_export.emulator import Emulator
 from firmware_export.engines import ENGINES, open_engine
@@ -11,6 +15,7 @@ from firmware_export.image import compile_object, link
 from firmware_export.source import model_sources, write_sources
 from firmware_export.verify import FLOAT_OR_DIVISION, verify
 from tests.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
+from tests.firmware_export.on_chip import installed, with_a_changed_weight
 
 
 @pytest.mark.parametrize("engine", [name for name in ENGINES if name != "numpy"])
@@ -22,13 +27,19 @@ def test_engine_matches_reference(family, engine):
 
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_chip_matches_reference_and_links_no_float_or_division(family, chip):
-    report = verify(fitted(family), CHIPS[chip], [real_and_extreme_counts(family)[:8]])
-    assert (report.examples, report.mismatches, report.float_or_division) == (8 + report.extreme_examples, 0, [])
-    assert report.ram_bytes == report.window_bytes + report.stack_bytes > report.window_bytes
+def test_chip_matches_reference_and_links_no_float_or_division(family, chip, tmp_path):
+    """Each family meets both settings. The M4 always has speed, which is where its own instructions are."""
+    turn = list(FAMILIES).index(family) + (chip == "atmega328p")
+    optimize = "speed" if chip == "cortex-m4" else ("speed", "size")[turn % 2]
+    build, counts = Build(fitted(family), installed(chip), tmp_path, None, optimize), real_and_extreme_counts(family)
+    full, extremes = build.full_runner(), len(extreme_counts(build.model.graph.input))
+    assert wrong_answers(build, full, np.concatenate([counts[:8], counts[-extremes:]])) == 0
+    assert wrong_around(build, full) == 0
+    assert not any(map(FLOAT_OR_DIVISION.match, build.image.symbols))
+    assert build.image.static_bytes == 0 < build.runner.peak_stack
 
 
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("chip", [name for name, chip in CHIPS.items() if chip.zig_flags])
 def test_zig_serves_where_there_is_no_gcc(chip, monkeypatch):
     monkeypatch.setenv("PATH", "")
     report = verify(fitted("mlp"), CHIPS[chip])
@@ -57,19 +68,21 @@ def test_one_changed_weight_fails_the_command(command, tmp_path):
     command("export", "pump.edgeml", "--format", "c", "-o", "c")
     command("verify", "pump.edgeml", "--source", "c")
     source = tmp_path / "c" / "pump.c"
-    source.write_text(
-        re.sub(r"(weights\[\d+\] EML_ROM = \{\s+)(-?\d+)", lambda m: m[1] + str(int(m[2]) ^ 1), source.read_text())
-    )
+    source.write_text(with_a_changed_weight(source.read_text()))
     assert re.search(r"mismatches +[1-9]", command("verify", "pump.edgeml", "--source", "c", expect=1).stdout)
 
 
+@pytest.mark.parametrize("chip", ["cortex-m0", "atmega328p"])
 @pytest.mark.parametrize(
-    ("old", "new"), [("values[i] -", "0 * values[i] -"), ('"normal"', '"x"'), ("= counts[i]", "= 0")]
+    ("old", "new"),
+    [("values[i] -", "0 * values[i] -"), ('"normal"', '"x"'), ("= counts[i]", "= 0"), ("-= M_HOP", "-= 1")],
 )
-def test_a_change_around_the_prediction_is_a_mismatch_too(old, new, tmp_path):
-    source = write_sources(model_sources(fitted("knn"), "m"), tmp_path)[1]
+def test_a_change_around_the_prediction_is_a_mismatch_too(old, new, chip, tmp_path):
+    source = write_sources(model_sources(model := fitted("voting knn"), "m"), tmp_path)[1]
+    assert old in source.read_text()
     source.write_text(source.read_text().replace(old, new))
-    assert verify(fitted("knn"), CHIPS["cortex-m0"], source=source).mismatches
+    build = Build(model, installed(chip), tmp_path, source, None)
+    assert wrong_around(build, build.full_runner())
 
 
 def test_features_pca_and_mlp_link_nothing_but_their_own_code(tmp_path):
