@@ -23,6 +23,7 @@ def heading(text: str) -> None:
     print(f"\n== {text}\n", flush=True)
 
 
+@opt.reads
 def demo(
     data: opt.OptionalData = None,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the model and its C are left.")] = Path(
@@ -32,17 +33,13 @@ def demo(
     task: opt.Task = None,
     window: opt.Window = None,
     hop: opt.Hop = None,
-    label: opt.Label = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
     seed: opt.Seed = 0,
     json: opt.Json = False,
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Run the whole path, on simulated motors or on your recordings: train, export, verify and stream."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the broker and the gateway are ended too
-    reading = {"label": label, "rate": rate, "time_unit": time_unit, "dates": dates, "missing": missing}
     with redirect_stdout(sys.stderr) if json else nullcontext():
         report = whole_path(
             data, output, {"model": kind, "task": task, "window": window, "hop": hop, "seed": seed}, reading

@@ -52,6 +52,7 @@ def export(
     print(f"Wrote {show.names(written)}")
 
 
+@opt.reads
 def import_network(
     context: Context,
     network: Annotated[Path, Argument(metavar="FILE.onnx", help="A float network.", show_default=False)],
@@ -63,16 +64,13 @@ def import_network(
     window: opt.OwnWindow = None,
     hop: opt.Hop = None,
     layout: opt.Layout = None,
-    label: opt.Label = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
     json: opt.Json = False,
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Turn a network that was trained elsewhere into an integer model. DATA is typical input for it."""
     check_writable(output, keeping=[network, *data])
-    model = edge_ml.from_onnx(network, data, **opt.given(context, "network"))
+    model = edge_ml.from_onnx(network, data, **opt.given(context, "network"), **reading)
     model.save(output)
     if json:
         return show.as_json(describe_model(model))

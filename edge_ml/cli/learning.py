@@ -25,19 +25,17 @@ log = logging.getLogger(__name__)
 ANSWERS = {"classify": "classes", "multilabel": "labels", "cluster": "clusters"}
 
 
+@opt.reads
 def evaluate(
     model: opt.ModelPath,
     data: opt.Data,
-    label: opt.Label = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
     json: opt.Json = False,
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Score a model on labelled recordings."""
     loaded = edge_ml.load(model)
-    report = edge_ml.evaluate(loaded, data, label=label, rate=rate, time_unit=time_unit, dates=dates, missing=missing)
+    report = edge_ml.evaluate(loaded, data, **reading)
     for note in report["notes"]:
         log.warning(show.plain(note))
     (show.as_json if json else show.scores)(report)
@@ -58,6 +56,7 @@ def as_cells(report: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in report.items() if value is not None} | {"prediction": answer} | targets
 
 
+@opt.reads
 def predict(
     model: opt.AnyModelPath,
     data: opt.Data,
@@ -67,19 +66,17 @@ def predict(
     window: opt.OwnWindow = None,
     hop: opt.Hop = None,
     layout: opt.Layout = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Print a CSV row for each example. Its t is the time of the window's last sample."""
     from edge_ml.data import Reading, examples_for
     from edge_ml.ir.graph import joined
     from firmware_export.engines import Declaration, open_runner
 
-    runner = open_runner(model, engine, Declaration(channels, labels, window, hop, layout), rate)
+    runner = open_runner(model, engine, Declaration(channels, labels, window, hop, layout), reading.get("rate"))
     loaded = runner.interface
-    examples = examples_for(loaded, data, reading=Reading(rate=rate, time_unit=time_unit, dates=dates, missing=missing))
+    examples = examples_for(loaded, data, reading=Reading(**reading))
     for note in examples.notes:
         log.warning(show.plain(note))
     about = examples.about.filter(["file"] * (len(data) > 1) + ["recording", "subject", "t"]).dropna(axis=1, how="all")
@@ -147,14 +144,12 @@ def inspect_exported(path: Path, form: str, json: bool) -> None:
     return show.as_json(report) if json else show.model(f"exported as {form}; {purpose(interface)}", report)
 
 
+@opt.reads
 def inspect(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or recordings.", show_default=False)],
-    label: opt.Label = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
     json: opt.Json = False,
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Show what a model holds, or what was understood of recordings."""
     from edge_ml.interchange.runtimes import format_of
@@ -169,5 +164,4 @@ def inspect(
         return show.as_json(describe_model(model)) if json else show.model(headline(model), describe_model(model))
     from edge_ml.data import Reading, read_recordings
 
-    reading = Reading(label=label, rate=rate, time_unit=time_unit, dates=dates, missing=missing)
-    (show.as_json if json else show.recordings)(describe_recordings(read_recordings(paths, reading=reading)))
+    (show.as_json if json else show.recordings)(describe_recordings(read_recordings(paths, reading=Reading(**reading))))

@@ -1,5 +1,8 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,19 +36,38 @@ OwnLabels = Annotated[str | None, Option(help="For your own network: its outputs
 OwnWindow = Annotated[int | None, Option(help="For your own network: samples in an example, if its shape is free.")]
 Layout = Annotated[str | None, Option(help="channels-first or channels-last, if the network's shape does not tell.")]
 Broker = Annotated[str, Option(metavar="mqtt://HOST:PORT", help="The MQTT broker.")]
-Label = Annotated[
-    str | None,
-    Option(
-        metavar="COLUMN", help="The column of labels or targets, or several with commas. [default: label or target]"
-    ),
-]
-Rate = Annotated[float | None, Option(metavar="HZ", help="The sample rate, for files with no time column.")]
-TimeUnit = Annotated[str | None, Option(help="s, ms, us or ns, where the time column does not tell.")]
-DateOrder = Annotated[str | None, Option(help="dmy or mdy, where the dates do not tell whether the day comes first.")]
-MissingCells = Annotated[str, Option(help="refuse or drop rows in which a number is missing.")]
+
+Reading = dict[str, Any]
+"""What the user said about the recordings, as keywords for `edge_ml.data.Reading`."""
+READING = {
+    "label": Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="The column of labels or targets, or several with commas. [default: label or target]"
+        ),
+    ],
+    "rate": Annotated[float | None, Option(metavar="HZ", help="The sample rate, for files with no time column.")],
+    "time_unit": Annotated[str | None, Option(help="s, ms, us or ns, where the time column does not tell.")],
+    "dates": Annotated[str | None, Option(help="dmy or mdy, where the dates do not tell whether the day comes first.")],
+    "missing": Annotated[str | None, Option(help="refuse or drop rows in which a number is missing.")],
+}
+
+
+def reads(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options in `READING`, and hands it those that the user gave as its `reading`."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        reading = {name: value for name in READING if (value := options.pop(name)) is not None}
+        command(**options, reading=reading)
+
+    own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "reading"]
+    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in READING.items()]
+    run.__signature__ = signature(command).replace(parameters=own + added)  # type: ignore[attr-defined]
+    return run
 
 
 def given(context: Context, *others: str) -> dict[str, Any]:
-    """The options that the user gave, as keywords for the Python API."""
-    own = ("data", "output", "json", *others)
+    """The command's own options that the user gave, as keywords for the Python API."""
+    own = ("data", "output", "json", *READING, *others)
     return {key: value for key, value in context.params.items() if value is not None and key not in own}

@@ -58,6 +58,7 @@ def gateway(
     show.table(({"taken": 0, "results": 0} | counts).items())
 
 
+@opt.reads
 def simulate(
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Recordings, or the scenario motor.")],
     broker: opt.Broker = LOCAL_BROKER,
@@ -68,12 +69,9 @@ def simulate(
         Path | None, Option("--output", "-o", metavar="FILE.csv", help="Write a scenario's recordings instead.")
     ] = None,
     seed: opt.Seed = 0,
-    label: opt.Label = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
     json: opt.Json = False,
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Play recordings or a synthetic scenario as MQTT devices, or write a scenario to a file."""
     from edge_ml.data import Reading, read_recordings
@@ -91,7 +89,6 @@ def simulate(
     from sensors_sim.replay import deal, replay
 
     address = parse_broker(broker)
-    reading = Reading(label=label, rate=rate, time_unit=time_unit, dates=dates, missing=missing)
-    recordings = read_recordings(sources if scenario is None else scenario, reading=reading)
+    recordings = read_recordings(sources if scenario is None else scenario, reading=Reading(**reading))
     report = {"devices": devices, "messages": replay(recordings, deal(recordings, devices), address, speed, block)}
     return show.as_json(report) if json else print(f"Sent {report['messages']:,} messages to {address}")

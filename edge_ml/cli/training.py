@@ -12,6 +12,7 @@ from edge_ml.cli.learning import describe_model, headline
 from edge_ml.files import check_writable
 
 
+@opt.reads
 def train(
     context: Context,
     data: opt.Data,
@@ -31,15 +32,10 @@ def train(
         bool | None, Option(help="Standardise the features. [default: yes; knn on rows tries both]")
     ] = None,
     seed: opt.Seed = 0,
-    label: opt.Label = None,
     channels: Annotated[
         str | None, Option(help="The columns to learn from, with commas. [default: all numeric]")
     ] = None,
     states: Annotated[str | None, Option(help="Columns that hold states, such as modes or codes, with commas.")] = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
     unlabelled: Annotated[
         str | None, Option(help="ignore rows with no label, or use them by self-training or spreading.")
     ] = None,
@@ -69,10 +65,12 @@ def train(
     ] = None,
     normal: Annotated[str | None, Option(help="anomaly: the label that means normal.")] = None,
     json: opt.Json = False,
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Learn a model from recordings."""
     check_writable(output, keeping=data)
-    trained = edge_ml.train(data, **opt.given(context))
+    trained = edge_ml.train(data, **opt.given(context), **reading)
     trained.save(output)
     if json:
         return show.as_json(describe_model(trained))

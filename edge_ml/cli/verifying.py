@@ -12,6 +12,7 @@ from edge_ml.cli import options as opt
 from edge_ml.cli import show
 
 
+@opt.reads
 def verify(
     model: opt.ModelPath,
     data: opt.OptionalData = None,
@@ -24,11 +25,9 @@ def verify(
         str | None, Option(metavar="SIZE", help="Refuse a model that needs more flash, as in 16k.")
     ] = None,
     ram: Annotated[str | None, Option(metavar="SIZE", help="Refuse a model that needs more RAM, as in 2048.")] = None,
-    rate: opt.Rate = None,
-    time_unit: opt.TimeUnit = None,
-    dates: opt.DateOrder = None,
-    missing: opt.MissingCells = "refuse",
     json: opt.Json = False,
+    *,
+    reading: opt.Reading,
 ) -> None:
     """Run the C on an emulated chip, compare every output with the reference, and measure its cost."""
     from firmware_export.chips import chip_named, parse_size
@@ -42,8 +41,7 @@ def verify(
     if data:
         from edge_ml.data import Reading, examples_for
 
-        reading = Reading(rate=rate, time_unit=time_unit, dates=dates, missing=missing)
-        batches = examples_for(loaded, data, reading=reading).counts(loaded.contract)
+        batches = examples_for(loaded, data, reading=Reading(**reading)).counts(loaded.contract)
     report = asdict(verify_on(loaded, target, batches, source, optimize))
     (show.as_json if json else show.verification)(report)
     raise Exit(1 if report["mismatches"] else 0)
