@@ -79,17 +79,22 @@ def test_a_whole_board_gives_the_same_answers_instructions_and_stack(chip, tmp_p
     assert (tmp_path / "trace").read_text().count("Trace ") == build.runner.count(calls)
 
 
-@pytest.mark.parametrize("speed", [False, True])
-@pytest.mark.parametrize("family", ["mlp", "forest", "voting knn"])
-@pytest.mark.parametrize(
-    ("gcc", "qemu"), [("aarch64-linux-gnu-gcc", "qemu-aarch64"), ("arm-linux-gnueabihf-gcc", "qemu-arm")]
-)
-def test_arm_linux_matches_the_reference(gcc, qemu, family, speed, tmp_path):
+LINUX = {
+    "64-bit": ("aarch64-linux-gnu-gcc", "-march=armv8-a", "qemu-aarch64"),
+    "32-bit Thumb": ("arm-linux-gnueabihf-gcc", "-mthumb", "qemu-arm"),
+    "32-bit Arm": ("arm-linux-gnueabihf-gcc", "-marm", "qemu-arm"),
+}
+
+
+@pytest.mark.parametrize(("family", "speed"), [("mlp", False), ("mlp", True), ("forest", True), ("voting knn", False)])
+@pytest.mark.parametrize("system", LINUX)
+def test_arm_linux_matches_the_reference(system, family, speed, tmp_path):
     """As on a Raspberry Pi, where `char` has no sign and a 32-bit compiler has the DSP instructions."""
+    gcc, flag, qemu = LINUX[system]
     graph, counts = fitted(family).graph, real_and_extreme_counts(family)
     expected, bits = np.hstack(list(graph.run(counts).values())), graph.input.op.bits
     (tmp_path / "main.c").write_text(batch_source(graph, speed) + MAIN % (bits, graph.input.size, expected.shape[1]))
-    subprocess.run([program(gcc), "-std=c99", "-O2", "-static", "main.c", "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run([program(gcc), flag, "-std=c99", "-O2", "-static", "main.c", "-o", "main"], cwd=tmp_path, check=True)
     output = subprocess.check_output(
         [program(qemu), tmp_path / "main"], input=counts.astype(f"<i{bits // 8}").tobytes()
     )
