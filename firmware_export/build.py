@@ -77,13 +77,13 @@ class Build:
         return ram
 
     def check_fit(self, flash: int, ram: int, bound: str = "") -> None:
-        chip, faults, remedies = self.chip, [], ["--optimize size"] * (self.optimize == "speed")
+        chip, faults, remedies = self.chip, [], []
         if chip.flash_bytes is not None and flash > chip.flash_bytes:
             faults.append(f"{bound}{flash:,} bytes of flash, and there are {chip.flash_bytes:,}")
+            remedies += ["--optimize size"] * (self.optimize == "speed")
         if chip.ram_bytes is not None and ram > chip.ram_bytes:
             window = f"the window alone takes {self.window_bytes:,}"
             faults.append(f"{bound}{ram:,} bytes of RAM ({window}), and there are {chip.ram_bytes:,}")
-            remedies = remedies * (self.window_bytes < chip.ram_bytes)
             remedies += ["training with a smaller --window"] * (self.model.contract.window > 1)
         if faults:
             raise DoesNotFitError(
