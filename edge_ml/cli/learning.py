@@ -76,10 +76,12 @@ def predict(
 
     runner = open_runner(model, engine, Declaration(channels, labels, window, hop, layout), reading.get("rate"))
     loaded = runner.interface
+    reading["label_from"] = "column"  # no label is needed, so none is sought in names
     examples = examples_for(loaded, data, reading=Reading(**reading))
     for note in examples.notes:
         log.warning(show.plain(note))
-    about = examples.about.filter(["file"] * (len(data) > 1) + ["recording", "subject", "t"]).dropna(axis=1, how="all")
+    several = examples.recordings.about["file"].nunique() > 1
+    about = examples.about.filter(["file"] * several + ["recording", "subject", "t"]).dropna(axis=1, how="all")
     reports = list(map(as_cells, loaded.reports(joined(map(runner.run, examples.batches())))))
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(as_text, [*about, *reports[0]]))
@@ -110,17 +112,22 @@ def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
 
 
 def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
+    from edge_ml.data.health import faults
     from edge_ml.data.labels import encode
 
     about = recordings.about
     codes, labels = encode(recordings.answers.iloc[:, 0]) if recordings.answers.shape[1] == 1 else ((), ())
     labels = labels if len(labels) <= 256 else ()  # a regression's target
     rows = Counter(map(int, codes))
+    steps = recordings.timing.steps.iloc[recordings.stretches[:-1]].tolist() if recordings.timing else []
     return {
         "rows": len(about),
+        "files": int(about["file"].nunique()),
         "recordings": recordings.count,
         "subjects": int(about["subject"].nunique()) if "subject" in about else None,
         "gaps": len(recordings.stretches) - 1 - recordings.count,
+        "longest_gap_seconds": max((float(step) for step in steps if step > 0), default=None),
+        "irregular": recordings.irregular,
         "channels": recordings.names,
         "units": [channel.unit for channel in recordings.channels],
         "states": [channel.states for channel in recordings.channels],
@@ -129,8 +136,9 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
         "rate_hz": recordings.rate_hz,
         "labels": labels,
         "label_rows": [rows[at] for at in range(len(labels))],
+        "label_from": recordings.label_from,
         "notes": recordings.notes,
-    }
+    } | faults(recordings)
 
 
 def inspect_exported(path: Path, form: str, json: bool) -> None:
@@ -157,11 +165,18 @@ def inspect(
 
     if form := format_of(paths[0]):
         return inspect_exported(paths[0], form, json)
-    with paths[0].open("rb") as file:
-        is_model = file.read(len(MAGIC)) == MAGIC or paths[0].suffix.lower() == ".edgeml"
-    if is_model:
+    is_model = paths[0].suffix.lower() == ".edgeml"
+    if paths[0].is_file():
+        with paths[0].open("rb") as file:
+            is_model |= file.read(len(MAGIC)) == MAGIC
+    if is_model and len(paths) == 1:
         model = edge_ml.load(paths[0])
         return show.as_json(describe_model(model)) if json else show.model(headline(model), describe_model(model))
     from edge_ml.data import Reading, read_recordings
+    from edge_ml.data.naming import file_label
 
-    (show.as_json if json else show.recordings)(describe_recordings(read_recordings(paths, reading=Reading(**reading))))
+    report = describe_recordings(recordings := read_recordings(paths, reading=Reading(**reading)))
+    alone = report["files"] == 1 and not report["label_from"] and "label_from" not in reading
+    if alone and (label := file_label(Path(recordings.source))):  # which it would get among others
+        report |= {"labels": [label], "label_rows": [report["rows"]], "label_from": "file"}
+    (show.as_json if json else show.recordings)(report)

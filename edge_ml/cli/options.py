@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+RECORDINGS = "Recordings: CSV or JSON files, folders or patterns."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml file.", show_default=False)]
 AnyModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml, .onnx or .tflite file.", show_default=False)]
-Data = Annotated[list[Path], Argument(metavar="DATA...", help="Recordings: CSV or CSV.gz files.", show_default=False)]
-OptionalData = Annotated[list[Path] | None, Argument(metavar="[DATA]...", help="Recordings: CSV or CSV.gz files.")]
+Data = Annotated[list[Path], Argument(metavar="DATA...", help=RECORDINGS, show_default=False)]
+OptionalData = Annotated[list[Path] | None, Argument(metavar="[DATA]...", help=RECORDINGS)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 Kind = Annotated[
@@ -46,10 +47,19 @@ READING = {
             metavar="COLUMN", help="The column of labels or targets, or several with commas. [default: label or target]"
         ),
     ],
-    "rate": Annotated[float | None, Option(metavar="HZ", help="The sample rate, for files with no time column.")],
+    "label_from": Annotated[
+        str | None, Option(help="column, folder or file. [default: a column, else the names that tell files apart]")
+    ],
+    "rate": Annotated[float | None, Option(metavar="HZ", help="Resample to this rate; with no time column, the rate.")],
     "time_unit": Annotated[str | None, Option(help="s, ms, us or ns, where the time column does not tell.")],
     "dates": Annotated[str | None, Option(help="dmy or mdy, where the dates do not tell whether the day comes first.")],
-    "missing": Annotated[str | None, Option(help="refuse or drop rows in which a number is missing.")],
+    "missing": Annotated[
+        str | None,
+        Option(help="Where a number is missing: refuse, drop the row, or fill from its neighbours. [default: refuse]"),
+    ],
+    "missing_value": Annotated[
+        str | None, Option(metavar="CODE", help="A number that means missing, such as -200, or several with commas.")
+    ],
 }
 
 

@@ -133,11 +133,15 @@ def model(headline: str, report: dict[str, Any]) -> None:
 
 
 def recordings(report: dict[str, Any]) -> None:
-    rate = f"{report['rate_hz']:g} Hz" if report["rate_hz"] else "no time column"
-    subjects = f" of {report['subjects']:,} subjects" if report["subjects"] else ""
-    print(
-        f"{report['rows']:,} rows in {report['recordings']:,} recordings{subjects}; {rate}; {report['gaps']:,} gaps\n"
-    )
+    def counted(key: str) -> str:
+        return f"{report[key]:,} {key.removesuffix('s' * (report[key] == 1))}"
+
+    rate = f"{report['rate_hz']:g} Hz" if report["rate_hz"] else "no rate"
+    rate = f"irregular times, mostly at {rate} (--rate resamples them)" if report["irregular"] else rate
+    subjects = f" of {counted('subjects')}" if report["subjects"] else ""
+    longest = f", the longest {seconds:.4g} s" if (seconds := report["longest_gap_seconds"]) else ""
+    print(f"{counted('rows')} in {counted('recordings')}{subjects}, from {counted('files')}")
+    print(f"{rate}; {counted('gaps')}{longest}\n")
     ranges = [[f"{value:.6g}" for value in report[key]] for key in ("least", "greatest")]
     table(
         zip(report["channels"], report["units"], *ranges, map(names, report["states"]), strict=True),
@@ -145,6 +149,11 @@ def recordings(report: dict[str, Any]) -> None:
     )
     if report["labels"]:
         print()
-        table(zip(map(str, report["labels"]), report["label_rows"], strict=True), ["label", "rows"])
-    for note in report["notes"]:
-        print(plain(note))
+        table(
+            zip(map(str, report["labels"]), report["label_rows"], strict=True),
+            [f"label (by {report['label_from']})", "rows"],
+        )
+    notes = [f'"{name}" is {fault} {seen}.' for fault in ("stuck", "clipped") for name, seen in report[fault].items()]
+    notes += ["If such a value is a code for no reading, pass it as --missing-value."] * bool(notes)
+    if notes := notes + report["notes"]:
+        print("", *map(plain, notes), sep="\n")

@@ -1,7 +1,8 @@
 """Reading recordings, and cutting them into windows and folds."""
 
+from edge_ml.data.joining import read_recordings
 from edge_ml.data.reading import Reading
-from edge_ml.data.recordings import Recordings, read_recordings
+from edge_ml.data.recordings import Recordings
 from edge_ml.data.sources import Source
 from edge_ml.data.windows import Examples, cut, examples_for
 

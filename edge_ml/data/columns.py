@@ -16,6 +16,10 @@ from edge_ml.ir import Floats
 from edge_ml.model.names import folded, name_and_unit
 
 
+def finite(numbers: Floats) -> Floats:
+    return np.where(np.abs(numbers) < 2.0**127, numbers, np.nan)
+
+
 @dataclass(frozen=True)
 class Column:
     source: str
@@ -28,13 +32,14 @@ class Column:
     def numbers(self) -> Floats:
         """NaN where a cell is empty or no finite number."""
         cells = self.cells
+        if cells.dtype in (np.float64, np.int64):
+            return finite(cells.to_numpy(np.float64))
         if not pd.api.types.is_numeric_dtype(cells):
             cells = cells.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
             if self.decimal == ",":  # cells that were read as numbers already have no comma, and typed dots are faults
                 typed = self.cells.map(lambda cell: isinstance(cell, str)) & cells.str.contains(".", regex=False)
                 cells = cells.mask(typed).str.replace(",", ".")
-        numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        return np.where(np.abs(numbers) < 2.0**127, numbers, np.nan)
+        return finite(pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan))
 
     @property
     def holds_numbers(self) -> bool:
@@ -49,13 +54,20 @@ class Column:
             at = int(np.argmax(faulty))
             cell = self.cells.iloc[at]
             fault = "is empty. Fill it in" if pd.isna(cell) else f"is {quoted(cell)}, which {problem}. Mend it"
-            raise InputError(
-                f'{self.source}, line {self.cells.index[at]}: "{self.name}" {fault}, or pass --missing drop.'
-            )
+            place = f"{self.source}, {self.cells.index.name or 'line'} {self.cells.index[at]}"
+            raise InputError(f'{place}: "{self.name}" {fault}, or pass --missing drop or --missing fill.')
 
     def checked(self, values: Floats, reading: Reading, problem: str = "is no number") -> Floats:
         self.refuse(np.isnan(values) & (reading.missing == "refuse"), problem)
         return values
+
+    def coded(self, reading: Reading) -> Any:
+        """Where a cell holds a code for a missing value."""
+        return bool(reading.missing_codes) and np.isin(self.numbers.astype(np.float32), reading.missing_codes)
+
+    def samples(self, reading: Reading) -> Any:
+        values = np.where(self.coded(reading), np.nan, self.checked(self.numbers, reading))
+        return self.checked(values, reading, "means missing").astype(np.float32)
 
 
 def quoted(cell: object) -> str:
@@ -65,8 +77,8 @@ def quoted(cell: object) -> str:
 def named_columns(source: str, frame: pd.DataFrame, asked: Collection[str]) -> dict[str, Column]:
     """By folded name. A unit is no part of a name, unless the whole header is asked for."""
     columns: dict[str, Column] = {}
-    for at, header in enumerate(map(str, frame.columns)):
-        cells = frame.iloc[:, at]
+    for at, (title, cells) in enumerate(frame.items()):
+        header = str(title)
         if not header or re.fullmatch(r"Unnamed: \d+", header):
             if at and len(filled := cells.dropna()):  # a nameless first column is a row index
                 raise InputError(f"{source}, line {filled.index[0]}: column {at + 1} has no name in the header.")

@@ -1,6 +1,8 @@
 """Files, DataFrames and arrays as tables."""
 
+import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,19 +13,70 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from edge_ml.data.delimited import read_delimited
-from edge_ml.data.reading import Reading, listed
+from edge_ml.data.documents import JSON, read_json
+from edge_ml.data.naming import labels_of, subjects_of
+from edge_ml.data.paths import find_files
+from edge_ml.data.paths import paths_in as paths_in
+from edge_ml.data.reading import MAX_VALUES, Reading, listed
 from edge_ml.data.table import Table, interpret
+from edge_ml.data.text import NoSamplesError, read_text
 from edge_ml.errors import InputError
+from edge_ml.model.names import folded
+
+log = logging.getLogger(__name__)
+
+LIKE_LABELS = {"class", "labels", "activity", "gesture", "category", "fault", "anomaly"}
+"""Beside such a column, a file's name is not taken for the label unasked."""
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame | ArrayLike
 
 
-def paths_in(data: Any) -> list[Path]:
-    """Each file once, or it would validate on itself."""
-    items = data if isinstance(data, list | tuple) else [data]
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        return []
-    return list({Path(item).resolve(): Path(item) for item in items}.values())
+def some(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+
+
+def read_files(paths: list[Path], reading: Reading) -> dict[Path, Table]:
+    files, named, skipped = find_files(paths)
+    tables, size = {}, 0
+    for path in files:
+        try:
+            text = read_text(path)
+            frame = read_json(path, text) if JSON.match(text) else read_delimited(path, text, reading.text_columns)
+            del text
+            tables[path] = table = interpret(str(path), frame, reading)
+        except NoSamplesError:
+            if path in named:
+                raise
+            skipped.append(path)
+            continue
+        if (size := size + len(table) * len(table.channels)) > MAX_VALUES:
+            raise InputError(f"With {path}, the files hold over {MAX_VALUES:,} values. Take fewer files or --channels.")
+    if skipped:
+        log.warning("Skipped, as they are not recordings: %s.", some([repr(str(path)) for path in skipped], 5))
+    if not tables:
+        raise InputError(f"There are no recordings in {some(list(map(str, paths)), 3)}: CSV or JSON files are needed.")
+    return tables
+
+
+def name_tables(tables: dict[Path, Table], reading: Reading) -> str | None:
+    """Adds the labels and subjects that only the paths tell. Gives the labels' origin."""
+    files, origin, naming = [path.parent.resolve() / path.name for path in tables], reading.label_from, None
+    labelled = any(table.answers for table in tables.values())
+    columns = {folded(name) for table in tables.values() for name in (*table.channels, *table.texts)}
+    if origin in ("folder", "file") or not (origin or labelled or columns & LIKE_LABELS):
+        naming = labels_of(files, origin, reading.known_labels)
+    if naming:
+        for table, label in zip(tables.values(), naming.labels, strict=True):
+            table.answers["label"] = np.full(len(table), label, object)
+        counts = [f"{label!r} ({n:,} file{'s' * (n > 1)})" for label, n in sorted(Counter(naming.labels).items())]
+        way_out = " If that is wrong, pass --label-from column, folder or file." * (not origin)
+        log.warning("Labels are taken from the %s names: %s.%s", naming.origin, some(counts, 12), way_out)
+    subjects = subjects_of(files, naming.labels if naming else [])
+    if subjects and not any("subject" in table.about for table in tables.values()):
+        for table, subject in zip(tables.values(), subjects, strict=True):
+            table.about["subject"] = np.full(len(table), subject, object)
+        log.warning("Subjects are taken from the paths: %s.", some(sorted(set(subjects)), 5))
+    return naming.origin if naming else "column" if labelled else None
 
 
 def as_array(X: Any) -> Any:
@@ -43,11 +96,13 @@ def from_array(values: Any, names: list[str]) -> pd.DataFrame:
     return frame.assign(recording=np.arange(len(frame)) // values.shape[1]) if values.ndim == 3 else frame
 
 
-def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> list[Table]:
+def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> tuple[list[Table], str | None]:
+    """The tables, and where their labels come from: a `column`, the `folder`, the `file` or nowhere."""
     if paths := paths_in(data):
         if y is not None:
             raise InputError("Files hold their labels in a column; y goes with an array or a DataFrame.")
-        return [interpret(str(path), read_delimited(path, reading.text_columns), reading) for path in paths]
+        tables = read_files(paths, reading)
+        return list(tables.values()), name_tables(tables, reading)
     X = data if isinstance(data, pd.DataFrame) else as_array(data)
     frame = X.reset_index(drop=True) if isinstance(X, pd.DataFrame) else from_array(X, listed(reading.channels))
     if not isinstance(X, pd.DataFrame):
@@ -61,4 +116,5 @@ def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> list[Tab
             )
         repeated = answers.iloc[np.arange(len(frame)) // (len(frame) // len(X))].reset_index(drop=True)
         frame, reading = frame.assign(**dict(repeated.items())), replace(reading, label=list(answers.columns))  # type: ignore[arg-type]
-    return [interpret("X", frame, reading)]
+    table = interpret("X", frame, replace(reading, label_from=None))
+    return [table], "column" if table.answers else None

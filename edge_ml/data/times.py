@@ -14,7 +14,7 @@ SPELLINGS = {"sec": "s", "seconds": "s", "millis": "ms", "micros": "us", "μs": 
 _UNIT = "|".join([*UNITS, *SPELLINGS])
 TIME_NAME = re.compile(
     rf"(ts|t(?=$|[ _])|time|time[ _]?stamp|date|date[ _]?time|epoch|elapsed|uptime)([ _]?({_UNIT}))?"
-    r"|(seconds|millis|micros)(_elapsed)?|last_(?:changed|updated)"
+    r"|(seconds|millis|micros)(_elapsed)?|last[ _](?:changed|updated)"
 )
 
 

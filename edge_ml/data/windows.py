@@ -1,5 +1,6 @@
 """Cutting recordings into examples."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from edge_ml.data.joining import read_recordings
 from edge_ml.data.labels import encode
+from edge_ml.data.paths import paths_in
 from edge_ml.data.reading import Reading
-from edge_ml.data.recordings import Recordings, read_recordings
+from edge_ml.data.recordings import Recordings
 from edge_ml.data.sources import Source
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
@@ -18,6 +21,8 @@ from edge_ml.ir.graph import Engine, joined
 from edge_ml.model import Contract, Interface, Label
 from edge_ml.model.contract import check_window
 from edge_ml.model.names import folded
+
+log = logging.getLogger(__name__)
 
 BATCH_VALUES = 2**21
 
@@ -75,7 +80,10 @@ class Examples:
     @property
     def answers(self) -> pd.DataFrame:
         if not self.recordings.answers.shape[1]:
-            raise InputError(f'{self.recordings.source} has no column "label" or "target". Name it with --label.')
+            raise InputError(
+                f'{self.recordings.source} has no column "label" or "target". Name it with --label, '
+                "or take labels from names with --label-from folder or file."
+            )
         return self.recordings.answers
 
     def labels(self, known: Sequence[Label] = ()) -> tuple[Ints, tuple[Label, ...]]:
@@ -91,16 +99,17 @@ def cut(recordings: Recordings, window: int, hop: int) -> Examples:
     check_window(window, hop, len(recordings.channels))
     edges = recordings.stretches if window > 1 else np.array([0, len(recordings.values)])
     lengths = np.diff(edges)
+    hints = ["The times are irregular: resample them with --rate."] * (window > 1 and recordings.irregular)
     if lengths.max() < window:
         raise InputError(
             f"{recordings.source}: no recording is as long as the window of {window:,} samples. "
-            f"The longest run without a gap in time has {lengths.max():,}."
+            f"The longest run without a gap in time has {lengths.max():,}." + "".join(f" {hint}" for hint in hints)
         )
     starts = np.concatenate([np.arange(a, a + n - window + 1, hop) for a, n in zip(edges, lengths, strict=False)])
     starts = starts[np.argsort(recordings.about.index.to_numpy()[starts + window - 1])]
     short = (lengths < window).sum()
     skipped = [f"Skipped {short:,} of {len(lengths):,} recordings: shorter than the window of {window:,} samples."]
-    return Examples(recordings, window, hop, starts, recordings.notes + skipped * bool(short))
+    return Examples(recordings, window, hop, starts, recordings.notes + skipped * bool(short) + hints)
 
 
 def examples_for(
@@ -109,7 +118,9 @@ def examples_for(
     """The data as the model takes it: its channels, in its units, at its rate."""
     contract = model.contract
     states = {folded(channel.name): channel.states for channel in contract.channels}
-    recordings = read_recordings(data, y, replace(reading or Reading(), channels=contract.names, known_states=states))
+    labels = [*model.labels, getattr(model, "facts", {}).get("normal", "")] if model.chooses else []
+    reading = replace(reading or Reading(), channels=contract.names, known_states=states, known_labels=labels)
+    recordings = read_recordings(data, y, reading)
     for channel, unit in zip(contract.channels, (channel.unit for channel in recordings.channels), strict=True):
         if channel.unit and unit and folded(unit) != folded(channel.unit):
             raise InputError(f'{recordings.source} has "{channel.name}" in {unit}, but the model takes {channel.unit}.')
@@ -119,4 +130,8 @@ def examples_for(
         recordings = replace(recordings, gap_seconds=contract.gap_seconds)
     if contract.window > 1:
         recordings.check_rate(contract.rate_hz, "the model's rate")
+        if contract.rate_hz and not recordings.rate_hz and paths_in(data):
+            log.warning(
+                "%s has no time, so it is taken to be at the model's %g Hz.", recordings.source, contract.rate_hz
+            )
     return cut(recordings, contract.window, contract.hop)

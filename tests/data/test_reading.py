@@ -1,25 +1,20 @@
 import gzip
+import json
 import re
 
 import numpy as np
 import pytest
 
 from edge_ml import InputError
-from edge_ml.data import Reading, cut, examples_for, read_recordings
-from tests.families import fitted, motors
+from edge_ml.data import Reading, cut, read_recordings
+from tests.families import motors
 
 CLEAN = "t,ax,ay,label\n0,9.81,1,idle\n0.5,9.79,-2.5,idle\n1,10,3,run\n"
-
-
-@pytest.fixture
-def read(tmp_path):
-    def reader(*contents, name="log.csv", **reading):
-        paths = [tmp_path / f"{'b' * at}{name}" for at in range(len(contents))]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_recordings(paths, reading=Reading(**reading))
-
-    return reader
+ROWS = [
+    {"t": 0, "ax": 9.81, "ay": 1, "label": "idle"},
+    {"label": "idle", "ay": -2.5, "ax": "9.79", "t": 0.5},
+    {"t": 1, "ax": 10, "ay": 3, "label": "run"},
+]
 
 
 def stamped(*stamps, name="t"):
@@ -32,6 +27,11 @@ def stamped(*stamps, name="t"):
         CLEAN,
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", "  "),
+        CLEAN.replace("label\n", "label\ns,m/s²,[g],-\n"),
+        "\n".join(map(json.dumps, ROWS)),
+        json.dumps(ROWS, indent=2).encode("utf-16"),
+        "t,sensor,value,label\n" + "".join(f"{r['t']},{c},{r[c]},{r['label']}\n" for c in ("ax", "ay") for r in ROWS),
         CLEAN.replace(",", ", ").replace("\n", "\r"),
         CLEAN.replace("\n", ",,\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\n\n,,,\n"),
@@ -92,7 +92,15 @@ def test_gzip(read):
         (stamped("01/02/2024", "02/02/2024", "03/02/2024"), "--dates"),
         ("t,ax,label\n", "no rows"),
         ("", "is empty"),
-        ('{"values": [[1, 2], [3, 4]]}', "is JSON"),
+        ('{"values": [[1, 2], [3, 4]]}', 'needs "interval_ms"'),
+        ('{"t": 0, "x": 1}\n\n{"t": 1, "x": null}\n', 'line 3: "x" is empty'),
+        ('{"t": 0, "x": 1}\n{"t": 1, "x":\n', "line 2: the JSON is broken"),
+        ('// pump\n{"t": 0, "x": 1}\n', "line 1: the JSON is broken"),
+        ("Entity ID,state,t\na,n/a,2024-01-01\na,2,2024-01-02\na,3,2024-01-03\n", 'line 2: "a" is "n/a"'),
+        ('[{"x": 1}, {"x": [1, 2]}]', 'row 2: "x" is a list'),
+        pytest.param('{"a":' * 100_000, "nests over 8 deep", id="nested"),
+        ("t,entity,state\n0,a,1\n0,b,2\n1,b,unavailable\n1,a,3\n", 'line 4: "b" is "unavailable"'),
+        ("t,sensor,value\n" + "".join(f"{t},{'ab'[t > 8]},1\n" for t in range(11)), '"b" has no value for most'),
         ('x,label\n1,"a\n3,b\n5,"a\n7,b\n', 'line 2: "label" has a quote that is not closed'),
         ("t,node,x\n0,a,1\n0,b,2\n1,a,3\n1,b,4\n", 'told apart by "node"'),
         (b"PK\x03\x04\x00\x00\xff\x81\x00", "not a text file"),
@@ -151,11 +159,6 @@ def test_text_is_a_channel_of_states_unless_it_is_a_remark_or_gives_the_label_aw
     assert recordings.values[:4, 1].tolist() == [0, 1, 0, 1]
 
 
-def test_data_at_another_rate_is_refused():
-    with pytest.raises(InputError, match="sampled at 1000 Hz, but the model's rate is 2000 Hz"):
-        examples_for(fitted("linear-svm"), motors().assign(t=motors()["t"] * 2))
-
-
 @pytest.mark.parametrize(
     ("name", "rows", "recordings", "channels", "rate"),
     [
@@ -163,6 +166,7 @@ def test_data_at_another_rate_is_refused():
         ("arduino_headerless_fan.csv", 200, 1, 3, None),
         ("phyphox_semicolon.csv", 312, 1, 3, 100.8),
         ("sensor_logger_Accelerometer.csv", 763, 1, 3, 100),
+        ("edge_impulse_circle.json", 1040, 1, 3, 104),
         ("air_quality.csv", 600, 1, 13, 1 / 3600),
     ],
 )
@@ -170,3 +174,61 @@ def test_real_logger_files(shared_data, name, rows, recordings, channels, rate):
     read = read_recordings(shared_data / "logs" / name)
     assert (len(read.values), read.count, len(read.channels)) == (rows, recordings, channels)
     assert read.rate_hz == (rate and pytest.approx(rate, rel=1e-3))
+
+
+def test_a_windows_file_with_a_blank_keeps_its_other_rows_and_has_one_class(read):
+    content = "t;ax [m/s²];label\r\n0;9,81;idle\r\n20;9,79;Idle \r\n40;;idle\r\n".encode("cp1252")
+    recordings = read(content, missing="drop")
+    np.testing.assert_array_equal(recordings.values, np.float32([[9.81], [9.79]]))
+    assert (recordings.channels[0].unit, cut(recordings, 1, 1).labels()[1]) == ("m/s²", ("idle",))
+
+
+def test_edge_impulse_json_and_nested_keys(read):
+    sensors = [{"name": "accX", "units": "m/s2"}, {"name": "mic", "units": "N/A"}]
+    recordings = read(json.dumps({"payload": {"interval_ms": 20, "sensors": sensors, "values": [[1, 2], [3, 4]]}}))
+    assert [(channel.name, channel.unit) for channel in recordings.channels] == [("accX", "m/s2"), ("mic", "")]
+    assert (recordings.values.tolist(), recordings.rate_hz) == ([[1, 2], [3, 4]], 50)
+    nested = read('{"acc": {"x": 1}, "on": true}\n{"acc": {"x": 2}, "on": false}\n')
+    assert (nested.names, nested.values.tolist()) == (["acc.x", "on"], [[1, 1], [2, 0]])
+
+
+def test_entities_share_rows_and_keep_their_values_within_a_device(read):
+    rows = ["0,a,power,1,W", "0.01,a,heat,20,°C", "1,a,power,2,W", "2,a,power,3,W", "2.01,a,heat,21,°C"]
+    rows += ["0,b,power,7,W", "1,b,power,8,W", "1,b,heat,30,°C"]
+    recordings = read("\n".join(["t,device,entity,value,unit", *rows]))
+    assert [(channel.name, channel.unit) for channel in recordings.channels] == [("heat", "°C"), ("power", "W")]
+    assert recordings.values.tolist() == [[20, 1], [20, 2], [21, 3], [30, 8]]
+
+
+def test_a_code_for_missing_is_refused_dropped_or_filled(read):
+    content = "t,x,target\n0,1,5\n1,-200,6\n2,-999.9,7\n3,4,-200\n"
+    with pytest.raises(InputError, match=r'line 3: "x" is "-200.0", which means missing'):
+        read(content, missing_value=-200)
+    assert read(content, missing_value="-200,-999.9", missing="drop").values.tolist() == [[1], [4]]
+    recordings = read(content, missing_value=[-200, -999.9], missing="fill")
+    assert recordings.values.tolist() == [[1], [2], [3], [4]]
+    assert recordings.answers["target"].isna().tolist() == [False, False, False, True]
+
+
+def test_filling_stops_at_gaps_at_the_ends_and_at_long_outages(read):
+    cells = {0: "", 1: 1, 2: "", 3: 3, 4: "", 50: 50, **dict.fromkeys(range(51, 62), ""), 62: 62}
+    recordings = read("t,x,y\n" + "".join(f"{t},{x},0\n" for t, x in cells.items()), missing="fill")
+    assert recordings.values[:, 0].tolist() == [1, 2, 3, 50, 62]
+    assert recordings.notes[-1] == 'Dropped 13 of 18 rows as incomplete; "x" is missing in 13.'
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "big.csv").open("wb") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(InputError, match="holds over 1,073,741,824 bytes"):
+        read_recordings(tmp_path)
+
+
+def test_real_logs_of_changes_and_with_codes(shared_data):
+    history = read_recordings(path := shared_data / "logs" / "home_assistant_history.csv")
+    assert (len(history.values), history.names, history.irregular) == (1184, ["sensor.washing_machine_power"], True)
+    even = read_recordings(path, reading=Reading(rate=0.2))
+    assert (even.rate_hz, len(even.stretches), even.irregular) == (0.2, 2, False)
+    assert even.values[:48, 0].tolist() == [np.float32(0.321)] * 48
+    air = read_recordings(shared_data / "logs" / "air_quality.csv", reading=Reading(missing_value=-200, missing="fill"))
+    assert air.values.min() > 0

@@ -1,0 +1,83 @@
+"""How the time and memory of reading grow with the rows, the files and the overlap of windows.
+
+EDGE_ML_DATA=... python -m benchmarks.reading
+"""
+
+import logging
+import os
+import sys
+import tempfile
+import time
+import tracemalloc
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from edge_ml import InputError
+from edge_ml.data import cut, read_recordings
+from edge_ml.data.text import MAX_FILE_BYTES
+
+FILES = 2000
+
+
+def read(path, hop=64):
+    examples = cut(read_recordings(path), 128, hop)
+    examples.labels()
+    for _ in examples.batches():
+        pass
+
+
+def refuse(path):
+    with suppress(InputError):
+        read(path)
+        sys.exit(f"{path} was not refused.")
+
+
+def seconds(job, *arguments):
+    began = time.process_time()
+    job(*arguments)
+    return time.process_time() - began
+
+
+def peak(*arguments):
+    tracemalloc.start()
+    read(*arguments)
+    size = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return size
+
+
+def main():
+    logging.disable()
+    hapt = pd.read_csv(Path(os.environ["EDGE_ML_DATA"]) / "hapt" / "train.csv.gz")
+    with tempfile.TemporaryDirectory() as scratch:
+        once, tenfold, many, huge = (Path(scratch) / name for name in ("1.csv", "10.csv", "many", "huge.csv"))
+        header, *lines = hapt[["recording", *hapt.columns.drop("recording")]].to_csv(index=False).splitlines(True)
+        for path, copies in ((once, 1), (tenfold, 10)):
+            with path.open("w") as file:
+                file.write(header)
+                file.writelines(f"{copy}-{line}" for copy in range(copies) for line in lines)
+        many.mkdir()
+        for number, rows in enumerate(np.array_split(np.arange(len(lines)), FILES)):
+            (many / f"{number}.csv").write_text(header + "".join(lines[rows[0] : rows[-1] + 1]))
+        with huge.open("wb") as file:
+            file.truncate(MAX_FILE_BYTES + 1)
+
+        base, memory = min(seconds(read, once) for _ in range(3)), peak(once)
+        print(f"{len(lines):,} rows: {base:.2f} s of processor time, {memory / len(lines):.0f} bytes a row at the peak")
+        ratios = {
+            "time, ten times the rows": (seconds(read, tenfold) / base, 14),
+            "memory, ten times the rows": (peak(tenfold) / memory, 11),
+            "memory, 64 times the windows": (peak(once, 1) / memory, 1.2),
+            f"time, the same rows in {FILES:,} files": (seconds(read, many) / base, 15),
+            "time, refusing a file past the limit": (seconds(refuse, huge) / base, 0.1),
+        }
+    for name, (ratio, limit) in ratios.items():
+        print(f"{name:<40}{ratio:7.2f} ×   (limit {limit})")
+    sys.exit(any(ratio > limit for ratio, limit in ratios.values()))
+
+
+if __name__ == "__main__":
+    main()
