@@ -3,7 +3,7 @@
 EDGE_ML_DATA=... python -m benchmarks.reading
 """
 
-import logging
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -32,13 +32,19 @@ def read(path, hop=64):
 def refuse(path):
     with suppress(InputError):
         read(path)
-        sys.exit(f"{path} was not refused.")
+        raise RuntimeError(f"{path} was not refused.")
 
 
-def seconds(job, *arguments):
+def timed(job, *arguments):
     began = time.process_time()
     job(*arguments)
     return time.process_time() - began
+
+
+def seconds(job, *arguments):
+    """In a new process, as in a command: a small job would otherwise reuse memory that a large one has to ask for."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(timed, (job, *arguments))
 
 
 def peak(*arguments):
@@ -50,7 +56,6 @@ def peak(*arguments):
 
 
 def main():
-    logging.disable()
     hapt = pd.read_csv(Path(os.environ["EDGE_ML_DATA"]) / "hapt" / "train.csv.gz")
     with tempfile.TemporaryDirectory() as scratch:
         once, tenfold, many, huge = (Path(scratch) / name for name in ("1.csv", "10.csv", "many", "huge.csv"))
@@ -65,7 +70,7 @@ def main():
         with huge.open("wb") as file:
             file.truncate(MAX_FILE_BYTES + 1)
 
-        base, memory = min(seconds(read, once) for _ in range(3)), peak(once)
+        base, memory = np.median([seconds(read, once) for _ in range(3)]), peak(once)
         print(f"{len(lines):,} rows: {base:.2f} s of processor time, {memory / len(lines):.0f} bytes a row at the peak")
         ratios = {
             "time, ten times the rows": (seconds(read, tenfold) / base, 14),
