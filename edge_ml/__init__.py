@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from edge_ml.budgeting import train
     from edge_ml.conversion import from_sklearn
     from edge_ml.errors import InputError
     from edge_ml.importing import from_onnx
     from edge_ml.model import Model, load
-    from edge_ml.training import evaluate, train
+    from edge_ml.training import evaluate
 
 __all__ = ["InputError", "Model", "evaluate", "from_onnx", "from_sklearn", "load", "train"]
 
@@ -19,7 +20,7 @@ _HOMES = {
     "from_sklearn": "conversion",
     "from_onnx": "importing",
     "evaluate": "training",
-    "train": "training",
+    "train": "budgeting",
 }
 
 

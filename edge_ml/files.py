@@ -8,10 +8,14 @@ from pathlib import Path
 
 from edge_ml.errors import InputError
 
+OUTPUTS = (".edgeml", ".html")
+"""Any other file in a folder of recordings may be one of them."""
+
 
 def check_writable(path: Path, keeping: Iterable[Path] = ()) -> None:
     """Refuse an output path before any work is spent on it, and one that names an input."""
-    if path.resolve() in (kept.resolve() for kept in keeping):
+    near = [path, *path.absolute().parents] if path.exists() and path.suffix.lower() not in OUTPUTS else [path]
+    if {kept.resolve() for kept in keeping} & {each.resolve() for each in near}:
         raise InputError(f"{path} is also an input. Give the output another name.")
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a plain file. Give the name of a file to write.")

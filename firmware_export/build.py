@@ -88,5 +88,7 @@ class Build:
         if faults:
             raise DoesNotFitError(
                 f"The model does not fit this {chip.name}. It needs {'. It needs '.join(faults)}. "
-                f"Try {' or '.join(remedies) or 'a smaller model'}."
+                f"Try {' or '.join(remedies) or 'a smaller model'}.",
+                flash,
+                ram,
             )

@@ -83,3 +83,7 @@ def parse_size(text: str | None, option: str) -> int | None:
 
 class DoesNotFitError(InputError):
     """The model needs more flash or RAM than the chip has."""
+
+    def __init__(self, message: str, flash_bytes: int, ram_bytes: int) -> None:
+        super().__init__(message)
+        self.flash_bytes, self.ram_bytes = flash_bytes, ram_bytes

@@ -12,7 +12,7 @@ from edge_ml.cli import demo, firmware, learning, streaming, training, verifying
 from edge_ml.errors import InputError
 
 EXTRAS = {
-    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl"),
+    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl", "joblib"),
     "firmware": ("unicorn", "elftools"),
     "onnx": ("onnx", "onnxruntime"),
     "tflite": ("ai_edge_litert", "flatbuffers"),

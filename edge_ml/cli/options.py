@@ -20,14 +20,14 @@ Kind = Annotated[
     Option(
         "--model",
         metavar="KIND",
-        help="auto, linear, logistic, linear-svm, svm, knn, naive-bayes, tree, forest, boosting, mlp or cnn; "
+        help="auto, linear, logistic, lda, linear-svm, svm, knn, naive-bayes, tree, forest, boosting, mlp or cnn; "
         "for clusters kmeans, hierarchical, dbscan or som; for anomalies mahalanobis, pca-residual, kmeans or forest.",
     ),
 ]
 Task = Annotated[
     str | None, Option(help="classify, regress, multilabel, cluster or anomaly. [default: by the kind and the labels]")
 ]
-Window = Annotated[int | None, Option(help="Samples in an example; 1 is one row. [default: about 2 s]")]
+Window = Annotated[int | None, Option(help="Samples in an example; 1 is one row. [default: near 2 s]")]
 Hop = Annotated[int | None, Option(help="Samples from one window to the next. [default: half a window]")]
 Engine = Annotated[
     str, Option(help="native, numpy, onnx or tflite, with the same answers; auto is native if there is a C compiler.")

@@ -1,7 +1,7 @@
 """What the commands print for people."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 
@@ -89,6 +89,37 @@ def validation(report: dict[str, Any]) -> None:
     scores(report)
 
 
+def front(search: dict[str, Any], spelled: Callable[[dict[str, Any]], str]) -> None:
+    how = (
+        f"measured on an emulated {search['chip']}" if search["chip"] else "estimated for a Cortex-M0; --chip measures"
+    )
+    print(f"Of {search['tried']} models, these are worth their cost ({how}). To take one, add its options.\n")
+    rows = []
+    for point in search["front"]:
+        own = {
+            key: value
+            for key, value in point["options"].items()
+            if key not in ("task", "chip", "flash", "ram", "instructions")
+        }
+        figures = [point[key] for key in ("score", "flash_bytes", "ram_bytes", "instructions")]
+        rows.append(["chosen" * point["chosen"], *figures, spelled(own)])
+    table(rows, ["", "score", "flash", "RAM", "instructions", "options"])
+    print("\nThose scores only rank. The ones below come from examples that the choice did not see.\n")
+
+
+def cost(report: dict[str, Any]) -> None:
+    if figures := report.get("cost"):
+        unit = "cycles" if figures["chip"].startswith("atmega") else "instructions"
+        print(
+            "On an emulated {chip}: {flash_bytes:,} bytes of flash, {ram_bytes:,} of RAM, {instructions:,}".format(
+                **figures
+            ),
+            f"{unit}.",
+        )
+    if rate := report.get("false_rejections"):
+        print(f'It answers "unknown" for about {100 * rate:g}% of input of known classes, which the scores leave out.')
+
+
 def verification(report: dict[str, Any]) -> None:
     unit, goal = report["instructions_unit"], f", optimized for {report['optimize']}" * bool(report["optimize"])
     print(f"{report['chip']}, emulated; built by {report['compiler']}{goal}\n")
@@ -130,6 +161,7 @@ def model(headline: str, report: dict[str, Any]) -> None:
     if "validation" in report:
         print()
         validation(report["validation"])
+    cost(report)
 
 
 def recordings(report: dict[str, Any]) -> None:

@@ -1,7 +1,8 @@
 """train."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Context, Option
 
@@ -17,12 +18,25 @@ def train(
     context: Context,
     data: opt.Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The .edgeml file to write.")],
+    chip: Annotated[str | None, Option(help="Measure on cortex-m0, cortex-m4, rv32imc or atmega328p.")] = None,
+    flash: Annotated[str | None, Option(metavar="SIZE", help="The most flash for the model, as in 16k.")] = None,
+    ram: Annotated[str | None, Option(metavar="SIZE", help="The most RAM, with the window, as in 2k.")] = None,
+    instructions: Annotated[int | None, Option(help="The most for one prediction; on atmega328p, cycles.")] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For --model auto. [default: 60]")] = None,
+    unknown: Annotated[bool, Option("--unknown", help='Answer "unknown" for input unlike the training data.')] = False,
+    false_rejections: Annotated[
+        float | None, Option(help="The share of known input that --unknown may reject. [default: 0.02]")
+    ] = None,
     model: opt.Kind = "auto",
     task: opt.Task = None,
     window: opt.Window = None,
     hop: opt.Hop = None,
     features: Annotated[
-        str | None, Option(help="Of mean,min,max,p2p,std,rms,crossings,haar,fft. [default: mean,min,max,std,fft]")
+        str | None,
+        Option(
+            help="Of mean,min,max,p2p,std,rms,crossings,crest,kurtosis,parts,haar,fft,fine,corr,magnitude; "
+            "std:ax/ay is for those channels. [default: searched; with a named kind, mean,min,max,std,fft]"
+        ),
     ] = None,
     bands: Annotated[int | None, Option(help="FFT bands for each channel. [default: 8]")] = None,
     pca: Annotated[
@@ -31,6 +45,7 @@ def train(
     scale: Annotated[
         bool | None, Option(help="Standardise the features. [default: yes; knn on rows tries both]")
     ] = None,
+    balance: Annotated[bool, Option("--balance", help="Give rare classes more weight.")] = False,
     seed: opt.Seed = 0,
     channels: Annotated[
         str | None, Option(help="The columns to learn from, with commas. [default: all numeric]")
@@ -47,7 +62,7 @@ def train(
     ] = None,
     kernel: Annotated[str | None, Option(help="svm: rbf or poly.")] = None,
     degree: Annotated[int | None, Option(help="svm: the polynomial's degree.")] = None,
-    cost: Annotated[float | None, Option(help="svm, linear-svm, logistic: C; more fits closer.")] = None,
+    cost: Annotated[float | None, Option(help="svm, linear-svm, logistic, linear: C; more fits closer.")] = None,
     smoothing: Annotated[float | None, Option(help="naive-bayes: added to each state's count; 0 for none.")] = None,
     criterion: Annotated[str | None, Option(help="tree, forest: gini or entropy (information gain).")] = None,
     trees: Annotated[int | None, Option(help="forest, boosting: how many trees.")] = None,
@@ -72,7 +87,28 @@ def train(
     check_writable(output, keeping=data)
     trained = edge_ml.train(data, **opt.given(context), **reading)
     trained.save(output)
+    about = reading | {key: value for key, value in {"channels": channels, "states": states}.items() if value}
+    report: dict[str, Any] = describe_model(trained) | {
+        "command": command(data, output, trained.facts["options"] | about)
+    }
     if json:
-        return show.as_json(describe_model(trained))
-    show.validation(trained.facts["validation"])
+        return show.as_json(report)
+    if search := report.get("search"):
+        show.front(search, lambda options: shlex.join(arguments(options)))
+    show.validation(report["validation"])
+    if "search" in report:
+        print(f"\nThis builds the same model again, with no search:\n\n  {show.plain(report['command'])}")
     print(f"\nWrote {output}: {headline(trained)}.")
+    show.cost(report)
+
+
+def arguments(options: dict[str, Any]) -> list[str]:
+    words = []
+    for key, value in options.items():
+        flag = f"--{'no-' * (value is False)}{key.replace('_', '-')}"
+        words += [flag] if isinstance(value, bool) else [flag, str(value)]
+    return words
+
+
+def command(data: list[Path], output: Path, options: dict[str, Any]) -> str:
+    return shlex.join(["edge-ml", "train", *map(str, data), "-o", str(output), *arguments(options)])

@@ -118,8 +118,10 @@ def examples_for(
     """The data as the model takes it: its channels, in its units, at its rate."""
     contract = model.contract
     states = {folded(channel.name): channel.states for channel in contract.channels}
-    labels = [*model.labels, getattr(model, "facts", {}).get("normal", "")] if model.chooses else []
-    reading = replace(reading or Reading(), channels=contract.names, known_states=states, known_labels=labels)
+    facts, reading = getattr(model, "facts", {}), reading or Reading()
+    labels = [*model.labels, facts.get("normal", "")] if model.chooses else []
+    codes = [*reading.missing_codes, *facts.get("missing_codes", ())]
+    reading = replace(reading, channels=contract.names, known_states=states, known_labels=labels, missing_value=codes)
     recordings = read_recordings(data, y, reading)
     for channel, unit in zip(contract.channels, (channel.unit for channel in recordings.channels), strict=True):
         if channel.unit and unit and folded(unit) != folded(channel.unit):

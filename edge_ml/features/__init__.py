@@ -6,24 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_ml.errors import InputError
-from edge_ml.features.window import Window
+from edge_ml.features.groups import Group, numeric
+from edge_ml.features.window import Signals, magnitudes
 from edge_ml.ir import build
 from edge_ml.ir.elementwise import Abs
 from edge_ml.ir.reductions import Sum
 from edge_ml.lowering.value import Value, side_by_side
 from edge_ml.model import Contract
-
-FEATURES = ("mean", "min", "max", "p2p", "std", "rms", "crossings", "haar", "fft")
-DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")
-DEFAULT_BANDS = 8
-
-
-def check_features(names: Sequence[str], bands: int) -> None:
-    if unknown := [name for name in names if name not in FEATURES]:
-        raise InputError(f'There is no feature "{unknown[0]}". Choose from {", ".join(FEATURES)}.')
-    if not names or bands < 1:
-        raise InputError("A model needs at least one feature, and at least one band.")
 
 
 def one_hot(counts: Value, states: int) -> Value:
@@ -34,16 +23,8 @@ def one_hot(counts: Value, states: int) -> Value:
 
 def raw_samples(contract: Contract, counts: Value) -> Value:
     """The numeric channels as they are, then a column for each state."""
-    numeric = [at for at, channel in enumerate(contract.channels) if not channel.states]
     states = [one_hot(counts[[at]], len(c.states)) for at, c in enumerate(contract.channels) if c.states]
-    return side_by_side([counts[numeric], *states] if numeric else states)
-
-
-class Group(NamedTuple):
-    """One feature of one channel, with all its bands or states."""
-
-    name: str
-    channel: int
+    return side_by_side([counts[numeric(contract)], *states] if numeric(contract) else states)
 
 
 class Front(NamedTuple):
@@ -53,27 +34,25 @@ class Front(NamedTuple):
     """What each column is: its group, and which of its bands or states."""
 
 
-def groups_of(contract: Contract, names: Sequence[str]) -> list[Group]:
-    """A window of one sample is its own features. A channel of states has each state's share of the window."""
-    numeric = [at for at, channel in enumerate(contract.channels) if not channel.states]
-    states = [Group("states", at) for at, channel in enumerate(contract.channels) if channel.states]
-    return [Group(name, at) for name in (["value"] if contract.window == 1 else names) for at in numeric] + states
-
-
 def front(contract: Contract, counts: Value, groups: Sequence[Group], bands: int) -> Front:
-    """Features of the same channels share their passes over the window."""
-    channels = {name: tuple(group.channel for group in groups if group.name == name) for name, _ in groups}
-    states, parts, columns = channels.pop("states", ()), [], []
-    windows = {chosen: Window(counts[list(chosen)], bands) for chosen in channels.values()}
-    for name, chosen in channels.items():
-        part: Value = getattr(windows[chosen], name)
-        parts.append(part)
-        columns += [(Group(name, channel), band) for band in range(part.node.shape[0]) for channel in chosen]
+    """For groups that are `in_order`."""
+    parts, columns = [], []
+    for axes, some in groupby((group for group in groups if group.name != "states"), lambda group: group.axes):
+        family = {name: list(alike) for name, alike in groupby(some, lambda group: group.name)}
+        sensors = sorted({group.channels for alike in family.values() for group in alike})
+        wanted = {
+            name: [group.channels if axes == 1 else (sensors.index(group.channels),) for group in alike]
+            for name, alike in family.items()
+        }
+        signals = Signals(counts if axes == 1 else magnitudes(counts, sensors), bands, wanted)
+        for name, alike in family.items():
+            parts.append(signals.feature(name))
+            columns += [(group, band) for band in range(parts[-1].node.shape[0]) for group in alike]
     rows = [flat(list(alike)) for _, alike in groupby(parts, lambda part: part.width)]
-    for channel in states:
-        held = one_hot(counts[[channel]], count := len(contract.channels[channel].states))
+    for group in (group for group in groups if group.name == "states"):
+        held = one_hot(counts[list(group.channels)], count := len(contract.channels[group.channels[0]].states))
         rows.append(counts.derive(Sum(0)(held.node).named("states"), 1 / contract.window))
-        columns += [(Group("states", channel), state) for state in range(count)]
+        columns += [(group, state) for state in range(count)]
     return Front(side_by_side(rows), columns)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.features import Front, front
+from edge_ml.features.groups import in_order
 from edge_ml.ir import Graph, Node
 from edge_ml.ir.forest import Forest
 from edge_ml.ir.graph import rewritten
@@ -19,7 +20,7 @@ def without_unread(model: Model, counts: Value, old: Front, bands: int) -> Model
     read = {old.columns[at][0] for forest in forests for at in forest.feature}
     if model.contract.window == 1 or forests != readers or not read:
         return model
-    new = front(model.contract, counts, [group for group, band in old.columns if group in read and not band], bands)
+    new = front(model.contract, counts, in_order(read), bands)
     places = np.array([new.columns.index(column) if column[0] in read else 0 for column in old.columns], np.int64)
 
     def rule(original: Node, node: Node) -> Node:

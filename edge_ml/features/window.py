@@ -1,12 +1,13 @@
 """Each feature's formula. A feature has a column for each channel, and a row for each of its bands."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
 
 import numpy as np
 
 from edge_ml.ir import Ints, Node
-from edge_ml.ir.build import add, clamp, concat, ints, mul, shift, sub, take
+from edge_ml.ir.build import add, clamp, concat, ints, lookup, mul, shift, sub, take
 from edge_ml.ir.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
 from edge_ml.ir.reductions import Greatest, Least, Sum
 from edge_ml.ir.spectral import FftBands, Haar
@@ -14,13 +15,40 @@ from edge_ml.lowering import Value
 from edge_ml.lowering.gain import amplified, quietness
 
 MAX_HAAR_LEVELS = 8
+PARTS = 8
+FINER = 4
+"""`fine` has this many times the bands of `fft`."""
+SQUARING = ("std", "rms", "crest", "kurtosis", "corr")
+SHARED = {
+    "mean": ("mean", "crossings", "fft", "fine", *SQUARING),
+    "min": ("min", "p2p", "fft", "fine", *SQUARING),
+    "max": ("max", "p2p", "fft", "fine", *SQUARING),
+    "energy": SQUARING,
+}
+"""What is computed once for all the features that need it."""
 
 
-def length(x: Node, doublings: Node) -> tuple[Node, float]:
-    """The root of each column's sum of squares, and its step."""
-    bits = (31 - (x.shape[0] - 1).bit_length()) // 2
-    root = Sqrt()(Sum(0)(Square()(amplified(x, doublings, bits))))
-    return shift(mul(root, 2**6), doublings), 2.0 ** (16 - bits - 6)
+def square_bits(rows: int) -> int:
+    """How wide the numbers may be whose squares are summed."""
+    return (31 - (rows - 1).bit_length()) // 2
+
+
+def root(energy: Node, doublings: Node, rows: int) -> tuple[Node, float]:
+    """From the summed squares of amplified rows, their length and its step."""
+    return shift(mul(Sqrt()(energy), 2**6), doublings), 2.0 ** (16 - square_bits(rows) - 6)
+
+
+def log(x: Node) -> Node:
+    return Log2()(add(x, 1))
+
+
+def magnitudes(counts: Value, sensors: Sequence[tuple[int, ...]]) -> Value:
+    """Each sample's length across each sensor's axes, from the real zero, in a step that keeps it in 16 bits."""
+    axes, limit = [counts[list(channels)] for channels in zip(*sensors, strict=True)], 18_900
+    reach = np.max([np.abs(axis.zero) + 2**15 * axis.step for axis in axes], axis=0)
+    step = 2.0 ** np.ceil(np.log2(reach / limit))
+    parts = (add(shift(axis.node, np.log2(step / axis.step).clip(0, 30)), axis.zero / step) for axis in axes)
+    return counts.derive(Sqrt()(reduce(add, (Square()(clamp(x, -limit, limit)) for x in parts))).named("length"), step)
 
 
 def band_edges(bins: int, bands: int) -> Ints:
@@ -30,9 +58,41 @@ def band_edges(bins: int, bands: int) -> Ints:
 
 
 @dataclass(frozen=True)
-class Window:
+class Signals:
     counts: Value
     bands: int
+    wanted: Mapping[str, Sequence[tuple[int, ...]]]
+    """For each feature, its columns: single ones, or for corr, pairs."""
+    windows: dict[tuple[int, ...], "Window"] = field(default_factory=dict)
+
+    def __getitem__(self, columns: tuple[int, ...]) -> "Window":
+        return self.windows.setdefault(columns, Window(self, columns))
+
+    def feature(self, name: str) -> Value:
+        first, *second = (self[columns] for columns in zip(*self.wanted[name], strict=True))
+        return first.corr(*second) if second else getattr(first, name)
+
+
+def shared(formula: Callable[["Window"], Value]) -> "cached_property[Value]":
+    def own_columns(window: "Window") -> Value:
+        wanted = (window.signals.wanted.get(name, ()) for name in SHARED[formula.__name__])
+        whole = window.signals[tuple(sorted({column for each in wanted for columns in each for column in columns}))]
+        if whole is window:
+            return formula(window)
+        value: Value = getattr(whole, formula.__name__)
+        return value[[whole.columns.index(column) for column in window.columns]]
+
+    return cached_property(own_columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    signals: Signals
+    columns: tuple[int, ...]
+
+    @cached_property
+    def counts(self) -> Value:
+        return self.signals.counts[list(self.columns)]
 
     @property
     def samples(self) -> int:
@@ -54,10 +114,22 @@ class Window:
         return sub(take(self.counts.node, np.arange(self.samples)[rows], axis=0), self.mean.node)
 
     @cached_property
-    def doublings(self) -> Node:
-        return quietness(Max()(sub(self.max.node, self.mean.node), sub(self.mean.node, self.min.node)))
+    def peak(self) -> Node:
+        return Max()(sub(self.max.node, self.mean.node), sub(self.mean.node, self.min.node))
 
     @cached_property
+    def doublings(self) -> Node:
+        return quietness(self.peak)
+
+    def loud(self) -> Node:
+        """The deviations, amplified as far as their summed squares allow."""
+        return amplified(self.deviations(), self.doublings, square_bits(self.samples))
+
+    @shared
+    def energy(self) -> Value:
+        return self.counts.derive(Sum(0)(Square()(self.loud())).named("energy"))
+
+    @shared
     def mean(self) -> Value:
         n, total = self.samples, Sum(0)(self.counts.node)
         bits = (n - 1).bit_length()
@@ -69,11 +141,11 @@ class Window:
             mean = add(estimate, shift(mul(rest, round(2**28 / n)), 28))
         return self.level(clamp(mean, -(2**15), 2**15 - 1).named("mean"))
 
-    @cached_property
+    @shared
     def min(self) -> Value:
         return self.level(Least(0)(self.counts.node).named("min"))
 
-    @cached_property
+    @shared
     def max(self) -> Value:
         return self.level(Greatest(0)(self.counts.node).named("max"))
 
@@ -83,8 +155,8 @@ class Window:
 
     @cached_property
     def std(self) -> Value:
-        root, step = length(self.deviations(), self.doublings)
-        return self.counts.derive(root.named("std"), self.counts.step * step / self.samples**0.5)
+        length, step = root(self.energy.node, self.doublings, self.samples)
+        return self.counts.derive(length.named("std"), self.counts.step * step / self.samples**0.5)
 
     @cached_property
     def rms(self) -> Value:
@@ -95,8 +167,45 @@ class Window:
         per_count = (self.counts.step / self.std.step)[0]
         spread = shift(mul(self.std.node, round(2**13 / per_count)), 13 + down)
         parts = clamp(concat([level, spread], axis=0), 0, 2**16 - 1)
-        root, step = length(parts, quietness(Greatest(0)(parts)))
-        return self.counts.derive(root.named("rms"), self.counts.step * step * 2.0**down)
+        doublings = quietness(Greatest(0)(parts))
+        length, step = root(Sum(0)(Square()(amplified(parts, doublings, square_bits(2)))), doublings, 2)
+        return self.counts.derive(length.named("rms"), self.counts.step * step * 2.0**down)
+
+    def ratio(self, logs: Node, octaves: float) -> Value:
+        """log2 of a ratio that lies between 1 and the number of samples, and that counts as 1 for a flat window."""
+        logs = clamp(add(logs, round(octaves * LOG_ONE)), 0, LOG_ONE * self.samples.bit_length())
+        return self.counts.derive(mul(logs, clamp(self.energy.node, 0, 1)), 1 / LOG_ONE)
+
+    @cached_property
+    def crest(self) -> Value:
+        """log2 of the peak deviation over the standard one."""
+        peak = Log2()(mul(clamp(self.peak, 1, 2**16), 2**8))
+        logs = sub(add(peak, mul(self.doublings, LOG_ONE)), shift(log(self.energy.node), 1))
+        return self.ratio(logs, np.log2(self.samples) / 2 + square_bits(self.samples) - 24).named("crest")
+
+    @cached_property
+    def kurtosis(self) -> Value:
+        """log2 of the fourth moment over the squared second: of 3 for noise, and of more for knocks."""
+        bits = square_bits(self.samples)
+        squares = shift(Square()(amplified(self.deviations(), self.doublings, 15)), 30 - bits)
+        logs = sub(log(Sum(0)(Square()(clamp(squares, 0, 2**bits - 1)))), mul(log(self.energy.node), 2))
+        return self.ratio(logs, np.log2(self.samples) + 2 * bits).named("kurtosis")
+
+    def corr(self, other: "Window") -> Value:
+        """Pearson's, with no division: by a table, from the difference of logs."""
+        together = Sum(0)(mul(self.loud(), other.loud()))
+        behind = sub(add(log(self.energy.node), log(other.energy.node)), mul(log(Abs()(together)), 2))
+        size = lookup(255 * 2 ** (-np.arange(224) / 32), clamp(shift(behind, 4), 0, 223))
+        return self.counts.derive(mul(size, clamp(together, -1, 1)).named("corr"), 1 / 255)
+
+    @cached_property
+    def parts(self) -> Value:
+        """The mean of each part of the window, earliest first."""
+        count = min(PARTS, self.samples)
+        length = self.samples // count
+        starts = np.linspace(0, self.samples - length, count).round()
+        sums = concat([Sum(0)(take(self.counts.node, start + np.arange(length), axis=0)) for start in starts], axis=0)
+        return self.counts.derive(sums.named("parts"), self.counts.step / length, self.counts.zero)
 
     @cached_property
     def crossings(self) -> Value:
@@ -108,16 +217,23 @@ class Window:
     def haar(self) -> Value:
         """log2 of the summed detail magnitudes at each level, finest first."""
         levels = int(np.clip(self.samples.bit_length() - 2, 1, MAX_HAAR_LEVELS))
-        return self.logarithm(Log2()(add(Haar(levels)(self.counts.node), 1)), unit=0)
+        return self.logarithm(log(Haar(levels)(self.counts.node)), unit=0)
 
     @cached_property
     def fft(self) -> Value:
+        return self.spectrum(self.signals.bands)
+
+    @cached_property
+    def fine(self) -> Value:
+        return self.spectrum(FINER * self.signals.bands)
+
+    def spectrum(self, count: int) -> Value:
         """log2 of the summed amplitudes in each band, lowest first, and no less than that of 1/16 count."""
         stages = max(2, (self.samples - 1).bit_length())
         twiddle_bits = (31 - stages) // 2
         bits = min(30 - stages - twiddle_bits, 36 - 2 * stages)  # room for the products, and for the widest band
-        spectrum = FftBands(2**stages, twiddle_bits, band_edges(2**stages // 2, self.bands))
+        spectrum = FftBands(2**stages, twiddle_bits, band_edges(2**stages // 2, count))
         bands = spectrum(amplified(self.deviations(), self.doublings, bits))
-        logs = sub(Log2()(add(bands, 1)), mul(self.doublings, LOG_ONE))
+        logs = sub(log(bands), mul(self.doublings, LOG_ONE))
         unit = np.log2(self.samples) + bits - 16
         return self.logarithm(clamp(logs, round((unit - 4) * LOG_ONE), 2**15 - 1), unit)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_ml.ir import Floats, build
+from edge_ml.ir import Floats, Node, build
 from edge_ml.ir.elementwise import Abs, Max
 from edge_ml.ir.reductions import Greatest, Least
 from edge_ml.lowering.arithmetic import linear
@@ -31,6 +31,13 @@ def or_out_of_range(score: Value, threshold: float, normal: Value) -> Value:
     limit = min(2**30, np.floor((threshold - score.zero[0]) / score.step[0]) + 1)
     floor = build.lookup([score.node.bounds.lo.min(), limit], build.clamp(Greatest(1)(beyond), 0, 1))
     return score.derive(Max()(score.node, floor), score.step, score.zero)
+
+
+def above(score: Value, threshold: float) -> Node:
+    """1 or 0."""
+    return build.clamp(
+        build.sub(score.node, min(2**30 - 1, np.floor((threshold - score.zero[0]) / score.step[0]))), 0, 1
+    )
 
 
 @lowers("Centroids")

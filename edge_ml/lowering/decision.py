@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir import Graph, Node, build, evaluate
-from edge_ml.ir.elementwise import Bucketize
+from edge_ml.ir import Floats, Graph, Node, build, evaluate
+from edge_ml.ir.elementwise import Bucketize, Max
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.layers import Dense
 from edge_ml.ir.layout import Input
-from edge_ml.ir.reductions import Argmax, Greatest, Sum
-from edge_ml.lowering.value import Value, rescale, side_by_side
+from edge_ml.ir.reductions import Argmax, Greatest, Smallest, Sum
+from edge_ml.lowering.value import SAFE, Value, rescale, side_by_side
 from edge_ml.model import Contract, Label, Model
 
 AGREEMENT = 0.995
 """The least share of examples on which an integer model must answer as its float self does."""
 TOLERANCE = 0.01
 """For that, a regression's error must be under this share of the target's standard deviation."""
+UNKNOWN = "unknown"
 EXP_STEPS, EXP_ONE = 32, 4096
 EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(8 * EXP_STEPS - 1) / EXP_STEPS), 0)
 
@@ -32,6 +33,37 @@ def confidence(scores: Value, shares: bool) -> Node:
     behind = rescale(behind, 1 / EXP_STEPS, 0, 0, len(EXP_TABLE) - 1, exact=True)
     total = Sum(1)(build.lookup(EXP_TABLE, behind.node))
     return build.sub(build.constant(100), Bucketize(build.ints(100 * EXP_ONE / np.arange(99.5, 0, -1)))(total))
+
+
+def lead(scores: Value) -> Value:
+    """How far the winner is ahead of the runner-up."""
+    two = build.take(Smallest(2)(build.mul(scores.node, -1)), [1], axis=1)
+    return scores.derive(build.sub(build.take(two, [1], axis=0), build.take(two, [0], axis=0)), scores.step[0])
+
+
+class Trust(NamedTuple):
+    """What validation tells of a classifier."""
+
+    leads: Floats | None = None
+    """For each percent of confidence, the least lead that earns it."""
+    strange: Node | None = None
+    """1 where the answer is the label `unknown`, else 0."""
+    unknown: int = 0
+
+
+def trusted(scores: Value, outputs: dict[str, Node], trust: Trust) -> tuple[Value, dict[str, Node]]:
+    """Unknown wins by a score above all others, and has no confidence."""
+    sure = outputs["confidence"]
+    if trust.leads is not None:
+        sure = Bucketize(build.ints(np.ceil(trust.leads / scores.step[0]).clip(0, 2 * SAFE + 1)))(lead(scores).node)
+    if trust.strange is not None:
+        lo, hi = scores.node.bounds.lo.min(), scores.node.bounds.hi.max()
+        wide = build.concat([scores.node] + [build.constant(lo)] * (trust.unknown == scores.width), axis=1)
+        floors = np.where(np.outer([0, 1], np.arange(wide.shape[1]) == trust.unknown), hi + 1, lo)
+        scores = scores.derive(Max()(wide, build.lookup(floors, trust.strange)).named("unknown"), scores.step[0])
+        outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
+        sure = build.mul(sure, build.sub(build.constant(1), trust.strange))
+    return scores, outputs | {"confidence": sure.named("confidence")}
 
 
 def against(score: Value, threshold: float) -> Value:
@@ -84,8 +116,18 @@ def agreement(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> Agreem
     return Agreement(share, share >= AGREEMENT or bool((errors**2).mean(axis=0).max() <= 1))
 
 
-def assemble(contract: Contract, task: str, labels: Sequence[Label], scores: Value, facts: dict[str, Any]) -> Model:
+def assemble(
+    contract: Contract,
+    task: str,
+    labels: Sequence[Label],
+    scores: Value,
+    facts: dict[str, Any],
+    trust: Trust | None = None,
+) -> Model:
     scores, outputs = decide(task, scores, len(labels))
+    if trust:
+        scores, outputs = trusted(scores, outputs, trust)
+        labels = [*labels, UNKNOWN][: scores.width]
     window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
     return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts)

@@ -1,6 +1,6 @@
 """Real numbers held as integers. A value keeps its own scale, so that a lowering reads like its formula."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -51,6 +51,14 @@ class Value:
     @property
     def real(self) -> Floats:
         return self.seen * self.step + self.zero
+
+    def on(self, rows: Any) -> "Value":
+        """The same, calibrated on some of the examples."""
+        return replace(self, known={self.node: self.known[self.node][rows]})
+
+    def reals(self, given: Mapping[Node, NDArray[Any]]) -> Floats:
+        """A row of real numbers for each of some other examples."""
+        return np.asarray(evaluate([self.node], given)[0][:, 0] * self.step + self.zero)
 
     def derive(self, node: Node, step: ArrayLike = 1.0, zero: ArrayLike = 0.0) -> "Value":
         """Another value of the same lowering."""

@@ -10,6 +10,14 @@ from numpy.typing import NDArray
 from edge_ml.ir import Floats, Ints
 
 
+def sampled(strata: Ints, count: int, seed: int) -> Ints:
+    """About `count` rows, in order. A rare class keeps more than its share."""
+    order = np.random.default_rng(seed).permutation(len(strata))
+    members = [order[strata[order] == stratum] for stratum in np.unique(strata)]
+    least = -(-count // (4 * len(members)))
+    return np.sort(np.concatenate([rows[: max(least, len(rows) * count // len(strata))] for rows in members]))
+
+
 @dataclass(frozen=True)
 class Job:
     task: str
@@ -24,10 +32,6 @@ class Job:
     """Examples to train on and to hold out, with their groups apart, if there are enough."""
 
     def sample(self, count: int) -> "Job":
-        """About `count` rows, with at least one of each class."""
-        if len(self.X) <= count:
-            return self
-        rows = np.random.default_rng(self.seed).choice(len(self.X), count, replace=False)
-        if self.y.dtype.kind != "f":
-            rows = np.union1d(rows, np.unique(self.y, axis=0, return_index=True)[1])
+        kinds = np.zeros(len(self.y)) if self.y.dtype.kind == "f" else self.y
+        rows = sampled(np.unique(kinds, axis=0, return_inverse=True)[1].ravel(), count, self.seed)
         return replace(self, X=self.X[rows], y=self.y[rows])

@@ -24,7 +24,7 @@ EVERY_TARGET: dict[str, Method] = {
 }
 KINDS: dict[str, dict[str, Method]] = {
     "classify": EVERY_TARGET
-    | {"logistic": learners.logistic, "naive-bayes": learners.naive_bayes, "cnn": learners.cnn},
+    | {"logistic": learners.logistic, "lda": learners.lda, "naive-bayes": learners.naive_bayes, "cnn": learners.cnn},
     "regress": EVERY_TARGET,
     "multilabel": EVERY_TARGET | {"logistic": learners.logistic},
     "cluster": {
@@ -40,13 +40,14 @@ KINDS: dict[str, dict[str, Method]] = {
         "forest": detectors.isolation_forest,
     },
 }
-AUTO = {  # the cheapest first
-    "classify": ("tree", "linear-svm", "knn", "mlp", "forest"),
-    "regress": ("linear", "tree", "mlp", "boosting"),
-    "multilabel": ("tree", "linear-svm", "mlp", "forest"),
-    "cluster": ("kmeans",),
-    "anomaly": ("mahalanobis",),
+USUAL = {
+    "classify": "logistic",
+    "regress": "linear",
+    "multilabel": "logistic",
+    "cluster": "kmeans",
+    "anomaly": "mahalanobis",
 }
+"""What `auto` means where there are no answers to search by, or too few."""
 TREES = ("tree", "forest", "boosting")
 CHOICES = {
     "metric": ("euclidean", "manhattan"),
@@ -79,21 +80,24 @@ class Learner:
         return self.method(job, **self.options)
 
 
-def candidates(task: str, kind: str, options: dict[str, Any]) -> list[Learner]:
-    """The learners to try. An option that none of them takes is refused, not ignored."""
+def learner_for(task: str, kind: str, options: dict[str, Any]) -> Learner:
+    """With those of the options that it takes."""
+    takes = list(signature(KINDS[task][kind]).parameters)[1:]
+    return Learner(kind, KINDS[task][kind], {key: value for key, value in options.items() if key in takes})
+
+
+def check_options(task: str, kind: str, options: dict[str, Any]) -> None:
+    """An option that nothing takes is refused, not ignored."""
     if task not in KINDS:
         raise InputError(f'There is no task "{task}". Choose from {", ".join(KINDS)}.')
     if kind != "auto" and kind not in KINDS[task]:
         raise InputError(
             f'There is no model kind "{kind}" for --task {task}. Choose from auto, {", ".join(KINDS[task])}.'
         )
-    found = []
-    for name in AUTO[task] if kind == "auto" else [kind]:
-        takes = list(signature(KINDS[task][name]).parameters)[1:]
-        found.append(Learner(name, KINDS[task][name], {key: value for key, value in options.items() if key in takes}))
+    taken = learner_for(task, USUAL[task] if kind == "auto" else kind, options).options
     for key, value in options.items():
-        if not any(key in learner.options for learner in found):
-            raise InputError(f"--{key} is no option of --model {kind} for --task {task}.")
+        if key not in taken or (kind == "auto" and task not in ("cluster", "anomaly")):
+            raise InputError(f"--{key} is no option of --model {kind} for --task {task}. Name a kind that takes it.")
         if key in CHOICES and value not in CHOICES[key]:
             raise InputError(f"--{key} is {' or '.join(CHOICES[key])}, not {value}.")
         if key in LIMITS:
@@ -101,4 +105,3 @@ def candidates(task: str, kind: str, options: dict[str, Any]) -> list[Learner]:
             whole = isinstance(hi, int)
             if not (isinstance(value, Integral if whole else Real) and lo <= float(value) <= hi):
                 raise InputError(f"--{key} is {lo:g} to {hi:g}{', as a whole number' * whole}, not {value}.")
-    return found

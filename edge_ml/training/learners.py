@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn import ensemble, linear_model, multioutput
 from sklearn import svm as machines
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import StandardScaler
@@ -28,8 +30,15 @@ def fitted(job: Job, classifier: Any, regressor: Any = None, each: bool = False)
     return TransformedTargetRegressor(regressor, transformer=StandardScaler(), check_inverse=False).fit(job.X, job.y)
 
 
-def linear(job: Job) -> Any:
-    return fitted(job, linear_model.RidgeClassifier(), linear_model.Ridge(1e-6), each=job.task == "multilabel")
+def linear(job: Job, cost: float | None = None) -> Any:
+    classifier, regressor = linear_model.RidgeClassifier(1 / (cost or 1)), linear_model.Ridge(1 / (cost or 1e6))
+    return fitted(job, classifier, regressor, each=job.task == "multilabel")
+
+
+def lda(job: Job) -> Any:
+    """The fewer the examples for each feature, the less the features' correlations are believed."""
+    rows, shrinkage = np.repeat(np.arange(len(job.y)), 2), np.clip(job.X.shape[1] / len(job.y) / 2, 0.02, 0.5)
+    return LinearDiscriminantAnalysis("lsqr", shrinkage).fit(job.X[rows], job.y[rows])  # it refuses one row a class
 
 
 def logistic(job: Job, cost: float = 1) -> Any:

@@ -12,7 +12,9 @@ from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Graph, Ints
 from edge_ml.ir.layers import Distance
+from edge_ml.lowering.decision import UNKNOWN
 from edge_ml.model import Label, Model
+from edge_ml.model.names import identity
 from edge_ml.training import targets
 
 Report = dict[str, Any]
@@ -98,7 +100,7 @@ SUPERVISED: dict[str, Any] = {"classify": classification, "regress": regression,
 
 
 def evaluate(model: Model, data: Source, y: ArrayLike | None = None, **reading: Any) -> Report:
-    """The integer model's scores. A label that the model does not know counts as missed."""
+    """The integer model's scores. A label that it does not know counts as missed, or as `unknown` if it has that."""
     label = reading.pop("label", None) or model.facts.get("label_columns")
     examples = examples_for(model, data, y, Reading(label=label, **reading))
     if model.task == "cluster":
@@ -114,6 +116,9 @@ def evaluate(model: Model, data: Source, y: ArrayLike | None = None, **reading: 
         if not given.any() or (not model.chooses and len(labels) != len(model.labels)):
             wanted = "labelled example" if model.chooses else f"example with {', '.join(map(str, model.labels))}"
             raise InputError(f"{examples.recordings.source} has no {wanted}. Name the columns with --label.")
+        if "false_rejections" in model.facts:
+            unknown = list(map(identity, model.labels)).index(UNKNOWN)
+            truth, labels = np.where(truth < len(model.labels), truth, unknown), model.labels
         report = SUPERVISED[model.task](truth[given], predicted[given], labels)
     notes = [f'The model does not know the label "{label}".' for label in labels[len(model.labels) :]]
     notes += [f"Left out {(~given).sum():,} examples with no label."] * (not given.all())

@@ -107,10 +107,13 @@ def flags(examples: Examples, known: Sequence[Label]) -> Targets:
 
 def normality(examples: Examples, normal: Label | None) -> tuple[Targets, Label | None]:
     """0 for an anomaly and 1 for the rest, as a detector predicts them; and the label that means normal."""
+    unlabelled = Targets(np.ones(len(examples), np.int64), np.zeros(len(examples), bool), ("anomaly", "normal"))
     if not examples.recordings.answers.shape[1]:
-        return Targets(np.ones(len(examples), np.int64), np.zeros(len(examples), bool), ("anomaly", "normal")), normal
+        return unlabelled, normal
     y, given, labels = classes(examples, ())
     usual = [label for label in labels if identity(label) in NORMAL or len(labels) == 1]
+    if normal is None and not usual and examples.recordings.label_from in ("folder", "file"):  # mere names
+        return unlabelled, None
     if normal is None and len(usual) != 1 and labels:
         raise InputError(f"Say with --normal which label means normal: {', '.join(map(str, labels))}.")
     normal = usual[0] if normal is None and labels else normal

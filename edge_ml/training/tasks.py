@@ -1,23 +1,31 @@
 """For each task: choosing the examples, validating, and fitting on them all."""
 
 import logging
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 from numpy.typing import NDArray
 
+from edge_ml.data import Examples
 from edge_ml.data.folds import Folds, make_folds
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Ints, evaluate
+from edge_ml.ir import Floats, Ints
 from edge_ml.lowering import Value
-from edge_ml.lowering.anomaly import or_out_of_range
-from edge_ml.lowering.decision import against, answers
+from edge_ml.lowering.anomaly import above, or_out_of_range
+from edge_ml.lowering.decision import UNKNOWN, Trust, against, answers, decide, lead
 from edge_ml.model import Label
-from edge_ml.training import metrics
+from edge_ml.model.names import identity
+from edge_ml.training import metrics, trust
 from edge_ml.training.fitting import Features, Fitted, Recipe, fit
+from edge_ml.training.job import sampled
 from edge_ml.training.targets import Targets
 
 log = logging.getLogger(__name__)
+
+FOLD_ROWS = 20_000
+"""A fold's model is trained on no more examples than this."""
 
 
 class Outcome(NamedTuple):
@@ -25,6 +33,16 @@ class Outcome(NamedTuple):
     fitted: Fitted
     labels: tuple[Label, ...]
     facts: dict[str, Any]
+    trust: Trust | None = None
+
+
+class Held(NamedTuple):
+    """What integer models say of examples that they never saw."""
+
+    rows: Ints
+    predicted: NDArray[Any]
+    leads: Floats
+    strangeness: Floats
 
 
 def describe(folds: Folds, labels: tuple[Label, ...]) -> dict[str, Any]:
@@ -32,21 +50,33 @@ def describe(folds: Folds, labels: tuple[Label, ...]) -> dict[str, Any]:
     return {"kept_apart": folds.apart, "folds": len(folds.pairs), "split_by_time": by_time, "too_short": []}
 
 
-def validate(features: Features, targets: Targets, folds: Folds, recipe: Recipe) -> dict[str, Any]:
-    """Scores each example by an integer model that never saw it, nor its group."""
+def hold_out(x: Value, targets: Targets, recipe: Recipe, train: Ints, held: Ints, examples: Examples | None) -> Held:
     (y, given, labels), task = targets, recipe.task
-    predicted, scored = np.zeros_like(y), np.zeros(len(y), bool)
-    for train, held in folds.pairs:
-        if task != "multilabel" or np.ptp(y[train], axis=0).all():
-            scores = fit(features[train], y[train], recipe).scores
-            predicted[held] = answers(task, scores, len(labels), features.given(held)).reshape(y[held].shape)
-            scored[held] = given[held]
-    report: dict[str, Any] = metrics.SUPERVISED[task](y[scored], predicted[scored], labels) | describe(folds, labels)
+    train, held = train[sampled(strata(task, y[train]), FOLD_ROWS, recipe.seed)], held[given[held]]
+    scores, unseen = fit(x.on(train), y[train], recipe, examples and examples[train]).scores, x.on(held).known
+    leads = strange = np.zeros(len(held))
     if task == "classify":
-        report["too_short"] = [label for at, label in enumerate(labels) if at not in y[scored]]
+        leads = lead(decide(task, scores, len(labels))[0]).reals(unseen)[:, 0]
+    if recipe.unknown:
+        distance = trust.strangeness(seen := x.on(train), y[train], recipe.seed)
+        strange = or_out_of_range(distance, np.inf, seen).reals(unseen)[:, 0]
+    return Held(held, answers(task, scores, len(labels), unseen).reshape(y[held].shape), leads, strange)
+
+
+def learnable(task: str, y: NDArray[Any]) -> bool:
+    return len(y) > 1 and (task == "regress" or bool(np.ptp(y, axis=0).all()))
+
+
+def validation(task: str, targets: Targets, folds: Folds, parts: list[tuple[Ints, NDArray[Any]]]) -> dict[str, Any]:
+    """From each fold's rows and what was predicted for them."""
+    (y, _, labels), nothing = targets, (np.zeros(0, np.int64), targets.y[:0])
+    rows, predicted = map(np.concatenate, zip(nothing, *parts, strict=True))
+    report: dict[str, Any] = metrics.SUPERVISED[task](y[rows], predicted, labels) | describe(folds, labels)
+    if task == "classify":
+        report["too_short"] = [label for at, label in enumerate(labels) if at not in y[rows]]
     elif task == "multilabel":
-        report["too_short"] = [label for label, seen in zip(labels, y[scored].sum(axis=0), strict=True) if not seen]
-    return report
+        report["too_short"] = [label for label, seen in zip(labels, y[rows].sum(axis=0), strict=True) if not seen]
+    return report | {"folds": len(parts)}
 
 
 def usable(source: str, task: str, targets: Targets) -> Targets:
@@ -78,29 +108,48 @@ def strata(task: str, y: NDArray[Any]) -> Ints:
     return y if task == "classify" else np.zeros(len(y), np.int64)
 
 
-def supervised(features: Features, targets: Targets, recipes: list[Recipe]) -> Outcome:
-    task, (y, given, labels) = recipes[0].task, targets
-    if recipes[0].unlabelled == "ignore" and not given.all():
+def how_to_trust(x: Value, targets: Targets, recipe: Recipe, held: list[Held]) -> tuple[Trust, dict[str, Any]]:
+    if not held and recipe.unknown:
+        raise InputError("--unknown sets its limit on examples that are held out, and there are too few.")
+    if not held:
+        return Trust(), {}
+    rows, predicted, leads, strange = map(np.concatenate, zip(*held, strict=True))
+    calibrated = Trust(trust.calibration(leads, predicted == targets.y[rows]))
+    if not recipe.unknown:
+        return calibrated, {}
+    limit = threshold(strange, recipe.unknown)
+    score = or_out_of_range(trust.strangeness(x.on(slice(None)), targets.y, recipe.seed), limit, x)
+    index = [*map(identity, targets.labels), UNKNOWN].index(UNKNOWN)
+    return calibrated._replace(strange=above(score, limit), unknown=index), {"false_rejections": recipe.unknown}
+
+
+def supervised(features: Features, targets: Targets, recipe: Recipe, jobs: int) -> Outcome:
+    task, (y, given, labels), cnn = recipe.task, targets, recipe.learner.kind == "cnn"
+    if recipe.unlabelled == "ignore" and not given.all():
         log.warning("Left out %s examples with no label.", f"{(~given).sum():,}")
         features, targets = features[given], Targets(y[given], given[given], labels)
-    folds, validations = make_folds(features.examples, strata(task, targets.y), recipes[0].seed), []
-    if recipes[0].learner.kind == "cnn":  # it trains too long to train four times over
-        folds = folds._replace(pairs=folds.pairs[:1])
-    for recipe in recipes:
-        log.info("Validating %s", recipe.name)
-        validations.append(validate(features, targets, folds, recipe))
-    marks = [report["r2" if task == "regress" else "macro_f1"] for report in validations]
-    best = int(np.argmax([mark or 0 for mark in marks]))
-    log.info("Fitting %s on all examples", recipes[best].name)
-    tried = {recipe.name: mark for recipe, mark in zip(recipes, marks, strict=True)}
-    fitted = fit(features, targets.y, recipes[best])
-    return Outcome(recipes[best], fitted, labels, {"tried": tried, "validation": validations[best]})
+    folds = make_folds(features.examples, strata(task, targets.y), recipe.seed)
+    pairs = [(a, b) for a, b in folds.pairs if learnable(task, targets.y[a]) and targets.given[b].any()]
+    pairs = pairs[: 1 if cnn else None]  # a cnn trains too long to train four times over
+    # Columns in one unit, such as pixels, are often nearer to their like as they are.
+    both = recipe.scale is None and (recipe.learner.kind, recipe.window) == ("knn", 1)
+    tried = []
+    for each in [recipe] + [replace(recipe, scale=False)] * both:
+        log.info("Validating %s%s", each.learner.kind, " --no-scale" * (each.scale is False))
+        x, examples = features.value.on(slice(None)), features.examples if cnn else None
+        held = Parallel(jobs)(delayed(hold_out)(x, targets, each, *pair, examples) for pair in pairs)
+        tried.append((each, held, validation(task, targets, folds, [part[:2] for part in held])))
+    recipe, held, report = max(tried, key=lambda one: one[2]["r2" if task == "regress" else "macro_f1"] or 0)
+    log.info("Fitting %s on all examples", recipe.learner.kind)
+    fitted = fit(features.value, targets.y, recipe, features.examples)
+    trusted, facts = how_to_trust(features.value, targets, recipe, held) if task == "classify" else (None, {})
+    return Outcome(recipe, fitted, labels, facts | {"validation": report}, trusted)
 
 
 def clustered(features: Features, recipe: Recipe) -> Outcome:
     if len(features.examples) < 2:
         raise InputError(f"{features.examples.recordings.source} has one example, and clusters need more.")
-    fitted = fit(features, np.zeros(len(features.examples)), recipe)
+    fitted = fit(features.value, np.zeros(len(features.examples)), recipe)
     noise = ("noise",) * (fitted.estimator.radius_ is not None)
     return Outcome(recipe, fitted, (*range(fitted.estimator.owners_[-1] + 1), *noise), {})
 
@@ -121,10 +170,9 @@ def without_glitches(normal: Features) -> Features:
     return normal[~wild]
 
 
-def detector(features: Features, targets: Targets, recipe: Recipe, false_alarms: float) -> Outcome:
+def detector(features: Features, targets: Targets, recipe: Recipe) -> Outcome:
     """Learns from the normal examples. Labelled anomalies only go into the scores that are reported."""
-    if not 0 < false_alarms < 1:
-        raise InputError(f"--false-alarms is a share between 0 and 1, such as 0.01, not {false_alarms}.")
+    false_alarms = recipe.false_alarms
     normal, odd = without_glitches(features[targets.y == 1]), features[targets.y == 0]
     nothing = np.zeros(len(normal.examples), np.int64)
     folds = make_folds(normal.examples, nothing, recipe.seed) if len(nothing) >= 8 else None
@@ -132,11 +180,11 @@ def detector(features: Features, targets: Targets, recipe: Recipe, false_alarms:
         raise InputError(f"{features.examples.recordings.source} has too few normal examples to set a threshold on.")
 
     def strangeness(score: Value, rows: Features) -> Floats:
-        return np.asarray(evaluate([score.node], rows.given(slice(None)))[0][:, 0, 0] * score.step + score.zero)
+        return score.reals(rows.value.on(slice(None)).known)[:, 0]
 
-    scores = [fit(normal[train], nothing[train], recipe).scores for train, _ in folds.pairs]
+    scores = [fit(normal.value.on(train), nothing[train], recipe).scores for train, _ in folds.pairs]
     held = [strangeness(score, normal[rest]) for score, (_, rest) in zip(scores, folds.pairs, strict=True)]
-    limit, fitted = threshold(np.concatenate(held), false_alarms), fit(normal, nothing, recipe)
+    limit, fitted = threshold(np.concatenate(held), false_alarms), fit(normal.value, nothing, recipe)
     if sum(map(len, held)) < 1 / false_alarms - 1:
         log.warning("There are too few normal examples for so few false alarms; expect more.")
     columns = []

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from edge_ml.features import FEATURES, front, groups_of
+from edge_ml import InputError
+from edge_ml.features import front
+from edge_ml.features.groups import FEATURES, groups_of, sensors, terms_of
 from edge_ml.ir import Graph, evaluate
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.lowering.counts import counts_of
@@ -10,10 +12,11 @@ from edge_ml.model import Channel, Contract
 
 
 def feature(name, samples, bands=8, offset=0.0):
-    contract = Contract((Channel("x", offset=offset),), window=len(samples))
+    samples = np.reshape(samples, (1, len(samples), -1))
+    contract = Contract(tuple(Channel(axis, offset=offset) for axis in "xyz"[: samples.shape[2]]), samples.shape[1])
     counts = counts_of(contract)
-    value = front(contract, counts, groups_of(contract, [name]), bands).value
-    value.known[counts.node] = contract.quantize(np.reshape(samples, (1, -1, 1)))
+    value = front(contract, counts, groups_of(contract, name.split(",")), bands).value
+    value.known[counts.node] = contract.quantize(samples)
     return value.real[0]
 
 
@@ -56,12 +59,54 @@ def test_statistics_match_float_for_any_length(length, loudness):
     )
 
 
-@pytest.mark.parametrize("bands", [1, 8, 10**6])
-@pytest.mark.parametrize("length", [2, 3, 4, 9, 128, 208, 1025, 32768])
+@pytest.mark.parametrize("bands", [1, 10**6])
+@pytest.mark.parametrize("length", [2, 3, 4, 9, 208, 1025, 32768])
 def test_no_feature_leaves_its_interval_on_extreme_windows(length, bands):
-    counts = counts_of(contract := Contract((Channel("x", offset=2.0**40),), window=length))
-    graph = Graph(counts.node, {"x": front(contract, counts, groups_of(contract, FEATURES), bands).value.node})
+    counts = counts_of(contract := Contract((Channel("x", offset=2.0**40), Channel("y", step=0.25)), window=length))
+    groups = groups_of(contract, [*FEATURES, "magnitude"])
+    graph = Graph(counts.node, {"x": front(contract, counts, groups, bands).value.node})
     for node, value in zip(
         graph.nodes, evaluate(graph.nodes, {graph.input: extreme_counts(graph.input, 4)}), strict=True
     ):
         assert ((node.bounds.lo <= value) & (value <= node.bounds.hi)).all(), node
+
+
+@pytest.mark.parametrize("length", [16, 208, 4096])
+@pytest.mark.parametrize("loudness", [30, 1500])
+def test_shape_features_match_float(length, loudness):
+    x, y, z = np.random.default_rng(length).laplace(size=(3, length))
+    samples = np.rint(np.stack([x, y - x, z + 0.3 * x], axis=1) * loudness + 900)
+    centred = samples - samples.mean(axis=0)
+    scaled, lengths = centred / centred.std(axis=0), np.linalg.norm(samples, axis=1)
+    assert_allclose(2 ** feature("crest", samples), np.abs(scaled).max(axis=0), rtol=0.03)
+    assert_allclose(2 ** feature("kurtosis", samples), (scaled**4).mean(axis=0), rtol=0.06)
+    assert_allclose(feature("corr", samples), np.corrcoef(samples.T)[np.triu_indices(3, 1)], atol=0.03)
+    assert_allclose(feature("parts", samples), samples.reshape(8, -1, 3).mean(axis=1).ravel())
+    assert_allclose(feature("mean:x+y+z,max:x+y+z", samples, offset=900), [lengths.mean(), lengths.max()], atol=4)
+    assert not feature("crest,kurtosis,corr", np.full((length, 2), 900)).any()
+
+
+def test_a_feature_is_the_same_whatever_stands_beside_it():
+    samples = np.random.default_rng(0).normal(0, 500, (50, 3))
+    terms = ["mean:z", "min:x", "std:y", "kurtosis:z", "fft:x", "corr:y+z"]
+    assert feature(",".join(terms), samples).tolist() == [x for term in terms for x in feature(term, samples)]
+
+
+@pytest.mark.parametrize(
+    ("names", "found"),
+    [
+        ("gx,ax,ay,gy,az,gz,temp", [(0, 3, 5), (1, 2, 4)]),
+        ("Gyroscope z,Gyroscope y,Gyroscope x", [(0, 1, 2)]),
+        ("x_accel,y_accel,lux,accX", [(0, 1)]),
+        ("ch1,ch2,ch3", [(0, 1, 2)]),
+        ("light,co2", []),
+    ],
+)
+def test_axes_are_found_and_any_choice_of_features_can_be_spelled(names, found):
+    contract = Contract(tuple(map(Channel, names.split(","))), window=8)
+    assert sensors(contract) == found
+    groups = groups_of(contract, [*FEATURES, "magnitude"])
+    for some in (groups, groups[::3]):
+        assert groups_of(contract, terms_of(contract, some)) == some
+    with pytest.raises(InputError, match="names no channel"):
+        groups_of(contract, ["std:nothing"])

@@ -80,7 +80,7 @@ def fused_graph(seed):
 def test_fused_loops_and_dsp_instructions_equal_the_reference(seed, tmp_path):
     graph, chip = fused_graph(seed), CHIPS["cortex-m4"]
     counts = extreme_counts(graph.input, seed=seed).astype(np.int16)
-    assert_same_outputs(run_sanitized(graph, counts, tmp_path, speed=seed % 2), expected := graph.run(counts))
+    assert_same_outputs(run_sanitized(graph, counts, tmp_path, speed=bool(seed % 2)), expected := graph.run(counts))
     entry = "void one(const int16_t *window, int32_t *result) { run_batch(window, result, 1); }"
     (tmp_path / "m.c").write_text(batch_source(graph, speed=True) + entry)
     compiler = cross_compiler(chip)
@@ -117,7 +117,7 @@ def test_no_compiler_warns(compiler, tmp_path):
 def test_a_feature_that_no_tree_reads_is_not_computed(monkeypatch):
     options = {"model": "tree", "window": 64, "leaves": 3, "features": "std,fft,crossings,haar,mean"}
     pruned = edge_ml.train(motors(), **options)
-    monkeypatch.setattr("edge_ml.training.trainer.without_unread", lambda model, *_: model)
+    monkeypatch.setattr("edge_ml.training.building.without_unread", lambda model, *_: model)
     whole, counts = edge_ml.train(motors(), **options), real_and_extreme_counts("knn")
     assert_same_outputs(pruned.graph.run(counts), whole.graph.run(counts))
     costs = [verify(model, CHIPS["cortex-m0"]) for model in (pruned, whole)]

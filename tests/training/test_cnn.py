@@ -25,8 +25,8 @@ def test_a_cnn_knows_activities_of_unseen_people_within_its_budget(shared_data, 
     examples = examples_for(model, shared_data / "hapt" / "test.csv.gz")
     truth = examples.labels(model.labels)[0]
     integer = (examples.run(model.contract, model.graph.run)["prediction"][:, 0] == truth).mean()
-    (features, _, recipe), fitted = fits[-1]
-    x = fitting.prepared(features.value, recipe)
+    (features, _, recipe, _), fitted = fits[-1]
+    x = fitting.prepared(features, recipe)
     floats = [fitted.estimator.predict(counts * x.step + x.zero) for counts in examples.counts(model.contract)]
     assert integer >= 0.9
     assert abs(integer - (np.concatenate(floats) == truth).mean()) <= 0.005

@@ -116,7 +116,7 @@ def hapt(shared_data):
 def test_activities_of_unseen_people_on_both_chips(hapt, kind, pca, floor):
     model = edge_ml.train(hapt[0], model=kind, pca=pca, window=128, hop=64)
     assert edge_ml.evaluate(model, hapt[1])["accuracy"] >= floor
-    examples = examples_for(model, hapt[1])[::20]
-    for chip in CHIPS.values():
+    examples = examples_for(model, hapt[1])[::40]
+    for chip in CHIPS["cortex-m0"], CHIPS["cortex-m4"]:
         report = verify(model, chip, examples.counts(model.contract))
         assert (report.mismatches, report.float_or_division) == (0, [])

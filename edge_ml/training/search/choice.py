@@ -1,0 +1,58 @@
+"""Choosing among results, by all examples or blind to one fold."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from edge_ml.ir import Floats, Ints
+from edge_ml.training.search.sample import Sample
+from edge_ml.training.search.trial import Result
+
+
+def expense(result: Result) -> float:
+    """Half the flash is worth as much as half the RAM, or half the instructions."""
+    return math.prod(result.cost)
+
+
+class View:
+    """Sees only some examples, and only through models that were trained on none but those."""
+
+    def __init__(self, sample: Sample, rows: Ints) -> None:
+        self.sample, self.count = sample, len(rows)
+        self.seen = [np.isin(held, rows) & np.isin(train, rows).all() for train, held in sample.trials]
+        self.rows = np.concatenate([held[seen] for (_, held), seen in zip(sample.trials, self.seen, strict=True)])
+        self.weights = sample.weights[self.rows] / (sample.weights[self.rows].sum() or 1)
+
+    def credits(self, result: Result) -> Floats:
+        return np.concatenate([credits[seen] for credits, seen in zip(result.credits, self.seen, strict=True)])
+
+    def score(self, result: Result) -> float:
+        return float(self.weights @ self.credits(result))
+
+    def merit(self, result: Result) -> float:
+        """One tree, or a few features, can be right on a few examples by luck. So they start one mistake behind."""
+        return self.score(result) - (result.candidate.share < 0.7 or result.candidate.kind == "tree") / self.count
+
+    def cannot_tell(self, best: Result, other: Result) -> bool:
+        """Within a standard error of the difference, unit by unit; but within a point, or a tenth of the error."""
+        gaps, units = self.credits(best) - self.credits(other), self.sample.units[self.rows]
+        error = float(np.linalg.norm(np.bincount(units, self.weights * (gaps - self.weights @ gaps))))
+        least, most = (0, (1 - self.score(best)) / 10) if self.sample.recipe.task == "regress" else (0.002, 1)
+        return self.merit(best) - self.merit(other) <= max(least, min(error, most, 0.01))
+
+    def by_merit(self, results: Iterable[Result | None]) -> list[Result]:
+        return sorted((r for r in results if r and r.credits), key=lambda r: (-self.merit(r), expense(r)))
+
+    def preferred(self, results: Iterable[Result | None]) -> list[Result]:
+        """Those that cannot be told from the best, the cheapest first; then the rest."""
+        ranked = self.by_merit(results)
+        return sorted(ranked, key=lambda result: expense(result) if self.cannot_tell(ranked[0], result) else math.inf)
+
+    def front(self, results: Iterable[Result | None], winner: Result) -> list[Result]:
+        """From the cheapest on, each that scores better than all before it; and the winner."""
+        found: list[Result] = []
+        for result in sorted(self.by_merit(results), key=expense):
+            if result is winner or all(self.score(result) > self.score(other) + 0.001 for other in found):
+                found.append(result)
+        return found
