@@ -3,12 +3,10 @@
 from collections.abc import Collection
 
 from edge_ml.features.groups import Group
-from edge_ml.features.window import SHARED
+from edge_ml.features.window import SQUARING, SWEEPING
 
 PRICES = {
-    "mean": (4, 80),
-    "min": (2.5, 90),
-    "max": (2.5, 90),
+    "sweep": (8, 260),
     "energy": (19, 200),
     "magnitude": (49, 100),
     "std": (0, 190),
@@ -18,12 +16,12 @@ PRICES = {
     "crossings": (19, 150),
     "corr": (33, 880),
     "parts": (7, 380),
-    "haar": (12, 370),
+    "haar": (10, 330),
     "fft": (105, 1500),
     "fine": (117, 1500),
 }
 """Instructions for each sample and bytes of code, as measured on a Cortex-M0+ for windows of 128."""
-COLUMN = 60
+COLUMN = 70
 """What it takes to scale and weigh one more number."""
 
 
@@ -32,7 +30,8 @@ def price(groups: Collection[Group], window: int, widths: dict[Group, int]) -> f
     work = {(name, channels) for name, channels in groups}
     for group in groups:
         signals = [(at,) for at in group.channels] if group.name == "corr" else [group.channels]
-        work |= {(base, signal) for base, users in SHARED.items() if group.name in users for signal in signals}
+        bases = ["sweep"] * (group.name in (*SWEEPING, "haar")) + ["energy"] * (group.name in SQUARING)
+        work |= {(base, signal) for base in bases for signal in signals}
         work |= {("magnitude", group.channels)} if group.axes > 1 else set()
     steps = [name for name, _ in work if name in PRICES]
     running = window * sum(PRICES[name][0] for name in steps) + COLUMN * sum(widths[group] for group in groups)

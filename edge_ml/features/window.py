@@ -11,21 +11,16 @@ from edge_ml.ir.build import add, clamp, concat, ints, lookup, mul, shift, sub, 
 from edge_ml.ir.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
 from edge_ml.ir.reductions import Greatest, Least, Sum
 from edge_ml.ir.spectral import FftBands, Haar
-from edge_ml.lowering import Value
 from edge_ml.lowering.gain import amplified, quietness
+from edge_ml.lowering.value import Value, side_by_side
 
 MAX_HAAR_LEVELS = 8
 PARTS = 8
 FINER = 4
 """`fine` has this many times the bands of `fft`."""
 SQUARING = ("std", "rms", "crest", "kurtosis", "corr")
-SHARED = {
-    "mean": ("mean", "crossings", "fft", "fine", *SQUARING),
-    "min": ("min", "p2p", "fft", "fine", *SQUARING),
-    "max": ("max", "p2p", "fft", "fine", *SQUARING),
-    "energy": SQUARING,
-}
-"""What is computed once for all the features that need it."""
+SWEEPING = ("mean", "min", "max", "p2p", "crossings", "fft", "fine", *SQUARING)
+"""These need a channel's mean, min or max, as those in `SQUARING` need its energy. Each is computed once for all."""
 
 
 def square_bits(rows: int) -> int:
@@ -68,6 +63,15 @@ class Signals:
     def __getitem__(self, columns: tuple[int, ...]) -> "Window":
         return self.windows.setdefault(columns, Window(self, columns))
 
+    def columns(self, *features: str) -> tuple[int, ...]:
+        return tuple(sorted({column for name in features for each in self.wanted.get(name, ()) for column in each}))
+
+    @cached_property
+    def sweeps(self) -> list[tuple[int, ...]]:
+        """The C gets mean, min, max and Haar bands in one pass, if they are of the very same columns."""
+        banded = self.columns("haar")
+        return [banded, tuple(column for column in self.columns(*SWEEPING) if column not in banded)]
+
     def feature(self, name: str) -> Value:
         first, *second = (self[columns] for columns in zip(*self.wanted[name], strict=True))
         return first.corr(*second) if second else getattr(first, name)
@@ -75,12 +79,15 @@ class Signals:
 
 def shared(formula: Callable[["Window"], Value]) -> "cached_property[Value]":
     def own_columns(window: "Window") -> Value:
-        wanted = (window.signals.wanted.get(name, ()) for name in SHARED[formula.__name__])
-        whole = window.signals[tuple(sorted({column for each in wanted for columns in each for column in columns}))]
-        if whole is window:
+        signals, name = window.signals, formula.__name__
+        wholes = [signals.columns(*SQUARING)] if name == "energy" else signals.sweeps
+        if window.columns in wholes:
             return formula(window)
-        value: Value = getattr(whole, formula.__name__)
-        return value[[whole.columns.index(column) for column in window.columns]]
+        wholes = [whole for whole in wholes if set(whole) & set(window.columns)]
+        places = [column for whole in wholes for column in whole]
+        return side_by_side([getattr(signals[whole], name) for whole in wholes])[
+            list(map(places.index, window.columns))
+        ]
 
     return cached_property(own_columns)
 

@@ -63,7 +63,7 @@ class Search:
         self.results: dict[Candidate, Result | None] = {}
         self.explored: dict[int, list[list[Candidate]]] = {}
         """For each fold, the rounds that were chosen without a look at it."""
-        self.overhead = 2.0
+        self.overhead = 0.0
         classes = len(sample.answers[self.windows[0]].labels) if self.task == "classify" else 4
         self.smallest = plan.smallest(min(self.windows), self.sets[-1], classes)._replace(share=float(not self.thins))
 
@@ -75,7 +75,12 @@ class Search:
         fits = (all_rows := len(self.sample.examples[self.windows[0]])) + 3 * min(
             all_rows, tasks.FOLD_ROWS
         ) / effective_n_jobs(-1)
-        return float(self.overhead + result.seconds * (fits / len(self.sample.rows) + 3 / effective_n_jobs(-1)))
+        return float(
+            2
+            + self.seconds / 15
+            + self.overhead
+            + result.seconds * (fits / len(self.sample.rows) + 3 / effective_n_jobs(-1))
+        )
 
     def time_left(self) -> float:
         best = self.everything.preferred(self.results.values())
@@ -85,7 +90,7 @@ class Search:
         started, contract = self.elapsed, self.sample.contract_for(candidate.window)
         bench = self.sample.bench(candidate.window, groups_of(contract, candidate.features.split(",")))
         growth = len(self.sample.examples[candidate.window]) / len(self.sample.rows)
-        self.overhead = max(self.overhead, 2 + 3 * growth * (self.elapsed - started))
+        self.overhead = max(self.overhead, 3 * growth * (self.elapsed - started))
         return bench
 
     def run(self, candidates: Iterable[Candidate]) -> bool:

@@ -103,7 +103,7 @@ def shrunk(candidate: Candidate, share: float, excess: Cost) -> Candidate | None
     """A learner gives way for flash, and features for all else."""
     if excess.flash_bytes > 1 and (smaller := candidate.smaller((0.95 / excess.flash_bytes) ** 1.3)) != candidate:
         return smaller
-    share *= 0.99 / max(excess)
+    share *= 0.999 / max(excess) ** 1.1
     return candidate._replace(share=share) if share >= LEAST_SHARE and candidate.kind != "svm" else None
 
 
