@@ -58,6 +58,22 @@ def broker(tmp_path):
         yield running
 
 
+@pytest.fixture(scope="session")
+def browser():
+    """Headless Chromium, driven by Selenium."""
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium")
+    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking"]
+    flags += ["disable-component-update", "disable-sync", "disable-dev-shm-usage"]
+    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
+        yield driver
+
+
 @pytest.fixture
 def command(tmp_path):
     """Runs `edge-ml` in a folder of its own, and holds it to an exit code."""
