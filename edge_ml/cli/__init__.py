@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from edge_ml.cli import demo, firmware, learning, streaming, training, verifying
+from edge_ml.cli import demo, firmware, learning, reporting, streaming, training, verifying
 from edge_ml.errors import InputError
 
 EXTRAS = {
@@ -29,6 +29,7 @@ for command in (
     learning.inspect,
     firmware.export,
     verifying.verify,
+    reporting.report,
     streaming.gateway,
     streaming.simulate,
 ):

@@ -1,0 +1,41 @@
+"""One HTML page about a model and some recordings. It has no script and loads nothing."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from edge_ml.report import chip, figures, glossary, importance, scores, timelines
+from edge_ml.report.plots import colour, number, percent
+from edge_ml.report.study import Study
+
+templates = Environment(
+    loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+templates.filters.update(number=number, percent=percent, colour=colour, meaning=glossary.meaning)
+
+
+def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict[str, Any]], str]) -> str:
+    """`name` is the model's, and `spelled` writes keywords of `train` as the command's options."""
+    model, channels, parts = study.model, importance.of_channels(study), scores.by_part(study)
+    return templates.get_template("page.html.j2").render(
+        name=name,
+        study=study,
+        model=model,
+        facts=model.facts,
+        spelled=spelled,
+        parts=parts,
+        confusion=scores.confusion,
+        calibration=scores.calibration(study),
+        signals=figures.signals(study, importance.leading(channels)),
+        scatter=figures.scatter(study),
+        fits=figures.fits(study),
+        strangeness=figures.strangeness(study),
+        front=figures.front(model),
+        timelines=timelines.timelines(study, parts),
+        channels=channels,
+        features=importance.of_features(study),
+        cost=cost,
+        resolution=chip.resolution(study),
+        nudged=chip.nudged(study),
+    )

@@ -1,0 +1,62 @@
+"""What the chip makes of a model: its cost, and what counts keep of the samples."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from edge_ml.errors import InputError
+from edge_ml.model import Channel
+from edge_ml.report.importance import answers, moved
+from edge_ml.report.study import Study
+from firmware_export.chips import Chip
+
+if TYPE_CHECKING:
+    from firmware_export.verify import Verification
+
+EMULATED, NUDGED = 100, 500
+"""Examples."""
+
+
+class Measured(NamedTuple):
+    chip: str
+    figures: "Verification | None" = None
+    obstacle: str = ""
+    """Why there are no figures, and the way out."""
+
+
+def measure(study: Study, chip: Chip) -> Measured:
+    try:
+        from firmware_export.verify import verify
+
+        return Measured(chip.name, verify(study.model, chip, [study.counts[:EMULATED]]))
+    except ModuleNotFoundError as error:
+        return Measured(chip.name, obstacle=f"This needs {error.name}. Install edge-ml with its [firmware] extra.")
+    except InputError as error:
+        return Measured(chip.name, obstacle=str(error))
+
+
+class Resolution(NamedTuple):
+    channel: Channel
+    least: float
+    greatest: float
+    saturated: float
+    """The share of samples beyond what counts hold."""
+
+
+def resolution(study: Study) -> list[Resolution]:
+    """Over all samples, with the channels that saturate most first."""
+    contract, found = study.model.contract, []
+    for channel, values in zip(contract.channels, study.examples.recordings.values.T, strict=True):
+        lo, hi = channel.offset + channel.step * (np.array(contract.limits) + np.array([-0.5, 0.5]))
+        beyond = float(((values < lo) | (values >= hi)).mean())
+        found.append(Resolution(channel, float(values.min()), float(values.max()), beyond))
+    return sorted(found, key=lambda each: -each.saturated)
+
+
+def nudged(study: Study) -> tuple[int, float]:
+    """On how many examples, and how far, answers move if each sample is rounded up or down at random."""
+    model, windows = study.model, study.windows[:NUDGED]
+    steps = np.array([0 if channel.states else channel.step for channel in model.contract.channels])
+    other = model.contract.quantize(windows + steps * np.random.default_rng(0).uniform(-0.5, 0.5, windows.shape))
+    before, after = (answers(model, model.graph.input, counts) for counts in (study.counts[:NUDGED], other))
+    return len(windows), moved(model, before, after)

@@ -1,0 +1,114 @@
+"""Plots of the data and of the answers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from edge_ml.ir import Floats
+from edge_ml.model import Channel, Model
+from edge_ml.report.plots import Axis, Plot, lanes, linear, logarithmic, number
+from edge_ml.report.study import Study
+
+MOST_TARGETS = 4
+
+
+def titled(channel: Channel) -> str:
+    return channel.name + f" ({channel.unit})" * bool(channel.unit)
+
+
+def signals(study: Study, channels: list[int]) -> list[Any]:
+    """For single rows, a plot for each channel. For windows, each group's name and a plot for each channel."""
+    codes, names = study.groups.codes[study.rows], study.groups.names
+    members = [np.flatnonzero(codes == group) for group in range(len(names))]
+    about = study.model.contract.channels
+    if study.model.contract.window == 1:
+        return [ranges(about[at], names, [study.windows[rows, 0, at] for rows in members]) for at in channels]
+    typical = [
+        rows[np.abs(study.features[rows] - np.median(study.features[rows], axis=0)).sum(axis=1).argmin()]
+        for rows in members
+    ]
+    windows, cards = study.windows[typical], []
+    time = Axis("", 0, windows.shape[1] - 1)
+    for group, (name, window) in enumerate(zip(names, windows, strict=True)):
+        plots = []
+        for at in channels:
+            title = f"{titled(about[at])}: {number(window[:, at].min())} to {number(window[:, at].max())}"
+            plot = Plot(time, linear("", windows[..., at])._replace(marks=()), title)
+            plots.append(plot.line(np.arange(len(window)), window[:, at], group=group))
+        cards.append((name, plots))
+    return cards
+
+
+def ranges(channel: Channel, names: list[str], values: list[Floats]) -> Plot:
+    quantiles = np.array([np.quantile(each, [0.05, 0.5, 0.95], method="nearest") for each in values])
+    x = linear("", quantiles)
+    if channel.states:
+        x = Axis("", -0.5, len(channel.states) - 0.5, list(enumerate(channel.states))[:: 1 + len(channel.states) // 6])
+    plot = Plot(x, lanes(names), titled(channel))
+    for group, (lo, middle, hi) in enumerate(quantiles):
+        plot.spans(lo, hi, group, "range", group).dots(middle, group, "big dot", group)
+    return plot
+
+
+class Scatter(NamedTuple):
+    plot: Plot
+    kept: float
+    """The share of the variance that it shows."""
+
+
+def scatter(study: Study) -> Scatter:
+    X = np.pad(study.features, ((0, len(study.features) == 1), (0, study.features.shape[1] == 1)))
+    left, sizes, _ = randomized_svd(X, 2, random_state=0)
+    points, codes = (left * sizes)[: len(study.rows)].round(9), study.groups.codes[study.rows]
+    ends = np.quantile(points, [0.002, 0.998], axis=0)
+    plot = Plot(linear("first component", ends[:, 0]), linear("second component", ends[:, 1]))
+    for group in np.argsort(-np.bincount(codes + 1), kind="stable") - 1:  # the rare ones on top
+        plot.dots(*points[codes == group].T, *(("dot", int(group)) if group >= 0 else ("pale dot", None)))
+    return Scatter(plot, min(1.0, float((sizes**2).sum() / ((X**2).sum() or 1))))
+
+
+def fits(study: Study) -> list[Plot]:
+    """A regression's answers against the true values."""
+    plots = []
+    if study.model.task == "regress" and study.truth:
+        for at, name in enumerate(study.labels[:MOST_TARGETS]):
+            true, said = study.truth.y[study.rows, at], study.predicted[study.rows, at]
+            x = linear("true value", np.append(true, said))
+            plot = Plot(x, x._replace(title="the model's answer"), name)
+            plots.append(plot.dots(true, said, group=0).line([x.lo, x.hi], [x.lo, x.hi], "guide"))
+    return plots
+
+
+def score_axis(study: Study) -> Axis:
+    """A detector's scores have no upper bound, so this ends at a few times the threshold."""
+    scores, threshold = study.real[:, 0], study.real[0, 1]
+    lo = min(scores.min(), threshold)
+    return linear("anomaly score", [lo, np.clip(scores.max(), threshold, lo + 4 * (threshold - lo) or np.inf)])
+
+
+def strangeness(study: Study) -> Plot | None:
+    """How a detector's scores are spread in each group."""
+    if study.model.task != "anomaly":
+        return None
+    x, codes = score_axis(study), study.groups.codes
+    edges = np.linspace(x.lo, x.hi, 41)
+    each = [study.real[codes == group, 0].clip(x.lo, x.hi) for group in range(len(study.groups.names))]
+    shares = [100 * np.histogram(scores, edges)[0] / len(scores) for scores in each]
+    plot = Plot(x, linear("share of examples", np.append(shares, 0), "%"))
+    for group, heights in enumerate(shares):
+        plot.line(np.repeat(edges, 2)[1:-1], np.repeat(heights, 2), "bold line", group)
+    return plot.line(study.real[0, 1], [plot.y.lo, plot.y.hi], "guide")
+
+
+def front(model: Model) -> list[Plot]:
+    """The search's scores against each cost."""
+    points, plots = model.facts.get("search", {}).get("front", []), []
+    scores, chosen = (np.array([point[key] for point in points]) for key in ("score", "chosen"))
+    for key, title in {"flash_bytes": "flash, bytes", "instructions": "work for one prediction"}.items():
+        if len(points) > 1:
+            costs = np.array([max(1, point[key]) for point in points])
+            plot = Plot(logarithmic(title, costs), linear("score", scores))
+            plot.dots(np.log10(costs), scores, "big dot", 0)
+            plots.append(plot.dots(np.log10(costs[chosen]), scores[chosen], "huge dot", 1))
+    return plots

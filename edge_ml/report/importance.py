@@ -1,0 +1,71 @@
+"""What a model looks at: how far its answers move when part of an example is swapped with another example's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.ir import Ints, Node, evaluate
+from edge_ml.ir.graph import ordered
+from edge_ml.model import Model
+from edge_ml.report.study import Study
+from edge_ml.training.budget import work
+
+WORK = 2e9
+"""For one ranking, in estimated instructions. It sets how many examples are used."""
+MOST_PARTS, LEADING = 128, 6
+
+
+class Effect(NamedTuple):
+    name: str
+    columns: Sequence[int]
+    size: float
+
+
+def answers(model: Model, node: Node, values: NDArray[Any]) -> Ints:
+    """A regression's values, a detector's score, or else the prediction."""
+    output = model.graph.outputs["scores" if model.task in ("regress", "anomaly") else "prediction"]
+    return evaluate([output], {node: values})[0][:, 0, : 1 if model.task == "anomaly" else None]
+
+
+def moved(model: Model, before: Ints, after: Ints) -> float:
+    """The share of answers that changed; for numbers, their mean move over that between two examples."""
+    if model.task not in ("regress", "anomaly"):
+        return float((before != after).mean())
+    usual = np.abs(before - np.roll(before, 1, axis=0)).mean(axis=0)
+    return float((np.abs(after - before).mean(axis=0) / usual.clip(1)).mean())
+
+
+def ranked(model: Model, node: Node, values: NDArray[Any], parts: Mapping[str, Sequence[int]]) -> list[Effect]:
+    """`values` are the node's, in random order, so each example can take from the one before it."""
+    each = node.size + sum(map(work, ordered(model.graph.outputs.values(), {node})))
+    values = values[: int(np.clip(WORK / (each * len(parts)), 50, 1000))]
+    before, effects = answers(model, node, values), []
+    for name, columns in parts.items():
+        swapped = values.copy()
+        swapped[..., columns] = np.roll(values[..., columns], 1, axis=0)
+        effects.append(Effect(name, columns, moved(model, before, answers(model, node, swapped))))
+    return sorted(effects, key=lambda effect: -effect.size)
+
+
+def of_channels(study: Study) -> list[Effect]:
+    """Very many channels are taken in runs."""
+    names = study.model.contract.names
+    runs = np.array_split(np.arange(len(names)), min(len(names), MOST_PARTS))
+    parts = {names[run[0]] + f" to {names[run[-1]]}" * (len(run) > 1): run.tolist() for run in runs}
+    return ranked(study.model, study.model.graph.input, study.counts, parts)
+
+
+def leading(channels: list[Effect]) -> list[int]:
+    return sorted(effect.columns[0] for effect in channels[:LEADING])
+
+
+def of_features(study: Study) -> list[Effect]:
+    """Each kind of feature, over all the channels that have it."""
+    if not (row := study.feature_row):
+        return []
+    parts: dict[str, list[int]] = {}
+    for column, group in enumerate(row.groups):
+        parts.setdefault(group.name + " of magnitude" * (group.axes > 1), []).append(column)
+    return ranked(study.model, row.node, row.values, parts)

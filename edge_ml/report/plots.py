@@ -1,0 +1,115 @@
+"""Plots as SVG paths in a square that the page stretches. Their text is HTML, so it keeps its size on a phone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edge_ml.ir import Ints
+
+SIDE = 600
+"""Positions are rounded to this many steps, which bounds a path however many points it has."""
+COLOURS = (
+    *("#2a6fdb", "#e8830c", "#1a9e6c", "#c2418f", "#7a5bd0", "#12a5c2", "#8f6233", "#9aa313"),
+    *("#f08ab0", "#1d3f78", "#e0bc00", "#66747f", "#0b5d40", "#8ab8f5", "#7b1f3a", "#7fd39a"),
+)
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0:.4g}"
+
+
+def percent(share: float | None) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if share is None:
+        return "n/a"
+    return f"{share:.0%}" if share in (0, 1) else f"{max(share, 0.001) if share < 0.999 or share > 1 else 0.999:.1%}"
+
+
+class Axis(NamedTuple):
+    title: str
+    lo: float
+    hi: float
+    marks: Sequence[tuple[float, str]] = ()
+
+    def place(self, values: ArrayLike) -> Ints:
+        """What lies beyond the axis is drawn at its end."""
+        shares = (np.ravel(values) - self.lo) / (self.hi - self.lo)
+        return np.asarray(np.rint(SIDE * shares.clip(0, 1)), np.int64)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """Each one's place in percent, and its text."""
+        return [(round(100 * (at - self.lo) / (self.hi - self.lo), 1), text) for at, text in self.marks]
+
+
+def linear(title: str, values: ArrayLike, unit: str = "") -> Axis:
+    lo, hi = float(np.nanmin(values)), float(np.nanmax(values))
+    room = 0.04 * (hi - lo) or 0.01 * abs(lo) or 1
+    lo, hi = lo - room, hi + room
+    decade = 10 ** np.floor(np.log10((hi - lo) / 5))
+    step = next(decade * times for times in (1, 2, 5, 10, 20) if (hi - lo) / (decade * times) <= 5.5)
+    marks = step * np.arange(np.ceil(lo / step), hi / step) + 0
+    return Axis(title, lo, hi, [(at, f"{at:,.8g}{unit}") for at in marks])
+
+
+def logarithmic(title: str, values: ArrayLike) -> Axis:
+    """It takes values as their log10."""
+    axis = linear(title, np.log10(values))
+    lo, hi = axis.lo - 0.15, axis.hi + 0.15
+    marks = [m * 10**e for e in range(12) for m in ((1, 2, 5) if hi - lo < 1.7 else (1,))]
+    return Axis(title, lo, hi, [(np.log10(at), f"{at:,}") for at in marks if lo <= np.log10(at) <= hi])
+
+
+def lanes(names: Sequence[str]) -> Axis:
+    """It takes indices into the names; the first is at the top."""
+    return Axis("", len(names) - 0.5, -0.5, list(enumerate(names)))
+
+
+class Mark(NamedTuple):
+    style: str
+    path: str
+    group: int | None
+
+
+@dataclass
+class Plot:
+    x: Axis
+    y: Axis
+    title: str = ""
+    marks: list[Mark] = field(default_factory=list)
+
+    def placed(self, x: ArrayLike, y: ArrayLike) -> Ints:
+        points = np.stack(np.broadcast_arrays(np.ravel(x), np.ravel(y)), axis=1).astype(np.float64)
+        points = points[np.isfinite(points).all(axis=1)]
+        return np.stack([self.x.place(points[:, 0]), SIDE - self.y.place(points[:, 1])], axis=1)
+
+    def add(self, style: str, steps: Any, group: int | None) -> "Plot":
+        self.marks.append(Mark(style, "".join(steps), group))
+        return self
+
+    def dots(self, x: ArrayLike, y: ArrayLike, style: str = "dot", group: int | None = None) -> "Plot":
+        return self.add(style, (f"M{a} {b}h.01" for a, b in np.unique(self.placed(x, y), axis=0)), group)
+
+    def line(self, x: ArrayLike, y: ArrayLike, style: str = "line", group: int | None = None) -> "Plot":
+        """For rising x. Of the points at one step of x it keeps the extremes, so no peak is lost."""
+        across, up = self.placed(x, y).T
+        places, starts = np.unique(across, return_index=True)
+        ends = zip(places, np.minimum.reduceat(up, starts), np.maximum.reduceat(up, starts), strict=True)
+        steps = (f"{'L' if at else 'M'}{a} {lo}" + f"V{hi}" * int(hi > lo) for at, (a, lo, hi) in enumerate(ends))
+        return self.add(style, steps, group)
+
+    def spans(self, starts: ArrayLike, ends: ArrayLike, y: float, style: str, group: int | None = None) -> "Plot":
+        """Level strokes, each at least a step long, and joined where they touch."""
+        first, last = self.x.place(starts), self.x.place(ends)
+        depth = np.bincount(first, minlength=SIDE + 2) - np.bincount(np.maximum(last, first + 1), minlength=SIDE + 2)
+        edges = np.flatnonzero(np.diff(depth.cumsum() > 0, prepend=False)).reshape(-1, 2)
+        return self.add(style, (f"M{a} {SIDE - self.y.place(y)[0]}H{b}" for a, b in edges), group)

@@ -1,0 +1,162 @@
+"""A model's answers for some recordings, beside the right ones where those are known."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from edge_ml.data import Examples, Reading, Source, examples_for
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats, Ints, Outputs
+from edge_ml.lowering.decision import UNKNOWN
+from edge_ml.model import Model
+from edge_ml.model.names import identity
+from edge_ml.report.features import Row, described, feature_row
+from edge_ml.report.plots import number
+from edge_ml.training import metrics, targets
+from edge_ml.training.targets import Targets
+
+SAMPLE_EXAMPLES, SAMPLE_VALUES, MOST_GROUPS = 2000, 2**21, 16
+
+
+class Groups(NamedTuple):
+    """What figures tell apart by colour."""
+
+    codes: Ints
+    """For each example, an index into the names, or -1."""
+    names: list[str]
+    left_out: int
+
+
+@dataclass(frozen=True)
+class Study:
+    model: Model
+    examples: Examples
+
+    @classmethod
+    def of(cls, model: Model, data: Source, **reading: Any) -> "Study":
+        given = Reading(**reading)
+        own = None if given.label or given.label_from else model.facts.get("label_columns")
+        try:
+            return cls(model, examples_for(model, data, reading=replace(given, label=own or given.label)))
+        except InputError:
+            if not own:
+                raise
+            return cls(model, examples_for(model, data, reading=given))  # they may lack the model's label columns
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return self.examples.run(self.model.contract, self.model.graph.run)
+
+    @cached_property
+    def predicted(self) -> NDArray[Any]:
+        """An index into the labels, or a column for each label."""
+        if self.model.chooses:
+            return self.outputs["prediction"][:, 0]
+        return self.model.answers(self.outputs).reshape(len(self.examples), -1)
+
+    @cached_property
+    def real(self) -> Floats:
+        return self.model.real(self.outputs)
+
+    @cached_property
+    def truth(self) -> Targets | None:
+        """In the form of `predicted`. Names of files and folders count only if the model knows one of them."""
+        model, examples, labels = self.model, self.examples, self.model.labels
+        if model.task == "cluster" or not examples.recordings.answers.shape[1]:
+            return None
+        normal = model.facts.get("normal", labels[-1])
+        if examples.recordings.label_from in ("folder", "file"):
+            names = {identity(name) for name in examples.labels()[1]}
+            if model.task != "multilabel" and not names & set(map(identity, [*labels, normal])):
+                return None
+        if model.task == "anomaly":
+            y, given, labels = targets.normality(examples, normal)[0]
+        else:
+            y, given, labels = targets.SUPERVISED[model.task](examples, labels)
+        if not model.chooses and len(labels) != len(model.labels):
+            wanted = ", ".join(map(str, model.labels))
+            raise InputError(f"{examples.recordings.source} has no example with {wanted}. Name them with --label.")
+        if "false_rejections" in model.facts:
+            unknown = list(map(identity, model.labels)).index(UNKNOWN)
+            y, labels = np.where(y < len(model.labels), y, unknown), model.labels
+        return Targets(y.reshape(self.predicted.shape), given, labels) if given.any() else None
+
+    @property
+    def labels(self) -> list[str]:
+        """The model's, and then any others that the data has."""
+        labels = self.truth.labels if self.truth and self.model.chooses else self.model.labels
+        return [f"cluster {x}" if self.model.task == "cluster" and x != "noise" else str(x) for x in labels]
+
+    @cached_property
+    def scores(self) -> metrics.Report | None:
+        """What `evaluate` gives."""
+        if self.model.task == "cluster":
+            return metrics.clustering(self.model, self.examples)
+        if not self.truth:
+            return None
+        y, given, _ = self.truth
+        if self.model.task == "anomaly":
+            return metrics.detection(y[given], self.predicted[given] == 0, self.real[given, 0])
+        return dict(metrics.SUPERVISED[self.model.task](y[given], self.predicted[given], self.labels))
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f'The model does not know the label "{x}".' for x in self.labels[len(self.model.labels) :][:10]]
+        if self.truth and (without := (~self.truth.given).sum()):
+            notes.append(f"The scores leave out {without:,} examples with no label.")
+        return self.examples.notes + notes
+
+    @property
+    def looks_like_training_data(self) -> bool:
+        """A model keeps no trace of its recordings but the number of their examples."""
+        return len(self.examples) == self.model.facts.get("examples")
+
+    @cached_property
+    def groups(self) -> Groups:
+        """The commonest classes, sets of labels or quarters of the target: true ones, or else predicted."""
+        y, given = self.truth[:2] if self.truth else (self.predicted, np.ones(len(self.examples), bool))
+        names = self.labels
+        if self.model.task == "regress":
+            edges = np.unique(np.quantile(y[given, 0], np.linspace(0, 1, 5)))
+            names = [f"{names[0]} {number(a)} to {number(b)}" for a, b in pairwise(edges)] or names[:1]
+            y = np.searchsorted(edges[1:-1], y[:, 0])
+        elif self.model.task == "multilabel":
+            sets, y = np.unique(y, axis=0, return_inverse=True)
+            names = [" + ".join(compress(names, flags)) or "none" for flags in sets]
+        sizes = pd.Series(y.ravel()[given]).value_counts()
+        kept = sizes.index[:MOST_GROUPS].sort_values()
+        codes = np.where(given, kept.get_indexer(pd.Index(y.ravel())), -1)
+        return Groups(codes, [names[at] for at in kept], len(sizes) - len(kept))
+
+    @cached_property
+    def rows(self) -> Ints:
+        """A bounded sample in random order, and after it a few of each group, so that rare ones show."""
+        order = np.random.default_rng(0).permutation(len(self.examples))
+        most = int(np.clip(SAMPLE_VALUES // self.model.graph.input.size, 8, SAMPLE_EXAMPLES))
+        codes = self.groups.codes[order]
+        few = [order[codes == at][: 1 + most // 100] for at in range(len(self.groups.names))]
+        return np.asarray(pd.unique(np.concatenate([order[:most], *few])))
+
+    @cached_property
+    def windows(self) -> Floats:
+        """The sample's real values."""
+        return np.concatenate(list(self.examples[self.rows].batches())).astype(np.float64)
+
+    @cached_property
+    def counts(self) -> NDArray[Any]:
+        return self.model.contract.quantize(self.windows)
+
+    @cached_property
+    def feature_row(self) -> Row | None:
+        return feature_row(self.model, self.counts)
+
+    @cached_property
+    def features(self) -> Floats:
+        """The sample's, standardised: the model's own where it has them."""
+        X = self.feature_row.values[:, 0] if self.feature_row else described(self.counts)
+        return np.asarray((X - X.mean(axis=0)) / X.std(axis=0).clip(1e-9))
