@@ -33,6 +33,7 @@ def demo(
     task: opt.Task = None,
     window: opt.Window = None,
     hop: opt.Hop = None,
+    time_limit: Annotated[float, Option(metavar="SECONDS", help="For --model auto.")] = 10,
     seed: opt.Seed = 0,
     json: opt.Json = False,
     *,
@@ -42,7 +43,10 @@ def demo(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the broker and the gateway are ended too
     with redirect_stdout(sys.stderr) if json else nullcontext():
         report = whole_path(
-            data, output, {"model": kind, "task": task, "window": window, "hop": hop, "seed": seed}, reading
+            data,
+            output,
+            {"model": kind, "task": task, "window": window, "hop": hop, "seed": seed, "time_limit": time_limit},
+            reading,
         )
     if json:
         show.as_json(report)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import logit
+from scipy.special import expit, logit
 from sklearn.covariance import shrunk_covariance
 
 from edge_ml.ir import Floats, Ints
@@ -19,18 +19,23 @@ AXES, POINTS = 16, 24
 def calibration(leads: Floats, right: NDArray[np.bool_]) -> Floats:
     """For each percent, the least lead over the runner-up with which held-out answers are that often right.
 
-    The log-odds are a rising line in the root of the lead. Two made-up answers with no lead, one right and one wrong,
-    and half a mistake spread over the rest keep a few examples from promising too much.
+    The log-odds are a rising curve in the lead. Two made-up answers with no lead, one right and one wrong, and half a
+    mistake spread over the rest keep a few examples from promising too much.
     """
-    unit = float(np.mean(leads)) or 1.0
-    x, truth = np.append(np.sqrt(leads / unit), [0, 0]), np.append(right * (1 - 0.5 / (len(right) + 1)), [0, 1])
+    unit, powers = float(np.mean(leads)) or 1.0, np.array([0, 0.25, 1, 3])
+    terms = (np.append(leads / unit, [0, 0])[:, None]) ** powers
+    truth = np.append(right * (1 - 0.5 / (len(right) + 1)), [0, 1])
 
-    def loss(line: Floats) -> float:
-        odds = line[0] + line[1] * x
-        return float((np.logaddexp(0, odds) - truth * odds).sum())
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        odds = terms @ weights
+        return float((np.logaddexp(0, odds) - truth * odds).sum()), (expit(odds) - truth) @ terms
 
-    start, slope = minimize(loss, np.array([0.0, 1.0]), bounds=[(None, None), (0.01, None)]).x
-    return np.asarray(unit * ((logit(np.arange(0.5, 100) / 100) - start) / slope).clip(0) ** 2)
+    weights = minimize(
+        loss, np.array([0, 0.5, 0.5, 0]), jac=True, bounds=[(None, None), (0.01, None), (0, None), (0, None)]
+    ).x
+    grid = np.linspace(0, max(1, leads.max() / unit), 2000)[:, None]
+    wanted = logit(np.arange(0.5, 100) / 100)
+    return np.asarray(unit * np.interp(wanted, grid**powers @ weights, grid[:, 0], right=np.inf))
 
 
 def strangeness(x: Value, y: Ints, seed: int) -> Value:

@@ -50,7 +50,7 @@ def smallest(window: int, features: str, classes: int) -> Candidate:
 
 
 def linear(task: str, base: Candidate, cost: float) -> Candidate:
-    return base.using("linear", cost=cost**10) if task == "regress" else base.using("logistic", cost=cost)
+    return base.using("linear", cost=round(cost**3, 3)) if task == "regress" else base.using("logistic", cost=cost)
 
 
 def rounds(task: str, window: int, sets: list[str], ranked: list[Candidate], uneven: bool) -> Iterator[list[Candidate]]:
@@ -91,6 +91,6 @@ def rounds(task: str, window: int, sets: list[str], ranked: list[Candidate], une
         linear(task, top, 1.0)._replace(pca=16),
     ]
     top = leaders()[0]
-    yield [*thinned(top, 0.75, 0.45, 0.15), top.smaller(0.4), basic.using("tree", leaves=6)]
+    yield [*thinned(top, 0.85, 0.45, 0.15), top.smaller(0.4), basic.using("tree", leaves=6)]
     if top.kind in ("mlp", "forest", "boosting", "svm", "knn"):
         yield [top.smaller(2.5), *(top._replace(features=each.features, share=1) for each in leaders()[1:3])]

@@ -98,7 +98,11 @@ class Sample:
 
         y = answers[windows[0]].y
         folds = make_folds(anchors, strata := tasks.strata(task, y), seed)
-        most = min(400 * min(seconds, 3600) ** 0.5, max(400, MOST_VALUES / longest / len(contract.channels)))
+        narrow = longest * len(contract.channels) <= 16
+        most = min(
+            (1200 if narrow else 400) * min(seconds, 3600) ** 0.5,
+            max(400, MOST_VALUES / longest / len(contract.channels)),
+        )
         rows = sampled(strata, int(most), seed)
 
         def within(some: Ints) -> Ints:

@@ -1,0 +1,73 @@
+"""What the search finds on real recordings, how well its confidence holds, and how often --unknown tells a new class.
+
+EDGE_ML_DATA=path/to/data python -m benchmarks.search [budget] [unknown]
+"""
+
+import logging
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import edge_ml
+from edge_ml.data import examples_for
+from firmware_export.chips import CHIPS
+from firmware_export.verify import verify
+
+SETS = {  # window, hop, and the better of an unlimited float forest and logistic regression
+    "hapt": (128, 64, 0.921),
+    "watch_exercises": (200, 50, 0.883),
+    "xiao_gestures": (208, 52, 0.980),
+    "cwru_bearing": (1024, 512, 0.940),
+    "occupancy": (1, 1, 0.983),
+}
+
+
+def searched(folder, **budget):
+    """Prints a row, and gives the test accuracy."""
+    (window, hop, baseline), started = SETS[folder.name], time.monotonic()
+    model = edge_ml.train(folder / "train.csv.gz", window=window, hop=hop, chip="cortex-m0", time_limit=120, **budget)
+    seconds, examples = time.monotonic() - started, examples_for(model, folder / "test.csv.gz")
+    outputs = examples.run(model.contract, model.graph.run)
+    right = outputs["prediction"][:, 0] == examples.labels(model.labels)[0]
+    cost = verify(model, CHIPS["cortex-m0"], examples[:: 1 + len(examples) // 200].counts(model.contract))
+    assert not cost.mismatches and cost.instructions <= budget.get("instructions", np.inf)
+    scores = model.facts["validation"]["accuracy"], right.mean(), baseline, outputs["confidence"].mean() / 100
+    cells = [f"{s:.3f}" for s in scores] + [f"{n:,}" for n in (cost.flash_bytes, cost.ram_bytes, cost.instructions)]
+    print(f"| {folder.name} | {model.facts['kind']} | {' | '.join(cells)} | {seconds:.0f} |", flush=True)
+    return right.mean()
+
+
+def budget(data):
+    print(
+        "| Set | Winner | Reported | Test | Float baseline | Mean confidence | Flash | RAM | Instructions | Seconds |"
+    )
+    gains = [searched(data / name, flash="16k", ram="8k") - baseline for name, (*_, baseline) in SETS.items()]
+    tight = searched(data / "hapt", flash="4k", instructions=18_000)
+    print(f"\nAgainst the baselines: {np.mean(gains):+.3f} on average, {min(gains):+.3f} at worst.")
+    return np.mean(gains) >= 0 and min(gains) >= -0.03 and tight >= 0.905
+
+
+def unknown(data):
+    """Each common class in turn is left out of training."""
+    print("| Set | New class answered unknown | Known classes answered unknown |")
+    for name, (window, hop, _) in list(SETS.items())[:4]:
+        known, unseen = (pd.read_csv(data / name / f"{part}.csv.gz") for part in ("train", "test"))
+        shares, rates = known["label"].value_counts(normalize=True), []
+        for label in shares[shares > 0.04].index:
+            model = edge_ml.train(known[known["label"] != label], model="lda", window=window, hop=hop, unknown=True)
+            examples = examples_for(model, unseen)
+            rejected = model.answers(examples.run(model.contract, model.graph.run)) == "unknown"
+            new = examples.labels(model.labels)[0] >= len(model.labels)
+            rates.append((rejected[new].mean(), rejected[~new].mean()))
+        print("| {} | {:.0%} | {:.1%} |".format(name, *np.mean(rates, axis=0)), flush=True)
+    return True
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    parts = [part for part in (budget, unknown) if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
+    raise SystemExit(not all([part(Path(os.environ["EDGE_ML_DATA"])) for part in parts]))

@@ -1,0 +1,196 @@
+import json
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from joblib import parallel_config
+
+import edge_ml
+from edge_ml import InputError
+from edge_ml.training.search import Search, plan
+from edge_ml.training.search.choice import View
+from firmware_export.chips import CHIPS
+from firmware_export.verify import verify
+from sensors_sim.motor import motor
+from tests.families import assert_same_outputs, motors
+
+
+@pytest.fixture
+def short_search(monkeypatch):
+    """The first rounds in full, with no clock to cut them."""
+    rounds = plan.rounds
+
+    def train(*data, depth=1, **options):
+        monkeypatch.setattr(plan, "rounds", lambda *given: islice(rounds(*given), depth))
+        with parallel_config(backend="sequential"):
+            return edge_ml.train(*data, time_limit=600, **options)
+
+    return train
+
+
+def waves(classes, each, length=64, seed=0):
+    """Windows at 100 Hz of one sine with a frequency for each class, beside a channel of noise."""
+    rng, y = np.random.default_rng(seed), np.repeat(list(classes), each)
+    phases = 2 * np.pi * (y[:, None] * np.arange(length) / 100 + rng.random((len(y), 1)))
+    return np.stack([0.2 * np.sin(phases), 0 * phases], axis=2) + rng.normal(0, 0.02, (len(y), length, 2)), y
+
+
+def test_a_budget_is_met_as_verify_measures_it(short_search):
+    model = short_search(motors(), window=64, chip="cortex-m0", flash="1.5k", instructions=4000)
+    report = verify(
+        model, CHIPS["cortex-m0"], [model.quantize(motors()[["ax", "ay", "az"]].to_numpy().reshape(-1, 64, 3))]
+    )
+    assert report.flash_bytes == model.facts["cost"]["flash_bytes"] <= 1536
+    assert report.instructions <= 4000 and report.mismatches == 0
+    assert [point["chosen"] for point in model.facts["search"]["front"]].count(True) == 1
+
+
+def test_an_impossible_budget_names_one_that_works(short_search):
+    X, y = waves([5, 12], 20)
+    with pytest.raises(InputError, match=r"RAM \(the window alone takes 256\), where there are 100") as refusal:
+        short_search(X, y, depth=0, flash=20, ram=100)
+    flash, ram = re.search(r"--flash (\d+) --ram (\d+)", str(refusal.value)).groups()
+    assert short_search(X, y, depth=0, flash=flash, ram=ram).facts["cost"]["flash_bytes"] <= int(flash)
+
+
+def test_a_named_kind_that_does_not_fit_is_refused():
+    with pytest.raises(InputError, match=r"This lda needs [\d,]+ instructions, where there are 500"):
+        edge_ml.train(*waves([5, 12], 20), model="lda", instructions=500)
+
+
+def test_forty_examples_do_well_and_features_that_do_not_pay_are_left_out(short_search):
+    model = short_search(*waves([5, 12], 20))
+    X, y = waves([5, 12], 200, seed=1)
+    assert (model.predict(X) == y).mean() >= 0.99
+    assert not {"fft", "fine", "corr"} & set(model.facts["features"])
+
+
+def test_a_rare_class_is_found_among_many_rows(short_search):
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        y = rng.random(60_000) < 0.002
+        return rng.normal(size=(len(y), 3)) + np.outer(y, [3, -3, 0]), y
+
+    X, y = rows(1)
+    predicted = short_search(*rows(0)).predict(X)
+    assert predicted[y].mean() > 0.65 and predicted[~y].mean() < 0.005
+
+
+def test_the_window_is_searched_where_none_is_given(short_search):
+    """Only a long window tells so near a pair of noise levels apart."""
+    rng, recording = np.random.default_rng(0), np.arange(40).repeat(400)
+    frame = pd.DataFrame({"recording": recording, "t": np.arange(len(recording)) / 16, "label": recording % 2})
+    model = short_search(frame.assign(a=rng.normal(0, 1 + 0.3 * frame["label"])), depth=0)
+    assert model.contract.window == 64
+
+
+def test_a_search_on_noise_reports_chance(short_search):
+    rng, recording = np.random.default_rng(0), np.repeat(np.arange(200), 96)
+    values = rng.normal(0, 10, (200, 2))[recording] + rng.normal(size=(len(recording), 2))
+    frame = pd.DataFrame(values, columns=["a", "b"]).assign(
+        recording=recording, label=rng.integers(2, size=200)[recording]
+    )
+    validation = short_search(frame, window=32, hop=8).facts["validation"]
+    assert (validation["kept_apart"], validation["examples"]) == ("recordings", 1800)
+    assert 0.4 < validation["accuracy"] < 0.6
+
+
+@pytest.mark.parametrize("machines", [2, 4])
+def test_the_choice_for_a_fold_sees_nothing_of_it(machines, short_search, monkeypatch):
+    searches = []
+    monkeypatch.setattr(Search, "model", lambda search: searches.append(search) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        short_search(motor(1, machines, seconds=0.3), window=32)
+    sample = searches[0].sample
+    subjects = sample.examples[32].about["subject"].to_numpy()
+    assert len(sample.sides) == machines
+    for side, (_, held) in zip(sample.sides, sample.folds.pairs, strict=True):
+        view = View(sample, side)
+        used = [view.rows, *(train for (train, _), seen in zip(sample.trials, view.seen, strict=True) if seen.any())]
+        assert len(view.rows) and not set(subjects[sample.rows[np.concatenate(used)]]) & set(subjects[held])
+
+
+@pytest.mark.parametrize("options", [{"label": "wear,heat"}, {"label": "bearing,shaft"}])
+def test_every_round_serves_other_tasks(options, short_search, monkeypatch):
+    monkeypatch.setattr(Search, "explore", lambda search, fold, explore=Search.explore: not fold and explore(search, 0))
+    monkeypatch.setattr(
+        plan.Candidate, "using", lambda *a, using=plan.Candidate.using, **k: using(*a, **k).smaller(0.1)
+    )
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    frame = pd.DataFrame(X, columns=list("abc")).assign(
+        wear=X[:, 0], heat=X[:, 1] + 9, bearing=X[:, 0] > 0, shaft=X[:, 1] > 0
+    )
+    model = short_search(frame, depth=9, channels="a,b,c", **options)
+    assert model.facts["search"]["tried"] > 10
+    assert model.facts["validation"].get("r2", model.facts["validation"].get("macro_f1")) > 0.8
+
+
+def test_ctrl_c_keeps_the_best_so_far(tmp_path):
+    motors().to_csv(tmp_path / "m.csv", index=False)
+    words = [sys.executable, "-m", "edge_ml", "train", "m.csv", "-o", "m.edgeml", "--time-limit", "600"]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if " B flash" in line)
+        process.send_signal(signal.SIGINT)
+        rest = process.communicate()[1]
+    assert process.returncode == 0 and "Stopped." in rest and "Traceback" not in rest
+    assert edge_ml.load(tmp_path / "m.edgeml").facts["validation"]["examples"]
+
+
+def test_the_tutorial_runs_and_the_printed_command_rebuilds_its_winner(command, tmp_path):
+    for (label, name), rows in motors().groupby(["label", "subject"]):
+        (tmp_path / "logs" / label).mkdir(parents=True, exist_ok=True)
+        rows[["t", "ax", "ay", "az"]].to_csv(tmp_path / "logs" / label / f"{name}.csv", index=False)
+    page = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text()
+    for line in re.findall(r"^edge-ml (.*)", page, re.MULTILINE):
+        words = shlex.split(line, comments=True)
+        done = command(*words, *["--time-limit", 1, "--json"] * (words[0] == "train"))
+        if words[0] == "train":
+            rebuild = json.loads(done.stdout)["command"]
+    assert (tmp_path / "firmware" / "pump.c").exists()
+    searched = edge_ml.load(tmp_path / "pump.edgeml")
+    command(*shlex.split(rebuild)[1:])
+    again = edge_ml.load(tmp_path / "pump.edgeml")
+    assert "search" not in again.facts and again.facts["cost"] == searched.facts["cost"]
+    counts = searched.quantize(np.resize(motors()[["ax", "ay", "az"]], (100, searched.contract.window, 3)))
+    assert_same_outputs(again.graph.run(counts), searched.graph.run(counts))
+
+
+@pytest.mark.parametrize("kind", ["auto", "forest"])
+def test_input_unlike_the_training_data_is_unknown(kind, short_search):
+    model = short_search(*waves([5, 12], 100), model=kind, unknown=True)
+    loud, stuck = waves([35], 1)[0] * [10, 1], np.full((1, 64, 2), 16.0)
+    assert model.predict(np.concatenate([loud, stuck, waves([35], 1)[0]])).tolist() == ["unknown"] * 3
+    X, y = waves([5, 12], 1000, seed=1)
+    assert 0.002 < (model.predict(X) == "unknown").mean() == (model.predict(X) != y).mean() < 0.05
+
+
+def test_a_class_that_is_named_unknown_takes_the_strangers():
+    X, y = waves([5, 12], 50)
+    model = edge_ml.train(X, np.where(y == 5, "Unknown", "whirr"), model="lda", unknown=True)
+    assert model.labels == ("Unknown", "whirr")
+    assert model.predict(waves([12], 1)[0] * 30).tolist() == ["Unknown"]
+
+
+def test_a_real_gesture_that_was_left_out_is_unknown(shared_data):
+    known, unseen = (pd.read_csv(shared_data / "xiao_gestures" / f"{part}.csv.gz") for part in ("train", "test"))
+    model = edge_ml.train(known.query("label != 'flick'"), model="lda", window=208, hop=52, unknown=True)
+    assert edge_ml.evaluate(model, unseen.query("label == 'flick'"))["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("kind", ["linear-svm", "forest", "naive-bayes", "knn"])
+def test_confidence_is_how_often_the_answer_is_right(kind):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=12_000)
+    X = (np.eye(3)[y] * 1.5 + rng.normal(size=(len(y), 3)))[:, [0, 0, 0, 1, 2]] + rng.normal(0, 0.1, (len(y), 5))
+    model = edge_ml.train(X[:2000], y[:2000], model=kind)
+    sure, right = model.confidence(X[2000:]), model.predict(X[2000:]) == y[2000:]
+    for part in np.array_split(np.argsort(sure), 4):
+        assert sure[part].mean() == pytest.approx(right[part].mean(), abs=0.05)
+    assert np.ptp(sure) > 0.4
