@@ -105,10 +105,10 @@ def front(model: Model) -> list[Plot]:
     """The search's scores against each cost."""
     points, plots = model.facts.get("search", {}).get("front", []), []
     scores, chosen = (np.array([point[key] for point in points]) for key in ("score", "chosen"))
-    for key, title in {"flash_bytes": "flash, bytes", "instructions": "work for one prediction"}.items():
+    for key, title in {"flash_bytes": "flash, bytes", "instructions": "instructions or cycles"}.items():
         if len(points) > 1:
             costs = np.array([max(1, point[key]) for point in points])
-            plot = Plot(logarithmic(title, costs), linear("score", scores))
+            plot = Plot(logarithmic(title, costs), linear("score", [scores.min() - 0.01, scores.max()]))
             plot.dots(np.log10(costs), scores, "big dot", 0)
             plots.append(plot.dots(np.log10(costs[chosen]), scores[chosen], "huge dot", 1))
     return plots

@@ -19,15 +19,18 @@ MEANINGS = {
     "fine": "narrow frequency bands",
     "corr": "how channels move together",
     "states": "time in each state",
+    "sweep": "one pass over the window",
+    "unpair": "part of the FFT",
+    "log2": "logarithm",
     "gain": "amplifies quiet signals",
-    "features": "gathers the features",
-    "scale": "puts features on one scale",
+    "features": "the remaining features",
+    "scale": "weighting and rescaling",
     "pca": "compresses the features",
     "linear": "weighted sums",
     "hidden": "a layer of the network",
     "trees": "decision trees",
     "strangeness": "distance from the usual",
-    "decision": "picks the answer",
+    "decision": "scores the labels and picks one",
 }
 
 

@@ -31,7 +31,7 @@ def percent(share: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
     if share is None:
         return "n/a"
-    return f"{share:.0%}" if share in (0, 1) else f"{max(share, 0.001) if share < 0.999 or share > 1 else 0.999:.1%}"
+    return f"{share:.0%}" if share in (0, 1) else f"{share if share > 1 else min(max(share, 0.001), 0.999):.1%}"
 
 
 class Axis(NamedTuple):
@@ -65,7 +65,8 @@ def logarithmic(title: str, values: ArrayLike) -> Axis:
     """It takes values as their log10."""
     axis = linear(title, np.log10(values))
     lo, hi = axis.lo - 0.15, axis.hi + 0.15
-    marks = [m * 10**e for e in range(12) for m in ((1, 2, 5) if hi - lo < 1.7 else (1,))]
+    each_decade = (1, 1.5, 2, 3, 5, 7) if hi - lo < 0.8 else (1, 2, 5) if hi - lo < 1.7 else (1,)
+    marks = [round(times * 10**decade) for decade in range(12) for times in each_decade]
     return Axis(title, lo, hi, [(np.log10(at), f"{at:,}") for at in marks if lo <= np.log10(at) <= hi])
 
 
@@ -103,8 +104,10 @@ class Plot:
         """For rising x. Of the points at one step of x it keeps the extremes, so no peak is lost."""
         across, up = self.placed(x, y).T
         places, starts = np.unique(across, return_index=True)
-        ends = zip(places, np.minimum.reduceat(up, starts), np.maximum.reduceat(up, starts), strict=True)
-        steps = (f"{'L' if at else 'M'}{a} {lo}" + f"V{hi}" * int(hi > lo) for at, (a, lo, hi) in enumerate(ends))
+        extremes = np.stack([np.minimum.reduceat(up, starts), np.maximum.reduceat(up, starts)])
+        first, last = np.where(up[starts] <= up[np.roll(starts, -1) - 1], extremes, extremes[::-1])
+        ends = enumerate(zip(places, first, last, strict=True))
+        steps = (f"{'L' if at else 'M'}{place} {a}" + f"V{b}" * int(a != b) for at, (place, a, b) in ends)
         return self.add(style, steps, group)
 
     def spans(self, starts: ArrayLike, ends: ArrayLike, y: float, style: str, group: int | None = None) -> "Plot":

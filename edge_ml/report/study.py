@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints, Outputs
+from edge_ml.lowering.counts import fit_contract
 from edge_ml.lowering.decision import UNKNOWN
 from edge_ml.model import Model
 from edge_ml.model.names import identity
@@ -43,10 +44,13 @@ class Study:
         own = None if given.label or given.label_from else model.facts.get("label_columns")
         try:
             return cls(model, examples_for(model, data, reading=replace(given, label=own or given.label)))
-        except InputError:
+        except InputError as error:
             if not own:
                 raise
-            return cls(model, examples_for(model, data, reading=given))  # they may lack the model's label columns
+            examples = examples_for(model, data, reading=given)  # it reads, so the fault was in the labels
+            unlabelled = replace(examples.recordings, answers=examples.recordings.answers.iloc[:, :0])
+            notes = [*examples.notes, f"Read without labels: {error}"]
+            return cls(model, replace(examples, recordings=unlabelled, notes=notes))
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -111,10 +115,14 @@ class Study:
             notes.append(f"The scores leave out {without:,} examples with no label.")
         return self.examples.notes + notes
 
-    @property
+    @cached_property
     def looks_like_training_data(self) -> bool:
-        """A model keeps no trace of its recordings but the number of their examples."""
-        return len(self.examples) == self.model.facts.get("examples")
+        """All that a model keeps of its recordings is how many examples they had, and the counts that `train` chose."""
+        facts, own = self.model.facts, self.model.contract
+        if len(self.examples) != facts.get("examples"):
+            return False
+        anew = fit_contract(own.channels, self.examples.recordings.values, own.window, own.bits)
+        return "options" not in facts or anew.channels == own.channels
 
     @cached_property
     def groups(self) -> Groups:
@@ -129,7 +137,7 @@ class Study:
             sets, y = np.unique(y, axis=0, return_inverse=True)
             names = [" + ".join(compress(names, flags)) or "none" for flags in sets]
         sizes = pd.Series(y.ravel()[given]).value_counts()
-        kept = sizes.index[:MOST_GROUPS].sort_values()
+        kept = sizes.index[:MOST_GROUPS].sort_values(ascending=self.model.task != "anomaly")  # alarms in orange
         codes = np.where(given, kept.get_indexer(pd.Index(y.ravel())), -1)
         return Groups(codes, [names[at] for at in kept], len(sizes) - len(kept))
 

@@ -42,6 +42,9 @@ def plots(study: Study, rows: Ints) -> Iterator[Plot]:
         for at, name in enumerate(study.labels[:MOST_TARGETS]):
             plot = Plot(x, linear(name, np.append(true[:, at], said[:, at])))
             yield plot.line(starts[given], true[given, at], "bold pale line").line(starts, said[:, at], group=0)
+            if len(errors := (said - true)[given, at]):
+                plot = Plot(x, linear("error: the answer less the true value", np.append(errors, 0)))
+                yield plot.line(starts[given], errors, "error line").line([x.lo, x.hi], 0, "guide")
         return
     if task == "anomaly":
         plot = Plot(x, score_axis(study)).line(starts, study.real[rows, 0], group=0)
@@ -55,7 +58,7 @@ def plots(study: Study, rows: Ints) -> Iterator[Plot]:
     plot = Plot(x, lanes([study.labels[at] for at in kept]))
     for lane, label in enumerate(kept):
         labelled, answered = holds(true, label) & given, holds(said, label)
-        wrong = answered & given & ~labelled
+        wrong = given & (answered & ~labelled if study.model.chooses else answered != labelled)
         for style, when in {"labelled": labelled, "answered": answered & ~wrong, "wrong": wrong}.items():
             plot.spans(starts[when], ends[when], lane, style)
     yield plot

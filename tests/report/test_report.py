@@ -1,0 +1,180 @@
+import html
+import re
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import edge_ml
+from edge_ml.data import examples_for
+from edge_ml.errors import InputError
+from edge_ml.report import chip, importance, render, scores
+from edge_ml.report.plots import SIDE, Axis, Plot, percent
+from edge_ml.report.study import Study
+from firmware_export.chips import chip_named
+from firmware_export.verify import verify
+from sensors_sim.motor import motor
+from tests.families import FAMILIES, annotated_motors, fitted, motors
+
+SECTIONS = {"scores", "time", "signals", "map", "importance", "cost", "front", "integer"}
+TASKS = ["linear-svm", "linear regression", "tree multilabel", "kmeans", "mahalanobis anomaly"]
+HOSTILE = ["<script>document.title='x'</script>", "$x$ & {{7*7}}", '"><img src=x>', "軸受の傷", "خلل " + "w" * 80]
+
+
+def page(study, cost=None):
+    return render(study, "model.edgeml", cost or chip.Measured("cortex-m0"), str)
+
+
+def text(markup):
+    return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", markup, flags=re.S)).split())
+
+
+def rows(count=400, seed=0):
+    """Only `a` tells the label."""
+    frame = pd.DataFrame(np.random.default_rng(seed).normal(size=(count, 3)), columns=list("abc"))
+    return frame.assign(label=np.where(frame["a"] > 0, "high", "low"))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_gets_every_section_and_the_scores_of_evaluate(family):
+    model = fitted(family)
+    study = Study.of(model, annotated_motors())
+    assert study.scores | {"notes": study.notes} == edge_ml.evaluate(model, annotated_motors())
+    assert set(re.findall(r'<section id="(\w+)"', markup := page(study))) >= SECTIONS
+    assert not re.search(r"\b(nan|inf|None)\b", text(markup))
+    assert study.looks_like_training_data
+    assert bool(study.feature_row) == (model.contract.window > 1 and family != "cnn")
+
+
+@pytest.mark.parametrize("family", TASKS)
+@pytest.mark.parametrize("length", [64, None])
+def test_unlabelled_data_shows_the_answers_and_no_score(family, length):
+    study = Study.of(fitted(family), motors().drop(columns="label")[:length])
+    assert study.truth is None
+    assert set(re.findall(r'<section id="(\w+)"', markup := page(study))) >= SECTIONS
+    assert ("has no labels" in text(markup)) == (family != "kmeans")
+
+
+def test_names_of_files_are_labels_only_if_the_model_knows_one(tmp_path):
+    model = edge_ml.train(rows(), model="lda")
+    for folder, names in {"named": ["high", "low"], "dated": ["monday", "friday"]}.items():
+        (tmp_path / folder).mkdir()
+        for name, (_, part) in zip(names, rows().groupby("label"), strict=True):
+            part.drop(columns="label").to_csv(tmp_path / folder / f"{name}.csv", index=False)
+    assert Study.of(model, tmp_path / "named").scores == Study.of(model, rows()).scores
+    assert Study.of(model, tmp_path / "dated").scores is None
+    with pytest.raises(InputError, match="state"):
+        Study.of(model, tmp_path / "dated", label="state")
+
+
+def test_training_data_is_told_from_other_data():
+    model = edge_ml.train(rows().assign(c=lambda frame: frame["c"] + 100), model="lda")
+    for seed, count, seen in [(0, 400, True), (1, 400, False), (0, 399, False)]:
+        said = text(page(Study.of(model, rows(count, seed).assign(c=lambda frame: frame["c"] + 100))))
+        assert ("may well be the training data" in said, "fair only if" in said) == (seen, not seen)
+
+
+def test_a_converted_model_shows_the_one_channel_that_it_reads():
+    frame = rows()
+    estimator = LogisticRegression().fit(frame[list("abc")], frame["label"])
+    estimator.coef_[0, 1:] = 0
+    study = Study.of(edge_ml.from_sklearn(estimator, frame[list("abc")]), frame)
+    first, *rest = importance.of_channels(study)
+    assert (first.name, [effect.size for effect in rest]) == ("a", [0, 0])
+    assert first.size == pytest.approx(0.5, abs=0.1)
+    assert f"{percent(study.model.facts['float_agreement'])} agree with the float model" in text(page(study))
+
+
+def test_features_are_found_in_a_tree_that_dropped_some():
+    rng, loud = np.random.default_rng(0), np.arange(200) % 2
+    X = rng.normal(size=(200, 32, 2)) * np.stack([np.ones(200), 1 + 9 * loud], axis=1)[:, None]
+    model = edge_ml.train(X, loud, model="tree", features="mean,std")
+    study = Study(model, examples_for(model, X, loud))
+    assert study.feature_row.groups == [("std", (1,))]
+    assert [effect.name for effect in importance.of_features(study)] == ["std"]
+
+
+def test_subjects_confusion_and_confidence_match_the_predictions():
+    model, frame = edge_ml.train(rows(), model="lda"), rows(seed=1).assign(subject=np.repeat(["ann", "bo"], 200))
+    frame.loc[200:, "label"] = "low"
+    right = model.predict(frame[list("abc")]) == frame["label"]
+    sure = model.confidence(frame[list("abc")]) >= 0.9
+    study = Study.of(model, frame)
+    assert [(part.name, part.score) for part in scores.by_part(study).each] == [
+        ("bo", right[200:].mean()),
+        ("ann", right[:200].mean()),
+    ]
+    assert scores.confusion(study.scores).commonest[0] == ("low", "high", (~right & (frame["label"] == "low")).sum())
+    assert (90, sure.mean(), right[sure].mean()) in scores.calibration(study).cutoffs
+
+
+def test_saturation_is_counted_and_said():
+    frame = rows()
+    model = edge_ml.train(frame, model="lda")
+    frame.loc[:99, "b"] = 1e6
+    study = Study.of(model, frame)
+    assert [(each.channel.name, each.saturated) for each in chip.resolution(study)] == [("b", 0.25), ("a", 0), ("c", 0)]
+    assert "25.0% of the samples of b" in text(page(study))
+
+
+def test_cost_is_that_of_verify_or_else_what_to_install(monkeypatch):
+    study, target = Study.of(edge_ml.train(rows(), model="lda"), rows(50)), chip_named("cortex-m0")
+    said, expected = text(page(study, chip.measure(study, target))), verify(study.model, target, [study.counts])
+    assert f"total {expected.flash_bytes:,} {expected.instructions:,}" in said
+    assert all(stage.name in said for stage in expected.stages)
+    monkeypatch.setitem(sys.modules, "firmware_export.verify", None)
+    assert "[firmware] extra" in text(page(study, chip.measure(study, target)))
+
+
+def test_the_front_lists_each_point_with_its_options():
+    points = [
+        {"score": 0.9, "flash_bytes": 1234, "ram_bytes": 50, "instructions": 70, "options": "cheap", "chosen": True},
+        {"score": 0.95, "flash_bytes": 9876, "ram_bytes": 60, "instructions": 80, "options": "dear", "chosen": False},
+    ]
+    model = fitted("linear-svm")
+    model = replace(model, facts=model.facts | {"search": {"tried": 9, "chip": None, "front": points}})
+    assert "0.900 1,234 50 70 cheap 0.950 9,876 60 80 dear" in text(page(Study.of(model, motors())))
+
+
+def test_a_plot_keeps_one_peak_and_one_event_among_a_million():
+    x, plot = np.arange(10**6), Plot(Axis("", 0, 10**6), Axis("", 0, 1))
+    line, span = plot.line(x, x == 500_000).spans(500_000, 500_001, 1, "").marks
+    assert len(line.path) < 10 * SIDE
+    assert re.search(rf"L{SIDE // 2} (0V{SIDE}|{SIDE}V0)L", line.path)
+    assert span.path == f"M{SIDE // 2} 0H{SIDE // 2 + 1}"
+
+
+def test_the_page_does_not_grow_with_the_data():
+    model = edge_ml.train(rows(), model="lda")
+    small, large = (len(page(Study.of(model, rows(n).assign(subject=np.arange(n) // 10)))) for n in (3000, 60_000))
+    assert large < 1.1 * small
+
+
+def test_the_command_refuses_to_overwrite_its_input(command, motor_files):
+    before = motor_files[1].read_bytes()
+    assert "also an input" in command("report", *motor_files, "-o", motor_files[1], expect=2).stderr
+    assert motor_files[1].read_bytes() == before
+
+
+def test_in_a_browser_names_stay_text_and_nothing_loads_or_overflows(command, browser, tmp_path):
+    frame = motor(seed=1, machines=3, seconds=0.2).rename(columns={"ax": "<i>ax"})
+    frame["label"] = frame["label"].map(dict(zip(frame["label"].unique(), HOSTILE, strict=True)))
+    frame["subject"] += "</td><u>"
+    frame.to_csv(tmp_path / "<s>&ü.csv", index=False)
+    edge_ml.train(frame, model="lda", window=64).save(tmp_path / "<em>.edgeml")
+    command("report", "<em>.edgeml", "<s>&ü.csv", "-o", "out/page.html", "--chip", "cortex-m4")
+    for width in (1100, 360):
+        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        browser.get((tmp_path / "out" / "page.html").as_uri())
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    shown = browser.find_element("tag name", "body").text
+    assert all(name in shown for name in [*HOSTILE, "<i>ax", "</td><u>", "<s>&ü.csv", "<em>.edgeml", "cortex-m4"])
+    assert browser.title == "<em>.edgeml: edge-ml report"
+    assert not browser.find_elements("css selector", "script, img, link, u, s, em, [src], [href]:not([href^='#'])")
+    assert browser.execute_script("return [...document.querySelectorAll('path')].every(p => p.getTotalLength() > 0)")
+    assert browser.get_log("browser") == []
