@@ -29,8 +29,8 @@ def measure(study: Study, chip: Chip) -> Measured:
         from firmware_export.verify import verify
 
         return Measured(chip.name, verify(study.model, chip, [study.counts[:EMULATED]]))
-    except ModuleNotFoundError as error:
-        return Measured(chip.name, obstacle=f"This needs {error.name}. Install edge-ml with its [firmware] extra.")
+    except ModuleNotFoundError:
+        return Measured(chip.name, obstacle="Install edge-ml with its [firmware] extra, which has the emulator.")
     except InputError as error:
         return Measured(chip.name, obstacle=str(error))
 

@@ -31,7 +31,9 @@ def percent(share: float | None) -> str:
     """Only all is 100%, and only none is 0%."""
     if share is None:
         return "n/a"
-    return f"{share:.0%}" if share in (0, 1) else f"{share if share > 1 else min(max(share, 0.001), 0.999):.1%}"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text := f"{share:.1%}", text)
 
 
 class Axis(NamedTuple):

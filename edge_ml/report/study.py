@@ -131,7 +131,7 @@ class Study:
         names = self.labels
         if self.model.task == "regress":
             edges = np.unique(np.quantile(y[given, 0], np.linspace(0, 1, 5)))
-            names = [f"{names[0]} {number(a)} to {number(b)}" for a, b in pairwise(edges)] or names[:1]
+            names = [f"{number(a)} to {number(b)}" for a, b in pairwise(edges)] or [number(edges[0])]
             y = np.searchsorted(edges[1:-1], y[:, 0])
         elif self.model.task == "multilabel":
             sets, y = np.unique(y, axis=0, return_inverse=True)

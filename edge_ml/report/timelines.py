@@ -30,7 +30,7 @@ def clock(study: Study, rows: Ints) -> tuple[Axis, Floats, Floats]:
         step, whole = study.examples.hop / rate, about["take"].nunique() == 1
         times = about["t"].to_numpy(np.float64) if whole and "t" in about else times * step
         unit = next((unit for unit, seconds in UNITS.items() if np.ptp(times) >= 3 * seconds), "seconds")
-        title = unit + ", with recordings laid end to end" * (not whole)
+        title = unit + ", recordings end to end" * (not whole)
         times, step = (times - times.min()) / UNITS[unit], step / UNITS[unit]
     return linear(title, [0, times.max() + step]), times, times + step
 
