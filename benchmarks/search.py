@@ -70,4 +70,4 @@ def unknown(data):
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     parts = [part for part in (budget, unknown) if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
-    raise SystemExit(not all([part(Path(os.environ["EDGE_ML_DATA"])) for part in parts]))
+    raise SystemExit(sum(not part(Path(os.environ["EDGE_ML_DATA"])) for part in parts))

@@ -9,6 +9,8 @@ from edge_ml.ir import Floats, Ints
 from edge_ml.training.search.sample import Sample
 from edge_ml.training.search.trial import Result
 
+POINT = 0.01
+
 
 def expense(result: Result) -> float:
     """Half the flash is worth as much as half the RAM, or half the instructions."""
@@ -35,11 +37,15 @@ class View:
         return self.score(result) - (result.candidate.share < 0.7 or result.candidate.kind == "tree") / self.count
 
     def cannot_tell(self, best: Result, other: Result) -> bool:
-        """Within a standard error of the difference, unit by unit; but within a point, or a tenth of the error."""
+        """The gap is within its standard error, unit by unit; and both together are within about a point.
+
+        Without the second, the fewer subjects there were, the more accuracy would be traded for a cost that the
+        budget allows anyway. For a regression, a point is at most a tenth of the squared error.
+        """
         gaps, units = self.credits(best) - self.credits(other), self.sample.units[self.rows]
         error = float(np.linalg.norm(np.bincount(units, self.weights * (gaps - self.weights @ gaps))))
-        least, most = (0, (1 - self.score(best)) / 10) if self.sample.recipe.task == "regress" else (0.002, 1)
-        return self.merit(best) - self.merit(other) <= max(least, min(error, most, 0.01))
+        point = min(POINT, (1 - self.score(best)) / 10) if self.sample.recipe.task == "regress" else POINT
+        return self.merit(best) - self.merit(other) <= max(0, min(max(error, point / 5), point - error))
 
     def by_merit(self, results: Iterable[Result | None]) -> list[Result]:
         return sorted((r for r in results if r and r.credits), key=lambda r: (-self.merit(r), expense(r)))
