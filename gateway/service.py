@@ -2,134 +2,249 @@
 
 import json
 import logging
-import select
-import socket
+import ssl
 import time
 from collections import Counter
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-from paho.mqtt.client import Client, MQTTMessage, topic_matches_sub
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_ml.errors import InputError
-from firmware_export.engines import Runner
 from gateway import topics
-from gateway.classifier import Classifier, Message
+from gateway.config import Config
 from gateway.journal import Journal
+from gateway.ledger import Ledger
+from gateway.link import Link
+from gateway.routes import Route
 
 log = logging.getLogger(__name__)
 
-BATCH_MESSAGES = 256
-RESULTS_IN_FLIGHT = 20
+LINGER_SECONDS = 0.0003, 0.002, 0.005
+FULL_BATCH = 20
+"""A smaller batch waits a little for more. mosquitto sends no more than this many before they are acknowledged."""
+RESULTS_IN_FLIGHT = 200
+MAX_OUTBOX = 10_000
+"""With more unsent results than this, messages are left waiting."""
+MAX_INBOX_BYTES = 2**24
+"""Only QoS 0 can fill this, as nothing holds it back. What comes beyond it is dropped."""
 RETRY_SECONDS = 0.1, 2.0
 DRAIN_SECONDS = 5
 REPORT_SECONDS = 600
 
 
+class Part:
+    """Something that runs beside the routes, on the gateway's own thread, between batches."""
+
+    filters: tuple[str, ...] = ()
+    """Topics that are for parts, and never samples."""
+
+    def online(self) -> None:
+        """After each connect."""
+
+    def receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        """A message on one of `filters`. It is acknowledged when this returns."""
+
+    def tick(self) -> None:
+        """A few times a second, connected or not."""
+
+    def close(self) -> None:
+        """At the end."""
+
+
 class Gateway:
-    """One thread runs both paho and the model, so an error can never leave a deaf client behind."""
+    """One thread runs both paho and the models, so an error can never leave a deaf client behind."""
 
-    def __init__(self, runner: Runner, broker: topics.Address, topic_filter: str, name: str, state: Path) -> None:
-        topics.check_filter(topic_filter)
-        topics.check_level(name)
-        if topic_filter.startswith("$share/") and runner.interface.contract.window > 1:
-            raise InputError(
-                "A shared subscription deals one device's samples to several gateways, which breaks windows."
-            )
-        self.broker, self.topic_filter, self.status = broker, topic_filter, topics.STATUS.format(name)
-        self.matching = topic_filter.split("/", 2)[-1] if topic_filter.startswith("$share/") else topic_filter
-        self.journal = Journal(state)
-        streams = self.journal.streams(json.dumps(runner.interface.contract.names))
-        self.classifier = Classifier(runner, self.matching, streams)
-        self.inbox: list[MQTTMessage] = []
+    def __init__(self, config: Config, routes: list[Route], journal: Journal) -> None:
+        self.config, self.routes, self.journal, self.ledger = config, routes, journal, Ledger(routes, journal)
+        self.status, self.folder = topics.STATUS.format(config.name), Path(journal.path).parent
+        self.parts: list[Part] = []
+        self.counts: Counter[str] = Counter()
+        """What happened to the connection."""
+        self.online, self.listening, self.ticked, self.reported = False, 0.0, 0.0, time.monotonic()
+        self.said: dict[str, float] = {}
+        self.inbox: list[tuple[str, bytes, int, bool, bool]] = []
+        self.inbox_bytes, self.room = 0, RESULTS_IN_FLIGHT
         self.in_flight: dict[int, int] = {}
-        """For each message id that awaits its acknowledgement, the result's number in the outbox."""
-        self.delivered: list[int] = []
-        self.published = 0
-        self.client = client = Client(CallbackAPIVersion.VERSION2, self.journal.client_id, False, manual_ack=True)
-        client.will_set(self.status, "offline", qos=1, retain=True)
-        client.on_connect, client.on_subscribe, client.on_publish = self.connected, self.subscribed, self.acknowledged
-        client.on_message = lambda _client, _data, message: self.inbox.append(message)
+        """For each result that awaits the broker's acknowledgement, oldest first: its packet id and its batch."""
+        self.link = link = Link(config, journal.client_id)
+        link.will_set(self.status, "offline", qos=1, retain=True)
+        link.on_connect, link.on_subscribe = self.connected, self.subscribed
+        link.on_message, link.on_publish = self.received, self.delivered
 
-    def connected(self, _client: Client, _data: Any, _flags: Any, reason: ReasonCode, _properties: Any) -> None:
-        if reason.is_failure and reason != "Server unavailable":
-            raise InputError(f"The broker at {self.broker} refused the connection: {reason}.")
-        self.client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[union-attr]
-        if (earlier := self.journal.setting("topic")) not in (None, self.topic_filter):
-            self.client.unsubscribe(str(earlier))
-        self.client.subscribe(self.topic_filter, qos=1)
+    @property
+    def filters(self) -> list[str]:
+        wanted = [route.settings.topic for route in self.routes] + [
+            each for part in self.parts for each in part.filters
+        ]
+        return list(dict.fromkeys(wanted))
 
-    def subscribed(self, _client: Client, _data: Any, _id: int, reasons: list[ReasonCode], _properties: Any) -> None:
-        if reasons[0].is_failure:
-            raise InputError(f"The broker at {self.broker} refused the subscription to {self.topic_filter}.")
-        self.journal.remember("topic", self.topic_filter)
-        self.client.publish(self.status, "online", qos=1, retain=True)
-        log.info("Online: %s at %s, with QoS %d", self.topic_filter, self.broker, reasons[0].value)
+    @property
+    def totals(self) -> Counter[str]:
+        return sum((route.counts for route in self.routes), self.counts.copy())
 
-    def acknowledged(self, _client: Client, _data: Any, message_id: int, _reason: ReasonCode, _properties: Any) -> None:
-        if message_id in self.in_flight:
-            self.delivered.append(self.in_flight.pop(message_id))
+    def warn(self, cause: str, message: str) -> None:
+        """Counts it, and logs it no more than once in a while."""
+        self.counts[cause] += 1
+        if time.monotonic() > self.said.get(message, -REPORT_SECONDS) + REPORT_SECONDS:
+            self.said[message] = time.monotonic()
+            log.warning(message)
 
-    def receive(self) -> bool:
-        """Wait a moment for traffic, then read what is there, up to a batch. False once the connection is lost."""
-        code = self.client.loop(timeout=0.2)
-        while code == MQTTErrorCode.MQTT_ERR_SUCCESS and len(self.inbox) < BATCH_MESSAGES:
-            if not (link := self.client.socket()) or not select.select([link], [], [], 0)[0]:
-                break
-            code = self.client.loop_read()
-        return code == MQTTErrorCode.MQTT_ERR_SUCCESS
+    def refused(self, message: str) -> None:
+        """At the start that is a mistake to mend. Later it may pass, so the gateway tries on."""
+        if not self.listening:
+            raise InputError(message)
+        self.warn("refused", message)
 
-    def step(self) -> bool:
-        alive, classifier, now = self.receive(), self.classifier, time.time()
-        if self.inbox or self.delivered:
-            ours = [
-                m
-                for m in self.inbox
-                if not m.topic.startswith("edge-ml/") and topic_matches_sub(self.matching, m.topic)
-            ]
-            results = list(classifier.results(Message(m.topic, bytes(m.payload), now, m.retain) for m in ours))
-            self.journal.commit(results, {d: classifier.streams.get(d) for d in classifier.changed}, self.delivered)
-            for message in self.inbox * alive:  # a message id means nothing on a later connection
-                self.client.ack(message.mid, message.qos)
-            self.inbox, self.delivered, classifier.changed = [], [], set()
-        if self.client.is_connected():
-            for number, topic, payload in self.journal.outbox(self.published, RESULTS_IN_FLIGHT - len(self.in_flight)):
-                self.in_flight[self.client.publish(topic, payload, qos=1).mid] = self.published = number
+    def publish(self, topic: str, payload: str | bytes, retain: bool = False) -> None:
+        """For parts: nothing is queued while there is no connection."""
+        if self.link.is_connected():
+            self.link.publish(topic, payload, qos=1, retain=retain)
+
+    def connected(self, _link: Any, _data: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        if reason.is_failure:
+            if reason not in ("Server unavailable", "Server busy"):
+                self.refused(f"The broker at {self.link.address} refused the login: {reason}.")
+            return
+        earlier = json.loads(self.journal.setting("filters") or "[]")
+        if earlier and not flags.session_present:
+            self.warn(
+                "session_lost", "The broker has forgotten this gateway's session, and with it what it had queued."
+            )
+        if unwanted := sorted(set(earlier) - set(self.filters)):
+            self.link.unsubscribe(unwanted)
+        self.room = min(RESULTS_IN_FLIGHT, getattr(properties, "ReceiveMaximum", RESULTS_IN_FLIGHT))
+        self.link.subscribe([(each, 1) for each in self.filters])
+        self.listening = self.listening and time.time()
+
+    def subscribed(self, _link: Any, _data: Any, _id: int, reasons: list[ReasonCode], _properties: Any) -> None:
+        for each, reason in zip(self.filters, reasons, strict=True):
+            if reason.is_failure:
+                self.refused(f"The broker at {self.link.address} refused the subscription to {each}: {reason}.")
+                self.link.disconnect()
+                return
+            if not reason.value:
+                self.warn(
+                    "qos_0", f"The broker grants only QoS 0 for {each}: what comes while the gateway is away is lost."
+                )
+        self.journal.remember("filters", json.dumps(self.filters))
+        self.online, self.listening = True, self.listening or time.time()
+        self.publish(self.status, "online", retain=True)
+        if not self.counts["disconnected"] % 100 or self.counts["disconnected"] < 5:
+            log.info("Online at %s: %s", self.link.address, ", ".join(self.filters))
+        for part in self.parts:
+            part.online()
+
+    def received(self, _link: Any, _data: Any, message: MQTTMessage) -> None:
+        if message.qos or self.inbox_bytes < MAX_INBOX_BYTES:
+            self.inbox.append((message.topic, bytes(message.payload), message.mid, message.dup, message.retain))
+            self.inbox_bytes += len(message.payload) + 200
+        else:
+            self.warn("overflow", "The broker is not taking results, so messages of QoS 0 are being dropped.")
+
+    def delivered(self, _link: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
+        self.in_flight.pop(mid, None)
+        if reason.is_failure:
+            self.warn("result_refused", f"The broker refuses what the gateway publishes: {reason}.")
+
+    def settle(self, alive: bool) -> None:
+        """Commits the inbox, and then acknowledges it: unless the link is lost, as ids mean nothing on the next."""
+        inbox, self.inbox, self.inbox_bytes = self.inbox, [], 0
+        self.ledger.commit(inbox, time.time(), self.listening or time.time())
+        for part in self.parts:
+            for topic, payload, _, _, retained in inbox * bool(part.filters):
+                if topic in part.filters:
+                    part.receive(topic, payload, retained)
+        if alive:
+            self.link.acknowledge([message[2] for message in inbox])
+
+    def step(self, taking: bool = True) -> bool:
+        link, outbox, in_flight = self.link, self.ledger.outbox, self.in_flight
+        alive = link.exchange(0.2)
+        for seconds in LINGER_SECONDS:
+            if alive and 0 < len(self.inbox) < FULL_BATCH:
+                time.sleep(seconds)
+                alive = link.exchange(0)
+        self.journal.delivered = next(iter(in_flight.values()), outbox[0][0] if outbox else self.journal.number + 1) - 1
+        if self.inbox and (not alive or (taking and len(outbox) < MAX_OUTBOX)):
+            self.settle(alive)
+        while outbox and len(in_flight) < self.room and link.is_connected():
+            number, topic, payload = outbox.popleft()
+            in_flight[link.publish(topic, payload, qos=1).mid] = number
+        if time.monotonic() > self.ticked + 0.2:
+            link.wire.flush()
+            self.tick()
+            return alive and not link.loop_misc()
         return alive
 
-    def connect(self, stop: Event) -> None:
-        pause, longest = RETRY_SECONDS
-        while not stop.is_set():
-            try:
-                self.client.connect(*self.broker, keepalive=30)
-                return
-            except OSError as error:
-                if pause == RETRY_SECONDS[0]:
-                    log.warning(
-                        "No broker at %s: %s. Trying again until there is one.", self.broker, error.strerror or error
-                    )
-            stop.wait(pause := min(1.5 * pause, longest))
+    def tick(self) -> None:
+        self.ticked = time.monotonic()
+        if due := self.ticked > self.reported + REPORT_SECONDS:
+            self.reported = self.ticked
+            log.info("So far: %s", json.dumps(self.totals))
+        if (due and self.journal.logged_bytes) or self.ledger.snapshot_is_due:
+            self.ledger.snapshot()
+        for part in self.parts:
+            part.tick()
+
+    def serve(self, stop: Event) -> None:
+        """One connection, from start to end."""
+        address = self.link.address
+        try:
+            self.link.open()
+        except ssl.SSLError as error:
+            why = getattr(error, "verify_message", None) or error.reason
+            return self.refused(f"TLS with {address} failed: {why}. Check the host's name, the port and ca_file.")
+        except OSError as error:
+            return self.warn(
+                "no_broker", f"No broker at {address}: {error.strerror or error}. Trying until there is one."
+            )
+        while not stop.is_set() and self.step():
+            pass
+        if stop.is_set():
+            return None
+        was_online, self.online, why = self.online, False, self.link.wire.error
+        if "ALERT" in why and not was_online:
+            return self.refused(
+                f"The broker at {address} refused the TLS session: {why}. Check cert_file and key_file."
+            )
+        hint = (
+            ""
+            if was_online
+            else " before it began. Does the broker expect TLS, a client certificate or another protocol?"
+        )
+        return self.warn("disconnected", f"Lost the connection to {address}{hint or '.'}")
+
+    def say_goodbye(self) -> None:
+        """Delivers the results that are left. Messages that come now are left to the broker, for the next start."""
+        deadline = time.monotonic() + DRAIN_SECONDS
+        alive = self.step()
+        goodbye = self.link.publish(self.status, "offline", qos=1, retain=True)
+        while (
+            alive
+            and (self.ledger.outbox or self.in_flight or not goodbye.is_published())
+            and time.monotonic() < deadline
+        ):
+            alive = self.step(taking=False)
+        self.link.disconnect()
 
     def run(self, stop: Event) -> Counter[str]:
-        """Serve until `stop` is set, then deliver what is left and say goodbye. Gives the counts."""
-        reported = time.monotonic()
-        while not stop.is_set():
-            self.connect(stop)
-            while not stop.is_set() and self.step():
-                if time.monotonic() > reported + REPORT_SECONDS:
-                    reported = time.monotonic()
-                    log.info("So far: %s", json.dumps(self.classifier.counts))
-            if not stop.is_set():
-                log.warning("Lost the connection to %s.", self.broker)
-                stop.wait(RETRY_SECONDS[0] * 5)
-        if self.client.is_connected():
-            goodbye = self.client.publish(self.status, "offline", qos=1, retain=True)
-            deadline = time.monotonic() + DRAIN_SECONDS
-            while self.step() and (self.in_flight or not goodbye.is_published()) and time.monotonic() < deadline:
-                pass
-            self.client.disconnect()
-        self.journal.db.close()
-        return self.classifier.counts
+        """Serves until `stop` is set. Gives the counts."""
+        pause = RETRY_SECONDS[0]
+        try:
+            while not stop.is_set():
+                began = time.monotonic()
+                self.serve(stop)
+                pause = RETRY_SECONDS[0] if time.monotonic() > began + 10 else min(1.5 * pause, RETRY_SECONDS[1])
+                self.tick()
+                stop.wait(pause)
+            if self.link.is_connected():
+                self.say_goodbye()
+            self.ledger.snapshot()
+        finally:
+            for part in self.parts:
+                part.close()
+            self.journal.db.close()
+        return self.totals

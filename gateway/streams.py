@@ -1,93 +1,170 @@
 """One device's samples, cut into the same windows as its recordings would be."""
 
+import math
+import struct
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from edge_ml.model import Contract
 from edge_ml.model.contract import GAP_PERIODS, RATE_TOLERANCE
-from gateway.payloads import Samples
+from gateway.decoding import Samples
 
-REMEMBERED_MESSAGES = 64
-"""A broker sends again only what was unacknowledged, which for mosquitto is at most 20 messages."""
+REMEMBERED_BYTES = 64 * 4
+"""A sender repeats only what was unacknowledged, which is usually at most 20 messages."""
 SILENCE_SECONDS = 10
 """Where messages have no time or the model no rate, a pause this much longer than expected is an outage."""
+REORDERING = 8
+"""A message number further back than this is that of a device that has started anew."""
+TIME = struct.Struct("d")
+
+
+class Pace(msgspec.Struct, frozen=True):
+    """What a model expects of a stream."""
+
+    window: int
+    hop: int
+    size: int
+    """Bytes in a sample."""
+    period: float
+    """0 for a model with no rate."""
+    gap: float
+
+    @staticmethod
+    def of(contract: Contract) -> "Pace":
+        period = 1 / contract.rate_hz if contract.rate_hz else 0.0
+        gap = contract.gap_seconds or GAP_PERIODS * period
+        return Pace(contract.window, contract.hop, 4 * len(contract.channels), period, gap)
+
+    def coarse(self, count: int) -> bool:
+        """Whether the clock ticks so rarely that two real messages of so many samples may be equal, time and all."""
+        return self.gap > 2 * GAP_PERIODS * self.period * count
 
 
 class Window(NamedTuple):
     t: float
-    values: bytes
+    values: bytearray
+    key: str
+    """Tells it from the device's other windows, and is the same whenever its messages are taken again."""
+    first: bool
+    """Whether it is the first since a break."""
 
 
-class Stream(msgspec.Struct, array_like=True):
+class Stream(msgspec.Struct, array_like=True, gc=False):
     values: bytearray = msgspec.field(default_factory=bytearray)
-    """The float32 samples of the window that is filling."""
-    times: list[float] = []
+    times: bytearray = msgspec.field(default_factory=bytearray)
+    """Of the window that is filling: its samples in float32, and their times in float64."""
     skip: int = 0
     """Samples to pass over, where the hop is longer than the window."""
-    began: float | None = None
-    ended: float = 0.0
+    began: float = -math.inf
+    ended: float = -math.inf
     """The times of the last message's first and last sample."""
     since: float = 0.0
     count: int = 0
     """The pause before the last message, and its number of samples."""
-    recent: list[int] = []
+    seq: int | None = None
+    heard: float = 0.0
+    """When the last message arrived."""
+    recent: bytearray = msgspec.field(default_factory=bytearray)
     """Fingerprints of the last messages."""
+    stamp: str = ""
+    repeats: int = 0
+    """The last window's time or number, and how many before it had the same."""
+    broken: bool = True
+    held: list[Any] = []
+    """What is kept of partial samples."""
+    answers: list[dict[str, Any]] = []
+    """The last answers, for smoothing."""
+    shown: dict[str, Any] | None = None
+    """The last result that was published."""
 
     def restart(self) -> None:
-        self.values, self.times, self.skip = bytearray(), [], 0
+        self.values, self.times, self.skip, self.broken = bytearray(), bytearray(), 0, True
 
-    def break_before(self, t: float, timed: bool, contract: Contract) -> str | None:
-        """What, if anything, keeps a message at time t from continuing the last one."""
-        if self.began is None or contract.window == 1:
+    def is_new(self, samples: Samples, fingerprint: bytes, pace: Pace) -> bool:
+        """A message with neither time nor number may well equal an earlier one."""
+        t = samples.t
+        suspect = t <= self.began and not pace.coarse(len(samples.values) // pace.size) if t is not None else False
+        if (suspect or samples.seq is not None) and fingerprint in self.recent:
+            return False
+        self.recent += fingerprint
+        if len(self.recent) > 2 * REMEMBERED_BYTES:
+            del self.recent[:REMEMBERED_BYTES]
+        return True
+
+    def break_in_numbers(self, seq: int | None) -> str | None:
+        if seq is None or self.seq is None or (step := seq - self.seq) in (1, self.count):
             return None
+        if step > 0:
+            return "lost" if step == 2 and self.count == 1 else "gap"
+        if seq <= 1:
+            return None if self.seq in (2**8 - 1, 2**16 - 1, 2**32 - 1) else "reboot"
+        return "late" if step >= -REORDERING else "reboot"
+
+    def break_in_time(self, t: float, timed: bool, pace: Pace) -> str | None:
         since, lasted = t - self.ended, self.ended - self.began
-        if not contract.rate_hz:
-            silent = since > SILENCE_SECONDS * self.count + 10 * self.since
+        if not pace.period:
+            silent = pace.window > 1 and since > SILENCE_SECONDS * self.count + 10 * self.since
             return "clock_reset" if timed and since < 0 else "gap" if silent else None
-        gap = contract.gap_seconds or GAP_PERIODS / contract.rate_hz
         if not timed:
-            return "gap" if since > gap + lasted + SILENCE_SECONDS else None
+            return "gap" if since > pace.gap + lasted + SILENCE_SECONDS else None
         # A device whose rate is a little off ends each long block early or late by the same amount.
-        if abs(since) <= gap or (abs(since - self.since) <= gap and abs(since) <= RATE_TOLERANCE * lasted):
-            return None
+        if abs(since) <= pace.gap or (abs(since - self.since) <= pace.gap and abs(since) <= RATE_TOLERANCE * lasted):
+            return "lost" if since > 1.5 * pace.period and self.count == 1 and not pace.coarse(1) else None
         if t < self.began:
-            return "late" if -since < contract.window / contract.rate_hz / 2 else "clock_reset"
+            return "late" if -since < pace.window * pace.period / 2 else "clock_reset"
         return "gap" if since > 0 else "wrong_rate"
 
-    def add(
-        self, samples: Samples, fingerprint: int, arrived: float, contract: Contract, counts: Counter[str]
-    ) -> Iterator[Window]:
-        """The windows that these samples complete. What is amiss goes into `counts`."""
-        timed, t = samples.t is not None, arrived if samples.t is None else samples.t
-        period, size = 1 / contract.rate_hz if contract.rate_hz else 0.0, 4 * len(contract.channels)
-        gap, count = contract.gap_seconds or GAP_PERIODS * period, len(samples.values) // len(contract.channels)
-        coarse = gap > 2 * GAP_PERIODS * period * count  # then two real messages may be equal, time and all
-        if timed and not coarse and fingerprint in self.recent:
-            counts["duplicate"] += 1
-            return
-        if fault := self.break_before(t, timed, contract):
-            counts[fault] += 1
-            if fault == "late":
-                return
-            self.restart()
-        elif timed and self.times and period and not coarse and self.count == 1 and t - self.ended > 1.5 * period:
-            counts["gap"] += 1  # one lost sample, which a window bridges as it does in training
-        self.since, self.count = 0.0 if self.began is None else t - self.ended, count
-        counts["taken"] += 1
-        self.recent = [*self.recent[1 - REMEMBERED_MESSAGES :], fingerprint]
+    def admits(self, samples: Samples, t: float, listening: float, pace: Pace, counts: Counter[str]) -> bool:
+        """Counts what keeps a message from continuing the last one, and starts anew where it must."""
+        timed, fault = samples.t is not None, self.break_in_numbers(samples.seq)
+        # Numbered messages that waited at the broker while the gateway was away show no silence of the device's.
+        if self.count and fault in (None, "lost") and (timed or samples.seq is None or self.heard >= listening):
+            fault = self.break_in_time(t, timed, pace) or fault
+        if fault:
+            counts["gap" if fault == "lost" else fault] += 1
+            if fault == "late" and pace.window > 1:
+                return False
+            if fault != "lost":  # one lost sample is bridged, as it is in training
+                self.restart()
+        self.seq = samples.seq
+        return True
+
+    def add(self, samples: Samples, arrived: float, listening: float, pace: Pace, counts: Counter[str]) -> list[Window]:
+        """The windows that these samples complete. The gateway has been connected since `listening`."""
+        t = arrived if samples.t is None else samples.t
+        since, count = t - self.ended, len(samples.values) // pace.size
+        usual = samples.seq is None and 0 < since <= 1.5 * pace.period
+        if not (usual or self.admits(samples, t, listening, pace, counts)):
+            return []
+        self.since, self.count, self.began, self.ended = since if self.count else 0.0, count, t, t
         self.values += samples.values
-        self.times += [t + k * period for k in range(count)]
-        self.began, self.ended = t, self.times[-1]
-        start, span = self.skip, (contract.window - 1) * period
-        while (end := start + contract.window) <= len(self.times):
-            lasted = self.times[end - 1] - self.times[start]
-            if timed and span and abs(lasted - span) > 2 * RATE_TOLERANCE * span + gap:
+        if count == 1:
+            self.times += TIME.pack(t)
+        else:
+            period = samples.period or pace.period
+            self.times += struct.pack(f"{count}d", *[t + k * period for k in range(count)])
+            self.ended = t + (count - 1) * period
+        return self.cut(samples, pace, counts) if len(self.times) >= 8 * (self.skip + pace.window) else []
+
+    def cut(self, samples: Samples, pace: Pace, counts: Counter[str]) -> list[Window]:
+        start, span, held, windows = self.skip, (pace.window - 1) * pace.period, len(self.times) // 8, []
+        while (end := start + pace.window) <= held:
+            (first,), (last,) = TIME.unpack_from(self.times, 8 * start), TIME.unpack_from(self.times, 8 * end - 8)
+            if samples.t is not None:
+                wrong = abs(last - first - span) > 2 * RATE_TOLERANCE * span + pace.gap
+            else:  # arrivals bunch up, but only a slow device spreads them
+                wrong = samples.seq is None and last - first > 2 * span + pace.gap + SILENCE_SECONDS
+            if wrong and span:
                 counts["wrong_rate"] += 1
             else:
-                yield Window(self.times[end - 1], bytes(self.values[start * size : end * size]))
-            start += contract.hop
-        self.skip = max(0, start - len(self.times))
-        del self.values[: start * size], self.times[:start]
+                stamp = repr(last) if samples.t is not None or samples.seq is None else f"#{samples.seq}"
+                self.stamp, self.repeats = stamp, (self.repeats + 1) * (stamp == self.stamp)
+                values = self.values[start * pace.size : end * pace.size]
+                windows.append(Window(last, values, f"{stamp} {self.repeats}", self.broken))
+                self.broken = False
+            start += pace.hop
+        self.skip = max(0, start - held)
+        del self.values[: start * pace.size], self.times[: start * 8]
+        return windows

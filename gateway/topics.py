@@ -1,44 +1,61 @@
 """Broker addresses and topic names."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from edge_ml.errors import InputError
 
+LOCAL_BROKER = "mqtt://localhost:1883"
 SAMPLES = "sensors/{}/data"
-RESULTS = "edge-ml/{}/result"
-STATUS = "edge-ml/gateways/{}/status"
+OURS = "edge-ml/"
+RESULTS = OURS + "{}/result"
+STATUS = OURS + "gateways/{}/status"
 FILTER = re.compile(r"(?:(?:[^/+#\0]*|\+)/)*(?:[^/+#\0]*|[+#])")
 MAX_DEVICE_NAME = 256
+PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}
 
 
 class Address(NamedTuple):
     host: str
     port: int
+    tls: bool = False
 
     def __str__(self) -> str:
-        return f"mqtt://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        return f"mqtt{'s' * self.tls}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
 
 
 def parse_broker(url: str) -> Address:
     try:
         parts = urlsplit(url if "//" in url else f"mqtt://{url}")
-        if parts.scheme in ("mqtt", "tcp") and parts.hostname and "@" not in parts.netloc and parts.port != 0:
-            return Address(parts.hostname.encode("idna").decode(), parts.port or 1883)
+        if parts.scheme in PORTS and parts.hostname and "@" not in parts.netloc and parts.port != 0:
+            usual = PORTS[parts.scheme]
+            return Address(parts.hostname.encode("idna").decode(), parts.port or usual, usual == PORTS["mqtts"])
     except ValueError:
         pass
-    raise InputError("--broker is written mqtt://HOST:PORT, with no user name or password.")
+    raise InputError("--broker is written mqtt://HOST:PORT or mqtts://HOST:PORT, with no user name or password.")
 
 
 def check_filter(topic_filter: str) -> None:
-    if not topic_filter or not FILTER.fullmatch(topic_filter):
+    if not unshared(topic_filter) or not FILTER.fullmatch(topic_filter) or len(topic_filter) > 1000:
         raise InputError(f'"{topic_filter}" is no topic filter: + stands for one whole level, and # for all the last.')
 
 
 def check_level(name: str) -> None:
-    if not re.fullmatch(r"[^/+#\x00-\x1f]{1,100}", name):
+    if not re.fullmatch(r"[^/+#]{1,100}", name) or not name.isprintable():
         raise InputError(f'"{name}" cannot be a level of a topic. Use up to 100 characters, without / + or #.')
+
+
+@lru_cache(2**14)
+def level(text: str) -> str:
+    """Any text as one level of a topic. What cannot stand there is percent-encoded."""
+    return "".join(c if c.isprintable() and c not in "/+#%$" else quote(c, "", errors="replace") for c in text)
+
+
+def unshared(topic_filter: str) -> str:
+    """What a shared subscription matches."""
+    return re.sub(r"^(\$share/[^/]*|\$queue)(/|$)", "", topic_filter)
 
 
 def device_of(topic: str, topic_filter: str) -> str:

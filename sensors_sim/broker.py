@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
@@ -34,7 +35,7 @@ def free_port() -> int:
 class Broker:
     """It can be stopped and started again at the same address; mosquitto then keeps its sessions, in `folder`."""
 
-    def __init__(self, folder: Path, embedded: bool = False) -> None:
+    def __init__(self, folder: Path, embedded: bool = False, extra: Sequence[str] = ()) -> None:
         self.address, self.log = Address(HOST, free_port()), folder / "broker.log"
         self.process: subprocess.Popen[bytes] | None = None
         if not embedded and (mosquitto := find_mosquitto()):
@@ -46,6 +47,7 @@ class Broker:
                 "persistence true",
                 f"persistence_location {folder.absolute()}/",
                 "user root",  # only heeded when started as root, where it would otherwise lose access to the folder
+                *extra,
             ]
             (folder / "mosquitto.conf").write_text("\n".join(settings) + "\n")
             self.name, self.command = "mosquitto", [mosquitto, "-c", str(folder / "mosquitto.conf")]
@@ -60,7 +62,7 @@ class Broker:
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
-                return socket.create_connection(self.address).close()
+                return socket.create_connection(self.address[:2]).close()
             except OSError:
                 time.sleep(0.02)
         self.stop()

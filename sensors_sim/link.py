@@ -6,20 +6,26 @@ from threading import Event
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from edge_ml.errors import InputError
-from gateway.topics import Address
+from gateway.config import Access
+from gateway.link import admit
+from gateway.topics import Address, parse_broker
 
 PATIENCE_SECONDS = 30
 
 
 @contextmanager
 def connection(
-    broker: Address, topic_filter: str = "", listener: Callable[[MQTTMessage], Any] = id
+    where: Address | Access, topic_filter: str = "", listener: Callable[[MQTTMessage], Any] = id
 ) -> Iterator[Client]:
     """A client that is connected and, given a filter, subscribed; it does both again after a broker's restart."""
-    client, ready, refusals = Client(CallbackAPIVersion.VERSION2), Event(), []
+    access = where if isinstance(where, Access) else Access(broker=str(where))
+    version = MQTTProtocolVersion.MQTTv311 if access.protocol == "3.1.1" else MQTTProtocolVersion.MQTTv5
+    client, ready, refusals = Client(CallbackAPIVersion.VERSION2, protocol=version), Event(), []
+    broker = parse_broker(access.broker)
+    admit(client, access)
 
     def connected(_client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
@@ -34,7 +40,7 @@ def connection(
         client.message_callback_add(topic_filter, lambda _client, _data, message: listener(message))
     client.reconnect_delay_set(1, 2)
     try:
-        client.connect(*broker)
+        client.connect(broker.host, broker.port)
     except OSError as error:
         raise InputError(
             f"No broker at {broker}: {error.strerror or error}. Start one, or give its --broker."

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from edge_ml.data import Recordings
 from edge_ml.errors import InputError
 from gateway import topics
+from gateway.config import Access
 from sensors_sim.link import PATIENCE_SECONDS, connection
 
 MAX_DEVICES = 100_000
@@ -73,7 +74,7 @@ def emissions(recordings: Recordings, device: Device, block: int) -> Iterator[Em
 
 
 def replay(
-    recordings: Recordings, devices: list[Device], broker: topics.Address, speed: float, block: int | None
+    recordings: Recordings, devices: list[Device], broker: topics.Address | Access, speed: float, block: int | None
 ) -> int:
     """Publish at `speed` times real time, or at 0 as fast as the broker takes it. Gives the number of messages.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.gateway.test_classifier import block
+from tests.gateway.test_routes import block
 from tests.gateway.test_service import results_on, send, status_on, wait_until
 
 pytestmark = pytest.mark.install

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from edge_ml.cli import demo, firmware, learning, reporting, streaming, training, verifying
+from edge_ml.cli import demo, firmware, learning, reporting, serving, streaming, training, verifying
 from edge_ml.errors import InputError
 
 EXTRAS = {
@@ -30,7 +30,7 @@ for command in (
     firmware.export,
     verifying.verify,
     reporting.report,
-    streaming.gateway,
+    serving.gateway,
     streaming.simulate,
 ):
     app.command()(command)

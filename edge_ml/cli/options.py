@@ -36,7 +36,6 @@ OwnChannels = Annotated[str | None, Option(help="For your own network: its chann
 OwnLabels = Annotated[str | None, Option(help="For your own network: its outputs' names in order, with commas.")]
 OwnWindow = Annotated[int | None, Option(help="For your own network: samples in an example, if its shape is free.")]
 Layout = Annotated[str | None, Option(help="channels-first or channels-last, if the network's shape does not tell.")]
-Broker = Annotated[str, Option(metavar="mqtt://HOST:PORT", help="The MQTT broker.")]
 
 Reading = dict[str, Any]
 """What the user said about the recordings, as keywords for `edge_ml.data.Reading`."""
@@ -63,18 +62,45 @@ READING = {
 }
 
 
-def reads(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options in `READING`, and hands it those that the user gave as its `reading`."""
+Access = dict[str, Any]
+"""What the user said about the broker, as keywords for `gateway.config.Access`."""
+ACCESS = {
+    "broker": Annotated[
+        str | None,
+        Option(metavar="URL", help="mqtt://HOST:PORT, or mqtts:// for TLS. [default: mqtt://localhost:1883]"),
+    ],
+    "protocol": Annotated[str | None, Option(help="MQTT 3.1.1 or 5. [default: 3.1.1]")],
+    "username": Annotated[str | None, Option(help="Its password is in EDGE_ML_MQTT_PASSWORD, or in --password-file.")],
+    "password_file": Annotated[Path | None, Option(metavar="FILE")],
+    "ca_file": Annotated[Path | None, Option(metavar="FILE", help="Trust this CA, and not the system's.")],
+    "cert_file": Annotated[Path | None, Option(metavar="FILE", help="A client certificate.")],
+    "key_file": Annotated[Path | None, Option(metavar="FILE", help="Its key.")],
+}
+Command = Callable[..., None]
 
-    @wraps(command)
-    def run(**options: Any) -> None:
-        reading = {name: value for name in READING if (value := options.pop(name)) is not None}
-        command(**options, reading=reading)
 
-    own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "reading"]
-    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in READING.items()]
-    run.__signature__ = signature(command).replace(parameters=own + added)  # type: ignore[attr-defined]
-    return run
+def adding(keyword: str, shared: dict[str, Any]) -> Callable[[Command], Command]:
+    """Gives a command the shared options, and hands it those that the user gave as one dict."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**options: Any) -> None:
+            given = {name: value for name in shared if (value := options.pop(name)) is not None}
+            command(
+                **options, **{keyword: {k: str(v.absolute()) if isinstance(v, Path) else v for k, v in given.items()}}
+            )
+
+        own = [parameter for parameter in signature(command).parameters.values() if parameter.name != keyword]
+        added = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in shared.items()
+        ]
+        run.__signature__ = signature(command).replace(parameters=own + added)  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+reads, connects = adding("reading", READING), adding("access", ACCESS)
 
 
 def given(context: Context, *others: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from gateway import topics
 from sensors_sim.link import connection
 from sensors_sim.rehearsal import running_gateway
 from tests.families import fitted
-from tests.gateway.test_classifier import SAMPLES, block, ends
+from tests.gateway.test_routes import SAMPLES, block, ends
 
 
 def wait_until(condition):

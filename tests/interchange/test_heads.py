@@ -21,7 +21,7 @@ from edge_ml.interchange.exported import export
 from firmware_export.engines import Declaration, open_runner
 from sensors_sim.rehearsal import running_gateway
 from tests.families import fitted
-from tests.gateway.test_classifier import SAMPLES, block
+from tests.gateway.test_routes import SAMPLES, block
 from tests.gateway.test_service import results_on, send, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore")

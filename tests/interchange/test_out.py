@@ -21,7 +21,7 @@ from edge_ml.ir.extremes import extreme_counts
 from firmware_export.engines import Declaration, open_runner
 from sensors_sim.rehearsal import running_gateway
 from tests.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
-from tests.gateway.test_classifier import SAMPLES, block
+from tests.gateway.test_routes import SAMPLES, block
 from tests.gateway.test_service import results_on, send, wait_until
 from tests.interchange import stock_tflite
 from tests.random_graphs import random_graph

@@ -1,20 +1,19 @@
 import json
-import shutil
-import sqlite3
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
 import edge_ml
-from edge_ml import InputError
 from edge_ml.data import examples_for
 from firmware_export.engines import Runner
 from gateway import topics
-from gateway.classifier import Classifier, Message
+from gateway.config import Route as Settings
 from gateway.journal import Journal
-from gateway.streams import Stream
+from gateway.ledger import Ledger, Message
+from gateway.routes import Route
 from sensors_sim.replay import deal, emissions
-from tests.conftest import FIXTURES
 from tests.families import annotated_motors, fitted, motors
 
 PERIOD = 1 / 2000
@@ -25,15 +24,26 @@ def block(first, count=1, at=None, device="a"):
     rows = SAMPLES[first : first + count]
     values = dict(zip(["ax", "ay", "az"], (rows.T if count > 1 else rows[0]).tolist(), strict=True))
     payload = json.dumps({"t": (first if at is None else at) * PERIOD} | values).encode()
-    return Message(f"sensors/{device}/data", payload, 0)
+    return Message(f"sensors/{device}/data", payload)
 
 
-def classify(messages, model=None, streams=None):
+def ledger_in(folder, model=None, max_devices=100, **settings):
     model = model or fitted("linear-svm")
-    classifier = Classifier(
-        Runner.on_counts(model, model.id, "numpy", model.graph.run), "sensors/+/data", streams or {}
-    )
-    return [json.loads(result.payload) for result in classifier.results(messages)], classifier.counts
+    runner = Runner.on_counts(model, model.id, "numpy", model.graph.run)
+    return Ledger([Route(Settings(model="m", **settings), runner, max_devices=max_devices)], Journal(folder))
+
+
+def outbox(ledger):
+    return [json.loads(payload) for _, _, payload in ledger.outbox]
+
+
+def classify(messages, model=None, **settings):
+    """The results and the counts."""
+    with TemporaryDirectory() as folder:
+        ledger = ledger_in(Path(folder), model, **settings)
+        ledger.commit(messages, 0, 0)
+        ledger.journal.db.close()
+    return outbox(ledger), ledger.routes[0].counts
 
 
 def ends(results):
@@ -70,11 +80,11 @@ def test_any_blocks_give_the_offline_results(size, hop):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_payload_is_counted_by_its_cause(payload, cause):
-    assert classify([Message("sensors/a/data", payload, 0)])[1] == {cause: 1}
+    assert classify([Message("sensors/a/data", payload)])[1] == {cause: 1}
 
 
 def test_a_retained_message_is_no_sample():
-    assert classify([block(0, 64)._replace(retained=True)]) == ([], {"retained": 1})
+    assert classify([block(0, 64)._replace(retain=True)]) == ([], {"retained": 1})
 
 
 def test_a_duplicate_and_a_lost_sample_are_counted():
@@ -107,21 +117,12 @@ def test_coarse_and_jittery_clocks_give_the_offline_results(clock):
     assert len(results) == 124
 
 
-def test_any_time_that_is_taken_can_be_stored(tmp_path):
-    streams = {"other": Stream()}
-    assert classify([block(0)._replace(payload=b'{"t":100000000000000000000,"ax":1,"ay":1,"az":1}')], streams=streams)[
-        1
-    ]
-    Journal(tmp_path).commit([], streams, [])
-    assert streams["a"].times == [1e20]
-
-
 @pytest.mark.parametrize("family", ["naive-bayes", "linear regression", "tree multilabel", "dbscan", "forest anomaly"])
 def test_every_task_gives_its_offline_results(family):
     model, frame = fitted(family), annotated_motors()[:800]
     recordings = examples_for(model, frame).recordings
     played = emissions(recordings, deal(recordings, 1)[0], 25)
-    results, _ = classify([Message(emission.topic, emission.payload, 0) for emission in played], model)
+    results, _ = classify([Message(emission.topic, emission.payload) for emission in played], model)
     offline = model.reports(examples_for(model, frame).run(model.contract, model.graph.run))
     assert [{key: result[key] for key in offline[0]} for result in results] == offline
 
@@ -142,27 +143,3 @@ def test_a_device_at_another_rate_gets_no_result():
 )
 def test_the_device_comes_from_the_topic(topic, topic_filter, device):
     assert topics.device_of(topic, topic_filter) == device
-
-
-def test_state_format_1_still_opens(tmp_path):
-    shutil.copy(FIXTURES / "journal-v1.sqlite", tmp_path / "journal.sqlite")
-    journal = Journal(tmp_path)
-    streams = journal.streams('["ax", "ay", "az"]')
-    assert journal.outbox(0, 9) == [(1, "edge-ml/a/result", b"{}")]
-    assert np.frombuffer(streams["a"].values, np.float32).size == 40 * 3
-    assert ends(classify([block(40, 24)], streams=streams)[0]) == [63]
-
-
-def test_state_that_cannot_be_used_says_why(tmp_path):
-    first = Journal(tmp_path)
-    with pytest.raises(InputError, match="Another gateway"):
-        Journal(tmp_path)
-    first.db.execute("PRAGMA user_version = 2")
-    first.db.close()
-    with pytest.raises(InputError, match="format version 2"):
-        Journal(tmp_path)
-    (tmp_path / "bad").mkdir()
-    (tmp_path / "bad" / "journal.sqlite").write_text("not SQLite " * 99)
-    with pytest.raises(InputError, match="not a database") as refusal:
-        Journal(tmp_path / "bad")
-    assert isinstance(refusal.value.__context__, sqlite3.Error)

@@ -4,7 +4,7 @@ import json
 from array import array
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -12,7 +12,6 @@ from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.names import folded
 
-MAX_PAYLOAD_BYTES = 2**20
 FLOAT32_LIMIT = 2.0**127
 
 
@@ -20,18 +19,24 @@ class Rejected(Exception):
     """A message that holds no samples for us: its cause, under which it is counted, and a detail for the log."""
 
 
-class Samples(NamedTuple):
-    t: float | None
-    """The first sample's time in seconds, if the message has one."""
-    values: "array[float]"
+class Samples(msgspec.Struct, gc=False):
+    values: bytes
     """Sample after sample, in float32."""
+    t: float | None = None
+    """The first sample's time in seconds, if the message has one."""
+    seq: int | None = None
+    """The message's number, if the device counts them."""
+    device: str | None = None
+    """None for the one that the topic filter's wildcards name."""
+    period: float | None = None
+    """Seconds from one sample to the next, if the message says."""
+    partial: bool = False
+    """Whether this is one sample in which some channels are NaN, to be filled by other messages."""
 
 
 def parse(payload: bytes) -> Any:
     if not payload:
         raise Rejected("empty", "the payload is empty")
-    if len(payload) > MAX_PAYLOAD_BYTES:
-        raise Rejected("too_large", f"the payload has over {MAX_PAYLOAD_BYTES:,} bytes")
     try:
         try:
             return msgspec.json.decode(payload)
@@ -73,4 +78,4 @@ def decode(payload: bytes, channels: Sequence[Channel]) -> Samples:
         raise Rejected("not_a_number", "a value is not a finite number")
     if (t := message.get("t")) is not None and (isinstance(t, bool) or not is_number(t)):
         raise Rejected("bad_time", '"t" is not a number of seconds')
-    return Samples(None if t is None else float(t), array("f", values))
+    return Samples(array("f", values).tobytes(), None if t is None else float(t))

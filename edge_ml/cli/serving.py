@@ -1,0 +1,68 @@
+"""gateway."""
+
+import signal
+from pathlib import Path
+from threading import Event
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+from edge_ml.errors import InputError
+
+
+def said(**options: Any) -> dict[str, Any]:
+    """Those that were given. A path on the command line is from the current folder, and not from a config's."""
+    return {key: str(v.absolute()) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
+
+
+@opt.connects
+def gateway(
+    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="A .edgeml, .onnx or .tflite file.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Routes and settings, in place of MODEL.")] = None,
+    topic: Annotated[
+        str | None, Option(metavar="FILTER", help="Where samples arrive. [default: sensors/+/data]")
+    ] = None,
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="Where unfinished work is kept. [default: in your state folder]")
+    ] = None,
+    name: Annotated[str | None, Option(help="The gateway's name in its topics. [default: the host's]")] = None,
+    split: Annotated[str | None, Option(metavar="1/2", help="Take only this part of the devices.")] = None,
+    smooth: Annotated[int | None, Option(metavar="N", help="Publish the commonest of the last N answers.")] = None,
+    on_change: Annotated[bool | None, Option("--on-change", help="Publish only when the answer changes.")] = None,
+    engine: Annotated[str | None, Option(help="native, numpy, onnx or tflite. [default: native, if it builds]")] = None,
+    channels: opt.OwnChannels = None,
+    labels: opt.OwnLabels = None,
+    window: opt.OwnWindow = None,
+    hop: opt.Hop = None,
+    layout: opt.Layout = None,
+    rate: Annotated[float | None, Option(metavar="HZ", help="For your own network: its sample rate.")] = None,
+    json: opt.Json = False,
+    *,
+    access: opt.Access,
+) -> None:
+    """Classify MQTT streams and publish the results, until Ctrl-C or SIGTERM."""
+    from gateway.assembly import assemble
+    from gateway.config import configured, read_config
+
+    stop = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    settings = said(**access, state=state, name=name, split=split)
+    route = said(
+        topic=topic, smooth=smooth, on_change=on_change, engine=engine, window=window, hop=hop, layout=layout, rate=rate
+    )
+    route |= {"channels": {name.strip(): name.strip() for name in channels.split(",")}} if channels else {}
+    route |= {"labels": labels.split(",")} if labels else {}
+    if bool(model) == bool(config) or (config and route):
+        raise InputError("Give a MODEL with its options, or else a --config that has them in its routes.")
+    if config:
+        chosen = read_config(config, **settings)
+    else:
+        chosen = configured(settings | {"route": [route | {"model": str(model)}]}, "The options")
+    service = assemble(chosen)
+    counts = service.run(stop)
+    if json:
+        return show.as_json({"engine": service.routes[0].runner.engine, "counts": counts})
+    show.table(({"taken": 0, "results": 0} | counts).items())

@@ -1,0 +1,38 @@
+"""A gateway, put together from its settings."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from edge_ml.errors import InputError
+from gateway import config as settings
+from gateway import topics
+from gateway.journal import Journal
+from gateway.routes import Route, runner_for
+from gateway.service import Gateway
+
+log = logging.getLogger(__name__)
+
+
+def state_folder(config: settings.Config) -> Path:
+    """By default, one for each name, broker and first topic."""
+    key = f"{config.name} {topics.parse_broker(config.broker)} {config.route[0].topic}"
+    return Path(config.state or user_state_path("edge-ml") / hashlib.sha256(key.encode()).hexdigest()[:16])
+
+
+def open_route(config: settings.Config, route: settings.Route) -> Route:
+    try:
+        return Route(route, runner_for(route), config.share, config.max_devices)
+    except InputError as error:
+        raise InputError(f'Route "{route.name}": {error}' if len(config.route) > 1 else str(error)) from None
+
+
+def assemble(config: settings.Config) -> Gateway:
+    routes = [open_route(config, route) for route in config.route]
+    gateway = Gateway(config, routes, Journal(state_folder(config), config.sync))
+    for route in routes:
+        log.info("%s: model %s on the %s engine", route.name, route.runner.id[:12], route.runner.engine)
+    log.info("State in %s", gateway.folder)
+    return gateway

@@ -1,0 +1,116 @@
+"""A gateway's settings, as its TOML file has them."""
+
+import re
+import socket
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from edge_ml.errors import InputError
+from gateway import topics
+from gateway.decoding import Decoding
+
+Positive = Annotated[int, Meta(ge=1)]
+
+
+class Route(Decoding, kw_only=True, forbid_unknown_fields=True):
+    model: str
+    name: str = ""
+    """The model file's, by default."""
+    results: str = topics.RESULTS.format("{device}")
+    smooth: Annotated[int, Meta(ge=1, le=100)] = 1
+    on_change: bool = False
+    whole_messages: bool = False
+    """Whether each message is windowed by itself."""
+    engine: str = "auto"
+    labels: list[str] | None = None
+    """This and what follows are for a network that edge-ml did not make, whose channels are those of `channels`."""
+    window: Positive | None = None
+    hop: Positive | None = None
+    layout: str | None = None
+    rate: Annotated[float, Meta(gt=0)] | None = None
+
+    def __post_init__(self) -> None:
+        self.name = self.name or topics.level(Path(self.model).stem)
+        topics.check_filter(self.topic)
+        topics.check_level(self.name)
+        if not re.fullmatch(r"[^+#$\x00-\x1f][^+#\x00-\x1f]{0,999}", self.results):
+            raise InputError("results is a topic with no + or #, in which {device} stands for the device")
+
+
+class Access(Struct, kw_only=True):
+    """How to get into a broker."""
+
+    broker: str = topics.LOCAL_BROKER
+    protocol: Literal["3.1.1", "5", 5] = "3.1.1"
+    username: str | None = None
+    password_file: str | None = None
+    """Without one, the password is that in EDGE_ML_MQTT_PASSWORD."""
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+
+class Config(Access, kw_only=True, forbid_unknown_fields=True):
+    route: Annotated[list[Route], Meta(min_length=1, max_length=1000)]
+    name: str = ""
+    state: str | None = None
+    split: Annotated[str, Meta(pattern=r"^[1-9]\d{0,3}/[1-9]\d{0,3}$")] = "1/1"
+    """This gateway's part of the devices, and of how many."""
+    max_devices: Positive = 50_000
+    sync: bool = False
+    """Whether each commit waits for the disk."""
+    status: str | None = None
+    """Where the status page is served."""
+    home_assistant: bool = False
+    update_key: str | None = None
+
+    def __post_init__(self) -> None:
+        part, parts = self.share
+        self.name = self.name or socket.gethostname() + f"-{part}of{parts}" * (parts > 1)
+        topics.check_level(self.name)
+        topics.parse_broker(self.broker)
+        names = [route.name for route in self.route]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f'Two routes are named "{twice[0]}". Give each its own name')
+        if part > parts:
+            raise InputError(f"split is one of 1/{parts} to {parts}/{parts}")
+        if parts > 1 and any(topics.unshared(route.topic) != route.topic for route in self.route):
+            raise InputError("split does not go with a shared subscription: a gateway would drop what it is dealt")
+
+    @property
+    def share(self) -> tuple[int, int]:
+        part, parts = map(int, self.split.split("/"))
+        return part, parts
+
+
+PATHS = ("state", "password_file", "ca_file", "cert_file", "key_file", "update_key", "model")
+
+
+def configured(document: dict[str, object], source: str, folder: Path = Path()) -> Config:
+    """Paths are taken from `folder`."""
+    try:
+        config = msgspec.convert(document, Config)
+    except msgspec.ValidationError as error:
+        what, _, key = str(error).replace("`", '"').partition(' - at "$.')
+        key = re.sub(r"route\[(\d+)\]\.?", lambda number: f"route {int(number[1]) + 1}, ", key.rstrip('"'))
+        what = what.replace("Object contains unknown field", "there is no key").replace(
+            "Object missing required field", "it needs the key"
+        )
+        raise InputError(f"{source}{', ' * bool(key)}{key.rstrip(', ')}: {what.rstrip('.')}.") from None
+    for part in (config, *config.route):
+        for key in PATHS:
+            if path := getattr(part, key, None):
+                setattr(part, key, str(folder / Path(path).expanduser()))
+    return config
+
+
+def read_config(path: Path, **overrides: object) -> Config:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+    return configured(document | overrides, str(path), path.parent)

@@ -1,0 +1,49 @@
+"""The default payloads, at speed: parsed, checked and put in order by one call."""
+
+import struct
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Annotated, Any
+
+import msgspec
+
+from edge_ml.model import Contract
+from gateway.decoding.payloads import FLOAT32_LIMIT, Samples
+
+Number = Annotated[float, msgspec.Meta(gt=-FLOAT32_LIMIT, lt=FLOAT32_LIMIT)]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+YEAR_5138 = 1e11
+"""A greater time is not in seconds."""
+
+
+def plain_decoder(
+    contract: Contract, otherwise: Callable[[str, bytes], Sequence[Samples]]
+) -> Callable[[str, bytes], Sequence[Samples]]:
+    """What is not exactly a row or a block of the model's channels is left to `otherwise`."""
+    keys = {f"c{at}": name for at, name in enumerate(contract.names)}
+    if any(
+        c.states or c.name in ("t", "seq") or not c.name.isprintable() or set(c.name) & set('"\\')
+        for c in contract.channels
+    ):
+        return otherwise
+    fields: list[Any] = [(key, Number | list[Number]) for key in keys]
+    fields += [
+        ("t", Annotated[float, msgspec.Meta(gt=-YEAR_5138, lt=YEAR_5138)] | None, None),
+        ("seq", Count | None, None),
+    ]
+    parse = msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=keys, gc=False)).decode
+    pack_row, astuple = struct.Struct(f"{len(keys)}f").pack, msgspec.structs.astuple
+
+    def decode(topic: str, payload: bytes) -> Sequence[Samples]:
+        try:
+            *values, t, seq = astuple(parse(payload))
+            if type(values[0]) is float:
+                return (Samples(pack_row(*values), t, seq),)
+            if values[0]:
+                flat = chain.from_iterable(zip(*values, strict=True))
+                return (Samples(struct.pack(f"{len(values) * len(values[0])}f", *flat), t, seq),)
+        except (ValueError, TypeError, RecursionError, struct.error, msgspec.DecodeError):
+            pass
+        return otherwise(topic, payload)
+
+    return decode

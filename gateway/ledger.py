@@ -1,0 +1,103 @@
+"""Takes each message once: deals it to its routes, and commits it with its results."""
+
+import zlib
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from paho.mqtt.client import topic_matches_sub
+
+from firmware_export.engines import Runner
+from gateway import topics
+from gateway.journal import Batch, Journal
+from gateway.routes import Result, Route
+
+SEEN_MESSAGES = 4096
+"""A broker may repeat this many messages whose acknowledgements it missed."""
+SNAPSHOT_BYTES = 2**22
+MAX_TOPICS = 2**16
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    mid: int = 0
+    """The MQTT packet id, which a redelivery keeps; 0 for QoS 0."""
+    dup: bool = False
+    retain: bool = False
+
+
+class Ledger:
+    def __init__(self, routes: list[Route], journal: Journal) -> None:
+        self.routes, self.journal = routes, journal
+        self.takers: dict[str, list[tuple[Route, str]]] = {}
+        """For each topic seen: the routes that it matches, and the device that it names for each."""
+        self.seen = memoryview(bytearray(journal.setting("seen") or 4 * SEEN_MESSAGES)).cast("I")
+        """A fingerprint of the last message with each packet id."""
+        for route in routes:
+            route.streams = journal.streams(route.name, route.signature)
+        self.replay()
+        self.outbox = deque((n, *result) for n, results in journal.undelivered() for result in results)
+        """Results that are still to be published: each one's batch, topic and payload."""
+        self.snapshot()
+
+    def replay(self) -> None:
+        """Brings the streams up to date. The results, counts and warnings of these messages were given before."""
+        for route in self.routes:
+            route.muted = True
+        for batch in self.journal.since_snapshot():
+            self.deal(((*message, False, False) for message in batch.messages), batch.arrived, batch.listening)
+        for route in self.routes:
+            route.muted = False
+            route.counts.clear()
+
+    def match(self, topic: str) -> list[tuple[Route, str]]:
+        if len(self.takers) >= MAX_TOPICS:
+            self.takers.clear()
+        routes = [route for route in self.routes if topic_matches_sub(route.filter, topic)]
+        found = [
+            (route, topics.device_of(topic, route.filter)) for route in routes if not topic.startswith(topics.OURS)
+        ]
+        return self.takers.setdefault(topic, found) if len(topic) < 1000 else found
+
+    def deal(
+        self, messages: Iterable[tuple[str, bytes, int, bool, bool]], arrived: float, listening: float
+    ) -> tuple[Batch, list[Result]]:
+        kept, seen, takers = [], self.seen, self.takers
+        for topic, payload, mid, dup, retain in messages:
+            slot, fingerprint, taken = mid % SEEN_MESSAGES, zlib.crc32(payload, mid), False
+            for route, device in takers.get(topic) or self.match(topic):
+                if retain:
+                    route.counts["retained"] += 1
+                else:
+                    taken |= route.take(topic, device, payload, dup and seen[slot] == fingerprint, arrived, listening)
+            if taken:
+                seen[slot] = fingerprint
+                kept.append((topic, payload, mid))
+        return Batch(arrived, listening, kept), [result for route in self.routes for result in route.finish()]
+
+    def commit(self, messages: Iterable[tuple[str, bytes, int, bool, bool]], arrived: float, listening: float) -> None:
+        """Once this returns, the messages may be acknowledged."""
+        batch, results = self.deal(messages, arrived, listening)
+        if batch.messages:
+            number = self.journal.append(batch, results)
+            self.outbox.extend([(number, *result) for result in results])
+
+    @property
+    def snapshot_is_due(self) -> bool:
+        """Once the log outweighs the streams, so that each message costs the same however many devices there are."""
+        return self.journal.logged_bytes > SNAPSHOT_BYTES and self.journal.logged_bytes > sum(
+            2 * len(route.changed) * route.pace.window * route.pace.size for route in self.routes
+        )
+
+    def snapshot(self) -> None:
+        changed = ((route.name, d, route.streams.get(d)) for route in self.routes for d in route.changed)
+        self.journal.snapshot(changed, self.seen.tobytes())
+        for route in self.routes:
+            route.changed.clear()
+
+    def swap(self, route: Route, runner: Runner) -> None:
+        """Between two batches, and with a snapshot, so that no message is ever replayed into another model."""
+        route.swap(runner)
+        route.changed.update(route.streams)
+        self.snapshot()
