@@ -5,7 +5,6 @@ import logging
 import zlib
 from collections import Counter
 from collections.abc import Callable
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +50,10 @@ def runner_for(settings: config.Route, path: Path | None = None) -> Runner:
 
 def smoothed(answers: list[dict[str, Any]], numbers: bool) -> dict[str, Any]:
     """The median of numbers; else the commonest answer, and of those the latest."""
-    if numbers:
-        return sorted(answers, key=itemgetter("prediction"))[len(answers) // 2]
     predictions = [answer["prediction"] for answer in answers]
-    return max(reversed(answers), key=lambda answer: predictions.count(answer["prediction"]))
+    if numbers:
+        return answers[predictions.index(sorted(predictions)[len(answers) // 2])]
+    return answers[max(reversed(range(len(answers))), key=lambda at: predictions.count(predictions[at]))]
 
 
 class Route:

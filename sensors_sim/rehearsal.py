@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
 from typing import Any
 
 import numpy as np
@@ -48,21 +47,19 @@ def offline_results(model: Model, recordings: Recordings, device: Device) -> lis
 @contextmanager
 def running_gateway(model: Path, broker: topics.Address, folder: Path, *options: str) -> Iterator[dict[str, Any]]:
     """The `gateway` command, once it is online. Afterwards, the yielded dict holds its closing report."""
-    online, report = Event(), dict[str, Any]()
+    report: dict[str, Any] = {}
     command = [sys.executable, "-m", "edge_ml", "gateway", model, "--broker", str(broker), "--state", folder, "--json"]
     folder.mkdir(exist_ok=True)
     with (
-        connection(
-            broker, topics.STATUS.format("+"), lambda message: online.set() if message.payload == b"online" else None
-        ),
-        (folder / "log").open("w+") as log,
+        (folder / "log").open("w") as log,
         subprocess.Popen([*map(str, command), *options], stdout=subprocess.PIPE, stderr=log) as process,
     ):
         try:
             deadline = time.monotonic() + 4 * PATIENCE_SECONDS
-            while not online.wait(0.05):
+            while "Online at" not in (said := (folder / "log").read_text()):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise InputError(f"The gateway did not come online: {(folder / 'log').read_text().strip()}")
+                    raise InputError(f"The gateway did not come online: {said.strip()}")
+                time.sleep(0.02)
             yield report
         finally:
             process.terminate()

@@ -1,0 +1,168 @@
+import json
+import shutil
+import sqlite3
+
+import pytest
+
+import edge_ml
+from edge_ml import InputError
+from gateway.journal import Journal
+from gateway.ledger import Message
+from tests.conftest import FIXTURES
+from tests.families import fitted, motors
+from tests.gateway.test_routes import block, classify, ends, ledger_in, outbox
+
+
+def numbered(first, count, seq):
+    body = json.loads(block(first, count).payload)
+    del body["t"]
+    return Message("sensors/a/data", json.dumps(body | {"seq": seq}).encode())
+
+
+def without_time(results):
+    return [result | {"t": None} for result in results]
+
+
+@pytest.mark.parametrize("snapshots", [False, True])
+@pytest.mark.parametrize("make", [lambda n: block(n, at=n % 400), lambda n: numbered(n, 1, n % 400)])
+def test_a_crash_with_a_long_redelivery_changes_no_result(make, snapshots, tmp_path):
+    """The device reboots twice, and the broker repeats more than a stream remembers, across those reboots."""
+    messages = [make(n)._replace(mid=n + 1) for n in range(1000)]
+    for first in range(0, 1000, 250):
+        ledger = ledger_in(tmp_path, smooth=3)
+        again = [message._replace(dup=True) for message in messages[max(0, first - 200) : first + 5]]
+        ledger.commit(again + messages[first + 5 : first + 250], 1000 * first, 1000 * first)
+        assert ledger.routes[0].counts["redelivered"] == min(first, 200)
+        if snapshots:
+            ledger.snapshot()
+        ledger.journal.db.close()
+    unbroken, counts = classify(messages, smooth=3)
+    assert without_time(outbox(ledger_in(tmp_path))) == without_time(unbroken)
+    assert (len(unbroken), counts["clock_reset"] + counts["reboot"]) == (11 + 11 + 5, 2)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "results", "faults"),
+    [
+        ([254, 255, 0, 1], 1, {}),
+        ([1, 2, 2, 3, 4], 1, {"duplicate": 1}),
+        ([1, 2, 4, 5], 0, {"gap": 1}),
+        ([5, 6, 4, 7, 8], 1, {"late": 1}),
+        ([70, 71, 0, 1, 2, 3], 1, {"reboot": 1}),
+    ],
+)
+def test_numbers_serve_where_there_is_no_time(numbers, results, faults):
+    found, counts = classify([numbered(seq, 16, seq) for seq in numbers])
+    assert len(found) == results and {k: n for k, n in counts.items() if k not in ("taken", "results")} == faults
+
+
+@pytest.mark.parametrize(("listening", "results"), [(0, 0), (50, 1)])
+def test_silence_is_an_outage_unless_the_gateway_was_away(listening, results, tmp_path):
+    ledger = ledger_in(tmp_path)
+    ledger.commit([numbered(0, 32, 1)], 1, 0)
+    ledger.commit([numbered(32, 32, 2)], 60, listening)
+    assert len(ledger.outbox) == results
+
+
+def test_one_wild_time_silences_no_device():
+    results, counts = classify(
+        [block(0, 64), block(64, 32, at=1e12), block(96, 64), block(160, 32, at=-5e9), block(192, 64)]
+    )
+    assert (ends(results), counts["gap"], counts["clock_reset"]) == ([63, 159, 255], 2, 2)
+
+
+def test_smoothing_and_publishing_on_change():
+    model = edge_ml.train([[0], [1]], ["off", "on"], model="tree")
+    rows = [
+        Message("sensors/a/data", b'{"t": %d, "ch1": %d}' % pair) for pair in enumerate([0, 0, 1, 0, 0, 1, 1, 1, 0, 0])
+    ]
+    assert [(r["t"], r["prediction"]) for r in classify(rows, model, smooth=3, on_change=True)[0]] == [
+        (0, "off"),
+        (6, "on"),
+        (9, "off"),
+    ]
+
+
+def test_a_device_name_stays_one_level_of_a_topic(tmp_path):
+    ledger = ledger_in(tmp_path, topic="in/#")
+    ledger.commit([block(0, 64)._replace(topic="in/hall/$7%")], 0, 0)
+    assert (ledger.outbox[0][1], outbox(ledger)[0]["device"]) == ("edge-ml/hall%2F%247%25/result", "hall/$7%")
+
+
+def test_the_journal_and_the_devices_stay_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.ledger.SNAPSHOT_BYTES", 20_000)
+    ledger, sizes = ledger_in(tmp_path, max_devices=20), []
+    for n in range(3000):
+        ledger.commit([block(0, 16, at=16 * n, device=f"d{n // 8}")], n, 0)
+        ledger.journal.delivered = ledger.journal.number
+        if ledger.snapshot_is_due:
+            ledger.snapshot()
+            sizes.append(ledger.journal.db.execute("PRAGMA page_count").fetchone()[0])
+    assert len(sizes) > 20 and sizes[-1] <= 1.05 * sizes[len(sizes) // 2]
+    assert len(ledger.journal.streams("m", ledger.routes[0].signature)) <= 20
+
+
+def test_a_full_disk_is_named_and_loses_nothing_that_was_committed(tmp_path):
+    ledger = ledger_in(tmp_path)
+    ledger.commit([block(0, 64)], 0, 0)
+    ledger.journal.db.execute("PRAGMA max_page_count = 1")
+    with pytest.raises(InputError, match=r"disk is full.*not acknowledged"):
+        ledger.commit([block(64, 640)], 0, 0)
+    ledger.journal.db.close()
+    (ledger := ledger_in(tmp_path)).commit([block(64, 640)], 0, 0)
+    assert outbox(ledger) == classify([block(0, 64), block(64, 640)])[0]
+
+
+def test_state_format_1_still_opens(tmp_path):
+    """It holds one unsent result, a snapshot after 70 samples, and 10 samples since."""
+    shutil.copy(FIXTURES / "journal-v1.sqlite", tmp_path / "journal.sqlite")
+    ledger = ledger_in(tmp_path)
+    ledger.commit([block(80, 16)], 0, 0)
+    assert ends(outbox(ledger)) == [63, 95]
+    assert outbox(ledger)[1] == classify([block(0, 80), block(80, 16)])[0][1]
+
+
+def test_state_that_cannot_be_used_says_why(tmp_path):
+    first = Journal(tmp_path)
+    with pytest.raises(InputError, match="Another gateway"):
+        Journal(tmp_path)
+    first.db.execute("PRAGMA user_version = 2")
+    first.db.close()
+    with pytest.raises(InputError, match="format version 2"):
+        Journal(tmp_path)
+
+
+@pytest.mark.parametrize("place", [0, 4096])
+def test_a_damaged_journal_is_left_as_it_is_and_its_session_outlives_it(place, tmp_path):
+    journal = ledger_in(tmp_path).journal
+    journal.db.close()
+    damaged = bytearray(journal.path.read_bytes())
+    damaged[place : place + 200] = b"\xff" * 200
+    journal.path.write_bytes(damaged)
+    with pytest.raises(InputError, match="is damaged") as refusal:
+        Journal(tmp_path)
+    assert isinstance(refusal.value.__cause__, sqlite3.Error) and journal.path.read_bytes() == damaged
+    journal.path.rename(tmp_path / "aside")
+    assert Journal(tmp_path).client_id == journal.client_id
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "allowed"),
+    [("tree", {}, True), ("tree", {"smooth": 2}, False), ("knn", {}, False), ("knn", {"whole_messages": True}, True)],
+)
+def test_a_shared_subscription_is_only_for_whole_examples(family, settings, allowed):
+    messages = [block(0, 70), block(70, 70)]
+    if allowed:
+        results = classify(messages, fitted(family), topic="$share/g/sensors/+/data", **settings)[0]
+        assert ends(results) == (list(range(140)) if family == "tree" else [63, 133])
+    else:
+        with pytest.raises(InputError, match="several gateways"):
+            classify(messages, fitted(family), topic="$share/g/sensors/+/data", **settings)
+
+
+def test_a_swap_to_another_window_loses_no_sample(tmp_path):
+    (ledger := ledger_in(tmp_path / "a")).commit([block(0, 80)], 0, 0)
+    other = edge_ml.train(motors(), model="lda", window=16, hop=16)
+    ledger.swap(ledger.routes[0], ledger_in(tmp_path / "b", other).routes[0].runner)
+    ledger.commit([block(80, 16)], 0, 0)
+    assert ends(outbox(ledger)) == [63, 47, 63, 79, 95]
