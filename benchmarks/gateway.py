@@ -27,8 +27,8 @@ from sklearn.svm import LinearSVC
 import edge_ml
 from benchmarks.receivers import CHANNELS, HOP, WINDOW, features
 from gateway import topics
+from gateway.connection import connection
 from sensors_sim.broker import Broker
-from sensors_sim.link import connection
 
 RATE = 50
 rng = np.random.default_rng(0)

@@ -6,6 +6,7 @@ import select
 import socket
 import ssl
 import struct
+from codecs import BOM_UTF8
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from gateway.config import Access
 log = logging.getLogger(__name__)
 
 PASSWORD_VARIABLE = "EDGE_ML_MQTT_PASSWORD"
+MAX_LOGIN_BYTES = 2**16 - 1
 CHUNK_BYTES = 2**16
 KEEPALIVE_SECONDS = 60
 SESSION_SECONDS = 30 * 24 * 3600
@@ -32,21 +34,25 @@ NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 def admit(client: Client, access: Access) -> None:
     """Gives a client its login and, for mqtts, TLS that verifies the broker."""
-    password = os.environ.get(PASSWORD_VARIABLE)
+    password = os.fsencode(os.environ.get(PASSWORD_VARIABLE, ""))
     if access.password_file:
-        password = Path(access.password_file).read_bytes().decode("utf-8-sig", "replace").rstrip("\r\n")
+        password = Path(access.password_file).read_bytes().removeprefix(BOM_UTF8).rstrip(b"\r\n")
+    if max(len(password), len(os.fsencode(access.username or ""))) > MAX_LOGIN_BYTES:
+        raise InputError(f"In MQTT, a username or a password has at most {MAX_LOGIN_BYTES:,} bytes.")
     if access.username:
-        client.username_pw_set(access.username, password)
+        client.username_pw_set(access.username, password or None)  # type: ignore[arg-type]
     elif access.password_file:
-        raise InputError("A password needs a username.")
+        raise InputError("A password needs a --username.")
     if not topics.parse_broker(access.broker).tls:
         if access.ca_file or access.cert_file or access.key_file:
             raise InputError("Certificates are for TLS. Write the broker as mqtts://HOST:PORT.")
         return
+    if access.key_file and not access.cert_file:
+        raise InputError("A --key-file needs its --cert-file.")
     try:
         context = ssl.create_default_context(cafile=access.ca_file)
-        if access.cert_file or access.key_file:
-            context.load_cert_chain(access.cert_file or "", access.key_file, password="")
+        if access.cert_file:
+            context.load_cert_chain(access.cert_file, access.key_file, password="")
     except OSError as error:
         files = ", ".join(filter(None, (access.ca_file, access.cert_file, access.key_file)))
         raise InputError(

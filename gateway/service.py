@@ -13,7 +13,7 @@ from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_ml.errors import InputError
-from gateway import topics
+from gateway import refusals, topics
 from gateway.config import Config
 from gateway.journal import Journal
 from gateway.ledger import Ledger
@@ -31,6 +31,8 @@ MAX_OUTBOX = 10_000
 MAX_INBOX_BYTES = 2**24
 """Only QoS 0 can fill this, as nothing holds it back. What comes beyond it is dropped."""
 RETRY_SECONDS = 0.1, 2.0
+HANG_UPS = 3
+"""So many in a row, before any answer, are a refusal and not a broker on its way down."""
 DRAIN_SECONDS = 5
 REPORT_SECONDS = 600
 
@@ -64,6 +66,8 @@ class Gateway:
         self.counts: Counter[str] = Counter()
         """What happened to the connection."""
         self.online, self.listening, self.ticked, self.reported = False, 0.0, 0.0, time.monotonic()
+        self.unanswered = 0
+        """Connections in a row on which the broker said nothing."""
         self.said: dict[str, float] = {}
         self.inbox: list[tuple[str, bytes, int, bool, bool]] = []
         self.inbox_bytes, self.room = 0, RESULTS_IN_FLIGHT
@@ -104,9 +108,10 @@ class Gateway:
             self.link.publish(topic, payload, qos=1, retain=retain)
 
     def connected(self, _link: Any, _data: Any, flags: Any, reason: ReasonCode, properties: Any) -> None:
+        self.unanswered = 0
         if reason.is_failure:
             if reason not in ("Server unavailable", "Server busy"):
-                self.refused(f"The broker at {self.link.address} refused the login: {reason}.")
+                self.refused(refusals.login(self.link.address, reason))
             return
         earlier = json.loads(self.journal.setting("filters") or "[]")
         if earlier and not flags.session_present:
@@ -122,7 +127,7 @@ class Gateway:
     def subscribed(self, _link: Any, _data: Any, _id: int, reasons: list[ReasonCode], _properties: Any) -> None:
         for each, reason in zip(self.filters, reasons, strict=True):
             if reason.is_failure:
-                self.refused(f"The broker at {self.link.address} refused the subscription to {each}: {reason}.")
+                self.refused(refusals.subscription(self.link.address, each, reason))
                 self.link.disconnect()
                 return
             if not reason.value:
@@ -192,12 +197,15 @@ class Gateway:
     def serve(self, stop: Event) -> None:
         """One connection, from start to end."""
         address = self.link.address
+        self.unanswered += 1
         try:
             self.link.open()
+        except refusals.HANG_UPS:
+            return self.hung_up("")
         except ssl.SSLError as error:
-            why = getattr(error, "verify_message", None) or error.reason
-            return self.refused(f"TLS with {address} failed: {why}. Check the host's name, the port and ca_file.")
+            return self.refused(refusals.handshake(address, error))
         except OSError as error:
+            self.unanswered = 0
             return self.warn(
                 "no_broker", f"No broker at {address}: {error.strerror or error}. Trying until there is one."
             )
@@ -205,17 +213,14 @@ class Gateway:
             pass
         if stop.is_set():
             return None
-        was_online, self.online, why = self.online, False, self.link.wire.error
-        if "ALERT" in why and not was_online:
-            return self.refused(
-                f"The broker at {address} refused the TLS session: {why}. Check cert_file and key_file."
-            )
-        hint = (
-            ""
-            if was_online
-            else " before it began. Does the broker expect TLS, a client certificate or another protocol?"
-        )
-        return self.warn("disconnected", f"Lost the connection to {address}{hint or '.'}")
+        self.online = False
+        if self.unanswered:
+            return self.hung_up(self.link.wire.error)
+        return self.warn("disconnected", f"Lost the connection to {address}.")
+
+    def hung_up(self, why: str) -> None:
+        if self.unanswered >= HANG_UPS:
+            self.refused(refusals.hang_up(self.link.address, why))
 
     def say_goodbye(self) -> None:
         """Delivers the results that are left. Messages that come now are left to the broker, for the next start."""

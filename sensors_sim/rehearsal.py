@@ -18,8 +18,8 @@ from edge_ml.data import Examples, Recordings
 from edge_ml.errors import InputError
 from edge_ml.model import Model, load
 from gateway import topics
+from gateway.connection import PATIENCE_SECONDS, connection
 from sensors_sim.broker import Broker
-from sensors_sim.link import PATIENCE_SECONDS, connection
 from sensors_sim.replay import Device, deal, replay
 
 Result = dict[str, Any]

@@ -16,7 +16,7 @@ from edge_ml.data import Recordings
 from edge_ml.errors import InputError
 from gateway import topics
 from gateway.config import Access
-from sensors_sim.link import PATIENCE_SECONDS, connection
+from gateway.connection import PATIENCE_SECONDS, connection
 
 MAX_DEVICES = 100_000
 IN_FLIGHT = 20

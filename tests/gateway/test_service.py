@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 
 from gateway import topics
-from sensors_sim.link import connection
+from gateway.connection import connection
 from sensors_sim.rehearsal import running_gateway
 from tests.families import fitted
 from tests.gateway.test_routes import SAMPLES, block, ends

@@ -1,14 +1,16 @@
-"""The simulator's own connection to a broker."""
+"""A command's connection to a broker, with no session, on a thread of its own."""
 
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import Event
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from edge_ml.errors import InputError
+from gateway import refusals
 from gateway.config import Access
 from gateway.link import admit
 from gateway.topics import Address, parse_broker
@@ -23,32 +25,44 @@ def connection(
     """A client that is connected and, given a filter, subscribed; it does both again after a broker's restart."""
     access = where if isinstance(where, Access) else Access(broker=str(where))
     version = MQTTProtocolVersion.MQTTv311 if access.protocol == "3.1.1" else MQTTProtocolVersion.MQTTv5
-    client, ready, refusals = Client(CallbackAPIVersion.VERSION2, protocol=version), Event(), []
-    broker = parse_broker(access.broker)
+    client, broker = Client(CallbackAPIVersion.VERSION2, protocol=version), parse_broker(access.broker)
+    outcomes: SimpleQueue[str] = SimpleQueue()  # a refusal, or "" once ready
     admit(client, access)
 
     def connected(_client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
-            refusals.append(reason)
-        if topic_filter and not refusals:
+            outcomes.put(refusals.login(broker, reason))
+        elif topic_filter:
             client.subscribe(topic_filter, qos=1)
         else:
-            ready.set()
+            outcomes.put("")
 
-    client.on_connect, client.on_subscribe = connected, lambda *_: ready.set()
+    def subscribed(_client: Client, _data: Any, _id: int, reasons: list[Any], _properties: Any) -> None:
+        outcomes.put(refusals.subscription(broker, topic_filter, reasons[0]) if reasons[0].is_failure else "")
+
+    client.on_connect, client.on_subscribe = connected, subscribed
+    client.on_disconnect = lambda *_: outcomes.put(refusals.hang_up(broker))
     if topic_filter:  # amqtt sends retained messages of other topics too
         client.message_callback_add(topic_filter, lambda _client, _data, message: listener(message))
     client.reconnect_delay_set(1, 2)
     try:
         client.connect(broker.host, broker.port)
+    except refusals.HANG_UPS:
+        raise InputError(refusals.hang_up(broker)) from None
+    except ssl.SSLError as error:
+        raise InputError(refusals.handshake(broker, error)) from None
     except OSError as error:
         raise InputError(
             f"No broker at {broker}: {error.strerror or error}. Start one, or give its --broker."
         ) from None
     client.loop_start()
     try:
-        if not ready.wait(PATIENCE_SECONDS) or refusals:
-            raise InputError(f"The broker at {broker} did not let us in: {refusals[0] if refusals else 'no answer'}.")
+        try:
+            refusal = outcomes.get(timeout=PATIENCE_SECONDS)
+        except Empty:
+            refusal = f"The broker at {broker} did not answer in {PATIENCE_SECONDS} s. Check the port."
+        if refusal:
+            raise InputError(refusal)
         yield client
     finally:
         client.disconnect()
