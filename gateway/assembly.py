@@ -32,6 +32,14 @@ def open_route(config: settings.Config, route: settings.Route) -> Route:
 def assemble(config: settings.Config) -> Gateway:
     routes = [open_route(config, route) for route in config.route]
     gateway = Gateway(config, routes, Journal(state_folder(config), config.sync))
+    if config.home_assistant:
+        from gateway.home_assistant import HomeAssistant
+
+        gateway.parts.append(HomeAssistant(gateway))
+    if config.status is not None:
+        from gateway.status.server import Status
+
+        gateway.parts.append(Status(gateway, str(config.status)))
     for route in routes:
         log.info("%s: model %s on the %s engine", route.name, route.runner.id[:12], route.runner.engine)
     log.info("State in %s", gateway.folder)

@@ -63,7 +63,7 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
     max_devices: Positive = 50_000
     sync: bool = False
     """Whether each commit waits for the disk."""
-    status: str | None = None
+    status: str | int | None = None
     """Where the status page is served."""
     home_assistant: bool = False
     update_key: str | None = None

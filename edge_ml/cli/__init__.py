@@ -17,7 +17,7 @@ EXTRAS = {
     "onnx": ("onnx", "onnxruntime"),
     "tflite": ("ai_edge_litert", "flatbuffers"),
     "cnn": ("torch", "tqdm"),
-    "gateway": ("cryptography", "paho", "msgspec"),
+    "gateway": ("cryptography", "paho", "prometheus_client", "msgspec"),
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -31,6 +31,13 @@ def gateway(
     split: Annotated[str | None, Option(metavar="1/2", help="Take only this part of the devices.")] = None,
     smooth: Annotated[int | None, Option(metavar="N", help="Publish the commonest of the last N answers.")] = None,
     on_change: Annotated[bool | None, Option("--on-change", help="Publish only when the answer changes.")] = None,
+    status: Annotated[
+        str | None,
+        Option(metavar="[HOST:]PORT", help="Serve a status page, /metrics and /health. A bare port is local."),
+    ] = None,
+    home_assistant: Annotated[
+        bool | None, Option("--home-assistant", help="Make the devices known to Home Assistant.")
+    ] = None,
     engine: Annotated[str | None, Option(help="native, numpy, onnx or tflite. [default: native, if it builds]")] = None,
     channels: opt.OwnChannels = None,
     labels: opt.OwnLabels = None,
@@ -49,7 +56,7 @@ def gateway(
     stop = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    settings = said(**access, state=state, name=name, split=split)
+    settings = said(**access, state=state, name=name, split=split, status=status, home_assistant=home_assistant)
     route = said(
         topic=topic, smooth=smooth, on_change=on_change, engine=engine, window=window, hop=hop, layout=layout, rate=rate
     )

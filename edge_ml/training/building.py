@@ -3,6 +3,8 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
+
 from edge_ml.data import Examples, Recordings, cut
 from edge_ml.errors import InputError
 from edge_ml.features import front, raw_samples
@@ -12,6 +14,7 @@ from edge_ml.ir import Graph, GraphError
 from edge_ml.lowering.counts import blurred, counts_of, fit_contract
 from edge_ml.lowering.decision import AGREEMENT, assemble
 from edge_ml.model import Contract, Model
+from edge_ml.model.ranges import training_ranges
 from edge_ml.training import metrics, targets, tasks
 from edge_ml.training.fitting import Features, Recipe
 
@@ -64,6 +67,8 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
             "The integer model follows its float self on %.1f%% of examples; all scores are its own.", 100 * agreement
         )
 
+    classes = np.zeros(len(examples)) if task in ("cluster", "regress") else answers.y
+    classes = np.unique(classes, axis=0, return_inverse=True)[1].ravel()
     facts = outcome.facts | {
         "kind": recipe.learner.kind,
         "features": terms_of(contract, groups),
@@ -71,6 +76,7 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
         "pca": recipe.pca,
         "options": outcome.recipe.options,
         "examples": len(examples),
+        "ranges": training_ranges(contract, examples.batches(), classes),
         "float_agreement": outcome.fitted.agreement,
     }
     if task == "anomaly":

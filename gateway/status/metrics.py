@@ -1,0 +1,56 @@
+"""Prometheus metrics, read from the gateway's own counts when they are asked for."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gateway.routes import QUIET
+from gateway.status.monitor import THROUGH, Monitor
+
+
+class Metrics(Collector):
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor, self.registry = monitor, CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def text(self) -> bytes:
+        return generate_latest(self.registry)
+
+    def collect(self) -> Iterator[Metric]:
+        def counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+            return CounterMetricFamily(f"edge_ml_{name}", meaning, labels=labels)
+
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"edge_ml_{name}", meaning, labels=labels)
+
+        gateway = self.monitor.gateway
+        yield GaugeMetricFamily("edge_ml_healthy", "1 if the health check passes.", not self.monitor.trouble())
+        yield GaugeMetricFamily("edge_ml_connected", "1 while subscribed at the broker.", gateway.online)
+        yield GaugeMetricFamily("edge_ml_outbox_results", "Results that wait to be sent.", len(gateway.ledger.outbox))
+        events = counter("events", "What happened to the gateway and its connection.", "event")
+        for event, count in ({"disconnected": 0} | dict(gateway.counts)).items():
+            events.add_metric([event], count)
+        messages = counter("messages", "Messages whose samples were taken.", "route")
+        results = counter("results", "Results made.", "route")
+        faults = counter("faults", "Rejected messages and broken streams.", "route", "cause")
+        skipped = counter("skipped", "Messages and results that were passed over as intended.", "route", "cause")
+        model = gauge("model_info", "The model that a route runs.", "route", "model", "engine")
+        devices = gauge("devices", "Devices that are remembered.", "route")
+        drifting = gauge("drifting_devices", "Devices whose windows keep outside the training ranges.", "route")
+        outside = gauge("drift_ratio", "Recent windows outside the training range.", "route", "channel", "measure")
+        for route, drift in self.monitor.drifts.copy().items():
+            name, counts = route.name, dict(route.counts)
+            messages.add_metric([name], counts.get("taken", 0))
+            results.add_metric([name], counts.get("results", 0))
+            for cause in sorted(counts.keys() - THROUGH):
+                (skipped if cause in QUIET else faults).add_metric([name, cause], counts[cause])
+            model.add_metric([name, drift.runner.id, drift.runner.engine], 1)
+            devices.add_metric([name], len(route.streams))
+            if len(drift.ranges):
+                drifting.add_metric([name], sum(device in route.streams for device in drift.drifting()))
+            for row in drift.rows():
+                outside.add_metric([name, row["channel"], row["name"]], row["outside"])
+        yield from (events, messages, results, faults, skipped, model, devices, drifting, outside)

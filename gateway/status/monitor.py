@@ -1,0 +1,118 @@
+"""What there is to say of a running gateway."""
+
+import heapq
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gateway.routes import ADVICE, QUIET, Route
+from gateway.service import MAX_OUTBOX, Gateway
+from gateway.status.drift import Drift
+
+STUCK_SECONDS = 30
+POINT_SECONDS, POINTS = 2, 150
+ACTIVE_SECONDS = 600
+SHOWN_DEVICES, SHOWN_MEASURES = 100, 24
+THROUGH = ("taken", "results")
+
+
+class Monitor:
+    """The gateway's thread calls `watch` and `tick`. Other threads call the rest, and iterate only over copies."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway, self.began = gateway, time.monotonic()
+        self.ticked = self.began
+        self.drifts = {route: Drift(route.runner) for route in gateway.routes}
+        self.points = deque([(self.began, 0, 0, 0)], POINTS)
+        """A time, and the messages, results and faults until then."""
+        for route in gateway.routes:
+            route.watchers.append(self.watch)
+
+    def drift_of(self, route: Route) -> Drift:
+        if self.drifts[route].runner is not route.runner:
+            self.drifts[route] = Drift(route.runner)
+        return self.drifts[route]
+
+    def watch(self, route: Route, devices: list[str], windows: NDArray[np.float32]) -> None:
+        self.drift_of(route).watch(devices, windows)
+
+    def tick(self) -> None:
+        self.ticked, routes = time.monotonic(), self.gateway.routes
+        for route in routes:
+            (drift := self.drift_of(route)).update()
+            if len(drift.strays) > 1.1 * len(route.streams):
+                drift.strays = {device: stray for device, stray in drift.strays.items() if device in route.streams}
+        if self.ticked >= self.points[-1][0] + POINT_SECONDS:
+            taken, results = (sum(route.counts[key] for route in routes) for key in THROUGH)
+            faults = sum(count for route in routes for cause, count in route.counts.items() if cause not in QUIET)
+            self.points.append((self.ticked, taken, results, faults))
+
+    def trouble(self) -> str | None:
+        """Why the gateway is unhealthy, if it is."""
+        if (idle := time.monotonic() - self.ticked) > STUCK_SECONDS:
+            return f"The gateway has been stuck for {idle:.0f} seconds."
+        if not self.gateway.online:
+            return "The gateway has no connection to its broker."
+        if len(self.gateway.ledger.outbox) >= MAX_OUTBOX:
+            return "The broker is not taking results."
+        return None
+
+    def route_report(self, route: Route, find: str, order: str) -> dict[str, Any]:
+        drift, streams, now = self.drifts[route], route.streams.copy(), time.time()
+        interface, drifting = drift.runner.interface, drift.drifting()
+        found = [device for device in streams if find in device.casefold()] if find else streams
+        sign = {"silent": 1, "heard": -1}.get(order)
+        shown = heapq.nsmallest(
+            max(10, SHOWN_DEVICES // len(self.drifts)),
+            found,
+            (lambda d: sign * streams[d].heard) if sign else (lambda d: (d not in drifting, d)),
+        )
+        rows = drift.rows()
+        worst = sorted(heapq.nlargest(SHOWN_MEASURES, range(len(rows)), lambda at: rows[at]["outside"]))
+        return {
+            "name": route.name,
+            "topic": route.settings.topic,
+            "model": drift.runner.id,
+            "engine": drift.runner.engine,
+            "task": interface.task,
+            "window": interface.contract.window,
+            "counts": {key: route.counts[key] for key in THROUGH},
+            "causes": [
+                {"cause": cause, "count": count, "fault": cause not in QUIET, "meaning": ADVICE.get(cause)}
+                for cause, count in sorted(dict(route.counts).items(), key=lambda item: (item[0] in QUIET, -item[1]))
+                if count and cause not in THROUGH
+            ],
+            "drift": {"windows": len(drift.recent), "of": len(rows), "measures": [rows[at] for at in worst]}
+            if len(drift.ranges)
+            else None,
+            "known": len(streams),
+            "active": sum(stream.heard > now - ACTIVE_SECONDS for stream in streams.values()),
+            "drifting": len(drifting.keys() & streams.keys()),
+            "found": len(found),
+            "devices": [
+                {
+                    "name": device,
+                    "silent_seconds": round(max(0, now - streams[device].heard), 1) if streams[device].heard else None,
+                    "result": streams[device].shown,
+                    "drift": " ".join(drift.measures[drifting[device]][:2]) if device in drifting else None,
+                }
+                for device in shown
+            ],
+        }
+
+    def report(self, find: str = "", order: str = "") -> dict[str, Any]:
+        gateway, steps = self.gateway, np.diff(np.array(self.points.copy()), axis=0)
+        rates = (steps[:, 1:] / steps[:, :1]).round(2).T.tolist()
+        return {
+            "name": gateway.config.name,
+            "broker": str(gateway.link.address),
+            "trouble": self.trouble(),
+            "up_seconds": round(time.monotonic() - self.began),
+            "outbox": len(gateway.ledger.outbox),
+            "events": dict(gateway.counts),
+            "rates": dict(zip(("messages", "results", "faults"), rates, strict=True)),
+            "routes": [self.route_report(route, find.casefold(), order) for route in gateway.routes],
+        }
