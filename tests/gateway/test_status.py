@@ -10,7 +10,6 @@ import pytest
 from jinja2 import StrictUndefined
 from jinja2.sandbox import SandboxedEnvironment
 from prometheus_client.parser import text_string_to_metric_families
-from sensors_sim.link import connection
 
 import edge_ml
 from edge_ml.data import examples_for
@@ -19,6 +18,7 @@ from firmware_export.engines import Runner
 from gateway import home_assistant
 from gateway.assembly import assemble
 from gateway.config import configured
+from gateway.connection import connection
 from gateway.ledger import Message
 from gateway.status import monitor, server
 from gateway.status.drift import Drift
