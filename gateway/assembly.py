@@ -10,8 +10,10 @@ from edge_ml.errors import InputError
 from gateway import config as settings
 from gateway import topics
 from gateway.journal import Journal
-from gateway.routes import Route, runner_for
+from gateway.routes import Route
 from gateway.service import Gateway
+from gateway.shelf import Loaded, Shelf
+from gateway.swapping import Swapper, resume
 
 log = logging.getLogger(__name__)
 
@@ -22,16 +24,23 @@ def state_folder(config: settings.Config) -> Path:
     return Path(config.state or user_state_path("edge-ml") / hashlib.sha256(key.encode()).hexdigest()[:16])
 
 
-def open_route(config: settings.Config, route: settings.Route) -> Route:
+def open_route(config: settings.Config, route: settings.Route, shelf: Shelf) -> tuple[Route, Loaded | None]:
     try:
-        return Route(route, runner_for(route), config.share, config.max_devices)
+        return resume(shelf, route, lambda runner: Route(route, runner, config.share, config.max_devices))
     except InputError as error:
         raise InputError(f'Route "{route.name}": {error}' if len(config.route) > 1 else str(error)) from None
 
 
 def assemble(config: settings.Config) -> Gateway:
-    routes = [open_route(config, route) for route in config.route]
+    shelf = Shelf(state_folder(config))
+    opened = [open_route(config, route, shelf) for route in config.route]
+    routes = [route for route, _ in opened]
     gateway = Gateway(config, routes, Journal(state_folder(config), config.sync))
+    gateway.parts.append(swapper := Swapper(gateway, shelf, [fresh for _, fresh in opened]))
+    if config.update_key:
+        from gateway.updates import Updates  # cryptography takes memory
+
+        gateway.parts.append(Updates(swapper, Path(config.update_key)))
     if config.home_assistant:
         from gateway.home_assistant import HomeAssistant
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from edge_ml.cli import demo, firmware, learning, reporting, serving, streaming, training, verifying
+from edge_ml.cli import demo, deploying, firmware, learning, reporting, serving, streaming, training, verifying
 from edge_ml.errors import InputError
 
 EXTRAS = {
@@ -31,6 +31,7 @@ for command in (
     verifying.verify,
     reporting.report,
     serving.gateway,
+    deploying.deploy,
     streaming.simulate,
 ):
     app.command()(command)

@@ -45,6 +45,9 @@ def gateway(
     hop: opt.Hop = None,
     layout: opt.Layout = None,
     rate: Annotated[float | None, Option(metavar="HZ", help="For your own network: its sample rate.")] = None,
+    update_key: Annotated[
+        Path | None, Option(metavar="FILE.pub", help="Take models over MQTT that are signed for this public key.")
+    ] = None,
     json: opt.Json = False,
     *,
     access: opt.Access,
@@ -56,7 +59,15 @@ def gateway(
     stop = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    settings = said(**access, state=state, name=name, split=split, status=status, home_assistant=home_assistant)
+    settings = said(
+        **access,
+        state=state,
+        name=name,
+        split=split,
+        status=status,
+        home_assistant=home_assistant,
+        update_key=update_key,
+    )
     route = said(
         topic=topic, smooth=smooth, on_change=on_change, engine=engine, window=window, hop=hop, layout=layout, rate=rate
     )
