@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -32,6 +31,8 @@ class Compiler:
     @property
     def name(self) -> str:
         if self.command[: len(ZIG)] == ZIG:
+            from importlib.metadata import version
+
             return f"zig cc {version('ziglang')}"
         return f"{Path(self.command[0]).name} {self.run('-dumpversion').strip()}"
 

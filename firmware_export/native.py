@@ -3,6 +3,10 @@
 import ctypes
 import hashlib
 import platform
+import subprocess
+import sys
+from functools import cache
+from itertools import accumulate, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,26 +15,46 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+import edge_ml.ir
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
-from edge_ml.ir import Graph, Outputs
+from edge_ml.ir import Graph, Ints, Outputs
+from edge_ml.model import container
 from firmware_export.compiler import host_compiler
-from firmware_export.source import batch_source, split_results
 
 FLAGS = ("-std=c99", "-O3", "-shared", "-fPIC")
 
 
-def cached_library(source: str) -> Path:
-    """Built once for each user. The cache is closed to others, since what lies in it gets run."""
-    folder = user_cache_path("edge-ml")
+@cache
+def generator_digest() -> bytes:
+    folders = Path(__file__).parent, Path(edge_ml.ir.__file__).parent
+    files = sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".j2", ".h"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
+
+
+def cached_library(graph: Graph) -> Path:
+    """Built once for each user. The cache is closed to others, since what lies in it gets run.
+
+    Another process writes the C, so that a gateway never holds the generator in its memory.
+    """
+    folder, packed = user_cache_path("edge-ml"), container.pack({"graph": container.describe_graph(graph)})
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    key = hashlib.sha256(repr((source, FLAGS, platform.machine(), platform.architecture()[0])).encode()).hexdigest()
-    library = folder / f"{key[:32]}.so"
-    if not library.exists():
+    key = hashlib.sha256(generator_digest() + f"{platform.machine()} {sys.maxsize}".encode() + packed).hexdigest()
+    if not (library := folder / f"{key[:32]}.so").exists():
+        compiler, root = host_compiler(), Path(__file__).parents[1]
         with TemporaryDirectory() as scratch, replacing(library) as draft:
-            (Path(scratch) / "model.c").write_text(source)
-            host_compiler().run(*FLAGS, Path(scratch) / "model.c", "-o", draft)
+            done = subprocess.run([sys.executable, "-m", __name__], input=packed, capture_output=True, cwd=root)
+            if done.returncode:
+                raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+            (Path(scratch) / "model.c").write_bytes(done.stdout)
+            compiler.run(*FLAGS, Path(scratch) / "model.c", "-o", draft)
     return library
+
+
+def split_results(graph: Graph, rows: Ints) -> Outputs:
+    """From rows of outputs, as `run_batch` and NAME_run write them, to each output by its name."""
+    ends = list(accumulate(node.size for node in graph.outputs.values()))
+    return {name: rows[:, start:end] for name, (start, end) in zip(graph.outputs, pairwise([0, *ends]), strict=True)}
 
 
 class NativeEngine:
@@ -39,7 +63,7 @@ class NativeEngine:
         self.dtype = f"int{graph.input.op.attributes['bits']}"
         self.width = sum(node.size for node in graph.outputs.values())
         try:
-            self.run_batch = ctypes.CDLL(str(cached_library(batch_source(graph)))).run_batch
+            self.run_batch = ctypes.CDLL(str(cached_library(graph))).run_batch
         except OSError as error:
             raise InputError(f"The native engine cannot be built or loaded: {error}. Use --engine numpy.") from None
         self.run_batch.argtypes, self.run_batch.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32], None
@@ -49,3 +73,9 @@ class NativeEngine:
         results = np.empty((len(windows), self.width), np.int32)
         self.run_batch(windows.ctypes.data, results.ctypes.data, len(windows))
         return split_results(self.graph, results.astype(np.int64))
+
+
+if __name__ == "__main__":
+    from firmware_export.source import batch_source
+
+    print(batch_source(container.rebuild_graph(container.unpack(sys.stdin.buffer.read(), "the graph")["graph"])))

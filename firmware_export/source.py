@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
-from edge_ml.ir import Graph, Ints, Outputs
+from edge_ml.ir import Graph
 from edge_ml.model import Model
 from firmware_export.stages import Program
 from firmware_export.syntax import templates
@@ -81,12 +81,6 @@ def batch_source(graph: Graph, speed: bool = False) -> str:
     run = program.entry({f"result + {at}": node for at, node in zip(starts, graph.outputs.values(), strict=False)})
     template = templates.get_template("batch.c.j2")
     return template.render(graph=graph, program=program, kernels=kernels(program), run=run, width=starts[-1])
-
-
-def split_results(graph: Graph, rows: Ints) -> Outputs:
-    """From rows of outputs, as `run_batch` and NAME_run write them, to each output by its name."""
-    ends = np.cumsum([node.size for node in graph.outputs.values()])
-    return dict(zip(graph.outputs, np.split(rows, ends[:-1], axis=1), strict=True))
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> list[Path]:

@@ -43,7 +43,7 @@ class Journal:
         self.path = folder / "journal.sqlite"
         with self.explaining():
             self.db = sqlite3.connect(self.path, timeout=0, isolation_level=None)
-            self.db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 2048; PRAGMA cache_size = -512")
+            self.db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA cache_size = -512")
             (version,) = self.db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise InputError(
@@ -108,10 +108,10 @@ class Journal:
             rows = self.db.execute("SELECT messages FROM batches WHERE number > ?", (self.setting("snapshot") or 0,))
             yield from (msgspec.msgpack.decode(messages, type=Batch) for (messages,) in rows)
 
-    def undelivered(self) -> list[tuple[int, list[Result]]]:
+    def results_after(self, number: int) -> Iterator[tuple[int, list[Result]]]:
         with self.explaining():
-            rows = self.db.execute("SELECT number, results FROM batches WHERE number > ?", (self.delivered,))
-            return [(number, msgspec.msgpack.decode(results, type=list[Result])) for number, results in rows]
+            rows = self.db.execute("SELECT number, results FROM batches WHERE number > ?", (number,))
+            yield from ((number, msgspec.msgpack.decode(results, type=list[Result])) for number, results in rows)
 
     def append(self, batch: Batch, results: list[Result]) -> int:
         """Gives the batch's number."""

@@ -15,6 +15,7 @@ from gateway.routes import Result, Route
 SEEN_MESSAGES = 4096
 """A broker may repeat this many messages whose acknowledgements it missed."""
 SNAPSHOT_BYTES = 2**22
+OUTBOX_IN_MEMORY = 1000
 MAX_TOPICS = 2**16
 
 
@@ -37,8 +38,11 @@ class Ledger:
         for route in routes:
             route.streams = journal.streams(route.name, route.signature)
         self.replay()
-        self.outbox = deque((n, *result) for n, results in journal.undelivered() for result in results)
-        """Results that are still to be published: each one's batch, topic and payload."""
+        self.outbox: deque[tuple[int, str, bytes]] = deque()
+        """The next results to publish, each with its batch: those up to batch `loaded`. The rest wait on disk."""
+        self.loaded = journal.delivered
+        self.on_disk = sum(len(results) for _, results in journal.results_after(self.loaded))
+        self.refill()
         self.snapshot()
 
     def replay(self) -> None:
@@ -81,7 +85,24 @@ class Ledger:
         batch, results = self.deal(messages, arrived, listening)
         if batch.messages:
             number = self.journal.append(batch, results)
+            self.on_disk += len(results)
+            if self.loaded == number - 1:
+                self.load([(number, results)])
+
+    def load(self, batches: Iterable[tuple[int, list[Result]]]) -> None:
+        for number, results in batches:
+            if len(self.outbox) >= OUTBOX_IN_MEMORY:
+                break
             self.outbox.extend([(number, *result) for result in results])
+            self.loaded, self.on_disk = number, self.on_disk - len(results)
+
+    def refill(self) -> None:
+        if not self.outbox and self.loaded < self.journal.number:
+            self.load(self.journal.results_after(self.loaded))
+
+    @property
+    def unsent(self) -> int:
+        return len(self.outbox) + self.on_disk
 
     @property
     def snapshot_is_due(self) -> bool:

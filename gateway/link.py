@@ -7,12 +7,13 @@ import socket
 import ssl
 import struct
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from paho.mqtt.client import Client
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
@@ -105,9 +106,14 @@ class Buffered:
 
 
 class Link(Client):
-    """A persistent session, in which nothing is acknowledged until `acknowledge` is called."""
+    """A persistent session, in which nothing is acknowledged until `acknowledge` is called.
+
+    paho's bookkeeping for a published message costs more than classifying a window, so results go past it.
+    """
 
     wire: Buffered
+    on_answer: Callable[[int, int], None]
+    """Is given the packet id and the reason code of each PUBACK for `send`."""
 
     def __init__(self, access: Access, client_id: str) -> None:
         self.five, self.address = access.protocol != "3.1.1", topics.parse_broker(access.broker)
@@ -115,11 +121,11 @@ class Link(Client):
         super().__init__(
             CallbackAPIVersion.VERSION2, client_id, None if self.five else False, protocol=version, manual_ack=True
         )
-        self.max_inflight_messages_set(0)  # the caller keeps to a limit, and paho's own costs time for each message
+        self.unanswered: set[int] = set()
         admit(self, access)
 
     def _create_socket(self) -> Any:
-        self.wire = Buffered(super()._create_socket())
+        self.wire, self.unanswered = Buffered(super()._create_socket()), set()
         return self.wire
 
     def open(self) -> None:
@@ -133,6 +139,27 @@ class Link(Client):
     def acknowledge(self, mids: list[int]) -> None:
         """A PUBACK is the same four bytes in MQTT 3.1.1 and 5."""
         self.wire.outgoing += b"".join([PUBACK.pack(0x4002, mid) for mid in mids if mid])
+
+    def send(self, topic: str, payload: bytes) -> int:
+        """Publishes with QoS 1 and gives the packet id. Unlike `publish`, it keeps no copy to send again."""
+        name, mid, header = topic.encode(), self._mid_generate(), bytearray(b"\x32")
+        body = b"".join((len(name).to_bytes(2), name, mid.to_bytes(2), b"\0" * self.five, payload))
+        length = len(body)
+        while length > 127:
+            header.append(length & 127 | 128)
+            length >>= 7
+        header.append(length)
+        self.wire.outgoing += header + body
+        self.unanswered.add(mid)
+        return mid
+
+    def _handle_pubackcomp(self, cmd: Any) -> MQTTErrorCode:
+        packet = self._in_packet["packet"]
+        if (mid := int.from_bytes(packet[:2])) not in self.unanswered:
+            return super()._handle_pubackcomp(cmd)
+        self.unanswered.remove(mid)
+        self.on_answer(mid, packet[2] if len(packet) > 2 else 0)
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def exchange(self, seconds: float) -> bool:
         """Sends what waits, and hands on one chunk of what has come or comes in time. False once the link is lost."""

@@ -5,11 +5,13 @@ import logging
 import ssl
 import time
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 from threading import Event
 from typing import Any
 
 from paho.mqtt.client import MQTTMessage
+from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_ml.errors import InputError
@@ -26,7 +28,7 @@ LINGER_SECONDS = 0.0003, 0.002, 0.005
 FULL_BATCH = 20
 """A smaller batch waits a little for more. mosquitto sends no more than this many before they are acknowledged."""
 RESULTS_IN_FLIGHT = 200
-MAX_OUTBOX = 10_000
+MAX_OUTBOX = 200_000
 """With more unsent results than this, messages are left waiting."""
 MAX_INBOX_BYTES = 2**24
 """Only QoS 0 can fill this, as nothing holds it back. What comes beyond it is dropped."""
@@ -71,12 +73,12 @@ class Gateway:
         self.said: dict[str, float] = {}
         self.inbox: list[tuple[str, bytes, int, bool, bool]] = []
         self.inbox_bytes, self.room = 0, RESULTS_IN_FLIGHT
-        self.in_flight: dict[int, int] = {}
-        """For each result that awaits the broker's acknowledgement, oldest first: its packet id and its batch."""
+        self.in_flight: dict[int, tuple[int, str, bytes]] = {}
+        """For each result that awaits the broker's acknowledgement, by its packet id, oldest first."""
         self.link = link = Link(config, journal.client_id)
         link.will_set(self.status, "offline", qos=1, retain=True)
         link.on_connect, link.on_subscribe = self.connected, self.subscribed
-        link.on_message, link.on_publish = self.received, self.delivered
+        link.on_message, link.on_answer = self.received, self.delivered
 
     @property
     def filters(self) -> list[str]:
@@ -149,10 +151,11 @@ class Gateway:
         else:
             self.warn("overflow", "The broker is not taking results, so messages of QoS 0 are being dropped.")
 
-    def delivered(self, _link: Any, _data: Any, mid: int, reason: ReasonCode, _properties: Any) -> None:
-        self.in_flight.pop(mid, None)
-        if reason.is_failure:
-            self.warn("result_refused", f"The broker refuses what the gateway publishes: {reason}.")
+    def delivered(self, mid: int, code: int) -> None:
+        del self.in_flight[mid]
+        if code >= 0x80:
+            reason = ReasonCode(PacketTypes.PUBACK, identifier=code)
+            self.warn("result_refused", f"The broker refuses the gateway's results: {reason}.")
 
     def settle(self, alive: bool) -> None:
         """Commits the inbox, and then acknowledges it: unless the link is lost, as ids mean nothing on the next."""
@@ -167,17 +170,18 @@ class Gateway:
 
     def step(self, taking: bool = True) -> bool:
         link, outbox, in_flight = self.link, self.ledger.outbox, self.in_flight
-        alive = link.exchange(0.2)
+        alive = link.exchange(0 if self.ledger.unsent and len(in_flight) < self.room and self.online else 0.2)
         for seconds in LINGER_SECONDS:
             if alive and 0 < len(self.inbox) < FULL_BATCH:
                 time.sleep(seconds)
                 alive = link.exchange(0)
-        self.journal.delivered = next(iter(in_flight.values()), outbox[0][0] if outbox else self.journal.number + 1) - 1
-        if self.inbox and (not alive or (taking and len(outbox) < MAX_OUTBOX)):
+        self.journal.delivered = next(chain(in_flight.values(), outbox), [self.ledger.loaded + 1])[0] - 1
+        if self.inbox and (not alive or (taking and self.ledger.unsent < MAX_OUTBOX)):
             self.settle(alive)
+        self.ledger.refill()
         while outbox and len(in_flight) < self.room and link.is_connected():
-            number, topic, payload = outbox.popleft()
-            in_flight[link.publish(topic, payload, qos=1).mid] = number
+            entry = outbox.popleft()
+            in_flight[link.send(entry[1], entry[2])] = entry
         if time.monotonic() > self.ticked + 0.2:
             link.wire.flush()
             self.tick()
@@ -197,6 +201,8 @@ class Gateway:
     def serve(self, stop: Event) -> None:
         """One connection, from start to end."""
         address = self.link.address
+        self.ledger.outbox.extendleft(reversed(self.in_flight.values()))
+        self.in_flight.clear()
         self.unanswered += 1
         try:
             self.link.open()
@@ -229,7 +235,7 @@ class Gateway:
         goodbye = self.link.publish(self.status, "offline", qos=1, retain=True)
         while (
             alive
-            and (self.ledger.outbox or self.in_flight or not goodbye.is_published())
+            and (self.ledger.unsent or self.in_flight or not goodbye.is_published())
             and time.monotonic() < deadline
         ):
             alive = self.step(taking=False)

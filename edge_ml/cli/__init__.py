@@ -3,7 +3,6 @@
 import io
 import logging
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -40,6 +39,8 @@ app.command("import")(firmware.import_network)
 
 def print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"edge-ml {version('edge-ml')}")
         raise typer.Exit
 

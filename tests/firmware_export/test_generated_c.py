@@ -21,7 +21,8 @@ from firmware_export.chips import CHIPS
 from firmware_export.compiler import cross_compiler, host_compiler
 from firmware_export.emulator import ARGUMENTS, Emulator
 from firmware_export.image import compile_object, link
-from firmware_export.source import batch_source, c_name, model_sources, split_results, write_sources
+from firmware_export.native import split_results
+from firmware_export.source import batch_source, c_name, model_sources, write_sources
 from firmware_export.verify import verify
 from tests.conftest import program
 from tests.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts

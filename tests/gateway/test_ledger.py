@@ -166,3 +166,16 @@ def test_a_swap_to_another_window_loses_no_sample(tmp_path):
     ledger.swap(ledger.routes[0], ledger_in(tmp_path / "b", other).routes[0].runner)
     ledger.commit([block(80, 16)], 0, 0)
     assert ends(outbox(ledger)) == [63, 47, 63, 79, 95]
+
+
+def test_results_that_the_broker_does_not_take_wait_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.ledger.OUTBOX_IN_MEMORY", 5)
+    ledger, messages, sent = ledger_in(tmp_path), [block(32 * n, 32) for n in range(41)], []
+    for message in messages:
+        ledger.commit([message], 0, 0)
+        ledger.snapshot()
+    assert (len(ledger.outbox), ledger.unsent) == (5, 40)
+    while ledger.unsent:
+        ledger.refill()
+        sent.append(json.loads(ledger.outbox.popleft()[2]))
+    assert sent == classify(messages)[0]
