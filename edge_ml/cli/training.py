@@ -93,8 +93,8 @@ def train(
     }
     if json:
         return show.as_json(report)
-    if search := report.get("search"):
-        show.front(search, lambda options: shlex.join(arguments(options)))
+    if report.get("search", {}).get("front"):
+        show.front(report["search"], lambda options: shlex.join(arguments(options)))
     show.validation(report["validation"])
     if "search" in report:
         print(f"\nThis builds the same model again, with no search:\n\n  {show.plain(report['command'])}")

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from edge_ml.data.delimited import read_delimited
 from edge_ml.data.documents import JSON, read_json
-from edge_ml.data.naming import labels_of, subjects_of
+from edge_ml.data.naming import Naming, labels_of, namings, subjects_of
 from edge_ml.data.paths import find_files
 from edge_ml.data.paths import paths_in as paths_in
 from edge_ml.data.reading import MAX_VALUES, Reading, listed
@@ -58,6 +58,15 @@ def read_files(paths: list[Path], reading: Reading) -> dict[Path, Table]:
     return tables
 
 
+def other_reading(files: list[Path], taken: Naming, reading: Reading) -> str:
+    """ann/idle.csv beside bob/run.csv has the very form of idle/monday.csv beside run/friday.csv."""
+    for other in namings(files)[0] if reading.known_labels is None else ():
+        if other.origin != taken.origin and other.tells_apart and other.labels != taken.labels:
+            names = some([repr(label) for label in sorted(set(other.labels))], 4)
+            return f" If the classes are {names} instead, pass --label-from {other.origin}."
+    return " If that is wrong, pass --label-from column, folder or file."
+
+
 def name_tables(tables: dict[Path, Table], reading: Reading) -> str | None:
     """Adds the labels and subjects that only the paths tell. Gives the labels' origin."""
     files, origin, naming = [path.parent.resolve() / path.name for path in tables], reading.label_from, None
@@ -69,7 +78,7 @@ def name_tables(tables: dict[Path, Table], reading: Reading) -> str | None:
         for table, label in zip(tables.values(), naming.labels, strict=True):
             table.answers["label"] = np.full(len(table), label, object)
         counts = [f"{label!r} ({n:,} file{'s' * (n > 1)})" for label, n in sorted(Counter(naming.labels).items())]
-        way_out = " If that is wrong, pass --label-from column, folder or file." * (not origin)
+        way_out = "" if origin else other_reading(files, naming, reading)
         log.warning("Labels are taken from the %s names: %s.%s", naming.origin, some(counts, 12), way_out)
     subjects = subjects_of(files, naming.labels if naming else [])
     if subjects and not any("subject" in table.about for table in tables.values()):

@@ -13,12 +13,11 @@ from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints, Outputs
 from edge_ml.lowering.counts import fit_contract
-from edge_ml.lowering.decision import UNKNOWN
 from edge_ml.model import Model
 from edge_ml.model.names import identity
 from edge_ml.report.features import Row, described, feature_row
 from edge_ml.report.plots import number
-from edge_ml.training import metrics, targets
+from edge_ml.training import metrics
 from edge_ml.training.targets import Targets
 
 SAMPLE_EXAMPLES, SAMPLE_VALUES, MOST_GROUPS = 2000, 2**21, 16
@@ -78,16 +77,7 @@ class Study:
             names = {identity(name) for name in examples.labels()[1]}
             if model.task != "multilabel" and not names & set(map(identity, [*labels, normal])):
                 return None
-        if model.task == "anomaly":
-            y, given, labels = targets.normality(examples, normal)[0]
-        else:
-            y, given, labels = targets.SUPERVISED[model.task](examples, labels)
-        if not model.chooses and len(labels) != len(model.labels):
-            wanted = ", ".join(map(str, model.labels))
-            raise InputError(f"{examples.recordings.source} has no example with {wanted}. Name them with --label.")
-        if "false_rejections" in model.facts:
-            unknown = list(map(identity, model.labels)).index(UNKNOWN)
-            y, labels = np.where(y < len(model.labels), y, unknown), model.labels
+        y, given, labels = metrics.truth_of(model, examples)
         return Targets(y.reshape(self.predicted.shape), given, labels) if given.any() else None
 
     @property
@@ -103,10 +93,7 @@ class Study:
             return metrics.clustering(self.model, self.examples)
         if not self.truth:
             return None
-        y, given, _ = self.truth
-        if self.model.task == "anomaly":
-            return metrics.detection(y[given], self.predicted[given] == 0, self.real[given, 0])
-        return dict(metrics.SUPERVISED[self.model.task](y[given], self.predicted[given], self.labels))
+        return metrics.scored(self.model, self.truth._replace(labels=tuple(self.labels)), self.outputs)
 
     @property
     def notes(self) -> list[str]:

@@ -63,7 +63,7 @@ class Budget:
 
     def excess(self, cost: Cost) -> Cost:
         """Each figure over its limit: the model fits if none is above 1."""
-        return Cost(*(np.multiply(cost, (1, 1, SPARE)).round() / self.limits))
+        return Cost(*(np.multiply(cost, (1, 1, SPARE)).round() / self.limits).tolist())
 
     def measure(self, model: Model, counts: NDArray[Any]) -> tuple[Cost, str]:
         """For speed if that fits, else for size. Branches that cannot fit are not compiled, as that is slow."""

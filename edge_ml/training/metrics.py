@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Graph, Ints
+from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.layers import Distance
 from edge_ml.lowering.decision import UNKNOWN
 from edge_ml.model import Label, Model
@@ -99,27 +99,46 @@ def clustering(model: Model, examples: Examples) -> Report:
 SUPERVISED: dict[str, Any] = {"classify": classification, "regress": regression, "multilabel": multilabel}
 
 
+def predictions(model: Model, outputs: Outputs) -> NDArray[Any]:
+    """For each example, an index into the labels, or the targets, or a 0 or 1 for each label."""
+    return outputs["prediction"][:, 0] if model.chooses else model.answers(outputs)
+
+
+def truth_of(model: Model, examples: Examples) -> targets.Targets:
+    """In the model's terms. A label that it does not know comes after its own, or is `unknown` if it has that."""
+    if model.task == "anomaly":
+        return targets.normality(examples, model.facts.get("normal", model.labels[1]))[0]
+    y, given, labels = targets.SUPERVISED[model.task](examples, model.labels)
+    if not model.chooses and len(labels) != len(model.labels):
+        raise unlabelled(model, examples)
+    if "false_rejections" in model.facts:
+        unknown = list(map(identity, model.labels)).index(UNKNOWN)
+        y, labels = np.where(y < len(model.labels), y, unknown), model.labels
+    return targets.Targets(y, given, labels)
+
+
+def unlabelled(model: Model, examples: Examples) -> InputError:
+    wanted = "labelled example" if model.chooses else f"example with {', '.join(map(str, model.labels))}"
+    return InputError(f"{examples.recordings.source} has no {wanted}. Name the columns with --label.")
+
+
+def scored(model: Model, truth: targets.Targets, outputs: Outputs) -> Report:
+    (y, given, labels), predicted = truth, predictions(model, outputs)
+    if model.task == "anomaly":
+        return detection(y[given], predicted[given] == 0, model.real(outputs)[given, 0])
+    return dict(SUPERVISED[model.task](y[given], predicted[given], labels))
+
+
 def evaluate(model: Model, data: Source, y: ArrayLike | None = None, **reading: Any) -> Report:
     """The integer model's scores. A label that it does not know counts as missed, or as `unknown` if it has that."""
     label = reading.pop("label", None) or model.facts.get("label_columns")
     examples = examples_for(model, data, y, Reading(label=label, **reading))
     if model.task == "cluster":
         return clustering(model, examples) | {"notes": examples.notes}
-    outputs = examples.run(model.contract, model.graph.run)
-    predicted = outputs["prediction"][:, 0] if model.chooses else model.answers(outputs)
-    if model.task == "anomaly":
-        truth, given, labels = targets.normality(examples, model.facts.get("normal", model.labels[1]))[0]
-        given = given if given.any() else ~given
-        report = detection(truth[given], predicted[given] == 0, model.real(outputs)[given, 0])
-    else:
-        truth, given, labels = targets.SUPERVISED[model.task](examples, model.labels)
-        if not given.any() or (not model.chooses and len(labels) != len(model.labels)):
-            wanted = "labelled example" if model.chooses else f"example with {', '.join(map(str, model.labels))}"
-            raise InputError(f"{examples.recordings.source} has no {wanted}. Name the columns with --label.")
-        if "false_rejections" in model.facts:
-            unknown = list(map(identity, model.labels)).index(UNKNOWN)
-            truth, labels = np.where(truth < len(model.labels), truth, unknown), model.labels
-        report = SUPERVISED[model.task](truth[given], predicted[given], labels)
-    notes = [f'The model does not know the label "{label}".' for label in labels[len(model.labels) :]]
-    notes += [f"Left out {(~given).sum():,} examples with no label."] * (not given.all())
-    return report | {"notes": examples.notes + notes}
+    if not (truth := truth_of(model, examples)).given.any():
+        if model.task != "anomaly":
+            raise unlabelled(model, examples)
+        truth = truth._replace(given=~truth.given)  # all are taken for normal
+    notes = [f'The model does not know the label "{label}".' for label in truth.labels[len(model.labels) :]]
+    notes += [f"Left out {(~truth.given).sum():,} examples with no label."] * (not truth.given.all())
+    return scored(model, truth, examples.run(model.contract, model.graph.run)) | {"notes": examples.notes + notes}

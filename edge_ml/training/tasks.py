@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import delayed
 from numpy.typing import NDArray
 
 from edge_ml.data import Examples
@@ -21,6 +21,7 @@ from edge_ml.training import metrics, trust
 from edge_ml.training.fitting import Features, Fitted, Recipe, fit
 from edge_ml.training.job import sampled
 from edge_ml.training.targets import Targets
+from edge_ml.training.workers import workers
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +138,7 @@ def supervised(features: Features, targets: Targets, recipe: Recipe, jobs: int) 
     for each in [recipe] + [replace(recipe, scale=False)] * both:
         log.info("Validating %s%s", each.learner.kind, " --no-scale" * (each.scale is False))
         x, examples = features.value.on(slice(None)), features.examples if cnn else None
-        held = Parallel(jobs)(delayed(hold_out)(x, targets, each, *pair, examples) for pair in pairs)
+        held = workers(jobs)(delayed(hold_out)(x, targets, each, *pair, examples) for pair in pairs)
         tried.append((each, held, validation(task, targets, folds, [part[:2] for part in held])))
     recipe, held, report = max(tried, key=lambda one: one[2]["r2" if task == "regress" else "macro_f1"] or 0)
     log.info("Fitting %s on all examples", recipe.learner.kind)

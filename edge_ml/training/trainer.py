@@ -14,15 +14,17 @@ from edge_ml.data.paths import paths_in
 from edge_ml.data.reading import LABELS, Names, listed
 from edge_ml.data.recordings import MIN_WINDOWED_HZ
 from edge_ml.errors import InputError
-from edge_ml.features.groups import DEFAULT_BANDS, DEFAULT_FEATURES, groups_of
-from edge_ml.model import Contract, Label, Model
+from edge_ml.features.groups import DEFAULT_BANDS, DEFAULT_FEATURES, groups_of, terms_of
+from edge_ml.model import Label, Model
 from edge_ml.model.names import folded
 from edge_ml.training import targets
 from edge_ml.training.budget import Budget
-from edge_ml.training.building import build, choose_contract
+from edge_ml.training.building import choose_contract
 from edge_ml.training.fitting import UNLABELLED, Recipe
 from edge_ml.training.kinds import KINDS, USUAL, check_options, learner_for
-from edge_ml.training.search import Search, priced
+from edge_ml.training.measuring import first_to_fit
+from edge_ml.training.search import best_model
+from edge_ml.training.search.exploring import Search
 from edge_ml.training.search.plan import CHEAPER_FEATURES
 from edge_ml.training.search.sample import Sample, windows_near
 
@@ -30,14 +32,18 @@ log = logging.getLogger(__name__)
 
 
 def usual_window(recordings: Recordings) -> int:
-    """About two seconds, within a typical recording; one row where samples come slowly or have no time."""
+    """About two seconds, within a typical recording; a whole gesture; else one row."""
     lengths = np.diff(recordings.stretches)
     typical = np.median(np.repeat(lengths, lengths))
-    if not recordings.rate_hz and len(lengths) >= 4 and 8 <= typical <= 1024 and np.ptp(lengths) <= typical / 10:
+    whole = lengths[lengths >= typical / 2]
+    alike = len(whole) >= max(4 if np.ptp(whole) <= typical / 10 else 8, 0.8 * len(lengths))
+    if not recordings.rate_hz and alike and 8 <= typical <= 1024:
         log.info(
-            "Each recording is one example, as they are short and of one length. For single rows, give --window 1."
+            "The recordings are short and of like length, so a window spans one: %d rows. "
+            "For single rows, give --window 1.",
+            whole.min(),
         )
-        return int(lengths.min())
+        return int(whole.min())
     if (rate := recordings.rate_hz or 0) < MIN_WINDOWED_HZ:
         why = f"rows come at {rate:g} Hz" if rate else "the rows have no rate"
         log.info("Each row is one example, as %s. For signals, give --window.", why)
@@ -56,17 +62,15 @@ def choose_task(examples: Examples, kind: str) -> str:
     return "classify"
 
 
-def first_to_fit(recordings: Recordings, contract: Contract, recipes: list[Recipe], budget: Budget) -> Model:
-    for recipe in recipes:
-        model = build(recordings, contract, recipe)
-        if not budget.chip:
-            return model
-        model, cost = priced(model, recordings, budget)
-        if max(budget.excess(cost)) <= 1:
-            return model
-    raise InputError(
-        f"This {recipe.learner.kind} {budget.shortfall(model, cost)}. Or leave the choice to --model auto."
-    )
+def plainer(recipe: Recipe, windows: list[int], hop: int | None, choose_features: bool) -> list[Recipe]:
+    """What `--model auto` tries in turn where it has no scores to choose by."""
+    sets = [recipe.features, *CHEAPER_FEATURES * (choose_features and recipe.window > 1)]
+    return [
+        replace(recipe, window=window, hop=hop or max(1, window // 2), features=terms)
+        for window in windows
+        if window <= windows[0]
+        for terms in sets
+    ]
 
 
 def train(
@@ -121,6 +125,9 @@ def train(
     contract = choose_contract(recordings, length)
     learner = learner_for(task, USUAL[task] if model == "auto" else model, options)
     terms = None if model == "cnn" else tuple(listed(DEFAULT_FEATURES if features is None else features))
+    if terms is not None:
+        groups = groups_of(contract, terms)  # a mistake in them is said before the long part
+        terms = terms if length > 1 else tuple(terms_of(contract, groups)) or ("value",)
     states = tuple(len(channel.states) for channel in contract.channels if channel.states)
     recipe = Recipe(
         task,
@@ -139,18 +146,15 @@ def train(
         seed,
         states,
     )
-    if terms is not None:
-        groups_of(contract, terms)  # a mistake in them is said before the long part
-    if model == "auto" and task in targets.SUPERVISED:
-        windows = windows_near(examples, contract, budget) if window is None else [length]
-        if (sample := Sample.of(recordings, contract, recipe, windows, hop, time_limit)).trials:
-            trained = Search(sample, budget, started, time_limit, features is None).model()
-        else:
-            log.info("There are too few examples to choose among models.")
-            trained = first_to_fit(recordings, contract, [recipe], budget)
+    windows = windows_near(examples, contract, budget) if window is None and model == "auto" else [length]
+    searchable = model == "auto" and task in targets.SUPERVISED
+    if searchable and (sample := Sample.of(recordings, contract, recipe, windows, hop, time_limit)).trials:
+        trained = best_model(Search(sample, budget, started, time_limit, features is None))
     else:
-        cheaper = [replace(recipe, features=terms) for terms in CHEAPER_FEATURES if model == "auto" and not features]
-        trained = first_to_fit(recordings, contract, [recipe, *cheaper], budget)
+        if searchable:
+            log.info("There are too few examples to choose among models.")
+        recipes = plainer(recipe, windows, hop, features is None) if model == "auto" else [recipe]
+        trained = first_to_fit(recordings, contract, recipes, budget, named=model != "auto")
     columns = list(recordings.answers.columns)
     named = None if y is not None or all(folded(name) in LABELS for name in columns) else columns
     return replace(trained, facts=trained.facts | {"label_columns": named, "missing_codes": reading.missing_codes})

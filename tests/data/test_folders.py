@@ -58,6 +58,11 @@ def test_label_from_settles_it(logs):
     assert labels(logs("ann.csv|bob.csv", "x,activity\n1,2\n")) == ""
 
 
+def test_the_other_reading_is_named_where_folders_and_files_could_both_be_labels(logs, caplog):
+    assert labels(logs("ann/idle.csv|ann/run.csv|bob/idle.csv")) == "ann ann bob"
+    assert "If the classes are 'idle', 'run' instead, pass --label-from file." in caplog.text
+
+
 def test_a_models_labels_show_which_name_is_meant(logs):
     assert labels(logs("ann/idle.csv|bob/run.csv"), known_labels=["idle", "run"]) == "idle run"
     assert labels(logs("idle/extra.csv"), known_labels=["idle", "run"]) == "idle"

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import signal
@@ -14,8 +15,9 @@ from joblib import parallel_config
 
 import edge_ml
 from edge_ml import InputError
-from edge_ml.training.search import Search, plan
+from edge_ml.training.search import plan, validation
 from edge_ml.training.search.choice import View
+from edge_ml.training.search.exploring import Search
 from firmware_export.chips import CHIPS
 from firmware_export.verify import verify
 from sensors_sim.motor import motor
@@ -60,6 +62,70 @@ def test_an_impossible_budget_names_one_that_works(short_search):
     assert short_search(X, y, depth=0, flash=flash, ram=ram).facts["cost"]["flash_bytes"] <= int(flash)
 
 
+def test_a_budget_that_nothing_meets_does_not_outlast_the_time_limit(monkeypatch):
+    tried, tell = [], Search.tell
+    monkeypatch.setattr(Search, "tell", lambda *given: tried.append(given) or tell(*given))
+    with parallel_config(backend="sequential"), pytest.raises(InputError, match="The smallest model needs"):
+        edge_ml.train(*waves([5, 12], 20), flash=20, time_limit=0.001)
+    assert len(tried) == 1
+
+
+def test_the_smallest_model_keeps_enough_features_for_a_given_pca():
+    with parallel_config(backend="sequential"), pytest.raises(InputError, match="The smallest model needs"):
+        edge_ml.train(*waves([5, 12], 20), pca=3, flash=20, time_limit=0.001)
+
+
+def test_a_late_result_counts_if_it_is_as_quick_to_finish(short_search, monkeypatch):
+    searches = []
+    monkeypatch.setattr(Search, "explore", lambda search, _: searches.append(search) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        short_search(*waves([5, 12], 20))
+    search = searches[0]
+    with parallel_config(backend="sequential"):
+        search.run([search.smallest])
+    search.seconds, result = 0, search.preferred()[0]
+    assert search.in_time(result) and not search.in_time(result._replace(seconds=result.seconds + 1))
+
+
+def test_a_better_model_that_there_was_no_time_for_is_named(short_search, monkeypatch, caplog):
+    monkeypatch.setattr(Search, "in_time", lambda _, result: result.candidate.kind == "lda")
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    assert short_search(X, X[:, 0] * X[:, 1] > 0, depth=2).facts["kind"] == "lda"
+    assert re.search(r"scored 0\.9\d+ where this model has 0\.[3-6].*longer --time-limit", caplog.text)
+
+
+def test_with_no_blind_fold_there_is_no_score(short_search, monkeypatch):
+    monkeypatch.setattr(validation, "blind_choices", lambda _: {})
+    assert short_search(*waves([5, 12], 20), depth=0).facts["validation"]["accuracy"] is None
+
+
+def test_every_point_of_the_front_is_built_by_its_options(short_search):
+    X, y = waves([5, 6, 12], 15)
+    front = short_search(X, y, chip="cortex-m0").facts["search"]["front"]
+    assert len(front) > 1
+    for point in front:
+        cost = edge_ml.train(X, y, **point["options"] | {"chip": "cortex-m0"}).facts["cost"]
+        assert (cost["flash_bytes"], cost["ram_bytes"]) == (point["flash_bytes"], point["ram_bytes"])
+
+
+@pytest.mark.parametrize("task", ["anomaly", "cluster"])
+def test_without_a_search_the_window_still_gives_way_to_ram(task):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 3)), columns=list("abc"))
+    assert edge_ml.train(frame, rate=50, task=task, ram=600).facts["cost"]["ram_bytes"] <= 600
+
+
+def test_gestures_of_unequal_length_with_no_time_are_windows():
+    lengths = np.r_[90:126:3, 20]
+    recording = np.arange(len(lengths)).repeat(lengths)
+    frame = pd.DataFrame({"recording": recording, "label": recording % 2, "a": np.sin(np.arange(len(recording)))})
+    assert edge_ml.train(frame, model="lda").contract.window == 90
+
+
+def test_a_model_of_single_rows_lists_the_features_that_it_has():
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    assert edge_ml.train(X, X[:, 0] > 0, model="lda").facts["options"]["features"] == "value"
+
+
 def test_a_named_kind_that_does_not_fit_is_refused():
     with pytest.raises(InputError, match=r"This lda needs [\d,]+ instructions, where there are 500"):
         edge_ml.train(*waves([5, 12], 20), model="lda", instructions=500)
@@ -97,15 +163,15 @@ def test_a_search_on_noise_reports_chance(short_search):
     frame = pd.DataFrame(values, columns=["a", "b"]).assign(
         recording=recording, label=rng.integers(2, size=200)[recording]
     )
-    validation = short_search(frame, window=32, hop=8).facts["validation"]
-    assert (validation["kept_apart"], validation["examples"]) == ("recordings", 1800)
-    assert 0.4 < validation["accuracy"] < 0.6
+    report = short_search(frame, window=32, hop=8).facts["validation"]
+    assert (report["kept_apart"], report["examples"]) == ("recordings", 1800)
+    assert 0.4 < report["accuracy"] < 0.6
 
 
 @pytest.mark.parametrize("machines", [2, 4])
 def test_the_choice_for_a_fold_sees_nothing_of_it(machines, short_search, monkeypatch):
     searches = []
-    monkeypatch.setattr(Search, "model", lambda search: searches.append(search) or 1 / 0)
+    monkeypatch.setattr(Search, "explore", lambda search, _: searches.append(search) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         short_search(motor(1, machines, seconds=0.3), window=32)
     sample = searches[0].sample
@@ -135,9 +201,10 @@ def test_every_round_serves_other_tasks(options, short_search, monkeypatch):
 def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     motors().to_csv(tmp_path / "m.csv", index=False)
     words = [sys.executable, "-m", "edge_ml", "train", "m.csv", "-o", "m.edgeml", "--time-limit", "600"]
-    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(words, cwd=tmp_path, start_new_session=True, **pipes) as process:
         next(line for line in process.stderr if " B flash" in line)
-        process.send_signal(signal.SIGINT)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         rest = process.communicate()[1]
     assert process.returncode == 0 and "Stopped." in rest and "Traceback" not in rest
     assert edge_ml.load(tmp_path / "m.edgeml").facts["validation"]["examples"]

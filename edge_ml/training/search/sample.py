@@ -100,7 +100,7 @@ class Sample:
         folds = make_folds(anchors, strata := tasks.strata(task, y), seed)
         narrow = longest * len(contract.channels) <= 16
         most = min(
-            (1200 if narrow else 400) * min(seconds, 3600) ** 0.5,
+            (1200 if narrow else 400) * min(max(seconds, 1), 3600) ** 0.5,
             max(400, MOST_VALUES / longest / len(contract.channels)),
         )
         rows = sampled(strata, int(most), seed)

@@ -65,8 +65,10 @@ def kept_groups(bench: Bench, share: float, rows: Ints) -> tuple[Group, ...]:
         order = by_worth(losses, [g for g, x in bench.columns.items() for _ in x.T], partial(priced, bench))
     fixed = [g for g in order if g.name == "states" or (bench.recipe.unknown and g.name in GUARDS and g.axes == 1)]
     rest, allowed = [group for group in order if group not in fixed], share * priced(bench, order)
-    fewest = all(group.name == "states" for group in fixed)
+    fewest, components = all(group.name == "states" for group in fixed), bench.recipe.pca or 0
     while len(rest) > fewest and priced(bench, fixed + rest) > allowed:
+        if sum(bench.columns[group].shape[1] for group in fixed + rest[:-1]) < components:
+            break
         rest.pop()
     return in_order(fixed + rest)
 

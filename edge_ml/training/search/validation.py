@@ -1,0 +1,47 @@
+"""The reported score. It is the search's, not the winner's, whose own folds took part in choosing it."""
+
+from typing import Any
+
+from joblib import delayed
+
+from edge_ml.training import metrics, tasks
+from edge_ml.training.search.choice import View
+from edge_ml.training.search.exploring import Search
+from edge_ml.training.search.plan import Candidate
+from edge_ml.training.search.trial import integer_model
+from edge_ml.training.workers import workers
+
+
+def blind_choices(search: Search) -> dict[int, Candidate]:
+    """For each fold, the candidate that would have won without it.
+
+    The first fold's search comes first and is the most thorough. Another counts if it got as far as the round in which
+    that one found its winner.
+    """
+    choices, needed = {}, 0
+    for fold, rounds in search.explored.items():
+        best = View(search.sample, search.sample.sides[fold]).preferred(search.seen_by(fold))
+        if best and len(rounds) >= needed:
+            choices[fold] = best[0].candidate
+            found = [any(search.results.get(each) is best[0] for each in candidates) for candidates in rounds]
+            needed = needed or 1 + found.index(True)
+    return choices
+
+
+def blind_scores(search: Search, chose: bool) -> dict[str, Any]:
+    """Each fold is scored by an integer model that never saw it: its own choice or, where there was none to make, the
+    smallest. With no such fold there is no score.
+    """
+    sample, sides = search.sample, search.sample.sides
+    choices = blind_choices(search) if chose else dict.fromkeys(range(len(sides)), search.smallest)
+    jobs = {
+        fold: delayed(integer_model)(bench, candidate, sides[fold])
+        for fold, candidate in choices.items()
+        if tasks.learnable(search.task, (bench := search.bench(candidate)).targets.y[sides[fold]])
+    }
+    parts = []
+    for fold, (_, model, _) in zip(jobs, workers()(jobs.values()), strict=True):
+        held = sample.folds.pairs[fold][1]
+        outputs = sample.examples[model.contract.window][held].run(model.contract, model.graph.run)
+        parts.append((held, metrics.predictions(model, outputs)))
+    return tasks.validation(search.task, sample.answers[search.windows[0]], sample.folds, parts)
