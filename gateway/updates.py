@@ -42,8 +42,8 @@ class Updates(Part):
             raise InputError("It was signed for other gateways.")
         if order.serial <= (self.record.serial or 0):
             raise InputError(
-                f"It is old: its serial must be above {self.record.serial}. If it is not, check the clocks or give "
-                "--serial."
+                f"It is old: its serial must be above {self.record.serial}. If you have just signed it, check the "
+                "clocks or give --serial."
             )
         return order
 
