@@ -1,14 +1,13 @@
 """gateway."""
 
-import signal
+import os
+import sys
 from pathlib import Path
-from threading import Event
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from edge_ml.cli import options as opt
-from edge_ml.cli import show
 from edge_ml.errors import InputError
 
 
@@ -53,12 +52,10 @@ def gateway(
     access: opt.Access,
 ) -> None:
     """Classify MQTT streams and publish the results, until Ctrl-C or SIGTERM."""
-    from gateway.assembly import assemble
+    import msgspec
+
     from gateway.config import configured, read_config
 
-    stop = Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
     settings = said(
         **access,
         state=state,
@@ -79,8 +76,9 @@ def gateway(
         chosen = read_config(config, **settings)
     else:
         chosen = configured(settings | {"route": [route | {"model": str(model)}]}, "The options")
-    service = assemble(chosen)
-    counts = service.run(stop)
-    if json:
-        return show.as_json({"engine": service.routes[0].runner.engine, "counts": counts})
-    show.table(({"taken": 0, "results": 0} | counts).items())
+    document = msgspec.json.encode(chosen).decode()
+    if os.name == "posix" and len(document) < 50_000:  # elsewhere exec makes a new process; and arguments have a limit
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "gateway", document, *["--json"] * json])
+    from gateway.__main__ import serve
+
+    serve(document, json)

@@ -1,0 +1,38 @@
+"""Running a command for a person: logs on stderr, and one line for a fault in the input."""
+
+import io
+import logging
+import sys
+from collections.abc import Callable
+
+from edge_ml.errors import InputError
+
+EXTRAS = {
+    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl", "joblib"),
+    "firmware": ("unicorn", "elftools"),
+    "onnx": ("onnx", "onnxruntime"),
+    "tflite": ("ai_edge_litert", "flatbuffers"),
+    "cnn": ("torch", "tqdm"),
+    "gateway": ("cryptography", "paho", "prometheus_client", "msgspec"),
+}
+
+
+def run(command: Callable[[], object]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.basicConfig(format="%(message)s", force=True)
+    for package in ("edge_ml", "firmware_export", "gateway", "sensors_sim"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        command()
+    except InputError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    except ModuleNotFoundError as error:
+        extras = [extra for extra, modules in EXTRAS.items() if str(error.name).partition(".")[0] in modules]
+        if not extras:
+            raise
+        message = f"This needs {error.name}. Install edge-ml with its [{extras[0]}] extra."
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)
