@@ -1,6 +1,7 @@
 """The ranges that a model's training windows kept to, for a gateway to hold live windows against."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from edge_ml.model.contract import Contract
 
 TAIL = 0.001
 """The share at each end that is taken for glitches."""
-MARGIN = 0.1
+MARGIN = 0.25
 """Of the range's width. Also keeps the limits from being anyone's samples."""
 FACTOR = 1.5
 """The margin of a spread or a magnitude, whose small values matter as much as its large ones."""
+TINY = 1e-30
 
 
 class Measure(NamedTuple):
@@ -46,14 +48,19 @@ def training_ranges(contract: Contract, batches: Iterable[NDArray[Any]], classes
     if not values.size:
         return []
     ends = np.stack([np.quantile(values[classes == each], [TAIL, 1 - TAIL], axis=0) for each in np.unique(classes)])
-    ranges = []
-    for measure, low, high in zip(measures(contract), ends[:, 0].min(axis=0), ends[:, 1].max(axis=0), strict=True):
-        margin = max(MARGIN * (high - low), 1e-5 * abs(high), 1e-30)
-        low, high = (low - margin, high + margin) if measure.name == "level" else (low / FACTOR, high * FACTOR + 1e-30)
-        places = 2 - int(np.floor(np.log10(high - low)))
-        # Rounded outwards; to three digits of its own where a low is far smaller than the range.
-        fine = places if measure.name == "level" or not low else 2 - int(np.floor(np.log10(low)))
-        ranges.append(
-            [float(f"{np.floor(low * 10.0**fine):.0f}e{-fine}"), float(f"{np.ceil(high * 10.0**places):.0f}e{-places}")]
-        )
+    ranges, wanted = [], measures(contract)
+    typical = {m.channel: np.median(column) for m, column in zip(wanted, values.T, strict=True) if m.name == "spread"}
+    for measure, low, high in zip(wanted, ends[:, 0].min(axis=0), ends[:, 1].max(axis=0), strict=True):
+        if measure.name == "level":  # an offset that is small beside the signal itself is no drift
+            margin = max(MARGIN * max(high - low, typical.get(measure.channel, 0)), 1e-5 * abs(high), TINY)
+            ranges.append([rounded(low - margin, margin, math.floor), rounded(high + margin, margin, math.ceil)])
+        else:
+            low, high = low / FACTOR, max(high * FACTOR, TINY)
+            ranges.append([rounded(low, low or 1, math.floor), rounded(high, high, math.ceil)])
     return ranges
+
+
+def rounded(value: float, size: float, direction: Callable[[float], int]) -> float:
+    """To the second digit of `size`."""
+    power = math.floor(math.log10(size)) - 1
+    return float(f"{direction(value / 10.0**power)}e{power}")

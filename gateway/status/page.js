@@ -2,7 +2,7 @@
 // Whatever comes from the gateway enters the page as a text node, never as markup.
 
 const PAUSE_MS = 1000;
-const NOTABLE = 0.25; // of recent windows
+const NOTABLE = 0.1; // of recent windows
 const byId = (id) => document.getElementById(id);
 const whole = (n) => n.toLocaleString("en");
 const figure = (n, digits = 3) => n.toLocaleString("en", { maximumSignificantDigits: digits, notation: n && (Math.abs(n) < 1e-4 || Math.abs(n) >= 1e9) ? "scientific" : "standard" });
@@ -58,7 +58,7 @@ function driftOf({ drift, drifting }) {
   if (!drift) return [tag("p", "Not known: this model file holds no summary of its training data. A .edgeml file from edge-ml train does.")];
   if (!drift.windows) return [tag("p", "No window has been completed yet.")];
   const far = drift.measures.some((row) => row.outside >= NOTABLE);
-  const who = drifting ? `${counted(drifting, "device")} ${drifting === 1 ? "is" : "are"}` : "Many recent windows are";
+  const who = drifting ? `${counted(drifting, "device")} ${drifting === 1 ? "is" : "are"}` : "Some recent windows are";
   const verdict = drifting || far
     ? tag("p.bad", `${who} outside the training ranges. Check units, scale and mounting, or train with such data.`)
     : tag("p.good", "Recent windows are like the training data.");

@@ -105,7 +105,7 @@ def test_a_rare_class_is_within_the_ranges_and_a_glitch_is_not():
     X[:10] += 50
     X[10] = -500
     ((low, high),) = edge_ml.train(X, np.arange(len(X)) < 10, model="lda").facts["ranges"]
-    assert -10 < low < -3 and X.max() < high < 60
+    assert (low, high) == pytest.approx((-3 - 55 / 4, 52 + 55 / 4), abs=1.5)  # -3 to 52, and a quarter more at each end
 
 
 @pytest.mark.parametrize("facts", [{}, {"ranges": "wide"}, {"ranges": [[0, 1]]}, {"ranges": None}])
@@ -289,3 +289,12 @@ def test_home_assistant_hears_of_a_bounded_number_of_devices_at_a_bounded_rate(i
     for _ in range(100):
         gateway.tick()
     assert len(retained) == 3 * home_assistant.MAX_DEVICES and caplog.text.count("and no more") == 1
+
+
+def test_constant_channels_and_channels_of_states_show_no_drift():
+    frame = motors().assign(zero=0.0, supply=3.3, gear=lambda f: f["label"].str[0])
+    for channels, count in {"ax,zero,supply,gear": 7, "zero,ax": 5}.items():
+        states = "gear" if "gear" in channels else None
+        model = edge_ml.train(frame, model="tree", window=64, features="std", channels=channels, states=states)
+        share, devices = drift_of(model, frame)
+        assert len(model.facts["ranges"]) == count and share == 0 and not devices
