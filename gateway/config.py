@@ -23,8 +23,8 @@ class Route(Decoding, kw_only=True, forbid_unknown_fields=True):
     results: str = topics.RESULTS.format("{device}")
     smooth: Annotated[int, Meta(ge=1, le=100)] = 1
     on_change: bool = False
-    whole_messages: bool = False
-    """Whether each message is windowed by itself."""
+    whole_messages: bool | None = None
+    """Whether each message is windowed by itself. By default only Edge Impulse's are, as each is a recording."""
     engine: str = "auto"
     labels: list[str] | None = None
     """This and what follows are for a network that edge-ml did not make, whose channels are those of `channels`."""
@@ -36,6 +36,9 @@ class Route(Decoding, kw_only=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         self.name = self.name or topics.level(Path(self.model).stem)
         topics.check_filter(self.topic)
+        super().__post_init__()
+        if self.whole_messages is None:
+            self.whole_messages = self.decoder == "edge-impulse"
         topics.check_level(self.name)
         if not re.fullmatch(r"[^+#$\x00-\x1f][^+#\x00-\x1f]{0,999}", self.results):
             raise InputError("results is a topic with no + or #, in which {device} stands for the device")

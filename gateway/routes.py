@@ -16,7 +16,7 @@ from edge_ml.errors import InputError
 from edge_ml.model.contract import RATE_TOLERANCE
 from firmware_export.engines import Declaration, Runner, open_runner
 from gateway import config, topics
-from gateway.decoding import Rejected, decoder_for
+from gateway.decoding import Joiner, Rejected, Samples, decoder_for
 from gateway.streams import Pace, Stream, Window
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ ADVICE = {
     "duplicate": "a message came again, with the same time and values, and was dropped",
     "gap": "samples are missing, or come slower than the model's rate; no window spans an outage",
     "wrong_rate": "samples do not come at the model's rate, so their windows get no result",
+    "incomplete": "a row was dropped, as a channel has no value or too old a one; see join and carry",
     "retained": "a retained message is no new sample",
     "late": "a message is older than the one before it",
     "clock_reset": "a device's time went back, so its window starts anew",
@@ -94,7 +95,7 @@ class Route:
         if new.window > 1 and old.rate_hz and new.rate_hz and abs(new.rate_hz / old.rate_hz - 1) > RATE_TOLERANCE:
             raise InputError(f"It is for {new.rate_hz:g} Hz, and the route's devices send {old.rate_hz:g} Hz.")
         remembers = (new.window > 1 and not settings.whole_messages) or settings.smooth > 1 or settings.on_change
-        if self.filter != settings.topic and remembers:
+        if self.filter != settings.topic and (remembers or (settings.partial and len(new.names) > 1)):
             raise InputError(
                 f"{settings.topic} deals one device's messages to several gateways, which breaks windows, smoothing "
                 'and joining. Give each gateway a split, such as "1/2"; or, if each message is a whole example, set '
@@ -105,6 +106,7 @@ class Route:
         """The samples that wait in the streams go into the new model's first windows."""
         self.check(runner)
         self.runner, self.pace = runner, Pace.of(runner.interface.contract)
+        self.joiner = Joiner(self.settings, runner.interface.contract) if self.settings.partial else None
         self.alone = self.settings.whole_messages or self.filter != self.settings.topic
         for stream in self.streams.values():
             stream.answers = []
@@ -148,7 +150,10 @@ class Route:
                         stream.count, stream.seq = 0, None
                     self.changed.add(device)
                 if new:
-                    for window in stream.add(samples, arrived, listening, pace, counts):
+                    row: Samples | None = samples
+                    if self.joiner:
+                        row = self.joiner.row(stream.held, samples, arrived, 0 < stream.heard < listening, counts)
+                    for window in stream.add(row, arrived - row.ago, listening, pace, counts) if row else ():
                         self.waiting.append((device, stream, window))
                         if len(self.waiting) * len(window.values) > BATCH_BYTES:
                             self.answer()

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from edge_ml.cli import options as opt
+from edge_ml.cli.checking import check_gateway
 from edge_ml.errors import InputError
 
 
@@ -47,6 +48,13 @@ def gateway(
     update_key: Annotated[
         Path | None, Option(metavar="FILE.pub", help="Take models over MQTT that are signed for this public key.")
     ] = None,
+    check: Annotated[bool, Option("--check", help="Only check the settings, with no broker.")] = False,
+    message: Annotated[
+        list[str] | None, Option(metavar="'TOPIC PAYLOAD'", help="For --check: a message to try. May be repeated.")
+    ] = None,
+    messages: Annotated[
+        Path | None, Option(metavar="FILE", help="For --check: messages as mosquitto_sub -v prints them.")
+    ] = None,
     json: opt.Json = False,
     *,
     access: opt.Access,
@@ -76,6 +84,10 @@ def gateway(
         chosen = read_config(config, **settings)
     else:
         chosen = configured(settings | {"route": [route | {"model": str(model)}]}, "The options")
+    if check:
+        return check_gateway(chosen, message or [], messages, json)
+    if message or messages:
+        raise InputError("--message and --messages go with --check.")
     document = msgspec.json.encode(chosen).decode()
     if os.name == "posix" and len(document) < 50_000:  # elsewhere exec makes a new process; and arguments have a limit
         os.execv(sys.executable, [sys.executable, "-P", "-m", "gateway", document, *["--json"] * json])

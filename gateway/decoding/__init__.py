@@ -1,28 +1,59 @@
-"""From a message to samples."""
+"""From a message to samples. A contract needs no model: `Contract(tuple(map(Channel, names)))` will do."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 
-from msgspec import Struct
+from paho.mqtt.client import topic_matches_sub
 
 from edge_ml.model import Contract
-from gateway import topics
-from gateway.decoding.payloads import Rejected, Samples, decode
+from gateway.decoding.bare import value_decoder
+from gateway.decoding.binary import int16_decoder
+from gateway.decoding.edge_impulse import edge_impulse_decoder
+from gateway.decoding.joining import Joiner
+from gateway.decoding.nested import json_decoder
+from gateway.decoding.payloads import Decoder, Rejected, Samples
 from gateway.decoding.plain import plain_decoder
+from gateway.decoding.senml import senml_decoder
+from gateway.decoding.settings import Decoding
 
-__all__ = ["Decoder", "Decoding", "Rejected", "Samples", "decoder_for"]
+__all__ = ["Decoder", "Decoding", "Joiner", "Rejected", "Samples", "decoder_for"]
+
+DECODERS = {
+    "json": json_decoder,
+    "int16": int16_decoder,
+    "value": value_decoder,
+    "senml": senml_decoder,
+    "edge-impulse": edge_impulse_decoder,
+}
+HOUSEKEEPING = re.compile(
+    r"/(LWT|STATE|INFO\d|availability|[sg]et(/(?!data$)[^/]+)?)$|(^|/)cmnd/"
+    r"|/bridge/(state|info|health|devices|groups|event|log|logging|config|extensions|definitions|converters"
+    r"|request|response)(/|$)"
+)
+"""Commands and status of Tasmota and Zigbee2MQTT, which a filter that ends in a wildcard takes in too."""
 
 
-class Decoding(Struct, kw_only=True):
-    """The keys of a route that say how its messages are read."""
-
-    topic: str = topics.SAMPLES.format("+")
-    channels: dict[str, str] = {}
-    """Where each channel is in a message, if not under its own name."""
-
-
-Decoder = Callable[[str, bytes], Sequence[Samples]]
-"""From a topic and a payload, in order of time and device by device. It raises `Rejected`, and keeps no state."""
+def is_plain(settings: Decoding) -> bool:
+    usual = Decoding()
+    keys = set(Decoding.__struct_fields__) - {"topic", "ignore", "channels"}
+    renamed = any(name != place for name, place in settings.channels.items())
+    return not renamed and all(getattr(settings, key) == getattr(usual, key) for key in keys)
 
 
 def decoder_for(settings: Decoding, contract: Contract) -> Decoder:
-    return plain_decoder(contract, lambda _topic, payload: [decode(payload, contract.channels)])
+    decode = DECODERS[settings.decoder](settings, contract)
+    if is_plain(settings):
+        decode = plain_decoder(contract, decode)
+    open_ended = settings.topic.endswith(("+", "#"))
+    if not open_ended and not settings.ignore:
+        return decode
+
+    def decode_data(topic: str, payload: bytes) -> Sequence[Samples]:
+        if open_ended and HOUSEKEEPING.search(topic):
+            raise Rejected("not_data", "the topic is one for commands or status")
+        for each in settings.ignore:
+            if topic_matches_sub(each, topic):
+                raise Rejected("not_data", f"ignore has {each}")
+        return decode(topic, payload)
+
+    return decode_data

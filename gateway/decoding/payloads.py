@@ -1,18 +1,39 @@
-"""From a message's bytes to samples."""
+"""What all decoders share: samples, rejections, and the reading of JSON, values and units."""
 
 import json
+import math
+import re
 from array import array
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 
 from edge_ml.errors import InputError
-from edge_ml.model import Channel
+from edge_ml.model import Channel, Contract
+from edge_ml.model.contract import RATE_TOLERANCE
 from edge_ml.model.names import folded
 
 FLOAT32_LIMIT = 2.0**127
+MAX_NESTING = 32
+STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+PRESENCE = (b"online", b"offline", b"Online", b"Offline")
+SWITCHED = {"on": 1, "off": 0, "true": 1, "false": 0}
+SPELLINGS = {
+    "c": ("cel", "°c", "degc", "celsius"),
+    "f": ("°f", "degf", "fahrenheit"),
+    "m/s2": ("m/s/s", "ms-2"),
+    "deg/s": ("°/s", "dps"),
+    "deg": ("°",),
+    "%": ("%rh", "%el", "percent"),
+    "lx": ("lux",),
+    "hpa": ("mbar",),
+    "ohm": ("ω",),
+    "": ("n/a",),
+}
+UNITS = {spelling: unit for unit, spellings in SPELLINGS.items() for spelling in spellings}
 
 
 class Rejected(Exception):
@@ -32,19 +53,39 @@ class Samples(msgspec.Struct, gc=False):
     """Seconds from one sample to the next, if the message says."""
     partial: bool = False
     """Whether this is one sample in which some channels are NaN, to be filled by other messages."""
+    ago: float = 0.0
+    """For samples with no `t`: how long before the message's arrival the first was taken."""
+
+
+Decoder = Callable[[str, bytes], Sequence[Samples]]
+"""From a topic and a payload, in order of time and device by device. It raises `Rejected`, and keeps no state."""
+
+
+def refuse_presence(payload: bytes) -> None:
+    if payload in PRESENCE:
+        raise Rejected("not_data", "it says whether a device is online")
+
+
+def check_nesting(payload: bytes) -> None:
+    if payload.count(b"[") + payload.count(b"{") > MAX_NESTING:
+        brackets = STRING.sub(b"", payload).translate(None, NOT_BRACKETS)
+        if MAX_NESTING + 1 in accumulate(1 if bracket in b"[{" else -1 for bracket in brackets):
+            raise Rejected("too_deep", f"the payload is nested more than {MAX_NESTING} deep")
 
 
 def parse(payload: bytes) -> Any:
     if not payload:
         raise Rejected("empty", "the payload is empty")
+    refuse_presence(payload)
+    check_nesting(payload)
     try:
         try:
             return msgspec.json.decode(payload)
         except msgspec.DecodeError:
-            return json.loads(payload.decode())  # slower, but it lets a NaN through to be named as one
+            return json.loads(payload.decode("utf-8-sig"))  # slower, but it lets a NaN through to be named as one
     except UnicodeDecodeError:
         raise Rejected("not_utf8", "the payload is not UTF-8 text") from None
-    except (ValueError, RecursionError):
+    except ValueError:
         raise Rejected("not_json", "the payload is not JSON") from None
 
 
@@ -52,30 +93,37 @@ def is_number(value: object) -> bool:
     return isinstance(value, float | int) and -FLOAT32_LIMIT < value < FLOAT32_LIMIT
 
 
-def decode(payload: bytes, channels: Sequence[Channel]) -> Samples:
-    """`{"t": 12.34, "ax": 0.1, ...}`, or a block with a list for each channel."""
-    message = parse(payload)
-    if not isinstance(message, dict):
-        raise Rejected("not_an_object", "the payload is not a JSON object")
-    try:
-        values = [message[channel.name] for channel in channels]
-    except KeyError:
-        loosely = {folded(key): value for key, value in message.items() if key != "t"}
-        if missing := [channel.name for channel in channels if folded(channel.name) not in loosely]:
-            raise Rejected("missing_channel", f'the payload has no "{missing[0]}"') from None
-        values = [loosely[folded(channel.name)] for channel in channels]
-    if isinstance(values[0], list):
-        if not all(isinstance(column, list) and 0 < len(column) == len(values[0]) for column in values):
-            raise Rejected("ragged_block", "a block's lists are empty or differ in length")
-        values = list(chain.from_iterable(zip(*values, strict=True)))
-    for at, channel in enumerate(channels):
-        if channel.states:
-            try:
-                values[at :: len(channels)] = map(channel.index_of, values[at :: len(channels)])
-            except InputError as error:
-                raise Rejected("unknown_state", ascii(str(error))) from None
-    if not all(map(is_number, values)):
-        raise Rejected("not_a_number", "a value is not a finite number")
-    if (t := message.get("t")) is not None and (isinstance(t, bool) or not is_number(t)):
-        raise Rejected("bad_time", '"t" is not a number of seconds')
-    return Samples(array("f", values).tobytes(), None if t is None else float(t))
+def number_for(value: Any, channel: Channel) -> float:
+    if channel.states:
+        try:
+            return channel.index_of(value)
+        except InputError as error:
+            raise Rejected("unknown_state", ascii(str(error))) from None
+    number: float = SWITCHED.get(value.lower(), math.nan) if isinstance(value, str) else value
+    if not is_number(number):
+        raise Rejected("not_a_number", f'"{channel.name}" is {value!a:.40}, which is not a finite number')
+    return number
+
+
+def packed(rows: Sequence[Sequence[Any]], channels: Sequence[Channel]) -> bytes:
+    return array("f", [number_for(*pair) for row in rows for pair in zip(row, channels, strict=True)]).tobytes()
+
+
+def one_sample(row: Sequence[Any], channels: Sequence[Channel]) -> Samples:
+    """None in the row is a channel that the message lacks."""
+    values = [math.nan if v is None else number_for(v, channel) for v, channel in zip(row, channels, strict=True)]
+    return Samples(array("f", values).tobytes(), partial=None in row)
+
+
+def check_unit(stated: object, channel: Channel) -> None:
+    if stated and channel.unit and stated != channel.unit:
+        spelled = [folded(str(unit)).replace("^", "").replace(" ", "") for unit in (stated, channel.unit)]
+        theirs, ours = (UNITS.get(unit, unit) for unit in spelled)
+        if theirs and ours and theirs != ours:
+            raise Rejected("wrong_unit", f'"{channel.name}" is in {stated!a:.40}, and the model takes {channel.unit}')
+
+
+def check_period(period: float, contract: Contract) -> None:
+    """For messages that have no time, by which a stream could tell."""
+    if contract.window > 1 and contract.rate_hz and abs(period * contract.rate_hz - 1) > RATE_TOLERANCE:
+        raise Rejected("wrong_rate", f"samples are {period:g} s apart, and the model is for {contract.rate_hz:g} Hz")

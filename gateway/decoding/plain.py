@@ -1,24 +1,21 @@
 """The default payloads, at speed: parsed, checked and put in order by one call."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
 
 from edge_ml.model import Contract
-from gateway.decoding.payloads import FLOAT32_LIMIT, Samples
+from gateway.decoding.envelope import YEAR_5138, epoch_seconds
+from gateway.decoding.payloads import FLOAT32_LIMIT, Decoder, Samples, check_nesting
 
 Number = Annotated[float, msgspec.Meta(gt=-FLOAT32_LIMIT, lt=FLOAT32_LIMIT)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
-YEAR_5138 = 1e11
-"""A greater time is not in seconds."""
 
 
-def plain_decoder(
-    contract: Contract, otherwise: Callable[[str, bytes], Sequence[Samples]]
-) -> Callable[[str, bytes], Sequence[Samples]]:
+def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
     """What is not exactly a row or a block of the model's channels is left to `otherwise`."""
     keys = {f"c{at}": name for at, name in enumerate(contract.names)}
     if any(
@@ -28,21 +25,30 @@ def plain_decoder(
         return otherwise
     fields: list[Any] = [(key, Number | list[Number]) for key in keys]
     fields += [
-        ("t", Annotated[float, msgspec.Meta(gt=-YEAR_5138, lt=YEAR_5138)] | None, None),
+        ("t", Number | None, None),
         ("seq", Count | None, None),
     ]
-    parse = msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=keys, gc=False)).decode
+    parse, parse_among_others = (
+        msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=keys, gc=False, forbid_unknown_fields=bare)).decode
+        for bare in (True, False)
+    )
     pack_row, astuple = struct.Struct(f"{len(keys)}f").pack, msgspec.structs.astuple
 
     def decode(topic: str, payload: bytes) -> Sequence[Samples]:
         try:
-            *values, t, seq = astuple(parse(payload))
+            try:
+                *values, t, seq = astuple(parse(payload))
+            except msgspec.ValidationError:
+                check_nesting(payload)
+                *values, t, seq = astuple(parse_among_others(payload))
+            if t and t >= YEAR_5138:
+                t = epoch_seconds(t)
             if type(values[0]) is float:
                 return (Samples(pack_row(*values), t, seq),)
             if values[0]:
                 flat = chain.from_iterable(zip(*values, strict=True))
                 return (Samples(struct.pack(f"{len(values) * len(values[0])}f", *flat), t, seq),)
-        except (ValueError, TypeError, RecursionError, struct.error, msgspec.DecodeError):
+        except (ValueError, TypeError, struct.error, msgspec.DecodeError):
             pass
         return otherwise(topic, payload)
 

@@ -73,7 +73,7 @@ def test_any_blocks_give_the_offline_results(size, hop):
         (b'{"ax": [], "ay": [], "az": []}', "ragged_block"),
         (b'{"t": "noon", "ax": 1, "ay": 1, "az": 1}', "bad_time"),
         (b'{"t": true, "ax": 1, "ay": 1, "az": 1}', "bad_time"),
-        (b"[" * 100_000, "not_json"),
+        (b"[" * 100_000, "too_deep"),
         (b" " * 2**21, "too_large"),
         (b'{"AX": 1, "Ay": 1, "az": 1, "battery": "ok"}', "taken"),
     ],

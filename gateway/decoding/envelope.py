@@ -1,0 +1,97 @@
+"""What a message says about its samples: whose they are, when they were taken, and its own number."""
+
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from gateway.decoding.payloads import Rejected, is_number
+from gateway.decoding.settings import Decoding
+
+YEAR_5138 = 1e11
+"""A greater Unix time is not in seconds."""
+PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+DECIMAL = re.compile(r"-?\d{1,20}(\.\d+)?")
+
+
+@lru_cache(2**14)
+def first_steps(path: str) -> list[tuple[str, int | None, str]]:
+    """Each way to begin a path, as a key, an index and the rest. A key may hold dots, so the longest comes first."""
+    cuts = [(path[: cut.start()], path[cut.end() :]) for cut in re.finditer(r"(?!^)(\.|(?=\[-?\d+\])|\Z)", path)]
+    return [
+        (key, int(index[1]) if (index := re.fullmatch(r"\[?(-?\d+)\]?", key)) else None, rest)
+        for key, rest in reversed(cuts)
+    ]
+
+
+def find(node: Any, path: str) -> Any:
+    """What is at a path such as `params.switch:0.apower` or `axes[2]`, or None."""
+    if path in ("", "."):
+        return node
+    for key, index, rest in first_steps(path):
+        if isinstance(node, dict):
+            child = node.get(key)
+        else:
+            listed = isinstance(node, list) and index is not None and -len(node) <= index < len(node)
+            child = node[index] if listed else None
+        if child is not None and (found := find(child, rest)) is not None:
+            return found
+    return None
+
+
+def epoch_seconds(number: float) -> float:
+    """Any date from 1973 to 5138 shows its unit by its size."""
+    return number / next((per for per in PER_SECOND.values() if number < per * YEAR_5138), PER_SECOND["ns"])
+
+
+def seconds(stamp: Any, settings: Decoding) -> float:
+    if isinstance(stamp, str) and DECIMAL.fullmatch(stamp):
+        stamp = float(stamp)
+    if is_number(stamp) and not isinstance(stamp, bool):
+        return float(stamp) / PER_SECOND[settings.time_unit] if settings.time_unit else epoch_seconds(float(stamp))
+    try:
+        moment = datetime.fromisoformat(stamp.upper())
+        zone = moment.tzinfo or (ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
+        return moment.replace(tzinfo=zone).timestamp()
+    except (AttributeError, ValueError, OverflowError):
+        raise Rejected("bad_time", f"the time {stamp!a:.40} is neither a number nor ISO 8601") from None
+
+
+def time_in(message: Any, settings: Decoding, usual: str = "") -> float | None:
+    """A time that the route asks for must be there. One at the `usual` path need not."""
+    path = usual if settings.time is None else settings.time
+    if path and (stamp := find(message, path)) is not None:
+        return seconds(stamp, settings)
+    if settings.time:
+        raise Rejected("bad_time", f'the payload has no "{path}"')
+    return None
+
+
+def seq_in(message: Any, settings: Decoding, usual: str = "") -> int | None:
+    path = usual if settings.seq is None else settings.seq
+    number = find(message, path) if path else None
+    if type(number) is int and 0 <= number < 2**53:
+        return number
+    if number is None and settings.omits_zero:
+        return 0
+    if settings.seq:
+        raise Rejected("bad_seq", f'the payload has no whole number at "{path}". If 0 is left out, set omits_zero')
+    return None
+
+
+def device_in(topic: str, message: Any, settings: Decoding) -> str | None:
+    names = []
+    for part in settings.device_parts:
+        name = find(message, part) if isinstance(part, str) else find(topic.split("/"), str(part - (part > 0)))
+        if type(name) not in (str, int) or name == "":
+            where = f'"{part}"' if isinstance(part, str) else f"level {part} of the topic"
+            raise Rejected("no_device", f"there is no device's name at {where}")
+        names.append(str(name).encode(errors="replace").decode())
+    return "/".join(names) or None
+
+
+def check_wanted(message: Any, settings: Decoding) -> None:
+    for path, wanted in settings.only.items():
+        if find(message, path) != wanted:
+            raise Rejected("not_data", f'"{path}" is not {wanted!r}')

@@ -1,0 +1,70 @@
+"""Rows from partial samples: channels that come one after another are joined, and slow ones are carried forward."""
+
+import math
+from array import array
+from collections import Counter
+from typing import Any
+
+from edge_ml.model import Contract
+from gateway.decoding.payloads import Samples
+from gateway.decoding.settings import Decoding
+
+JOIN_SECONDS = 1.0
+"""By default, for a model with no rate. Otherwise it is half a period, but at least what a network may add."""
+JITTER_SECONDS = 0.05
+
+
+class Joiner:
+    """A round is one value of each joined channel, and makes one row.
+
+    Were any complete set a row, one lost value would pair each later round with the next. So a round also ends where a
+    channel repeats, and with the channel that is listed last. A round that begins after a pause may have any order.
+    """
+
+    def __init__(self, settings: Decoding, contract: Contract) -> None:
+        names, carry = contract.names, settings.carry
+        carried = carry if isinstance(carry, dict) else dict.fromkeys(names, carry)
+        usual = max(0.5 / contract.rate_hz, JITTER_SECONDS) if contract.rate_hz else JOIN_SECONDS
+        self.limit = settings.join or usual
+        self.limits = [carried.get(name, self.limit) for name in names]
+        listed = settings.channels if len(settings.channels) == len(names) else names
+        self.joined = [names.index(name) for name in listed if name not in carried]
+
+    def row(
+        self, held: list[Any], samples: Samples, arrived: float, away: bool, counts: Counter[str]
+    ) -> Samples | None:
+        """The row that these samples complete, if any. `away` is whether a pause may have been the listener's own.
+
+        `held` is a device's state, empty at first: values, their times, when a joined one last came, and whether the
+        round began after a pause.
+        """
+        size, now = len(self.limits), arrived - samples.ago if samples.t is None else samples.t
+        values, times, last, any_order = held or ([0.0] * size, [-math.inf] * size, -math.inf, False)
+        given = {at: v for at, v in enumerate(array("f", samples.values[-4 * size :])) if not math.isnan(v)}
+        due = not self.joined
+        if fresh := [at for at in self.joined if at in given]:
+            waiting, paused = [at for at in self.joined if times[at] > -math.inf], abs(now - last) > self.limit
+            if paused or not waiting or set(fresh) & set(waiting):
+                self.end_round(times)
+                if waiting:
+                    counts["incomplete"] += 1
+                any_order, waiting = paused and not away, []
+            complete = len(waiting) + len(fresh) == len(self.joined)
+            due, last = complete if any_order else self.joined[-1] in given, now
+        for at, value in given.items():
+            values[at], times[at] = value, now
+        held[:] = values, times, last, any_order
+        whole = all(abs(now - t) <= limit for t, limit in zip(times, self.limits, strict=True))
+        if due:
+            self.end_round(times)
+        if not samples.partial:
+            return samples
+        if due and whole:
+            return Samples(array("f", values).tobytes(), samples.t, device=samples.device, ago=samples.ago)
+        if due:
+            counts["incomplete"] += 1
+        return None
+
+    def end_round(self, times: list[float]) -> None:
+        for at in self.joined:
+            times[at] = -math.inf

@@ -1,0 +1,67 @@
+"""JSON of any shape: a sample, a list for each channel, or a list of rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from edge_ml.model import Contract
+from edge_ml.model.names import folded
+from gateway.decoding.envelope import check_wanted, device_in, find, seq_in, time_in
+from gateway.decoding.payloads import Decoder, Rejected, Samples, check_unit, one_sample, packed, parse
+from gateway.decoding.settings import Decoding
+
+
+def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
+    channels, places = contract.channels, settings.places(contract.names)
+    positions, width = settings.positions(contract.names)
+    usual_time, usual_seq = (key * (key not in places) for key in ("t", "seq"))
+    time_path = usual_time if settings.time is None else settings.time
+    units = [(settings.units[channel.name], channel) for channel in channels if channel.name in settings.units]
+
+    def values_in(row: Any, partial: bool) -> list[Any]:
+        if isinstance(row, list) and settings.rows is not None:
+            if len(row) != width:
+                raise Rejected("ragged_block", f"a row has {len(row)} values, and not {width}")
+            return [row[at] for at in positions]
+        values = [find(row, place) for place in places]
+        if None not in values:
+            return values
+        if not isinstance(row, dict):
+            raise Rejected("not_an_object", "the payload is not a JSON object")
+        loosely = {folded(key): value for key, value in row.items() if key != time_path and key not in places}
+        values = [loosely.get(folded(place)) if v is None else v for v, place in zip(values, places, strict=True)]
+        missing = [place for v, place in zip(values, places, strict=True) if v is None and place not in row]
+        if partial and all(value is None for value in values):
+            raise Rejected("not_data", f'the payload has no "{places[0]}", nor any other channel')
+        if missing and not partial:
+            raise Rejected("missing_channel", f'the payload has no "{missing[0]}"')
+        return values
+
+    def samples_in(node: Any) -> Samples:
+        values = values_in(node, settings.partial)
+        if not isinstance(values[0], list):
+            return one_sample(values, channels) if settings.partial else Samples(packed([values], channels))
+        if not all(isinstance(column, list) and 0 < len(column) == len(values[0]) for column in values):
+            raise Rejected("ragged_block", "a block's lists are empty or differ in length")
+        return Samples(packed(list(zip(*values, strict=True)), channels))
+
+    def decode(topic: str, payload: bytes) -> Sequence[Samples]:
+        message = parse(payload)
+        check_wanted(message, settings)
+        if settings.rows is None:
+            parts = [(message, samples_in(message))]
+        elif not isinstance(rows := find(message, settings.rows), list) or not rows:
+            raise Rejected("missing_channel", f'the payload has no list of rows at "{settings.rows}"')
+        elif time_path and isinstance(rows[0], dict) and find(rows[0], time_path) is not None:
+            parts = [(row, samples_in(row)) for row in rows]
+        else:
+            parts = [(message, Samples(packed([values_in(row, False) for row in rows], channels)))]
+        for path, channel in units:
+            check_unit(find(message, path), channel)
+        device = device_in(topic, message, settings)
+        for node, samples in parts:
+            samples.t, samples.device = time_in(node, settings, usual_time), device
+        ordered = sorted((samples for _, samples in parts), key=lambda samples: samples.t or 0)
+        ordered[0].seq = seq_in(message, settings, usual_seq)
+        return ordered
+
+    return decode

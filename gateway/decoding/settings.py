@@ -1,0 +1,109 @@
+"""The keys of a route that say how its messages are read."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta, Struct, structs
+
+from edge_ml.errors import InputError
+from gateway import topics
+
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Path = Annotated[str, Meta(max_length=500)]
+Factor = Annotated[float, Meta(gt=-1e30, lt=1e30)]
+FIELD_TYPES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
+COMMON_KEYS = ("topic", "decoder", "channels", "device", "ignore")
+ENVELOPE_KEYS = ("time", "time_unit", "time_zone", "seq", "omits_zero", "only")
+OWN_KEYS = {
+    "json": (*ENVELOPE_KEYS, "rows", "columns", "units", "join", "carry"),
+    "int16": ("columns", "scale", "byte_order", "header", "time_unit"),
+    "value": ("join", "carry"),
+    "senml": ("join", "carry"),
+    "edge-impulse": ENVELOPE_KEYS,
+}
+
+
+class Decoding(Struct, kw_only=True):
+    topic: str = topics.SAMPLES.format("+")
+    decoder: Literal["json", "int16", "value", "senml", "edge-impulse"] = "json"
+    channels: dict[str, Path] = {}
+    """Where each channel is in a message, if not under its own name."""
+    device: int | Path | list[int | Path] = []
+    """The topic levels, counted from 1, and the paths in the payload that together name the device."""
+    ignore: list[str] = []
+    only: dict[Path, str | int | bool] = {}
+    time: Path | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    time_zone: str | None = None
+    seq: Path | None = None
+    omits_zero: bool = False
+    rows: Path | None = None
+    columns: list[str] = []
+    units: dict[str, Path] = {}
+    scale: Factor | dict[str, Factor] = 1.0
+    byte_order: Literal["little", "big"] = "little"
+    header: list[str] = []
+    join: Seconds | None = None
+    carry: Seconds | dict[str, Seconds] = {}
+
+    def __post_init__(self) -> None:
+        for field in structs.fields(Decoding):
+            default = field.default_factory() if callable(field.default_factory) else field.default
+            if field.name not in COMMON_KEYS + OWN_KEYS[self.decoder] and getattr(self, field.name) != default:
+                owners = " or ".join(f'"{name}"' for name, keys in OWN_KEYS.items() if field.name in keys)
+                raise InputError(f'{field.name} does not go with decoder = "{self.decoder}", only with {owners}')
+        pattern = topics.unshared(self.topic).split("/")
+        for part in self.device_parts:
+            if isinstance(part, str) and "only" not in OWN_KEYS[self.decoder]:
+                raise InputError(f'device is a level of the topic, such as 2, for decoder = "{self.decoder}"')
+            if isinstance(part, int) and (not part or (abs(part) > len(pattern) and pattern[-1] != "#")):
+                raise InputError(f"device: {self.topic} has no level {part}. The first is 1, and the last -1")
+        for each in self.ignore:
+            if not topics.FILTER.fullmatch(each):
+                raise InputError(f'ignore: "{each}" is no topic filter')
+        fields = [field.partition(":")[0] for field in self.header if not field.startswith("skip:")]
+        if len(set(fields)) < len(fields) or not all(
+            re.fullmatch(rf"(seq|time|skip):({'|'.join(FIELD_TYPES)})", field) for field in self.header
+        ):
+            raise InputError('header lists seq, time or skip as u8, u16, u32 or u64, as in ["seq:u16", "time:u32"]')
+        if self.decoder == "int16" and ("time" in fields) != bool(self.time_unit):
+            raise InputError("time_unit and a time in the header need each other")
+        if self.decoder == "json" and self.columns and self.rows is None:
+            raise InputError("columns needs rows, the path of the list of rows")
+        if self.join and self.carry and not isinstance(self.carry, dict):
+            raise InputError("join has nothing to join, as carry is for every channel. Give carry a table of channels")
+        if self.omits_zero and not self.seq:
+            raise InputError("omits_zero needs seq, the path of the message's number")
+        try:
+            _ = self.time_zone is None or ZoneInfo(self.time_zone)
+        except (KeyError, ValueError, OSError):
+            raise InputError(f'time_zone: there is no "{self.time_zone}". It is a name like "Europe/Oslo"') from None
+
+    @property
+    def device_parts(self) -> list[int | str]:
+        return self.device if isinstance(self.device, list) else [self.device]
+
+    @property
+    def partial(self) -> bool:
+        """Whether a message may hold only some of the channels."""
+        return bool(self.join or self.carry or self.decoder == "value")
+
+    def places(self, names: Sequence[str]) -> list[str]:
+        """Where each of these channels is."""
+        for key in ("channels", "units", "scale", "carry"):
+            if isinstance(table := getattr(self, key), dict) and (unknown := [n for n in table if n not in names]):
+                raise InputError(f'{key}: the model has no channel "{unknown[0]}". It takes {", ".join(names)}.')
+        places = [self.channels.get(name, name) for name in names]
+        if self.decoder != "json" and len(set(places)) < len(places):
+            raise InputError("channels: two channels are in the same place.")
+        if self.columns and (unplaced := [place for place in places if self.columns.count(place) != 1]):
+            raise InputError(f'columns must list "{unplaced[0]}" once.')
+        return places
+
+    def positions(self, names: Sequence[str]) -> tuple[list[int], int]:
+        """Where each of these channels is in a row, and a row's length."""
+        places = self.places(names)
+        columns = self.columns or places
+        return [columns.index(place) for place in places], len(columns)
