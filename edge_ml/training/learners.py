@@ -37,8 +37,9 @@ def linear(job: Job, cost: float | None = None) -> Any:
 
 def lda(job: Job) -> Any:
     """The fewer the examples for each feature, the less the features' correlations are believed."""
-    rows, shrinkage = np.repeat(np.arange(len(job.y)), 2), np.clip(job.X.shape[1] / len(job.y) / 2, 0.02, 0.5)
-    return LinearDiscriminantAnalysis("lsqr", shrinkage).fit(job.X[rows], job.y[rows])  # it refuses one row a class
+    shrinkage, blur = np.clip(job.X.shape[1] / len(job.y) / 2, 0.02, 0.5), job.X.std(axis=0) / 10_000
+    # Each row is taken twice, a hair apart: classes with one row, or with no spread, would leave it nothing to go by.
+    return LinearDiscriminantAnalysis("lsqr", shrinkage).fit(np.r_[job.X - blur, job.X + blur], np.tile(job.y, 2))
 
 
 def logistic(job: Job, cost: float = 1) -> Any:
