@@ -28,18 +28,21 @@ class Machine:
         return cls(rng.uniform(24, 30), rng.uniform(550, 750), mounting, rng.uniform(0.02, 0.04))
 
 
-def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generator) -> Floats:
-    """Samples × 3, in g, at a load and a severity of their own."""
+def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generator, onset: int = 0) -> Floats:
+    """Samples × 3, in g, at a load and a severity of their own. The machine is healthy before the sample `onset`."""
     load, severity = rng.uniform(0.4, 1), rng.uniform(0.6, 1.4)
-    speed = machine.shaft_hz * (1 - 0.04 * load) + np.cumsum(rng.normal(0, 0.002, samples))
+    wander = np.arcsin(np.sin(np.cumsum(rng.normal(0, 0.002, samples))))  # a random walk between two walls
+    speed = machine.shaft_hz * (1 - 0.04 * load) + wander
     turns = np.cumsum(speed) / RATE_HZ + rng.random()
     harmonics = np.array([[0.06, 0.05, 0.02], [0.02, 0.02, 0.01], [0.01, 0.01, 0.01]]) * rng.uniform(0.6, 1.6, (3, 3))
+    healthy, faulty = harmonics.copy(), np.arange(samples) >= onset
     if state == "imbalance":
         harmonics[0] += severity * np.array([0.2, 0.17, 0.02]) * (machine.shaft_hz / 27) ** 2
     if state == "misalignment":
         harmonics += severity * load**0.5 * np.array([[0.02, 0.02, 0.08], [0.12, 0.08, 0.1], [0.04, 0.03, 0.04]])
-    phases = 2 * np.pi * (turns[:, None, None] * np.arange(1, 4)[:, None] + rng.random((3, 3)))
-    signal = (harmonics * np.sin(phases)).sum(axis=1)
+    signal = np.zeros((samples, 3))
+    for order, (before, since, phase) in enumerate(zip(healthy, harmonics, rng.random((3, 3)), strict=True), 1):
+        signal += np.where(faulty[:, None], since, before) * np.sin(2 * np.pi * (turns[:, None] * order + phase))
     if state in DEFECT_ORDERS:
         impacts = np.diff(np.floor(turns * DEFECT_ORDERS[state]), prepend=np.floor(turns[0] * DEFECT_ORDERS[state]))
         # An inner defect turns with the shaft, in and out of the loaded zone; an outer one stays in it.
@@ -48,7 +51,7 @@ def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generat
         after = np.arange(40) / RATE_HZ
         ring = np.exp(-350 * after) * np.sin(2 * np.pi * machine.resonance_hz * after)
         for axis, share in enumerate((np.cos(angle), np.sin(angle), 0.2)):
-            signal[:, axis] += np.convolve(force * share, ring)[:samples]
+            signal[:, axis] += np.convolve(faulty * force * share, ring)[:samples]
     gravity = np.array([1.0, 0, 0])
     felt: Floats = (signal + gravity) @ machine.mounting + rng.normal(0, machine.noise, (samples, 3))
     return felt
@@ -64,3 +67,13 @@ def motor(seed: int = 0, machines: int = 16, seconds: float = 1.5) -> pd.DataFra
             about = {"recording": f"{subject}-{state}", "subject": subject, "t": np.arange(samples) / RATE_HZ}
             recordings.append(pd.DataFrame(about | {"ax": ax, "ay": ay, "az": az, "label": state}))
     return pd.concat(recordings, ignore_index=True)
+
+
+def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
+    """One machine that starts healthy. Half of them develop a fault, between 20% and 80% of the way."""
+    machine, at = Machine.drawn(rng), np.arange(round(seconds * RATE_HZ))
+    state = STATES[rng.integers(1, len(STATES)) if rng.random() < 0.5 else 0]
+    onset = int(np.ceil(rng.uniform(0.2, 0.8) * len(at)))
+    ax, ay, az = vibration(machine, state, len(at), rng, onset).round(4).T
+    label = np.array([STATES[0], state], object)[(at >= onset).astype(int)]
+    return pd.DataFrame({"t": at / RATE_HZ, "ax": ax, "ay": ay, "az": az, "label": label})

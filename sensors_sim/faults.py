@@ -1,0 +1,176 @@
+"""What goes wrong in a sensor and on its link."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+from scipy.spatial.transform import Rotation
+
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats
+
+if TYPE_CHECKING:
+    from sensors_sim.replay import Emission
+
+Seed = int | Sequence[int]
+NO_CHANNELS = ("recording", "subject", "t", "true_t", "label", "target")
+RANGES = {
+    **dict.fromkeys(("noise", "drift", "adc", "reboot"), (0, 100)),
+    "mounting": (0, 180),
+    "skew": (-0.5, 0.5),
+    "delay": (0, 3600),
+}
+"""The others are shares, from 0 to 1."""
+CLOCK = ("skew", "reboot")
+LINK = ("loss", "duplicates", "reordering", "delay", "outages", "garbage")
+BOOT_SECONDS = 2
+OUTAGE_MESSAGES = 20
+
+
+class Faults(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A strength for each fault, where 0 is none. A spread is a channel's standard deviation in the clean signal."""
+
+    noise: float = 0
+    """White noise, in spreads."""
+    drift: float = 0
+    """An offset that grows to so many spreads by the end of a recording."""
+    clipping: float = 0
+    """The share of each channel's samples that lie outside the sensor's range."""
+    adc: float = 0
+    """The converter's step, in spreads."""
+    stuck: float = 0
+    """The share of a recording for which one channel keeps its value."""
+    mounting: float = 0
+    """Degrees by which x, y and z channels are turned."""
+    skew: float = 0
+    """The share by which the clock that stamps the samples runs fast."""
+    reboot: float = 0
+    """Reboots in a recording, on average. Each costs some samples, and starts the clock again from 0."""
+    loss: float = 0
+    """The share of messages that are lost, one by one."""
+    duplicates: float = 0
+    """The share that come twice."""
+    reordering: float = 0
+    """The share that the next one overtakes."""
+    delay: float = 0
+    """Seconds by which a message is held up, on average. Those behind it wait."""
+    outages: float = 0
+    """The share that are lost in runs."""
+    garbage: float = 0
+    """The share that arrive unreadable."""
+
+    def __post_init__(self) -> None:
+        for name, strength in msgspec.structs.asdict(self).items():
+            least, most = RANGES.get(name, (0, 1))
+            if not least <= strength <= most:
+                raise InputError(f"The fault {name} has a strength of {least:g} to {most:g}, not {strength:g}.")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From text such as `noise=0.1,loss=2%`."""
+        strengths: dict[str, float] = {}
+        for part in filter(None, map(str.strip, text.lower().split(","))):
+            name, _, number = map(str.strip, part.partition("="))
+            try:
+                strength = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+            except ValueError:
+                raise InputError(f'Faults are written as in noise=0.1,loss=0.02, not "{part}".') from None
+            if name not in cls.__struct_fields__:
+                raise InputError(f'There is no fault "{name}". The faults are {", ".join(cls.__struct_fields__)}.')
+            if name in strengths:
+                raise InputError(f"The fault {name} is given twice.")
+            strengths[name] = strength
+        return cls(**strengths)
+
+
+def vectors(names: Sequence[str]) -> list[list[int]]:
+    """The places of channels whose names differ only in an x, a y and a z, such as `AccX` or `x_gyro`."""
+    lower = [name.lower() for name in names]
+    triples = [
+        [name[: x.start()] + axis + name[x.end() :] for axis in "xyz"] for name in lower for x in re.finditer("x", name)
+    ]
+    return [list(map(lower.index, triple)) for triple in triples if set(triple) <= set(lower)]
+
+
+def own_clock(true: Floats, faults: Faults, rng: np.random.Generator) -> Floats:
+    """What the device's clock says at each true time, and NaN while it boots."""
+    clock: Floats = true + (true - true[0]) * faults.skew
+    booting = min(BOOT_SECONDS, (true[-1] - true[0]) / 100)
+    for down in np.sort(rng.uniform(true[0], true[-1], int(faults.reboot + rng.random()))):
+        since = true[true > down] - down
+        clock[true > down] = np.where(since < booting, np.nan, since * (1 + faults.skew))
+    return clock
+
+
+def in_sensor(frame: pd.DataFrame, faults: Faults, seed: Seed) -> pd.DataFrame:
+    """The samples as faulty sensors give them. `t` is then the device's own clock, and `true_t` the true time.
+
+    Each recording has faults of its own. Channels that hold no numbers stay as they are.
+    """
+    names = [name for name, kind in frame.dtypes.items() if name not in NO_CHANNELS and kind.kind in "iuf"]
+    clean, true = frame[names].to_numpy(np.float64), frame["t"].to_numpy(np.float64)
+    values, clock, spread = clean.copy(), true.copy(), np.nanstd(clean, axis=0)
+    triples = vectors(list(map(str, names)))
+    # A generator for each fault, so that a stronger one strikes in the same places, whatever else is on.
+    turning, drifting, hissing, sticking, booting = np.random.default_rng(seed).spawn(5)
+    takes = frame["recording"].to_numpy() if "recording" in frame else np.zeros(len(frame))
+    recordings = [np.asarray(rows) for rows in frame.groupby(takes, sort=False, dropna=False).indices.values()]
+    for rows in recordings:
+        if faults.mounting:
+            axis = turning.normal(size=3)
+            turn = Rotation.from_rotvec(axis / np.linalg.norm(axis) * faults.mounting, degrees=True)
+            for triple in triples:
+                values[rows[:, None], triple] = turn.apply(values[rows[:, None], triple])
+        if faults.drift:
+            values[rows] += np.linspace(0, faults.drift * spread * drifting.choice((-1, 1), len(names)), len(rows))
+        if faults.skew or faults.reboot:
+            clock[rows] = own_clock(true[rows], faults, booting).round(9)
+    if faults.noise:
+        values += faults.noise * spread * hissing.standard_normal(values.shape)
+    if faults.clipping:
+        values = values.clip(*np.nanquantile(clean, [faults.clipping / 2, 1 - faults.clipping / 2], axis=0))
+    if faults.adc:
+        step = faults.adc * spread[varies := spread > 0]
+        values[:, varies] = (values[:, varies] / step).round() * step
+    for rows in recordings if faults.stuck and names else ():
+        length, channel = round(faults.stuck * len(rows)), sticking.integers(len(names))
+        held = rows[int(sticking.random() * (len(rows) - length + 1)) :][:length]
+        values[held, channel] = values[held[:1], channel]
+    faulty = frame.assign(t=clock, true_t=true)
+    for at in np.flatnonzero((values != clean).any(axis=0)):
+        faulty[names[at]] = values[:, at]
+    return faulty[~np.isnan(clock)].reset_index(drop=True)
+
+
+def garbled(payload: bytes, rng: np.random.Generator) -> bytes:
+    return (payload[: len(payload) // 2], rng.bytes(len(payload)), b"", b"ERROR: sensor not ready")[rng.integers(4)]
+
+
+def on_link(emissions: Iterable["Emission"], faults: Faults, seed: Seed) -> Iterator["Emission"]:
+    """One device's messages as they reach the broker, in order of `due`."""
+    if not any(getattr(faults, name) for name in LINK):
+        yield from emissions
+        return
+    rng, spoiling = np.random.default_rng(seed).spawn(2)
+    down, due = rng.random() < faults.outages, -np.inf
+    # The link's state is drawn anew at this rate, which gives outages their share and their mean length.
+    renewal = 1 / max(1, OUTAGE_MESSAGES * (1 - faults.outages))
+    overtaken: list[Emission] = []
+    for emission in emissions:
+        renewed, outage, lost, spoilt, twice, slow = rng.random(6).tolist()
+        wait = faults.delay * rng.standard_exponential()
+        down = outage < faults.outages if renewed < renewal else down
+        if down or lost < faults.loss:
+            continue
+        due = max(due, emission.due + wait)
+        payload = garbled(emission.payload, spoiling) if spoilt < faults.garbage else emission.payload
+        copies = [emission._replace(payload=payload)] * (1 + (twice < faults.duplicates))
+        if slow < faults.reordering and not overtaken:
+            overtaken = copies
+        else:
+            yield from (each._replace(due=due) for each in copies + overtaken)
+            overtaken = []
+    yield from (each._replace(due=due) for each in overtaken)
