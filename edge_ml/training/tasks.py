@@ -115,7 +115,9 @@ def how_to_trust(x: Value, targets: Targets, recipe: Recipe, held: list[Held]) -
     if not held:
         return Trust(), {}
     rows, predicted, leads, strange = map(np.concatenate, zip(*held, strict=True))
-    calibrated = Trust(trust.calibration(leads, predicted == targets.y[rows]))
+    # With one channel of states, naive Bayes assumes nothing: its probabilities are the frequencies that it counted.
+    counted = (recipe.learner.kind, recipe.window, recipe.states) == ("naive-bayes", 1, (x.width,))
+    calibrated = Trust(None if counted else trust.calibration(leads, predicted == targets.y[rows]))
     if not recipe.unknown:
         return calibrated, {}
     limit = threshold(strange, recipe.unknown)
