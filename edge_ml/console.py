@@ -25,6 +25,7 @@ def run(command: Callable[[], object]) -> None:
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         command()
+        return
     except InputError as error:
         message = str(error)
     except OSError as error:

@@ -29,6 +29,8 @@ CHUNK_BYTES = 2**16
 KEEPALIVE_SECONDS = 60
 SESSION_SECONDS = 30 * 24 * 3600
 RECEIVE_MAXIMUM = 200
+OWN_IN_FLIGHT = 5
+"""How much of the broker's Receive Maximum is left to `publish`."""
 PUBACK = struct.Struct(">HH")
 NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -121,6 +123,7 @@ class Link(Client):
         super().__init__(
             CallbackAPIVersion.VERSION2, client_id, None if self.five else False, protocol=version, manual_ack=True
         )
+        self.max_inflight_messages_set(OWN_IN_FLIGHT)
         self.unanswered: set[int] = set()
         admit(self, access)
 

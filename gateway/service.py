@@ -19,7 +19,7 @@ from gateway import refusals, topics
 from gateway.config import Config
 from gateway.journal import Journal
 from gateway.ledger import Ledger
-from gateway.link import Link
+from gateway.link import OWN_IN_FLIGHT, Link
 from gateway.routes import Route
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ class Gateway:
             )
         if unwanted := sorted(set(earlier) - set(self.filters)):
             self.link.unsubscribe(unwanted)
-        self.room = min(RESULTS_IN_FLIGHT, getattr(properties, "ReceiveMaximum", RESULTS_IN_FLIGHT))
+        self.room = min(RESULTS_IN_FLIGHT, max(1, getattr(properties, "ReceiveMaximum", 2**16) - OWN_IN_FLIGHT))
         self.link.subscribe([(each, 1) for each in self.filters])
         self.listening = self.listening and time.time()
 
