@@ -46,6 +46,7 @@ def train(
         bool | None, Option(help="Standardise the features. [default: yes; knn on rows tries both]")
     ] = None,
     balance: Annotated[bool, Option("--balance", help="Give rare classes more weight.")] = False,
+    max_examples: Annotated[int | None, Option(help="Train on a sample of about this many.")] = None,
     seed: opt.Seed = 0,
     channels: Annotated[
         str | None, Option(help="The columns to learn from, with commas. [default: all numeric]")

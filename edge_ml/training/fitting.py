@@ -51,6 +51,7 @@ class Recipe:
     normal: Label | None
     seed: int
     states: tuple[int, ...]
+    max_examples: int | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -66,6 +67,7 @@ class Recipe:
             "false_rejections": self.unknown,
             "false_alarms": self.task == "anomaly" and self.false_alarms,
             "normal": self.normal,
+            "max_examples": self.max_examples,
             "seed": self.seed,
         }
         options = {"task": self.task, "window": self.window, "hop": self.hop, "model": self.learner.kind}

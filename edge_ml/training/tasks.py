@@ -131,6 +131,9 @@ def supervised(features: Features, targets: Targets, recipe: Recipe, jobs: int) 
     if recipe.unlabelled == "ignore" and not given.all():
         log.warning("Left out %s examples with no label.", f"{(~given).sum():,}")
         features, targets = features[given], Targets(y[given], given[given], labels)
+    if recipe.max_examples:
+        rows = sampled(strata(task, targets.y), recipe.max_examples, recipe.seed)
+        features, targets = features[rows], Targets(targets.y[rows], targets.given[rows], labels)
     folds = make_folds(features.examples, strata(task, targets.y), recipe.seed)
     pairs = [(a, b) for a, b in folds.pairs if learnable(task, targets.y[a]) and targets.given[b].any()]
     pairs = pairs[: 1 if cnn else None]  # a cnn trains too long to train four times over
@@ -143,7 +146,7 @@ def supervised(features: Features, targets: Targets, recipe: Recipe, jobs: int) 
         held = workers(jobs)(delayed(hold_out)(x, targets, each, *pair, examples) for pair in pairs)
         tried.append((each, held, validation(task, targets, folds, [part[:2] for part in held])))
     recipe, held, report = max(tried, key=lambda one: one[2]["r2" if task == "regress" else "macro_f1"] or 0)
-    log.info("Fitting %s on all examples", recipe.learner.kind)
+    log.info("Fitting %s on %s examples", recipe.learner.kind, f"{len(targets.y):,}")
     fitted = fit(features.value, targets.y, recipe, features.examples)
     trusted, facts = how_to_trust(features.value, targets, recipe, held) if task == "classify" else (None, {})
     return Outcome(recipe, fitted, labels, facts | {"validation": report}, trusted)

@@ -93,6 +93,7 @@ def train(
     normal: Label | None = None,
     budget: Budget | None = None,
     time_limit: float = 60,
+    max_examples: int | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Model:
@@ -104,8 +105,8 @@ def train(
     for option, share in {"--false-alarms": false_alarms, "--false-rejections": rejections}.items():
         if share is not None and not 0 < share < 1:
             raise InputError(f"{option} is a share between 0 and 1, such as 0.01, not {share}.")
-    if not (bands >= 1 and time_limit > 0):
-        raise InputError("--bands and --time-limit are above 0.")
+    if not (bands >= 1 and time_limit > 0 and (max_examples is None or max_examples > 0)):
+        raise InputError("--bands, --time-limit and --max-examples are above 0.")
     reading = Reading(**{field.name: options.pop(field.name) for field in fields(Reading) if field.name in options})
     recordings = read_recordings(data, y, reading)
     if window is None and not paths_in(data) and len(shape := np.shape(data)) == 3:  # type: ignore[arg-type]
@@ -119,6 +120,8 @@ def train(
         raise InputError(f"--unlabelled is {' or '.join(UNLABELLED[1:])}, and only for --task classify.")
     if (rejections or balance) and task != "classify":
         raise InputError("--unknown and --balance are only for --task classify.")
+    if max_examples and task not in targets.SUPERVISED:
+        raise InputError(f"--max-examples is not for --task {task}.")
     if model == "cnn" and (length < 4 or pca or features or rejections):
         raise InputError("A cnn reads raw windows of 4 samples or more, and takes no --features, --pca or --unknown.")
 
@@ -145,6 +148,7 @@ def train(
         normal,
         seed,
         states,
+        max_examples,
     )
     windows = windows_near(examples, contract, budget) if window is None and model == "auto" else [length]
     searchable = model == "auto" and task in targets.SUPERVISED

@@ -261,3 +261,11 @@ def test_confidence_is_how_often_the_answer_is_right(kind):
     for part in np.array_split(np.argsort(sure), 4):
         assert sure[part].mean() == pytest.approx(right[part].mean(), abs=0.05)
     assert np.ptp(sure) > 0.4
+
+
+def test_a_winner_too_slow_for_all_examples_is_trained_on_a_sample(short_search, monkeypatch):
+    monkeypatch.setattr(Search, "time_to_finish", lambda _search, _result, examples: 0 if examples < 40_000 else 1e9)
+    X = np.random.default_rng(0).normal(size=(70_000, 2))
+    model = short_search(X, X[:, 0] > 0, depth=0)
+    assert model.facts["options"]["max_examples"] == 35_000
+    assert (edge_ml.train(X, X[:, 0] > 0, **model.facts["options"]).scores(X) == model.scores(X)).all()

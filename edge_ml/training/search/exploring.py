@@ -37,7 +37,7 @@ class Search:
         self.everything = View(sample, np.arange(len(sample.rows)))
         self.results: dict[Candidate, Result | None] = {}
         self.late: list[Result] = []
-        """Those that there is no time to train on all the data."""
+        """Those that there is no time to train."""
         self.explored: dict[int, list[list[Candidate]]] = {}
         """For each fold, the rounds that were chosen without a look at it."""
         self.feature_seconds = 0.0
@@ -56,22 +56,30 @@ class Search:
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 
-    def time_to_finish(self, result: Result | None) -> float:
-        """For one fit on all examples, then the folds of its calibration, then those of the validation."""
-        examples, rows = len(self.sample.examples[self.windows[0]]), len(self.sample.rows)
+    def time_to_finish(self, result: Result | None, examples: int) -> float:
+        """For one fit on so many examples, then the folds of its calibration, then those of the validation."""
+        rows = len(self.sample.rows)
         fits = (examples + 3 * (min(examples, tasks.FOLD_ROWS) + rows) / effective_n_jobs(-1)) / rows
         return float(2 + self.seconds / 15 + self.feature_seconds + (result.seconds * fits if result else 0))
+
+    def affordable(self, result: Result | None, seconds: float) -> int:
+        """How many examples a last training can take in that time: all, if need be halved, or the sample's number."""
+        examples, rows = len(self.sample.examples[self.windows[0]]), len(self.sample.rows)
+        while examples >= 2 * rows and self.time_to_finish(result, examples) > seconds:
+            examples //= 2
+        return examples
 
     def time_left(self) -> float:
         """The first candidates are tried however long they take."""
         best = next(iter(self.preferred()), None)
-        return self.seconds - self.elapsed - self.time_to_finish(best) if self.results else math.inf
+        reserved = self.time_to_finish(best, self.affordable(best, self.seconds / 2))
+        return self.seconds - self.elapsed - reserved if self.results else math.inf
 
     def in_time(self, result: Result) -> bool:
         """Whether it can be finished within the limit or, once that is lost, about as soon as the best so far."""
-        best = self.preferred()
-        allowed = max(self.seconds - self.elapsed, self.time_to_finish(best[0]) + 1) if best else math.inf
-        return self.time_to_finish(result) < allowed
+        best, least = self.preferred(), self.affordable(None, 0)
+        allowed = max(self.seconds - self.elapsed, self.time_to_finish(best[0], least) + 1) if best else math.inf
+        return self.time_to_finish(result, least) < allowed
 
     def bench(self, candidate: Candidate) -> Bench:
         started, contract = self.elapsed, self.sample.contract_for(candidate.window)

@@ -1,6 +1,7 @@
 """The search's choice, trained on all the data, and the others that are worth their cost."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,13 @@ from edge_ml.training.search.trial import Result, prepare, shrunk
 log = logging.getLogger(__name__)
 
 
-def trained(search: Search, candidate: Candidate) -> tuple[Model, Cost]:
+def trained(search: Search, candidate: Candidate, result: Result | None = None) -> tuple[Model, Cost]:
     sample, recordings = search.sample, search.sample.examples[candidate.window].recordings
     recipe = prepare(search.bench(candidate), candidate, np.arange(len(sample.rows)))[0]
+    examples = search.affordable(result, 1.1 * search.seconds - search.elapsed)
+    if result and examples < min(len(sample.examples[candidate.window]), recipe.max_examples or np.inf):
+        log.warning("There is time to train on %s examples only. A longer --time-limit takes more.", f"{examples:,}")
+        recipe = replace(recipe, max_examples=examples)
     return measured(build(recordings, sample.contract, recipe, -1), recordings, search.budget)
 
 
@@ -30,9 +35,9 @@ def first_choice(search: Search) -> tuple[Model, Result | None]:
     excess = search.budget.excess
     for result in search.preferred()[:3]:
         candidate = result.candidate
-        model, cost = trained(search, candidate)
+        model, cost = trained(search, candidate, result)
         if max(excess(cost)) > 1 and (smaller := shrunk(candidate, candidate.share * search.thins, excess(cost))):
-            model, cost = trained(search, smaller)
+            model, cost = trained(search, smaller, result)
         if max(excess(cost)) <= 1:
             return model, result
     log.info("None of the models that were tried fits, which leaves the smallest.")
