@@ -21,6 +21,7 @@ RANGES = {
     **dict.fromkeys(("noise", "drift", "adc", "reboot"), (0, 100)),
     "mounting": (0, 180),
     "skew": (-0.5, 0.5),
+    "reordering": (0, 0.5),
     "delay": (0, 3600),
 }
 """The others are shares, from 0 to 1."""
@@ -168,7 +169,7 @@ def on_link(emissions: Iterable["Emission"], faults: Faults, seed: Seed) -> Iter
         due = max(due, emission.due + wait)
         payload = garbled(emission.payload, spoiling) if spoilt < faults.garbage else emission.payload
         copies = [emission._replace(payload=payload)] * (1 + (twice < faults.duplicates))
-        if slow < faults.reordering and not overtaken:
+        if not overtaken and slow < faults.reordering / (1 - faults.reordering):  # those that overtake get no turn
             overtaken = copies
         else:
             yield from (each._replace(due=due) for each in copies + overtaken)

@@ -5,7 +5,18 @@ from typing import Annotated
 import typer
 
 from edge_ml import console
-from edge_ml.cli import demo, deploying, firmware, learning, reporting, serving, streaming, training, verifying
+from edge_ml.cli import (
+    demo,
+    deploying,
+    firmware,
+    learning,
+    reporting,
+    robustness,
+    serving,
+    streaming,
+    training,
+    verifying,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -17,6 +28,7 @@ for command in (
     firmware.export,
     verifying.verify,
     reporting.report,
+    robustness.robustness,
     serving.gateway,
     deploying.deploy,
     streaming.simulate,
