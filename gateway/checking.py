@@ -66,7 +66,8 @@ def outcome(route: Route, topic: str, text: str, arrived: float) -> Report:
     except Rejected as rejection:
         advice[rejection.args[0]] = rejection.args[1]
     route.counts.clear()
-    taken = route.take(topic, named, payload, False, arrived, 0.0)
+    route.take(topic, named, payload, False, arrived, 0.0)
+    taken = "taken" in route.counts
     results = [{"topic": to, "payload": msgspec.json.decode(result)} for to, result in route.finish()]
     causes = {c: advice.get(c, c.replace("_", " ")) for c in route.counts if c not in ("taken", "results")}
     return {"route": route.name, "taken": taken, "samples": samples, "causes": causes, "results": results}

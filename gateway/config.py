@@ -4,7 +4,7 @@ import re
 import socket
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
@@ -40,8 +40,15 @@ class Route(Decoding, kw_only=True, forbid_unknown_fields=True):
         if self.whole_messages is None:
             self.whole_messages = self.decoder == "edge-impulse"
         topics.check_level(self.name)
-        if not re.fullmatch(r"[^+#$\x00-\x1f][^+#\x00-\x1f]{0,999}", self.results):
+        results, own = self.results, topics.unshared(self.topic)
+        if not (re.fullmatch(r"[^+#$][^+#]{0,999}", results) and results.isprintable()):
             raise InputError("results is a topic with no + or #, in which {device} stands for the device")
+        if results.count("{device}") > 10 or results.count("/") > 100:  # a broker would hang up on every result
+            raise InputError("results may have up to 100 levels, and {device} up to 10 times")
+        if own.startswith(topics.OURS):
+            raise InputError(f"topic: what is under {topics.OURS} is never read as samples. Use another")
+        if topics.union(own, results) and not any(topics.union(f, results) for f in [*self.ignore, topics.OURS + "#"]):
+            raise InputError(f"results: {self.topic} would read them as samples. Move them, or list them under ignore")
 
 
 class Access(Struct, kw_only=True):
@@ -79,6 +86,10 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
         names = [route.name for route in self.route]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f'Two routes are named "{twice[0]}". Give each its own name')
+        filters = {route.topic: topics.unshared(route.topic) for route in self.route}
+        for shared in (each for each in filters if each != filters[each]):
+            if others := [each for each in filters if each != shared and topics.union(filters[each], filters[shared])]:
+                raise InputError(f"{shared} overlaps {others[0]}, so a message could be taken twice")
         if part > parts:
             raise InputError(f"split is one of 1/{parts} to {parts}/{parts}")
         if parts > 1 and any(topics.unshared(route.topic) != route.topic for route in self.route):
@@ -103,6 +114,9 @@ def configured(document: dict[str, object], source: str, folder: Path = Path()) 
         what = what.replace("Object contains unknown field", "there is no key").replace(
             "Object missing required field", "it needs the key"
         )
+        if what.startswith("Invalid enum value"):
+            kind = (get_type_hints(Config) | get_type_hints(Route))[key.split()[-1]]
+            what = "it is one of " + ", ".join(re.findall(r"'.*?'", str(kind))).replace("'", '"')
         raise InputError(f"{source}{', ' * bool(key)}{key.rstrip(', ')}: {what.rstrip('.')}.") from None
     for part in (config, *config.route):
         for key in PATHS:

@@ -34,7 +34,7 @@ class Batch(msgspec.Struct, array_like=True):
     arrived: float
     listening: float
     messages: list[tuple[str, bytes, int]]
-    """Each one's topic, payload and MQTT packet id."""
+    """Each one's topic, payload and MQTT packet id, which is negative for a redelivery."""
 
 
 class Journal:

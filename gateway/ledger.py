@@ -44,13 +44,33 @@ class Ledger:
         self.on_disk = sum(len(results) for _, results in journal.results_after(self.loaded))
         self.refill()
         self.snapshot()
+        for route in routes:
+            self.follow_settings(route)
+
+    def follow_settings(self, route: Route) -> None:
+        """No window mixes two ways to read a message, and on_change holds back nothing that was never published."""
+        settings = route.settings
+        reading = repr((settings.decoder, settings.channels, settings.columns, settings.scale, settings.byte_order))
+        now = {f"reading {route.name}": reading, f"settings {route.name}": repr(settings) + route.signature}
+        before = {key: self.journal.setting(key) for key in now}
+        if before != now:
+            for stream in route.streams.values():
+                stream.shown = None
+                if before[f"reading {route.name}"] not in (None, reading):
+                    stream.restart()
+                    stream.held = []
+            route.changed.update(route.streams)
+            self.snapshot()
+            for key, value in now.items():
+                self.journal.remember(key, value)
 
     def replay(self) -> None:
         """Brings the streams up to date. The results, counts and warnings of these messages were given before."""
         for route in self.routes:
             route.muted = True
         for batch in self.journal.since_snapshot():
-            self.deal(((*message, False, False) for message in batch.messages), batch.arrived, batch.listening)
+            messages = ((topic, payload, abs(mid), mid < 0, False) for topic, payload, mid in batch.messages)
+            self.deal(messages, batch.arrived, batch.listening)
         for route in self.routes:
             route.muted = False
             route.counts.clear()
@@ -76,8 +96,9 @@ class Ledger:
                 else:
                     taken |= route.take(topic, device, payload, dup and seen[slot] == fingerprint, arrived, listening)
             if taken:
-                seen[slot] = fingerprint
-                kept.append((topic, payload, mid))
+                if mid:
+                    seen[slot] = fingerprint
+                kept.append((topic, payload, -mid if dup else mid))
         return Batch(arrived, listening, kept), [result for route in self.routes for result in route.finish()]
 
     def commit(self, messages: Iterable[tuple[str, bytes, int, bool, bool]], arrived: float, listening: float) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ MAX_PAYLOAD_BYTES = 2**20
 ADVICE = {
     "duplicate": "a message came again, with the same time and values, and was dropped",
     "gap": "samples are missing, or come slower than the model's rate; no window spans an outage",
-    "wrong_rate": "samples do not come at the model's rate, so their windows get no result",
+    "wrong_rate": "samples do not come at the model's rate, or the clock stands still, so windows get no result",
     "incomplete": "a row was dropped, as a channel has no value or too old a one; see join and carry",
     "retained": "a retained message is no new sample",
     "late": "a message is older than the one before it",
@@ -130,7 +130,7 @@ class Route:
         return int.from_bytes(hashlib.sha256(device.encode()).digest()[:4]) % self.share[1] == self.share[0] - 1
 
     def take(self, topic: str, named: str, payload: bytes, again: bool, arrived: float, listening: float) -> bool:
-        """Whether the message changed a stream. `named` is the topic's device; `again`, that it was taken before."""
+        """Whether the message reached a stream. `named` is the topic's device; `again`, that it was taken before."""
         counts, pace, previous, taken, new = self.counts, self.pace, None, False, False
         try:
             if len(payload) > MAX_PAYLOAD_BYTES:
@@ -161,16 +161,34 @@ class Route:
         except Rejected as rejection:
             counts[rejection.args[0]] += 1
             self.explain(rejection.args[0], topic, rejection.args[1])
+        except Exception as error:  # the broker would bring the same message to every new start
+            self.failed("error", topic, error)
         if taken:
             counts["taken"] += 1
-        return taken
+        return previous is not None
+
+    def failed(self, cause: str, where: str, error: Exception) -> None:
+        self.counts[cause] += 1
+        self.explain(cause, where, f"{error!a:.300}")
+
+    def reports(self, values: NDArray[np.float32]) -> Sequence[dict[str, Any] | None]:
+        """None for a window on which the model fails, which costs no other its answer."""
+        try:
+            return self.runner.interface.reports(self.runner.run(values))
+        except Exception as error:
+            if len(values) > 1:
+                return [self.reports(window[None])[0] for window in values]
+            self.failed("model_error", self.name, error)
+            return [None]
 
     def answer(self) -> None:
         waiting, self.waiting, runner, settings = self.waiting, [], self.runner, self.settings
         values = np.frombuffer(b"".join([window.values for _, _, window in waiting]), np.float32)
         values = values.reshape(len(waiting), self.pace.window, -1)
         numbers = runner.interface.task == "regress" and len(runner.interface.labels) == 1
-        for (device, stream, window), answer in zip(waiting, runner.interface.reports(runner.run(values)), strict=True):
+        for (device, stream, window), answer in zip(waiting, self.reports(values), strict=True):
+            if answer is None:
+                continue
             if settings.smooth > 1:
                 earlier = [] if window.first and not self.alone else stream.answers[1 - settings.smooth :]
                 stream.answers = [*earlier, answer]
@@ -188,7 +206,10 @@ class Route:
             }
             self.results.append((self.result_topic(device), msgspec.json.encode(stream.shown)))
         for watcher in self.watchers:
-            watcher(self, [device for device, _, _ in waiting], values)
+            try:
+                watcher(self, [device for device, _, _ in waiting], values)
+            except Exception as error:
+                self.failed("error", self.name, error)
 
     def result_topic(self, device: str) -> str:
         return self.settings.results.replace("{device}", topics.level(device))

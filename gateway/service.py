@@ -5,6 +5,8 @@ import logging
 import ssl
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from threading import Event
@@ -80,12 +82,10 @@ class Gateway:
         link.on_connect, link.on_subscribe = self.connected, self.subscribed
         link.on_message, link.on_answer = self.received, self.delivered
 
-    @property
+    @cached_property
     def filters(self) -> list[str]:
-        wanted = [route.settings.topic for route in self.routes] + [
-            each for part in self.parts for each in part.filters
-        ]
-        return list(dict.fromkeys(wanted))
+        wanted = topics.disjoint(route.settings.topic for route in self.routes)
+        return list(dict.fromkeys(wanted + [each for part in self.parts for each in part.filters]))
 
     @property
     def totals(self) -> Counter[str]:
@@ -97,6 +97,15 @@ class Gateway:
         if time.monotonic() > self.said.get(message, -REPORT_SECONDS) + REPORT_SECONDS:
             self.said[message] = time.monotonic()
             log.warning(message)
+
+    def attempt(self, call: Callable[..., None], *arguments: object) -> None:
+        """A part's own fault does not end the gateway. One of the disk does."""
+        try:
+            call(*arguments)
+        except (InputError, OSError):
+            raise
+        except Exception as error:
+            self.warn("error", f"{call.__qualname__} failed with {type(error).__name__}. The gateway goes on.")
 
     def refused(self, message: str) -> None:
         """At the start that is a mistake to mend. Later it may pass, so the gateway tries on."""
@@ -120,10 +129,10 @@ class Gateway:
             self.warn(
                 "session_lost", "The broker has forgotten this gateway's session, and with it what it had queued."
             )
-        if unwanted := sorted(set(earlier) - set(self.filters)):
-            self.link.unsubscribe(unwanted)
         self.room = min(RESULTS_IN_FLIGHT, max(1, getattr(properties, "ReceiveMaximum", 2**16) - OWN_IN_FLIGHT))
         self.link.subscribe([(each, 1) for each in self.filters])
+        if unwanted := sorted(set(earlier) - set(self.filters)):  # afterwards, so that no message falls between
+            self.link.unsubscribe(unwanted)
         self.listening = self.listening and time.time()
 
     def subscribed(self, _link: Any, _data: Any, _id: int, reasons: list[ReasonCode], _properties: Any) -> None:
@@ -142,11 +151,16 @@ class Gateway:
         if not self.counts["disconnected"] % 100 or self.counts["disconnected"] < 5:
             log.info("Online at %s: %s", self.link.address, ", ".join(self.filters))
         for part in self.parts:
-            part.online()
+            self.attempt(part.online)
 
     def received(self, _link: Any, _data: Any, message: MQTTMessage) -> None:
         if message.qos or self.inbox_bytes < MAX_INBOX_BYTES:
-            self.inbox.append((message.topic, bytes(message.payload), message.mid, message.dup, message.retain))
+            try:
+                topic = message.topic
+            except UnicodeDecodeError:
+                topic = topics.OURS  # acknowledged, and read by no route
+                self.warn("bad_topic", "The broker passes on topics that are not UTF-8. Their messages are dropped.")
+            self.inbox.append((topic, bytes(message.payload), message.mid, message.dup, message.retain))
             self.inbox_bytes += len(message.payload) + 200
         else:
             self.warn("overflow", "The broker is not taking results, so messages of QoS 0 are being dropped.")
@@ -164,7 +178,7 @@ class Gateway:
         for part in self.parts:
             for topic, payload, _, _, retained in inbox * bool(part.filters):
                 if topic in part.filters:
-                    part.receive(topic, payload, retained)
+                    self.attempt(part.receive, topic, payload, retained)
         if alive:
             self.link.acknowledge([message[2] for message in inbox])
 
@@ -192,11 +206,12 @@ class Gateway:
         self.ticked = time.monotonic()
         if due := self.ticked > self.reported + REPORT_SECONDS:
             self.reported = self.ticked
+            self.said = {message: at for message, at in self.said.items() if at + REPORT_SECONDS > self.ticked}
             log.info("So far: %s", json.dumps(self.totals))
         if (due and self.journal.logged_bytes) or self.ledger.snapshot_is_due:
             self.ledger.snapshot()
         for part in self.parts:
-            part.tick()
+            self.attempt(part.tick)
 
     def serve(self, stop: Event) -> None:
         """One connection, from start to end."""
@@ -220,6 +235,8 @@ class Gateway:
         if stop.is_set():
             return None
         self.online = False
+        if self.inbox:
+            self.settle(alive=False)
         if self.unanswered:
             return self.hung_up(self.link.wire.error)
         return self.warn("disconnected", f"Lost the connection to {address}.")

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ SILENCE_SECONDS = 10
 """Where messages have no time or the model no rate, a pause this much longer than expected is an outage."""
 REORDERING = 8
 """A message number further back than this is that of a device that has started anew."""
+MAX_TICK_SECONDS = 1.001
 TIME = struct.Struct("d")
 
 
@@ -78,29 +80,50 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
     """The last answers, for smoothing."""
     shown: dict[str, Any] | None = None
     """The last result that was published."""
+    stuck: tuple[float | None, int | None] | None = None
+    """A time and a number that different messages have had, and that so tell no duplicate."""
+    lates: int = 0
+    """Messages in a row whose number was late."""
+    still: float = 0.0
+    tick: float = 0.0
+    """Of a coarse clock: the seconds of earlier samples with the last one's time, and its step if that fits them."""
 
     def restart(self) -> None:
         self.values, self.times, self.skip, self.broken = bytearray(), bytearray(), 0, True
 
     def is_new(self, samples: Samples, fingerprint: bytes, pace: Pace) -> bool:
         """A message with neither time nor number may well equal an earlier one."""
-        t = samples.t
+        t, seq = samples.t, samples.seq
         suspect = t <= self.began and not pace.coarse(len(samples.values) // pace.size) if t is not None else False
-        if (suspect or samples.seq is not None) and fingerprint in self.recent:
-            return False
+        if (suspect or (seq is not None and seq - 1 != self.seq)) and (t, seq) != self.stuck:
+            if fingerprint in self.recent:
+                return False
+            if seq == self.seq and t in (None, self.began):
+                self.stuck = t, seq
         self.recent += fingerprint
         if len(self.recent) > 2 * REMEMBERED_BYTES:
             del self.recent[:REMEMBERED_BYTES]
         return True
 
     def break_in_numbers(self, seq: int | None) -> str | None:
-        if seq is None or self.seq is None or (step := seq - self.seq) in (1, self.count):
+        if seq is None or self.seq is None or (step := seq - self.seq) in (0, 1, self.count):
             return None
         if step > 0:
             return "lost" if step == 2 and self.count == 1 else "gap"
         if seq <= 1:
             return None if self.seq in (2**8 - 1, 2**16 - 1, 2**32 - 1) else "reboot"
-        return "late" if step >= -REORDERING else "reboot"
+        return "late" if step >= -REORDERING and self.lates < REORDERING else "reboot"
+
+    def keeps_ticking(self, t: float, pace: Pace) -> bool:
+        """Whether the clock is coarser than the model's, and the samples of each of its ticks show the right rate."""
+        step, message = t - self.began, self.count * pace.period
+        lasted = self.still + message
+        if not step:
+            self.still, self.tick = lasted, self.tick * (lasted < 2 * self.tick)
+        else:
+            fits = self.still and 0 < step < MAX_TICK_SECONDS and abs(step - lasted) <= RATE_TOLERANCE * step + message
+            self.still, self.tick = 0.0, step if fits else 0.0
+        return self.tick > 0
 
     def break_in_time(self, t: float, timed: bool, pace: Pace) -> str | None:
         since, lasted = t - self.ended, self.ended - self.began
@@ -109,6 +132,8 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             return "clock_reset" if timed and since < 0 else "gap" if silent else None
         if not timed:
             return "gap" if since > pace.gap + lasted + SILENCE_SECONDS else None
+        if self.keeps_ticking(t, pace):
+            return None
         # A device whose rate is a little off ends each long block early or late by the same amount.
         if abs(since) <= pace.gap or (abs(since - self.since) <= pace.gap and abs(since) <= RATE_TOLERANCE * lasted):
             return "lost" if since > 1.5 * pace.period and self.count == 1 and not pace.coarse(1) else None
@@ -119,6 +144,7 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
     def admits(self, samples: Samples, t: float, listening: float, pace: Pace, counts: Counter[str]) -> bool:
         """Counts what keeps a message from continuing the last one, and starts anew where it must."""
         timed, fault = samples.t is not None, self.break_in_numbers(samples.seq)
+        self.lates = self.lates + 1 if fault == "late" else 0
         # Numbered messages that waited at the broker while the gateway was away show no silence of the device's.
         if self.count and fault in (None, "lost") and (timed or samples.seq is None or self.heard >= listening):
             fault = self.break_in_time(t, timed, pace) or fault
@@ -131,7 +157,9 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
         self.seq = samples.seq
         return True
 
-    def add(self, samples: Samples, arrived: float, listening: float, pace: Pace, counts: Counter[str]) -> list[Window]:
+    def add(
+        self, samples: Samples, arrived: float, listening: float, pace: Pace, counts: Counter[str]
+    ) -> Iterable[Window]:
         """The windows that these samples complete. The gateway has been connected since `listening`."""
         t = arrived if samples.t is None else samples.t
         since, count = t - self.ended, len(samples.values) // pace.size
@@ -148,12 +176,13 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             self.ended = t + (count - 1) * period
         return self.cut(samples, pace, counts) if len(self.times) >= 8 * (self.skip + pace.window) else []
 
-    def cut(self, samples: Samples, pace: Pace, counts: Counter[str]) -> list[Window]:
-        start, span, held, windows = self.skip, (pace.window - 1) * pace.period, len(self.times) // 8, []
+    def cut(self, samples: Samples, pace: Pace, counts: Counter[str]) -> Iterator[Window]:
+        """One by one, as a long block's windows may together be far larger than it is."""
+        start, span, held = self.skip, (pace.window - 1) * pace.period, len(self.times) // 8
         while (end := start + pace.window) <= held:
             (first,), (last,) = TIME.unpack_from(self.times, 8 * start), TIME.unpack_from(self.times, 8 * end - 8)
             if samples.t is not None:
-                wrong = abs(last - first - span) > 2 * RATE_TOLERANCE * span + pace.gap
+                wrong = abs(last - first - span) > 2 * RATE_TOLERANCE * span + max(pace.gap, self.tick)
             else:  # arrivals bunch up, but only a slow device spreads them
                 wrong = samples.seq is None and last - first > 2 * span + pace.gap + SILENCE_SECONDS
             if wrong and span:
@@ -162,9 +191,8 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
                 stamp = repr(last) if samples.t is not None or samples.seq is None else f"#{samples.seq}"
                 self.stamp, self.repeats = stamp, (self.repeats + 1) * (stamp == self.stamp)
                 values = self.values[start * pace.size : end * pace.size]
-                windows.append(Window(last, values, f"{stamp} {self.repeats}", self.broken))
+                yield Window(last, values, f"{stamp} {self.repeats}", self.broken)
                 self.broken = False
             start += pace.hop
         self.skip = max(0, start - held)
         del self.values[: start * pace.size], self.times[: start * 8]
-        return windows

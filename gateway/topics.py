@@ -1,7 +1,9 @@
 """Broker addresses and topic names."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import zip_longest
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
@@ -60,10 +62,35 @@ def unshared(topic_filter: str) -> str:
     return re.sub(r"^(\$share/[^/]*|\$queue)(/|$)", "", topic_filter)
 
 
+def union(one: str, other: str) -> str | None:
+    """The narrowest filter that covers two, if there is a topic that matches both."""
+    if one.startswith("$") != other.startswith("$"):
+        return None
+    levels: list[str] = []
+    for a, b in zip_longest(one.split("/"), other.split("/")):
+        if "#" in (a, b):
+            return "/".join([*levels, "#"])
+        if a is None or b is None or (a != b and "+" not in (a, b)):
+            return None
+        levels.append(a if a == b else "+")
+    return "/".join(levels)
+
+
+def disjoint(filters: Iterable[str]) -> list[str]:
+    """Filters that cover these and do not overlap, as a broker may send a message once for each that it matches."""
+    kept: list[str] = []
+    for each in filters:
+        while other := next((other for other in kept if union(each, other)), None):
+            kept.remove(other)
+            each = union(each, other) or each
+        kept.append(each)
+    return kept
+
+
 def device_of(topic: str, topic_filter: str) -> str:
     """The middle of `sensors/<device>/data`; otherwise what the filter's wildcards matched, or the whole topic."""
     levels, pattern = topic.split("/"), topic_filter.split("/")
-    if len(levels) == 3 and topic == SAMPLES.format(levels[1]):
+    if len(levels) == 3 and levels[1] and topic == SAMPLES.format(levels[1]):
         return levels[1]
     matched = [level for level, wanted in zip(levels, pattern, strict=False) if wanted == "+"]
     return "/".join(matched + levels[len(pattern) - 1 :] * (pattern[-1] == "#")) or topic
