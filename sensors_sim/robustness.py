@@ -37,7 +37,7 @@ LADDERS = {
     **dict.fromkeys(LINK, ("of messages", SHARES)),
     "delay": ("seconds", (0.01, 0.1, 1, 10)),
 }
-FIGURES = {"regress": ("r2", "rmse"), "anomaly": ("f1", "false_alarms", "auc")}
+FIGURES = {"regress": ("r2", "rmse"), "anomaly": ("f1", "caught", "false_alarms", "auc")}
 RUN_WINDOWS, MAX_WINDOWS, MAX_MESSAGES, MAX_VALUES = 25, 4000, 12_000, 2**21
 UPTIME_SAMPLES = 100_000
 FEWEST_RESULTS = 30
@@ -157,6 +157,8 @@ class Trial:
             truth = metrics.truth_of(self.model, replace(self.examples, starts=starts))
             truth = truth._replace(given=truth.given | (not self.labelled))  # a detector then takes all for normal
             report = metrics.scored(self.model, truth, joined(outputs))
+        if report.get("f1") is not None:  # which can rise with a fault that sets off every alarm
+            report["caught"] = report["classes"][0]["recall"]
         figures = {name: report.get(name) for name in FIGURES.get(self.model.task, ("macro_f1", "accuracy"))}
         return figures | {"results": len(starts), "missing": max(0.0, 1 - len(starts) / len(self.examples))}
 

@@ -70,6 +70,12 @@ def test_a_detector_takes_unlabelled_data_for_normal():
     assert report["clean"]["false_alarms"] < 0.05 < report["together"]["false_alarms"]
 
 
+def test_a_detector_misses_anomalies_that_are_clipped_away():
+    report = robustness(edge_ml.train(levels(), task="anomaly", window=1), levels()[:50], Faults(clipping=0.8))
+    assert report["clean"]["caught"] == 1
+    assert report["together"]["caught"] == 0
+
+
 def test_large_data_is_sampled_and_keeps_a_rare_class(monkeypatch):
     monkeypatch.setattr(trials, "MAX_WINDOWS", 100)
     model, data = edge_ml.train(levels(), model="tree", window=1), levels()
@@ -104,3 +110,4 @@ def test_a_scenario_is_never_the_one_that_was_trained_on(command, tmp_path):
     report = json.loads(command("robustness", "room.edgeml", "room", "--faults", "loss=10%", "--json").stdout)
     assert report["clean"] != robustness(model, known, Faults())["clean"]
     assert report["together"]["missing"] > 0
+    assert "the model takes co2" in command("robustness", "room.edgeml", "motor", expect=2).stderr
