@@ -1,6 +1,7 @@
 """Writing outputs so that nobody sees a half-written one."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,12 @@ def check_writable(path: Path, keeping: Iterable[Path] = ()) -> None:
         raise InputError(f"{path} is not a plain file. Give the name of a file to write.")
     if not os.access(folder := next(p for p in path.absolute().parents if p.exists()), os.W_OK) or not folder.is_dir():
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
+
+
+def as_text(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
+    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if formula and not re.fullmatch(r"[-+\d.|e]+", str(value)) else value
 
 
 @contextmanager

@@ -20,30 +20,32 @@ PATIENCE_SECONDS = 30
 
 @contextmanager
 def connection(
-    where: Address | Access, topic_filter: str = "", listener: Callable[[MQTTMessage], Any] = id
+    where: Address | Access, topic_filter: str = "", listener: Callable[[MQTTMessage], Any] = id, *more_filters: str
 ) -> Iterator[Client]:
     """A client that is connected and, given a filter, subscribed; it does both again after a broker's restart."""
     access = where if isinstance(where, Access) else Access(broker=str(where))
     version = MQTTProtocolVersion.MQTTv311 if access.protocol == "3.1.1" else MQTTProtocolVersion.MQTTv5
     client, broker = Client(CallbackAPIVersion.VERSION2, protocol=version), parse_broker(access.broker)
     outcomes: SimpleQueue[str] = SimpleQueue()  # a refusal, or "" once ready
+    filters = [topic_filter, *more_filters] if topic_filter else []
     admit(client, access)
 
     def connected(_client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
             outcomes.put(refusals.login(broker, reason))
         elif topic_filter:
-            client.subscribe(topic_filter, qos=1)
+            client.subscribe([(each, 1) for each in filters])
         else:
             outcomes.put("")
 
     def subscribed(_client: Client, _data: Any, _id: int, reasons: list[Any], _properties: Any) -> None:
-        outcomes.put(refusals.subscription(broker, topic_filter, reasons[0]) if reasons[0].is_failure else "")
+        refused = [(each, reason) for each, reason in zip(filters, reasons, strict=False) if reason.is_failure]
+        outcomes.put(refusals.subscription(broker, *refused[0]) if refused else "")
 
     client.on_connect, client.on_subscribe = connected, subscribed
     client.on_disconnect = lambda *_: outcomes.put(refusals.hang_up(broker))
-    if topic_filter:  # amqtt sends retained messages of other topics too
-        client.message_callback_add(topic_filter, lambda _client, _data, message: listener(message))
+    for each in filters:  # amqtt sends retained messages of other topics too
+        client.message_callback_add(each, lambda _client, _data, message: listener(message))
     client.reconnect_delay_set(1, 2)
     try:
         client.connect(broker.host, broker.port)

@@ -1,6 +1,8 @@
 """A whole deployment on this machine: a broker, the real gateway, and devices that replay recordings."""
 
+import heapq
 import json
+import os
 import subprocess
 import sys
 import time
@@ -18,9 +20,12 @@ from edge_ml.data import Examples, Recordings
 from edge_ml.errors import InputError
 from edge_ml.model import Model, load
 from gateway import topics
+from gateway.config import Access
 from gateway.connection import PATIENCE_SECONDS, connection
 from sensors_sim.broker import Broker
-from sensors_sim.replay import Device, deal, replay
+from sensors_sim.payloads import Shape
+from sensors_sim.replay import Device, deal, replayed
+from sensors_sim.sender import Sender
 
 Result = dict[str, Any]
 
@@ -45,10 +50,15 @@ def offline_results(model: Model, recordings: Recordings, device: Device) -> lis
 
 
 @contextmanager
-def running_gateway(model: Path, broker: topics.Address, folder: Path, *options: str) -> Iterator[dict[str, Any]]:
-    """The `gateway` command, once it is online. Afterwards, the yielded dict holds its closing report."""
+def running_gateway(
+    model: str | os.PathLike[str], broker: topics.Address, folder: Path, *options: str
+) -> Iterator[dict[str, Any]]:
+    """The `gateway` command for a model or a TOML file, once it is online.
+
+    Afterwards, the yielded dict holds its closing report."""
     report: dict[str, Any] = {}
-    command = [sys.executable, "-m", "edge_ml", "gateway", model, "--broker", str(broker), "--state", folder, "--json"]
+    what = ["--config", model] if Path(model).suffix.lower() == ".toml" else [model]
+    command = [sys.executable, "-m", "edge_ml", "gateway", *what, "--broker", str(broker), "--state", folder, "--json"]
     folder.mkdir(exist_ok=True)
     with (
         (folder / "log").open("w") as log,
@@ -94,7 +104,9 @@ def rehearse(path: Path, recordings: Recordings, seconds: float, on_result: Call
         running_gateway(path, broker.address, Path(scratch) / "state") as closing,
         connection(broker.address, topics.RESULTS.format("+"), listen),
     ):
-        messages = replay(recordings, devices, broker.address, speed, block=min(hop, 256))
+        shape, sender = Shape(block=min(hop, 256)), Sender(Access(broker=str(broker.address)))
+        emissions = heapq.merge(*(shape.emissions(replayed(recordings, device)) for device in devices))
+        messages, _ = sender.play(emissions, speed, time.monotonic())
         progress, deadline = -1, 0.0
         while count() < total and (count() > progress or time.monotonic() < deadline):
             if count() > progress:

@@ -10,6 +10,7 @@ from edge_ml.cli import (
     deploying,
     firmware,
     learning,
+    recording,
     reporting,
     robustness,
     serving,
@@ -32,6 +33,7 @@ for command in (
     serving.gateway,
     deploying.deploy,
     streaming.simulate,
+    recording.record,
 ):
     app.command()(command)
 app.command("import")(firmware.import_network)

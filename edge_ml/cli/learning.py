@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import re
 import sys
 from collections import Counter
 from dataclasses import asdict
@@ -15,6 +14,7 @@ import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.errors import InputError
+from edge_ml.files import as_text
 
 if TYPE_CHECKING:
     from edge_ml.data import Recordings
@@ -39,12 +39,6 @@ def evaluate(
     for note in report["notes"]:
         log.warning(show.plain(note))
     (show.as_json if json else show.scores)(report)
-
-
-def as_text(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
-    formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if formula and not re.fullmatch(r"[-+\d.|e]+", str(value)) else value
 
 
 def as_cells(report: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from gateway.config import Route as Settings
 from gateway.journal import Journal
 from gateway.ledger import Ledger, Message
 from gateway.routes import Route
-from sensors_sim.replay import deal, emissions
+from sensors_sim.payloads import Shape
+from sensors_sim.replay import deal, replayed
 from tests.families import annotated_motors, fitted, motors
 
 PERIOD = 1 / 2000
@@ -121,7 +122,7 @@ def test_coarse_and_jittery_clocks_give_the_offline_results(clock):
 def test_every_task_gives_its_offline_results(family):
     model, frame = fitted(family), annotated_motors()[:800]
     recordings = examples_for(model, frame).recordings
-    played = emissions(recordings, deal(recordings, 1)[0], 25)
+    played = Shape(block=25).emissions(replayed(recordings, deal(recordings, 1)[0]))
     results, _ = classify([Message(emission.topic, emission.payload) for emission in played], model)
     offline = model.reports(examples_for(model, frame).run(model.contract, model.graph.run))
     assert [{key: result[key] for key in offline[0]} for result in results] == offline

@@ -5,7 +5,8 @@ import pandas as pd
 import edge_ml
 from edge_ml.data import read_recordings
 from sensors_sim.motor import STATES, motor
-from sensors_sim.replay import deal, emissions
+from sensors_sim.payloads import Shape
+from sensors_sim.replay import deal, replayed
 from tests.families import motors
 
 
@@ -28,7 +29,10 @@ def test_a_scenario_is_written_the_same_for_the_same_seed(command, tmp_path):
 
 def test_devices_share_the_recordings_and_their_clocks_only_advance():
     recordings = read_recordings(motors())
-    played = [[json.loads(e.payload) for e in emissions(recordings, device, 1)] for device in deal(recordings, 3)]
+    played = [
+        [json.loads(e.payload) for e in Shape(block=1).emissions(replayed(recordings, device))]
+        for device in deal(recordings, 3)
+    ]
     assert sorted(message["ax"] for messages in played for message in messages) == sorted(motors()["ax"])
     assert all(pd.Series([message["t"] for message in messages]).diff().min() > 0 for messages in played)
     assert all(device.stretches for device in deal(recordings, 50))

@@ -1,0 +1,209 @@
+import json
+import subprocess
+import sys
+import time
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from threading import Thread
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from edge_ml.errors import InputError
+from firmware_export.chips import chip_named
+from gateway.config import Access
+from gateway.connection import connection
+from sensors_sim.broker import find_mosquitto
+from sensors_sim.fleet import Fleet
+from sensors_sim.node import Node
+from sensors_sim.payloads import Payload
+from sensors_sim.plan import planned
+from sensors_sim.rehearsal import running_gateway
+from sensors_sim.replay import of_signal
+from sensors_sim.scoring import Limits, Result, Tally, located
+from sensors_sim.sender import Sender
+from sensors_sim.signals import live
+from sensors_sim.timeline import Emission, shortened
+from tests.conftest import program
+from tests.families import annotated_motors, fitted
+
+ROOT = Path(__file__).parents[2]
+
+
+def as_toml(table, rows):
+    def value(v):
+        return "{" + ", ".join(f"{k} = {value(x)}" for k, x in v.items()) + "}" if type(v) is dict else json.dumps(v)
+
+    return "".join(f"[[{table}]]\n" + "".join(f"{k} = {value(v)}\n" for k, v in row.items()) for row in rows)
+
+
+def fleet_of(folder, groups, **keys):
+    (folder / "fleet.toml").write_text(as_toml("group", groups))
+    return Fleet(planned([str(folder / "fleet.toml")], **keys))
+
+
+def answers(results):
+    return [(result["prediction"], result["confidence"]) for result in results]
+
+
+def offline(model, timeline):
+    ends, size = timeline.window_ends(model.contract), model.contract.window
+    values = timeline.as_taken_by(model.contract).values
+    return model.reports(model.graph.run(model.contract.quantize([values[at + 1 - size : at + 1] for at in ends])))
+
+
+def test_every_payload_shape_and_a_node_give_the_models_own_answers(broker, tmp_path):
+    model, results = fitted("linear-svm"), []
+    model.save(tmp_path / "m.edgeml")
+    common = {"source": "motor", "model": "m.edgeml"}
+    groups = [common | {"name": name, "payload": name, "topic": name + "/{device}"} for name in get_args(Payload)]
+    groups[3]["scale"], groups[4]["topic"] = 0.0001, "value/{device}/{channel}"
+    groups += [common | {"name": "node", "chip": "cortex-m0"}, common | {"name": "single", "block": 1}]
+    fleet = fleet_of(tmp_path, groups, seconds=0.15, speed=0.2, score=True)
+    (tmp_path / "gateway.toml").write_text(as_toml("route", fleet.routes()))
+    with (
+        running_gateway(tmp_path / "gateway.toml", broker.address, tmp_path / "state"),
+        connection(broker.address, "edge-ml/+/result", lambda message: results.append(json.loads(message.payload))),
+    ):
+        first, again = (fleet.run(Access(broker=str(broker.address))).score for _ in range(2))
+    assert (first.expected, first.results, first.failures) == (9 * 8, 9 * 8, [])
+    assert again.missing == 0  # it is no duplicate of the first; and bare values, with no time, continue its windows
+    for timeline in fleet.timelines:
+        theirs = [result for result in results if result["device"] == timeline.device]
+        assert answers(theirs)[:8] == answers(offline(model, timeline)), timeline.device
+
+
+@pytest.mark.parametrize("chip", ["cortex-m0", "atmega328p"])
+def test_node_and_gateway_agree_through_noise_and_reboots(chip, broker, tmp_path):
+    if chip == "atmega328p":
+        program("simavr"), program("avr-gcc")
+    fitted("linear-svm").save(model := tmp_path / "m.edgeml")
+    heard, options = {None: [], chip: []}, {"model": model, "seconds": 0.6, "devices": 3, "speed": 0, "score": True}
+    with running_gateway(model, broker.address, tmp_path / "state"):
+        for where, results in heard.items():
+            fleet = Fleet(planned(["motor"], chip=where, faults="noise=0.2,reboot=1", **options))
+            with connection(broker.address, "edge-ml/+/result", results.append):
+                score = fleet.run(Access(broker=str(broker.address))).score
+                deadline = time.monotonic() + 10
+                while len(results) < score.expected and time.monotonic() < deadline:
+                    time.sleep(0.01)
+            assert score.missing == 0 and len(fleet.timelines[0].runs) == 2
+    gateway, node = ([json.loads(message.payload) for message in results] for results in heard.values())
+    gateway, node = (sorted(results, key=lambda result: result["device"]) for results in (gateway, node))
+    assert answers(node) == answers(gateway) and len(set(answers(node))) > 1
+    assert node[0].keys() == gateway[0].keys()
+
+
+@pytest.mark.parametrize("family", ["naive-bayes", "linear regression", "mahalanobis anomaly"])
+def test_a_node_reports_as_the_reference_does(family):
+    timeline = of_signal("a", annotated_motors()[:300][["t", "gear", "az", "ay", "ax", "label"]])
+    expected = offline(fitted(family), timeline)
+    said = [json.loads(each.payload) for each in Node(fitted(family), chip_named("cortex-m0")).emissions(timeline)]
+    assert [{key: result[key] for key in expected[0]} for result in said] == expected
+
+
+def test_a_score_worked_out_by_hand():
+    """At 1 Hz, with windows of 64 every 32: normal until 320, a fault until 480, normal, and from 640 another."""
+    label = np.repeat(["normal", "imbalance", "normal", "outer_race"], [320, 160, 160, 160])
+    timeline = of_signal("a", pd.DataFrame({"t": np.arange(800.0), "x": 0.0, "label": label}))
+    said = dict.fromkeys(range(63, 800, 32), "normal") | dict.fromkeys([127, 159, 255, 415, 447, 479], "imbalance")
+    del said[575]
+    tally = Tally(None)
+    tally.add(timeline, fitted("linear-svm"), said)
+    score = tally.score()
+    assert (score.expected, score.missing, score.false_alarms, score.false_alarms_per_hour) == (24, 1, 2, 15)
+    assert (score.events, score.undetected, score.slowest_detect_seconds, score.detect_seconds) == (2, 1, 95, None)
+    assert score.accuracy == 13 / 23  # wrong: 127, 159, 255; 351 (a tie), 383; 511 (a tie); 703 to 799
+    assert not list(score.beyond(Limits(min_accuracy=0.56, max_false_alarms=15, max_missing=0.05)))
+    assert (
+        len(list(score.beyond(Limits(min_accuracy=0.6, max_false_alarms=14, max_missing=0, max_detect_seconds=999))))
+        == 4
+    )
+
+
+def test_results_are_placed_on_both_sides_of_a_reboot():
+    timeline = of_signal("a", pd.DataFrame({"t": np.arange(20.0), "x": 0.0, "label": "a"}))
+    rebooted = replace(timeline, t=np.arange(20.0) % 10, origin=100)
+    results = [Result("", "a", t, at, "") for at, t in enumerate([103, 107.1, 103, 105, 500])]
+    assert located(rebooted, results, None) == {3: 0, 7: 1, 13: 2, 15: 3}
+
+
+def test_with_no_gateway_it_ends_and_says_so(broker, motor_files, command):
+    options = ["--broker", broker.address, "--model", motor_files[0], "--speed", 0, "--score", "--wait", 0.2, "--json"]
+    done = command("simulate", motor_files[1], *options, expect=1)
+    assert "No gateway answered" in done.stderr
+    assert json.loads(done.stdout)["score"]["missing"] == 20 * 11
+
+
+@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+def test_the_sender_outlasts_a_broker_restart(broker, protocol):
+    def emissions():
+        for number in range(2000):
+            if number == 900:
+                broker.stop()
+                starting.start()
+            yield Emission(0, f"kept/{number}", b"x")
+
+    starting, sender = Thread(target=broker.start), Sender(Access(broker=str(broker.address), protocol=protocol))
+    answered, answer = set(), sender.on_answer
+    sender.on_answer = lambda mid, reason: (answered.add(sender.waiting[mid].topic), answer(mid, reason))
+    assert sender.play(emissions(), 0, 0)[0] == len(answered) == 2000
+    starting.join()
+
+
+def test_short_numbers_are_the_same_float32():
+    values = np.random.default_rng(0).integers(0, 0x7F00_0000, 20_000).astype(np.uint32).view(np.float32)
+    np.testing.assert_array_equal(shortened(values).astype(np.float32), values)
+    assert shortened(np.float32([9.81, 0, -123.456, 1e-5])).tolist() == [9.81, 0, -123.456, 1e-5]
+
+
+@pytest.mark.parametrize(
+    ("group", "message"),
+    [
+        ({"devises": 2}, 'group 1: there is no key "devises"'),
+        ({"devices": 0}, "group 1, devices"),
+        ({"faults": {"loss": 2}}, "loss has a strength of 0 to 1"),
+        ({"topic": "a/b"}, "topic has {device}"),
+        ({"chip": "cortex-m0"}, "needs a model"),
+        ({"payload": "int16", "scale": 1e-6}, "no int16"),
+        ({"devices": 100_000}, "fewer devices or seconds"),
+        ({"source": "room", "model": "motor.edgeml"}, 'no channel "ax"'),
+    ],
+)
+def test_a_faulty_fleet_is_refused_by_its_cause(group, message, motor_files, tmp_path):
+    with pytest.raises(InputError, match=message):
+        fleet_of(tmp_path, [{"source": "motor"} | group])
+
+
+def test_a_fleets_file_finds_signals_beside_it_and_is_written_as_recordings(tmp_path, command):
+    (folder := tmp_path / "site").mkdir()
+    (folder / "tank.py").write_text(
+        "import pandas as pd\ndef level(rng, seconds):\n"
+        "    return pd.DataFrame({'t': range(int(seconds)), 'cm': rng.random(), 'valve': 'open', 'label': '=full'})\n"
+    )
+    (folder / "fleet.toml").write_text(as_toml("group", [{"source": "tank.py:level", "name": "tank", "devices": 2}]))
+    command("simulate", "site/fleet.toml", "--seconds", 5, "--seed", 3, "-o", "tanks.csv")
+    written = pd.read_csv(tmp_path / "tanks.csv")
+    assert written["subject"].tolist() == ["tank-1"] * 5 + ["tank-2"] * 5
+    assert written["cm"][0] == pytest.approx(live(f"{folder}/tank.py:level", 3, "tank-1", 5)["cm"][0])
+    assert (set(written["valve"]), set(written["label"])) == ({"open"}, {"'=full"})
+
+
+def test_the_plugin_imports_nothing_of_ours_until_it_is_used():
+    code = (
+        "import sys, pytest; old = set(sys.modules); import sensors_sim.pytest_plugin; print(*set(sys.modules) - old)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
+    assert sorted(loaded) == ["sensors_sim", "sensors_sim.pytest_plugin"]
+
+
+def test_the_pytest_example_passes(tmp_path):
+    if not find_mosquitto():
+        pytest.skip("mosquitto is not installed")
+    (plugin,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]["pytest11"].values()
+    words = ["pytest", "examples/fleet", "-p", plugin, "-p", "no:cacheprovider", f"--basetemp={tmp_path}/run"]
+    done = subprocess.run([sys.executable, "-m", *words], cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
