@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from edge_ml.errors import InputError
     from edge_ml.importing import from_onnx
     from edge_ml.model import Model, load
+    from edge_ml.policies import policy
     from edge_ml.training import evaluate
 
-__all__ = ["InputError", "Model", "evaluate", "from_onnx", "from_sklearn", "load", "train"]
+__all__ = ["InputError", "Model", "evaluate", "from_onnx", "from_sklearn", "load", "policy", "train"]
 
 _HOMES = {
     "InputError": "errors",
@@ -20,6 +21,7 @@ _HOMES = {
     "from_sklearn": "conversion",
     "from_onnx": "importing",
     "evaluate": "training",
+    "policy": "policies",
     "train": "budgeting",
 }
 

@@ -12,6 +12,7 @@ EXTRAS = {
     "firmware": ("unicorn", "elftools"),
     "onnx": ("onnx", "onnxruntime"),
     "tflite": ("ai_edge_litert", "flatbuffers"),
+    "policy": ("gymnasium",),
     "cnn": ("torch", "tqdm"),
     "gateway": ("cryptography", "paho", "prometheus_client", "msgspec"),
 }

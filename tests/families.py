@@ -45,6 +45,7 @@ FAMILIES = {
         f"{kind} anomaly": {"model": kind, "task": "anomaly", "features": "std,max"}
         for kind in ("mahalanobis", "pca-residual", "kmeans", "forest")
     },
+    "policy": {"readings": {"ay": [-0.2, 0, 0.1], "az": 3, "ax": np.linspace(0.5, 1.5, 39)}, "actions": STATES},
 }
 
 
@@ -64,6 +65,11 @@ def annotated_motors():
 
 @cache
 def fitted(family):
+    if family == "policy":
+        count, chance = len(STATES), np.random.default_rng(0)
+        rewards = chance.random((48, count)).repeat(10, axis=0)
+        arrays = {"transitions": np.eye(480)[chance.integers(480, size=(480, count))], "rewards": rewards}
+        return edge_ml.policy(arrays | FAMILIES[family], discount=0.05)
     if family == "cnn":
         pytest.importorskip("torch")
     options = {"window": 64, "channels": "ax,ay,az" + ",gear" * ("states" in FAMILIES[family])} | FAMILIES[family]

@@ -1,0 +1,232 @@
+"""A node on a battery, as its TOML file has it, and as a decision process."""
+
+import math
+import tomllib
+from itertools import pairwise, product
+from os import PathLike
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+from scipy.sparse import csr_array
+from scipy.special import pdtrc
+
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats
+from edge_ml.model import load
+from edge_ml.policies.process import Process, Reading, Space
+
+ACTIONS = ("sleep", "sample", "classify", "transmit")
+"""Each also does, and pays for, those before it."""
+TRANSMIT = ACTIONS.index("transmit")
+FORESIGHT_DAYS = 14
+MAX_OUTCOMES = 40_000_000
+
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Positive = Annotated[float, Meta(gt=0, le=1e15)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Rate = Annotated[float, Meta(ge=0, le=10_000)]
+Day = Meta(min_length=24, max_length=24)
+
+
+class Section(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Battery(Section):
+    joules: Positive
+    levels: Annotated[int, Meta(ge=2)] = 101
+
+
+class Weather(Section):
+    sun: Share
+    days: Positive
+
+
+class Harvest(Section):
+    joules_per_hour: Amount | Annotated[list[Amount], Day] = 0.0
+    weather: Annotated[list[Weather], Meta(min_length=1, max_length=8)] = msgspec.field(
+        default_factory=lambda: [Weather(1, 1)]
+    )
+
+    def __post_init__(self) -> None:
+        self.weather.sort(key=lambda kind: kind.sun)
+        if any(b.sun - a.sun < 0.001 for a, b in pairwise(self.weather)):
+            raise InputError("each kind of weather needs a sun of its own, by which the node tells it")
+
+
+class Classifier(Section):
+    model: str
+    joules_per_instruction: Positive
+    predictions: Positive
+    """In one step."""
+    chip: str | None = None
+
+    def joules(self, folder: Path) -> float:
+        from firmware_export.chips import chip_named
+
+        model = load(folder / Path(self.model).expanduser())
+        known = model.facts.get("cost", {})
+        chip = chip_named(self.chip or known.get("chip", "cortex-m0"))
+        if known.get("chip") == chip.name:
+            instructions = int(known["instructions"])
+        else:
+            from firmware_export.cost import cost
+
+            instructions = cost(model, chip, model.check_counts).instructions
+        return instructions * self.joules_per_instruction * self.predictions
+
+
+class Energy(Section):
+    sleep: Amount
+    sample: Amount
+    classify: Amount | Classifier
+    transmit: Amount
+
+
+class Events(Section):
+    per_hour: Rate | Annotated[list[Rate], Day]
+    caught_by_sample: Share = 0.0
+    caught_by_classify: Share = 1.0
+    queue: Annotated[int, Meta(ge=1, le=100)] = 3
+
+
+class Costs(Section):
+    missed_event: Positive
+    waiting_hour: Amount | None = None
+    flat_hour: Amount | None = None
+
+
+class Node(Section):
+    battery: Battery
+    energy: Energy
+    events: Events
+    costs: Costs
+    harvest: Harvest = msgspec.field(default_factory=Harvest)
+    step_minutes: Annotated[int, Meta(ge=1)] = 60
+
+    def __post_init__(self) -> None:
+        if 1440 % self.step_minutes:
+            raise InputError(f"step_minutes is {self.step_minutes}, and must divide a day's 1,440")
+
+    @property
+    def periods(self) -> int:
+        """Steps in a day."""
+        return 1440 // self.step_minutes
+
+    @property
+    def discount(self) -> float:
+        return 1 - 1 / (FORESIGHT_DAYS * self.periods)
+
+    @property
+    def space(self) -> Space:
+        """The battery comes last, so that the policy's table is long runs of one action."""
+        suns, top = [kind.sun for kind in self.harvest.weather], self.battery.levels - 1
+        Space((Reading("battery.levels", 0, top), Reading("step_minutes", 1, self.periods)), ACTIONS)  # before lists
+        readings = (
+            Reading("hour", 0, 24, tuple(24 * at / self.periods for at in range(1, self.periods))),
+            *[Reading("sun", 0, 1, tuple((a + b) / 2 for a, b in pairwise(suns)))] * (len(suns) > 1),
+            Reading("waiting", 0, self.events.queue),
+            Reading("battery", 0, 100, tuple(100 * (at + 0.5) / top for at in range(top)), "%"),
+        )
+        return Space(readings, ACTIONS)
+
+    def per_step(self, hourly: float | list[float]) -> Floats:
+        """For each period of the day, its part of an amount that is given by the hour."""
+        by_minute = np.repeat(np.broadcast_to(hourly, 24), 60) / 60
+        return np.asarray(by_minute.reshape(self.periods, -1).sum(axis=1))
+
+    def tables(self) -> "Tables":
+        hours, costs, energy = self.step_minutes / 60, self.costs, self.energy
+        suns, days = np.array([(kind.sun, kind.days) for kind in self.harvest.weather]).T
+        change, same = -np.expm1(-hours / 24 / days), np.eye(len(days))
+        if not isinstance(energy.classify, int | float):
+            raise InputError("energy.classify names a model that is not measured yet. Use read_node.")
+        return Tables(
+            harvest=np.outer(self.per_step(self.harvest.joules_per_hour), suns),
+            weather=same + change[:, None] * ((1 - same) / (len(days) - 1) - same) if len(days) > 1 else same,
+            climate=1 / change / (1 / change).sum(),
+            events=self.per_step(self.events.per_hour),
+            needs=np.cumsum([energy.sleep, energy.sample, energy.classify, energy.transmit]),
+            catches=np.array([0, self.events.caught_by_sample, *[self.events.caught_by_classify] * 2]),
+            waiting_cost=hours * (costs.missed_event / 100 if costs.waiting_hour is None else costs.waiting_hour),
+            flat_cost=hours * (costs.missed_event if costs.flat_hour is None else costs.flat_hour),
+        )
+
+
+class Tables(Struct, frozen=True):
+    """A node's figures for one step."""
+
+    harvest: Floats
+    """Period × weather, in joules."""
+    weather: Floats
+    """Weather × next weather."""
+    climate: Floats
+    """Each weather's share of the time."""
+    events: Floats
+    """For each period, their mean number."""
+    needs: Floats
+    """For each action, joules."""
+    catches: Floats
+    """For each action, the share of events that it catches."""
+    waiting_cost: float
+    flat_cost: float
+
+
+def read_node(path: str | PathLike[str]) -> Node:
+    """With the energy of classifying in joules, where the file names a model."""
+    path = Path(path)
+    try:
+        node = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Node)
+    except msgspec.ValidationError as error:
+        what, _, key = str(error).replace("`", '"').partition(' - at "$.')
+        what = what.replace("Object contains unknown field", "there is no key")
+        what = what.replace("Object missing required field", "it needs the key")
+        raise InputError(f"{path}{', ' * bool(key)}{key[:-1]}: {what}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+    if isinstance(node.energy.classify, Classifier):
+        try:
+            node.energy.classify = node.energy.classify.joules(path.parent)
+        except InputError as error:
+            raise InputError(f"{path}, energy.classify: {error}") from None
+    return node
+
+
+def from_node(node: Node) -> Process:
+    """A charge between two levels goes to either by chance, so that no energy is made or lost on average."""
+    space, tables, queue, top = node.space, node.tables(), node.events.queue, node.battery.levels - 1
+    shape = (node.periods, len(tables.weather), queue + 1, top + 1, len(ACTIONS))
+    if (outcomes := math.prod(shape) * 2 * shape[1] * shape[2]) > MAX_OUTCOMES:
+        raise InputError(
+            f"There are too many states: they have {outcomes:,} outcomes, and the most is {MAX_OUTCOMES:,}. "
+            "Lower battery.levels or events.queue, or raise step_minutes."
+        )
+    period, weather, waiting, level, action = np.indices(shape).reshape(5, -1)
+    charge = level + (tables.harvest[period, weather] - tables.needs[action]) * top / node.battery.joules
+    flat, charge = charge < -1e-9, charge.clip(0, top)
+    kept = np.where(flat | (action == TRANSMIT), 0, waiting)
+    mean = tables.events[period] * tables.catches[action] * ~flat
+
+    def at_least(held: int) -> Floats:
+        """The chance that so many events wait after the step."""
+        return np.where(held <= kept, 1, pdtrc((held - kept - 1).clip(0), mean)) * (held <= queue)
+
+    tails = [at_least(held) for held in range(queue + 2)]
+    held = np.sum(tails[1:], axis=0)
+    missed = tables.events[period] - (held - kept) + waiting * flat
+    costs = node.costs.missed_event * missed + tables.waiting_cost * held + tables.flat_cost * flat
+
+    parts = []
+    for sky, count, up in product(range(shape[1]), range(queue + 1), (0, 1)):
+        chance = tables.weather[weather, sky] * (tails[count] - tails[count + 1]) * np.abs(1 - up - charge % 1)
+        rows = np.flatnonzero(chance > 0)
+        after = ((period[rows] + 1) % node.periods, sky, count, charge[rows].astype(int) + up)
+        parts.append((chance[rows], rows, np.ravel_multi_index(after, shape[:-1])))
+    chances, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    start = np.zeros(shape[:-1])
+    start[0, :, 0] = tables.climate[:, None] / (top + 1)
+    transitions = csr_array((chances, (rows, columns)), shape=(len(action), space.states))
+    return Process(space, transitions, -costs.reshape(space.states, -1), start.ravel(), node.periods)

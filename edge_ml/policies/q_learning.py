@@ -1,0 +1,43 @@
+"""Tabular Q-learning, which needs no probabilities: it tries actions and sees what follows."""
+
+import math
+import random
+
+import numpy as np
+
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats
+from edge_ml.policies.environments import Environment, actions_of, numbering
+from edge_ml.policies.process import Space
+
+STEPS = 300_000
+EPISODE_STEPS = 1000
+"""An episode is cut here, in case it is caught where it cannot end."""
+LEAST_EXPLORATION = 0.2
+PATIENCE = 20
+"""The n-th try of an action in a state learns at the rate PATIENCE / (PATIENCE + n - 1)."""
+
+
+def q_learning(env: Environment, space: Space, discount: float, steps: int, seed: int) -> Floats:
+    """State × action; minus infinity for what was never tried. Random actions fall from all to a fifth by half time."""
+    chance, number, count = random.Random(seed), numbering(env), len(space.actions)
+    q = [[0.0] * count for _ in range(space.states)]
+    tries = [[0] * count for _ in range(space.states)]
+    first, state, age = actions_of(env)[0], number(env.reset(seed=seed)[0]), 0
+    for step in range(steps):
+        row = q[state]
+        if chance.random() < max(LEAST_EXPLORATION, 1 - 2 * step / steps):
+            action = chance.randrange(count)
+        else:
+            best = max(row)
+            action = chance.choice([at for at, value in enumerate(row) if value == best])
+        observation, reward, terminated, truncated, _ = env.step(first + action)
+        if not math.isfinite(reward):
+            raise InputError(f"The environment gave a reward of {reward} in state {state}. Rewards are finite.")
+        after, age = number(observation), age + 1
+        # A truncated episode could have gone on, so only a terminated one has no future.
+        target = float(reward) + (0 if terminated else discount * max(q[after]))
+        row[action] += (target - row[action]) * PATIENCE / (PATIENCE + tries[state][action])
+        tries[state][action] += 1
+        state, age = (number(env.reset()[0]), 0) if terminated or truncated or age == EPISODE_STEPS else (after, age)
+    return np.where(tries, q, -np.inf)
