@@ -84,7 +84,16 @@ battery.set(title="Battery in the first weeks (shaded: overcast)", xlabel="day",
 shades = ["#f2f2f2", "#a6dba0", "#1b7837", "#762a83"]
 grid = [[hour, 0.15, 3, percent] for percent in range(101) for hour in range(24)]
 chosen = np.reshape([ACTIONS.index(action) for action in model.predict(grid)], (101, 24))
-choices.imshow(chosen, ListedColormap(shades), vmin=0, vmax=3, origin="lower", aspect="auto", extent=(0, 24, 0, 100))
+choices.imshow(
+    chosen,
+    ListedColormap(shades),
+    vmin=0,
+    vmax=3,
+    origin="lower",
+    aspect="auto",
+    interpolation="nearest",
+    extent=(0, 24, 0, 100),
+)
 choices.set(title="The policy: overcast, 3 events waiting", xlabel="hour", ylabel="battery, %", xticks=range(0, 25, 6))
 patches = [Patch(facecolor=shade, edgecolor="#999999", label=name) for shade, name in zip(shades, ACTIONS, strict=True)]
 lower.legend(handles=patches, loc="outside lower right", ncols=4, frameon=False, handlelength=1, columnspacing=1)

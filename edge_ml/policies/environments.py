@@ -118,7 +118,7 @@ class ProcessEnv(gymnasium.Env[Any, Any]):
 
 
 class NodeEnv(gymnasium.Env[Any, Any]):
-    """A node, step by step from midnight. Its battery holds joules, of which the state shows the nearest level.
+    """A node, step by step from midnight. Its battery holds joules, of which its gauge shows the nearest level.
 
     One seed gives the same weather and events whatever the node does. `reset` takes the option `battery`, in percent.
     Each info holds the `readings` that the node's policy takes.
@@ -137,12 +137,12 @@ class NodeEnv(gymnasium.Env[Any, Any]):
         return self.observe()
 
     def observe(self) -> tuple[int, dict[str, Any]]:
-        node = self.node
-        period, share, levels = self.time % node.periods, float(self.joules / node.battery.joules), node.battery.levels
+        node, period, top = self.node, self.time % self.node.periods, self.node.battery.levels - 1
+        level = round(float(self.joules / node.battery.joules * top))
         state = (period * len(self.tables.climate) + self.weather) * (node.events.queue + 1) + self.waiting
         hour, sun = 24 * period / node.periods, node.harvest.weather[self.weather].sun
-        readings = {"hour": hour, "sun": sun, "waiting": self.waiting, "battery": 100 * share}
-        return state * levels + int(share * (levels - 1) + 0.5), {"readings": {k: readings[k] for k in self.names}}
+        readings = {"hour": hour, "sun": sun, "waiting": self.waiting, "battery": 100 * level / top}
+        return state * (top + 1) + level, {"readings": {name: readings[name] for name in self.names}}
 
     def step(self, action: int) -> Step:
         node, tables, chance, period = self.node, self.tables, self.np_random, self.time % self.node.periods

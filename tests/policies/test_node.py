@@ -51,7 +51,7 @@ def test_the_node_passes_gymnasiums_checker():
     check_env(NodeEnv(read_node(EXAMPLE)), skip_render_check=True)
 
 
-@pytest.mark.parametrize("changes", [{}, {"step_minutes": 90, "weather": None, "per_hour": 2}])
+@pytest.mark.parametrize("changes", [{}, {"step_minutes": 90, "weather": None, "per_hour": 2, "joules": 60}])
 def test_the_process_foretells_what_the_environment_does(edited, changes):
     node = read_node(edited(levels=201, **changes))
     process, steps = from_node(node), list(walk(node, 800))

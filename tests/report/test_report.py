@@ -45,7 +45,7 @@ def test_every_family_gets_every_section_and_the_scores_of_evaluate(family):
     assert study.scores | {"notes": study.notes} == edge_ml.evaluate(model, annotated_motors())
     assert set(re.findall(r'<section id="(\w+)"', markup := page(study))) >= SECTIONS
     assert not re.search(r"\b(nan|inf|None)\b", text(markup))
-    assert study.looks_like_training_data
+    assert study.looks_like_training_data == (family != "policy")
     assert bool(study.feature_row) == (model.contract.window > 1 and family != "cnn")
 
 
