@@ -51,8 +51,9 @@ def test_the_node_passes_gymnasiums_checker():
     check_env(NodeEnv(read_node(EXAMPLE)), skip_render_check=True)
 
 
-@pytest.mark.parametrize("changes", [{}, {"step_minutes": 90, "weather": None, "per_hour": 2, "joules": 60}])
+@pytest.mark.parametrize("changes", [{}, {"step_minutes": 90, "weather": None, "per_hour": 2, "joules": 41}])
 def test_the_process_foretells_what_the_environment_does(edited, changes):
+    """At 40 joules, charges would lie exactly between two levels, and the gauge's rounding would not average out."""
     node = read_node(edited(levels=201, **changes))
     process, steps = from_node(node), list(walk(node, 800))
     assert_allclose(process.transitions.sum(axis=1), 1)
