@@ -103,6 +103,8 @@ def planned(sources: list[str], **options: Any) -> Plan:
         document["score"] |= of_score
     if isinstance(groups := document.get("group"), list):
         document["group"] = [group | of_group if isinstance(group, dict) else group for group in groups]
+    if not is_plan(sources):
+        converted(document["group"][0], Group, "The options")  # so that an error names no group
     plan = converted(document | given, Plan, sources[0] if is_plan(sources) else "The options")
     folder = Path(sources[0]).parent
     for group in plan.group if is_plan(sources) else ():
