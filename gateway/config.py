@@ -2,18 +2,16 @@
 
 import re
 import socket
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
 from edge_ml.errors import InputError
+from edge_ml.settings import converted, read_toml
 from gateway import topics
 from gateway.decoding import Decoding
 
-Settings = TypeVar("Settings")
 Positive = Annotated[int, Meta(ge=1)]
 
 
@@ -105,22 +103,6 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
 PATHS = ("state", "password_file", "ca_file", "cert_file", "key_file", "update_key", "model")
 
 
-def converted(document: dict[str, Any], kind: type[Settings], source: str) -> Settings:
-    try:
-        return msgspec.convert(document, kind)
-    except msgspec.ValidationError as error:
-        what, _, key = str(error).replace("`", '"').partition(' - at "$.')
-        key = re.sub(r"(route|group)\[(\d+)\]\.?", lambda item: f"{item[1]} {int(item[2]) + 1}, ", key.rstrip('"'))
-        what = what.replace("Object contains unknown field", "there is no key").replace(
-            "Object missing required field", "it needs the key"
-        )
-        if what.startswith("Invalid enum value"):
-            hints, words = get_type_hints(kind), key.split()  # such as: route 1, decoder
-            choice = (get_type_hints(get_args(hints[words[0]])[0]) if words[1:] else hints)[words[-1]]
-            what = "it is one of " + ", ".join(re.findall(r"'.*?'", str(choice))).replace("'", '"')
-        raise InputError(f"{source}{', ' * bool(key)}{key.rstrip(', ')}: {what.rstrip('.')}.") from None
-
-
 def configured(document: dict[str, object], source: str, folder: Path = Path()) -> Config:
     """Paths are taken from `folder`."""
     config = converted(document, Config, source)
@@ -129,13 +111,6 @@ def configured(document: dict[str, object], source: str, folder: Path = Path()) 
             if path := getattr(part, key, None):
                 setattr(part, key, str(folder / Path(path).expanduser()))
     return config
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
 
 
 def read_config(path: Path, **overrides: object) -> Config:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from edge_ml.errors import InputError
+from edge_ml.settings import converted, read_toml
 from gateway import topics
-from gateway.config import converted, read_toml
 from sensors_sim.faults import Faults
 from sensors_sim.payloads import Payload, Shape
 from sensors_sim.scoring import Limits

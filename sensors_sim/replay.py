@@ -12,7 +12,6 @@ from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import GAP_PERIODS
 from sensors_sim.faults import LINK, NO_CHANNELS, Faults, Seed, in_sensor
-from sensors_sim.timeline import Emission as Emission
 from sensors_sim.timeline import Timeline
 
 PAUSE_PERIODS = 10

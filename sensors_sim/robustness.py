@@ -22,7 +22,7 @@ from firmware_export.engines import Runner, open_engine
 from gateway import config, topics
 from gateway.routes import Route
 from sensors_sim.faults import CLOCK, LINK, Faults, in_sensor, on_link, vectors
-from sensors_sim.replay import Emission
+from sensors_sim.timeline import Emission
 
 SHARES = (0.01, 0.03, 0.1, 0.3)
 LADDERS = {

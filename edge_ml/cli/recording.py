@@ -49,7 +49,8 @@ def record(
     import msgspec
 
     from edge_ml.model import Channel, load
-    from gateway.config import Access, converted, read_config
+    from edge_ml.settings import converted
+    from gateway.config import Access, read_config
     from gateway.decoding import Decoding
     from sensors_sim.recorder import Labelling, Recorder
 

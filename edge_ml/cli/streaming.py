@@ -57,7 +57,8 @@ def simulate(
 ) -> None:
     """Play a fleet of MQTT devices and score its results, or write a scenario to a file."""
     from edge_ml.data import Reading
-    from gateway.config import Access, converted
+    from edge_ml.settings import converted
+    from gateway.config import Access
     from sensors_sim.fleet import Fleet
     from sensors_sim.plan import is_plan, planned
 

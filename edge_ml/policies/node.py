@@ -1,7 +1,6 @@
 """A node on a battery, as its TOML file has it, and as a decision process."""
 
 import math
-import tomllib
 from itertools import pairwise, product
 from os import PathLike
 from pathlib import Path
@@ -17,6 +16,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model import load
 from edge_ml.policies.process import Process, Reading, Space
+from edge_ml.settings import converted, read_toml
 
 ACTIONS = ("sleep", "sample", "classify", "transmit")
 """Each also does, and pays for, those before it."""
@@ -178,15 +178,7 @@ class Tables(Struct, frozen=True):
 def read_node(path: str | PathLike[str]) -> Node:
     """With the energy of classifying in joules, where the file names a model."""
     path = Path(path)
-    try:
-        node = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Node)
-    except msgspec.ValidationError as error:
-        what, _, key = str(error).replace("`", '"').partition(' - at "$.')
-        what = what.replace("Object contains unknown field", "there is no key")
-        what = what.replace("Object missing required field", "it needs the key")
-        raise InputError(f"{path}{', ' * bool(key)}{key[:-1]}: {what}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from None
+    node = converted(read_toml(path), Node, str(path))
     if isinstance(node.energy.classify, Classifier):
         try:
             node.energy.classify = node.energy.classify.joules(path.parent)

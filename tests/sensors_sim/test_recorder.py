@@ -15,7 +15,7 @@ import pytest
 
 from edge_ml.data import read_recordings
 from edge_ml.model import Channel
-from gateway.config import converted
+from edge_ml.settings import converted
 from gateway.connection import connection
 from gateway.decoding import Decoding
 from sensors_sim.fleet import Fleet
