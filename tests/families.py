@@ -14,7 +14,7 @@ from sensors_sim.motor import STATES, motor
 FAMILIES = {
     "linear-svm": {"model": "linear-svm"},
     "knn": {"model": "knn", "pca": 6},
-    "lda with unknown": {"model": "lda", "unknown": True, "features": "mean:ax,std:ax+ay+az,haar:ay,corr:ax+az"},
+    "lda with unknown": {"model": "lda", "unknown": True, "features": "mean:ax,std:ax+ay+az,haar@3:ay,corr:ax+az"},
     "tree": {"model": "tree", "window": 1},
     "forest": {"model": "forest", "features": ["haar", "std"], "pca": 0.9},
     "mlp": {"model": "mlp", "window": 50, "features": FEATURES, "pca": 12},

@@ -37,14 +37,16 @@ class Front(NamedTuple):
 def front(contract: Contract, counts: Value, groups: Sequence[Group], bands: int) -> Front:
     """For groups that are `in_order`."""
     parts, columns = [], []
-    for axes, some in groupby((group for group in groups if group.name != "states"), lambda group: group.axes):
+    for (every, axes), some in groupby((g for g in groups if g.name != "states"), lambda g: (g.every, g.axes)):
+        rows_read = build.take(counts.node, np.arange(0, contract.window, every), axis=0)
+        samples = counts.derive(rows_read, counts.step, counts.zero)
         family = {name: list(alike) for name, alike in groupby(some, lambda group: group.name)}
         sensors = sorted({group.channels for alike in family.values() for group in alike})
         wanted = {
             name: [group.channels if axes == 1 else (sensors.index(group.channels),) for group in alike]
             for name, alike in family.items()
         }
-        signals = Signals(counts if axes == 1 else magnitudes(counts, sensors), bands, wanted)
+        signals = Signals(samples if axes == 1 else magnitudes(samples, sensors), bands, wanted)
         for name, alike in family.items():
             parts.append(signals.feature(name))
             columns += [(group, band) for band in range(parts[-1].node.shape[0]) for group in alike]

@@ -24,6 +24,8 @@ class Group(NamedTuple):
 
     name: str
     channels: tuple[int, ...]
+    every: int = 1
+    """It reads only every so-manyth sample."""
 
     @property
     def axes(self) -> int:
@@ -56,7 +58,7 @@ def usual_signals(contract: Contract, name: str) -> list[tuple[int, ...]]:
 def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
     """The order of a model's columns, in which states come last."""
     names = ("value", *FEATURES, "states")
-    return tuple(sorted(set(groups), key=lambda group: (group.axes == 1, names.index(group.name), group.channels)))
+    return tuple(sorted(set(groups), key=lambda g: (-g.every, g.axes == 1, names.index(g.name), g.channels)))
 
 
 def signal_named(contract: Contract, name: str, text: str) -> tuple[int, ...]:
@@ -76,17 +78,23 @@ def signal_named(contract: Contract, name: str, text: str) -> tuple[int, ...]:
 def groups_of(contract: Contract, terms: Sequence[str]) -> tuple[Group, ...]:
     """A term is `std`, or `std:ax/ay/ax+ay+az` for some signals only. `magnitude` adds each sensor's to the former.
 
+    `std@4` reads every fourth sample.
     A window of one sample is its own features. A channel of states always has each state's share of the window.
     """
     terms = [term.strip().casefold() for term in terms]
     groups = [Group("states", signal) for signal in usual_signals(contract, "states")]
-    for name, _, signals in (term.partition(":") for term in terms if term != "magnitude"):
+    for head, _, signals in (term.partition(":") for term in terms if term != "magnitude"):
+        name, _, every = head.partition("@")
+        if every and not (re.fullmatch(r"[1-9]\d{0,4}", every) and 2 * int(every) <= contract.window):
+            raise InputError(f"--features {head}: after @ comes a whole number, up to half the window.")
         if name not in (*FEATURES, "value") or (name == "value" and contract.window > 1):
             raise InputError(f'There is no feature "{name}". Choose from {", ".join(FEATURES)}, magnitude.')
         name = "value" if contract.window == 1 else name
         chosen = [signal_named(contract, name, text) for text in signals.split("/") if text]
         magnitudes = sensors(contract) * ("magnitude" in terms and name not in ("corr", "value"))
-        groups += [Group(name, signal) for signal in chosen or usual_signals(contract, name) + magnitudes]
+        groups += [
+            Group(name, signal, int(every or 1)) for signal in chosen or usual_signals(contract, name) + magnitudes
+        ]
     if not groups:
         raise InputError(f"--features {','.join(terms)} gives no feature of these channels. Add one, such as std.")
     return in_order(groups)
@@ -97,8 +105,9 @@ def terms_of(contract: Contract, groups: Iterable[Group]) -> list[str]:
     plain = all(re.fullmatch(r"[^\W\d]\w*", name) for name in contract.names)
     names = contract.names if plain else [str(at + 1) for at in range(len(contract.names))]
     terms = []
-    for name, alike in groupby(sorted(groups), lambda group: group.name):
-        signals = sorted(group.channels for group in alike)
+    ordered = sorted((("value", *FEATURES).index(g.name), g.every, g) for g in groups if g.name != "states")
+    for (name, every), alike in groupby((group for *_, group in ordered), lambda group: (group.name, group.every)):
+        signals, head = [group.channels for group in alike], name + f"@{every}" * (every > 1)
         some = "/".join("+".join(names[at] for at in signal) for signal in signals)
-        terms += [name if signals == usual_signals(contract, name) else f"{name}:{some}"] * (name != "states")
-    return sorted(terms, key=lambda term: ("value", *FEATURES).index(term.partition(":")[0]))
+        terms.append(head if signals == usual_signals(contract, name) else f"{head}:{some}")
+    return terms

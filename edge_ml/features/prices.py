@@ -27,12 +27,12 @@ COLUMN = 70
 
 def price(groups: Collection[Group], window: int, widths: dict[Group, int]) -> float:
     """Instructions, with each byte of code counted as one."""
-    work = {(name, channels) for name, channels in groups}
+    work = set(groups)
     for group in groups:
         signals = [(at,) for at in group.channels] if group.name == "corr" else [group.channels]
         bases = ["sweep"] * (group.name in (*SWEEPING, "haar")) + ["energy"] * (group.name in SQUARING)
-        work |= {(base, signal) for base in bases for signal in signals}
-        work |= {("magnitude", group.channels)} if group.axes > 1 else set()
-    steps = [name for name, _ in work if name in PRICES]
-    running = window * sum(PRICES[name][0] for name in steps) + COLUMN * sum(widths[group] for group in groups)
-    return running + sum(PRICES[name][1] for name in set(steps))
+        work |= {Group(base, signal, group.every) for base in bases for signal in signals}
+        work |= {group._replace(name="magnitude")} if group.axes > 1 else set()
+    steps = [(name, every) for name, _, every in work if name in PRICES]
+    running = sum(PRICES[name][0] * window / every for name, every in steps) + COLUMN * sum(widths[g] for g in groups)
+    return running + sum(PRICES[name][1] for name, _ in set(steps))

@@ -105,8 +105,16 @@ def test_a_feature_is_the_same_whatever_stands_beside_it():
 def test_axes_are_found_and_any_choice_of_features_can_be_spelled(names, found):
     contract = Contract(tuple(map(Channel, names.split(","))), window=8)
     assert sensors(contract) == found
-    groups = groups_of(contract, [*FEATURES, "magnitude"])
+    groups = groups_of(contract, [*FEATURES, "std@2", "magnitude"])
     for some in (groups, groups[::3]):
         assert groups_of(contract, terms_of(contract, some)) == some
     with pytest.raises(InputError, match="names no channel"):
         groups_of(contract, ["std:nothing"])
+
+
+def test_a_feature_of_every_third_sample_is_that_of_the_thinned_window():
+    samples = np.random.default_rng(0).normal(0, 500, (50, 2))
+    thinned = feature(",".join(f"{name}@3" for name in FEATURES) + ",magnitude", samples)
+    assert thinned.tolist() == feature(",".join(FEATURES) + ",magnitude", samples[::3]).tolist()
+    with pytest.raises(InputError, match="up to half the window"):
+        feature("std@26", samples)

@@ -12,6 +12,8 @@ FEATURE_SETS = (
     "mean,min,max,std,crest,kurtosis,fine",
     "mean,min,max,std,crossings,haar,corr,magnitude",
     "mean,min,max,parts",
+    "mean@2,min@2,max@2,haar@2",
+    "mean@4,min@4,max@4,std@4,haar@4",
     "mean,min,max",
 )
 CHEAPER_FEATURES = (tuple(BASIC.split(",")), ("mean", "min", "max"))
