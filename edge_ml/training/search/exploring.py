@@ -31,7 +31,9 @@ class Search:
         self.task, self.windows = sample.recipe.task, list(sample.examples)
         sets = [",".join(sample.recipe.features or ())]
         if choose_features and self.windows != [1]:
-            sets = [s for s in plan.FEATURE_SETS if "@" not in s or min(self.windows) >= 32]
+            # To features that skip samples, a fast stranger can look like a slow class.
+            may_skip = min(self.windows) >= 32 and not sample.recipe.unknown
+            sets = [s for s in plan.FEATURE_SETS if may_skip or "@" not in s]
             sets = [s for s in sets if len(groups_of(sample.contract, s.split(","))) <= MOST_GROUPS]
         self.sets = sets or [plan.FEATURE_SETS[-1]]
         self.thins = choose_features
