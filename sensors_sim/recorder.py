@@ -69,9 +69,14 @@ class Recorder:
     """With no channels, they are those of the first message that has some."""
 
     def __init__(
-        self, settings: Decoding, channels: Sequence[Channel], labelling: Labelling, rate: float | None
+        self,
+        settings: Decoding,
+        channels: Sequence[Channel],
+        labelling: Labelling,
+        rate: float | None,
+        whole_messages: bool = False,
     ) -> None:
-        self.settings, self.labelling, self.rate = settings, labelling, rate
+        self.settings, self.labelling, self.rate, self.whole_messages = settings, labelling, rate, whole_messages
         self.label, self.labels = labelling.label, dict[str, str]()
         """For all devices, and for single ones."""
         self.tracks: dict[str, Track] = {}
@@ -147,7 +152,7 @@ class Recorder:
                 raise Rejected("long_name", f"the device's name has over {topics.MAX_DEVICE_NAME} characters")
             if len(self.tracks) >= MAX_DEVICES:
                 raise Rejected("device_limit", f"there are over {MAX_DEVICES:,} devices")
-            self.tracks[device] = Track(self.rate)
+            self.tracks[device] = Track(self.rate, self.whole_messages)
         return self.tracks[device]
 
     def write(self, device: str, released: Iterable[Rows]) -> None:
@@ -205,6 +210,7 @@ class Recorder:
             raise InputError(f"{path} exists, and record never overwrites. Give another name.") from None
         try:
             with connection(access, self.settings.topic, self.listen, self.labelling.topic) as client:
+                client.on_subscribe = lambda *_: log.info("The broker is back.")
                 client.on_disconnect, end = self.lost, time.monotonic() + (seconds or float("inf"))
                 log.info("Recording %s from %s. Ctrl-C ends it.", self.settings.topic, access.broker)
                 while time.monotonic() < end and not self.stopped:

@@ -37,8 +37,10 @@ Rows = tuple[int, Floats, Piece]
 
 
 class Track:
-    def __init__(self, rate: float | None) -> None:
+    def __init__(self, rate: float | None, whole_messages: bool = False) -> None:
         self.period, self.held = rate and 1 / rate, list[Piece]()
+        self.whole_messages = whole_messages
+        """Each is a recording, so the time to the next says nothing of its rate."""
         self.seen: deque[tuple[float | None, int]] = deque(maxlen=REMEMBERED_MESSAGES)
         self.steps: deque[float] = deque(maxlen=32)
         """Seconds for each sample, from one message to the next."""
@@ -55,6 +57,7 @@ class Track:
             return False
         self.coarse |= bool(self.seen) and samples.t is not None and self.seen[-1][0] == samples.t
         self.seen.append(key)
+        self.broken |= self.whole_messages
         return True
 
     def usual(self, quantile: float) -> float:
@@ -64,7 +67,7 @@ class Track:
         period, latest = samples.period or self.period, self.latest
         t = arrived - samples.ago if samples.t is None else samples.t
         timed = samples.t is not None and not (self.coarse and len(values) > 1)
-        if len(values) > 1 and not (timed or period):
+        if len(values) > 1 and not period and (self.whole_messages or not timed):
             raise Rejected("no_rate", "its blocks have no time that shows their rate. Give --rate")
         piece = Piece(t, values, label, arrived, period, timed, self.broken)
         if not timed:

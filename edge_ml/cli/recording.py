@@ -67,7 +67,8 @@ def record(
             known = load(model).contract.channels  # type: ignore[assignment]
     settings = converted(keys, Decoding, "The options")
     wanted = known or [Channel(name) for name in settings.channels or settings.columns]
-    recorder = Recorder(settings, wanted, Labelling(label, label_field, label_topic), rate)
+    whole = bool(keys.get("whole_messages", settings.decoder == "edge-impulse"))
+    recorder = Recorder(settings, wanted, Labelling(label, label_field, label_topic), rate, whole)
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
             signal.signal(getattr(signal, name), lambda *_: setattr(recorder, "stopped", True))
@@ -81,7 +82,7 @@ def record(
     if json:
         show.as_json({"rows": rows, "devices": devices, "labels": recorder.rows, "dropped": recorder.counts})
     elif rows:
-        print(f"Wrote {rows:,} rows from {devices:,} devices to {output}")
+        print(f"Wrote {rows:,} rows from {devices:,} device{'s' * (devices > 1)} to {output}")
         show.table([[count, name or "(no label)"] for name, count in recorder.rows.items()])
     if recorder.counts and not json:
         print("Dropped: " + ", ".join(f"{count:,} {cause}" for cause, count in recorder.counts.items()))

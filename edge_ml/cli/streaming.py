@@ -25,9 +25,12 @@ SOURCES = "Recordings; motor, wearable, room or FILE.py:FUNCTION; or a fleet's T
 @opt.connects
 def simulate(
     context: Context,
-    sources: Annotated[list[str], Argument(metavar="SOURCE...", help=SOURCES)],
-    devices: Annotated[int | None, Option(help="How many; they share recordings. [default: 1]")] = None,
-    seconds: Annotated[float | None, Option(help="Of signal for each device. [default: by the source]")] = None,
+    sources: Annotated[list[str], Argument(metavar="SOURCE", help=SOURCES)],
+    devices: Annotated[int | None, Option(help="How many. [default: 1; for a scenario with -o, 8 or 16]")] = None,
+    seconds: Annotated[
+        float | None,
+        Option(help="Of signal for each device; for a scenario with -o, for each recording. [default: by the source]"),
+    ] = None,
     speed: Annotated[float | None, Option(help="Times real time; 0 is as fast as it can. [default: 1]")] = None,
     payload: Annotated[
         str | None, Option(help="json, nested, rows, int16, value, senml or edge-impulse. [default: json]")
@@ -105,6 +108,9 @@ def write(plan: "Plan", name: str | None, subjects: int | None, reading: dict[st
         clean = scenario(name, plan.seed, subjects, plan.seconds)
         frame = in_sensor(clean, plan.group[0].faults, plan.seed).drop(columns="true_t")
     else:
+        for group in plan.group:
+            if group.scenario:  # its model may be yet to be trained, on this very file
+                group.model = group.chip = None
         parts = list(map(as_recordings, Fleet(plan, Reading(**reading)).timelines))
         if len({frozenset(part.columns) for part in parts}) > 1:
             raise InputError("The fleet's groups have different channels, so they do not go into one file.")

@@ -192,6 +192,12 @@ def test_a_fleets_file_finds_signals_beside_it_and_is_written_as_recordings(tmp_
     assert (set(written["valve"]), set(written["label"])) == ({"open"}, {"'=full"})
 
 
+def test_a_fleet_is_written_before_its_model_exists(tmp_path, command):
+    group = 'source = "motor"\ndevices = 2\nmodel = "later.edgeml"\nchip = "cortex-m0"'
+    (tmp_path / "fleet.toml").write_text(f"seconds = 0.1\n[[group]]\n{group}\n[score]\nmin_accuracy = 0.9")
+    assert "Wrote 400 rows" in command("simulate", "fleet.toml", "-o", "fleet.csv").stdout
+
+
 def test_the_plugin_imports_nothing_of_ours_until_it_is_used():
     code = (
         "import sys, pytest; old = set(sys.modules); import sensors_sim.pytest_plugin; print(*set(sys.modules) - old)"

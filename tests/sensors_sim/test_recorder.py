@@ -132,6 +132,55 @@ def test_an_operator_types_labels_and_nothing_is_lost_with_the_broker_or_on_ctrl
     ]
 
 
+def test_it_reads_a_gateways_route_and_goes_on_after_a_restart_of_the_broker(broker, tmp_path):
+    def send(minutes):
+        with connection(broker.address) as client:
+            for minute in minutes:
+                message = {"Time": f"2026-03-02T08:{minute:02}:00", "ENERGY": {"Power": minute}}
+                client.publish("tele/washer/SENSOR", json.dumps(message), 1).wait_for_publish()
+
+    route = 'model = "later.edgeml"\ntopic = "tele/+/SENSOR"\ntime = "Time"\nchannels = { power = "ENERGY.Power" }'
+    (tmp_path / "plugs.toml").write_text(f"[[route]]\n{route}")
+    with recording(broker, tmp_path, "--config", "plugs.toml", "--label", "idle") as process:
+        send(range(10))
+        wait_for_rows(tmp_path / "live.csv", 2)
+        broker.stop()
+        broker.start()
+        assert any("is back." in line and "lost" not in line for line in process.stderr)
+        send(range(10, 20))
+        wait_for_rows(tmp_path / "live.csv", 12)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+    frame = pd.read_csv(tmp_path / "live.csv")
+    assert frame["power"].tolist() == list(range(20)) and frame["recording"].tolist() == [1] * 10 + [2] * 10
+    assert set(frame["t"].diff()[1:]) == {60} and set(frame["label"]) == {"idle"}
+
+
+def test_each_edge_impulse_document_is_a_recording(broker, tmp_path):
+    with recording(broker, tmp_path, "--decoder", "edge-impulse", "--channels", "x") as process:
+        with connection(broker.address) as client:
+            for take in range(3):
+                payload = {"interval_ms": 10, "sensors": [{"name": "x", "units": "g"}], "values": [[take]] * 4}
+                client.publish("sensors/a/data", json.dumps({"payload": payload}), 1).wait_for_publish()
+        wait_for_rows(tmp_path / "live.csv", 8)
+        process.terminate()
+        assert process.wait(60) == 0
+    assert pd.read_csv(tmp_path / "live.csv")["recording"].tolist() == [1] * 4 + [2] * 4 + [3] * 4
+
+
+@pytest.mark.parametrize("rate", [None, 100])
+def test_the_pause_between_whole_messages_is_not_taken_for_their_rate(rate):
+    recorder = Recorder(Decoding(), [], Labelling(), rate, whole_messages=True)
+    recorder.file = io.StringIO()
+    for t in (0, 60, 120):
+        payload = json.dumps({"t": t, "x": [1, 2, 3]}).encode()
+        recorder.listen(SimpleNamespace(topic="sensors/a/data", payload=payload, retain=False))
+    recorder.save()
+    times = [float(row["t"]) for row in csv.DictReader(recorder.file.getvalue().splitlines())]
+    assert times == ([t + at / 100 for t in (0, 60, 120) for at in range(3)] if rate else [])
+    assert recorder.counts["no_rate"] == (0 if rate else 3)
+
+
 def test_it_overwrites_no_file_and_leaves_no_empty_one(broker, command, tmp_path):
     (tmp_path / "old.csv").write_text("kept")
     assert "never overwrites" in command("record", "-o", "old.csv", "--broker", broker.address, expect=2).stderr
