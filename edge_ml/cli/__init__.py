@@ -36,9 +36,10 @@ for command in (
     deploying.deploy,
     streaming.simulate,
     recording.record,
+    firmware.import_network,
 ):
-    app.command()(command)
-app.command("import")(firmware.import_network)
+    summary = (command.__doc__ or "").split(". ")[0].rstrip(".") + "."  # or the list of commands would cut it short
+    app.command(command.__name__.removesuffix("_network"), short_help=summary)(command)
 
 
 def print_version(wanted: bool) -> None:

@@ -12,7 +12,7 @@ from edge_ml.errors import InputError
 
 @opt.connects
 def deploy(
-    model: Annotated[str | None, Argument(metavar="[MODEL]", help="A .edgeml, .onnx or .tflite file.")] = None,
+    model: Annotated[str | None, Argument(metavar="MODEL", help="A .edgeml, .onnx or .tflite file.")] = None,
     key: Annotated[Path | None, Option(metavar="FILE", help="The private key to sign with.")] = None,
     new_key: Annotated[
         Path | None, Option(metavar="FILE", help="Only make a key pair: FILE, and FILE.pub for the gateways.")

@@ -148,7 +148,7 @@ def inspect_exported(path: Path, form: str, json: bool) -> None:
 
 @opt.reads
 def inspect(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A model, or recordings.", show_default=False)],
+    paths: Annotated[list[Path], Argument(metavar="PATH", help="A model, or recordings.", show_default=False)],
     json: opt.Json = False,
     *,
     reading: opt.Reading,

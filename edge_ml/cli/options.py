@@ -11,8 +11,8 @@ from typer import Argument, Context, Option
 RECORDINGS = "Recordings: CSV or JSON files, folders or patterns."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml file.", show_default=False)]
 AnyModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml, .onnx or .tflite file.", show_default=False)]
-Data = Annotated[list[Path], Argument(metavar="DATA...", help=RECORDINGS, show_default=False)]
-OptionalData = Annotated[list[Path] | None, Argument(metavar="[DATA]...", help=RECORDINGS)]
+Data = Annotated[list[Path], Argument(metavar="DATA", help=RECORDINGS, show_default=False)]
+OptionalData = Annotated[list[Path] | None, Argument(metavar="DATA", help=RECORDINGS)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
 Kind = Annotated[
@@ -71,7 +71,7 @@ ACCESS = {
     ],
     "protocol": Annotated[str | None, Option(help="MQTT 3.1.1 or 5. [default: 3.1.1]")],
     "username": Annotated[str | None, Option(help="Its password is in EDGE_ML_MQTT_PASSWORD, or in --password-file.")],
-    "password_file": Annotated[Path | None, Option(metavar="FILE")],
+    "password_file": Annotated[Path | None, Option(metavar="FILE", help="Holds the password.")],
     "ca_file": Annotated[Path | None, Option(metavar="FILE", help="Trust this CA, and not the system's.")],
     "cert_file": Annotated[Path | None, Option(metavar="FILE", help="A client certificate.")],
     "key_file": Annotated[Path | None, Option(metavar="FILE", help="Its key.")],

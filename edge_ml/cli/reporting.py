@@ -25,6 +25,7 @@ def report(
         str | None,
         Option(help="cortex-m0, cortex-m4, rv32imc or atmega328p. [default: the model's own, else cortex-m0]"),
     ] = None,
+    json: opt.Json = False,
     *,
     reading: opt.Reading,
 ) -> None:
@@ -46,7 +47,10 @@ def report(
     page = render(study, model.name, cost, lambda options: shlex.join(arguments(options)))
     with replacing(output) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-    print(f"Wrote {show.plain(output)}.")
+    if json:
+        show.as_json({"files": [str(output)], "mismatches": cost.figures.mismatches if cost.figures else None})
+    else:
+        print(f"Wrote {show.plain(output)}.")
     if cost.figures and cost.figures.mismatches:
         log.error("The C gave other answers than the model. Run edge-ml verify.")
         raise Exit(1)

@@ -33,7 +33,7 @@ def robustness(
     model: opt.ModelPath,
     data: Annotated[
         list[str],
-        Argument(metavar="DATA...", help="Recordings that it was not trained on, or a scenario.", show_default=False),
+        Argument(metavar="DATA", help="Recordings that it was not trained on, or a scenario.", show_default=False),
     ],
     faults: Annotated[
         str | None, Option(metavar="NAME=STRENGTH,...", help="Score these together instead: noise=0.1,loss=0.02.")

@@ -19,7 +19,7 @@ def said(**options: Any) -> dict[str, Any]:
 
 @opt.connects
 def gateway(
-    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="A .edgeml, .onnx or .tflite file.")] = None,
+    model: Annotated[Path | None, Argument(metavar="MODEL", help="A .edgeml, .onnx or .tflite file.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE.toml", help="Routes and settings, in place of MODEL.")] = None,
     topic: Annotated[
         str | None, Option(metavar="FILTER", help="Where samples arrive. [default: sensors/+/data]")

@@ -34,8 +34,9 @@ def train(
     features: Annotated[
         str | None,
         Option(
-            help="Of mean,min,max,p2p,std,rms,crossings,crest,kurtosis,parts,haar,fft,fine,corr,magnitude; "
-            "std:ax/ay is for those channels. [default: searched; with a named kind, mean,min,max,std,fft]"
+            help="With commas, of mean, min, max, p2p, std, rms, crossings, crest, kurtosis, parts, haar, fft, fine, "
+            "corr and magnitude; std:ax/ay is for those channels. "
+            "[default: searched; with a named kind, mean,min,max,std,fft]"
         ),
     ] = None,
     bands: Annotated[int | None, Option(help="FFT bands for each channel. [default: 8]")] = None,

@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from typer.main import get_command
 
+from edge_ml.cli import app
 from edge_ml.cli.show import FIGURES
 from sensors_sim.broker import find_mosquitto, free_port
 from tests.families import annotated_motors
@@ -19,6 +21,13 @@ def test_help_imports_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in trace.stderr.splitlines()}
     assert "typer" in imported and "train" in trace.stdout
     assert not imported & {"numpy", "pandas", "scipy", "sklearn", "paho", "unicorn", "jinja2"}
+
+
+def test_the_help_cuts_no_command_short_and_all_but_predict_take_json(command):
+    assert "..." not in command("--help").stdout.partition("Commands:")[2]
+    for each in get_command(app).commands.values():
+        assert any("--json" in option.opts for option in each.params) == (each.name != "predict"), each.name
+        assert all(option.help for option in each.params), each.name
 
 
 def test_from_recordings_to_verified_c(command, motor_files, tmp_path):

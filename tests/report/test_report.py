@@ -1,4 +1,5 @@
 import html
+import json
 import re
 import sys
 from dataclasses import replace
@@ -165,7 +166,8 @@ def test_in_a_browser_names_stay_text_and_nothing_loads_or_overflows(command, br
     frame["subject"] += "</td><u>"
     frame.to_csv(tmp_path / "<s>&ü.csv", index=False)
     edge_ml.train(frame, model="lda", window=64).save(tmp_path / "<em>.edgeml")
-    command("report", "<em>.edgeml", "<s>&ü.csv", "-o", "out/page.html", "--chip", "cortex-m4")
+    done = command("report", "<em>.edgeml", "<s>&ü.csv", "-o", "out/page.html", "--chip", "cortex-m4", "--json")
+    assert json.loads(done.stdout) == {"files": ["out/page.html"], "mismatches": 0}
     for width in (1100, 360):
         size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
