@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install
+.PHONY: demo test test-slow test-install lint
 
 demo: .venv/installed
 	$(BIN)/edge-ml demo
 
 test: .venv/installed
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not install"
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not install and not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 test-install: .venv/installed
 	$(BIN)/pytest -n 2 -m install

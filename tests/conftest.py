@@ -18,6 +18,13 @@ settings.load_profile("seeded")
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
+def pytest_itemcollected(item):
+    """Real recordings are large, and two of the chips are slow to build for."""
+    chip = getattr(item, "callspec", None) and item.callspec.params.get("chip")
+    if "shared_data" in item.fixturenames or ("family" in item.fixturenames and chip in ("rv32imc", "atmega328p")):
+        item.add_marker("slow")
+
+
 def pytest_terminal_summary(terminalreporter):
     if os.environ.get("EDGE_ML_NO_SKIPS") and terminalreporter.stats.get("skipped"):
         terminalreporter.write_line("A test was skipped, and EDGE_ML_NO_SKIPS makes that a failure.", red=True)

@@ -109,6 +109,7 @@ def test_regressors_are_within_a_hundredth_of_the_spread(estimator):
 
 
 @pytest.mark.parametrize("estimator", [scaled(svm.SVR(C=100)), MLPRegressor(random_state=0)], ids=["SVR", "MLP"])
+@pytest.mark.slow
 def test_regressors_whose_terms_nearly_cancel(estimator, shared_data):
     X = pd.read_csv(shared_data / "power_plant" / "train.csv.gz")[:2500]
     y = X.pop("target")

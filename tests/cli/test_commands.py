@@ -84,6 +84,7 @@ def test_bad_input_gets_one_message_and_changes_no_file(command, motor_files, tm
         ("--task anomaly", "false_alarms", "prediction,score"),
     ],
 )
+@pytest.mark.slow
 def test_every_task_through_the_commands(command, tmp_path, options, figure, columns):
     annotated_motors().to_csv(tmp_path / "m.csv", index=False)
     printed = command(
@@ -112,6 +113,7 @@ def test_the_demo_on_real_gestures(command, shared_data, tmp_path):
     assert live["equal"] == live["results"] == predicted.count("\n") - 1
 
 
+@pytest.mark.slow
 def test_the_demo_needs_nothing_but_python(command, tmp_path):
     printed = command("demo", "--model", "linear-svm", env=os.environ | {"PATH": ""}).stdout
     assert all(words in printed for words in ("built by zig", " 0 mismatches", "880 of 880 results", "amqtt"))

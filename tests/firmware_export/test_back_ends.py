@@ -40,6 +40,7 @@ def test_chip_matches_reference_and_links_no_float_or_division(family, chip, tmp
 
 
 @pytest.mark.parametrize("chip", [name for name, chip in CHIPS.items() if chip.zig_flags])
+@pytest.mark.slow
 def test_zig_serves_where_there_is_no_gcc(chip, monkeypatch):
     monkeypatch.setenv("PATH", "")
     report = verify(fitted("mlp"), CHIPS[chip])

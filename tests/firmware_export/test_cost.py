@@ -5,6 +5,7 @@ from tests.conftest import program
 
 
 @pytest.mark.parametrize(("work", "optimize"), chip.LIMITS)
+@pytest.mark.slow
 def test_counted_costs_stay_within_their_limits(work, optimize, request):
     program("arm-none-eabi-gcc")
     row = chip.measure(work, optimize, request.getfixturevalue("shared_data") if "hapt" in work else None)

@@ -105,6 +105,7 @@ WARY = {
 
 
 @pytest.mark.parametrize("compiler", WARY)
+@pytest.mark.slow
 def test_no_compiler_warns(compiler, tmp_path):
     name, *flags = WARY[compiler].split()
     families = ["mlp", "tree", "boosting regression", "voting knn", "polynomial svm", "tree multilabel"]
@@ -132,6 +133,7 @@ def test_families_equal_the_reference_with_no_undefined_behaviour(family, tmp_pa
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_the_c_has_no_warning_and_calls_no_library(family, tmp_path):
     source = write_sources(model_sources(fitted(family), "pump"), tmp_path)[1]
     flags = ["-std=c99", "-O2", "-mcpu=cortex-m4", "-mfloat-abi=hard", *STRICT]

@@ -88,6 +88,7 @@ LINUX = {
 
 @pytest.mark.parametrize(("family", "speed"), [("mlp", False), ("mlp", True), ("forest", True), ("voting knn", False)])
 @pytest.mark.parametrize("system", LINUX)
+@pytest.mark.slow
 def test_arm_linux_matches_the_reference(system, family, speed, tmp_path):
     """As on a Raspberry Pi, where `char` has no sign and a 32-bit compiler has the DSP instructions."""
     gcc, flag, qemu = LINUX[system]

@@ -241,6 +241,7 @@ def test_a_key_is_private_and_never_overwritten(command, tmp_path):
     assert (tmp_path / "key").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_deploy_tells_who_took_refused_or_missed_it_and_the_absent_get_it_later(broker, command, tmp_path):
     site, stranger = Site(tmp_path), signing.make_keys(tmp_path / "other")
     version(2).save(tmp_path / "v2.edgeml")

@@ -100,6 +100,7 @@ def written_by_torch(torch, name, path, **options):
     "options", [{"dynamo": True}, {"dynamo": False, "dynamic_axes": {"x": {0: "batch"}}}], ids=["dynamo", "script"]
 )
 @pytest.mark.parametrize("name", ["plain", "depthwise", "residual"])
+@pytest.mark.slow
 def test_networks_from_pytorch(torch, name, options, tmp_path):
     scores = written_by_torch(torch, name, tmp_path / "net.onnx", **options)
     model = edge_ml.from_onnx(tmp_path / "net.onnx", motors())

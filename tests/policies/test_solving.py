@@ -58,6 +58,7 @@ def test_nothing_follows_the_goal():
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_q_learning_by_default_nears_the_optimum_on_slippery_ice(seed):
     learned, table = edge_ml.policy("gym:FrozenLake-v1", method="q-learning", seed=seed), dense("FrozenLake-v1")
     value, best = (exact_values(model, *table)[0] for model in (learned, edge_ml.policy("gym:FrozenLake-v1")))

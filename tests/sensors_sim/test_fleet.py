@@ -206,6 +206,7 @@ def test_the_plugin_imports_nothing_of_ours_until_it_is_used():
     assert sorted(loaded) == ["sensors_sim", "sensors_sim.pytest_plugin"]
 
 
+@pytest.mark.slow
 def test_the_pytest_example_passes(tmp_path):
     if not find_mosquitto():
         pytest.skip("mosquitto is not installed")

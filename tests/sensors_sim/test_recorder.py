@@ -189,6 +189,7 @@ def test_it_overwrites_no_file_and_leaves_no_empty_one(broker, command, tmp_path
     assert "No samples came" in done.stderr and not (tmp_path / "new.csv").exists()
 
 
+@pytest.mark.slow
 def test_simulate_record_train_verify_deploy_gateway_score(broker, command, tmp_path):
     faults = "noise=0.05,skew=0.001,reboot=0.2,loss=0.02,duplicates=0.05,reordering=0.02,delay=0.01,garbage=0.02"
     fleet = ["simulate", "motor", "--broker", broker.address, "--speed", 0, "--faults", faults, "--json"]

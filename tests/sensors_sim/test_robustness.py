@@ -92,6 +92,7 @@ def test_what_has_no_truth_is_refused():
         robustness(fitted("linear-svm"), motors().drop(columns="label"))
 
 
+@pytest.mark.slow
 def test_the_command_shows_every_fault(command, motor_files):
     report = json.loads(command("robustness", *motor_files, "--json").stdout)
     steps = {fault["fault"]: fault["steps"] for fault in report["faults"]}
@@ -103,6 +104,7 @@ def test_the_command_shows_every_fault(command, motor_files):
     assert noise.split()[-4:] == [f"{step['macro_f1']:.3f}" for step in steps["noise"]]
 
 
+@pytest.mark.slow
 def test_a_scenario_is_never_the_one_that_was_trained_on(command, tmp_path):
     known = scenario("room", 0)
     model = edge_ml.train(known, model="tree", window=30, hop=30)

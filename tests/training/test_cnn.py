@@ -11,6 +11,7 @@ from tests.families import motors
 pytest.importorskip("torch")
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_network():
     first, again = (edge_ml.train(motors(), model="cnn", window=32, epochs=1, seed=1).content for _ in range(2))
     assert first == again

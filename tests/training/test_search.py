@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -99,6 +100,7 @@ def test_with_no_blind_fold_there_is_no_score(short_search, monkeypatch):
     assert short_search(*waves([5, 12], 20), depth=0).facts["validation"]["accuracy"] is None
 
 
+@pytest.mark.slow
 def test_every_point_of_the_front_is_built_by_its_options(short_search):
     X, y = waves([5, 6, 12], 15)
     front = short_search(X, y, chip="cortex-m0").facts["search"]["front"]
@@ -184,6 +186,7 @@ def test_the_choice_for_a_fold_sees_nothing_of_it(machines, short_search, monkey
 
 
 @pytest.mark.parametrize("options", [{"label": "wear,heat"}, {"label": "bearing,shaft"}])
+@pytest.mark.slow
 def test_every_round_serves_other_tasks(options, short_search, monkeypatch):
     monkeypatch.setattr(Search, "explore", lambda search, fold, explore=Search.explore: not fold and explore(search, 0))
     monkeypatch.setattr(
@@ -198,11 +201,13 @@ def test_every_round_serves_other_tasks(options, short_search, monkeypatch):
     assert model.facts["validation"].get("r2", model.facts["validation"].get("macro_f1")) > 0.8
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     motors().to_csv(tmp_path / "m.csv", index=False)
     words = [sys.executable, "-m", "edge_ml", "train", "m.csv", "-o", "m.edgeml", "--time-limit", "600"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(words, cwd=tmp_path, start_new_session=True, **pipes) as process:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job would ignore it
+    with subprocess.Popen(words, cwd=tmp_path, start_new_session=True, preexec_fn=heed, **pipes) as process:
         next(line for line in process.stderr if " B flash" in line)
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         rest = process.communicate()[1]
@@ -210,6 +215,7 @@ def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     assert edge_ml.load(tmp_path / "m.edgeml").facts["validation"]["examples"]
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_and_the_printed_command_rebuilds_its_winner(command, tmp_path):
     for (label, name), rows in motors().groupby(["label", "subject"]):
         (tmp_path / "logs" / label).mkdir(parents=True, exist_ok=True)
