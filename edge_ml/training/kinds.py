@@ -24,7 +24,13 @@ EVERY_TARGET: dict[str, Method] = {
 }
 KINDS: dict[str, dict[str, Method]] = {
     "classify": EVERY_TARGET
-    | {"logistic": learners.logistic, "lda": learners.lda, "naive-bayes": learners.naive_bayes, "cnn": learners.cnn},
+    | {
+        "logistic": learners.logistic,
+        "lda": learners.lda,
+        "blend": learners.blend,
+        "naive-bayes": learners.naive_bayes,
+        "cnn": learners.cnn,
+    },
     "regress": EVERY_TARGET,
     "multilabel": EVERY_TARGET | {"logistic": learners.logistic},
     "cluster": {

@@ -46,6 +46,13 @@ def logistic(job: Job, cost: float = 1) -> Any:
     return fitted(job, linear_model.LogisticRegression(C=cost, max_iter=500), each=True)
 
 
+def blend(job: Job) -> Any:
+    """Two linear models that err in different ways, for the price of one. LDA's scores run larger."""
+    both, other = logistic(job), lda(job)
+    both.coef_, both.intercept_ = both.coef_ + 0.3 * other.coef_, both.intercept_ + 0.3 * other.intercept_
+    return both
+
+
 def linear_svm(job: Job, cost: float = 1) -> Any:
     regressor = machines.LinearSVR(C=cost, loss="squared_epsilon_insensitive", random_state=job.seed)
     return fitted(job, machines.LinearSVC(C=cost, random_state=job.seed), regressor, each=True)

@@ -275,3 +275,11 @@ def test_a_winner_too_slow_for_all_examples_is_trained_on_a_sample(short_search,
     model = short_search(X, X[:, 0] > 0, depth=0)
     assert model.facts["options"]["max_examples"] == 35_000
     assert (edge_ml.train(X, X[:, 0] > 0, **model.facts["options"]).scores(X) == model.scores(X)).all()
+
+
+def test_a_blend_is_one_linear_layer_of_both_its_parts():
+    X, y = waves([5, 6, 7], 30, length=16)
+    models = {kind: edge_ml.train(X, y, model=kind, features="mean,haar") for kind in ("blend", "logistic", "lda")}
+    expected = models["logistic"].scores(X) + 0.3 * models["lda"].scores(X)
+    np.testing.assert_allclose(models["blend"].scores(X), expected, atol=0.03 * np.abs(expected).max())
+    assert [node.op.kind for node in models["blend"].graph.nodes].count("dense") == 1

@@ -10,7 +10,19 @@ from firmware_export.chips import CHIPS
 from firmware_export.verify import verify
 from tests.families import motors
 
-CLASSIFIERS = ["knn", "linear-svm", "tree", "forest", "mlp", "logistic", "lda", "svm", "naive-bayes", "boosting"]
+CLASSIFIERS = [
+    "knn",
+    "linear-svm",
+    "tree",
+    "forest",
+    "mlp",
+    "logistic",
+    "lda",
+    "blend",
+    "svm",
+    "naive-bayes",
+    "boosting",
+]
 
 
 @pytest.mark.parametrize("kind", ["auto", *CLASSIFIERS])

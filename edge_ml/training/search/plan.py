@@ -69,7 +69,8 @@ def rounds(task: str, window: int, sets: list[str], ranked: list[Candidate], une
     yield [scout(task, window, features) for features in sets]
     top, basic = leaders()[0], scout(task, window, sets[0])
     yield [
-        *(linear(task, each, 0.2) for each in [*leaders()[:2], basic]),
+        *(each.using("blend") for each in [*leaders()[:2], basic] if task == "classify"),
+        *(linear(task, each, 0.2) for each in [top, basic]),
         top.using("forest", trees=20, leaves=96),
         top.using("mlp", hidden=32),
         basic.using("tree", leaves=24),
