@@ -36,7 +36,7 @@ def searched(folder, **budget):
     cost = verify(model, CHIPS["cortex-m0"], examples[:: 1 + len(examples) // 200].counts(model.contract))
     assert not cost.mismatches and cost.instructions <= budget.get("instructions", np.inf)
     scores = model.facts["validation"]["accuracy"], right.mean(), baseline, outputs["confidence"].mean() / 100
-    cells = [f"{s:.3f}" for s in scores] + [f"{n:,}" for n in (cost.flash_bytes, cost.ram_bytes, cost.instructions)]
+    cells = [f"{s:.4f}" for s in scores] + [f"{n:,}" for n in (cost.flash_bytes, cost.ram_bytes, cost.instructions)]
     print(f"| {folder.name} | {model.facts['kind']} | {' | '.join(cells)} | {seconds:.0f} |", flush=True)
     return right.mean()
 
