@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The tests run in several processes, whose threads would only crowd each other.
+test test-slow: export OMP_NUM_THREADS := 1
+test test-slow: export OPENBLAS_NUM_THREADS := 1
+
 .PHONY: demo test test-slow test-install lint
 
 demo: .venv/installed
