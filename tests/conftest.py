@@ -16,12 +16,28 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 FIXTURES = Path(__file__).parent / "fixtures"
+SLOW_FILES = (
+    "test_access",
+    "test_endurance",
+    "test_status",
+    "test_updates",
+    "test_out",
+    "test_heads",
+    "test_in",
+    "test_fleet",
+    "test_robustness",
+    "test_packaging",
+)
 
 
 def pytest_itemcollected(item):
-    """Real recordings are large, and two of the chips are slow to build for."""
+    """Real recordings are large, two of the chips are slow to build for, and some files start many programs."""
     chip = getattr(item, "callspec", None) and item.callspec.params.get("chip")
-    if "shared_data" in item.fixturenames or ("family" in item.fixturenames and chip in ("rv32imc", "atmega328p")):
+    if (
+        item.path.stem in SLOW_FILES
+        or "shared_data" in item.fixturenames
+        or ("family" in item.fixturenames and chip in ("rv32imc", "atmega328p"))
+    ):
         item.add_marker("slow")
 
 
