@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from edge_ml.errors import InputError
+from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Model
 from firmware_export import simavr
 from firmware_export.chips import Chip, DoesNotFitError
 from firmware_export.compiler import cross_compiler
 from firmware_export.emulator import Emulator
 from firmware_export.image import Image, compile_object, link
-from firmware_export.runner import Runner
+from firmware_export.runner import Call, Runner
 from firmware_export.source import model_sources, optimization, write_sources
 
 OTHER_ENTRIES = ("quantize", "label", "run", "scores", "stream_push")
@@ -57,7 +58,9 @@ class Build:
             least = self.image.static_bytes + self.window_bytes + simavr.largest_frame(self.compiled, self.image)
             if self.image.flash_bytes > simavr.FLASH_ROOM or least > simavr.RAM_ROOM:
                 self.check_fit(self.image.flash_bytes, least, "at least ")
-        self.runner = runner(chip, self.image)
+        self.runner, self.extremes = runner(chip, self.image), extreme_counts(model.graph.input)
+        # How deep the stack is written can depend on the branches that an input takes.
+        list(self.runner.run([Call(self.predict, window.tobytes()) for window in self.extremes.astype(self.dtype)]))
 
     def link(self, *others: str) -> Image:
         entries = [self.predict, *(f"{self.name}_{entry}" for entry in others)]

@@ -38,7 +38,7 @@ class Image:
 def compile_object(compiler: Compiler, source: Path, folder: Path, level: str = "-O2") -> Path:
     target = folder / "model.o"
     flags = "-std=c99", level, "-g0", "-ffreestanding", "-ffunction-sections", "-fdata-sections"
-    compiler.run(*flags, "-c", source.absolute(), "-o", target)
+    compiler.run(*flags, "-fno-unwind-tables", "-c", source.absolute(), "-o", target)
     return target
 
 

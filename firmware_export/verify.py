@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Model
 from firmware_export.answers import wrong_answers, wrong_around
 from firmware_export.build import Build
@@ -59,11 +58,9 @@ def verify(
     optimize: str | None = None,
 ) -> Verification:
     """`batches` are the user's examples, as counts. `source` is exported C to check in place of fresh C."""
-    extremes = extreme_counts(model.graph.input)
     with tempfile.TemporaryDirectory() as scratch:
         build = Build(model, chip, Path(scratch), source, optimize)
-        alone, quick = build.image, build.runner
-        list(quick.run([Call(build.predict, extremes[-1].astype(build.dtype).tobytes())]))
+        alone, quick, extremes = build.image, build.runner, build.extremes
         build.ram_bytes()  # refuse before the long part
         full = build.full_runner()
         added = {entry: build.link(entry).flash_bytes - alone.flash_bytes for entry in build.others}

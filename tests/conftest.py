@@ -65,6 +65,13 @@ def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
+@pytest.fixture(params=["installed", pytest.param("zig", marks=pytest.mark.slow)])
+def either_compiler(request, monkeypatch):
+    """Also as on a machine that has only what pip installs."""
+    if request.param == "zig":
+        monkeypatch.setenv("PATH", "")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = os.environ.get("EDGE_ML_DATA")

@@ -86,7 +86,7 @@ def test_a_change_around_the_prediction_is_a_mismatch_too(old, new, chip, tmp_pa
     assert wrong_around(build, build.full_runner())
 
 
-def test_features_pca_and_mlp_link_nothing_but_their_own_code(tmp_path):
+def test_features_pca_and_mlp_link_nothing_but_their_own_code(tmp_path, either_compiler):
     cross = compiler.cross_compiler(CHIPS["cortex-m0"])
     compiled = compile_object(cross, write_sources(model_sources(fitted("mlp"), "m"), tmp_path)[1], tmp_path)
     assert all(re.match("m_|stage|eml_", name) for name in link(cross, compiled, ["m_predict", "m_run"]).symbols)

@@ -32,7 +32,7 @@ def test_stages_sum_to_the_totals_and_cost_gives_the_same_totals(chip):
     assert cost(model, CHIPS[chip], counts, "size") == Cost(report.flash_bytes, report.ram_bytes, report.instructions)
 
 
-def test_a_model_fits_to_the_last_byte_and_is_refused_beyond_it(command, tmp_path):
+def test_a_model_fits_to_the_last_byte_and_is_refused_beyond_it(command, tmp_path, either_compiler):
     (model := fitted("tree")).save(tmp_path / "m.edgeml")
     report = verify(model, CHIPS["cortex-m0"])
     flash, ram = report.flash_bytes, report.ram_bytes
