@@ -42,7 +42,7 @@ class Build:
         self.others = (*OTHER_ENTRIES, *TASK_ENTRIES.get(model.task, ()))
         self.optimize = None if source else optimization(model, optimize)
         self.dtype = np.dtype(f"<i{model.contract.bits // 8}")
-        self.window_bytes = model.graph.input.size * self.dtype.itemsize
+        self.window_bytes = model.contract.window_bytes
         source = source or write_sources(model_sources(model, "model", optimize), folder)[1]
         self.source = find_source(source) if source.is_dir() else source
         self.name, self.predict = self.source.stem, f"{self.source.stem}_predict"

@@ -61,7 +61,7 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
         "model": model,
         "contract": model.contract,
         "exponents": [round(math.log2(channel.step)) for channel in model.contract.channels],
-        "window_bytes": model.graph.input.size * model.contract.bits // 8,
+        "window_bytes": model.contract.window_bytes,
         "work_bytes": sum(size * np.dtype(dtype).itemsize for dtype, size in predict.arenas.items()),
         "program": program,
         "kernels": kernels(program),

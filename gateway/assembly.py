@@ -32,10 +32,10 @@ def open_route(config: settings.Config, route: settings.Route, shelf: Shelf) -> 
 
 
 def assemble(config: settings.Config) -> Gateway:
-    shelf = Shelf(state_folder(config))
+    shelf = Shelf(folder := state_folder(config))
     opened = [open_route(config, route, shelf) for route in config.route]
     routes = [route for route, _ in opened]
-    gateway = Gateway(config, routes, Journal(state_folder(config), config.sync))
+    gateway = Gateway(config, routes, Journal(folder, config.sync))
     gateway.parts.append(swapper := Swapper(gateway, shelf, [fresh for _, fresh in opened]))
     if config.update_key:
         from gateway.updates import Updates  # cryptography takes memory

@@ -80,16 +80,19 @@ ACCESS = {
 Command = Callable[..., None]
 
 
+def said(**options: Any) -> dict[str, Any]:
+    """Those that were given. A path on the command line is from the current folder, and not from a config's."""
+    return {key: str(v.absolute()) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
+
+
 def adding(keyword: str, shared: dict[str, Any]) -> Callable[[Command], Command]:
     """Gives a command the shared options, and hands it those that the user gave as one dict."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**options: Any) -> None:
-            given = {name: value for name in shared if (value := options.pop(name)) is not None}
-            command(
-                **options, **{keyword: {k: str(v.absolute()) if isinstance(v, Path) else v for k, v in given.items()}}
-            )
+            given = said(**{name: options.pop(name) for name in shared})
+            command(**options, **{keyword: given})
 
         own = [parameter for parameter in signature(command).parameters.values() if parameter.name != keyword]
         added = [

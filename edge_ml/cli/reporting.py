@@ -1,7 +1,6 @@
 """report."""
 
 import logging
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from typer import Exit, Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
-from edge_ml.cli.training import arguments
+from edge_ml.cli.training import spelled
 from edge_ml.files import check_writable, replacing
 
 log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ def report(
     log.info("Measuring on an emulated %s", target.name)
     if (cost := measure(study, target)).obstacle:
         log.warning("The cost was not measured. %s", cost.obstacle)
-    page = render(study, model.name, cost, lambda options: shlex.join(arguments(options)))
+    page = render(study, model.name, cost, spelled)
     with replacing(output) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
     if json:

@@ -3,18 +3,13 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from edge_ml.cli import options as opt
 from edge_ml.cli.checking import check_gateway
 from edge_ml.errors import InputError
-
-
-def said(**options: Any) -> dict[str, Any]:
-    """Those that were given. A path on the command line is from the current folder, and not from a config's."""
-    return {key: str(v.absolute()) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
 
 
 @opt.connects
@@ -64,7 +59,7 @@ def gateway(
 
     from gateway.config import configured, read_config
 
-    settings = said(
+    settings = opt.said(
         **access,
         state=state,
         name=name,
@@ -73,7 +68,7 @@ def gateway(
         home_assistant=home_assistant,
         update_key=update_key,
     )
-    route = said(
+    route = opt.said(
         topic=topic, smooth=smooth, on_change=on_change, engine=engine, window=window, hop=hop, layout=layout, rate=rate
     )
     route |= {"channels": {name.strip(): name.strip() for name in channels.split(",")}} if channels else {}

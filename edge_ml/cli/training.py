@@ -96,7 +96,7 @@ def train(
     if json:
         return show.as_json(report)
     if report.get("search", {}).get("front"):
-        show.front(report["search"], lambda options: shlex.join(arguments(options)))
+        show.front(report["search"], spelled)
     show.validation(report["validation"])
     if "search" in report:
         print(f"\nThis builds the same model again, with no search:\n\n  {show.plain(report['command'])}")
@@ -104,13 +104,13 @@ def train(
     show.cost(report)
 
 
-def arguments(options: dict[str, Any]) -> list[str]:
+def spelled(options: dict[str, Any]) -> str:
     words = []
     for key, value in options.items():
         flag = f"--{'no-' * (value is False)}{key.replace('_', '-')}"
         words += [flag] if isinstance(value, bool) else [flag, str(value)]
-    return words
+    return shlex.join(words)
 
 
 def command(data: list[Path], output: Path, options: dict[str, Any]) -> str:
-    return shlex.join(["edge-ml", "train", *map(str, data), "-o", str(output), *arguments(options)])
+    return f"{shlex.join(['edge-ml', 'train', *map(str, data), '-o', str(output)])} {spelled(options)}"

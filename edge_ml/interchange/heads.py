@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from edge_ml.errors import InputError
 from edge_ml.ir import Outputs
 from edge_ml.model import Label
+from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import WHOLE, identity
 
 log = logging.getLogger(__name__)
 
 Results = dict[str, NDArray[Any]]
 """Each output by its name, with a row for each example."""
-UNKNOWN = "unknown"
 
 
 def typed(names: Sequence[str]) -> tuple[Label, ...]:

@@ -14,12 +14,12 @@ from edge_ml.ir.layout import Input
 from edge_ml.ir.reductions import Argmax, Greatest, Smallest, Sum
 from edge_ml.lowering.value import SAFE, Value, rescale, side_by_side
 from edge_ml.model import Contract, Label, Model
+from edge_ml.model.interface import UNKNOWN
 
 AGREEMENT = 0.995
 """The least share of examples on which an integer model must answer as its float self does."""
 TOLERANCE = 0.01
 """For that, a regression's error must be under this share of the target's standard deviation."""
-UNKNOWN = "unknown"
 EXP_STEPS, EXP_ONE = 32, 4096
 EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(8 * EXP_STEPS - 1) / EXP_STEPS), 0)
 

@@ -86,6 +86,10 @@ class Contract:
         """Where counts saturate. Both are exact as float32."""
         return (-(2**15), 2**15 - 1) if self.bits == 16 else (-(2**30), 2**30)
 
+    @property
+    def window_bytes(self) -> int:
+        return self.window * len(self.channels) * self.bits // 8
+
     def input(self) -> Node:
         return Input(self.window, len(self.channels), self.bits)()
 

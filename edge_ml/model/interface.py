@@ -15,6 +15,7 @@ from edge_ml.model.contract import Channel, Contract
 Label = str | int | float | bool
 
 TASKS = ("classify", "regress", "multilabel", "cluster", "anomaly")
+UNKNOWN = "unknown"
 MAX_LABELS = 30
 """A multilabel prediction has a bit for each label."""
 

@@ -51,7 +51,7 @@ def estimate(model: Model, _counts: NDArray[Any], optimize: str) -> Cost:
         for node in nodes
         if node.inputs
     )
-    ram = model.graph.input.size * model.contract.bits // 8 + buffers + 100
+    ram = model.contract.window_bytes + buffers + 100
     return Cost(int(tables + code), ram, round(sum(map(work, nodes))))
 
 
@@ -75,7 +75,7 @@ class Budget:
 
     def shortfall(self, model: Model, cost: Cost) -> str:
         """What a model needs that it does not have, and the options with which it fits."""
-        window = f" (the window alone takes {model.graph.input.size * model.contract.bits // 8:,})"
+        window = f" (the window alone takes {model.contract.window_bytes:,})"
         nouns = {"flash": "bytes of flash", "ram": f"bytes of RAM{window}", "instructions": "instructions"}
         figures = zip(nouns.items(), np.multiply(cost, (1, 1, SPARE)).round(), self.limits, strict=True)
         short = [(option, noun, need, limit) for (option, noun), need, limit in figures if need > limit]

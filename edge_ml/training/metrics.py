@@ -12,8 +12,8 @@ from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.layers import Distance
-from edge_ml.lowering.decision import UNKNOWN
 from edge_ml.model import Label, Model
+from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.training import targets
 

@@ -14,8 +14,9 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.lowering import Value
 from edge_ml.lowering.anomaly import above, or_out_of_range
-from edge_ml.lowering.decision import UNKNOWN, Trust, against, answers, decide, lead
+from edge_ml.lowering.decision import Trust, against, answers, decide, lead
 from edge_ml.model import Label
+from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.training import metrics, trust
 from edge_ml.training.fitting import Features, Fitted, Recipe, fit

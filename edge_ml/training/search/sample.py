@@ -34,7 +34,8 @@ def windows_near(examples: Examples, contract: Contract, budget: Budget) -> list
     longest = 0.7 * budget.limits.ram_bytes / (2 * len(contract.channels))
     while window > max(8, longest):
         window //= 2
-    changes = np.flatnonzero(recordings.answers.astype(str).ne(recordings.answers.astype(str).shift()).any(axis=1))
+    answers = recordings.answers.astype(str)
+    changes = np.flatnonzero(answers.ne(answers.shift()).any(axis=1))
     runs = np.diff(np.union1d(recordings.stretches, changes))
     roomy = 2 * window <= longest and np.quantile(runs, 0.1) >= 3 * window and runs.sum() >= 200 * window
     return [window, *[window // 2] * (window >= 16), *[2 * window] * bool(roomy)]
