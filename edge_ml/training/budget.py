@@ -65,6 +65,11 @@ class Budget:
         """Each figure over its limit: the model fits if none is above 1."""
         return Cost(*(np.multiply(cost, (1, 1, SPARE)).round() / self.limits).tolist())
 
+    def room(self, cost: Cost) -> float:
+        """How many times its cost a model may spend, up to four. RAM is mostly the window's, and does not count."""
+        excess = self.excess(cost)
+        return 1 / max(excess.flash_bytes, excess.instructions, 1 / 4)
+
     def measure(self, model: Model, counts: NDArray[Any]) -> tuple[Cost, str]:
         """For speed if that fits, else for size. Branches that cannot fit are not compiled, as that is slow."""
         if estimate(model, counts, "speed").flash_bytes < 1.5 * self.limits.flash_bytes:

@@ -140,6 +140,18 @@ def test_forty_examples_do_well_and_features_that_do_not_pay_are_left_out(short_
     assert not {"fft", "fine", "corr"} & set(model.facts["features"])
 
 
+@pytest.mark.parametrize("task", ["classify", "regress"])
+@pytest.mark.slow
+def test_room_in_a_tight_budget_buys_the_feature_that_plain_sets_lack(task, short_search):
+    rng, y = np.random.default_rng(0), np.tile([-1, 1], 100)
+    X = rng.normal(size=(len(y), 128, 3))
+    X[:, :, 2] = y[:, None] * X[:, :, 0]
+    model = short_search(X, y, depth=2, task=task, instructions=12_000)
+    assert any(re.fullmatch(r"corr@\d:\w+\+\w+", term) for term in model.facts["features"])
+    assert model.facts["validation"]["accuracy" if task == "classify" else "r2"] > 0.99
+    assert model.facts["cost"]["instructions"] <= 12_000
+
+
 def test_a_rare_class_is_found_among_many_rows(short_search):
     def rows(seed):
         rng = np.random.default_rng(seed)

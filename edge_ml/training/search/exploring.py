@@ -16,13 +16,11 @@ from edge_ml.training.search import plan
 from edge_ml.training.search.choice import View
 from edge_ml.training.search.plan import Candidate
 from edge_ml.training.search.sample import Bench, Sample
+from edge_ml.training.search.selection import MOST_GROUPS, on_offer
 from edge_ml.training.search.trial import Result, attempt
 from edge_ml.training.workers import workers
 
 log = logging.getLogger(__name__)
-
-MOST_GROUPS = 300
-"""A wider choice of features would take too long to fit and to thin out."""
 
 
 class Search:
@@ -30,10 +28,10 @@ class Search:
         self.sample, self.budget, self.started, self.seconds = sample, budget, started, seconds
         self.task, self.windows = sample.recipe.task, list(sample.examples)
         sets = [",".join(sample.recipe.features or ())]
+        # To features that skip samples, a fast stranger can look like a slow class.
+        self.may_skip = min(self.windows) >= 32 and not sample.recipe.unknown
         if choose_features and self.windows != [1]:
-            # To features that skip samples, a fast stranger can look like a slow class.
-            may_skip = min(self.windows) >= 32 and not sample.recipe.unknown
-            sets = [s for s in plan.FEATURE_SETS if may_skip or "@" not in s]
+            sets = [s for s in plan.FEATURE_SETS if self.may_skip or "@" not in s]
             sets = [s for s in sets if len(groups_of(sample.contract, s.split(","))) <= MOST_GROUPS]
         self.sets = sets or [plan.FEATURE_SETS[-1]]
         self.thins = choose_features
@@ -89,7 +87,8 @@ class Search:
         bench = self.sample.bench(candidate.window, groups_of(contract, candidate.features.split(",")))
         growth = len(self.sample.examples[candidate.window]) / len(self.sample.rows)
         self.feature_seconds = max(self.feature_seconds, 3 * growth * (self.elapsed - started))
-        return bench
+        offers = on_offer(contract, bench.own, candidate.share, self.may_skip) if candidate.share > 1 else []
+        return bench._replace(columns=bench.columns | self.sample.columns(candidate.window, offers))
 
     def jobs(self, benches: dict[Candidate, Bench]) -> Iterator[Any]:
         """Each is drawn when a worker is free, and gets the time that is left then."""
@@ -119,13 +118,14 @@ class Search:
     def explore(self, fold: int) -> bool:
         """Whether there was time for every round."""
         view, done = View(self.sample, self.sample.sides[fold]), self.explored.setdefault(fold, [])
-        ranked: list[Candidate] = []
+        ranked: dict[Candidate, float] = {}
 
         def play(candidates: list[Candidate]) -> bool:
             done.append(candidates := [each for each in candidates if self.thins or each.share == 1])
             if not (whole := self.run(candidates)) and fold:
                 done.pop()
-            ranked[:] = [result.candidate for result in view.by_merit(self.seen_by(fold))]
+            ranked.clear()
+            ranked.update((each.candidate, self.budget.room(each.cost)) for each in view.by_merit(self.seen_by(fold)))
             return whole
 
         if not play([plan.scout(self.task, window, self.sets[0]) for window in self.windows]):

@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
     kind: str
     options: tuple[tuple[str, Any], ...] = ()
     share: float = 1
-    """How much of the features' price it keeps."""
+    """How much of the features' price it spends: below 1 some are dropped, and above 1 others are added."""
     pca: int | None = None
     scale: bool | None = None
     balance: bool = False
@@ -55,21 +55,27 @@ def linear(task: str, base: Candidate, cost: float) -> Candidate:
     return base.using("linear", cost=round(cost**3, 3)) if task == "regress" else base.using("logistic", cost=cost)
 
 
-def rounds(task: str, window: int, sets: list[str], ranked: list[Candidate], uneven: bool) -> Iterator[list[Candidate]]:
-    """`ranked` is brought up to date between rounds: the best first, of those that fit."""
+def rounds(
+    task: str, window: int, sets: list[str], ranked: dict[Candidate, float], uneven: bool
+) -> Iterator[list[Candidate]]:
+    """`ranked` is brought up to date between rounds: those that fit, the best first, with their `Budget.room`."""
 
     def leaders() -> list[Candidate]:
         """The best choices of features, each with as much of it as fitted."""
-        firsts = {each.features: each for each in reversed(ranked) if each.window == window}
-        return sorted(firsts.values(), key=ranked.index) or [scout(task, window, sets[0])]
+        firsts = {each.features: each for each in reversed(ranked) if each.window == window and each.share <= 1}
+        return sorted(firsts.values(), key=list(ranked).index) or [scout(task, window, sets[0])]
 
     def thinned(base: Candidate, *shares: float) -> list[Candidate]:
         return [base._replace(share=base.share * share) for share in shares]
 
-    yield [scout(task, window, features) for features in sets]
+    yield (scouts := [scout(task, window, features) for features in sets])
     top, basic = leaders()[0], scout(task, window, sets[0])
+    # A budget that rules out a rich set may have room for the best parts of one, beside a plainer set.
+    whole = [each for each in ranked if each in scouts]
+    grown = [each._replace(share=ranked[each]) for each in whole if ranked[each] > 1.1 and len(whole) < len(scouts)]
     yield [
         *(each.using("blend") for each in [*leaders()[:2], basic] if task == "classify"),
+        *(each.using("blend") if task == "classify" else each for each in grown[:2]),
         *(linear(task, each, 0.2) for each in [top, basic]),
         top.using("forest", trees=20, leaves=96),
         top.using("mlp", hidden=32),
@@ -79,12 +85,13 @@ def rounds(task: str, window: int, sets: list[str], ranked: list[Candidate], une
     yield [
         linear(task, top, 3.0),
         top.using("boosting", trees=100 if task == "regress" else 20, leaves=16 if task == "regress" else 8),
-        *(top._replace(balance=True) for _ in range(uneven and task == "classify")),
+        *(next(iter(ranked), top)._replace(balance=True) for _ in range(uneven and task == "classify")),
         *thinned(top, 0.6, 0.3),
         *thinned(linear(task, basic, 0.2) if top.kind == "logistic" else basic, 0.6, 0.3, 0.12),
     ]
-    top = leaders()[0]
+    top, best_grown = leaders()[0], [each for each in ranked if each.share > 1][:1]
     yield [
+        *(top._replace(features=each.features, share=each.share) for each in best_grown if each.kind != top.kind),
         top.using("svm"),
         top.using("knn", prototypes=128 if task == "regress" else 4)._replace(pca=24),
         top.using("knn", prototypes=128 if task == "regress" else 6)._replace(scale=window > 1),

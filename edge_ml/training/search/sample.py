@@ -1,5 +1,6 @@
 """The examples that candidates are compared on, and how they are split."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -53,7 +54,9 @@ class Bench(NamedTuple):
 
     contract: Contract
     recipe: Recipe
+    own: tuple[Group, ...]
     columns: dict[Group, Ints]
+    """Of the candidate's own features, and of those that it may add."""
     targets: targets.Targets
     weights: Floats
     trials: list[Split]
@@ -125,17 +128,22 @@ class Sample:
     def contract_for(self, window: int) -> Contract:
         return replace(self.contract, window=window, hop=self.hop or max(1, window // 2))
 
-    def bench(self, window: int, groups: tuple[Group, ...]) -> Bench:
+    def columns(self, window: int, groups: Sequence[Group]) -> dict[Group, Ints]:
         contract, examples = self.contract_for(window), self.examples[window][self.rows]
         if missing := in_order(group for group in groups if (window, group) not in self.computed):
             row, columns = front(contract, counts := counts_of(contract), missing, self.recipe.bands)
             matrix = examples.run(contract, Graph(counts.node, {"x": row.node}).run)["x"].astype(np.int32)
             self.computed.update({(window, g): matrix[:, [own == g for own, _ in columns]] for g in missing})
+        return {group: self.computed[window, group] for group in groups}
+
+    def bench(self, window: int, own: tuple[Group, ...]) -> Bench:
+        contract, examples = self.contract_for(window), self.examples[window][self.rows]
         y, given, labels = self.answers[window]
         return Bench(
             contract,
             replace(self.recipe, window=window, hop=contract.hop),
-            {group: self.computed[window, group] for group in groups},
+            own,
+            self.columns(window, own),
             targets.Targets(y[self.rows], given[self.rows], labels),
             self.weights,
             self.trials,

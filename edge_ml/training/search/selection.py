@@ -1,23 +1,34 @@
-"""Which features pay for themselves: those that a linear model misses least, for what they cost, are dropped first."""
+"""Which features pay for themselves: what a linear model gains by each, over what it costs."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.features.groups import Group
+from edge_ml.features.groups import FEATURES, Group, groups_of
+from edge_ml.features.prices import price
 from edge_ml.ir import Floats, Ints
+from edge_ml.model import Contract
 
 SHRINKAGE = 0.05
 SOFTENING = 0.5
 """Discriminant analysis is too sure of itself, which would make its loss a mere count of errors."""
+LUCK = 0.005
+"""Among hundreds of features, some lower the loss by this share by chance."""
+SHORTLIST = 60
+"""After the first step, only so many offers are looked at again."""
+MOST_GROUPS = 300
+"""A wider choice of features would take too long to compute and to choose among."""
 
-Loss = Callable[[NDArray[np.bool_]], float]
+Measure = Callable[[Collection[Group]], float]
 
 
-def held_out_loss(X: Floats, y: NDArray[Any], classify: bool, train: Ints, held: Ints, weights: Floats) -> Loss:
+def held_out_loss(
+    X: Floats, y: NDArray[Any], classify: bool, train: Ints, held: Ints, weights: Floats
+) -> Callable[[Ints], float]:
     """The squared error for any choice of columns: of discriminant analysis, or else of least squares."""
     X = (X - X[train].mean(axis=0)) / (X[train].std(axis=0) + 1e-9)
     if classify:
@@ -29,15 +40,14 @@ def held_out_loss(X: Floats, y: NDArray[Any], classify: bool, train: Ints, held:
         Y = y.reshape(len(y), -1) - y[train].mean(axis=0)
         Y = Y / (Y[train].std(axis=0) + 1e-30)
         effects, rest = X[train].T @ Y[train] / len(train), X[train]
-    spread, unseen, truth = rest.T @ rest / len(rest), X[held].clip(-20, 20), Y[held]
+    spread, unseen, truth = rest.T @ rest / len(rest), np.asfortranarray(X[held].clip(-20, 20)), Y[held]
     spread += np.diag(SHRINKAGE * spread.diagonal() + 1e-3)
 
-    def loss(kept: NDArray[np.bool_]) -> float:
-        slopes = np.zeros_like(effects)
-        slopes[kept] = np.linalg.solve(spread[kept][:, kept], effects[kept])
-        scores = unseen @ slopes
+    def loss(kept: Ints) -> float:
+        slopes = np.linalg.solve(spread[np.ix_(kept, kept)], effects[kept])
+        scores = unseen[:, kept] @ slopes
         if classify:
-            scores = SOFTENING * (scores - (slopes * effects).sum(axis=0) / 2) + np.log(sizes)
+            scores = SOFTENING * (scores - (slopes * effects[kept]).sum(axis=0) / 2) + np.log(sizes)
             scores = np.exp(scores - scores.max(axis=1, keepdims=True))
             scores /= scores.sum(axis=1, keepdims=True)
         return float(weights[held] @ ((scores - truth) ** 2).sum(axis=1))
@@ -45,15 +55,13 @@ def held_out_loss(X: Floats, y: NDArray[Any], classify: bool, train: Ints, held:
     return loss
 
 
-def by_worth(losses: Sequence[Loss], columns: Sequence[Group], price: Callable[[set[Group]], float]) -> list[Group]:
+def by_worth(loss: Measure, cost: Measure, groups: Sequence[Group]) -> list[Group]:
     """The groups, with the one that is dropped last first."""
-    groups = list(dict.fromkeys(columns))
-    owners, kept = np.array([groups.index(group) for group in columns]), set(range(len(groups)))
+    kept = set(range(len(groups)))
     dropped: list[int] = []
 
     def state(some: set[int]) -> Floats:
-        mask = np.isin(owners, list(some))
-        return np.array([sum(loss(mask) for loss in losses), price({groups[at] for at in some})])
+        return np.array([measure([groups[at] for at in sorted(some)]) for measure in (loss, cost)])
 
     # A group's worth mostly grows as others go, so an old figure is a bound, and only the least is brought up to date.
     queue, now = [(-np.inf, at, -1, np.zeros(2)) for at in range(len(groups))], state(kept)
@@ -68,3 +76,25 @@ def by_worth(losses: Sequence[Loss], columns: Sequence[Group], price: Callable[[
             worth = (max(0, after[0] - now[0]) + 0.002 * now[0] + 1e-9) / (now[1] - after[1])
             heapq.heappush(queue, (worth, at, len(dropped), after))
     return [groups[at] for at in [*kept, *dropped[::-1]]]
+
+
+def on_offer(contract: Contract, own: Sequence[Group], share: float, may_skip: bool) -> list[Group]:
+    """What could be added within that share of the price, at any rate of samples; of too many, the cheapest."""
+    rates = [every for every in (1, 2, 4, 8) if every == 1 or (may_skip and contract.window >= 16 * every)]
+    groups = groups_of(contract, [f"{name}@{every}" for name in FEATURES for every in rates])
+    at_least = partial(price, window=contract.window, widths=dict.fromkeys([*own, *groups], 1))
+    prices, allowed = {group: at_least([*own, group]) for group in groups if group not in own}, share * at_least(own)
+    return sorted((group for group in prices if prices[group] <= allowed), key=prices.__getitem__)[:MOST_GROUPS]
+
+
+def grown(loss: Measure, cost: Measure, own: Sequence[Group], offers: Sequence[Group], allowed: float) -> list[Group]:
+    """`own` and, one by one, the offer that gains most for its price, for as long as one gains and is allowed."""
+    kept = list(own)
+    while True:
+        to_beat, paid = (1 - LUCK) * loss(kept), cost(kept)
+        prices = {offer: cost([*kept, offer]) for offer in offers if offer not in kept}
+        worth = {o: (to_beat - loss([*kept, o])) / (p - paid) for o, p in prices.items() if p <= allowed}
+        offers = sorted(worth, key=worth.__getitem__, reverse=True)[:SHORTLIST]
+        if not offers or worth[offers[0]] <= 0:
+            return kept
+        kept.append(offers[0])

@@ -1,7 +1,7 @@
 """Trying one candidate: making it fit, and scoring it. This is what the workers do."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from edge_ml.training.fitting import Recipe, fit, learn, repeatable
 from edge_ml.training.kinds import learner_for
 from edge_ml.training.search.plan import Candidate
 from edge_ml.training.search.sample import Bench
-from edge_ml.training.search.selection import by_worth, held_out_loss
+from edge_ml.training.search.selection import Measure, by_worth, grown, held_out_loss
 
 GUARDS = ("value", "mean", "min", "max", "haar")
 """With --unknown these are never dropped: what the classes do not need may be what gives a stranger away."""
@@ -44,27 +44,37 @@ class Result(NamedTuple):
     """For one fit."""
 
 
-def priced(bench: Bench, groups: Sequence[Group] | set[Group]) -> float:
-    return price(groups, bench.contract.window, {group: x.shape[1] for group, x in bench.columns.items()})
+def priced(bench: Bench, groups: Collection[Group]) -> float:
+    return price(groups, bench.contract.window, {group: bench.columns[group].shape[1] for group in groups})
 
 
-def kept_groups(bench: Bench, share: float, rows: Ints) -> tuple[Group, ...]:
-    """The features that these examples, and no others, show to be most worth that share of the price."""
-    if share >= 1:
-        return tuple(bench.columns)
-    X, y = np.hstack(list(bench.columns.values()))[rows].astype(float), bench.targets.y[rows]
+def loss_on(bench: Bench, rows: Ints) -> Measure:
+    """Each half of these examples is scored by a model of the other."""
+    X, y = np.hstack([x[rows] for x in bench.columns.values()], dtype=float), bench.targets.y[rows]
+    ends = np.cumsum([x.shape[1] for x in bench.columns.values()])
+    places = dict(zip(bench.columns, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
     held = [np.flatnonzero(np.isin(rows, unseen)) for _, unseen in bench.trials]
     halves = [half for half in held if 0.2 * len(rows) < len(half) < 0.8 * len(rows)] or [np.arange(len(rows) // 2)]
     sides = halves[0], np.setdiff1d(np.arange(len(rows)), halves[0])
     classify, weights = bench.recipe.task == "classify", bench.weights[rows]
+    losses = [
+        held_out_loss(X, y, classify, a, b[:: 1 + len(b) // SELECTION_ROWS], weights) for a, b in (sides, sides[::-1])
+    ]
+    return lambda groups: sum(loss(np.concatenate([places[group] for group in groups])) for loss in losses)
+
+
+def kept_groups(bench: Bench, share: float, rows: Ints) -> tuple[Group, ...]:
+    """The features that these examples, and no others, show to be most worth that share of the price."""
+    if share == 1:
+        return bench.own
+    allowed = share * priced(bench, bench.own)
     with repeatable():
-        losses = [
-            held_out_loss(X, y, classify, a, b[:: 1 + len(b) // SELECTION_ROWS], weights)
-            for a, b in (sides, sides[::-1])
-        ]
-        order = by_worth(losses, [g for g, x in bench.columns.items() for _ in x.T], partial(priced, bench))
+        loss, cost = loss_on(bench, rows), partial(priced, bench)
+        if share > 1:
+            return in_order(grown(loss, cost, bench.own, list(bench.columns), allowed))
+        order = by_worth(loss, cost, bench.own)
     fixed = [g for g in order if g.name == "states" or (bench.recipe.unknown and g.name in GUARDS and g.axes == 1)]
-    rest, allowed = [group for group in order if group not in fixed], share * priced(bench, order)
+    rest = [group for group in order if group not in fixed]
     fewest, components = all(group.name == "states" for group in fixed), bench.recipe.pca or 0
     while len(rest) > fewest and priced(bench, fixed + rest) > allowed:
         if sum(bench.columns[group].shape[1] for group in fixed + rest[:-1]) < components:
@@ -97,7 +107,7 @@ def integer_model(bench: Bench, candidate: Candidate, rows: Ints, guarded: bool 
         limit = float((distance := trust.strangeness(x, y[rows], recipe.seed)).real.max())
         trusted = Trust(None, above(or_out_of_range(distance, limit, x), limit), len(labels))
     model = assemble(bench.contract, recipe.task, labels, fit(x, y[rows], recipe).scores, {}, trusted)
-    share = priced(bench, {group for group, _ in chosen.columns}) / priced(bench, set(bench.columns))
+    share = priced(bench, {group for group, _ in chosen.columns}) / priced(bench, bench.own)
     return recipe, without_unread(model, counts, chosen, recipe.bands), share
 
 
