@@ -35,7 +35,7 @@ def train(
         str | None,
         Option(
             help="With commas, of mean, min, max, p2p, std, rms, crossings, crest, kurtosis, parts, haar, fft, fine, "
-            "corr and magnitude; std:ax/ay is for those channels. "
+            "corr and magnitude; std:ax/ay is for those channels, and std@4 for every fourth sample. "
             "[default: searched; with a named kind, mean,min,max,std,fft]"
         ),
     ] = None,
