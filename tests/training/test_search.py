@@ -16,7 +16,8 @@ from joblib import parallel_config
 
 import edge_ml
 from edge_ml import InputError
-from edge_ml.training.search import plan, validation
+from edge_ml.features.groups import FEATURES, Group, groups_of
+from edge_ml.training.search import plan, selection, validation
 from edge_ml.training.search.choice import View
 from edge_ml.training.search.exploring import Search
 from firmware_export.chips import CHIPS
@@ -150,6 +151,19 @@ def test_room_in_a_tight_budget_buys_the_feature_that_plain_sets_lack(task, shor
     assert any(re.fullmatch(r"corr@\d:\w+\+\w+", term) for term in model.facts["features"])
     assert model.facts["validation"]["accuracy" if task == "classify" else "r2"] > 0.99
     assert model.facts["cost"]["instructions"] <= 12_000
+
+
+def test_every_kind_of_feature_is_on_offer_for_many_channels():
+    contract = edge_ml.train(np.random.default_rng(0).normal(size=(8, 128, 9)), [0, 1] * 4, model="lda").contract
+    own = groups_of(contract, ["mean", "min", "max"])
+    offers = selection.on_offer(contract, own, 20_000, may_skip=True)
+    assert (len(offers), {group.name for group in offers}) == (selection.MOST_GROUPS, set(FEATURES))
+
+
+def test_a_gain_that_few_rows_give_by_chance_buys_no_feature():
+    own, offer = Group("mean", (0,)), Group("std", (0,))
+    grown = partial(selection.grown, lambda groups: 0.98 ** len(groups), len, [own], [offer], 9)
+    assert (grown(rows=200), grown(rows=2000)) == ([own], [own, offer])
 
 
 def test_a_rare_class_is_found_among_many_rows(short_search):

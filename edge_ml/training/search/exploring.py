@@ -17,7 +17,7 @@ from edge_ml.training.search.choice import View
 from edge_ml.training.search.plan import Candidate
 from edge_ml.training.search.sample import Bench, Sample
 from edge_ml.training.search.selection import MOST_GROUPS, on_offer
-from edge_ml.training.search.trial import Result, attempt
+from edge_ml.training.search.trial import Result, attempt, priced
 from edge_ml.training.workers import workers
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,8 @@ class Search:
         bench = self.sample.bench(candidate.window, groups_of(contract, candidate.features.split(",")))
         growth = len(self.sample.examples[candidate.window]) / len(self.sample.rows)
         self.feature_seconds = max(self.feature_seconds, 3 * growth * (self.elapsed - started))
-        offers = on_offer(contract, bench.own, candidate.share, self.may_skip) if candidate.share > 1 else []
+        spare = (candidate.share - 1) * priced(bench, bench.own)
+        offers = on_offer(contract, bench.own, spare, self.may_skip) if spare > 0 else []
         return bench._replace(columns=bench.columns | self.sample.columns(candidate.window, offers))
 
     def jobs(self, benches: dict[Candidate, Bench]) -> Iterator[Any]:

@@ -16,8 +16,6 @@ from edge_ml.model import Contract
 SHRINKAGE = 0.05
 SOFTENING = 0.5
 """Discriminant analysis is too sure of itself, which would make its loss a mere count of errors."""
-LUCK = 0.005
-"""Among hundreds of features, some lower the loss by this share by chance."""
 SHORTLIST = 60
 """After the first step, only so many offers are looked at again."""
 MOST_GROUPS = 300
@@ -78,20 +76,23 @@ def by_worth(loss: Measure, cost: Measure, groups: Sequence[Group]) -> list[Grou
     return [groups[at] for at in [*kept, *dropped[::-1]]]
 
 
-def on_offer(contract: Contract, own: Sequence[Group], share: float, may_skip: bool) -> list[Group]:
-    """What could be added within that share of the price, at any rate of samples; of too many, the cheapest."""
+def on_offer(contract: Contract, own: Sequence[Group], spare: float, may_skip: bool) -> list[Group]:
+    """What might be added for that price. Of too many, those that read the fewest samples, so that every kind stays."""
     rates = [every for every in (1, 2, 4, 8) if every == 1 or (may_skip and contract.window >= 16 * every)]
     groups = groups_of(contract, [f"{name}@{every}" for name in FEATURES for every in rates])
     at_least = partial(price, window=contract.window, widths=dict.fromkeys([*own, *groups], 1))
-    prices, allowed = {group: at_least([*own, group]) for group in groups if group not in own}, share * at_least(own)
-    return sorted((group for group in prices if prices[group] <= allowed), key=prices.__getitem__)[:MOST_GROUPS]
+    prices, allowed = {group: at_least([*own, group]) for group in groups if group not in own}, at_least(own) + spare
+    return sorted((g for g in prices if prices[g] <= allowed), key=lambda g: (-g.every, prices[g]))[:MOST_GROUPS]
 
 
-def grown(loss: Measure, cost: Measure, own: Sequence[Group], offers: Sequence[Group], allowed: float) -> list[Group]:
+def grown(
+    loss: Measure, cost: Measure, own: Sequence[Group], offers: Sequence[Group], allowed: float, rows: int
+) -> list[Group]:
     """`own` and, one by one, the offer that gains most for its price, for as long as one gains and is allowed."""
-    kept = list(own)
+    # Among hundreds of offers, some lower the loss by chance: by more, the fewer rows there are.
+    kept, luck = list(own), max(0.005, 10 / rows)
     while True:
-        to_beat, paid = (1 - LUCK) * loss(kept), cost(kept)
+        to_beat, paid = (1 - luck) * loss(kept), cost(kept)
         prices = {offer: cost([*kept, offer]) for offer in offers if offer not in kept}
         worth = {o: (to_beat - loss([*kept, o])) / (p - paid) for o, p in prices.items() if p <= allowed}
         offers = sorted(worth, key=worth.__getitem__, reverse=True)[:SHORTLIST]

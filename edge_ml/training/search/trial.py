@@ -71,7 +71,7 @@ def kept_groups(bench: Bench, share: float, rows: Ints) -> tuple[Group, ...]:
     with repeatable():
         loss, cost = loss_on(bench, rows), partial(priced, bench)
         if share > 1:
-            return in_order(grown(loss, cost, bench.own, list(bench.columns), allowed))
+            return in_order(grown(loss, cost, bench.own, list(bench.columns), allowed, len(rows)))
         order = by_worth(loss, cost, bench.own)
     fixed = [g for g in order if g.name == "states" or (bench.recipe.unknown and g.name in GUARDS and g.axes == 1)]
     rest = [group for group in order if group not in fixed]
