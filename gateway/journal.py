@@ -123,7 +123,7 @@ class Journal:
         self.number, self.logged_bytes = row[0], self.logged_bytes + len(row[2]) + len(row[3]) + 50
         return self.number
 
-    def snapshot(self, changed: Iterable[tuple[str, str, Stream | None]], seen: bytes) -> None:
+    def snapshot(self, changed: Iterable[tuple[str, str, Stream | None]], seen: memoryview) -> None:
         """Stores the streams that changed, forgets those that are None, and drops the batches that are done with."""
         with self.explaining(), self.db:
             self.db.execute("BEGIN")

@@ -12,8 +12,8 @@ from gateway import topics
 from gateway.journal import Batch, Journal
 from gateway.routes import Result, Route
 
-SEEN_MESSAGES = 4096
-"""A broker may repeat this many messages whose acknowledgements it missed."""
+PACKET_IDS = 2**16
+"""A broker may repeat a message for each of them. mosquitto 2.0.11 repeats thousands after a restart."""
 SNAPSHOT_BYTES = 2**22
 OUTBOX_IN_MEMORY = 1000
 MAX_TOPICS = 2**16
@@ -33,7 +33,7 @@ class Ledger:
         self.routes, self.journal = routes, journal
         self.takers: dict[str, list[tuple[Route, str]]] = {}
         """For each topic seen: the routes that it matches, and the device that it names for each."""
-        self.seen = memoryview(bytearray(journal.setting("seen") or 4 * SEEN_MESSAGES)).cast("I")
+        self.seen = memoryview(bytearray(journal.setting("seen") or b"").ljust(4 * PACKET_IDS, b"\0")).cast("I")
         """A fingerprint of the last message with each packet id."""
         for route in routes:
             route.streams = journal.streams(route.name, route.signature)
@@ -89,15 +89,15 @@ class Ledger:
     ) -> tuple[Batch, list[Result]]:
         kept, seen, takers = [], self.seen, self.takers
         for topic, payload, mid, dup, retain in messages:
-            slot, fingerprint, taken = mid % SEEN_MESSAGES, zlib.crc32(payload, mid), False
+            fingerprint, taken = zlib.crc32(payload, zlib.crc32(topic.encode())), False
             for route, device in takers.get(topic) or self.match(topic):
                 if retain:
                     route.counts["retained"] += 1
                 else:
-                    taken |= route.take(topic, device, payload, dup and seen[slot] == fingerprint, arrived, listening)
+                    taken |= route.take(topic, device, payload, dup and seen[mid] == fingerprint, arrived, listening)
             if taken:
                 if mid:
-                    seen[slot] = fingerprint
+                    seen[mid] = fingerprint
                 kept.append((topic, payload, -mid if dup else mid))
         return Batch(arrived, listening, kept), [result for route in self.routes for result in route.finish()]
 
@@ -134,7 +134,7 @@ class Ledger:
 
     def snapshot(self) -> None:
         changed = ((route.name, d, route.streams.get(d)) for route in self.routes for d in route.changed)
-        self.journal.snapshot(changed, self.seen.tobytes())
+        self.journal.snapshot(changed, self.seen)
         for route in self.routes:
             route.changed.clear()
 

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 LINGER_SECONDS = 0.0003, 0.002, 0.005
 FULL_BATCH = 20
-"""A smaller batch waits a little for more. mosquitto sends no more than this many before they are acknowledged."""
+"""A smaller batch waits a little for more. mosquitto may send no more than this many before they are acknowledged."""
 RESULTS_IN_FLIGHT = 200
 MAX_OUTBOX = 200_000
 """With more unsent results than this, messages are left waiting."""

@@ -41,6 +41,21 @@ def test_a_crash_with_a_long_redelivery_changes_no_result(make, snapshots, tmp_p
     assert (len(unbroken), counts["clock_reset"] + counts["reboot"]) == (11 + 11 + 5, 2)
 
 
+def test_a_broker_may_repeat_a_message_for_every_packet_id(tmp_path):
+    messages = [Message("sensors/a/data", b'{"t": %d, "ax": 0, "ay": 0, "az": 0}' % n, n) for n in range(1, 2**16)]
+    (ledger := ledger_in(tmp_path)).commit(messages, 0, 0)
+    ledger.snapshot()
+    ledger.journal.db.close()
+    (ledger := ledger_in(tmp_path)).commit([message._replace(dup=True) for message in messages], 0, 0)
+    assert ledger.routes[0].counts == {"redelivered": len(messages)}
+
+
+def test_a_packet_id_that_comes_round_with_the_same_payload_from_another_device_is_no_repeat():
+    first = numbered(0, 64, 1)._replace(mid=7)
+    results = classify([first, first._replace(topic="sensors/b/data", dup=True)])[0]
+    assert [result["device"] for result in results] == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("numbers", "results", "faults"),
     [
