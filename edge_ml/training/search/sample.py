@@ -129,8 +129,8 @@ class Sample:
         return replace(self.contract, window=window, hop=self.hop or max(1, window // 2))
 
     def columns(self, window: int, groups: Sequence[Group]) -> dict[Group, Ints]:
-        contract, examples = self.contract_for(window), self.examples[window][self.rows]
         if missing := in_order(group for group in groups if (window, group) not in self.computed):
+            contract, examples = self.contract_for(window), self.examples[window][self.rows]
             row, columns = front(contract, counts := counts_of(contract), missing, self.recipe.bands)
             matrix = examples.run(contract, Graph(counts.node, {"x": row.node}).run)["x"].astype(np.int32)
             self.computed.update({(window, g): matrix[:, [own == g for own, _ in columns]] for g in missing})
