@@ -1,5 +1,6 @@
 """From the user's own fitted estimator to an integer model that answers as it does."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_ml.boosters import as_estimator
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, GraphError
 from edge_ml.ir.layout import Take
-from edge_ml.lowering import Value, lower, transform
+from edge_ml.lowering import Value, lower
 from edge_ml.lowering.counts import counts_of, fit_contract, spanning
 from edge_ml.lowering.decision import AGREEMENT, Agreement, against, agreement, answers, assemble
-from edge_ml.lowering.registry import lowers, transforms
+from edge_ml.lowering.registry import lowers, transform_with_truth, transformed, transforms
 from edge_ml.lowering.wrappers import stages
 from edge_ml.model import Channel, Contract, Label, Model
+from edge_ml.model.guard import fit_guard, level_margin
 from edge_ml.model.interface import MAX_LABELS
 
 FORMATS = ((16, 8), (16, 16), (32, 8), (32, 16), (32, 32))
@@ -24,10 +27,18 @@ FORMATS = ((16, 8), (16, 16), (32, 8), (32, 16), (32, 32))
 PROBES = 1500
 
 
+def in_fitted_order(estimator: Any, X: Any) -> Any:
+    """A DataFrame's columns as the estimator was fitted on them. LightGBM writes a space in a name as _."""
+    fitted_on = [str(name).replace(" ", "_") for name in getattr(estimator, "feature_names_in_", ())]
+    columns = {str(name).replace(" ", "_"): name for name in getattr(X, "columns", ())}
+    if fitted_on and len(set(fitted_on)) == len(fitted_on) and set(fitted_on) <= set(columns):
+        return X[[columns[name] for name in fitted_on]]
+    return X
+
+
 def read_rows(estimator: Any, X: Any) -> tuple[list[str], Floats]:
+    """The channels' names, and X as an array of our own."""
     fitted_on = [*getattr(estimator, "feature_names_in_", ())]
-    if hasattr(X, "columns") and fitted_on and set(fitted_on) <= set(X.columns):
-        X = X[fitted_on]
     table = np.asarray(X.toarray() if hasattr(X, "toarray") else X)
     if table.ndim != 2 or not table.size or table.shape[1] != getattr(estimator, "n_features_in_", table.shape[1]):
         raise InputError(
@@ -42,7 +53,7 @@ def read_rows(estimator: Any, X: Any) -> tuple[list[str], Floats]:
             raise InputError(f'"{name}" holds text or categories, which conversion does not support.') from None
         if not finite.all():
             raise InputError(f'"{name}" is NaN or infinite in row {finite.argmin()}. Missing values are not supported.')
-    return names, table if table.dtype == np.float32 else table.astype(np.float64)
+    return names, table.astype(np.float32 if table.dtype == np.float32 else np.float64)
 
 
 def probes(rows: Floats) -> Iterator[Floats]:
@@ -61,45 +72,67 @@ def without_outliers(rows: Floats) -> Floats:
     return np.asarray(rows[wildness <= np.quantile(wildness, 0.997, method="higher")])
 
 
+def own_answers(estimator: Any, X: Any) -> NDArray[Any]:
+    """The estimator is given a copy, since it may overwrite its input."""
+    try:
+        answers = estimator.predict(copy.deepcopy(X))
+    except ValueError as error:
+        raise InputError(f"{type(estimator).__name__} does not take X: {' '.join(str(error).split())[:300]}") from None
+    return np.asarray(answers.toarray() if hasattr(answers, "toarray") else answers)
+
+
+def task_and_labels(learner: Any, answers: NDArray[Any]) -> tuple[str, tuple[Label, ...]]:
+    if hasattr(learner, "cluster_centers_"):
+        return "cluster", tuple(range(len(learner.cluster_centers_)))
+    if hasattr(learner, "score_samples") and not hasattr(learner, "classes_"):
+        return "anomaly", (-1, 1)
+    columns = answers.reshape(len(answers), -1).shape[1]
+    if not hasattr(learner, "classes_"):
+        return "regress", ("target",) if columns == 1 else numbered("target", columns)
+    if columns == 1:
+        return "classify", tuple(np.asarray(learner.classes_).tolist())
+    each = learner.classes_ if isinstance(learner.classes_, list) else [[0, 1]]
+    if columns > MAX_LABELS or any(list(classes) != [0, 1] for classes in each):
+        raise InputError(
+            f"{type(learner).__name__} has several outputs: only up to {MAX_LABELS} of 0 or 1 are supported."
+        )
+    return "multilabel", numbered("label", columns)
+
+
 @dataclass(frozen=True)
 class Original:
+    """The user's estimator, and the stages that it consists of."""
+
+    estimator: Any
     steps: list[Any]
     learner: Any
     task: str
     labels: tuple[Label, ...]
 
     @classmethod
-    def of(cls, estimator: Any, rows: Floats) -> "Original":
+    def of(cls, estimator: Any, X: Any) -> "Original":
         *steps, learner = stages(estimator)
         for registry, stage in [*((transforms, step) for step in steps), (lowers, learner)]:
             registry[type(stage).__name__]
         if not hasattr(learner, "n_features_in_"):
             raise InputError(f"{type(learner).__name__} is not fitted. Call its fit() first.")
-        sample = cls(steps, learner, "regress", ()).predict(rows)
-        if hasattr(learner, "cluster_centers_"):
-            return cls(steps, learner, "cluster", tuple(range(len(learner.cluster_centers_))))
-        if hasattr(learner, "score_samples") and not hasattr(learner, "classes_"):
-            return cls(steps, learner, "anomaly", (-1, 1))
-        columns = sample.reshape(len(rows), -1).shape[1]
-        if not hasattr(learner, "classes_"):
-            return cls(steps, learner, "regress", ("target",) if columns == 1 else numbered("target", columns))
-        if columns == 1:
-            return cls(steps, learner, "classify", tuple(np.asarray(learner.classes_).tolist()))
-        each = learner.classes_ if isinstance(learner.classes_, list) else [[0, 1]]
-        if columns > MAX_LABELS or any(list(classes) != [0, 1] for classes in each):
-            raise InputError(
-                f"{type(learner).__name__} has several outputs: only up to {MAX_LABELS} of 0 or 1 are supported."
-            )
-        return cls(steps, learner, "multilabel", numbered("label", columns))
+        return cls(estimator, steps, learner, *task_and_labels(learner, own_answers(estimator, X)))
 
-    def predict(self, rows: Floats, first_step: int = 0) -> NDArray[Any]:
+    def as_answers(self, predicted: NDArray[Any]) -> NDArray[Any]:
         """In the terms of `decision.answers`."""
-        for step in self.steps[first_step:]:
-            rows = np.asarray(step.transform(rows))
-        predicted = np.asarray(self.learner.predict(rows))
         if self.task in ("regress", "multilabel"):
             return predicted
         return np.asarray((predicted.reshape(-1, 1) == np.array(self.labels)).argmax(axis=1))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """What the user's own call gives."""
+        return self.as_answers(own_answers(self.estimator, X))
+
+    def predict_from(self, first_step: int, rows: Floats) -> NDArray[Any]:
+        """What the stages from that one on make of rows."""
+        for step in self.steps[first_step:]:
+            rows = transformed(step, rows)
+        return self.as_answers(own_answers(self.learner, rows))
 
     def lowered(self, contract: Contract, bits: int, rows: Floats) -> list[Value]:
         """The counts, what each step makes of them, and the scores."""
@@ -107,7 +140,7 @@ class Original:
         counts.known[counts.node] = contract.quantize(rows)[:, None]
         values = [replace(counts, bits=bits, truth=rows)]
         for step in self.steps:
-            values.append(replace(transform(step, values[-1]), truth=np.asarray(step.transform(values[-1].truth))))
+            values.append(transform_with_truth(step, values[-1]))
         scores = lower(self.learner, values[-1])
         return [*values, against(scores, np.log2(-self.learner.offset_)) if self.task == "anomaly" else scores]
 
@@ -129,38 +162,59 @@ def only_compares(x: Value) -> bool:
     return bool(x.splits and channels_of(x))
 
 
-def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats) -> Contract:
-    """Trees only compare, so counts need to span their thresholds and not the data."""
+def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats, guarded: bool) -> Contract:
+    """Trees only compare, so counts need to span their thresholds and not the data; if `guarded`, the guard's limits."""
     columns, found = channels_of(x), [list[float]() for _ in contract.channels]
     for feature, thresholds, _ in x.splits:
         channel = contract.channels[columns[feature]]
         raw = (thresholds - x.zero[feature]) / x.step[feature] * channel.step + channel.offset
         found[columns[feature]] += raw[np.abs(raw) < 2.0**127].tolist()
     integers = (rows % 1 == 0).min(axis=0)
-    channels = (spanning(c, t, bits, i) if t else c for c, t, i in zip(contract.channels, found, integers, strict=True))
+    low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
+    limits = np.stack([low - level_margin(low, high), high + level_margin(low, high)], axis=1).tolist()
+    channels = [
+        spanning(channel, found[at], bits, integers[at], limits[at] if guarded else ()) if found[at] else channel
+        for at, channel in enumerate(contract.channels)
+    ]
     return replace(contract, channels=tuple(channels), bits=bits)
 
 
 def blame(original: Original, values: list[Value], rows: Floats) -> str:
     """The first stage after whose integers even the rest of the float pipeline answers differently."""
     names = ["quantizing X to 32-bit counts", *(type(step).__name__ for step in original.steps)]
+    expected = original.predict_from(0, rows)
     for done, (name, value) in enumerate(zip(names, values, strict=False)):
-        if not agreement(original.task, original.predict(value.real, done), original.predict(rows)).acceptable:
+        if not agreement(original.task, original.predict_from(done, value.real), expected).acceptable:
             return name
     return type(original.learner).__name__
 
 
+def check_same_as_rows(original: Original, expected: NDArray[Any], rows: Floats) -> None:
+    """A model takes plain rows and is built from the stages, so together they must give the user's own answers."""
+    found = agreement(original.task, original.predict_from(0, rows), expected)
+    if not found.acceptable:
+        raise InputError(
+            f"{type(original.estimator).__name__} gives the same answers for X and for its plain numbers on only "
+            f"{found.share:.1%} of the rows. If X is sparse, it takes an absent entry for a missing value, which a "
+            "model has none of: fit it on X.toarray()."
+        )
+
+
 def from_sklearn(estimator: Any, X: Any) -> Model:
-    """Convert a fitted scikit-learn, XGBoost or LightGBM estimator, Pipeline or search. X is typical input.
+    """Convert a fitted scikit-learn, XGBoost or LightGBM estimator, Pipeline, search or Booster. X is typical input.
 
     Number formats are widened until the model agrees with the original on 99.5% of X, and trees on all of it. If
     none does, or anything is not supported, `InputError` names the stage.
     """
+    estimator = as_estimator(estimator)
+    X = in_fitted_order(estimator, X)
     names, rows = read_rows(estimator, X)
     with warnings.catch_warnings(action="ignore"):  # the libraries' own, about arrays that lack column names
-        original = Original.of(estimator, rows)
+        original = Original.of(estimator, X)
+        expected = original.predict(X)
+        check_same_as_rows(original, expected, rows)
         try:
-            return convert(original, names, rows)
+            return convert(original, names, rows, expected)
         except GraphError as error:
             raise InputError(f"{type(original.learner).__name__} does not fit an integer graph: {error}.") from None
 
@@ -172,15 +226,17 @@ class Trial(NamedTuple):
     on_probes: float
 
 
-def trials(original: Original, names: list[str], rows: Floats) -> Iterator[Trial]:
+def trials(original: Original, names: list[str], rows: Floats, answers_for_rows: NDArray[Any]) -> Iterator[Trial]:
     """The model in each number format, from the cheapest up."""
     task, channels = original.task, list(map(Channel, names))
-    tests = [(X, original.predict(X)) for X in (rows, *probes(rows))]
+    tests = [(rows, answers_for_rows), *((X, original.predict_from(0, X)) for X in probes(rows))]
     first = fit_contract(channels, rows)
     compared = original.lowered(first, 8, rows[:100])[-2]
     for count_bits, bits, calibration in [*((*bits, rows) for bits in FORMATS), (32, 32, without_outliers(rows))]:
         if only_compares(compared):
-            contract, calibration = for_thresholds(first, compared, count_bits, rows), rows
+            last_resort = calibration is not rows
+            contract = for_thresholds(first, compared, count_bits, rows, task == "classify" and not last_resort)
+            calibration = rows
         else:
             contract = fit_contract(channels, calibration, bits=count_bits)
         values, shares = original.lowered(contract, bits, calibration), []
@@ -190,9 +246,9 @@ def trials(original: Original, names: list[str], rows: Floats) -> Iterator[Trial
         yield Trial(contract, values, shares[0], min(shares[1:]).share)
 
 
-def convert(original: Original, names: list[str], rows: Floats) -> Model:
+def convert(original: Original, names: list[str], rows: Floats, expected: NDArray[Any]) -> Model:
     tried = []
-    for trial in trials(original, names, rows):
+    for trial in trials(original, names, rows, expected):
         tried.append(trial)
         wanted = 1 if only_compares(trial.values[-2]) else AGREEMENT
         if trial.on_rows.share >= wanted and trial.on_probes >= AGREEMENT:
@@ -212,4 +268,5 @@ def convert(original: Original, names: list[str], rows: Floats) -> Model:
     enough = min(AGREEMENT, max(trial.on_probes for trial in met) - 0.001)
     contract, values, on_rows, _ = next(trial for trial in met if trial.on_probes >= enough)
     facts = {"kind": type(original.learner).__name__, "examples": len(rows), "float_agreement": on_rows.share}
-    return assemble(contract, original.task, original.labels, values[-1], facts)
+    guard = fit_guard(contract, [contract.quantize(rows)[:, None]], expected) if original.task == "classify" else None
+    return assemble(contract, original.task, original.labels, values[-1], facts, guard=guard)

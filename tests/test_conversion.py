@@ -1,17 +1,22 @@
 import runpy
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from lightgbm import LGBMClassifier, LGBMRegressor
+from scipy import sparse
 from sklearn import cluster, datasets, ensemble, linear_model, naive_bayes, neighbors, preprocessing, svm, tree
+from sklearn.base import clone
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from xgboost import XGBClassifier, XGBRegressor
 
 import edge_ml
@@ -229,3 +234,121 @@ def test_the_example_runs(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "convert_pipeline.py"))
     assert "100.0% of unseen rows" in capsys.readouterr().out
     assert edge_ml.load("wine.edgeml").contract.names[0] == "alcohol"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        make_pipeline(preprocessing.MinMaxScaler(copy=False), linear_model.LogisticRegression()),
+        make_pipeline(preprocessing.StandardScaler(copy=False), PCA(4, copy=False), tree.DecisionTreeClassifier()),
+        OneVsRestClassifier(make_pipeline(preprocessing.RobustScaler(copy=False), svm.LinearSVC())),
+    ],
+    ids=["scaler", "pca", "nested"],
+)
+def test_an_estimator_that_overwrites_its_input_is_converted_truly(estimator, dtype):
+    X, y = datasets.load_wine(return_X_y=True)
+    X, given = X.astype(dtype), X.astype(dtype)
+    model = edge_ml.from_sklearn(estimator.fit(X.copy(), y), given)
+    np.testing.assert_array_equal(given, X)
+    assert model.facts["float_agreement"] == (model.predict(X) == estimator.predict(X.copy())).mean() == 1
+
+
+def test_agreement_is_with_the_users_own_call():
+    class Contrary(Pipeline):
+        def predict(self, X):
+            return 1 - super().predict(X)
+
+    with pytest.raises(InputError, match=r"on only 0\.0% of the rows"):
+        edge_ml.from_sklearn(Contrary([("tree", tree.DecisionTreeClassifier())]).fit(CODES, FLAGS[:, 0]), CODES)
+
+
+def test_a_sparse_matrix_is_refused_only_where_absent_means_missing():
+    X, y, _ = bundled(datasets.load_digits)
+    given = sparse.csr_matrix(X - 8 * (X > 0))
+    with pytest.raises(InputError, match="absent entry for a missing value"):
+        edge_ml.from_sklearn(XGBClassifier(n_estimators=5, n_jobs=1).fit(given, y), given)
+    original = LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1).fit(given, y)
+    assert edge_ml.from_sklearn(original, given).predict(given.toarray()).tolist() == original.predict(given).tolist()
+
+
+WINE = datasets.load_wine(as_frame=True)
+
+
+@pytest.mark.parametrize(
+    ("objective", "classes"),
+    [
+        *[("binary:logistic", 2), ("multi:softprob", 3), ("multi:softmax", 3), ("reg:squarederror", 0)],
+        *[("binary", 2), ("multiclass", 3), ("multiclassova", 3), ("regression", 0)],
+    ],
+)
+def test_a_boosters_objective_decides_its_task(objective, classes):
+    X, y = WINE.data.rename(columns=lambda name: name.replace("_", " ")), WINE.target % (classes or 3)
+    settings = {"objective": objective, "nthread": 1} | ({"num_class": 3} if classes == 3 else {})
+    if ":" in objective:
+        booster = xgboost.train(settings, xgboost.DMatrix(X, y), 8)
+        own = booster.predict(xgboost.DMatrix(X))
+    else:
+        booster = lightgbm.train(settings | {"verbose": -1}, lightgbm.Dataset(X, y), 8)
+        own = booster.predict(X)
+    model = edge_ml.from_sklearn(booster, X[X.columns[::-1]])
+    assert (model.task, model.contract.names) == ("classify" if classes else "regress", list(X))
+    if classes:
+        assert model.predict(X).tolist() == (own.argmax(axis=1) if own.ndim == 2 else own.round()).tolist()
+    else:
+        np.testing.assert_allclose(model.predict(X), own, atol=0.01 * own.std())
+
+
+WITH_PROBABILITIES = {
+    **{
+        f"{kernel} SVC": svm.SVC(kernel=kernel, probability=True, random_state=0)
+        for kernel in ("rbf", "linear", "poly")
+    },
+    "one logistic against the rest": OneVsRestClassifier(linear_model.LogisticRegression(C=0.02)),
+    "one forest against the rest": OneVsRestClassifier(ensemble.RandomForestClassifier(8, random_state=0)),
+    "one SVC against the rest": OneVsRestClassifier(svm.SVC(probability=True, random_state=0)),
+    **{
+        loss: linear_model.SGDClassifier(loss=loss, alpha=0.3, random_state=0)
+        for loss in ("modified_huber", "log_loss")
+    },
+    "LightGBM": LGBMClassifier(n_estimators=8, sigmoid=4, n_jobs=1, verbose=-1),
+    "LightGBM, one against all": LGBMClassifier(objective="multiclassova", n_estimators=8, n_jobs=1, verbose=-1),
+    "exponential": ensemble.GradientBoostingClassifier(loss="exponential", n_estimators=10, random_state=0),
+    "XGBoost": XGBClassifier(n_estimators=4, n_jobs=1),
+    "LDA": LinearDiscriminantAnalysis(),
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [(name, 2) for name in WITH_PROBABILITIES if "against all" not in name]
+    + [(name, 6) for name in WITH_PROBABILITIES if name != "exponential"],
+)
+def test_confidence_follows_predict_proba(name, classes):
+    X, y = datasets.make_classification(600, 10, n_informative=6, n_classes=classes, random_state=0)
+    original, unseen = clone(WITH_PROBABILITIES[name]).fit(X[::2], y[::2]), X[1::2]
+    model = edge_ml.from_sklearn(original, X[::2])
+    expected = original.predict_proba(unseen)[np.arange(len(unseen)), model.predict(unseen)]
+    assert np.abs(model.confidence(unseen) - expected).mean() < 0.02
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_coupled_probabilities_are_the_same_everywhere():
+    original = scaled(svm.SVC(probability=True, random_state=0)).fit(WINE.data, WINE.target)
+    assert everywhere(edge_ml.from_sklearn(original, WINE.data), WINE.data) == original.predict(WINE.data).tolist()
+
+
+@pytest.mark.parametrize("weight", [np.nan, np.inf])
+def test_a_weight_that_is_no_number_is_refused(weight):
+    original = linear_model.LogisticRegression().fit(CODES, FLAGS[:, 0])
+    original.coef_[0, 1] = weight
+    with pytest.raises(InputError, match="NaN or infinite"):
+        edge_ml.from_sklearn(original, CODES)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_coupled_probabilities_reach_certainty():
+    X, y = datasets.make_blobs(3000, centers=3, cluster_std=0.3, random_state=1)
+    original = svm.SVC(probability=True, random_state=0).fit(X, y)
+    assert edge_ml.from_sklearn(original, X).confidence(X).mean() == pytest.approx(0.998, abs=0.005)

@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from edge_ml.data.labels import encode
 from edge_ml.data.missing import complete, filled
 from edge_ml.data.reading import Reading
-from edge_ml.data.recordings import MIN_WINDOWED_HZ, Recordings
+from edge_ml.data.recordings import Recordings
 from edge_ml.data.resampling import resampled
 from edge_ml.data.sources import Source, read_tables
 from edge_ml.data.table import Table
 from edge_ml.data.timing import Timing
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
-from edge_ml.model.contract import MAX_STATES
+from edge_ml.model.contract import MAX_STATES, MIN_WINDOWED_HZ
 from edge_ml.model.names import folded
 
 REMARK = re.compile(r"(.*[ _])?(notes?|comments?|remarks?|description|name|id|file(name)?|units?|operator|user)")

@@ -14,8 +14,6 @@ from edge_ml.ir import Ints
 from edge_ml.model import Channel
 from edge_ml.model.contract import RATE_TOLERANCE
 
-MIN_WINDOWED_HZ = 5
-
 
 @dataclass(frozen=True)
 class Recordings:

@@ -50,6 +50,7 @@ def export(model: Model, form: str) -> bytes:
         "task": model.task,
         "labels": model.labels,
         "scale": model.scale,
+        "guard": model.guard and asdict(model.guard),
         "largest_tensor": largest_tensor(model.graph),
         "checks": {name: rows.tolist() for name, rows in model.graph.run(check_counts(model.contract)).items()},
     }

@@ -6,13 +6,16 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.ir import Floats, Node, build
+from edge_ml.ir import Floats, GraphError, Node, build
 from edge_ml.ir.layers import Dense
+from edge_ml.ir.node import require
 from edge_ml.lowering.counts import HEADROOM
 from edge_ml.lowering.value import SAFE, Value, rescale
 
 INT16_MAX = 2**15 - 1
 STEPS_PER_DEVIATION = 512
+MOST_WIDENINGS = 200
+"""Rounded weights can outgrow the sums' room. Their step is then widened by 5%, up to so many times."""
 
 
 def even_steps(x: Value, centre: ArrayLike) -> tuple[Floats, int]:
@@ -69,6 +72,7 @@ def linear(x: Value, weights: ArrayLike, bias: ArrayLike = 0.0, one_step: bool =
 def weighed(x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = False) -> Value:
     """The same, on the integers of x as they are."""
     slopes, intercepts = weights * x.step, weights @ x.zero + np.asarray(bias)
+    require(np.isfinite(slopes).all() and np.isfinite(intercepts).all(), "a weight is NaN or infinite")
     limit, peak, mean = 2 ** (min(x.bits, 16) - 1) - 1, x.node.bounds.peak.max(axis=0), x.seen.mean(axis=0)
     # Many terms leave each weight few bits, so wide weights are summed in blocks, each with 32 bits to itself.
     down = 0 if x.bits == 8 else min(4, (x.width // 256).bit_length())
@@ -83,7 +87,7 @@ def weighed(x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = F
     step = np.where(one_step | (step == 0), step.max() or 1.0, step)
     # At 32 bits, a second layer adds what rounding took from the first one's weights.
     finer = int(np.clip(np.log2(SAFE / (swing(np.ones((1, x.width)))[0] + 1)), 0, 15)) * (x.bits == 32)
-    while True:
+    for _ in range(MOST_WIDENINGS):
         exact = slopes / step[:, None]
         whole = np.rint(exact) if finer else rounded_together(exact, x, limit)
         rest = rounded_together((exact - whole) * 2**finer, x, limit) if finer else 0 * whole
@@ -91,6 +95,8 @@ def weighed(x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = F
         if (swing(np.abs(whole) + np.abs(rest) / 2**finer) + np.abs(offsets)).max() <= SAFE - 2:
             break
         step = step * 1.05
+    else:
+        raise GraphError("no step lets a layer's sums fit 32 bits")
     sums: list[Node] = []
     for block in blocks:
         part, nothing = build.take(x.node, block, axis=1), np.zeros(len(whole), np.int64)

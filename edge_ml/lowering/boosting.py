@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
+from edge_ml.lowering.probabilities import sigmoid
 from edge_ml.lowering.registry import lowers, supported
 from edge_ml.lowering.trees import Tree, float32_limit, from_arrays, levels, sum_of_trees
 from edge_ml.lowering.value import Value, side_by_side
@@ -35,7 +37,8 @@ def margins_of(model: Any) -> Any:
 def lower_gradient_boosting(model: Any, x: Value) -> Value:
     supported(model, "init", model.init, None, "zero")
     trees = [from_arrays(e.tree_, e.tree_.value[:, 0] * model.learning_rate) for e in model.estimators_.ravel()]
-    return boosted(x, trees, np.indices(model.estimators_.shape)[1].ravel().tolist(), margins_of(model))
+    scores = boosted(x, trees, np.indices(model.estimators_.shape)[1].ravel().tolist(), margins_of(model))
+    return replace(scores, probabilities=sigmoid(scores.scaled(2))) if model.loss == "exponential" else scores
 
 
 @lowers("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
@@ -61,25 +64,33 @@ def lower_xgboost(model: Any, x: Value) -> Value:
     booster = model.get_booster()
     if hasattr(model, "best_iteration"):
         booster = booster[: model.best_iteration + 1]
+    supported(model, "missing", str(model.missing), "nan")
+    return xgboost_scores(model, booster, x, lambda X: model.predict(X, output_margin=True, validate_features=False))
+
+
+@lowers("XGBoostBooster")
+def lower_xgboost_booster(model: Any, x: Value) -> Value:
+    return xgboost_scores(model, model.booster, x, model.margins)
+
+
+def xgboost_scores(model: Any, booster: Any, x: Value, margins: Callable[[Floats], Any]) -> Value:
     learner = json.loads(booster.save_raw("json"))["learner"]
     objectives = "binary:logistic", "multi:softprob", "multi:softmax", "reg:squarederror", "reg:absoluteerror"
     supported(
         model, "objective", learner["objective"]["name"], *objectives, "reg:pseudohubererror", "reg:quantileerror"
     )
     supported(model, "booster", learner["gradient_booster"]["name"], "gbtree")
-    supported(model, "multi_strategy", model.multi_strategy or "one_output_per_tree", "one_output_per_tree")
-    supported(model, "missing", str(model.missing), "nan")
     forest, trees = learner["gradient_booster"]["model"], []
     for tree in forest["trees"]:
         refuse_categorical(model, any(tree["split_type"]))
+        if int(tree["tree_param"]["size_leaf_vector"]) > 1:
+            supported(model, "multi_strategy", "multi_output_tree", "one_output_per_tree")
         numbers = np.array(tree["split_conditions"], np.float32)  # a split's threshold, or a leaf's value
         features, left, right = (np.array(tree[key]) for key in ("split_indices", "left_children", "right_children"))
         trees.append(
             Tree(features, float32_limit(numbers, inclusive=False), left, right, numbers[:, None].astype(float))
         )
-    return boosted(
-        x, trees, forest["tree_info"], lambda X: model.predict(X, output_margin=True, validate_features=False)
-    )
+    return boosted(x, trees, forest["tree_info"], margins)
 
 
 def lightgbm_tree(model: Any, root: dict[str, Any]) -> Tree:
@@ -97,7 +108,7 @@ def lightgbm_tree(model: Any, root: dict[str, Any]) -> Tree:
     return Tree(feature, threshold, left, right, value[:, None].astype(float))
 
 
-@lowers("LGBMClassifier", "LGBMRegressor")
+@lowers("LGBMClassifier", "LGBMRegressor", "LightGBMBooster")
 def lower_lightgbm(model: Any, x: Value) -> Value:
     dump = model.booster_.dump_model()
     objectives = "binary", "multiclass", "multiclassova", "regression", "regression_l1", "huber", "fair", "quantile"
@@ -106,4 +117,8 @@ def lower_lightgbm(model: Any, x: Value) -> Value:
     supported(model, "average_output", dump["average_output"], False)
     trees = [lightgbm_tree(model, tree["tree_structure"]) for tree in dump["tree_info"]]
     owners = [at % dump["num_tree_per_iteration"] for at in range(len(trees))]
-    return boosted(x, trees, owners, lambda X: model.predict(X, raw_score=True))
+    scores = boosted(x, trees, owners, lambda X: model.booster_.predict(X, raw_score=True))
+    settings = dict(word.partition(":")[::2] for word in dump["objective"].split())
+    if "sigmoid" not in settings or (scores.width == 1 and float(settings["sigmoid"]) == 1):
+        return scores
+    return replace(scores, probabilities=sigmoid(scores.scaled(float(settings["sigmoid"]))))

@@ -13,6 +13,7 @@ from edge_ml.model import Channel, Contract
 
 HEADROOM = 2
 """Counts saturate no nearer to the centre than this many times the farthest training value."""
+SPARE_BITS = 4
 
 
 def fit_channel(channel: Channel, column: NDArray[Any], window: int, bits: int) -> Channel:
@@ -33,15 +34,19 @@ def fit_channel(channel: Channel, column: NDArray[Any], window: int, bits: int) 
     return replace(channel, offset=float(np.float32(np.rint(offset / whole) * whole)) + 0.0, step=float(step))
 
 
-def spanning(channel: Channel, thresholds: Sequence[float], bits: int, integers: bool) -> Channel:
-    """Counts that reach just beyond the thresholds: the finest or, for small integers, thresholds that are bytes."""
+def spanning(channel: Channel, thresholds: Sequence[float], bits: int, integers: bool, wanted: Sequence[float]) -> Channel:
+    """Counts that reach just beyond the thresholds: the finest or, for small integers, thresholds that are bytes.
+
+    They also reach the `wanted` values, as far as that takes no more than `SPARE_BITS`.
+    """
     lo, hi = min(thresholds), max(thresholds)
     centre = (lo + hi) / 2 * (hi - lo < abs(lo + hi) / 4)  # near enough to subtract from a float32 exactly
     reach = max(hi - centre, centre - lo, abs(centre) * 2**-20) or channel.step
-    step = 2.0 ** np.clip(np.ceil(np.log2(2.01 * reach / 2 ** min(bits, 31))), -120, 120)
     if integers and bits == 16 and reach < 63:
         centre, step = round(centre), 2.0 ** np.ceil(np.log2((reach + 1) / 127))
         return replace(channel, offset=float(centre), step=float(step))
+    reach = np.clip(max((abs(value - centre) for value in wanted), default=0), reach, reach * 2**SPARE_BITS)
+    step = 2.0 ** np.clip(np.ceil(np.log2(2.01 * reach / 2 ** min(bits, 31))), -120, 120)
     whole = max(step, 1.0) if integers else step
     if abs((offset := float(np.float32(np.rint(centre / whole) * whole))) - centre) > 0.004 * reach:
         step *= 2

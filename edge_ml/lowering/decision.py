@@ -1,19 +1,21 @@
 """From a learner's scores to a model, for each task."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir import Floats, Graph, Node, build, evaluate
-from edge_ml.ir.elementwise import Bucketize, Max
+from edge_ml.ir.elementwise import Abs, Bucketize, Max
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.layers import Dense
 from edge_ml.ir.layout import Input
 from edge_ml.ir.reductions import Argmax, Greatest, Smallest, Sum
 from edge_ml.lowering.value import SAFE, Value, rescale, side_by_side
 from edge_ml.model import Contract, Label, Model
+from edge_ml.model.guard import Guard
 from edge_ml.model.interface import UNKNOWN
 
 AGREEMENT = 0.995
@@ -24,15 +26,29 @@ EXP_STEPS, EXP_ONE = 32, 4096
 EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(8 * EXP_STEPS - 1) / EXP_STEPS), 0)
 
 
-def confidence(scores: Value, shares: bool) -> Node:
-    """The winner's share of the vote or of the softmax, in percent."""
-    best = Greatest(1)(scores.node)
-    if shares:
-        return rescale(scores.derive(best, scores.step[0]), 0.01, 0, 0, 100, exact=True).node
-    behind = scores.derive(build.sub(best, scores.node), scores.step)
+def softmax_percent(scores: Value) -> Node:
+    """The winner's share of the softmax."""
+    behind = scores.derive(build.sub(Greatest(1)(scores.node), scores.node), scores.step)
     behind = rescale(behind, 1 / EXP_STEPS, 0, 0, len(EXP_TABLE) - 1, exact=True)
     total = Sum(1)(build.lookup(EXP_TABLE, behind.node))
     return build.sub(build.constant(100), Bucketize(build.ints(100 * EXP_ONE / np.arange(99.5, 0, -1)))(total))
+
+
+def as_percent(shares: Value) -> Node:
+    return rescale(shares, 0.01, 0, 0, 100, exact=True).node
+
+
+def confidence(scores: Value, probabilities: Value | None, winner: Node) -> Node:
+    """The probability of the winning class, in percent."""
+    if probabilities is None:
+        return softmax_percent(scores)
+    if probabilities.node is scores.node:
+        return as_percent(scores.derive(Greatest(1)(scores.node), scores.step[0]))
+    percent = as_percent(probabilities)
+    if probabilities.width == 1:
+        percent = build.concat([build.sub(build.constant(100), percent), percent], axis=1)
+    losers = build.clamp(Abs()(build.sub(winner, np.arange(scores.width))), 0, 1)
+    return build.clamp(Greatest(1)(build.sub(percent, build.mul(losers, 100))), 0, 100)
 
 
 def lead(scores: Value) -> Value:
@@ -51,18 +67,26 @@ class Trust(NamedTuple):
     unknown: int = 0
 
 
-def trusted(scores: Value, outputs: dict[str, Node], trust: Trust) -> tuple[Value, dict[str, Node]]:
-    """Unknown wins by a score above all others, and has no confidence."""
+def with_unknown(scores: Value, strange: Node, unknown: int) -> Value:
+    """Where `strange` is 1, the score at that index is above all others. It may be one after the last."""
+    lo, hi = scores.node.bounds.lo.min(), scores.node.bounds.hi.max()
+    wide = build.concat([scores.node, build.constant(lo)], axis=1) if unknown == scores.width else scores.node
+    floors = np.where(np.outer([0, 1], np.arange(wide.shape[1]) == unknown), hi + 1, lo)
+    return scores.derive(Max()(wide, build.lookup(floors, strange)).named("unknown"), scores.step[0])
+
+
+def trusted(scores: Value, outputs: dict[str, Node], trust: Trust, outside: Node | None) -> tuple[Value, dict[str, Node]]:
+    """A window that is strange, or `outside` the guard's limits, has no confidence. It is unknown, if that can be."""
     sure = outputs["confidence"]
     if trust.leads is not None:
         sure = Bucketize(build.ints(np.ceil(trust.leads / scores.step[0]).clip(0, 2 * SAFE + 1)))(lead(scores).node)
+    doubts = [flag for flag in (trust.strange, outside) if flag is not None]
+    if doubts:
+        doubted = reduce(Max(), doubts)
+        sure = build.mul(sure, build.sub(build.constant(1), doubted))
     if trust.strange is not None:
-        lo, hi = scores.node.bounds.lo.min(), scores.node.bounds.hi.max()
-        wide = build.concat([scores.node] + [build.constant(lo)] * (trust.unknown == scores.width), axis=1)
-        floors = np.where(np.outer([0, 1], np.arange(wide.shape[1]) == trust.unknown), hi + 1, lo)
-        scores = scores.derive(Max()(wide, build.lookup(floors, trust.strange)).named("unknown"), scores.step[0])
+        scores = with_unknown(scores, doubted, trust.unknown)
         outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
-        sure = build.mul(sure, build.sub(build.constant(1), trust.strange))
     return scores, outputs | {"confidence": sure.named("confidence")}
 
 
@@ -80,14 +104,14 @@ def decide(task: str, scores: Value, classes: int) -> tuple[Value, dict[str, Nod
         scores = scores.centred()
         bits = Dense(2 ** np.arange(scores.width)[None], np.zeros(1, np.int64))(build.clamp(scores.node, 0, 1))
         return scores, {"prediction": bits.named("decision"), "scores": scores.node}
-    shares = scores.meaning == "shares"
+    probabilities = scores.probabilities
     if scores.width < classes:
         scores = side_by_side([scores.derive(build.constant(0), scores.step), scores.centred()])
     scores = scores if task == "anomaly" else scores.comparable()
     outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
-    return scores, outputs | (
-        {"confidence": confidence(scores, shares).named("confidence")} if task == "classify" else {}
-    )
+    if task == "classify":
+        outputs["confidence"] = confidence(scores, probabilities, outputs["prediction"]).named("confidence")
+    return scores, outputs
 
 
 def answers(task: str, scores: Value, classes: int, given: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
@@ -123,11 +147,13 @@ def assemble(
     scores: Value,
     facts: dict[str, Any],
     trust: Trust | None = None,
+    guard: Guard | None = None,
 ) -> Model:
+    """`trust` and `guard` are for a classifier."""
     scores, outputs = decide(task, scores, len(labels))
-    if trust:
-        scores, outputs = trusted(scores, outputs, trust)
-        labels = [*labels, UNKNOWN][: scores.width]
     window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
+    if trust or guard:
+        scores, outputs = trusted(scores, outputs, trust or Trust(), guard and guard.fires(contract, window))
+        labels = [*labels, UNKNOWN][: scores.width]
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
-    return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts)
+    return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts, guard=guard)

@@ -74,4 +74,4 @@ def lower_neighbours(model: Any, x: Value) -> Value:
         mean = x.derive(total, votes.step * shares.step * 2**room, votes.zero)
     else:
         mean = x.derive(Sum(0)(votes.node), votes.step / k, votes.zero)
-    return replace(mean, meaning="shares") if isinstance(classes, np.ndarray) else mean
+    return mean.as_votes() if isinstance(classes, np.ndarray) else mean

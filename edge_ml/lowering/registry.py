@@ -1,9 +1,13 @@
 """Which lowering serves which estimator. Estimators are known by class name, so no library is imported for it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from edge_ml.errors import InputError
+from edge_ml.ir import Floats
 from edge_ml.lowering.value import Value
 
 Lowering = Callable[[Any, Value], Value]
@@ -36,6 +40,16 @@ def lower(learner: Any, x: Value) -> Value:
 def transform(transformer: Any, x: Value) -> Value:
     """What a fitted transformer makes of x."""
     return transforms[type(transformer).__name__](transformer, x)
+
+
+def transformed(transformer: Any, rows: Floats) -> Floats:
+    """What it makes of rows in float. It is given a copy, since one with `copy=False` overwrites its input."""
+    return np.asarray(transformer.transform(rows.copy()))
+
+
+def transform_with_truth(transformer: Any, x: Value) -> Value:
+    """`transform`, with the float pipeline's values carried along."""
+    return replace(transform(transformer, x), truth=None if x.truth is None else transformed(transformer, x.truth))
 
 
 def supported(estimator: Any, setting: str, value: object, *choices: object) -> None:

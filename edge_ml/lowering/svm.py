@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from edge_ml.ir import Floats, Node, build
-from edge_ml.ir.elementwise import Abs
+from edge_ml.ir.elementwise import LOG_ONE, Abs, Log2
 from edge_ml.ir.layers import Dense
-from edge_ml.ir.reductions import Greatest, Sum
+from edge_ml.ir.reductions import Greatest, Least, Sum
 from edge_ml.lowering.activations import function
 from edge_ml.lowering.arithmetic import INT16_MAX, linear, weighed
 from edge_ml.lowering.counts import HEADROOM
 from edge_ml.lowering.distances import distances
 from edge_ml.lowering.gain import top_bit
+from edge_ml.lowering.networks import affine
+from edge_ml.lowering.probabilities import halved, normalised, sigmoid
 from edge_ml.lowering.registry import lowers, supported
-from edge_ml.lowering.value import SAFE, Value
+from edge_ml.lowering.value import SAFE, Value, rescale
 
 EXP_RANGE = 11.1
 """Beyond this, exp(-x) rounds to 0 in 15 bits."""
@@ -60,13 +62,49 @@ def pair_sums(kernel: Value, duals: Floats, counts: list[int]) -> Value:
     return kernel.derive(build.add(*sides), step)
 
 
+def duels(firsts: Node, seconds: Node, classes: int) -> Node:
+    """From what each pair's first and second class get of their duel, a row for each class."""
+    pairs = np.array(list(combinations(range(classes), 2)))
+    both = build.concat([firsts, seconds], axis=1)
+    return build.reshape(build.take(both, np.argsort(pairs.T.ravel(), kind="stable"), axis=1), classes, classes - 1)
+
+
 def votes(margins: Value, classes: int) -> Value:
     """Each class's share of the duels that it wins."""
     first_won = build.clamp(margins.centred().node, 0, 1)
-    pairs = np.array(list(combinations(range(classes), 2)))
-    won = build.concat([first_won, build.sub(build.constant(1), first_won)], axis=1)
-    by_class = build.reshape(build.take(won, np.argsort(pairs.T.ravel(), kind="stable"), axis=1), classes, classes - 1)
-    return replace(margins.derive(build.reshape(Sum(1)(by_class), 1, classes), 1 / (classes - 1)), meaning="shares")
+    won = Sum(1)(duels(first_won, build.sub(build.constant(1), first_won), classes))
+    return margins.derive(build.reshape(won, 1, classes), 1 / (classes - 1)).as_votes()
+
+
+def coupled(logits: Value, classes: int) -> Value:
+    """Class probabilities from each pair's log-odds for its first class (Price, Knerr, Personnaz and Dreyfus, 1994).
+
+    A class's weight is 1 / (1 + the sum of the odds against it). The sum is taken in octaves, from its greatest term.
+    """
+    for_first = rescale(logits, np.log(2) / LOG_ONE, 0, -INT16_MAX, INT16_MAX, exact=True).node
+    against = duels(build.mul(for_first, -1), for_first, classes)
+    against = build.concat([against, build.constant(np.zeros((classes, 1)))], axis=1)
+    greatest = Greatest(1)(against)
+    terms = halved(logits.derive(build.sub(greatest, against), 1 / LOG_ONE))
+    octaves = build.add(greatest, Log2()(build.clamp(Sum(1)(terms.node), 1, SAFE)))
+    behind = build.reshape(build.sub(octaves, Least(0)(octaves)), 1, classes)
+    return normalised(halved(logits.derive(behind, 1 / LOG_ONE)))
+
+
+def platt_probabilities(svm: Any, x: Value, margins: Value) -> Value:
+    """Those of `probability=True`. libsvm couples the pairs by iterating, where this takes a closed form.
+
+    Its sharpness is fitted to libsvm's answers on the calibration examples.
+    """
+    if len(svm.classes_) == 2:  # here scikit-learn's margin is for the second class, and libsvm's for the first
+        return sigmoid(affine(margins, -svm._probA, svm._probB))
+    expected = svm.predict_proba(x.real)
+
+    def sharpened(times: float) -> Value:
+        return coupled(affine(margins, -times * svm._probA, -times * svm._probB), len(svm.classes_))
+
+    tried = map(sharpened, np.linspace(0.8, 1.2, 9))
+    return min(tried, key=lambda found: np.abs(found.real.max(axis=1) - expected.max(axis=1)).mean())
 
 
 def with_intercepts(sums: Value, excess: Node, intercepts: Floats, only_sign: bool) -> Value:
@@ -87,10 +125,11 @@ def lower_svm(svm: Any, x: Value) -> Value:
 
     if svm.kernel == "linear" or not len(vectors):
         margins = linear(x, dense_array(svm.coef_) if len(vectors) else np.zeros(x.width), svm.intercept_)
+        signs = margins
     elif svm.kernel == "rbf":
         kernel = rbf_kernel(x, vectors, svm._gamma)
         total = pair_sums(kernel, duals, list(svm.n_support_)) if len(duals) > 1 else weighed(kernel, duals)
-        margins = total.scaled(1.0, svm.intercept_)
+        margins = signs = total.scaled(1.0, svm.intercept_)
     else:
         supported(svm, "degree", svm.degree, *range(1, 7))
         sizes = np.abs(duals).max(axis=0)  # taken inside the power, they give the kernels' bits to the terms that count
@@ -101,5 +140,9 @@ def lower_svm(svm: Any, x: Value) -> Value:
             total = pair_sums(kernel, duals / sizes, list(svm.n_support_))
         else:  # only the duals' signs are left, which leaves the sum's room to the kernels
             total = x.derive(Dense(build.ints(duals / sizes), np.zeros(1, np.int64))(kernel.node), kernel.step[0])
-        margins = with_intercepts(total, excess, svm.intercept_, only_sign=len(duals) > 1)
-    return votes(margins.named("margins"), len(duals) + 1) if len(duals) > 1 else margins
+        margins = with_intercepts(total, excess, svm.intercept_, only_sign=False)
+        signs = with_intercepts(total, excess, svm.intercept_, only_sign=True)
+    scores = votes(signs.named("margins"), len(duals) + 1) if len(duals) > 1 else margins
+    if not len(svm._probA):
+        return scores
+    return replace(scores, probabilities=platt_probabilities(svm, x, replace(margins, origin=None)))

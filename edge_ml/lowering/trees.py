@@ -1,7 +1,6 @@
 """Decision trees, and forests that average them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,7 +105,7 @@ def lower_voting_trees(model: Any, x: Value) -> Value:
         from_arrays(t, t.value[:, :, 1] - t.value[:, :, 0] if several else t.value[:, 0]) for t in fitted_trees(model)
     ]
     mean = sum_of_trees(x, trees, (1 + several) / levels(x, trees)).scaled(1 / len(trees))
-    return mean if several else replace(mean, meaning="shares")
+    return mean if several else mean.as_votes()
 
 
 @lowers("DecisionTreeRegressor", "ExtraTreeRegressor", "RandomForestRegressor", "ExtraTreesRegressor")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,8 +26,8 @@ class Value:
     """What some nodes are on the calibration examples, shared by all values of one lowering."""
     bits: int = 8
     """The precision, 8, 16 or 32, of the weights, points or leaves that are applied to this value."""
-    meaning: Literal["logits", "shares"] = "logits"
-    """For scores: log-probabilities up to a constant, or shares of a vote that sum to 1."""
+    probabilities: "Value | None" = field(default=None, repr=False)
+    """For a classifier's scores: each class's probability, or only the second's. None means the scores' softmax."""
     origin: tuple["Value", Floats, Floats] | None = field(default=None, repr=False)
     """x, weights and bias, if this value is a linear map of x, so that the next linear map can be folded in."""
     even: bool = False
@@ -67,6 +67,10 @@ class Value:
 
     def named(self, name: str) -> "Value":
         return replace(self, node=self.node.named(name))
+
+    def as_votes(self) -> "Value":
+        """Scores that are shares of a vote, and so are their own probabilities."""
+        return replace(self, probabilities=self)
 
     def scaled(self, times: ArrayLike, plus: ArrayLike = 0.0) -> "Value":
         """self × times + plus, for positive `times`. It costs nothing: only the meaning of the integers changes."""

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from edge_ml.ir import build
-from edge_ml.lowering.registry import lower, lowers, supported, transform
+from edge_ml.lowering.probabilities import normalised, sigmoid
+from edge_ml.lowering.registry import lower, lowers, supported, transform_with_truth
 from edge_ml.lowering.value import Value, side_by_side
 
 
@@ -23,7 +24,7 @@ def stages(estimator: Any) -> Iterator[Any]:
 def lower_inner(estimator: Any, x: Value) -> Value:
     *steps, learner = stages(estimator)
     for step in steps:
-        x = replace(transform(step, x), truth=None if x.truth is None else step.transform(x.truth))
+        x = transform_with_truth(step, x)
     return lower(learner, x)
 
 
@@ -35,7 +36,23 @@ def lead(scores: Value) -> Value:
     return both.derive(build.sub(both[[1]].node, both[[0]].node), both.step[0])
 
 
-@lowers("MultiOutputClassifier", "OneVsRestClassifier")
+def second_probability(scores: Value) -> Value:
+    """Of the second of two classes."""
+    if scores.probabilities is None:
+        return sigmoid(lead(scores))
+    return scores.probabilities[[scores.probabilities.width - 1]]
+
+
+@lowers("OneVsRestClassifier")
+def lower_one_vs_rest(model: Any, x: Value) -> Value:
+    each = [lower_inner(estimator, x) for estimator in model.estimators_]
+    scores = side_by_side([lead(one) for one in each])
+    if not hasattr(model, "predict_proba"):
+        return scores
+    return replace(scores, probabilities=normalised(side_by_side([second_probability(one) for one in each])))
+
+
+@lowers("MultiOutputClassifier")
 def lower_each_label(model: Any, x: Value) -> Value:
     return side_by_side([lead(lower_inner(estimator, x)) for estimator in model.estimators_])
 

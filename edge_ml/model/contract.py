@@ -16,6 +16,8 @@ from edge_ml.model.names import folded, identity, name_and_unit
 MAX_WINDOW = 2**15
 MAX_CHANNELS = 4096
 MAX_STATES = 256
+MIN_WINDOWED_HZ = 5
+"""Below this rate, a sensor counts as slow: each row is an example of its own."""
 GAP_PERIODS = 2.5
 """A gap is longer than this many usual steps."""
 RATE_TOLERANCE = 0.1

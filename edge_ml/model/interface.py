@@ -1,7 +1,7 @@
 """What a model takes, and what the integers that it gives mean."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields
 from itertools import compress
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from edge_ml.ir import Floats, Outputs
 from edge_ml.ir.node import require
 from edge_ml.model.contract import Channel, Contract
+from edge_ml.model.guard import Guard
 
 Label = str | int | float | bool
 
@@ -32,6 +33,8 @@ class Interface:
     task: str
     labels: tuple[Label, ...]
     scale: tuple[tuple[float, float], ...] = field(repr=False)
+    guard: Guard | None = field(default=None, repr=False, kw_only=True)
+    """The limits that a classifier's graph holds its input to, so that a host can tell which one was passed."""
 
     def __post_init__(self) -> None:
         require(self.task in TASKS, f"it has the task {self.task!r}, which may need a newer edge-ml")
@@ -39,6 +42,9 @@ class Interface:
         scale = np.array(self.scale, np.float64)
         require(scale.shape == (len(self.labels), 2), "its scales do not fit its labels")
         require(np.isfinite(scale).all() and scale[:, 0].min() > 0, "a score has no scale")
+        if self.guard:
+            limits = np.array(astuple(self.guard))
+            require(limits.dtype.kind == "i" and limits.shape == (4, len(self.contract.channels)), "its guard is wrong")
 
     @staticmethod
     def described(document: dict[str, Any]) -> "Interface":
@@ -46,7 +52,8 @@ class Interface:
         settings = {setting.name: document["contract"][setting.name] for setting in fields(Contract)}
         channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in settings.pop("channels"))
         scale = tuple((float(step), float(zero)) for step, zero in document["scale"])
-        return Interface(Contract(channels, **settings), document["task"], tuple(document["labels"]), scale)
+        guard = Guard(**{key: tuple(row) for key, row in limits.items()}) if (limits := document.get("guard")) else None
+        return Interface(Contract(channels, **settings), document["task"], tuple(document["labels"]), scale, guard=guard)
 
     @property
     def chooses(self) -> bool:

@@ -77,6 +77,7 @@ class Model(Interface):
                 "task": self.task,
                 "labels": self.labels,
                 "scale": self.scale,
+                "guard": self.guard and asdict(self.guard),
                 "facts": self.facts,
                 "graph": container.describe_graph(self.graph),
                 "checks": {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)},

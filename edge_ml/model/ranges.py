@@ -42,15 +42,20 @@ def measured(contract: Contract, windows: NDArray[Any]) -> Floats:
     return np.hstack([level, *[spread] * (contract.window > 1), *[magnitude] * (sum(numeric) > 1)])
 
 
+def usual_range(values: NDArray[Any], classes: NDArray[Any]) -> tuple[Floats, Floats]:
+    """Each column's low and high, without glitches. Tails are cut class by class, so a rare class is no glitch."""
+    ends = np.stack([np.quantile(values[classes == each], [TAIL, 1 - TAIL], axis=0) for each in np.unique(classes)])
+    return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+
+
 def training_ranges(contract: Contract, batches: Iterable[NDArray[Any]], classes: NDArray[Any]) -> list[list[float]]:
-    """A low and a high for each measure. Tails are cut class by class, so a rare class is no glitch."""
+    """A low and a high for each measure."""
     values = np.concatenate([measured(contract, batch) for batch in batches])
     if not values.size:
         return []
-    ends = np.stack([np.quantile(values[classes == each], [TAIL, 1 - TAIL], axis=0) for each in np.unique(classes)])
     ranges, wanted = [], measures(contract)
     typical = {m.channel: np.median(column) for m, column in zip(wanted, values.T, strict=True) if m.name == "spread"}
-    for measure, low, high in zip(wanted, ends[:, 0].min(axis=0), ends[:, 1].max(axis=0), strict=True):
+    for measure, low, high in zip(wanted, *usual_range(values, classes), strict=True):
         if measure.name == "level":  # an offset that is small beside the signal itself is no drift
             margin = max(MARGIN * max(high - low, typical.get(measure.channel, 0)), 1e-5 * abs(high), TINY)
             ranges.append([rounded(low - margin, margin, math.floor), rounded(high + margin, margin, math.ceil)])

@@ -14,6 +14,7 @@ from edge_ml.ir import Graph, GraphError
 from edge_ml.lowering.counts import blurred, counts_of, fit_contract
 from edge_ml.lowering.decision import AGREEMENT, assemble
 from edge_ml.model import Contract, Model
+from edge_ml.model.guard import fit_guard
 from edge_ml.model.ranges import training_ranges
 from edge_ml.training import metrics, targets, tasks
 from edge_ml.training.fitting import Features, Recipe
@@ -81,7 +82,8 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
     }
     if task == "anomaly":
         facts["normal"] = "normal" if normal is None else str(normal)
-    trained = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust)
+    guard = fit_guard(contract, examples.counts(contract), classes) if task == "classify" else None
+    trained = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
     if chosen:
         trained = without_unread(trained, counts, chosen, recipe.bands)
     if task == "cluster":

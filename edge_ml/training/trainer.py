@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_recordings
 from edge_ml.data.paths import paths_in
 from edge_ml.data.reading import LABELS, Names, listed
-from edge_ml.data.recordings import MIN_WINDOWED_HZ
+from edge_ml.model.contract import MIN_WINDOWED_HZ
 from edge_ml.errors import InputError
 from edge_ml.features.groups import DEFAULT_BANDS, DEFAULT_FEATURES, groups_of, terms_of
 from edge_ml.model import Label, Model

@@ -19,6 +19,7 @@ from edge_ml.lowering.anomaly import above, or_out_of_range
 from edge_ml.lowering.counts import counts_of
 from edge_ml.lowering.decision import Trust, assemble
 from edge_ml.model import Model
+from edge_ml.model.guard import fit_guard
 from edge_ml.training import trust
 from edge_ml.training.budget import Budget, Cost
 from edge_ml.training.fitting import Recipe, fit, learn, repeatable
@@ -103,10 +104,12 @@ def integer_model(bench: Bench, candidate: Candidate, rows: Ints, guarded: bool 
     """And its share of the price. `guarded` adds what --unknown would, for its cost."""
     recipe, counts, chosen = prepare(bench, candidate, rows)
     x, (y, _, labels), trusted = chosen.value.on(rows), bench.targets, None
+    guard = None
     if guarded and recipe.unknown:
         limit = float((distance := trust.strangeness(x, y[rows], recipe.seed)).real.max())
         trusted = Trust(None, above(or_out_of_range(distance, limit, x), limit), len(labels))
-    model = assemble(bench.contract, recipe.task, labels, fit(x, y[rows], recipe).scores, {}, trusted)
+        guard = fit_guard(bench.contract, [bench.counts], np.zeros(len(bench.counts)))
+    model = assemble(bench.contract, recipe.task, labels, fit(x, y[rows], recipe).scores, {}, trusted, guard)
     share = priced(bench, {group for group, _ in chosen.columns}) / priced(bench, bench.own)
     return recipe, without_unread(model, counts, chosen, recipe.bands), share
 
