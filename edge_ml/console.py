@@ -4,6 +4,7 @@ import io
 import logging
 import sys
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 
 from edge_ml.errors import InputError
 
@@ -16,6 +17,9 @@ EXTRAS = {
     "cnn": ("torch", "tqdm"),
     "gateway": ("cryptography", "paho", "prometheus_client", "msgspec"),
 }
+OUT_OF_MEMORY = (
+    "There is not enough memory. Give fewer recordings or --channels, or for train a larger --hop or fewer --features."
+)
 
 
 def run(command: Callable[[], object]) -> None:
@@ -31,6 +35,8 @@ def run(command: Callable[[], object]) -> None:
         message = str(error)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    except (MemoryError, BrokenExecutor):  # the second, where the system has ended a worker
+        message = OUT_OF_MEMORY
     except ModuleNotFoundError as error:
         extras = [extra for extra, modules in EXTRAS.items() if str(error.name).partition(".")[0] in modules]
         if not extras:

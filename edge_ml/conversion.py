@@ -163,7 +163,7 @@ def only_compares(x: Value) -> bool:
 
 
 def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats, guarded: bool) -> Contract:
-    """Trees only compare, so counts need to span their thresholds and not the data; if `guarded`, the guard's limits."""
+    """Trees only compare, so counts span their thresholds, not the data; if `guarded`, also the guard's limits."""
     columns, found = channels_of(x), [list[float]() for _ in contract.channels]
     for feature, thresholds, _ in x.splits:
         channel = contract.channels[columns[feature]]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.data import Examples, Reading, Source, cut, read_recordings
-from edge_ml.data.reading import Names, listed
 from edge_ml.errors import InputError
 from edge_ml.interchange.foreign import BATCH, Foreign
 from edge_ml.interchange.heads import Results, fitting, scoring, typed, widths
 from edge_ml.interchange.onnx_reader import Network
 from edge_ml.interchange.runtimes import open_onnx
+from edge_ml.ir import Floats, GraphError
 from edge_ml.lowering.counts import counts_of, fit_contract
 from edge_ml.lowering.decision import AGREEMENT, agreement, assemble
 from edge_ml.lowering.value import CALIBRATION_VALUES
 from edge_ml.model import Label, Model
+from edge_ml.model.guard import fit_guard
 from edge_ml.model.interface import MAX_LABELS
+from edge_ml.model.names import listed
+from edge_ml.scaling import Numbers, Scaling, Truth
 from edge_ml.training.targets import flags, guess_task
 
 log = logging.getLogger(__name__)
@@ -104,15 +108,35 @@ def with_headroom(windows: NDArray[Any], centre: NDArray[Any], times: int) -> ND
     return np.concatenate([windows, centre + (windows[::4] - centre) * gains])
 
 
+def given_labels(labels: str | Sequence[Label] | None) -> tuple[Label, ...]:
+    """Labels in a text are read as in a file. Those in a list keep their type."""
+    if labels is None or isinstance(labels, str):
+        return typed(listed(labels))
+    typed([str(label) for label in labels])  # refuses twins
+    return tuple(np.asarray(labels).tolist())
+
+
+def decided(network: Network, task: str, floats: Floats) -> NDArray[Any]:
+    """The network's answers, in the terms of `decision.answers`."""
+    if task == "regress":
+        return floats
+    if task == "classify" and floats.shape[1] > 1:
+        return np.asarray(floats.argmax(axis=1))
+    return floats > (0.5 if network.decision else 0)
+
+
 def from_onnx(
     path: str | os.PathLike[str],
     data: Source,
     *,
     task: str | None = None,
-    labels: Names = None,
+    labels: str | Sequence[Label] | None = None,
     window: int | None = None,
     hop: int | None = None,
     layout: str | None = None,
+    input_mean: Numbers = None,
+    input_std: Numbers = None,
+    standardize: bool = False,
     **reading: Any,
 ) -> Model:
     """The options are those of `edge-ml import`. The model's `facts` hold its agreement with onnxruntime."""
@@ -120,11 +144,19 @@ def from_onnx(
     session = open_onnx(network.model.SerializeToString(), path)
     foreign = Foreign.fitted(path, session, len(recordings.channels), window, layout)
     examples = cut(recordings, foreign.window, max(1, foreign.window // 2) if hop is None else hop)
-    given = typed(listed(labels if labels is None or isinstance(labels, str) else list(map(str, labels))))
+    scaling = Scaling.asked(recordings, input_mean, input_std, standardize)
+    given = given_labels(labels)
     count = len(given or network.labels or answer_names(examples, task))
-    network.end_at(choose_output(network, foreign.outputs(next(examples.batches())[:BATCH]), count))
-    floats = np.concatenate([foreign.outputs(windows)[network.output] for windows in examples.batches()])
-    floats, width = floats.astype(np.float64), floats.shape[1]
+    network.end_at(choose_output(network, foreign.outputs(scaling(next(examples.batches())[:BATCH])), count))
+
+    def float_outputs(scaled: Scaling) -> Floats:
+        batches = [foreign.outputs(scaled(windows))[network.output] for windows in examples.batches()]
+        return np.concatenate(batches, dtype=np.float64)
+
+    floats = float_outputs(scaling)
+    width = floats.shape[1]
+    if not np.isfinite(floats).all():
+        raise InputError(f"{path} gives NaN or infinite values for {recordings.source}. Check their units.")
     if task is None and not network.chooses:
         task = guessed_task(network, examples, width, len(given))
         log.warning("The task is taken to be %s. If not, pass --task.", task)
@@ -133,9 +165,11 @@ def from_onnx(
     if task == "multilabel" and width > MAX_LABELS:
         raise InputError(f"{path} has {width} outputs, and --task multilabel takes up to {MAX_LABELS}.")
     names = name_outputs(network, examples, task, max(width, 2 * (task == "classify")), given)
-    expected: NDArray[Any] = floats if task == "regress" else floats > (0.5 if network.decision else 0)
-    if task == "classify" and width > 1:
-        expected = floats.argmax(axis=1)
+    expected = decided(network, task, floats)
+    truth, doubt = Truth.of(examples, task, names), ""
+    if truth:
+        standardized = decided(network, task, float_outputs(Scaling.standard(recordings)))
+        doubt = truth.doubt(truth.score(expected), truth.score(standardized))
 
     if len(examples) < LEAST_EXAMPLES:
         raise InputError(
@@ -145,7 +179,8 @@ def from_onnx(
     if absent := absent_classes(examples, task, names, expected):
         lack = f"On {recordings.source} the network never answers {', '.join(map(repr, absent))}"
         if 2 * len(absent) >= len(names):
-            raise InputError(f"{lack}, so its ranges for them are unknown. Give recordings of every class.")
+            way_out = doubt or "Give recordings of every class."
+            raise InputError(f"{lack}, so its ranges for them are unknown. {way_out}")
         log.warning("%s, so the model is made wider. Recordings of every class let it be checked for them too.", lack)
     size, times = foreign.window * len(recordings.channels), WIDE_HEADROOM if absent else HEADROOM
     held_out = np.random.default_rng(0).permutation(len(examples)) >= min(
@@ -163,24 +198,34 @@ def from_onnx(
         contract = replace(contract, hop=examples.hop, rate_hz=rate, gap_seconds=recordings.gap_seconds)
         counts = replace(counts_of(contract), bits=bits)
         counts.known[counts.node] = contract.quantize(calibration)
+        counts = counts.scaled(1 / scaling.std, -scaling.mean / scaling.std)
         scores = network.lowered(counts, where, decided=task != "regress")
+        if scores.width != width and (scores.width, width) != (1, 2):
+            raise InputError(f"{path} gives {width} values in onnxruntime, but {scores.width} by its layers' shapes.")
         if task == "classify" and (order := np.argsort(names)).tolist() != list(range(len(names))):
             scores = -scores if scores.width == 1 else scores[order]  # class indices follow the sorted labels
         else:
             order = np.arange(len(names))
-        model = assemble(contract, task, [names[at] for at in order], scores, {})
+        guard = fit_guard(contract, examples.counts(contract), expected.ravel()) if task == "classify" else None
+        try:
+            model = assemble(contract, task, [names[at] for at in order], scores, {}, guard=guard)
+        except GraphError as error:
+            raise InputError(f"{path} does not fit an integer graph: {error}.") from None
         outputs = examples.run(contract, model.graph.run)
         actual = order[outputs["prediction"]] if model.chooses else model.answers(outputs)
         overall = agreement(task, actual, expected)
+        if truth:
+            model = replace(model, facts={truth.measure: truth.score(actual)})
         tried.append((min(overall, agreement(task, actual[held_out], expected[held_out])), overall.share, model))
         if tried[-1][0].share >= AGREEMENT + MARGIN:
             break
     best = max(found.share for found, _, _ in tried)
     for found, share, model in tried:
         if found.acceptable and found.share >= best - MARGIN:
-            return replace(
-                model, facts={"kind": "imported network", "examples": len(examples), "float_agreement": share}
-            )
+            if doubt:
+                log.warning(doubt)
+            facts = {"kind": "imported network", "examples": len(examples), "float_agreement": share}
+            return replace(model, facts=facts | model.facts)
     raise InputError(
         f"{path}: the widest integer formats agree with onnxruntime on only {best:.1%} of the examples, and "
         f"{AGREEMENT:.1%} is needed. Are these recordings what the network was trained on, in the same units?"

@@ -22,7 +22,11 @@ from edge_ml.ir import Graph, Ints, Outputs
 from edge_ml.model import container
 from firmware_export.compiler import host_compiler
 
-FLAGS = ("-std=c99", "-O3", "-shared", "-fPIC")
+
+def library_flags() -> list[str]:
+    """On Windows all code is position-independent, and clang refuses -fPIC."""
+    flags = ["-std=c99", "-O3", "-shared"]
+    return flags if sys.platform == "win32" else [*flags, "-fPIC"]
 
 
 @cache
@@ -47,7 +51,7 @@ def cached_library(graph: Graph) -> Path:
             if done.returncode:
                 raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
             (Path(scratch) / "model.c").write_bytes(done.stdout)
-            compiler.run(*FLAGS, Path(scratch) / "model.c", "-o", draft)
+            compiler.run(*library_flags(), Path(scratch) / "model.c", "-o", draft)
     return library
 
 

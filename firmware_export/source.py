@@ -62,7 +62,6 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
         "contract": model.contract,
         "exponents": [round(math.log2(channel.step)) for channel in model.contract.channels],
         "window_bytes": model.contract.window_bytes,
-        "work_bytes": sum(size * np.dtype(dtype).itemsize for dtype, size in predict.arenas.items()),
         "program": program,
         "kernels": kernels(program),
         "predict": predict,

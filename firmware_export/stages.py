@@ -26,9 +26,10 @@ class Table:
     values: Ints
     holds: str
     dtype: str
+    low: bool
 
     def __getitem__(self, index: Index) -> str:
-        return f"EML_READ({self.name}[{index}])"
+        return f"EML_READ({self.name}, {self.name}[{index}])"
 
 
 class Function(NamedTuple):
@@ -53,11 +54,11 @@ class Program:
     tables: dict[tuple[str, bytes], Table] = field(default_factory=dict)
     functions: dict[tuple[str, ...], Function] = field(default_factory=dict)
 
-    def table(self, stem: str, values: Ints, holds: str, dtype: str = "") -> Table:
+    def table(self, stem: str, values: Ints, holds: str, dtype: str = "", low: bool = False) -> Table:
         """Named after the stage that is being written."""
         prefix = f"stage{len(self.functions) + 1}_{stem}"
         twins = sum(table.name.startswith(prefix) for table in self.tables.values())
-        table = Table(f"{prefix}{twins + 1 if twins else ''}", values.ravel(), holds, dtype or narrowest(values))
+        table = Table(f"{prefix}{twins + 1 if twins else ''}", values.ravel(), holds, dtype or narrowest(values), low)
         return self.tables.setdefault((stem, values.tobytes()), table)
 
     def entry(self, outputs: Mapping[str, Node]) -> Entry:

@@ -56,8 +56,12 @@ def verify(
     batches: Iterable[NDArray[Any]] = (),
     source: Path | None = None,
     optimize: str | None = None,
+    most_compared: int | None = None,
 ) -> Verification:
-    """`batches` are the user's examples, as counts. `source` is exported C to check in place of fresh C."""
+    """`batches` are the user's examples, as counts. `source` is exported C to check in place of fresh C.
+
+    `most_compared` limits how many examples' outputs are compared. It leaves the costs as they are.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         build = Build(model, chip, Path(scratch), source, optimize)
         alone, quick, extremes = build.image, build.runner, build.extremes
@@ -67,9 +71,13 @@ def verify(
 
     examples, wrong, sample = len(extremes), wrong_answers(build, full, extremes), []
     for counts in batches:
-        examples, wrong = examples + len(counts), wrong + wrong_answers(build, full, counts)
+        if most_compared is None:
+            examples, wrong = examples + len(counts), wrong + wrong_answers(build, full, counts)
         sample.append(counts[:: 1 + counts.size // 2**18].astype(build.dtype))
     typical = np.concatenate(sample) if sample else extremes.astype(build.dtype)
+    if most_compared and sample:
+        some = typical[:: -(-len(typical) // most_compared)]
+        examples, wrong = examples + len(some), wrong + wrong_answers(build, full, some)
     instructions, counted = mean_instructions(quick, build.predict, typical)
     result = bytes(4 * sum(node.size for node in model.graph.outputs.values()))
     runs = [Call(f"{build.name}_run", window.tobytes(), result) for window in typical[:: 1 + len(typical) // 8]]

@@ -17,7 +17,7 @@ from paho.mqtt.client import MQTTMessage
 from edge_ml.data import Reading, examples_for, read_recordings
 from edge_ml.errors import InputError
 from edge_ml.model import load
-from edge_ml.model.names import identity
+from edge_ml.model.normal import check_named, normal_for_scoring
 from gateway import topics
 from gateway.config import Access
 from gateway.connection import PATIENCE_SECONDS, connection
@@ -146,11 +146,14 @@ class Fleet:
             raise InputError(
                 "No device fills a window of its model, so there is nothing to score. Give more --seconds."
             )
-        normal = plan.score and plan.score.normal
+        normal = plan.score.normal if plan.score else None
         known = [label for each in self.timelines for label in each.labels]
         known += [str(label) for squad in self.squads if squad.model for label in squad.model.labels]
-        if normal and identity(normal) not in map(identity, known):
-            raise InputError(f'--normal is "{normal}", which is none of {", ".join(sorted(set(known)))}.')
+        check_named(normal or None, sorted(set(known)))
+        for squad in self.squads:  # what is unclear is asked before the run
+            if plan.score and squad.model and squad.model.task == "anomaly":
+                for each in squad.timelines:
+                    normal_for_scoring(each.labels, plan.score.normal, squad.model.facts, typed=True)
 
     @property
     def timelines(self) -> list[Timeline]:

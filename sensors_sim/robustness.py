@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edge_ml.data import Examples, Reading, Source, examples_for
+from edge_ml.data import Examples, Reading, Source
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import joined
 from edge_ml.model import Model
-from edge_ml.training import metrics
+from edge_ml.model.normal import Normal
+from edge_ml.training import metrics, targets
 from edge_ml.training.targets import Targets
 from firmware_export.engines import Runner, open_engine
 from gateway import config, topics
@@ -73,8 +74,9 @@ def chosen_runs(model: Model, examples: Examples, truth: Targets, block: int, se
 class Trial:
     """A model and a bounded part of the data, each run of which is played by a device of its own."""
 
-    def __init__(self, model: Model, examples: Examples, block: int | None, seed: int) -> None:
-        contract, whole, truth = model.contract, examples.recordings, metrics.truth_of(model, examples)
+    def __init__(self, model: Model, examples: Examples, block: int | None, seed: int, normal: Normal = None) -> None:
+        contract, whole, truth = model.contract, examples.recordings, metrics.truth_of(model, examples, normal)
+        self.normal = metrics.normal_labels(model, examples, normal) if model.task == "anomaly" else []
         self.model, self.seed, self.period = model, seed, 1 / (contract.rate_hz or 1)
         self.labelled = bool(truth.given.any())
         if not self.labelled and model.task != "anomaly":
@@ -154,7 +156,9 @@ class Trial:
         starts, outputs = self.through_gateway(faults) if travels else self.directly(faults)
         report = {}
         if len(starts) >= min(FEWEST_RESULTS, len(self.examples) / 2):
-            truth = metrics.truth_of(self.model, replace(self.examples, starts=starts))
+            answered = replace(self.examples, starts=starts)
+            detects = self.model.task == "anomaly"
+            truth = targets.normality(answered, self.normal) if detects else metrics.truth_of(self.model, answered)
             truth = truth._replace(given=truth.given | (not self.labelled))  # a detector then takes all for normal
             report = metrics.scored(self.model, truth, joined(outputs))
         if report.get("f1") is not None:  # which can rise with a fault that sets off every alarm
@@ -170,14 +174,19 @@ class Trial:
 
 
 def robustness(
-    model: Model, data: Source, faults: Faults | None = None, block: int | None = None, seed: int = 0, **reading: Any
+    model: Model,
+    data: Source,
+    faults: Faults | None = None,
+    block: int | None = None,
+    seed: int = 0,
+    normal: Normal = None,
+    **reading: Any,
 ) -> dict[str, Any]:
     """The scores when `clean`, and with each of the `faults` at four strengths, or with the given ones `together`."""
     if model.task == "cluster":
         raise InputError("Clusters have no true answers to score. Give a classifier, a regression or a detector.")
-    label = reading.pop("label", None) or model.facts.get("label_columns")
-    examples = examples_for(model, data, reading=Reading(label=label, **reading))
-    trial = Trial(model, examples, block, seed)
+    examples = metrics.labelled_examples(model, data, None, normal, Reading(**reading))
+    trial = Trial(model, examples, block, seed, normal)
     report = {"examples": len(trial.examples), "of": len(examples), "block": trial.block, "notes": examples.notes}
     found = {"faults": list(trial.ladders())} if faults is None else {"together": trial.score(faults)}
     return report | {"clean": trial.score(Faults())} | found

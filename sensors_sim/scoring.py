@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from edge_ml.ir import Floats
 from edge_ml.model import Model
 from edge_ml.model.names import identity
+from edge_ml.model.normal import normal_for_scoring, spelled_out, trained_normal
 from sensors_sim.timeline import Timeline
 
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -92,7 +93,7 @@ def located(timeline: Timeline, results: Iterable[Result], sent_at: Floats | Non
 
 
 class Tally:
-    """`normal` is the label that is no alarm. Every other state is an event from when it begins."""
+    """`normal` names the labels that are no alarm. Every other state is an event from when it begins."""
 
     def __init__(self, normal: str | None) -> None:
         self.normal, self.normal_seconds = normal, 0.0
@@ -105,23 +106,27 @@ class Tally:
         counts.update(expected=expected, results=len(predictions), missing=max(0, expected - len(predictions)))
         if model.task not in ("classify", "anomaly"):
             return
-        normal = identity(self.normal or model.facts.get("normal") or "normal")
+        normal = set(
+            map(identity, spelled_out(self.normal, timeline.labels) or trained_normal(model.facts) or ["normal"])
+        )
         names = [identity(label) for label in timeline.labels]
         if model.task == "anomaly":
-            names, normal = ["normal" if name == normal else "anomaly" for name in names], "normal"
+            meant = normal_for_scoring(timeline.labels, self.normal, model.facts, typed=True)
+            names = ["normal" if label in meant else "anomaly" for label in timeline.labels]
+            normal = {"normal"}
         said = {at: identity(prediction) for at, prediction in predictions.items()}
         alarmed = False
         for at, prediction in said.items():
             seen = np.bincount(truth[max(0, at + 1 - window) : at + 1] + 1)
             if commonest := int(seen.argmax()):
                 counts.update(judged=1, right=names[commonest - 1] == prediction)
-                calm = names[commonest - 1] == normal and np.count_nonzero(seen) == 1
-                counts["false_alarms"] += bool(calm and prediction != normal and not alarmed)
-            alarmed = prediction != normal
+                calm = names[commonest - 1] in normal and np.count_nonzero(seen) == 1
+                counts["false_alarms"] += bool(calm and prediction not in normal and not alarmed)
+            alarmed = prediction not in normal
         ends, changes = np.array(list(said), int), np.flatnonzero(np.diff(truth)) + 1
         for first, end in pairwise([0, *changes.tolist(), len(truth)]):
             name = names[truth[first]] if truth[first] >= 0 else None
-            if name == normal:
+            if name in normal:
                 self.normal_seconds += timeline.due[end - 1] - timeline.due[first] + 1 / (timeline.rate_hz or 1)
             elif name and end - first >= window:
                 during = ends[slice(*np.searchsorted(ends, [first, end + window // 2]))].tolist()

@@ -19,6 +19,7 @@ from edge_ml.cli import (
     training,
     verifying,
 )
+from edge_ml.cli.repeats import Command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -39,7 +40,7 @@ for command in (
     firmware.import_network,
 ):
     summary = (command.__doc__ or "").split(". ")[0].rstrip(".") + "."  # or the list of commands would cut it short
-    app.command(command.__name__.removesuffix("_network"), short_help=summary)(command)
+    app.command(command.__name__.removesuffix("_network"), short_help=summary, cls=Command)(command)
 
 
 def print_version(wanted: bool) -> None:

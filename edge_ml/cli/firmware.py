@@ -64,6 +64,12 @@ def import_network(
     window: opt.OwnWindow = None,
     hop: opt.Hop = None,
     layout: opt.Layout = None,
+    input_mean: Annotated[
+        str | None,
+        Option(help="If it was trained on (value - mean) / std: one mean, or one for each channel with commas."),
+    ] = None,
+    input_std: Annotated[str | None, Option(help="That std, likewise.")] = None,
+    standardize: Annotated[bool, Option("--standardize", help="Take that mean and std from DATA.")] = False,
     json: opt.Json = False,
     *,
     reading: opt.Reading,
@@ -77,4 +83,6 @@ def import_network(
     print(
         f"It agrees with onnxruntime on {model.facts['float_agreement']:.2%} of {model.facts['examples']:,} examples."
     )
+    if scores := show.figures(model.facts):
+        print(f"On their own answers: {scores}.")
     print(f"Wrote {output}: {headline(model)}.")

@@ -29,13 +29,14 @@ ANSWERS = {"classify": "classes", "multilabel": "labels", "cluster": "clusters"}
 def evaluate(
     model: opt.ModelPath,
     data: opt.Data,
+    normal: opt.Normal = None,
     json: opt.Json = False,
     *,
     reading: opt.Reading,
 ) -> None:
     """Score a model on labelled recordings."""
     loaded = edge_ml.load(model)
-    report = edge_ml.evaluate(loaded, data, **reading)
+    report = edge_ml.evaluate(loaded, data, normal=normal, **reading)
     for note in report["notes"]:
         log.warning(show.plain(note))
     (show.as_json if json else show.scores)(report)
@@ -72,7 +73,7 @@ def predict(
     loaded = runner.interface
     reading["label_from"] = "column"  # no label is needed, so none is sought in names
     examples = examples_for(loaded, data, reading=Reading(**reading))
-    for note in examples.notes:
+    for note in examples.notes + examples.out_of_range(loaded).notes:
         log.warning(show.plain(note))
     several = examples.recordings.about["file"].nunique() > 1
     about = examples.about.filter(["file"] * several + ["recording", "subject", "t"]).dropna(axis=1, how="all")

@@ -28,6 +28,9 @@ Kind = Annotated[
 Task = Annotated[
     str | None, Option(help="classify, regress, multilabel, cluster or anomaly. [default: by the kind and the labels]")
 ]
+Normal = Annotated[
+    str | None, Option(metavar="LABEL", help="For a detector: the labels that mean normal, with commas.")
+]
 Window = Annotated[int | None, Option(help="Samples in an example; 1 is one row. [default: near 2 s]")]
 Hop = Annotated[int | None, Option(help="Samples from one window to the next. [default: half a window]")]
 Engine = Annotated[

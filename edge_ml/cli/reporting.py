@@ -24,6 +24,7 @@ def report(
         str | None,
         Option(help="cortex-m0, cortex-m4, rv32imc or atmega328p. [default: the model's own, else cortex-m0]"),
     ] = None,
+    normal: opt.Normal = None,
     json: opt.Json = False,
     *,
     reading: opt.Reading,
@@ -37,7 +38,7 @@ def report(
     check_writable(output, keeping=[model, *data])
     loaded = edge_ml.load(model)
     target = chip_named(chip or loaded.facts.get("cost", {}).get("chip") or "cortex-m0")
-    study = Study.of(loaded, data, **reading)
+    study = Study.of(loaded, data, normal, **reading)
     for note in study.notes:
         log.warning(show.plain(note))
     log.info("Measuring on an emulated %s", target.name)

@@ -42,6 +42,7 @@ def robustness(
         int | None, Option(min=1, max=10_000, help="Samples in a message. [default: a tenth of a second's]")
     ] = None,
     seed: opt.Seed = 0,
+    normal: opt.Normal = None,
     json: opt.Json = False,
     *,
     reading: opt.Reading,
@@ -59,7 +60,7 @@ def robustness(
     }:
         has, takes = show.names(source.columns[3:-1]), show.names(loaded.contract.names)
         raise InputError(f"The scenario {data[0]} has {has}, but the model takes {takes}. Give recordings of those.")
-    report = trials.robustness(loaded, source, mix, block, seed, **reading)
+    report = trials.robustness(loaded, source, mix, block, seed, normal, **reading)
     for note in report["notes"]:
         log.warning(show.plain(note))
     if json:

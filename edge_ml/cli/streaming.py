@@ -43,7 +43,9 @@ def simulate(
     model: Annotated[Path | None, Option(metavar="FILE", help="The model that answers, to score or to run.")] = None,
     chip: Annotated[str | None, Option(help="Run the model on this emulated chip, and publish results.")] = None,
     score: Annotated[bool | None, Option("--score/--no-score", help="Hold the results against the truth.")] = None,
-    normal: Annotated[str | None, Option(metavar="LABEL", help="What is no alarm. [default: normal]")] = None,
+    normal: Annotated[
+        str | None, Option(metavar="LABEL", help="What is no alarm, or several with commas. [default: normal]")
+    ] = None,
     wait: Annotated[float | None, Option(metavar="SECONDS", help="For each further result. [default: 5]")] = None,
     min_accuracy: Annotated[float | None, Option(metavar="SHARE", help="Exit 1 below this.")] = None,
     max_false_alarms: Annotated[float | None, Option(metavar="N", help="Exit 1 above so many an hour.")] = None,

@@ -80,7 +80,7 @@ def train(
     false_alarms: Annotated[
         float | None, Option(help="anomaly: the wanted share of normal examples that raise an alarm. [default: 0.01]")
     ] = None,
-    normal: Annotated[str | None, Option(help="anomaly: the label that means normal.")] = None,
+    normal: opt.Normal = None,
     json: opt.Json = False,
     *,
     reading: opt.Reading,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from edge_ml.data.labels import encode
 from edge_ml.data.missing import complete, filled
+from edge_ml.data.paths import paths_in
 from edge_ml.data.reading import Reading
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.resampling import resampled
@@ -99,7 +100,17 @@ def read_recordings(data: Source, y: ArrayLike | None = None, reading: Reading |
         channels.append(replace(channel, unit=first.units.get(channel.name, "")))
     gap = timing.gap_seconds if timing else None
     recordings = Recordings(
-        source, channels, values, about, answers, timing, reading.rate, gap, list(dict.fromkeys(notes)), label_from
+        source,
+        channels,
+        values,
+        about,
+        answers,
+        timing,
+        reading.rate,
+        gap,
+        list(dict.fromkeys(notes)),
+        label_from,
+        bool(paths_in(data)),
     )
     recordings = complete(filled(recordings) if reading.missing == "fill" else recordings)
     return resampled(recordings, reading.rate, first.held) if timing and reading.rate else recordings

@@ -11,17 +11,19 @@ from edge_ml.model import Label
 from edge_ml.model.names import WHOLE, identity
 
 
-def encode(cells: "pd.Series[Any]", known: Sequence[Label] = ()) -> tuple[Ints, tuple[Label, ...]]:
+def encode(
+    cells: "pd.Series[Any]", known: Sequence[Label] = (), from_text: bool = True
+) -> tuple[Ints, tuple[Label, ...]]:
     """Each cell's index into the labels (-1 if empty or NaN), and the labels: the known ones, then the rest sorted.
 
-    A label is spelled as it most often is. If all are whole numbers, they are numbers.
+    A label is spelled as it most often is. Labels `from_text` that are all whole numbers become numbers.
     """
     spellings: dict[str, Label] = {}
     for cell in cells.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.tolist():
         spellings.setdefault(identity(cell), cell.strip() if isinstance(cell, str) else cell)
     for key in ("", "nan", *map(identity, known)):
         spellings.pop(key, None)
-    numeric = all(WHOLE.fullmatch(key) for key in spellings)
+    numeric = from_text and all(WHOLE.fullmatch(key) for key in spellings)
     new: list[Any] = [int(key) if numeric and isinstance(label, str) else label for key, label in spellings.items()]
     labels = (*known, *sorted(new if len({isinstance(label, str) for label in new}) < 2 else map(str, new)))
     index = {identity(label): at for at, label in enumerate(labels)} | {

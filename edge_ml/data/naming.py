@@ -95,6 +95,11 @@ def labels_of(files: list[Path], origin: str | None, known: Collection[Label] | 
     return next((naming for naming in likely if naming.tells_apart and known is None), None)
 
 
+def any_naming(files: list[Path], given: list[Path]) -> Naming | None:
+    """The naming that tells classes apart; else the name of the one folder, or of the files, that the user gave."""
+    return labels_of(files, None, None) or labels_of(files, "folder" if given[0].is_dir() else "file", None)
+
+
 def subjects_of(files: list[Path], labels: list[str]) -> list[str] | None:
     """From a folder or a part of a file's name such as `subject_03`, if every file has one that is not its label."""
     word = re.compile(rf"(?<![^\W_])(?:{SUBJECT})(?![^\W_])", re.IGNORECASE)

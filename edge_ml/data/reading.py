@@ -10,10 +10,7 @@ import numpy as np
 from edge_ml.data.times import UNITS
 from edge_ml.errors import InputError
 from edge_ml.model import Label
-from edge_ml.model.names import folded
-
-Names = str | Sequence[str] | None
-"""Several names, or one text with commas between them."""
+from edge_ml.model.names import Names, folded, listed
 
 GROUPS = {"recording": "recording", "subject": "subject", "device": "subject", "device_id": "subject"}
 LABELS = ("label", "target")
@@ -25,10 +22,6 @@ CHOICES = {
 }
 MAX_VALUES = 2**28
 """Rows × channels, over all files and after resampling."""
-
-
-def listed(names: Names) -> list[str]:
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ()) if name.strip()]
 
 
 @dataclass(frozen=True)
@@ -46,6 +39,8 @@ class Reading:
     label_from: str | None = None
     known_labels: Sequence[Label] | None = None
     """A model's labels, which show what part of a path is the label."""
+    needs_label: bool = False
+    """Whether a name is the label even if the model does not know it, as a detector cannot know a new fault's."""
     known_states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For each of a model's channels, by its folded name: its states, or none for numbers."""
 

@@ -33,6 +33,8 @@ class Recordings:
     notes: list[str]
     label_from: str | None = None
     """`column`, `folder` or `file`."""
+    from_files: bool = True
+    """Labels in files are text, whereas those from Python have a type of their own."""
 
     @property
     def names(self) -> list[str]:

@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike
 
 from edge_ml.data.delimited import read_delimited
 from edge_ml.data.documents import JSON, read_json
-from edge_ml.data.naming import Naming, labels_of, namings, subjects_of
+from edge_ml.data.naming import Naming, any_naming, labels_of, namings, subjects_of
 from edge_ml.data.paths import find_files
 from edge_ml.data.paths import paths_in as paths_in
-from edge_ml.data.reading import MAX_VALUES, Reading, listed
+from edge_ml.data.reading import MAX_VALUES, Reading
 from edge_ml.data.table import Table, interpret
 from edge_ml.data.text import NoSamplesError, read_text
 from edge_ml.errors import InputError
-from edge_ml.model.names import folded
+from edge_ml.model.names import folded, listed
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +67,14 @@ def other_reading(files: list[Path], taken: Naming, reading: Reading) -> str:
     return " If that is wrong, pass --label-from column, folder or file."
 
 
-def name_tables(tables: dict[Path, Table], reading: Reading) -> str | None:
+def name_tables(tables: dict[Path, Table], paths: list[Path], reading: Reading) -> str | None:
     """Adds the labels and subjects that only the paths tell. Gives the labels' origin."""
     files, origin, naming = [path.parent.resolve() / path.name for path in tables], reading.label_from, None
     labelled = any(table.answers for table in tables.values())
     columns = {folded(name) for table in tables.values() for name in (*table.channels, *table.texts)}
     if origin in ("folder", "file") or not (origin or labelled or columns & LIKE_LABELS):
         naming = labels_of(files, origin, reading.known_labels)
+        naming = naming or (any_naming(files, paths) if reading.needs_label else None)
     if naming:
         for table, label in zip(tables.values(), naming.labels, strict=True):
             table.answers["label"] = np.full(len(table), label, object)
@@ -111,7 +112,7 @@ def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> tuple[li
         if y is not None:
             raise InputError("Files hold their labels in a column; y goes with an array or a DataFrame.")
         tables = read_files(paths, reading)
-        return list(tables.values()), name_tables(tables, reading)
+        return list(tables.values()), name_tables(tables, paths, reading)
     X = data if isinstance(data, pd.DataFrame) else as_array(data)
     frame = X.reset_index(drop=True) if isinstance(X, pd.DataFrame) else from_array(X, listed(reading.channels))
     if not isinstance(X, pd.DataFrame):

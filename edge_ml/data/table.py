@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from edge_ml.data.columns import Column, find_clocks, named_columns, seconds
 from edge_ml.data.entities import long_form, widened
 from edge_ml.data.labels import encode
-from edge_ml.data.reading import GROUPS, LABELS, Reading, listed
+from edge_ml.data.reading import GROUPS, LABELS, Reading
 from edge_ml.data.text import NoSamplesError
 from edge_ml.errors import InputError
-from edge_ml.model.names import folded
+from edge_ml.model.names import folded, listed
 
 FOOTERS = ("total", "totals", "sum", "average", "mean")
 """How a spreadsheet's last row begins when it sums up the others."""

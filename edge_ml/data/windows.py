@@ -20,7 +20,9 @@ from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import Engine, joined
 from edge_ml.model import Contract, Interface, Label
 from edge_ml.model.contract import check_window
+from edge_ml.model.guard import Hits, count_hits
 from edge_ml.model.names import folded
+from edge_ml.model.normal import trained_normal
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +71,12 @@ class Examples:
     def run(self, contract: Contract, engine: Engine) -> Outputs:
         return joined(map(engine, self.counts(contract)))
 
+    def out_of_range(self, model: Interface) -> Hits:
+        """The examples on which the model's guard fires."""
+        if not model.guard:
+            return Hits(len(self), 0, {})
+        return count_hits(model.guard, model.contract, self.counts(model.contract))
+
     def commonest(self, codes: Ints) -> Ints:
         """From a code for each sample (-1 for none), one for each window."""
         changes = np.cumsum(np.diff(codes, prepend=codes[0]) != 0)
@@ -90,7 +98,7 @@ class Examples:
         """Each window's commonest label, as an index (-1 for none) into the labels that come with it."""
         if self.answers.shape[1] > 1:
             raise InputError("Several columns of labels need --task multilabel or --task regress.")
-        codes, labels = encode(self.answers.iloc[:, 0], known)
+        codes, labels = encode(self.answers.iloc[:, 0], known, self.recordings.from_files)
         return self.commonest(codes), labels
 
 
@@ -119,7 +127,8 @@ def examples_for(
     contract = model.contract
     states = {folded(channel.name): channel.states for channel in contract.channels}
     facts, reading = getattr(model, "facts", {}), reading or Reading()
-    labels = [*model.labels, facts.get("normal", "")] if model.chooses else []
+    labels = [*model.labels, *trained_normal(facts), *facts.get("anomalies", ())] if model.chooses else []
+    labels += reading.known_labels or ()
     codes = [*reading.missing_codes, *facts.get("missing_codes", ())]
     reading = replace(reading, channels=contract.names, known_states=states, known_labels=labels, missing_value=codes)
     recordings = read_recordings(data, y, reading)

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from edge_ml.errors import InputError
 from edge_ml.interchange.heads import Results
 from edge_ml.interchange.runtimes import Session
+from edge_ml.model.contract import MAX_WINDOW_VALUES
 
 LAYOUTS = ("channels-last", "channels-first")
 BATCH = 256
+MAX_BATCH_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Foreign:
         cls, source: object, session: Session, channels: int, window: int | None, layout: str | None
     ) -> "Foreign":
         """Works out from the input's shape how windows of so many channels go into it."""
+        if not session.shape or 0 in session.shape:
+            raise InputError(f"{source} takes a shape of {session.shape}, which holds no example.")
         lengths = session.shape[1:]
         if window is None and None in lengths:
             raise InputError(
@@ -36,6 +40,11 @@ class Foreign:
             )
         free = window and lengths.count(None) == 1 and window * channels // math.prod(filter(None, lengths))
         shape = tuple(length or free or 0 for length in lengths)
+        if math.prod(shape) > MAX_WINDOW_VALUES or math.prod(shape) * (session.shape[0] or 1) > MAX_BATCH_VALUES:
+            raise InputError(
+                f"{source} takes a shape of {session.shape}. The limits are {MAX_WINDOW_VALUES:,} values for one "
+                f"example, and {MAX_BATCH_VALUES:,} for a fixed batch."
+            )
         samples, wide = math.prod(shape) // channels, [length for length in shape if length > 1]
         fits = len(wide) < 2 or sorted(wide) == sorted([samples, channels])
         if (

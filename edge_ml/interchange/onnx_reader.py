@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper, inliner, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import OPENING
 from edge_ml.interchange.runtimes import MAX_FILE_BYTES, explaining, format_of, read_network
-from edge_ml.ir import GraphError, Ints, build
+from edge_ml.ir import Ints, build
 from edge_ml.ir.node import require
 from edge_ml.lowering import Value, networks
 from edge_ml.lowering.activations import ACTIVATIONS
@@ -128,6 +128,8 @@ def conv(with_: dict[str, Any], x: Placed, weights: Any, bias: Any = None) -> Pl
 
 def pool(with_: dict[str, Any], x: Placed, average: bool) -> Placed:
     axis, size, stride, (before, after), dilation = sliding(x, with_, with_.get("kernel_shape", x.where.shape[2:]))
+    same = with_.get("auto_pad", b"").startswith(b"SAME")
+    require(dilation == 1 or not same, "runtimes differ on a dilation with auto_pad SAME. Export it with explicit pads")
     length, span = x.where.shape[2 + axis], (size - 1) * dilation + 1
     starts = np.arange(-before, length + after - span + (stride if with_.get("ceil_mode") else 1), stride)
     starts = starts[starts < length]
@@ -227,6 +229,19 @@ LAYERS: dict[str, Callable[..., Placed]] = {
 }
 
 
+def check_inlined_size(model: onnx.ModelProto, path: Path) -> None:
+    """Functions that call each other can stand for very many nodes."""
+    functions = {(function.domain, function.name): function for function in model.functions}
+    pending, count = list(model.graph.node), 0
+    while pending and count <= 2 * MAX_NODES:
+        node = pending.pop()
+        count += 1
+        if function := functions.get((node.domain, node.op_type)):
+            pending += function.node
+    if pending:
+        raise InputError(f"{path} has over {MAX_NODES:,} nodes, with those of its functions.")
+
+
 class Network:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -239,6 +254,9 @@ class Network:
             raise InputError(f"{path} was exported by edge-ml. Use its .edgeml file, or give it to predict or gateway.")
         with explaining(path):
             self.model = onnx.load_model_from_string(content)
+            if self.model.functions:
+                check_inlined_size(self.model, path)
+                self.model = inliner.inline_local_functions(self.model)
             beside = (entry for tensor in self.model.graph.initializer for entry in tensor.external_data)
             if (
                 len(self.model.graph.node) > MAX_NODES
@@ -267,11 +285,24 @@ class Network:
         self.nodes = [node for node in self.nodes if needed & set(node.output)]
         if unknown := [node for node in self.nodes if node.op_type not in {*LAYERS, *ON_CONSTANTS, *ONLY}]:
             raise self.refusal(unknown[0], f"these are: {', '.join(sorted({*LAYERS, *MOVES, *DECISIONS}))}")
+        for node in self.nodes:
+            if not all(np.isfinite(values).all() for values in self.weights_of(node)):
+                raise InputError(
+                    f'{self.path}: {node.op_type} (node "{node.name or node.output[0]}") has a weight that is NaN or '
+                    "infinite. Its training may have diverged; train it again."
+                )
         closing = [node for node in self.nodes if node.op_type in DECISIONS and self.is_last(node)]
         self.decision = closing[0] if len(closing) == 1 else None
         if self.decision:  # two classes' probabilities are made of one Sigmoid by a Concat
             ending = {node.op_type for node in (self.decision, *self.following(self.decision))}
             self.chooses |= bool(ending & {"Softmax", "LogSoftmax", "Concat"})
+
+    def weights_of(self, node: onnx.NodeProto) -> list[NDArray[Any]]:
+        """The float constants that a node reads, or is."""
+        arrays = [self.constants[name] for name in node.input if name in self.constants]
+        arrays += [numpy_helper.to_array(attribute.t) for attribute in node.attribute if attribute.HasField("t")]
+        arrays += [np.array([attribute.f, *attribute.floats]) for attribute in node.attribute]
+        return [array for array in arrays if array.dtype.kind == "f"]
 
     def refusal(self, node: onnx.NodeProto, why: str) -> InputError:
         return InputError(
@@ -293,7 +324,9 @@ class Network:
         given = {
             name: x.where if isinstance(x, Placed) else x for name, x in zip(node.input, inputs, strict=True) if name
         }
-        return np.asarray(ReferenceEvaluator(node, opsets=opsets).run(None, given)[0])  # type: ignore[index]
+        inputs, outputs = (list(map(helper.make_empty_tensor_value_info, names)) for names in (given, node.output))
+        alone = helper.make_graph([node], "one node", inputs, outputs)  # a bare node would be run at the newest opset
+        return np.asarray(ReferenceEvaluator(alone, opsets=opsets).run(None, given)[0])  # type: ignore[index]
 
     def step(self, node: onnx.NodeProto, inputs: list[Any], batch: int) -> Any:
         op, variable = node.op_type, [at for at, x in enumerate(inputs) if isinstance(x, Placed)]
@@ -328,7 +361,7 @@ class Network:
                 try:
                     inputs = [tensors[name] if name else None for name in node.input]
                     tensors[node.output[0]] = self.step(node, inputs, len(where))
-                except (GraphError, ValueError, KeyError, IndexError) as error:
+                except (ValueError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError) as error:
                     raise self.refusal(node, str(error)) from None
         if not isinstance(scores := tensors[last], Placed):
             raise InputError(f"{self.path} has an output that does not depend on its input.")

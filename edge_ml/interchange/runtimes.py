@@ -77,17 +77,23 @@ def open_onnx(network: bytes | Path, source: object) -> Session:
 def open_tflite(network: bytes | Path, source: object) -> Session:
     package = "tflite_runtime" if find_spec("tflite_runtime") and not find_spec("ai_edge_litert") else "ai_edge_litert"
     runtime = import_module(f"{package}.interpreter")
+    content = read_network(network) if isinstance(network, Path) else network
+    plain_kernels = runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+
+    def fresh() -> Any:
+        return runtime.Interpreter(model_content=content, num_threads=1, experimental_op_resolver_type=plain_kernels)
+
     with explaining(source):
-        interpreter = runtime.Interpreter(
-            model_content=read_network(network) if isinstance(network, Path) else network,
-            num_threads=1,
-            experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        )
+        interpreter = fresh()
         given, outputs = one_input(interpreter.get_input_details(), source), interpreter.get_output_details()
+        has_resources = any(tensor["dtype"] == np.object_ for tensor in interpreter.get_tensor_details())
     allocated: tuple[int, ...] = ()
 
     def run(batch: NDArray[Any]) -> dict[str, Any]:
-        nonlocal allocated
+        """No window may see the state that a recurrent layer kept of another."""
+        nonlocal interpreter, allocated
+        if has_resources:  # `reset_all_variables` leaves these as they are
+            interpreter, allocated = fresh(), ()
         step, zero = given["quantization"]
         if step:
             batch = np.rint(batch / step + zero).clip(np.iinfo(given["dtype"]).min, np.iinfo(given["dtype"]).max)
@@ -95,6 +101,7 @@ def open_tflite(network: bytes | Path, source: object) -> Session:
             if batch.shape != allocated:
                 interpreter.resize_tensor_input(given["index"], allocated := batch.shape)
                 interpreter.allocate_tensors()
+            interpreter.reset_all_variables()
             interpreter.set_tensor(given["index"], batch.astype(given["dtype"]))
             interpreter.invoke()
         results = {}

@@ -34,7 +34,9 @@ def fit_channel(channel: Channel, column: NDArray[Any], window: int, bits: int) 
     return replace(channel, offset=float(np.float32(np.rint(offset / whole) * whole)) + 0.0, step=float(step))
 
 
-def spanning(channel: Channel, thresholds: Sequence[float], bits: int, integers: bool, wanted: Sequence[float]) -> Channel:
+def spanning(
+    channel: Channel, thresholds: Sequence[float], bits: int, integers: bool, wanted: Sequence[float]
+) -> Channel:
     """Counts that reach just beyond the thresholds: the finest or, for small integers, thresholds that are bytes.
 
     They also reach the `wanted` values, as far as that takes no more than `SPARE_BITS`.

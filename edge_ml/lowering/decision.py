@@ -75,7 +75,9 @@ def with_unknown(scores: Value, strange: Node, unknown: int) -> Value:
     return scores.derive(Max()(wide, build.lookup(floors, strange)).named("unknown"), scores.step[0])
 
 
-def trusted(scores: Value, outputs: dict[str, Node], trust: Trust, outside: Node | None) -> tuple[Value, dict[str, Node]]:
+def trusted(
+    scores: Value, outputs: dict[str, Node], trust: Trust, outside: Node | None
+) -> tuple[Value, dict[str, Node]]:
     """A window that is strange, or `outside` the guard's limits, has no confidence. It is unknown, if that can be."""
     sure = outputs["confidence"]
     if trust.leads is not None:
@@ -153,7 +155,8 @@ def assemble(
     scores, outputs = decide(task, scores, len(labels))
     window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
     if trust or guard:
-        scores, outputs = trusted(scores, outputs, trust or Trust(), guard and guard.fires(contract, window))
+        outside = guard.fires(contract, window) if guard else None
+        scores, outputs = trusted(scores, outputs, trust or Trust(), outside)
         labels = [*labels, UNKNOWN][: scores.width]
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
     return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts, guard=guard)

@@ -1,7 +1,8 @@
 """A model: what it takes, the graph, and what its answers mean."""
 
 from edge_ml.model.contract import Channel, Contract
-from edge_ml.model.interface import Interface, Label
+from edge_ml.model.interface import Interface
 from edge_ml.model.model import Model, load
+from edge_ml.model.names import Label
 
 __all__ = ["Channel", "Contract", "Interface", "Label", "Model", "load"]

@@ -15,6 +15,7 @@ from edge_ml.model.names import folded, identity, name_and_unit
 
 MAX_WINDOW = 2**15
 MAX_CHANNELS = 4096
+MAX_WINDOW_VALUES = 2**20
 MAX_STATES = 256
 MIN_WINDOWED_HZ = 5
 """Below this rate, a sensor counts as slow: each row is an example of its own."""
@@ -142,8 +143,8 @@ def check_window(window: int, hop: int, channels: int) -> None:
         raise InputError(f"A window has 1 to {MAX_WINDOW:,} samples, not {window}.")
     if not (type(hop) is int and 1 <= hop <= 2**30):
         raise InputError(f"A hop is 1 to {2**30:,} samples, not {hop}.")
-    if not 1 <= channels <= MAX_CHANNELS or window * channels > 2**20:
+    if not 1 <= channels <= MAX_CHANNELS or window * channels > MAX_WINDOW_VALUES:
         raise InputError(
-            f"A model takes 1 to {MAX_CHANNELS:,} channels and up to {2**20:,} values in a window, "
+            f"A model takes 1 to {MAX_CHANNELS:,} channels and up to {MAX_WINDOW_VALUES:,} values in a window, "
             f"not {channels:,} channels × {window:,} samples."
         )

@@ -12,8 +12,7 @@ from edge_ml.ir import Floats, Outputs
 from edge_ml.ir.node import require
 from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.guard import Guard
-
-Label = str | int | float | bool
+from edge_ml.model.names import Label
 
 TASKS = ("classify", "regress", "multilabel", "cluster", "anomaly")
 UNKNOWN = "unknown"
@@ -53,7 +52,9 @@ class Interface:
         channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in settings.pop("channels"))
         scale = tuple((float(step), float(zero)) for step, zero in document["scale"])
         guard = Guard(**{key: tuple(row) for key, row in limits.items()}) if (limits := document.get("guard")) else None
-        return Interface(Contract(channels, **settings), document["task"], tuple(document["labels"]), scale, guard=guard)
+        return Interface(
+            Contract(channels, **settings), document["task"], tuple(document["labels"]), scale, guard=guard
+        )
 
     @property
     def chooses(self) -> bool:

@@ -16,6 +16,7 @@ from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
 from edge_ml.model import container
+from edge_ml.model.facts import check_facts
 from edge_ml.model.interface import Interface
 
 
@@ -107,7 +108,8 @@ def from_bytes(content: bytes, source: str) -> Model:
     try:
         document = container.unpack(content, source)
         interface, graph = Interface.described(document), container.rebuild_graph(document["graph"])
-        model = Model(**vars(interface), graph=graph, facts=dict(document["facts"]))
+        check_facts(document["facts"], interface.task)
+        model = Model(**vars(interface), graph=graph, facts=document["facts"])
         counts, expected = document["checks"]["counts"], document["checks"]["outputs"]
         require(0 < len(counts) <= 16, "it has no check vectors, or too many")
         replayed = graph.run(counts.astype(f"int{model.contract.bits}"))

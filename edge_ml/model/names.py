@@ -2,6 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+
+Label = str | int | float | bool
+Names = str | Sequence[str] | None
+"""Several names, or one text with commas between them."""
 
 WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
 HEADER = re.compile(r"(.+?)\s+\((.*)\)|(.+?)\s*\[(.*)\]|(time\w*|t)\((.*)\)", re.DOTALL | re.IGNORECASE)
@@ -16,6 +21,10 @@ def identity(label: object) -> str:
     """`Idle ` is `idle`, and `3.0` is `3`."""
     text = folded(str(label))
     return whole[1] if (whole := WHOLE.fullmatch(text)) else text
+
+
+def listed(names: Names) -> list[str]:
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ()) if name.strip()]
 
 
 def name_and_unit(header: str) -> tuple[str, str]:

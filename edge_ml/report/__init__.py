@@ -12,7 +12,9 @@ from edge_ml.report.study import Study
 templates = Environment(
     loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-templates.filters.update(number=number, percent=percent, colour=colour, meaning=glossary.meaning)
+templates.filters.update(
+    number=number, percent=percent, colour=colour, meaning=glossary.meaning, answered=scores.answered
+)
 
 
 def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict[str, Any]], str]) -> str:
@@ -26,12 +28,14 @@ def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict
         spelled=spelled,
         parts=parts,
         confusion=scores.confusion,
+        crosstab=scores.clusters_by_label(study),
         calibration=scores.calibration(study),
         signals=figures.signals(study, importance.leading(channels)),
         scatter=figures.scatter(study),
         fits=figures.fits(study),
         strangeness=figures.strangeness(study),
-        front=figures.front(model),
+        front=figures.front(points := cost.front(model)),
+        points=points,
         timelines=timelines.timelines(study, parts),
         channels=channels,
         features=importance.of_features(study),

@@ -1,11 +1,11 @@
 """What the chip makes of a model: its cost, and what counts keep of the samples."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from edge_ml.errors import InputError
-from edge_ml.model import Channel
+from edge_ml.model import Channel, Model
 from edge_ml.report.importance import answers, moved
 from edge_ml.report.study import Study
 from firmware_export.chips import Chip
@@ -13,7 +13,7 @@ from firmware_export.chips import Chip
 if TYPE_CHECKING:
     from firmware_export.verify import Verification
 
-EMULATED, NUDGED = 100, 500
+COMPARED, NUDGED = 100, 500
 """Examples."""
 
 
@@ -23,12 +23,28 @@ class Measured(NamedTuple):
     obstacle: str = ""
     """Why there are no figures, and the way out."""
 
+    def front(self, model: Model) -> list[dict[str, Any]]:
+        """The search's points. The chosen one is this model, and so has the cost that was just measured.
+
+        The others are `estimated`: from the search's sample, and perhaps not on this chip.
+        """
+        points = []
+        for point in model.facts.get("search", {}).get("front", []):
+            if point["chosen"] and self.figures:
+                measured = {key: getattr(self.figures, key) for key in ("flash_bytes", "ram_bytes", "instructions")}
+                points.append(point | measured | {"estimated": False})
+            else:
+                points.append(point | {"estimated": True})
+        return points
+
 
 def measure(study: Study, chip: Chip) -> Measured:
     try:
         from firmware_export.verify import verify
 
-        return Measured(chip.name, verify(study.model, chip, [study.counts[:EMULATED]]))
+        return Measured(
+            chip.name, verify(study.model, chip, study.examples.counts(study.model.contract), most_compared=COMPARED)
+        )
     except ModuleNotFoundError:
         return Measured(chip.name, obstacle="Install edge-ml with its [firmware] extra, which has the emulator.")
     except InputError as error:

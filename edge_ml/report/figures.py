@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from edge_ml.ir import Floats
-from edge_ml.model import Channel, Model
+from edge_ml.model import Channel
 from edge_ml.report.plots import Axis, Plot, lanes, linear, logarithmic, number
 from edge_ml.report.study import Study
 
@@ -101,9 +101,9 @@ def strangeness(study: Study) -> Plot | None:
     return plot.line(study.real[0, 1], [plot.y.lo, plot.y.hi], "guide")
 
 
-def front(model: Model) -> list[Plot]:
+def front(points: list[dict[str, Any]]) -> list[Plot]:
     """The search's scores against each cost."""
-    points, plots = model.facts.get("search", {}).get("front", []), []
+    plots = []
     scores, chosen = (np.array([point[key] for point in points]) for key in ("score", "chosen"))
     for key, title in {"flash_bytes": "flash, bytes", "instructions": "instructions or cycles"}.items():
         if len(points) > 1:

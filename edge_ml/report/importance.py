@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from edge_ml.ir import Ints, Node, evaluate
 from edge_ml.ir.graph import ordered
 from edge_ml.model import Model
+from edge_ml.report.features import guard_nodes
 from edge_ml.report.study import Study
 from edge_ml.training.budget import work
 
@@ -24,21 +25,32 @@ class Effect(NamedTuple):
 
 
 def answers(model: Model, node: Node, values: NDArray[Any]) -> Ints:
-    """A regression's values, a detector's score, or else the prediction."""
+    """A regression's values, a detector's score, or else the prediction. The range guard is left out."""
     output = model.graph.outputs["scores" if model.task in ("regress", "anomaly") else "prediction"]
-    return evaluate([output], {node: values})[0][:, 0, : 1 if model.task == "anomaly" else None]
+    given = {guard: np.zeros((len(values), 1, 1)) for guard in guard_nodes(model)} | {node: values}
+    return evaluate([output], given)[0][:, 0, : 1 if model.task == "anomaly" else None]
 
 
 def moved(model: Model, before: Ints, after: Ints) -> float:
-    """The share of answers that changed; for numbers, their mean move over that between two examples."""
-    if model.task not in ("regress", "anomaly"):
-        return float((before != after).mean())
-    usual = np.abs(before - np.roll(before, 1, axis=0)).mean(axis=0)
-    return float((np.abs(after - before).mean(axis=0) / usual.clip(1)).mean())
+    """The share of answers that changed; for a regression, their mean move over that between two examples.
+
+    A detector's score has no upper bound, and a mixed example can be far stranger than any real one. So its move is
+    measured in ranks: as the share of the examples whose scores it passes.
+    """
+    if model.task == "anomaly":
+        scores = np.sort(before[:, 0])
+        return float(np.abs(np.searchsorted(scores, after) - np.searchsorted(scores, before)).mean() / len(scores))
+    if model.task == "regress":
+        usual = np.abs(before - np.roll(before, 1, axis=0)).mean(axis=0)
+        return float((np.abs(after - before).mean(axis=0) / usual.clip(1)).mean())
+    return float((before != after).mean())
 
 
 def ranked(model: Model, node: Node, values: NDArray[Any], parts: Mapping[str, Sequence[int]]) -> list[Effect]:
-    """`values` are the node's, in random order, so each example can take from the one before it."""
+    """`values` are the node's, in random order, so each example can take from the one before it.
+
+    For numbers, an effect is a part's share of all the parts' moves.
+    """
     each = node.size + sum(map(work, ordered(model.graph.outputs.values(), {node})))
     values = values[: int(np.clip(WORK / (each * len(parts)), 50, 1000))]
     before, effects = answers(model, node, values), []
@@ -46,6 +58,9 @@ def ranked(model: Model, node: Node, values: NDArray[Any], parts: Mapping[str, S
         swapped = values.copy()
         swapped[..., columns] = np.roll(values[..., columns], 1, axis=0)
         effects.append(Effect(name, columns, moved(model, before, answers(model, node, swapped))))
+    if model.task in ("regress", "anomaly"):
+        total = sum(effect.size for effect in effects) or 1
+        effects = [effect._replace(size=effect.size / total) for effect in effects]
     return sorted(effects, key=lambda effect: -effect.size)
 
 

@@ -11,6 +11,8 @@ from edge_ml.ir import Ints
 
 SIDE = 600
 """Positions are rounded to this many steps, which bounds a path however many points it has."""
+NARROW = 18
+"""The letters that fit beside a plot on a phone."""
 COLOURS = (
     *("#2a6fdb", "#e8830c", "#1a9e6c", "#c2418f", "#7a5bd0", "#12a5c2", "#8f6233", "#9aa313"),
     *("#f08ab0", "#1d3f78", "#e0bc00", "#66747f", "#0b5d40", "#8ab8f5", "#7b1f3a", "#7fd39a"),
@@ -72,9 +74,34 @@ def logarithmic(title: str, values: ArrayLike) -> Axis:
     return Axis(title, lo, hi, [(np.log10(at), f"{at:,}") for at in marks if lo <= np.log10(at) <= hi])
 
 
+def shared_letters(a: str, b: str) -> int:
+    """How many two texts begin with."""
+    return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def shortened(names: Sequence[str]) -> list[str]:
+    """Names for a narrow place. Each keeps the part at which it begins to differ from the most alike of the others."""
+
+    def shorten(name: str) -> str:
+        shared = max((shared_letters(name, other) for other in names if other != name), default=0)
+        if len(name) <= NARROW:
+            return name
+        if shared < NARROW - 1:
+            return name[: NARROW - 1] + "…"
+        head = name[: NARROW // 4] + "…"
+        room = NARROW - len(head)
+        start = min(shared - room // 3, len(name) - room)
+        return head + (name[start:] if start + room == len(name) else name[start : start + room - 1] + "…")
+
+    short = list(map(shorten, names))
+    if len(set(short)) < len(set(names)):
+        return [f"{number} {name}" for number, name in enumerate(short, 1)]
+    return short
+
+
 def lanes(names: Sequence[str]) -> Axis:
     """It takes indices into the names; the first is at the top."""
-    return Axis("", len(names) - 0.5, -0.5, list(enumerate(names)))
+    return Axis("", len(names) - 0.5, -0.5, list(enumerate(shortened(names))))
 
 
 class Mark(NamedTuple):
@@ -111,6 +138,10 @@ class Plot:
         ends = enumerate(zip(places, first, last, strict=True))
         steps = (f"{'L' if at else 'M'}{place} {a}" + f"V{b}" * int(a != b) for at, (place, a, b) in ends)
         return self.add(style, steps, group)
+
+    def borders(self, x: ArrayLike) -> "Plot":
+        """Upright lines across the plot."""
+        return self.add("border", (f"M{a} 0V{SIDE}" for a in self.x.place(x)), None)
 
     def spans(self, starts: ArrayLike, ends: ArrayLike, y: float, style: str, group: int | None = None) -> "Plot":
         """Level strokes, each at least a step long, and joined where they touch."""

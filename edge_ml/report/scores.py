@@ -29,19 +29,57 @@ class Parts(NamedTuple):
     """The worst first, and those with no label last."""
 
 
+def score_of(study: Study, rows: Ints) -> tuple[int, float | None]:
+    """How many of these examples have a label, and their share of right answers, or a regression's RMSE."""
+    if not study.truth or not len(given := rows[study.truth.given[rows]]):
+        return 0, None
+    errors = (study.truth.y[given] - study.predicted[given]).reshape(len(given), -1)
+    if study.model.task == "regress":
+        return len(given), float(np.sqrt((errors**2).mean(axis=0)).mean())
+    return len(given), float((errors == 0).all(axis=1).mean())
+
+
 def by_part(study: Study) -> Parts:
     """By subject, recording or file: the first of which there are several."""
-    about, regress = study.examples.about, study.model.task == "regress"
+    about = study.examples.about
     noun = next((key for key in ("subject", "recording") if key in about and about[key].nunique() > 1), "file")
     codes, names = pd.factorize(about[noun].astype(object).fillna("not stated"))
-    parts = []
-    for name, rows in zip(names, np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()), strict=False):
-        score, given = None, rows[study.truth.given[rows]] if study.truth else rows[:0]
-        if study.truth and len(given):
-            errors = (study.truth.y[given] - study.predicted[given]).reshape(len(given), -1)
-            score = float(np.sqrt((errors**2).mean(axis=0)).mean() if regress else (errors == 0).all(axis=1).mean())
-        parts.append(Part(str(name), rows, len(given), score))
-    return Parts(noun, sorted(parts, key=lambda p: np.inf if p.score is None else -p.score if regress else p.score))
+    members = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    parts = [Part(str(name), rows, *score_of(study, rows)) for name, rows in zip(names, members, strict=True)]
+    return Parts(noun, sorted(parts, key=lambda part: -study.badness(part.score)))
+
+
+class Crosstab(NamedTuple):
+    """A row for each of the data's labels, and a column for each cluster."""
+
+    names: list[str]
+    columns: list[str]
+    counts: list[list[int]]
+    totals: list[int]
+    left_out: int
+
+
+def clusters_by_label(study: Study) -> Crosstab | None:
+    """Of many labels or clusters, the commonest."""
+    if study.model.task != "cluster" or not study.scores or study.scores["adjusted_rand"] is None:
+        return None
+    codes, labels = study.examples.labels()
+    table = pd.crosstab(codes[codes >= 0], study.predicted[codes >= 0])
+    rows, columns = (table.sum(axis=axis).nlargest(MOST_CLASSES).sort_index() for axis in ("columns", "index"))
+    return Crosstab(
+        [str(labels[at]) for at in rows.index],
+        [str(study.model.labels[at]) for at in columns.index],
+        table.loc[rows.index, columns.index].to_numpy().tolist(),
+        rows.tolist(),
+        sum(table.shape) - len(rows) - len(columns),
+    )
+
+
+def answered(report: dict[str, Any]) -> list[bool]:
+    """For each class, whether it was ever the answer. If not, its precision is a ratio of nothing."""
+    if "confusion" in report:
+        return [any(column) for column in zip(*report["confusion"], strict=True)]
+    return [label not in report.get("never_answered", ()) for label in (each["label"] for each in report["classes"])]
 
 
 class Confusion(NamedTuple):

@@ -14,7 +14,9 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints, Outputs
 from edge_ml.lowering.counts import fit_contract
 from edge_ml.model import Model
+from edge_ml.model.guard import Hits
 from edge_ml.model.names import identity
+from edge_ml.model.normal import Normal, spelled_out, trained_normal
 from edge_ml.report.features import Row, described, feature_row
 from edge_ml.report.plots import number
 from edge_ml.training import metrics
@@ -36,15 +38,15 @@ class Groups(NamedTuple):
 class Study:
     model: Model
     examples: Examples
+    normal: Normal = None
 
     @classmethod
-    def of(cls, model: Model, data: Source, **reading: Any) -> "Study":
+    def of(cls, model: Model, data: Source, normal: Normal = None, **reading: Any) -> "Study":
         given = Reading(**reading)
-        own = None if given.label or given.label_from else model.facts.get("label_columns")
         try:
-            return cls(model, examples_for(model, data, reading=replace(given, label=own or given.label)))
+            return cls(model, metrics.labelled_examples(model, data, None, normal, given), normal)
         except InputError as error:
-            if not own:
+            if given.label or given.label_from or normal or not model.facts.get("label_columns"):
                 raise
             examples = examples_for(model, data, reading=given)  # it reads, so the fault was in the labels
             unlabelled = replace(examples.recordings, answers=examples.recordings.answers.iloc[:, :0])
@@ -72,12 +74,15 @@ class Study:
         model, examples, labels = self.model, self.examples, self.model.labels
         if model.task == "cluster" or not examples.recordings.answers.shape[1]:
             return None
-        normal = model.facts.get("normal", labels[-1])
+        known = [*labels, *trained_normal(model.facts), *model.facts.get("anomalies", ()), *spelled_out(self.normal)]
         if examples.recordings.label_from in ("folder", "file"):
             names = {identity(name) for name in examples.labels()[1]}
-            if model.task != "multilabel" and not names & set(map(identity, [*labels, normal])):
+            says_nothing = not names & set(map(identity, known))
+            if model.task == "anomaly":  # several names call for an answer to which is normal
+                says_nothing = says_nothing and len(names) == 1 and self.normal is None
+            if says_nothing and model.task != "multilabel":
                 return None
-        y, given, labels = metrics.truth_of(model, examples)
+        y, given, labels = metrics.truth_of(model, examples, self.normal)
         return Targets(y.reshape(self.predicted.shape), given, labels) if given.any() else None
 
     @property
@@ -93,14 +98,35 @@ class Study:
             return metrics.clustering(self.model, self.examples)
         if not self.truth:
             return None
-        return metrics.scored(self.model, self.truth._replace(labels=tuple(self.labels)), self.outputs)
+        report = metrics.scored(self.model, self.truth._replace(labels=tuple(self.labels)), self.outputs)
+        return report | {"out_of_range": self.hits.report}
+
+    @cached_property
+    def hits(self) -> Hits:
+        return self.examples.out_of_range(self.model)
+
+    @property
+    def alarms(self) -> int:
+        """How many a detector raises."""
+        return int((self.predicted == 0).sum())
+
+    def badness(self, score: float | None) -> float:
+        """To sort a share of right answers, or a regression's RMSE, by. What has no score is the least bad."""
+        if score is None:
+            return -np.inf
+        return score if self.model.task == "regress" else -score
+
+    @property
+    def has_time(self) -> bool:
+        """Whether one example follows another, as windows do."""
+        return bool(self.examples.recordings.rate_hz) or self.model.contract.window > 1
 
     @property
     def notes(self) -> list[str]:
         notes = [f'The model does not know the label "{x}".' for x in self.labels[len(self.model.labels) :][:10]]
         if self.truth and (without := (~self.truth.given).sum()):
             notes.append(f"The scores leave out {without:,} examples with no label.")
-        return self.examples.notes + notes
+        return self.examples.notes + notes + self.hits.notes
 
     @cached_property
     def looks_like_training_data(self) -> bool:

@@ -1,53 +1,140 @@
 """Predictions over time. Every example of a part is drawn, however many there are."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from edge_ml.ir import Floats, Ints
 from edge_ml.report.figures import MOST_TARGETS, score_axis
 from edge_ml.report.plots import Axis, Plot, lanes, linear
-from edge_ml.report.scores import MOST_CLASSES, Part, Parts
+from edge_ml.report.scores import MOST_CLASSES, Part, Parts, score_of
 from edge_ml.report.study import Study
 
 SHOWN = 3
 UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+MOST_RECORDINGS = 40
+"""Of a timeline's recordings, so many are named: the worst."""
+STRETCHES = 150
+"""A line of many more points would be a solid band, so it is drawn as the means of so many stretches."""
 
 
-def timelines(study: Study, parts: Parts) -> list[tuple[Part, list[Plot]]]:
+class Clock(NamedTuple):
+    """An axis, and from when to when each answer holds."""
+
+    axis: Axis
+    starts: Floats
+    ends: Floats
+
+
+class Recording(NamedTuple):
+    name: str
+    start: float
+    end: float
+    examples: int
+    """Those with a label."""
+    score: float | None
+
+
+class Timeline(NamedTuple):
+    part: Part
+    plots: list[Plot]
+    recordings: list[Recording]
+    """Where it is of several. They are in the order of the plot."""
+    unnamed: int
+
+
+def timelines(study: Study, parts: Parts) -> list[Timeline]:
     """For the worst part, a middling one and the best."""
     among = [part for part in parts.each if part.examples] or parts.each
     shown = [among[at] for at in np.unique(np.linspace(0, len(among) - 1, SHOWN).round().astype(int))]
-    places = study.examples.places
-    return [(part, list(plots(study, part.rows[places[part.rows].argsort()]))) for part in shown]
+    return [timeline(study, part) for part in shown]
 
 
-def clock(study: Study, rows: Ints) -> tuple[Axis, Floats, Floats]:
-    """An axis, and from when to when each answer holds. Several recordings are laid end to end."""
+def timeline(study: Study, part: Part) -> Timeline:
+    rows = part.rows[study.examples.places[part.rows].argsort()]
+    if study.model.task == "regress" and not study.has_time:
+        return Timeline(part, list(ranked_plots(study, rows)), [], 0)
+    clock = clock_of(study, rows)
+    recordings = recordings_of(study, rows, clock)
+    worst_first = sorted(recordings, key=lambda each: study.badness(each.score), reverse=True)
+    named = sorted(worst_first[:MOST_RECORDINGS], key=lambda each: each.start)
+    drawn = list(regression_plots(study, rows, clock) if study.model.task == "regress" else plots(study, rows, clock))
+    if len(recordings) <= MOST_RECORDINGS:
+        for plot in drawn:
+            plot.borders([each.start for each in recordings[1:]])
+    return Timeline(part, drawn, named, len(recordings) - len(named))
+
+
+def clock_of(study: Study, rows: Ints) -> Clock:
+    """Several recordings are laid end to end."""
     about, rate = study.examples[rows].about, study.examples.recordings.rate_hz
     title, times, step = "example, in the data's order", np.arange(len(rows), dtype=np.float64), 1.0
     if rate:
         step, whole = study.examples.hop / rate, about["take"].nunique() == 1
         times = about["t"].to_numpy(np.float64) if whole and "t" in about else times * step
         unit = next((unit for unit, seconds in UNITS.items() if np.ptp(times) >= 3 * seconds), "seconds")
-        title = unit + ", recordings end to end" * (not whole)
+        title = unit if whole else f"{unit}, recordings end to end"
         times, step = (times - times.min()) / UNITS[unit], step / UNITS[unit]
-    return linear(title, [0, times.max() + step]), times, times + step
+    return Clock(linear(title, [0, times.max() + step]), times, times + step)
 
 
-def plots(study: Study, rows: Ints) -> Iterator[Plot]:
-    (x, starts, ends), task, said = clock(study, rows), study.model.task, study.predicted[rows]
+def recordings_of(study: Study, rows: Ints, clock: Clock) -> list[Recording]:
+    about = study.examples[rows].about
+    if about["take"].nunique() == 1:
+        return []
+    found = []
+    for places in pd.Series(np.arange(len(rows))).groupby(about["take"].to_numpy()).indices.values():
+        first = about.iloc[places[0]]
+        name = f"{first['file']}, {first['recording']}" if pd.notna(first.get("recording")) else str(first["file"])
+        found.append(Recording(name, clock.starts[places[0]], clock.ends[places[-1]], *score_of(study, rows[places])))
+    return found
+
+
+def averaged(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The means of `STRETCHES` stretches, where there are many more points."""
+    if len(x) <= 4 * STRETCHES:
+        return x, y
+    stretches = np.array_split(np.arange(len(x)), STRETCHES)
+    return np.array([x[each].mean() for each in stretches]), np.array([y[each].mean() for each in stretches])
+
+
+def regression_plots(study: Study, rows: Ints, clock: Clock) -> Iterator[Plot]:
+    said, x = study.predicted[rows], clock.axis
     true, given = (study.truth.y[rows], study.truth.given[rows]) if study.truth else (said, np.zeros(len(rows), bool))
-    if task == "regress":
-        for at, name in enumerate(study.labels[:MOST_TARGETS]):
-            plot = Plot(x, linear(name, np.append(true[:, at], said[:, at])))
-            yield plot.line(starts[given], true[given, at], "bold pale line").line(starts, said[:, at], group=0)
-            if len(errors := (said - true)[given, at]):
-                plot = Plot(x, linear("error: the answer less the true value", np.append(errors, 0)))
-                yield plot.line(starts[given], errors, "error line").line([x.lo, x.hi], 0, "guide")
-        return
-    if task == "anomaly":
-        plot = Plot(x, score_axis(study)).line(starts, study.real[rows, 0], group=0)
+    for at, name in enumerate(study.labels[:MOST_TARGETS]):
+        title = name if len(rows) <= 4 * STRETCHES else f"{name}: means of about {len(rows) // STRETCHES:,} examples"
+        plot = Plot(x, linear(title, np.append(true[:, at], said[:, at])))
+        if given.any():
+            plot.line(*averaged(clock.starts[given], true[given, at]), "wide pale line")
+        yield plot.line(*averaged(clock.starts, said[:, at]), group=0)
+        if len(errors := (said - true)[given, at]):
+            plot = Plot(x, linear("each error: the answer less the true value", np.append(errors, 0)))
+            yield plot.line(clock.starts[given], errors, "error line").line([x.lo, x.hi], 0, "guide")
+
+
+def ranked_plots(study: Study, rows: Ints) -> Iterator[Plot]:
+    """Rows with no time have no order of their own, so a regression's are sorted by the true value, or the answer."""
+    if study.truth and study.truth.given[rows].any():
+        rows = rows[study.truth.given[rows]]
+        true, title = study.truth.y[rows], "examples, from the least true value to the greatest"
+    else:
+        true, title = None, "examples, from the least answer to the greatest"
+    said, places = study.predicted[rows], np.arange(len(rows))
+    for at, name in enumerate(study.labels[:MOST_TARGETS]):
+        leading = said[:, at] if true is None else true[:, at]
+        order = np.argsort(leading, kind="stable")
+        plot = Plot(linear(title, [0, len(rows)]), linear(name, np.append(leading, said[:, at])))
+        plot.dots(places, said[order, at], "small dot", 0)
+        yield plot if true is None else plot.line(places, leading[order], "bold true line")
+
+
+def plots(study: Study, rows: Ints, clock: Clock) -> Iterator[Plot]:
+    x, said = clock.axis, study.predicted[rows]
+    true, given = (study.truth.y[rows], study.truth.given[rows]) if study.truth else (said, np.zeros(len(rows), bool))
+    if study.model.task == "anomaly":
+        plot = Plot(x, score_axis(study)).line(clock.starts, study.real[rows, 0], group=0)
         yield plot.line([x.lo, x.hi], study.real[0, 1], "guide")
 
     def holds(answers: Ints, label: int) -> Ints:
@@ -60,5 +147,5 @@ def plots(study: Study, rows: Ints) -> Iterator[Plot]:
         labelled, answered = holds(true, label) & given, holds(said, label)
         wrong = given & (answered & ~labelled if study.model.chooses else answered != labelled)
         for style, when in {"labelled": labelled, "answered": answered & ~wrong, "wrong": wrong}.items():
-            plot.spans(starts[when], ends[when], lane, style)
+            plot.spans(clock.starts[when], clock.ends[when], lane, style)
     yield plot

@@ -15,6 +15,7 @@ from edge_ml.lowering.counts import blurred, counts_of, fit_contract
 from edge_ml.lowering.decision import AGREEMENT, assemble
 from edge_ml.model import Contract, Model
 from edge_ml.model.guard import fit_guard
+from edge_ml.model.normal import normal_for_training
 from edge_ml.model.ranges import training_ranges
 from edge_ml.training import metrics, targets, tasks
 from edge_ml.training.fitting import Features, Recipe
@@ -40,7 +41,9 @@ def answers_of(examples: Examples, task: str) -> targets.Targets:
 def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int = 1) -> Model:
     task, examples = recipe.task, cut(recordings, recipe.window, recipe.hop)
     if task == "anomaly":
-        answers, normal = targets.normality(examples, recipe.normal)
+        names = targets.label_names(examples)
+        normal = normal_for_training(names, recipe.normal) if names else []
+        answers = targets.normality(examples, normal)
     elif task != "cluster":
         answers = answers_of(examples, task)
     for note in examples.notes:
@@ -81,7 +84,8 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
         "float_agreement": outcome.fitted.agreement,
     }
     if task == "anomaly":
-        facts["normal"] = "normal" if normal is None else str(normal)
+        facts["normal"] = [str(name) for name in normal]
+        facts["anomalies"] = [str(name) for name in names if name not in normal]
     guard = fit_guard(contract, examples.counts(contract), classes) if task == "classify" else None
     trained = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
     if chosen:

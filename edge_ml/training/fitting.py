@@ -24,6 +24,7 @@ from edge_ml.lowering import Value, lower, transform
 from edge_ml.lowering.decision import AGREEMENT, agreement, answers
 from edge_ml.lowering.value import CALIBRATION_VALUES
 from edge_ml.model import Label
+from edge_ml.model.normal import Normal
 from edge_ml.training.job import Job
 from edge_ml.training.kinds import TREES, Learner
 
@@ -48,7 +49,7 @@ class Recipe:
     unknown: float | None
     """The share of known input that may be answered "unknown"."""
     false_alarms: float
-    normal: Label | None
+    normal: Normal
     seed: int
     states: tuple[int, ...]
     max_examples: int | None = None
@@ -66,12 +67,14 @@ class Recipe:
             "unknown": bool(self.unknown),
             "false_rejections": self.unknown,
             "false_alarms": self.task == "anomaly" and self.false_alarms,
-            "normal": self.normal,
+            "normal": self.normal if isinstance(self.normal, Label | None) else ",".join(map(str, self.normal)),
             "max_examples": self.max_examples,
             "seed": self.seed,
         }
         options = {"task": self.task, "window": self.window, "hop": self.hop, "model": self.learner.kind}
-        options |= self.learner.options | {key: value for key, value in unusual.items() if value}
+        options |= self.learner.options | {
+            key: value for key, value in unusual.items() if value or (key == "normal" and value is not None)
+        }
         return options | ({} if self.scale is None else {"scale": self.scale})
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from edge_ml.ir.layers import Distance
 from edge_ml.model import Label, Model
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity
+from edge_ml.model.normal import Normal, normal_for_scoring, spelled_out
 from edge_ml.training import targets
 
 Report = dict[str, Any]
@@ -46,9 +48,10 @@ def classification(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Rep
 
 def multilabel(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
     """Accuracy is the share of examples with every label right."""
-    return (
-        by_class(truth, predicted, labels, np.arange(len(labels))) if len(truth) else classification(truth, truth, ())
-    )
+    if not len(truth):
+        return classification(truth, truth, ())
+    never = [label for label, answers in zip(labels, predicted.T, strict=True) if not answers.any()]
+    return by_class(truth, predicted, labels, np.arange(len(labels))) | {"never_answered": never}
 
 
 def regression(truth: Floats, predicted: Floats, labels: Sequence[Label]) -> Report:
@@ -104,10 +107,24 @@ def predictions(model: Model, outputs: Outputs) -> NDArray[Any]:
     return outputs["prediction"][:, 0] if model.chooses else model.answers(outputs)
 
 
-def truth_of(model: Model, examples: Examples) -> targets.Targets:
+def labelled_examples(model: Model, data: Source, y: ArrayLike | None, normal: Normal, reading: Reading) -> Examples:
+    """The data as the model takes it, with its labels sought where training found them."""
+    if normal is not None and model.task != "anomaly":
+        raise InputError(f"--normal is only for a detector, and this model's task is {model.task}.")
+    label = reading.label or (None if reading.label_from in ("folder", "file") else model.facts.get("label_columns"))
+    reading = replace(reading, label=label, known_labels=spelled_out(normal), needs_label=model.task == "anomaly")
+    return examples_for(model, data, y, reading)
+
+
+def normal_labels(model: Model, examples: Examples, normal: Normal) -> list[Label]:
+    typed = examples.recordings.label_from == "column"
+    return normal_for_scoring(targets.label_names(examples), normal, model.facts, typed)
+
+
+def truth_of(model: Model, examples: Examples, normal: Normal = None) -> targets.Targets:
     """In the model's terms. A label that it does not know comes after its own, or is `unknown` if it has that."""
     if model.task == "anomaly":
-        return targets.normality(examples, model.facts.get("normal", model.labels[1]))[0]
+        return targets.normality(examples, normal_labels(model, examples, normal))
     y, given, labels = targets.SUPERVISED[model.task](examples, model.labels)
     if not model.chooses and len(labels) != len(model.labels):
         raise unlabelled(model, examples)
@@ -129,16 +146,25 @@ def scored(model: Model, truth: targets.Targets, outputs: Outputs) -> Report:
     return dict(SUPERVISED[model.task](y[given], predicted[given], labels))
 
 
-def evaluate(model: Model, data: Source, y: ArrayLike | None = None, **reading: Any) -> Report:
-    """The integer model's scores. A label that it does not know counts as missed, or as `unknown` if it has that."""
-    label = reading.pop("label", None) or model.facts.get("label_columns")
-    examples = examples_for(model, data, y, Reading(label=label, **reading))
+def evaluate(
+    model: Model, data: Source, y: ArrayLike | None = None, *, normal: Normal = None, **reading: Any
+) -> Report:
+    """The integer model's scores. A label that it does not know counts as missed, or as `unknown` if it has that.
+
+    For a detector, `normal` names the labels that are no anomaly.
+    """
+    examples = labelled_examples(model, data, y, normal, Reading(**reading))
     if model.task == "cluster":
         return clustering(model, examples) | {"notes": examples.notes}
-    if not (truth := truth_of(model, examples)).given.any():
+    truth, notes = truth_of(model, examples, normal), list(examples.notes)
+    if not truth.given.any():
         if model.task != "anomaly":
             raise unlabelled(model, examples)
-        truth = truth._replace(given=~truth.given)  # all are taken for normal
-    notes = [f'The model does not know the label "{label}".' for label in truth.labels[len(model.labels) :]]
-    notes += [f"Left out {(~truth.given).sum():,} examples with no label."] * (not truth.given.all())
-    return scored(model, truth, examples.run(model.contract, model.graph.run)) | {"notes": examples.notes + notes}
+        truth = truth._replace(given=~truth.given)
+        notes.append("There are no labels, so every example is taken for normal, and every alarm for a false one.")
+    notes += [f'The model does not know the label "{label}".' for label in truth.labels[len(model.labels) :]]
+    if not truth.given.all():
+        notes.append(f"Left out {(~truth.given).sum():,} examples with no label.")
+    hits = examples.out_of_range(model)
+    report = scored(model, truth, examples.run(model.contract, model.graph.run))
+    return report | {"out_of_range": hits.report, "notes": notes + hits.notes}

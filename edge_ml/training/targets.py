@@ -18,7 +18,7 @@ from edge_ml.model.names import folded, identity
 
 MAX_CLASSES = 256
 YES_NO = dict.fromkeys(("1", "true", "yes", "y", "on", "x"), 1) | dict.fromkeys(("0", "false", "no", "n", "off"), 0)
-NORMAL = ("normal", "ok", "good", "healthy", "nominal", "0", "false", "no")
+DETECTIONS = ("anomaly", "normal")
 
 
 class Targets(NamedTuple):
@@ -105,20 +105,18 @@ def flags(examples: Examples, known: Sequence[Label]) -> Targets:
     return Targets(y, y.min(axis=1) >= 0, labels)
 
 
-def normality(examples: Examples, normal: Label | None) -> tuple[Targets, Label | None]:
-    """0 for an anomaly and 1 for the rest, as a detector predicts them; and the label that means normal."""
-    unlabelled = Targets(np.ones(len(examples), np.int64), np.zeros(len(examples), bool), ("anomaly", "normal"))
+def label_names(examples: Examples) -> tuple[Label, ...]:
+    """None, for data with no labels."""
+    return classes(examples, ()).labels if examples.recordings.answers.shape[1] else ()
+
+
+def normality(examples: Examples, normal: Sequence[Label]) -> Targets:
+    """0 for an anomaly and 1 for the rest, as a detector predicts them. What has no label counts as normal."""
     if not examples.recordings.answers.shape[1]:
-        return unlabelled, normal
+        return Targets(np.ones(len(examples), np.int64), np.zeros(len(examples), bool), DETECTIONS)
     y, given, labels = classes(examples, ())
-    usual = [label for label in labels if identity(label) in NORMAL or len(labels) == 1]
-    if normal is None and not usual and examples.recordings.label_from in ("folder", "file"):  # mere names
-        return unlabelled, None
-    if normal is None and len(usual) != 1 and labels:
-        raise InputError(f"Say with --normal which label means normal: {', '.join(map(str, labels))}.")
-    normal = usual[0] if normal is None and labels else normal
-    is_normal = np.array([*(identity(label) == identity(normal) for label in labels), True])[y]
-    return Targets(is_normal.astype(np.int64), given, ("anomaly", "normal")), normal
+    is_normal = np.array([*(label in normal for label in labels), True])[y]
+    return Targets(is_normal.astype(np.int64), given, DETECTIONS)
 
 
 SUPERVISED = {"classify": classes, "regress": values, "multilabel": flags}

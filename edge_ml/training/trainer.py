@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_recordings
 from edge_ml.data.paths import paths_in
-from edge_ml.data.reading import LABELS, Names, listed
-from edge_ml.model.contract import MIN_WINDOWED_HZ
+from edge_ml.data.reading import LABELS
 from edge_ml.errors import InputError
 from edge_ml.features.groups import DEFAULT_BANDS, DEFAULT_FEATURES, groups_of, terms_of
-from edge_ml.model import Label, Model
-from edge_ml.model.names import folded
+from edge_ml.model import Model
+from edge_ml.model.contract import MIN_WINDOWED_HZ
+from edge_ml.model.names import Names, folded, listed
+from edge_ml.model.normal import Normal
 from edge_ml.training import targets
 from edge_ml.training.budget import Budget
 from edge_ml.training.building import choose_contract
@@ -90,7 +91,7 @@ def train(
     unknown: bool = False,
     false_rejections: float | None = None,
     false_alarms: float = 0.01,
-    normal: Label | None = None,
+    normal: Normal = None,
     budget: Budget | None = None,
     time_limit: float = 60,
     max_examples: int | None = None,
@@ -115,7 +116,14 @@ def train(
     if length > 1:
         recordings.check_rate(reading.rate or recordings.rate_hz, "--rate" if reading.rate else "the rest")
     examples = cut(recordings, length, max(1, length // 2) if hop is None else operator.index(hop))
-    check_options(task := task or choose_task(examples, model), model, options)
+    task = task or (choose_task(examples, model) if normal is None else "anomaly")
+    check_options(task, model, options)
+    if normal is not None and task != "anomaly":
+        raise InputError("--normal is only for --task anomaly.")
+    if normal is not None and not recordings.answers.shape[1]:
+        log.warning(
+            "%s has no labels for --normal to choose among, so all of it is taken for normal.", recordings.source
+        )
     if unlabelled not in UNLABELLED[: None if task == "classify" else 1]:
         raise InputError(f"--unlabelled is {' or '.join(UNLABELLED[1:])}, and only for --task classify.")
     if (rejections or balance) and task != "classify":

@@ -4,7 +4,7 @@ static int32_t eml_bucketize(const int32_t *edges, int32_t count, int32_t x)
     int32_t below = 0;
     while (below < count) {
         const int32_t middle = (below + count) >> 1;
-        if (EML_READ(edges[middle]) <= x) {
+        if (EML_READ_LOW(edges[middle]) <= x) {
             below = middle + 1;
         } else {
             count = middle;

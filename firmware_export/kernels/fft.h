@@ -29,7 +29,7 @@ EML_STAGE void eml_fft(int32_t *z, int n, const int16_t *sines, int bits)
             eml_butterfly(&a, &c, 1, 0, 0, 0);
             eml_butterfly(&b, &d, 0, 1, 0, 0);
             do {
-                const int32_t cosine = EML_READ(*falling), sine = EML_READ(*rising);
+                const int32_t cosine = EML_READ_LOW(*falling), sine = EML_READ_LOW(*rising);
                 eml_butterfly(&a, &c, cosine, sine, half, bits);
                 eml_butterfly(&b, &d, -sine, cosine, half, bits);
                 EML_PIN(stride);

@@ -6,7 +6,7 @@ EML_STAGE void eml_unpair(int32_t *z, int n, const int16_t *sines, int bits)
     mirror[1] = z[1];
     EML_PIN(half);
     for (int k = 0; k <= n >> 1; k++) {
-        const int32_t cosine = EML_READ(sines[(n >> 1) - k]), sine = EML_READ(sines[k]);
+        const int32_t cosine = EML_READ_LOW(sines[(n >> 1) - k]), sine = EML_READ_LOW(sines[k]);
         const eml_complex a = eml_load(z), b = eml_load(mirror);
         const eml_complex even = {a.re + b.re, a.im - b.im}, odd = {a.im + b.im, b.re - a.re};
         const int32_t re = half + odd.re * cosine + odd.im * sine, im = half + odd.im * cosine - odd.re * sine;

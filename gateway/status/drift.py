@@ -24,7 +24,7 @@ class Drift:
     def __init__(self, runner: Runner) -> None:
         self.runner, self.contract = runner, runner.interface.contract
         self.measures, self.ranges = measures(self.contract), np.empty((0, 2))
-        with suppress(KeyError, TypeError, ValueError, OverflowError):  # facts are whatever the file says
+        with suppress(KeyError, ValueError):  # it has no ranges, or not one for each measure
             stated = getattr(runner.interface, "facts", {})["ranges"]
             self.ranges = np.array(stated, float).reshape(len(self.measures), 2)
         self.recent = np.empty((0, len(self.ranges)))

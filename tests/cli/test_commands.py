@@ -2,13 +2,19 @@ import csv
 import io
 import json
 import os
+import resource
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn import metrics
 from typer.main import get_command
 
+from edge_ml import InputError
 from edge_ml.cli import app
+from edge_ml.cli.repeats import LISTS, SINGLE
 from edge_ml.cli.show import FIGURES
 from sensors_sim.broker import find_mosquitto, free_port
 from tests.families import annotated_motors
@@ -75,25 +81,43 @@ def test_bad_input_gets_one_message_and_changes_no_file(command, motor_files, tm
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def figure_from(figure, truth, predicted):
+    """The same score, worked out from what `predict` printed."""
+    said = predicted["prediction"].fillna("").astype(str)
+    if figure == "rmse":
+        return metrics.root_mean_squared_error(
+            truth[["wear", "heat"]], predicted[["prediction_wear", "prediction_heat"]]
+        )
+    if figure == "macro_f1":
+        flags = np.column_stack([said.str.contains(label) for label in ("bearing", "shaft")])
+        return metrics.f1_score(truth[["bearing", "shaft"]].astype(bool), flags, average="macro")
+    if figure == "adjusted_rand":
+        return metrics.adjusted_rand_score(truth["label"], said)
+    return (said[(truth["label"] == "normal").to_numpy()] == "anomaly").mean()
+
+
 @pytest.mark.parametrize(
-    ("options", "figure", "columns"),
+    ("options", "figure", "least", "most", "columns"),
     [
-        ("--model linear --label wear,heat", "rmse", "prediction,prediction_wear,prediction_heat"),
-        ("--model tree --label bearing,shaft", "macro_f1", "prediction"),
-        ("--model kmeans --clusters 5", "adjusted_rand", "prediction"),
-        ("--task anomaly", "false_alarms", "prediction,score"),
+        ("--model linear --label wear,heat", "rmse", 0.05, 0.3, "prediction,prediction_wear,prediction_heat"),
+        ("--model tree --label bearing,shaft", "macro_f1", 0.95, 1, "prediction"),
+        ("--model kmeans --clusters 5", "adjusted_rand", 0.1, 1, "prediction"),
+        ("--task anomaly", "false_alarms", 0, 0.05, "prediction,score"),
     ],
 )
 @pytest.mark.slow
-def test_every_task_through_the_commands(command, tmp_path, options, figure, columns):
+def test_every_task_through_the_commands(command, tmp_path, options, figure, least, most, columns):
     annotated_motors().to_csv(tmp_path / "m.csv", index=False)
     printed = command(
         "train", "m.csv", *options.split(), "--channels", "ax,ay", "--window", 64, "-o", "m.edgeml"
     ).stdout
     assert FIGURES[figure] in printed
-    assert json.loads(command("evaluate", "m.edgeml", "m.csv", "--json").stdout)[figure] >= 0
-    lines = command("predict", "m.edgeml", "m.csv").stdout.splitlines()
-    assert (lines[0], len(lines)) == (f"recording,subject,t,{columns}", 221)
+    predicted = pd.read_csv(io.StringIO(command("predict", "m.edgeml", "m.csv").stdout))
+    assert (",".join(predicted), len(predicted)) == (f"recording,subject,t,{columns}", 220)
+    truth = annotated_motors().groupby("recording").first().loc[predicted["recording"]]
+    reported = json.loads(command("evaluate", "m.edgeml", "m.csv", "--json").stdout)[figure]
+    assert reported == pytest.approx(figure_from(figure, truth, predicted))
+    assert least <= reported <= most
 
 
 def test_predictions_stay_text_in_a_spreadsheet(command, tmp_path):
@@ -118,3 +142,34 @@ def test_the_demo_needs_nothing_but_python(command, tmp_path):
     printed = command("demo", "--model", "linear-svm", env=os.environ | {"PATH": ""}).stdout
     assert all(words in printed for words in ("built by zig", " 0 mismatches", "880 of 880 results", "amqtt"))
     assert {"model.edgeml", "model.c", "model.h"} <= {path.name for path in (tmp_path / "edge-ml-demo").iterdir()}
+
+
+def test_no_repeated_option_is_dropped():
+    for name, each in get_command(app).commands.items():
+        for option in (p for p in each.params if p.param_type_name == "option" and not (p.is_flag or p.multiple)):
+            words = [option.opts[0], "1", option.opts[0], "2"]
+            if option.name in LISTS and option.name not in SINGLE.get(name, ()):
+                assert each.make_context(name, words, resilient_parsing=True).params[option.name] == "1,2"
+            else:
+                assert "with commas" not in option.help, (name, option.name)
+                with pytest.raises(InputError, match=f"{option.opts[0]} takes one value, but is given as 1 and 2"):
+                    each.make_context(name, words, resilient_parsing=True)
+
+
+def test_repeated_lists_add_up_and_the_same_value_may_stand_twice(command, motor_files):
+    options = "--channels ax --channels az --features std --features max --window 64 --window 64 --model lda"
+    report = json.loads(command("train", "motor.csv", *options.split(), "-o", "m.edgeml", "--json").stdout)
+    assert (report["channels"], report["features"]) == (["ax", "az"], ["max", "std"])
+
+
+@pytest.mark.slow
+def test_too_little_memory_is_a_message(command, tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(150_000, 8)).round(2)).add_prefix("x")
+    frame.assign(label=frame.index // 75_000).to_csv(tmp_path / "long.csv", index=False)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))
+
+    options = ["--window", "2048", "--hop", "1", "--features", "fine", "--bands", "256", "--model", "lda"]
+    done = command("train", "long.csv", *options, "-o", "m.edgeml", expect=2, preexec_fn=limit)
+    assert "not enough memory" in done.stderr

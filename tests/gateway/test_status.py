@@ -108,7 +108,7 @@ def test_a_rare_class_is_within_the_ranges_and_a_glitch_is_not():
     assert (low, high) == pytest.approx((-3 - 55 / 4, 52 + 55 / 4), abs=1.5)  # -3 to 52, and a quarter more at each end
 
 
-@pytest.mark.parametrize("facts", [{}, {"ranges": "wide"}, {"ranges": [[0, 1]]}, {"ranges": None}])
+@pytest.mark.parametrize("facts", [{}, {"ranges": [[0, 1]]}, {"ranges": [[0], [1, 2]]}])
 def test_a_model_without_ranges_has_unknown_drift(idle, facts):
     gateway = idle(replace(fitted("linear-svm"), facts=facts), status=(port := free_port()))
     feed(gateway, windows_from("a"))

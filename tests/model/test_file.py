@@ -1,5 +1,7 @@
 import hashlib
+import operator
 import zlib
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from hypothesis import strategies as st
 
 import edge_ml
 from edge_ml import InputError
+from edge_ml.cli.learning import inspect
+from edge_ml.cli.options import READING
 from edge_ml.model import container
 from edge_ml.model.model import from_bytes
 from tests.conftest import FIXTURES
@@ -98,3 +102,32 @@ def test_a_dataframe_is_matched_by_name():
     shuffled = rows[["label", "az", "ax", "ay"]].rename(columns=str.upper)
     assert model.predict(shuffled).tolist() == model.predict(rows[["ax", "ay", "az"]].to_numpy()).tolist()
     assert model.predict(np.empty((0, 3))).shape == (0,)
+
+
+def places(value, path=()):
+    """The path to everything in a JSON value. Of a list, the first item stands for all."""
+    inner = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else ()
+    for key, item in inner:
+        yield (*path, key)
+        yield from places(item, (*path, key))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["searched", "dbscan", "forest-anomaly", "boosting-regression"])
+def test_malformed_facts_are_refused_or_do_no_harm(name, tmp_path, capsys):
+    content, refused = (FIXTURES / "v1" / f"{name}.edgeml").read_bytes(), 0
+    for *path, last in places(container.unpack(content, "")["facts"]):
+        for odd in ("gone", "text", [], [[]], {}, None):
+            document = container.unpack(content, "")
+            holder = reduce(operator.getitem, path, document["facts"])
+            if odd == "gone":
+                del holder[last]
+            else:
+                holder[last] = odd
+            (tmp_path / "m.edgeml").write_bytes(container.pack(document))
+            try:
+                inspect(paths=[tmp_path / "m.edgeml"], **dict.fromkeys(READING))
+            except InputError as error:
+                assert f'its fact "{[*path, last][0]}" is malformed' in str(error)
+                refused += 1
+    assert refused > 50

@@ -92,7 +92,9 @@ def test_the_energy_of_classifying_comes_from_a_models_instructions(edited, tmp_
     model.save(tmp_path / "m.edgeml")
     measured = cost(model, CHIPS["cortex-m0"], model.check_counts).instructions
     assert read_node(path).energy.classify == pytest.approx(measured / 1000)
-    replace(model, facts={"cost": {"chip": "cortex-m4", "instructions": 2500}}).save(tmp_path / "m.edgeml")
+    replace(
+        model, facts={"cost": {"chip": "cortex-m4", "flash_bytes": 900, "ram_bytes": 80, "instructions": 2500}}
+    ).save(tmp_path / "m.edgeml")
     assert read_node(path).energy.classify == pytest.approx(2.5)
 
 

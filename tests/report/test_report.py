@@ -13,11 +13,12 @@ import edge_ml
 from edge_ml.data import examples_for
 from edge_ml.errors import InputError
 from edge_ml.report import chip, importance, render, scores
-from edge_ml.report.plots import SIDE, Axis, Plot, percent
+from edge_ml.report.plots import NARROW, SIDE, Axis, Plot, percent, shortened
 from edge_ml.report.study import Study
 from firmware_export.chips import chip_named
 from firmware_export.verify import verify
 from sensors_sim.motor import motor
+from tests.conftest import FIXTURES
 from tests.families import FAMILIES, annotated_motors, fitted, motors
 
 SECTIONS = {"scores", "time", "signals", "map", "importance", "cost", "front", "integer"}
@@ -123,7 +124,10 @@ def test_saturation_is_counted_and_said():
 
 def test_cost_is_that_of_verify_or_else_what_to_install(monkeypatch):
     study, target = Study.of(edge_ml.train(rows(), model="lda"), rows(50)), chip_named("cortex-m0")
-    said, expected = text(page(study, chip.measure(study, target))), verify(study.model, target, [study.counts])
+    said, expected = (
+        text(page(study, chip.measure(study, target))),
+        verify(study.model, target, study.examples.counts(study.model.contract)),
+    )
     assert f"total {expected.flash_bytes:,} {expected.instructions:,}" in said
     assert all(stage.name in said for stage in expected.stages)
     monkeypatch.setitem(sys.modules, "firmware_export.verify", None)
@@ -137,7 +141,7 @@ def test_the_front_lists_each_point_with_its_options():
     ]
     model = fitted("linear-svm")
     model = replace(model, facts=model.facts | {"search": {"tried": 9, "chip": None, "front": points}})
-    assert "0.900 1,234 50 70 cheap 0.950 9,876 60 80 dear" in text(page(Study.of(model, motors())))
+    assert "0.900 ≈ 1,234 ≈ 50 ≈ 70 cheap 0.950 ≈ 9,876 ≈ 60 ≈ 80 dear" in text(page(Study.of(model, motors())))
 
 
 def test_a_plot_keeps_one_peak_and_one_event_among_a_million():
@@ -180,3 +184,71 @@ def test_in_a_browser_names_stay_text_and_nothing_loads_or_overflows(command, br
     assert not browser.find_elements("css selector", "script, img, link, u, s, em, [src], [href]:not([href^='#'])")
     assert browser.execute_script("return [...document.querySelectorAll('path')].every(p => p.getTotalLength() > 0)")
     assert browser.get_log("browser") == []
+
+
+def test_a_detectors_effects_are_shares_of_a_whole():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(500, 1)) + rng.normal(0, 0.01, (500, 3)), columns=list("abc"))
+    sizes = [effect.size for effect in importance.of_channels(Study.of(edge_ml.train(frame, task="anomaly"), frame))]
+    assert sizes == pytest.approx([1 / 3] * 3, abs=0.05)
+
+
+def test_a_detector_that_never_fires_is_said_at_the_top():
+    frame = rows().drop(columns="label")
+    model = edge_ml.train(frame, task="anomaly")
+    markup = page(Study.of(model, (frame / 10).assign(label=["normal", "worn"] * 200)))
+    assert "never raised an alarm in 400 examples, though 200 of them are anomalies" in text(
+        markup.split("</header>")[0]
+    )
+    assert "anomaly 200 0% n/a 0%" in text(markup)
+
+
+def test_the_chosen_model_has_one_cost_which_is_that_of_verify(command, tmp_path):
+    motor(seed=3, machines=4, seconds=0.3).to_csv(tmp_path / "new.csv", index=False)
+    model = FIXTURES / "v1" / "searched.edgeml"
+    command("report", model, "new.csv", "-o", "page.html")
+    cost = json.loads(command("verify", model, "new.csv", "--json").stdout)
+    said = text((tmp_path / "page.html").read_text())
+    assert "{flash_bytes:,} bytes of flash for NAME_predict alone".format(**cost) in said
+    assert "total {flash_bytes:,} {instructions:,}".format(**cost) in said
+    assert " {flash_bytes:,} {ram_bytes:,} {instructions:,} --task".format(**cost) in said
+
+
+def test_a_regression_with_no_time_is_not_drawn_over_time():
+    frame = rows(3000).assign(label=lambda frame: frame["a"] + frame["b"] ** 2)
+    said = text(page(Study.of(edge_ml.train(frame, model="linear"), frame)))
+    assert "over time" not in said.lower() and "from the least true value to the greatest" in said
+
+
+def test_clusters_are_set_against_labels():
+    frame = rows().assign(a=lambda frame: frame["a"] + 20 * (frame["label"] == "high"))
+    table = scores.clusters_by_label(Study.of(edge_ml.train(frame[["a"]], model="kmeans", clusters=2), frame))
+    sizes = frame["label"].value_counts()
+    assert table.names == ["high", "low"]
+    assert [sorted(row) for row in table.counts] == [[0, sizes["high"]], [0, sizes["low"]]]
+
+
+def test_a_subjects_timeline_names_its_recordings():
+    said = text(page(Study.of(fitted("linear-svm"), motors())))
+    assert any(all(name in said for name in own) for own in motors().groupby("subject")["recording"].unique())
+
+
+@pytest.mark.parametrize("form", ["{0} {1}", "{1} {0}", "{0} {1} {0}"])
+def test_long_names_stay_different_beside_a_plot(form):
+    names = [form.format("outer race of the drive end", size) for size in ("007", "014", "021")]
+    short = shortened(names)
+    assert all(size in name and len(name) <= NARROW for size, name in zip(("07", "14", "21"), short, strict=True))
+
+
+def test_on_a_phone_a_matrix_of_12_classes_shows_every_column_and_name(browser, tmp_path):
+    frame = rows(12_000).assign(
+        label=lambda frame: "a long name of class " + pd.qcut(frame["a"], 12, False).astype(str)
+    )
+    (tmp_path / "page.html").write_text(page(Study.of(edge_ml.train(frame, model="lda"), frame)))
+    size = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    browser.get((tmp_path / "page.html").as_uri())
+    right = browser.execute_script("return document.querySelector('.matrix').getBoundingClientRect().right")
+    shown = browser.find_element("css selector", ".counts").text
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert right <= 390 - 24 and all(name in shown for name in set(frame["label"]))

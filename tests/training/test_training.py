@@ -132,3 +132,12 @@ def test_activities_of_unseen_people_on_both_chips(hapt, kind, pca, floor):
     for chip in CHIPS["cortex-m0"], CHIPS["cortex-m4"]:
         report = verify(model, chip, examples.counts(model.contract))
         assert (report.mismatches, report.float_or_division) == (0, [])
+
+
+@pytest.mark.parametrize("labels", [["0", "1"], [0, 1], [False, True], [0.0, 1.0], ["10", "9"]])
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_labels_from_python_keep_their_type(labels, as_frame):
+    X, y = np.arange(40.0)[:, None], np.repeat(labels, 20)
+    data = (pd.DataFrame({"x": X[:, 0], "label": y}),) if as_frame else (X, y)
+    said = edge_ml.train(*data, model="tree").predict(X[[0, -1]]).tolist()
+    assert (said, list(map(type, said))) == (labels, list(map(type, labels)))

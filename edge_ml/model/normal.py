@@ -1,0 +1,75 @@
+"""Which labels mean normal to a detector. Every other label is an anomaly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from edge_ml.errors import InputError
+from edge_ml.model.names import Label, identity, listed
+
+Normal = Label | Sequence[Label] | None
+"""One label, several, or a text with commas between them."""
+
+PLAINLY_NORMAL = ("normal", "ok", "good", "healthy", "nominal", "0", "false", "no")
+
+
+def spelled_out(normal: Normal, labels: Sequence[Label] = ()) -> list[str]:
+    """Each name. A text is split at its commas, unless it is one of the labels as it stands."""
+    if normal is None:
+        return []
+    texts = [str(normal)] if isinstance(normal, Label) else [str(label) for label in normal]
+    return [name for text in texts for name in ([text] if among(labels, [text]) else listed(text))]
+
+
+def among(labels: Sequence[Label], names: Sequence[str]) -> list[Label]:
+    keys = set(map(identity, names))
+    return [label for label in labels if identity(label) in keys]
+
+
+def trained_normal(facts: dict[str, Any]) -> list[str]:
+    stored = facts.get("normal", [])
+    return [stored] if isinstance(stored, str) else list(stored)
+
+
+def ask(labels: Sequence[Label]) -> InputError:
+    return InputError(
+        f"Say with --normal which labels mean normal: {', '.join(map(str, labels))}. "
+        "Give several with commas; all others are anomalies."
+    )
+
+
+def check_named(normal: Normal, labels: Sequence[Label]) -> None:
+    """A mistyped name would turn a normal label into an anomaly."""
+    for name in spelled_out(normal, labels):
+        if not among(labels, [name]):
+            raise InputError(f'--normal names "{name}", which is none of {", ".join(map(str, labels))}.')
+
+
+def normal_for_training(labels: Sequence[Label], normal: Normal) -> list[Label]:
+    """Those that the user names; else the only label, or the one that is plainly normal."""
+    if normal is not None:
+        check_named(normal, labels)
+        return among(labels, spelled_out(normal, labels))
+    plain = list(labels) if len(labels) <= 1 else among(labels, PLAINLY_NORMAL)
+    if len(plain) != 1 and labels:
+        raise ask(labels)
+    return plain
+
+
+def normal_for_scoring(labels: Sequence[Label], normal: Normal, facts: dict[str, Any], typed: bool) -> list[Label]:
+    """Those that the user names; else those of training, or the one that is plainly normal.
+
+    None is normal if training knew them all as anomalies or, where they were `typed` into a column, knew another.
+    """
+    trained, anomalies = trained_normal(facts), facts.get("anomalies", [])
+    if normal is not None:
+        if among(
+            labels, spelled_out(normal, labels)
+        ):  # else the data is all faults, and the name is that of other data
+            check_named(normal, [*labels, *trained])
+        return among(labels, spelled_out(normal, labels))
+    new = [label for label in labels if not among([label], anomalies)]
+    plain = among(new, PLAINLY_NORMAL)
+    found = among(labels, trained) or (plain if len(plain) == 1 else [])
+    if not found and new and not (typed and trained and len(new) == 1):
+        raise ask(labels)
+    return found
