@@ -1,0 +1,24 @@
+"""The C of a few small released models, kept as files so that every change to the generator shows in review.
+
+After a deliberate change: EDGE_ML_UPDATE_GOLDEN=1 pytest tests/firmware_export/test_golden.py
+"""
+
+import os
+
+import pytest
+
+import edge_ml
+from firmware_export.source import model_sources
+from tests.conftest import FIXTURES
+
+GOLDEN = {"linear-svm": "speed", "converted": "speed", "boosting-regression": "size", "mahalanobis-anomaly": "size"}
+
+
+@pytest.mark.parametrize("stem", GOLDEN)
+def test_the_c_is_as_it_was_reviewed(stem):
+    model = edge_ml.load(FIXTURES / "v1" / f"{stem}.edgeml")
+    for name, text in model_sources(model, stem.replace("-", "_"), GOLDEN[stem]).items():
+        path = FIXTURES / "golden" / name
+        if os.environ.get("EDGE_ML_UPDATE_GOLDEN"):
+            path.write_text(text)
+        assert text == path.read_text()
