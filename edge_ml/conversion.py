@@ -219,14 +219,14 @@ def from_sklearn(estimator: Any, X: Any) -> Model:
             raise InputError(f"{type(original.learner).__name__} does not fit an integer graph: {error}.") from None
 
 
-class Trial(NamedTuple):
+class Conversion(NamedTuple):
     contract: Contract
     values: list[Value]
     on_rows: Agreement
     on_probes: float
 
 
-def trials(original: Original, names: list[str], rows: Floats, answers_for_rows: NDArray[Any]) -> Iterator[Trial]:
+def trials(original: Original, names: list[str], rows: Floats, answers_for_rows: NDArray[Any]) -> Iterator[Conversion]:
     """The model in each number format, from the cheapest up."""
     task, channels = original.task, list(map(Channel, names))
     tests = [(rows, answers_for_rows), *((X, original.predict_from(0, X)) for X in probes(rows))]
@@ -243,7 +243,7 @@ def trials(original: Original, names: list[str], rows: Floats, answers_for_rows:
         for X, expected in tests:
             actual = answers(task, values[-1], len(original.labels), {values[0].node: contract.quantize(X)[:, None]})
             shares.append(agreement(task, actual, expected))
-        yield Trial(contract, values, shares[0], min(shares[1:]).share)
+        yield Conversion(contract, values, shares[0], min(shares[1:]).share)
 
 
 def convert(original: Original, names: list[str], rows: Floats, expected: NDArray[Any]) -> Model:

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from edge_ml.ir.extremes import extreme_counts
 from firmware_export.build import Build
-from firmware_export.runner import Call, Runner
+from firmware_export.runner import Call, EmulatedChip
 
 
-def wrong_answers(build: Build, full: Runner, counts: NDArray[Any]) -> int:
+def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int:
     """For how many windows NAME_predict, or any integer from NAME_run, differs from the reference."""
     outputs, windows = build.model.graph.run(counts), [window.tobytes() for window in counts.astype(build.dtype)]
     rows = np.hstack([outputs[key] for key in ("prediction", "confidence", "scores") if key in outputs]).astype("<i4")
@@ -24,7 +24,7 @@ def wrong_answers(build: Build, full: Runner, counts: NDArray[Any]) -> int:
     )
 
 
-def wrong_around(build: Build, chip: Runner) -> int:
+def wrong_around(build: Build, chip: EmulatedChip) -> int:
     """How often the functions around a prediction go wrong: quantizing, streaming and naming."""
     model, name, contract = build.model, build.name, build.model.contract
     extremes = extreme_counts(model.graph.input)

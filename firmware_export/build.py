@@ -13,7 +13,7 @@ from firmware_export.chips import Chip, DoesNotFitError
 from firmware_export.compiler import cross_compiler
 from firmware_export.emulator import Emulator
 from firmware_export.image import Image, compile_object, link
-from firmware_export.runner import Call, Runner
+from firmware_export.runner import Call, EmulatedChip
 from firmware_export.source import model_sources, optimization, write_sources
 
 OTHER_ENTRIES = ("quantize", "label", "run", "scores", "stream_push")
@@ -28,7 +28,7 @@ def find_source(folder: Path) -> Path:
     return sources[0]
 
 
-def runner(chip: Chip, image: Image) -> Runner:
+def runner(chip: Chip, image: Image) -> EmulatedChip:
     return simavr.Simulator(image) if chip.architecture == "avr" else Emulator(chip, image)
 
 
@@ -69,7 +69,7 @@ class Build:
             raise InputError(f"{self.source} does not define {missing[0]}. Export this model with --name {self.name}.")
         return image
 
-    def full_runner(self) -> Runner:
+    def full_runner(self) -> EmulatedChip:
         """With the other entry points linked too."""
         return runner(self.chip, self.link(*self.others))
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_ml.model import Model
 from firmware_export.build import Build
 from firmware_export.chips import Chip
-from firmware_export.runner import Call, Runner
+from firmware_export.runner import Call, EmulatedChip
 
 COUNTED_INSTRUCTIONS = 4_000_000
 """Counting is slow, so a costly model's mean is over evenly spaced examples that sum to about this."""
@@ -26,7 +26,7 @@ class Cost:
     instructions: int
 
 
-def mean_instructions(chip: Runner, function: str, windows: NDArray[Any]) -> tuple[int, int]:
+def mean_instructions(chip: EmulatedChip, function: str, windows: NDArray[Any]) -> tuple[int, int]:
     """The mean, and the number of windows that it is over."""
 
     def total(chosen: NDArray[Any]) -> int:

@@ -11,7 +11,7 @@ from unicorn import arm_const, riscv_const
 from edge_ml.errors import InputError
 from firmware_export.chips import Chip
 from firmware_export.image import FLASH, RAM, Image
-from firmware_export.runner import Answer, Call
+from firmware_export.runner import CallResult, Call
 
 STACK_BYTES, AREA_BYTES = 2**22, 2**22
 STACK_TOP = RAM + AREA_BYTES + STACK_BYTES
@@ -86,14 +86,14 @@ class Emulator:
         returned: int = self.core.reg_read(self.isa.registers[0])
         return returned - (returned >> 31 << 32)
 
-    def run(self, calls: Iterable[Call]) -> Iterator[Answer]:
+    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
         for function, first, second, pointed in calls:
             self.write(1, second)
             if isinstance(first, bytes):
                 self.write(0, first)
             returned = self.call(function, ARGUMENTS[0] if isinstance(first, bytes) else first)
             behind = self.read(returned, pointed) if pointed and returned else b""
-            yield Answer(returned, self.read(ARGUMENTS[1], len(second)), behind)
+            yield CallResult(returned, self.read(ARGUMENTS[1], len(second)), behind)
 
     def count(self, calls: Iterable[Call]) -> int:
         self.instructions, self.by_offset = 0, Counter()

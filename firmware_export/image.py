@@ -67,13 +67,13 @@ def link(compiler: Compiler, compiled: Path, entries: Sequence[str]) -> Image:
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageCost:
     name: str
     flash_bytes: int
     instructions: int
 
 
-def stages(image: Image, profile: Mapping[int, int], instructions: int) -> list[Stage]:
+def stages(image: Image, profile: Mapping[int, int], instructions: int) -> list[StageCost]:
     """A row for each stage with its tables, then for each other routine, and one for the bytes that have no name.
 
     `instructions` is shared out in proportion to `profile`, whose keys are offsets in the code. Both columns sum
@@ -93,4 +93,4 @@ def stages(image: Image, profile: Mapping[int, int], instructions: int) -> list[
     spent = np.bincount(owners[list(profile)], list(profile.values()), len(order) + 1).cumsum()
     shares = np.diff((spent * instructions / spent[-1]).round().astype(int), prepend=0)
     columns = [*map(rows.__getitem__, order), "other"], np.bincount(owners, minlength=len(order) + 1), shares
-    return [Stage(name, int(size), int(share)) for name, size, share in zip(*columns, strict=True) if size]
+    return [StageCost(name, int(size), int(share)) for name, size, share in zip(*columns, strict=True) if size]

@@ -15,7 +15,7 @@ class Call(NamedTuple):
     """For a function that returns a pointer, how many bytes to read behind it."""
 
 
-class Answer(NamedTuple):
+class CallResult(NamedTuple):
     returned: int
     second: bytes
     """What lies behind the second pointer afterwards."""
@@ -23,8 +23,8 @@ class Answer(NamedTuple):
     """Empty for a null pointer."""
 
 
-class Runner(Protocol):
-    def run(self, calls: Iterable[Call]) -> Iterator[Answer]: ...
+class EmulatedChip(Protocol):
+    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]: ...
 
     def count(self, calls: Iterable[Call]) -> int:
         """The instructions or cycles that these calls take together, each from its first instruction to its return."""

@@ -21,7 +21,7 @@ from elftools.elf.elffile import ELFFile
 from edge_ml.errors import InputError
 from firmware_export.compiler import Compiler
 from firmware_export.image import AVR_FLASH, AVR_RAM, Image
-from firmware_export.runner import Answer, Call
+from firmware_export.runner import CallResult, Call
 from firmware_export.syntax import templates
 
 PART, SCRIPT, SCRIPT_BYTES = "atmega1284p", 0x1_0000, 0xFF00
@@ -114,7 +114,7 @@ class Simulator:
             sent = pool.map(lambda part: simulate(self.records + intel_hex(SCRIPT, part[1] + bytes(STEP.size))), parts)
             return [(part, answers) for (part, _), answers in zip(parts, sent, strict=True)]
 
-    def run(self, calls: Iterable[Call]) -> Iterator[Answer]:
+    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
         for part, sent in self.scripts(list(calls)):
             self.peak_stack, stream = max(self.peak_stack, int.from_bytes(sent[-2:], "little")), BytesIO(sent)
             overhead = struct.unpack("<iI", stream.read(8))[1] - RET_CYCLES
@@ -122,7 +122,7 @@ class Simulator:
                 returned, cycles = struct.unpack("<iI", stream.read(8))
                 self.cycles += cycles - overhead
                 pointer = returned >> 16  # a pointer comes back in the upper two of an int32's four registers
-                yield Answer(returned, stream.read(len(call.second)), stream.read(call.pointed if pointer else 0))
+                yield CallResult(returned, stream.read(len(call.second)), stream.read(call.pointed if pointer else 0))
 
     def count(self, calls: Iterable[Call]) -> int:
         self.cycles, self.counted = 0, list(calls)

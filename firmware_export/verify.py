@@ -15,7 +15,7 @@ from firmware_export.answers import wrong_answers, wrong_around
 from firmware_export.build import Build
 from firmware_export.chips import Chip
 from firmware_export.cost import mean_instructions
-from firmware_export.image import Stage, stages
+from firmware_export.image import StageCost, stages
 from firmware_export.runner import Call
 
 FLOAT_OR_DIVISION = re.compile(r"__(aeabi_(u?[il]2)?[fd]|aeabi_u?[il]div|u?(div|mod)|\w*[sd]f\d?$|fix|float)")
@@ -42,7 +42,7 @@ class Verification:
     instructions_unit: str
     """What every figure named for instructions holds: "instructions", or "cycles"."""
     counted_examples: int
-    stages: list[Stage]
+    stages: list[StageCost]
     float_or_division: list[str]
     added_flash_bytes: dict[str, int]
     """What each other entry point adds to NAME_predict."""

@@ -15,7 +15,7 @@ from gateway.decoding import Decoding
 Positive = Annotated[int, Meta(ge=1)]
 
 
-class Route(Decoding, kw_only=True, forbid_unknown_fields=True):
+class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     model: str
     name: str = ""
     """The model file's, by default."""
@@ -64,7 +64,7 @@ class Access(Struct, kw_only=True):
 
 
 class Config(Access, kw_only=True, forbid_unknown_fields=True):
-    route: Annotated[list[Route], Meta(min_length=1, max_length=1000)]
+    route: Annotated[list[RouteSettings], Meta(min_length=1, max_length=1000)]
     name: str = ""
     state: str | None = None
     split: Annotated[str, Meta(pattern=r"^[1-9]\d{0,3}/[1-9]\d{0,3}$")] = "1/1"

@@ -17,7 +17,7 @@ from edge_ml.model.contract import RATE_TOLERANCE
 from firmware_export.engines import Declaration, Runner, open_runner
 from gateway import config, topics
 from gateway.decoding import Joiner, Rejected, Samples, decoder_for
-from gateway.streams import Pace, Stream, Window
+from gateway.streams import Cadence, Stream, FullWindow
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ Watcher = Callable[["Route", list[str], NDArray[np.float32]], None]
 """Is shown each batch of windows, with their devices."""
 
 
-def runner_for(settings: config.Route, path: Path | None = None) -> Runner:
+def runner_for(settings: config.RouteSettings, path: Path | None = None) -> Runner:
     own = (settings.channels, settings.labels) if settings.labels else ((), ())
     channels, labels = (",".join(names) or None for names in own)
     declared = Declaration(channels, labels, settings.window, settings.hop, settings.layout)
@@ -59,7 +59,7 @@ def smoothed(answers: list[dict[str, Any]], numbers: bool) -> dict[str, Any]:
 
 class Route:
     def __init__(
-        self, settings: config.Route, runner: Runner, share: tuple[int, int] = (1, 1), max_devices: int = 50_000
+        self, settings: config.RouteSettings, runner: Runner, share: tuple[int, int] = (1, 1), max_devices: int = 50_000
     ) -> None:
         self.settings, self.name, self.filter = settings, settings.name, topics.unshared(settings.topic)
         self.share, self.max_devices, self.runner = share, max_devices, runner
@@ -71,7 +71,7 @@ class Route:
         """Messages `taken`, `results` made, and every fault by its cause."""
         self.logged, self.muted = set(QUIET), False
         self.watchers: list[Watcher] = []
-        self.waiting: list[tuple[str, Stream, Window]] = []
+        self.waiting: list[tuple[str, Stream, FullWindow]] = []
         self.results: list[Result] = []
         self.swap(runner)
 
@@ -105,7 +105,7 @@ class Route:
     def swap(self, runner: Runner) -> None:
         """The samples that wait in the streams go into the new model's first windows."""
         self.check(runner)
-        self.runner, self.pace = runner, Pace.of(runner.interface.contract)
+        self.runner, self.pace = runner, Cadence.of(runner.interface.contract)
         self.joiner = Joiner(self.settings, runner.interface.contract) if self.settings.partial else None
         self.alone = self.settings.whole_messages or self.filter != self.settings.topic
         for stream in self.streams.values():

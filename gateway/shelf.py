@@ -61,7 +61,7 @@ def copy_name(content: bytes, form: str | None) -> str:
     return f"{hashlib.sha256(content).hexdigest()}.{form or 'edgeml'}"
 
 
-def load(settings: config.Route, path: Path) -> Loaded:
+def load(settings: config.RouteSettings, path: Path) -> Loaded:
     """A model that has passed its checks, with its engine built."""
     before, runner, content = stamp(str(path)), runner_for(settings, path), read_network(path)
     if stamp(str(path)) != before:

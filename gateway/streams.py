@@ -22,7 +22,7 @@ MAX_TICK_SECONDS = 1.001
 TIME = struct.Struct("d")
 
 
-class Pace(msgspec.Struct, frozen=True):
+class Cadence(msgspec.Struct, frozen=True):
     """What a model expects of a stream."""
 
     window: int
@@ -34,17 +34,17 @@ class Pace(msgspec.Struct, frozen=True):
     gap: float
 
     @staticmethod
-    def of(contract: Contract) -> "Pace":
+    def of(contract: Contract) -> "Cadence":
         period = 1 / contract.rate_hz if contract.rate_hz else 0.0
         gap = contract.gap_seconds or GAP_PERIODS * period
-        return Pace(contract.window, contract.hop, 4 * len(contract.channels), period, gap)
+        return Cadence(contract.window, contract.hop, 4 * len(contract.channels), period, gap)
 
     def coarse(self, count: int) -> bool:
         """Whether the clock ticks so rarely that two real messages of so many samples may be equal, time and all."""
         return self.gap > 2 * GAP_PERIODS * self.period * count
 
 
-class Window(NamedTuple):
+class FullWindow(NamedTuple):
     t: float
     values: bytearray
     key: str
@@ -91,7 +91,7 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
     def restart(self) -> None:
         self.values, self.times, self.skip, self.broken = bytearray(), bytearray(), 0, True
 
-    def is_new(self, samples: Samples, fingerprint: bytes, pace: Pace) -> bool:
+    def is_new(self, samples: Samples, fingerprint: bytes, pace: Cadence) -> bool:
         """A message with neither time nor number may well equal an earlier one."""
         t, seq = samples.t, samples.seq
         suspect = t <= self.began and not pace.coarse(len(samples.values) // pace.size) if t is not None else False
@@ -114,7 +114,7 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             return None if self.seq in (2**8 - 1, 2**16 - 1, 2**32 - 1) else "reboot"
         return "late" if step >= -REORDERING and self.lates < REORDERING else "reboot"
 
-    def keeps_ticking(self, t: float, pace: Pace) -> bool:
+    def keeps_ticking(self, t: float, pace: Cadence) -> bool:
         """Whether the clock is coarser than the model's, and the samples of each of its ticks show the right rate."""
         step, message = t - self.began, self.count * pace.period
         lasted = self.still + message
@@ -125,7 +125,7 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             self.still, self.tick = 0.0, step if fits else 0.0
         return self.tick > 0
 
-    def break_in_time(self, t: float, timed: bool, pace: Pace) -> str | None:
+    def break_in_time(self, t: float, timed: bool, pace: Cadence) -> str | None:
         since, lasted = t - self.ended, self.ended - self.began
         if not pace.period:
             silent = pace.window > 1 and since > SILENCE_SECONDS * self.count + 10 * self.since
@@ -141,7 +141,7 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             return "late" if -since < pace.window * pace.period / 2 else "clock_reset"
         return "gap" if since > 0 else "wrong_rate"
 
-    def admits(self, samples: Samples, t: float, listening: float, pace: Pace, counts: Counter[str]) -> bool:
+    def admits(self, samples: Samples, t: float, listening: float, pace: Cadence, counts: Counter[str]) -> bool:
         """Counts what keeps a message from continuing the last one, and starts anew where it must."""
         timed, fault = samples.t is not None, self.break_in_numbers(samples.seq)
         self.lates = self.lates + 1 if fault == "late" else 0
@@ -158,8 +158,8 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
         return True
 
     def add(
-        self, samples: Samples, arrived: float, listening: float, pace: Pace, counts: Counter[str]
-    ) -> Iterable[Window]:
+        self, samples: Samples, arrived: float, listening: float, pace: Cadence, counts: Counter[str]
+    ) -> Iterable[FullWindow]:
         """The windows that these samples complete. The gateway has been connected since `listening`."""
         t = arrived if samples.t is None else samples.t
         since, count = t - self.ended, len(samples.values) // pace.size
@@ -176,7 +176,7 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             self.ended = t + (count - 1) * period
         return self.cut(samples, pace, counts) if len(self.times) >= 8 * (self.skip + pace.window) else []
 
-    def cut(self, samples: Samples, pace: Pace, counts: Counter[str]) -> Iterator[Window]:
+    def cut(self, samples: Samples, pace: Cadence, counts: Counter[str]) -> Iterator[FullWindow]:
         """One by one, as a long block's windows may together be far larger than it is."""
         start, span, held = self.skip, (pace.window - 1) * pace.period, len(self.times) // 8
         while (end := start + pace.window) <= held:
@@ -191,7 +191,7 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
                 stamp = repr(last) if samples.t is not None or samples.seq is None else f"#{samples.seq}"
                 self.stamp, self.repeats = stamp, (self.repeats + 1) * (stamp == self.stamp)
                 values = self.values[start * pace.size : end * pace.size]
-                yield Window(last, values, f"{stamp} {self.repeats}", self.broken)
+                yield FullWindow(last, values, f"{stamp} {self.repeats}", self.broken)
                 self.broken = False
             start += pace.hop
         self.skip = max(0, start - held)

@@ -26,7 +26,7 @@ def reason(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}."
 
 
-def resume(shelf: Shelf, settings: config.Route, make: Callable[[Runner], Route]) -> tuple[Route, Loaded | None]:
+def resume(shelf: Shelf, settings: config.RouteSettings, make: Callable[[Runner], Route]) -> tuple[Route, Loaded | None]:
     """A route on the model that it last ran, and its file's model if that is to take over after the replay.
 
     A file that changed while the gateway was stopped takes over, even with other channels.

@@ -23,10 +23,10 @@ from gateway.config import Access
 from gateway.connection import PATIENCE_SECONDS, connection
 from sensors_sim import signals
 from sensors_sim.faults import on_link
-from sensors_sim.plan import Group, Plan, Scoring
+from sensors_sim.plan import DeviceGroup, Plan, Scoring
 from sensors_sim.recorder import LABELS
 from sensors_sim.replay import changes_samples, deal, of_signal, replayed, with_faults
-from sensors_sim.scoring import Result, Score, Tally, located
+from sensors_sim.scoring import ReceivedResult, Score, Tally, located
 from sensors_sim.sender import Sender
 from sensors_sim.timeline import Emission, Timeline
 
@@ -38,7 +38,7 @@ LIVE_SECONDS = {"motor": 10, "wearable": 120}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FleetRun:
     devices: int
     messages: int
     seconds: float
@@ -50,7 +50,7 @@ class Outcome:
 class Squad:
     """A group's devices, ready to play."""
 
-    def __init__(self, group: Group, plan: Plan, reading: Reading, room: int) -> None:
+    def __init__(self, group: DeviceGroup, plan: Plan, reading: Reading, room: int) -> None:
         self.group, self.plan, self.values = group, plan, 0
         self.model = load(group.model) if group.model else None
         self.timelines: list[Timeline] = []
@@ -67,9 +67,9 @@ class Squad:
             self.timelines[0].as_taken_by(self.model.contract)
         if self.model and group.chip:
             from firmware_export.chips import chip_named
-            from sensors_sim.node import Node
+            from sensors_sim.node import VirtualNode
 
-            self.node = Node(self.model, chip_named(group.chip))
+            self.node = VirtualNode(self.model, chip_named(group.chip))
 
     def seed_of(self, timeline: Timeline, purpose: int) -> list[int]:
         return [self.plan.seed, zlib.crc32(timeline.device.encode()), 2 + purpose]
@@ -116,9 +116,9 @@ class Inbox:
 
     def __init__(self, squads: list[Squad]) -> None:
         self.models = {each.device: squad.model.id for squad in squads if squad.model for each in squad.timelines}
-        self.results: dict[str, dict[str, Result]] = {device: {} for device in self.models}
+        self.results: dict[str, dict[str, ReceivedResult]] = {device: {} for device in self.models}
         self.count, self.heard, self.other_model = 0, 0.0, ""
-        self.parse = msgspec.json.Decoder(Result).decode
+        self.parse = msgspec.json.Decoder(ReceivedResult).decode
 
     def listen(self, message: MQTTMessage) -> None:
         with suppress(ValueError, KeyError, RecursionError, msgspec.DecodeError):
@@ -183,7 +183,7 @@ class Fleet:
             if not inbox.count and time.monotonic() > deadline and emission.due > 4 * first:
                 return
 
-    def run(self, access: Access) -> Outcome:
+    def run(self, access: Access) -> FleetRun:
         plan, inbox = self.plan, Inbox(self.squads)
         for squad in self.squads:
             squad.start_clocks(time.time())
@@ -200,7 +200,7 @@ class Fleet:
             ):
                 time.sleep(0.02)
         score = self.score(plan.score, inbox, epoch, access) if plan.score else None
-        return Outcome(len(self.timelines), messages, ended - began, late, score)
+        return FleetRun(len(self.timelines), messages, ended - began, late, score)
 
     def score(self, scoring: Scoring, inbox: Inbox, epoch: float, access: Access) -> Score:
         tally, silent = Tally(scoring.normal), []

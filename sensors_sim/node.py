@@ -23,7 +23,7 @@ TURN_SAMPLES = 512
 """About what a device pushes before the chip is another's."""
 
 
-class Node:
+class VirtualNode:
     """Many devices take turns on one chip. Between its turns, a device's stream is kept here."""
 
     def __init__(self, model: Model, chip: Chip) -> None:

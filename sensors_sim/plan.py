@@ -18,7 +18,7 @@ MAX_DEVICES = 100_000
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 
 
-class Group(Struct, kw_only=True, forbid_unknown_fields=True):
+class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
     """Devices of one kind."""
 
     source: str | Annotated[list[str], Meta(min_length=1)]
@@ -66,7 +66,7 @@ class Scoring(Limits, kw_only=True, forbid_unknown_fields=True):
 
 
 class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
-    group: Annotated[list[Group], Meta(min_length=1, max_length=1000)]
+    group: Annotated[list[DeviceGroup], Meta(min_length=1, max_length=1000)]
     seed: Annotated[int, Meta(ge=0)] = 0
     seconds: Positive | None = None
     speed: Annotated[float, Meta(ge=0, le=1e9)] = 1
@@ -93,7 +93,7 @@ def is_plan(sources: list[str]) -> bool:
 def planned(sources: list[str], **options: Any) -> Plan:
     """From a fleet's file, recordings or a scenario. Options go over the file's keys, those of a group in every one."""
     given = {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
-    of_group, of_score = ({k: given.pop(k) for k in kind.__struct_fields__ if k in given} for kind in (Group, Scoring))
+    of_group, of_score = ({k: given.pop(k) for k in kind.__struct_fields__ if k in given} for kind in (DeviceGroup, Scoring))
     if isinstance(of_group.get("faults"), str):
         of_group["faults"] = Faults.parse(of_group["faults"])
     document: dict[str, Any] = read_toml(Path(sources[0])) if is_plan(sources) else {"group": [{"source": sources}]}
@@ -104,7 +104,7 @@ def planned(sources: list[str], **options: Any) -> Plan:
     if isinstance(groups := document.get("group"), list):
         document["group"] = [group | of_group if isinstance(group, dict) else group for group in groups]
     if not is_plan(sources):
-        converted(document["group"][0], Group, "The options")  # so that an error names no group
+        converted(document["group"][0], DeviceGroup, "The options")  # so that an error names no group
     plan = converted(document | given, Plan, sources[0] if is_plan(sources) else "The options")
     folder = Path(sources[0]).parent
     for group in plan.group if is_plan(sources) else ():

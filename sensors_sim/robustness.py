@@ -45,7 +45,7 @@ FEWEST_RESULTS = 30
 """Where a fault leaves fewer, and under half of all, their score would be chance."""
 
 
-class Message(NamedTuple):
+class SentMessage(NamedTuple):
     emission: Emission
     t: float
     row: int
@@ -101,24 +101,24 @@ class Trial:
         times = (UPTIME_SAMPLES + np.arange(len(rows))) * self.period
         self.frame = pd.DataFrame({"recording": np.repeat(np.arange(len(runs)), lengths), "t": times, **columns})
 
-    def messages(self, frame: pd.DataFrame) -> list[list[Message]]:
+    def messages(self, frame: pd.DataFrame) -> list[list[SentMessage]]:
         """Each device's. A message spans no reboot."""
         t, true, device = (frame[name].to_numpy() for name in ("t", "true_t", "recording"))
         rows = (true / self.period).round().astype(int) - UPTIME_SAMPLES
         breaks = np.flatnonzero((np.diff(device) != 0) | (np.diff(rows) != 1) | (np.diff(t) <= 0)) + 1
         columns = {name: frame[name].tolist() for name in self.model.contract.names}
-        devices: dict[int, list[Message]] = {}
+        devices: dict[int, list[SentMessage]] = {}
         for first, end in pairwise([0, *breaks.tolist(), len(frame)]):
             topic = topics.SAMPLES.format(device[first])
             for at in range(first, end, self.block):
                 last, stamp = min(end, at + self.block), float(t[at])
                 body = {name: column[at:last] if self.block > 1 else column[at] for name, column in columns.items()}
                 emission = Emission(float(true[last - 1]), topic, msgspec.json.encode({"t": stamp} | body))
-                devices.setdefault(device[first], []).append(Message(emission, stamp, int(rows[at])))
+                devices.setdefault(device[first], []).append(SentMessage(emission, stamp, int(rows[at])))
         return list(devices.values())
 
     @cached_property
-    def clean_messages(self) -> list[list[Message]]:
+    def clean_messages(self) -> list[list[SentMessage]]:
         return self.messages(in_sensor(self.frame, Faults(), self.seed))
 
     def through_gateway(self, faults: Faults) -> tuple[Ints, list[Outputs]]:
@@ -129,10 +129,10 @@ class Trial:
             outputs.append(self.runner.run(windows))
             return outputs[-1]
 
-        route = Route(config.Route(model="model"), self.runner._replace(run=run))
+        route = Route(config.RouteSettings(model="model"), self.runner._replace(run=run))
         route.muted, sensor = True, msgspec.structs.replace(faults, **dict.fromkeys(LINK, 0))
         devices = self.clean_messages if sensor == Faults() else self.messages(in_sensor(self.frame, sensor, self.seed))
-        completing: list[Message] = []
+        completing: list[SentMessage] = []
         for number, messages in enumerate(devices):
             sent = {message.emission.payload: message for message in messages}
             for came in on_link((message.emission for message in messages), faults, [self.seed, number]):

@@ -20,7 +20,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0)]
 
 
-class Result(Struct):
+class ReceivedResult(Struct):
     id: str
     device: str
     t: float
@@ -63,7 +63,7 @@ class Score:
                 yield f"The {name} is {figure:.4g}, which is {'over' if sign > 0 else 'under'} {limit:g}."
 
 
-def located(timeline: Timeline, results: Iterable[Result], sent_at: Floats | None) -> dict[int, Any]:
+def located(timeline: Timeline, results: Iterable[ReceivedResult], sent_at: Floats | None) -> dict[int, Any]:
     """Each prediction by the last sample of its window. `sent_at` is for results that have the time of arrival.
 
     After a reboot one time fits several samples: it is then the free one that is nearest to the last result's.

@@ -12,7 +12,7 @@ from edge_ml.ir.elementwise import LOG_ONE, Elementwise
 from edge_ml.ir.graph import ordered
 
 
-class Program(NamedTuple):
+class Expanded(NamedTuple):
     input: Tensor
     outputs: dict[str, Tensor]
     tensors: list[Tensor]
@@ -129,7 +129,7 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def expand(graph: Graph) -> Program:
+def expand(graph: Graph) -> Expanded:
     """`prediction` and `confidence` have one integer for each example, and any other output a row."""
     counts = Tensor("input", graph.input.shape)
     lo, hi = (int(bound.flat[0]) for bound in graph.input.bounds)
@@ -151,4 +151,4 @@ def expand(graph: Graph) -> Program:
         name: batched(node).reshape(*[node.size] * (name not in ("prediction", "confidence")))
         for name, node in graph.outputs.items()
     }
-    return Program(counts, outputs, ordered([counts, *outputs.values()]))
+    return Expanded(counts, outputs, ordered([counts, *outputs.values()]))

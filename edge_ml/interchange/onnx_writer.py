@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from edge_ml.interchange.expansion import Program
+from edge_ml.interchange.expansion import Expanded
 from edge_ml.interchange.primitives import Tensor, stored
 
 OPSET, IR_VERSION = 17, 8
 PLAIN = {"add": "Add", "sub": "Sub", "mul": "Mul", "min": "Min", "max": "Max", "abs": "Abs"}
 
 
-class Writer:
+class OnnxWriter:
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.tables: dict[tuple[Any, ...], TensorProto] = {}
@@ -62,8 +62,8 @@ class Writer:
         return node(PLAIN[t.op], *x)
 
 
-def write(program: Program, metadata: dict[str, str]) -> bytes:
-    writer, names = Writer(), dict[Tensor, str]()
+def write(program: Expanded, metadata: dict[str, str]) -> bytes:
+    writer, names = OnnxWriter(), dict[Tensor, str]()
     for tensor in program.tensors:
         names[tensor] = writer.write(tensor, *(names[x] for x in tensor.inputs))
     writer.nodes += [helper.make_node("Identity", [names[t]], [name]) for name, t in program.outputs.items()]

@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
-from edge_ml.interchange.expansion import Program
+from edge_ml.interchange.expansion import Expanded
 from edge_ml.interchange.primitives import Tensor, stored
 
 PLAIN = {
@@ -37,7 +37,7 @@ def record(kind: str, **fields: Any) -> Any:
     return made
 
 
-class Writer:
+class TfliteWriter:
     def __init__(self) -> None:
         self.tensors: list[Any] = []
         self.operators: list[Any] = []
@@ -118,8 +118,8 @@ class Writer:
         return node(PLAIN[t.op], shape, *x)
 
 
-def write(program: Program, metadata: dict[str, str]) -> bytes:
-    writer, numbers = Writer(), dict[Tensor, int]()
+def write(program: Expanded, metadata: dict[str, str]) -> bytes:
+    writer, numbers = TfliteWriter(), dict[Tensor, int]()
     for tensor in program.tensors:
         numbers[tensor] = writer.write(tensor, *(numbers[x] for x in tensor.inputs))
     ends = []

@@ -1,7 +1,7 @@
 """Markov decision processes, and their best policies as ordinary models."""
 
 from edge_ml.policies.environments import NodeEnv
-from edge_ml.policies.node import Node, read_node
+from edge_ml.policies.node import BatteryNode, read_node
 from edge_ml.policies.planning import policy
 
-__all__ = ["Node", "NodeEnv", "policy", "read_node"]
+__all__ = ["BatteryNode", "NodeEnv", "policy", "read_node"]

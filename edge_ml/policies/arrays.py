@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, diags_array, issparse
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.policies.process import Process, Reading, Space, check_size, check_sums
+from edge_ml.policies.process import Process, StateReading, Space, check_size, check_sums
 
 KEYS = ("transitions", "rewards", "costs", "actions", "start", "readings")
 MAX_BYTES = 2**30
@@ -56,13 +56,13 @@ def matrix_of(transitions: Any, source: str) -> csr_array:
     return matrix
 
 
-def reading_of(name: str, levels: Any, source: str) -> Reading:
+def reading_of(name: str, levels: Any, source: str) -> StateReading:
     edges = numbers(levels, f'{source}: the reading "{name}"')
     if edges.ndim == 0 and edges >= 1 and edges % 1 == 0:
-        return Reading(name, 0, int(edges) - 1)
+        return StateReading(name, 0, int(edges) - 1)
     if edges.ndim != 1 or not edges.size or (np.diff(edges) <= 0).any():
         raise InputError(f'{source}: the reading "{name}" needs a number of levels, or the rising edges between them.')
-    return Reading(name, -math.inf, math.inf, tuple(edges.tolist()))
+    return StateReading(name, -math.inf, math.inf, tuple(edges.tolist()))
 
 
 def from_arrays(arrays: Mapping[str, Any], source: str) -> Process:

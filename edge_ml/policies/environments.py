@@ -9,8 +9,8 @@ from gymnasium import spaces
 from scipy.sparse import csr_array
 
 from edge_ml.errors import InputError
-from edge_ml.policies.node import ACTIONS, TRANSMIT, Node
-from edge_ml.policies.process import Process, Reading, Space, check_size, check_sums
+from edge_ml.policies.node import ACTIONS, TRANSMIT, BatteryNode
+from edge_ml.policies.process import Process, StateReading, Space, check_size, check_sums
 
 Environment = gymnasium.Env[Any, Any]
 Step = tuple[int, float, bool, bool, dict[str, Any]]
@@ -47,7 +47,7 @@ def space_of(env: Environment) -> Space:
     parts, actions = ranges_of(env.observation_space), actions_of(env)
     check_size(1, len(actions))
     names = ["state"] if len(parts) == 1 else [f"state_{at}" for at in range(len(parts))]
-    return Space(tuple(Reading(name, p[0], p[-1]) for name, p in zip(names, parts, strict=True)), tuple(actions))
+    return Space(tuple(StateReading(name, p[0], p[-1]) for name, p in zip(names, parts, strict=True)), tuple(actions))
 
 
 def numbering(env: Environment) -> Callable[[Any], int]:
@@ -124,7 +124,7 @@ class NodeEnv(gymnasium.Env[Any, Any]):
     Each info holds the `readings` that the node's policy takes.
     """
 
-    def __init__(self, node: Node, days: int = 365) -> None:
+    def __init__(self, node: BatteryNode, days: int = 365) -> None:
         self.node, self.tables, self.steps, space = node, node.tables(), days * node.periods, node.space
         self.names = [reading.name for reading in space.readings]
         self.observation_space, self.action_space = spaces.Discrete(space.states), spaces.Discrete(len(ACTIONS))

@@ -9,13 +9,13 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Graph, Ints, Node, build
 from edge_ml.ir.elementwise import Bucketize
 from edge_ml.model import Channel, Contract, Model
-from edge_ml.policies.process import Reading, Space
+from edge_ml.policies.process import StateReading, Space
 
 MAX_RUNS = 4096
 """ONNX and TFLite compare a state with the start of every run."""
 
 
-def channel_of(reading: Reading, bits: int) -> Channel:
+def channel_of(reading: StateReading, bits: int) -> Channel:
     """A whole number is its own count. A real one gets the finest step that leaves its edges within the counts."""
     if reading.edges is None:
         return Channel(reading.name, reading.unit)
@@ -24,7 +24,7 @@ def channel_of(reading: Reading, bits: int) -> Channel:
     return Channel(reading.name, reading.unit, step=2.0 ** (math.frexp(reach)[1] - (14 if bits == 16 else 22)))
 
 
-def contract_of(readings: tuple[Reading, ...]) -> Contract:
+def contract_of(readings: tuple[StateReading, ...]) -> Contract:
     """In 16 bits where they keep every level apart."""
     for bits in (16, 32):
         contract = Contract(tuple(channel_of(reading, bits) for reading in readings), bits=bits)

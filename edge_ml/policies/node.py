@@ -15,7 +15,7 @@ from scipy.special import pdtrc
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model import load
-from edge_ml.policies.process import Process, Reading, Space
+from edge_ml.policies.process import Process, StateReading, Space
 from edge_ml.settings import converted, read_toml
 
 ACTIONS = ("sleep", "sample", "classify", "transmit")
@@ -99,7 +99,7 @@ class Costs(Section):
     flat_hour: Amount | None = None
 
 
-class Node(Section):
+class BatteryNode(Section):
     battery: Battery
     energy: Energy
     events: Events
@@ -124,12 +124,12 @@ class Node(Section):
     def space(self) -> Space:
         """The battery comes last, so that the policy's table is long runs of one action."""
         suns, top = [kind.sun for kind in self.harvest.weather], self.battery.levels - 1
-        Space((Reading("battery.levels", 0, top), Reading("step_minutes", 1, self.periods)), ACTIONS)  # before lists
+        Space((StateReading("battery.levels", 0, top), StateReading("step_minutes", 1, self.periods)), ACTIONS)  # before lists
         readings = (
-            Reading("hour", 0, 24, tuple(24 * at / self.periods for at in range(1, self.periods))),
-            *[Reading("sun", 0, 1, tuple((a + b) / 2 for a, b in pairwise(suns)))] * (len(suns) > 1),
-            Reading("waiting", 0, self.events.queue),
-            Reading("battery", 0, 100, tuple(100 * (at + 0.5) / top for at in range(top)), "%"),
+            StateReading("hour", 0, 24, tuple(24 * at / self.periods for at in range(1, self.periods))),
+            *[StateReading("sun", 0, 1, tuple((a + b) / 2 for a, b in pairwise(suns)))] * (len(suns) > 1),
+            StateReading("waiting", 0, self.events.queue),
+            StateReading("battery", 0, 100, tuple(100 * (at + 0.5) / top for at in range(top)), "%"),
         )
         return Space(readings, ACTIONS)
 
@@ -175,10 +175,10 @@ class Tables(Struct, frozen=True):
     flat_cost: float
 
 
-def read_node(path: str | PathLike[str]) -> Node:
+def read_node(path: str | PathLike[str]) -> BatteryNode:
     """With the energy of classifying in joules, where the file names a model."""
     path = Path(path)
-    node = converted(read_toml(path), Node, str(path))
+    node = converted(read_toml(path), BatteryNode, str(path))
     if isinstance(node.energy.classify, Classifier):
         try:
             node.energy.classify = node.energy.classify.joules(path.parent)
@@ -187,7 +187,7 @@ def read_node(path: str | PathLike[str]) -> Node:
     return node
 
 
-def from_node(node: Node) -> Process:
+def from_node(node: BatteryNode) -> Process:
     """A charge between two levels goes to either by chance, so that no energy is made or lost on average."""
     space, tables, queue, top = node.space, node.tables(), node.events.queue, node.battery.levels - 1
     shape = (node.periods, len(tables.weather), queue + 1, top + 1, len(ACTIONS))

@@ -18,15 +18,15 @@ from edge_ml.policies import environments, solvers
 from edge_ml.policies.arrays import from_arrays, read_arrays
 from edge_ml.policies.environments import Environment, NodeEnv, ProcessEnv
 from edge_ml.policies.lowering import lower_policy
-from edge_ml.policies.node import Node, from_node, read_node
-from edge_ml.policies.process import Process, Reading, Space
+from edge_ml.policies.node import BatteryNode, from_node, read_node
+from edge_ml.policies.process import Process, StateReading, Space
 from edge_ml.policies.q_learning import STEPS, q_learning
 
 log = logging.getLogger(__name__)
 
 SOLVERS = {"value-iteration": solvers.value_iteration, "policy-iteration": solvers.policy_iteration}
 METHODS = (*SOLVERS, "q-learning")
-Source = str | PathLike[str] | Mapping[str, Any] | Node | Environment
+Source = str | PathLike[str] | Mapping[str, Any] | BatteryNode | Environment
 
 
 class Problem(NamedTuple):
@@ -47,7 +47,7 @@ def problem_of(source: Source, opened: ExitStack) -> Problem:
         source = read_node(source) if suffix == ".toml" else read_arrays(Path(source))
     if isinstance(source, NodeEnv):
         source = source.node
-    if isinstance(source, Node):
+    if isinstance(source, BatteryNode):
         return Problem(source.space, NodeEnv(source), from_node(source), source.discount)
     if isinstance(source, gymnasium.Env):
         return Problem(environments.space_of(source), source, environments.from_table(source, name))
@@ -115,7 +115,7 @@ def policy(
         elif horizon:
             method, space = (
                 "backward-induction",
-                Space((*space.readings, Reading("step", 0, horizon - 1)), space.actions),
+                Space((*space.readings, StateReading("step", 0, horizon - 1)), space.actions),
             )
             values, choices = solvers.backward_induction(process, discount, horizon)
             facts = {"horizon": int(horizon), "value": float(process.start @ values)}

@@ -18,7 +18,7 @@ MAX_PAIRS = 8_000_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class StateReading:
     """One part of the state: a whole number from `low` to `high`, or a real one between them that `edges` cut up."""
 
     name: str
@@ -36,7 +36,7 @@ class Reading:
 class Space:
     """States are numbered through the readings' levels, the last reading changing fastest."""
 
-    readings: tuple[Reading, ...]
+    readings: tuple[StateReading, ...]
     actions: tuple[Label, ...]
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ CONFIDENCES = (0, 50, 70, 80, 90, 95, 99)
 FEWEST_IN_BIN = 10
 
 
-class Part(NamedTuple):
+class ScoredPart(NamedTuple):
     name: str
     rows: Ints
     examples: int
@@ -25,7 +25,7 @@ class Part(NamedTuple):
 
 class Parts(NamedTuple):
     noun: str
-    each: list[Part]
+    each: list[ScoredPart]
     """The worst first, and those with no label last."""
 
 
@@ -45,7 +45,7 @@ def by_part(study: Study) -> Parts:
     noun = next((key for key in ("subject", "recording") if key in about and about[key].nunique() > 1), "file")
     codes, names = pd.factorize(about[noun].astype(object).fillna("not stated"))
     members = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
-    parts = [Part(str(name), rows, *score_of(study, rows)) for name, rows in zip(names, members, strict=True)]
+    parts = [ScoredPart(str(name), rows, *score_of(study, rows)) for name, rows in zip(names, members, strict=True)]
     return Parts(noun, sorted(parts, key=lambda part: -study.badness(part.score)))
 
 

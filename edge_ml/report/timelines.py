@@ -9,7 +9,7 @@ import pandas as pd
 from edge_ml.ir import Floats, Ints
 from edge_ml.report.figures import MOST_TARGETS, score_axis
 from edge_ml.report.plots import Axis, Plot, lanes, linear
-from edge_ml.report.scores import MOST_CLASSES, Part, Parts, score_of
+from edge_ml.report.scores import MOST_CLASSES, ScoredPart, Parts, score_of
 from edge_ml.report.study import Study
 
 SHOWN = 3
@@ -37,25 +37,25 @@ class Recording(NamedTuple):
     score: float | None
 
 
-class Timeline(NamedTuple):
-    part: Part
+class TimelineFigure(NamedTuple):
+    part: ScoredPart
     plots: list[Plot]
     recordings: list[Recording]
     """Where it is of several. They are in the order of the plot."""
     unnamed: int
 
 
-def timelines(study: Study, parts: Parts) -> list[Timeline]:
+def timelines(study: Study, parts: Parts) -> list[TimelineFigure]:
     """For the worst part, a middling one and the best."""
     among = [part for part in parts.each if part.examples] or parts.each
     shown = [among[at] for at in np.unique(np.linspace(0, len(among) - 1, SHOWN).round().astype(int))]
     return [timeline(study, part) for part in shown]
 
 
-def timeline(study: Study, part: Part) -> Timeline:
+def timeline(study: Study, part: ScoredPart) -> TimelineFigure:
     rows = part.rows[study.examples.places[part.rows].argsort()]
     if study.model.task == "regress" and not study.has_time:
-        return Timeline(part, list(ranked_plots(study, rows)), [], 0)
+        return TimelineFigure(part, list(ranked_plots(study, rows)), [], 0)
     clock = clock_of(study, rows)
     recordings = recordings_of(study, rows, clock)
     worst_first = sorted(recordings, key=lambda each: study.badness(each.score), reverse=True)
@@ -64,7 +64,7 @@ def timeline(study: Study, part: Part) -> Timeline:
     if len(recordings) <= MOST_RECORDINGS:
         for plot in drawn:
             plot.borders([each.start for each in recordings[1:]])
-    return Timeline(part, drawn, named, len(recordings) - len(named))
+    return TimelineFigure(part, drawn, named, len(recordings) - len(named))
 
 
 def clock_of(study: Study, rows: Ints) -> Clock:

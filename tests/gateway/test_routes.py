@@ -9,7 +9,7 @@ import edge_ml
 from edge_ml.data import examples_for
 from firmware_export.engines import Runner
 from gateway import topics
-from gateway.config import Route as Settings
+from gateway.config import RouteSettings
 from gateway.journal import Journal
 from gateway.ledger import Ledger, Message
 from gateway.routes import Route
@@ -31,7 +31,7 @@ def block(first, count=1, at=None, device="a"):
 def ledger_in(folder, model=None, max_devices=100, **settings):
     model = model or fitted("linear-svm")
     runner = Runner.on_counts(model, model.id, "numpy", model.graph.run)
-    return Ledger([Route(Settings(model="m", **settings), runner, max_devices=max_devices)], Journal(folder))
+    return Ledger([Route(RouteSettings(model="m", **settings), runner, max_devices=max_devices)], Journal(folder))
 
 
 def outbox(ledger):

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 
 import edge_ml
 from edge_ml import InputError
-from edge_ml.interchange.tflite_writer import Writer, record
+from edge_ml.interchange.tflite_writer import TfliteWriter, record
 from firmware_export.engines import Declaration, open_runner
 from sensors_sim.motor import STATES, motor
 from tests.families import motors
@@ -165,7 +165,7 @@ def test_a_regressor_from_skl2onnx(tmp_path):
 
 def int8_network():
     """Scores (a - b, b - a) for an input (a, b) of 100 to 110, as a converter would quantize it."""
-    writer = Writer()
+    writer = TfliteWriter()
 
     def quantized(shape, step, zero, dtype="int8", values=None):
         tensor = writer.tensor(shape, dtype, 0 if values is None else writer.buffer(np.array(values, dtype).tobytes()))

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import edge_ml
 from edge_ml import InputError
-from edge_ml.interchange.tflite_writer import Writer, record
+from edge_ml.interchange.tflite_writer import TfliteWriter, record
 from firmware_export.engines import Declaration, open_runner
 
 X = np.random.default_rng(0).normal(size=(600, 3)).astype(np.float32)
@@ -101,7 +101,7 @@ def with_options(writer, kind, **fields):
 
 def fused_lstm():
     """Its state is in variable tensors, as the converter leaves Keras's LSTM."""
-    writer, rng = Writer(), np.random.default_rng(0)
+    writer, rng = TfliteWriter(), np.random.default_rng(0)
 
     def weights(*shape):
         return writer.tensor(shape, "float32", writer.buffer(rng.normal(size=shape).astype(np.float32).tobytes()))

@@ -18,12 +18,12 @@ from gateway.config import Access
 from gateway.connection import connection
 from sensors_sim.broker import find_mosquitto
 from sensors_sim.fleet import Fleet
-from sensors_sim.node import Node
+from sensors_sim.node import VirtualNode
 from sensors_sim.payloads import Payload
 from sensors_sim.plan import planned
 from sensors_sim.rehearsal import running_gateway
 from sensors_sim.replay import of_signal
-from sensors_sim.scoring import Limits, Result, Tally, located
+from sensors_sim.scoring import Limits, ReceivedResult, Tally, located
 from sensors_sim.sender import Sender
 from sensors_sim.signals import live
 from sensors_sim.timeline import Emission, shortened
@@ -101,7 +101,7 @@ def test_node_and_gateway_agree_through_noise_and_reboots(chip, broker, tmp_path
 def test_a_node_reports_as_the_reference_does(family):
     timeline = of_signal("a", annotated_motors()[:300][["t", "gear", "az", "ay", "ax", "label"]])
     expected = offline(fitted(family), timeline)
-    said = [json.loads(each.payload) for each in Node(fitted(family), chip_named("cortex-m0")).emissions(timeline)]
+    said = [json.loads(each.payload) for each in VirtualNode(fitted(family), chip_named("cortex-m0")).emissions(timeline)]
     assert [{key: result[key] for key in expected[0]} for result in said] == expected
 
 
@@ -127,7 +127,7 @@ def test_a_score_worked_out_by_hand():
 def test_results_are_placed_on_both_sides_of_a_reboot():
     timeline = of_signal("a", pd.DataFrame({"t": np.arange(20.0), "x": 0.0, "label": "a"}))
     rebooted = replace(timeline, t=np.arange(20.0) % 10, origin=100)
-    results = [Result("", "a", t, at, "") for at, t in enumerate([103, 107.1, 103, 105, 500])]
+    results = [ReceivedResult("", "a", t, at, "") for at, t in enumerate([103, 107.1, 103, 105, 500])]
     assert located(rebooted, results, None) == {3: 0, 7: 1, 13: 2, 15: 3}
 
 
