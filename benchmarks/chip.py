@@ -22,15 +22,15 @@ from benchmarks.methods import digits
 from edge_ml.data import examples_for
 from edge_ml.ir import Graph
 from edge_ml.ir.build import clamp
-from edge_ml.ir.layout import Input
-from edge_ml.ir.spectral import FftBands
-from firmware_export.chips import CHIPS
-from firmware_export.compiler import cross_compiler
-from firmware_export.cost import mean_instructions
-from firmware_export.emulator import ARGUMENTS, Emulator
-from firmware_export.image import compile_object, link
-from firmware_export.source import batch_source
-from firmware_export.verify import verify
+from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.ops.spectral import FftBands
+from firmware_export.codegen.source import batch_source
+from firmware_export.emulators.unicorn import ARGUMENTS, Emulator
+from firmware_export.targets.chips import CHIPS
+from firmware_export.targets.compiler import cross_compiler
+from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.cost import mean_instructions
+from firmware_export.verify.verification import verify
 
 CORES = [CHIPS["cortex-m0"], CHIPS["cortex-m4"]]
 ESTIMATORS = {

@@ -10,8 +10,8 @@ import numpy as np
 
 import edge_ml
 from edge_ml.data import examples_for
-from firmware_export.engines import ENGINES, open_engine
-from sensors_sim.motor import motor
+from edge_ml.engines.runner import ENGINES, open_engine
+from sensors_sim.scenarios.motor import motor
 
 BATCH = 256
 MODELS = {

@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 from threading import Event
 
 import edge_ml
-from gateway import topics
 from gateway.config import Access
-from gateway.connection import connection
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
 from sensors_sim.broker import Broker
-from sensors_sim.fleet import Fleet
-from sensors_sim.plan import planned
+from sensors_sim.fleet.plan import planned
+from sensors_sim.fleet.playing import Fleet
 from sensors_sim.signals import scenario
 
 DEVICES = 1000

@@ -26,8 +26,8 @@ from sklearn.svm import LinearSVC
 
 import edge_ml
 from benchmarks.receivers import CHANNELS, HOP, WINDOW, features
-from gateway import topics
-from gateway.connection import connection
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
 from sensors_sim.broker import Broker
 
 RATE = 50

@@ -20,8 +20,8 @@ from benchmarks.gateway import Receiver, messages, write_models
 from benchmarks.receivers import HOP
 from edge_ml.data import examples_for
 from edge_ml.model.ranges import measured
-from gateway import topics
-from gateway.connection import connection
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
 from sensors_sim.broker import Broker, free_port
 
 HELD_OUT = {

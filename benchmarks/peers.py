@@ -17,11 +17,11 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 
-from firmware_export.chips import chip_named
-from firmware_export.compiler import Compiler, cross_compiler
-from firmware_export.cost import mean_instructions
-from firmware_export.emulator import Emulator
-from firmware_export.image import link
+from firmware_export.emulators.unicorn import Emulator
+from firmware_export.targets.chips import chip_named
+from firmware_export.targets.compiler import Compiler, cross_compiler
+from firmware_export.targets.image import link
+from firmware_export.verify.cost import mean_instructions
 
 NEWLIB_NANO = ("-nostdlib", "-lm", "-lc_nano", "-lgcc")
 INTEGER_FORESTS = (

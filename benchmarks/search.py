@@ -14,8 +14,8 @@ import pandas as pd
 
 import edge_ml
 from edge_ml.data import examples_for
-from firmware_export.chips import CHIPS
-from firmware_export.verify import verify
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
 
 SETS = {  # window, hop, and the better of an unlimited float forest and logistic regression
     "hapt": (128, 64, 0.921),

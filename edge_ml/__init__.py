@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edge_ml.budgeting import train
-    from edge_ml.conversion import from_sklearn
+    from edge_ml.api import train
+    from edge_ml.convert.estimators import from_sklearn
+    from edge_ml.convert.networks import from_onnx
     from edge_ml.errors import InputError
-    from edge_ml.importing import from_onnx
     from edge_ml.model import Model, load
     from edge_ml.policies import policy
     from edge_ml.training import evaluate
@@ -18,11 +18,11 @@ _HOMES = {
     "InputError": "errors",
     "Model": "model",
     "load": "model",
-    "from_sklearn": "conversion",
-    "from_onnx": "importing",
+    "from_sklearn": "convert.estimators",
+    "from_onnx": "convert.networks",
     "evaluate": "training",
     "policy": "policies",
-    "train": "budgeting",
+    "train": "api",
 }
 
 

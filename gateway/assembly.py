@@ -8,12 +8,12 @@ from platformdirs import user_state_path
 
 from edge_ml.errors import InputError
 from gateway import config as settings
-from gateway import topics
-from gateway.journal import Journal
-from gateway.routes import Route
+from gateway.mqtt import topics
 from gateway.service import Gateway
-from gateway.shelf import Loaded, Shelf
-from gateway.swapping import Swapper, resume
+from gateway.storage.journal import Journal
+from gateway.storage.model_store import Loaded, ModelStore
+from gateway.streams.routes import Route
+from gateway.updates.swapping import Swapper, resume
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,9 @@ def state_folder(config: settings.Config) -> Path:
     return Path(config.state or user_state_path("edge-ml") / hashlib.sha256(key.encode()).hexdigest()[:16])
 
 
-def open_route(config: settings.Config, route: settings.Route, shelf: Shelf) -> tuple[Route, Loaded | None]:
+def open_route(
+    config: settings.Config, route: settings.RouteSettings, shelf: ModelStore
+) -> tuple[Route, Loaded | None]:
     try:
         return resume(shelf, route, lambda runner: Route(route, runner, config.share, config.max_devices))
     except InputError as error:
@@ -32,17 +34,17 @@ def open_route(config: settings.Config, route: settings.Route, shelf: Shelf) -> 
 
 
 def assemble(config: settings.Config) -> Gateway:
-    shelf = Shelf(folder := state_folder(config))
+    shelf = ModelStore(folder := state_folder(config))
     opened = [open_route(config, route, shelf) for route in config.route]
     routes = [route for route, _ in opened]
     gateway = Gateway(config, routes, Journal(folder, config.sync))
     gateway.parts.append(swapper := Swapper(gateway, shelf, [fresh for _, fresh in opened]))
     if config.update_key:
-        from gateway.updates import Updates  # cryptography takes memory
+        from gateway.updates.orders import Updates  # cryptography takes memory
 
         gateway.parts.append(Updates(swapper, Path(config.update_key)))
     if config.home_assistant:
-        from gateway.home_assistant import HomeAssistant
+        from gateway.status.home_assistant import HomeAssistant
 
         gateway.parts.append(HomeAssistant(gateway))
     if config.status is not None:

@@ -11,10 +11,10 @@ import numpy as np
 from paho.mqtt.client import topic_matches_sub
 
 from edge_ml.errors import InputError
-from gateway import topics
 from gateway.config import Config
 from gateway.decoding import Rejected, Samples
-from gateway.routes import ADVICE, Route, runner_for
+from gateway.mqtt import topics
+from gateway.streams.routes import ADVICE, Route, runner_for
 
 MAX_FILE_BYTES = 2**24
 Report = dict[str, Any]

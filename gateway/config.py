@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 
 from edge_ml.errors import InputError
 from edge_ml.settings import converted, read_toml
-from gateway import topics
 from gateway.decoding import Decoding
+from gateway.mqtt import topics
 
 Positive = Annotated[int, Meta(ge=1)]
 

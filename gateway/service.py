@@ -17,12 +17,12 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_ml.errors import InputError
-from gateway import refusals, topics
 from gateway.config import Config
-from gateway.journal import Journal
-from gateway.ledger import Ledger
-from gateway.link import OWN_IN_FLIGHT, Link
-from gateway.routes import Route
+from gateway.mqtt import refusals, topics
+from gateway.mqtt.link import OWN_IN_FLIGHT, Link
+from gateway.storage.intake import Intake
+from gateway.storage.journal import Journal
+from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Gateway:
     """One thread runs both paho and the models, so an error can never leave a deaf client behind."""
 
     def __init__(self, config: Config, routes: list[Route], journal: Journal) -> None:
-        self.config, self.routes, self.journal, self.ledger = config, routes, journal, Ledger(routes, journal)
+        self.config, self.routes, self.journal, self.ledger = config, routes, journal, Intake(routes, journal)
         self.status, self.folder = topics.STATUS.format(config.name), Path(journal.path).parent
         self.parts: list[Part] = []
         self.counts: Counter[str] = Counter()

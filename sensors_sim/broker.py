@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from edge_ml.errors import InputError
-from gateway.topics import Address
+from gateway.mqtt.topics import Address
 
 HOST = "127.0.0.1"
 START_SECONDS = 30

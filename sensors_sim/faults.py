@@ -13,7 +13,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 
 if TYPE_CHECKING:
-    from sensors_sim.timeline import Emission
+    from sensors_sim.fleet.timeline import Emission
 
 Seed = int | Sequence[int]
 NO_CHANNELS = ("recording", "subject", "t", "true_t", "label", "target")

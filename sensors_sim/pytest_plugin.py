@@ -11,7 +11,7 @@ import pytest
 
 if TYPE_CHECKING:
     from sensors_sim.broker import Broker
-    from sensors_sim.scoring import Score
+    from sensors_sim.fleet.scoring import Score
 
 Source = str | os.PathLike[str]
 
@@ -28,7 +28,7 @@ def edge_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
 @pytest.fixture
 def edge_gateway(edge_broker: Broker, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., None]]:
     """edge_gateway(MODEL or FILE.toml, *options) starts the real gateway, and returns once it is online."""
-    from sensors_sim.rehearsal import running_gateway
+    from sensors_sim.fleet.rehearsal import running_gateway
 
     with ExitStack() as running:
 
@@ -44,8 +44,8 @@ def edge_gateway(edge_broker: Broker, tmp_path_factory: pytest.TempPathFactory) 
 def edge_fleet(edge_broker: Broker) -> Callable[..., Score | None]:
     """edge_fleet(SOURCE, **keys) plays a fleet at full speed, and gives its score if it has a model."""
     from gateway.config import Access
-    from sensors_sim.fleet import Fleet
-    from sensors_sim.plan import planned
+    from sensors_sim.fleet.plan import planned
+    from sensors_sim.fleet.playing import Fleet
 
     def play(*sources: Source, **keys: Any) -> Score | None:
         keys = {"speed": 0, "score": True if keys.get("model") else None} | keys

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from edge_ml.data import Examples, Reading, Source
+from edge_ml.engines.runner import Runner, open_engine
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import joined
@@ -19,11 +20,11 @@ from edge_ml.model import Model
 from edge_ml.model.normal import Normal
 from edge_ml.training import metrics, targets
 from edge_ml.training.targets import Targets
-from firmware_export.engines import Runner, open_engine
-from gateway import config, topics
-from gateway.routes import Route
+from gateway import config
+from gateway.mqtt import topics
+from gateway.streams.routes import Route
 from sensors_sim.faults import CLOCK, LINK, Faults, in_sensor, on_link, vectors
-from sensors_sim.timeline import Emission
+from sensors_sim.fleet.timeline import Emission
 
 SHARES = (0.01, 0.03, 0.1, 0.3)
 LADDERS = {

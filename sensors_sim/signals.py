@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from edge_ml.errors import InputError
-from sensors_sim import motor, room, wearable
+from sensors_sim.scenarios import motor, room, wearable
 
 MAX_ROWS = 10_000_000
 MAX_SUBJECTS = 10_000

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,14 +7,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from sensors_sim.broker import Broker, find_mosquitto
-from tests import families
+from tests.support import families
+from tests.support.environment import program
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-FIXTURES = Path(__file__).parent / "fixtures"
 SLOW_FILES = (
     "test_access",
     "test_endurance",
@@ -59,10 +58,6 @@ def private_user_folders(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 @pytest.fixture(params=["installed", pytest.param("zig", marks=pytest.mark.slow)])

@@ -10,8 +10,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from tests.gateway.test_routes import block
-from tests.gateway.test_service import results_on, send, status_on, wait_until
+from tests.support.mqtt import results_on, send, status_on, wait_until
+from tests.support.streams import block
 
 pytestmark = pytest.mark.install
 ROOT = Path(__file__).parents[1]

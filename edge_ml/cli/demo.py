@@ -1,4 +1,4 @@
-"""demo."""
+"""edge-ml demo."""
 
 import signal
 import sys
@@ -12,7 +12,7 @@ from typer import Exit, Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
-from edge_ml.cli.learning import headline
+from edge_ml.cli.summaries import headline
 from edge_ml.files import check_writable, replacing
 
 MOTOR_WINDOW = 256
@@ -57,11 +57,11 @@ def whole_path(
     data: list[Path] | None, folder: Path, settings: dict[str, Any], reading: dict[str, Any]
 ) -> dict[str, Any]:
     from edge_ml.data import Reading, examples_for
-    from firmware_export.chips import CHIPS
-    from firmware_export.source import model_sources, write_sources
-    from firmware_export.verify import verify
-    from sensors_sim.motor import motor
-    from sensors_sim.rehearsal import rehearse
+    from firmware_export.codegen.source import model_sources, write_sources
+    from firmware_export.targets.chips import CHIPS
+    from firmware_export.verify.verification import verify
+    from sensors_sim.fleet.rehearsal import rehearse
+    from sensors_sim.scenarios.motor import motor
 
     check_writable(path := folder / "model.edgeml", keeping=data or ())
     if not data:

@@ -1,4 +1,4 @@
-"""policy."""
+"""edge-ml policy."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
-from edge_ml.cli.learning import describe_model
+from edge_ml.cli.summaries import describe_model
 from edge_ml.files import check_writable
 
 

@@ -1,4 +1,4 @@
-"""robustness."""
+"""edge-ml robustness."""
 
 import logging
 from typing import Annotated, Any

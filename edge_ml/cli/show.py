@@ -1,6 +1,7 @@
 """What the commands print for people."""
 
 import json
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -189,3 +190,11 @@ def recordings(report: dict[str, Any]) -> None:
     notes += ["If such a value is a code for no reading, pass it as --missing-value."] * bool(notes)
     if notes := notes + report["notes"]:
         print("", *map(plain, notes), sep="\n")
+
+
+def spelled(options: dict[str, Any]) -> str:
+    words = []
+    for key, value in options.items():
+        flag = f"--{'no-' * (value is False)}{key.replace('_', '-')}"
+        words += [flag] if isinstance(value, bool) else [flag, str(value)]
+    return shlex.join(words)

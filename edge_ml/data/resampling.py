@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.data.reading import MAX_VALUES
+from edge_ml.data.options import MAX_VALUES
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.timing import Pace, pace_of
 from edge_ml.errors import InputError

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from edge_ml.data.joining import read_recordings
 from edge_ml.data.labels import encode
-from edge_ml.data.paths import paths_in
-from edge_ml.data.reading import Reading
+from edge_ml.data.loading import read_recordings
+from edge_ml.data.options import Reading
+from edge_ml.data.readers.paths import paths_in
+from edge_ml.data.readers.sources import Source
 from edge_ml.data.recordings import Recordings
-from edge_ml.data.sources import Source
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import Engine, joined

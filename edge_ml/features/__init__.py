@@ -9,10 +9,10 @@ import numpy as np
 from edge_ml.features.groups import Group, numeric
 from edge_ml.features.window import Signals, magnitudes
 from edge_ml.ir import build
-from edge_ml.ir.elementwise import Abs
-from edge_ml.ir.reductions import Sum
-from edge_ml.lowering.value import Value, side_by_side
+from edge_ml.ir.ops.elementwise import Abs
+from edge_ml.ir.ops.reductions import Sum
 from edge_ml.model import Contract
+from edge_ml.quantize.value import Value, side_by_side
 
 
 def one_hot(counts: Value, states: int) -> Value:

@@ -7,10 +7,10 @@ import numpy as np
 from edge_ml.features import Front, front
 from edge_ml.features.groups import in_order
 from edge_ml.ir import Graph, Node
-from edge_ml.ir.forest import Forest
 from edge_ml.ir.graph import rewritten
-from edge_ml.lowering import Value
+from edge_ml.ir.ops.forest import Forest
 from edge_ml.model import Model
+from edge_ml.quantize.value import Value
 
 
 def without_unread(model: Model, counts: Value, old: Front, bands: int) -> Model:

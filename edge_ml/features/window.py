@@ -8,11 +8,11 @@ import numpy as np
 
 from edge_ml.ir import Ints, Node
 from edge_ml.ir.build import add, clamp, concat, ints, lookup, mul, shift, sub, take
-from edge_ml.ir.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
-from edge_ml.ir.reductions import Greatest, Least, Sum
-from edge_ml.ir.spectral import FftBands, Haar
-from edge_ml.lowering.gain import amplified, quietness
-from edge_ml.lowering.value import Value, side_by_side
+from edge_ml.ir.ops.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
+from edge_ml.ir.ops.reductions import Greatest, Least, Sum
+from edge_ml.ir.ops.spectral import FftBands, Haar
+from edge_ml.quantize.gain import amplified, quietness
+from edge_ml.quantize.value import Value, side_by_side
 
 MAX_HAAR_LEVELS = 8
 PARTS = 8

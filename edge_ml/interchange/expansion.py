@@ -8,8 +8,8 @@ import numpy as np
 
 from edge_ml.interchange.primitives import Tensor, concat, constant
 from edge_ml.ir import Graph, Ints, Node
-from edge_ml.ir.elementwise import LOG_ONE, Elementwise
 from edge_ml.ir.graph import ordered
+from edge_ml.ir.ops.elementwise import LOG_ONE, Elementwise
 
 
 class Expanded(NamedTuple):

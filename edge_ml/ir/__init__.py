@@ -1,8 +1,8 @@
 """The integer graph: ops, their range proofs and their NumPy reference."""
 
-from edge_ml.ir import elementwise, forest, layers, layout, reductions, spectral
 from edge_ml.ir.graph import Graph, Outputs, evaluate
 from edge_ml.ir.node import INT32_MAX, INT32_MIN, OPS, Floats, GraphError, Ints, Node, Op
+from edge_ml.ir.ops import elementwise, forest, layers, layout, reductions, spectral
 
 __all__ = [
     "INT32_MAX",

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.ir.elementwise import Add, Clamp, Lookup, Min, Mul, Shift, Sub
-from edge_ml.ir.layout import Concat, Constant, Reshape, Take
 from edge_ml.ir.node import Ints, Node, Op, require
+from edge_ml.ir.ops.elementwise import Add, Clamp, Lookup, Min, Mul, Shift, Sub
+from edge_ml.ir.ops.layout import Concat, Constant, Reshape, Take
 
 Operand = Node | ArrayLike
 

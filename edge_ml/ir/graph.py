@@ -8,8 +8,8 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir.layout import Input
 from edge_ml.ir.node import Ints, Node, require
+from edge_ml.ir.ops.layout import Input
 
 Outputs = dict[str, Ints]
 """For each output's name, an array of examples × elements."""

@@ -1,11 +1,10 @@
 """From fitted parameters to the integer graph: one module for each family."""
 
-from edge_ml.lowering import anomaly, bayes, boosting, linear, mlp, neighbours, networks, steps, svm, trees, wrappers
+from edge_ml.lowering import transformers, wrappers
+from edge_ml.lowering.families import anomaly, bayes, boosting, linear, mlp, neighbours, networks, svm, trees
 from edge_ml.lowering.registry import lower, transform
-from edge_ml.lowering.value import Value
 
 __all__ = [
-    "Value",
     "anomaly",
     "bayes",
     "boosting",
@@ -14,9 +13,9 @@ __all__ = [
     "mlp",
     "neighbours",
     "networks",
-    "steps",
     "svm",
     "transform",
+    "transformers",
     "trees",
     "wrappers",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.lowering.value import Value
+from edge_ml.quantize.value import Value
 
 Lowering = Callable[[Any, Value], Value]
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from edge_ml.ir import build
-from edge_ml.lowering.probabilities import normalised, sigmoid
 from edge_ml.lowering.registry import lower, lowers, supported, transform_with_truth
-from edge_ml.lowering.value import Value, side_by_side
+from edge_ml.quantize.probabilities import normalised, sigmoid
+from edge_ml.quantize.value import Value, side_by_side
 
 
 def stages(estimator: Any) -> Iterator[Any]:

@@ -4,5 +4,6 @@ from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.interface import Interface
 from edge_ml.model.model import Model, load
 from edge_ml.model.names import Label
+from edge_ml.model.tasks import Task
 
-__all__ = ["Channel", "Contract", "Interface", "Label", "Model", "load"]
+__all__ = ["Channel", "Contract", "Interface", "Label", "Model", "Task", "load"]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Node
-from edge_ml.ir.layout import Input
+from edge_ml.ir.ops.layout import Input
 from edge_ml.model.names import folded, identity, name_and_unit
 
 MAX_WINDOW = 2**15

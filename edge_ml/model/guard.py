@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir import Floats, Node, build, evaluate
-from edge_ml.ir.elementwise import Max
-from edge_ml.ir.reductions import Greatest, Least, Sum
+from edge_ml.ir.ops.elementwise import Max
+from edge_ml.ir.ops.reductions import Greatest, Least, Sum
 from edge_ml.model.contract import MIN_WINDOWED_HZ, Contract
 from edge_ml.model.ranges import usual_range
 

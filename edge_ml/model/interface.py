@@ -13,8 +13,8 @@ from edge_ml.ir.node import require
 from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.guard import Guard
 from edge_ml.model.names import Label
+from edge_ml.model.tasks import Task
 
-TASKS = ("classify", "regress", "multilabel", "cluster", "anomaly")
 UNKNOWN = "unknown"
 MAX_LABELS = 30
 """A multilabel prediction has a bit for each label."""
@@ -29,14 +29,15 @@ class Interface:
     """
 
     contract: Contract
-    task: str
+    task: Task
     labels: tuple[Label, ...]
     scale: tuple[tuple[float, float], ...] = field(repr=False)
     guard: Guard | None = field(default=None, repr=False, kw_only=True)
     """The limits that a classifier's graph holds its input to, so that a host can tell which one was passed."""
 
     def __post_init__(self) -> None:
-        require(self.task in TASKS, f"it has the task {self.task!r}, which may need a newer edge-ml")
+        require(self.task in list(Task), f"it has the task {self.task!r}, which may need a newer edge-ml")
+        object.__setattr__(self, "task", Task(self.task))
         require(all(isinstance(label, Label) for label in self.labels), "a label is neither text nor a number")
         scale = np.array(self.scale, np.float64)
         require(scale.shape == (len(self.labels), 2), "its scales do not fit its labels")
@@ -59,7 +60,7 @@ class Interface:
     @property
     def chooses(self) -> bool:
         """Whether the answer is one of the labels."""
-        return self.task not in ("regress", "multilabel")
+        return self.task.traits.chooses
 
     def real(self, outputs: Outputs) -> Floats:
         """The scores, without the decimals that lie far below one step."""

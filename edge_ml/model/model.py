@@ -15,9 +15,9 @@ from edge_ml.files import replacing
 from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
-from edge_ml.model import container
-from edge_ml.model.facts import check_facts
+from edge_ml.model import file_format
 from edge_ml.model.interface import Interface
+from edge_ml.model.metadata import check_facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +28,13 @@ class Model(Interface):
     facts: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         outputs, count = self.graph.outputs, len(self.labels)
         require(self.graph.input.op.attributes == self.contract.input().op.attributes, "its input is not as stated")
-        shapes = {"prediction": (1, 1), "scores": (1, count)} | (
-            {"confidence": (1, 1)} if self.task == "classify" else {}
-        )
+        shapes = {name: (1, count) if name == "scores" else (1, 1) for name in self.task.traits.outputs}
         require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
         lo, hi = outputs["prediction"].bounds
         require(not self.chooses or (lo.min() >= 0 and hi.max() < count), "it could predict a class that has no label")
-        super().__post_init__()
 
     def quantize(self, X: ArrayLike) -> NDArray[Any]:
         """The counts for real values, in the same shape. A DataFrame's columns are matched by name."""
@@ -72,7 +70,7 @@ class Model(Interface):
     @cached_property
     def content(self) -> bytes:
         """The bytes of the model's file."""
-        return container.pack(
+        return file_format.pack(
             {
                 "contract": asdict(self.contract),
                 "task": self.task,
@@ -80,7 +78,7 @@ class Model(Interface):
                 "scale": self.scale,
                 "guard": self.guard and asdict(self.guard),
                 "facts": self.facts,
-                "graph": container.describe_graph(self.graph),
+                "graph": file_format.describe_graph(self.graph),
                 "checks": {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)},
             }
         )
@@ -99,15 +97,15 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Read a model, prove its ranges again and replay its check vectors."""
     try:
         with Path(path).open("rb") as file:
-            return from_bytes(file.read(container.MAX_BYTES + 1), str(path))
+            return from_bytes(file.read(file_format.MAX_BYTES + 1), str(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def from_bytes(content: bytes, source: str) -> Model:
     try:
-        document = container.unpack(content, source)
-        interface, graph = Interface.described(document), container.rebuild_graph(document["graph"])
+        document = file_format.unpack(content, source)
+        interface, graph = Interface.described(document), file_format.rebuild_graph(document["graph"])
         check_facts(document["facts"], interface.task)
         model = Model(**vars(interface), graph=graph, facts=document["facts"])
         counts, expected = document["checks"]["counts"], document["checks"]["outputs"]

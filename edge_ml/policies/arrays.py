@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, diags_array, issparse
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.policies.process import Process, StateReading, Space, check_size, check_sums
+from edge_ml.policies.process import Process, Space, StateReading, check_size, check_sums
 
 KEYS = ("transitions", "rewards", "costs", "actions", "start", "readings")
 MAX_BYTES = 2**30

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from edge_ml.errors import InputError
 from edge_ml.policies.node import ACTIONS, TRANSMIT, BatteryNode
-from edge_ml.policies.process import Process, StateReading, Space, check_size, check_sums
+from edge_ml.policies.process import Process, Space, StateReading, check_size, check_sums
 
 Environment = gymnasium.Env[Any, Any]
 Step = tuple[int, float, bool, bool, dict[str, Any]]

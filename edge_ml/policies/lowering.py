@@ -7,9 +7,9 @@ import numpy as np
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Graph, Ints, Node, build
-from edge_ml.ir.elementwise import Bucketize
-from edge_ml.model import Channel, Contract, Model
-from edge_ml.policies.process import StateReading, Space
+from edge_ml.ir.ops.elementwise import Bucketize
+from edge_ml.model import Channel, Contract, Model, Task
+from edge_ml.policies.process import Space, StateReading
 
 MAX_RUNS = 4096
 """ONNX and TFLite compare a state with the start of every run."""
@@ -71,4 +71,4 @@ def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
     table = np.array([labels.index(action) for action in space.actions])[choices.ravel()]
     action = looked_up(table, state.named("state")).named("decision")
     outputs = {"prediction": action, "scores": build.lookup(np.eye(len(labels)), action), "confidence": sure}
-    return Model(contract, "classify", tuple(labels), ((1.0, 0.0),) * len(labels), Graph(counts, outputs), facts)
+    return Model(contract, Task.CLASSIFY, tuple(labels), ((1.0, 0.0),) * len(labels), Graph(counts, outputs), facts)

@@ -15,7 +15,7 @@ from scipy.special import pdtrc
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model import load
-from edge_ml.policies.process import Process, StateReading, Space
+from edge_ml.policies.process import Process, Space, StateReading
 from edge_ml.settings import converted, read_toml
 
 ACTIONS = ("sleep", "sample", "classify", "transmit")
@@ -65,7 +65,7 @@ class Classifier(Section):
     chip: str | None = None
 
     def joules(self, folder: Path) -> float:
-        from firmware_export.chips import chip_named
+        from firmware_export.targets.chips import chip_named
 
         model = load(folder / Path(self.model).expanduser())
         known = model.facts.get("cost", {})
@@ -73,7 +73,7 @@ class Classifier(Section):
         if known.get("chip") == chip.name:
             instructions = int(known["instructions"])
         else:
-            from firmware_export.cost import cost
+            from firmware_export.verify.cost import cost
 
             instructions = cost(model, chip, model.check_counts).instructions
         return instructions * self.joules_per_instruction * self.predictions
@@ -124,7 +124,9 @@ class BatteryNode(Section):
     def space(self) -> Space:
         """The battery comes last, so that the policy's table is long runs of one action."""
         suns, top = [kind.sun for kind in self.harvest.weather], self.battery.levels - 1
-        Space((StateReading("battery.levels", 0, top), StateReading("step_minutes", 1, self.periods)), ACTIONS)  # before lists
+        Space(
+            (StateReading("battery.levels", 0, top), StateReading("step_minutes", 1, self.periods)), ACTIONS
+        )  # before lists
         readings = (
             StateReading("hour", 0, 24, tuple(24 * at / self.periods for at in range(1, self.periods))),
             *[StateReading("sun", 0, 1, tuple((a + b) / 2 for a, b in pairwise(suns)))] * (len(suns) > 1),

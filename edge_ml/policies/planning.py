@@ -19,7 +19,7 @@ from edge_ml.policies.arrays import from_arrays, read_arrays
 from edge_ml.policies.environments import Environment, NodeEnv, ProcessEnv
 from edge_ml.policies.lowering import lower_policy
 from edge_ml.policies.node import BatteryNode, from_node, read_node
-from edge_ml.policies.process import Process, StateReading, Space
+from edge_ml.policies.process import Process, Space, StateReading
 from edge_ml.policies.q_learning import STEPS, q_learning
 
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from edge_ml.errors import InputError
 from edge_ml.model import Channel, Model
 from edge_ml.report.importance import answers, moved
 from edge_ml.report.study import Study
-from firmware_export.chips import Chip
+from firmware_export.targets.chips import Chip
 
 if TYPE_CHECKING:
-    from firmware_export.verify import Verification
+    from firmware_export.verify.verification import Verification
 
 COMPARED, NUDGED = 100, 500
 """Examples."""
@@ -40,7 +40,7 @@ class Measured(NamedTuple):
 
 def measure(study: Study, chip: Chip) -> Measured:
     try:
-        from firmware_export.verify import verify
+        from firmware_export.verify.verification import verify
 
         return Measured(
             chip.name, verify(study.model, chip, study.examples.counts(study.model.contract), most_compared=COMPARED)

@@ -10,9 +10,9 @@ from edge_ml.features.groups import DEFAULT_BANDS, Group, groups_of
 from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.graph import ordered
-from edge_ml.lowering.counts import counts_of
 from edge_ml.model import Model
 from edge_ml.model.guard import OUT_OF_RANGE
+from edge_ml.quantize.counts import counts_of
 
 
 class Row(NamedTuple):

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints, Outputs
-from edge_ml.lowering.counts import fit_contract
 from edge_ml.model import Model
 from edge_ml.model.guard import Hits
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, spelled_out, trained_normal
+from edge_ml.quantize.counts import fit_contract
 from edge_ml.report.features import Row, described, feature_row
 from edge_ml.report.plots import number
 from edge_ml.training import metrics

@@ -9,7 +9,7 @@ import pandas as pd
 from edge_ml.ir import Floats, Ints
 from edge_ml.report.figures import MOST_TARGETS, score_axis
 from edge_ml.report.plots import Axis, Plot, lanes, linear
-from edge_ml.report.scores import MOST_CLASSES, ScoredPart, Parts, score_of
+from edge_ml.report.scores import MOST_CLASSES, Parts, ScoredPart, score_of
 from edge_ml.report.study import Study
 
 SHOWN = 3

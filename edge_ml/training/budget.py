@@ -3,25 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir import Node
-from edge_ml.ir.forest import Forest
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import narrowest
+from edge_ml.ir.ops.forest import Forest
 from edge_ml.model import Model
+from edge_ml.model.cost import Cost
 
 SPARE = 1.01
 """Instructions vary a little with the input, so a model must leave this much room."""
-
-
-class Cost(NamedTuple):
-    flash_bytes: float
-    ram_bytes: float
-    instructions: float
 
 
 Meter = Callable[[Model, NDArray[Any], str], Cost]

@@ -20,13 +20,13 @@ from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
 from edge_ml.features.groups import DEFAULT_BANDS
 from edge_ml.ir import Floats, Ints
-from edge_ml.lowering import Value, lower, transform
-from edge_ml.lowering.decision import AGREEMENT, agreement, answers
-from edge_ml.lowering.value import CALIBRATION_VALUES
+from edge_ml.lowering import lower, transform
+from edge_ml.lowering.outputs import AGREEMENT, agreement, answers
 from edge_ml.model import Label
 from edge_ml.model.normal import Normal
-from edge_ml.training.job import Job
-from edge_ml.training.kinds import TREES, Learner
+from edge_ml.quantize.value import CALIBRATION_VALUES, Value
+from edge_ml.training.learners.job import Job
+from edge_ml.training.learners.kinds import TREES, Learner
 
 UNLABELLED = ("ignore", "self-training", "spreading")
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from edge_ml.data import Recordings, cut
 from edge_ml.errors import InputError
 from edge_ml.model import Contract, Model
-from edge_ml.training.budget import Budget, Cost
-from edge_ml.training.building import build
+from edge_ml.model.cost import Cost
+from edge_ml.training.budget import Budget
 from edge_ml.training.fitting import Recipe
+from edge_ml.training.pipeline import build
 
 
 def measured(model: Model, recordings: Recordings, budget: Budget) -> tuple[Model, Cost]:

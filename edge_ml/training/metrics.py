@@ -12,7 +12,7 @@ from sklearn import metrics
 from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Graph, Ints, Outputs
-from edge_ml.ir.layers import Distance
+from edge_ml.ir.ops.layers import Distance
 from edge_ml.model import Label, Model
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity

@@ -12,15 +12,15 @@ from edge_ml.data import Examples
 from edge_ml.data.folds import Folds, make_folds
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
-from edge_ml.lowering import Value
-from edge_ml.lowering.anomaly import above, or_out_of_range
-from edge_ml.lowering.decision import Trust, against, answers, decide, lead
+from edge_ml.lowering.families.anomaly import above, or_out_of_range
+from edge_ml.lowering.outputs import Trust, against, answers, decide, lead
 from edge_ml.model import Label
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity
-from edge_ml.training import metrics, trust
+from edge_ml.quantize.value import Value
+from edge_ml.training import calibration, metrics
 from edge_ml.training.fitting import Features, Fitted, Recipe, fit
-from edge_ml.training.job import sampled
+from edge_ml.training.learners.job import sampled
 from edge_ml.training.targets import Targets
 from edge_ml.training.workers import workers
 
@@ -60,7 +60,7 @@ def hold_out(x: Value, targets: Targets, recipe: Recipe, train: Ints, held: Ints
     if task == "classify":
         leads = lead(decide(task, scores, len(labels))[0]).reals(unseen)[:, 0]
     if recipe.unknown:
-        distance = trust.strangeness(seen := x.on(train), y[train], recipe.seed)
+        distance = calibration.strangeness(seen := x.on(train), y[train], recipe.seed)
         strange = or_out_of_range(distance, np.inf, seen).reals(unseen)[:, 0]
     return Held(held, answers(task, scores, len(labels), unseen).reshape(y[held].shape), leads, strange)
 
@@ -118,11 +118,11 @@ def how_to_trust(x: Value, targets: Targets, recipe: Recipe, held: list[Held]) -
     rows, predicted, leads, strange = map(np.concatenate, zip(*held, strict=True))
     # With one channel of states, naive Bayes assumes nothing: its probabilities are the frequencies that it counted.
     counted = (recipe.learner.kind, recipe.window, recipe.states) == ("naive-bayes", 1, (x.width,))
-    calibrated = Trust(None if counted else trust.calibration(leads, predicted == targets.y[rows]))
+    calibrated = Trust(None if counted else calibration.calibration(leads, predicted == targets.y[rows]))
     if not recipe.unknown:
         return calibrated, {}
     limit = threshold(strange, recipe.unknown)
-    score = or_out_of_range(trust.strangeness(x.on(slice(None)), targets.y, recipe.seed), limit, x)
+    score = or_out_of_range(calibration.strangeness(x.on(slice(None)), targets.y, recipe.seed), limit, x)
     index = [*map(identity, targets.labels), UNKNOWN].index(UNKNOWN)
     return calibrated._replace(strange=above(score, limit), unknown=index), {"false_rejections": recipe.unknown}
 

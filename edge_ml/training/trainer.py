@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_recordings
-from edge_ml.data.paths import paths_in
-from edge_ml.data.reading import LABELS
+from edge_ml.data.options import LABELS
+from edge_ml.data.readers.paths import paths_in
 from edge_ml.errors import InputError
 from edge_ml.features.groups import DEFAULT_BANDS, DEFAULT_FEATURES, groups_of, terms_of
 from edge_ml.model import Model
@@ -20,10 +20,10 @@ from edge_ml.model.names import Names, folded, listed
 from edge_ml.model.normal import Normal
 from edge_ml.training import targets
 from edge_ml.training.budget import Budget
-from edge_ml.training.building import choose_contract
 from edge_ml.training.fitting import UNLABELLED, Recipe
-from edge_ml.training.kinds import KINDS, USUAL, check_options, learner_for
+from edge_ml.training.learners.kinds import KINDS, USUAL, check_options, learner_for
 from edge_ml.training.measuring import first_to_fit
+from edge_ml.training.pipeline import choose_contract
 from edge_ml.training.search import best_model
 from edge_ml.training.search.exploring import Search
 from edge_ml.training.search.plan import CHEAPER_FEATURES

@@ -6,10 +6,10 @@ from itertools import takewhile
 
 from edge_ml.model import Contract
 from edge_ml.model.names import folded
-from gateway import topics
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import Decoder, Rejected, Samples, one_sample
 from gateway.decoding.settings import Decoding
+from gateway.mqtt import topics
 
 
 def value_decoder(settings: Decoding, contract: Contract) -> Decoder:

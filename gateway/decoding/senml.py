@@ -17,7 +17,7 @@ from gateway.decoding.payloads import (
     parse,
 )
 from gateway.decoding.settings import Decoding
-from gateway.topics import MAX_DEVICE_NAME
+from gateway.mqtt.topics import MAX_DEVICE_NAME
 
 VERSION = 10
 ABSOLUTE = 2**28

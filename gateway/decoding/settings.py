@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta, Struct, structs
 
 from edge_ml.errors import InputError
-from gateway import topics
+from gateway.mqtt import topics
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Path = Annotated[str, Meta(max_length=500)]

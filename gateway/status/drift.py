@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_ml.engines.runner import Runner
 from edge_ml.model.ranges import measured, measures
-from firmware_export.engines import Runner
 
 RECENT = 500
 """Windows of a route. Of each device, the last 16 are kept, as bits."""

@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gateway.routes import QUIET
 from gateway.status.monitor import THROUGH, Monitor
+from gateway.streams.routes import QUIET
 
 
 class Metrics(Collector):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.routes import ADVICE, QUIET, Route
 from gateway.service import MAX_OUTBOX, Gateway
 from gateway.status.drift import Drift
+from gateway.streams.routes import ADVICE, QUIET, Route
 
 STUCK_SECONDS = 30
 POINT_SECONDS, POINTS = 2, 150

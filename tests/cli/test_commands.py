@@ -17,7 +17,7 @@ from edge_ml.cli import app
 from edge_ml.cli.repeats import LISTS, SINGLE
 from edge_ml.cli.show import FIGURES
 from sensors_sim.broker import find_mosquitto, free_port
-from tests.families import annotated_motors
+from tests.support.families import annotated_motors
 
 
 def test_help_imports_no_heavy_library():

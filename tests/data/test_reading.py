@@ -7,7 +7,7 @@ import pytest
 
 from edge_ml import InputError
 from edge_ml.data import Reading, cut, read_recordings
-from tests.families import motors
+from tests.support.families import motors
 
 CLEAN = "t,ax,ay,label\n0,9.81,1,idle\n0.5,9.79,-2.5,idle\n1,10,3,run\n"
 ROWS = [

@@ -7,8 +7,8 @@ from edge_ml.features import front
 from edge_ml.features.groups import FEATURES, groups_of, sensors, terms_of
 from edge_ml.ir import Graph, evaluate
 from edge_ml.ir.extremes import extreme_counts
-from edge_ml.lowering.counts import counts_of
 from edge_ml.model import Channel, Contract
+from edge_ml.quantize.counts import counts_of
 
 
 def feature(name, samples, bands=8, offset=0.0):

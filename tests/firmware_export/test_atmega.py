@@ -7,16 +7,16 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.features import Group, front
 from edge_ml.ir import Graph
-from edge_ml.lowering.counts import counts_of
-from edge_ml.lowering.distances import distances
 from edge_ml.model import Channel, Contract
-from firmware_export.compiler import cross_compiler
-from firmware_export.image import compile_object, link, stages
-from firmware_export.runner import Call
-from firmware_export.simavr import Simulator
-from firmware_export.source import batch_source
-from firmware_export.verify import verify
-from tests.firmware_export.on_chip import installed
+from edge_ml.quantize.counts import counts_of
+from edge_ml.quantize.distances import distances
+from firmware_export.codegen.source import batch_source
+from firmware_export.emulators.calls import Call
+from firmware_export.emulators.simavr import Simulator
+from firmware_export.targets.compiler import cross_compiler
+from firmware_export.targets.image import compile_object, link, stages
+from firmware_export.verify.verification import verify
+from tests.support.chips import installed
 
 # Cycles, from the instruction set manual: push and pop 2, subi and sbci 1, brne 2 or at the end 1, ret 4.
 LOOP = r"""__attribute__((naked)) void %s(long turns) {

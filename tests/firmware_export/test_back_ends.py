@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from edge_ml import InputError
+from edge_ml.engines.runner import ENGINES, open_engine
 from edge_ml.ir.extremes import extreme_counts
-from firmware_export import compiler
-from firmware_export.answers import wrong_answers, wrong_around
-from firmware_export.build import Build
-from firmware_export.chips import CHIPS
-from firmware_export.emulator import Emulator
-from firmware_export.engines import ENGINES, open_engine
-from firmware_export.image import compile_object, link
-from firmware_export.source import model_sources, write_sources
-from firmware_export.verify import FLOAT_OR_DIVISION, verify
-from tests.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
-from tests.firmware_export.on_chip import installed, with_a_changed_weight
+from firmware_export.codegen.source import model_sources, write_sources
+from firmware_export.emulators.unicorn import Emulator
+from firmware_export.targets import compiler
+from firmware_export.targets.chips import CHIPS
+from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.answers import wrong_answers, wrong_around
+from firmware_export.verify.build import Build
+from firmware_export.verify.verification import FLOAT_OR_DIVISION, verify
+from tests.support.chips import installed, with_a_changed_weight
+from tests.support.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
 
 
 @pytest.mark.parametrize("engine", [name for name in ENGINES if name != "numpy"])

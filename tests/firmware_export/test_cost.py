@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks import chip
-from tests.conftest import program
+from tests.support.environment import program
 
 
 @pytest.mark.parametrize(("work", "optimize"), chip.LIMITS)

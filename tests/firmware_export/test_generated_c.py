@@ -10,37 +10,26 @@ from numpy.testing import assert_array_equal
 
 import edge_ml
 from edge_ml import InputError
+from edge_ml.engines.native import split_results
 from edge_ml.ir import Graph, build
 from edge_ml.ir.extremes import extreme_counts
-from edge_ml.ir.layers import Dense
-from edge_ml.ir.layout import Frames, Input
-from edge_ml.ir.reductions import Argmax, Greatest, Least, Sum
-from edge_ml.ir.spectral import FftBands, Haar
+from edge_ml.ir.ops.layers import Dense
+from edge_ml.ir.ops.layout import Frames, Input
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.ir.ops.spectral import FftBands, Haar
 from edge_ml.model import Channel, Contract
-from firmware_export.chips import CHIPS
-from firmware_export.compiler import cross_compiler, host_compiler
-from firmware_export.emulator import ARGUMENTS, Emulator
-from firmware_export.image import compile_object, link
-from firmware_export.native import split_results
-from firmware_export.source import batch_source, c_name, model_sources, write_sources
-from firmware_export.verify import verify
-from tests.conftest import program
-from tests.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts
-from tests.random_graphs import Draw, random_graph
+from firmware_export.codegen.source import batch_source, c_name, model_sources, write_sources
+from firmware_export.emulators.unicorn import ARGUMENTS, Emulator
+from firmware_export.targets.chips import CHIPS
+from firmware_export.targets.compiler import cross_compiler, host_compiler
+from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.verification import verify
+from tests.support.chips import MAIN
+from tests.support.environment import program
+from tests.support.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts
+from tests.support.random_graphs import Draw, random_graph
 
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror"]
-MAIN = """
-#include <stdio.h>
-int main(void) {
-    static int%d_t window[%d];
-    static int32_t result[%d];
-    while (fread(window, sizeof window, 1, stdin)) {
-        run_batch(window, result, 1);
-        fwrite(result, sizeof result, 1, stdout);
-    }
-    return 0;
-}
-"""
 
 
 def run_sanitized(graph, counts, folder, speed=True):
@@ -119,7 +108,7 @@ def test_no_compiler_warns(compiler, tmp_path):
 def test_a_feature_that_no_tree_reads_is_not_computed(monkeypatch):
     options = {"model": "tree", "window": 64, "leaves": 3, "features": "std,fft,crossings,haar,mean"}
     pruned = edge_ml.train(motors(), **options)
-    monkeypatch.setattr("edge_ml.training.building.without_unread", lambda model, *_: model)
+    monkeypatch.setattr("edge_ml.training.pipeline.without_unread", lambda model, *_: model)
     whole, counts = edge_ml.train(motors(), **options), real_and_extreme_counts("knn")
     assert_same_outputs(pruned.graph.run(counts), whole.graph.run(counts))
     costs = [verify(model, CHIPS["cortex-m0"]) for model in (pruned, whole)]

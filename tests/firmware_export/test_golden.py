@@ -8,8 +8,8 @@ import os
 import pytest
 
 import edge_ml
-from firmware_export.source import model_sources
-from tests.conftest import FIXTURES
+from firmware_export.codegen.source import model_sources
+from tests.support.environment import FIXTURES
 
 GOLDEN = {"linear-svm": "speed", "converted": "speed", "boosting-regression": "size", "mahalanobis-anomaly": "size"}
 

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from edge_ml import InputError
-from firmware_export.packaging import LAYOUTS, package_files, write_package
-from firmware_export.source import model_sources
-from tests.conftest import program
-from tests.families import fitted
+from firmware_export.codegen.source import model_sources
+from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
+from tests.support.environment import program
+from tests.support.families import fitted
 
 HARDWARE = Path("/usr/share/arduino/hardware")
 AWKWARD = '*/ "%s" ??/ {{ x }} \\'

@@ -6,13 +6,13 @@ import subprocess
 import numpy as np
 import pytest
 
-from firmware_export import native
-from firmware_export.chips import CHIPS
-from firmware_export.packaging import package_files
-from firmware_export.source import batch_source, model_sources, write_sources
-from firmware_export.verify import verify
-from tests.conftest import program
-from tests.families import fitted
+from edge_ml.engines import native
+from firmware_export.codegen.source import batch_source, model_sources, write_sources
+from firmware_export.packaging.layouts import package_files
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
+from tests.support.environment import program
+from tests.support.families import fitted
 
 FAMILIES = ["mlp", "forest", "svm"]
 FILLER = "".join(f"const char filler{n}[30000] __attribute__((progmem, used)) = {{1}};" for n in range(3))

@@ -6,14 +6,14 @@ import subprocess
 import numpy as np
 import pytest
 
-from firmware_export.build import Build
-from firmware_export.chips import CHIPS
-from firmware_export.image import FLASH
-from firmware_export.runner import Call
-from firmware_export.source import batch_source
-from tests.conftest import program
-from tests.families import fitted, real_and_extreme_counts
-from tests.firmware_export.test_generated_c import MAIN
+from firmware_export.codegen.source import batch_source
+from firmware_export.emulators.calls import Call
+from firmware_export.targets.chips import CHIPS
+from firmware_export.targets.image import FLASH
+from firmware_export.verify.build import Build
+from tests.support.chips import MAIN
+from tests.support.environment import program
+from tests.support.families import fitted, real_and_extreme_counts
 
 DRIVER = FLASH + 0x8_0000
 """In the flash of QEMU's STM32F405, clear of the image."""

@@ -6,16 +6,17 @@ import pytest
 
 import edge_ml
 from edge_ml import InputError
-from firmware_export.build import Build, runner
-from firmware_export.chips import CHIPS, DoesNotFitError, parse_size
-from firmware_export.compiler import cross_compiler
-from firmware_export.cost import Cost, cost
-from firmware_export.image import compile_object, link
-from firmware_export.runner import Call
-from firmware_export.source import model_sources, write_sources
-from firmware_export.verify import verify
-from tests.families import fitted, real_and_extreme_counts
-from tests.firmware_export.on_chip import installed, with_a_changed_weight
+from edge_ml.model.cost import Cost
+from firmware_export.codegen.source import model_sources, write_sources
+from firmware_export.emulators.calls import Call
+from firmware_export.targets.chips import CHIPS, DoesNotFitError, parse_size
+from firmware_export.targets.compiler import cross_compiler
+from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.build import Build, runner
+from firmware_export.verify.cost import cost
+from firmware_export.verify.verification import verify
+from tests.support.chips import installed, with_a_changed_weight
+from tests.support.families import fitted, real_and_extreme_counts
 
 
 @pytest.mark.parametrize("chip", CHIPS)

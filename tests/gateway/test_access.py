@@ -13,17 +13,17 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from edge_ml.errors import InputError
-from gateway import topics
 from gateway.assembly import assemble
 from gateway.config import Access, configured
-from gateway.connection import connection
-from gateway.link import PASSWORD_VARIABLE
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
+from gateway.mqtt.link import PASSWORD_VARIABLE
 from sensors_sim.broker import Broker, find_mosquitto, free_port
-from sensors_sim.rehearsal import running_gateway
-from tests.conftest import program
-from tests.families import fitted
-from tests.gateway.test_routes import block, ends
-from tests.gateway.test_service import results_on, send, wait_until
+from sensors_sim.fleet.rehearsal import running_gateway
+from tests.support.environment import program
+from tests.support.families import fitted
+from tests.support.mqtt import results_on, send, wait_until
+from tests.support.streams import block, ends
 
 pytestmark = pytest.mark.skipif(not find_mosquitto(), reason="mosquitto is not installed")
 protocols = pytest.mark.parametrize("protocol", ["3.1.1", "5"])

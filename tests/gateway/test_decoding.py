@@ -14,8 +14,8 @@ from edge_ml.model import Channel, Contract
 from gateway.config import configured
 from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
 from gateway.decoding.nested import json_decoder
-from gateway.ledger import Message
-from tests.gateway.test_routes import SAMPLES, block, classify, ledger_in, outbox
+from gateway.storage.intake import Message
+from tests.support.streams import SAMPLES, block, classify, ledger_in, outbox
 
 XY = Contract((Channel("x", "m/s²"), Channel("y", "°C")), window=4, rate_hz=100)
 XYZ = Contract(tuple(map(Channel, "xyz")))

@@ -14,8 +14,8 @@ import pytest
 import edge_ml
 from gateway.checking import check, read_messages, split_message
 from gateway.config import read_config
-from gateway.ledger import Message
-from tests.gateway.test_service import results_on, send, status_on, wait_until
+from gateway.storage.intake import Message
+from tests.support.mqtt import results_on, send, status_on, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "gateway"
 DEVICES = {

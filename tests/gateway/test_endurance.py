@@ -9,13 +9,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway import topics
 from gateway.config import Access
-from gateway.link import Link
-from sensors_sim.rehearsal import running_gateway
-from tests.families import fitted
-from tests.gateway.test_routes import block, classify
-from tests.gateway.test_service import results_on, send, status_on, wait_until
+from gateway.mqtt import topics
+from gateway.mqtt.link import Link
+from sensors_sim.fleet.rehearsal import running_gateway
+from tests.support.families import fitted
+from tests.support.mqtt import results_on, send, status_on, wait_until
+from tests.support.streams import block, classify
 
 
 def traffic(rounds, devices=5, count=4):

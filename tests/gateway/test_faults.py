@@ -9,16 +9,15 @@ from paho.mqtt.client import MQTTMessage
 
 import edge_ml
 from edge_ml import InputError
-from gateway import topics
 from gateway.assembly import assemble
 from gateway.config import configured
-from gateway.ledger import Message
+from gateway.mqtt import topics
 from gateway.service import MAX_OUTBOX, Part
 from gateway.status.monitor import Monitor
-from tests.families import fitted, motors
-from tests.gateway.test_ledger import numbered
-from tests.gateway.test_routes import PERIOD, block, classify, ends, ledger_in, outbox
-from tests.gateway.test_service import results_on, send, wait_until
+from gateway.storage.intake import Message
+from tests.support.families import fitted, motors
+from tests.support.mqtt import results_on, send, wait_until
+from tests.support.streams import PERIOD, block, classify, ends, ledger_in, numbered, outbox
 
 
 def door():

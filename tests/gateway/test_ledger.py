@@ -6,17 +6,11 @@ import pytest
 
 import edge_ml
 from edge_ml import InputError
-from gateway.journal import Journal
-from gateway.ledger import Message
-from tests.conftest import FIXTURES
-from tests.families import fitted, motors
-from tests.gateway.test_routes import block, classify, ends, ledger_in, outbox
-
-
-def numbered(first, count, seq):
-    body = json.loads(block(first, count).payload)
-    del body["t"]
-    return Message("sensors/a/data", json.dumps(body | {"seq": seq}).encode())
+from gateway.storage.intake import Message
+from gateway.storage.journal import Journal
+from tests.support.environment import FIXTURES
+from tests.support.families import fitted, motors
+from tests.support.streams import block, classify, ends, ledger_in, numbered, outbox
 
 
 def without_time(results):
@@ -105,7 +99,7 @@ def test_a_device_name_stays_one_level_of_a_topic(tmp_path):
 
 
 def test_the_journal_and_the_devices_stay_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr("gateway.ledger.SNAPSHOT_BYTES", 20_000)
+    monkeypatch.setattr("gateway.storage.intake.SNAPSHOT_BYTES", 20_000)
     ledger, sizes = ledger_in(tmp_path, max_devices=20), []
     for n in range(3000):
         ledger.commit([block(0, 16, at=16 * n, device=f"d{n // 8}")], n, 0)
@@ -184,7 +178,7 @@ def test_a_swap_to_another_window_loses_no_sample(tmp_path):
 
 
 def test_results_that_the_broker_does_not_take_wait_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr("gateway.ledger.OUTBOX_IN_MEMORY", 5)
+    monkeypatch.setattr("gateway.storage.intake.OUTBOX_IN_MEMORY", 5)
     ledger, messages, sent = ledger_in(tmp_path), [block(32 * n, 32) for n in range(41)], []
     for message in messages:
         ledger.commit([message], 0, 0)

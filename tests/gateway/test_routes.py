@@ -1,54 +1,14 @@
-import json
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
 import numpy as np
 import pytest
 
 import edge_ml
 from edge_ml.data import examples_for
-from firmware_export.engines import Runner
-from gateway import topics
-from gateway.config import RouteSettings
-from gateway.journal import Journal
-from gateway.ledger import Ledger, Message
-from gateway.routes import Route
-from sensors_sim.payloads import Shape
-from sensors_sim.replay import deal, replayed
-from tests.families import annotated_motors, fitted, motors
-
-PERIOD = 1 / 2000
-SAMPLES = motors()[["ax", "ay", "az"]].to_numpy()
-
-
-def block(first, count=1, at=None, device="a"):
-    rows = SAMPLES[first : first + count]
-    values = dict(zip(["ax", "ay", "az"], (rows.T if count > 1 else rows[0]).tolist(), strict=True))
-    payload = json.dumps({"t": (first if at is None else at) * PERIOD} | values).encode()
-    return Message(f"sensors/{device}/data", payload)
-
-
-def ledger_in(folder, model=None, max_devices=100, **settings):
-    model = model or fitted("linear-svm")
-    runner = Runner.on_counts(model, model.id, "numpy", model.graph.run)
-    return Ledger([Route(RouteSettings(model="m", **settings), runner, max_devices=max_devices)], Journal(folder))
-
-
-def outbox(ledger):
-    return [json.loads(payload) for _, _, payload in ledger.outbox]
-
-
-def classify(messages, model=None, **settings):
-    """The results and the counts."""
-    with TemporaryDirectory() as folder:
-        ledger = ledger_in(Path(folder), model, **settings)
-        ledger.commit(messages, 0, 0)
-        ledger.journal.db.close()
-    return outbox(ledger), ledger.routes[0].counts
-
-
-def ends(results):
-    return [round(result["t"] / PERIOD) for result in results]
+from gateway.mqtt import topics
+from gateway.storage.intake import Message
+from sensors_sim.fleet.payloads import Shape
+from sensors_sim.fleet.replay import deal, replayed
+from tests.support.families import annotated_motors, fitted, motors
+from tests.support.streams import PERIOD, SAMPLES, block, classify, ends
 
 
 @pytest.mark.parametrize("size", [1, 7, 200])

@@ -1,49 +1,12 @@
 import csv
 import io
-import json
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 
-from gateway import topics
-from gateway.connection import connection
-from sensors_sim.rehearsal import running_gateway
-from tests.families import fitted
-from tests.gateway.test_routes import SAMPLES, block, ends
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-
-
-def send(broker, messages):
-    with connection(broker.address) as client:
-        for sent in [client.publish(message.topic, message.payload, qos=1) for message in messages]:
-            sent.wait_for_publish(60)
-
-
-@contextmanager
-def results_on(broker):
-    """Results by their id, so that a repeated one counts once."""
-    results = {}
-
-    def keep(message):
-        result = json.loads(message.payload)
-        results[result["id"]] = result
-
-    with connection(broker.address, topics.RESULTS.format("+"), keep):
-        yield results
-
-
-def status_on(broker):
-    seen = []
-    with connection(broker.address, topics.STATUS.format("+"), lambda message: seen.append(message.payload)):
-        wait_until(lambda: seen)
-    return seen[0]
+from sensors_sim.fleet.rehearsal import running_gateway
+from tests.support.families import fitted
+from tests.support.mqtt import results_on, send, status_on, wait_until
+from tests.support.streams import SAMPLES, block, ends
 
 
 def test_results_go_on_after_a_broker_restart(broker, motor_files, tmp_path):

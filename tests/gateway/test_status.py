@@ -13,21 +13,20 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import edge_ml
 from edge_ml.data import examples_for
+from edge_ml.engines.runner import Runner
 from edge_ml.errors import InputError
-from firmware_export.engines import Runner
-from gateway import home_assistant
 from gateway.assembly import assemble
 from gateway.config import configured
-from gateway.connection import connection
-from gateway.ledger import Message
-from gateway.status import monitor, server
+from gateway.mqtt.connection import connection
+from gateway.status import home_assistant, monitor, server
 from gateway.status.drift import Drift
-from gateway.streams import Stream
+from gateway.storage.intake import Message
+from gateway.streams.windows import Stream
 from sensors_sim.broker import free_port
-from sensors_sim.motor import STATES, motor
-from sensors_sim.rehearsal import running_gateway
-from tests.families import fitted, motors
-from tests.gateway.test_service import send, wait_until
+from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.scenarios.motor import STATES, motor
+from tests.support.families import fitted, motors
+from tests.support.mqtt import send, wait_until
 
 MARKUP = "<img src=x onerror=alert(1)> {{ 7*7 }} \"'&"
 SAMPLES = motors()[["ax", "ay", "az"]].to_numpy()

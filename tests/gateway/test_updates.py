@@ -13,15 +13,17 @@ import pytest
 import edge_ml
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import export
-from gateway import shelf, signing, swapping, topics
 from gateway.assembly import assemble
 from gateway.config import configured
-from gateway.connection import connection
-from gateway.signing import Order
-from sensors_sim.rehearsal import running_gateway
-from tests.families import fitted, motors
-from tests.gateway.test_routes import block, ends
-from tests.gateway.test_service import results_on, send, wait_until
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
+from gateway.storage import model_store
+from gateway.updates import signing, swapping
+from gateway.updates.signing import Order
+from sensors_sim.fleet.rehearsal import running_gateway
+from tests.support.families import fitted, motors
+from tests.support.mqtt import results_on, send, wait_until
+from tests.support.streams import block, ends
 
 
 @cache
@@ -189,7 +191,7 @@ def test_an_exported_network_may_be_deployed(site):
 
 def test_samples_go_on_while_a_model_loads(site, monkeypatch):
     built = Event()
-    monkeypatch.setattr(swapping, "load", lambda *given: built.wait(30) and shelf.load(*given))
+    monkeypatch.setattr(swapping, "load", lambda *given: built.wait(30) and model_store.load(*given))
     version(2).save(site.file)
     for _ in range(5):
         site.gateway.tick()
@@ -202,7 +204,7 @@ def test_samples_go_on_while_a_model_loads(site, monkeypatch):
 
 @pytest.mark.parametrize("writes", range(4))
 def test_an_update_outlives_a_stop_before_any_of_its_writes(site, monkeypatch, writes):
-    message, real, left = site.order(model=version(2).content), shelf.replacing, deque(range(writes))
+    message, real, left = site.order(model=version(2).content), model_store.replacing, deque(range(writes))
 
     def dying(path):
         if not left:
@@ -212,7 +214,7 @@ def test_an_update_outlives_a_stop_before_any_of_its_writes(site, monkeypatch, w
 
     assert site.runs() == 1
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(shelf, "replacing", dying)
+        patch.setattr(model_store, "replacing", dying)
         site.deploy(message)
     site.start()
     if not writes:  # it was not acknowledged, so it comes again

@@ -13,18 +13,18 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from edge_ml import InputError
+from edge_ml.engines.runner import Declaration, open_runner
 from edge_ml.interchange import runtimes
 from edge_ml.interchange.expansion import EXPANSIONS
 from edge_ml.interchange.exported import export, serialize
 from edge_ml.ir import OPS
 from edge_ml.ir.extremes import extreme_counts
-from firmware_export.engines import Declaration, open_runner
-from sensors_sim.rehearsal import running_gateway
-from tests.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
-from tests.gateway.test_routes import SAMPLES, block
-from tests.gateway.test_service import results_on, send, wait_until
-from tests.interchange import stock_tflite
-from tests.random_graphs import random_graph
+from sensors_sim.fleet.rehearsal import running_gateway
+from tests.support import stock_tflite
+from tests.support.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
+from tests.support.mqtt import results_on, send, wait_until
+from tests.support.random_graphs import random_graph
+from tests.support.streams import SAMPLES, block
 
 
 def as_rows(outputs):

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from edge_ml.ir import OPS, Graph, GraphError, build, evaluate
-from edge_ml.ir.elementwise import Abs, Log2, Lookup, Sqrt, Square, shifted
 from edge_ml.ir.extremes import extreme_counts
-from edge_ml.ir.forest import Forest
-from edge_ml.ir.layers import Dense, Distance
-from edge_ml.ir.layout import Input
-from edge_ml.ir.reductions import Argmax, Sum
-from edge_ml.ir.spectral import FftBands
-from tests.random_graphs import random_graph
+from edge_ml.ir.ops.elementwise import Abs, Log2, Lookup, Sqrt, Square, shifted
+from edge_ml.ir.ops.forest import Forest
+from edge_ml.ir.ops.layers import Dense, Distance
+from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.ops.reductions import Argmax, Sum
+from edge_ml.ir.ops.spectral import FftBands
+from tests.support.random_graphs import random_graph
 
 
 @settings(max_examples=150)

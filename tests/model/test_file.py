@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 import edge_ml
 from edge_ml import InputError
-from edge_ml.cli.learning import inspect
+from edge_ml.cli.inspect import inspect
 from edge_ml.cli.options import READING
-from edge_ml.model import container
+from edge_ml.model import file_format
 from edge_ml.model.model import from_bytes
-from tests.conftest import FIXTURES
-from tests.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts
+from tests.support.environment import FIXTURES
+from tests.support.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -46,9 +46,9 @@ def sealed(body):
 
 
 def edited(change):
-    document = container.unpack(fitted("linear-svm").content, "")
+    document = file_format.unpack(fitted("linear-svm").content, "")
     change(document, next(node["with"] for node in document["graph"]["nodes"] if node["op"] == "dense"))
-    return container.pack(document)
+    return file_format.pack(document)
 
 
 @pytest.mark.parametrize(
@@ -116,15 +116,15 @@ def places(value, path=()):
 @pytest.mark.parametrize("name", ["searched", "dbscan", "forest-anomaly", "boosting-regression"])
 def test_malformed_facts_are_refused_or_do_no_harm(name, tmp_path, capsys):
     content, refused = (FIXTURES / "v1" / f"{name}.edgeml").read_bytes(), 0
-    for *path, last in places(container.unpack(content, "")["facts"]):
+    for *path, last in places(file_format.unpack(content, "")["facts"]):
         for odd in ("gone", "text", [], [[]], {}, None):
-            document = container.unpack(content, "")
+            document = file_format.unpack(content, "")
             holder = reduce(operator.getitem, path, document["facts"])
             if odd == "gone":
                 del holder[last]
             else:
                 holder[last] = odd
-            (tmp_path / "m.edgeml").write_bytes(container.pack(document))
+            (tmp_path / "m.edgeml").write_bytes(file_format.pack(document))
             try:
                 inspect(paths=[tmp_path / "m.edgeml"], **dict.fromkeys(READING))
             except InputError as error:

@@ -11,12 +11,12 @@ from sklearn.linear_model import LogisticRegression
 
 import edge_ml
 from benchmarks.guard import shares
+from edge_ml.engines.runner import ENGINES, open_engine
 from edge_ml.interchange.exported import export
-from firmware_export.chips import CHIPS
-from firmware_export.cost import cost
-from firmware_export.engines import ENGINES, open_engine
-from firmware_export.verify import verify
-from tests.families import fitted, motors
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.cost import cost
+from firmware_export.verify.verification import verify
+from tests.support.families import fitted, motors
 
 WINDOWS = motors()[["ax", "ay", "az"]].to_numpy()[: 64 * 100].reshape(-1, 64, 3)
 AT_REST = np.random.default_rng(0).normal([1, 0, 0], 0.001, (20, 64, 3))
@@ -40,7 +40,7 @@ def test_with_unknown_it_is_unknown(far):
 
 def test_the_guard_adds_nothing_to_predict(monkeypatch):
     guarded = edge_ml.train(motors(), model="lda", window=64)
-    monkeypatch.setattr("edge_ml.training.building.fit_guard", lambda *_: None)
+    monkeypatch.setattr("edge_ml.training.pipeline.fit_guard", lambda *_: None)
     bare = edge_ml.train(motors(), model="lda", window=64)
     counts, chip = guarded.quantize(WINDOWS[:4]), CHIPS["cortex-m0"]
     assert guarded.guard and not bare.guard

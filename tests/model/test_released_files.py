@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import edge_ml
-from firmware_export.chips import CHIPS
-from firmware_export.engines import Declaration, open_engine, open_runner
-from firmware_export.verify import verify
-from tests.conftest import FIXTURES
-from tests.families import assert_same_outputs
+from edge_ml.engines.runner import Declaration, open_engine, open_runner
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
+from tests.support.environment import FIXTURES
+from tests.support.families import assert_same_outputs
 
 RELEASED = sorted((FIXTURES / "v1").glob("*.edgeml"))
 each_model = pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)

@@ -14,11 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import edge_ml
 from edge_ml.policies import NodeEnv, read_node, solvers
 from edge_ml.policies.node import ACTIONS, from_node
-from firmware_export.chips import CHIPS
-from firmware_export.cost import cost
-from sensors_sim.rehearsal import running_gateway
-from tests.families import fitted
-from tests.gateway.test_service import results_on, send, wait_until
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.cost import cost
+from sensors_sim.fleet.rehearsal import running_gateway
+from tests.support.families import fitted
+from tests.support.mqtt import results_on, send, wait_until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "solar_node.toml"
 

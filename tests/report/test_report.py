@@ -15,11 +15,11 @@ from edge_ml.errors import InputError
 from edge_ml.report import chip, importance, render, scores
 from edge_ml.report.plots import NARROW, SIDE, Axis, Plot, percent, shortened
 from edge_ml.report.study import Study
-from firmware_export.chips import chip_named
-from firmware_export.verify import verify
-from sensors_sim.motor import motor
-from tests.conftest import FIXTURES
-from tests.families import FAMILIES, annotated_motors, fitted, motors
+from firmware_export.targets.chips import chip_named
+from firmware_export.verify.verification import verify
+from sensors_sim.scenarios.motor import motor
+from tests.support.environment import FIXTURES
+from tests.support.families import FAMILIES, annotated_motors, fitted, motors
 
 SECTIONS = {"scores", "time", "signals", "map", "importance", "cost", "front", "integer"}
 TASKS = ["linear-svm", "linear regression", "tree multilabel", "kmeans", "mahalanobis anomaly"]
@@ -130,7 +130,7 @@ def test_cost_is_that_of_verify_or_else_what_to_install(monkeypatch):
     )
     assert f"total {expected.flash_bytes:,} {expected.instructions:,}" in said
     assert all(stage.name in said for stage in expected.stages)
-    monkeypatch.setitem(sys.modules, "firmware_export.verify", None)
+    monkeypatch.setitem(sys.modules, "firmware_export.verify.verification", None)
     assert "[firmware] extra" in text(page(study, chip.measure(study, target)))
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from edge_ml import InputError
 from sensors_sim.faults import LINK, Faults, in_sensor, on_link, vectors
+from sensors_sim.fleet.timeline import Emission
 from sensors_sim.signals import live
-from sensors_sim.timeline import Emission
 
 AXES = ["ax", "ay", "az"]
 CLEAN = live("motor", 0, 1, 5).assign(door="shut", label=3)

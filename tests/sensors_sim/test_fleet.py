@@ -13,22 +13,23 @@ import pandas as pd
 import pytest
 
 from edge_ml.errors import InputError
-from firmware_export.chips import chip_named
+from firmware_export.targets.chips import chip_named
 from gateway.config import Access
-from gateway.connection import connection
+from gateway.mqtt.connection import connection
+from gateway.recorder.digits import shortened
 from sensors_sim.broker import find_mosquitto
-from sensors_sim.fleet import Fleet
-from sensors_sim.node import VirtualNode
-from sensors_sim.payloads import Payload
-from sensors_sim.plan import planned
-from sensors_sim.rehearsal import running_gateway
-from sensors_sim.replay import of_signal
-from sensors_sim.scoring import Limits, ReceivedResult, Tally, located
-from sensors_sim.sender import Sender
+from sensors_sim.fleet.node import VirtualNode
+from sensors_sim.fleet.payloads import Payload
+from sensors_sim.fleet.plan import planned
+from sensors_sim.fleet.playing import Fleet
+from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.fleet.replay import of_signal
+from sensors_sim.fleet.scoring import Limits, ReceivedResult, Tally, located
+from sensors_sim.fleet.sender import Sender
+from sensors_sim.fleet.timeline import Emission
 from sensors_sim.signals import live
-from sensors_sim.timeline import Emission, shortened
-from tests.conftest import program
-from tests.families import annotated_motors, fitted
+from tests.support.environment import program
+from tests.support.families import annotated_motors, fitted
 
 ROOT = Path(__file__).parents[2]
 
@@ -101,7 +102,9 @@ def test_node_and_gateway_agree_through_noise_and_reboots(chip, broker, tmp_path
 def test_a_node_reports_as_the_reference_does(family):
     timeline = of_signal("a", annotated_motors()[:300][["t", "gear", "az", "ay", "ax", "label"]])
     expected = offline(fitted(family), timeline)
-    said = [json.loads(each.payload) for each in VirtualNode(fitted(family), chip_named("cortex-m0")).emissions(timeline)]
+    said = [
+        json.loads(each.payload) for each in VirtualNode(fitted(family), chip_named("cortex-m0")).emissions(timeline)
+    ]
     assert [{key: result[key] for key in expected[0]} for result in said] == expected
 
 

@@ -10,7 +10,7 @@ from sensors_sim import robustness as trials
 from sensors_sim.faults import Faults
 from sensors_sim.robustness import robustness
 from sensors_sim.signals import scenario
-from tests.families import fitted, motors
+from tests.support.families import fitted, motors
 
 HARMLESS = Faults(duplicates=0.3, delay=1, skew=0.0001)
 

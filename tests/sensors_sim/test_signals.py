@@ -5,7 +5,7 @@ from scipy.signal import hilbert
 
 import edge_ml
 from edge_ml import InputError
-from sensors_sim import motor, room
+from sensors_sim.scenarios import motor, room
 from sensors_sim.signals import is_scenario, live, scenario
 
 SECONDS = {"motor": 0.5, "wearable": 60, "room": 3 * 86_400}

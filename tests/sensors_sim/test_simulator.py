@@ -4,10 +4,10 @@ import pandas as pd
 
 import edge_ml
 from edge_ml.data import read_recordings
-from sensors_sim.motor import STATES, motor
-from sensors_sim.payloads import Shape
-from sensors_sim.replay import deal, replayed
-from tests.families import motors
+from sensors_sim.fleet.payloads import Shape
+from sensors_sim.fleet.replay import deal, replayed
+from sensors_sim.scenarios.motor import STATES, motor
+from tests.support.families import motors
 
 
 def test_motor_faults_show_in_windows_of_other_machines_but_not_in_single_samples():

@@ -4,9 +4,9 @@ import pytest
 import edge_ml
 from edge_ml.data import examples_for
 from edge_ml.training import fitting
-from firmware_export.chips import CHIPS
-from firmware_export.verify import verify
-from tests.families import motors
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
+from tests.support.families import motors
 
 pytest.importorskip("torch")
 

@@ -8,9 +8,9 @@ from sklearn.neighbors import KNeighborsClassifier
 import edge_ml
 from benchmarks import methods
 from edge_ml import InputError
-from edge_ml.training.kinds import KINDS
-from firmware_export.chips import CHIPS
-from firmware_export.verify import verify
+from edge_ml.training.learners.kinds import KINDS
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
 
 CLASSIFIERS = [kind for kind in KINDS["classify"] if kind != "cnn"]
 

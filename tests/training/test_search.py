@@ -20,10 +20,10 @@ from edge_ml.features.groups import FEATURES, Group, groups_of
 from edge_ml.training.search import plan, selection, validation
 from edge_ml.training.search.choice import View
 from edge_ml.training.search.exploring import Search
-from firmware_export.chips import CHIPS
-from firmware_export.verify import verify
-from sensors_sim.motor import motor
-from tests.families import assert_same_outputs, motors
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
+from sensors_sim.scenarios.motor import motor
+from tests.support.families import assert_same_outputs, motors
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.data import cut, examples_for, read_recordings
 from edge_ml.data.folds import make_folds
-from firmware_export.chips import CHIPS
-from firmware_export.verify import verify
-from tests.families import motors
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
+from tests.support.families import motors
 
 CLASSIFIERS = [
     "knn",

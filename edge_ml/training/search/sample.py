@@ -14,13 +14,13 @@ from edge_ml.errors import InputError
 from edge_ml.features import front
 from edge_ml.features.groups import Group, in_order
 from edge_ml.ir import Floats, Graph, Ints
-from edge_ml.lowering.counts import counts_of
 from edge_ml.model import Contract
+from edge_ml.quantize.counts import counts_of
 from edge_ml.training import targets, tasks
 from edge_ml.training.budget import Budget
-from edge_ml.training.building import answers_of
 from edge_ml.training.fitting import Recipe
-from edge_ml.training.job import sampled
+from edge_ml.training.learners.job import sampled
+from edge_ml.training.pipeline import answers_of
 
 Split = tuple[Ints, Ints]
 FEWEST_EXAMPLES = 16

@@ -14,16 +14,17 @@ from edge_ml.features.groups import Group, in_order, terms_of
 from edge_ml.features.prices import price
 from edge_ml.features.pruning import without_unread
 from edge_ml.ir import Floats, GraphError, Ints
-from edge_ml.lowering import Value
-from edge_ml.lowering.anomaly import above, or_out_of_range
-from edge_ml.lowering.counts import counts_of
-from edge_ml.lowering.decision import Trust, assemble
+from edge_ml.lowering.families.anomaly import above, or_out_of_range
+from edge_ml.lowering.outputs import Trust, assemble
 from edge_ml.model import Model
+from edge_ml.model.cost import Cost
 from edge_ml.model.guard import fit_guard
-from edge_ml.training import trust
-from edge_ml.training.budget import Budget, Cost
+from edge_ml.quantize.counts import counts_of
+from edge_ml.quantize.value import Value
+from edge_ml.training import calibration
+from edge_ml.training.budget import Budget
 from edge_ml.training.fitting import Recipe, fit, learn, repeatable
-from edge_ml.training.kinds import learner_for
+from edge_ml.training.learners.kinds import learner_for
 from edge_ml.training.search.plan import Candidate
 from edge_ml.training.search.sample import Bench
 from edge_ml.training.search.selection import Measure, by_worth, grown, held_out_loss
@@ -106,7 +107,7 @@ def integer_model(bench: Bench, candidate: Candidate, rows: Ints, guarded: bool 
     x, (y, _, labels), trusted = chosen.value.on(rows), bench.targets, None
     guard = None
     if guarded and recipe.unknown:
-        limit = float((distance := trust.strangeness(x, y[rows], recipe.seed)).real.max())
+        limit = float((distance := calibration.strangeness(x, y[rows], recipe.seed)).real.max())
         trusted = Trust(None, above(or_out_of_range(distance, limit, x), limit), len(labels))
         guard = fit_guard(bench.contract, [bench.counts], np.zeros(len(bench.counts)))
     model = assemble(bench.contract, recipe.task, labels, fit(x, y[rows], recipe).scores, {}, trusted, guard)

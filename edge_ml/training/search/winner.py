@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from edge_ml.model import Model
-from edge_ml.training.budget import Cost
-from edge_ml.training.building import build
+from edge_ml.model.cost import Cost
 from edge_ml.training.measuring import measured, nothing_fits
+from edge_ml.training.pipeline import build
 from edge_ml.training.search.exploring import Search
 from edge_ml.training.search.plan import Candidate
 from edge_ml.training.search.trial import Result, prepare, shrunk

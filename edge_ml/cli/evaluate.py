@@ -1,0 +1,30 @@
+"""edge-ml evaluate."""
+
+import logging
+from typing import TYPE_CHECKING
+
+import edge_ml
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+
+if TYPE_CHECKING:
+    pass
+
+log = logging.getLogger(__name__)
+
+
+@opt.reads
+def evaluate(
+    model: opt.ModelPath,
+    data: opt.Data,
+    normal: opt.Normal = None,
+    json: opt.Json = False,
+    *,
+    reading: opt.Reading,
+) -> None:
+    """Score a model on labelled recordings."""
+    loaded = edge_ml.load(model)
+    report = edge_ml.evaluate(loaded, data, normal=normal, **reading)
+    for note in report["notes"]:
+        log.warning(show.plain(note))
+    (show.as_json if json else show.scores)(report)

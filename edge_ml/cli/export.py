@@ -1,0 +1,51 @@
+"""edge-ml export."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import edge_ml
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+from edge_ml.errors import InputError
+from edge_ml.files import check_writable, replacing
+
+
+def export(
+    model: opt.ModelPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="PATH", help="A folder; for onnx or tflite, a file.")],
+    form: Annotated[
+        str | None,
+        Option("--format", help="c, arduino, zephyr, esp-idf, onnx or tflite. [default: by PATH's ending, else c]"),
+    ] = None,
+    name: Annotated[str | None, Option(help="The prefix of the C names. [default: the model's file name]")] = None,
+    optimize: Annotated[
+        str | None, Option(help="Write the C for speed or size. [default: what met the model's budget, else speed]")
+    ] = None,
+    self_test: Annotated[bool, Option("--self-test", help="Add NAME_self_test, to run on your own board.")] = False,
+    json: opt.Json = False,
+) -> None:
+    """Write a model as C for a microcontroller, bare or packaged, or as ONNX or TFLite."""
+    from edge_ml.interchange import exported, runtimes
+    from firmware_export.codegen.source import c_name, model_sources, write_sources
+    from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
+
+    loaded, form = edge_ml.load(model), (form or runtimes.format_of(output) or "c").lower()
+    if form == "c":
+        written = write_sources(model_sources(loaded, c_name(name, model), optimize, self_test), output)
+    elif form in LAYOUTS:
+        name = c_name(name, model)
+        written = write_package(package_files(loaded, form, name, optimize, self_test), form, name, output)
+    elif form in runtimes.FORMATS:
+        if optimize or self_test:
+            raise InputError(f"--optimize and --self-test are for C. Leave them out for {form}.")
+        written = [output / f"{name or model.stem}.{form}" if output.is_dir() else output]
+        check_writable(written[0], keeping=[model])
+        with replacing(written[0]) as draft:
+            draft.write_bytes(exported.export(loaded, form))
+    else:
+        raise InputError(f'There is no format "{form}". Choose from c, {", ".join([*LAYOUTS, *runtimes.FORMATS])}.')
+    if json:
+        return show.as_json({"files": list(map(str, written))})
+    print(f"Wrote {show.names(written)}")

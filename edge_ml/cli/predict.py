@@ -1,0 +1,57 @@
+"""edge-ml predict."""
+
+import csv
+import logging
+import sys
+from typing import TYPE_CHECKING, Any
+
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+from edge_ml.files import as_text
+
+if TYPE_CHECKING:
+    pass
+
+log = logging.getLogger(__name__)
+
+
+def as_cells(report: dict[str, Any]) -> dict[str, Any]:
+    """Several labels or targets share the prediction's cell, and each target gets a column too."""
+    answer = report["prediction"]
+    targets = {f"prediction_{name}": value for name, value in answer.items()} if isinstance(answer, dict) else {}
+    if isinstance(answer, list | dict):
+        answer = "|".join(map(str, targets.values() or answer))
+    return {key: value for key, value in report.items() if value is not None} | {"prediction": answer} | targets
+
+
+@opt.reads
+def predict(
+    model: opt.AnyModelPath,
+    data: opt.Data,
+    engine: opt.Engine = "auto",
+    channels: opt.OwnChannels = None,
+    labels: opt.OwnLabels = None,
+    window: opt.OwnWindow = None,
+    hop: opt.Hop = None,
+    layout: opt.Layout = None,
+    *,
+    reading: opt.Reading,
+) -> None:
+    """Print a CSV row for each example. Its t is the time of the window's last sample."""
+    from edge_ml.data import Reading, examples_for
+    from edge_ml.engines.runner import Declaration, open_runner
+    from edge_ml.ir.graph import joined
+
+    runner = open_runner(model, engine, Declaration(channels, labels, window, hop, layout), reading.get("rate"))
+    loaded = runner.interface
+    reading["label_from"] = "column"  # no label is needed, so none is sought in names
+    examples = examples_for(loaded, data, reading=Reading(**reading))
+    for note in examples.notes + examples.out_of_range(loaded).notes:
+        log.warning(show.plain(note))
+    several = examples.recordings.about["file"].nunique() > 1
+    about = examples.about.filter(["file"] * several + ["recording", "subject", "t"]).dropna(axis=1, how="all")
+    reports = list(map(as_cells, loaded.reports(joined(map(runner.run, examples.batches())))))
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(as_text, [*about, *reports[0]]))
+    for place, report in zip(about.astype(object).fillna("").to_numpy().tolist(), reports, strict=True):
+        writer.writerow(map(as_text, [*place, *report.values()]))

@@ -1,0 +1,109 @@
+"""edge-ml train."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+import edge_ml
+from edge_ml.cli import options as opt
+from edge_ml.cli import show
+from edge_ml.cli.show import spelled
+from edge_ml.cli.summaries import describe_model, headline
+from edge_ml.files import check_writable
+
+
+@opt.reads
+def train(
+    context: Context,
+    data: opt.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The .edgeml file to write.")],
+    chip: Annotated[str | None, Option(help="Measure on cortex-m0, cortex-m4, rv32imc or atmega328p.")] = None,
+    flash: Annotated[str | None, Option(metavar="SIZE", help="The most flash for the model, as in 16k.")] = None,
+    ram: Annotated[str | None, Option(metavar="SIZE", help="The most RAM, with the window, as in 2k.")] = None,
+    instructions: Annotated[int | None, Option(help="The most for one prediction; on atmega328p, cycles.")] = None,
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For --model auto. [default: 60]")] = None,
+    unknown: Annotated[bool, Option("--unknown", help='Answer "unknown" for input unlike the training data.')] = False,
+    false_rejections: Annotated[
+        float | None, Option(help="The share of known input that --unknown may reject. [default: 0.02]")
+    ] = None,
+    model: opt.Kind = "auto",
+    task: opt.Task = None,
+    window: opt.Window = None,
+    hop: opt.Hop = None,
+    features: Annotated[
+        str | None,
+        Option(
+            help="With commas, of mean, min, max, p2p, std, rms, crossings, crest, kurtosis, parts, haar, fft, fine, "
+            "corr and magnitude; std:ax/ay is for those channels, and std@4 for every fourth sample. "
+            "[default: searched; with a named kind, mean,min,max,std,fft]"
+        ),
+    ] = None,
+    bands: Annotated[int | None, Option(help="FFT bands for each channel. [default: 8]")] = None,
+    pca: Annotated[
+        float | None, Option(help="Keep this many components or, below 1, that share of the variance.")
+    ] = None,
+    scale: Annotated[
+        bool | None, Option(help="Standardise the features. [default: yes; knn on rows tries both]")
+    ] = None,
+    balance: Annotated[bool, Option("--balance", help="Give rare classes more weight.")] = False,
+    max_examples: Annotated[int | None, Option(help="Train on a sample of about this many.")] = None,
+    seed: opt.Seed = 0,
+    channels: Annotated[
+        str | None, Option(help="The columns to learn from, with commas. [default: all numeric]")
+    ] = None,
+    states: Annotated[str | None, Option(help="Columns that hold states, such as modes or codes, with commas.")] = None,
+    unlabelled: Annotated[
+        str | None, Option(help="ignore rows with no label, or use them by self-training or spreading.")
+    ] = None,
+    neighbors: Annotated[int | None, Option(help="knn: k. dbscan: how many make a core.")] = None,
+    metric: Annotated[str | None, Option(help="knn: euclidean or manhattan.")] = None,
+    weights: Annotated[str | None, Option(help="knn: uniform, or by inverse distance.")] = None,
+    prototypes: Annotated[
+        int | None, Option(help="knn: points kept for each class, or in all for a regression.")
+    ] = None,
+    kernel: Annotated[str | None, Option(help="svm: rbf or poly.")] = None,
+    degree: Annotated[int | None, Option(help="svm: the polynomial's degree.")] = None,
+    cost: Annotated[float | None, Option(help="svm, linear-svm, logistic, linear: C; more fits closer.")] = None,
+    smoothing: Annotated[float | None, Option(help="naive-bayes: added to each state's count; 0 for none.")] = None,
+    criterion: Annotated[str | None, Option(help="tree, forest: gini or entropy (information gain).")] = None,
+    trees: Annotated[int | None, Option(help="forest, boosting: how many trees.")] = None,
+    leaves: Annotated[int | None, Option(help="tree, forest, boosting: the most leaves in a tree.")] = None,
+    hidden: Annotated[str | None, Option(help="mlp: the hidden layers' sizes, such as 32,16.")] = None,
+    epochs: Annotated[int | None, Option(help="cnn: the most passes over the data.")] = None,
+    clusters: Annotated[int | None, Option(help="kmeans, hierarchical: how many. [default: by silhouette]")] = None,
+    distance: Annotated[
+        float | None, Option(help="hierarchical: a cluster's greatest width. dbscan: the radius.")
+    ] = None,
+    direction: Annotated[str | None, Option(help="hierarchical: bottom-up or top-down.")] = None,
+    grid: Annotated[str | None, Option(help="som: rows and columns, such as 4x4.")] = None,
+    false_alarms: Annotated[
+        float | None, Option(help="anomaly: the wanted share of normal examples that raise an alarm. [default: 0.01]")
+    ] = None,
+    normal: opt.Normal = None,
+    json: opt.Json = False,
+    *,
+    reading: opt.Reading,
+) -> None:
+    """Learn a model from recordings."""
+    check_writable(output, keeping=data)
+    trained = edge_ml.train(data, **opt.given(context), **reading)
+    trained.save(output)
+    about = reading | {key: value for key, value in {"channels": channels, "states": states}.items() if value}
+    report: dict[str, Any] = describe_model(trained) | {
+        "command": command(data, output, trained.facts["options"] | about)
+    }
+    if json:
+        return show.as_json(report)
+    if report.get("search", {}).get("front"):
+        show.front(report["search"], spelled)
+    show.validation(report["validation"])
+    if "search" in report:
+        print(f"\nThis builds the same model again, with no search:\n\n  {show.plain(report['command'])}")
+    print(f"\nWrote {output}: {headline(trained)}.")
+    show.cost(report)
+
+
+def command(data: list[Path], output: Path, options: dict[str, Any]) -> str:
+    return f"{shlex.join(['edge-ml', 'train', *map(str, data), '-o', str(output)])} {spelled(options)}"

@@ -1,0 +1,70 @@
+"""What the user says about the files, where they cannot say it themselves."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from edge_ml.data.readers.times import UNITS
+from edge_ml.errors import InputError
+from edge_ml.model import Label
+from edge_ml.model.names import Names, folded, listed
+
+GROUPS = {"recording": "recording", "subject": "subject", "device": "subject", "device_id": "subject"}
+LABELS = ("label", "target")
+CHOICES = {
+    "time_unit": tuple(UNITS),
+    "dates": ("dmy", "mdy"),
+    "missing": ("refuse", "drop", "fill"),
+    "label_from": ("column", "folder", "file"),
+}
+MAX_VALUES = 2**28
+"""Rows × channels, over all files and after resampling."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    label: Names = None
+    channels: Names = None
+    states: Names = None
+    """Channels that hold states, though they might pass for numbers or for remarks."""
+    rate: float | None = None
+    time_unit: str | None = None
+    dates: str | None = None
+    missing: str = "refuse"
+    missing_value: Names | float | Sequence[float] = None
+    """Numbers that a logger writes where it has no reading."""
+    label_from: str | None = None
+    known_labels: Sequence[Label] | None = None
+    """A model's labels, which show what part of a path is the label."""
+    needs_label: bool = False
+    """Whether a name is the label even if the model does not know it, as a detector cannot know a new fault's."""
+    known_states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each of a model's channels, by its folded name: its states, or none for numbers."""
+
+    def __post_init__(self) -> None:
+        for option, choices in CHOICES.items():
+            if (chosen := getattr(self, option)) and chosen not in choices:
+                raise InputError(f"--{option.replace('_', '-')} is one of {', '.join(choices)}, not {chosen}.")
+        if self.rate is not None and not 0 < self.rate < math.inf:
+            raise InputError(f"--rate is a number of Hz above 0, not {self.rate}.")
+        if self.label and self.label_from in ("folder", "file"):
+            raise InputError(f"--label names a column, so it does not go with --label-from {self.label_from}.")
+
+    @cached_property
+    def missing_codes(self) -> list[float]:
+        given = self.missing_value
+        try:
+            return np.ravel(np.float32(listed(given) if isinstance(given, str | None) else given)).tolist()  # type: ignore[arg-type]
+        except ValueError:
+            raise InputError(f"--missing-value is a number, or several with commas, not {given}.") from None
+
+    @cached_property
+    def state_columns(self) -> set[str]:
+        return set(map(folded, [*listed(self.states), *(name for name, states in self.known_states.items() if states)]))
+
+    @cached_property
+    def text_columns(self) -> set[str]:
+        return {*GROUPS, *LABELS, *map(folded, listed(self.label)), *self.state_columns}

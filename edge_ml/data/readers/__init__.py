@@ -1,0 +1,1 @@
+"""From files to tables: one reader for each form, and what their columns mean."""

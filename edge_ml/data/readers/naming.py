@@ -1,0 +1,108 @@
+"""What the names of files and folders tell: the label, and the subject."""
+
+import re
+from collections.abc import Collection
+from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from edge_ml.data.readers.paths import DATA
+from edge_ml.model import Label
+from edge_ml.model.names import folded, identity
+
+DATE = r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_ T]*\d\d([-_.:]?\d\d){1,2})?"
+SUBJECT = r"(subject|subj|user|person|participant|device|machine|node|[spu])[-_ ]?\d+"
+FILLER = r"data|raw|logs?|rec|recordings?|samples?|take|trial|session|day|part|file|copy"
+SPLIT = r"train(ing)?|test(ing)?|val(id|idation)?|eval|dev"
+NUMBER = r"\(?\d+\)?"
+
+
+def fitting(pattern: str, name: str) -> bool:
+    return bool(re.fullmatch(pattern, name, re.IGNORECASE))
+
+
+def without(words: str, name: str) -> str:
+    """The name without any of these words at either end."""
+    edge = re.compile(rf"^(?:{words})(?:[-_ ]+|$)|[-_ ]+(?:{words})$", re.IGNORECASE)
+    while (shorter := edge.sub("", name, count=1)) != name:
+        name = shorter
+    return name
+
+
+def stem(path: Path) -> str:
+    return DATA.sub("", path.name)
+
+
+def file_label(path: Path, splits: str = SPLIT) -> str:
+    """`idle` from idle.csv, idle_3.csv, idle3.csv, s01_idle_2024-05-01.csv and idle.1a2b3c.json."""
+    name, dot, _ = re.sub(DATE, "", stem(path)).partition(".")
+    words = rf"{SUBJECT}|({FILLER}|{splits})[-_ ]?\d*"
+    name = name.strip("-_ ")
+    return without(words, name) if dot else without(f"{words}|{NUMBER}", name).rstrip("0123456789")
+
+
+class Naming(NamedTuple):
+    origin: str
+    """`folder` or `file`."""
+    labels: list[str]
+
+    @property
+    def tells_apart(self) -> bool:
+        return all(self.labels) and len(set(map(identity, self.labels))) > 1
+
+
+def below_common_folder(files: list[Path]) -> list[tuple[str, ...]]:
+    folders = [file.parent.parts for file in files]
+    common = next((at for at, names in enumerate(zip_longest(*folders)) if len(set(names)) > 1), len(folders[0]))
+    return [parts[common:] for parts in folders]
+
+
+def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
+    """The ways to read labels that are likely, best first, and those that need the user's or a model's word."""
+    folders = below_common_folder(files)
+    names = {folded(name) for file, parts in zip(files, folders, strict=True) for name in (*parts, stem(file))}
+    # Beside `test`, `train` is a share of the data; beside `bus`, it is a class.
+    splits = SPLIT if "train" not in names or sum(fitting(SPLIT, name) for name in names) > 1 else "testing"
+    plain = rf"{SUBJECT}|({FILLER}|{splits})[-_ ]?\d*|{DATE}"
+    by_file = [label if len(label := file_label(file, splits)) > 1 else "" for file in files]
+    by_folder = [
+        next((without(DATE, name) for name in parts[::-1] if not fitting(rf"{plain}|\d+", name)), "")
+        for parts in folders
+    ]
+    parents = [file.parent for file in files]
+    likely = [Naming("folder", [a or b for a, b in zip(by_folder, by_file, strict=True)])] * any(by_folder)
+    likely += [Naming("file", by_file)]
+    likely += [Naming("folder", [parent.name if parent.name.isdecimal() else "" for parent in parents])]
+    return likely, [
+        Naming("folder", [without(DATE, parent.name) for parent in parents]),
+        Naming("folder", [parent.parent.name for parent in parents]),
+        Naming("file", [file_label(file) for file in files]),
+        Naming("file", [stem(file).partition(".")[0] for file in files]),
+        Naming("file", list(map(stem, files))),
+    ]
+
+
+def labels_of(files: list[Path], origin: str | None, known: Collection[Label] | None) -> Naming | None:
+    """The naming that fits a model's labels best or, with no model, the first that tells classes apart."""
+    likely, others = namings(files)
+    allowed = [naming for naming in likely + others if origin in (None, naming.origin) and all(naming.labels)]
+    keys = set(map(identity, known or ()))
+    fits = [sum(identity(label) in keys for label in naming.labels) for naming in allowed]
+    if any(fits):
+        return allowed[fits.index(max(fits))]
+    if origin:
+        return next((naming for naming in allowed if naming.tells_apart), allowed[0] if allowed else None)
+    return next((naming for naming in likely if naming.tells_apart and known is None), None)
+
+
+def any_naming(files: list[Path], given: list[Path]) -> Naming | None:
+    """The naming that tells classes apart; else the name of the one folder, or of the files, that the user gave."""
+    return labels_of(files, None, None) or labels_of(files, "folder" if given[0].is_dir() else "file", None)
+
+
+def subjects_of(files: list[Path], labels: list[str]) -> list[str] | None:
+    """From a folder or a part of a file's name such as `subject_03`, if every file has one that is not its label."""
+    word = re.compile(rf"(?<![^\W_])(?:{SUBJECT})(?![^\W_])", re.IGNORECASE)
+    places = ("/".join((*parts, stem(file))) for file, parts in zip(files, below_common_folder(files), strict=True))
+    subjects = Naming("folder", [found[0] if (found := word.search(place)) else "" for place in places])
+    return subjects.labels if subjects.tells_apart and subjects.labels != labels else None

@@ -1,0 +1,110 @@
+"""The ways to run a model on this host. All give the same integers."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.engines.native import NativeEngine
+from edge_ml.errors import InputError
+from edge_ml.interchange.exported import graph_engine, open_exported
+from edge_ml.interchange.foreign import Foreign
+from edge_ml.interchange.heads import Head, typed
+from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
+from edge_ml.ir import Graph, Outputs
+from edge_ml.ir.graph import Engine
+from edge_ml.model import Channel, Contract, Interface, Model, Task, load
+
+log = logging.getLogger(__name__)
+
+ENGINES: dict[str, Callable[[Graph], Engine]] = {
+    "numpy": lambda graph: graph.run,
+    "native": NativeEngine,
+    "onnx": partial(graph_engine, form="onnx"),
+    "tflite": partial(graph_engine, form="tflite"),
+}
+CLASS_TABLE = re.compile(rb"ArrayFeatureExtractor|classlabels_")
+"""What an ONNX file holds if it answers with its own labels. A gateway has no ONNX parser."""
+
+
+class Runner(NamedTuple):
+    """Any model file, ready to answer for real values of examples × window × channels."""
+
+    interface: Interface
+    id: str
+    engine: str
+    run: Callable[[NDArray[Any]], Outputs]
+
+    @classmethod
+    def on_counts(cls, interface: Interface, model_id: str, name: str, engine: Engine) -> "Runner":
+        return cls(interface, model_id, name, lambda windows: engine(interface.contract.quantize(windows)))
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the user says of a network that edge-ml did not make."""
+
+    channels: str | None = None
+    labels: str | None = None
+    window: int | None = None
+    hop: int | None = None
+    layout: str | None = None
+
+
+def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
+    """An engine that has passed the model's check vectors, and its name. `auto` is native where that builds."""
+    if name == "auto":
+        try:
+            return open_engine(model, "native")
+        except InputError as error:
+            log.info("Using the NumPy engine, which gives the same answers. %s", str(error).split(". ")[0] + ".")
+            name = "numpy"
+    if name not in ENGINES:
+        raise InputError(f'There is no engine "{name}". Choose from auto, {", ".join(ENGINES)}.')
+    engine = ENGINES[name](model.graph)
+    actual, expected = engine(model.check_counts), model.graph.run(model.check_counts)
+    if not all(np.array_equal(actual[key], expected[key]) for key in expected):
+        raise InputError(f"The {name} engine fails this model's check vectors. Use --engine numpy.")
+    return name, engine
+
+
+def open_foreign(path: Path, form: str, declared: Declaration, rate: float | None) -> Runner:
+    session = OPENERS[form](path, path)
+    if not declared.channels or not declared.labels:
+        raise InputError(f"{path} was not exported by edge-ml, so give its --channels and --labels, in its own order.")
+    channels, labels = ([name.strip() for name in names.split(",")] for names in (declared.channels, declared.labels))
+    foreign = Foreign.fitted(path, session, len(channels), declared.window, declared.layout)
+    hop = max(1, foreign.window // 2) if declared.hop is None else declared.hop
+    contract = Contract(tuple(map(Channel, channels)), foreign.window, hop, rate)
+    content = read_network(path)
+    head = Head.of(path, foreign.probed(), typed(labels), has_table=bool(CLASS_TABLE.search(content)))
+
+    def run(windows: NDArray[Any]) -> Outputs:
+        return head.read(foreign.outputs(windows))
+
+    run(np.zeros((1, foreign.window, len(channels)), np.float32))  # what does not fit shows now, and not on live data
+    interface = Interface(contract, Task.CLASSIFY, head.labels, ((1.0, 0.0),) * len(head.labels))
+    return Runner(interface, hashlib.sha256(content).hexdigest(), form, run)
+
+
+def open_runner(path: Path, engine: str, declared: Declaration, rate: float | None = None) -> Runner:
+    """A .edgeml file on any engine; or an ONNX or TFLite file, ours or the user's own, in its runtime."""
+    if form := format_of(path):
+        if engine not in ("auto", form):
+            raise InputError(f"{path} runs only on the {form} engine. For another, give the .edgeml file.")
+        if not (exported := open_exported(read_network(path), form, path)):
+            return open_foreign(path, form, declared, rate)
+        runner = Runner.on_counts(*exported[:2], form, exported[2])
+    else:
+        model = load(path)
+        runner = Runner.on_counts(model, model.id, *open_engine(model, engine))
+    if declared != Declaration():
+        raise InputError(f"{path} knows its own channels, window and labels. Leave those options out.")
+    return runner

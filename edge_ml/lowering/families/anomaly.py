@@ -1,0 +1,67 @@
+"""Detectors. Each gives one score, which is greater the stranger an example is."""
+
+from typing import Any
+
+import numpy as np
+
+from edge_ml.ir import Floats, Node, build
+from edge_ml.ir.ops.elementwise import Abs, Max
+from edge_ml.ir.ops.reductions import Greatest, Least
+from edge_ml.lowering.families.trees import from_arrays, sum_of_trees
+from edge_ml.lowering.registry import lowers
+from edge_ml.quantize.dense import linear
+from edge_ml.quantize.distances import distances
+from edge_ml.quantize.value import Value
+
+
+def from_nearest(x: Value, points: Floats) -> Value:
+    """Squared. It saturates only well beyond the normal examples, or one wild channel could pass for normal."""
+    far = distances(x, points, reach=4 * np.linalg.norm(x.real - points.mean(axis=0), axis=1).max() or 1.0)
+    return x.derive(Least(1)(far.node).named("strangeness"), far.step[0])
+
+
+def or_out_of_range(score: Value, threshold: float, normal: Value) -> Value:
+    """The score, raised above the threshold where a feature lies far outside its normal range.
+
+    Counts saturate out there and trees stop splitting, so the score alone could call an absurd reading normal.
+    """
+    centre = np.median(normal.seen, axis=0)
+    reach = np.maximum(1.9 * np.abs(normal.seen - centre).max(axis=0), 12 * normal.seen.std(axis=0)).clip(1, 2**28)
+    beyond = build.sub(Abs()(build.sub(build.clamp(normal.node, -(2**30), 2**30), centre)), reach)
+    limit = min(2**30, np.floor((threshold - score.zero[0]) / score.step[0]) + 1)
+    floor = build.lookup([score.node.bounds.lo.min(), limit], build.clamp(Greatest(1)(beyond), 0, 1))
+    return score.derive(Max()(score.node, floor), score.step, score.zero)
+
+
+def above(score: Value, threshold: float) -> Node:
+    """1 or 0."""
+    return build.clamp(
+        build.sub(score.node, min(2**30 - 1, np.floor((threshold - score.zero[0]) / score.step[0]))), 0, 1
+    )
+
+
+@lowers("Centroids")
+def lower_centroids(model: Any, x: Value) -> Value:
+    return from_nearest(x, model.points_)
+
+
+@lowers("Projection")
+def lower_projection(model: Any, x: Value) -> Value:
+    return from_nearest(linear(x, model.axes_, -model.axes_ @ model.mean_), np.zeros((1, len(model.axes_))))
+
+
+def usual_depth(samples: Any) -> Floats:
+    """How many random splits it takes, on average, to isolate one of so many samples."""
+    n = np.maximum(samples, 2.0)
+    return np.asarray(np.where(samples > 2, 2 * (np.log(n - 1) + np.euler_gamma) - 2 * (n - 1) / n, samples - 1.0))
+
+
+@lowers("IsolationForest")
+def lower_isolation_forest(model: Any, x: Value) -> Value:
+    """The log2 of the usual anomaly score: minus the mean depth, over the usual one."""
+    trees = []
+    for estimator, columns in zip(model.estimators_, model.estimators_features_, strict=True):
+        fitted = estimator.tree_
+        tree = from_arrays(fitted, (1 - fitted.compute_node_depths() - usual_depth(fitted.n_node_samples))[:, None])
+        trees.append(tree._replace(feature=columns[tree.feature.clip(0)]) if len(columns) < x.width else tree)
+    return sum_of_trees(x, trees).scaled(1 / len(trees) / max(1.0, float(usual_depth(model.max_samples_))))

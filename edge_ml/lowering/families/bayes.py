@@ -1,0 +1,67 @@
+"""Naive Bayes."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edge_ml.ir import Floats, build
+from edge_ml.ir.ops.layers import Dense
+from edge_ml.ir.ops.reductions import Sum
+from edge_ml.lowering.registry import lowers
+from edge_ml.quantize.counts import HEADROOM
+from edge_ml.quantize.dense import linear
+from edge_ml.quantize.distances import scaled_distances
+from edge_ml.quantize.value import Value, rescale
+
+LOG_STEP = 2.0**-9
+NEVER = -60.0
+"""The log of a probability of 0."""
+
+
+def relative(logs: Floats) -> Floats:
+    """What all classes share does not matter."""
+    return np.asarray(logs - logs.max(axis=0)).clip(NEVER)
+
+
+def gaussian_scores(x: Value, model: Any, priors: Floats) -> Value:
+    deviations = np.sqrt(model.var_)
+    winners = model.predict_joint_log_proba(x.real).argmax(axis=1)
+    reach = max(128.0, 2 * HEADROOM * np.abs((x.real - model.theta_[winners]) / deviations[winners]).max())
+    far = scaled_distances(x, model.theta_, deviations, reach).named("gaussians")
+    constants = np.log(priors.clip(np.exp(NEVER))) - np.log(deviations).sum(axis=1)
+    return (-far).scaled(0.5, constants - constants.max())
+
+
+@lowers("GaussianNB")
+def lower_gaussian(model: Any, x: Value) -> Value:
+    return gaussian_scores(x, model, model.class_prior_)
+
+
+@lowers("NaiveBayes")
+def lower_mixed(model: Any, x: Value) -> Value:
+    """A state's column holds its share of the window, which weighs that state's log-likelihood."""
+    if model.gaussian_ is None:
+        scores = x.derive(build.constant(np.zeros(len(model.priors_))), LOG_STEP / 256, np.log(model.priors_))
+    else:
+        scores = gaussian_scores(x[model.numeric_], model.gaussian_, model.priors_)
+    if not len(model.states_):
+        return scores
+    states = x[model.states_]
+    weights = build.ints(relative(model.log_likelihoods_) * states.step / scores.step[0])
+    return replace(scores, node=build.add(scores.node, Dense(weights, np.zeros(len(weights), np.int64))(states.node)))
+
+
+@lowers("CategoricalNB")
+def lower_categorical(model: Any, x: Value) -> Value:
+    """A code beyond the last that the model knows counts as that last one."""
+    sizes = np.array([logs.shape[1] for logs in model.feature_log_prob_])
+    codes = build.minimum(rescale(x, 1, 0, 0, int(sizes.max()) - 1, exact=True).node, sizes - 1)
+    rows = build.reshape(build.add(codes, np.cumsum(sizes) - sizes), x.width, 1)
+    table = relative(np.hstack(model.feature_log_prob_)).T / LOG_STEP
+    return x.derive(Sum(0)(build.lookup(table, rows)).named("categories"), LOG_STEP, relative(model.class_log_prior_))
+
+
+@lowers("MultinomialNB")
+def lower_multinomial(model: Any, x: Value) -> Value:
+    return linear(x, relative(model.feature_log_prob_), relative(model.class_log_prior_), one_step=True)

@@ -1,0 +1,148 @@
+"""Support vector machines with kernels."""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from edge_ml.ir import Floats, Node, build
+from edge_ml.ir.ops.elementwise import LOG_ONE, Abs, Log2
+from edge_ml.ir.ops.layers import Dense
+from edge_ml.ir.ops.reductions import Greatest, Least, Sum
+from edge_ml.lowering.families.networks import affine
+from edge_ml.lowering.registry import lowers, supported
+from edge_ml.quantize.activations import function
+from edge_ml.quantize.counts import HEADROOM
+from edge_ml.quantize.dense import INT16_MAX, linear, weighed
+from edge_ml.quantize.distances import distances
+from edge_ml.quantize.gain import top_bit
+from edge_ml.quantize.probabilities import halved, normalised, sigmoid
+from edge_ml.quantize.value import SAFE, Value, rescale
+
+EXP_RANGE = 11.1
+"""Beyond this, exp(-x) rounds to 0 in 15 bits."""
+
+
+def dense_array(matrix: Any) -> Floats:
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, np.float64)
+
+
+def rbf_kernel(x: Value, vectors: Floats, gamma: float) -> Value:
+    """With at least 16 bits for what follows: the duals are few, and their terms nearly cancel."""
+    far = distances(x, vectors, reach=(EXP_RANGE / gamma) ** 0.5).scaled(gamma)
+    return function(replace(far, bits=max(x.bits, 16)), lambda d: np.exp(-d), 0, EXP_RANGE).named("kernel")
+
+
+def polynomial_kernel(base: Value, degree: int, bits: int) -> tuple[Value, Node]:
+    """The powers, and the bits by which they are too large: they span too much for one scale for all examples."""
+    most = max(15, int(HEADROOM * np.abs(base.seen).max()).bit_length())
+    limited = build.clamp(base.node, 1 - 2**most, 2**most - 1)
+    down = build.sub(top_bit(build.clamp(Greatest(1)(Abs()(limited)), 2**14, 2**most)), 14)
+    power = loud = build.clamp(build.shift(limited, down), -INT16_MAX, INT16_MAX)
+    bits = bits if degree > 1 else 15
+    for left in reversed(range(degree - 1)):
+        power = build.shift(build.mul(power, loud), 15 if left else 30 - bits)
+    excess = build.mul(build.sub(down, most - 15), -degree)
+    return base.derive(power.named("kernel"), (base.step * 2.0**most) ** degree / 2**bits), excess
+
+
+def pair_sums(kernel: Value, duals: Floats, counts: list[int]) -> Value:
+    """For each pair of classes, the weighted kernels of both classes' vectors. No other vector has a weight in it."""
+    narrow = build.shift(kernel.node, 2)
+    weights = duals * kernel.step * 4
+    blocks = np.split(np.arange(kernel.width), np.cumsum(counts)[:-1])
+    widest = max((np.abs(weights[:, block]) * narrow.bounds.peak[0, block]).sum(axis=1).max() for block in blocks)
+    step = max(np.abs(weights).max() / INT16_MAX, 4 * widest / SAFE)
+    nothing = np.zeros(len(duals), np.int64)
+    parts = [Dense(build.ints(weights[:, b] / step), nothing)(build.take(narrow, b, axis=1)) for b in blocks]
+    first, second = np.array(list(combinations(range(len(counts)), 2))).T
+    both = build.concat(parts, axis=1)
+    sides = (build.take(both, at, axis=1) for at in (first * len(duals) + second - 1, second * len(duals) + first))
+    return kernel.derive(build.add(*sides), step)
+
+
+def duels(firsts: Node, seconds: Node, classes: int) -> Node:
+    """From what each pair's first and second class get of their duel, a row for each class."""
+    pairs = np.array(list(combinations(range(classes), 2)))
+    both = build.concat([firsts, seconds], axis=1)
+    return build.reshape(build.take(both, np.argsort(pairs.T.ravel(), kind="stable"), axis=1), classes, classes - 1)
+
+
+def votes(margins: Value, classes: int) -> Value:
+    """Each class's share of the duels that it wins."""
+    first_won = build.clamp(margins.centred().node, 0, 1)
+    won = Sum(1)(duels(first_won, build.sub(build.constant(1), first_won), classes))
+    return margins.derive(build.reshape(won, 1, classes), 1 / (classes - 1)).as_votes()
+
+
+def coupled(logits: Value, classes: int) -> Value:
+    """Class probabilities from each pair's log-odds for its first class (Price, Knerr, Personnaz and Dreyfus, 1994).
+
+    A class's weight is 1 / (1 + the sum of the odds against it). The sum is taken in octaves, from its greatest term.
+    """
+    for_first = rescale(logits, np.log(2) / LOG_ONE, 0, -INT16_MAX, INT16_MAX, exact=True).node
+    against = duels(build.mul(for_first, -1), for_first, classes)
+    against = build.concat([against, build.constant(np.zeros((classes, 1)))], axis=1)
+    greatest = Greatest(1)(against)
+    terms = halved(logits.derive(build.sub(greatest, against), 1 / LOG_ONE))
+    octaves = build.add(greatest, Log2()(build.clamp(Sum(1)(terms.node), 1, SAFE)))
+    behind = build.reshape(build.sub(octaves, Least(0)(octaves)), 1, classes)
+    return normalised(halved(logits.derive(behind, 1 / LOG_ONE)))
+
+
+def platt_probabilities(svm: Any, x: Value, margins: Value) -> Value:
+    """Those of `probability=True`. libsvm couples the pairs by iterating, where this takes a closed form.
+
+    Its sharpness is fitted to libsvm's answers on the calibration examples.
+    """
+    if len(svm.classes_) == 2:  # here scikit-learn's margin is for the second class, and libsvm's for the first
+        return sigmoid(affine(margins, -svm._probA, svm._probB))
+    expected = svm.predict_proba(x.real)
+
+    def sharpened(times: float) -> Value:
+        return coupled(affine(margins, -times * svm._probA, -times * svm._probB), len(svm.classes_))
+
+    tried = map(sharpened, np.linspace(0.8, 1.2, 9))
+    return min(tried, key=lambda found: np.abs(found.real.max(axis=1) - expected.max(axis=1)).mean())
+
+
+def with_intercepts(sums: Value, excess: Node, intercepts: Floats, only_sign: bool) -> Value:
+    """sums / 2^excess + intercepts. If only the sign counts, a loud example's intercepts shrink instead."""
+    finer = int(np.clip(np.log2(SAFE / 2 * sums.step[0] / (np.abs(intercepts).max() or 1)), 0, 30)) * only_sign
+    if not finer:
+        return sums.derive(build.shift(sums.node, build.clamp(excess, 0, 30)), sums.step, sums.zero + intercepts)
+    step, over = sums.step / 2**finer, build.sub(excess, finer)
+    offsets = build.shift(build.constant(intercepts / step), build.clamp(build.mul(over, -1), 0, 30))
+    return sums.derive(build.add(build.shift(sums.node, build.clamp(over, 0, 30)), offsets), step)
+
+
+@lowers("SVC", "NuSVC", "SVR", "NuSVR")
+def lower_svm(svm: Any, x: Value) -> Value:
+    supported(svm, "kernel", svm.kernel, "linear", "rbf", "poly")
+    supported(svm, "break_ties", getattr(svm, "break_ties", False), False)
+    vectors, duals = dense_array(svm.support_vectors_), dense_array(svm.dual_coef_)
+
+    if svm.kernel == "linear" or not len(vectors):
+        margins = linear(x, dense_array(svm.coef_) if len(vectors) else np.zeros(x.width), svm.intercept_)
+        signs = margins
+    elif svm.kernel == "rbf":
+        kernel = rbf_kernel(x, vectors, svm._gamma)
+        total = pair_sums(kernel, duals, list(svm.n_support_)) if len(duals) > 1 else weighed(kernel, duals)
+        margins = signs = total.scaled(1.0, svm.intercept_)
+    else:
+        supported(svm, "degree", svm.degree, *range(1, 7))
+        sizes = np.abs(duals).max(axis=0)  # taken inside the power, they give the kernels' bits to the terms that count
+        roots = sizes ** (1 / svm.degree)
+        base = linear(x, svm._gamma * vectors * roots[:, None], svm.coef0 * roots, one_step=True)
+        kernel, excess = polynomial_kernel(base, svm.degree, 15 if len(duals) > 1 else 29 - len(vectors).bit_length())
+        if len(duals) > 1:
+            total = pair_sums(kernel, duals / sizes, list(svm.n_support_))
+        else:  # only the duals' signs are left, which leaves the sum's room to the kernels
+            total = x.derive(Dense(build.ints(duals / sizes), np.zeros(1, np.int64))(kernel.node), kernel.step[0])
+        margins = with_intercepts(total, excess, svm.intercept_, only_sign=False)
+        signs = with_intercepts(total, excess, svm.intercept_, only_sign=True)
+    scores = votes(signs.named("margins"), len(duals) + 1) if len(duals) > 1 else margins
+    if not len(svm._probA):
+        return scores
+    return replace(scores, probabilities=platt_probabilities(svm, x, replace(margins, origin=None)))

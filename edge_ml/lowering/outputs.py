@@ -1,0 +1,162 @@
+"""From a learner's scores to a model, for each task."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.ir import Floats, Graph, Node, build, evaluate
+from edge_ml.ir.graph import ordered
+from edge_ml.ir.ops.elementwise import Abs, Bucketize, Max
+from edge_ml.ir.ops.layers import Dense
+from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Smallest, Sum
+from edge_ml.model import Contract, Label, Model, Task
+from edge_ml.model.guard import Guard
+from edge_ml.model.interface import UNKNOWN
+from edge_ml.quantize.value import SAFE, Value, rescale, side_by_side
+
+AGREEMENT = 0.995
+"""The least share of examples on which an integer model must answer as its float self does."""
+TOLERANCE = 0.01
+"""For that, a regression's error must be under this share of the target's standard deviation."""
+EXP_STEPS, EXP_ONE = 32, 4096
+EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(8 * EXP_STEPS - 1) / EXP_STEPS), 0)
+
+
+def softmax_percent(scores: Value) -> Node:
+    """The winner's share of the softmax."""
+    behind = scores.derive(build.sub(Greatest(1)(scores.node), scores.node), scores.step)
+    behind = rescale(behind, 1 / EXP_STEPS, 0, 0, len(EXP_TABLE) - 1, exact=True)
+    total = Sum(1)(build.lookup(EXP_TABLE, behind.node))
+    return build.sub(build.constant(100), Bucketize(build.ints(100 * EXP_ONE / np.arange(99.5, 0, -1)))(total))
+
+
+def as_percent(shares: Value) -> Node:
+    return rescale(shares, 0.01, 0, 0, 100, exact=True).node
+
+
+def confidence(scores: Value, probabilities: Value | None, winner: Node) -> Node:
+    """The probability of the winning class, in percent."""
+    if probabilities is None:
+        return softmax_percent(scores)
+    if probabilities.node is scores.node:
+        return as_percent(scores.derive(Greatest(1)(scores.node), scores.step[0]))
+    percent = as_percent(probabilities)
+    if probabilities.width == 1:
+        percent = build.concat([build.sub(build.constant(100), percent), percent], axis=1)
+    losers = build.clamp(Abs()(build.sub(winner, np.arange(scores.width))), 0, 1)
+    return build.clamp(Greatest(1)(build.sub(percent, build.mul(losers, 100))), 0, 100)
+
+
+def lead(scores: Value) -> Value:
+    """How far the winner is ahead of the runner-up."""
+    two = build.take(Smallest(2)(build.mul(scores.node, -1)), [1], axis=1)
+    return scores.derive(build.sub(build.take(two, [1], axis=0), build.take(two, [0], axis=0)), scores.step[0])
+
+
+class Trust(NamedTuple):
+    """What validation tells of a classifier."""
+
+    leads: Floats | None = None
+    """For each percent of confidence, the least lead that earns it."""
+    strange: Node | None = None
+    """1 where the answer is the label `unknown`, else 0."""
+    unknown: int = 0
+
+
+def with_unknown(scores: Value, strange: Node, unknown: int) -> Value:
+    """Where `strange` is 1, the score at that index is above all others. It may be one after the last."""
+    lo, hi = scores.node.bounds.lo.min(), scores.node.bounds.hi.max()
+    wide = build.concat([scores.node, build.constant(lo)], axis=1) if unknown == scores.width else scores.node
+    floors = np.where(np.outer([0, 1], np.arange(wide.shape[1]) == unknown), hi + 1, lo)
+    return scores.derive(Max()(wide, build.lookup(floors, strange)).named("unknown"), scores.step[0])
+
+
+def trusted(
+    scores: Value, outputs: dict[str, Node], trust: Trust, outside: Node | None
+) -> tuple[Value, dict[str, Node]]:
+    """A window that is strange, or `outside` the guard's limits, has no confidence. It is unknown, if that can be."""
+    sure = outputs["confidence"]
+    if trust.leads is not None:
+        sure = Bucketize(build.ints(np.ceil(trust.leads / scores.step[0]).clip(0, 2 * SAFE + 1)))(lead(scores).node)
+    doubts = [flag for flag in (trust.strange, outside) if flag is not None]
+    if doubts:
+        doubted = reduce(Max(), doubts)
+        sure = build.mul(sure, build.sub(build.constant(1), doubted))
+    if trust.strange is not None:
+        scores = with_unknown(scores, doubted, trust.unknown)
+        outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
+    return scores, outputs | {"confidence": sure.named("confidence")}
+
+
+def against(score: Value, threshold: float) -> Value:
+    """An anomaly's scores: its strangeness, which wins if it is above the threshold that stands beside it."""
+    limit = build.constant(np.clip(np.floor((threshold - score.zero) / score.step) + 1, -(2**30), 2**30))
+    return score.derive(build.concat([score.node, limit], axis=1), score.step, score.zero)
+
+
+def decide(task: str, scores: Value, classes: int) -> tuple[Value, dict[str, Node]]:
+    """The scores as the model gives them, and the graph's outputs."""
+    if task == "regress":
+        return scores, {"prediction": scores[[0]].node, "scores": scores.node}
+    if task == "multilabel":
+        scores = scores.centred()
+        bits = Dense(2 ** np.arange(scores.width)[None], np.zeros(1, np.int64))(build.clamp(scores.node, 0, 1))
+        return scores, {"prediction": bits.named("decision"), "scores": scores.node}
+    probabilities = scores.probabilities
+    if scores.width < classes:
+        scores = side_by_side([scores.derive(build.constant(0), scores.step), scores.centred()])
+    scores = scores if task == "anomaly" else scores.comparable()
+    outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
+    if task == "classify":
+        outputs["confidence"] = confidence(scores, probabilities, outputs["prediction"]).named("confidence")
+    return scores, outputs
+
+
+def answers(task: str, scores: Value, classes: int, given: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
+    """Class indices, labels as 0 or 1, or real values: on the calibration examples, or on what is given."""
+    scores = decide(task, scores, classes)[0]
+    whole = scores.seen if given is None else evaluate([scores.node], given)[0][:, 0]
+    if task == "regress":
+        return np.asarray(whole * scores.step + scores.zero)
+    return (whole > 0).astype(int) if task == "multilabel" else np.asarray(whole.argmax(axis=1))
+
+
+class Agreement(NamedTuple):
+    share: float
+    """Of the examples, with the same answer; for a regression, within the tolerance."""
+    acceptable: bool
+    """That share is enough, or a regression's root mean square error is within the tolerance."""
+
+
+def agreement(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> Agreement:
+    actual, expected = actual.reshape(len(actual), -1), expected.reshape(len(actual), -1)
+    if task != "regress":
+        return Agreement(share := float((actual == expected).all(axis=1).mean()), share >= AGREEMENT)
+    allowed = np.maximum(TOLERANCE * expected.std(axis=0), 1e-6 * np.abs(expected).max(axis=0)).clip(1e-30)
+    errors = np.abs(actual - expected) / allowed
+    share = float((errors <= 1).all(axis=1).mean())
+    return Agreement(share, share >= AGREEMENT or bool((errors**2).mean(axis=0).max() <= 1))
+
+
+def assemble(
+    contract: Contract,
+    task: str,
+    labels: Sequence[Label],
+    scores: Value,
+    facts: dict[str, Any],
+    trust: Trust | None = None,
+    guard: Guard | None = None,
+) -> Model:
+    """`trust` and `guard` are for a classifier."""
+    scores, outputs = decide(task, scores, len(labels))
+    window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
+    if trust or guard:
+        outside = guard.fires(contract, window) if guard else None
+        scores, outputs = trusted(scores, outputs, trust or Trust(), outside)
+        labels = [*labels, UNKNOWN][: scores.width]
+    scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
+    return Model(contract, Task(task), tuple(labels), scale, Graph(window, outputs), facts, guard=guard)

@@ -1,0 +1,168 @@
+"""A model's metadata: how it was made, and how well it did. `model.facts` is a plain dict of this form."""
+
+from types import UnionType
+from typing import Any, Literal, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
+
+from edge_ml.ir.node import require
+from edge_ml.model.names import Label
+
+FEATURE_ROW = "feature_row"
+
+
+class ClassScores(TypedDict):
+    label: Label
+    precision: float
+    recall: float
+    f1: float
+    examples: int
+
+
+class TargetScores(TypedDict):
+    label: Label
+    rmse: float
+    r2: float
+
+
+class ClusterSize(TypedDict):
+    label: Label
+    examples: int
+
+
+class Validation(TypedDict, total=False):
+    """Scores on held-out examples. `SCORES` tells which of them each task has."""
+
+    examples: int
+    accuracy: float | None
+    macro_f1: float | None
+    classes: list[ClassScores]
+    confusion: list[list[int]]
+    never_answered: list[Label]
+    rmse: float | None
+    r2: float | None
+    targets: list[TargetScores]
+    auc: float | None
+    f1: float | None
+    false_alarms: float | None
+    silhouette: float | None
+    adjusted_rand: float | None
+    clusters: list[ClusterSize]
+    kept_apart: str
+    folds: int
+    split_by_time: list[Label]
+    too_short: list[Label]
+
+
+CLASS_SCORES = ("accuracy", "macro_f1", "classes", "kept_apart")
+SCORES = {
+    "classify": (*CLASS_SCORES, "confusion"),
+    "multilabel": CLASS_SCORES,
+    "regress": ("rmse", "r2", "targets", "kept_apart"),
+    "anomaly": (*CLASS_SCORES, "confusion", "auc", "f1", "false_alarms"),
+    "cluster": ("silhouette", "adjusted_rand", "clusters"),
+}
+
+
+class MeasuredCost(TypedDict):
+    chip: str
+    flash_bytes: float
+    ram_bytes: float
+    instructions: float
+
+
+class FrontPoint(TypedDict):
+    score: float
+    flash_bytes: float
+    ram_bytes: float
+    instructions: float
+    options: dict[str, Any]
+    chosen: bool
+
+
+class SearchResult(TypedDict):
+    tried: int
+    chip: str | None
+    """None where the costs are estimates."""
+    front: list[FrontPoint]
+
+
+class FeatureColumn(TypedDict):
+    """One number that the learner reads."""
+
+    name: str
+    """In words, as in "haar band 2 of ax"."""
+    feature: str
+    channels: list[int]
+    every: int
+
+
+class Facts(TypedDict, total=False):
+    """A model has those that apply to it. Keys that are not listed here are kept as they are."""
+
+    kind: str
+    examples: int
+    options: dict[str, Any]
+    """The keywords with which `train` builds it again."""
+    features: list[str]
+    columns: list[FeatureColumn]
+    """Those of the node named `FEATURE_ROW`, in order. Files of the first release lack them."""
+    bands: int
+    pca: float | None
+    validation: Validation
+    float_agreement: float | None
+    accuracy: float
+    r2: float
+    """These two are an imported network's, on the answers of its recordings."""
+    search: SearchResult
+    cost: MeasuredCost
+    optimize: Literal["speed", "size"]
+    ranges: list[list[float]]
+    """A low and a high for each of `ranges.measures`."""
+    label_columns: list[str] | None
+    missing_codes: list[float]
+    false_rejections: float
+    false_alarms: float
+    threshold: float
+    normal: list[str] | str
+    """The labels that a detector took for normal. Files of the first release hold one, as text."""
+    anomalies: list[str]
+    """The other labels of its training data."""
+
+
+def conforms(value: Any, kind: Any) -> bool:
+    """Whether a value from JSON is of that type."""
+    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if kind is Any:
+        return True
+    if origin in (Union, UnionType):
+        return any(conforms(value, choice) for choice in arguments)
+    if origin is Literal:
+        return value in arguments
+    if is_typeddict(kind):
+        if not isinstance(value, dict) or not kind.__required_keys__ <= value.keys():
+            return False
+        return all(conforms(value[key], hint) for key, hint in get_type_hints(kind).items() if key in value)
+    if origin is list:
+        return isinstance(value, list) and all(conforms(item, arguments[0]) for item in value)
+    if origin is float:
+        return type(value) in (int, float) and abs(value) < 1e300
+    return type(value) is origin
+
+
+def is_whole(validation: dict[str, Any], task: str) -> bool:
+    """Whether it has all the scores of its task, unless it is of no examples."""
+    if not validation.get("examples"):
+        return "examples" in validation
+    parts = validation.get("classes") or validation.get("targets") or validation.get("clusters") or []
+    if not parts or any(key not in validation for key in SCORES[task]):
+        return False
+    if "confusion" in validation and [len(row) for row in validation["confusion"]] != [len(parts)] * len(parts):
+        return False
+    return "kept_apart" in validation or not validation.keys() & {"folds", "split_by_time"}
+
+
+def check_facts(facts: Any, task: str) -> None:
+    """So that what reads a file's facts need not doubt them."""
+    require(isinstance(facts, dict), "its facts are malformed")
+    for key, kind in get_type_hints(Facts).items():
+        require(key not in facts or conforms(facts[key], kind), f'its fact "{key}" is malformed')
+    require("validation" not in facts or is_whole(facts["validation"], task), 'its fact "validation" is malformed')

@@ -1,0 +1,1 @@
+"""Real numbers as integers: scales and zero points, and the arithmetic on them."""

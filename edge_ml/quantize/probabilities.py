@@ -1,0 +1,41 @@
+"""Class probabilities, for classifiers whose `predict_proba` is not the softmax of their scores."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edge_ml.ir import build
+from edge_ml.ir.ops.elementwise import LOG_ONE, Log2
+from edge_ml.ir.ops.reductions import Sum
+from edge_ml.quantize.activations import function
+from edge_ml.quantize.dense import INT16_MAX
+from edge_ml.quantize.value import Value, rescale
+
+SIGMOID_REACH = 11
+"""Beyond this, the sigmoid is 0 or 1 in 15 bits."""
+
+
+def sigmoid(x: Value) -> Value:
+    return function(replace(x, bits=16), lambda z: 1 / (1 + np.exp(-z)), -SIGMOID_REACH, SIGMOID_REACH)
+
+
+def halved(octaves: Value) -> Value:
+    """2 to the power of -octaves, for octaves from 0 up."""
+    return function(replace(octaves, bits=16), lambda behind: 2**-behind, 0, 15)
+
+
+def as_fraction(x: Value) -> Value:
+    """x saturated at 0 and 1, in 15 bits."""
+    return x.derive(rescale(x, 1 / INT16_MAX, 0, 0, INT16_MAX, exact=True).node, 1 / INT16_MAX)
+
+
+def normalised(fractions: Value) -> Value:
+    """Each column over the sum of all, or equal shares if all are 0. A ratio is a difference of logs: no division.
+
+    A single column is the probability of the second of two classes, and stays as it is.
+    """
+    if fractions.width == 1:
+        return fractions
+    weights = build.add(as_fraction(fractions).node, 1)
+    octaves = fractions.derive(build.sub(Log2()(Sum(1)(weights)), Log2()(weights)), 1 / LOG_ONE)
+    return halved(octaves)

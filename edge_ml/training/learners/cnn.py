@@ -1,0 +1,96 @@
+"""A small convolutional network on raw windows, trained with PyTorch."""
+
+import copy
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+from tqdm import tqdm
+
+from edge_ml.ir import Floats, Ints
+from edge_ml.training.learners.job import Job
+
+log = logging.getLogger(__name__)
+
+WIDTHS = (16, 32, 32, 32)
+BATCH, STEPS_IN_AN_EPOCH, PATIENCE, CLOSING_EPOCHS = 64, 40, 8, 6
+LEARNING_RATE = 3e-3
+
+
+def architecture(window: int, channels: int, classes: int) -> nn.Sequential:
+    """Strided convolutions down to 16 steps, one more that looks across those, and their mean."""
+    first = max(2, -(-window // 128))
+    layers: list[nn.Module] = []
+    for depth, width in enumerate(WIDTHS):
+        stride = (
+            1 if window <= 16 or depth == len(WIDTHS) - 1 else first if depth == 0 else min(4, max(2, window // 32))
+        )
+        size = 3 if depth == len(WIDTHS) - 1 else min(2 * stride + 1, 65) if stride > 1 else 5
+        layers += [nn.Conv1d(channels, width, size, stride, size // 2, bias=False), nn.BatchNorm1d(width), nn.ReLU()]
+        channels, window = width, -(-window // stride)
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Dropout(0.1), nn.Linear(channels, classes))
+
+
+def array(parameter: Any) -> Floats:
+    return np.asarray(parameter.detach().numpy(), np.float64)
+
+
+class Cnn:
+    """Stops early on groups that it holds out, then closes with a few epochs on everything at a falling rate."""
+
+    def __init__(self, job: Job, epochs: int) -> None:
+        X, y = self.signals(job.X), torch.from_numpy(job.y)
+        everything = np.arange(len(y))
+        train, held = job.split() or (everything, everything)
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(job.seed)
+            self.net = architecture(X.shape[2], X.shape[1], int(y.max()) + 1)
+            self.optimizer = torch.optim.AdamW(self.net.parameters(), LEARNING_RATE, weight_decay=0.05)
+            best, best_epoch, kept = -np.inf, 0, self.net.state_dict()
+            with tqdm(
+                range(epochs), "Training", unit="epoch", leave=False, disable=not log.isEnabledFor(logging.INFO)
+            ) as bar:
+                for epoch in bar:
+                    self.epoch(X, y, train, LEARNING_RATE)
+                    logits = self.logits(X[held])
+                    accuracy = float((logits.argmax(dim=1) == y[held]).float().mean())
+                    bar.set_postfix_str(f"held-out accuracy {accuracy:.3f}")
+                    if (mark := accuracy - 0.01 * float(nn.functional.cross_entropy(logits, y[held]))) > best:
+                        best, best_epoch, kept = mark, epoch, copy.deepcopy(self.net.state_dict())
+                    elif epoch >= best_epoch + PATIENCE:
+                        break
+            self.net.load_state_dict(kept)
+            for rate in np.geomspace(LEARNING_RATE, LEARNING_RATE / 50, CLOSING_EPOCHS):
+                self.epoch(X, y, everything, rate)
+        torch.set_num_threads(threads)
+        layers: list[Any] = list(self.net.eval())
+        fused = [fuse_conv_bn_eval(layers[at], layers[at + 1]) for at in range(0, 3 * len(WIDTHS), 3)]
+        self.convolutions_ = [(array(layer.weight), array(layer.bias), layer.stride[0]) for layer in fused]
+        self.output_ = array(layers[-1].weight), array(layers[-1].bias)
+
+    @staticmethod
+    def signals(windows: Floats) -> torch.Tensor:
+        return torch.from_numpy(windows.transpose(0, 2, 1).astype(np.float32, order="C"))
+
+    def epoch(self, X: torch.Tensor, y: torch.Tensor, rows: Any, rate: float) -> None:
+        """Few examples are gone through several times."""
+        self.net.train()
+        self.optimizer.param_groups[0]["lr"] = rate
+        order = torch.from_numpy(rows)[torch.randperm(max(len(rows), BATCH * STEPS_IN_AN_EPOCH)) % len(rows)]
+        for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
+            self.optimizer.zero_grad()
+            louder = X[batch] * (1 + 0.1 * torch.randn(BATCH, X.shape[1], 1))
+            nn.functional.cross_entropy(self.net(louder), y[batch], label_smoothing=0.05).backward()  # type: ignore[no-untyped-call]
+            self.optimizer.step()
+
+    def logits(self, X: torch.Tensor) -> torch.Tensor:
+        with torch.no_grad():
+            return torch.cat([self.net.eval()(batch) for batch in torch.split(X, 512)])
+
+    def predict(self, windows: Floats) -> Ints:
+        return np.asarray(self.logits(self.signals(windows)).argmax(dim=1))

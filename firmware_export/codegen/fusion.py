@@ -1,0 +1,145 @@
+"""Nodes that the C computes faster together than apart. The answers stay the same; these ops are never saved."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_ml.ir import Ints, Node, Op, build
+from edge_ml.ir.graph import ordered, rewritten
+from edge_ml.ir.node import Bounds, Shape
+from edge_ml.ir.ops.forest import Forest
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.ir.ops.spectral import Haar
+
+MAX_BRANCHES, MAX_NESTING = 1200, 32
+"""A forest of more splits, or a deeper one, is a table even for speed: branches take three times the flash."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep(Op, abstract=True):
+    """One pass down each column for some of its sum, least and greatest (a row each), then its Haar bands."""
+
+    kind = "sweep"
+    statistics: str
+    levels: int
+
+    @property
+    def parts(self) -> list[Op]:
+        reductions: list[Op] = [op(0) for op in (Sum, Least, Greatest) if op.kind in self.statistics]
+        return [*reductions, Haar(self.levels)] if self.levels else reductions
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return sum(part.shape(*inputs)[0] for part in self.parts), inputs[0][1]
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        each = [
+            [np.broadcast_to(b, part.shape(inputs[0].lo.shape)) for b in part.bounds(*inputs)] for part in self.parts
+        ]
+        return Bounds(*(np.concatenate(side) for side in zip(*each, strict=True)))
+
+    def run(self, *inputs: Ints) -> Ints:
+        return np.concatenate([part.run(*inputs) for part in self.parts], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Trees(Forest, abstract=True):
+    """A forest as the C walks it: by `branches` or by a table, and giving its votes or only their `winner`."""
+
+    kind = "trees"
+    branches: bool
+    winner: bool
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (1, 1) if self.winner else super().shape(*inputs)
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        return Bounds(np.array(0), np.array(self.leaves.shape[1] - 1)) if self.winner else super().bounds(*inputs)
+
+    def run(self, *inputs: Ints) -> Ints:
+        return Argmax(1).run(super().run(*inputs)) if self.winner else super().run(*inputs)
+
+    @cached_property
+    def majority(self) -> int:
+        """The votes with which a class has won whatever the other trees say; 0 if there is no such number."""
+        total = len(self.roots) * int(self.leaves.sum(axis=1).max())
+        return total // 2 + 1 if self.winner and len(self.roots) > 2 and self.leaves.min() >= 0 and total < 2**31 else 0
+
+    @cached_property
+    def table(self) -> "TreeTable":
+        order, pending = [], self.roots[::-1].tolist()
+        while pending:
+            if (at := pending.pop()) >= 0:
+                order.append(at)
+                pending += self.children[at, ::-1].tolist()
+        left, right = self.children[order].T
+        # Leaves on the left get the low numbers, so that their column often fits bytes.
+        kept = np.argsort(~np.isin(np.arange(len(self.leaves)), ~left), kind="stable")
+        numbers = np.append(np.argsort(order), ~np.argsort(kept)[::-1]).astype(np.int64)
+        leaves, columns = self.leaves[kept], (self.feature[order], self.threshold[order])
+        held = (leaves != 0) | (~leaves.any(axis=1, keepdims=True) & (np.arange(leaves.shape[1]) == 0))
+        links = numbers[self.roots], *columns, np.where(left < 0, -numbers[left], 0), numbers[right]
+        if 2 * (held.sum() + len(held)) >= held.size:
+            return TreeTable(*links, leaves, None, None)
+        leaf, classes = np.nonzero(held)
+        more = np.append(np.diff(leaf) == 0, False)
+        return TreeTable(*links, leaves[held], 2 * classes + more, np.searchsorted(leaf, np.arange(len(held))))
+
+
+class TreeTable(NamedTuple):
+    """Splits in the order of a walk that goes left first. In `roots` and `right`, a negative n is leaf ~n."""
+
+    roots: Ints
+    feature: Ints
+    threshold: Ints
+    left: Ints
+    """0 for the next split, or 1 more than a leaf's number."""
+    right: Ints
+    votes: Ints
+    """A row for each leaf or, where that is smaller, only the votes that are not 0."""
+    entries: Ints | None
+    """For each such vote: 2 × its class, plus 1 if its leaf has more."""
+    starts: Ints | None
+    """Each leaf's first entry."""
+
+
+def fused(outputs: Mapping[str, Node], branches: bool) -> dict[str, Node]:
+    nodes = ordered(outputs.values())
+    readers: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for x in node.inputs:
+            readers[x].append(node)
+    branches &= sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest)) <= MAX_BRANCHES
+    sweeps: dict[Node, Node] = {}
+
+    def sweeps_down(node: Node) -> bool:
+        return isinstance(node.op, Haar) or (isinstance(node.op, Sum | Least | Greatest) and node.op.axis == 0)
+
+    def rule(old: Node, node: Node) -> Node:
+        op = node.op
+        if isinstance(op, Forest):
+            return Node(
+                Trees(**op.attributes, branches=branches and op.depth <= MAX_NESTING, winner=False),
+                node.inputs,
+                node.name,
+            )
+        if isinstance(op, Argmax) and op.axis == 1 and isinstance(votes := node.inputs[0].op, Trees):
+            alone = len(readers[old.inputs[0]]) == 1 and old.inputs[0] not in outputs.values()
+            if alone and not votes.winner:
+                return Node(replace(votes, winner=True), node.inputs[0].inputs, "trees")
+        if not sweeps_down(old):
+            return node
+        (x,) = old.inputs
+        together = [reader.op for reader in readers[x] if sweeps_down(reader)]
+        if len(together) == 1 and not isinstance(op, Haar):
+            return node
+        statistics = [kind for kind in ("sum", "least", "greatest") if any(other.kind == kind for other in together)]
+        levels = max(getattr(other, "levels", 0) for other in together)
+        sweep = sweeps.setdefault(x, Node(Sweep(" ".join(statistics), levels), node.inputs, "sweep"))
+        first = statistics.index(op.kind) if op.kind in statistics else len(statistics)
+        return build.take(sweep, first + np.arange(node.shape[0]), axis=0)
+
+    return rewritten(outputs, rule)

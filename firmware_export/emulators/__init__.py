@@ -1,0 +1,1 @@
+"""Emulated chips that run a linked image."""

@@ -1,0 +1,138 @@
+"""Runs an ATmega328P image's functions in the simavr program, which counts cycles. This is not silicon.
+
+The simulated part is an ATmega1284P. It has the same instructions and timing, and room beside the largest model for
+templates/harness.c.j2 and a script of calls, so a model is measured up to the chip's last byte and beyond.
+"""
+
+import os
+import re
+import struct
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from io import BytesIO
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from edge_ml.errors import InputError
+from firmware_export.codegen.syntax import templates
+from firmware_export.emulators.calls import Call, CallResult
+from firmware_export.targets.compiler import Compiler
+from firmware_export.targets.image import AVR_FLASH, AVR_RAM, Image
+
+PART, SCRIPT, SCRIPT_BYTES = "atmega1284p", 0x1_0000, 0xFF00
+FLASH_ROOM, RAM_ROOM = SCRIPT - AVR_FLASH, 7_000
+"""The most flash, and the most RAM counting one stack frame, with which an image is sure to run."""
+RAM = AVR_RAM & 0xFFFF
+STEP = struct.Struct("<HIHHH")
+"""The harness's `struct step`."""
+EMPTY_FUNCTION, RET, RET_CYCLES = AVR_FLASH - 2, b"\x08\x95", 4
+SAMPLES = 4_000
+
+
+@cache
+def harness() -> bytes:
+    """The flash below an image."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source, target = Path(scratch, "harness.c"), Path(scratch, "harness.elf")
+        source.write_text(templates.get_template("harness.c.j2").render(image=AVR_FLASH, script=SCRIPT, ram=RAM))
+        above_the_stack = "-Wl,--section-start=.bss=0x8040f0,--defsym=__stack=0x40ef"
+        Compiler(("avr-gcc", f"-mmcu={PART}")).run("-std=gnu99", "-Os", source, above_the_stack, "-o", target)
+        text = ELFFile(BytesIO(target.read_bytes())).get_section_by_name(".text")
+    assert text is not None
+    return bytes(text.data()).ljust(EMPTY_FUNCTION, b"\0") + RET
+
+
+def largest_frame(compiled: Path, image: Image) -> int:
+    """Of the image's functions, by the compiler's own account: a floor under the peak stack."""
+    linked = {symbol.partition(".")[0] for symbol in image.symbols}
+    frames = re.findall(r":(\w+)[\w.]*\t(\d+)\t", compiled.with_suffix(".su").read_text(errors="replace"))
+    return max((int(size) for name, size in frames if name in linked), default=0)
+
+
+def intel_hex(segment: int, content: bytes | bytearray) -> str:
+    """The records for up to 64 kB of flash, from the start of such a segment."""
+    records = [struct.pack(">BHBH", 2, 0, 4, segment >> 16)]
+    records += [
+        struct.pack(">BHB", len(line := content[at : at + 32]), at, 0) + line for at in range(0, len(content), 32)
+    ]
+    return "".join(f":{record.hex()}{-sum(record) & 255:02x}\n" for record in records)
+
+
+def simulate(records: str) -> bytes:
+    """What the harness sends through its UART."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "flash.hex").write_text(records + ":00000001ff\n")
+        command, digits = ["simavr", "-m", PART, "-f", "16000000", "flash.hex"], []
+        with subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+            assert process.stderr
+            try:
+                for line in process.stderr:
+                    if b"crashed" in line:  # simavr would wait for a debugger
+                        break
+                    digits += re.findall(rb">([0-9a-f]*)", line)
+            finally:
+                process.kill()
+    sent = bytes.fromhex(b"".join(digits).decode())
+    if not sent.endswith(b"done"):
+        raise InputError("The C crashed on the emulated chip, or did not return within a billion cycles.")
+    return sent.removesuffix(b"done")
+
+
+class Simulator:
+    def __init__(self, image: Image) -> None:
+        if len(image.code) > FLASH_ROOM:
+            raise InputError(f"The model's functions take {len(image.code):,} bytes; {FLASH_ROOM:,} can be simulated.")
+        self.image, self.peak_stack, self.cycles = image, 0, 0
+        self.counted: list[Call] = []
+        self.records = intel_hex(0, (harness() + image.code).ljust(SCRIPT, b"\0"))  # simavr loads no flash with gaps
+
+    def scripts(self, calls: Sequence[Call], sampling: int = 0) -> list[tuple[list[Call], bytes]]:
+        """Simulates as many calls at a time as fit in flash, and gives them with what the harness sent.
+
+        Each script begins with an empty function, whose time shows what the timing itself takes.
+        """
+        image, first = self.image, RAM + self.image.static_bytes
+        second = first + max((len(call.first) for call in calls if isinstance(call.first, bytes)), default=0)
+        free = second + max((len(call.second) for call in calls), default=0)
+        start = struct.pack("<5H", first, second, free, sampling, len(image.data)) + image.data
+        start += STEP.pack(EMPTY_FUNCTION // 2, 0, 0, 0, 0)
+        parts: list[tuple[list[Call], bytearray]] = []
+        for call in calls:
+            number, content = (first << 16 | second, call.first) if isinstance(call.first, bytes) else (call.first, b"")
+            step = STEP.pack(image.symbols[call.function] // 2, number, len(content), len(call.second), call.pointed)
+            step += content + call.second
+            if not parts or len(parts[-1][1]) + len(step) > SCRIPT_BYTES:
+                parts.append(([], bytearray(start)))
+            parts[-1][0].append(call)
+            parts[-1][1].extend(step)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            sent = pool.map(lambda part: simulate(self.records + intel_hex(SCRIPT, part[1] + bytes(STEP.size))), parts)
+            return [(part, answers) for (part, _), answers in zip(parts, sent, strict=True)]
+
+    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
+        for part, sent in self.scripts(list(calls)):
+            self.peak_stack, stream = max(self.peak_stack, int.from_bytes(sent[-2:], "little")), BytesIO(sent)
+            overhead = struct.unpack("<iI", stream.read(8))[1] - RET_CYCLES
+            for call in part:
+                returned, cycles = struct.unpack("<iI", stream.read(8))
+                self.cycles += cycles - overhead
+                pointer = returned >> 16  # a pointer comes back in the upper two of an int32's four registers
+                yield CallResult(returned, stream.read(len(call.second)), stream.read(call.pointed if pointer else 0))
+
+    def count(self, calls: Iterable[Call]) -> int:
+        self.cycles, self.counted = 0, list(calls)
+        list(self.run(self.counted))
+        return self.cycles
+
+    def profile(self) -> Counter[int]:
+        """Samples of the program counter, taken at random times: simavr has no trace."""
+        repeats = 1 + min(SAMPLES * 128 // self.cycles, SAMPLES // len(self.counted))
+        spread = min(2 ** (self.cycles * repeats // SAMPLES).bit_length(), 2**15) - 1
+        calls = [each for call in self.counted for each in [call] + [call._replace(first=b"")] * (repeats - 1)]
+        sent = b"".join(sent for _, sent in self.scripts(calls, spread))
+        return Counter(2 * word - AVR_FLASH for (word,) in struct.iter_unpack("<H", sent))

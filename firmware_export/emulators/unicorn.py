@@ -1,0 +1,131 @@
+"""Runs an image's functions in unicorn. It counts instructions, not cycles: this is not silicon."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import unicorn
+from unicorn import arm_const, riscv_const
+
+from edge_ml.errors import InputError
+from firmware_export.emulators.calls import Call, CallResult
+from firmware_export.targets.chips import Chip
+from firmware_export.targets.image import FLASH, RAM, Image
+
+STACK_BYTES, AREA_BYTES = 2**22, 2**22
+STACK_TOP = RAM + AREA_BYTES + STACK_BYTES
+ARGUMENTS = (STACK_TOP, STACK_TOP + AREA_BYTES)
+"""Where the memory behind a call's first and second pointer lies."""
+RETURN = FLASH - 0x1000
+PAINT = b"\xa5"
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    unicorn: tuple[int, int]
+    registers: tuple[int, ...]
+    """Two arguments, the stack pointer and the return address."""
+    mode_bit: int
+    """Set in every address that is jumped to."""
+    is_wide: Callable[[int], bool]
+    """From an instruction's first 16 bits, whether 16 more follow."""
+
+    def count(self, code: bytes) -> int:
+        count = at = 0
+        while at < len(code):
+            at += 4 if self.is_wide(int.from_bytes(code[at : at + 2], "little")) else 2
+            count += 1
+        return count
+
+
+INSTRUCTION_SETS = {
+    "arm": InstructionSet(
+        (unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB),
+        tuple(getattr(arm_const, f"UC_ARM_REG_{name}") for name in ("R0", "R1", "SP", "LR")),
+        1,
+        lambda half: half >> 11 >= 0b11101,
+    ),
+    "riscv": InstructionSet(
+        (unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32),
+        tuple(getattr(riscv_const, f"UC_RISCV_REG_{name}") for name in ("A0", "A1", "SP", "RA")),
+        0,
+        lambda half: half & 0b11 == 0b11,
+    ),
+}
+
+
+class Emulator:
+    def __init__(self, chip: Chip, image: Image) -> None:
+        self.image, self.isa = image, INSTRUCTION_SETS[chip.architecture]
+        self.instructions = 0
+        self.by_offset: Counter[int] = Counter()
+        self.core = core = unicorn.Uc(*self.isa.unicorn)
+        core.ctl_set_cpu_model((vars(arm_const) | vars(riscv_const))[chip.unicorn_cpu])
+        core.mem_map(RETURN, (len(image.code) | 0xFFF) + 0x1001, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
+        core.mem_map(RAM, 3 * AREA_BYTES + STACK_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
+        core.mem_write(FLASH, image.code)
+        core.mem_write(RAM, image.data)
+        core.mem_write(STACK_TOP - STACK_BYTES, PAINT * STACK_BYTES)
+
+    def write(self, argument: int, content: bytes) -> None:
+        self.core.mem_write(ARGUMENTS[argument], content)
+
+    def read(self, address: int, size: int) -> bytes:
+        return bytes(self.core.mem_read(address, size))
+
+    def call(self, function: str, first: int = ARGUMENTS[0]) -> int:
+        """Call a function with the two argument pointers, or a number first, and give what it returns as an int32."""
+        values = first, ARGUMENTS[1], STACK_TOP, RETURN | self.isa.mode_bit
+        for register, value in zip(self.isa.registers, values, strict=True):
+            self.core.reg_write(register, value)
+        try:
+            self.core.emu_start(self.image.symbols[function] | self.isa.mode_bit, RETURN)
+        except unicorn.UcError as error:
+            raise InputError(f"{function} crashed on the emulated chip: {error}.") from None
+        returned: int = self.core.reg_read(self.isa.registers[0])
+        return returned - (returned >> 31 << 32)
+
+    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
+        for function, first, second, pointed in calls:
+            self.write(1, second)
+            if isinstance(first, bytes):
+                self.write(0, first)
+            returned = self.call(function, ARGUMENTS[0] if isinstance(first, bytes) else first)
+            behind = self.read(returned, pointed) if pointed and returned else b""
+            yield CallResult(returned, self.read(ARGUMENTS[1], len(second)), behind)
+
+    def count(self, calls: Iterable[Call]) -> int:
+        self.instructions, self.by_offset = 0, Counter()
+        with self.counting():
+            list(self.run(calls))
+        return self.instructions
+
+    def profile(self) -> Counter[int]:
+        return self.by_offset
+
+    @property
+    def peak_stack(self) -> int:
+        """How deep any call so far has disturbed the painted stack, in whole words."""
+        return -(-len(self.read(STACK_TOP - STACK_BYTES, STACK_BYTES).lstrip(PAINT)) // 4) * 4
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """Adds to `instructions`, block by block: a hook on each instruction would miss the skipped ones."""
+        blocks: dict[tuple[int, int], list[int]] = {}  # the length of each, and the instructions spent in it
+
+        def count(_core: object, address: int, size: int, _data: object) -> None:
+            if not (block := blocks.get((address, size))):
+                block = blocks[address, size] = [self.isa.count(self.read(address, size)), 0]
+            block[1] += block[0]
+            self.instructions += block[0]
+
+        hook = self.core.hook_add(unicorn.UC_HOOK_BLOCK, count)
+        self.core.ctl_flush_tb()  # blocks translated earlier would not call the hook
+        try:
+            yield
+        finally:
+            for (address, _), (_, spent) in blocks.items():
+                self.by_offset[address - FLASH] += spent
+            self.core.hook_del(hook)
+            self.core.ctl_flush_tb()

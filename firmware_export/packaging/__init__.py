@@ -1,0 +1,1 @@
+"""The C as a package for a framework."""

@@ -1,0 +1,1 @@
+"""Chips, their compilers, and linked images."""

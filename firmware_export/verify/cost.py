@@ -1,0 +1,35 @@
+"""What one prediction costs on a chip."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.model import Model
+from edge_ml.model.cost import Cost
+from firmware_export.emulators.calls import Call, EmulatedChip
+from firmware_export.targets.chips import Chip
+from firmware_export.verify.build import Build
+
+COUNTED_INSTRUCTIONS = 4_000_000
+"""Counting is slow, so a costly model's mean is over evenly spaced examples that sum to about this."""
+
+
+def mean_instructions(chip: EmulatedChip, function: str, windows: NDArray[Any]) -> tuple[int, int]:
+    """The mean, and the number of windows that it is over."""
+
+    def total(chosen: NDArray[Any]) -> int:
+        return chip.count([Call(function, window.tobytes()) for window in chosen])
+
+    count = min(len(windows), max(4, COUNTED_INSTRUCTIONS // total(windows[:1])))
+    return round(total(windows[np.linspace(0, len(windows) - 1, count).astype(int)]) / count), count
+
+
+def cost(model: Model, chip: Chip, counts: NDArray[Any], optimize: str | None = None) -> Cost:
+    """What `verify` measures on these windows, with no answer checked. It too refuses a model that does not fit."""
+    with tempfile.TemporaryDirectory() as scratch:
+        build = Build(model, chip, Path(scratch), None, optimize)
+    instructions = mean_instructions(build.runner, build.predict, counts.astype(build.dtype))[0]
+    return Cost(build.image.flash_bytes, build.ram_bytes(), instructions)

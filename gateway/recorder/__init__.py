@@ -1,0 +1,1 @@
+"""From live MQTT to recordings."""

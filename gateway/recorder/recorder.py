@@ -1,0 +1,229 @@
+"""From live MQTT to a file of labelled recordings."""
+
+import csv
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import Any, TextIO
+
+import numpy as np
+from paho.mqtt.client import MQTTMessage, topic_matches_sub
+
+from edge_ml.errors import InputError
+from edge_ml.files import as_text, check_writable
+from edge_ml.model import Channel, Contract
+from edge_ml.model.names import folded
+from gateway.config import Access
+from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
+from gateway.decoding.envelope import find
+from gateway.decoding.payloads import is_number, parse, refuse_presence
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
+from gateway.recorder.digits import shortened
+from gateway.recorder.tracks import Rows, Track
+from gateway.streams.routes import MAX_PAYLOAD_BYTES
+
+log = logging.getLogger(__name__)
+
+LABELS = topics.OURS + "{}/label"
+OWN_COLUMNS = ("recording", "subject", "t", "label")
+NO_CHANNELS = (*OWN_COLUMNS, "target", "device", "device_id", "seq", "time", "timestamp")
+MAX_DEVICES, MAX_LABEL = 50_000, 256
+QUIET_SECONDS, DRAIN_SECONDS = 0.05, 2
+"""At the end, what is on its way is still taken: until a pause of the one, for at most the other."""
+
+
+@dataclass(frozen=True)
+class Labelling:
+    label: str = ""
+    field: str | None = None
+    topic: str = LABELS.format("+")
+
+
+def cell(text: object) -> str:
+    return str(as_text("".join(c if c.isprintable() else " " for c in str(text)).strip()))
+
+
+def channels_in(payload: bytes, settings: Decoding, labelling: Labelling) -> list[Channel]:
+    """The numbers, or lists of numbers, at the top of a JSON object."""
+    refuse_presence(payload)
+    if not isinstance(message := parse(payload), dict):
+        raise Rejected("not_an_object", "the payload is not a JSON object")
+    others = (labelling.field, settings.time, settings.seq, *settings.device_parts)
+    names = {
+        folded(name): name
+        for name, value in message.items()
+        if is_number(value[0] if isinstance(value, list) and value else value)
+        if name not in others and name.isprintable() and folded(name) not in ("", *NO_CHANNELS)
+    }
+    if not names:
+        raise Rejected("missing_channel", "the payload has no numbers at its top. Give their paths as --channels")
+    return list(map(Channel, names.values()))
+
+
+class Recorder:
+    """With no channels, they are those of the first message that has some."""
+
+    def __init__(
+        self,
+        settings: Decoding,
+        channels: Sequence[Channel],
+        labelling: Labelling,
+        rate: float | None,
+        whole_messages: bool = False,
+    ) -> None:
+        self.settings, self.labelling, self.rate, self.whole_messages = settings, labelling, rate, whole_messages
+        self.label, self.labels = labelling.label, dict[str, str]()
+        """For all devices, and for single ones."""
+        self.tracks: dict[str, Track] = {}
+        self.partial: dict[str, list[Any]] = {}
+        self.counts: Counter[str] = Counter()
+        """What was dropped, by its cause."""
+        self.rows: Counter[str] = Counter()
+        """By label."""
+        self.channels: Sequence[Channel] = ()
+        self.lock, self.stopped, self.heard = Lock(), False, 0.0
+        self.failure: Exception | None = None
+        self.file: TextIO
+        for each in (settings.topic, labelling.topic):
+            topics.check_filter(each)
+        if channels:
+            self.expect(channels)
+        elif settings.decoder != "json" or settings.rows is not None or settings.partial:
+            raise InputError("These messages do not show their channels. Give them as --channels.")
+
+    def expect(self, channels: Sequence[Channel]) -> None:
+        names = [folded(channel.name) for channel in channels]
+        if taken := [name for name in names if name in OWN_COLUMNS or names.count(name) > 1]:
+            raise InputError(f'The file would have two columns named "{taken[0]}". Rename one: --channels NEW=PATH.')
+        contract = Contract(tuple(channels), rate_hz=self.rate)
+        self.decode = decoder_for(self.settings, contract)
+        self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
+        self.channels = channels
+
+    def relabel(self, label: str, device: str | None = None) -> None:
+        """For what arrives from now on. An empty label is none."""
+        if len(label) > MAX_LABEL or (device not in self.labels and len(self.labels) >= MAX_DEVICES):
+            raise Rejected("bad_label", f"a label has over {MAX_LABEL} characters, or there are too many devices")
+        if device is None:
+            self.label, self.labels = label, {}
+            log.info("The label is now %s.", f'"{cell(label)}"' if label else "none")
+        else:
+            self.labels[device] = label
+
+    def take(self, topic: str, payload: bytes, arrived: float) -> None:
+        if len(payload) > MAX_PAYLOAD_BYTES:
+            raise Rejected("too_large", f"the payload has over {MAX_PAYLOAD_BYTES:,} bytes")
+        if topic_matches_sub(wanted := self.labelling.topic, topic):
+            device = topics.device_of(topic, wanted) if set(wanted) & set("+#") else "all"
+            return self.relabel(payload.decode(errors="replace").strip(), None if device == "all" else device)
+        if topic.startswith(topics.OURS):
+            return None
+        if not self.channels:
+            self.expect(channels_in(payload, self.settings, self.labelling))
+            log.info("The channels are %s.", ", ".join(channel.name for channel in self.channels))
+        decoded, stated = self.decode(topic, payload), None
+        if self.labelling.field:
+            stated = find(parse(payload), self.labelling.field)
+            if isinstance(stated, list | dict) or len(str(stated)) > MAX_LABEL:
+                stated, self.counts["bad_label"] = "", self.counts["bad_label"] + 1
+        named, previous, new = topics.device_of(topic, self.settings.topic), None, False
+        for samples in decoded:
+            if (device := samples.device or named) != previous:
+                previous, track = device, self.track_of(device)
+                if not (new := track.is_new(samples, hash((topic, payload)))):
+                    self.counts["duplicate"] += 1
+            row = samples if new else None
+            if row and self.joiner:
+                row = self.joiner.row(self.partial.setdefault(device, []), row, arrived, False, self.counts)
+            if row:
+                label = self.labels.get(device, self.label) if stated is None else str(stated)
+                values = np.frombuffer(row.values, np.float32).reshape(-1, len(self.channels))
+                self.write(device, track.add(row, values, label, arrived))
+        return None
+
+    def track_of(self, device: str) -> Track:
+        if device not in self.tracks:
+            if len(device) > topics.MAX_DEVICE_NAME:
+                raise Rejected("long_name", f"the device's name has over {topics.MAX_DEVICE_NAME} characters")
+            if len(self.tracks) >= MAX_DEVICES:
+                raise Rejected("device_limit", f"there are over {MAX_DEVICES:,} devices")
+            self.tracks[device] = Track(self.rate, self.whole_messages)
+        return self.tracks[device]
+
+    def write(self, device: str, released: Iterable[Rows]) -> None:
+        for recording, times, piece in released:
+            writer, subject, label = csv.writer(self.file, lineterminator="\n"), cell(device), cell(piece.label)
+            if not self.rows:
+                names = [cell(channel.name + f" [{channel.unit}]" * bool(channel.unit)) for channel in self.channels]
+                writer.writerow([*OWN_COLUMNS[:3], *names, "label"])
+            columns = [
+                [cell(channel.states[int(index)]) for index in column] if channel.states else column
+                for channel, column in zip(self.channels, shortened(piece.values).T.tolist(), strict=True)
+            ]
+            rows = zip(times.round(7).tolist(), *columns, strict=True)
+            writer.writerows((recording, subject, *row, label) for row in rows)
+            self.rows[label] += len(times)
+
+    def listen(self, message: MQTTMessage) -> None:
+        with self.lock:
+            self.heard = time.monotonic()
+            try:
+                if message.retain:
+                    raise Rejected("retained", "a retained message is from before the recording")
+                self.take(message.topic, bytes(message.payload), time.time())
+            except Rejected as rejection:
+                cause, detail = rejection.args
+                self.counts[cause] += 1
+                if self.counts[cause] == 1 and cause != "not_data":
+                    log.warning("%.200r: %s. From here on this is only counted, as %s.", message.topic, detail, cause)
+            except Exception as error:  # such as a full disk; on this thread, it would end the recording unnoticed
+                self.failure, self.stopped = error, True
+
+    def save(self, now: float = float("inf")) -> None:
+        with self.lock:
+            for device, track in self.tracks.items():
+                self.write(device, track.release(now))
+            self.file.flush()
+
+    def lost(self, *_: object) -> None:
+        """Samples and changes of label may go unheard now."""
+        with self.lock:
+            for track in self.tracks.values():
+                track.broken = True
+            self.labels = dict.fromkeys(self.labels, "")
+        log.warning("The broker is lost. What has come is kept, and the recording goes on when it is back.")
+
+    def record(self, path: Path, access: Access, seconds: float | None = None) -> None:
+        """Until `stopped`, or for so many seconds. With no rows, it leaves no file."""
+        if path.suffix.lower() != ".csv":
+            raise InputError(f"{path} would be a CSV file. End its name in .csv.")
+        check_writable(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self.file = path.open("x", encoding="utf-8", newline="")
+        except FileExistsError:
+            raise InputError(f"{path} exists, and record never overwrites. Give another name.") from None
+        try:
+            with connection(access, self.settings.topic, self.listen, self.labelling.topic) as client:
+                client.on_subscribe = lambda *_: log.info("The broker is back.")
+                client.on_disconnect, end = self.lost, time.monotonic() + (seconds or float("inf"))
+                log.info("Recording %s from %s. Ctrl-C ends it.", self.settings.topic, access.broker)
+                while time.monotonic() < end and not self.stopped:
+                    time.sleep(0.2)
+                    self.save(time.time())
+                end = time.monotonic() + DRAIN_SECONDS
+                while time.monotonic() < min(end, self.heard + QUIET_SECONDS):
+                    time.sleep(0.01)
+                client.on_disconnect = None
+        finally:
+            with self.file:
+                self.save()
+            if not self.rows:
+                path.unlink()
+        if self.failure:
+            raise self.failure

@@ -1,0 +1,146 @@
+"""Makes each device known to Home Assistant, by MQTT discovery, and keeps its entities up to date."""
+
+import hashlib
+import heapq
+import json
+import logging
+from itertools import islice
+from typing import Any, NamedTuple
+
+from edge_ml.engines.runner import Runner
+from gateway.mqtt import topics
+from gateway.service import Gateway, Part
+from gateway.streams.routes import Route
+
+log = logging.getLogger(__name__)
+
+BIRTH = "homeassistant/status"
+DISCOVERY = "homeassistant/{}/{}/{}/config"
+STATE = topics.OURS + "home-assistant/{}/state"
+MAX_DEVICES = 500
+MESSAGES_PER_TICK = 20
+MAX_STATE = 255
+"""Characters that Home Assistant takes."""
+NUMBER = {"state_class": "measurement"}
+
+
+class Entity(NamedTuple):
+    key: str
+    name: str
+    value: Any
+    platform: str = "sensor"
+    options: dict[str, str] | None = None
+
+
+def safe_id(*texts: object) -> str:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
+
+
+def entities(runner: Runner, result: dict[str, Any]) -> list[Entity]:
+    task, labels, answer = runner.interface.task, runner.interface.labels, result["prediction"]
+    if task == "regress":
+        values = list(answer.values()) if isinstance(answer, dict) else [answer]
+        pairs = zip(labels, values, strict=True)
+        return [Entity(f"value_{safe_id(label)}", str(label), value, options=NUMBER) for label, value in pairs]
+    if task == "multilabel":
+        return [
+            Entity(f"has_{safe_id(label)}", str(label), "ON" if label in answer else "OFF", "binary_sensor")
+            for label in labels
+        ]
+    if task == "anomaly":
+        state = "ON" if answer == labels[0] else "OFF"
+        return [
+            Entity("anomaly", "Anomaly", state, "binary_sensor", {"device_class": "problem"}),
+            Entity("score", "Score", result.get("score"), options=NUMBER),
+        ]
+    # To Home Assistant, "None" is no state at all.
+    found = [Entity("prediction", "Prediction", "none" if answer == "None" else str(answer)[:MAX_STATE])]
+    if (sure := result["confidence"]) is not None:
+        found.append(
+            Entity("confidence", "Confidence", round(100 * sure), options=NUMBER | {"unit_of_measurement": "%"})
+        )
+    return found
+
+
+class HomeAssistant(Part):
+    """States have retained topics of their own: results are not retained, and several routes may share their topic.
+
+    So a template holds only a key of ours, and never a label or a device's name.
+    """
+
+    filters = (BIRTH,)
+
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway, self.full = gateway, False
+        self.announced: dict[tuple[Route, str], tuple[str, str, list[str]]] = {}
+        """For each device: its id, the model that its entities are for, and their topics."""
+        self.retained: dict[str, str] = {}
+        """What the broker should hold."""
+        self.unsent: dict[str, str] = {}
+        """In order of arrival. A newer payload takes the place of one that still waits."""
+        self.fresh: dict[tuple[Route, str], Runner] = {}
+        for route in gateway.routes:
+            route.watchers.append(self.watch)
+            known = [(s.heard, d) for d, s in route.streams.items() if s.shown and s.shown["model"] == route.runner.id]
+            self.watch(route, [device for _, device in heapq.nlargest(MAX_DEVICES + 1, known)])
+
+    def watch(self, route: Route, devices: list[str], _windows: object = None) -> None:
+        for device in devices:
+            self.fresh[route, device] = route.runner
+
+    def online(self) -> None:
+        self.unsent |= self.retained
+
+    def receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        if payload == b"online":
+            self.online()
+
+    def keep(self, topic: str, payload: str) -> None:
+        if self.retained.get(topic) != payload:
+            self.retained[topic] = self.unsent[topic] = payload
+
+    def announce(self, route: Route, device: str, runner: Runner, found: list[Entity]) -> None:
+        node = f"edge_ml_{safe_id(route.name, device)}"
+        name = f"{device} {route.name}" if len(self.gateway.routes) > 1 else device
+        shared = {
+            "state_topic": STATE.format(node),
+            "availability_topic": self.gateway.status,
+            "device": {"identifiers": [node], "name": name, "model": route.name, "sw_version": runner.id[:12]},
+            "origin": {"name": "edge-ml"},
+        }
+        configs = {
+            DISCOVERY.format(entity.platform, node, entity.key): {
+                "name": entity.name,
+                "unique_id": f"{node}_{entity.key}",
+                "value_template": "{{ value_json." + entity.key + " }}",
+                **shared,
+                **(entity.options or {}),
+            }
+            for entity in found
+        }
+        for topic in self.announced.get((route, device), ("", "", []))[2]:
+            if topic not in configs:
+                del self.retained[topic]
+                self.unsent[topic] = ""
+        for topic, config in configs.items():
+            self.keep(topic, json.dumps(config))
+        self.announced[route, device] = node, runner.id, list(configs)
+
+    def update(self, route: Route, device: str, runner: Runner) -> None:
+        known = self.announced.get((route, device))
+        if not known and len(self.announced) >= MAX_DEVICES:
+            if not self.full:
+                log.warning("Home Assistant is told of %d devices and no more. All still get results.", MAX_DEVICES)
+            self.full = True
+        elif (stream := route.streams.get(device)) and stream.shown:
+            found = entities(runner, stream.shown)
+            if not known or known[1] != runner.id:
+                self.announce(route, device, runner, found)
+            self.keep(STATE.format(self.announced[route, device][0]), json.dumps({e.key: e.value for e in found}))
+
+    def tick(self) -> None:
+        fresh, self.fresh = self.fresh, {}
+        for (route, device), runner in fresh.items():
+            self.update(route, device, runner)
+        for topic in list(islice(self.unsent, MESSAGES_PER_TICK * self.gateway.online)):
+            self.gateway.publish(topic, self.unsent.pop(topic), retain=True)

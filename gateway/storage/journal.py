@@ -1,0 +1,138 @@
+"""What a gateway keeps on disk: a row for each batch of messages with its results, and now and then the streams.
+
+A commit appends one row, however many devices it touches. The streams as they were at the last snapshot, and the
+messages since, give the streams as they are.
+"""
+
+import secrets
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from edge_ml.errors import InputError
+from edge_ml.files import replacing
+from gateway.streams.routes import Result
+from gateway.streams.windows import Stream
+
+FORMAT_VERSION = 1
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE settings (key TEXT PRIMARY KEY, value);
+CREATE TABLE streams (route TEXT, device TEXT, state BLOB NOT NULL, PRIMARY KEY (route, device));
+CREATE TABLE batches (number INTEGER PRIMARY KEY, delivered INTEGER NOT NULL, messages BLOB, results BLOB);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+encode = msgspec.msgpack.Encoder().encode
+
+
+class Batch(msgspec.Struct, array_like=True):
+    arrived: float
+    listening: float
+    messages: list[tuple[str, bytes, int]]
+    """Each one's topic, payload and MQTT packet id, which is negative for a redelivery."""
+
+
+class Journal:
+    def __init__(self, folder: Path, sync: bool = False) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path = folder / "journal.sqlite"
+        with self.explaining():
+            self.db = sqlite3.connect(self.path, timeout=0, isolation_level=None)
+            self.db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA cache_size = -512")
+            (version,) = self.db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.path} has format version {version}, newer than this edge-ml reads. Upgrade it."
+                )
+            if (verdict := self.db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+            waits = "FULL" if sync else "NORMAL"
+            self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {waits};" + SCHEMA * (not version))
+            last = self.db.execute("SELECT number, delivered FROM batches ORDER BY number DESC").fetchone() or (0, 0)
+        self.number: int = max(last[0], self.setting("snapshot") or 0)
+        """Of the last batch."""
+        self.delivered: int = max(last[1], self.setting("delivered") or 0)
+        """The broker has the results of all batches up to this one."""
+        self.logged_bytes = 0
+        # Apart from the journal, so that a damaged one does not take along what the broker has queued for this id.
+        if not (identity := folder / "client-id").exists():
+            with replacing(identity) as draft:
+                draft.write_text(f"edgeml{secrets.token_hex(8)}")
+        self.client_id = identity.read_text().strip()
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise self.explained(error) from error
+
+    def explained(self, error: Exception) -> InputError:
+        code, folder = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 255, self.path.parent
+        if code == sqlite3.SQLITE_BUSY:
+            return InputError(f"Another gateway is using {folder}. Give this one its own --state.")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return InputError(
+                f"{self.path} is damaged ({error}), and is left as it is. Move it and its -wal file aside to go on "
+                "without its unfinished windows and unsent results."
+            )
+        return InputError(
+            f"Cannot write to {self.path}: {error}. Check that the disk has room and may be written to, and start "
+            "again. What was not stored was not acknowledged, so the broker still has it."
+        )
+
+    def setting(self, key: str) -> Any:
+        with self.explaining():
+            return next(self.db.execute("SELECT value FROM settings WHERE key = ?", (key,)), [None])[0]
+
+    def remember(self, key: str, value: str | int | bytes) -> None:
+        with self.explaining():
+            self.db.execute("REPLACE INTO settings VALUES (?, ?)", (key, value))
+
+    def streams(self, route: str, signature: str) -> dict[str, Stream]:
+        """A route's streams at the last snapshot, unless they hold other channels."""
+        with self.explaining():
+            if self.setting(f"channels {route}") != signature:
+                self.db.execute("DELETE FROM streams WHERE route = ?", (route,))
+                self.remember(f"channels {route}", signature)
+            rows = self.db.execute("SELECT device, state FROM streams WHERE route = ?", (route,))
+            return {device: msgspec.msgpack.decode(state, type=Stream) for device, state in rows}
+
+    def since_snapshot(self) -> Iterator[Batch]:
+        with self.explaining():
+            rows = self.db.execute("SELECT messages FROM batches WHERE number > ?", (self.setting("snapshot") or 0,))
+            yield from (msgspec.msgpack.decode(messages, type=Batch) for (messages,) in rows)
+
+    def results_after(self, number: int) -> Iterator[tuple[int, list[Result]]]:
+        with self.explaining():
+            rows = self.db.execute("SELECT number, results FROM batches WHERE number > ?", (number,))
+            yield from ((number, msgspec.msgpack.decode(results, type=list[Result])) for number, results in rows)
+
+    def append(self, batch: Batch, results: list[Result]) -> int:
+        """Gives the batch's number."""
+        row = self.number + 1, self.delivered, encode(batch), encode(results)
+        try:
+            self.db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", row)
+        except sqlite3.Error as error:
+            raise self.explained(error) from error
+        self.number, self.logged_bytes = row[0], self.logged_bytes + len(row[2]) + len(row[3]) + 50
+        return self.number
+
+    def snapshot(self, changed: Iterable[tuple[str, str, Stream | None]], seen: memoryview) -> None:
+        """Stores the streams that changed, forgets those that are None, and drops the batches that are done with."""
+        with self.explaining(), self.db:
+            self.db.execute("BEGIN")
+            self.db.execute("DELETE FROM batches WHERE number <= ?", (self.delivered,))
+            for route, device, stream in changed:
+                if stream:
+                    self.db.execute("REPLACE INTO streams VALUES (?, ?, ?)", (route, device, encode(stream)))
+                else:
+                    self.db.execute("DELETE FROM streams WHERE route = ? AND device = ?", (route, device))
+            marks = {"snapshot": self.number, "delivered": self.delivered, "seen": seen}
+            self.db.executemany("REPLACE INTO settings VALUES (?, ?)", marks.items())
+        self.logged_bytes = 0

@@ -1,0 +1,1 @@
+"""From devices' samples to windows and results."""

@@ -1,0 +1,1 @@
+"""Signed model updates."""

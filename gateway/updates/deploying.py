@@ -1,0 +1,95 @@
+"""Sends a signed order to gateways, and gathers their answers."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, cast
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from paho.mqtt.client import MQTTMessage
+
+from edge_ml.errors import InputError
+from edge_ml.interchange.runtimes import format_of, read_network
+from edge_ml.model import load
+from gateway.config import Access
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
+from gateway.updates import signing
+from gateway.updates.signing import Answer, Order
+
+QUIET_SECONDS = 1.0
+"""MQTT does not mark the last retained message, so a pause has to."""
+LONGEST_ROLL_CALL_SECONDS = 10
+SILENCE = {
+    "online": "It is online. Has it an update key, and may it publish its answer?",
+    "offline": "It is offline, and gets the order when it returns.",
+    None: "The broker knows no gateway of this name.",
+}
+
+
+def order_for(model: str, rollback: bool, route: str | None, serial: int | None) -> Order:
+    """`model` is a file or, to roll back, may be how an id begins. The order names no gateways yet."""
+    order, path = Order(signing.next_serial() if serial is None else serial, [], route), Path(model)
+    if rollback and not path.exists() and re.fullmatch(r"[0-9a-fA-F]{8,64}", model):
+        order.withdraw = model.lower()
+    elif rollback:
+        order.withdraw = signing.fingerprint(read_network(path))
+    elif form := format_of(path):
+        order.model, order.format = read_network(path), cast(signing.Format, form)
+    else:
+        order.model = load(path).content
+    return order
+
+
+def roll_call(access: Access) -> dict[str, str]:
+    """Each gateway that has a retained status, and that status."""
+    heard: SimpleQueue[MQTTMessage] = SimpleQueue()
+    statuses, deadline = {}, time.monotonic() + LONGEST_ROLL_CALL_SECONDS
+    with connection(access, topics.STATUS.format("+"), heard.put), suppress(Empty):
+        while time.monotonic() < deadline or not heard.empty():
+            message = heard.get(timeout=QUIET_SECONDS)
+            if message.payload in (b"online", b"offline"):
+                statuses[message.topic.split("/")[2]] = message.payload.decode()
+    return statuses
+
+
+def deploy(
+    access: Access, order: Order, key: Ed25519PrivateKey, names: list[str], seconds: float
+) -> dict[str, dict[str, Any]]:
+    """For each gateway, named or else found: its `outcome`, the `model` that it runs, and a `reason`."""
+    for name in names:
+        topics.check_level(name)
+    statuses = roll_call(access)
+    if not (names := sorted(set(names) or statuses)):
+        raise InputError(f"No gateway has left its status at {access.broker}. Start one, or name it with --gateway.")
+    message = signing.sign(msgspec.structs.replace(order, gateways=names), key)
+    ours, deadline = signing.fingerprint(message), time.monotonic() + seconds
+    heard: SimpleQueue[MQTTMessage] = SimpleQueue()
+    answers: dict[str, Answer] = {}
+    receipts: dict[int, Any] = {}
+    with connection(access, topics.ANSWER.format("+"), heard.put) as client:
+        client.on_publish = lambda _client, _data, mid, reason, _properties: receipts.update({mid: reason})
+        mids = {name: client.publish(topics.UPDATE.format(name), message, qos=1, retain=True).mid for name in names}
+
+        def is_settled(name: str) -> bool:
+            return name in answers or (mids[name] in receipts and receipts[mids[name]].is_failure)
+
+        while not all(map(is_settled, names)) and time.monotonic() < deadline:
+            with suppress(Empty, msgspec.DecodeError, UnicodeError):
+                reply = heard.get(timeout=0.1)
+                if (answer := msgspec.json.decode(reply.payload, type=Answer)).order == ours:
+                    answers[reply.topic.split("/")[2]] = answer
+
+    def outcome(name: str) -> dict[str, Any]:
+        if answer := answers.get(name):
+            return {"outcome": "took" if answer.took else "refused", "model": answer.model, "reason": answer.reason}
+        if (receipt := receipts.get(mids[name])) is None or receipt.is_failure:
+            why = f"The broker did not take the order: {receipt or 'it may be over its size limit'}."
+        else:
+            why = SILENCE[statuses.get(name)]
+        return {"outcome": "no answer", "model": None, "reason": why}
+
+    return {name: outcome(name) for name in names}

@@ -1,0 +1,126 @@
+"""Signed orders over MQTT: each is verified, stored before it is acknowledged, carried out once, and answered."""
+
+import logging
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from edge_ml.errors import InputError
+from gateway.mqtt import topics
+from gateway.service import Part
+from gateway.storage.model_store import Loaded, copy_name, load, write
+from gateway.streams.routes import Route
+from gateway.updates import signing
+from gateway.updates.signing import Answer, Order
+from gateway.updates.swapping import Swapper, reason
+
+log = logging.getLogger(__name__)
+
+CLOCK_SLACK_MS = 5 * 60 * 1000
+MAX_WAITING = 100
+
+
+class Updates(Part):
+    def __init__(self, swapper: Swapper, key_file: Path) -> None:
+        self.swapper, self.gateway, self.shelf = swapper, swapper.gateway, swapper.shelf
+        self.key = signing.public_key(key_file)
+        self.name, self.record, self.inbox = self.gateway.config.name, self.shelf.record, self.gateway.folder / "orders"
+        self.filters = (topics.UPDATE.format(self.name),)
+        self.inbox.mkdir(exist_ok=True)
+        self.waiting = {int(path.name) for path in self.inbox.glob("[0-9]*")}
+        if self.record.serial is None:  # a new or wiped state must not be open to every order there ever was
+            self.record.serial = signing.next_serial() - CLOCK_SLACK_MS
+            self.shelf.save()
+
+    def tell(self, answer: str | bytes) -> None:
+        self.gateway.publish(topics.ANSWER.format(self.name), answer)
+
+    def admitted(self, message: bytes) -> Order:
+        order = signing.verified(message, self.key)
+        if self.name not in order.gateways:
+            raise InputError("It was signed for other gateways.")
+        if order.serial <= (self.record.serial or 0):
+            raise InputError(
+                f"It is old: its serial must be above {self.record.serial}. If you have just signed it, check the "
+                "clocks or give --serial."
+            )
+        return order
+
+    def receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        if not payload:  # someone cleared the retained order
+            return
+        if signing.fingerprint(payload) in self.record.answer:
+            return self.tell(self.record.answer)
+        try:
+            serial = self.admitted(payload).serial
+            if serial not in self.waiting:
+                if len(self.waiting) >= MAX_WAITING:
+                    raise InputError(f"{MAX_WAITING} orders are waiting already.")
+                write(self.inbox / str(serial), payload)
+                self.waiting.add(serial)
+        except (InputError, OSError) as error:
+            self.gateway.warn("update_refused", f"Refused an update. {reason(error)}")
+            self.tell(msgspec.json.encode(Answer(signing.fingerprint(payload), False, reason=reason(error))))
+        return None
+
+    def route_for(self, order: Order) -> Route:
+        routes = [route for route in self.gateway.routes if order.route in (None, route.name)]
+        if len(routes) != 1:
+            raise InputError(f"Give as --route one of: {', '.join(route.name for route in self.gateway.routes)}.")
+        return routes[0]
+
+    def prepare(self, order: Order) -> Loaded:
+        """On the loader's thread."""
+        route = self.route_for(order)
+        models = self.swapper.entry(route).models
+        if not order.withdraw:
+            write(path := self.shelf.folder / copy_name(order.model, order.format), order.model)
+        elif not any(name.startswith(order.withdraw) for name in (route.runner.id, models[-1])):
+            raise InputError(f"It does not run {order.withdraw[:12]}, so there is nothing to roll back.")
+        elif len(models) < 2:
+            raise InputError("It has no earlier model.")
+        else:
+            path = self.shelf.folder / models[-2]
+        try:
+            return load(route.settings, path)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), "The model")) from None
+
+    def tick(self) -> None:
+        if self.waiting and not self.swapper.job:
+            path = self.inbox / str(min(self.waiting))
+            try:
+                order = self.admitted(message := path.read_bytes())
+            except (InputError, OSError):  # it was carried out just before a kill, or the key has changed
+                return self.drop(path)
+            self.swapper.begin(partial(self.prepare, order), partial(self.finish, order, signing.fingerprint(message)))
+        return None
+
+    def drop(self, path: Path) -> None:
+        path.unlink(missing_ok=True)
+        self.waiting.remove(int(path.name))
+
+    def finish(self, order: Order, fingerprint: str, future: Future[Loaded]) -> None:
+        """The model, the serial and the answer reach the disk as one."""
+        route, refusal = None, None
+        try:
+            route = self.route_for(order)
+            route.check((loaded := future.result()).runner)
+        except Exception as error:  # whatever is wrong with a new model, the old one runs on
+            refusal = reason(error)
+        if route and not refusal:
+            self.swapper.take_over(route, loaded)
+            if order.withdraw:
+                models = self.swapper.entry(route).models
+                del models[-2:]  # the withdrawn one, and the second mention of the one before
+            self.swapper.announce(route, f"{'rollback' if order.withdraw else 'update'} {order.serial}")
+        else:
+            self.gateway.counts["update_refused"] += 1
+            log.warning("Refused update %d. %s", order.serial, refusal)
+        answer = Answer(fingerprint, not refusal, route.runner.id if route else None, refusal)
+        self.record.serial, self.record.answer = order.serial, msgspec.json.encode(answer).decode()
+        self.shelf.save()
+        self.drop(self.inbox / str(order.serial))
+        self.tell(self.record.answer)

@@ -1,0 +1,1 @@
+"""Simulated devices on a broker, and the scores of their results."""

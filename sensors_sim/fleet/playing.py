@@ -1,0 +1,230 @@
+"""Many devices in one process: they publish over MQTT, and their results are scored."""
+
+import heapq
+import logging
+import math
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any
+
+import msgspec
+from paho.mqtt.client import MQTTMessage
+
+from edge_ml.data import Reading, examples_for, read_recordings
+from edge_ml.errors import InputError
+from edge_ml.model import load
+from edge_ml.model.normal import check_named, normal_for_scoring
+from gateway.config import Access
+from gateway.mqtt import topics
+from gateway.mqtt.connection import PATIENCE_SECONDS, connection
+from gateway.recorder.recorder import LABELS
+from sensors_sim import signals
+from sensors_sim.faults import on_link
+from sensors_sim.fleet.plan import DeviceGroup, Plan, Scoring
+from sensors_sim.fleet.replay import changes_samples, deal, of_signal, replayed, with_faults
+from sensors_sim.fleet.scoring import ReceivedResult, Score, Tally, located
+from sensors_sim.fleet.sender import Sender
+from sensors_sim.fleet.timeline import Emission, Timeline
+
+log = logging.getLogger(__name__)
+
+MAX_VALUES = 2**27
+"""Samples × channels, over all devices. They are made beforehand, so that making them does not slow the sending."""
+LIVE_SECONDS = {"motor": 10, "wearable": 120}
+
+
+@dataclass(frozen=True)
+class FleetRun:
+    devices: int
+    messages: int
+    seconds: float
+    """That the sending took."""
+    late_seconds: float
+    score: Score | None
+
+
+class Squad:
+    """A group's devices, ready to play."""
+
+    def __init__(self, group: DeviceGroup, plan: Plan, reading: Reading, room: int) -> None:
+        self.group, self.plan, self.values = group, plan, 0
+        self.model = load(group.model) if group.model else None
+        self.timelines: list[Timeline] = []
+        for clean, shared in self.signals(group.scenario) if group.scenario else self.recordings(reading):
+            timeline = with_faults(clean, group.faults, self.seed_of(clean, 0))
+            if not shared or changes_samples(group.faults):
+                self.values += timeline.values.size
+                if (self.values if not group.scenario else timeline.values.size * group.devices) > room:
+                    raise InputError(f"A fleet holds up to {MAX_VALUES:,} values. Ask for fewer devices or seconds.")
+                group.shape.check(timeline)
+            self.timelines.append(timeline)
+        self.node = None
+        if self.model:
+            self.timelines[0].as_taken_by(self.model.contract)
+        if self.model and group.chip:
+            from firmware_export.targets.chips import chip_named
+            from sensors_sim.fleet.node import VirtualNode
+
+            self.node = VirtualNode(self.model, chip_named(group.chip))
+
+    def seed_of(self, timeline: Timeline, purpose: int) -> list[int]:
+        return [self.plan.seed, zlib.crc32(timeline.device.encode()), 2 + purpose]
+
+    def signals(self, name: str) -> Iterator[tuple[Timeline, bool]]:
+        seconds = self.plan.seconds or LIVE_SECONDS.get(name) or signals.find(name).seconds
+        for number in range(1, self.group.devices + 1):
+            device = f"{self.group.name}-{number}"
+            yield of_signal(device, signals.live(name, self.plan.seed, device, seconds)), False
+
+    def recordings(self, reading: Reading) -> Iterator[tuple[Timeline, bool]]:
+        """Devices that play the same recording share its memory."""
+        if self.model:
+            recordings = examples_for(self.model, self.group.sources, reading=reading).recordings
+            recordings = replace(recordings, stated_rate=recordings.rate_hz or self.model.contract.rate_hz)
+        else:
+            recordings = read_recordings(self.group.sources, reading=reading)
+        made: dict[tuple[int, int], Timeline] = {}
+        for device in deal(recordings, self.group.devices, self.group.name):
+            if not (shared := device.stretches[0] in made):
+                made[device.stretches[0]] = replayed(recordings, device).until(self.plan.seconds or math.inf)
+            yield replace(made[device.stretches[0]], device=device.name), shared
+
+    def start_clocks(self, now: float) -> None:
+        """So that a second run is new to the gateway. Recordings keep their own times where those will do."""
+        if self.group.scenario or self.plan.score or self.group.payload in ("senml", "int16"):
+            self.timelines = [replace(each, origin=round(now - float(each.t.min()), 3)) for each in self.timelines]
+
+    def emissions(self, timeline: Timeline) -> Iterator[Emission]:
+        sent = self.node.emissions(timeline) if self.node else self.group.shape.emissions(timeline, self.plan.truth)
+        carried = on_link(sent, self.group.faults, self.seed_of(timeline, 1))
+        return labelled(carried, timeline.device) if self.plan.truth and not self.node else carried
+
+
+def labelled(emissions: Iterable[Emission], device: str) -> Iterator[Emission]:
+    """Each message behind its label, so that neither a late listener nor a faulty link gets one wrong."""
+    for emission in emissions:
+        yield Emission(emission.due, LABELS.format(device), emission.label.encode())
+        yield emission
+
+
+class Inbox:
+    """The results for a fleet's devices from their own models, each once."""
+
+    def __init__(self, squads: list[Squad]) -> None:
+        self.models = {each.device: squad.model.id for squad in squads if squad.model for each in squad.timelines}
+        self.results: dict[str, dict[str, ReceivedResult]] = {device: {} for device in self.models}
+        self.count, self.heard, self.other_model = 0, 0.0, ""
+        self.parse = msgspec.json.Decoder(ReceivedResult).decode
+
+    def listen(self, message: MQTTMessage) -> None:
+        with suppress(ValueError, KeyError, RecursionError, msgspec.DecodeError):
+            result = self.parse(message.payload)
+            if result.model != self.models[result.device]:
+                self.other_model = result.model
+            elif not message.retain and self.results[result.device].setdefault(result.id, result) is result:
+                self.count, self.heard = self.count + 1, time.monotonic()
+
+
+class Fleet:
+    def __init__(self, plan: Plan, reading: Reading | None = None) -> None:
+        self.plan, self.squads = plan, list[Squad]()
+        for group in plan.group:
+            room = MAX_VALUES - sum(squad.values for squad in self.squads)
+            self.squads.append(Squad(group, plan, reading or Reading(), room))
+        self.due = [
+            each.due[each.window_ends(squad.model.contract)]
+            for squad in self.squads
+            if squad.model and plan.score
+            for each in squad.timelines
+        ]
+        """For each device that is scored, when its results are."""
+        if plan.score and not sum(map(len, self.due)):
+            raise InputError(
+                "No device fills a window of its model, so there is nothing to score. Give more --seconds."
+            )
+        normal = plan.score.normal if plan.score else None
+        known = [label for each in self.timelines for label in each.labels]
+        known += [str(label) for squad in self.squads if squad.model for label in squad.model.labels]
+        check_named(normal or None, sorted(set(known)))
+        for squad in self.squads:  # what is unclear is asked before the run
+            if plan.score and squad.model and squad.model.task == "anomaly":
+                for each in squad.timelines:
+                    normal_for_scoring(each.labels, plan.score.normal, squad.model.facts, typed=True)
+
+    @property
+    def timelines(self) -> list[Timeline]:
+        return [timeline for squad in self.squads for timeline in squad.timelines]
+
+    def routes(self) -> list[dict[str, Any]]:
+        """A gateway's routes for the groups that have a model and do not run it themselves."""
+        routes: list[dict[str, Any]] = []
+        for squad in self.squads:
+            if squad.model and not squad.node:
+                sent = [channel.name for channel in squad.timelines[0].channels]
+                route = squad.group.shape.route(sent, squad.model.contract.names) | {"model": squad.group.model}
+                routes += [route] * (route not in routes)
+        return [route | {"name": f"route-{number}"} for number, route in enumerate(routes, 1)]
+
+    def emissions(self) -> Iterator[Emission]:
+        each = (squad.emissions(timeline) for squad in self.squads for timeline in squad.timelines)
+        return heapq.merge(*each, key=itemgetter(0))
+
+    def while_answered(self, inbox: Inbox, wait: float) -> Iterator[Emission]:
+        """A long run is given up if nothing at all comes back."""
+        first, deadline = min(due[0] for due in self.due if len(due)), math.inf
+        for emission in self.emissions():
+            if not inbox.count and emission.due >= first:
+                deadline = min(deadline, time.monotonic() + max(wait, PATIENCE_SECONDS))
+            yield emission
+            if not inbox.count and time.monotonic() > deadline and emission.due > 4 * first:
+                return
+
+    def run(self, access: Access) -> FleetRun:
+        plan, inbox = self.plan, Inbox(self.squads)
+        for squad in self.squads:
+            squad.start_clocks(time.time())
+        with connection(access, topics.RESULTS.format("+") if plan.score else "", inbox.listen):
+            if plan.speed:
+                lasting = max(each.due[-1] for each in self.timelines) / plan.speed
+                log.info("Playing %s devices for %.1f seconds.", f"{len(self.timelines):,}", lasting)
+            emissions = self.while_answered(inbox, plan.score.wait) if plan.score else self.emissions()
+            epoch, began = time.time(), time.monotonic()
+            messages, late = Sender(access).play(emissions, plan.speed, began)
+            ended, expected = time.monotonic(), sum(map(len, self.due))
+            while (
+                plan.score and inbox.count < expected and time.monotonic() < max(ended, inbox.heard) + plan.score.wait
+            ):
+                time.sleep(0.02)
+        score = self.score(plan.score, inbox, epoch, access) if plan.score else None
+        return FleetRun(len(self.timelines), messages, ended - began, late, score)
+
+    def score(self, scoring: Scoring, inbox: Inbox, epoch: float, access: Access) -> Score:
+        tally, silent = Tally(scoring.normal), []
+        for squad in self.squads:
+            if not squad.model:
+                continue
+            before, untimed = tally.counts["results"], squad.group.payload == "value" and not squad.node
+            for each in squad.timelines:
+                sent_at = epoch + each.due / self.plan.speed if untimed else None
+                tally.add(each, squad.model, located(each, inbox.results[each.device].values(), sent_at))
+            if tally.counts["results"] == before:
+                silent.append(self.silence(squad, inbox, access))
+        score = tally.score()
+        return replace(score, failures=silent + list(score.beyond(scoring) if score.results else ()))
+
+    def silence(self, squad: Squad, inbox: Inbox, access: Access) -> str:
+        name, model = squad.group.name, squad.group.model
+        if any(inbox.results[each.device] for each in squad.timelines):
+            return f"The results for {name} do not have its devices' times. Check the time in the gateway's route."
+        if squad.node:
+            return f"No result of {name} came through."
+        if inbox.other_model:
+            return f"No gateway answered for {name} with {model}, but one runs the model {inbox.other_model[:12]}."
+        return (
+            f"No gateway answered for {name}. Start one with {model} at {access.broker}, on a route that reads "
+            f"{squad.group.payload} from {squad.group.shape.topic_of('+', '+')}."
+        )

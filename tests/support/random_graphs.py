@@ -1,0 +1,130 @@
+"""Random graphs over every op. A draw that the proofs refuse is passed over, so sums come close to overflowing."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from edge_ml.ir import Graph, GraphError, build
+from edge_ml.ir.ops import elementwise as ew
+from edge_ml.ir.ops.forest import Forest
+from edge_ml.ir.ops.layers import Dense, Distance
+from edge_ml.ir.ops.layout import Concat, Constant, Frames, Input, Reshape, Take
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Smallest, Sum
+from edge_ml.ir.ops.spectral import FftBands, Haar
+
+
+class Draw:
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.nodes = [Input(self.choice([1, 2, 5, 8, 19, 32, 64]), self.count(1, 6), self.choice([16, 16, 16, 32]))()]
+
+    def count(self, least, most):
+        return int(self.rng.integers(least, most + 1))
+
+    def choice(self, options):
+        return options[self.count(0, len(options) - 1)]
+
+    def numbers(self, *shape):
+        peak = 2 ** self.choice([1, 3, 7, 7, 8, 15, 15, 22, 31])
+        return self.rng.integers(-peak * self.choice([0, 1, 1]), peak, shape)
+
+    def node(self):
+        return self.choice(self.nodes[-3:] if self.rng.random() < 0.5 else self.nodes)
+
+    def operand(self, x):
+        shape = [self.choice([1, length]) for length in x.shape]
+        return self.node() if self.rng.random() < 0.6 else Constant(self.numbers(*shape))()
+
+    def narrowed(self, x):
+        bits = self.count(3, 15)
+        return build.clamp(
+            build.shift(x, max(0, int(x.bounds.peak.max()).bit_length() - bits - 2)), -(2**bits), 2**bits - 1
+        )
+
+    def row(self, x):
+        return build.take(x, [self.count(0, x.shape[0] - 1)], axis=0)
+
+    def forest(self, x):
+        splits, leaves = [], self.count(1, 6)
+
+        def grow(depth):
+            if not depth or self.rng.random() < 0.2:
+                return ~self.count(0, leaves - 1)
+            splits.append(split := [self.count(0, x.shape[1] - 1), int(self.numbers(1)[0]) >> 4])
+            at = len(splits) - 1
+            split += [grow(depth - 1), grow(depth - 1)]
+            return at
+
+        roots = np.array([grow(4) for _ in range(self.count(1, 5))])
+        table = np.array(splits, np.int64).reshape(-1, 4)
+        return Forest(roots, table[:, 0], table[:, 1], table[:, 2:], self.numbers(leaves, self.count(1, 4)))(
+            self.row(x)
+        )
+
+    def fft(self, x):
+        size = max(4, 1 << (x.shape[0] - 1).bit_length())
+        edges = np.unique(self.rng.integers(1, size // 2 + 2, 5))
+        return FftBands(size, self.count(6, 14), edges)(self.narrowed(x))
+
+    def lookup(self, x):
+        table = self.numbers(self.count(1, 9), self.choice([1, 3, x.shape[1]]))
+        return ew.Lookup(table)(build.clamp(self.narrowed(x), 0, len(table) - 1))
+
+    def dense(self, x):
+        outputs = self.count(1, 9)
+        return Dense(self.numbers(outputs, x.shape[1]), self.numbers(outputs))(self.choice([x, self.narrowed(x)]))
+
+    def reshape(self, x):
+        rows = self.choice([rows for rows in range(1, x.size + 1) if x.size % rows == 0][:: self.choice([1, 100])])
+        return Reshape(rows, x.size // rows)(x)
+
+    def take(self, x):
+        length = x.shape[axis := self.count(0, 1)]
+        strided = np.arange(self.count(0, length - 1), length, self.count(1, 3))
+        return Take(axis, self.choice([strided, self.rng.integers(0, length, self.count(1, 5))]))(x)
+
+    def step(self, x):
+        makers = [
+            *(lambda x, op=op: op()(*[x, self.operand(x)][:: self.choice([1, -1])]) for op in BINARY),
+            *(lambda x, op=op: op(self.count(0, 1))(x) for op in (Sum, Least, Greatest, Argmax)),
+            lambda x: ew.Shift()(x, build.clamp(self.operand(x), 0, self.count(0, 12))),
+            lambda x: ew.Clamp(*sorted(self.numbers(2).tolist()))(x),
+            lambda x: ew.Abs()(x),
+            lambda x: ew.Square()(self.narrowed(x)),
+            lambda x: ew.Sqrt()(build.clamp(x, 0, 2**31 - 1)),
+            lambda x: ew.Log2()(build.clamp(x, 1, 2**31 - 1)),
+            lambda x: ew.Bucketize(np.sort(self.numbers(self.count(1, 9))))(x),
+            lambda x: Concat(self.count(0, 1))(x, self.choice([x, self.operand(x)])),
+            lambda x: Distance(self.numbers(self.count(1, 9), x.shape[1]), self.count(1, 2))(
+                self.row(self.narrowed(x))
+            ),
+            lambda x: Haar(self.count(1, 4))(x),
+            lambda x: Smallest(self.count(1, 4))(self.row(x)),
+            lambda x: Frames(self.count(1, 4), self.count(1, 3))(x),
+            self.forest,
+            self.fft,
+            self.lookup,
+            self.dense,
+            self.reshape,
+            self.take,
+        ]
+        return self.choice(makers)(x)
+
+
+BINARY = (ew.Add, ew.Sub, ew.Mul, ew.Min, ew.Max)
+
+
+def random_graph(seed, steps=30):
+    draw = Draw(seed)
+    while len(draw.nodes) <= steps:
+        x = draw.node()
+        with suppress(GraphError):
+            try:
+                node = draw.step(x)
+            except ValueError as error:  # NumPy's word for shapes that do not broadcast
+                raise GraphError from error
+            if node.size <= 400:
+                draw.nodes.append(node)
+    used = {x for node in Graph(draw.nodes[0], dict(enumerate(draw.nodes))).nodes for x in node.inputs}
+    ends = [node for node in draw.nodes if node not in used or draw.rng.random() < 0.1]
+    return Graph(draw.nodes[0], {f"out{number}": node for number, node in enumerate(ends)})

@@ -1,0 +1,53 @@
+"""Messages for a gateway, and its results without a broker."""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from edge_ml.engines.runner import Runner
+from gateway.config import RouteSettings
+from gateway.storage.intake import Intake, Message
+from gateway.storage.journal import Journal
+from gateway.streams.routes import Route
+from tests.support.families import fitted, motors
+
+PERIOD = 1 / 2000
+
+
+SAMPLES = motors()[["ax", "ay", "az"]].to_numpy()
+
+
+def block(first, count=1, at=None, device="a"):
+    rows = SAMPLES[first : first + count]
+    values = dict(zip(["ax", "ay", "az"], (rows.T if count > 1 else rows[0]).tolist(), strict=True))
+    payload = json.dumps({"t": (first if at is None else at) * PERIOD} | values).encode()
+    return Message(f"sensors/{device}/data", payload)
+
+
+def ledger_in(folder, model=None, max_devices=100, **settings):
+    model = model or fitted("linear-svm")
+    runner = Runner.on_counts(model, model.id, "numpy", model.graph.run)
+    return Intake([Route(RouteSettings(model="m", **settings), runner, max_devices=max_devices)], Journal(folder))
+
+
+def outbox(ledger):
+    return [json.loads(payload) for _, _, payload in ledger.outbox]
+
+
+def classify(messages, model=None, **settings):
+    """The results and the counts."""
+    with TemporaryDirectory() as folder:
+        ledger = ledger_in(Path(folder), model, **settings)
+        ledger.commit(messages, 0, 0)
+        ledger.journal.db.close()
+    return outbox(ledger), ledger.routes[0].counts
+
+
+def ends(results):
+    return [round(result["t"] / PERIOD) for result in results]
+
+
+def numbered(first, count, seq):
+    body = json.loads(block(first, count).payload)
+    del body["t"]
+    return Message("sensors/a/data", json.dumps(body | {"seq": seq}).encode())
