@@ -75,7 +75,7 @@ class Classifier(Section):
         else:
             from firmware_export.verify.cost import cost
 
-            instructions = cost(model, chip, model.check_counts).instructions
+            instructions = int(cost(model, chip, model.check_counts).instructions)
         return instructions * self.joules_per_instruction * self.predictions
 
 
