@@ -1,0 +1,59 @@
+"""Number formats, and the search for the cheapest one in which a model keeps its answers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """The widths of a model's integers."""
+
+    weight_bits: int
+    """8, 16 or 32, for weights, stored points and the leaves of trees."""
+    count_bits: int = 16
+    """16 or 32, for the input. A caller whose counts are already fixed ignores it."""
+    saturates_outliers: bool = False
+    """Whether the ranges leave out a few outliers, to give the other examples finer steps."""
+
+
+WEIGHT_FORMATS = (Format(weight_bits=8), Format(weight_bits=16), Format(weight_bits=32))
+"""The formats to try where only the weights can be widened."""
+
+
+@dataclass(frozen=True)
+class Trial(Generic[Result]):
+    """What one format gave."""
+
+    result: Result
+    agreement: float
+    """The share of examples on which the result answers as the float model does."""
+    good_enough: bool
+    """Whether there is no need to try a wider format."""
+
+
+def widen(
+    formats: Iterable[Format],
+    attempt: Callable[[Format], Trial[Result]],
+    *,
+    eligible: Callable[[list[Trial[Result]]], list[Trial[Result]]] = list,
+    margin: float = 0.0,
+    sufficient: float = 1.0,
+) -> Trial[Result]:
+    """Try the formats, which are listed from the cheapest up, until one is good enough. Then pick among those tried.
+
+    `eligible` is given all the trials. It returns those that may be picked, or raises an error if there are none.
+    The pick is the cheapest whose agreement is within `margin` of the best one's, or is at least `sufficient`.
+    """
+    tried = []
+    for number_format in formats:
+        trial = attempt(number_format)
+        tried.append(trial)
+        if trial.good_enough:
+            break
+    candidates = eligible(tried)
+    best = max(trial.agreement for trial in candidates)
+    needed = min(sufficient, best - margin)
+    return next(trial for trial in candidates if trial.agreement >= needed)
