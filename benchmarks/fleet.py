@@ -18,7 +18,7 @@ from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from sensors_sim.broker import Broker
 from sensors_sim.fleet.plan import planned
-from sensors_sim.fleet.playing import Fleet
+from sensors_sim.fleet.simulation import Fleet
 from sensors_sim.signals import scenario
 
 DEVICES = 1000

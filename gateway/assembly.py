@@ -25,32 +25,32 @@ def state_folder(config: settings.Config) -> Path:
 
 
 def open_route(
-    config: settings.Config, route: settings.RouteSettings, shelf: ModelStore
+    config: settings.Config, route: settings.RouteSettings, store: ModelStore
 ) -> tuple[Route, Loaded | None]:
     try:
-        return resume(shelf, route, lambda runner: Route(route, runner, config.share, config.max_devices))
+        return resume(store, route, lambda runner: Route(route, runner, config.share, config.max_devices))
     except InputError as error:
         raise InputError(f'Route "{route.name}": {error}' if len(config.route) > 1 else str(error)) from None
 
 
 def assemble(config: settings.Config) -> Gateway:
-    shelf = ModelStore(folder := state_folder(config))
-    opened = [open_route(config, route, shelf) for route in config.route]
+    store = ModelStore(folder := state_folder(config))
+    opened = [open_route(config, route, store) for route in config.route]
     routes = [route for route, _ in opened]
     gateway = Gateway(config, routes, Journal(folder, config.sync))
-    gateway.parts.append(swapper := Swapper(gateway, shelf, [fresh for _, fresh in opened]))
+    gateway.extensions.append(swapper := Swapper(gateway, store, [fresh for _, fresh in opened]))
     if config.update_key:
-        from gateway.updates.orders import Updates  # cryptography takes memory
+        from gateway.updates.orders import OrderHandler  # cryptography takes memory
 
-        gateway.parts.append(Updates(swapper, Path(config.update_key)))
+        gateway.extensions.append(OrderHandler(swapper, Path(config.update_key)))
     if config.home_assistant:
         from gateway.status.home_assistant import HomeAssistant
 
-        gateway.parts.append(HomeAssistant(gateway))
+        gateway.extensions.append(HomeAssistant(gateway))
     if config.status is not None:
-        from gateway.status.server import Status
+        from gateway.status.server import StatusPage
 
-        gateway.parts.append(Status(gateway, str(config.status)))
+        gateway.extensions.append(StatusPage(gateway, str(config.status)))
     for route in routes:
         log.info("%s: model %s on the %s engine", route.name, route.runner.id[:12], route.runner.engine)
     log.info("State in %s", gateway.folder)

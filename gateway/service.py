@@ -41,11 +41,11 @@ DRAIN_SECONDS = 5
 REPORT_SECONDS = 600
 
 
-class Part:
+class Extension:
     """Something that runs beside the routes, on the gateway's own thread, between batches."""
 
     filters: tuple[str, ...] = ()
-    """Topics that are for parts, and never samples."""
+    """Topics that are for extensions, and never samples."""
 
     def online(self) -> None:
         """After each connect."""
@@ -64,9 +64,9 @@ class Gateway:
     """One thread runs both paho and the models, so an error can never leave a deaf client behind."""
 
     def __init__(self, config: Config, routes: list[Route], journal: Journal) -> None:
-        self.config, self.routes, self.journal, self.ledger = config, routes, journal, Intake(routes, journal)
+        self.config, self.routes, self.journal, self.intake = config, routes, journal, Intake(routes, journal)
         self.status, self.folder = topics.STATUS.format(config.name), Path(journal.path).parent
-        self.parts: list[Part] = []
+        self.extensions: list[Extension] = []
         self.counts: Counter[str] = Counter()
         """What happened to the connection."""
         self.online, self.listening, self.ticked, self.reported = False, 0.0, 0.0, time.monotonic()
@@ -85,7 +85,7 @@ class Gateway:
     @cached_property
     def filters(self) -> list[str]:
         wanted = topics.disjoint(route.settings.topic for route in self.routes)
-        return list(dict.fromkeys(wanted + [each for part in self.parts for each in part.filters]))
+        return list(dict.fromkeys(wanted + [each for extension in self.extensions for each in extension.filters]))
 
     @property
     def totals(self) -> Counter[str]:
@@ -99,7 +99,7 @@ class Gateway:
             log.warning(message)
 
     def attempt(self, call: Callable[..., None], *arguments: object) -> None:
-        """A part's own fault does not end the gateway. One of the disk does."""
+        """An extension's own fault does not end the gateway. One of the disk does."""
         try:
             call(*arguments)
         except (InputError, OSError):
@@ -114,7 +114,7 @@ class Gateway:
         self.warn("refused", message)
 
     def publish(self, topic: str, payload: str | bytes, retain: bool = False) -> None:
-        """For parts: nothing is queued while there is no connection."""
+        """For extensions: nothing is queued while there is no connection."""
         if self.link.is_connected():
             self.link.publish(topic, payload, qos=1, retain=retain)
 
@@ -150,8 +150,8 @@ class Gateway:
         self.publish(self.status, "online", retain=True)
         if not self.counts["disconnected"] % 100 or self.counts["disconnected"] < 5:
             log.info("Online at %s: %s", self.link.address, ", ".join(self.filters))
-        for part in self.parts:
-            self.attempt(part.online)
+        for extension in self.extensions:
+            self.attempt(extension.online)
 
     def received(self, _link: Any, _data: Any, message: MQTTMessage) -> None:
         if message.qos or self.inbox_bytes < MAX_INBOX_BYTES:
@@ -174,25 +174,25 @@ class Gateway:
     def settle(self, alive: bool) -> None:
         """Commits the inbox, and then acknowledges it: unless the link is lost, as ids mean nothing on the next."""
         inbox, self.inbox, self.inbox_bytes = self.inbox, [], 0
-        self.ledger.commit(inbox, time.time(), self.listening or time.time())
-        for part in self.parts:
-            for topic, payload, _, _, retained in inbox * bool(part.filters):
-                if topic in part.filters:
-                    self.attempt(part.receive, topic, payload, retained)
+        self.intake.commit(inbox, time.time(), self.listening or time.time())
+        for extension in self.extensions:
+            for topic, payload, _, _, retained in inbox * bool(extension.filters):
+                if topic in extension.filters:
+                    self.attempt(extension.receive, topic, payload, retained)
         if alive:
             self.link.acknowledge([message[2] for message in inbox])
 
     def step(self, taking: bool = True) -> bool:
-        link, outbox, in_flight = self.link, self.ledger.outbox, self.in_flight
-        alive = link.exchange(0 if self.ledger.unsent and len(in_flight) < self.room and self.online else 0.2)
+        link, outbox, in_flight = self.link, self.intake.outbox, self.in_flight
+        alive = link.exchange(0 if self.intake.unsent and len(in_flight) < self.room and self.online else 0.2)
         for seconds in LINGER_SECONDS:
             if alive and 0 < len(self.inbox) < FULL_BATCH:
                 time.sleep(seconds)
                 alive = link.exchange(0)
-        self.journal.delivered = next(chain(in_flight.values(), outbox), [self.ledger.loaded + 1])[0] - 1
-        if self.inbox and (not alive or (taking and self.ledger.unsent < MAX_OUTBOX)):
+        self.journal.delivered = next(chain(in_flight.values(), outbox), [self.intake.loaded + 1])[0] - 1
+        if self.inbox and (not alive or (taking and self.intake.unsent < MAX_OUTBOX)):
             self.settle(alive)
-        self.ledger.refill()
+        self.intake.refill()
         while outbox and len(in_flight) < self.room and link.is_connected():
             entry = outbox.popleft()
             in_flight[link.send(entry[1], entry[2])] = entry
@@ -208,15 +208,15 @@ class Gateway:
             self.reported = self.ticked
             self.said = {message: at for message, at in self.said.items() if at + REPORT_SECONDS > self.ticked}
             log.info("So far: %s", json.dumps(self.totals))
-        if (due and self.journal.logged_bytes) or self.ledger.snapshot_is_due:
-            self.ledger.snapshot()
-        for part in self.parts:
-            self.attempt(part.tick)
+        if (due and self.journal.logged_bytes) or self.intake.snapshot_is_due:
+            self.intake.snapshot()
+        for extension in self.extensions:
+            self.attempt(extension.tick)
 
     def serve(self, stop: Event) -> None:
         """One connection, from start to end."""
         address = self.link.address
-        self.ledger.outbox.extendleft(reversed(self.in_flight.values()))
+        self.intake.outbox.extendleft(reversed(self.in_flight.values()))
         self.in_flight.clear()
         self.unanswered += 1
         try:
@@ -252,7 +252,7 @@ class Gateway:
         goodbye = self.link.publish(self.status, "offline", qos=1, retain=True)
         while (
             alive
-            and (self.ledger.unsent or self.in_flight or not goodbye.is_published())
+            and (self.intake.unsent or self.in_flight or not goodbye.is_published())
             and time.monotonic() < deadline
         ):
             alive = self.step(taking=False)
@@ -270,9 +270,9 @@ class Gateway:
                 stop.wait(pause)
             if self.link.is_connected():
                 self.say_goodbye()
-            self.ledger.snapshot()
+            self.intake.snapshot()
         finally:
-            for part in self.parts:
-                part.close()
+            for extension in self.extensions:
+                extension.close()
             self.journal.db.close()
         return self.totals

@@ -28,7 +28,7 @@ def edge_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
 @pytest.fixture
 def edge_gateway(edge_broker: Broker, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., None]]:
     """edge_gateway(MODEL or FILE.toml, *options) starts the real gateway, and returns once it is online."""
-    from sensors_sim.fleet.rehearsal import running_gateway
+    from sensors_sim.gateway_process import running_gateway
 
     with ExitStack() as running:
 
@@ -45,7 +45,7 @@ def edge_fleet(edge_broker: Broker) -> Callable[..., Score | None]:
     """edge_fleet(SOURCE, **keys) plays a fleet at full speed, and gives its score if it has a model."""
     from gateway.config import Access
     from sensors_sim.fleet.plan import planned
-    from sensors_sim.fleet.playing import Fleet
+    from sensors_sim.fleet.simulation import Fleet
 
     def play(*sources: Source, **keys: Any) -> Score | None:
         keys = {"speed": 0, "score": True if keys.get("model") else None} | keys

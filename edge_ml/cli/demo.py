@@ -60,7 +60,7 @@ def whole_path(
     from firmware_export.codegen.source import model_sources, write_sources
     from firmware_export.targets.chips import CHIPS
     from firmware_export.verify.verification import verify
-    from sensors_sim.fleet.rehearsal import rehearse
+    from sensors_sim.fleet.demo import run_demo
     from sensors_sim.scenarios.motor import motor
 
     check_writable(path := folder / "model.edgeml", keeping=data or ())
@@ -93,7 +93,7 @@ def whole_path(
             print(f"  {result['device']}  t={result['t']:<12.2f} {show.plain(result['prediction'])}", flush=True)
         latest[result["device"]] = result["prediction"]
 
-    live = rehearse(path, examples.recordings, STREAM_SECONDS, on_result)
+    live = run_demo(path, examples.recordings, STREAM_SECONDS, on_result)
 
     heading("Summary")
     cost = (

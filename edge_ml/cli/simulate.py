@@ -65,7 +65,7 @@ def simulate(
     from edge_ml.settings import converted
     from gateway.config import Access
     from sensors_sim.fleet.plan import is_plan, planned
-    from sensors_sim.fleet.playing import Fleet
+    from sensors_sim.fleet.simulation import Fleet
 
     plan = planned(sources, **opt.given(context, "sources", *opt.ACCESS) | ({"score": False} if output else {}))
     if output:
@@ -96,8 +96,8 @@ def write(plan: "Plan", name: str | None, subjects: int | None, reading: dict[st
 
     from edge_ml.data import Reading
     from sensors_sim.faults import LINK, in_sensor
-    from sensors_sim.fleet.playing import Fleet
     from sensors_sim.fleet.replay import as_recordings
+    from sensors_sim.fleet.simulation import Fleet
     from sensors_sim.signals import scenario
 
     if on_link := [fault for group in plan.group for fault in LINK if getattr(group.faults, fault)]:

@@ -9,8 +9,8 @@ from edge_ml.model import Contract
 from gateway.decoding.bare import value_decoder
 from gateway.decoding.binary import int16_decoder
 from gateway.decoding.edge_impulse import edge_impulse_decoder
-from gateway.decoding.joining import Joiner
 from gateway.decoding.nested import json_decoder
+from gateway.decoding.partial_samples import Joiner
 from gateway.decoding.payloads import Decoder, Rejected, Samples
 from gateway.decoding.plain import plain_decoder
 from gateway.decoding.senml import senml_decoder

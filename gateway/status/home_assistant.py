@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from edge_ml.engines.runner import Runner
 from gateway.mqtt import topics
-from gateway.service import Gateway, Part
+from gateway.service import Extension, Gateway
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def entities(runner: Runner, result: dict[str, Any]) -> list[Entity]:
     return found
 
 
-class HomeAssistant(Part):
+class HomeAssistant(Extension):
     """States have retained topics of their own: results are not retained, and several routes may share their topic.
 
     So a template holds only a key of ours, and never a label or a device's name.

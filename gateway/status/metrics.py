@@ -29,7 +29,7 @@ class Metrics(Collector):
         gateway = self.monitor.gateway
         yield GaugeMetricFamily("edge_ml_healthy", "1 if the health check passes.", not self.monitor.trouble())
         yield GaugeMetricFamily("edge_ml_connected", "1 while subscribed at the broker.", gateway.online)
-        yield GaugeMetricFamily("edge_ml_outbox_results", "Results that wait to be sent.", gateway.ledger.unsent)
+        yield GaugeMetricFamily("edge_ml_outbox_results", "Results that wait to be sent.", gateway.intake.unsent)
         events = counter("events", "What happened to the gateway and its connection.", "event")
         for event, count in ({"disconnected": 0} | dict(gateway.counts)).items():
             events.add_metric([event], count)

@@ -56,7 +56,7 @@ class Monitor:
             return f"The gateway has been stuck for {idle:.0f} seconds."
         if not self.gateway.online:
             return "The gateway has no connection to its broker."
-        if self.gateway.ledger.unsent >= MAX_OUTBOX:
+        if self.gateway.intake.unsent >= MAX_OUTBOX:
             return "The broker is not taking results."
         return None
 
@@ -111,7 +111,7 @@ class Monitor:
             "broker": str(gateway.link.address),
             "trouble": self.trouble(),
             "up_seconds": round(time.monotonic() - self.began),
-            "outbox": gateway.ledger.unsent,
+            "outbox": gateway.intake.unsent,
             "events": dict(gateway.counts),
             "rates": dict(zip(("messages", "results", "faults"), rates, strict=True)),
             "routes": [self.route_report(route, find.casefold(), order) for route in gateway.routes],

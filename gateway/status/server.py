@@ -20,7 +20,7 @@ import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from edge_ml.errors import InputError
-from gateway.service import Gateway, Part
+from gateway.service import Extension, Gateway
 from gateway.status.metrics import Metrics
 from gateway.status.monitor import Monitor
 
@@ -124,7 +124,7 @@ class Server(ThreadingTCPServer):
         return 404, TEXT, b"There are /, /status.json, /metrics and /health.\n"
 
 
-class Status(Part):
+class StatusPage(Extension):
     def __init__(self, gateway: Gateway, where: str) -> None:
         parts = re.fullmatch(r"(?:(\[[^]]+\]|[^:/\[\]]+):)?([0-9]{1,5})", where)
         if not parts or int(parts[2]) > 65535:

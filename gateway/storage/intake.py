@@ -129,7 +129,7 @@ class Intake:
     def snapshot_is_due(self) -> bool:
         """Once the log outweighs the streams, so that each message costs the same however many devices there are."""
         return self.journal.logged_bytes > SNAPSHOT_BYTES and self.journal.logged_bytes > sum(
-            2 * len(route.changed) * route.pace.window * route.pace.size for route in self.routes
+            2 * len(route.changed) * route.cadence.window * route.cadence.size for route in self.routes
         )
 
     def snapshot(self) -> None:

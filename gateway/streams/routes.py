@@ -106,7 +106,7 @@ class Route:
     def swap(self, runner: Runner) -> None:
         """The samples that wait in the streams go into the new model's first windows."""
         self.check(runner)
-        self.runner, self.pace = runner, Cadence.of(runner.interface.contract)
+        self.runner, self.cadence = runner, Cadence.of(runner.interface.contract)
         self.joiner = Joiner(self.settings, runner.interface.contract) if self.settings.partial else None
         self.alone = self.settings.whole_messages or self.filter != self.settings.topic
         for stream in self.streams.values():
@@ -132,7 +132,7 @@ class Route:
 
     def take(self, topic: str, named: str, payload: bytes, again: bool, arrived: float, listening: float) -> bool:
         """Whether the message reached a stream. `named` is the topic's device; `again`, that it was taken before."""
-        counts, pace, previous, taken, new = self.counts, self.pace, None, False, False
+        counts, cadence, previous, taken, new = self.counts, self.cadence, None, False, False
         try:
             if len(payload) > MAX_PAYLOAD_BYTES:
                 raise Rejected("too_large", f"the payload has over {MAX_PAYLOAD_BYTES:,} bytes")
@@ -144,7 +144,7 @@ class Route:
                         counts["other_split"] += 1
                         continue
                     previous, stream = device, self.streams.get(device) or self.stream_for(device)
-                    if not (new := stream.is_new(samples, zlib.crc32(payload).to_bytes(4), pace)):
+                    if not (new := stream.is_new(samples, zlib.crc32(payload).to_bytes(4), cadence)):
                         counts["duplicate"] += 1
                     elif self.alone:
                         stream.restart()
@@ -154,7 +154,7 @@ class Route:
                     row: Samples | None = samples
                     if self.joiner:
                         row = self.joiner.row(stream.held, samples, arrived, 0 < stream.heard < listening, counts)
-                    for window in stream.add(row, arrived - row.ago, listening, pace, counts) if row else ():
+                    for window in stream.add(row, arrived - row.ago, listening, cadence, counts) if row else ():
                         self.waiting.append((device, stream, window))
                         if len(self.waiting) * len(window.values) > BATCH_BYTES:
                             self.answer()
@@ -185,7 +185,7 @@ class Route:
     def answer(self) -> None:
         waiting, self.waiting, runner, settings = self.waiting, [], self.runner, self.settings
         values = np.frombuffer(b"".join([window.values for _, _, window in waiting]), np.float32)
-        values = values.reshape(len(waiting), self.pace.window, -1)
+        values = values.reshape(len(waiting), self.cadence.window, -1)
         numbers = runner.interface.task == "regress" and len(runner.interface.labels) == 1
         for (device, stream, window), answer in zip(waiting, self.reports(values), strict=True):
             if answer is None:

@@ -91,10 +91,12 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
     def restart(self) -> None:
         self.values, self.times, self.skip, self.broken = bytearray(), bytearray(), 0, True
 
-    def is_new(self, samples: Samples, fingerprint: bytes, pace: Cadence) -> bool:
+    def is_new(self, samples: Samples, fingerprint: bytes, cadence: Cadence) -> bool:
         """A message with neither time nor number may well equal an earlier one."""
         t, seq = samples.t, samples.seq
-        suspect = t <= self.began and not pace.coarse(len(samples.values) // pace.size) if t is not None else False
+        suspect = (
+            t <= self.began and not cadence.coarse(len(samples.values) // cadence.size) if t is not None else False
+        )
         if (suspect or (seq is not None and seq - 1 != self.seq)) and (t, seq) != self.stuck:
             if fingerprint in self.recent:
                 return False
@@ -114,9 +116,9 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             return None if self.seq in (2**8 - 1, 2**16 - 1, 2**32 - 1) else "reboot"
         return "late" if step >= -REORDERING and self.lates < REORDERING else "reboot"
 
-    def keeps_ticking(self, t: float, pace: Cadence) -> bool:
+    def keeps_ticking(self, t: float, cadence: Cadence) -> bool:
         """Whether the clock is coarser than the model's, and the samples of each of its ticks show the right rate."""
-        step, message = t - self.began, self.count * pace.period
+        step, message = t - self.began, self.count * cadence.period
         lasted = self.still + message
         if not step:
             self.still, self.tick = lasted, self.tick * (lasted < 2 * self.tick)
@@ -125,32 +127,34 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             self.still, self.tick = 0.0, step if fits else 0.0
         return self.tick > 0
 
-    def break_in_time(self, t: float, timed: bool, pace: Cadence) -> str | None:
+    def break_in_time(self, t: float, timed: bool, cadence: Cadence) -> str | None:
         since, lasted = t - self.ended, self.ended - self.began
-        if not pace.period:
-            silent = pace.window > 1 and since > SILENCE_SECONDS * self.count + 10 * self.since
+        if not cadence.period:
+            silent = cadence.window > 1 and since > SILENCE_SECONDS * self.count + 10 * self.since
             return "clock_reset" if timed and since < 0 else "gap" if silent else None
         if not timed:
-            return "gap" if since > pace.gap + lasted + SILENCE_SECONDS else None
-        if self.keeps_ticking(t, pace):
+            return "gap" if since > cadence.gap + lasted + SILENCE_SECONDS else None
+        if self.keeps_ticking(t, cadence):
             return None
         # A device whose rate is a little off ends each long block early or late by the same amount.
-        if abs(since) <= pace.gap or (abs(since - self.since) <= pace.gap and abs(since) <= RATE_TOLERANCE * lasted):
-            return "lost" if since > 1.5 * pace.period and self.count == 1 and not pace.coarse(1) else None
+        if abs(since) <= cadence.gap or (
+            abs(since - self.since) <= cadence.gap and abs(since) <= RATE_TOLERANCE * lasted
+        ):
+            return "lost" if since > 1.5 * cadence.period and self.count == 1 and not cadence.coarse(1) else None
         if t < self.began:
-            return "late" if -since < pace.window * pace.period / 2 else "clock_reset"
+            return "late" if -since < cadence.window * cadence.period / 2 else "clock_reset"
         return "gap" if since > 0 else "wrong_rate"
 
-    def admits(self, samples: Samples, t: float, listening: float, pace: Cadence, counts: Counter[str]) -> bool:
+    def admits(self, samples: Samples, t: float, listening: float, cadence: Cadence, counts: Counter[str]) -> bool:
         """Counts what keeps a message from continuing the last one, and starts anew where it must."""
         timed, fault = samples.t is not None, self.break_in_numbers(samples.seq)
         self.lates = self.lates + 1 if fault == "late" else 0
         # Numbered messages that waited at the broker while the gateway was away show no silence of the device's.
         if self.count and fault in (None, "lost") and (timed or samples.seq is None or self.heard >= listening):
-            fault = self.break_in_time(t, timed, pace) or fault
+            fault = self.break_in_time(t, timed, cadence) or fault
         if fault:
             counts["gap" if fault == "lost" else fault] += 1
-            if fault == "late" and pace.window > 1:
+            if fault == "late" and cadence.window > 1:
                 return False
             if fault != "lost":  # one lost sample is bridged, as it is in training
                 self.restart()
@@ -158,41 +162,41 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
         return True
 
     def add(
-        self, samples: Samples, arrived: float, listening: float, pace: Cadence, counts: Counter[str]
+        self, samples: Samples, arrived: float, listening: float, cadence: Cadence, counts: Counter[str]
     ) -> Iterable[FullWindow]:
         """The windows that these samples complete. The gateway has been connected since `listening`."""
         t = arrived if samples.t is None else samples.t
-        since, count = t - self.ended, len(samples.values) // pace.size
-        usual = samples.seq is None and 0 < since <= 1.5 * pace.period
-        if not (usual or self.admits(samples, t, listening, pace, counts)):
+        since, count = t - self.ended, len(samples.values) // cadence.size
+        usual = samples.seq is None and 0 < since <= 1.5 * cadence.period
+        if not (usual or self.admits(samples, t, listening, cadence, counts)):
             return []
         self.since, self.count, self.began, self.ended = since if self.count else 0.0, count, t, t
         self.values += samples.values
         if count == 1:
             self.times += TIME.pack(t)
         else:
-            period = samples.period or pace.period
+            period = samples.period or cadence.period
             self.times += struct.pack(f"{count}d", *[t + k * period for k in range(count)])
             self.ended = t + (count - 1) * period
-        return self.cut(samples, pace, counts) if len(self.times) >= 8 * (self.skip + pace.window) else []
+        return self.cut(samples, cadence, counts) if len(self.times) >= 8 * (self.skip + cadence.window) else []
 
-    def cut(self, samples: Samples, pace: Cadence, counts: Counter[str]) -> Iterator[FullWindow]:
+    def cut(self, samples: Samples, cadence: Cadence, counts: Counter[str]) -> Iterator[FullWindow]:
         """One by one, as a long block's windows may together be far larger than it is."""
-        start, span, held = self.skip, (pace.window - 1) * pace.period, len(self.times) // 8
-        while (end := start + pace.window) <= held:
+        start, span, held = self.skip, (cadence.window - 1) * cadence.period, len(self.times) // 8
+        while (end := start + cadence.window) <= held:
             (first,), (last,) = TIME.unpack_from(self.times, 8 * start), TIME.unpack_from(self.times, 8 * end - 8)
             if samples.t is not None:
-                wrong = abs(last - first - span) > 2 * RATE_TOLERANCE * span + max(pace.gap, self.tick)
+                wrong = abs(last - first - span) > 2 * RATE_TOLERANCE * span + max(cadence.gap, self.tick)
             else:  # arrivals bunch up, but only a slow device spreads them
-                wrong = samples.seq is None and last - first > 2 * span + pace.gap + SILENCE_SECONDS
+                wrong = samples.seq is None and last - first > 2 * span + cadence.gap + SILENCE_SECONDS
             if wrong and span:
                 counts["wrong_rate"] += 1
             else:
                 stamp = repr(last) if samples.t is not None or samples.seq is None else f"#{samples.seq}"
                 self.stamp, self.repeats = stamp, (self.repeats + 1) * (stamp == self.stamp)
-                values = self.values[start * pace.size : end * pace.size]
+                values = self.values[start * cadence.size : end * cadence.size]
                 yield FullWindow(last, values, f"{stamp} {self.repeats}", self.broken)
                 self.broken = False
-            start += pace.hop
+            start += cadence.hop
         self.skip = max(0, start - held)
-        del self.values[: start * pace.size], self.times[: start * 8]
+        del self.values[: start * cadence.size], self.times[: start * 8]

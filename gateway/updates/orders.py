@@ -9,7 +9,7 @@ import msgspec
 
 from edge_ml.errors import InputError
 from gateway.mqtt import topics
-from gateway.service import Part
+from gateway.service import Extension
 from gateway.storage.model_store import Loaded, copy_name, load, write
 from gateway.streams.routes import Route
 from gateway.updates import signing
@@ -22,17 +22,17 @@ CLOCK_SLACK_MS = 5 * 60 * 1000
 MAX_WAITING = 100
 
 
-class Updates(Part):
+class OrderHandler(Extension):
     def __init__(self, swapper: Swapper, key_file: Path) -> None:
-        self.swapper, self.gateway, self.shelf = swapper, swapper.gateway, swapper.shelf
+        self.swapper, self.gateway, self.store = swapper, swapper.gateway, swapper.store
         self.key = signing.public_key(key_file)
-        self.name, self.record, self.inbox = self.gateway.config.name, self.shelf.record, self.gateway.folder / "orders"
+        self.name, self.record, self.inbox = self.gateway.config.name, self.store.record, self.gateway.folder / "orders"
         self.filters = (topics.UPDATE.format(self.name),)
         self.inbox.mkdir(exist_ok=True)
         self.waiting = {int(path.name) for path in self.inbox.glob("[0-9]*")}
         if self.record.serial is None:  # a new or wiped state must not be open to every order there ever was
             self.record.serial = signing.next_serial() - CLOCK_SLACK_MS
-            self.shelf.save()
+            self.store.save()
 
     def tell(self, answer: str | bytes) -> None:
         self.gateway.publish(topics.ANSWER.format(self.name), answer)
@@ -76,13 +76,13 @@ class Updates(Part):
         route = self.route_for(order)
         models = self.swapper.entry(route).models
         if not order.withdraw:
-            write(path := self.shelf.folder / copy_name(order.model, order.format), order.model)
+            write(path := self.store.folder / copy_name(order.model, order.format), order.model)
         elif not any(name.startswith(order.withdraw) for name in (route.runner.id, models[-1])):
             raise InputError(f"It does not run {order.withdraw[:12]}, so there is nothing to roll back.")
         elif len(models) < 2:
             raise InputError("It has no earlier model.")
         else:
-            path = self.shelf.folder / models[-2]
+            path = self.store.folder / models[-2]
         try:
             return load(route.settings, path)
         except InputError as error:
@@ -121,6 +121,6 @@ class Updates(Part):
             log.warning("Refused update %d. %s", order.serial, refusal)
         answer = Answer(fingerprint, not refusal, route.runner.id if route else None, refusal)
         self.record.serial, self.record.answer = order.serial, msgspec.json.encode(answer).decode()
-        self.shelf.save()
+        self.store.save()
         self.drop(self.inbox / str(order.serial))
         self.tell(self.record.answer)

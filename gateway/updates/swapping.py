@@ -11,7 +11,7 @@ from pathlib import Path
 from edge_ml.engines.runner import Runner
 from edge_ml.errors import InputError
 from gateway import config
-from gateway.service import Gateway, Part
+from gateway.service import Extension, Gateway
 from gateway.storage.model_store import Entry, Loaded, ModelStore, load, stamp
 from gateway.streams.routes import Route
 
@@ -27,13 +27,13 @@ def reason(error: Exception) -> str:
 
 
 def resume(
-    shelf: ModelStore, settings: config.RouteSettings, make: Callable[[Runner], Route]
+    store: ModelStore, settings: config.RouteSettings, make: Callable[[Runner], Route]
 ) -> tuple[Route, Loaded | None]:
     """A route on the model that it last ran, and its file's model if that is to take over after the replay.
 
     A file that changed while the gateway was stopped takes over, even with other channels.
     """
-    path, entry = Path(settings.model), shelf.record.routes.get(settings.name)
+    path, entry = Path(settings.model), store.record.routes.get(settings.name)
     place, now, route, new = str(path.absolute()), stamp(settings.model), None, None
     if entry and (entry.path, entry.stamp) != (place, now):
         try:
@@ -45,7 +45,7 @@ def resume(
         entry.path, entry.stamp = place, now
     if entry:
         try:
-            route = make(load(settings, shelf.folder / entry.models[-1]).runner)
+            route = make(load(settings, store.folder / entry.models[-1]).runner)
         except (InputError, OSError) as error:
             if entry.models[-1] != entry.file:
                 log.warning(
@@ -58,43 +58,43 @@ def resume(
             route.check(new.runner)
             return route, new
     new = new or load(settings, path)
-    shelf.record.routes[settings.name] = Entry(place, now, new.name, [])
+    store.record.routes[settings.name] = Entry(place, now, new.name, [])
     return make(new.runner), new
 
 
-class Swapper(Part):
+class Swapper(Extension):
     """Watches the routes' files, and loads one model at a time."""
 
-    def __init__(self, gateway: Gateway, shelf: ModelStore, fresh: list[Loaded | None]) -> None:
+    def __init__(self, gateway: Gateway, store: ModelStore, fresh: list[Loaded | None]) -> None:
         """`fresh` is what `resume` gave for each route."""
-        self.gateway, self.shelf, self.loader = gateway, shelf, ThreadPoolExecutor(1)
+        self.gateway, self.store, self.loader = gateway, store, ThreadPoolExecutor(1)
         self.job: tuple[Future[Loaded], Then] | None = None
         self.looked, self.stamps = 0.0, dict[str, str]()
         for route, loaded in zip(gateway.routes, fresh, strict=True):
             if loaded:
-                self.take_over(route, shelf.keep(loaded))
+                self.take_over(route, store.keep(loaded))
                 self.entry(route).file = loaded.name
-        shelf.save()
+        store.save()
 
     def entry(self, route: Route) -> Entry:
-        return self.shelf.record.routes[route.name]
+        return self.store.record.routes[route.name]
 
     def begin(self, work: Callable[[], Loaded], then: Then) -> None:
         """`work` runs on the loader's thread, and `then` on the gateway's."""
-        self.job = self.loader.submit(lambda: self.shelf.keep(work())), then
+        self.job = self.loader.submit(lambda: self.store.keep(work())), then
 
     def take_over(self, route: Route, loaded: Loaded) -> None:
-        """The shelf is to be saved before the next batch. A kill until then leaves the old model, with no message
+        """The store is to be saved before the next batch. A kill until then leaves the old model, with no message
         to replay; a kill after it, the new one."""
         if (models := self.entry(route).models)[-1:] != [loaded.name]:
-            self.gateway.ledger.swap(route, loaded.runner)
+            self.gateway.intake.swap(route, loaded.runner)
             models.append(loaded.name)
 
     def tick(self) -> None:
         if self.job and self.job[0].done():
             (future, then), self.job = self.job, None
             then(future)
-            self.shelf.save()
+            self.store.save()
         elif not self.job and time.monotonic() > self.looked + LOOK_SECONDS:
             self.looked, before = time.monotonic(), self.stamps
             self.stamps = {route.name: stamp(route.settings.model) for route in self.gateway.routes}

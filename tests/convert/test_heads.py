@@ -19,7 +19,7 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.engines.runner import Declaration, open_runner
 from edge_ml.interchange.exported import export
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, wait_until
 from tests.support.streams import SAMPLES, block

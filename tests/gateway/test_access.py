@@ -19,7 +19,7 @@ from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from gateway.mqtt.link import PASSWORD_VARIABLE
 from sensors_sim.broker import Broker, find_mosquitto, free_port
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from tests.support.environment import program
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, wait_until

@@ -15,7 +15,7 @@ from gateway.config import configured
 from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
 from gateway.decoding.nested import json_decoder
 from gateway.storage.intake import Message
-from tests.support.streams import SAMPLES, block, classify, ledger_in, outbox
+from tests.support.streams import SAMPLES, block, classify, intake_in, outbox
 
 XY = Contract((Channel("x", "m/s²"), Channel("y", "°C")), window=4, rate_hz=100)
 XYZ = Contract(tuple(map(Channel, "xyz")))
@@ -254,15 +254,15 @@ def test_a_slow_channel_is_carried_into_joined_rows():
 def test_half_a_row_outlives_a_restart(snapshot, tmp_path):
     keys = {"decoder": "value", "topic": "n/+/+"}
     messages = [Message(f"n/a/a{n}", str(v).encode()) for row in SAMPLES[:64] for n, v in zip("xyz", row, strict=True)]
-    ledger = ledger_in(tmp_path, **keys)
-    ledger.commit(messages[:100], 1, 0)
+    intake = intake_in(tmp_path, **keys)
+    intake.commit(messages[:100], 1, 0)
     if snapshot:
-        ledger.snapshot()
-    ledger.journal.db.close()
-    ledger = ledger_in(tmp_path, **keys)
-    ledger.commit(messages[100:], 1, 0)
-    ledger.journal.db.close()
-    (result,), (expected,) = outbox(ledger), classify([block(0, 64)])[0]
+        intake.snapshot()
+    intake.journal.db.close()
+    intake = intake_in(tmp_path, **keys)
+    intake.commit(messages[100:], 1, 0)
+    intake.journal.db.close()
+    (result,), (expected,) = outbox(intake), classify([block(0, 64)])[0]
     assert (result["prediction"], result["confidence"]) == (expected["prediction"], expected["confidence"])
 
 

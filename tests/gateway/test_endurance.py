@@ -12,7 +12,7 @@ import pytest
 from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.link import Link
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, status_on, wait_until
 from tests.support.streams import block, classify

@@ -12,12 +12,12 @@ from edge_ml import InputError
 from gateway.assembly import assemble
 from gateway.config import configured
 from gateway.mqtt import topics
-from gateway.service import MAX_OUTBOX, Part
+from gateway.service import MAX_OUTBOX, Extension
 from gateway.status.monitor import Monitor
 from gateway.storage.intake import Message
 from tests.support.families import fitted, motors
 from tests.support.mqtt import results_on, send, wait_until
-from tests.support.streams import PERIOD, block, classify, ends, ledger_in, numbered, outbox
+from tests.support.streams import PERIOD, block, classify, ends, intake_in, numbered, outbox
 
 
 def door():
@@ -55,12 +55,12 @@ def test_a_clock_in_whole_seconds_suits_a_model_from_a_finer_one(rate, outage, r
 
 
 def test_a_long_block_is_cut_one_window_at_a_time(tmp_path):
-    ledger, message = ledger_in(tmp_path, edge_ml.train(motors(), model="tree", window=16)), block(0, 4000)
-    route = ledger.routes[0]
-    route.pace = type(route.pace)(2000, 1, 12, PERIOD, 2.5 * PERIOD)
+    intake, message = intake_in(tmp_path, edge_ml.train(motors(), model="tree", window=16)), block(0, 4000)
+    route = intake.routes[0]
+    route.cadence = type(route.cadence)(2000, 1, 12, PERIOD, 2.5 * PERIOD)
     route.answer = route.waiting.clear
     tracemalloc.start()
-    ledger.commit([message], 0, 0)
+    intake.commit([message], 0, 0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert route.counts == {"taken": 1} and peak < 2000 * 2000 * 12 / 10
@@ -69,49 +69,49 @@ def test_a_long_block_is_cut_one_window_at_a_time(tmp_path):
 def test_a_dropped_duplicate_stays_dropped_when_it_is_redelivered(tmp_path):
     sent = [block(0, 8, at=900), block(8, 8, at=908), block(8, 8, at=908), block(16, 32, at=0)]
     sent = [message._replace(mid=4095 + n) for n, message in enumerate(sent)]
-    (ledger := ledger_in(tmp_path)).commit([*sent, block(0, device="qos0")], 0, 0)
-    ledger.journal.db.close()
-    (ledger := ledger_in(tmp_path)).commit([*(m._replace(dup=True) for m in sent), block(48, 32, at=32)], 0, 0)
-    assert (ends(outbox(ledger)), ledger.routes[0].counts["redelivered"]) == ([63], 4)
+    (intake := intake_in(tmp_path)).commit([*sent, block(0, device="qos0")], 0, 0)
+    intake.journal.db.close()
+    (intake := intake_in(tmp_path)).commit([*(m._replace(dup=True) for m in sent), block(48, 32, at=32)], 0, 0)
+    assert (ends(outbox(intake)), intake.routes[0].counts["redelivered"]) == ([63], 4)
 
 
 def test_a_new_route_publishes_its_first_answer_after_a_kill(tmp_path):
-    (ledger := ledger_in(tmp_path, door(), name="old")).commit([Message("sensors/a/data", b'{"ch1": 1}')], 0, 0)
-    ledger.journal.db.close()
-    (ledger := ledger_in(tmp_path, door(), on_change=True)).commit([Message("sensors/a/data", b'{"ch1": 1}')], 1, 0)
-    assert [result["t"] for result in outbox(ledger)] == [0, 1]
+    (intake := intake_in(tmp_path, door(), name="old")).commit([Message("sensors/a/data", b'{"ch1": 1}')], 0, 0)
+    intake.journal.db.close()
+    (intake := intake_in(tmp_path, door(), on_change=True)).commit([Message("sensors/a/data", b'{"ch1": 1}')], 1, 0)
+    assert [result["t"] for result in outbox(intake)] == [0, 1]
 
 
 def test_no_window_mixes_two_readings_of_the_channels(tmp_path):
-    (ledger := ledger_in(tmp_path)).commit([block(0, 32)], 0, 0)
-    ledger.journal.db.close()
-    ledger_in(tmp_path, smooth=2).journal.db.close()
-    ledger = ledger_in(tmp_path, smooth=2)
-    assert len(ledger.routes[0].streams["a"].times) == 32 * 8
-    ledger.journal.db.close()
-    (ledger := ledger_in(tmp_path, channels={"ax": "ay", "ay": "ax"})).commit([block(32, 64)], 0, 0)
-    assert ends(outbox(ledger)) == [95]
+    (intake := intake_in(tmp_path)).commit([block(0, 32)], 0, 0)
+    intake.journal.db.close()
+    intake_in(tmp_path, smooth=2).journal.db.close()
+    intake = intake_in(tmp_path, smooth=2)
+    assert len(intake.routes[0].streams["a"].times) == 32 * 8
+    intake.journal.db.close()
+    (intake := intake_in(tmp_path, channels={"ax": "ay", "ay": "ax"})).commit([block(32, 64)], 0, 0)
+    assert ends(outbox(intake)) == [95]
 
 
 def test_a_fault_in_a_decoder_a_model_or_a_watcher_costs_only_its_own_message(tmp_path):
-    route = (ledger := ledger_in(tmp_path, door())).routes[0]
+    route = (intake := intake_in(tmp_path, door())).routes[0]
     decode, run = route.decode, route.runner.run
     route.decode = lambda topic, payload: decode(topic, payload) if payload else 1 / 0
     route.runner = route.runner._replace(run=lambda values: 1 / 0 if (values == 7).any() else run(values))
     route.watchers.append(lambda *_: 1 / 0)
-    ledger.commit([Message("sensors/a/data", p) for p in (b'{"ch1": 0}', b"", b'{"ch1": 7}', b'{"ch1": 1}')], 0, 0)
-    assert [result["prediction"] for result in outbox(ledger)] == ["shut", "open"]
+    intake.commit([Message("sensors/a/data", p) for p in (b'{"ch1": 0}', b"", b'{"ch1": 7}', b'{"ch1": 1}')], 0, 0)
+    assert [result["prediction"] for result in outbox(intake)] == ["shut", "open"]
     assert (route.counts["error"], route.counts["model_error"]) == (2, 1)
 
 
-def test_a_broken_part_and_a_broken_topic_end_no_gateway(broker, tmp_path):
-    class Broken(Part):
+def test_a_broken_extension_and_a_broken_topic_end_no_gateway(broker, tmp_path):
+    class Broken(Extension):
         def tick(self):
             stop.set()
             raise KeyError
 
     stop, gateway = Event(), gateway_on(broker.address, tmp_path, {})
-    gateway.parts.append(Broken())
+    gateway.extensions.append(Broken())
     gateway.tick()
     gateway.received(None, None, MQTTMessage(1, b"sensors/\xff/data"))
     gateway.settle(alive=False)
@@ -120,7 +120,7 @@ def test_a_broken_part_and_a_broken_topic_end_no_gateway(broker, tmp_path):
 
 def test_results_that_wait_on_disk_make_a_gateway_unhealthy(broker, tmp_path):
     gateway = gateway_on(broker.address, tmp_path, {})
-    gateway.online, gateway.ledger.on_disk = True, MAX_OUTBOX
+    gateway.online, gateway.intake.on_disk = True, MAX_OUTBOX
     assert Monitor(gateway).trouble() == "The broker is not taking results."
     assert Monitor(gateway).report()["outbox"] == MAX_OUTBOX
 
@@ -154,8 +154,8 @@ def test_filters_are_merged_only_where_they_overlap(filters, subscribed):
 
 
 def test_no_result_has_an_empty_topic(tmp_path):
-    (ledger := ledger_in(tmp_path, results="{device}")).commit([block(0, 64, device="")], 0, 0)
-    assert ledger.outbox[0][1] == "sensors%2F%2Fdata"
+    (intake := intake_in(tmp_path, results="{device}")).commit([block(0, 64, device="")], 0, 0)
+    assert intake.outbox[0][1] == "sensors%2F%2Fdata"
 
 
 @pytest.mark.parametrize(

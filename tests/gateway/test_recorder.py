@@ -20,8 +20,8 @@ from gateway.decoding import Decoding
 from gateway.mqtt.connection import connection
 from gateway.recorder.recorder import Labelling, Recorder
 from sensors_sim.fleet.plan import planned
-from sensors_sim.fleet.playing import Fleet
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.fleet.simulation import Fleet
+from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 
 
@@ -59,9 +59,9 @@ def wait_for_rows(path, count):
 def test_what_a_device_sensed_is_what_is_recorded(payload):
     faults = None if payload == "value" else "duplicates=0.2"
     fleet = Fleet(planned(["motor"], payload=payload, scale=1e-4, seconds=0.4, devices=3, truth=True, faults=faults))
-    fleet.squads[0].start_clocks(2e9)
+    fleet.groups[0].start_clocks(2e9)
     names = ["ax", "ay", "az"]
-    settings = converted(fleet.squads[0].group.shape.route(names, names), Decoding, "")
+    settings = converted(fleet.groups[0].settings.shape.route(names, names), Decoding, "")
     frame, _ = recorded([each[1:3] for each in fleet.emissions()], settings, names)
     assert frame["label"].nunique() > 1 and set(frame["recording"]) == {1}
     for timeline in fleet.timelines:

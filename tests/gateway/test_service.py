@@ -3,7 +3,7 @@ import io
 import subprocess
 import sys
 
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, status_on, wait_until
 from tests.support.streams import SAMPLES, block, ends

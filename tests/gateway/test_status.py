@@ -23,7 +23,7 @@ from gateway.status.drift import Drift
 from gateway.storage.intake import Message
 from gateway.streams.windows import Stream
 from sensors_sim.broker import free_port
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from sensors_sim.scenarios.motor import STATES, motor
 from tests.support.families import fitted, motors
 from tests.support.mqtt import send, wait_until
@@ -65,15 +65,15 @@ def idle(tmp_path):
             document = {"route": [route], "state": "state", "broker": f"127.0.0.1:{free_port()}", "name": "pi"}
             gateway = assemble(configured(document | settings, "test", tmp_path))
             stack.callback(gateway.journal.db.close)
-            for part in gateway.parts:
-                stack.callback(part.close)
+            for extension in gateway.extensions:
+                stack.callback(extension.close)
             return gateway
 
         yield make
 
 
 def feed(gateway, *messages):
-    gateway.ledger.commit(messages, 1, 0)
+    gateway.intake.commit(messages, 1, 0)
     gateway.tick()
 
 
@@ -141,7 +141,7 @@ def test_metrics_health_and_a_quiet_log_through_an_outage(broker, motor_files, t
 def test_a_stuck_loop_is_unhealthy(idle):
     gateway = idle(status=(port := free_port()))
     gateway.online = True
-    gateway.parts[-1].monitor.ticked -= monitor.STUCK_SECONDS + 1
+    gateway.extensions[-1].monitor.ticked -= monitor.STUCK_SECONDS + 1
     code, text, _ = get(port, "/health")
     assert code == 503 and "stuck" in text
     gateway.tick()
@@ -150,7 +150,7 @@ def test_a_stuck_loop_is_unhealthy(idle):
 
 def test_a_bare_port_is_for_this_machine_only(idle):
     gateway = idle(status=(port := free_port()))
-    assert gateway.parts[-1].server.server_address == ("127.0.0.1", port)
+    assert gateway.extensions[-1].server.server_address == ("127.0.0.1", port)
     for host in ("example.org", "localhost.example.org", f"127.0.0.1.example.org:{port}"):
         assert get(port, "/status.json", Host=host)[0] == 403
     code, _, headers = get(port, "/", Host="localhost:8000")
@@ -162,10 +162,10 @@ def test_nothing_runs_unless_asked_for_and_a_bad_address_is_explained(idle):
     gateway = idle()
     assert not gateway.routes[0].watchers
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match=r"in use.*a free port"):
-        server.Status(gateway, str(taken.getsockname()[1]))
+        server.StatusPage(gateway, str(taken.getsockname()[1]))
     for address in ("", "yes", "70000", "http://localhost:80"):
         with pytest.raises(InputError, match="HOST:PORT"):
-            server.Status(gateway, address)
+            server.StatusPage(gateway, address)
 
 
 def test_many_devices_give_a_small_report_and_no_more_metrics(idle):
@@ -181,7 +181,7 @@ def test_drift_starts_anew_with_a_swapped_model(idle):
     gateway = idle(status=(port := free_port()))
     feed(gateway, windows_from("a", 16, 9.81))
     assert metrics(port)["drifting_devices", "motor"] == 1
-    gateway.ledger.swap(gateway.routes[0], runner_of(fitted("svm")))
+    gateway.intake.swap(gateway.routes[0], runner_of(fitted("svm")))
     gateway.tick()
     found = metrics(port)
     assert found["drifting_devices", "motor"] == 0 and ("model_info", "numpy", fitted("svm").id, "motor") in found
@@ -273,7 +273,7 @@ def test_home_assistant_gets_the_entities_of_each_task_and_loses_those_of_the_la
     }
     first = 0
     for model, expected in cases.items():
-        gateway.ledger.swap(route, runner_of(model))
+        gateway.intake.swap(route, runner_of(model))
         for scale in (1, 20):
             feed(gateway, windows_from("a", 3, scale, first := first + 400))
             result = route.streams["a"].shown

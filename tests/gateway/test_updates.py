@@ -20,7 +20,7 @@ from gateway.mqtt.connection import connection
 from gateway.storage import model_store
 from gateway.updates import signing, swapping
 from gateway.updates.signing import Order
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted, motors
 from tests.support.mqtt import results_on, send, wait_until
 from tests.support.streams import block, ends
@@ -66,7 +66,9 @@ class Site:
         settings = {"name": "g", "state": "state", "update_key": "key.pub", "route": routes} | settings
         self.gateway = assemble(configured(settings | {"broker": "mqtt://127.0.0.1:1"}, "test", self.folder))
         self.gateway.publish = lambda _topic, payload, **_: self.answers.append(json.loads(payload))
-        self.swapper = next(part for part in self.gateway.parts if isinstance(part, swapping.Swapper))
+        self.swapper = next(
+            extension for extension in self.gateway.extensions if isinstance(extension, swapping.Swapper)
+        )
         return self
 
     def order(self, key=None, **fields):
@@ -91,9 +93,9 @@ class Site:
 
     def runs(self):
         """The version that the next result names."""
-        self.gateway.ledger.commit([block(self.sent, 64)], 0, 0)
+        self.gateway.intake.commit([block(self.sent, 64)], 0, 0)
         self.sent += 64
-        named = json.loads(self.gateway.ledger.outbox[-1][2])["model"]
+        named = json.loads(self.gateway.intake.outbox[-1][2])["model"]
         return next(number for number in (1, 2, 3) if version(number).id == named)
 
 
@@ -116,7 +118,7 @@ def test_a_good_file_takes_over_and_bad_ones_are_refused_once_and_after_a_restar
         site.start().settle()
         assert site.runs() == 2
         assert [why in message for message in caplog.messages if "refused" in message] == [True]
-    assert ends(json.loads(r[2]) for r in site.gateway.ledger.outbox) == list(range(63, site.sent, 32))
+    assert ends(json.loads(r[2]) for r in site.gateway.intake.outbox) == list(range(63, site.sent, 32))
 
 
 def test_a_good_update_takes_over_and_bad_ones_are_refused(site):
@@ -125,7 +127,7 @@ def test_a_good_update_takes_over_and_bad_ones_are_refused(site):
         answer = site.deploy(site.order(model=content))
         assert (answer["took"], answer["model"], why in answer["reason"]) == (False, version(2).id, True)
         assert site.runs() == site.start().runs() == 2
-    assert len(list(site.swapper.shelf.folder.iterdir())) == 2
+    assert len(list(site.swapper.store.folder.iterdir())) == 2
 
 
 def test_only_what_is_signed_for_this_gateway_and_route_is_taken(site, tmp_path):

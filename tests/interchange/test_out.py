@@ -19,7 +19,7 @@ from edge_ml.interchange.expansion import EXPANSIONS
 from edge_ml.interchange.exported import export, serialize
 from edge_ml.ir import OPS
 from edge_ml.ir.extremes import extreme_counts
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from tests.support import stock_tflite
 from tests.support.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
 from tests.support.mqtt import results_on, send, wait_until

@@ -16,7 +16,7 @@ from edge_ml.policies import NodeEnv, read_node, solvers
 from edge_ml.policies.node import ACTIONS, from_node
 from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.cost import cost
-from sensors_sim.fleet.rehearsal import running_gateway
+from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, wait_until
 

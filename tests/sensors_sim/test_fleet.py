@@ -21,12 +21,12 @@ from sensors_sim.broker import find_mosquitto
 from sensors_sim.fleet.node import VirtualNode
 from sensors_sim.fleet.payloads import Payload
 from sensors_sim.fleet.plan import planned
-from sensors_sim.fleet.playing import Fleet
-from sensors_sim.fleet.rehearsal import running_gateway
 from sensors_sim.fleet.replay import of_signal
 from sensors_sim.fleet.scoring import Limits, ReceivedResult, Tally, located
 from sensors_sim.fleet.sender import Sender
+from sensors_sim.fleet.simulation import Fleet
 from sensors_sim.fleet.timeline import Emission
+from sensors_sim.gateway_process import running_gateway
 from sensors_sim.signals import live
 from tests.support.environment import program
 from tests.support.families import annotated_motors, fitted

@@ -24,23 +24,23 @@ def block(first, count=1, at=None, device="a"):
     return Message(f"sensors/{device}/data", payload)
 
 
-def ledger_in(folder, model=None, max_devices=100, **settings):
+def intake_in(folder, model=None, max_devices=100, **settings):
     model = model or fitted("linear-svm")
     runner = Runner.on_counts(model, model.id, "numpy", model.graph.run)
     return Intake([Route(RouteSettings(model="m", **settings), runner, max_devices=max_devices)], Journal(folder))
 
 
-def outbox(ledger):
-    return [json.loads(payload) for _, _, payload in ledger.outbox]
+def outbox(intake):
+    return [json.loads(payload) for _, _, payload in intake.outbox]
 
 
 def classify(messages, model=None, **settings):
     """The results and the counts."""
     with TemporaryDirectory() as folder:
-        ledger = ledger_in(Path(folder), model, **settings)
-        ledger.commit(messages, 0, 0)
-        ledger.journal.db.close()
-    return outbox(ledger), ledger.routes[0].counts
+        intake = intake_in(Path(folder), model, **settings)
+        intake.commit(messages, 0, 0)
+        intake.journal.db.close()
+    return outbox(intake), intake.routes[0].counts
 
 
 def ends(results):

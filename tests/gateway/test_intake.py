@@ -10,7 +10,7 @@ from gateway.storage.intake import Message
 from gateway.storage.journal import Journal
 from tests.support.environment import FIXTURES
 from tests.support.families import fitted, motors
-from tests.support.streams import block, classify, ends, ledger_in, numbered, outbox
+from tests.support.streams import block, classify, ends, intake_in, numbered, outbox
 
 
 def without_time(results):
@@ -23,25 +23,25 @@ def test_a_crash_with_a_long_redelivery_changes_no_result(make, snapshots, tmp_p
     """The device reboots twice, and the broker repeats more than a stream remembers, across those reboots."""
     messages = [make(n)._replace(mid=n + 1) for n in range(1000)]
     for first in range(0, 1000, 250):
-        ledger = ledger_in(tmp_path, smooth=3)
+        intake = intake_in(tmp_path, smooth=3)
         again = [message._replace(dup=True) for message in messages[max(0, first - 200) : first + 5]]
-        ledger.commit(again + messages[first + 5 : first + 250], 1000 * first, 1000 * first)
-        assert ledger.routes[0].counts["redelivered"] == min(first, 200)
+        intake.commit(again + messages[first + 5 : first + 250], 1000 * first, 1000 * first)
+        assert intake.routes[0].counts["redelivered"] == min(first, 200)
         if snapshots:
-            ledger.snapshot()
-        ledger.journal.db.close()
+            intake.snapshot()
+        intake.journal.db.close()
     unbroken, counts = classify(messages, smooth=3)
-    assert without_time(outbox(ledger_in(tmp_path))) == without_time(unbroken)
+    assert without_time(outbox(intake_in(tmp_path))) == without_time(unbroken)
     assert (len(unbroken), counts["clock_reset"] + counts["reboot"]) == (11 + 11 + 5, 2)
 
 
 def test_a_broker_may_repeat_a_message_for_every_packet_id(tmp_path):
     messages = [Message("sensors/a/data", b'{"t": %d, "ax": 0, "ay": 0, "az": 0}' % n, n) for n in range(1, 2**16)]
-    (ledger := ledger_in(tmp_path)).commit(messages, 0, 0)
-    ledger.snapshot()
-    ledger.journal.db.close()
-    (ledger := ledger_in(tmp_path)).commit([message._replace(dup=True) for message in messages], 0, 0)
-    assert ledger.routes[0].counts == {"redelivered": len(messages)}
+    (intake := intake_in(tmp_path)).commit(messages, 0, 0)
+    intake.snapshot()
+    intake.journal.db.close()
+    (intake := intake_in(tmp_path)).commit([message._replace(dup=True) for message in messages], 0, 0)
+    assert intake.routes[0].counts == {"redelivered": len(messages)}
 
 
 def test_a_packet_id_that_comes_round_with_the_same_payload_from_another_device_is_no_repeat():
@@ -67,10 +67,10 @@ def test_numbers_serve_where_there_is_no_time(numbers, results, faults):
 
 @pytest.mark.parametrize(("listening", "results"), [(0, 0), (50, 1)])
 def test_silence_is_an_outage_unless_the_gateway_was_away(listening, results, tmp_path):
-    ledger = ledger_in(tmp_path)
-    ledger.commit([numbered(0, 32, 1)], 1, 0)
-    ledger.commit([numbered(32, 32, 2)], 60, listening)
-    assert len(ledger.outbox) == results
+    intake = intake_in(tmp_path)
+    intake.commit([numbered(0, 32, 1)], 1, 0)
+    intake.commit([numbered(32, 32, 2)], 60, listening)
+    assert len(intake.outbox) == results
 
 
 def test_one_wild_time_silences_no_device():
@@ -93,42 +93,42 @@ def test_smoothing_and_publishing_on_change():
 
 
 def test_a_device_name_stays_one_level_of_a_topic(tmp_path):
-    ledger = ledger_in(tmp_path, topic="in/#")
-    ledger.commit([block(0, 64)._replace(topic="in/hall/$7%")], 0, 0)
-    assert (ledger.outbox[0][1], outbox(ledger)[0]["device"]) == ("edge-ml/hall%2F%247%25/result", "hall/$7%")
+    intake = intake_in(tmp_path, topic="in/#")
+    intake.commit([block(0, 64)._replace(topic="in/hall/$7%")], 0, 0)
+    assert (intake.outbox[0][1], outbox(intake)[0]["device"]) == ("edge-ml/hall%2F%247%25/result", "hall/$7%")
 
 
 def test_the_journal_and_the_devices_stay_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr("gateway.storage.intake.SNAPSHOT_BYTES", 20_000)
-    ledger, sizes = ledger_in(tmp_path, max_devices=20), []
+    intake, sizes = intake_in(tmp_path, max_devices=20), []
     for n in range(3000):
-        ledger.commit([block(0, 16, at=16 * n, device=f"d{n // 8}")], n, 0)
-        ledger.journal.delivered = ledger.journal.number
-        if ledger.snapshot_is_due:
-            ledger.snapshot()
-            sizes.append(ledger.journal.db.execute("PRAGMA page_count").fetchone()[0])
+        intake.commit([block(0, 16, at=16 * n, device=f"d{n // 8}")], n, 0)
+        intake.journal.delivered = intake.journal.number
+        if intake.snapshot_is_due:
+            intake.snapshot()
+            sizes.append(intake.journal.db.execute("PRAGMA page_count").fetchone()[0])
     assert len(sizes) > 20 and sizes[-1] <= 1.05 * sizes[len(sizes) // 2]
-    assert len(ledger.journal.streams("m", ledger.routes[0].signature)) <= 20
+    assert len(intake.journal.streams("m", intake.routes[0].signature)) <= 20
 
 
 def test_a_full_disk_is_named_and_loses_nothing_that_was_committed(tmp_path):
-    ledger = ledger_in(tmp_path)
-    ledger.commit([block(0, 64)], 0, 0)
-    ledger.journal.db.execute("PRAGMA max_page_count = 1")
+    intake = intake_in(tmp_path)
+    intake.commit([block(0, 64)], 0, 0)
+    intake.journal.db.execute("PRAGMA max_page_count = 1")
     with pytest.raises(InputError, match=r"disk is full.*not acknowledged"):
-        ledger.commit([block(64, 640)], 0, 0)
-    ledger.journal.db.close()
-    (ledger := ledger_in(tmp_path)).commit([block(64, 640)], 0, 0)
-    assert outbox(ledger) == classify([block(0, 64), block(64, 640)])[0]
+        intake.commit([block(64, 640)], 0, 0)
+    intake.journal.db.close()
+    (intake := intake_in(tmp_path)).commit([block(64, 640)], 0, 0)
+    assert outbox(intake) == classify([block(0, 64), block(64, 640)])[0]
 
 
 def test_state_format_1_still_opens(tmp_path):
     """It holds one unsent result, a snapshot after 70 samples, and 10 samples since."""
     shutil.copy(FIXTURES / "journal-v1.sqlite", tmp_path / "journal.sqlite")
-    ledger = ledger_in(tmp_path)
-    ledger.commit([block(80, 16)], 0, 0)
-    assert ends(outbox(ledger)) == [63, 95]
-    assert outbox(ledger)[1] == classify([block(0, 80), block(80, 16)])[0][1]
+    intake = intake_in(tmp_path)
+    intake.commit([block(80, 16)], 0, 0)
+    assert ends(outbox(intake)) == [63, 95]
+    assert outbox(intake)[1] == classify([block(0, 80), block(80, 16)])[0][1]
 
 
 def test_state_that_cannot_be_used_says_why(tmp_path):
@@ -143,7 +143,7 @@ def test_state_that_cannot_be_used_says_why(tmp_path):
 
 @pytest.mark.parametrize("place", [0, 4096])
 def test_a_damaged_journal_is_left_as_it_is_and_its_session_outlives_it(place, tmp_path):
-    journal = ledger_in(tmp_path).journal
+    journal = intake_in(tmp_path).journal
     journal.db.close()
     damaged = bytearray(journal.path.read_bytes())
     damaged[place : place + 200] = b"\xff" * 200
@@ -170,21 +170,21 @@ def test_a_shared_subscription_is_only_for_whole_examples(family, settings, allo
 
 
 def test_a_swap_to_another_window_loses_no_sample(tmp_path):
-    (ledger := ledger_in(tmp_path / "a")).commit([block(0, 80)], 0, 0)
+    (intake := intake_in(tmp_path / "a")).commit([block(0, 80)], 0, 0)
     other = edge_ml.train(motors(), model="lda", window=16, hop=16)
-    ledger.swap(ledger.routes[0], ledger_in(tmp_path / "b", other).routes[0].runner)
-    ledger.commit([block(80, 16)], 0, 0)
-    assert ends(outbox(ledger)) == [63, 47, 63, 79, 95]
+    intake.swap(intake.routes[0], intake_in(tmp_path / "b", other).routes[0].runner)
+    intake.commit([block(80, 16)], 0, 0)
+    assert ends(outbox(intake)) == [63, 47, 63, 79, 95]
 
 
 def test_results_that_the_broker_does_not_take_wait_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr("gateway.storage.intake.OUTBOX_IN_MEMORY", 5)
-    ledger, messages, sent = ledger_in(tmp_path), [block(32 * n, 32) for n in range(41)], []
+    intake, messages, sent = intake_in(tmp_path), [block(32 * n, 32) for n in range(41)], []
     for message in messages:
-        ledger.commit([message], 0, 0)
-        ledger.snapshot()
-    assert (len(ledger.outbox), ledger.unsent) == (5, 40)
-    while ledger.unsent:
-        ledger.refill()
-        sent.append(json.loads(ledger.outbox.popleft()[2]))
+        intake.commit([message], 0, 0)
+        intake.snapshot()
+    assert (len(intake.outbox), intake.unsent) == (5, 40)
+    while intake.unsent:
+        intake.refill()
+        sent.append(json.loads(intake.outbox.popleft()[2]))
     assert sent == classify(messages)[0]

@@ -47,11 +47,11 @@ class FleetRun:
     score: Score | None
 
 
-class Squad:
+class SimulatedGroup:
     """A group's devices, ready to play."""
 
     def __init__(self, group: DeviceGroup, plan: Plan, reading: Reading, room: int) -> None:
-        self.group, self.plan, self.values = group, plan, 0
+        self.settings, self.plan, self.values = group, plan, 0
         self.model = load(group.model) if group.model else None
         self.timelines: list[Timeline] = []
         for clean, shared in self.signals(group.scenario) if group.scenario else self.recordings(reading):
@@ -76,31 +76,31 @@ class Squad:
 
     def signals(self, name: str) -> Iterator[tuple[Timeline, bool]]:
         seconds = self.plan.seconds or LIVE_SECONDS.get(name) or signals.find(name).seconds
-        for number in range(1, self.group.devices + 1):
-            device = f"{self.group.name}-{number}"
+        for number in range(1, self.settings.devices + 1):
+            device = f"{self.settings.name}-{number}"
             yield of_signal(device, signals.live(name, self.plan.seed, device, seconds)), False
 
     def recordings(self, reading: Reading) -> Iterator[tuple[Timeline, bool]]:
         """Devices that play the same recording share its memory."""
         if self.model:
-            recordings = examples_for(self.model, self.group.sources, reading=reading).recordings
+            recordings = examples_for(self.model, self.settings.sources, reading=reading).recordings
             recordings = replace(recordings, stated_rate=recordings.rate_hz or self.model.contract.rate_hz)
         else:
-            recordings = read_recordings(self.group.sources, reading=reading)
+            recordings = read_recordings(self.settings.sources, reading=reading)
         made: dict[tuple[int, int], Timeline] = {}
-        for device in deal(recordings, self.group.devices, self.group.name):
+        for device in deal(recordings, self.settings.devices, self.settings.name):
             if not (shared := device.stretches[0] in made):
                 made[device.stretches[0]] = replayed(recordings, device).until(self.plan.seconds or math.inf)
             yield replace(made[device.stretches[0]], device=device.name), shared
 
     def start_clocks(self, now: float) -> None:
         """So that a second run is new to the gateway. Recordings keep their own times where those will do."""
-        if self.group.scenario or self.plan.score or self.group.payload in ("senml", "int16"):
+        if self.settings.scenario or self.plan.score or self.settings.payload in ("senml", "int16"):
             self.timelines = [replace(each, origin=round(now - float(each.t.min()), 3)) for each in self.timelines]
 
     def emissions(self, timeline: Timeline) -> Iterator[Emission]:
-        sent = self.node.emissions(timeline) if self.node else self.group.shape.emissions(timeline, self.plan.truth)
-        carried = on_link(sent, self.group.faults, self.seed_of(timeline, 1))
+        sent = self.node.emissions(timeline) if self.node else self.settings.shape.emissions(timeline, self.plan.truth)
+        carried = on_link(sent, self.settings.faults, self.seed_of(timeline, 1))
         return labelled(carried, timeline.device) if self.plan.truth and not self.node else carried
 
 
@@ -114,8 +114,8 @@ def labelled(emissions: Iterable[Emission], device: str) -> Iterator[Emission]:
 class Inbox:
     """The results for a fleet's devices from their own models, each once."""
 
-    def __init__(self, squads: list[Squad]) -> None:
-        self.models = {each.device: squad.model.id for squad in squads if squad.model for each in squad.timelines}
+    def __init__(self, groups: list[SimulatedGroup]) -> None:
+        self.models = {each.device: group.model.id for group in groups if group.model for each in group.timelines}
         self.results: dict[str, dict[str, ReceivedResult]] = {device: {} for device in self.models}
         self.count, self.heard, self.other_model = 0, 0.0, ""
         self.parse = msgspec.json.Decoder(ReceivedResult).decode
@@ -131,15 +131,16 @@ class Inbox:
 
 class Fleet:
     def __init__(self, plan: Plan, reading: Reading | None = None) -> None:
-        self.plan, self.squads = plan, list[Squad]()
-        for group in plan.group:
-            room = MAX_VALUES - sum(squad.values for squad in self.squads)
-            self.squads.append(Squad(group, plan, reading or Reading(), room))
+        self.plan = plan
+        self.groups: list[SimulatedGroup] = []
+        for settings in plan.group:
+            room = MAX_VALUES - sum(group.values for group in self.groups)
+            self.groups.append(SimulatedGroup(settings, plan, reading or Reading(), room))
         self.due = [
-            each.due[each.window_ends(squad.model.contract)]
-            for squad in self.squads
-            if squad.model and plan.score
-            for each in squad.timelines
+            each.due[each.window_ends(group.model.contract)]
+            for group in self.groups
+            if group.model and plan.score
+            for each in group.timelines
         ]
         """For each device that is scored, when its results are."""
         if plan.score and not sum(map(len, self.due)):
@@ -148,29 +149,29 @@ class Fleet:
             )
         normal = plan.score.normal if plan.score else None
         known = [label for each in self.timelines for label in each.labels]
-        known += [str(label) for squad in self.squads if squad.model for label in squad.model.labels]
+        known += [str(label) for group in self.groups if group.model for label in group.model.labels]
         check_named(normal or None, sorted(set(known)))
-        for squad in self.squads:  # what is unclear is asked before the run
-            if plan.score and squad.model and squad.model.task == "anomaly":
-                for each in squad.timelines:
-                    normal_for_scoring(each.labels, plan.score.normal, squad.model.facts, typed=True)
+        for group in self.groups:  # what is unclear is asked before the run
+            if plan.score and group.model and group.model.task == "anomaly":
+                for each in group.timelines:
+                    normal_for_scoring(each.labels, plan.score.normal, group.model.facts, typed=True)
 
     @property
     def timelines(self) -> list[Timeline]:
-        return [timeline for squad in self.squads for timeline in squad.timelines]
+        return [timeline for group in self.groups for timeline in group.timelines]
 
     def routes(self) -> list[dict[str, Any]]:
         """A gateway's routes for the groups that have a model and do not run it themselves."""
         routes: list[dict[str, Any]] = []
-        for squad in self.squads:
-            if squad.model and not squad.node:
-                sent = [channel.name for channel in squad.timelines[0].channels]
-                route = squad.group.shape.route(sent, squad.model.contract.names) | {"model": squad.group.model}
+        for group in self.groups:
+            if group.model and not group.node:
+                sent = [channel.name for channel in group.timelines[0].channels]
+                route = group.settings.shape.route(sent, group.model.contract.names) | {"model": group.settings.model}
                 routes += [route] * (route not in routes)
         return [route | {"name": f"route-{number}"} for number, route in enumerate(routes, 1)]
 
     def emissions(self) -> Iterator[Emission]:
-        each = (squad.emissions(timeline) for squad in self.squads for timeline in squad.timelines)
+        each = (group.emissions(timeline) for group in self.groups for timeline in group.timelines)
         return heapq.merge(*each, key=itemgetter(0))
 
     def while_answered(self, inbox: Inbox, wait: float) -> Iterator[Emission]:
@@ -184,9 +185,9 @@ class Fleet:
                 return
 
     def run(self, access: Access) -> FleetRun:
-        plan, inbox = self.plan, Inbox(self.squads)
-        for squad in self.squads:
-            squad.start_clocks(time.time())
+        plan, inbox = self.plan, Inbox(self.groups)
+        for group in self.groups:
+            group.start_clocks(time.time())
         with connection(access, topics.RESULTS.format("+") if plan.score else "", inbox.listen):
             if plan.speed:
                 lasting = max(each.due[-1] for each in self.timelines) / plan.speed
@@ -204,27 +205,27 @@ class Fleet:
 
     def score(self, scoring: Scoring, inbox: Inbox, epoch: float, access: Access) -> Score:
         tally, silent = Tally(scoring.normal), []
-        for squad in self.squads:
-            if not squad.model:
+        for group in self.groups:
+            if not group.model:
                 continue
-            before, untimed = tally.counts["results"], squad.group.payload == "value" and not squad.node
-            for each in squad.timelines:
+            before, untimed = tally.counts["results"], group.settings.payload == "value" and not group.node
+            for each in group.timelines:
                 sent_at = epoch + each.due / self.plan.speed if untimed else None
-                tally.add(each, squad.model, located(each, inbox.results[each.device].values(), sent_at))
+                tally.add(each, group.model, located(each, inbox.results[each.device].values(), sent_at))
             if tally.counts["results"] == before:
-                silent.append(self.silence(squad, inbox, access))
+                silent.append(self.silence(group, inbox, access))
         score = tally.score()
         return replace(score, failures=silent + list(score.beyond(scoring) if score.results else ()))
 
-    def silence(self, squad: Squad, inbox: Inbox, access: Access) -> str:
-        name, model = squad.group.name, squad.group.model
-        if any(inbox.results[each.device] for each in squad.timelines):
+    def silence(self, group: SimulatedGroup, inbox: Inbox, access: Access) -> str:
+        name, model = group.settings.name, group.settings.model
+        if any(inbox.results[each.device] for each in group.timelines):
             return f"The results for {name} do not have its devices' times. Check the time in the gateway's route."
-        if squad.node:
+        if group.node:
             return f"No result of {name} came through."
         if inbox.other_model:
             return f"No gateway answered for {name} with {model}, but one runs the model {inbox.other_model[:12]}."
         return (
             f"No gateway answered for {name}. Start one with {model} at {access.broker}, on a route that reads "
-            f"{squad.group.payload} from {squad.group.shape.topic_of('+', '+')}."
+            f"{group.settings.payload} from {group.settings.shape.topic_of('+', '+')}."
         )

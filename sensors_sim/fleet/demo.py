@@ -2,12 +2,8 @@
 
 import heapq
 import json
-import os
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +13,6 @@ import numpy as np
 from paho.mqtt.client import MQTTMessage
 
 from edge_ml.data import Examples, Recordings
-from edge_ml.errors import InputError
 from edge_ml.model import Model, load
 from gateway.config import Access
 from gateway.mqtt import topics
@@ -26,12 +21,13 @@ from sensors_sim.broker import Broker
 from sensors_sim.fleet.payloads import Shape
 from sensors_sim.fleet.replay import Device, deal, replayed
 from sensors_sim.fleet.sender import Sender
+from sensors_sim.gateway_process import running_gateway
 
 Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DemoRun:
     broker: str
     engine: str
     devices: int
@@ -49,34 +45,7 @@ def offline_results(model: Model, recordings: Recordings, device: Device) -> lis
     return model.reports(examples.run(model.contract, model.graph.run)) if len(starts) else []
 
 
-@contextmanager
-def running_gateway(
-    model: str | os.PathLike[str], broker: topics.Address, folder: Path, *options: str
-) -> Iterator[dict[str, Any]]:
-    """The `gateway` command for a model or a TOML file, once it is online.
-
-    Afterwards, the yielded dict holds its closing report."""
-    report: dict[str, Any] = {}
-    what = ["--config", model] if Path(model).suffix.lower() == ".toml" else [model]
-    command = [sys.executable, "-m", "edge_ml", "gateway", *what, "--broker", str(broker), "--state", folder, "--json"]
-    folder.mkdir(exist_ok=True)
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen([*map(str, command), *options], stdout=subprocess.PIPE, stderr=log) as process,
-    ):
-        try:
-            deadline = time.monotonic() + 4 * PATIENCE_SECONDS
-            while "Online at" not in (said := (folder / "log").read_text()):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise InputError(f"The gateway did not come online: {said.strip()}")
-                time.sleep(0.02)
-            yield report
-        finally:
-            process.terminate()
-            report.update(json.loads(process.communicate()[0] or "{}"))
-
-
-def rehearse(path: Path, recordings: Recordings, seconds: float, on_result: Callable[[Result], None]) -> Rehearsal:
+def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Callable[[Result], None]) -> DemoRun:
     """Stream a bounded part of the recordings, evenly chosen, in about `seconds`."""
     model, rate = load(path), recordings.rate_hz or 1
     window, hop = model.contract.window, model.contract.hop
@@ -114,4 +83,4 @@ def rehearse(path: Path, recordings: Recordings, seconds: float, on_result: Call
             time.sleep(0.05)
     pairs = [pair for name in expected for pair in zip(expected[name], received[name].values(), strict=False)]
     equal = sum(offline.items() <= live.items() for offline, live in pairs)
-    return Rehearsal(broker.name, closing.get("engine", "unknown"), len(devices), messages, total, count(), equal)
+    return DemoRun(broker.name, closing.get("engine", "unknown"), len(devices), messages, total, count(), equal)

@@ -1,0 +1,45 @@
+"""Runs the real gateway as a child process, for demos, tests and benchmarks."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edge_ml.errors import InputError
+from gateway.mqtt import topics
+
+START_SECONDS = 120
+"""A gateway compiles its models before it connects, which is slow on a busy machine."""
+
+
+@contextmanager
+def running_gateway(
+    model: str | os.PathLike[str], broker: topics.Address, folder: Path, *options: str
+) -> Iterator[dict[str, Any]]:
+    """Starts the `gateway` command for a model or a TOML file, and yields once it is online.
+
+    After the block, the yielded dict holds the gateway's closing report.
+    """
+    report: dict[str, Any] = {}
+    what = ["--config", model] if Path(model).suffix.lower() == ".toml" else [model]
+    command = [sys.executable, "-m", "edge_ml", "gateway", *what, "--broker", str(broker), "--state", folder, "--json"]
+    folder.mkdir(exist_ok=True)
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen([*map(str, command), *options], stdout=subprocess.PIPE, stderr=log) as process,
+    ):
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while "Online at" not in (said := (folder / "log").read_text()):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise InputError(f"The gateway did not come online: {said.strip()}")
+                time.sleep(0.02)
+            yield report
+        finally:
+            process.terminate()
+            report.update(json.loads(process.communicate()[0] or "{}"))
