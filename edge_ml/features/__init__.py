@@ -12,6 +12,7 @@ from edge_ml.ir import build
 from edge_ml.ir.ops.elementwise import Abs
 from edge_ml.ir.ops.reductions import Sum
 from edge_ml.model import Contract
+from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.quantize.value import Value, side_by_side
 
 
@@ -55,7 +56,7 @@ def front(contract: Contract, counts: Value, groups: Sequence[Group], bands: int
         held = one_hot(counts[list(group.channels)], count := len(contract.channels[group.channels[0]].states))
         rows.append(counts.derive(Sum(0)(held.node).named("states"), 1 / contract.window))
         columns += [(group, state) for state in range(count)]
-    return Front(side_by_side(rows), columns)
+    return Front(side_by_side(rows).named(FEATURE_ROW), columns)
 
 
 def flat(parts: Sequence[Value]) -> Value:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.features import Front, front
+from edge_ml.features.columns import with_columns
 from edge_ml.features.groups import in_order
 from edge_ml.ir import Graph, Node
 from edge_ml.ir.graph import rewritten
@@ -28,4 +29,5 @@ def without_unread(model: Model, counts: Value, old: Front, bands: int) -> Model
             return Node(replace(node.op, feature=places[node.op.feature]), (new.value.node,), node.name)
         return node
 
-    return replace(model, graph=Graph(counts.node, rewritten(model.graph.outputs, rule)))
+    pruned = replace(model, graph=Graph(counts.node, rewritten(model.graph.outputs, rule)))
+    return with_columns(pruned, new.columns)

@@ -3,6 +3,7 @@
 from types import UnionType
 from typing import Any, Literal, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
 
+from edge_ml.ir import Graph
 from edge_ml.ir.node import require
 from edge_ml.model.names import Label
 
@@ -166,3 +167,11 @@ def check_facts(facts: Any, task: str) -> None:
     for key, kind in get_type_hints(Facts).items():
         require(key not in facts or conforms(facts[key], kind), f'its fact "{key}" is malformed')
     require("validation" not in facts or is_whole(facts["validation"], task), 'its fact "validation" is malformed')
+
+
+def check_columns(columns: list[FeatureColumn], graph: Graph) -> None:
+    """The columns must be those of the graph's one feature row, and of channels that it has."""
+    shapes = [node.shape for node in graph.nodes if node.name == FEATURE_ROW]
+    channels = range(graph.input.shape[1])
+    known = all(at in channels for column in columns for at in column["channels"])
+    require(shapes == [(1, len(columns))] and known, 'its fact "columns" is malformed')

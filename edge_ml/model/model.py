@@ -17,7 +17,7 @@ from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
 from edge_ml.model import file_format
 from edge_ml.model.interface import Interface
-from edge_ml.model.metadata import check_facts
+from edge_ml.model.metadata import check_columns, check_facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,8 @@ def from_bytes(content: bytes, source: str) -> Model:
         document = file_format.unpack(content, source)
         interface, graph = Interface.described(document), file_format.rebuild_graph(document["graph"])
         check_facts(document["facts"], interface.task)
+        if "columns" in document["facts"]:
+            check_columns(document["facts"]["columns"], graph)
         model = Model(**vars(interface), graph=graph, facts=document["facts"])
         counts, expected = document["checks"]["counts"], document["checks"]["outputs"]
         require(0 < len(counts) <= 16, "it has no check vectors, or too many")

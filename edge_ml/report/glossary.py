@@ -24,6 +24,7 @@ MEANINGS = {
     "log2": "logarithm",
     "gain": "amplifies quiet signals",
     "features": "the remaining features",
+    "feature": "gathers the features",
     "scale": "weighting and rescaling",
     "pca": "compresses the features",
     "linear": "weighted sums",

@@ -8,6 +8,7 @@ import numpy as np
 from edge_ml.data import Examples, Recordings, cut
 from edge_ml.errors import InputError
 from edge_ml.features import front, raw_samples
+from edge_ml.features.columns import with_columns
 from edge_ml.features.groups import groups_of, terms_of
 from edge_ml.features.pruning import without_unread
 from edge_ml.ir import Graph, GraphError
@@ -89,7 +90,7 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
     guard = fit_guard(contract, examples.counts(contract), classes) if task == "classify" else None
     trained = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
     if chosen:
-        trained = without_unread(trained, counts, chosen, recipe.bands)
+        trained = without_unread(with_columns(trained, chosen.columns), counts, chosen, recipe.bands)
     if task == "cluster":
-        return replace(trained, facts=facts | {"validation": metrics.clustering(trained, examples)})
+        return replace(trained, facts=trained.facts | {"validation": metrics.clustering(trained, examples)})
     return trained
