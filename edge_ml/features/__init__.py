@@ -1,4 +1,4 @@
-"""Window features, as fragments of the graph."""
+"""Window features, as fragments of the graph. `catalogue` lists them."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -6,20 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge_ml.features.catalogue import CATALOGUE, STATES
 from edge_ml.features.groups import Group, numeric
-from edge_ml.features.window import Signals, magnitudes
+from edge_ml.features.statistics import magnitudes, one_hot
+from edge_ml.features.window import Columns, Signals
 from edge_ml.ir import build
-from edge_ml.ir.ops.elementwise import Abs
-from edge_ml.ir.ops.reductions import Sum
 from edge_ml.model import Contract
 from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.quantize.value import Value, side_by_side
 
 
-def one_hot(counts: Value, states: int) -> Value:
-    """A column for each state of one channel: 1 while it is in that state."""
-    distance = Abs()(build.sub(build.clamp(counts.node, -1, states), np.arange(states)))
-    return counts.derive(build.sub(build.constant(1), build.clamp(distance, 0, 1)))
+class FeatureRow(NamedTuple):
+    """All the features of a window, as the one row that the learner reads."""
+
+    value: Value
+    columns: list[tuple[Group, int]]
+    """What each column is: its group, and which of its bands or states."""
 
 
 def raw_samples(contract: Contract, counts: Value) -> Value:
@@ -28,43 +30,52 @@ def raw_samples(contract: Contract, counts: Value) -> Value:
     return side_by_side([counts[numeric(contract)], *states] if numeric(contract) else states)
 
 
-class Front(NamedTuple):
-    value: Value
-    """One row."""
-    columns: list[tuple[Group, int]]
-    """What each column is: its group, and which of its bands or states."""
-
-
-def front(contract: Contract, counts: Value, groups: Sequence[Group], bands: int) -> Front:
-    """For groups that are `in_order`."""
+def lower_features(contract: Contract, counts: Value, groups: Sequence[Group], bands: int) -> FeatureRow:
+    """The groups must be `in_order`."""
+    of_numbers = [group for group in groups if group.feature is not STATES]
+    of_states = [group for group in groups if group.feature is STATES]
     parts, columns = [], []
-    for (every, axes), some in groupby((g for g in groups if g.name != "states"), lambda g: (g.every, g.axes)):
-        rows_read = build.take(counts.node, np.arange(0, contract.window, every), axis=0)
-        samples = counts.derive(rows_read, counts.step, counts.zero)
-        family = {name: list(alike) for name, alike in groupby(some, lambda group: group.name)}
-        sensors = sorted({group.channels for alike in family.values() for group in alike})
-        wanted = {
-            name: [group.channels if axes == 1 else (sensors.index(group.channels),) for group in alike]
-            for name, alike in family.items()
-        }
-        signals = Signals(samples if axes == 1 else magnitudes(samples, sensors), bands, wanted)
-        for name, alike in family.items():
-            parts.append(signals.feature(name))
-            columns += [(group, band) for band in range(parts[-1].node.shape[0]) for group in alike]
-    rows = [flat(list(alike)) for _, alike in groupby(parts, lambda part: part.width)]
-    for group in (group for group in groups if group.name == "states"):
-        held = one_hot(counts[list(group.channels)], count := len(contract.channels[group.channels[0]].states))
-        rows.append(counts.derive(Sum(0)(held.node).named("states"), 1 / contract.window))
-        columns += [(group, state) for state in range(count)]
-    return Front(side_by_side(rows).named(FEATURE_ROW), columns)
+    for _, of_same_samples in groupby(of_numbers, lambda group: (group.every, group.axes)):
+        for alike, part in lower_together(counts, list(of_same_samples), bands):
+            parts.append(part)
+            columns += [(group, band) for band in range(part.node.shape[0]) for group in alike]
+    rows = [flattened(list(same_width)) for _, same_width in groupby(parts, lambda part: part.width)]
+    for group in of_states:
+        states = len(contract.channels[group.channels[0]].states)
+        rows.append(STATES.formula(counts[list(group.channels)], states))
+        columns += [(group, state) for state in range(states)]
+    return FeatureRow(side_by_side(rows).named(FEATURE_ROW), columns)
 
 
-def flat(parts: Sequence[Value]) -> Value:
+def lower_together(counts: Value, groups: Sequence[Group], bands: int) -> list[tuple[list[Group], Value]]:
+    """For groups that read the same samples, and so share work. Returns each feature's groups, and its values."""
+    rows = np.arange(0, counts.node.shape[0], groups[0].every)
+    samples = counts.derive(build.take(counts.node, rows, axis=0), counts.step, counts.zero)
+    reads: dict[Group, Columns] = {group: group.channels for group in groups}
+    if groups[0].axes > 1:
+        sensors = sorted(set(reads.values()))
+        samples = magnitudes(samples, sensors)
+        reads = {group: (sensors.index(group.channels),) for group in groups}
+
+    joined = {at for group in groups if group.feature.joins_sweep for at in reads[group]}
+    swept = {at for group in groups if group.feature.needs_sweep for at in reads[group]}
+    squared = {at for group in groups if group.feature.needs_energy for at in reads[group]}
+    sweeps = [tuple(sorted(joined)), tuple(sorted(swept - joined))]
+    signals = Signals(samples, bands, sweeps, tuple(sorted(squared)))
+
+    lowered = []
+    for name, same_feature in groupby(groups, lambda group: group.name):
+        alike = list(same_feature)
+        windows = [signals[columns] for columns in zip(*(reads[group] for group in alike), strict=True)]
+        lowered.append((alike, CATALOGUE[name].formula(*windows)))
+    return lowered
+
+
+def flattened(parts: Sequence[Value]) -> Value:
     """Parts of one width as one row, band after band."""
     if len(parts) == 1 and parts[0].node.shape[0] == 1:
         return parts[0]
     stacked = build.concat([part.node for part in parts], axis=0).named("features")
-    step, zero = (
-        np.concatenate([np.tile(getattr(p, key), p.node.shape[0]) for p in parts]) for key in ("step", "zero")
-    )
+    step = np.concatenate([np.tile(part.step, part.node.shape[0]) for part in parts])
+    zero = np.concatenate([np.tile(part.zero, part.node.shape[0]) for part in parts])
     return parts[0].derive(build.reshape(stacked, 1, stacked.size), step, zero)

@@ -7,22 +7,13 @@ from edge_ml.features.groups import Group
 from edge_ml.model import Contract, Model
 from edge_ml.model.metadata import FEATURE_ROW, FeatureColumn
 
-NAMES = {
-    "value": "{signal}",
-    "parts": "mean of part {band} of {signal}",
-    "haar": "haar band {band} of {signal}",
-    "fft": "fft band {band} of {signal}",
-    "fine": "fine band {band} of {signal}",
-    "states": "share of {signal} in state {band}",
-}
-
 
 def column_name(contract: Contract, group: Group, band: int) -> str:
     """As in "haar band 2 of ax". Bands count from 1 in the name, and a state goes by its own name."""
     names = [contract.names[at] for at in group.channels]
     signal = f"the magnitude of {'+'.join(names)}" if group.axes > 1 else " and ".join(names)
     states = contract.channels[group.channels[0]].states
-    template = NAMES.get(group.name, "{feature} of {signal}")
+    template = group.feature.column_name
     name = template.format(feature=group.name, signal=signal, band=states[band] if states else band + 1)
     return f"{name}, on 1 sample in {group.every}" if group.every > 1 else name
 

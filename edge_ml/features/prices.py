@@ -2,37 +2,34 @@
 
 from collections.abc import Collection
 
+from edge_ml.features.catalogue import CATALOGUE, Price
 from edge_ml.features.groups import Group
-from edge_ml.features.window import SQUARING, SWEEPING
 
-PRICES = {
-    "sweep": (8, 260),
-    "energy": (19, 200),
-    "magnitude": (49, 100),
-    "std": (0, 190),
-    "rms": (2, 360),
-    "crest": (1, 200),
-    "kurtosis": (26, 330),
-    "crossings": (19, 150),
-    "corr": (33, 880),
-    "parts": (7, 380),
-    "haar": (10, 330),
-    "fft": (105, 1500),
-    "fine": (117, 1500),
-}
-"""Instructions for each sample and bytes of code, as measured on a Cortex-M0+ for windows of 128."""
+SHARED_STEPS = {"sweep": Price(8, 260), "energy": Price(19, 200), "magnitude": Price(49, 100)}
+"""What several features of one signal need, and pay for once."""
+PRICES = SHARED_STEPS | {name: feature.price for name, feature in CATALOGUE.items()}
 COLUMN = 70
-"""What it takes to scale and weigh one more number."""
+"""The instructions that it takes to scale and weigh one more number."""
+
+
+def steps_of(group: Group) -> set[Group]:
+    """The group's own computation, and the shared steps before it."""
+    feature = group.feature
+    steps = {group}
+    signals = [(at,) for at in group.channels] if feature.of_pairs else [group.channels]
+    if feature.needs_sweep:
+        steps.update(Group("sweep", signal, group.every) for signal in signals)
+    if feature.needs_energy:
+        steps.update(Group("energy", signal, group.every) for signal in signals)
+    if group.axes > 1:
+        steps.add(group._replace(name="magnitude"))
+    return steps
 
 
 def price(groups: Collection[Group], window: int, widths: dict[Group, int]) -> float:
-    """Instructions, with each byte of code counted as one."""
-    work = set(groups)
-    for group in groups:
-        signals = [(at,) for at in group.channels] if group.name == "corr" else [group.channels]
-        bases = ["sweep"] * (group.name in (*SWEEPING, "haar")) + ["energy"] * (group.name in SQUARING)
-        work |= {Group(base, signal, group.every) for base in bases for signal in signals}
-        work |= {group._replace(name="magnitude")} if group.axes > 1 else set()
-    steps = [(name, every) for name, _, every in work if name in PRICES]
-    running = sum(PRICES[name][0] * window / every for name, every in steps) + COLUMN * sum(widths[g] for g in groups)
-    return running + sum(PRICES[name][1] for name, _ in set(steps))
+    """Instructions, with each byte of code counted as one. `widths` holds each group's number of columns."""
+    steps = {step for group in groups for step in steps_of(group)}
+    computing = sum(PRICES[step.name].instructions_per_sample * window / step.every for step in steps)
+    weighing = COLUMN * sum(widths[group] for group in groups)
+    code = sum(PRICES[name].code_bytes for name, _ in {(step.name, step.every) for step in steps})
+    return computing + weighing + code

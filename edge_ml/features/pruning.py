@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_ml.features import Front, front
+from edge_ml.features import FeatureRow, lower_features
 from edge_ml.features.columns import with_columns
 from edge_ml.features.groups import in_order
 from edge_ml.ir import Graph, Node
@@ -14,15 +14,16 @@ from edge_ml.model import Model
 from edge_ml.quantize.value import Value
 
 
-def without_unread(model: Model, counts: Value, old: Front, bands: int) -> Model:
-    """The same answers. Only trees leave features unread."""
+def without_unread(model: Model, counts: Value, old: FeatureRow, bands: int) -> Model:
+    """Returns a model with the same answers that computes only the features that its trees split on."""
     readers = [node.op for node in model.graph.nodes if old.value.node in node.inputs]
     forests = [op for op in readers if isinstance(op, Forest)]
     read = {old.columns[at][0] for forest in forests for at in forest.feature}
     if model.contract.window == 1 or forests != readers or not read:
         return model
-    new = front(model.contract, counts, in_order(read), bands)
-    places = np.array([new.columns.index(column) if column[0] in read else 0 for column in old.columns], np.int64)
+    new = lower_features(model.contract, counts, in_order(read), bands)
+    new_places = {column: at for at, column in enumerate(new.columns)}
+    places = np.array([new_places.get(column, 0) for column in old.columns], np.int64)
 
     def rule(original: Node, node: Node) -> Node:
         if isinstance(node.op, Forest) and old.value.node in original.inputs:

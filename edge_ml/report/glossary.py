@@ -2,23 +2,11 @@
 
 import re
 
+from edge_ml.features.catalogue import CATALOGUE
+
 MEANINGS = {
-    "mean": "average level",
-    "min": "lowest value",
-    "max": "highest value",
-    "p2p": "peak to peak",
-    "std": "size of the swings",
-    "rms": "root mean square",
+    **{name: feature.meaning for name, feature in CATALOGUE.items()},
     "energy": "sum of squares",
-    "crossings": "crossings of the mean",
-    "crest": "peak over typical swing",
-    "kurtosis": "how spiky it is",
-    "parts": "shape over time",
-    "haar": "coarse frequency bands",
-    "fft": "frequency bands",
-    "fine": "narrow frequency bands",
-    "corr": "how channels move together",
-    "states": "time in each state",
     "sweep": "one pass over the window",
     "unpair": "part of the FFT",
     "log2": "logarithm",

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from edge_ml.data import Examples
 from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
-from edge_ml.features.groups import DEFAULT_BANDS
+from edge_ml.features.catalogue import DEFAULT_BANDS
 from edge_ml.ir import Floats, Ints
 from edge_ml.lowering import lower, transform
 from edge_ml.lowering.outputs import AGREEMENT, agreement, answers

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_ml.data import Examples, Recordings, cut
 from edge_ml.errors import InputError
-from edge_ml.features import front, raw_samples
+from edge_ml.features import lower_features, raw_samples
 from edge_ml.features.columns import with_columns
 from edge_ml.features.groups import groups_of, terms_of
 from edge_ml.features.pruning import without_unread
@@ -52,7 +52,7 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
 
     counts = counts_of(contract := replace(contract, window=recipe.window, hop=recipe.hop))
     groups = () if recipe.features is None else groups_of(contract, recipe.features)
-    chosen = front(contract, counts, groups, recipe.bands) if groups else None
+    chosen = lower_features(contract, counts, groups, recipe.bands) if groups else None
     row = chosen.value if chosen else raw_samples(contract, counts)
     log.info("Computing %d features for each of %s examples", row.node.size, f"{len(examples):,}")
     matrix = examples.run(contract, Graph(counts.node, {"x": row.node}).run)["x"]

@@ -13,7 +13,8 @@ from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_record
 from edge_ml.data.options import LABELS
 from edge_ml.data.readers.paths import paths_in
 from edge_ml.errors import InputError
-from edge_ml.features.groups import DEFAULT_BANDS, DEFAULT_FEATURES, groups_of, terms_of
+from edge_ml.features.catalogue import DEFAULT_BANDS, DEFAULT_FEATURES
+from edge_ml.features.groups import groups_of, terms_of
 from edge_ml.model import Model
 from edge_ml.model.contract import MIN_WINDOWED_HZ
 from edge_ml.model.names import Names, folded, listed

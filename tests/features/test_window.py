@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from edge_ml import InputError
-from edge_ml.features import front
-from edge_ml.features.groups import FEATURES, groups_of, sensors, terms_of
+from edge_ml.features import lower_features
+from edge_ml.features.catalogue import FEATURES
+from edge_ml.features.groups import groups_of, sensors, terms_of
 from edge_ml.ir import Graph, evaluate
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Channel, Contract
@@ -15,7 +16,7 @@ def feature(name, samples, bands=8, offset=0.0):
     samples = np.reshape(samples, (1, len(samples), -1))
     contract = Contract(tuple(Channel(axis, offset=offset) for axis in "xyz"[: samples.shape[2]]), samples.shape[1])
     counts = counts_of(contract)
-    value = front(contract, counts, groups_of(contract, name.split(",")), bands).value
+    value = lower_features(contract, counts, groups_of(contract, name.split(",")), bands).value
     value.known[counts.node] = contract.quantize(samples)
     return value.real[0]
 
@@ -64,7 +65,7 @@ def test_statistics_match_float_for_any_length(length, loudness):
 def test_no_feature_leaves_its_interval_on_extreme_windows(length, bands):
     counts = counts_of(contract := Contract((Channel("x", offset=2.0**40), Channel("y", step=0.25)), window=length))
     groups = groups_of(contract, [*FEATURES, "magnitude"])
-    graph = Graph(counts.node, {"x": front(contract, counts, groups, bands).value.node})
+    graph = Graph(counts.node, {"x": lower_features(contract, counts, groups, bands).value.node})
     for node, value in zip(
         graph.nodes, evaluate(graph.nodes, {graph.input: extreme_counts(graph.input, 4)}), strict=True
     ):

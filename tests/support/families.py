@@ -7,7 +7,7 @@ import pytest
 
 import edge_ml
 from edge_ml.data import examples_for
-from edge_ml.features.groups import FEATURES
+from edge_ml.features.catalogue import FEATURES
 from edge_ml.ir.extremes import extreme_counts
 from sensors_sim.scenarios.motor import STATES, motor
 

@@ -16,7 +16,8 @@ from joblib import parallel_config
 
 import edge_ml
 from edge_ml import InputError
-from edge_ml.features.groups import FEATURES, Group, groups_of
+from edge_ml.features.catalogue import FEATURES
+from edge_ml.features.groups import Group, groups_of
 from edge_ml.training.search import plan, selection, validation
 from edge_ml.training.search.choice import View
 from edge_ml.training.search.exploring import Search

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_ml.data import Examples, Recordings, cut
 from edge_ml.data.folds import Folds, groupings, make_folds
 from edge_ml.errors import InputError
-from edge_ml.features import front
+from edge_ml.features import lower_features
 from edge_ml.features.groups import Group, in_order
 from edge_ml.ir import Floats, Graph, Ints
 from edge_ml.model import Contract
@@ -131,7 +131,7 @@ class Sample:
     def columns(self, window: int, groups: Sequence[Group]) -> dict[Group, Ints]:
         if missing := in_order(group for group in groups if (window, group) not in self.computed):
             contract, examples = self.contract_for(window), self.examples[window][self.rows]
-            row, columns = front(contract, counts := counts_of(contract), missing, self.recipe.bands)
+            row, columns = lower_features(contract, counts := counts_of(contract), missing, self.recipe.bands)
             matrix = examples.run(contract, Graph(counts.node, {"x": row.node}).run)["x"].astype(np.int32)
             self.computed.update({(window, g): matrix[:, [own == g for own, _ in columns]] for g in missing})
         return {group: self.computed[window, group] for group in groups}

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.features.groups import FEATURES, Group, groups_of
+from edge_ml.features.catalogue import FEATURES
+from edge_ml.features.groups import Group, groups_of
 from edge_ml.features.prices import price
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Contract

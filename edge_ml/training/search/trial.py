@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_ml.errors import InputError
-from edge_ml.features import Front, front
+from edge_ml.features import FeatureRow, lower_features
 from edge_ml.features.groups import Group, in_order, terms_of
 from edge_ml.features.prices import price
 from edge_ml.features.pruning import without_unread
@@ -85,9 +85,9 @@ def kept_groups(bench: Bench, share: float, rows: Ints) -> tuple[Group, ...]:
     return in_order(fixed + rest)
 
 
-def prepare(bench: Bench, candidate: Candidate, rows: Ints) -> tuple[Recipe, Value, Front]:
+def prepare(bench: Bench, candidate: Candidate, rows: Ints) -> tuple[Recipe, Value, FeatureRow]:
     groups, base = kept_groups(bench, candidate.share, rows), bench.recipe
-    chosen = front(bench.contract, counts := counts_of(bench.contract), groups, base.bands)
+    chosen = lower_features(bench.contract, counts := counts_of(bench.contract), groups, base.bands)
     matrix = np.stack([bench.columns[group][:, band] for group, band in chosen.columns], axis=1)
     chosen.value.known[chosen.value.node] = matrix[:, None]
     recipe = replace(

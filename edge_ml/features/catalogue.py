@@ -1,0 +1,83 @@
+"""Every window feature, each in one record. To add one, write its formula and enter it here."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+from edge_ml.features import spectrum, statistics
+from edge_ml.quantize.value import Value
+
+
+class Price(NamedTuple):
+    """As measured on a Cortex-M0+, for windows of 128."""
+
+    instructions_per_sample: int
+    code_bytes: int
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    """As `--features` spells it."""
+    meaning: str
+    """In plain words, for the report."""
+    formula: Callable[..., Value]
+    """Takes a `Window`, or two for a feature of pairs."""
+    price: Price = Price(0, 0)  # noqa: RUF009
+    """Beyond that of the sweep and the energy, which features share."""
+    _: KW_ONLY
+    needs_sweep: bool = True
+    """Whether it needs the pass over the window that gives a signal's mean, min and max."""
+    joins_sweep: bool = False
+    """Whether the C computes it within that pass, which must then be over the very same signals."""
+    needs_energy: bool = False
+    """Whether it needs a signal's sum of squares."""
+    of_pairs: bool = False
+    """Whether it relates two channels."""
+    column_name: str = "{feature} of {signal}"
+    """The name of one of its columns, which may also hold {band}."""
+
+
+BAND = "{feature} band {band} of {signal}"
+WINDOW_FEATURES = (
+    Feature("mean", "average level", statistics.mean),
+    Feature("min", "lowest value", statistics.minimum),
+    Feature("max", "highest value", statistics.maximum),
+    Feature("p2p", "peak to peak", statistics.peak_to_peak),
+    Feature("std", "size of the swings", statistics.std, Price(0, 190), needs_energy=True),
+    Feature("rms", "root mean square", statistics.rms, Price(2, 360), needs_energy=True),
+    Feature("crossings", "crossings of the mean", statistics.crossings, Price(19, 150)),
+    Feature("crest", "peak over typical swing", statistics.crest, Price(1, 200), needs_energy=True),
+    Feature("kurtosis", "how spiky it is", statistics.kurtosis, Price(26, 330), needs_energy=True),
+    Feature(
+        "parts",
+        "shape over time",
+        statistics.parts,
+        Price(7, 380),
+        needs_sweep=False,
+        column_name="mean of part {band} of {signal}",
+    ),
+    Feature("haar", "coarse frequency bands", spectrum.haar, Price(10, 330), joins_sweep=True, column_name=BAND),
+    Feature("fft", "frequency bands", spectrum.fft, Price(105, 1500), column_name=BAND),
+    Feature("fine", "narrow frequency bands", spectrum.fine, Price(117, 1500), column_name=BAND),
+    Feature(
+        "corr", "how channels move together", statistics.correlation, Price(33, 880), needs_energy=True, of_pairs=True
+    ),
+)
+VALUE = Feature("value", "the reading itself", statistics.value, needs_sweep=False, column_name="{signal}")
+"""The only feature of a window of one sample."""
+STATES = Feature(
+    "states",
+    "time in each state",
+    statistics.state_shares,
+    needs_sweep=False,
+    column_name="share of {signal} in state {band}",
+)
+"""Every channel of states has this, unasked. Its formula takes the channel's counts and its number of states."""
+
+CATALOGUE = {feature.name: feature for feature in (VALUE, *WINDOW_FEATURES, STATES)}
+"""In the order of a model's columns."""
+FEATURES = tuple(feature.name for feature in WINDOW_FEATURES)
+"""The names that a user chooses from."""
+DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")
+DEFAULT_BANDS = 8

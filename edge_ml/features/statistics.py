@@ -1,0 +1,207 @@
+"""The formulas of the time-domain features. Each gives a column for each signal, and a row for each of its bands.
+
+Squares are summed in block floating point: each signal of each window is amplified by a power of two, so that a quiet
+one keeps its precision, and the result is scaled back by that exponent.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from edge_ml.features.window import Window, in_squared_columns, in_sweeps, once
+from edge_ml.ir import Node
+from edge_ml.ir.build import add, clamp, concat, constant, ints, lookup, mul, shift, sub, take
+from edge_ml.ir.ops.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
+from edge_ml.ir.ops.reductions import Greatest, Least, Sum
+from edge_ml.quantize.gain import amplified, quietness
+from edge_ml.quantize.value import Value
+
+INT16 = (-(2**15), 2**15 - 1)
+PEAK_BITS = 16
+"""A deviation from the mean has this many bits at most. The gain brings each signal's peak up to them."""
+ROOT_FRACTION_BITS = 6
+"""Added to a square root before the gain is taken off, so that a quiet signal's root keeps a fraction."""
+LONGEST_AXIS = 18_900
+"""The root of three such squares still fits an int16."""
+PARTS = 8
+
+
+def square_bits(rows: int) -> int:
+    """How many bits numbers may have, if the sum of so many of their squares is to fit an int32."""
+    return (31 - (rows - 1).bit_length()) // 2
+
+
+def root(squares: Node, doublings: Node, rows: int) -> tuple[Node, float]:
+    """Returns the root of the summed squares of amplified rows, with the gain taken off, and its step."""
+    length = shift(mul(Sqrt()(squares), 2**ROOT_FRACTION_BITS), doublings)
+    return length, 2.0 ** (PEAK_BITS - square_bits(rows) - ROOT_FRACTION_BITS)
+
+
+def log(x: Node) -> Node:
+    """log2(x + 1), in units of 1 / LOG_ONE."""
+    return Log2()(add(x, 1))
+
+
+def magnitudes(counts: Value, sensors: Sequence[tuple[int, ...]]) -> Value:
+    """Each sample's length across each sensor's axes, from the real zero, in a step that keeps it in 16 bits."""
+    axes = [counts[list(channels)] for channels in zip(*sensors, strict=True)]
+    reach = np.max([np.abs(axis.zero) + 2**15 * axis.step for axis in axes], axis=0)
+    step = 2.0 ** np.ceil(np.log2(reach / LONGEST_AXIS))
+    in_one_step = (add(shift(axis.node, np.log2(step / axis.step).clip(0, 30)), axis.zero / step) for axis in axes)
+    squares = (Square()(clamp(axis, -LONGEST_AXIS, LONGEST_AXIS)) for axis in in_one_step)
+    return counts.derive(Sqrt()(reduce(add, squares)).named("length"), step)
+
+
+def one_hot(counts: Value, states: int) -> Value:
+    """A column for each state of one channel: 1 while it is in that state."""
+    distance = Abs()(sub(clamp(counts.node, -1, states), np.arange(states)))
+    return counts.derive(sub(constant(1), clamp(distance, 0, 1)))
+
+
+def state_shares(counts: Value, states: int) -> Value:
+    """For one channel, the share of the window that it spends in each state."""
+    return counts.derive(Sum(0)(one_hot(counts, states).node).named("states"), 1 / counts.node.shape[0])
+
+
+def level(window: Window, node: Node) -> Value:
+    """A node that has the scale and zero point of the window's counts."""
+    return window.counts.derive(node, window.counts.step, window.counts.zero)
+
+
+def value(window: Window) -> Value:
+    return window.counts
+
+
+@in_sweeps
+def mean(window: Window) -> Value:
+    """With no division: by a shift, or else by a coarse reciprocal and then a fine one for the remainder."""
+    coarse_bits = 14  # a 16-bit mean times a reciprocal of up to 2^15 fits an int32
+    fine_bits = 28  # so does the remainder, of at most 4n, times 2^28 / n
+    n = window.samples
+    bits = (n - 1).bit_length()
+    total = Sum(0)(window.counts.node)
+    result = shift(total, bits)
+    if n != 2**bits:
+        estimate = clamp(shift(mul(result, round(2 ** (coarse_bits + bits) / n)), coarse_bits), *INT16)
+        remainder = clamp(sub(total, mul(estimate, n)), -4 * n, 4 * n)
+        result = add(estimate, shift(mul(remainder, round(2**fine_bits / n)), fine_bits))
+    return level(window, clamp(result, *INT16).named("mean"))
+
+
+@in_sweeps
+def minimum(window: Window) -> Value:
+    return level(window, Least(0)(window.counts.node).named("min"))
+
+
+@in_sweeps
+def maximum(window: Window) -> Value:
+    return level(window, Greatest(0)(window.counts.node).named("max"))
+
+
+def peak_to_peak(window: Window) -> Value:
+    return window.counts.derive(sub(maximum(window).node, minimum(window).node).named("p2p"), window.counts.step)
+
+
+def deviations(window: Window, rows: slice = slice(None)) -> Node:
+    """The samples less their mean. Made anew for each use, so that the C needs no second window of RAM for them."""
+    return sub(take(window.counts.node, np.arange(window.samples)[rows], axis=0), mean(window).node)
+
+
+@once
+def peak(window: Window) -> Value:
+    """The greatest distance of a sample from the mean."""
+    centre = mean(window).node
+    return window.counts.derive(Max()(sub(maximum(window).node, centre), sub(centre, minimum(window).node)))
+
+
+@once
+def exponent(window: Window) -> Value:
+    """The block floating point exponent: how often each signal's deviations can be doubled within `PEAK_BITS`."""
+    return window.counts.derive(quietness(peak(window).node))
+
+
+def normalised(window: Window, bits: int) -> Node:
+    """The deviations, amplified to fill so many bits."""
+    return amplified(deviations(window), exponent(window).node, bits)
+
+
+@in_squared_columns
+def energy(window: Window) -> Value:
+    """The sum of the squares of the amplified deviations."""
+    return window.counts.derive(Sum(0)(Square()(normalised(window, square_bits(window.samples)))).named("energy"))
+
+
+@once
+def std(window: Window) -> Value:
+    length, step = root(energy(window).node, exponent(window).node, window.samples)
+    return window.counts.derive(length.named("std"), window.counts.step * step / window.samples**0.5)
+
+
+def rms(window: Window) -> Value:
+    """√(mean² + std²), from the real zero and not from the channel's offset."""
+    fraction_bits = 13  # of the factor that turns the std's steps into counts
+    counts = window.counts
+    zero = np.clip(counts.zero / counts.step, -(2**29), 2**29)
+    down = ints(np.ceil(np.log2(1 + np.abs(zero) / 2**15)))  # keeps the mean, from the real zero, in 16 bits
+    centre = Abs()(shift(add(mean(window).node, zero), down))
+    steps_in_a_count = (counts.step / std(window).step)[0]
+    spread = shift(mul(std(window).node, round(2**fraction_bits / steps_in_a_count)), fraction_bits + down)
+    both = clamp(concat([centre, spread], axis=0), 0, 2**PEAK_BITS - 1)
+    doublings = quietness(Greatest(0)(both))
+    length, step = root(Sum(0)(Square()(amplified(both, doublings, square_bits(2)))), doublings, 2)
+    return counts.derive(length.named("rms"), counts.step * step * 2.0**down)
+
+
+def log_ratio(window: Window, logs: Node, octaves: float) -> Value:
+    """logs + octaves, for a ratio that lies between 1 and the number of samples. A flat window has the ratio 1."""
+    logs = clamp(add(logs, round(octaves * LOG_ONE)), 0, LOG_ONE * window.samples.bit_length())
+    return window.counts.derive(mul(logs, clamp(energy(window).node, 0, 1)), 1 / LOG_ONE)
+
+
+def crest(window: Window) -> Value:
+    """log2 of the crest factor: the peak deviation over the standard deviation."""
+    extra_bits = 8  # so that the logarithm of a small peak is as precise as that of a large one
+    log_peak = Log2()(mul(clamp(peak(window).node, 1, 2**PEAK_BITS), 2**extra_bits))
+    logs = sub(add(log_peak, mul(exponent(window).node, LOG_ONE)), shift(log(energy(window).node), 1))
+    octaves = np.log2(window.samples) / 2 + square_bits(window.samples) - (PEAK_BITS + extra_bits)
+    return log_ratio(window, logs, octaves).named("crest")
+
+
+def kurtosis(window: Window) -> Value:
+    """log2 of the fourth moment over the squared second: of 3 for noise, and of more for knocks."""
+    widest = square_bits(1)
+    bits = square_bits(window.samples)
+    squares = clamp(shift(Square()(normalised(window, widest)), 2 * widest - bits), 0, 2**bits - 1)
+    logs = sub(log(Sum(0)(Square()(squares))), mul(log(energy(window).node), 2))
+    return log_ratio(window, logs, np.log2(window.samples) + 2 * bits).named("kurtosis")
+
+
+def correlation(first: Window, second: Window) -> Value:
+    """Pearson's r, with no division: a table gives |r| from log2(1 / r²), which is a difference of logarithms."""
+    one = 255
+    entries_in_an_octave = 32
+    entries = 7 * entries_in_an_octave  # down to |r| = 1/128
+    bits = square_bits(first.samples)
+    products = Sum(0)(mul(normalised(first, bits), normalised(second, bits)))
+    logs = sub(add(log(energy(first).node), log(energy(second).node)), mul(log(Abs()(products)), 2))
+    index = clamp(shift(logs, np.log2(2 * LOG_ONE / entries_in_an_octave)), 0, entries - 1)
+    size = lookup(one * 2 ** (-np.arange(entries) / entries_in_an_octave), index)
+    return first.counts.derive(mul(size, clamp(products, -1, 1)).named("corr"), 1 / one)
+
+
+def parts(window: Window) -> Value:
+    """The mean of each part of the window, earliest first."""
+    counts = window.counts
+    count = min(PARTS, window.samples)
+    length = window.samples // count
+    starts = np.linspace(0, window.samples - length, count).round()
+    sums = concat([Sum(0)(take(counts.node, start + np.arange(length), axis=0)) for start in starts], axis=0)
+    return counts.derive(sums.named("parts"), counts.step / length, counts.zero)
+
+
+def crossings(window: Window) -> Value:
+    """How often the signal crosses its own mean."""
+    was_above = clamp(deviations(window, slice(None, -1)), 0, 1)
+    is_above = clamp(deviations(window, slice(1, None)), 0, 1)
+    return window.counts.derive(Sum(0)(Abs()(sub(is_above, was_above))).named("crossings"))
