@@ -1,57 +1,97 @@
 """Linear maps of values, with the shifts and roundings under which the proofs hold."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.ir import Floats, GraphError, Node, build
+from edge_ml.ir import Floats, GraphError, Ints, Node, build
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.quantize.counts import HEADROOM
-from edge_ml.quantize.value import SAFE, Value, rescale
+from edge_ml.quantize.value import SAFE, LinearMap, Value, rescale
 
 INT16_MAX = 2**15 - 1
+
 STEPS_PER_DEVIATION = 512
+"""A layer's input gets this many steps to a standard deviation, which leaves 16 bits room for 64 deviations."""
+FINER_AT_32_BITS = 16
+"""With 32-bit weights the input's rounding would be the larger error, so its steps are this many times finer."""
+DEVIATIONS_AT_16_BITS = 32
+"""With 16-bit weights the input may saturate at this many deviations, to leave the weights room in the sum."""
+PEAK_HEADROOM = 2 * HEADROOM
+"""A layer's input saturates no sooner than at this many times its largest value in calibration."""
+LEAST_DEVIATION = 1e-6
+"""A column whose integers vary less than this is constant."""
+LIKE_SPREAD = 4
+"""Columns whose spreads differ by no more than this factor are not worth a requantization."""
+
+GPTQ_MAX_INPUTS = 1024
+"""GPTQ-style rounding inverts the inputs' covariance, which takes too long for a wider layer."""
+GPTQ_OWN_DAMPING = 0.01
+GPTQ_MEAN_DAMPING = 1e-4
+"""These shares of an input's own variance, and of the mean one, are added to it to keep that inverse stable."""
+
+BLOCK_INPUTS = 256
+"""Many terms leave each weight few bits. So from this many inputs, wide weights are summed in separate blocks."""
+MAX_BLOCK_BITS = 4
+"""There are at most 2^4 blocks, since each doubling costs the result a bit."""
+WIDENING = 1.05
 MOST_WIDENINGS = 200
-"""Rounded weights can outgrow the sums' room. Their step is then widened by 5%, up to so many times."""
+"""Rounded weights can outgrow the sums' room. Their step is then multiplied by `WIDENING`, up to so many times."""
 
 
 def even_steps(x: Value, centre: ArrayLike) -> tuple[Floats, int]:
-    """Steps that give each column a like spread, so that weights of a few bits serve them all; and where to clamp."""
+    """Returns a step for each column, and the integer at which to clamp.
+
+    The steps give all columns a like spread, so that weights of a few bits serve them all.
+    """
     offsets = x.seen - (np.asarray(centre) - x.zero) / x.step
-    deviation, peak = np.sqrt((offsets**2).mean(axis=0)), np.abs(offsets).max(axis=0)
-    varies = deviation > 1e-6
+    deviation = np.sqrt((offsets**2).mean(axis=0))
+    reach = PEAK_HEADROOM * np.abs(offsets).max(axis=0)
+    varies = deviation > LEAST_DEVIATION
     deviation[~varies] = np.median(deviation[varies]) if varies.any() else STEPS_PER_DEVIATION
-    finest = deviation / STEPS_PER_DEVIATION / np.where(varies & (x.bits == 32), 16, 1)
-    steps = np.maximum(finest, 2 * HEADROOM * peak / INT16_MAX)
-    # Wide weights need the room in the sum; narrow ones leave it to the inputs.
-    limit = INT16_MAX if x.bits != 16 else int(max(32 * STEPS_PER_DEVIATION - 1, (2 * HEADROOM * peak / steps).max()))
-    return steps * x.step, min(limit, INT16_MAX)
+    finest = deviation / STEPS_PER_DEVIATION
+    if x.bits == 32:
+        finest[varies] /= FINER_AT_32_BITS
+    steps = np.maximum(finest, reach / INT16_MAX)
+    limit = INT16_MAX
+    if x.bits == 16:
+        needed = int(max(DEVIATIONS_AT_16_BITS * STEPS_PER_DEVIATION - 1, (reach / steps).max()))
+        limit = min(needed, INT16_MAX)
+    return steps * x.step, limit
 
 
 def for_dense(x: Value) -> Value:
-    """x as 16-bit integers of like spread: as it is, if it already is."""
+    """Requantizes x to 16-bit integers of like spread, unless it already is that."""
     if x.even:
         return x
     centre = x.real.mean(axis=0)
     steps, limit = even_steps(x, centre)
     ratios = steps / x.step
-    if x.node.bounds.peak.max() <= limit + 1 and ratios.max() <= 4 * ratios.min():
+    if x.node.bounds.peak.max() <= limit + 1 and ratios.max() <= LIKE_SPREAD * ratios.min():
         return replace(x, even=True)
     return replace(rescale(x, steps, centre, -limit - 1, limit).named("scale"), even=True)
 
 
-def rounded_together(weights: Floats, x: Value, limit: int) -> Floats:
-    """Whole weights. Each one's rounding error is passed on to the weights of the inputs that move with its own."""
-    if x.width > 1024:
+def weight_limit(bits: int) -> int:
+    """The largest weight in a table. A 32-bit weight is kept in two tables of 16 bits."""
+    return (1 << (min(bits, 16) - 1)) - 1
+
+
+def gptq_rounded(weights: Floats, x: Value) -> Floats:
+    """GPTQ-style rounding: each weight's rounding error is passed on to the weights of correlated inputs."""
+    if x.width > GPTQ_MAX_INPUTS:
         return np.rint(weights)
+    limit = weight_limit(x.bits)
     centred = x.seen - x.seen.mean(axis=0)
     covariance = centred.T @ centred / len(centred)
-    damping = 0.01 * covariance.diagonal() + 1e-4 * covariance.diagonal().mean() + 1
+    variances = covariance.diagonal()
+    damping = GPTQ_OWN_DAMPING * variances + GPTQ_MEAN_DAMPING * variances.mean() + 1
     passing = np.linalg.cholesky(np.linalg.inv(covariance + np.diag(damping))).T
-    rest, whole = weights.copy(), np.empty_like(weights)
+    rest = weights.copy()
+    whole = np.empty_like(weights)
     for column, row in enumerate(passing):
         whole[:, column] = np.clip(np.rint(rest[:, column]), -limit, limit)
         rest -= np.outer(rest[:, column] - whole[:, column], row / row[column])
@@ -64,43 +104,86 @@ def linear(x: Value, weights: ArrayLike, bias: ArrayLike = 0.0, one_step: bool =
     bias = np.broadcast_to(np.asarray(bias, np.float64), len(weights))
     if x.origin:
         source, first, first_bias = x.origin
-        if len(weights) * source.width <= weights.size + first.size:
+        folding_is_cheaper = len(weights) * source.width <= weights.size + first.size
+        if folding_is_cheaper:
             return linear(replace(source, bits=x.bits), weights @ first, weights @ first_bias + bias, one_step)
-    return replace(weighed(for_dense(x), weights, bias, one_step), origin=(x, weights, bias))
+    return replace(weighted_sums(for_dense(x), weights, bias, one_step), origin=LinearMap(x, weights, bias))
 
 
-def weighed(x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = False) -> Value:
-    """The same, on the integers of x as they are."""
-    slopes, intercepts = weights * x.step, weights @ x.zero + np.asarray(bias)
-    require(np.isfinite(slopes).all() and np.isfinite(intercepts).all(), "a weight is NaN or infinite")
-    limit, peak, mean = 2 ** (min(x.bits, 16) - 1) - 1, x.node.bounds.peak.max(axis=0), x.seen.mean(axis=0)
-    # Many terms leave each weight few bits, so wide weights are summed in blocks, each with 32 bits to itself.
-    down = 0 if x.bits == 8 else min(4, (x.width // 256).bit_length())
-    blocks = np.array_split(np.arange(x.width), 2**down)
+@dataclass(frozen=True)
+class WholeWeights:
+    """A layer's weights as integers: (whole + fraction / 2^fraction_bits) × step, with a step for each output."""
 
-    def swing(factors: Floats) -> Floats:
-        return np.asarray(np.max([np.abs(factors[:, block]) @ peak[block] for block in blocks], axis=0))
+    whole: Floats
+    fraction: Floats
+    fraction_bits: int
+    """0 except at 32 bits, where a second table adds what rounding took from the first."""
+    bias: Floats
+    step: Floats
 
-    zero = intercepts * (np.abs(intercepts) > swing(slopes)) * (not one_step)  # or it would crowd out the weights
-    intercepts = intercepts - zero
-    step = np.maximum(np.abs(slopes).max(axis=1) / limit, (swing(slopes) + np.abs(intercepts)) / SAFE)
+
+def block_bits(x: Value) -> int:
+    """The log2 of the number of blocks in which a layer's inputs are summed, each in 32 bits of its own."""
+    if x.bits == 8:
+        return 0
+    return min(MAX_BLOCK_BITS, (x.width // BLOCK_INPUTS).bit_length())
+
+
+def blocks_of(x: Value) -> list[Ints]:
+    return np.array_split(np.arange(x.width), 2 ** block_bits(x))
+
+
+def largest_sum(x: Value, weights: Floats) -> Floats:
+    """For each output, the largest magnitude that any block's sum can reach."""
+    peak = x.node.bounds.peak.max(axis=0)
+    return np.asarray(np.max([np.abs(weights[:, block]) @ peak[block] for block in blocks_of(x)], axis=0))
+
+
+def quantize_weights(x: Value, slopes: Floats, intercepts: Floats, one_step: bool) -> WholeWeights:
+    """Rounds the weights at the finest step for which they fit their bits and no sum can overflow."""
+    step_for_weights = np.abs(slopes).max(axis=1) / weight_limit(x.bits)
+    step_for_sums = (largest_sum(x, slopes) + np.abs(intercepts)) / SAFE
+    step = np.maximum(step_for_weights, step_for_sums)
     step = np.where(one_step | (step == 0), step.max() or 1.0, step)
-    # At 32 bits, a second layer adds what rounding took from the first one's weights.
-    finer = int(np.clip(np.log2(SAFE / (swing(np.ones((1, x.width)))[0] + 1)), 0, 15)) * (x.bits == 32)
+    fraction_bits = 0
+    if x.bits == 32:
+        room = SAFE / (largest_sum(x, np.ones((1, x.width)))[0] + 1)
+        fraction_bits = int(np.clip(np.log2(room), 0, INT16_MAX.bit_length()))
+    mean = x.seen.mean(axis=0)
     for _ in range(MOST_WIDENINGS):
         exact = slopes / step[:, None]
-        whole = np.rint(exact) if finer else rounded_together(exact, x, limit)
-        rest = rounded_together((exact - whole) * 2**finer, x, limit) if finer else 0 * whole
-        offsets = np.rint(intercepts / step + (exact - whole - rest / 2**finer) @ mean)
-        if (swing(np.abs(whole) + np.abs(rest) / 2**finer) + np.abs(offsets)).max() <= SAFE - 2:
-            break
-        step = step * 1.05
-    else:
-        raise GraphError("no step lets a layer's sums fit 32 bits")
+        if fraction_bits:
+            whole = np.rint(exact)
+            fraction = gptq_rounded((exact - whole) * 2**fraction_bits, x)
+        else:
+            whole = gptq_rounded(exact, x)
+            fraction = np.zeros_like(whole)
+        # Bias correction: the bias takes up the mean error that rounding leaves.
+        bias = np.rint(intercepts / step + (exact - whole - fraction / 2**fraction_bits) @ mean)
+        largest = largest_sum(x, np.abs(whole) + np.abs(fraction) / 2**fraction_bits) + np.abs(bias)
+        if largest.max() <= SAFE - 2:  # the two shifts that follow may each round up
+            return WholeWeights(whole=whole, fraction=fraction, fraction_bits=fraction_bits, bias=bias, step=step)
+        step = step * WIDENING
+    raise GraphError("no step lets a layer's sums fit 32 bits")
+
+
+def weighted_sums(x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = False) -> Value:
+    """As `linear`, but on the integers of x as they are, with no requantization first."""
+    slopes = weights * x.step
+    intercepts = weights @ x.zero + np.asarray(bias)
+    require(np.isfinite(slopes).all() and np.isfinite(intercepts).all(), "a weight is NaN or infinite")
+    zero = np.zeros_like(intercepts)
+    if not one_step:  # a large intercept would crowd the weights out of the sum, so it goes into the zero point
+        zero = np.where(np.abs(intercepts) > largest_sum(x, slopes), intercepts, 0.0)
+    rounded = quantize_weights(x, slopes, intercepts - zero, one_step)
+    no_bias = np.zeros(len(slopes), np.int64)
     sums: list[Node] = []
-    for block in blocks:
-        part, nothing = build.take(x.node, block, axis=1), np.zeros(len(whole), np.int64)
-        node = Dense(build.ints(whole[:, block]), nothing if sums else build.ints(offsets))(part)
-        node = build.add(node, build.shift(Dense(build.ints(rest[:, block]), nothing)(part), finer)) if finer else node
-        sums.append(build.shift(node, down))
-    return x.derive(reduce(build.add, sums), step * 2**down, zero)
+    for block in blocks_of(x):
+        part = build.take(x.node, block, axis=1)
+        block_bias = no_bias if sums else build.ints(rounded.bias)
+        node = Dense(build.ints(rounded.whole[:, block]), block_bias)(part).named("dense")
+        if rounded.fraction_bits:
+            fractions = Dense(build.ints(rounded.fraction[:, block]), no_bias)(part).named("dense_fraction")
+            node = build.add(node, build.shift(fractions, rounded.fraction_bits))
+        sums.append(build.shift(node, block_bits(x)))
+    return x.derive(reduce(build.add, sums), rounded.step * 2 ** block_bits(x), zero)

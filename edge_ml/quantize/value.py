@@ -1,8 +1,12 @@
-"""Real numbers held as integers. A value keeps its own scale, so that a lowering reads like its formula."""
+"""Real numbers held as integers, with a scale and zero point for each column (affine, per-channel quantization).
+
+The scale is called `step`. The zero point is kept as `zero`, the real number for which the integer 0 stands.
+A value keeps its own, so that a lowering reads like its formula.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +17,41 @@ CALIBRATION_VALUES = 2**19
 """About how many input values a network is calibrated on."""
 SAFE = 2**30 - 1
 """Sums stay below this, which leaves room to round them or to subtract two."""
+MAX_SHIFT = 30
+"""The most bits by which an int32 is shifted."""
+SCORE_HEADROOM = 4
+"""Scores that are given a common scale saturate at this many times the largest one in calibration."""
+
+MAX_MULTIPLIER_BITS = 14
+"""Requantization multiplies by at most 2^14, so that the product with a 16-bit integer fits 32 bits."""
+MULTIPLIER_BITS = 13
+"""An exact requantization's multiplier gets up to 13 bits, which meets the scale within 0.03%."""
+FRACTION_BITS = 12
+"""The most bits of that multiplier below its binary point, beside the bits that a narrow result leaves spare."""
+OCTAVE_TOLERANCE = 1e-4
+"""A ratio of scales whose log2 is this close to a whole number counts as a power of two, and needs only a shift."""
+LEAST_MULTIPLIER = 1.5
+"""A smaller ratio of scales is rounded to 1, so it needs no multiplication."""
+BYTE_MULTIPLIER = 255
+BYTE_MULTIPLIER_INPUT = 2**21
+"""Integers below this, less their centre, can be multiplied by a byte within `SAFE`."""
+
+
+class LinearMap(NamedTuple):
+    """source · weightsᵀ + bias, in real numbers."""
+
+    source: "Value"
+    weights: Floats
+    bias: Floats
+
+
+class Split(NamedTuple):
+    """The thresholds with which trees compare one column."""
+
+    column: int
+    thresholds: Floats
+    resolved: bool
+    """Whether the column's integers separate all calibration examples that the thresholds separate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +62,19 @@ class Value:
     step: Floats
     zero: Floats
     known: dict[Node, NDArray[Any]] = field(repr=False)
-    """What some nodes are on the calibration examples, shared by all values of one lowering."""
+    """A cache of nodes' integers on the calibration examples. All values of one lowering share it."""
     bits: int = 8
     """The precision, 8, 16 or 32, of the weights, points or leaves that are applied to this value."""
     probabilities: "Value | None" = field(default=None, repr=False)
     """For a classifier's scores: each class's probability, or only the second's. None means the scores' softmax."""
-    origin: tuple["Value", Floats, Floats] | None = field(default=None, repr=False)
-    """x, weights and bias, if this value is a linear map of x, so that the next linear map can be folded in."""
+    origin: LinearMap | None = field(default=None, repr=False)
+    """The linear map that gave this value, if one did, so that the next linear map can be folded into it."""
     even: bool = False
     """Whether the columns are known to be 16-bit integers of like spread, as a dense layer wants them."""
     truth: Floats | None = field(default=None, repr=False)
     """What a float pipeline has here on the calibration examples, where one is being converted."""
-    splits: list[tuple[int, Floats, bool]] = field(default_factory=list, repr=False)
-    """Left here by trees: a column, the thresholds that it is held against, and whether its integers resolve them."""
+    splits: list[Split] = field(default_factory=list, repr=False)
+    """Trees that read this value record their splits here, so that conversion can fit the counts to them."""
 
     @property
     def width(self) -> int:
@@ -57,11 +96,11 @@ class Value:
         return replace(self, known={self.node: self.known[self.node][rows]})
 
     def reals(self, given: Mapping[Node, NDArray[Any]]) -> Floats:
-        """A row of real numbers for each of some other examples."""
+        """Runs the graph from the given nodes' integers, and returns a row of real numbers for each example."""
         return np.asarray(evaluate([self.node], given)[0][:, 0] * self.step + self.zero)
 
     def derive(self, node: Node, step: ArrayLike = 1.0, zero: ArrayLike = 0.0) -> "Value":
-        """Another value of the same lowering."""
+        """Wraps a new node as a value that shares this one's calibration examples and precision."""
         steps, zeros = (np.asarray(v, np.float64) + np.zeros(node.shape[1]) for v in (step, zero))
         return Value(node, steps, zeros, self.known, self.bits)
 
@@ -75,14 +114,18 @@ class Value:
     def scaled(self, times: ArrayLike, plus: ArrayLike = 0.0) -> "Value":
         """self × times + plus, for positive `times`. It costs nothing: only the meaning of the integers changes."""
         times, plus = np.asarray(times, np.float64), np.asarray(plus, np.float64)
-        origin = self.origin and (self.origin[0], (self.origin[1].T * times).T, self.origin[2] * times + plus)
+        origin = self.origin
+        if origin:
+            origin = LinearMap(origin.source, (origin.weights.T * times).T, origin.bias * times + plus)
         return replace(self, step=self.step * times, zero=self.zero * times + plus, origin=origin)
 
     def __neg__(self) -> "Value":
         return self.derive(build.mul(self.node, -1), self.step, -self.zero)
 
     def __getitem__(self, columns: Any) -> "Value":
-        origin = self.origin and (self.origin[0], self.origin[1][columns], self.origin[2][columns])
+        origin = self.origin
+        if origin:
+            origin = LinearMap(origin.source, origin.weights[columns], origin.bias[columns])
         taken = self.derive(build.take(self.node, columns, axis=1), self.step[columns], self.zero[columns])
         return replace(taken, origin=origin)
 
@@ -95,7 +138,7 @@ class Value:
         """The same with one step for all columns and a zero of 0, so that the greatest integer is the greatest."""
         if np.ptp(self.step) <= 1e-9 * self.step[0]:
             return self.centred()
-        step = 4 * np.abs(self.real).max() / 2**15 or 1.0
+        step = SCORE_HEADROOM * np.abs(self.real).max() / 2**15 or 1.0
         return self.derive(rescale(self, step, 0, -(2**15), 2**15 - 1, exact=True).node, step)
 
     def quantize(self, real: ArrayLike) -> Ints:
@@ -104,28 +147,55 @@ class Value:
 
 
 def side_by_side(parts: Sequence[Value]) -> Value:
-    steps, zeros = (np.concatenate([getattr(part, key) for part in parts]) for key in ("step", "zero"))
+    """Joins the values' columns."""
+    steps = np.concatenate([part.step for part in parts])
+    zeros = np.concatenate([part.zero for part in parts])
     return parts[0].derive(build.concat([part.node for part in parts], axis=1), steps, zeros)
 
 
-def rescale(x: Value, step: ArrayLike, zero: ArrayLike, lo: int, hi: int, exact: bool = False) -> Value:
-    """x with about this step and zero, saturating at lo and hi (which fit 16 bits).
+def is_power_of_two(ratio: Floats) -> bool:
+    return bool(np.allclose(np.log2(ratio), np.rint(np.log2(ratio)), rtol=0, atol=OCTAVE_TOLERANCE))
 
-    The step is met within 0.03% if `exact`; otherwise within a factor of two, which mostly saves the multiplication.
-    Rows of steps or zeros give a row for each.
+
+def shift_for(ratio: Floats, spare_bits: int = 0) -> Ints:
+    """Returns the right shift that comes nearest to the ratio without going below it, less the spare bits."""
+    return build.ints(np.clip(np.floor(-np.log2(ratio) + OCTAVE_TOLERANCE) - spare_bits, 0, MAX_SHIFT))
+
+
+def exact_shifts(ratio: Floats, result_bits: int) -> tuple[Ints, Ints]:
+    """Returns the shifts before and after a fixed-point multiplier that meets the ratio."""
+    spare_bits = 15 - result_bits  # they are kept through the multiplication, to round only once
+    before = shift_for(ratio, spare_bits)
+    after = np.clip(np.floor(MULTIPLIER_BITS - np.log2(ratio) - before), 0, FRACTION_BITS + spare_bits)
+    return before, build.ints(after)
+
+
+def rough_shifts(ratio: Floats, peak: int) -> tuple[Ints, Ints]:
+    """Returns the shifts before and after a small whole multiplier, which is mostly 1."""
+    shifts = shift_for(ratio)
+    no_shifts = np.zeros_like(shifts)
+    needs_byte_multipliers = LEAST_MULTIPLIER < ratio.max() < BYTE_MULTIPLIER / 2 ** shifts.max()
+    if needs_byte_multipliers and peak < BYTE_MULTIPLIER_INPUT:
+        # There is a table of multipliers anyway, so one shift can serve all columns.
+        return no_shifts, np.full_like(shifts, shifts.max())
+    return shifts, no_shifts
+
+
+def rescale(x: Value, step: ArrayLike, zero: ArrayLike, lo: int, hi: int, exact: bool = False) -> Value:
+    """Requantizes x to about this step and zero, saturating at lo and hi (which fit 16 bits).
+
+    It computes (((x - centre) >> before) × multiplier) >> after. The step is met within 0.03% if `exact`; otherwise
+    within a factor of two, which mostly saves the multiplication. Rows of steps or zeros give a row for each.
     """
     centre = build.ints(np.clip((np.asarray(zero) - x.zero) / x.step, -SAFE // 2, SAFE // 2))
-    ratio = np.minimum(x.step / np.asarray(step), 2**14)
-    exact = exact and not np.allclose(np.log2(ratio), np.rint(np.log2(ratio)), rtol=0, atol=1e-4)
-    spare = 15 - max(-lo, hi).bit_length() if exact else 0  # bits kept for the multiplication, to round only once
-    down = build.ints(np.clip(np.floor(-np.log2(ratio) + 1e-4) - spare, 0, 30))
-    fraction = build.ints(np.clip(np.floor(13 - np.log2(ratio) - down), 0, 12 + spare)) * exact
-    if not exact and 1.5 < ratio.max() < 255 / 2 ** down.max() and x.node.bounds.peak.max() < 2**21:
-        down, fraction = 0 * down, 0 * down + down.max()  # with a table of multipliers, one shift serves all columns
-    ratio = ratio * 2.0**down
-    multiplier = np.maximum(build.ints(ratio * 2.0**fraction), 1)
-    node = build.shift(build.sub(build.clamp(x.node, -SAFE - 1, SAFE + 1), centre), down)
+    ratio = np.minimum(x.step / np.asarray(step), 2**MAX_MULTIPLIER_BITS)
+    if exact and not is_power_of_two(ratio):
+        before, after = exact_shifts(ratio, max(-lo, hi).bit_length())
+    else:
+        before, after = rough_shifts(ratio, x.node.bounds.peak.max())
+    multiplier = np.maximum(build.ints(ratio * 2.0 ** (before + after)), 1)
+    node = build.shift(build.sub(build.clamp(x.node, -SAFE - 1, SAFE + 1), centre), before)
     if (node.bounds.peak * multiplier).max() > SAFE:
-        node = build.clamp(node, -(2**16), 2**16)
-    node = build.clamp(build.shift(build.mul(node, multiplier), fraction), lo, hi)
-    return x.derive(node, x.step * 2.0 ** (down + fraction) / multiplier, x.zero + centre * x.step)
+        node = build.clamp(node, -(2**16), 2**16)  # anything larger saturates the result anyway
+    node = build.clamp(build.shift(build.mul(node, multiplier), after), lo, hi)
+    return x.derive(node, x.step * 2.0 ** (before + after) / multiplier, x.zero + centre * x.step)

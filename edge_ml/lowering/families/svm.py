@@ -14,7 +14,7 @@ from edge_ml.lowering.families.networks import affine
 from edge_ml.lowering.registry import lowers, supported
 from edge_ml.quantize.activations import function
 from edge_ml.quantize.counts import HEADROOM
-from edge_ml.quantize.dense import INT16_MAX, linear, weighed
+from edge_ml.quantize.dense import INT16_MAX, linear, weighted_sums
 from edge_ml.quantize.distances import distances
 from edge_ml.quantize.gain import top_bit
 from edge_ml.quantize.probabilities import halved, normalised, sigmoid
@@ -128,7 +128,7 @@ def lower_svm(svm: Any, x: Value) -> Value:
         signs = margins
     elif svm.kernel == "rbf":
         kernel = rbf_kernel(x, vectors, svm._gamma)
-        total = pair_sums(kernel, duals, list(svm.n_support_)) if len(duals) > 1 else weighed(kernel, duals)
+        total = pair_sums(kernel, duals, list(svm.n_support_)) if len(duals) > 1 else weighted_sums(kernel, duals)
         margins = signs = total.scaled(1.0, svm.intercept_)
     else:
         supported(svm, "degree", svm.degree, *range(1, 7))

@@ -8,7 +8,7 @@ import numpy as np
 from edge_ml.ir import Floats, Ints, build
 from edge_ml.ir.ops.forest import Forest
 from edge_ml.lowering.registry import lowers
-from edge_ml.quantize.value import SAFE, Value
+from edge_ml.quantize.value import SAFE, Split, Value
 
 
 class Tree(NamedTuple):
@@ -45,7 +45,7 @@ def whole_thresholds(x: Value, features: Ints, thresholds: Floats) -> Floats:
         last_left, first_right = counts[lefts], counts[lefts + 1]
         apart = last_left < first_right
         whole[here] = np.where(apart, np.clip(whole[here], last_left, first_right - 1), whole[here])
-        x.splits.append((int(feature), thresholds[here], bool(apart.all())))
+        x.splits.append(Split(int(feature), thresholds[here], resolved=bool(apart.all())))
     return whole
 
 
