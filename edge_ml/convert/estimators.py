@@ -17,15 +17,31 @@ from edge_ml.lowering import lower
 from edge_ml.lowering.outputs import AGREEMENT, Agreement, against, agreement, answers, assemble
 from edge_ml.lowering.registry import lowers, transform_with_truth, transformed, transforms
 from edge_ml.lowering.wrappers import stages
-from edge_ml.model import Channel, Contract, Label, Model
+from edge_ml.model import Channel, Contract, Label, Model, Task
 from edge_ml.model.guard import fit_guard, level_margin
 from edge_ml.model.interface import MAX_LABELS
 from edge_ml.quantize.counts import counts_of, fit_contract, spanning
+from edge_ml.quantize.formats import Format, Trial, widen
 from edge_ml.quantize.value import Value
 
-FORMATS = ((16, 8), (16, 16), (32, 8), (32, 16), (32, 32))
-"""Bits of the counts and of the weights, from the cheapest up."""
+FORMATS = (
+    Format(count_bits=16, weight_bits=8),
+    Format(count_bits=16, weight_bits=16),
+    Format(count_bits=32, weight_bits=8),
+    Format(count_bits=32, weight_bits=16),
+    Format(count_bits=32, weight_bits=32),
+)
+"""From the cheapest up."""
+LAST_RESORT = Format(count_bits=32, weight_bits=32, saturates_outliers=True)
 PROBES = 1500
+"""How many rows of each kind are made up to test a format on input that it was not calibrated on."""
+PROBE_MARGIN = 0.001
+"""A wider format must agree on this much more of the probes to be worth its cost."""
+SPREAD_QUANTILE = 0.98
+"""A column's spread is this quantile of its distances from the median, so that outliers do not set it."""
+KEPT_SHARE = 0.997
+"""The share of rows that are not outliers. The rest is less than the share on which a model may disagree."""
+FLOAT32_LIMIT = 2.0**127
 
 
 def in_fitted_order(estimator: Any, X: Any) -> Any:
@@ -49,7 +65,7 @@ def read_rows(estimator: Any, X: Any) -> tuple[list[str], Floats]:
     names = given if len(given) == table.shape[1] else [f"ch{column + 1}" for column in range(table.shape[1])]
     for name, column in zip(names, table.T, strict=True):
         try:
-            finite = np.abs(column.astype(np.float64)) < 2.0**127
+            finite = np.abs(column.astype(np.float64)) < FLOAT32_LIMIT
         except (TypeError, ValueError):
             raise InputError(f'"{name}" holds text or categories, which conversion does not support.') from None
         if not finite.all():
@@ -58,7 +74,10 @@ def read_rows(estimator: Any, X: Any) -> tuple[list[str], Floats]:
 
 
 def probes(rows: Floats) -> Iterator[Floats]:
-    """Rows moved towards others, along the data, and at random. A model is surer of its own rows than of new ones."""
+    """Makes up test rows, since a model is surer of its training rows than of new ones.
+
+    Yields three sets: rows moved towards other rows, along the data's own directions, and in random directions.
+    """
     rng = np.random.default_rng(0)
     own, towards, away = rows[rng.integers(len(rows), size=(3, PROBES))]
     for direction in (towards - own, towards - away, rng.permuted(towards - away, axis=0)):
@@ -67,14 +86,14 @@ def probes(rows: Floats) -> Iterator[Floats]:
 
 
 def without_outliers(rows: Floats) -> Floats:
-    """A few wild rows may be given up, if their range leaves too few bits for all the others."""
+    """Drops the few most extreme rows, whose range may leave too few bits for all the others."""
     distances = np.abs(rows - np.median(rows, axis=0))
-    wildness = (distances / np.quantile(distances, 0.98, axis=0).clip(1e-30)).max(axis=1)
-    return np.asarray(rows[wildness <= np.quantile(wildness, 0.997, method="higher")])
+    wildness = (distances / np.quantile(distances, SPREAD_QUANTILE, axis=0).clip(1e-30)).max(axis=1)
+    return np.asarray(rows[wildness <= np.quantile(wildness, KEPT_SHARE, method="higher")])
 
 
 def own_answers(estimator: Any, X: Any) -> NDArray[Any]:
-    """The estimator is given a copy, since it may overwrite its input."""
+    """Calls the estimator's `predict` on a copy of X, since it may overwrite its input."""
     try:
         answers = estimator.predict(copy.deepcopy(X))
     except ValueError as error:
@@ -82,22 +101,22 @@ def own_answers(estimator: Any, X: Any) -> NDArray[Any]:
     return np.asarray(answers.toarray() if hasattr(answers, "toarray") else answers)
 
 
-def task_and_labels(learner: Any, answers: NDArray[Any]) -> tuple[str, tuple[Label, ...]]:
+def task_and_labels(learner: Any, answers: NDArray[Any]) -> tuple[Task, tuple[Label, ...]]:
     if hasattr(learner, "cluster_centers_"):
-        return "cluster", tuple(range(len(learner.cluster_centers_)))
+        return Task.CLUSTER, tuple(range(len(learner.cluster_centers_)))
     if hasattr(learner, "score_samples") and not hasattr(learner, "classes_"):
-        return "anomaly", (-1, 1)
+        return Task.ANOMALY, (-1, 1)
     columns = answers.reshape(len(answers), -1).shape[1]
     if not hasattr(learner, "classes_"):
-        return "regress", ("target",) if columns == 1 else numbered("target", columns)
+        return Task.REGRESS, ("target",) if columns == 1 else numbered("target", columns)
     if columns == 1:
-        return "classify", tuple(np.asarray(learner.classes_).tolist())
+        return Task.CLASSIFY, tuple(np.asarray(learner.classes_).tolist())
     each = learner.classes_ if isinstance(learner.classes_, list) else [[0, 1]]
     if columns > MAX_LABELS or any(list(classes) != [0, 1] for classes in each):
         raise InputError(
             f"{type(learner).__name__} has several outputs: only up to {MAX_LABELS} of 0 or 1 are supported."
         )
-    return "multilabel", numbered("label", columns)
+    return Task.MULTILABEL, numbered("label", columns)
 
 
 @dataclass(frozen=True)
@@ -107,21 +126,22 @@ class Original:
     estimator: Any
     steps: list[Any]
     learner: Any
-    task: str
+    task: Task
     labels: tuple[Label, ...]
 
     @classmethod
     def of(cls, estimator: Any, X: Any) -> "Original":
         *steps, learner = stages(estimator)
-        for registry, stage in [*((transforms, step) for step in steps), (lowers, learner)]:
-            registry[type(stage).__name__]
+        for step in steps:
+            transforms.lowering_for(step)  # refuses a stage that is not supported
+        lowers.lowering_for(learner)
         if not hasattr(learner, "n_features_in_"):
             raise InputError(f"{type(learner).__name__} is not fitted. Call its fit() first.")
         return cls(estimator, steps, learner, *task_and_labels(learner, own_answers(estimator, X)))
 
     def as_answers(self, predicted: NDArray[Any]) -> NDArray[Any]:
-        """In the terms of `decision.answers`."""
-        if self.task in ("regress", "multilabel"):
+        """Turns predicted labels into class indices, as `outputs.answers` gives them."""
+        if self.task in (Task.REGRESS, Task.MULTILABEL):
             return predicted
         return np.asarray((predicted.reshape(-1, 1) == np.array(self.labels)).argmax(axis=1))
 
@@ -143,7 +163,9 @@ class Original:
         for step in self.steps:
             values.append(transform_with_truth(step, values[-1]))
         scores = lower(self.learner, values[-1])
-        return [*values, against(scores, np.log2(-self.learner.offset_)) if self.task == "anomaly" else scores]
+        if self.task == Task.ANOMALY:
+            scores = against(scores, np.log2(-self.learner.offset_))
+        return [*values, scores]
 
 
 def numbered(stem: str, count: int) -> tuple[str, ...]:
@@ -151,10 +173,12 @@ def numbered(stem: str, count: int) -> tuple[str, ...]:
 
 
 def channels_of(x: Value) -> list[int]:
-    """Which channel each column is, if each is nothing but one channel."""
-    node, columns = x.node, np.arange(x.width)
+    """Returns the input channel of each column, or nothing if the columns are computed from the channels."""
+    node = x.node
+    columns = np.arange(x.width)
     while isinstance(take := node.op, Take):
-        node, columns = node.inputs[0], take.indices[columns]
+        node = node.inputs[0]
+        columns = take.indices[columns]
     return [] if node.inputs else columns.tolist()
 
 
@@ -165,11 +189,12 @@ def only_compares(x: Value) -> bool:
 
 def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats, guarded: bool) -> Contract:
     """Trees only compare, so counts span their thresholds, not the data; if `guarded`, also the guard's limits."""
-    columns, found = channels_of(x), [list[float]() for _ in contract.channels]
+    columns = channels_of(x)
+    found: list[list[float]] = [[] for _ in contract.channels]
     for feature, thresholds, _ in x.splits:
         channel = contract.channels[columns[feature]]
         raw = (thresholds - x.zero[feature]) / x.step[feature] * channel.step + channel.offset
-        found[columns[feature]] += raw[np.abs(raw) < 2.0**127].tolist()
+        found[columns[feature]] += raw[np.abs(raw) < FLOAT32_LIMIT].tolist()
     integers = (rows % 1 == 0).min(axis=0)
     low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
     limits = np.stack([low - level_margin(low, high), high + level_margin(low, high)], axis=1).tolist()
@@ -181,7 +206,7 @@ def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats, guarde
 
 
 def blame(original: Original, values: list[Value], rows: Floats) -> str:
-    """The first stage after whose integers even the rest of the float pipeline answers differently."""
+    """Names the first stage whose rounding changes the answers, even if all later stages run in float."""
     names = ["quantizing X to 32-bit counts", *(type(step).__name__ for step in original.steps)]
     expected = original.predict_from(0, rows)
     for done, (name, value) in enumerate(zip(names, values, strict=False)):
@@ -221,53 +246,102 @@ def from_sklearn(estimator: Any, X: Any) -> Model:
 
 
 class Conversion(NamedTuple):
+    """The estimator in one number format."""
+
     contract: Contract
     values: list[Value]
+    """The counts, what each step makes of them, and the scores."""
     on_rows: Agreement
-    on_probes: float
+
+    @property
+    def learner_input(self) -> Value:
+        return self.values[-2]
+
+    @property
+    def scores(self) -> Value:
+        return self.values[-1]
+
+    @property
+    def meets_target(self) -> bool:
+        """Trees on plain channels must agree on every row of X, since nothing forces them to round."""
+        target = 1.0 if only_compares(self.learner_input) else AGREEMENT
+        return self.on_rows.share >= target
 
 
-def trials(original: Original, names: list[str], rows: Floats, answers_for_rows: NDArray[Any]) -> Iterator[Conversion]:
-    """The model in each number format, from the cheapest up."""
-    task, channels = original.task, list(map(Channel, names))
-    tests = [(rows, answers_for_rows), *((X, original.predict_from(0, X)) for X in probes(rows))]
-    first = fit_contract(channels, rows)
-    compared = original.lowered(first, 8, rows[:100])[-2]
-    for count_bits, bits, calibration in [*((*bits, rows) for bits in FORMATS), (32, 32, without_outliers(rows))]:
-        if only_compares(compared):
-            last_resort = calibration is not rows
-            contract = for_thresholds(first, compared, count_bits, rows, task == "classify" and not last_resort)
-            calibration = rows
-        else:
-            contract = fit_contract(channels, calibration, bits=count_bits)
-        values, shares = original.lowered(contract, bits, calibration), []
-        for X, expected in tests:
-            actual = answers(task, values[-1], len(original.labels), {values[0].node: contract.quantize(X)[:, None]})
-            shares.append(agreement(task, actual, expected))
-        yield Conversion(contract, values, shares[0], min(shares[1:]).share)
+class Converter:
+    """Builds one estimator in any number format, and compares its answers with the original's."""
+
+    def __init__(self, original: Original, names: list[str], rows: Floats, expected: NDArray[Any]) -> None:
+        self.original = original
+        self.names = names
+        self.rows = rows
+        self.expected = expected
+        self.probes = [(X, original.predict_from(0, X)) for X in probes(rows)]
+        self.first_contract = fit_contract([Channel(name) for name in names], rows)
+        # A first lowering, on a few rows, shows whether the learner is trees and where they split.
+        self.learner_input = original.lowered(self.first_contract, 8, rows[:100])[-2]
+
+    def calibrated(self, number_format: Format) -> tuple[Contract, Floats]:
+        """Returns the input's scales for a format, and the rows on which to calibrate the later stages."""
+        bits = number_format.count_bits
+        if only_compares(self.learner_input):
+            guarded = self.original.task == Task.CLASSIFY and not number_format.saturates_outliers
+            return for_thresholds(self.first_contract, self.learner_input, bits, self.rows, guarded), self.rows
+        rows = without_outliers(self.rows) if number_format.saturates_outliers else self.rows
+        return fit_contract([Channel(name) for name in self.names], rows, bits=bits), rows
+
+    def attempt(self, number_format: Format) -> Trial[Conversion]:
+        """The trial's agreement is that on the worst set of probes."""
+        task = self.original.task
+        contract, calibration = self.calibrated(number_format)
+        values = self.original.lowered(contract, number_format.weight_bits, calibration)
+
+        def agreement_on(X: Floats, expected: NDArray[Any]) -> Agreement:
+            counts = {values[0].node: contract.quantize(X)[:, None]}
+            return agreement(task, answers(task, values[-1], len(self.original.labels), counts), expected)
+
+        conversion = Conversion(contract, values, agreement_on(self.rows, self.expected))
+        on_probes = min(agreement_on(X, expected).share for X, expected in self.probes)
+        return Trial(conversion, on_probes, good_enough=conversion.meets_target and on_probes >= AGREEMENT)
+
+    def eligible(self, tried: list[Trial[Conversion]]) -> list[Trial[Conversion]]:
+        """Returns the trials that meet their target on X, else the acceptable ones. Refuses if there are none."""
+        if on_target := [trial for trial in tried if trial.result.meets_target]:
+            return on_target
+        self.check_thresholds(tried[-1].result.learner_input)
+        if acceptable := [trial for trial in tried if trial.result.on_rows.acceptable]:
+            return acceptable
+        best = max(trial.result.on_rows.share for trial in tried)
+        widest = tried[len(FORMATS) - 1].result
+        raise InputError(
+            f"The widest integer formats agree with the original on only {best:.1%} of X, and {AGREEMENT:.1%} is "
+            f"needed. It is lost in {blame(self.original, widest.values, self.rows)}."
+        )
+
+    def check_thresholds(self, x: Value) -> None:
+        """Refuses trees that split between two values which fall on the same count."""
+        if not only_compares(x):
+            return
+        for split in x.splits:
+            if not split.resolved:
+                raise InputError(
+                    f'"{self.names[channels_of(x)[split.column]]}" spans too much for 32-bit counts to tell apart the '
+                    "values that the trees do. Fit on its logarithm, or clip it."
+                )
 
 
 def convert(original: Original, names: list[str], rows: Floats, expected: NDArray[Any]) -> Model:
-    tried = []
-    for trial in trials(original, names, rows, expected):
-        tried.append(trial)
-        wanted = 1 if only_compares(trial.values[-2]) else AGREEMENT
-        if trial.on_rows.share >= wanted and trial.on_probes >= AGREEMENT:
-            break
-    met = [trial for trial in tried if trial.on_rows.share >= wanted and trial.on_rows.acceptable]
-    if not met and wanted == 1 and (blurred := [column for column, _, apart in trial.values[-2].splits if not apart]):
-        raise InputError(
-            f'"{names[channels_of(trial.values[-2])[blurred[0]]]}" spans too much for 32-bit counts to tell apart the '
-            "values that the trees do. Fit on its logarithm, or clip it."
-        )
-    if not (met := met or [trial for trial in tried if trial.on_rows.acceptable]):
-        best, stage = max(trial.on_rows.share for trial in tried), blame(original, tried[len(FORMATS) - 1].values, rows)
-        raise InputError(
-            f"The widest integer formats agree with the original on only {best:.1%} of X, and {AGREEMENT:.1%} is "
-            f"needed. It is lost in {stage}."
-        )
-    enough = min(AGREEMENT, max(trial.on_probes for trial in met) - 0.001)
-    contract, values, on_rows, _ = next(trial for trial in met if trial.on_probes >= enough)
-    facts = {"kind": type(original.learner).__name__, "examples": len(rows), "float_agreement": on_rows.share}
-    guard = fit_guard(contract, [contract.quantize(rows)[:, None]], expected) if original.task == "classify" else None
-    return assemble(contract, original.task, original.labels, values[-1], facts, guard=guard)
+    """Returns the model in the cheapest number format that keeps the original's answers."""
+    converter = Converter(original, names, rows, expected)
+    chosen = widen(
+        [*FORMATS, LAST_RESORT],
+        converter.attempt,
+        eligible=converter.eligible,
+        margin=PROBE_MARGIN,
+        sufficient=AGREEMENT,
+    ).result
+    facts = {"kind": type(original.learner).__name__, "examples": len(rows), "float_agreement": chosen.on_rows.share}
+    guard = None
+    if original.task == Task.CLASSIFY:
+        guard = fit_guard(chosen.contract, [chosen.contract.quantize(rows)[:, None]], expected)
+    return assemble(chosen.contract, original.task, original.labels, chosen.scores, facts, guard=guard)

@@ -3,9 +3,9 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,31 +18,37 @@ from edge_ml.interchange.foreign import BATCH, Foreign
 from edge_ml.interchange.heads import Results, fitting, scoring, typed, widths
 from edge_ml.interchange.runtimes import open_onnx
 from edge_ml.ir import Floats, GraphError
-from edge_ml.lowering.outputs import AGREEMENT, agreement, assemble
-from edge_ml.model import Label, Model
+from edge_ml.lowering.outputs import AGREEMENT, Agreement, agreement, assemble
+from edge_ml.model import Contract, Label, Model, Task
 from edge_ml.model.guard import fit_guard
 from edge_ml.model.interface import MAX_LABELS
 from edge_ml.model.names import listed
 from edge_ml.quantize.counts import counts_of, fit_contract
-from edge_ml.quantize.value import CALIBRATION_VALUES
+from edge_ml.quantize.formats import Format, Trial, widen
+from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 from edge_ml.training.targets import flags, guess_task
 
 log = logging.getLogger(__name__)
 
 MARGIN = 0.003
 """A wider format is taken if it agrees this much better, since new data will agree a little less."""
-LEAST_EXAMPLES, ENOUGH_EXAMPLES = 50, 400
-"""Half are held out. Below the second number, they cannot show that 8-bit weights fail only one time in 200."""
-HEADROOM, WIDE_HEADROOM = 4, 16
-"""How many times louder than the recordings the ranges are calibrated; the second, if they lack some classes."""
+LEAST_EXAMPLES = 50
+"""Half of them calibrate the ranges, and half are held out to check them."""
+ENOUGH_EXAMPLES = 400
+"""With fewer, the held-out half cannot show that 8-bit weights fail only one time in 200."""
+HEADROOM = 4
+"""The ranges are calibrated for input this many times louder than the recordings."""
+WIDE_HEADROOM = 16
+"""Takes the place of `HEADROOM` if the recordings lack some classes."""
+TASKS = (Task.CLASSIFY, Task.REGRESS, Task.MULTILABEL)
 
 
 def answer_names(examples: Examples, task: str | None) -> tuple[Label, ...]:
-    """What the recordings' answers would call the outputs."""
+    """Returns names for the outputs, taken from the recordings' label columns."""
     answers = examples.recordings.answers
-    if answers.shape[1] != 1 or (task or guess_task(examples)) == "regress":
+    if answers.shape[1] != 1 or (task or guess_task(examples)) == Task.REGRESS:
         return tuple(answers.columns)
-    return flags(examples, ()).labels if task == "multilabel" and lists_labels(examples) else examples.labels()[1]
+    return flags(examples, ()).labels if task == Task.MULTILABEL and lists_labels(examples) else examples.labels()[1]
 
 
 def lists_labels(examples: Examples) -> bool:
@@ -60,23 +66,25 @@ def choose_output(network: Network, results: Results, count: int) -> str:
     )
 
 
-def guessed_task(network: Network, examples: Examples, width: int, given: int) -> str:
-    """For a network that does not choose a class itself, so that its `decision` can only be a Sigmoid."""
+def guessed_task(network: Network, examples: Examples, width: int, given: int) -> Task:
+    """Guesses the task of a network that does not choose a class itself. Its `decision` can only be a Sigmoid."""
     columns = examples.recordings.answers.shape[1]
     if (width, given) == (1, 2):
-        return "classify"
+        return Task.CLASSIFY
     if network.output == "variable":  # as skl2onnx calls a regressor's
-        return "regress"
+        return Task.REGRESS
     if not columns and network.decision:
-        return "classify" if width == 1 else "multilabel"
-    task = guess_task(examples) if columns else "classify"
+        return Task.CLASSIFY if width == 1 else Task.MULTILABEL
+    task = Task(guess_task(examples)) if columns else Task.CLASSIFY
     if width == 1:
-        return "classify" if columns == 1 and task == "classify" and len(examples.labels()[1]) <= 2 else "regress"
-    return "multilabel" if columns == 1 and lists_labels(examples) else task
+        return (
+            Task.CLASSIFY if columns == 1 and task == Task.CLASSIFY and len(examples.labels()[1]) <= 2 else Task.REGRESS
+        )
+    return Task.MULTILABEL if columns == 1 and lists_labels(examples) else task
 
 
 def name_outputs(
-    network: Network, examples: Examples, task: str, count: int, given: tuple[Label, ...]
+    network: Network, examples: Examples, task: Task, count: int, given: tuple[Label, ...]
 ) -> tuple[Label, ...]:
     """The user's names, else the file's, else the recordings' labels in sorted order, else numbers."""
     if given and len(given) != count:
@@ -90,15 +98,14 @@ def name_outputs(
     return found
 
 
-def absent_classes(examples: Examples, task: str, names: tuple[Label, ...], expected: NDArray[Any]) -> list[Label]:
-    """Those that the network never answers, unless the recordings' own labels show that all are there."""
-    if task == "regress" or (
-        task == "classify"
-        and examples.recordings.answers.shape[1] == 1
-        and len(set(examples.labels()[0]) - {-1}) >= len(names)
-    ):
+def absent_classes(examples: Examples, task: Task, names: tuple[Label, ...], expected: NDArray[Any]) -> list[Label]:
+    """Returns the classes that the network never answers, unless the recordings' labels show that all are there."""
+    if task == Task.REGRESS:
         return []
-    seen = set(expected.ravel().tolist() if task == "classify" else np.flatnonzero(expected.any(axis=0)))
+    has_classes = task == Task.CLASSIFY and examples.recordings.answers.shape[1] == 1
+    if has_classes and len(set(examples.labels()[0]) - {-1}) >= len(names):
+        return []
+    seen = set(expected.ravel().tolist() if task == Task.CLASSIFY else np.flatnonzero(expected.any(axis=0)))
     return [name for at, name in enumerate(names) if at not in seen]
 
 
@@ -116,13 +123,213 @@ def given_labels(labels: str | Sequence[Label] | None) -> tuple[Label, ...]:
     return tuple(np.asarray(labels).tolist())
 
 
-def decided(network: Network, task: str, floats: Floats) -> NDArray[Any]:
-    """The network's answers, in the terms of `decision.answers`."""
-    if task == "regress":
+def decided(network: Network, task: Task, floats: Floats) -> NDArray[Any]:
+    """The network's answers, as `outputs.answers` gives them."""
+    if task == Task.REGRESS:
         return floats
-    if task == "classify" and floats.shape[1] > 1:
+    if task == Task.CLASSIFY and floats.shape[1] > 1:
         return np.asarray(floats.argmax(axis=1))
     return floats > (0.5 if network.decision else 0)
+
+
+@dataclass(frozen=True)
+class FloatNetwork:
+    """The user's network as onnxruntime runs it, with the examples and the scaling of its input."""
+
+    network: Network
+    foreign: Foreign
+    examples: Examples
+    scaling: Scaling
+
+    def outputs(self) -> Floats:
+        """Runs the network, and returns a row of scores for each example."""
+        batches = [self.foreign.outputs(self.scaling(windows)) for windows in self.examples.batches()]
+        return np.concatenate([results[self.network.output] for results in batches], dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the float network answers, which the integer model must answer too."""
+
+    task: Task
+    names: tuple[Label, ...]
+    width: int
+    """How many scores the network gives. One score may stand for two classes."""
+    expected: NDArray[Any]
+    truth: Truth | None
+    doubt: str
+    """A warning, if the recordings' own answers suggest that the input is scaled wrongly."""
+
+
+def choose_task(original: FloatNetwork, asked: str | None, width: int, given: tuple[Label, ...]) -> Task:
+    network = original.network
+    if asked is None and not network.chooses:
+        asked = guessed_task(network, original.examples, width, len(given))
+        log.warning("The task is taken to be %s. If not, pass --task.", asked)
+    task = asked or Task.CLASSIFY
+    if task not in TASKS:
+        raise InputError(f"A network's --task is classify, regress or multilabel, not {task}.")
+    if task == Task.MULTILABEL and width > MAX_LABELS:
+        raise InputError(f"{network.path} has {width} outputs, and --task multilabel takes up to {MAX_LABELS}.")
+    return Task(task)
+
+
+def run_reference(original: FloatNetwork, asked_task: str | None, given: tuple[Label, ...]) -> Reference:
+    """Runs the float network on the examples, and settles its task and the names of its outputs."""
+    network = original.network
+    examples = original.examples
+    floats = original.outputs()
+    if not np.isfinite(floats).all():
+        source = examples.recordings.source
+        raise InputError(f"{network.path} gives NaN or infinite values for {source}. Check their units.")
+    width = floats.shape[1]
+    task = choose_task(original, asked_task, width, given)
+    count = max(width, 2) if task == Task.CLASSIFY else width
+    names = name_outputs(network, examples, task, count, given)
+    expected = decided(network, task, floats)
+    truth = Truth.of(examples, task, names)
+    doubt = ""
+    if truth:
+        standardized = replace(original, scaling=Scaling.standard(examples.recordings)).outputs()
+        doubt = truth.doubt(truth.score(expected), truth.score(decided(network, task, standardized)))
+    return Reference(task=task, names=names, width=width, expected=expected, truth=truth, doubt=doubt)
+
+
+def check_coverage(examples: Examples, reference: Reference) -> bool:
+    """Refuses recordings that cannot show the network's ranges. Returns whether they hold every class."""
+    source = examples.recordings.source
+    if len(examples) < LEAST_EXAMPLES:
+        raise InputError(
+            f"{source} has {len(examples)} examples, and it takes {LEAST_EXAMPLES} to find the network's "
+            "ranges and check them. Give more recordings."
+        )
+    absent = absent_classes(examples, reference.task, reference.names, reference.expected)
+    if not absent:
+        return True
+    lack = f"On {source} the network never answers {', '.join(map(repr, absent))}"
+    if 2 * len(absent) >= len(reference.names):
+        way_out = reference.doubt or "Give recordings of every class."
+        raise InputError(f"{lack}, so its ranges for them are unknown. {way_out}")
+    log.warning("%s, so the model is made wider. Recordings of every class let it be checked for them too.", lack)
+    return False
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The data that sets the integer ranges."""
+
+    windows: NDArray[Any]
+    """Sets the range of each layer."""
+    samples: NDArray[Any]
+    """Sets the range of the counts."""
+    held_out: NDArray[np.bool_]
+    """For each example, whether it was left out of `windows`."""
+
+
+def calibrate(original: FloatNetwork, has_every_class: bool) -> Calibration:
+    examples = original.examples
+    window = original.foreign.window
+    values = examples.recordings.values
+    affordable = max(LEAST_EXAMPLES // 2, CALIBRATION_VALUES // (window * values.shape[1]))
+    held_out = np.random.default_rng(0).permutation(len(examples)) >= min(len(examples) // 2, affordable)
+    centre = np.quantile(values, 0.5, axis=0, method="lower")
+    headroom = HEADROOM if has_every_class else WIDE_HEADROOM
+    windows = with_headroom(np.concatenate(list(examples[~held_out].batches())), centre, headroom)
+    if has_every_class and window == 1:
+        headroom = 1  # the counts of single rows have that room anyway
+    return Calibration(windows, centre + (values - centre) * headroom, held_out)
+
+
+def formats_to_try(original: FloatNetwork, has_every_class: bool) -> list[Format]:
+    """Lists the formats from the cheapest up. 8-bit weights are left out where the examples cannot check them."""
+    widest_counts = 16 if original.foreign.window > 1 else 32
+    wide = [Format(weight_bits=16), Format(weight_bits=32, count_bits=widest_counts)]
+    if has_every_class and len(original.examples) >= ENOUGH_EXAMPLES:
+        return [Format(weight_bits=8), *wide]
+    return wide
+
+
+class Imported(NamedTuple):
+    """The network in one number format."""
+
+    model: Model
+    overall: Agreement
+    worst: Agreement
+    """The lower of the agreements on all examples and on the held-out ones."""
+
+
+@dataclass(frozen=True)
+class Importer:
+    """Builds one network in any number format, and compares its answers with onnxruntime's."""
+
+    original: FloatNetwork
+    reference: Reference
+    calibration: Calibration
+
+    def contract(self, count_bits: int) -> Contract:
+        examples = self.original.examples
+        recordings = examples.recordings
+        contract = fit_contract(recordings.channels, self.calibration.samples, self.original.foreign.window, count_bits)
+        rate = recordings.stated_rate or recordings.rate_hz
+        return replace(contract, hop=examples.hop, rate_hz=rate, gap_seconds=recordings.gap_seconds)
+
+    def scores(self, contract: Contract, weight_bits: int) -> Value:
+        """Lowers the input's scaling and the network's layers."""
+        network = self.original.network
+        foreign = self.original.foreign
+        scaling = self.original.scaling
+        counts = replace(counts_of(contract), bits=weight_bits)
+        counts.known[counts.node] = contract.quantize(self.calibration.windows)
+        x = counts.scaled(1 / scaling.std, -scaling.mean / scaling.std)
+        batch = foreign.session.shape[0] or 1
+        positions = foreign.arranged(np.arange(batch * x.node.size).reshape(batch, *x.node.shape))
+        scores = network.lowered(x, positions, decided=self.reference.task != Task.REGRESS)
+        width = self.reference.width
+        if scores.width != width and (scores.width, width) != (1, 2):
+            raise InputError(
+                f"{network.path} gives {width} values in onnxruntime, but {scores.width} by its layers' shapes."
+            )
+        return scores
+
+    def model(self, number_format: Format, order: NDArray[Any]) -> Model:
+        """`order` holds the network's output for each of the model's labels."""
+        reference = self.reference
+        contract = self.contract(number_format.count_bits)
+        scores = self.scores(contract, number_format.weight_bits)
+        if not np.array_equal(order, np.arange(len(order))):
+            scores = -scores if scores.width == 1 else scores[order]
+        guard = None
+        if reference.task == Task.CLASSIFY:
+            guard = fit_guard(contract, self.original.examples.counts(contract), reference.expected.ravel())
+        try:
+            return assemble(contract, reference.task, [reference.names[at] for at in order], scores, {}, guard=guard)
+        except GraphError as error:
+            raise InputError(f"{self.original.network.path} does not fit an integer graph: {error}.") from None
+
+    def attempt(self, number_format: Format) -> Trial[Imported]:
+        reference = self.reference
+        # A model's class indices follow its sorted labels.
+        order = np.argsort(reference.names) if reference.task == Task.CLASSIFY else np.arange(len(reference.names))
+        model = self.model(number_format, order)
+        outputs = self.original.examples.run(model.contract, model.graph.run)
+        actual = order[outputs["prediction"]] if model.chooses else model.answers(outputs)
+        if reference.truth:
+            model = replace(model, facts={reference.truth.measure: reference.truth.score(actual)})
+        held_out = self.calibration.held_out
+        overall = agreement(reference.task, actual, reference.expected)
+        worst = min(overall, agreement(reference.task, actual[held_out], reference.expected[held_out]))
+        return Trial(Imported(model, overall, worst), worst.share, good_enough=worst.share >= AGREEMENT + MARGIN)
+
+    def eligible(self, tried: list[Trial[Imported]]) -> list[Trial[Imported]]:
+        """Returns the acceptable trials that are about as good as the best one. Refuses if there are none."""
+        best = max(trial.agreement for trial in tried)
+        if found := [trial for trial in tried if trial.result.worst.acceptable and trial.agreement >= best - MARGIN]:
+            return found
+        raise InputError(
+            f"{self.original.network.path}: the widest integer formats agree with onnxruntime on only {best:.1%} of "
+            f"the examples, and {AGREEMENT:.1%} is needed. Are these recordings what the network was trained on, in "
+            "the same units?"
+        )
 
 
 def from_onnx(
@@ -140,93 +347,24 @@ def from_onnx(
     **reading: Any,
 ) -> Model:
     """The options are those of `edge-ml import`. The model's `facts` hold its agreement with onnxruntime."""
-    network, recordings = Network(path := Path(path)), read_recordings(data, reading=Reading(**reading))
-    session = open_onnx(network.model.SerializeToString(), path)
-    foreign = Foreign.fitted(path, session, len(recordings.channels), window, layout)
+    network = Network(Path(path))
+    recordings = read_recordings(data, reading=Reading(**reading))
+    session = open_onnx(network.model.SerializeToString(), network.path)
+    foreign = Foreign.fitted(network.path, session, len(recordings.channels), window, layout)
     examples = cut(recordings, foreign.window, max(1, foreign.window // 2) if hop is None else hop)
     scaling = Scaling.asked(recordings, input_mean, input_std, standardize)
     given = given_labels(labels)
     count = len(given or network.labels or answer_names(examples, task))
-    network.end_at(choose_output(network, foreign.outputs(scaling(next(examples.batches())[:BATCH])), count))
+    first_results = foreign.outputs(scaling(next(examples.batches())[:BATCH]))
+    network.end_at(choose_output(network, first_results, count))
 
-    def float_outputs(scaled: Scaling) -> Floats:
-        batches = [foreign.outputs(scaled(windows))[network.output] for windows in examples.batches()]
-        return np.concatenate(batches, dtype=np.float64)
-
-    floats = float_outputs(scaling)
-    width = floats.shape[1]
-    if not np.isfinite(floats).all():
-        raise InputError(f"{path} gives NaN or infinite values for {recordings.source}. Check their units.")
-    if task is None and not network.chooses:
-        task = guessed_task(network, examples, width, len(given))
-        log.warning("The task is taken to be %s. If not, pass --task.", task)
-    if (task := task or "classify") not in ("classify", "regress", "multilabel"):
-        raise InputError(f"A network's --task is classify, regress or multilabel, not {task}.")
-    if task == "multilabel" and width > MAX_LABELS:
-        raise InputError(f"{path} has {width} outputs, and --task multilabel takes up to {MAX_LABELS}.")
-    names = name_outputs(network, examples, task, max(width, 2 * (task == "classify")), given)
-    expected = decided(network, task, floats)
-    truth, doubt = Truth.of(examples, task, names), ""
-    if truth:
-        standardized = decided(network, task, float_outputs(Scaling.standard(recordings)))
-        doubt = truth.doubt(truth.score(expected), truth.score(standardized))
-
-    if len(examples) < LEAST_EXAMPLES:
-        raise InputError(
-            f"{recordings.source} has {len(examples)} examples, and it takes {LEAST_EXAMPLES} to find the network's "
-            "ranges and check them. Give more recordings."
-        )
-    if absent := absent_classes(examples, task, names, expected):
-        lack = f"On {recordings.source} the network never answers {', '.join(map(repr, absent))}"
-        if 2 * len(absent) >= len(names):
-            way_out = doubt or "Give recordings of every class."
-            raise InputError(f"{lack}, so its ranges for them are unknown. {way_out}")
-        log.warning("%s, so the model is made wider. Recordings of every class let it be checked for them too.", lack)
-    size, times = foreign.window * len(recordings.channels), WIDE_HEADROOM if absent else HEADROOM
-    held_out = np.random.default_rng(0).permutation(len(examples)) >= min(
-        len(examples) // 2, max(LEAST_EXAMPLES // 2, CALIBRATION_VALUES // size)
-    )
-    centre = np.quantile(recordings.values, 0.5, axis=0, method="lower")
-    calibration = with_headroom(np.concatenate(list(examples[~held_out].batches())), centre, times)
-    # The counts of single rows have that room anyway.
-    reach = centre + (recordings.values - centre) * (times if absent or foreign.window > 1 else 1)
-    formats = [(16, 8), (16, 16), (16 if foreign.window > 1 else 32, 32)]
-    where = foreign.arranged(np.arange((foreign.session.shape[0] or 1) * size).reshape(-1, *calibration.shape[1:]))
-    rate, tried = recordings.stated_rate or recordings.rate_hz, []
-    for count_bits, bits in formats[bool(absent) or len(examples) < ENOUGH_EXAMPLES :]:
-        contract = fit_contract(recordings.channels, reach, foreign.window, count_bits)
-        contract = replace(contract, hop=examples.hop, rate_hz=rate, gap_seconds=recordings.gap_seconds)
-        counts = replace(counts_of(contract), bits=bits)
-        counts.known[counts.node] = contract.quantize(calibration)
-        counts = counts.scaled(1 / scaling.std, -scaling.mean / scaling.std)
-        scores = network.lowered(counts, where, decided=task != "regress")
-        if scores.width != width and (scores.width, width) != (1, 2):
-            raise InputError(f"{path} gives {width} values in onnxruntime, but {scores.width} by its layers' shapes.")
-        if task == "classify" and (order := np.argsort(names)).tolist() != list(range(len(names))):
-            scores = -scores if scores.width == 1 else scores[order]  # class indices follow the sorted labels
-        else:
-            order = np.arange(len(names))
-        guard = fit_guard(contract, examples.counts(contract), expected.ravel()) if task == "classify" else None
-        try:
-            model = assemble(contract, task, [names[at] for at in order], scores, {}, guard=guard)
-        except GraphError as error:
-            raise InputError(f"{path} does not fit an integer graph: {error}.") from None
-        outputs = examples.run(contract, model.graph.run)
-        actual = order[outputs["prediction"]] if model.chooses else model.answers(outputs)
-        overall = agreement(task, actual, expected)
-        if truth:
-            model = replace(model, facts={truth.measure: truth.score(actual)})
-        tried.append((min(overall, agreement(task, actual[held_out], expected[held_out])), overall.share, model))
-        if tried[-1][0].share >= AGREEMENT + MARGIN:
-            break
-    best = max(found.share for found, _, _ in tried)
-    for found, share, model in tried:
-        if found.acceptable and found.share >= best - MARGIN:
-            if doubt:
-                log.warning(doubt)
-            facts = {"kind": "imported network", "examples": len(examples), "float_agreement": share}
-            return replace(model, facts=facts | model.facts)
-    raise InputError(
-        f"{path}: the widest integer formats agree with onnxruntime on only {best:.1%} of the examples, and "
-        f"{AGREEMENT:.1%} is needed. Are these recordings what the network was trained on, in the same units?"
-    )
+    original = FloatNetwork(network, foreign, examples, scaling)
+    reference = run_reference(original, task, given)
+    has_every_class = check_coverage(examples, reference)
+    importer = Importer(original, reference, calibrate(original, has_every_class))
+    formats = formats_to_try(original, has_every_class)
+    chosen = widen(formats, importer.attempt, eligible=importer.eligible, margin=MARGIN).result
+    if reference.doubt:
+        log.warning(reference.doubt)
+    facts = {"kind": "imported network", "examples": len(examples), "float_agreement": chosen.overall.share}
+    return replace(chosen.model, facts=facts | chosen.model.facts)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge_ml.data import Examples, Recordings
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.model import Label
+from edge_ml.model import Label, Task
 from edge_ml.model.names import identity, listed
 from edge_ml.training import targets
 
@@ -18,7 +18,7 @@ Numbers = str | float | Sequence[float] | None
 """One for all channels or one for each; as text, with commas between them."""
 
 NEAR_CHANCE = 0.1
-"""Of the way from chance to a perfect score."""
+"""A score is no better than chance if it gains only this share of the way from chance to a perfect score."""
 
 
 @dataclass(frozen=True)
@@ -62,18 +62,18 @@ def for_each_channel(given: Numbers, channels: int, option: str) -> Floats:
 class Truth:
     """The recordings' own answers, in the terms of a network's outputs."""
 
-    task: str
+    task: Task
     y: NDArray[Any]
     given: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, examples: Examples, task: str, names: tuple[Label, ...]) -> "Truth | None":
+    def of(cls, examples: Examples, task: Task, names: tuple[Label, ...]) -> "Truth | None":
         """None where the recordings have no answers that go with those outputs."""
         try:
             y, given, labels = targets.SUPERVISED[task](examples, names)
         except InputError:
             return None
-        if task == "classify":
+        if task == Task.CLASSIFY:
             given = given & (y < len(names))
         elif list(map(identity, labels)) != list(map(identity, names)) and (len(labels), len(names)) != (1, 1):
             return None
@@ -81,29 +81,30 @@ class Truth:
 
     @property
     def measure(self) -> str:
-        return "r2" if self.task == "regress" else "accuracy"
+        return "r2" if self.task == Task.REGRESS else "accuracy"
 
     def score(self, answers: NDArray[Any]) -> float:
         answers = answers.reshape(len(answers), -1)[self.given]
-        if self.task == "regress":
+        if self.task == Task.REGRESS:
             return float(1 - (((answers - self.y) ** 2).mean(axis=0) / self.y.var(axis=0).clip(1e-30)).mean())
         return float((answers == self.y).all(axis=1).mean())
 
     @property
     def chance(self) -> float:
         """The score of always giving the commonest answer, or the mean."""
-        if self.task == "regress":
+        if self.task == Task.REGRESS:
             return 0.0
         return float(np.unique(self.y, axis=0, return_counts=True)[1].max() / len(self.y))
 
     def doubt(self, score: float, standardized: float) -> str:
-        """What is wrong, if the network is no better than chance, or far better on standardized recordings."""
+        """Returns a warning if the network is no better than chance, or far better on standardized input; else ""."""
         margin = NEAR_CHANCE * (1 - self.chance)
         at_chance = self.chance < 1 and score <= self.chance + margin
         mended = standardized > max(score, self.chance) + margin and self.chance < 1
         if not at_chance and not mended:
             return ""
-        found = f"On these recordings the network's {'R²' if self.task == 'regress' else 'accuracy'} is {score:.3f}"
+        measure = "R²" if self.task == Task.REGRESS else "accuracy"
+        found = f"On these recordings the network's {measure} is {score:.3f}"
         if at_chance:
             found += f", which is no better than chance ({self.chance:.3f})"
         if mended:

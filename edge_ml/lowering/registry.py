@@ -14,6 +14,8 @@ Lowering = Callable[[Any, Value], Value]
 
 
 class Registry(dict[str, Lowering]):
+    """Lowerings by the class name of their estimator. Call it, as a decorator, to add one."""
+
     def __init__(self, role: str) -> None:
         self.role = role
 
@@ -24,8 +26,11 @@ class Registry(dict[str, Lowering]):
 
         return register
 
-    def __missing__(self, name: str) -> Lowering:
-        raise InputError(f"{name} is not supported as {self.role}. docs/methods.md lists what is.")
+    def lowering_for(self, estimator: Any) -> Lowering:
+        name = type(estimator).__name__
+        if name not in self:
+            raise InputError(f"{name} is not supported as {self.role}. docs/methods.md lists what is.")
+        return self[name]
 
 
 lowers = Registry("a model")
@@ -34,16 +39,16 @@ transforms = Registry("a step before a model")
 
 def lower(learner: Any, x: Value) -> Value:
     """The scores that a fitted learner gives x. For two classes, that may be just the second one's lead."""
-    return lowers[type(learner).__name__](learner, x)
+    return lowers.lowering_for(learner)(learner, x)
 
 
 def transform(transformer: Any, x: Value) -> Value:
     """What a fitted transformer makes of x."""
-    return transforms[type(transformer).__name__](transformer, x)
+    return transforms.lowering_for(transformer)(transformer, x)
 
 
 def transformed(transformer: Any, rows: Floats) -> Floats:
-    """What it makes of rows in float. It is given a copy, since one with `copy=False` overwrites its input."""
+    """Runs the transformer in float, on a copy of the rows: with `copy=False` it overwrites its input."""
     return np.asarray(transformer.transform(rows.copy()))
 
 
