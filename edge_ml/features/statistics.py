@@ -14,7 +14,7 @@ from edge_ml.ir import Node
 from edge_ml.ir.build import add, clamp, concat, constant, ints, lookup, mul, shift, sub, take
 from edge_ml.ir.ops.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
 from edge_ml.ir.ops.reductions import Greatest, Least, Sum
-from edge_ml.quantize.gain import amplified, quietness
+from edge_ml.quantize.gain import amplified, block_exponent
 from edge_ml.quantize.value import Value
 
 INT16 = (-(2**15), 2**15 - 1)
@@ -118,7 +118,7 @@ def peak(window: Window) -> Value:
 @once
 def exponent(window: Window) -> Value:
     """The block floating point exponent: how often each signal's deviations can be doubled within `PEAK_BITS`."""
-    return window.counts.derive(quietness(peak(window).node))
+    return window.counts.derive(block_exponent(peak(window).node))
 
 
 def normalised(window: Window, bits: int) -> Node:
@@ -148,7 +148,7 @@ def rms(window: Window) -> Value:
     steps_in_a_count = (counts.step / std(window).step)[0]
     spread = shift(mul(std(window).node, round(2**fraction_bits / steps_in_a_count)), fraction_bits + down)
     both = clamp(concat([centre, spread], axis=0), 0, 2**PEAK_BITS - 1)
-    doublings = quietness(Greatest(0)(both))
+    doublings = block_exponent(Greatest(0)(both))
     length, step = root(Sum(0)(Square()(amplified(both, doublings, square_bits(2)))), doublings, 2)
     return counts.derive(length.named("rms"), counts.step * step * 2.0**down)
 

@@ -22,16 +22,24 @@ AGREEMENT = 0.995
 """The least share of examples on which an integer model must answer as its float self does."""
 TOLERANCE = 0.01
 """For that, a regression's error must be under this share of the target's standard deviation."""
-EXP_STEPS, EXP_ONE = 32, 4096
-EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(8 * EXP_STEPS - 1) / EXP_STEPS), 0)
+FLOAT_NOISE = 1e-6
+"""An error of this share of the target's size is always allowed, since float32 itself makes it."""
+EXP_STEPS = 32
+"""The softmax's table of exp(-x) has this many entries for each unit of x."""
+EXP_REACH = 8
+"""From here on exp(-x) counts as 0: it is under 0.04%, and confidence is in whole percent."""
+EXP_ONE = 4096
+"""The table's integer for 1."""
+EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(EXP_REACH * EXP_STEPS - 1) / EXP_STEPS), 0)
 
 
 def softmax_percent(scores: Value) -> Node:
-    """The winner's share of the softmax."""
-    behind = scores.derive(build.sub(Greatest(1)(scores.node), scores.node), scores.step)
+    """The winner's share of the softmax, in percent. A search among the sums for each percent saves the division."""
+    behind = scores.derive(build.sub(Greatest(1)(scores.node).named("best_score"), scores.node), scores.step)
     behind = rescale(behind, 1 / EXP_STEPS, 0, 0, len(EXP_TABLE) - 1, exact=True)
-    total = Sum(1)(build.lookup(EXP_TABLE, behind.node))
-    return build.sub(build.constant(100), Bucketize(build.ints(100 * EXP_ONE / np.arange(99.5, 0, -1)))(total))
+    total = Sum(1)(build.lookup(EXP_TABLE, behind.node).named("exp")).named("softmax")
+    sums_at_half_percents = build.ints(100 * EXP_ONE / np.arange(99.5, 0, -1))
+    return build.sub(build.constant(100), Bucketize(sums_at_half_percents)(total))
 
 
 def as_percent(shares: Value) -> Node:
@@ -43,7 +51,7 @@ def confidence(scores: Value, probabilities: Value | None, winner: Node) -> Node
     if probabilities is None:
         return softmax_percent(scores)
     if probabilities.node is scores.node:
-        return as_percent(scores.derive(Greatest(1)(scores.node), scores.step[0]))
+        return as_percent(scores.derive(Greatest(1)(scores.node).named("best_score"), scores.step[0]))
     percent = as_percent(probabilities)
     if probabilities.width == 1:
         percent = build.concat([build.sub(build.constant(100), percent), percent], axis=1)
@@ -53,12 +61,12 @@ def confidence(scores: Value, probabilities: Value | None, winner: Node) -> Node
 
 def lead(scores: Value) -> Value:
     """How far the winner is ahead of the runner-up."""
-    two = build.take(Smallest(2)(build.mul(scores.node, -1)), [1], axis=1)
+    two = build.take(Smallest(2)(build.mul(scores.node, -1)).named("best_two"), [1], axis=1)
     return scores.derive(build.sub(build.take(two, [1], axis=0), build.take(two, [0], axis=0)), scores.step[0])
 
 
 class Trust(NamedTuple):
-    """What validation tells of a classifier."""
+    """A classifier's calibration of confidence, and its test for unknown input. Both come from validation."""
 
     leads: Floats | None = None
     """For each percent of confidence, the least lead that earns it."""
@@ -68,7 +76,7 @@ class Trust(NamedTuple):
 
 
 def with_unknown(scores: Value, strange: Node, unknown: int) -> Value:
-    """Where `strange` is 1, the score at that index is above all others. It may be one after the last."""
+    """Raises the score at index `unknown` above all others where `strange` is 1. That index may add a column."""
     lo, hi = scores.node.bounds.lo.min(), scores.node.bounds.hi.max()
     wide = build.concat([scores.node, build.constant(lo)], axis=1) if unknown == scores.width else scores.node
     floors = np.where(np.outer([0, 1], np.arange(wide.shape[1]) == unknown), hi + 1, lo)
@@ -78,7 +86,10 @@ def with_unknown(scores: Value, strange: Node, unknown: int) -> Value:
 def trusted(
     scores: Value, outputs: dict[str, Node], trust: Trust, outside: Node | None
 ) -> tuple[Value, dict[str, Node]]:
-    """A window that is strange, or `outside` the guard's limits, has no confidence. It is unknown, if that can be."""
+    """Applies the calibration of confidence, and sets it to 0 where a window is strange or `outside` the guard.
+
+    If the model has the label "unknown", such a window also gets that label.
+    """
     sure = outputs["confidence"]
     if trust.leads is not None:
         sure = Bucketize(build.ints(np.ceil(trust.leads / scores.step[0]).clip(0, 2 * SAFE + 1)))(lead(scores).node)
@@ -93,25 +104,26 @@ def trusted(
 
 
 def against(score: Value, threshold: float) -> Value:
-    """An anomaly's scores: its strangeness, which wins if it is above the threshold that stands beside it."""
+    """Returns a detector's two scores: the anomaly score and its threshold. The greater one decides the label."""
     limit = build.constant(np.clip(np.floor((threshold - score.zero) / score.step) + 1, -(2**30), 2**30))
     return score.derive(build.concat([score.node, limit], axis=1), score.step, score.zero)
 
 
 def decide(task: str, scores: Value, classes: int) -> tuple[Value, dict[str, Node]]:
     """The scores as the model gives them, and the graph's outputs."""
-    if task == "regress":
+    if task == Task.REGRESS:
         return scores, {"prediction": scores[[0]].node, "scores": scores.node}
-    if task == "multilabel":
+    if task == Task.MULTILABEL:
         scores = scores.centred()
         bits = Dense(2 ** np.arange(scores.width)[None], np.zeros(1, np.int64))(build.clamp(scores.node, 0, 1))
         return scores, {"prediction": bits.named("decision"), "scores": scores.node}
     probabilities = scores.probabilities
     if scores.width < classes:
         scores = side_by_side([scores.derive(build.constant(0), scores.step), scores.centred()])
-    scores = scores if task == "anomaly" else scores.comparable()
+    if task != Task.ANOMALY:
+        scores = scores.comparable()
     outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
-    if task == "classify":
+    if task == Task.CLASSIFY:
         outputs["confidence"] = confidence(scores, probabilities, outputs["prediction"]).named("confidence")
     return scores, outputs
 
@@ -120,23 +132,27 @@ def answers(task: str, scores: Value, classes: int, given: dict[Node, NDArray[An
     """Class indices, labels as 0 or 1, or real values: on the calibration examples, or on what is given."""
     scores = decide(task, scores, classes)[0]
     whole = scores.seen if given is None else evaluate([scores.node], given)[0][:, 0]
-    if task == "regress":
+    if task == Task.REGRESS:
         return np.asarray(whole * scores.step + scores.zero)
-    return (whole > 0).astype(int) if task == "multilabel" else np.asarray(whole.argmax(axis=1))
+    if task == Task.MULTILABEL:
+        return (whole > 0).astype(int)
+    return np.asarray(whole.argmax(axis=1))
 
 
 class Agreement(NamedTuple):
     share: float
-    """Of the examples, with the same answer; for a regression, within the tolerance."""
+    """The share of examples with the same answer; for a regression, with one within the tolerance."""
     acceptable: bool
-    """That share is enough, or a regression's root mean square error is within the tolerance."""
+    """Whether that share is enough, or a regression's root mean square error is within the tolerance."""
 
 
 def agreement(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> Agreement:
-    actual, expected = actual.reshape(len(actual), -1), expected.reshape(len(actual), -1)
-    if task != "regress":
-        return Agreement(share := float((actual == expected).all(axis=1).mean()), share >= AGREEMENT)
-    allowed = np.maximum(TOLERANCE * expected.std(axis=0), 1e-6 * np.abs(expected).max(axis=0)).clip(1e-30)
+    actual = actual.reshape(len(actual), -1)
+    expected = expected.reshape(len(actual), -1)
+    if task != Task.REGRESS:
+        share = float((actual == expected).all(axis=1).mean())
+        return Agreement(share, share >= AGREEMENT)
+    allowed = np.maximum(TOLERANCE * expected.std(axis=0), FLOAT_NOISE * np.abs(expected).max(axis=0)).clip(1e-30)
     errors = np.abs(actual - expected) / allowed
     share = float((errors <= 1).all(axis=1).mean())
     return Agreement(share, share >= AGREEMENT or bool((errors**2).mean(axis=0).max() <= 1))
@@ -151,7 +167,7 @@ def assemble(
     trust: Trust | None = None,
     guard: Guard | None = None,
 ) -> Model:
-    """`trust` and `guard` are for a classifier."""
+    """Builds the model that decides on these scores. `trust` and `guard` are only for a classifier."""
     scores, outputs = decide(task, scores, len(labels))
     window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
     if trust or guard:

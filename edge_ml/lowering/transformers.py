@@ -10,9 +10,16 @@ from edge_ml.lowering.registry import supported, transforms
 from edge_ml.quantize.dense import linear
 from edge_ml.quantize.value import SAFE, Value
 
+NO_VARIANCE = 1e-20
+"""A principal axis with less than this share of the largest variance holds only rounding errors."""
+
 
 def standardised(x: Value, centre: Any, scale: Any) -> Value:
-    return x.scaled(1.0, 0.0 if centre is None else -centre).scaled(1.0 if scale is None else 1 / scale)
+    if centre is not None:
+        x = x.scaled(1.0, -centre)
+    if scale is not None:
+        x = x.scaled(1 / scale)
+    return x
 
 
 @transforms("StandardScaler")
@@ -32,14 +39,15 @@ def lower_min_max_scaler(scaler: Any, x: Value) -> Value:
     if not scaler.clip:
         return x
     lo, hi = (build.constant(((end - x.zero) / x.step).clip(-SAFE, SAFE)) for end in scaler.feature_range)
-    return x.derive(Min()(Max()(x.node, lo), hi), x.step, x.zero)
+    return x.derive(Min()(Max()(x.node, lo), hi).named("clip"), x.step, x.zero)
 
 
 @transforms("PCA", "IncrementalPCA")
 def lower_pca(pca: Any, x: Value) -> Value:
-    axes, variances = pca.components_, pca.explained_variance_
+    axes = pca.components_
+    variances = pca.explained_variance_
     if pca.whiten:  # an axis with no variance would only amplify rounding errors
-        axes = axes / np.sqrt(np.where(variances > 1e-20 * variances.max(), variances, np.inf))[:, None]
+        axes = axes / np.sqrt(np.where(variances > NO_VARIANCE * variances.max(), variances, np.inf))[:, None]
     return linear(x, axes, -axes @ pca.mean_).named("pca")
 
 

@@ -11,12 +11,13 @@ from edge_ml.quantize.value import Value, side_by_side
 
 
 def stages(estimator: Any) -> Iterator[Any]:
-    """Pipelines laid flat, and searches replaced by what they found."""
+    """Yields an estimator's steps in order. Nested pipelines are flattened, and a search gives its best estimator."""
     if hasattr(estimator, "best_estimator_"):
         yield from stages(estimator.best_estimator_)
     elif hasattr(estimator, "steps"):
         for _, step in estimator.steps:
-            yield from () if step in (None, "passthrough") else stages(step)
+            if step not in (None, "passthrough"):
+                yield from stages(step)
     else:
         yield estimator
 
@@ -37,7 +38,7 @@ def lead(scores: Value) -> Value:
 
 
 def second_probability(scores: Value) -> Value:
-    """Of the second of two classes."""
+    """Returns the probability of the second of two classes."""
     if scores.probabilities is None:
         return sigmoid(lead(scores))
     return scores.probabilities[[scores.probabilities.width - 1]]

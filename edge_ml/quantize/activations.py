@@ -1,4 +1,4 @@
-"""Functions of one number."""
+"""Activation functions, and any other function of one number as an interpolated lookup table."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,21 +10,35 @@ from edge_ml.quantize.dense import INT16_MAX, even_steps
 from edge_ml.quantize.value import SAFE, Value, rescale
 
 SEGMENT_BITS = {8: 6, 16: 8, 32: 11}
+"""For each precision of a value, the log2 of the most segments that a table may have."""
+POSITION_BITS = 12
+"""The most bits of a position within a segment, so that its product with the segment's 17-bit rise fits 32 bits."""
+TANH_REACH = 5
+"""Beyond this, tanh is within 0.01% of ±1."""
 
 
-def function(x: Value, formula: Callable[[Floats], Floats], lo: float, hi: float) -> Value:
-    """The formula between lo and hi, by straight segments from a table; beyond them, its value at that end."""
-    if np.ptp(x.step) or np.ptp(x.zero):
-        common = rescale(x, (hi - lo) / 2**16, (lo + hi) / 2, -INT16_MAX, INT16_MAX, exact=True)
-        x = x.derive(common.node, (hi - lo) / 2**16, common.zero.mean())
+def with_one_scale(x: Value, lo: float, hi: float) -> Value:
+    """Requantizes x so that all columns share a step and a zero, and so can share a table from lo to hi."""
+    if not np.ptp(x.step) and not np.ptp(x.zero):
+        return x
+    step = (hi - lo) / 2**16
+    common = rescale(x, step, (lo + hi) / 2, -INT16_MAX, INT16_MAX, exact=True)
+    return x.derive(common.node, step, common.zero.mean())
+
+
+def interpolated(x: Value, formula: Callable[[Floats], Floats], lo: float, hi: float) -> Value:
+    """Applies the formula by linear interpolation in a table. Beyond lo and hi, the result is that at the end."""
+    x = with_one_scale(x, lo, hi)
     first, last = (int(np.clip(np.rint((end - x.zero[0]) / x.step[0]), -SAFE // 2, SAFE // 2)) for end in (lo, hi))
-    bits = max(1, (last - first).bit_length() - SEGMENT_BITS[x.bits])
-    down, segments = max(0, bits - 12), ((last - first) >> bits) + 2
-    knots = formula(x.zero[0] + (first + np.arange(segments + 1) * 2.0**bits) * x.step[0])
-    step, bits = np.abs(knots).max() / INT16_MAX, bits - down
+    length_bits = max(1, (last - first).bit_length() - SEGMENT_BITS[x.bits])
+    segments = ((last - first) >> length_bits) + 2  # one for the remainder, and one that rounding may reach
+    knots = formula(x.zero[0] + (first + np.arange(segments + 1) * 2.0**length_bits) * x.step[0])
+    step = np.abs(knots).max() / INT16_MAX
     table = build.ints(knots / step)
-    at = build.shift(build.sub(build.clamp(x.node, first, last), first), down)
-    segment = build.shift(build.sub(at, 2 ** (bits - 1)), bits)
+
+    bits = min(length_bits, POSITION_BITS)
+    at = build.shift(build.sub(build.clamp(x.node, first, last), first), length_bits - bits)
+    segment = build.shift(build.sub(at, 2 ** (bits - 1)), bits).named("segment")  # less a half, to round down
     within = build.sub(at, build.mul(segment, 2**bits))
     rise = build.shift(build.mul(build.lookup(np.diff(table), segment), build.clamp(within, 0, 2**bits)), bits)
     return x.derive(build.clamp(build.add(build.lookup(table[:-1], segment), rise), table.min(), table.max()), step)
@@ -36,7 +50,7 @@ def relu(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    return function(x, np.tanh, -5, 5)
+    return interpolated(x, np.tanh, -TANH_REACH, TANH_REACH)
 
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {

@@ -1,4 +1,4 @@
-"""Choosing each channel's offset and step from the training values."""
+"""Quantizing the input: each channel's scale (step) and zero point (offset), chosen from the training values."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,45 +14,88 @@ from edge_ml.quantize.value import Value
 HEADROOM = 2
 """Counts saturate no nearer to the centre than this many times the farthest training value."""
 SPARE_BITS = 4
+"""Counts for trees give up at most this many bits to reach values beyond the thresholds."""
+FLOAT32_BITS = 25
+"""Counts use no more bits than this, since a float32 has no finer steps."""
+MAX_EXPONENT = 120
+"""A step lies between 2^-120 and 2^120, so that both it and its inverse are normal float32 numbers."""
+SILENT_REACH = 16.0
+"""The range of a channel that is 0 in all training values."""
+
+GLITCHES = 3
+GLITCH_FACTOR = 16
+GLITCH_LEAST_VALUES = 1000
+"""Among more values than this, up to `GLITCHES` saturate if they are `GLITCH_FACTOR` times as far out as the rest."""
+
+ROW_STEPS_PER_DEVIATION = 1024
+"""Single rows get at most this many steps to a deviation, so that a dense layer can read the counts as they are."""
+ROW_STEPS_IF_CONSTANT = 4096
+"""A constant channel has no deviation, so its range is cut into this many steps."""
+
+BYTE_REACH = 63
+"""Thresholds on whole numbers within this of their centre fit a byte, with two counts or more to each number."""
+LEAST_RELATIVE_REACH = 2**-20
+"""Counts span at least this share of their centre, which is a few steps of a float32."""
+SPAN = 2.01
+"""Counts span this many times the reach: both sides of the centre, and 0.5% more on each."""
+CENTRE_TOLERANCE = 0.004
+"""Rounding may move the centre by this share of the reach, which is within that 0.5%."""
+
+
+def power_of_two_above(step: float) -> float:
+    return float(2.0 ** np.clip(np.ceil(np.log2(step)), -MAX_EXPONENT, MAX_EXPONENT))
+
+
+def rounded_offset(centre: float, step: float, integers: bool) -> float:
+    """Rounds the centre to a float32 that is a whole number of steps, and a whole number if the values are."""
+    unit = max(step, 1.0) if integers else step
+    return float(np.float32(np.rint(centre / unit) * unit)) + 0.0  # adding 0 turns -0 into 0
 
 
 def fit_channel(channel: Channel, column: NDArray[Any], window: int, bits: int) -> Channel:
+    """Returns the channel with a step and an offset at which its counts hold the column, with headroom."""
     if channel.states:
         return channel
     values = column.astype(np.float64)
     centre = np.median(values)
     distances = np.abs(values - centre)
-    reach = distances.max() or abs(centre) or 16.0
-    if window > 1 and len(values) > 1000:  # a glitch or three saturate, and do not coarsen all the other values
-        reach = min(reach, 16 * np.partition(distances, -4)[-4] or reach)
-    offset = centre * (abs(centre) > reach)
-    step = HEADROOM * (reach + abs(centre - offset)) / 2 ** min(bits - 1, 25)  # a float32 has no finer steps
-    if window == 1 and bits == 16:  # like steps for like spreads let a dense layer read the counts as they are
-        step = max(step, (distances**2).mean() ** 0.5 / 1024 or reach / 4096)
-    step = 2.0 ** np.clip(np.ceil(np.log2(step)), -120, 120)
-    whole = max(step, 1.0) if (values == np.rint(values)).all() else step
-    return replace(channel, offset=float(np.float32(np.rint(offset / whole) * whole)) + 0.0, step=float(step))
+    reach = distances.max() or abs(centre) or SILENT_REACH
+    if window > 1 and len(values) > GLITCH_LEAST_VALUES:
+        usual_reach = np.partition(distances, -GLITCHES - 1)[-GLITCHES - 1]
+        if usual_reach:
+            reach = min(reach, GLITCH_FACTOR * usual_reach)
+    offset = centre if abs(centre) > reach else 0.0
+    step = HEADROOM * (reach + abs(centre - offset)) / 2 ** min(bits - 1, FLOAT32_BITS)
+    if window == 1 and bits == 16:
+        deviation = (distances**2).mean() ** 0.5
+        step = max(step, deviation / ROW_STEPS_PER_DEVIATION or reach / ROW_STEPS_IF_CONSTANT)
+    step = power_of_two_above(step)
+    integers = bool((values == np.rint(values)).all())
+    return replace(channel, offset=rounded_offset(offset, step, integers), step=step)
 
 
 def spanning(
     channel: Channel, thresholds: Sequence[float], bits: int, integers: bool, wanted: Sequence[float]
 ) -> Channel:
-    """Counts that reach just beyond the thresholds: the finest or, for small integers, thresholds that are bytes.
+    """Returns the channel with counts that reach just beyond the thresholds of some trees.
 
-    They also reach the `wanted` values, as far as that takes no more than `SPARE_BITS`.
+    The step is the finest possible or, for small integers, one at which the thresholds fit bytes. The counts also
+    reach the `wanted` values, as far as that takes no more than `SPARE_BITS`.
     """
     lo, hi = min(thresholds), max(thresholds)
-    centre = (lo + hi) / 2 * (hi - lo < abs(lo + hi) / 4)  # near enough to subtract from a float32 exactly
-    reach = max(hi - centre, centre - lo, abs(centre) * 2**-20) or channel.step
-    if integers and bits == 16 and reach < 63:
-        centre, step = round(centre), 2.0 ** np.ceil(np.log2((reach + 1) / 127))
-        return replace(channel, offset=float(centre), step=float(step))
-    reach = np.clip(max((abs(value - centre) for value in wanted), default=0), reach, reach * 2**SPARE_BITS)
-    step = 2.0 ** np.clip(np.ceil(np.log2(2.01 * reach / 2 ** min(bits, 31))), -120, 120)
-    whole = max(step, 1.0) if integers else step
-    if abs((offset := float(np.float32(np.rint(centre / whole) * whole))) - centre) > 0.004 * reach:
+    subtracts_exactly = hi - lo < abs(lo + hi) / 4  # float32 numbers within a factor of two of each other do
+    centre = (lo + hi) / 2 if subtracts_exactly else 0.0
+    reach = max(hi - centre, centre - lo, abs(centre) * LEAST_RELATIVE_REACH) or channel.step
+    if integers and bits == 16 and reach < BYTE_REACH:
+        step = power_of_two_above((reach + 1) / np.iinfo(np.int8).max)
+        return replace(channel, offset=float(round(centre)), step=step)
+    wanted_reach = max((abs(value - centre) for value in wanted), default=0)
+    reach = np.clip(wanted_reach, reach, reach * 2**SPARE_BITS)
+    step = power_of_two_above(SPAN * reach / 2 ** min(bits, 31))  # 32-bit counts stay within ±2^30
+    offset = rounded_offset(centre, step, integers)
+    if abs(offset - centre) > CENTRE_TOLERANCE * reach:
         step *= 2
-    return replace(channel, offset=offset + 0.0, step=float(step))
+    return replace(channel, offset=offset, step=step)
 
 
 def fit_contract(channels: Sequence[Channel], values: NDArray[Any], window: int = 1, bits: int = 16) -> Contract:

@@ -1,4 +1,7 @@
-"""A power-of-two gain for each example, so that the shifts that loud input needs do not erase the quiet."""
+"""Block floating point: a power-of-two gain for each example.
+
+Loud input needs shifts to stay within 32 bits. Without the gain, those shifts would erase quiet input.
+"""
 
 import numpy as np
 
@@ -6,17 +9,22 @@ from edge_ml.ir import Node
 from edge_ml.ir.build import clamp, constant, lookup, mul, shift, sub
 from edge_ml.ir.ops.elementwise import LOG_ONE, Log2
 
+PEAK_BITS = 16
+"""The most bits of a block's largest magnitude, which the gain makes it fill."""
+LOG_BITS = LOG_ONE.bit_length() - 1
+
 
 def top_bit(x: Node) -> Node:
-    return shift(sub(Log2()(x), LOG_ONE // 2), 8)
+    """log2(x), rounded down. The shift rounds to the nearest, so a half is taken off first."""
+    return shift(sub(Log2()(x), LOG_ONE // 2), LOG_BITS)
 
 
-def quietness(peak: Node) -> Node:
-    """How often a peak of up to 16 bits can be doubled and still fit them."""
-    return sub(constant(15), top_bit(clamp(peak, 1, 2**16 - 1))).named("gain")
+def block_exponent(peak: Node) -> Node:
+    """Returns how often a block's largest magnitude can be doubled and still fit `PEAK_BITS`."""
+    return sub(constant(PEAK_BITS - 1), top_bit(clamp(peak, 1, 2**PEAK_BITS - 1))).named("gain")
 
 
 def amplified(x: Node, doublings: Node, bits: int) -> Node:
-    """x × 2^(doublings + bits - 16), which fills `bits` bits."""
-    gain = lookup(2 ** np.arange(16), doublings)
-    return clamp(shift(mul(x, gain), 16 - bits), 1 - 2**bits, 2**bits - 1)
+    """x × 2^(doublings + bits - PEAK_BITS), which fills `bits` bits if `doublings` is the block's exponent."""
+    gain = lookup(2 ** np.arange(PEAK_BITS), doublings)
+    return clamp(shift(mul(x, gain), PEAK_BITS - bits), 1 - 2**bits, 2**bits - 1)

@@ -7,21 +7,24 @@ import numpy as np
 from edge_ml.ir import build
 from edge_ml.ir.ops.elementwise import LOG_ONE, Log2
 from edge_ml.ir.ops.reductions import Sum
-from edge_ml.quantize.activations import function
+from edge_ml.quantize.activations import interpolated
 from edge_ml.quantize.dense import INT16_MAX
 from edge_ml.quantize.value import Value, rescale
 
 SIGMOID_REACH = 11
 """Beyond this, the sigmoid is 0 or 1 in 15 bits."""
+LAST_OCTAVE = 15
+"""After this many halvings, 1 is the last step of a 15-bit fraction."""
 
 
 def sigmoid(x: Value) -> Value:
-    return function(replace(x, bits=16), lambda z: 1 / (1 + np.exp(-z)), -SIGMOID_REACH, SIGMOID_REACH)
+    curve = interpolated(replace(x, bits=16), lambda z: 1 / (1 + np.exp(-z)), -SIGMOID_REACH, SIGMOID_REACH)
+    return curve.named("sigmoid")
 
 
 def halved(octaves: Value) -> Value:
     """2 to the power of -octaves, for octaves from 0 up."""
-    return function(replace(octaves, bits=16), lambda behind: 2**-behind, 0, 15)
+    return interpolated(replace(octaves, bits=16), lambda behind: 2**-behind, 0, LAST_OCTAVE)
 
 
 def as_fraction(x: Value) -> Value:
@@ -38,4 +41,4 @@ def normalised(fractions: Value) -> Value:
         return fractions
     weights = build.add(as_fraction(fractions).node, 1)
     octaves = fractions.derive(build.sub(Log2()(Sum(1)(weights)), Log2()(weights)), 1 / LOG_ONE)
-    return halved(octaves)
+    return halved(octaves).named("probabilities")

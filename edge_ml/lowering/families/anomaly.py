@@ -11,12 +11,22 @@ from edge_ml.lowering.families.trees import from_arrays, sum_of_trees
 from edge_ml.lowering.registry import lowers
 from edge_ml.quantize.dense import linear
 from edge_ml.quantize.distances import distances
-from edge_ml.quantize.value import Value
+from edge_ml.quantize.value import SAFE, Value
+
+DISTANCE_HEADROOM = 4
+"""Distances saturate at this many times that of the farthest normal example, or a wild channel could pass as normal."""
+RANGE_FACTOR = 1.9
+"""A feature is out of range beyond this many times its normal reach: just inside where the counts saturate."""
+RANGE_DEVIATIONS = 12
+"""It must also be this many standard deviations out, since few examples show only a part of the normal range."""
+MAX_RANGE = 2**28
+"""The most that a range may be, so that subtracting it cannot overflow."""
 
 
 def from_nearest(x: Value, points: Floats) -> Value:
-    """Squared. It saturates only well beyond the normal examples, or one wild channel could pass for normal."""
-    far = distances(x, points, reach=4 * np.linalg.norm(x.real - points.mean(axis=0), axis=1).max() or 1.0)
+    """Returns the squared distance to the nearest point."""
+    farthest = np.linalg.norm(x.real - points.mean(axis=0), axis=1).max()
+    far = distances(x, points, reach=DISTANCE_HEADROOM * farthest or 1.0)
     return x.derive(Least(1)(far.node).named("strangeness"), far.step[0])
 
 
@@ -26,18 +36,23 @@ def or_out_of_range(score: Value, threshold: float, normal: Value) -> Value:
     Counts saturate out there and trees stop splitting, so the score alone could call an absurd reading normal.
     """
     centre = np.median(normal.seen, axis=0)
-    reach = np.maximum(1.9 * np.abs(normal.seen - centre).max(axis=0), 12 * normal.seen.std(axis=0)).clip(1, 2**28)
-    beyond = build.sub(Abs()(build.sub(build.clamp(normal.node, -(2**30), 2**30), centre)), reach)
-    limit = min(2**30, np.floor((threshold - score.zero[0]) / score.step[0]) + 1)
-    floor = build.lookup([score.node.bounds.lo.min(), limit], build.clamp(Greatest(1)(beyond), 0, 1))
+    normal_reach = np.abs(normal.seen - centre).max(axis=0)
+    reach = np.maximum(RANGE_FACTOR * normal_reach, RANGE_DEVIATIONS * normal.seen.std(axis=0)).clip(1, MAX_RANGE)
+    beyond = build.sub(Abs()(build.sub(build.clamp(normal.node, -SAFE - 1, SAFE + 1), centre)), reach)
+    is_outside = build.clamp(Greatest(1)(beyond).named("beyond_range"), 0, 1)
+    limit = min(SAFE + 1, whole_threshold(score, threshold) + 1)
+    floor = build.lookup([score.node.bounds.lo.min(), limit], is_outside)
     return score.derive(Max()(score.node, floor), score.step, score.zero)
 
 
+def whole_threshold(score: Value, threshold: float) -> float:
+    """The greatest integer score that is not above the threshold."""
+    return float(np.floor((threshold - score.zero[0]) / score.step[0]))
+
+
 def above(score: Value, threshold: float) -> Node:
-    """1 or 0."""
-    return build.clamp(
-        build.sub(score.node, min(2**30 - 1, np.floor((threshold - score.zero[0]) / score.step[0]))), 0, 1
-    )
+    """Gives 1 where the score is above the threshold, else 0."""
+    return build.clamp(build.sub(score.node, min(SAFE, whole_threshold(score, threshold))), 0, 1)
 
 
 @lowers("Centroids")

@@ -15,19 +15,24 @@ from edge_ml.quantize.distances import scaled_distances
 from edge_ml.quantize.value import Value, rescale
 
 LOG_STEP = 2.0**-9
+"""The scale of tabled log-probabilities. At this one, `NEVER` fits 16 bits."""
+STATE_STEPS = 256
+"""A state's log-likelihood is multiplied by its share of the window, so the sum's scale is this much finer."""
+LEAST_DEVIATIONS = 128.0
+"""A distance from a class's mean saturates no sooner than at this many of its standard deviations."""
 NEVER = -60.0
 """The log of a probability of 0."""
 
 
 def relative(logs: Floats) -> Floats:
-    """What all classes share does not matter."""
+    """Subtracts the best class's log-probability, since what all classes share does not change the answer."""
     return np.asarray(logs - logs.max(axis=0)).clip(NEVER)
 
 
 def gaussian_scores(x: Value, model: Any, priors: Floats) -> Value:
     deviations = np.sqrt(model.var_)
     winners = model.predict_joint_log_proba(x.real).argmax(axis=1)
-    reach = max(128.0, 2 * HEADROOM * np.abs((x.real - model.theta_[winners]) / deviations[winners]).max())
+    reach = max(LEAST_DEVIATIONS, 2 * HEADROOM * np.abs((x.real - model.theta_[winners]) / deviations[winners]).max())
     far = scaled_distances(x, model.theta_, deviations, reach).named("gaussians")
     constants = np.log(priors.clip(np.exp(NEVER))) - np.log(deviations).sum(axis=1)
     return (-far).scaled(0.5, constants - constants.max())
@@ -42,14 +47,15 @@ def lower_gaussian(model: Any, x: Value) -> Value:
 def lower_mixed(model: Any, x: Value) -> Value:
     """A state's column holds its share of the window, which weighs that state's log-likelihood."""
     if model.gaussian_ is None:
-        scores = x.derive(build.constant(np.zeros(len(model.priors_))), LOG_STEP / 256, np.log(model.priors_))
+        scores = x.derive(build.constant(np.zeros(len(model.priors_))), LOG_STEP / STATE_STEPS, np.log(model.priors_))
     else:
         scores = gaussian_scores(x[model.numeric_], model.gaussian_, model.priors_)
     if not len(model.states_):
         return scores
     states = x[model.states_]
     weights = build.ints(relative(model.log_likelihoods_) * states.step / scores.step[0])
-    return replace(scores, node=build.add(scores.node, Dense(weights, np.zeros(len(weights), np.int64))(states.node)))
+    likelihoods = Dense(weights, np.zeros(len(weights), np.int64))(states.node).named("state_likelihoods")
+    return replace(scores, node=build.add(scores.node, likelihoods))
 
 
 @lowers("CategoricalNB")
@@ -64,4 +70,5 @@ def lower_categorical(model: Any, x: Value) -> Value:
 
 @lowers("MultinomialNB")
 def lower_multinomial(model: Any, x: Value) -> Value:
-    return linear(x, relative(model.feature_log_prob_), relative(model.class_log_prior_), one_step=True)
+    scores = linear(x, relative(model.feature_log_prob_), relative(model.class_log_prior_), one_step=True)
+    return scores.named("likelihoods")

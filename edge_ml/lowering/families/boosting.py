@@ -16,7 +16,10 @@ from edge_ml.quantize.value import Value, side_by_side
 
 
 def boosted(x: Value, trees: Sequence[Tree], owners: Sequence[int], margins: Callable[[Floats], Any]) -> Value:
-    """Each score is the sum of its own trees, and a start, which is read off the library's own margins."""
+    """Sums the trees of each score; `owners` has the score of each tree.
+
+    The base score is not read from the model. It is the difference from the library's own `margins`.
+    """
     step = max(np.abs(tree.value[tree.left < 0]).max() for tree in trees) * 2 / levels(x, trees) or 1.0
     groups = [[tree for tree, at in zip(trees, owners, strict=True) if at == score] for score in range(max(owners) + 1)]
     sums = side_by_side([sum_of_trees(x, group, step) for group in groups])
@@ -48,11 +51,11 @@ def lower_histogram_boosting(model: Any, x: Value) -> Value:
     owners, tables = zip(*((at, tree.nodes) for each in model._predictors for at, tree in enumerate(each)), strict=True)
     trees = [
         Tree(
-            t["feature_idx"],
-            t["num_threshold"],
-            np.where(t["is_leaf"], -1, t["left"].astype(int)),
-            t["right"],
-            t["value"][:, None],
+            feature=t["feature_idx"],
+            threshold=t["num_threshold"],
+            left=np.where(t["is_leaf"], -1, t["left"].astype(int)),
+            right=t["right"],
+            value=t["value"][:, None],
         )
         for t in tables
     ]
@@ -80,7 +83,8 @@ def xgboost_scores(model: Any, booster: Any, x: Value, margins: Callable[[Floats
         model, "objective", learner["objective"]["name"], *objectives, "reg:pseudohubererror", "reg:quantileerror"
     )
     supported(model, "booster", learner["gradient_booster"]["name"], "gbtree")
-    forest, trees = learner["gradient_booster"]["model"], []
+    forest = learner["gradient_booster"]["model"]
+    trees = []
     for tree in forest["trees"]:
         refuse_categorical(model, any(tree["split_type"]))
         if int(tree["tree_param"]["size_leaf_vector"]) > 1:
@@ -94,7 +98,8 @@ def xgboost_scores(model: Any, booster: Any, x: Value, margins: Callable[[Floats
 
 
 def lightgbm_tree(model: Any, root: dict[str, Any]) -> Tree:
-    nodes, rows = [root], []
+    nodes = [root]
+    rows = []
     for node in nodes:
         if "split_feature" not in node:
             supported(model, "linear_tree", "leaf_coeff" in node, False)

@@ -12,7 +12,7 @@ from edge_ml.quantize.value import Value
 
 
 def probabilities(model: Any, scores: Value) -> Value | None:
-    """None where they are the softmax, or the model has none."""
+    """Returns the class probabilities; None if they are the scores' softmax, or the model has none."""
     loss = getattr(model, "loss", None)
     if loss == "modified_huber":
         return normalised(as_fraction(scores.scaled(0.5, 0.5)))

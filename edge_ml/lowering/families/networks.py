@@ -13,12 +13,19 @@ from edge_ml.ir.ops.layout import Frames
 from edge_ml.ir.ops.reductions import Greatest, Sum
 from edge_ml.lowering.registry import lowers
 from edge_ml.quantize.activations import relu
-from edge_ml.quantize.dense import INT16_MAX, for_dense, linear
+from edge_ml.quantize.dense import INT16_MAX, for_dense, linear, weight_limit
 from edge_ml.quantize.value import SAFE, Value, rescale
+
+MAX_FILLER = 2**20
+"""Padding is limited to this integer, so that a value far outside a layer's range cannot crowd out its weights."""
+RECIPROCAL_BITS = 10
+"""The fraction bits of the factor that corrects a mean over a partly padded window."""
+SUM_HEADROOM = 4
+"""The terms of a residual sum saturate at this many times their largest value in calibration."""
 
 
 def keeping_scale(x: Value, node: Node) -> Value:
-    """The same columns, perhaps several times over."""
+    """Wraps a node whose columns are those of x, perhaps repeated, with the steps and zeros of x."""
     times = node.shape[1] // x.width
     return replace(x.derive(node, np.tile(x.step, times), np.tile(x.zero, times)), even=x.even)
 
@@ -34,12 +41,17 @@ def affine(x: Value, times: ArrayLike, plus: ArrayLike) -> Value:
 
 
 def padded(x: Value, before: int, after: int, filler: ArrayLike) -> Value:
-    sides = [[build.constant(np.broadcast_to(filler, (rows, x.width)))] if rows else [] for rows in (before, after)]
-    return keeping_scale(x, build.concat([*sides[0], x.node, *sides[1]], axis=0))
+    """Adds rows of the integers `filler` before and after those of x."""
+    parts = [x.node]
+    if before:
+        parts.insert(0, build.constant(np.broadcast_to(filler, (before, x.width))))
+    if after:
+        parts.append(build.constant(np.broadcast_to(filler, (after, x.width))))
+    return keeping_scale(x, build.concat(parts, axis=0))
 
 
 def padded_with(x: Value, pads: tuple[int, int], real: ArrayLike) -> Value:
-    return padded(x, *pads, x.quantize(np.full(x.width, real)).clip(-(2**20), 2**20))
+    return padded(x, *pads, x.quantize(np.full(x.width, real)).clip(-MAX_FILLER, MAX_FILLER))
 
 
 def taps(x: Value, size: int, stride: int, dilation: int = 1) -> list[Node]:
@@ -50,15 +62,16 @@ def taps(x: Value, size: int, stride: int, dilation: int = 1) -> list[Node]:
 
 def depthwise(x: Value, weights: Floats, bias: Floats, stride: int, dilation: int) -> Value:
     """Weights are taps × channels."""
-    slopes, peak = weights * x.step, x.node.bounds.peak.max(axis=0)
-    step = np.maximum(
-        np.abs(slopes).max(axis=0) / (2 ** (min(x.bits, 16) - 1) - 1), np.abs(slopes).sum(axis=0) * peak / SAFE * 2
-    )
+    slopes = weights * x.step
+    step_for_weights = np.abs(slopes).max(axis=0) / weight_limit(x.bits)
+    # Rounding can double a weight, so the sums get half the room.
+    step_for_sums = np.abs(slopes).sum(axis=0) * x.node.bounds.peak.max(axis=0) / SAFE * 2
+    step = np.maximum(step_for_weights, step_for_sums)
     step = np.where(step > 0, step, 1.0)
     terms = [
         build.mul(rows, row / step) for rows, row in zip(taps(x, len(weights), stride, dilation), slopes, strict=True)
     ]
-    return x.derive(reduce(build.add, terms), step, weights.sum(axis=0) * x.zero + bias)
+    return x.derive(reduce(build.add, terms).named("depthwise"), step, weights.sum(axis=0) * x.zero + bias)
 
 
 def convolution(
@@ -79,36 +92,44 @@ def convolution(
 def max_pool(x: Value, size: int, stride: int, pads: tuple[int, int] = (0, 0), dilation: int = 1) -> Value:
     x = padded(x, *pads, x.node.bounds.lo.min(axis=0))
     if size == x.node.shape[0]:
-        return keeping_scale(x, Greatest(0)(x.node))
+        return keeping_scale(x, Greatest(0)(x.node).named("max_pool"))
     return keeping_scale(x, reduce(Max(), taps(x, size, stride, dilation)))
 
 
 def average_pool(x: Value, size: int, stride: int, pads: tuple[int, int] = (0, 0), counts: ArrayLike = 0) -> Value:
     """`counts` is what each result's sum is divided by, if not by `size`."""
-    x, counts = for_dense(x), np.reshape(counts if np.any(counts) else size, (-1, 1))
-    offsets = x.quantize(np.zeros(x.width)) * any(pads)  # so that the padding is 0, as an integer and as a real number
+    x = for_dense(x)
+    counts = np.reshape(counts if np.any(counts) else size, (-1, 1))
+    offsets = np.zeros(x.width, np.int64)
+    if any(pads):  # the padding must be 0, both as an integer and as a real number
+        offsets = x.quantize(np.zeros(x.width))
     x = padded(x.derive(build.sub(x.node, offsets), x.step, x.zero + offsets * x.step), *pads, 0)
     total = Sum(0)(x.node) if size == x.node.shape[0] else reduce(build.add, taps(x, size, stride))
     bits = (size - 1).bit_length()
     mean = build.shift(total, bits)
+    divisor = counts[0, 0]
     if np.ptp(counts):
-        mean = build.shift(build.mul(mean, 2**10 * size / counts), 10)
-    step = x.step * 2**bits / (size if np.ptp(counts) else counts[0, 0])
+        mean = build.shift(build.mul(mean, 2**RECIPROCAL_BITS * size / counts), RECIPROCAL_BITS)
+        divisor = size
+    step = x.step * 2**bits / divisor
     return replace(x.derive(mean, step, x.zero), even=True)
 
 
 def plus(a: Value, b: Value) -> Value:
-    step = 4 * np.maximum(np.abs(a.real).max(axis=0), np.abs(b.real).max(axis=0)).clip(1e-30) / INT16_MAX
+    step = SUM_HEADROOM * np.maximum(np.abs(a.real).max(axis=0), np.abs(b.real).max(axis=0)).clip(1e-30) / INT16_MAX
     a, b = (rescale(x, step, 0, -INT16_MAX, INT16_MAX, exact=True) for x in (a, b))
-    return a.derive(build.add(a.node, b.node), (a.step + b.step) / 2, a.zero + b.zero)
+    return a.derive(build.add(a.node, b.node).named("residual"), (a.step + b.step) / 2, a.zero + b.zero)
 
 
 def flattened(x: Value) -> Value:
-    return x if x.node.shape[0] == 1 else keeping_scale(x := for_dense(x), build.reshape(x.node, 1, x.node.size))
+    if x.node.shape[0] == 1:
+        return x
+    x = for_dense(x)
+    return keeping_scale(x, build.reshape(x.node, 1, x.node.size))
 
 
 def as_scores(x: Value) -> Value:
-    """A last linear layer again, with one step for all its results."""
+    """If x comes from a linear layer, lowers that layer again with one step for all results, so that they compare."""
     return linear(*x.origin, one_step=True).named("output") if x.origin else x
 
 

@@ -12,16 +12,27 @@ from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.reductions import Greatest, Least, Sum
 from edge_ml.lowering.families.networks import affine
 from edge_ml.lowering.registry import lowers, supported
-from edge_ml.quantize.activations import function
+from edge_ml.quantize.activations import interpolated
 from edge_ml.quantize.counts import HEADROOM
 from edge_ml.quantize.dense import INT16_MAX, linear, weighted_sums
 from edge_ml.quantize.distances import distances
 from edge_ml.quantize.gain import top_bit
 from edge_ml.quantize.probabilities import halved, normalised, sigmoid
-from edge_ml.quantize.value import SAFE, Value, rescale
+from edge_ml.quantize.value import MAX_SHIFT, SAFE, Value, rescale
 
 EXP_RANGE = 11.1
 """Beyond this, exp(-x) rounds to 0 in 15 bits."""
+KERNEL_BITS = 15
+"""The magnitude of a kernel's value and of its base, so that a product of two fits 30 bits."""
+SUM_BITS = 29
+"""A plain sum of kernels may fill this many bits, which leaves one for the intercept."""
+PAIR_SHIFT = 2
+"""With several classes, kernels give up this many bits, to leave the dual coefficients more of the sum."""
+PAIR_ROOM = 4
+"""Each class's sum may fill a quarter of `SAFE`: two are added, and rounding can double a weight."""
+MAX_DEGREE = 6
+SHARPNESSES = np.linspace(0.8, 1.2, 9)
+"""The factors on the pairs' log-odds among which the closest to libsvm's probabilities is taken."""
 
 
 def dense_array(matrix: Any) -> Floats:
@@ -29,50 +40,61 @@ def dense_array(matrix: Any) -> Floats:
 
 
 def rbf_kernel(x: Value, vectors: Floats, gamma: float) -> Value:
-    """With at least 16 bits for what follows: the duals are few, and their terms nearly cancel."""
+    """Returns exp(-gamma × distance²) for each support vector.
+
+    The dual coefficients that follow get at least 16 bits: they are few, and their terms nearly cancel.
+    """
     far = distances(x, vectors, reach=(EXP_RANGE / gamma) ** 0.5).scaled(gamma)
-    return function(replace(far, bits=max(x.bits, 16)), lambda d: np.exp(-d), 0, EXP_RANGE).named("kernel")
+    return interpolated(replace(far, bits=max(x.bits, 16)), lambda d: np.exp(-d), 0, EXP_RANGE).named("kernel")
 
 
 def polynomial_kernel(base: Value, degree: int, bits: int) -> tuple[Value, Node]:
-    """The powers, and the bits by which they are too large: they span too much for one scale for all examples."""
-    most = max(15, int(HEADROOM * np.abs(base.seen).max()).bit_length())
+    """Returns base^degree in `bits` bits, and for each example the bits by which those integers are too large.
+
+    This is block floating point: the powers span too much for one scale to serve all examples.
+    """
+    most = max(KERNEL_BITS, int(HEADROOM * np.abs(base.seen).max()).bit_length())
     limited = build.clamp(base.node, 1 - 2**most, 2**most - 1)
-    down = build.sub(top_bit(build.clamp(Greatest(1)(Abs()(limited)), 2**14, 2**most)), 14)
-    power = loud = build.clamp(build.shift(limited, down), -INT16_MAX, INT16_MAX)
-    bits = bits if degree > 1 else 15
-    for left in reversed(range(degree - 1)):
-        power = build.shift(build.mul(power, loud), 15 if left else 30 - bits)
-    excess = build.mul(build.sub(down, most - 15), -degree)
+    peak = build.clamp(Greatest(1)(Abs()(limited)), 2 ** (KERNEL_BITS - 1), 2**most)
+    down = build.sub(top_bit(peak), KERNEL_BITS - 1).named("exponent")
+    mantissa = build.clamp(build.shift(limited, down), -INT16_MAX, INT16_MAX)
+    power = mantissa
+    if degree == 1:
+        bits = KERNEL_BITS
+    else:
+        for _ in range(degree - 2):
+            power = build.shift(build.mul(power, mantissa), KERNEL_BITS)
+        power = build.shift(build.mul(power, mantissa), 2 * KERNEL_BITS - bits)
+    excess = build.mul(build.sub(down, most - KERNEL_BITS), -degree)
     return base.derive(power.named("kernel"), (base.step * 2.0**most) ** degree / 2**bits), excess
 
 
 def pair_sums(kernel: Value, duals: Floats, counts: list[int]) -> Value:
     """For each pair of classes, the weighted kernels of both classes' vectors. No other vector has a weight in it."""
-    narrow = build.shift(kernel.node, 2)
-    weights = duals * kernel.step * 4
+    narrow = build.shift(kernel.node, PAIR_SHIFT)
+    weights = duals * kernel.step * 2**PAIR_SHIFT
     blocks = np.split(np.arange(kernel.width), np.cumsum(counts)[:-1])
     widest = max((np.abs(weights[:, block]) * narrow.bounds.peak[0, block]).sum(axis=1).max() for block in blocks)
-    step = max(np.abs(weights).max() / INT16_MAX, 4 * widest / SAFE)
+    step = max(np.abs(weights).max() / INT16_MAX, PAIR_ROOM * widest / SAFE)
     nothing = np.zeros(len(duals), np.int64)
     parts = [Dense(build.ints(weights[:, b] / step), nothing)(build.take(narrow, b, axis=1)) for b in blocks]
     first, second = np.array(list(combinations(range(len(counts)), 2))).T
-    both = build.concat(parts, axis=1)
+    both = build.concat([part.named("duals") for part in parts], axis=1)
     sides = (build.take(both, at, axis=1) for at in (first * len(duals) + second - 1, second * len(duals) + first))
     return kernel.derive(build.add(*sides), step)
 
 
 def duels(firsts: Node, seconds: Node, classes: int) -> Node:
-    """From what each pair's first and second class get of their duel, a row for each class."""
+    """Regroups one-vs-one results into a row for each class. The inputs are those of each pair's two classes."""
     pairs = np.array(list(combinations(range(classes), 2)))
     both = build.concat([firsts, seconds], axis=1)
     return build.reshape(build.take(both, np.argsort(pairs.T.ravel(), kind="stable"), axis=1), classes, classes - 1)
 
 
 def votes(margins: Value, classes: int) -> Value:
-    """Each class's share of the duels that it wins."""
+    """Returns each class's share of the one-vs-one votes that it could win."""
     first_won = build.clamp(margins.centred().node, 0, 1)
-    won = Sum(1)(duels(first_won, build.sub(build.constant(1), first_won), classes))
+    won = Sum(1)(duels(first_won, build.sub(build.constant(1), first_won), classes)).named("votes")
     return margins.derive(build.reshape(won, 1, classes), 1 / (classes - 1)).as_votes()
 
 
@@ -92,7 +114,7 @@ def coupled(logits: Value, classes: int) -> Value:
 
 
 def platt_probabilities(svm: Any, x: Value, margins: Value) -> Value:
-    """Those of `probability=True`. libsvm couples the pairs by iterating, where this takes a closed form.
+    """Platt scaling, as with `probability=True`. libsvm couples the pairs by iterating; this takes a closed form.
 
     Its sharpness is fitted to libsvm's answers on the calibration examples.
     """
@@ -103,46 +125,59 @@ def platt_probabilities(svm: Any, x: Value, margins: Value) -> Value:
     def sharpened(times: float) -> Value:
         return coupled(affine(margins, -times * svm._probA, -times * svm._probB), len(svm.classes_))
 
-    tried = map(sharpened, np.linspace(0.8, 1.2, 9))
+    tried = map(sharpened, SHARPNESSES)
     return min(tried, key=lambda found: np.abs(found.real.max(axis=1) - expected.max(axis=1)).mean())
 
 
 def with_intercepts(sums: Value, excess: Node, intercepts: Floats, only_sign: bool) -> Value:
     """sums / 2^excess + intercepts. If only the sign counts, a loud example's intercepts shrink instead."""
-    finer = int(np.clip(np.log2(SAFE / 2 * sums.step[0] / (np.abs(intercepts).max() or 1)), 0, 30)) * only_sign
+    finer = 0
+    if only_sign:
+        room = SAFE / 2 * sums.step[0] / (np.abs(intercepts).max() or 1)
+        finer = int(np.clip(np.log2(room), 0, MAX_SHIFT))
     if not finer:
-        return sums.derive(build.shift(sums.node, build.clamp(excess, 0, 30)), sums.step, sums.zero + intercepts)
-    step, over = sums.step / 2**finer, build.sub(excess, finer)
-    offsets = build.shift(build.constant(intercepts / step), build.clamp(build.mul(over, -1), 0, 30))
-    return sums.derive(build.add(build.shift(sums.node, build.clamp(over, 0, 30)), offsets), step)
+        return sums.derive(build.shift(sums.node, build.clamp(excess, 0, MAX_SHIFT)), sums.step, sums.zero + intercepts)
+    step = sums.step / 2**finer
+    over = build.sub(excess, finer)
+    offsets = build.shift(build.constant(intercepts / step), build.clamp(build.mul(over, -1), 0, MAX_SHIFT))
+    return sums.derive(build.add(build.shift(sums.node, build.clamp(over, 0, MAX_SHIFT)), offsets), step)
+
+
+def polynomial_margins(svm: Any, x: Value, vectors: Floats, duals: Floats) -> tuple[Value, Value]:
+    """Returns the margins, and values that keep their signs more exactly but not their sizes."""
+    supported(svm, "degree", svm.degree, *range(1, MAX_DEGREE + 1))
+    sizes = np.abs(duals).max(axis=0)  # taken inside the power, they give the kernels' bits to the terms that count
+    roots = sizes ** (1 / svm.degree)
+    base = linear(x, svm._gamma * vectors * roots[:, None], svm.coef0 * roots, one_step=True).named("support_vectors")
+    if len(duals) > 1:
+        kernel, excess = polynomial_kernel(base, svm.degree, KERNEL_BITS)
+        total = pair_sums(kernel, duals / sizes, list(svm.n_support_))
+    else:  # only the duals' signs are left, which leaves the sum's room to the kernels
+        kernel, excess = polynomial_kernel(base, svm.degree, SUM_BITS - len(vectors).bit_length())
+        signed_sum = Dense(build.ints(duals / sizes), np.zeros(1, np.int64))(kernel.node)
+        total = x.derive(signed_sum.named("duals"), kernel.step[0])
+    margins = with_intercepts(total, excess, svm.intercept_, only_sign=False)
+    return margins, with_intercepts(total, excess, svm.intercept_, only_sign=True)
 
 
 @lowers("SVC", "NuSVC", "SVR", "NuSVR")
 def lower_svm(svm: Any, x: Value) -> Value:
     supported(svm, "kernel", svm.kernel, "linear", "rbf", "poly")
     supported(svm, "break_ties", getattr(svm, "break_ties", False), False)
-    vectors, duals = dense_array(svm.support_vectors_), dense_array(svm.dual_coef_)
+    vectors = dense_array(svm.support_vectors_)
+    duals = dense_array(svm.dual_coef_)
+    one_vs_one = len(duals) > 1
 
     if svm.kernel == "linear" or not len(vectors):
-        margins = linear(x, dense_array(svm.coef_) if len(vectors) else np.zeros(x.width), svm.intercept_)
-        signs = margins
+        weights = dense_array(svm.coef_) if len(vectors) else np.zeros(x.width)
+        margins = signs = linear(x, weights, svm.intercept_)
     elif svm.kernel == "rbf":
         kernel = rbf_kernel(x, vectors, svm._gamma)
-        total = pair_sums(kernel, duals, list(svm.n_support_)) if len(duals) > 1 else weighted_sums(kernel, duals)
+        total = pair_sums(kernel, duals, list(svm.n_support_)) if one_vs_one else weighted_sums(kernel, duals)
         margins = signs = total.scaled(1.0, svm.intercept_)
     else:
-        supported(svm, "degree", svm.degree, *range(1, 7))
-        sizes = np.abs(duals).max(axis=0)  # taken inside the power, they give the kernels' bits to the terms that count
-        roots = sizes ** (1 / svm.degree)
-        base = linear(x, svm._gamma * vectors * roots[:, None], svm.coef0 * roots, one_step=True)
-        kernel, excess = polynomial_kernel(base, svm.degree, 15 if len(duals) > 1 else 29 - len(vectors).bit_length())
-        if len(duals) > 1:
-            total = pair_sums(kernel, duals / sizes, list(svm.n_support_))
-        else:  # only the duals' signs are left, which leaves the sum's room to the kernels
-            total = x.derive(Dense(build.ints(duals / sizes), np.zeros(1, np.int64))(kernel.node), kernel.step[0])
-        margins = with_intercepts(total, excess, svm.intercept_, only_sign=False)
-        signs = with_intercepts(total, excess, svm.intercept_, only_sign=True)
-    scores = votes(signs.named("margins"), len(duals) + 1) if len(duals) > 1 else margins
+        margins, signs = polynomial_margins(svm, x, vectors, duals)
+    scores = votes(signs.named("margins"), len(duals) + 1) if one_vs_one else margins
     if not len(svm._probA):
         return scores
     return replace(scores, probabilities=platt_probabilities(svm, x, replace(margins, origin=None)))

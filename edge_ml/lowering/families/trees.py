@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_ml.ir import Floats, Ints, build
+from edge_ml.ir.node import Bounds
 from edge_ml.ir.ops.forest import Forest
 from edge_ml.lowering.registry import lowers
 from edge_ml.quantize.value import SAFE, Split, Value
@@ -37,9 +38,11 @@ def from_arrays(tree: Any, value: Floats) -> Tree:
 def whole_thresholds(x: Value, features: Ints, thresholds: Floats) -> Floats:
     """The integer for each threshold, moved where need be so that every calibration row goes the way that it did."""
     whole = np.floor((thresholds - x.zero[features]) / x.step[features])
-    seen, truth = x.seen, x.real if x.truth is None else x.truth
+    seen = x.seen
+    truth = x.real if x.truth is None else x.truth
     for feature in np.unique(features):
-        here, order = features == feature, np.argsort(truth[:, feature])
+        here = features == feature
+        order = np.argsort(truth[:, feature])
         counts = np.concatenate([[-np.inf], seen[order, feature], [np.inf]])
         lefts = np.searchsorted(truth[order, feature], thresholds[here], side="right")
         last_left, first_right = counts[lefts], counts[lefts + 1]
@@ -49,47 +52,77 @@ def whole_thresholds(x: Value, features: Ints, thresholds: Floats) -> Floats:
     return whole
 
 
-def sum_of_trees(x: Value, trees: Sequence[Tree], step: float | None = None) -> Value:
-    """The sum of the trees' leaves, rounded to `step` or else to x.bits. Equal leaves are stored once."""
-    inner = [tree.left >= 0 for tree in trees]
-    zero = np.zeros(trees[0].value.shape[1])
-    if step is None:  # the middle of each tree's leaves needs no bits
-        leaves_of = [tree.value[~splits] for tree, splits in zip(trees, inner, strict=True)]
-        middles = [(values.min(axis=0) + values.max(axis=0)) / 2 for values in leaves_of]
-        steps = np.max([np.ptp(values, axis=0) for values in leaves_of], axis=0) / levels(x, trees)
-        steps, zero = np.where(steps > 0, steps, 1.0), np.sum(middles, axis=0)
-        trees = [tree._replace(value=tree.value - middle) for tree, middle in zip(trees, middles, strict=True)]
-    else:
-        steps = np.full(len(zero), step)
-    tests = (
-        np.concatenate([getattr(t, key)[at] for t, at in zip(trees, inner, strict=True)]) for key in Tree._fields[:2]
-    )
-    all_thresholds = np.split(whole_thresholds(x, *tests), np.cumsum([at.sum() for at in inner]))
-    lo, hi = x.node.bounds.lo[0], x.node.bounds.hi[0]
-    leaves: dict[tuple[int, ...], int] = {}
-    splits: list[list[int]] = []  # feature, threshold, left, right
-    roots: list[int] = []
-    for tree, at, own_thresholds in zip(trees, inner, all_thresholds, strict=False):
-        thresholds = dict(zip(np.flatnonzero(at), own_thresholds, strict=True))
-        values = build.ints(np.where(at[:, None], 0, tree.value / steps)).tolist()
-        roots.append(0)
-        pending = [(0, roots, len(roots) - 1)]
+class ForestTables:
+    """Collects trees into the tables of a `Forest`. Equal leaves are stored once."""
+
+    LEFT = 2
+    RIGHT = 3
+
+    def __init__(self, bounds: Bounds) -> None:
+        self.lo = bounds.lo[0]
+        self.hi = bounds.hi[0]
+        self.roots: list[int] = []
+        self.splits: list[list[int]] = []
+        """Rows of feature, threshold, left link and right link."""
+        self.leaves: dict[tuple[int, ...], int] = {}
+
+    def add(self, tree: Tree, thresholds: Floats, steps: Floats) -> None:
+        """Adds a tree, given its splits' integer thresholds. A split that can only go one way is left out."""
+        is_split = tree.left >= 0
+        threshold_of = dict(zip(np.flatnonzero(is_split), thresholds, strict=True))
+        values = build.ints(np.where(is_split[:, None], 0, tree.value / steps)).tolist()
+        self.roots.append(0)
+        pending = [(0, self.roots, len(self.roots) - 1)]  # a node, and the list and the place that link to it
         while pending:
             node, parent, slot = pending.pop()
-            if node not in thresholds:
-                parent[slot] = ~leaves.setdefault(tuple(values[node]), len(leaves))
-            elif not lo[feature := tree.feature[node]] <= thresholds[node] < hi[feature]:
-                pending.append(((tree.right if thresholds[node] < lo[feature] else tree.left)[node], parent, slot))
+            feature = tree.feature[node]
+            if not is_split[node]:
+                parent[slot] = ~self.leaves.setdefault(tuple(values[node]), len(self.leaves))
+            elif threshold_of[node] < self.lo[feature]:
+                pending.append((tree.right[node], parent, slot))
+            elif threshold_of[node] < self.hi[feature]:
+                parent[slot] = len(self.splits)
+                split = [feature, threshold_of[node], 0, 0]
+                self.splits.append(split)
+                pending += [(tree.right[node], split, self.RIGHT), (tree.left[node], split, self.LEFT)]
             else:
-                parent[slot] = len(splits)
-                splits.append([feature, thresholds[node], 0, 0])
-                pending += [(tree.right[node], splits[-1], 3), (tree.left[node], splits[-1], 2)]
-    table = build.ints(splits).reshape(-1, 4)
-    forest = Forest(build.ints(roots), table[:, 0], table[:, 1], table[:, 2:], build.ints(list(leaves)))
-    return x.derive(forest(x.node).named("trees"), steps, zero)
+                pending.append((tree.left[node], parent, slot))
+
+    def forest(self) -> Forest:
+        table = build.ints(self.splits).reshape(-1, 4)
+        return Forest(
+            roots=build.ints(self.roots),
+            feature=table[:, 0],
+            threshold=table[:, 1],
+            children=table[:, self.LEFT :],
+            leaves=build.ints(list(self.leaves)),
+        )
+
+
+def sum_of_trees(x: Value, trees: Sequence[Tree], step: float | None = None) -> Value:
+    """The sum of the trees' leaves, rounded to `step` or else to x.bits."""
+    if step is None:  # the middle of each tree's leaves goes into the zero point, where it needs no bits
+        leaves = [tree.value[tree.left < 0] for tree in trees]
+        middles = [(values.min(axis=0) + values.max(axis=0)) / 2 for values in leaves]
+        steps = np.max([np.ptp(values, axis=0) for values in leaves], axis=0) / levels(x, trees)
+        steps = np.where(steps > 0, steps, 1.0)
+        zero = np.sum(middles, axis=0)
+        trees = [tree._replace(value=tree.value - middle) for tree, middle in zip(trees, middles, strict=True)]
+    else:
+        zero = np.zeros(trees[0].value.shape[1])
+        steps = np.full(len(zero), step)
+    features = [tree.feature[tree.left >= 0] for tree in trees]
+    thresholds = [tree.threshold[tree.left >= 0] for tree in trees]
+    whole = whole_thresholds(x, np.concatenate(features), np.concatenate(thresholds))
+    ends = np.cumsum([len(own) for own in features])
+    tables = ForestTables(x.node.bounds)
+    for tree, own_thresholds in zip(trees, np.split(whole, ends[:-1]), strict=True):
+        tables.add(tree, own_thresholds, steps)
+    return x.derive(tables.forest()(x.node).named("trees"), steps, zero)
 
 
 def levels(x: Value, trees: Sequence[Tree]) -> int:
+    """How many steps the leaves may span: what x.bits hold, as long as their sum stays well below `SAFE`."""
     return int(min(2**x.bits - 2, SAFE // 4 // len(trees)))
 
 
@@ -100,12 +133,11 @@ def fitted_trees(model: Any) -> list[Any]:
 @lowers("DecisionTreeClassifier", "ExtraTreeClassifier", "RandomForestClassifier", "ExtraTreesClassifier")
 def lower_voting_trees(model: Any, x: Value) -> Value:
     """The mean of the trees' class shares, as scikit-learn takes it; with several labels, each one's lead."""
-    several = model.n_outputs_ > 1
-    trees = [
-        from_arrays(t, t.value[:, :, 1] - t.value[:, :, 0] if several else t.value[:, 0]) for t in fitted_trees(model)
-    ]
-    mean = sum_of_trees(x, trees, (1 + several) / levels(x, trees)).scaled(1 / len(trees))
-    return mean if several else mean.as_votes()
+    if model.n_outputs_ > 1:  # a lead lies between -1 and 1
+        trees = [from_arrays(tree, tree.value[:, :, 1] - tree.value[:, :, 0]) for tree in fitted_trees(model)]
+        return sum_of_trees(x, trees, 2 / levels(x, trees)).scaled(1 / len(trees))
+    trees = [from_arrays(tree, tree.value[:, 0]) for tree in fitted_trees(model)]
+    return sum_of_trees(x, trees, 1 / levels(x, trees)).scaled(1 / len(trees)).as_votes()
 
 
 @lowers("DecisionTreeRegressor", "ExtraTreeRegressor", "RandomForestRegressor", "ExtraTreesRegressor")
