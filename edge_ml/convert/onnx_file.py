@@ -13,9 +13,10 @@ MAX_NODES = 1000
 
 
 def check_inlined_size(model: onnx.ModelProto, path: Path) -> None:
-    """Functions that call each other can stand for very many nodes."""
+    """Refuses functions that would inline to too many nodes, as a few that call each other can."""
     functions = {(function.domain, function.name): function for function in model.functions}
-    pending, count = list(model.graph.node), 0
+    pending = list(model.graph.node)
+    count = 0
     while pending and count <= 2 * MAX_NODES:
         node = pending.pop()
         count += 1

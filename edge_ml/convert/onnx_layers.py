@@ -55,7 +55,8 @@ def pool(attributes: Attributes, x: Placed, average: bool) -> Placed:
     )
     same = attributes.get("auto_pad", b"").startswith(b"SAME")
     require(dilation == 1 or not same, "runtimes differ on a dilation with auto_pad SAME. Export it with explicit pads")
-    length, span = x.where.shape[2 + axis], (size - 1) * dilation + 1
+    length = x.where.shape[2 + axis]
+    span = (size - 1) * dilation + 1
     starts = np.arange(-before, length + after - span + (stride if attributes.get("ceil_mode") else 1), stride)
     starts = starts[starts < length]
     pads = before, max(0, starts[-1] + span - length)
@@ -129,7 +130,8 @@ def add(_attributes: Attributes, first: Any, second: Any) -> Placed:
 
 
 def batch_norm(attributes: Attributes, x: Placed, gain: Any, bias: Any, mean: Any, variance: Any) -> Placed:
-    gain, shape = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5)), (-1, *[1] * (x.where.ndim - 2))
+    gain = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+    shape = (-1, *[1] * (x.where.ndim - 2))
     return x.affine(gain.reshape(shape), (bias - mean * gain).reshape(shape))
 
 

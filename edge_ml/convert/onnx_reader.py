@@ -69,7 +69,8 @@ class Network:
 
     def end_at(self, output: str) -> None:
         """Keeps only the nodes that this output needs."""
-        needed, self.output = {output}, output
+        self.output = output
+        needed = {output}
         for node in reversed(self.nodes):
             if needed & set(node.output):
                 needed |= set(filter(None, node.input))
@@ -122,12 +123,14 @@ class Network:
 
     def step(self, node: onnx.NodeProto, inputs: list[Any], batch: int) -> Any:
         """Lowers one node. Each input, and the result, is a constant array or a `Placed`."""
-        op, variable = node.op_type, [at for at, x in enumerate(inputs) if isinstance(x, Placed)]
+        op = node.op_type
+        variable = [at for at, x in enumerate(inputs) if isinstance(x, Placed)]
         if op == "Shape" or (op in ON_CONSTANTS and not variable):
             return self.evaluated(node, inputs)
         require(op in LAYERS or op in MOVES, ONLY.get(op, ""))
         if op == "Mul" and variable == [1]:
-            inputs, variable = inputs[::-1], [0]
+            inputs = inputs[::-1]
+            variable = [0]
         require(variable == [0] or op == "Add", "only its first input may depend on the data")
         if op in MOVES:
             return replace(inputs[0], where=self.evaluated(node, inputs))
@@ -146,7 +149,8 @@ class Network:
 
     def lowered(self, x: Value, where: Ints, decided: bool) -> Value:
         """The scores. If they are to be `decided` on, they are those before a closing softmax or sigmoid."""
-        graph, tensors = self.model.graph, dict[str, Any](self.constants)
+        graph = self.model.graph
+        tensors: dict[str, Any] = dict(self.constants)
         tensors[next(given.name for given in graph.input if given.name not in tensors)] = Placed(x, where)
         last = self.decision.input[0] if decided and self.decision else self.output
         for node in self.nodes:

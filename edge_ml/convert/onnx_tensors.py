@@ -53,7 +53,8 @@ class Placed:
 
     def by_column(self, constant: Any) -> "tuple[Placed, NDArray[Any]]":
         """This tensor, laid out so that a constant that broadcasts with it has one number for each column."""
-        spread, columns = np.broadcast_to(constant, self.where.shape)[0], self.where[0] % self.value.width
+        spread = np.broadcast_to(constant, self.where.shape)[0]
+        columns = self.where[0] % self.value.width
         numbers = np.ones(self.value.width)
         numbers[columns] = spread
         if (numbers[columns] == spread).all():

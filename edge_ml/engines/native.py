@@ -38,15 +38,17 @@ def generator_digest() -> bytes:
 
 
 def cached_library(graph: Graph) -> Path:
-    """Built once for each user. The cache is closed to others, since what lies in it gets run.
+    """Returns the graph's shared library, built once for each user. Only that user can open the cache: it holds code.
 
     Another process writes the C, so that a gateway never holds the generator in its memory.
     """
-    folder, packed = user_cache_path("edge-ml"), file_format.pack({"graph": file_format.describe_graph(graph)})
+    folder = user_cache_path("edge-ml")
+    packed = file_format.pack({"graph": file_format.describe_graph(graph)})
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     key = hashlib.sha256(generator_digest() + f"{platform.machine()} {sys.maxsize}".encode() + packed).hexdigest()
     if not (library := folder / f"{key[:32]}.so").exists():
-        compiler, root = host_compiler(), Path(__file__).parents[2]
+        compiler = host_compiler()
+        root = Path(__file__).parents[2]
         with TemporaryDirectory() as scratch, replacing(library) as draft:
             done = subprocess.run([sys.executable, "-m", __name__], input=packed, capture_output=True, cwd=root)
             if done.returncode:
@@ -71,7 +73,8 @@ class NativeEngine:
             self.run_batch = ctypes.CDLL(str(cached_library(graph))).run_batch
         except OSError as error:
             raise InputError(f"The native engine cannot be built or loaded: {error}. Use --engine numpy.") from None
-        self.run_batch.argtypes, self.run_batch.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32], None
+        self.run_batch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32]
+        self.run_batch.restype = None
 
     def __call__(self, counts: NDArray[Any]) -> Outputs:
         windows = np.ascontiguousarray(counts, self.dtype).reshape(len(counts), self.graph.input.size)

@@ -101,7 +101,8 @@ def open_runner(path: Path, engine: str, declared: Declaration, rate: float | No
             raise InputError(f"{path} runs only on the {form} engine. For another, give the .edgeml file.")
         if not (exported := open_exported(read_network(path), form, path)):
             return open_foreign(path, form, declared, rate)
-        runner = Runner.on_counts(*exported[:2], form, exported[2])
+        interface, model_id, run_counts = exported
+        runner = Runner.on_counts(interface, model_id, form, run_counts)
     else:
         model = load(path)
         runner = Runner.on_counts(model, model.id, *open_engine(model, engine))

@@ -1,4 +1,4 @@
-"""Our ops as primitives. Ranges were proved before this pass, and no step here goes beyond them."""
+"""Rewrites each op of a graph in primitives. Ranges were proved before this pass, and no step here goes beyond them."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -9,7 +9,10 @@ import numpy as np
 from edge_ml.interchange.primitives import Tensor, concat, constant
 from edge_ml.ir import Graph, Ints, Node
 from edge_ml.ir.graph import ordered
-from edge_ml.ir.ops.elementwise import LOG_ONE, Elementwise
+from edge_ml.ir.ops.elementwise import LOG_BEND, LOG_ONE, Elementwise
+
+SCALAR_OUTPUTS = ("prediction", "confidence")
+"""These outputs have one integer for each example. Any other has a row."""
 
 
 class Expanded(NamedTuple):
@@ -39,7 +42,8 @@ def sqrt(n: Node, op: Any, rest: Tensor) -> Tensor:
     root = rest * 0
     for bit in 4 ** np.arange(int(n.bounds.hi.max()).bit_length())[::-1]:
         fits = rest > root + (bit - 1)
-        rest, root = rest - fits * (root + bit), root // 2 + fits * bit
+        rest = rest - fits * (root + bit)
+        root = root // 2 + fits * bit
     return root
 
 
@@ -47,7 +51,7 @@ def log2(n: Node, op: Any, x: Tensor) -> Tensor:
     places = np.arange(31)
     exponent = count_edges(x, 1 << places[1:])
     fraction = x * exponent.into(1 << (8 - places).clip(0)) // exponent.into(1 << (places - 8).clip(0)) - 256
-    return exponent * LOG_ONE + fraction + shifted(fraction * (fraction - 256) * -89, 16)
+    return exponent * LOG_ONE + fraction + shifted(fraction * (fraction - 256) * -LOG_BEND, 16)
 
 
 def distance(n: Node, op: Any, x: Tensor) -> Tensor:
@@ -56,7 +60,8 @@ def distance(n: Node, op: Any, x: Tensor) -> Tensor:
 
 
 def smallest(n: Node, op: Any, x: Tensor) -> Tensor:
-    ceiling, rows = n.inputs[0].bounds.hi.max() + 1, []
+    ceiling = n.inputs[0].bounds.hi.max() + 1
+    rows = []
     below = constant([[ceiling]]) - x
     for _ in range(op.k):
         index = below.reduce("argmax", 1)
@@ -71,7 +76,8 @@ def forest(n: Node, op: Any, x: Tensor) -> Tensor:
     roots, children = (np.where(links < 0, splits + ~links, links) for links in (op.roots, op.children))
     children = np.append(children, np.repeat(splits + np.arange(leaves), 2))
     feature, threshold = np.pad(op.feature, (0, leaves)), np.pad(op.threshold, (0, leaves))
-    at, row = (x.take([0], axis=1) * 0 + roots).reshape(len(roots)), x.reshape(x.shape[1])
+    at = (x.take([0], axis=1) * 0 + roots).reshape(len(roots))  # adding 0 × x gives the roots a batch axis
+    row = x.reshape(x.shape[1])
     for _ in range(op.depth):
         at = (at * 2 + (row.pick(at.into(feature)) > at.into(threshold))).into(children)
     found: Tensor = at - splits
@@ -88,7 +94,8 @@ def haar(n: Node, op: Any, x: Tensor) -> Tensor:
 
 
 def fft_bands(n: Node, op: Any, x: Tensor) -> Tensor:
-    half, (cosines, sines) = op.size // 2, op.twiddles
+    half = op.size // 2
+    cosines, sines = op.twiddles
 
     def turn(re: Tensor, im: Tensor, angles: Ints) -> tuple[Tensor, Tensor]:
         cos, sin = cosines[angles, None], sines[angles, None]
@@ -103,7 +110,8 @@ def fft_bands(n: Node, op: Any, x: Tensor) -> Tensor:
         back = np.argsort(np.append(a, b))
         re, im = (concat([z.take(a) + t, z.take(a) - t]).take(back) for z, t in zip((re, im), turned, strict=True))
     bins = np.arange(half + 1)
-    k, sign = np.minimum(bins, half - bins), np.where(bins > half // 2, -1, 1)[:, None]
+    k = np.minimum(bins, half - bins)
+    sign = np.where(bins > half // 2, -1, 1)[:, None]
     re_a, re_b, im_a, im_b = (z.take(at) for z in (re, im) for at in (k, -k % half))
     odd_re, odd_im = turn(im_a + im_b, re_b - re_a, k)
     re, im = abs(re_a + re_b + odd_re * sign), abs(im_a - im_b + odd_im * sign)
@@ -130,15 +138,14 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
 
 
 def expand(graph: Graph) -> Expanded:
-    """`prediction` and `confidence` have one integer for each example, and any other output a row."""
     counts = Tensor("input", graph.input.shape)
     lo, hi = (int(bound.flat[0]) for bound in graph.input.bounds)
-    tensors = {
-        graph.input: counts.pair("max", lo).pair("min", hi)
-    }  # the proofs hold only for counts of the model's type
+    # The proofs hold only for counts of the model's type, so the input is clamped to it.
+    tensors = {graph.input: counts.pair("max", lo).pair("min", hi)}
     zero = counts.take([0]).take([0], axis=1) * 0
 
     def batched(node: Node) -> Tensor:
+        """Returns the node's tensor. A constant is repeated for each example of the batch."""
         return zero + tensors[node] if tensors[node].op == "constant" else tensors[node]
 
     for node in graph.nodes[1:]:
@@ -148,7 +155,7 @@ def expand(graph: Graph) -> Expanded:
             inputs = (tensors[x] if isinstance(node.op, Elementwise) else batched(x) for x in node.inputs)
             tensors[node] = EXPANSIONS[node.op.kind](node, node.op, *inputs)
     outputs = {
-        name: batched(node).reshape(*[node.size] * (name not in ("prediction", "confidence")))
+        name: batched(node).reshape() if name in SCALAR_OUTPUTS else batched(node).reshape(node.size)
         for name, node in graph.outputs.items()
     }
     return Expanded(counts, outputs, ordered([counts, *outputs.values()]))

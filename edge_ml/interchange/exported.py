@@ -1,4 +1,4 @@
-"""A model as an ONNX or TFLite file that says all about itself, and such a file as an engine."""
+"""Exports a model as an ONNX or TFLite file with its own metadata, and opens such a file as an engine."""
 
 import hashlib
 import json
@@ -24,6 +24,9 @@ OPENING = re.compile(rb'\{"edge-ml": \d+, "sha256": "([0-9a-f]{64})"')
 """How our metadata begins. Both formats hold it as plain bytes, so it is read before any runtime sees the file."""
 BLANK = "0" * 64
 BATCH_ELEMENTS = 2**22
+RAMP_STRIDE = 2654435761
+"""Knuth's multiplicative hash, which scatters the ramp's values. Exported files depend on it, and on the next."""
+RAMP_REACH = 2000
 
 
 def serialize(graph: Graph, form: str, metadata: dict[str, str]) -> bytes:
@@ -31,13 +34,20 @@ def serialize(graph: Graph, form: str, metadata: dict[str, str]) -> bytes:
 
 
 def largest_tensor(graph: Graph) -> int:
-    """For one example. In TFLite, a matrix product first makes all its terms."""
-    return max(math.prod(t.shape) * (t.inputs[0].shape[1] if t.op == "matmul" else 1) for t in expand(graph).tensors)
+    """The most elements that any tensor holds for one example."""
+    sizes = []
+    for tensor in expand(graph).tensors:
+        size = math.prod(tensor.shape)
+        if tensor.op == "matmul":  # in TFLite, a matrix product first makes all its terms
+            size *= tensor.inputs[0].shape[1]
+        sizes.append(size)
+    return max(sizes)
 
 
 def check_counts(contract: Contract) -> NDArray[Any]:
     """Inputs that any reader can make again: the extremes, and a ramp with a large stride."""
-    ramp = np.arange(contract.window * len(contract.channels)).reshape(contract.window, -1) * 2654435761 % 4001 - 2000
+    places = np.arange(contract.window * len(contract.channels)).reshape(contract.window, -1)
+    ramp = places * RAMP_STRIDE % (2 * RAMP_REACH + 1) - RAMP_REACH
     return np.array([*extreme_counts(contract.input(), random=0)[:2], ramp])
 
 
@@ -61,7 +71,8 @@ def export(model: Model, form: str) -> bytes:
 
 
 def engine_for(content: bytes, form: str, largest: int, source: object) -> Engine:
-    session, batch = OPENERS[form](content, source), max(1, BATCH_ELEMENTS // largest)
+    session = OPENERS[form](content, source)
+    batch = max(1, BATCH_ELEMENTS // largest)
 
     def run(counts: NDArray[Any]) -> Outputs:
         counts = counts.reshape(len(counts), *map(int, session.shape[1:]))  # type: ignore[arg-type]

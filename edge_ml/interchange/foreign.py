@@ -1,4 +1,4 @@
-"""A network that was trained elsewhere, run as it is. The same-answer promise does not cover it."""
+"""Runs a network that was trained elsewhere, as it is. Its answers may differ from one runtime to the next."""
 
 import math
 from dataclasses import dataclass
@@ -15,6 +15,27 @@ from edge_ml.model.contract import MAX_WINDOW_VALUES
 LAYOUTS = ("channels-last", "channels-first")
 BATCH = 256
 MAX_BATCH_VALUES = 2**24
+PROBES = 64
+"""How many windows of noise show what a network's outputs mean. Their loudness runs from 0.01 to 10,000."""
+
+
+def example_shape(source: object, session: Session, channels: int, window: int | None) -> tuple[int, ...]:
+    """Returns the input's shape without the batch. One free length follows from the window; several become 0."""
+    if not session.shape or 0 in session.shape:
+        raise InputError(f"{source} takes a shape of {session.shape}, which holds no example.")
+    lengths = session.shape[1:]
+    if window is None and None in lengths:
+        raise InputError(f"{source} takes windows of any length. Pass --window with the one that it was trained on.")
+    free = 0
+    if window and lengths.count(None) == 1:
+        free = window * channels // math.prod(filter(None, lengths))
+    shape = tuple(free if length is None else length for length in lengths)
+    if math.prod(shape) > MAX_WINDOW_VALUES or math.prod(shape) * (session.shape[0] or 1) > MAX_BATCH_VALUES:
+        raise InputError(
+            f"{source} takes a shape of {session.shape}. The limits are {MAX_WINDOW_VALUES:,} values for one "
+            f"example, and {MAX_BATCH_VALUES:,} for a fixed batch."
+        )
+    return shape
 
 
 @dataclass(frozen=True)
@@ -31,29 +52,12 @@ class Foreign:
         cls, source: object, session: Session, channels: int, window: int | None, layout: str | None
     ) -> "Foreign":
         """Works out from the input's shape how windows of so many channels go into it."""
-        if not session.shape or 0 in session.shape:
-            raise InputError(f"{source} takes a shape of {session.shape}, which holds no example.")
-        lengths = session.shape[1:]
-        if window is None and None in lengths:
-            raise InputError(
-                f"{source} takes windows of any length. Pass --window with the one that it was trained on."
-            )
-        free = window and lengths.count(None) == 1 and window * channels // math.prod(filter(None, lengths))
-        shape = tuple(length or free or 0 for length in lengths)
-        if math.prod(shape) > MAX_WINDOW_VALUES or math.prod(shape) * (session.shape[0] or 1) > MAX_BATCH_VALUES:
-            raise InputError(
-                f"{source} takes a shape of {session.shape}. The limits are {MAX_WINDOW_VALUES:,} values for one "
-                f"example, and {MAX_BATCH_VALUES:,} for a fixed batch."
-            )
-        samples, wide = math.prod(shape) // channels, [length for length in shape if length > 1]
-        fits = len(wide) < 2 or sorted(wide) == sorted([samples, channels])
-        if (
-            not shape
-            or not samples
-            or samples * channels != math.prod(shape)
-            or not fits
-            or window not in (None, samples)
-        ):
+        shape = example_shape(source, session, channels, window)
+        samples, left_over = divmod(math.prod(shape), channels)
+        wide = [length for length in shape if length > 1]
+        holds_whole_samples = bool(shape) and samples > 0 and not left_over
+        axes_fit = len(wide) < 2 or sorted(wide) == sorted([samples, channels])
+        if not (holds_whole_samples and axes_fit and window in (None, samples)):
             given = f"{window} samples of {channels} channels" if window else f"{channels} channels"
             raise InputError(
                 f"{source} takes a shape of {session.shape}, which does not fit {given}. Check --channels and --window."
@@ -64,14 +68,17 @@ class Foreign:
             raise InputError(
                 f"The shape of {source} does not tell the order of its input. Pass --layout {' or '.join(LAYOUTS)}."
             )
-        return cls(source, session, samples, shape, layout == LAYOUTS[1] if layout else wide[:1] == [channels])
+        channels_first = layout == "channels-first" if layout else wide[:1] == [channels]
+        return cls(source, session, samples, shape, channels_first)
 
     def arranged(self, windows: NDArray[Any]) -> NDArray[Any]:
         return (windows.transpose(0, 2, 1) if self.channels_first else windows).reshape(-1, *self.shape)
 
     def outputs(self, windows: NDArray[Any]) -> Results:
-        """A network with a fixed batch is fed full ones."""
-        examples, fixed, parts = self.arranged(windows), self.session.shape[0], []
+        """Runs the network. If its batch size is fixed, the last batch is filled up with repeats."""
+        examples = self.arranged(windows)
+        fixed = self.session.shape[0]
+        parts = []
         for at in range(0, len(examples), fixed or BATCH):
             batch = examples[at : at + (fixed or BATCH)]
             full = np.resize(batch, (fixed or len(batch), *self.shape))
@@ -80,7 +87,7 @@ class Foreign:
         return dict(zip(results, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
     def rows(self, result: Any, batch: int) -> NDArray[Any]:
-        """skl2onnx gives probabilities as a list of dicts."""
+        """Turns one output into a row for each example. skl2onnx gives probabilities as a list of dicts."""
         values = np.asarray([list(row.values()) for row in result] if isinstance(result, list) else result)
         if values.size % batch:
             raise InputError(f"{self.source} does not answer for each example of a batch. Export it for a batch of 1.")
@@ -88,6 +95,6 @@ class Foreign:
 
     def probed(self) -> Results:
         """The outputs for noise, from very quiet to very loud."""
-        loudness = 10.0 ** np.linspace(-2, 4, 64)[:, None, None]
-        noise = np.random.default_rng(0).normal(size=(64, self.window + 1, math.prod(self.shape) // self.window))
+        loudness = 10.0 ** np.linspace(-2, 4, PROBES)[:, None, None]
+        noise = np.random.default_rng(0).normal(size=(PROBES, self.window + 1, math.prod(self.shape) // self.window))
         return self.outputs((noise[:, 1:] + noise[:, :1]) * loudness)

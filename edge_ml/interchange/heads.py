@@ -18,10 +18,12 @@ log = logging.getLogger(__name__)
 
 Results = dict[str, NDArray[Any]]
 """Each output by its name, with a row for each example."""
+SUM_TOLERANCE = 0.05
+"""Scores are probabilities if they sum to 1 within this, which allows for an 8-bit output's rounding."""
 
 
 def typed(names: Sequence[str]) -> tuple[Label, ...]:
-    """As in a column of labels: if all are whole numbers, they are numbers."""
+    """Reads names as a column of labels is read: if all are whole numbers, they become numbers."""
     keys = list(map(identity, names))
     if len(set(keys)) < len(keys):
         raise InputError(f'--labels names "{max(keys, key=keys.count)}" twice. Give each output a name of its own.')
@@ -29,6 +31,7 @@ def typed(names: Sequence[str]) -> tuple[Label, ...]:
 
 
 def scoring(results: Results) -> Results:
+    """Returns the outputs that may be scores: the float ones or, if there are none, those with several columns."""
     floats = {name: rows for name, rows in results.items() if rows.dtype.kind == "f"}
     return floats or {name: rows for name, rows in results.items() if rows.shape[1] > 1}
 
@@ -42,8 +45,10 @@ def fitting(source: object, results: Results, count: int) -> str | None:
     found = {name: rows for name, rows in scoring(results).items() if rows.shape[1] == count}
     found = found or {name: rows for name, rows in scoring(results).items() if (rows.shape[1], count) == (1, 2)}
     if len(found) > 1:  # logits and their probabilities are one answer: the same one is the greatest in both
-        best = [rows == rows.max(axis=int(rows.shape[1] > 1), keepdims=True) for rows in found.values()]
-        if not np.logical_and.reduce(best).any(axis=int(best[0].shape[1] > 1)).all():
+        has_one_score = next(iter(found.values())).shape[1] == 1
+        axis = 0 if has_one_score else 1  # a single score can only be compared across the examples
+        best = [rows == rows.max(axis=axis, keepdims=True) for rows in found.values()]
+        if not np.logical_and.reduce(best).any(axis=axis).all():
             raise InputError(f"{source} has several outputs that fit the labels: {widths(found)}. Export it with one.")
     return next(iter(found), None)
 
@@ -60,19 +65,23 @@ class Head:
     index: dict[str, int] = field(default_factory=dict)
     """The label that each value of `names` stands for."""
     strangers: set[str] = field(default_factory=set)
+    """The first answers that no label stands for. They are kept so that the warning comes only once."""
 
     @classmethod
     def of(cls, source: object, probed: Results, labels: tuple[Label, ...], has_table: bool) -> "Head":
-        """From the results for inputs of any loudness. Whole numbers are indices, unless the file `has_table`."""
+        """Works out the head from the results for noise. Whole numbers are indices, unless the file `has_table`."""
         scores = fitting(source, probed, len(labels))
         names = next((name for name, rows in probed.items() if rows.dtype.kind != "f" and rows.shape[1] == 1), None)
-        head = cls(labels, scores, scores is not None and not ((probed[scores] < 0) | (probed[scores] > 1)).any())
+        squashed = scores is not None and not ((probed[scores] < 0) | (probed[scores] > 1)).any()
+        head = cls(labels, scores, squashed)
         if names is None:
             if scores is None:
                 raise InputError(f"{source} gives {widths(probed)} scores, but --labels names {len(labels)} classes.")
             return head
-        column, known = probed[names][:, 0], list(map(identity, labels))
-        seen, is_text = list(map(identity, np.unique(column))), column.dtype.kind in "OU"
+        column = probed[names][:, 0]
+        known = list(map(identity, labels))
+        seen = list(map(identity, np.unique(column)))
+        is_text = column.dtype.kind in "OU"
         if scores is not None and not (is_text and set(seen) <= set(known)):
             pairs = set(zip(column, head.read(probed)["prediction"][:, 0], strict=True))
             if len(pairs) == len(seen) == len({at for _, at in pairs}):  # not so for an SVM's scores of pairs
@@ -91,7 +100,7 @@ class Head:
             scores = np.nan_to_num(results[self.scores]).astype(np.float64)
             if scores.shape[1] == 1:
                 scores = np.hstack([1 - scores if self.squashed else 0 * scores, scores])
-            are_shares = (scores.min(axis=1) >= 0) & (np.abs(scores.sum(axis=1) - 1) < 0.05)
+            are_shares = (scores.min(axis=1) >= 0) & (np.abs(scores.sum(axis=1) - 1) < SUM_TOLERANCE)
             softmax = 1 / np.exp(scores - scores.max(axis=1, keepdims=True)).sum(axis=1)
             percent = np.rint(100 * np.where(are_shares, scores.max(axis=1), softmax)).clip(0, 100)
             answers = {"prediction": scores.argmax(axis=1), "confidence": percent}

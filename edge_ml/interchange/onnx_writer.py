@@ -9,7 +9,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from edge_ml.interchange.expansion import Expanded
 from edge_ml.interchange.primitives import Tensor, stored
 
-OPSET, IR_VERSION = 17, 8
+OPSET = 17
+IR_VERSION = 8
 PLAIN = {"add": "Add", "sub": "Sub", "mul": "Mul", "min": "Min", "max": "Max", "abs": "Abs"}
 
 
@@ -31,7 +32,8 @@ class OnnxWriter:
         return name if narrow.dtype == np.int32 else self.node("Cast", name, to=TensorProto.INT32)
 
     def write(self, t: Tensor, *x: str) -> str:
-        node, axis = self.node, t.axis + 1
+        node = self.node
+        axis = t.axis + 1  # after the batch
         match t.op:
             case "input":
                 return "counts"
@@ -63,7 +65,8 @@ class OnnxWriter:
 
 
 def write(program: Expanded, metadata: dict[str, str]) -> bytes:
-    writer, names = OnnxWriter(), dict[Tensor, str]()
+    writer = OnnxWriter()
+    names: dict[Tensor, str] = {}
     for tensor in program.tensors:
         names[tensor] = writer.write(tensor, *(names[x] for x in tensor.inputs))
     writer.nodes += [helper.make_node("Identity", [names[t]], [name]) for name, t in program.outputs.items()]

@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.ir.node import narrowest
 
+SMALL_TABLE = 64
+"""Up to this many elements, a cast would take more bytes than a narrow type saves."""
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -35,11 +38,11 @@ class Tensor:
         return self.pair("mul", other)
 
     def __floordiv__(self, other: "Tensor | ArrayLike") -> "Tensor":
-        """By powers of two."""
+        """Divides by powers of two, rounding down."""
         return self.pair("floor_div", other)
 
     def __gt__(self, other: "Tensor | ArrayLike") -> "Tensor":
-        """1 or 0."""
+        """Gives 1 where it holds, else 0."""
         return self.pair("greater", other)
 
     def __abs__(self) -> "Tensor":
@@ -82,4 +85,4 @@ def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def stored(values: NDArray[Any]) -> NDArray[Any]:
     """A table as a file holds it: narrow, if it is large enough to pay for the cast."""
-    return values.astype(narrowest(values, among=("int8", "int16", "int32")) if values.size > 64 else "int32")
+    return values.astype(narrowest(values, among=("int8", "int16", "int32")) if values.size > SMALL_TABLE else "int32")

@@ -16,6 +16,8 @@ from edge_ml.errors import InputError
 
 MAX_FILE_BYTES = 2**28
 FORMATS = ("onnx", "tflite")
+ONNX_FLOATS = {"float": "float32", "double": "float64"}
+"""The element types whose names in NumPy differ from those in ONNX."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def read_network(path: Path) -> bytes:
 
 @contextmanager
 def explaining(source: object) -> Iterator[None]:
-    """Runtimes raise errors of their own types, over several lines."""
+    """Turns a runtime's errors, which have types of their own and several lines, into a one-line `InputError`."""
     try:
         yield
     except (InputError, ModuleNotFoundError):
@@ -64,8 +66,10 @@ def open_onnx(network: bytes | Path, source: object) -> Session:
     options.log_severity_level = 4
     with explaining(source):
         session = onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
-        given, names = one_input(session.get_inputs(), source), [output.name for output in session.get_outputs()]
-        dtype = np.dtype(given.type[7:-1].replace("double", "float64") if given.type != "tensor(float)" else "float32")
+        given = one_input(session.get_inputs(), source)
+        names = [output.name for output in session.get_outputs()]
+        element = given.type.removeprefix("tensor(").removesuffix(")")
+        dtype = np.dtype(ONNX_FLOATS.get(element, element))
 
     def run(batch: NDArray[Any]) -> dict[str, Any]:
         with explaining(source):
@@ -85,7 +89,8 @@ def open_tflite(network: bytes | Path, source: object) -> Session:
 
     with explaining(source):
         interpreter = fresh()
-        given, outputs = one_input(interpreter.get_input_details(), source), interpreter.get_output_details()
+        given = one_input(interpreter.get_input_details(), source)
+        outputs = interpreter.get_output_details()
         has_resources = any(tensor["dtype"] == np.object_ for tensor in interpreter.get_tensor_details())
     allocated: tuple[int, ...] = ()
 
@@ -93,7 +98,8 @@ def open_tflite(network: bytes | Path, source: object) -> Session:
         """No window may see the state that a recurrent layer kept of another."""
         nonlocal interpreter, allocated
         if has_resources:  # `reset_all_variables` leaves these as they are
-            interpreter, allocated = fresh(), ()
+            interpreter = fresh()
+            allocated = ()
         step, zero = given["quantization"]
         if step:
             batch = np.rint(batch / step + zero).clip(np.iinfo(given["dtype"]).min, np.iinfo(given["dtype"]).max)
@@ -106,7 +112,8 @@ def open_tflite(network: bytes | Path, source: object) -> Session:
             interpreter.invoke()
         results = {}
         for output in outputs:
-            values, (step, zero) = interpreter.get_tensor(output["index"]), output["quantization"]
+            values = interpreter.get_tensor(output["index"])
+            step, zero = output["quantization"]
             results[output["name"]] = (values.astype(np.float32) - zero) * step if step else values
         return results
 

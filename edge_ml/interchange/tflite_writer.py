@@ -51,7 +51,8 @@ class TfliteWriter:
 
     def tensor(self, shape: Sequence[int], dtype: str = "int32", buffer: int = 0) -> int:
         """A first length of -1 is the batch."""
-        kind, name = getattr(schema.TensorType, dtype.upper()), f"t{len(self.tensors)}"
+        kind = getattr(schema.TensorType, dtype.upper())
+        name = f"t{len(self.tensors)}"
         self.tensors.append(
             record(
                 "Tensor", shape=np.abs(shape).tolist(), shapeSignature=list(shape), type=kind, buffer=buffer, name=name
@@ -85,7 +86,9 @@ class TfliteWriter:
         return self.node("RESHAPE", shape, x, self.integers([-1, *shape]))
 
     def write(self, t: Tensor, *x: int) -> int:
-        node, axis, shape = self.node, t.axis + 1, t.shape
+        node = self.node
+        shape = t.shape
+        axis = t.axis + 1  # after the batch
         match t.op:
             case "input":
                 return self.tensor([-1, *shape])
@@ -119,7 +122,8 @@ class TfliteWriter:
 
 
 def write(program: Expanded, metadata: dict[str, str]) -> bytes:
-    writer, numbers = TfliteWriter(), dict[Tensor, int]()
+    writer = TfliteWriter()
+    numbers: dict[Tensor, int] = {}
     for tensor in program.tensors:
         numbers[tensor] = writer.write(tensor, *(numbers[x] for x in tensor.inputs))
     ends = []

@@ -33,7 +33,7 @@ ROW_STEPS_IF_CONSTANT = 4096
 """A constant channel has no deviation, so its range is cut into this many steps."""
 
 BYTE_REACH = 63
-"""Thresholds on whole numbers within this of their centre fit a byte, with two counts or more to each number."""
+"""Thresholds on whole numbers within this of their centre fit a byte, at a step that tells the numbers apart."""
 LEAST_RELATIVE_REACH = 2**-20
 """Counts span at least this share of their centre, which is a few steps of a float32."""
 SPAN = 2.01

@@ -10,6 +10,8 @@ from edge_ml.ir.node import Bounds, Ints, Op, Shape, require, require_int32
 
 LOG_ONE = 256
 """What `Log2` adds for each doubling."""
+LOG_BEND = 89
+"""The parabola's bend, in 256ths: log2(1 + f) is close to f + 0.348 f (1 - f). It is part of the op's meaning."""
 
 
 class Elementwise(Op, abstract=True):
@@ -123,7 +125,7 @@ class Log2(Unary):
     def run(self, *inputs: Ints) -> Ints:
         exponent = np.frexp(inputs[0])[1].astype(np.int64) - 1
         fraction = (inputs[0] << 8 >> exponent) - 256
-        return LOG_ONE * exponent + fraction + shifted(fraction * (256 - fraction) * 89, 16)
+        return LOG_ONE * exponent + fraction + shifted(fraction * (256 - fraction) * LOG_BEND, 16)
 
 
 @dataclass(frozen=True, eq=False)

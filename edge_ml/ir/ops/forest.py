@@ -7,6 +7,8 @@ import numpy as np
 from edge_ml.ir.node import Bounds, Ints, Op, Shape, require, require_int32
 
 MAX_TREES = 10_000
+BATCH_VALUES = 2**22
+"""The reference walks as many trees at once as give about this many values, to bound its memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +28,17 @@ class Forest(Op):
     @property
     def depth(self) -> int:
         """The most splits on a way from a root to a leaf."""
-        depth, reached = 0, self.roots
+        depth = 0
+        reached = self.roots
         while len(reached := reached[reached >= 0]):
-            depth, reached = depth + 1, self.children[reached].ravel()
+            depth += 1
+            reached = self.children[reached].ravel()
         return depth
 
     def shape(self, *inputs: Shape) -> Shape:
-        ((rows, columns),), (splits,), (trees,) = inputs, self.feature.shape, self.roots.shape
+        ((rows, columns),) = inputs
+        (splits,) = self.feature.shape
+        (trees,) = self.roots.shape
         leaves, width = self.leaves.shape
         require(rows == 1 and 0 < trees <= MAX_TREES, f"a forest takes one row, and has 1 to {MAX_TREES:,} trees")
         require(self.threshold.shape == (splits,) and self.children.shape == (splits, 2), "a split is incomplete")
@@ -51,7 +57,7 @@ class Forest(Op):
     def run(self, *inputs: Ints) -> Ints:
         x = inputs[0][:, 0]
         total = np.zeros((len(x), self.leaves.shape[1]), np.int64)
-        for roots in np.array_split(self.roots, 1 + len(self.roots) * total.size // 2**22):
+        for roots in np.array_split(self.roots, 1 + len(self.roots) * total.size // BATCH_VALUES):
             at = np.tile(roots, (len(x), 1))
             while (walking := np.nonzero(at >= 0))[0].size:
                 split = at[walking]

@@ -1,4 +1,4 @@
-"""Ops that hold a row of the input against each row of a table."""
+"""Dense layers and distances: ops that combine a row of the input with each row of a table."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,8 @@ class Dense(Op):
     bias: Ints
 
     def shape(self, *inputs: Shape) -> Shape:
-        ((rows, columns),), (outputs,) = inputs, self.bias.shape
+        ((rows, columns),) = inputs
+        (outputs,) = self.bias.shape
         require(self.weights.shape == (outputs, columns), "dense has weights of the wrong shape")
         return rows, outputs
 
@@ -45,7 +46,8 @@ class Distance(Op):
     power: int
 
     def shape(self, *inputs: Shape) -> Shape:
-        (x,), (count, columns) = inputs, self.points.shape
+        (x,) = inputs
+        count, columns = self.points.shape
         require(x == (1, columns) and self.power in (1, 2), "distance takes one row as wide as its points")
         return 1, count
 

@@ -79,7 +79,8 @@ class Take(Monotonic):
     indices: Ints
 
     def shape(self, *inputs: Shape) -> Shape:
-        ((x,), (length,)) = inputs, self.indices.shape
+        (x,) = inputs
+        (length,) = self.indices.shape
         shape = with_length(x, self.axis, length)
         require(((self.indices >= 0) & (self.indices < x[self.axis])).all(), "take reaches outside its input")
         return shape

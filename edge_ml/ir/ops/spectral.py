@@ -30,7 +30,8 @@ class Haar(Op):
         return Bounds(np.array(0), x.peak.sum(axis=0))
 
     def run(self, *inputs: Ints) -> Ints:
-        (x,), bands = inputs, []
+        (x,) = inputs
+        bands = []
         for _ in range(self.levels):
             a, b = x[:, 0:-1:2], x[:, 1::2]
             bands.append(np.abs(a - b).sum(axis=1))
@@ -72,7 +73,8 @@ class FftBands(Op):
         return order
 
     def shape(self, *inputs: Shape) -> Shape:
-        ((rows, columns),), (count,) = inputs, self.edges.shape
+        ((rows, columns),) = inputs
+        (count,) = self.edges.shape
         require(max(4, rows) <= self.size <= MAX_FFT and self.size.bit_count() == 1, "an FFT's size is a power of two")
         require(self.size <= 2 * max(2, rows) and 1 <= self.twiddle_bits <= 14, "an FFT's settings are out of range")
         require((np.diff([0, *self.edges, self.size // 2 + 2]) > 0).all(), "bands must rise from bin 1 to size / 2")
@@ -86,6 +88,7 @@ class FftBands(Op):
         for _ in range(self.size.bit_length() - 2):
             length = length * (1 + turned) + 1
         magnitude = 1.01 * (2 * length * (1 + turned) + 1) + 1
+        # 11 is the 7 + 4 by which the function `magnitude` weighs the two parts before its shift.
         require_int32("the FFT", 2 * length * turned * one + one, 11 * magnitude)
         # A stage stretches the vector of all elements by at most √2 × turned, and its rounding adds under √size. So
         # all bins together are no longer than √2 × (magnitude + rounding), and k of them sum to √k times that.
@@ -94,7 +97,8 @@ class FftBands(Op):
         return Bounds(np.array(0), np.ceil(np.sqrt(2 * bins) * (magnitude + rounding)).astype(np.int64))
 
     def run(self, *inputs: Ints) -> Ints:
-        (x,), half = inputs, self.size // 2
+        (x,) = inputs
+        half = self.size // 2
         padded = np.zeros((self.size, len(x) * x.shape[2]), np.int32)
         padded[: x.shape[1]] = x.transpose(1, 0, 2).reshape(x.shape[1], -1)
         cosines, sines = (table.astype(np.int32)[:, None] for table in self.twiddles)
