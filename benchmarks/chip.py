@@ -45,8 +45,10 @@ LIMITS = {  # flash; instructions on M0+ and on M4
     ("digits linear SVM", "speed"): (2200, 3800, 1400),
     ("digits MLP", "speed"): (4300, 12_800, 4300),
     ("128-point real FFT", "speed"): (2000, 11_000, 4000),
-    ("hapt, samples to label", "speed"): (2000, 25_000, 13_000),
+    ("hapt, samples to label", "speed"): (2000, 17_200, 9500),
 }
+MLP_CYCLES = 119_000
+"""The limit for the digits MLP on the ATmega328P."""
 STATED = {
     "digits MLP": "CMSIS-NN int8, as stated | 5,728 / 6,720 | | 19,308 / 6,889 | 99.3%",
     "128-point real FFT": "CMSIS-DSP q15, as stated | 37,672 / 35,676 | | 13,828 / 4,015 |",
@@ -56,11 +58,11 @@ FFT = """
 void fft(const int16_t *samples, int32_t *z)
 {
     for (int i = 0; i < 64; i++) {
-        z[stage1_order[i]] = samples[2 * i];
-        z[stage1_order[i] + 1] = samples[2 * i + 1];
+        z[fft_order[i]] = samples[2 * i];
+        z[fft_order[i] + 1] = samples[2 * i + 1];
     }
-    eml_fft(z, 64, stage1_sines, 12);
-    eml_unpair(z, 64, stage1_sines, 12);
+    eml_fft(z, 64, fft_sines, 12);
+    eml_unpair(z, 64, fft_sines, 12);
 }
 """
 
@@ -90,6 +92,16 @@ def on_digits(work, optimize):
     )
 
 
+def on_atmega():
+    """The digits MLP's report."""
+    X, unseen, y, _ = digits()
+    with warnings.catch_warnings(action="ignore"):
+        model = edge_ml.from_sklearn(ESTIMATORS["digits MLP"]().fit(X, y), X)
+    report = verify(model, CHIPS["atmega328p"], [model.quantize(unseen[:20])[:, None]])
+    assert not report.mismatches
+    return report
+
+
 def on_hapt(data):
     """Its last figure is the test accuracy."""
     model = edge_ml.train(data / "hapt" / "train.csv.gz", **HAPT)
@@ -104,7 +116,8 @@ def on_fft():
     """From 12-bit samples to the complex spectrum, with the generated tables and kernels. It must be NumPy's."""
     window, costs = Input(128, 1, 16)(), []
     samples = np.random.default_rng(0).integers(-2047, 2048, (1, 128), np.int16)
-    source = batch_source(Graph(window, {"bands": FftBands(128, 12, np.array([1, 65]))(clamp(window, -2047, 2047))}))
+    bands = FftBands(128, 12, np.array([1, 65]))(clamp(window, -2047, 2047)).named("fft")
+    source = batch_source(Graph(window, {"bands": bands}))
     for core in CORES:
         with tempfile.TemporaryDirectory() as scratch:
             (path := Path(scratch) / "fft.c").write_text(source + FFT)
@@ -151,6 +164,9 @@ def main():
             print(f"| {work * (not number)} | {code} | {costs} | {last} |", flush=True)
         if work in STATED:
             print(f"| | {STATED[work]} |")
+    avr = on_atmega()
+    passed &= avr.instructions <= MLP_CYCLES
+    print(f"\ndigits MLP, atmega328p: {avr.flash_bytes:,} bytes, {avr.instructions:,} cycles ({avr.compiler})")
     print(f"\n{cross_compiler(CORES[0]).name} -O2. The limits {'hold' if passed else 'do NOT hold'}.")
     return passed
 

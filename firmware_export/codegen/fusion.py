@@ -12,11 +12,12 @@ from edge_ml.ir import Ints, Node, Op, build
 from edge_ml.ir.graph import ordered, rewritten
 from edge_ml.ir.node import Bounds, Shape
 from edge_ml.ir.ops.forest import Forest
-from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Reduction, Sum
 from edge_ml.ir.ops.spectral import Haar
 
 MAX_BRANCHES, MAX_NESTING = 1200, 32
 """A forest of more splits, or a deeper one, is a table even for speed: branches take three times the flash."""
+STATISTICS: tuple[type[Reduction], ...] = (Sum, Least, Greatest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +25,29 @@ class Sweep(Op, abstract=True):
     """One pass down each column for some of its sum, least and greatest (a row each), then its Haar bands."""
 
     kind = "sweep"
-    statistics: str
+    sums: bool
+    least: bool
+    greatest: bool
     levels: int
 
     @property
+    def tracks_extremes(self) -> bool:
+        return self.least or self.greatest
+
+    @property
+    def statistics(self) -> int:
+        """How many rows come before the bands."""
+        return self.sums + self.least + self.greatest
+
+    @property
+    def rows(self) -> list[int]:
+        """Where the sum, the least and the greatest go if it has them, and then each band."""
+        return [0, int(self.sums), self.sums + self.least, *range(self.statistics, self.statistics + self.levels)]
+
+    @property
     def parts(self) -> list[Op]:
-        reductions: list[Op] = [op(0) for op in (Sum, Least, Greatest) if op.kind in self.statistics]
+        wanted = zip(STATISTICS, (self.sums, self.least, self.greatest), strict=True)
+        reductions: list[Op] = [op(0) for op, is_wanted in wanted if is_wanted]
         return [*reductions, Haar(self.levels)] if self.levels else reductions
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -106,40 +124,51 @@ class TreeTable(NamedTuple):
     """Each leaf's first entry."""
 
 
+def sweeps_down(node: Node) -> bool:
+    return isinstance(node.op, Haar) or (isinstance(node.op, STATISTICS) and node.op.axis == 0)
+
+
+def sweep_for(ops: list[Op]) -> Sweep:
+    """The one pass that serves them all."""
+    sums, least, greatest = (any(isinstance(op, kind) for op in ops) for kind in STATISTICS)
+    return Sweep(sums, least, greatest, max(op.levels if isinstance(op, Haar) else 0 for op in ops))
+
+
 def fused(outputs: Mapping[str, Node], branches: bool) -> dict[str, Node]:
+    """`branches` allows forests to be written as branches."""
     nodes = ordered(outputs.values())
     readers: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
         for x in node.inputs:
             readers[x].append(node)
-    branches &= sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest)) <= MAX_BRANCHES
+    splits = sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest))
     sweeps: dict[Node, Node] = {}
 
-    def sweeps_down(node: Node) -> bool:
-        return isinstance(node.op, Haar) or (isinstance(node.op, Sum | Least | Greatest) and node.op.axis == 0)
+    def as_trees(node: Node, forest: Forest) -> Node:
+        as_branches = branches and splits <= MAX_BRANCHES and forest.depth <= MAX_NESTING
+        return Node(Trees(**forest.attributes, branches=as_branches, winner=False), node.inputs, node.name)
 
-    def rule(old: Node, node: Node) -> Node:
-        op = node.op
-        if isinstance(op, Forest):
-            return Node(
-                Trees(**op.attributes, branches=branches and op.depth <= MAX_NESTING, winner=False),
-                node.inputs,
-                node.name,
-            )
-        if isinstance(op, Argmax) and op.axis == 1 and isinstance(votes := node.inputs[0].op, Trees):
-            alone = len(readers[old.inputs[0]]) == 1 and old.inputs[0] not in outputs.values()
-            if alone and not votes.winner:
-                return Node(replace(votes, winner=True), node.inputs[0].inputs, "trees")
-        if not sweeps_down(old):
-            return node
+    def from_sweep(old: Node, node: Node) -> Node:
         (x,) = old.inputs
         together = [reader.op for reader in readers[x] if sweeps_down(reader)]
-        if len(together) == 1 and not isinstance(op, Haar):
+        if len(together) == 1 and not isinstance(node.op, Haar):
             return node
-        statistics = [kind for kind in ("sum", "least", "greatest") if any(other.kind == kind for other in together)]
-        levels = max(getattr(other, "levels", 0) for other in together)
-        sweep = sweeps.setdefault(x, Node(Sweep(" ".join(statistics), levels), node.inputs, "sweep"))
-        first = statistics.index(op.kind) if op.kind in statistics else len(statistics)
+        op = sweep_for(together)
+        sweep = sweeps.setdefault(x, Node(op, node.inputs, "sweep"))
+        first = (
+            op.statistics
+            if isinstance(node.op, Haar)
+            else op.rows[[kind.kind for kind in STATISTICS].index(node.op.kind)]
+        )
         return build.take(sweep, first + np.arange(node.shape[0]), axis=0)
+
+    def rule(old: Node, node: Node) -> Node:
+        if isinstance(node.op, Forest):
+            return as_trees(node, node.op)
+        if isinstance(node.op, Argmax) and node.op.axis == 1 and isinstance(votes := node.inputs[0].op, Trees):
+            only_the_winner_counts = len(readers[old.inputs[0]]) == 1 and old.inputs[0] not in outputs.values()
+            if only_the_winner_counts and not votes.winner:
+                return Node(replace(votes, winner=True), node.inputs[0].inputs, "trees")
+        return from_sweep(old, node) if sweeps_down(old) else node
 
     return rewritten(outputs, rule)

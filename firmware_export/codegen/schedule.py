@@ -23,17 +23,22 @@ BLOCKS = (Concat, Smallest, Trees, Sweep, FftBands)
 """Ops whose kernels fill a buffer. Every other kernel gives one element."""
 SINGLE_PASS = (Reduction, Smallest, Concat, Sweep, FftBands)
 """Ops that read each element of their input once."""
-REPEATED, IN_MEMORY = "repeated", "in memory"
+REPEATED = "repeated"
+"""Stands for the loops of a reader that wants some element more than once."""
+IN_MEMORY = "in memory"
+"""Stands for a reader that counts the elements in other rows, and so needs them in a buffer."""
 
 
-class Buffer(NamedTuple):
+class Slot(NamedTuple):
+    """A stored node's place in the arena of its type."""
+
     dtype: str
     offset: int
 
 
 @dataclass(frozen=True)
 class Schedule:
-    buffers: dict[Node, Buffer]
+    buffers: dict[Node, Slot]
     """The stored nodes, in the order of their stages."""
     arenas: dict[str, int]
     """Elements for each type. Types share no memory, so C's aliasing rules hold."""
@@ -45,53 +50,72 @@ def is_view(node: Node) -> bool:
     return flipped or isinstance(node.op, Take)
 
 
+def is_flat_view(node: Node) -> bool:
+    """Whether a node is its input's memory, counted in other rows."""
+    return isinstance(node.op, Frames) or (isinstance(node.op, Reshape) and not is_view(node))
+
+
+def loops_for_input(node: Node, place: int, loops: set[object], read_once: bool) -> set[object]:
+    """The loops in which a node, itself wanted in `loops`, wants its input at that place."""
+    op, own_loop = node.op, (node, place)
+    if isinstance(op, Elementwise) and node.inputs[place].shape == node.shape:
+        return loops
+    if is_view(node):
+        takes_none_twice = not isinstance(op, Take) or len(set(op.indices)) == len(op.indices)
+        return {own_loop if read_once and takes_none_twice else REPEATED}
+    has_one_output = isinstance(op, Dense) and node.shape[1] == 1
+    return {own_loop if isinstance(op, SINGLE_PASS) or has_one_output else REPEATED}
+
+
 def stored_nodes(outputs: Mapping[str, Node]) -> list[Node]:
-    """Follows, from the outputs back, the loops in which each node is wanted."""
+    """Follows, from the outputs back, the loops in which each node is wanted. One loop needs no buffer."""
     wanted: defaultdict[Node, set[object]] = defaultdict(set)
     for name, node in outputs.items():
         wanted[node].add(("output", name))
     stored = []
     for node in reversed(ordered(outputs.values())):
         op, loops = node.op, wanted[node]
-        once = len(loops) == 1 and not loops & {REPEATED, IN_MEMORY}
-        if isinstance(op, Frames) and IN_MEMORY in loops:
-            stored.append(node)
-        if isinstance(op, Frames) or (isinstance(op, Reshape) and (IN_MEMORY in loops or not is_view(node))):
-            wanted[node.inputs[0]].add(IN_MEMORY)
-            continue
         if isinstance(op, Input | Constant):
             continue
-        if isinstance(op, BLOCKS) or (IN_MEMORY in loops if is_view(node) else not once):
+        if is_flat_view(node) or (isinstance(op, Reshape) and IN_MEMORY in loops):
+            if isinstance(op, Frames) and IN_MEMORY in loops:  # frames overlap, so they are not their input's memory
+                stored.append(node)
+            wanted[node.inputs[0]].add(IN_MEMORY)
+            continue
+        read_once = len(loops) == 1 and not loops & {REPEATED, IN_MEMORY}
+        needs_buffer = IN_MEMORY in loops if is_view(node) else not read_once
+        if needs_buffer or isinstance(op, BLOCKS):
             stored.append(node)
-            loops, once = {node}, True
+            loops = {node}
+            read_once = True
         for place, x in enumerate(node.inputs):
-            if isinstance(op, Elementwise) and x.shape == node.shape:
-                wanted[x] |= loops
-            elif is_view(node):
-                distinct = not isinstance(op, Take) or len(set(op.indices)) == len(op.indices)
-                wanted[x].add((node, place) if once and distinct else REPEATED)
-            elif isinstance(op, SINGLE_PASS) or (isinstance(op, Dense) and node.shape[1] == 1):
-                wanted[x].add((node, place))
-            else:
-                wanted[x].add(REPEATED)
+            wanted[x] |= loops_for_input(node, place, loops, read_once)
     return stored[::-1]
+
+
+def last_reads(stored: list[Node], outputs: Mapping[str, Node]) -> dict[Node, int]:
+    """For each node, the number of the last stage that reads it. The outputs are read after all stages."""
+    found: dict[Node, int] = {}
+    known = set(stored)
+    for stage, roots in enumerate([*(node.inputs for node in stored), tuple(outputs.values())]):
+        inlined = ordered(roots, known)
+        found |= dict.fromkeys([*roots, *(x for node in inlined for x in node.inputs)], stage)
+    return found
 
 
 def schedule(outputs: Mapping[str, Node]) -> Schedule:
     """Gives each buffer the lowest place that is free from its stage until its last reader's."""
     stored = stored_nodes(outputs)
-    last_read: dict[Node, int] = {}
-    for time, roots in enumerate([*(node.inputs for node in stored), tuple(outputs.values())]):
-        inlined = ordered(roots, known=set(stored))
-        last_read |= dict.fromkeys([*roots, *(x for node in inlined for x in node.inputs)], time)
-    buffers: dict[Node, Buffer] = {}
+    last_read = last_reads(stored, outputs)
+    buffers: dict[Node, Slot] = {}
     arenas: dict[str, int] = {}
-    for time, node in enumerate(stored):
-        dtype, offset = narrowest(*node.bounds, among=("int16", "int32")), 0
-        live = [(at.offset, x.size) for x, at in buffers.items() if at.dtype == dtype and last_read[x] >= time]
+    for stage, node in enumerate(stored):
+        dtype = narrowest(*node.bounds, among=("int16", "int32"))
+        live = [(slot.offset, x.size) for x, slot in buffers.items() if slot.dtype == dtype and last_read[x] >= stage]
+        offset = 0
         for start, size in sorted(live):
             if offset + node.size > start:
                 offset = max(offset, start + size)
-        buffers[node] = Buffer(dtype, offset)
+        buffers[node] = Slot(dtype, offset)
         arenas[dtype] = max(arenas.get(dtype, 0), offset + node.size)
     return Schedule(buffers, arenas)

@@ -3,17 +3,17 @@
 import math
 import re
 from contextlib import ExitStack
-from importlib.resources import files
+from itertools import accumulate
 from pathlib import Path
-
-import numpy as np
 
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.ir import Graph
 from edge_ml.model import Model
+from firmware_export.codegen.entries import definitions, entry
+from firmware_export.codegen.loops import Buffer, Member
 from firmware_export.codegen.stages import Program
-from firmware_export.codegen.syntax import templates
+from firmware_export.rendering import templates
 
 NAME = re.compile(r"(?!stdint$|eml(_|$))[A-Za-z][A-Za-z0-9_]{0,39}", re.IGNORECASE | re.ASCII)
 
@@ -28,21 +28,6 @@ def c_name(wanted: str | None, model_path: Path) -> str:
     return wanted
 
 
-def kernels(program: Program) -> list[str]:
-    """The text of each kernel that the program calls, after those that it calls in turn."""
-    found: dict[str, str] = {}
-
-    def collect(code: str, own: str = "") -> None:
-        for name in re.findall(r"\beml_(\w+)\(", code):
-            if name != own and name not in found:
-                text = (files("firmware_export.codegen") / "kernels" / f"{name}.h").read_text()
-                collect(text, name)
-                found[name] = text
-
-    collect("".join(function.body for function in program.functions.values()))
-    return list(found.values())
-
-
 def optimization(model: Model, wanted: str | None) -> str:
     """What the user asks for, else what the model's budget was met with, else speed."""
     if (chosen := wanted or model.facts.get("optimize") or "speed") not in ("speed", "size"):
@@ -52,21 +37,22 @@ def optimization(model: Model, wanted: str | None) -> str:
 
 def model_sources(model: Model, name: str, optimize: str | None = None, self_test: bool = False) -> dict[str, str]:
     """NAME.h and NAME.c."""
-    outputs, program = model.graph.outputs, Program(speed=optimization(model, optimize) == "speed")
-    predict = program.entry({"&prediction": outputs["prediction"]})
-    run = program.entry({"&" * (key != "scores") + f"result->{key}": node for key, node in outputs.items()})
+    graph, program = model.graph, Program(speed=optimization(model, optimize) == "speed")
+    prediction = {"prediction": graph.outputs["prediction"]}
+    predict = entry(program, graph.input, prediction, {"prediction": Buffer("prediction", "int32", 1).address()})
+    members = {key: Member("result", key, is_array=key == "scores") for key in graph.outputs}
+    run = entry(program, graph.input, graph.outputs, members)
     context = {
         "name": name,
-        "counted": {"regress": "TARGETS", "multilabel": "LABELS"}.get(model.task, "CLASSES"),
+        "NAME": name.upper(),
         "model": model,
+        "traits": model.task.traits,
         "contract": model.contract,
         "exponents": [round(math.log2(channel.step)) for channel in model.contract.channels],
-        "window_bytes": model.contract.window_bytes,
-        "program": program,
-        "kernels": kernels(program),
+        "definitions": list(definitions(program)),
         "predict": predict,
         "run": run,
-        "checks": {"windows": model.check_counts, **model.graph.run(model.check_counts)} if self_test else {},
+        "checks": {"windows": model.check_counts, **graph.run(model.check_counts)} if self_test else {},
     }
     return {f"{name}.{end}": templates.get_template(f"model.{end}.j2").render(context) for end in "hc"}
 
@@ -76,10 +62,13 @@ def batch_source(graph: Graph, speed: bool = False) -> str:
 
     A host's compiler vectorises the plain loops better than those that are written for speed on a chip.
     """
-    program, starts = Program(speed), np.cumsum([0, *(node.size for node in graph.outputs.values())])
-    run = program.entry({f"result + {at}": node for at, node in zip(starts, graph.outputs.values(), strict=False)})
-    template = templates.get_template("batch.c.j2")
-    return template.render(graph=graph, program=program, kernels=kernels(program), run=run, width=starts[-1])
+    *starts, width = accumulate((node.size for node in graph.outputs.values()), initial=0)
+    result, program = Buffer("result", "int32", width), Program(speed)
+    places = {key: result.address(start) for key, start in zip(graph.outputs, starts, strict=True)}
+    run = entry(program, graph.input, graph.outputs, places)
+    return templates.get_template("batch.c.j2").render(
+        graph=graph, definitions=definitions(program), run=run, width=width
+    )
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> list[Path]:

@@ -1,203 +1,213 @@
-"""Writes a schedule as C functions, one for each stored node, from the op templates."""
+"""From a schedule to the loop IR: one function, a stage, for each stored node. `ops/` writes what each op does."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from edge_ml.ir import Ints, Node
+from edge_ml.ir import Ints, Node, Op
+from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import narrowest
-from edge_ml.ir.ops.elementwise import Elementwise
-from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Constant, Frames, Input, Reshape, Take
-from firmware_export.codegen.fusion import fused
-from firmware_export.codegen.schedule import BLOCKS, Schedule, is_view, schedule
-from firmware_export.codegen.syntax import flat, indented, literal, templates
-from firmware_export.codegen.tiles import tiled
-
-Index = str | int
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    values: Ints
-    holds: str
-    dtype: str
-    low: bool
-
-    def __getitem__(self, index: Index) -> str:
-        return f"EML_READ({self.name}, {self.name}[{index}])"
-
-
-class Function(NamedTuple):
-    name: str
-    title: str
-    parameters: list[str]
-    body: str
-
-
-class Entry(NamedTuple):
-    arenas: dict[str, int]
-    calls: list[str]
-    reads_window: bool
+from edge_ml.model.metadata import FEATURE_ROW
+from firmware_export.codegen import naming
+from firmware_export.codegen.builder import Builder
+from firmware_export.codegen.loops import (
+    Block,
+    Buffer,
+    Expression,
+    Function,
+    Index,
+    Number,
+    Operand,
+    Table,
+    flat,
+    index,
+)
+from firmware_export.codegen.schedule import Schedule, is_flat_view
 
 
 @dataclass
 class Program:
-    """The tables and stage functions of all entry points. What two of them share is written once."""
+    """The tables and functions of all entry points. What two of them share is kept once."""
 
     speed: bool
     """Whether to spend flash on speed."""
-    tables: dict[tuple[str, bytes], Table] = field(default_factory=dict)
-    functions: dict[tuple[str, ...], Function] = field(default_factory=dict)
+    tables: dict[tuple[str, str, bytes], Table] = field(default_factory=dict)
+    functions: dict[tuple[tuple[Buffer, ...], Block], Function] = field(default_factory=dict)
+    names: Counter[str] = field(default_factory=Counter)
 
-    def table(self, stem: str, values: Ints, holds: str, dtype: str = "", low: bool = False) -> Table:
-        """Named after the stage that is being written."""
-        prefix = f"stage{len(self.functions) + 1}_{stem}"
-        twins = sum(table.name.startswith(prefix) for table in self.tables.values())
-        table = Table(f"{prefix}{twins + 1 if twins else ''}", values.ravel(), holds, dtype or narrowest(values), low)
-        return self.tables.setdefault((stem, values.tobytes()), table)
+    def unique(self, name: str) -> str:
+        self.names[name] += 1
+        return name if self.names[name] == 1 else f"{name}_{self.names[name]}"
 
-    def entry(self, outputs: Mapping[str, Node]) -> Entry:
-        """The calls that leave each output at the C pointer that is its key."""
-        outputs = fused(outputs, branches=self.speed and len(outputs) == 1)
-        plan = schedule(outputs)
-        calls = [Stage(self, plan, node, at.dtype).call(address(plan, node)) for node, at in plan.buffers.items()]
-        calls += [Stage(self, plan, node, "int32", copies=True).call(pointer) for pointer, node in outputs.items()]
-        return Entry(plan.arenas, calls, any(re.search(r"\bwindow\b", call) for call in calls))
+    def table(self, owner: str, role: str, values: Ints, holds: str, dtype: str, for_kernel: bool) -> Table:
+        if (key := (role, dtype, values.tobytes())) not in self.tables:
+            self.tables[key] = Table(self.unique(f"{owner}_{role}"), dtype, values.ravel(), holds, for_kernel)
+        return self.tables[key]
 
-
-def address(plan: Schedule, node: Node) -> str:
-    if isinstance(node.op, Input):
-        return "window"
-    dtype, offset = plan.buffers[node]
-    return f"work{dtype[3:]}" + f" + {offset}" * bool(offset)
+    def function(self, name: str, title: str, parameters: tuple[Buffer, ...], body: Block) -> Function:
+        numbered = Function(f"stage{len(self.functions) + 1}_{name}", title, parameters, body)
+        return self.functions.setdefault((parameters, body), numbered)
 
 
-class Stage:
-    """One C function. The op templates call its methods to read their inputs and to store their results."""
+@dataclass(frozen=True)
+class Element:
+    """One element of a node."""
 
-    def __init__(self, program: Program, plan: Schedule, root: Node, dtype: str, copies: bool = False) -> None:
-        self.program, self.plan, self.root, self.dtype, self.copies = program, plan, root, dtype, copies
-        self.ops: Any = templates.get_template("ops.c.j2").module
-        self.table, self.speed = program.table, program.speed
-        self.scopes: list[tuple[str, list[str]]] = [("", [])]
-        """The function and its open loops: each one's counter, and statements to put at its start."""
-        self.parameters: dict[Node, str] = {}
-        self.names: list[str] = []
-        self.variables = 0
+    node: Node
+    row: Index
+    column: Index
 
-    def call(self, pointer: str) -> str:
-        block = isinstance(self.root.op, BLOCKS) and not self.copies
-        blocks = templates.get_template("blocks.c.j2").module
-        code = getattr(blocks, self.root.op.kind if block else "each")(self, self.root)
-        body = indented("\n".join([*self.scopes[0][1], code]))
-        self.names += [self.root.name] * bool(self.root.name)
-        parameters = [f"const {self.storage(node)}_t *{name}" for node, name in self.parameters.items()]
-        parameters.append(f"{self.dtype}_t *out")
-        names = list(dict.fromkeys(self.names)) or [self.root.op.kind]
-        title = f"{', '.join(names)}: {self.root.shape[0]} x {self.root.shape[1]}"
-        function = Function(f"stage{len(self.program.functions) + 1}_{names[-1]}", title, parameters, body)
-        function = self.program.functions.setdefault((*parameters, body), function)
-        return f"{function.name}({', '.join([*(address(self.plan, node) for node in self.parameters), pointer])});"
 
-    def storage(self, node: Node) -> str:
+ELEMENT_WRITERS: dict[type[Op], Callable[["Stage", Any, Element], Expression]] = {}
+"""For ops that give one element at a time: writes the statements that it needs, and returns it."""
+BLOCK_WRITERS: dict[type[Op], Callable[["Stage", Any, Node], None]] = {}
+"""For ops that fill a whole buffer: writes the statements that fill the stage's `out`."""
+
+
+def registering(writers: dict[type[Op], Any], ops: tuple[type[Op], ...]) -> Callable[[Any], Any]:
+    def register(writer: Any) -> Any:
+        writers.update(dict.fromkeys(ops, writer))
+        return writer
+
+    return register
+
+
+def writes_element(*ops: type[Op]) -> Callable[[Any], Any]:
+    return registering(ELEMENT_WRITERS, ops)
+
+
+def writes_block(*ops: type[Op]) -> Callable[[Any], Any]:
+    return registering(BLOCK_WRITERS, ops)
+
+
+class Stage(Builder):
+    """One function, which fills `out` with its root. Nodes that are not stored are computed in passing."""
+
+    def __init__(self, program: Program, plan: Schedule, root: Node, out: Buffer, purpose: str, copies: bool) -> None:
+        """A stage that `copies` gives an output: it reads its root from the root's own buffer, if there is one."""
+        super().__init__()
+        self.program = program
+        self.plan = plan
+        self.root = root
+        self.out = out
+        self.copies = copies
+        self.parameters: dict[Node, Buffer] = {}
+        self.computed: list[dict[Element, Expression]] = []
+        """For each element that is being written, those that it has computed on its way."""
+        self.inlined = ordered([root], known={node for node in plan.buffers if self.is_stored(node)})
+        self.steps = naming.steps_named(self.inlined)
+        if self.steps:
+            self.name = naming.identifier(self.steps[-1])
+        else:
+            self.name = naming.identifier(f"{purpose}_{'copy' if self.is_stored(root) else naming.result_of(root)}")
+
+    def function(self) -> Function:
+        writer = BLOCK_WRITERS.get(type(self.root.op))
+        if writer and not self.copies:
+            writer(self, self.root.op, self.root)
+        else:
+            self.fill(self.root)
+        rows, columns = self.root.shape
+        title = f"{', '.join(self.steps or [self.name]).replace('_', ' ').capitalize()}: {rows} x {columns}."
+        return self.program.function(self.name, title, (*self.parameters.values(), self.out), self.body)
+
+    def fill(self, node: Node, top: int = 0, left: int = 0) -> None:
+        """Stores each element of a node in `out`, from that row and column on."""
+        with self.loop("row", node.shape[0]) as row, self.loop("column", node.shape[1]) as column:
+            self.put(row + top, column + left, self.read(node, row, column))
+
+    def put(self, row: Operand, column: Operand, value: Operand) -> None:
+        self.store(self.out, flat(row, column, self.root.shape[1]), value)
+
+    def table(self, role: str, values: Ints, holds: str, dtype: str = "", for_kernel: bool = False) -> Table:
+        return self.program.table(self.name, role, values, holds, dtype or narrowest(values), for_kernel)
+
+    def stem(self, node: Node) -> str:
+        """For the variable that holds one of a node's elements."""
+        return f"{naming.identifier(node.name)}_value" if node.name else naming.result_of(node)
+
+    def is_stored(self, node: Node) -> bool:
+        return isinstance(node.op, Input) or (node in self.plan.buffers and (node is not self.root or self.copies))
+
+    def dtype_of(self, node: Node) -> str:
+        """Of a stored node."""
         return f"int{node.op.bits}" if isinstance(node.op, Input) else self.plan.buffers[node].dtype
 
-    def fresh(self, stem: str) -> str:
-        self.variables += 1
-        return f"{stem}{self.variables}"
+    def parameter(self, node: Node) -> Buffer:
+        """Through which this stage reads a stored node."""
+        if node not in self.parameters:
+            name = (
+                "window"
+                if isinstance(node.op, Input)
+                else f"{naming.identifier(node.name or naming.result_of(node))}_in"
+            )
+            self.parameters[node] = Buffer(self.fresh(name), self.dtype_of(node), node.size, writable=False)
+        return self.parameters[node]
 
-    def loop(self, count: int, caller: Callable[[Index], str]) -> str:
-        if count == 1:
-            return caller(0)
-        self.scopes.append((i := self.fresh("i"), []))
-        code = caller(i)
-        return "\n".join([f"for (int {i} = 0; {i} < {count}; {i}++) {{", *self.scopes.pop()[1], code, "}\n"])
+    def read(self, node: Node, row: Operand, column: Operand) -> Expression:
+        """One element, after the statements that compute it."""
+        self.computed.append({})
+        value = self.element(node, index(row), index(column))
+        self.computed.pop()
+        return value
 
-    def depth(self, index: Index) -> int:
-        """The innermost open loop on which an index depends."""
-        words = {"", *re.findall(r"\w+", str(index))}
-        return max(depth for depth, (counter, _) in enumerate(self.scopes) if counter in words)
-
-    def from_whole_row(self, node: Node, row: Index, column: Index) -> str | None:
-        """A dense layer's element, if its row can be computed at once, ahead of the loop over its columns."""
-        x, start = node.inputs[0], flat(row, 0, node.inputs[0].shape[1])
-        if isinstance(frames := x.op, Frames) and x not in self.plan.buffers:
-            x, start = x.inputs[0], flat(row, 0, frames.stride * x.inputs[0].shape[1])
-        while isinstance(x.op, Reshape):
-            x = x.inputs[0]
-        in_memory = isinstance(x.op, Input) or x in self.plan.buffers
-        if not (self.speed and in_memory and self.storage(x) == "int16" and self.depth(row) < self.depth(column)):
-            return None
-        if not isinstance(node.op, Dense) or not (tiles := tiled(node.op)):
-            return None
-        sums, pointer = self.fresh("row"), self.parameter(x) + f" + {start}" * (start != "0")
-        self.scopes[self.depth(row)][1].append(self.ops.dense_row(self, node, tiles, pointer, sums))
-        return f"{sums}[{column}]"
-
-    def read(self, node: Node, row: Index, column: Index, caller: Callable[[str], str]) -> str:
-        """The statements that compute one element, then what the caller does with it."""
-        lines: list[str] = []
-        value = self.element(node, row, column, lines, {})
-        return "\n".join([*lines, caller(value)])
-
-    def store(self, row: Index, column: Index, value: str) -> str:
-        """A plain copy or fill goes through a volatile pointer, or compilers would turn its loop into a libc call."""
-        computed = value.isidentifier() and value != "INT32_MIN"
-        out = "out" if computed or self.root.size == 1 else f"((volatile {self.dtype}_t *)out)"
-        return f"{out}[{flat(row, column, self.root.shape[1])}] = ({self.dtype}_t){value.removeprefix('(int32_t)')};"
-
-    def memory(self, node: Node, index: str) -> str:
-        if isinstance(node.op, Reshape):
-            return self.memory(node.inputs[0], index)
-        if isinstance(node.op, Constant):
-            values = node.op.values
-            uniform = values.min() == values.max()
-            return literal(values.min()) if uniform else self.table("constants", values, "Operands of a stage")[index]
-        return f"(int32_t){self.parameter(node)}[{index}]"
-
-    def parameter(self, node: Node) -> str:
-        name = "window" if isinstance(node.op, Input) else node.name or node.op.kind
-        return self.parameters.setdefault(node, f"{name}_in{len(self.parameters) + 1}")
-
-    def element(self, node: Node, row: Index, column: Index, lines: list[str], done: dict[Any, str]) -> str:
-        """A C expression for one element, after appending to `lines` the statements that it needs."""
-        op, place = node.op, [row if node.shape[0] > 1 else 0, column if node.shape[1] > 1 else 0]
-        key = node, *place
-        stored = node in self.plan.buffers and (node is not self.root or self.copies)
-        if stored or not node.inputs or (isinstance(op, Reshape) and not is_view(node)):
-            return self.memory(node, flat(place[0], place[1], node.shape[1]))
-        if isinstance(op, Frames):
-            return self.memory(node.inputs[0], flat(place[0], place[1], op.stride * node.inputs[0].shape[1]))
+    def element(self, node: Node, row: Index, column: Index, reader: Node | None = None) -> Expression:
+        """As `read`, for an operand of the element that is being written: what two operands share is computed once."""
+        op = node.op
+        row = row if node.shape[0] > 1 else Index()
+        column = column if node.shape[1] > 1 else Index()
+        if self.is_stored(node) or isinstance(op, Constant):
+            return self.from_memory(node, flat(row, column, node.shape[1]), reader)
+        if is_flat_view(node):
+            (x,) = node.inputs
+            width = op.stride * x.shape[1] if isinstance(op, Frames) else node.shape[1]
+            return self.from_memory(x, flat(row, column, width))
         if isinstance(op, Reshape):
-            return self.element(node.inputs[0], place[1], place[0], lines, done)
+            return self.element(node.inputs[0], column, row)
+        if isinstance(op, Take) and op.axis == 0:
+            return self.element(node.inputs[0], self.taken(op, row), column)
         if isinstance(op, Take):
-            place[op.axis] = self.renumbered(op.indices, place[op.axis])
-            return self.element(node.inputs[0], place[0], place[1], lines, done)
-        if key not in done:
-            kernel = getattr(self.ops, op.kind)
-            if isinstance(op, Elementwise):
-                operands = [self.element(x, place[0], place[1], lines, done) for x in node.inputs]
-                if operands[0].lstrip("-").isdigit():  # an int may have only 16 bits
-                    operands[0] = f"(int32_t){operands[0]}"
-                done[key] = self.fresh("v")
-                lines.append(f"const int32_t {done[key]} = {kernel(self, node, place[1], *operands).strip()};")
-            elif isinstance(op, Dense) and (summed := self.from_whole_row(node, *place)):
-                done[key] = summed
-            else:
-                done[key] = self.fresh("v")
-                lines.append(kernel(self, node, *place, done[key]))
-            self.names += [node.name] * bool(node.name)
-        return done[key]
+            return self.element(node.inputs[0], row, self.taken(op, column))
+        wanted, computed = Element(node, row, column), self.computed[-1]
+        if wanted not in computed:
+            computed[wanted] = ELEMENT_WRITERS[type(op)](self, op, wanted)
+        return computed[wanted]
 
-    def renumbered(self, indices: Ints, at: Index) -> Index:
-        if isinstance(at, int):
-            return int(indices[at])
-        strides = np.unique(np.diff(indices))
-        if len(strides) == 1 and strides[0] > 0:
-            return flat(at, indices[0], strides[0])
-        return self.table("indices", indices, "Which rows or columns are taken")[at]
+    def from_memory(self, node: Node, at: Index, reader: Node | None = None) -> Expression:
+        while isinstance(node.op, Reshape) and not self.is_stored(node):
+            node = node.inputs[0]
+        if not isinstance(node.op, Constant):
+            return self.parameter(node)[at]
+        values = node.op.values
+        if values.min() == values.max():
+            return Number(int(values.min()))
+        role, what = naming.OPERANDS.get(reader.op.kind if reader else "", ("constants", "The value"))
+        return self.table(role, values, f"{what} for each {self.column_noun(node)}.")[at]
+
+    def column_noun(self, constant: Node) -> str:
+        """What a constant has one number for."""
+        rows, columns = constant.shape
+        if rows > 1:
+            return "row" if columns == 1 else f"element, in rows of {columns}"
+        sources = [x for node in self.inlined for x in node.inputs if x.shape[1] == columns]
+        if any(x.name == FEATURE_ROW for x in sources):
+            return "feature, in the order of the list at the top"
+        return "channel" if any(isinstance(x.op, Input) for x in sources) else f"column of {self.name}"
+
+    def taken(self, take: Take, at: Index) -> Index:
+        """Where a row or a column of a Take lies in its input."""
+        if not at.terms:
+            return index(int(take.indices[at.offset]))
+        if stride := even_stride(take.indices):
+            return at.times(stride) + int(take.indices[0])
+        return index(self.table("places", take.indices, f"Which {('rows', 'columns')[take.axis]} are taken.")[at])
+
+
+def even_stride(indices: Ints) -> int:
+    """The step by which indices rise, or 0 if there is no one such step."""
+    strides = np.unique(np.diff(indices))
+    return int(strides[0]) if len(strides) == 1 and strides[0] > 0 else 0

@@ -19,19 +19,24 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from edge_ml.errors import InputError
-from firmware_export.codegen.syntax import templates
 from firmware_export.emulators.calls import Call, CallResult
+from firmware_export.rendering import templates
 from firmware_export.targets.compiler import Compiler
 from firmware_export.targets.image import AVR_FLASH, AVR_RAM, Image
 
-PART, SCRIPT, SCRIPT_BYTES = "atmega1284p", 0x1_0000, 0xFF00
+PART = "atmega1284p"
+SCRIPT, SCRIPT_BYTES = 0x1_0000, 0xFF00
+"""Where in flash the script of calls lies, and its greatest size."""
 FLASH_ROOM, RAM_ROOM = SCRIPT - AVR_FLASH, 7_000
 """The most flash, and the most RAM counting one stack frame, with which an image is sure to run."""
 RAM = AVR_RAM & 0xFFFF
 STEP = struct.Struct("<HIHHH")
 """The harness's `struct step`."""
-EMPTY_FUNCTION, RET, RET_CYCLES = AVR_FLASH - 2, b"\x08\x95", 4
+RET, RET_CYCLES = b"\x08\x95", 4
+"""The instruction that returns."""
+EMPTY_FUNCTION = AVR_FLASH - len(RET)
 SAMPLES = 4_000
+"""About so many samples of the program counter make a profile."""
 
 
 @cache
@@ -67,7 +72,8 @@ def simulate(records: str) -> bytes:
     """What the harness sends through its UART."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "flash.hex").write_text(records + ":00000001ff\n")
-        command, digits = ["simavr", "-m", PART, "-f", "16000000", "flash.hex"], []
+        command = ["simavr", "-m", PART, "-f", "16000000", "flash.hex"]
+        digits = []
         with subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
             assert process.stderr
             try:
@@ -87,7 +93,9 @@ class Simulator:
     def __init__(self, image: Image) -> None:
         if len(image.code) > FLASH_ROOM:
             raise InputError(f"The model's functions take {len(image.code):,} bytes; {FLASH_ROOM:,} can be simulated.")
-        self.image, self.peak_stack, self.cycles = image, 0, 0
+        self.image = image
+        self.peak_stack = 0
+        self.cycles = 0
         self.counted: list[Call] = []
         self.records = intel_hex(0, (harness() + image.code).ljust(SCRIPT, b"\0"))  # simavr loads no flash with gaps
 
@@ -96,7 +104,8 @@ class Simulator:
 
         Each script begins with an empty function, whose time shows what the timing itself takes.
         """
-        image, first = self.image, RAM + self.image.static_bytes
+        image = self.image
+        first = RAM + image.static_bytes
         second = first + max((len(call.first) for call in calls if isinstance(call.first, bytes)), default=0)
         free = second + max((len(call.second) for call in calls), default=0)
         start = struct.pack("<5H", first, second, free, sampling, len(image.data)) + image.data
@@ -116,7 +125,8 @@ class Simulator:
 
     def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
         for part, sent in self.scripts(list(calls)):
-            self.peak_stack, stream = max(self.peak_stack, int.from_bytes(sent[-2:], "little")), BytesIO(sent)
+            self.peak_stack = max(self.peak_stack, int.from_bytes(sent[-2:], "little"))
+            stream = BytesIO(sent)
             overhead = struct.unpack("<iI", stream.read(8))[1] - RET_CYCLES
             for call in part:
                 returned, cycles = struct.unpack("<iI", stream.read(8))
@@ -125,7 +135,8 @@ class Simulator:
                 yield CallResult(returned, stream.read(len(call.second)), stream.read(call.pointed if pointer else 0))
 
     def count(self, calls: Iterable[Call]) -> int:
-        self.cycles, self.counted = 0, list(calls)
+        self.cycles = 0
+        self.counted = list(calls)
         list(self.run(self.counted))
         return self.cycles
 

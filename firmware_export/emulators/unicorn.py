@@ -57,7 +57,8 @@ INSTRUCTION_SETS = {
 
 class Emulator:
     def __init__(self, chip: Chip, image: Image) -> None:
-        self.image, self.isa = image, INSTRUCTION_SETS[chip.architecture]
+        self.image = image
+        self.isa = INSTRUCTION_SETS[chip.architecture]
         self.instructions = 0
         self.by_offset: Counter[int] = Counter()
         self.core = core = unicorn.Uc(*self.isa.unicorn)
@@ -84,7 +85,7 @@ class Emulator:
         except unicorn.UcError as error:
             raise InputError(f"{function} crashed on the emulated chip: {error}.") from None
         returned: int = self.core.reg_read(self.isa.registers[0])
-        return returned - (returned >> 31 << 32)
+        return returned - 2**32 if returned >= 2**31 else returned
 
     def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
         for function, first, second, pointed in calls:
@@ -96,7 +97,8 @@ class Emulator:
             yield CallResult(returned, self.read(ARGUMENTS[1], len(second)), behind)
 
     def count(self, calls: Iterable[Call]) -> int:
-        self.instructions, self.by_offset = 0, Counter()
+        self.instructions = 0
+        self.by_offset = Counter()
         with self.counting():
             list(self.run(calls))
         return self.instructions

@@ -8,7 +8,7 @@ from pathlib import Path
 from edge_ml.files import replacing
 from edge_ml.model import Model
 from firmware_export.codegen.source import model_sources
-from firmware_export.codegen.syntax import templates
+from firmware_export.rendering import templates
 
 LAYOUTS = {
     "arduino": {

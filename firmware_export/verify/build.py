@@ -17,8 +17,8 @@ from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import Image, compile_object, link
 
 OTHER_ENTRIES = ("quantize", "label", "run", "scores", "stream_push")
-TASK_ENTRIES = {"classify": ("confidence",), "regress": ("values",)}
 TABLE = re.compile(r"^static const u?int(\d+)_t \w+\[(\d+)\]", re.MULTILINE)
+"""Sizes the tables of a file that the compiler refused, which may be any that the user gives as --source."""
 
 
 def find_source(folder: Path) -> Path:
@@ -29,6 +29,7 @@ def find_source(folder: Path) -> Path:
 
 
 def runner(chip: Chip, image: Image) -> EmulatedChip:
+    """The emulator for that chip, with the image in its flash."""
     return simavr.Simulator(image) if chip.architecture == "avr" else Emulator(chip, image)
 
 
@@ -38,14 +39,17 @@ class Build:
     def __init__(self, model: Model, chip: Chip, folder: Path, source: Path | None, optimize: str | None) -> None:
         if source and optimize:
             raise InputError("--optimize is for a fresh export, and --source is exported already. Give one of them.")
-        self.model, self.chip, self.compiler = model, chip, cross_compiler(chip)
-        self.others = (*OTHER_ENTRIES, *TASK_ENTRIES.get(model.task, ()))
+        self.model = model
+        self.chip = chip
+        self.compiler = cross_compiler(chip)
+        self.others = (*OTHER_ENTRIES, *model.task.traits.c_entries)
         self.optimize = None if source else optimization(model, optimize)
         self.dtype = np.dtype(f"<i{model.contract.bits // 8}")
         self.window_bytes = model.contract.window_bytes
         source = source or write_sources(model_sources(model, "model", optimize), folder)[1]
         self.source = find_source(source) if source.is_dir() else source
-        self.name, self.predict = self.source.stem, f"{self.source.stem}_predict"
+        self.name = self.source.stem
+        self.predict = f"{self.name}_predict"
         try:
             self.compiled = compile_object(self.compiler, self.source, folder)
         except InputError as error:
@@ -58,7 +62,8 @@ class Build:
             least = self.image.static_bytes + self.window_bytes + simavr.largest_frame(self.compiled, self.image)
             if self.image.flash_bytes > simavr.FLASH_ROOM or least > simavr.RAM_ROOM:
                 self.check_fit(self.image.flash_bytes, least, "at least ")
-        self.runner, self.extremes = runner(chip, self.image), extreme_counts(model.graph.input)
+        self.runner = runner(chip, self.image)
+        self.extremes = extreme_counts(model.graph.input)
         # How deep the stack is written can depend on the branches that an input takes.
         list(self.runner.run([Call(self.predict, window.tobytes()) for window in self.extremes.astype(self.dtype)]))
 
@@ -80,14 +85,18 @@ class Build:
         return ram
 
     def check_fit(self, flash: int, ram: int, bound: str = "") -> None:
-        chip, faults, remedies = self.chip, [], []
+        """`bound` stands before each figure in the message."""
+        chip = self.chip
+        faults, remedies = [], []
         if chip.flash_bytes is not None and flash > chip.flash_bytes:
             faults.append(f"{bound}{flash:,} bytes of flash, and there are {chip.flash_bytes:,}")
-            remedies += ["--optimize size"] * (self.optimize == "speed")
+            if self.optimize == "speed":
+                remedies.append("--optimize size")
         if chip.ram_bytes is not None and ram > chip.ram_bytes:
             window = f"the window alone takes {self.window_bytes:,}"
             faults.append(f"{bound}{ram:,} bytes of RAM ({window}), and there are {chip.ram_bytes:,}")
-            remedies += ["training with a smaller --window"] * (self.model.contract.window > 1)
+            if self.model.contract.window > 1:
+                remedies.append("training with a smaller --window")
         if faults:
             raise DoesNotFitError(
                 f"The model does not fit this {chip.name}. It needs {'. It needs '.join(faults)}. "

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from edge_ml.model import Model
 from firmware_export.emulators.calls import Call
 from firmware_export.targets.chips import Chip
-from firmware_export.targets.image import StageCost, stages
 from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
 from firmware_export.verify.cost import mean_instructions
+from firmware_export.verify.profile import StageCost, stages
 
 FLOAT_OR_DIVISION = re.compile(r"__(aeabi_(u?[il]2)?[fd]|aeabi_u?[il]div|u?(div|mod)|\w*[sd]f\d?$|fix|float)")
+KEPT_VALUES = 2**18
+"""Of each batch, about so many values are kept to count instructions on."""
 
 
 @dataclass(frozen=True)
@@ -64,24 +66,30 @@ def verify(
     """
     with tempfile.TemporaryDirectory() as scratch:
         build = Build(model, chip, Path(scratch), source, optimize)
-        alone, quick, extremes = build.image, build.runner, build.extremes
+        alone = build.image
         build.ram_bytes()  # refuse before the long part
         full = build.full_runner()
         added = {entry: build.link(entry).flash_bytes - alone.flash_bytes for entry in build.others}
 
-    examples, wrong, sample = len(extremes), wrong_answers(build, full, extremes), []
+    extremes = build.extremes
+    examples = len(extremes)
+    wrong = wrong_answers(build, full, extremes)
+    sample = []
     for counts in batches:
         if most_compared is None:
-            examples, wrong = examples + len(counts), wrong + wrong_answers(build, full, counts)
-        sample.append(counts[:: 1 + counts.size // 2**18].astype(build.dtype))
+            examples += len(counts)
+            wrong += wrong_answers(build, full, counts)
+        sample.append(counts[:: 1 + counts.size // KEPT_VALUES].astype(build.dtype))
     typical = np.concatenate(sample) if sample else extremes.astype(build.dtype)
     if most_compared and sample:
         some = typical[:: -(-len(typical) // most_compared)]
-        examples, wrong = examples + len(some), wrong + wrong_answers(build, full, some)
-    instructions, counted = mean_instructions(quick, build.predict, typical)
+        examples += len(some)
+        wrong += wrong_answers(build, full, some)
+    instructions, counted = mean_instructions(build.runner, build.predict, typical)
     result = bytes(4 * sum(node.size for node in model.graph.outputs.values()))
     runs = [Call(f"{build.name}_run", window.tobytes(), result) for window in typical[:: 1 + len(typical) // 8]]
-    run_instructions, run_stack = round(full.count(runs) / len(runs)), full.peak_stack
+    run_instructions = round(full.count(runs) / len(runs))
+    run_stack = full.peak_stack
     return Verification(
         chip=chip.name,
         compiler=f"{build.compiler.name} -O2",
@@ -93,11 +101,11 @@ def verify(
         ram_bytes=build.ram_bytes(),
         static_bytes=alone.static_bytes,
         window_bytes=build.window_bytes,
-        stack_bytes=quick.peak_stack,
+        stack_bytes=build.runner.peak_stack,
         instructions=instructions,
         instructions_unit=chip.unit,
         counted_examples=counted,
-        stages=stages(alone, quick.profile(), instructions),
+        stages=stages(alone, build.runner.profile(), instructions),
         float_or_division=sorted(filter(FLOAT_OR_DIVISION.match, alone.symbols)),
         added_flash_bytes=added,
         run_instructions=run_instructions,

@@ -14,7 +14,8 @@ from firmware_export.codegen.source import batch_source
 from firmware_export.emulators.calls import Call
 from firmware_export.emulators.simavr import Simulator
 from firmware_export.targets.compiler import cross_compiler
-from firmware_export.targets.image import compile_object, link, stages
+from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.profile import stages
 from firmware_export.verify.verification import verify
 from tests.support.chips import installed
 

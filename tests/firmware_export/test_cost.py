@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks import chip
+from tests.support.chips import installed
 from tests.support.environment import program
 
 
@@ -10,3 +11,9 @@ def test_counted_costs_stay_within_their_limits(work, optimize, request):
     program("arm-none-eabi-gcc")
     row = chip.measure(work, optimize, request.getfixturevalue("shared_data") if "hapt" in work else None)
     assert chip.within(row, work, optimize), row
+
+
+@pytest.mark.slow
+def test_the_atmegas_cycles_stay_within_their_limit():
+    installed("atmega328p")
+    assert chip.on_atmega().instructions <= chip.MLP_CYCLES

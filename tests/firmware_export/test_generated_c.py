@@ -19,12 +19,14 @@ from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.ir.ops.spectral import FftBands, Haar
 from edge_ml.model import Channel, Contract
 from firmware_export.codegen.source import batch_source, c_name, model_sources, write_sources
+from firmware_export.emulators.calls import Call
 from firmware_export.emulators.unicorn import ARGUMENTS, Emulator
 from firmware_export.targets.chips import CHIPS
 from firmware_export.targets.compiler import cross_compiler, host_compiler
 from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.build import runner
 from firmware_export.verify.verification import verify
-from tests.support.chips import MAIN
+from tests.support.chips import MAIN, installed
 from tests.support.environment import program
 from tests.support.families import FAMILIES, assert_same_outputs, fitted, motors, real_and_extreme_counts
 from tests.support.random_graphs import Draw, random_graph
@@ -47,6 +49,39 @@ def test_random_graphs_equal_the_reference_with_no_undefined_behaviour(tmp_path,
     graph = random_graph(seed)
     counts = extreme_counts(graph.input, seed=seed)
     assert_same_outputs(run_sanitized(graph, counts, tmp_path, speed), graph.run(counts))
+
+
+def run_on_chip(graph, counts, chip, folder, speed=True):
+    entry = "void one(const int16_t *window, int32_t *result) { run_batch(window, result, 1); }"
+    (folder / "m.c").write_text(batch_source(graph, speed) + entry)
+    compiler, width = cross_compiler(chip), sum(node.size for node in graph.outputs.values())
+    core = runner(chip, link(compiler, compile_object(compiler, folder / "m.c", folder), ["one"]))
+    results = core.run(Call("one", window.astype("<i2").tobytes(), bytes(4 * width)) for window in counts)
+    return split_results(graph, np.array([np.frombuffer(result.second, "<i4") for result in results]))
+
+
+@pytest.mark.parametrize("rows", [2, 7, 14, 23])
+@pytest.mark.parametrize("columns", [2, 5])
+def test_two_columns_at_once_equal_the_reference(rows, columns, tmp_path):
+    x = Input(2 * rows, columns + 1, 16)()
+    outputs = {}
+    for levels in range(rows.bit_length()):
+        view = build.take(build.take(x, np.arange(1, 2 * rows, 2), axis=0), np.arange(columns) + levels % 2, axis=1)
+        ops = [Least(0), Sum(0), Greatest(0)][levels % 3 :] + ([Haar(levels)] if levels else [])
+        outputs |= {f"{op.kind}{levels}": op(view) for op in ops}
+    graph, counts = Graph(x, outputs), extreme_counts(x)
+    assert "eml_lanes_order(word" in batch_source(graph, speed=True)
+    assert_same_outputs(run_on_chip(graph, counts, CHIPS["cortex-m4"], tmp_path), graph.run(counts))
+
+
+@pytest.mark.parametrize("speed", [False, True])
+def test_an_avrs_short_products_equal_the_reference(speed, tmp_path):
+    x = Input(1, 9, 16)()
+    weights = np.vstack([np.random.default_rng(0).integers(-128, 128, (4, 9)), [[-128] * 9, [127] * 9]])
+    layers = {"bytes": Dense(weights, weights[:, 0])(x), "words": Dense(weights * 50, weights[:, 0])(x)}
+    graph = Graph(x, layers | {"product": build.mul(x, build.take(x, np.roll(range(9), 1), axis=1))})
+    counts = extreme_counts(x)
+    assert_same_outputs(run_on_chip(graph, counts, installed("atmega328p"), tmp_path, speed), graph.run(counts))
 
 
 def fused_graph(seed):

@@ -1,8 +1,9 @@
 typedef struct {
-    int32_t re, im;
+    int32_t re;
+    int32_t im;
 } eml_complex;
 
-static inline eml_complex eml_load(const int32_t *at)
+EML_INLINE eml_complex eml_load(const int32_t *at)
 {
     eml_complex z;
 #if defined(EML_DSP)

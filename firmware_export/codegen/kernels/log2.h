@@ -7,22 +7,24 @@ static int32_t eml_log2(int32_t x)
     exponent -= __builtin_clz(top);
     top <<= 31 - exponent;
 #else
-    if (top >> 16 == 0) {
+    if ((top >> 16) == 0U) {
         top <<= 16;
         exponent -= 16;
     }
-    if (top >> 24 == 0) {
+    if ((top >> 24) == 0U) {
         top <<= 8;
         exponent -= 8;
     }
-    if (top >> 28 == 0) {
+    if ((top >> 28) == 0U) {
         top <<= 4;
         exponent -= 4;
     }
-    for (; top >> 31 == 0; top <<= 1) {
+    while ((top >> 31) == 0U) {
+        top <<= 1;
         exponent--;
     }
 #endif
-    const int32_t fraction = (int32_t)(top << 1 >> 24);
-    return 256 * exponent + fraction + eml_shift(fraction * (256 - fraction) * 89, 16);
+    top = (top << 1) >> 24;
+    const int32_t fraction = (int32_t)top;
+    return (256 * exponent) + fraction + eml_shift(fraction * (256 - fraction) * 89, 16);
 }

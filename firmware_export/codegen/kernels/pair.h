@@ -1,6 +1,6 @@
 #if defined(EML_DSP)
 /* Four bytes at any address, as one word. */
-static inline int32_t eml_pair(const void *at)
+EML_INLINE int32_t eml_pair(const void *at)
 {
     int32_t word;
     __builtin_memcpy(&word, at, 4);

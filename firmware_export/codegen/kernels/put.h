@@ -1,12 +1,13 @@
 /* Stores a complex number, and returns where the next one lies. */
-static inline int32_t *eml_put(int32_t *at, int32_t re, int32_t im)
+EML_INLINE int32_t *eml_put(int32_t *at, int32_t re, int32_t im)
 {
 #if defined(EML_DSP)
-    __asm__ volatile("strd %1, %2, [%0], #8" : "+&r"(at) : "r"(re), "r"(im) : "memory");
-    return at;
+    int32_t *next = at;
+    __asm__ volatile("strd %1, %2, [%0], #8" : "+&r"(next) : "r"(re), "r"(im) : "memory");
+    return next;
 #else
     at[0] = re;
     at[1] = im;
-    return at + 2;
+    return &at[2];
 #endif
 }

@@ -1,0 +1,148 @@
+"""Writing the loop IR one statement after another, with `with` for each loop and branch."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+
+from firmware_export.codegen.kernels import Kernel
+from firmware_export.codegen.loops import (
+    Address,
+    Assign,
+    Block,
+    Buffer,
+    Cast,
+    Cursor,
+    Declare,
+    Do,
+    Expression,
+    For,
+    Function,
+    If,
+    IfDsp,
+    Index,
+    Let,
+    Load,
+    Memory,
+    Number,
+    Operand,
+    Statement,
+    Store,
+    Variable,
+    While,
+    call,
+    cast,
+    expression,
+    index,
+    walk,
+)
+
+
+@dataclass
+class Scope:
+    counter: Variable | None = None
+    statements: list[Statement] = field(default_factory=list)
+
+
+class Builder:
+    """The body of one function. Every name in it is given once."""
+
+    def __init__(self) -> None:
+        self.scopes = [Scope()]
+        self.names: Counter[str] = Counter()
+
+    @property
+    def body(self) -> Block:
+        return tuple(self.scopes[0].statements)
+
+    def fresh(self, stem: str) -> str:
+        self.names[stem] += 1
+        return stem if self.names[stem] == 1 else f"{stem}_{self.names[stem]}"
+
+    def add(self, statement: Statement) -> None:
+        self.scopes[-1].statements.append(statement)
+
+    def let(self, stem: str, value: Operand, dtype: str = "int32") -> Variable:
+        """A constant."""
+        self.add(Let(variable := Variable(self.fresh(stem), dtype), expression(value)))
+        return variable
+
+    def variable(self, stem: str, value: Operand, dtype: str = "int32") -> Variable:
+        self.add(Let(variable := Variable(self.fresh(stem), dtype), expression(value), changes=True))
+        return variable
+
+    def assign(self, variable: Variable, value: Operand) -> None:
+        self.add(Assign(variable, expression(value)))
+
+    def increase(self, variable: Variable, by: Operand) -> None:
+        self.add(Assign(variable, expression(by), "+="))
+
+    def array(self, stem: str, dtype: str, size: int) -> Buffer:
+        self.add(Declare(buffer := Buffer(self.fresh(stem), dtype, size)))
+        return buffer
+
+    def cursor(self, stem: str, start: Address, moves: bool = True, writable: bool = False) -> Cursor:
+        cursor = Cursor(self.fresh(stem), start.memory.dtype, start.memory, writable)
+        self.add(Let(cursor, start, changes=moves))
+        return cursor
+
+    def advance(self, cursor: Cursor, by: int) -> None:
+        self.add(Assign(cursor, cursor.address(by)))
+
+    def store(self, memory: Memory, at: Operand, value: Operand) -> None:
+        """A plain copy or fill is stored one element at a time, so that it needs no libc."""
+        source = value.value if isinstance(value, Cast) else expression(value)
+        is_copy = isinstance(source, Load | Number) and isinstance(memory, Buffer) and memory.size > 1
+        narrowed = source if isinstance(source, Number) else cast(value, memory.dtype)
+        self.add(Store(memory, index(at), narrowed, one_by_one=is_copy))
+
+    def do(self, callee: Kernel | Function, *arguments: Operand) -> None:
+        self.add(Do(call(callee, *arguments)))
+
+    @contextmanager
+    def nested(self, close: Callable[[Block], Statement], counter: Variable | None = None) -> Iterator[None]:
+        self.scopes.append(Scope(counter))
+        yield
+        body = tuple(self.scopes.pop().statements)
+        self.add(close(body))
+
+    @contextmanager
+    def loop(self, stem: str, stop: int, start: int = 0, step: int = 1) -> Iterator[Index]:
+        """Gives its counter. A single turn is written without a loop."""
+        if len(range(start, stop, step)) == 1:
+            yield index(start)
+            return
+        counter = Variable(self.fresh(stem), "int")
+        with self.nested(lambda body: For(counter, start, stop, step, body), counter):
+            yield index(counter)
+
+    def repeat(self, condition: Expression, at_least_once: bool = False) -> AbstractContextManager[None]:
+        return self.nested(lambda body: While(condition, at_least_once, body))
+
+    def when(self, condition: Expression) -> AbstractContextManager[None]:
+        return self.nested(lambda body: If(condition, body))
+
+    def with_dsp(self) -> AbstractContextManager[None]:
+        return self.nested(IfDsp)
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        """The other branch of the `when` or `with_dsp` that has just ended."""
+        first = self.scopes[-1].statements.pop()
+        assert isinstance(first, If | IfDsp)
+        return self.nested(lambda body: replace(first, otherwise=body))
+
+    def depth(self, value: Expression) -> int:
+        """The innermost open loop on which a value depends; 0 for none."""
+        inside = [item for item in walk(value) if isinstance(item, Variable)]
+        counters = [scope.counter for scope in self.scopes]
+        if any(variable not in counters for variable in inside):  # it depends on data
+            return len(self.scopes) - 1
+        return max(map(counters.index, inside), default=0)
+
+    @contextmanager
+    def hoisted(self, depth: int) -> Iterator[None]:
+        """What is written meanwhile goes into that loop's body, ahead of the loops that are open inside it."""
+        inner = self.scopes[depth + 1 :]
+        del self.scopes[depth + 1 :]
+        yield
+        self.scopes += inner

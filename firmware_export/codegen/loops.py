@@ -1,0 +1,366 @@
+"""The loop IR: what stands between a scheduled graph and its C. `printer.py` is the only place that writes it as text.
+
+All of it is frozen and compared by value, so two functions that do the same are equal.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from edge_ml.ir import Ints
+from firmware_export.codegen.kernels import Kernel
+
+# Expressions. A `dtype` is int8 to int32, uint8, uint16, or int: the type of counters, which may have only 16 bits.
+
+
+class Expression:
+    """Its operators build the same operations in C."""
+
+    @property
+    def dtype(self) -> str:
+        return "int32"
+
+    def __add__(self, other: "Operand") -> "Expression":
+        return Binary("+", self, expression(other))
+
+    def __sub__(self, other: "Operand") -> "Expression":
+        return Binary("-", self, expression(other))
+
+    def __mul__(self, other: "Operand") -> "Expression":
+        return Binary("*", self, expression(other))
+
+    def __rshift__(self, other: "Operand") -> "Expression":
+        return Binary(">>", self, expression(other))
+
+    def __and__(self, other: "Operand") -> "Expression":
+        return Binary("&", self, expression(other))
+
+    def __lt__(self, other: "Operand") -> "Expression":
+        return Binary("<", self, expression(other))
+
+    def __le__(self, other: "Operand") -> "Expression":
+        return Binary("<=", self, expression(other))
+
+    def __gt__(self, other: "Operand") -> "Expression":
+        return Binary(">", self, expression(other))
+
+    def __ge__(self, other: "Operand") -> "Expression":
+        return Binary(">=", self, expression(other))
+
+    def differs_from(self, other: "Operand") -> "Expression":
+        return Binary("!=", self, expression(other))
+
+    def and_also(self, other: "Expression") -> "Expression":
+        return Binary("&&", self, other)
+
+
+Operand = Expression | int
+
+
+@dataclass(frozen=True)
+class Number(Expression):
+    value: int
+
+    @property
+    def dtype(self) -> str:
+        return "int"
+
+
+def expression(operand: Operand) -> Expression:
+    return operand if isinstance(operand, Expression) else Number(int(operand))
+
+
+@dataclass(frozen=True)
+class Variable(Expression):
+    name: str
+    declared_as: str = "int32"
+
+    @property
+    def dtype(self) -> str:
+        return self.declared_as
+
+
+@dataclass(frozen=True)
+class Index(Expression):
+    """An affine index: `offset` plus each term times its stride. Sums and multiples of indices are affine again."""
+
+    offset: int = 0
+    terms: tuple[tuple[Expression, int], ...] = ()
+
+    @property
+    def dtype(self) -> str:
+        return "int" if all(term.dtype == "int" for term, _ in self.terms) else "int32"
+
+    def __add__(self, other: Operand) -> "Index":
+        added, strides = index(other), dict(self.terms)
+        for term, stride in added.terms:
+            strides[term] = strides.get(term, 0) + stride
+        return Index(self.offset + added.offset, tuple(item for item in strides.items() if item[1]))
+
+    def times(self, factor: int) -> "Index":
+        factor = int(factor)
+        return Index(self.offset * factor, tuple((term, stride * factor) for term, stride in self.terms if factor))
+
+
+def index(operand: Operand) -> Index:
+    operand = expression(operand)
+    if isinstance(operand, Index):
+        return operand
+    return Index(operand.value) if isinstance(operand, Number) else Index(0, ((operand, 1),))
+
+
+def flat(row: Operand, column: Operand, width: int) -> Index:
+    """The place of an element in a matrix that is stored row after row."""
+    return index(row).times(width) + column
+
+
+@dataclass(frozen=True)
+class Binary(Expression):
+    operator: str
+    left: Expression
+    right: Expression
+
+    @property
+    def dtype(self) -> str:
+        return "int" if self.left.dtype == self.right.dtype == "int" else "int32"
+
+
+@dataclass(frozen=True)
+class Negated(Expression):
+    value: Expression
+
+
+@dataclass(frozen=True)
+class Cast(Expression):
+    to: str
+    value: Expression
+
+    @property
+    def dtype(self) -> str:
+        return self.to
+
+
+def cast(value: Operand, dtype: str) -> Expression:
+    value = expression(value)
+    if isinstance(value, Cast) and value.to == "int32":  # widening loses nothing, so it need not come first
+        value = value.value
+    return value if value.dtype == dtype else Cast(dtype, value)
+
+
+@dataclass(frozen=True)
+class Select(Expression):
+    condition: Expression
+    if_true: Expression
+    if_false: Expression
+
+
+@dataclass(frozen=True)
+class Call(Expression):
+    callee: "Kernel | Function"
+    arguments: tuple[Expression, ...]
+
+
+def call(callee: "Kernel | Function", *arguments: Operand) -> Call:
+    return Call(callee, tuple(map(expression, arguments)))
+
+
+# Memory.
+
+
+class Memory:
+    name: str
+    dtype: str
+
+    def __getitem__(self, at: Operand) -> Expression:
+        """An element, widened to 32 bits."""
+        return cast(Load(self, index(at)), "int32")
+
+    def address(self, at: Operand = 0) -> "Address":
+        return Address(self, index(at))
+
+
+@dataclass(frozen=True)
+class Buffer(Memory):
+    """An array in RAM: on the stack, or behind a parameter."""
+
+    name: str
+    dtype: str
+    size: int = field(compare=False)
+    writable: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Memory):
+    """Constants in flash."""
+
+    name: str
+    dtype: str
+    values: Ints
+    holds: str
+    """For its comment."""
+    for_kernel: bool = False
+    """Whether a kernel reads it through a plain pointer, which on a large AVR reaches only the first 64 kB."""
+
+
+@dataclass(frozen=True)
+class Cursor(Memory):
+    """A pointer into other memory."""
+
+    name: str
+    dtype: str
+    into: Memory
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Load(Expression):
+    memory: Memory
+    at: Index
+
+    @property
+    def dtype(self) -> str:
+        return "int32" if table_of(self.memory) else self.memory.dtype
+
+
+def table_of(memory: Memory) -> Table | None:
+    """The table that this memory is, or points into."""
+    if isinstance(memory, Cursor):
+        return table_of(memory.into)
+    return memory if isinstance(memory, Table) else None
+
+
+@dataclass(frozen=True)
+class Address(Expression):
+    memory: Memory
+    at: Index
+
+
+@dataclass(frozen=True)
+class Member(Expression):
+    """The address of a field of the struct that a parameter points to."""
+
+    parameter: str
+    name: str
+    is_array: bool
+
+
+# Statements.
+
+
+class Statement:
+    pass
+
+
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Let(Statement):
+    target: Variable | Cursor
+    value: Expression
+    changes: bool = False
+
+
+@dataclass(frozen=True)
+class Declare(Statement):
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Assign(Statement):
+    target: Variable | Cursor
+    value: Expression
+    operator: str = "="
+
+
+@dataclass(frozen=True)
+class Store(Statement):
+    memory: Memory
+    at: Index
+    value: Expression
+    operator: str = "="
+    one_by_one: bool = False
+    """Keeps a compiler from turning a plain copy or fill into a call of memcpy or memset, which would need libc."""
+
+
+@dataclass(frozen=True)
+class Do(Statement):
+    value: Call
+
+
+@dataclass(frozen=True)
+class Unused(Statement):
+    parameter: Buffer
+
+
+@dataclass(frozen=True)
+class For(Statement):
+    counter: Variable
+    start: int
+    stop: int
+    step: int
+    body: Block
+
+
+@dataclass(frozen=True)
+class While(Statement):
+    condition: Expression
+    at_least_once: bool
+    body: Block
+
+
+@dataclass(frozen=True)
+class If(Statement):
+    condition: Expression
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class IfDsp(Statement):
+    """Code for Arm's DSP instructions, and its twin in plain C that gives the same integers."""
+
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Label(Statement):
+    name: str
+
+
+@dataclass(frozen=True)
+class Goto(Statement):
+    label: Label
+
+
+@dataclass(frozen=True)
+class Return(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Comment(Statement):
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    title: str
+    """For its comment."""
+    parameters: tuple[Buffer, ...]
+    body: Block
+
+
+def walk(item: Any) -> Iterator[Any]:
+    """An expression or a statement, or a tuple of them, and all inside it. It does not enter what is called."""
+    pending = [item]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple):
+            pending += reversed(item)
+            continue
+        yield item
+        if isinstance(item, Expression | Statement | Cursor):
+            pending += [getattr(item, each.name) for each in reversed(fields(item))]  # type: ignore[arg-type]

@@ -1,0 +1,22 @@
+"""The Jinja templates of all rooms: headers, the functions around a model, packages, and what the emulators need."""
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from firmware_export.codegen import printer, syntax
+
+ROOMS = ("codegen", "targets", "emulators", "packaging")
+
+templates = Environment(
+    loader=ChoiceLoader([PackageLoader(f"firmware_export.{room}") for room in ROOMS]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+templates.filters.update(
+    literals=syntax.literals,
+    float_literal=syntax.float_literal,
+    string=syntax.string_literal,
+    comment=syntax.comment,
+    body=printer.body,
+)
