@@ -24,7 +24,9 @@ DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("int8", "uint8", "
 def pack(document: dict[str, Any]) -> bytes:
     arrays = bytearray()
 
-    def place(array: Any) -> dict[str, Any]:
+    def place(array: Any) -> Any:
+        if isinstance(array, np.generic):  # such as an option that the user took from np.arange
+            return array.item()
         dtype = narrowest(array)
         arrays.extend(array.astype(DTYPES[dtype]).tobytes())
         return {"$array": dtype, "shape": array.shape}

@@ -1,6 +1,5 @@
-"""Fitting and scoring."""
+"""Fitting and scoring. `trainer` is where a training starts."""
 
 from edge_ml.training.metrics import evaluate
-from edge_ml.training.trainer import train
 
-__all__ = ["evaluate", "train"]
+__all__ = ["evaluate"]

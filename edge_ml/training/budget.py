@@ -1,4 +1,4 @@
-"""What a model may cost, and what it does."""
+"""What a model may cost, and an estimate of what it does cost."""
 
 import math
 from collections.abc import Callable
@@ -15,23 +15,48 @@ from edge_ml.ir.ops.forest import Forest
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
 
-SPARE = 1.01
-"""Instructions vary a little with the input, so a model must leave this much room."""
+MARGINS = Cost(flash_bytes=1, ram_bytes=1, instructions=1.01)
+"""Instructions vary a little with the input, so a model must leave room for that."""
+MOST_GROWTH = 4
+ESTIMATE_ERROR = 1.5
+"""A model whose estimated flash is this many times the limit will not fit."""
 
+# Rough figures for a Cortex-M0, in instructions.
+PER_TREE_LEVEL = 12.0
+PER_PRODUCT = 6.0
+PER_FFT_STAGE = 13
+PER_VALUE_READ = {"haar": 11.0, **dict.fromkeys(("sum", "least", "greatest", "argmax", "smallest"), 3.0)}
+PER_VALUE_MADE = {"sqrt": 45, "log2": 25, **dict.fromkeys(("input", "constant", "take", "reshape"), 0)}
+PER_OTHER_VALUE = 3
+# And in bytes.
+CODE_PER_NODE = 30
+CODE_PER_BRANCH = 12
+STACK = 100
 
 Meter = Callable[[Model, NDArray[Any], str], Cost]
 """The cost on a chip, from a model, typical counts, and "speed" or "size"."""
 
 
 def work(node: Node) -> float:
-    op, read = node.op, sum(x.size for x in node.inputs)
+    """About how many instructions the node takes."""
+    op = node.op
+    read = sum(x.size for x in node.inputs)
     if isinstance(op, Forest):
-        return 12.0 * len(op.roots) * math.log2(2 + len(op.feature) / len(op.roots))
+        return PER_TREE_LEVEL * len(op.roots) * math.log2(2 + len(op.feature) / len(op.roots))
     if op.kind in ("dense", "distance"):
-        return 6.0 * node.size * node.inputs[0].shape[1]
-    if op.kind in ("sum", "least", "greatest", "argmax", "smallest", "haar", "fft_bands"):
-        return read * {"haar": 11.0, "fft_bands": 13 * math.log2(2 * node.inputs[0].shape[0])}.get(op.kind, 3.0)
-    return node.size * {"sqrt": 45, "log2": 25, "input": 0, "constant": 0, "take": 0, "reshape": 0}.get(op.kind, 3)
+        return PER_PRODUCT * node.size * node.inputs[0].shape[1]
+    if op.kind == "fft_bands":
+        return read * (PER_FFT_STAGE * math.log2(2 * node.inputs[0].shape[0]))
+    if op.kind in PER_VALUE_READ:
+        return read * PER_VALUE_READ[op.kind]
+    return node.size * PER_VALUE_MADE.get(op.kind, PER_OTHER_VALUE)
+
+
+def buffer_bytes(node: Node) -> int:
+    """About how much RAM the node takes. Most are computed in passing, in one int32."""
+    if node.op.kind == "fft_bands":
+        return 6 * node.inputs[0].shape[0]  # an int32 for each sample, and half as much for the padding
+    return 4 * node.size if node.op.kind == "concat" else 4
 
 
 def estimate(model: Model, _counts: NDArray[Any], optimize: str) -> Cost:
@@ -39,14 +64,10 @@ def estimate(model: Model, _counts: NDArray[Any], optimize: str) -> Cost:
     nodes = ordered([model.graph.outputs["prediction"]])
     arrays = [value for node in nodes for value in node.op.attributes.values() if isinstance(value, np.ndarray)]
     tables = sum(np.count_nonzero(array) * np.dtype(narrowest(array)).itemsize for array in arrays)
-    splits = sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest))
-    code = 30 * len(nodes) + 12 * splits * (optimize == "speed")
-    buffers = sum(
-        {"fft_bands": 6 * node.inputs[0].shape[0], "concat": 4 * node.size}.get(node.op.kind, 4)
-        for node in nodes
-        if node.inputs
-    )
-    ram = model.contract.window_bytes + buffers + 100
+    code = CODE_PER_NODE * len(nodes)
+    if optimize == "speed":  # trees become branches
+        code += CODE_PER_BRANCH * sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest))
+    ram = model.contract.window_bytes + sum(buffer_bytes(node) for node in nodes if node.inputs) + STACK
     return Cost(int(tables + code), ram, round(sum(map(work, nodes))))
 
 
@@ -58,17 +79,24 @@ class Budget:
 
     def excess(self, cost: Cost) -> Cost:
         """Each figure over its limit: the model fits if none is above 1."""
-        return Cost(*(np.multiply(cost, (1, 1, SPARE)).round() / self.limits).tolist())
+        return Cost(*(np.multiply(cost, MARGINS).round() / self.limits).tolist())
+
+    def allows(self, cost: Cost) -> bool:
+        return max(self.excess(cost)) <= 1
 
     def room(self, cost: Cost) -> float:
-        """How many times its cost a model may spend, up to four. RAM is mostly the window's, and does not count."""
+        """How many times its cost a model may spend. RAM is mostly the window's, and does not count."""
         excess = self.excess(cost)
-        return 1 / max(excess.flash_bytes, excess.instructions, 1 / 4)
+        return 1 / max(excess.flash_bytes, excess.instructions, 1 / MOST_GROWTH)
 
     def measure(self, model: Model, counts: NDArray[Any]) -> tuple[Cost, str]:
-        """For speed if that fits, else for size. Branches that cannot fit are not compiled, as that is slow."""
-        if estimate(model, counts, "speed").flash_bytes < 1.5 * self.limits.flash_bytes:
-            excess = self.excess(cost := self.meter(model, counts, "speed"))
+        """Returns the cost and what was optimised: "speed" if that fits, else "size".
+
+        Fast code that cannot fit is not compiled, since large trees as branches are slow to compile.
+        """
+        if estimate(model, counts, "speed").flash_bytes < ESTIMATE_ERROR * self.limits.flash_bytes:
+            cost = self.meter(model, counts, "speed")
+            excess = self.excess(cost)
             if max(excess.flash_bytes, excess.ram_bytes) <= 1:
                 return cost, "speed"
         return self.meter(model, counts, "size"), "size"
@@ -77,7 +105,7 @@ class Budget:
         """What a model needs that it does not have, and the options with which it fits."""
         window = f" (the window alone takes {model.contract.window_bytes:,})"
         nouns = {"flash": "bytes of flash", "ram": f"bytes of RAM{window}", "instructions": "instructions"}
-        figures = zip(nouns.items(), np.multiply(cost, (1, 1, SPARE)).round(), self.limits, strict=True)
+        figures = zip(nouns.items(), np.multiply(cost, MARGINS).round(), self.limits, strict=True)
         short = [(option, noun, need, limit) for (option, noun), need, limit in figures if need > limit]
         needs = " and ".join(f"{need:,.0f} {noun}, where there are {limit:,.0f}" for _, noun, need, limit in short)
         return f"needs {needs}. It fits " + " ".join(f"--{option} {need:.0f}" for option, _, need, _ in short)

@@ -8,35 +8,42 @@ from edge_ml.errors import InputError
 from edge_ml.model import Contract, Model
 from edge_ml.model.cost import Cost
 from edge_ml.training.budget import Budget
-from edge_ml.training.fitting import Recipe
 from edge_ml.training.pipeline import build
+from edge_ml.training.recipe import Recipe
+
+MEASURED_EXAMPLES = 200
 
 
 def measured(model: Model, recordings: Recordings, budget: Budget) -> tuple[Model, Cost]:
-    """On a chip, with its cost among its facts."""
+    """Returns the model and its cost. A cost that was measured on a chip also goes into the model's facts."""
     examples = cut(recordings, model.contract.window, model.contract.hop)
-    cost, optimize = budget.measure(model, next(examples[:: 1 + len(examples) // 200].counts(model.contract)))
-    named = zip(("flash", "ram", "instructions"), budget.limits, strict=True)
-    options = model.facts["options"] | {"chip": budget.chip} | {key: limit for key, limit in named if limit < math.inf}
+    counts = next(examples[:: 1 + len(examples) // MEASURED_EXAMPLES].counts(model.contract))
+    cost, optimize = budget.measure(model, counts)
+    if not budget.chip:
+        return model, cost
+    named_limits = zip(("flash", "ram", "instructions"), budget.limits, strict=True)
+    limits = {option: limit for option, limit in named_limits if limit < math.inf}
+    options = model.facts["options"] | {"chip": budget.chip} | limits
     facts = {"cost": {"chip": budget.chip, **cost._asdict()}, "optimize": optimize, "options": options}
-    return replace(model, facts=model.facts | facts) if budget.chip else model, cost
+    return replace(model, facts=model.facts | facts), cost
 
 
 def nothing_fits(model: Model, cost: Cost, budget: Budget) -> InputError:
-    hint = ", or try a shorter --window" * (budget.excess(cost).ram_bytes > 1 and model.contract.window > 1)
+    window_would_help = budget.excess(cost).ram_bytes > 1 and model.contract.window > 1
+    hint = ", or try a shorter --window" if window_would_help else ""
     return InputError(f"The smallest model {budget.shortfall(model, cost)}{hint}.")
 
 
 def first_to_fit(
     recordings: Recordings, contract: Contract, recipes: list[Recipe], budget: Budget, named: bool
 ) -> Model:
-    """`named` says that the user chose the kind."""
+    """Returns the first recipe's model that is within the budget. `named` says that the user chose the kind."""
     for recipe in recipes:
         model = build(recordings, contract, recipe)
         if not budget.chip:
             return model
         model, cost = measured(model, recordings, budget)
-        if max(budget.excess(cost)) <= 1:
+        if budget.allows(cost):
             return model
     if not named:
         raise nothing_fits(model, cost, budget)

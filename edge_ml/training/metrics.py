@@ -13,7 +13,7 @@ from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.ops.layers import Distance
-from edge_ml.model import Label, Model
+from edge_ml.model import Label, Model, Task
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, normal_for_scoring, spelled_out
@@ -58,7 +58,8 @@ def regression(truth: Floats, predicted: Floats, labels: Sequence[Label]) -> Rep
     """With several targets, `rmse` and `r2` are the means of theirs."""
     if not len(truth):
         return {"examples": 0, "rmse": None, "r2": None}
-    truth, predicted = truth.reshape(len(truth), -1), predicted.reshape(len(truth), -1)
+    truth = truth.reshape(len(truth), -1)
+    predicted = predicted.reshape(len(truth), -1)
     rmse = metrics.root_mean_squared_error(truth, predicted, multioutput="raw_values")
     r2 = metrics.r2_score(truth, predicted, multioutput="raw_values") if len(truth) > 1 else np.zeros(len(labels))
     each = [{"label": label, "rmse": float(a), "r2": float(b)} for label, a, b in zip(labels, rmse, r2, strict=True)]
@@ -67,7 +68,7 @@ def regression(truth: Floats, predicted: Floats, labels: Sequence[Label]) -> Rep
 
 def detection(normal: Ints, alarms: NDArray[np.bool_], strangeness: Floats) -> Report:
     """`f1` is the anomalies'; `false_alarms` is the share of normal examples that raise one."""
-    report = classification(normal, 1 - alarms, ("anomaly", "normal"))
+    report = classification(normal, 1 - alarms, targets.DETECTIONS)
     both = 0 < normal.sum() < len(normal)
     return report | {
         "auc": float(metrics.roc_auc_score(1 - normal, strangeness)) if both else None,
@@ -92,14 +93,14 @@ def clustering(model: Model, examples: Examples) -> Report:
         "adjusted_rand": None,
         "clusters": [{"label": label, "examples": size} for label, size in zip(model.labels, sizes, strict=True)],
     }
-    if examples.recordings.answers.shape[1] == 1 and (truth := examples.labels()[0]).max() in range(
-        targets.MAX_CLASSES
-    ):
-        report["adjusted_rand"] = float(metrics.adjusted_rand_score(truth[truth >= 0], found[truth >= 0]))
+    if examples.recordings.answers.shape[1] == 1:
+        truth = examples.labels()[0]
+        if 0 <= truth.max() < targets.MAX_CLASSES:
+            report["adjusted_rand"] = float(metrics.adjusted_rand_score(truth[truth >= 0], found[truth >= 0]))
     return report
 
 
-SUPERVISED: dict[str, Any] = {"classify": classification, "regress": regression, "multilabel": multilabel}
+SUPERVISED: dict[Task, Any] = {Task.CLASSIFY: classification, Task.REGRESS: regression, Task.MULTILABEL: multilabel}
 
 
 def predictions(model: Model, outputs: Outputs) -> NDArray[Any]:
@@ -109,10 +110,10 @@ def predictions(model: Model, outputs: Outputs) -> NDArray[Any]:
 
 def labelled_examples(model: Model, data: Source, y: ArrayLike | None, normal: Normal, reading: Reading) -> Examples:
     """The data as the model takes it, with its labels sought where training found them."""
-    if normal is not None and model.task != "anomaly":
+    if normal is not None and model.task is not Task.ANOMALY:
         raise InputError(f"--normal is only for a detector, and this model's task is {model.task}.")
     label = reading.label or (None if reading.label_from in ("folder", "file") else model.facts.get("label_columns"))
-    reading = replace(reading, label=label, known_labels=spelled_out(normal), needs_label=model.task == "anomaly")
+    reading = replace(reading, label=label, known_labels=spelled_out(normal), needs_label=model.task is Task.ANOMALY)
     return examples_for(model, data, y, reading)
 
 
@@ -122,15 +123,16 @@ def normal_labels(model: Model, examples: Examples, normal: Normal) -> list[Labe
 
 
 def truth_of(model: Model, examples: Examples, normal: Normal = None) -> targets.Targets:
-    """In the model's terms. A label that it does not know comes after its own, or is `unknown` if it has that."""
-    if model.task == "anomaly":
+    """The examples' answers, by the model's labels. A new label comes after those, or is `unknown` if that is one."""
+    if model.task is Task.ANOMALY:
         return targets.normality(examples, normal_labels(model, examples, normal))
     y, given, labels = targets.SUPERVISED[model.task](examples, model.labels)
     if not model.chooses and len(labels) != len(model.labels):
         raise unlabelled(model, examples)
     if "false_rejections" in model.facts:
         unknown = list(map(identity, model.labels)).index(UNKNOWN)
-        y, labels = np.where(y < len(model.labels), y, unknown), model.labels
+        y = np.where(y < len(model.labels), y, unknown)
+        labels = model.labels
     return targets.Targets(y, given, labels)
 
 
@@ -140,8 +142,9 @@ def unlabelled(model: Model, examples: Examples) -> InputError:
 
 
 def scored(model: Model, truth: targets.Targets, outputs: Outputs) -> Report:
-    (y, given, labels), predicted = truth, predictions(model, outputs)
-    if model.task == "anomaly":
+    y, given, labels = truth
+    predicted = predictions(model, outputs)
+    if model.task is Task.ANOMALY:
         return detection(y[given], predicted[given] == 0, model.real(outputs)[given, 0])
     return dict(SUPERVISED[model.task](y[given], predicted[given], labels))
 
@@ -154,11 +157,12 @@ def evaluate(
     For a detector, `normal` names the labels that are no anomaly.
     """
     examples = labelled_examples(model, data, y, normal, Reading(**reading))
-    if model.task == "cluster":
+    if model.task is Task.CLUSTER:
         return clustering(model, examples) | {"notes": examples.notes}
-    truth, notes = truth_of(model, examples, normal), list(examples.notes)
+    truth = truth_of(model, examples, normal)
+    notes = list(examples.notes)
     if not truth.given.any():
-        if model.task != "anomaly":
+        if model.task is not Task.ANOMALY:
             raise unlabelled(model, examples)
         truth = truth._replace(given=~truth.given)
         notes.append("There are no labels, so every example is taken for normal, and every alarm for a false one.")

@@ -11,23 +11,29 @@ from edge_ml.features import lower_features, raw_samples
 from edge_ml.features.columns import with_columns
 from edge_ml.features.groups import groups_of, terms_of
 from edge_ml.features.pruning import without_unread
-from edge_ml.ir import Graph, GraphError
+from edge_ml.ir import Graph, GraphError, Ints
 from edge_ml.lowering.outputs import AGREEMENT, assemble
-from edge_ml.model import Contract, Model
+from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
 from edge_ml.model.normal import normal_for_training
 from edge_ml.model.ranges import training_ranges
 from edge_ml.quantize.counts import blurred, counts_of, fit_contract
+from edge_ml.quantize.value import Value
 from edge_ml.training import metrics, targets, tasks
-from edge_ml.training.fitting import Features, Recipe
+from edge_ml.training.fitting import Features
+from edge_ml.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
+
+MOST_BLURRED = 0.1
+"""The share of a channel's values that 16-bit counts may blur."""
 
 
 def choose_contract(data: Recordings, window: int) -> Contract:
     """Counts get 16 bits, or 32 where single rows span so many decades that 16 would blur them."""
     contract = fit_contract(data.channels, data.values, window)
-    coarse = [name for name, share in zip(data.names, blurred(contract, data.values), strict=True) if share > 0.1]
+    shares = blurred(contract, data.values)
+    coarse = [name for name, share in zip(data.names, shares, strict=True) if share > MOST_BLURRED]
     if coarse and window == 1:
         contract = fit_contract(data.channels, data.values, bits=32)
     elif coarse:
@@ -35,45 +41,64 @@ def choose_contract(data: Recordings, window: int) -> Contract:
     return replace(contract, rate_hz=data.stated_rate or data.rate_hz, gap_seconds=data.gap_seconds)
 
 
-def answers_of(examples: Examples, task: str) -> targets.Targets:
+def answers_of(examples: Examples, task: Task) -> targets.Targets:
     return tasks.usable(examples.recordings.source, task, targets.SUPERVISED[task](examples, ()))
 
 
-def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int = 1) -> Model:
-    task, examples = recipe.task, cut(recordings, recipe.window, recipe.hop)
-    if task == "anomaly":
-        names = targets.label_names(examples)
-        normal = normal_for_training(names, recipe.normal) if names else []
-        answers = targets.normality(examples, normal)
-    elif task != "cluster":
-        answers = answers_of(examples, task)
-    for note in examples.notes:
-        log.warning(note)
-
-    counts = counts_of(contract := replace(contract, window=recipe.window, hop=recipe.hop))
-    groups = () if recipe.features is None else groups_of(contract, recipe.features)
-    chosen = lower_features(contract, counts, groups, recipe.bands) if groups else None
-    row = chosen.value if chosen else raw_samples(contract, counts)
+def features_of(examples: Examples, contract: Contract, counts: Value, row: Value) -> Features:
+    """Runs the integer features on every example, so that the learner is fitted on what the chip will compute."""
     log.info("Computing %d features for each of %s examples", row.node.size, f"{len(examples):,}")
     matrix = examples.run(contract, Graph(counts.node, {"x": row.node}).run)["x"]
     row.known[row.node] = matrix.reshape(-1, *row.node.shape)
-    computed = Features(examples, row)
+    return Features(examples, row)
+
+
+def class_indices(task: Task, answers: targets.Targets | None, examples: Examples) -> Ints:
+    """A number for each example's label or set of labels. Where there are no labels, all are of one class."""
+    if answers is None or task is Task.REGRESS:
+        return np.zeros(len(examples), np.int64)
+    return np.asarray(np.unique(answers.y, axis=0, return_inverse=True)[1].ravel())
+
+
+def fit_task(features: Features, answers: targets.Targets | None, recipe: Recipe, jobs: int) -> tasks.Outcome:
     try:
-        if task == "cluster":
-            outcome = tasks.clustered(computed, recipe)
-        elif task == "anomaly":
-            outcome = tasks.detector(computed, answers, recipe)
+        if answers is None:
+            outcome = tasks.fit_clusters(features, recipe)
+        elif recipe.task is Task.ANOMALY:
+            outcome = tasks.fit_detector(features, answers, recipe)
         else:
-            outcome = tasks.supervised(computed, answers, recipe, jobs)
+            outcome = tasks.fit_supervised(features, answers, recipe, jobs)
     except GraphError as error:
         raise InputError(f"This model does not fit an integer graph: {error}. Choose a smaller one.") from None
     if (agreement := outcome.fitted.agreement or 1) < AGREEMENT:
         log.warning(
             "The integer model follows its float self on %.1f%% of examples; all scores are its own.", 100 * agreement
         )
+    return outcome
 
-    classes = np.zeros(len(examples)) if task in ("cluster", "regress") else answers.y
-    classes = np.unique(classes, axis=0, return_inverse=True)[1].ravel()
+
+def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int = 1) -> Model:
+    """Trains and validates one recipe. `jobs` processes share the folds; -1 is one for each core."""
+    task = recipe.task
+    contract = replace(contract, window=recipe.window, hop=recipe.hop)
+    examples = cut(recordings, recipe.window, recipe.hop)
+    answers = None
+    if task.traits.supervised:
+        answers = answers_of(examples, task)
+    elif task is Task.ANOMALY:
+        names = targets.label_names(examples)
+        normal = normal_for_training(names, recipe.normal) if names else []
+        answers = targets.normality(examples, normal)
+    for note in examples.notes:
+        log.warning(note)
+
+    counts = counts_of(contract)
+    groups = () if recipe.features is None else groups_of(contract, recipe.features)
+    feature_row = lower_features(contract, counts, groups, recipe.bands) if groups else None
+    row = feature_row.value if feature_row else raw_samples(contract, counts)
+    outcome = fit_task(features_of(examples, contract, counts, row), answers, recipe, jobs)
+
+    classes = class_indices(task, answers, examples)
     facts = outcome.facts | {
         "kind": recipe.learner.kind,
         "features": terms_of(contract, groups),
@@ -84,13 +109,14 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
         "ranges": training_ranges(contract, examples.batches(), classes),
         "float_agreement": outcome.fitted.agreement,
     }
-    if task == "anomaly":
+    if task is Task.ANOMALY:
         facts["normal"] = [str(name) for name in normal]
         facts["anomalies"] = [str(name) for name in names if name not in normal]
-    guard = fit_guard(contract, examples.counts(contract), classes) if task == "classify" else None
-    trained = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
-    if chosen:
-        trained = without_unread(with_columns(trained, chosen.columns), counts, chosen, recipe.bands)
-    if task == "cluster":
-        return replace(trained, facts=trained.facts | {"validation": metrics.clustering(trained, examples)})
-    return trained
+    guard = fit_guard(contract, examples.counts(contract), classes) if task is Task.CLASSIFY else None
+    model = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
+    if feature_row:
+        model = with_columns(model, feature_row.columns)
+        model = without_unread(model, counts, feature_row, recipe.bands)
+    if task is Task.CLUSTER:
+        return replace(model, facts=model.facts | {"validation": metrics.clustering(model, examples)})
+    return model

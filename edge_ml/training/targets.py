@@ -1,7 +1,7 @@
 """What the columns of answers say of each example, for each task."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,16 @@ from edge_ml.data import Examples
 from edge_ml.data.labels import encode
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.model import Label
+from edge_ml.model import Label, Task
 from edge_ml.model.interface import MAX_LABELS
 from edge_ml.model.names import folded, identity
 
 MAX_CLASSES = 256
 YES_NO = dict.fromkeys(("1", "true", "yes", "y", "on", "x"), 1) | dict.fromkeys(("0", "false", "no", "n", "off"), 0)
 DETECTIONS = ("anomaly", "normal")
+EMPTY = -1
+NEITHER = -2
+"""The code of a cell that says neither yes nor no."""
 
 
 class Targets(NamedTuple):
@@ -26,6 +29,9 @@ class Targets(NamedTuple):
     given: NDArray[np.bool_]
     """Which examples have an answer."""
     labels: tuple[Label, ...]
+
+    def of_rows(self, rows: NDArray[Any]) -> "Targets":
+        return Targets(self.y[rows], self.given[rows], self.labels)
 
 
 def numbers(cells: "pd.Series[Any]") -> Floats:
@@ -39,22 +45,24 @@ def refuse(examples: Examples, cells: "pd.Series[Any]", faulty: Any, problem: st
         raise InputError(f'{examples.recordings.place(at)}: "{cells.name}" is "{str(cells.iloc[at])[:40]}", {problem}.')
 
 
-def guess_task(examples: Examples) -> str:
+def guess_task(examples: Examples) -> Task:
     """Numbers with fractions are a regression's, and so are many different whole ones."""
     columns = [cells for _, cells in examples.answers.items()]
     distinct = [pd.Series(cells.dropna().unique()) for cells in columns]
     if len(columns) > 1:
-        return "multilabel" if all(identity(cell) in YES_NO for cells in distinct for cell in cells) else "regress"
+        all_flags = all(identity(cell) in YES_NO for cells in distinct for cell in cells)
+        return Task.MULTILABEL if all_flags else Task.REGRESS
     values = numbers(distinct[0])
     if not len(values) or np.isnan(values).mean() > 0.5:
-        return "classify"
-    name, count = folded(str(columns[0].name)), len(values)
+        return Task.CLASSIFY
+    count = len(values)
+    half_the_rows = columns[0].count() / 2
     fractions = (np.nan_to_num(values) % 1).any()
-    if name == "label":
-        return (
-            "regress" if count > MAX_CLASSES or (fractions and count > min(10, columns[0].count() / 2)) else "classify"
-        )
-    return "regress" if fractions or count > 30 or count > max(3, columns[0].count() / 2) else "classify"
+    if folded(str(columns[0].name)) == "label":  # the name speaks for classes, so it takes more to overrule it
+        continuous = count > MAX_CLASSES or (fractions and count > min(10, half_the_rows))
+    else:
+        continuous = fractions or count > 30 or count > max(3, half_the_rows)
+    return Task.REGRESS if continuous else Task.CLASSIFY
 
 
 def classes(examples: Examples, known: Sequence[Label]) -> Targets:
@@ -74,9 +82,8 @@ def values(examples: Examples, _known: Sequence[Label]) -> Targets:
         column = numbers(cells)
         missing = cells.isna() | cells.astype(str).str.strip().str.lower().isin(["", "nan"])
         refuse(examples, cells, np.isnan(column) & ~missing, "which is no number")
-        columns.append(
-            pd.Series(column).rolling(examples.window).mean().to_numpy()[examples.starts + examples.window - 1]
-        )
+        means = pd.Series(column).rolling(examples.window).mean().to_numpy()
+        columns.append(means[examples.starts + examples.window - 1])
     y = np.stack(columns, axis=1)
     return Targets(y[:, 0] if len(columns) == 1 else y, ~np.isnan(y).any(axis=1), tuple(examples.answers.columns))
 
@@ -96,9 +103,10 @@ def flags(examples: Examples, known: Sequence[Label]) -> Targets:
         labels, columns = tuple(answers.columns), []
         for _, cells in answers.items():
             codes, distinct = pd.factorize(cells)
-            meanings = [YES_NO.get(identity(cell), -2) for cell in distinct]
-            columns.append(np.array([*meanings, -1 if 0 in meanings else 0])[codes])  # beside ticks alone, empty is no
-            refuse(examples, cells, columns[-1] == -2, "which is neither 0 nor 1")
+            meanings = [YES_NO.get(identity(cell), NEITHER) for cell in distinct]
+            empty = EMPTY if 0 in meanings else 0  # in a column that holds only ticks, an empty cell means no
+            columns.append(np.array([*meanings, empty])[codes])
+            refuse(examples, cells, columns[-1] == NEITHER, "which is neither 0 nor 1")
     if not 2 <= len(labels) <= MAX_LABELS:
         raise InputError(f"--task multilabel takes 2 to {MAX_LABELS} labels, not {len(labels):,}.")
     y = np.stack(list(map(examples.commonest, columns)), axis=1)
@@ -106,7 +114,7 @@ def flags(examples: Examples, known: Sequence[Label]) -> Targets:
 
 
 def label_names(examples: Examples) -> tuple[Label, ...]:
-    """None, for data with no labels."""
+    """Empty for data with no labels."""
     return classes(examples, ()).labels if examples.recordings.answers.shape[1] else ()
 
 
@@ -119,4 +127,9 @@ def normality(examples: Examples, normal: Sequence[Label]) -> Targets:
     return Targets(is_normal.astype(np.int64), given, DETECTIONS)
 
 
-SUPERVISED = {"classify": classes, "regress": values, "multilabel": flags}
+SUPERVISED: dict[str, Callable[[Examples, Sequence[Label]], Targets]] = {
+    Task.CLASSIFY: classes,
+    Task.REGRESS: values,
+    Task.MULTILABEL: flags,
+}
+"""For each supervised task, what reads its targets, given the examples and the labels that are already known."""

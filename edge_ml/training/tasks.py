@@ -1,4 +1,4 @@
-"""For each task: choosing the examples, validating, and fitting on them all."""
+"""For each task: choosing the examples, cross-validating, and fitting on them all."""
 
 import logging
 from dataclasses import replace
@@ -14,13 +14,14 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.lowering.families.anomaly import above, or_out_of_range
 from edge_ml.lowering.outputs import Trust, against, answers, decide, lead
-from edge_ml.model import Label
+from edge_ml.model import Label, Task
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.quantize.value import Value
 from edge_ml.training import calibration, metrics
-from edge_ml.training.fitting import Features, Fitted, Recipe, fit
+from edge_ml.training.fitting import Features, Fitted, fit
 from edge_ml.training.learners.job import sampled
+from edge_ml.training.recipe import Recipe
 from edge_ml.training.targets import Targets
 from edge_ml.training.workers import workers
 
@@ -28,6 +29,10 @@ log = logging.getLogger(__name__)
 
 FOLD_ROWS = 20_000
 """A fold's model is trained on no more examples than this."""
+FEWEST_NORMAL = 8
+"""A detector's threshold is set on no fewer examples than this."""
+GLITCH_FACTOR = 20
+"""A glitch lies this many times as far from the median as 99% of the normal examples do."""
 
 
 class Outcome(NamedTuple):
@@ -38,12 +43,13 @@ class Outcome(NamedTuple):
     trust: Trust | None = None
 
 
-class Held(NamedTuple):
+class HeldOut(NamedTuple):
     """What integer models say of examples that they never saw."""
 
     rows: Ints
     predicted: NDArray[Any]
     leads: Floats
+    """For a classifier, each winning score's margin over the runner-up."""
     strangeness: Floats
 
 
@@ -52,45 +58,52 @@ def describe(folds: Folds, labels: tuple[Label, ...]) -> dict[str, Any]:
     return {"kept_apart": folds.apart, "folds": len(folds.pairs), "split_by_time": by_time, "too_short": []}
 
 
-def hold_out(x: Value, targets: Targets, recipe: Recipe, train: Ints, held: Ints, examples: Examples | None) -> Held:
-    (y, given, labels), task = targets, recipe.task
-    train, held = train[sampled(strata(task, y[train]), FOLD_ROWS, recipe.seed)], held[given[held]]
-    scores, unseen = fit(x.on(train), y[train], recipe, examples and examples[train]).scores, x.on(held).known
+def hold_out(x: Value, targets: Targets, recipe: Recipe, train: Ints, held: Ints, examples: Examples | None) -> HeldOut:
+    """One fold: fits on the rows `train`, and answers for the labelled rows of `held`."""
+    y, given, labels = targets
+    task = recipe.task
+    train = train[sampled(strata(task, y[train]), FOLD_ROWS, recipe.seed)]
+    held = held[given[held]]
+    scores = fit(x.on(train), y[train], recipe, examples[train] if examples else None).scores
+    unseen = x.on(held).known
     leads = strange = np.zeros(len(held))
-    if task == "classify":
+    if task is Task.CLASSIFY:
         leads = lead(decide(task, scores, len(labels))[0]).reals(unseen)[:, 0]
-    if recipe.unknown:
-        distance = calibration.strangeness(seen := x.on(train), y[train], recipe.seed)
+    if recipe.false_rejections:
+        seen = x.on(train)
+        distance = calibration.strangeness(seen, y[train], recipe.seed)
         strange = or_out_of_range(distance, np.inf, seen).reals(unseen)[:, 0]
-    return Held(held, answers(task, scores, len(labels), unseen).reshape(y[held].shape), leads, strange)
+    return HeldOut(held, answers(task, scores, len(labels), unseen).reshape(y[held].shape), leads, strange)
 
 
-def learnable(task: str, y: NDArray[Any]) -> bool:
-    return len(y) > 1 and (task == "regress" or bool(np.ptp(y, axis=0).all()))
+def learnable(task: Task, y: NDArray[Any]) -> bool:
+    """Whether there are several examples and, unless they are of a regression, every answer varies."""
+    return len(y) > 1 and (task is Task.REGRESS or bool(np.ptp(y, axis=0).all()))
 
 
-def validation(task: str, targets: Targets, folds: Folds, parts: list[tuple[Ints, NDArray[Any]]]) -> dict[str, Any]:
-    """From each fold's rows and what was predicted for them."""
-    (y, _, labels), nothing = targets, (np.zeros(0, np.int64), targets.y[:0])
+def validation(task: Task, targets: Targets, folds: Folds, parts: list[tuple[Ints, NDArray[Any]]]) -> dict[str, Any]:
+    """Returns the cross-validation's scores. `parts` holds each fold's rows, and what was predicted for them."""
+    y, _, labels = targets
+    nothing = (np.zeros(0, np.int64), y[:0])
     rows, predicted = map(np.concatenate, zip(nothing, *parts, strict=True))
     report: dict[str, Any] = metrics.SUPERVISED[task](y[rows], predicted, labels) | describe(folds, labels)
-    if task == "classify":
+    if task is Task.CLASSIFY:
         report["too_short"] = [label for at, label in enumerate(labels) if at not in y[rows]]
-    elif task == "multilabel":
+    elif task is Task.MULTILABEL:
         report["too_short"] = [label for label, seen in zip(labels, y[rows].sum(axis=0), strict=True) if not seen]
     return report | {"folds": len(parts)}
 
 
-def usable(source: str, task: str, targets: Targets) -> Targets:
-    """Without the classes that fill no window."""
+def usable(source: str, task: Task, targets: Targets) -> Targets:
+    """Returns the targets without the classes that fill no window. Refuses those that nothing can be learned from."""
     y, given, labels = targets
     if not given.any():
         raise InputError(f"{source} has no labelled example.")
-    if task == "multilabel" and not (varies := np.ptp(y[given], axis=0)).all():
+    if task is Task.MULTILABEL and not (varies := np.ptp(y[given], axis=0)).all():
         raise InputError(
             f'{source}: "{labels[varies.argmin()]}" is the same in every example. Leave it out of --label.'
         )
-    if task != "classify":
+    if task is not Task.CLASSIFY:
         return targets
     present = np.unique(y[given])
     if len(present) < 2:
@@ -103,15 +116,16 @@ def usable(source: str, task: str, targets: Targets) -> Targets:
     return Targets(np.where(given, np.searchsorted(present, y), -1), given, tuple(labels[at] for at in present))
 
 
-def strata(task: str, y: NDArray[Any]) -> Ints:
+def strata(task: Task, y: NDArray[Any]) -> Ints:
     """What every fold must hold some of: each class, or each label where it is an example's rarest."""
-    if task == "multilabel":
+    if task is Task.MULTILABEL:
         return np.asarray(np.where(y.any(axis=1), (y / y.sum(axis=0)).argmax(axis=1), -1))
-    return y if task == "classify" else np.zeros(len(y), np.int64)
+    return y if task is Task.CLASSIFY else np.zeros(len(y), np.int64)
 
 
-def how_to_trust(x: Value, targets: Targets, recipe: Recipe, held: list[Held]) -> tuple[Trust, dict[str, Any]]:
-    if not held and recipe.unknown:
+def calibrate(x: Value, targets: Targets, recipe: Recipe, held: list[HeldOut]) -> tuple[Trust, dict[str, Any]]:
+    """Sets a classifier's confidence and its limit for "unknown" on the held-out answers. Also returns their facts."""
+    if not held and recipe.false_rejections:
         raise InputError("--unknown sets its limit on examples that are held out, and there are too few.")
     if not held:
         return Trust(), {}
@@ -119,93 +133,114 @@ def how_to_trust(x: Value, targets: Targets, recipe: Recipe, held: list[Held]) -
     # With one channel of states, naive Bayes assumes nothing: its probabilities are the frequencies that it counted.
     counted = (recipe.learner.kind, recipe.window, recipe.states) == ("naive-bayes", 1, (x.width,))
     calibrated = Trust(None if counted else calibration.calibration(leads, predicted == targets.y[rows]))
-    if not recipe.unknown:
+    if not recipe.false_rejections:
         return calibrated, {}
-    limit = threshold(strange, recipe.unknown)
+    limit = threshold(strange, recipe.false_rejections)
     score = or_out_of_range(calibration.strangeness(x.on(slice(None)), targets.y, recipe.seed), limit, x)
     index = [*map(identity, targets.labels), UNKNOWN].index(UNKNOWN)
-    return calibrated._replace(strange=above(score, limit), unknown=index), {"false_rejections": recipe.unknown}
+    return calibrated._replace(strange=above(score, limit), unknown=index), {
+        "false_rejections": recipe.false_rejections
+    }
 
 
-def supervised(features: Features, targets: Targets, recipe: Recipe, jobs: int) -> Outcome:
-    task, (y, given, labels), cnn = recipe.task, targets, recipe.learner.kind == "cnn"
-    if recipe.unlabelled == "ignore" and not given.all():
-        log.warning("Left out %s examples with no label.", f"{(~given).sum():,}")
-        features, targets = features[given], Targets(y[given], given[given], labels)
+def scalings(recipe: Recipe) -> list[Recipe]:
+    """knn on single rows is also tried unscaled: columns in one unit, such as pixels, often do better as they are."""
+    if recipe.scale is None and recipe.learner.kind == "knn" and recipe.window == 1:
+        return [recipe, replace(recipe, scale=False)]
+    return [recipe]
+
+
+def fit_supervised(features: Features, targets: Targets, recipe: Recipe, jobs: int) -> Outcome:
+    task = recipe.task
+    if recipe.unlabelled == "ignore" and not targets.given.all():
+        log.warning("Left out %s examples with no label.", f"{(~targets.given).sum():,}")
+        features = features[targets.given]
+        targets = targets.of_rows(targets.given)
     if recipe.max_examples:
         rows = sampled(strata(task, targets.y), recipe.max_examples, recipe.seed)
-        features, targets = features[rows], Targets(targets.y[rows], targets.given[rows], labels)
+        features = features[rows]
+        targets = targets.of_rows(rows)
     folds = make_folds(features.examples, strata(task, targets.y), recipe.seed)
     pairs = [(a, b) for a, b in folds.pairs if learnable(task, targets.y[a]) and targets.given[b].any()]
-    pairs = pairs[: 1 if cnn else None]  # a cnn trains too long to train four times over
-    # Columns in one unit, such as pixels, are often nearer to their like as they are.
-    both = recipe.scale is None and (recipe.learner.kind, recipe.window) == ("knn", 1)
+    examples = None
+    if recipe.learner.kind == "cnn":
+        pairs = pairs[:1]  # it trains too long to train four times over
+        examples = features.examples  # it splits them again, to stop early
+
     tried = []
-    for each in [recipe] + [replace(recipe, scale=False)] * both:
-        log.info("Validating %s%s", each.learner.kind, " --no-scale" * (each.scale is False))
-        x, examples = features.value.on(slice(None)), features.examples if cnn else None
+    for each in scalings(recipe):
+        log.info("Validating %s%s", each.learner.kind, " --no-scale" if each.scale is False else "")
+        x = features.value.on(slice(None))
         held = workers(jobs)(delayed(hold_out)(x, targets, each, *pair, examples) for pair in pairs)
-        tried.append((each, held, validation(task, targets, folds, [part[:2] for part in held])))
-    recipe, held, report = max(tried, key=lambda one: one[2]["r2" if task == "regress" else "macro_f1"] or 0)
+        tried.append((each, held, validation(task, targets, folds, [(part.rows, part.predicted) for part in held])))
+    main_metric = task.traits.metrics[0]
+    recipe, held, report = max(tried, key=lambda one: one[2][main_metric] or 0)
+
     log.info("Fitting %s on %s examples", recipe.learner.kind, f"{len(targets.y):,}")
     fitted = fit(features.value, targets.y, recipe, features.examples)
-    trusted, facts = how_to_trust(features.value, targets, recipe, held) if task == "classify" else (None, {})
-    return Outcome(recipe, fitted, labels, facts | {"validation": report}, trusted)
+    if task is not Task.CLASSIFY:
+        return Outcome(recipe, fitted, targets.labels, {"validation": report})
+    trust, facts = calibrate(features.value, targets, recipe, held)
+    return Outcome(recipe, fitted, targets.labels, facts | {"validation": report}, trust)
 
 
-def clustered(features: Features, recipe: Recipe) -> Outcome:
+def fit_clusters(features: Features, recipe: Recipe) -> Outcome:
     if len(features.examples) < 2:
         raise InputError(f"{features.examples.recordings.source} has one example, and clusters need more.")
     fitted = fit(features.value, np.zeros(len(features.examples)), recipe)
-    noise = ("noise",) * (fitted.estimator.radius_ is not None)
-    return Outcome(recipe, fitted, (*range(fitted.estimator.owners_[-1] + 1), *noise), {})
+    labels: list[Label] = list(range(fitted.estimator.owners_[-1] + 1))
+    if fitted.estimator.radius_ is not None:
+        labels.append("noise")
+    return Outcome(recipe, fitted, tuple(labels), {})
 
 
 def threshold(normal: Floats, false_alarms: float) -> float:
-    """What a new normal score exceeds with that chance; with too few scores to tell, the greatest."""
+    """The conformal quantile, which a new normal score exceeds with that chance. Of too few scores, the greatest."""
     return float(np.sort(normal)[min(len(normal), int(np.ceil((len(normal) + 1) * (1 - false_alarms)))) - 1])
 
 
 def without_glitches(normal: Features) -> Features:
-    """One absurd reading among the normal ones would blind a detector."""
-    if len(normal.examples) < 100:
+    """Drops outliers, since one absurd reading among the normal ones would make a detector miss everything."""
+    if len(normal.examples) < 100:  # too few for a 99th percentile
         return normal
     distances = np.abs(normal.value.seen - np.median(normal.value.seen, axis=0))
     usual = np.quantile(distances, 0.99, axis=0, method="lower")
-    if (wild := ((distances > 20 * usual) & (usual > 0)).any(axis=1)).any():
+    if (wild := ((distances > GLITCH_FACTOR * usual) & (usual > 0)).any(axis=1)).any():
         log.warning("Left out %d examples that lie far outside the other normal ones.", wild.sum())
     return normal[~wild]
 
 
-def detector(features: Features, targets: Targets, recipe: Recipe) -> Outcome:
+def anomaly_scores(score: Value, rows: Features) -> Floats:
+    return score.reals(rows.value.on(slice(None)).known)[:, 0]
+
+
+def fit_detector(features: Features, targets: Targets, recipe: Recipe) -> Outcome:
     """Learns from the normal examples. Labelled anomalies only go into the scores that are reported."""
     false_alarms = recipe.false_alarms
-    normal, odd = without_glitches(features[targets.y == 1]), features[targets.y == 0]
-    nothing = np.zeros(len(normal.examples), np.int64)
-    folds = make_folds(normal.examples, nothing, recipe.seed) if len(nothing) >= 8 else None
+    normal = without_glitches(features[targets.y == 1])
+    anomalies = features[targets.y == 0]
+    one_class = np.zeros(len(normal.examples), np.int64)
+    folds = make_folds(normal.examples, one_class, recipe.seed) if len(one_class) >= FEWEST_NORMAL else None
     if not folds or len(folds.pairs) < 2:
         raise InputError(f"{features.examples.recordings.source} has too few normal examples to set a threshold on.")
 
-    def strangeness(score: Value, rows: Features) -> Floats:
-        return score.reals(rows.value.on(slice(None)).known)[:, 0]
-
-    scores = [fit(normal.value.on(train), nothing[train], recipe).scores for train, _ in folds.pairs]
-    held = [strangeness(score, normal[rest]) for score, (_, rest) in zip(scores, folds.pairs, strict=True)]
-    limit, fitted = threshold(np.concatenate(held), false_alarms), fit(normal.value, nothing, recipe)
+    scores = [fit(normal.value.on(train), one_class[train], recipe).scores for train, _ in folds.pairs]
+    held = [anomaly_scores(score, normal[rest]) for score, (_, rest) in zip(scores, folds.pairs, strict=True)]
+    limit = threshold(np.concatenate(held), false_alarms)
+    fitted = fit(normal.value, one_class, recipe)
     if sum(map(len, held)) < 1 / false_alarms - 1:
         log.warning("There are too few normal examples for so few false alarms; expect more.")
-    columns = []
+
+    parts = []
     for fold, (score, (train, rest)) in enumerate(zip(scores, folds.pairs, strict=True)):
         # Each fold is judged by the other folds' threshold, or the rate would be the wanted one by construction.
-        theirs = threshold(np.concatenate(held[:fold] + held[fold + 1 :]), false_alarms)
-        guarded = or_out_of_range(score, theirs, normal[train].value)
-        both = np.concatenate([strangeness(guarded, rows) for rows in (normal[rest], odd[fold :: len(held)])])
-        columns.append(((np.arange(len(both)) < len(rest)).astype(np.int64), both > theirs, both))
-    report = metrics.detection(*map(np.concatenate, zip(*columns, strict=True)))
+        others_limit = threshold(np.concatenate(held[:fold] + held[fold + 1 :]), false_alarms)
+        guarded = or_out_of_range(score, others_limit, normal[train].value)
+        tested = (normal[rest], anomalies[fold :: len(held)])
+        found = np.concatenate([anomaly_scores(guarded, rows) for rows in tested])
+        is_normal = (np.arange(len(found)) < len(rest)).astype(np.int64)
+        parts.append((is_normal, found > others_limit, found))
+    report = metrics.detection(*map(np.concatenate, zip(*parts, strict=True)))
     facts = {"threshold": limit, "false_alarms": false_alarms, "validation": report | describe(folds, ())}
-    return Outcome(
-        recipe,
-        fitted._replace(scores=against(or_out_of_range(fitted.scores, limit, normal.value), limit)),
-        targets.labels,
-        facts,
-    )
+    decision = against(or_out_of_range(fitted.scores, limit, normal.value), limit)
+    return Outcome(recipe, fitted._replace(scores=decision), targets.labels, facts)

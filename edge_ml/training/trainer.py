@@ -3,8 +3,7 @@
 import logging
 import operator
 import time
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,19 +11,18 @@ from numpy.typing import ArrayLike
 from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_recordings
 from edge_ml.data.options import LABELS
 from edge_ml.data.readers.paths import paths_in
-from edge_ml.errors import InputError
-from edge_ml.features.catalogue import DEFAULT_BANDS, DEFAULT_FEATURES
+from edge_ml.features.catalogue import DEFAULT_FEATURES, VALUE
 from edge_ml.features.groups import groups_of, terms_of
-from edge_ml.model import Model
+from edge_ml.model import Contract, Model, Task
 from edge_ml.model.contract import MIN_WINDOWED_HZ
-from edge_ml.model.names import Names, folded, listed
-from edge_ml.model.normal import Normal
+from edge_ml.model.names import folded, listed
 from edge_ml.training import targets
 from edge_ml.training.budget import Budget
-from edge_ml.training.fitting import UNLABELLED, Recipe
-from edge_ml.training.learners.kinds import KINDS, USUAL, check_options, learner_for
+from edge_ml.training.learners.kinds import KINDS, learner_for
 from edge_ml.training.measuring import first_to_fit
 from edge_ml.training.pipeline import choose_contract
+from edge_ml.training.recipe import Recipe, usual_hop
+from edge_ml.training.request import Request
 from edge_ml.training.search import best_model
 from edge_ml.training.search.exploring import Search
 from edge_ml.training.search.plan import CHEAPER_FEATURES
@@ -32,14 +30,19 @@ from edge_ml.training.search.sample import Sample, windows_near
 
 log = logging.getLogger(__name__)
 
+USUAL_SECONDS = 2
+LONGEST_USUAL_WINDOW = 1024
+SHORTEST_GESTURE = 8
+
 
 def usual_window(recordings: Recordings) -> int:
     """About two seconds, within a typical recording; a whole gesture; else one row."""
     lengths = np.diff(recordings.stretches)
     typical = np.median(np.repeat(lengths, lengths))
     whole = lengths[lengths >= typical / 2]
-    alike = len(whole) >= max(4 if np.ptp(whole) <= typical / 10 else 8, 0.8 * len(lengths))
-    if not recordings.rate_hz and alike and 8 <= typical <= 1024:
+    enough = 4 if np.ptp(whole) <= typical / 10 else 8  # the closer their lengths, the fewer it takes to tell
+    alike = len(whole) >= max(enough, 0.8 * len(lengths))
+    if not recordings.rate_hz and alike and SHORTEST_GESTURE <= typical <= LONGEST_USUAL_WINDOW:
         log.info(
             "The recordings are short and of like length, so a window spans one: %d rows. "
             "For single rows, give --window 1.",
@@ -50,124 +53,119 @@ def usual_window(recordings: Recordings) -> int:
         why = f"rows come at {rate:g} Hz" if rate else "the rows have no rate"
         log.info("Each row is one example, as %s. For signals, give --window.", why)
         return 1
-    return int(2 ** min(round(np.log2(2 * rate)), np.floor(np.log2(typical)), 10))
+    power_of_two = 2 ** min(round(np.log2(USUAL_SECONDS * rate)), np.floor(np.log2(typical)))
+    return int(min(power_of_two, LONGEST_USUAL_WINDOW))
 
 
-def choose_task(examples: Examples, kind: str) -> str:
-    able = [task for task, kinds in KINDS.items() if kind in kinds]
-    if able and "classify" not in able:
-        return able[0]
+def window_of_array(data: Source) -> int | None:
+    """An array of examples × window × channels brings its own window."""
+    if paths_in(data):
+        return None
+    shape = np.shape(data)  # type: ignore[arg-type]
+    return shape[1] if len(shape) == 3 else None
+
+
+def choose_task(request: Request, examples: Examples) -> Task:
+    """The one that is asked for; else the one that the options imply; else the one that the answers look like."""
+    if request.task:
+        return Task(request.task)
+    if request.normal is not None:
+        return Task.ANOMALY
+    possible = [task for task, kinds in KINDS.items() if request.model in kinds] or list(Task)
+    if Task.CLASSIFY not in possible:
+        return possible[0]
     guess = targets.guess_task(examples)
-    if guess != "classify" and guess in (able or KINDS):
+    if guess is not Task.CLASSIFY and guess in possible:
         log.info("The answers look like those of --task %s.", guess)
         return guess
-    return "classify"
+    return Task.CLASSIFY
 
 
-def plainer(recipe: Recipe, windows: list[int], hop: int | None, choose_features: bool) -> list[Recipe]:
-    """What `--model auto` tries in turn where it has no scores to choose by."""
-    sets = [recipe.features, *CHEAPER_FEATURES * (choose_features and recipe.window > 1)]
+def feature_terms(request: Request, contract: Contract) -> tuple[str, ...] | None:
+    """None for a model that reads raw samples."""
+    if request.model == "cnn":
+        return None
+    terms = tuple(listed(DEFAULT_FEATURES if request.features is None else request.features))
+    groups = groups_of(contract, terms)  # reports a mistake in them before the training starts
+    if contract.window > 1:
+        return terms
+    return tuple(terms_of(contract, groups)) or (VALUE.name,)
+
+
+def recipe_for(request: Request, task: Task, contract: Contract, hop: int) -> Recipe:
+    return Recipe(
+        task=task,
+        learner=learner_for(task, request.model, request.learner_options),
+        window=contract.window,
+        hop=hop,
+        features=feature_terms(request, contract),
+        bands=request.bands,
+        pca=None if request.pca is None else float(request.pca),
+        scale=request.scale,
+        balance=request.balance,
+        unlabelled=request.unlabelled,
+        false_rejections=request.rejections,
+        false_alarms=request.false_alarms,
+        normal=request.normal,
+        seed=operator.index(request.seed),
+        states=tuple(len(channel.states) for channel in contract.channels if channel.states),
+        max_examples=request.max_examples,
+    )
+
+
+def fallbacks(request: Request, recipe: Recipe, windows: list[int]) -> list[Recipe]:
+    """The recipe and ever cheaper ones, which `--model auto` tries in turn where it has no scores to choose by."""
+    feature_sets = [recipe.features]
+    if request.features is None and recipe.window > 1:
+        feature_sets += CHEAPER_FEATURES
     return [
-        replace(recipe, window=window, hop=hop or max(1, window // 2), features=terms)
+        replace(recipe, window=window, hop=request.hop or usual_hop(window), features=terms)
         for window in windows
         if window <= windows[0]
-        for terms in sets
+        for terms in feature_sets
     ]
 
 
-def train(
-    data: Source,
-    y: ArrayLike | None = None,
-    *,
-    model: str = "auto",
-    task: str | None = None,
-    window: int | None = None,
-    hop: int | None = None,
-    features: Names = None,
-    bands: int = DEFAULT_BANDS,
-    pca: float | None = None,
-    scale: bool | None = None,
-    balance: bool = False,
-    unlabelled: str = "ignore",
-    unknown: bool = False,
-    false_rejections: float | None = None,
-    false_alarms: float = 0.01,
-    normal: Normal = None,
-    budget: Budget | None = None,
-    time_limit: float = 60,
-    max_examples: int | None = None,
-    seed: int = 0,
-    **options: Any,
+def choose_model(
+    request: Request, examples: Examples, contract: Contract, recipe: Recipe, budget: Budget, started: float
 ) -> Model:
+    """`--model auto`. `started` is when the time limit began, by `time.monotonic`."""
+    recordings = examples.recordings
+    windows = windows_near(examples, contract, budget) if request.window is None else [recipe.window]
+    if recipe.task.traits.supervised:
+        sample = Sample.of(recordings, contract, recipe, windows, request.hop, request.time_limit)
+        if sample.splits:
+            search = Search(sample, budget, started, request.time_limit, choose_features=request.features is None)
+            return best_model(search)
+        log.info("There are too few examples to choose among models.")
+    return first_to_fit(recordings, contract, fallbacks(request, recipe, windows), budget, named=False)
+
+
+def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading, budget: Budget) -> Model:
     """See `edge_ml.train`."""
-    started, budget = time.monotonic(), budget or Budget()
-    if not 0 <= (seed := operator.index(seed)) < 2**32:
-        raise InputError(f"A seed is 0 to {2**32 - 1}, not {seed}.")
-    rejections = 0.02 if unknown and false_rejections is None else false_rejections
-    for option, share in {"--false-alarms": false_alarms, "--false-rejections": rejections}.items():
-        if share is not None and not 0 < share < 1:
-            raise InputError(f"{option} is a share between 0 and 1, such as 0.01, not {share}.")
-    if not (bands >= 1 and time_limit > 0 and (max_examples is None or max_examples > 0)):
-        raise InputError("--bands, --time-limit and --max-examples are above 0.")
-    reading = Reading(**{field.name: options.pop(field.name) for field in fields(Reading) if field.name in options})
+    started = time.monotonic()
     recordings = read_recordings(data, y, reading)
-    if window is None and not paths_in(data) and len(shape := np.shape(data)) == 3:  # type: ignore[arg-type]
-        window = shape[1]
-    length = usual_window(recordings) if window is None else operator.index(window)
-    if length > 1:
+    if request.window is None:
+        request = replace(request, window=window_of_array(data))
+    window = usual_window(recordings) if request.window is None else operator.index(request.window)
+    hop = usual_hop(window) if request.hop is None else operator.index(request.hop)
+    if window > 1:
         recordings.check_rate(reading.rate or recordings.rate_hz, "--rate" if reading.rate else "the rest")
-    examples = cut(recordings, length, max(1, length // 2) if hop is None else operator.index(hop))
-    task = task or (choose_task(examples, model) if normal is None else "anomaly")
-    check_options(task, model, options)
-    if normal is not None and task != "anomaly":
-        raise InputError("--normal is only for --task anomaly.")
-    if normal is not None and not recordings.answers.shape[1]:
+    examples = cut(recordings, window, hop)
+    task = choose_task(request, examples)
+    request.check_against(task, window)
+    columns = list(recordings.answers.columns)
+    if request.normal is not None and not columns:
         log.warning(
             "%s has no labels for --normal to choose among, so all of it is taken for normal.", recordings.source
         )
-    if unlabelled not in UNLABELLED[: None if task == "classify" else 1]:
-        raise InputError(f"--unlabelled is {' or '.join(UNLABELLED[1:])}, and only for --task classify.")
-    if (rejections or balance) and task != "classify":
-        raise InputError("--unknown and --balance are only for --task classify.")
-    if max_examples and task not in targets.SUPERVISED:
-        raise InputError(f"--max-examples is not for --task {task}.")
-    if model == "cnn" and (length < 4 or pca or features or rejections):
-        raise InputError("A cnn reads raw windows of 4 samples or more, and takes no --features, --pca or --unknown.")
 
-    contract = choose_contract(recordings, length)
-    learner = learner_for(task, USUAL[task] if model == "auto" else model, options)
-    terms = None if model == "cnn" else tuple(listed(DEFAULT_FEATURES if features is None else features))
-    if terms is not None:
-        groups = groups_of(contract, terms)  # a mistake in them is said before the long part
-        terms = terms if length > 1 else tuple(terms_of(contract, groups)) or ("value",)
-    states = tuple(len(channel.states) for channel in contract.channels if channel.states)
-    recipe = Recipe(
-        task,
-        learner,
-        length,
-        examples.hop,
-        terms,
-        bands,
-        pca and float(pca),
-        scale,
-        balance,
-        unlabelled,
-        rejections,
-        false_alarms,
-        normal,
-        seed,
-        states,
-        max_examples,
-    )
-    windows = windows_near(examples, contract, budget) if window is None and model == "auto" else [length]
-    searchable = model == "auto" and task in targets.SUPERVISED
-    if searchable and (sample := Sample.of(recordings, contract, recipe, windows, hop, time_limit)).trials:
-        trained = best_model(Search(sample, budget, started, time_limit, features is None))
+    contract = choose_contract(recordings, window)
+    recipe = recipe_for(request, task, contract, examples.hop)
+    if request.automatic:
+        model = choose_model(request, examples, contract, recipe, budget, started)
     else:
-        if searchable:
-            log.info("There are too few examples to choose among models.")
-        recipes = plainer(recipe, windows, hop, features is None) if model == "auto" else [recipe]
-        trained = first_to_fit(recordings, contract, recipes, budget, named=model != "auto")
-    columns = list(recordings.answers.columns)
-    named = None if y is not None or all(folded(name) in LABELS for name in columns) else columns
-    return replace(trained, facts=trained.facts | {"label_columns": named, "missing_codes": reading.missing_codes})
+        model = first_to_fit(recordings, contract, [recipe], budget, named=True)
+    found_unasked = y is not None or all(folded(name) in LABELS for name in columns)
+    label_columns = None if found_unasked else columns
+    return replace(model, facts=model.facts | {"label_columns": label_columns, "missing_codes": reading.missing_codes})

@@ -97,8 +97,8 @@ def test_a_better_model_that_there_was_no_time_for_is_named(short_search, monkey
     assert re.search(r"scored 0\.9\d+ where this model has 0\.[3-6].*longer --time-limit", caplog.text)
 
 
-def test_with_no_blind_fold_there_is_no_score(short_search, monkeypatch):
-    monkeypatch.setattr(validation, "blind_choices", lambda _: {})
+def test_with_no_outer_fold_there_is_no_score(short_search, monkeypatch):
+    monkeypatch.setattr(validation, "choices_by_fold", lambda _: {})
     assert short_search(*waves([5, 12], 20), depth=0).facts["validation"]["accuracy"] is None
 
 
@@ -208,7 +208,7 @@ def test_the_choice_for_a_fold_sees_nothing_of_it(machines, short_search, monkey
     assert len(sample.sides) == machines
     for side, (_, held) in zip(sample.sides, sample.folds.pairs, strict=True):
         view = View(sample, side)
-        used = [view.rows, *(train for (train, _), seen in zip(sample.trials, view.seen, strict=True) if seen.any())]
+        used = [view.rows, *(train for (train, _), seen in zip(sample.splits, view.seen, strict=True) if seen.any())]
         assert len(view.rows) and not set(subjects[sample.rows[np.concatenate(used)]]) & set(subjects[held])
 
 

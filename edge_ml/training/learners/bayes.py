@@ -14,7 +14,8 @@ class NaiveBayes:
     """The last columns are the shares of states: `states` tells how many for each such channel."""
 
     def __init__(self, states: Sequence[int], smoothing: float) -> None:
-        self.sizes, self.smoothing = states, smoothing
+        self.sizes = states
+        self.smoothing = smoothing
 
     def fit(self, X: Floats, y: Ints) -> Self:
         self.classes_, counts = np.unique(y, return_counts=True)

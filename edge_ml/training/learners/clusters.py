@@ -15,10 +15,10 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.training.learners.job import Job
 from edge_ml.training.learners.neighbours import condensed, squared_distances
+from edge_ml.training.learners.options import MAX_CLUSTERS
 
 MAX_ROWS = 5000
 """Methods that compare all pairs see a sample of this many."""
-MAX_CLUSTERS = 256
 POINTS_FOR_EACH_CLUSTER = 16
 MAX_CORE_POINTS = 256
 
@@ -59,14 +59,16 @@ def kmeans(job: Job, clusters: int | None = None) -> Clusters:
 
 
 def top_down(X: Floats, count: int | None, distance: float | None, seed: int) -> Ints:
-    """Halves by 2-means the cluster that is most spread or, given a distance, the one that is widest."""
+    """Bisecting k-means: halves the cluster that is most spread or, given a distance, the one that is widest."""
 
     def size(rows: Floats) -> float:
         return float(pdist(rows).max(initial=0) if distance else rows.var(axis=0).sum() * len(rows))
 
-    groups, sizes = np.zeros(len(X), np.int64), [size(X)]
+    groups = np.zeros(len(X), np.int64)
+    sizes = [size(X)]
     while len(sizes) < (count or MAX_CLUSTERS + 1) and max(sizes) > (distance or 0):
-        members = np.flatnonzero(groups == (widest := int(np.argmax(sizes))))
+        widest = int(np.argmax(sizes))
+        members = np.flatnonzero(groups == widest)
         groups[members[KMeans(2, n_init=4, random_state=seed).fit_predict(X[members]) == 1]] = len(sizes)
         sizes[widest] = size(X[groups == widest])
         sizes.append(size(X[groups == len(sizes)]))
@@ -86,8 +88,12 @@ def hierarchical(
         linkage = "complete" if distance else "ward"
         return np.asarray(AgglomerativeClustering(count, linkage=linkage, distance_threshold=distance).fit_predict(X))
 
-    X, sample = job.sample(MAX_ROWS).X, job.sample(1000).X
-    groups = group(X, None if distance else check_count(clusters or best_count(sample, lambda n: group(sample, n)), X))
+    X = job.sample(MAX_ROWS).X
+    if distance:
+        groups = group(X, None)
+    else:
+        sample = job.sample(1000).X
+        groups = group(X, check_count(clusters or best_count(sample, lambda count: group(sample, count)), X))
     count = check_count(groups.max() + 1, X)
     each = [condensed(X[groups == at], POINTS_FOR_EACH_CLUSTER, job.seed)[0] for at in range(count)]
     return Clusters(np.concatenate(each), np.repeat(np.arange(count), list(map(len, each))))
@@ -123,15 +129,17 @@ def som(job: Job, grid: str = "3x3") -> Clusters:
     sides = [int(side) for side in re.findall(r"\d+", str(grid))]
     if len(sides) != 2 or not 1 < sides[0] * sides[1] <= MAX_CLUSTERS:
         raise InputError(f"--grid is written ROWSxCOLUMNS, with 2 to {MAX_CLUSTERS} cells, not {grid}.")
-    X, cells = job.X, np.indices(sides).reshape(2, -1).T.astype(np.float64)
+    X = job.X
+    cells = np.indices(sides).reshape(2, -1).T.astype(np.float64)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(X.T, bias=True)))
-    plane = np.resize((axes * np.sqrt(variances.clip(0))).T[::-1], (2, X.shape[1]))[
-        :: 1 if sides[0] >= sides[1] else -1
-    ]
+    plane = np.resize((axes * np.sqrt(variances.clip(0))).T[::-1], (2, X.shape[1]))
+    if sides[0] < sides[1]:  # the longer side lies along the first axis
+        plane = plane[::-1]
     points = X.mean(axis=0) + 3 * (cells - cells.mean(axis=0)) / np.array(sides) @ plane
-    for width in np.geomspace(max(sides) / 2, 0.3, 30):
+    for width in np.geomspace(max(sides) / 2, 0.3, 30):  # the neighbourhood, in cells, shrinks with each round
         pull = np.exp(-squared_distances(cells, cells) / (2 * width**2)) + 1e-30
-        winners, sums = pairwise_distances_argmin_min(X, points)[0], np.zeros_like(points)
+        winners = pairwise_distances_argmin_min(X, points)[0]
+        sums = np.zeros_like(points)
         np.add.at(sums, winners, X)
         points = pull @ sums / (pull @ np.bincount(winners, minlength=len(points)))[:, None]
     return Clusters(points, np.arange(len(points)))

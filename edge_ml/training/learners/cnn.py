@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from typing import Any
 
 import numpy as np
@@ -16,21 +17,34 @@ from edge_ml.training.learners.job import Job
 log = logging.getLogger(__name__)
 
 WIDTHS = (16, 32, 32, 32)
-BATCH, STEPS_IN_AN_EPOCH, PATIENCE, CLOSING_EPOCHS = 64, 40, 8, 6
+BATCH = 64
+STEPS_IN_AN_EPOCH = 40
+PATIENCE = 8
+"""Early stopping waits this many epochs for a better one."""
+CLOSING_EPOCHS = 6
 LEARNING_RATE = 3e-3
 
 
+def stride_and_size(depth: int, steps: int) -> tuple[int, int]:
+    """For the convolution at this depth, whose input is so many steps long."""
+    if depth == len(WIDTHS) - 1:
+        return 1, 3
+    if steps <= 16:
+        return 1, 5
+    # The first layer leaves at most 128 steps; the others aim for 32, by a factor of 2 to 4.
+    stride = max(2, math.ceil(steps / 128)) if depth == 0 else min(4, max(2, steps // 32))
+    return stride, min(2 * stride + 1, 65)
+
+
 def architecture(window: int, channels: int, classes: int) -> nn.Sequential:
-    """Strided convolutions down to 16 steps, one more that looks across those, and their mean."""
-    first = max(2, -(-window // 128))
+    """Strided convolutions down to 16 steps, one more that looks across those, and global average pooling."""
     layers: list[nn.Module] = []
+    steps = window
     for depth, width in enumerate(WIDTHS):
-        stride = (
-            1 if window <= 16 or depth == len(WIDTHS) - 1 else first if depth == 0 else min(4, max(2, window // 32))
-        )
-        size = 3 if depth == len(WIDTHS) - 1 else min(2 * stride + 1, 65) if stride > 1 else 5
+        stride, size = stride_and_size(depth, steps)
         layers += [nn.Conv1d(channels, width, size, stride, size // 2, bias=False), nn.BatchNorm1d(width), nn.ReLU()]
-        channels, window = width, -(-window // stride)
+        channels = width
+        steps = math.ceil(steps / stride)
     return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Dropout(0.1), nn.Linear(channels, classes))
 
 
@@ -42,7 +56,8 @@ class Cnn:
     """Stops early on groups that it holds out, then closes with a few epochs on everything at a falling rate."""
 
     def __init__(self, job: Job, epochs: int) -> None:
-        X, y = self.signals(job.X), torch.from_numpy(job.y)
+        X = self.signals(job.X)
+        y = torch.from_numpy(job.y)
         everything = np.arange(len(y))
         train, held = job.split() or (everything, everything)
         threads = torch.get_num_threads()
@@ -51,7 +66,9 @@ class Cnn:
             torch.manual_seed(job.seed)
             self.net = architecture(X.shape[2], X.shape[1], int(y.max()) + 1)
             self.optimizer = torch.optim.AdamW(self.net.parameters(), LEARNING_RATE, weight_decay=0.05)
-            best, best_epoch, kept = -np.inf, 0, self.net.state_dict()
+            best = -np.inf
+            best_epoch = 0
+            kept = self.net.state_dict()
             with tqdm(
                 range(epochs), "Training", unit="epoch", leave=False, disable=not log.isEnabledFor(logging.INFO)
             ) as bar:
@@ -61,7 +78,9 @@ class Cnn:
                     accuracy = float((logits.argmax(dim=1) == y[held]).float().mean())
                     bar.set_postfix_str(f"held-out accuracy {accuracy:.3f}")
                     if (mark := accuracy - 0.01 * float(nn.functional.cross_entropy(logits, y[held]))) > best:
-                        best, best_epoch, kept = mark, epoch, copy.deepcopy(self.net.state_dict())
+                        best = mark
+                        best_epoch = epoch
+                        kept = copy.deepcopy(self.net.state_dict())
                     elif epoch >= best_epoch + PATIENCE:
                         break
             self.net.load_state_dict(kept)
@@ -84,8 +103,8 @@ class Cnn:
         order = torch.from_numpy(rows)[torch.randperm(max(len(rows), BATCH * STEPS_IN_AN_EPOCH)) % len(rows)]
         for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
             self.optimizer.zero_grad()
-            louder = X[batch] * (1 + 0.1 * torch.randn(BATCH, X.shape[1], 1))
-            nn.functional.cross_entropy(self.net(louder), y[batch], label_smoothing=0.05).backward()  # type: ignore[no-untyped-call]
+            augmented = X[batch] * (1 + 0.1 * torch.randn(BATCH, X.shape[1], 1))  # a random gain for each channel
+            nn.functional.cross_entropy(self.net(augmented), y[batch], label_smoothing=0.05).backward()  # type: ignore[no-untyped-call]
             self.optimizer.step()
 
     def logits(self, X: torch.Tensor) -> torch.Tensor:

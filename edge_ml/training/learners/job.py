@@ -1,5 +1,6 @@
 """What a learner is given."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,19 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir import Floats, Ints
+from edge_ml.model import Task
 
 
 def sampled(strata: Ints, count: int, seed: int) -> Ints:
-    """About `count` rows, in order. A rare class keeps more than its share."""
+    """A stratified sample of about `count` rows, in order. A rare class keeps more than its share."""
     order = np.random.default_rng(seed).permutation(len(strata))
     members = [order[strata[order] == stratum] for stratum in np.unique(strata)]
-    least = -(-count // (4 * len(members)))
+    least = math.ceil(count / (4 * len(members)))  # a quarter of an even share
     return np.sort(np.concatenate([rows[: max(least, len(rows) * count // len(strata))] for rows in members]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
-    task: str
+    task: Task
     X: Floats
     """Examples × features, or examples × window × channels."""
     y: NDArray[Any]

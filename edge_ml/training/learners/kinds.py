@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from inspect import signature
-from numbers import Integral, Real
 from typing import Any
 
 from edge_ml.errors import InputError
+from edge_ml.model import Task
 from edge_ml.training.learners import clusters, detectors, supervised
 from edge_ml.training.learners.job import Job
+from edge_ml.training.learners.options import LearnerOptions
 
 Method = Callable[..., Any]
+"""Fits a float estimator to a `Job`. Its keywords are the fields of `LearnerOptions` that it takes."""
+
+AUTO = "auto"
 
 EVERY_TARGET: dict[str, Method] = {
     "tree": supervised.tree,
@@ -22,8 +26,8 @@ EVERY_TARGET: dict[str, Method] = {
     "forest": supervised.forest,
     "svm": supervised.svm,
 }
-KINDS: dict[str, dict[str, Method]] = {
-    "classify": EVERY_TARGET
+KINDS: dict[Task, dict[str, Method]] = {
+    Task.CLASSIFY: EVERY_TARGET
     | {
         "logistic": supervised.logistic,
         "lda": supervised.lda,
@@ -31,15 +35,15 @@ KINDS: dict[str, dict[str, Method]] = {
         "naive-bayes": supervised.naive_bayes,
         "cnn": supervised.cnn,
     },
-    "regress": EVERY_TARGET,
-    "multilabel": EVERY_TARGET | {"logistic": supervised.logistic},
-    "cluster": {
+    Task.REGRESS: EVERY_TARGET,
+    Task.MULTILABEL: EVERY_TARGET | {"logistic": supervised.logistic},
+    Task.CLUSTER: {
         "kmeans": clusters.kmeans,
         "hierarchical": clusters.hierarchical,
         "dbscan": clusters.dbscan,
         "som": clusters.som,
     },
-    "anomaly": {
+    Task.ANOMALY: {
         "mahalanobis": detectors.mahalanobis,
         "kmeans": detectors.centroids,
         "pca-residual": detectors.pca_residual,
@@ -47,67 +51,40 @@ KINDS: dict[str, dict[str, Method]] = {
     },
 }
 USUAL = {
-    "classify": "logistic",
-    "regress": "linear",
-    "multilabel": "logistic",
-    "cluster": "kmeans",
-    "anomaly": "mahalanobis",
+    Task.CLASSIFY: "logistic",
+    Task.REGRESS: "linear",
+    Task.MULTILABEL: "logistic",
+    Task.CLUSTER: "kmeans",
+    Task.ANOMALY: "mahalanobis",
 }
 """What `auto` means where there are no answers to search by, or too few."""
 TREES = ("tree", "forest", "boosting")
-CHOICES = {
-    "metric": ("euclidean", "manhattan"),
-    "weights": ("uniform", "distance"),
-    "kernel": ("rbf", "poly"),
-    "criterion": ("gini", "entropy"),
-    "direction": ("bottom-up", "top-down"),
-}
-LIMITS = {
-    "neighbors": (1, 1024),
-    "prototypes": (1, 100_000),
-    "degree": (1, 6),
-    "trees": (1, 1000),
-    "epochs": (1, 10_000),
-    "leaves": (2, 10_000),
-    "clusters": (1, clusters.MAX_CLUSTERS),
-    "cost": (1e-6, 1e6),
-    "smoothing": (0, 1e6),
-    "distance": (1e-12, 1e12),
-}
 
 
 @dataclass(frozen=True)
 class Learner:
     kind: str
     method: Method
-    options: dict[str, Any]
+    options: LearnerOptions
 
     def __call__(self, job: Job) -> Any:
-        return self.method(job, **self.options)
+        return self.method(job, **self.options.given)
 
 
-def learner_for(task: str, kind: str, options: dict[str, Any]) -> Learner:
-    """With those of the options that it takes."""
-    takes = list(signature(KINDS[task][kind]).parameters)[1:]
-    return Learner(kind, KINDS[task][kind], {key: value for key, value in options.items() if key in takes})
+def learner_for(task: Task, kind: str, options: LearnerOptions) -> Learner:
+    kind = USUAL[task] if kind == AUTO else kind
+    return Learner(kind, KINDS[task][kind], options)
 
 
-def check_options(task: str, kind: str, options: dict[str, Any]) -> None:
-    """An option that nothing takes is refused, not ignored."""
-    if task not in KINDS:
-        raise InputError(f'There is no task "{task}". Choose from {", ".join(KINDS)}.')
-    if kind != "auto" and kind not in KINDS[task]:
+def check_learner(task: Task, kind: str, options: LearnerOptions) -> None:
+    """An option that the learner does not take is refused, not ignored."""
+    if kind != AUTO and kind not in KINDS[task]:
         raise InputError(
             f'There is no model kind "{kind}" for --task {task}. Choose from auto, {", ".join(KINDS[task])}.'
         )
-    taken = learner_for(task, USUAL[task] if kind == "auto" else kind, options).options
-    for key, value in options.items():
-        if key not in taken or (kind == "auto" and task not in ("cluster", "anomaly")):
-            raise InputError(f"--{key} is no option of --model {kind} for --task {task}. Name a kind that takes it.")
-        if key in CHOICES and value not in CHOICES[key]:
-            raise InputError(f"--{key} is {' or '.join(CHOICES[key])}, not {value}.")
-        if key in LIMITS:
-            lo, hi = LIMITS[key]
-            whole = isinstance(hi, int)
-            if not (isinstance(value, Integral if whole else Real) and lo <= float(value) <= hi):
-                raise InputError(f"--{key} is {lo:g} to {hi:g}{', as a whole number' * whole}, not {value}.")
+    searched = kind == AUTO and task.traits.supervised  # the search sets the options itself
+    taken = signature(learner_for(task, kind, options).method).parameters
+    for name in options.given:
+        if searched or name not in taken:
+            raise InputError(f"--{name} is no option of --model {kind} for --task {task}. Name a kind that takes it.")
+    options.check_values()

@@ -28,10 +28,11 @@ def condensed(X: Floats, count: int, seed: int) -> tuple[Floats, Ints]:
 
 
 class Prototypes:
-    """Starts from each class's k-means centres, and moves them by gradient until the nearest one tells the class."""
+    """Soft learning vector quantization (LVQ): moves each class's k-means centres until the nearest tells the class."""
 
     def __init__(self, per_class: int, seed: int) -> None:
-        self.per_class, self.seed = per_class, seed
+        self.per_class = per_class
+        self.seed = seed
 
     def fit(self, X: Floats, y: Ints) -> Self:
         self.classes_, y = np.unique(y, return_inverse=True)
@@ -49,7 +50,7 @@ class Prototypes:
             pull = shares * (own / right - 1)
             gradient = 2 * self.sharpness_ * (pull.sum(axis=0)[:, None] * points - pull.T @ X)
             moved = points - start
-            tether = 0.1 * self.sharpness_
+            tether = 0.1 * self.sharpness_  # an L2 penalty on moving away from the start
             return -np.log(right).sum() + tether * (moved**2).sum(), (gradient + 2 * tether * moved).ravel()
 
         refined = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 100}).x
@@ -72,5 +73,6 @@ def fit_on_centres(neighbours: Any, X: Floats, y: NDArray[Any], count: int, seed
         answers, groups, sizes = np.unique(y, axis=0, return_inverse=True, return_counts=True)
         shares = np.ceil(count * sizes / sizes.mean()).clip(neighbours.n_neighbors // 2 + 1).astype(int)
         each = [condensed(X[groups.ravel() == at], share, seed)[0] for at, share in enumerate(shares)]
-        points, targets = np.concatenate(each), np.repeat(answers, list(map(len, each)), axis=0)
+        points = np.concatenate(each)
+        targets = np.repeat(answers, list(map(len, each)), axis=0)
     return neighbours.set_params(n_neighbors=min(neighbours.n_neighbors, len(points))).fit(points, targets)

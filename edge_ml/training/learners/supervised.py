@@ -13,31 +13,39 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from edge_ml.errors import InputError
+from edge_ml.model import Task
 from edge_ml.training.learners.bayes import NaiveBayes
 from edge_ml.training.learners.job import Job
 from edge_ml.training.learners.neighbours import Prototypes, fit_on_centres
+from edge_ml.training.learners.options import Layers
 
 MAX_KERNEL_ROWS = 4000
 """A kernel machine sees a sample of this many: its time grows with their square, and its size with their number."""
+LDA_WEIGHT = 0.3
+"""In a blend. LDA's scores run larger than those of logistic regression."""
+MOST_LEARNED_PROTOTYPES = 64
+"""For each class. More are left at their k-means centres."""
 
 
 def fitted(job: Job, classifier: Any, regressor: Any = None, each: bool = False) -> Any:
     """Targets are standardised. With `each`, several labels or targets get an estimator each."""
     several = each and job.y.ndim > 1
-    if job.task != "regress":
+    if job.task is not Task.REGRESS:
         return (multioutput.MultiOutputClassifier(classifier) if several else classifier).fit(job.X, job.y)
     regressor = multioutput.MultiOutputRegressor(regressor) if several else regressor
     return TransformedTargetRegressor(regressor, transformer=StandardScaler(), check_inverse=False).fit(job.X, job.y)
 
 
 def linear(job: Job, cost: float | None = None) -> Any:
-    classifier, regressor = linear_model.RidgeClassifier(1 / (cost or 1)), linear_model.Ridge(1 / (cost or 1e6))
-    return fitted(job, classifier, regressor, each=job.task == "multilabel")
+    classifier = linear_model.RidgeClassifier(1 / (cost or 1))
+    regressor = linear_model.Ridge(1 / (cost or 1e6))
+    return fitted(job, classifier, regressor, each=job.task is Task.MULTILABEL)
 
 
 def lda(job: Job) -> Any:
-    """The fewer the examples for each feature, the less the features' correlations are believed."""
-    shrinkage, blur = np.clip(job.X.shape[1] / len(job.y) / 2, 0.02, 0.5), job.X.std(axis=0) / 10_000
+    """Linear discriminant analysis. The fewer the examples for each feature, the more its covariance is shrunk."""
+    shrinkage = np.clip(job.X.shape[1] / len(job.y) / 2, 0.02, 0.5)
+    blur = job.X.std(axis=0) / 10_000
     # Each row is taken twice, a hair apart: classes with one row, or with no spread, would leave it nothing to go by.
     return LinearDiscriminantAnalysis("lsqr", shrinkage).fit(np.r_[job.X - blur, job.X + blur], np.tile(job.y, 2))
 
@@ -47,9 +55,11 @@ def logistic(job: Job, cost: float = 1) -> Any:
 
 
 def blend(job: Job) -> Any:
-    """Two linear models that err in different ways, for the price of one. LDA's scores run larger."""
-    both, other = logistic(job), lda(job)
-    both.coef_, both.intercept_ = both.coef_ + 0.3 * other.coef_, both.intercept_ + 0.3 * other.intercept_
+    """An ensemble of logistic regression and LDA, which err in different ways, as one linear model."""
+    both = logistic(job)
+    other = lda(job)
+    both.coef_ = both.coef_ + LDA_WEIGHT * other.coef_
+    both.intercept_ = both.intercept_ + LDA_WEIGHT * other.intercept_
     return both
 
 
@@ -70,13 +80,15 @@ def knn(
     weights: str = "uniform",
     prototypes: int | None = None,
 ) -> Any:
-    k = neighbors or (3 if job.task == "regress" else 1)
-    if job.task == "classify" and k == 1 and metric == "euclidean" and (prototypes or 4) <= 64:
+    k = neighbors or (3 if job.task is Task.REGRESS else 1)
+    if job.task is Task.CLASSIFY and k == 1 and metric == "euclidean" and (prototypes or 4) <= MOST_LEARNED_PROTOTYPES:
         return Prototypes(prototypes or 4, job.seed).fit(job.X, job.y)
-    estimator = (KNeighborsRegressor if job.task == "regress" else KNeighborsClassifier)(
-        k, metric=metric, weights=weights
-    )
-    count = prototypes or (max(256, 8 * k) if job.task == "regress" else max(16, 4 * k))
+    if job.task is Task.REGRESS:
+        estimator = KNeighborsRegressor(k, metric=metric, weights=weights)
+        count = prototypes or max(256, 8 * k)
+    else:
+        estimator = KNeighborsClassifier(k, metric=metric, weights=weights)
+        count = prototypes or max(16, 4 * k)
     return fit_on_centres(estimator, job.X, job.y, count, job.seed)
 
 
@@ -85,7 +97,7 @@ def naive_bayes(job: Job, smoothing: float = 1) -> Any:
 
 
 def impurity(job: Job, criterion: str | None, usual: str) -> str:
-    if criterion and job.task == "regress":
+    if criterion and job.task is Task.REGRESS:
         raise InputError("--criterion is for classes; a regression tree minimises the squared error.")
     return criterion or usual
 
@@ -104,7 +116,8 @@ def forest(job: Job, criterion: str | None = None, trees: int = 30, leaves: int 
 
 def boosting(job: Job, trees: int | None = None, leaves: int | None = None) -> Any:
     """`trees` is for each class or target."""
-    rounds, size = (100, 16) if job.task == "regress" else (30, 8)
+    rounds = 100 if job.task is Task.REGRESS else 30
+    size = 16 if job.task is Task.REGRESS else 8
     settings = {
         "max_iter": trees or rounds,
         "max_leaf_nodes": max(2, leaves or size),
@@ -118,7 +131,7 @@ def boosting(job: Job, trees: int | None = None, leaves: int | None = None) -> A
     return fitted(job, classifier, ensemble.HistGradientBoostingRegressor(**settings), each=True)
 
 
-def mlp(job: Job, hidden: str = "32") -> Any:
+def mlp(job: Job, hidden: Layers = "32") -> Any:
     sizes = [int(size) if size.strip().isdecimal() else 0 for size in str(hidden).strip("()[],").split(",")]
     if not all(0 < size <= 1024 for size in sizes):
         raise InputError(f"--hidden is the layers' sizes, each 1 to 1,024, with commas between them; not {hidden}.")

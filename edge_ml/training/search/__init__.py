@@ -1,33 +1,34 @@
-"""`--model auto`: the best model within a budget and a time, with a score that its choice could not flatter."""
+"""`--model auto`: the best model within a budget and a time, scored by nested cross-validation."""
 
 import logging
 from dataclasses import replace
 
 from edge_ml.model import Model
 from edge_ml.training.search.exploring import Search
-from edge_ml.training.search.validation import blind_scores
-from edge_ml.training.search.winner import first_choice, front
+from edge_ml.training.search.validation import nested_scores
+from edge_ml.training.search.winner import first_choice, pareto_front
 
 log = logging.getLogger(__name__)
 
 
 def finished(search: Search) -> Model:
+    """Trains the winner on all the data, and adds the search's results to its facts."""
     model, result = first_choice(search)
     view = search.everything
-    for late in view.by_merit(search.late)[:1]:
-        if result and not view.cannot_tell(late, result):
+    for slow in view.by_merit(search.too_slow)[:1]:
+        if result and not view.cannot_tell(slow, result):
             log.warning(
                 "One %s scored %.3f where this model has %.3f, but takes longer to train. Give a longer --time-limit.",
-                late.candidate.kind,
-                view.score(late),
+                slow.candidate.kind,
+                view.score(slow),
                 view.score(result),
             )
     found = {
         "tried": sum(map(bool, search.results.values())),
         "chip": search.budget.chip,
-        "front": front(search, model, result) if result else [],
+        "front": pareto_front(search, model, result) if result else [],
     }
-    return replace(model, facts=model.facts | {"search": found, "validation": blind_scores(search, bool(result))})
+    return replace(model, facts=model.facts | {"search": found, "validation": nested_scores(search, bool(result))})
 
 
 def best_model(search: Search) -> Model:

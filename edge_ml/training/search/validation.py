@@ -1,4 +1,8 @@
-"""The reported score. It is the search's, not the winner's, whose own folds took part in choosing it."""
+"""Nested cross-validation, which gives the reported score.
+
+The winner's own score is too good, since it was chosen for it. So each outer fold is scored by the candidate that a
+search chooses without that fold.
+"""
 
 from typing import Any
 
@@ -12,13 +16,14 @@ from edge_ml.training.search.trial import integer_model
 from edge_ml.training.workers import workers
 
 
-def blind_choices(search: Search) -> dict[int, Candidate]:
+def choices_by_fold(search: Search) -> dict[int, Candidate]:
     """For each fold, the candidate that would have won without it.
 
     The first fold's search comes first and is the most thorough. Another counts if it got as far as the round in which
     that one found its winner.
     """
-    choices, needed = {}, 0
+    choices = {}
+    needed = 0
     for fold, rounds in search.explored.items():
         best = View(search.sample, search.sample.sides[fold]).preferred(search.seen_by(fold))
         if best and len(rounds) >= needed:
@@ -28,17 +33,19 @@ def blind_choices(search: Search) -> dict[int, Candidate]:
     return choices
 
 
-def blind_scores(search: Search, chose: bool) -> dict[str, Any]:
-    """Each fold is scored by an integer model that never saw it: its own choice or, where there was none to make, the
-    smallest. With no such fold there is no score.
+def nested_scores(search: Search, chose: bool) -> dict[str, Any]:
+    """Scores each fold by an integer model that never saw it. With no such fold there is no score.
+
+    If the search `chose` nothing, as only the smallest model fits, every fold takes that one.
     """
-    sample, sides = search.sample, search.sample.sides
-    choices = blind_choices(search) if chose else dict.fromkeys(range(len(sides)), search.smallest)
-    jobs = {
-        fold: delayed(integer_model)(bench, candidate, sides[fold])
-        for fold, candidate in choices.items()
-        if tasks.learnable(search.task, (bench := search.bench(candidate)).targets.y[sides[fold]])
-    }
+    sample = search.sample
+    sides = sample.sides
+    choices = choices_by_fold(search) if chose else dict.fromkeys(range(len(sides)), search.smallest)
+    jobs = {}
+    for fold, candidate in choices.items():
+        bench = search.bench(candidate)
+        if tasks.learnable(search.task, bench.targets.y[sides[fold]]):
+            jobs[fold] = delayed(integer_model)(bench, candidate, sides[fold])
     parts = []
     for fold, (_, model, _) in zip(jobs, workers()(jobs.values()), strict=True):
         held = sample.folds.pairs[fold][1]

@@ -1,4 +1,4 @@
-"""The search's choice, trained on all the data, and the others that are worth their cost."""
+"""The search's choice, trained on all the data, and the Pareto front of score against cost."""
 
 import logging
 from dataclasses import replace
@@ -16,15 +16,22 @@ from edge_ml.training.search.trial import Result, prepare, shrunk
 
 log = logging.getLogger(__name__)
 
+FINALISTS = 3
+"""So many are trained in turn, until one fits."""
+OVERTIME = 1.1
+"""The last training may run to this multiple of the time limit."""
+
 
 def trained(search: Search, candidate: Candidate, result: Result | None = None) -> tuple[Model, Cost]:
-    sample, recordings = search.sample, search.sample.examples[candidate.window].recordings
+    """Trains the candidate on all the examples that there is time for, and measures it."""
+    sample = search.sample
+    recordings = sample.examples[candidate.window].recordings
     recipe = prepare(search.bench(candidate), candidate, np.arange(len(sample.rows)))[0]
-    examples = search.affordable(result, 1.1 * search.seconds - search.elapsed)
+    examples = search.affordable(result, OVERTIME * search.seconds - search.elapsed)
     if result and examples < min(len(sample.examples[candidate.window]), recipe.max_examples or np.inf):
         log.warning("There is time to train on %s examples only. A longer --time-limit takes more.", f"{examples:,}")
         recipe = replace(recipe, max_examples=examples)
-    return measured(build(recordings, sample.contract, recipe, -1), recordings, search.budget)
+    return measured(build(recordings, sample.contract, recipe, jobs=-1), recordings, search.budget)
 
 
 def first_choice(search: Search) -> tuple[Model, Result | None]:
@@ -32,25 +39,27 @@ def first_choice(search: Search) -> tuple[Model, Result | None]:
 
     Failing that the smallest model, which no result stands for.
     """
-    excess = search.budget.excess
-    for result in search.preferred()[:3]:
+    budget = search.budget
+    for result in search.preferred()[:FINALISTS]:
         candidate = result.candidate
         model, cost = trained(search, candidate, result)
-        if max(excess(cost)) > 1 and (smaller := shrunk(candidate, candidate.share * search.thins, excess(cost))):
-            model, cost = trained(search, smaller, result)
-        if max(excess(cost)) <= 1:
+        if not budget.allows(cost):
+            share = candidate.share if search.choose_features else 0
+            if smaller := shrunk(candidate, share, budget.excess(cost)):
+                model, cost = trained(search, smaller, result)
+        if budget.allows(cost):
             return model, result
     log.info("None of the models that were tried fits, which leaves the smallest.")
     model, cost = trained(search, search.smallest)
-    if max(excess(cost)) > 1:
+    if not budget.allows(cost):
         raise nothing_fits(model, cost, search.budget)
     return model, None
 
 
-def front(search: Search, model: Model, chosen: Result) -> list[dict[str, Any]]:
+def pareto_front(search: Search, model: Model, chosen: Result) -> list[dict[str, Any]]:
     """The chosen point has the options of the finished model and, on a chip, its cost."""
     points = []
-    for each in search.everything.front(search.results.values(), chosen):
+    for each in search.everything.pareto_front(search.results.values(), chosen):
         facts = model.facts if each is chosen else {"options": each.recipe.options}
         cost = {key: facts.get("cost", each.cost._asdict())[key] for key in Cost._fields}
         points.append(

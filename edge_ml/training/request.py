@@ -1,0 +1,82 @@
+"""What the user asks of a training, and whether its parts go together."""
+
+import operator
+from dataclasses import dataclass
+
+from edge_ml.errors import InputError
+from edge_ml.model import Task
+from edge_ml.model.names import Names
+from edge_ml.model.normal import Normal
+from edge_ml.training.learners.kinds import AUTO, check_learner
+from edge_ml.training.learners.options import LearnerOptions
+
+SEMI_SUPERVISED = ("self-training", "spreading")
+"""The ways to use examples that have no label, other than to "ignore" them."""
+USUAL_FALSE_REJECTIONS = 0.02
+SHORTEST_CNN_WINDOW = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The fields are keywords of `edge_ml.train`, which has their defaults. None leaves a choice to the trainer."""
+
+    model: str
+    task: str | None
+    window: int | None
+    hop: int | None
+    features: Names
+    bands: int
+    pca: float | None
+    scale: bool | None
+    balance: bool
+    unlabelled: str
+    unknown: bool
+    false_rejections: float | None
+    false_alarms: float
+    normal: Normal
+    time_limit: float
+    max_examples: int | None
+    seed: int
+    learner_options: LearnerOptions
+
+    def __post_init__(self) -> None:
+        """Checks what can be checked before any data is read."""
+        if not 0 <= operator.index(self.seed) < 2**32:
+            raise InputError(f"A seed is 0 to {2**32 - 1}, not {self.seed}.")
+        for option, share in {"--false-alarms": self.false_alarms, "--false-rejections": self.rejections}.items():
+            if share is not None and not 0 < share < 1:
+                raise InputError(f"{option} is a share between 0 and 1, such as 0.01, not {share}.")
+        if not (self.bands >= 1 and self.time_limit > 0 and (self.max_examples is None or self.max_examples > 0)):
+            raise InputError("--bands, --time-limit and --max-examples are above 0.")
+        if self.task and self.task not in list(Task):
+            raise InputError(f'There is no task "{self.task}". Choose from {", ".join(Task)}.')
+
+    @property
+    def automatic(self) -> bool:
+        """Whether the kind of model is left to the trainer."""
+        return self.model == AUTO
+
+    @property
+    def rejections(self) -> float | None:
+        """The share of known input that may be answered "unknown". None if the model is to have no such answer."""
+        if self.unknown and self.false_rejections is None:
+            return USUAL_FALSE_REJECTIONS
+        return self.false_rejections
+
+    def check_against(self, task: Task, window: int) -> None:
+        """Refuses options that do not apply, once the data has settled the task and the window."""
+        check_learner(task, self.model, self.learner_options)
+        classifies = task is Task.CLASSIFY
+        if self.normal is not None and task is not Task.ANOMALY:
+            raise InputError("--normal is only for --task anomaly.")
+        if self.unlabelled != "ignore" and not (classifies and self.unlabelled in SEMI_SUPERVISED):
+            raise InputError(f"--unlabelled is {' or '.join(SEMI_SUPERVISED)}, and only for --task classify.")
+        if (self.rejections or self.balance) and not classifies:
+            raise InputError("--unknown and --balance are only for --task classify.")
+        if self.max_examples and not task.traits.supervised:
+            raise InputError(f"--max-examples is not for --task {task}.")
+        if self.model == "cnn" and (window < SHORTEST_CNN_WINDOW or self.pca or self.features or self.rejections):
+            raise InputError(
+                f"A cnn reads raw windows of {SHORTEST_CNN_WINDOW} samples or more, "
+                "and takes no --features, --pca or --unknown."
+            )
