@@ -90,10 +90,9 @@ def train(
     check_writable(output, keeping=data)
     trained = edge_ml.train(data, **opt.given(context), **reading)
     trained.save(output)
-    about = reading | {key: value for key, value in {"channels": channels, "states": states}.items() if value}
-    report: dict[str, Any] = describe_model(trained) | {
-        "command": command(data, output, trained.facts["options"] | about)
-    }
+    columns = {key: value for key, value in {"channels": channels, "states": states}.items() if value}
+    report: dict[str, Any] = describe_model(trained)
+    report["command"] = command(data, output, trained.facts["options"] | reading | columns)
     if json:
         return show.as_json(report)
     if report.get("search", {}).get("front"):
@@ -106,4 +105,5 @@ def train(
 
 
 def command(data: list[Path], output: Path, options: dict[str, Any]) -> str:
+    """The command line that trains the same model again."""
     return f"{shlex.join(['edge-ml', 'train', *map(str, data), '-o', str(output)])} {spelled(options)}"

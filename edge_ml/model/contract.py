@@ -14,6 +14,7 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.model.names import folded, identity, name_and_unit
 
 MAX_WINDOW = 2**15
+MAX_HOP = 2**30
 MAX_CHANNELS = 4096
 MAX_WINDOW_VALUES = 2**20
 MAX_STATES = 256
@@ -99,21 +100,23 @@ class Contract:
     def values_of(self, X: Any) -> Any:
         """A DataFrame's columns in the channels' order, and states as their indices."""
         headers = [name for name in getattr(X, "columns", ()) if isinstance(name, str)]
-        loosely = {folded(name_and_unit(header)[0]): header for header in headers} | {folded(h): h for h in headers}
         if headers:
-            found = [name if name in headers else loosely.get(folded(name)) for name in self.names]
-            if missing := [
-                name
-                for name, header in zip(self.names, found, strict=True)
-                if not header or (name != header and found.count(header) > 1)
-            ]:
-                raise InputError(f'X has no column "{missing[0]}". The model takes {", ".join(self.names)}.')
-            X = X[found]
+            X = X[self.headers_among(headers)]
         if any(channel.states for channel in self.channels) and np.shape(X)[-1:] == (len(self.channels),):
             X = np.array(X, object)
             for at, channel in enumerate(self.channels):
-                X[..., at] = np.frompyfunc(channel.index_of, 1, 1)(X[..., at]) if channel.states else X[..., at]
+                if channel.states:
+                    X[..., at] = np.frompyfunc(channel.index_of, 1, 1)(X[..., at])
         return X
+
+    def headers_among(self, headers: list[str]) -> list[str]:
+        """Each channel's header: its very name, or else one that differs in case or unit and fits no other channel."""
+        loosely = {folded(name_and_unit(header)[0]): header for header in headers} | {folded(h): h for h in headers}
+        found = [name if name in headers else loosely.get(folded(name), "") for name in self.names]
+        for name, header in zip(self.names, found, strict=True):
+            if not header or (name != header and found.count(header) > 1):
+                raise InputError(f'X has no column "{name}". The model takes {", ".join(self.names)}.')
+        return found
 
     def quantize(self, values: ArrayLike) -> NDArray[Any]:
         """Counts of the same shape, by the same float32 operations as the generated C."""
@@ -141,8 +144,8 @@ def as_numbers(values: ArrayLike) -> NDArray[np.floating[Any]]:
 def check_window(window: int, hop: int, channels: int) -> None:
     if not (type(window) is int and 1 <= window <= MAX_WINDOW):
         raise InputError(f"A window has 1 to {MAX_WINDOW:,} samples, not {window}.")
-    if not (type(hop) is int and 1 <= hop <= 2**30):
-        raise InputError(f"A hop is 1 to {2**30:,} samples, not {hop}.")
+    if not (type(hop) is int and 1 <= hop <= MAX_HOP):
+        raise InputError(f"A hop is 1 to {MAX_HOP:,} samples, not {hop}.")
     if not 1 <= channels <= MAX_CHANNELS or window * channels > MAX_WINDOW_VALUES:
         raise InputError(
             f"A model takes 1 to {MAX_CHANNELS:,} channels and up to {MAX_WINDOW_VALUES:,} values in a window, "

@@ -15,10 +15,15 @@ from edge_ml.ir.node import narrowest, require
 FORMAT_VERSION = 1
 MAGIC = b"EDGEML"
 PREFIX = struct.Struct("<6sHI")  # magic, format version, the document's length
+CHECKSUM_BYTES = 4
 MAX_BYTES = 2**26
 MAX_NODES = 10_000
 MAX_TOTAL_ELEMENTS = 2**25
 DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("int8", "uint8", "int16", "uint16", "int32")}
+
+
+def checksum(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def pack(document: dict[str, Any]) -> bytes:
@@ -33,9 +38,9 @@ def pack(document: dict[str, Any]) -> bytes:
 
     text = json.dumps(document, default=place, separators=(",", ":"), allow_nan=False).encode()
     body = PREFIX.pack(MAGIC, FORMAT_VERSION, len(text)) + text + arrays
-    if len(body) + 4 > MAX_BYTES:
+    if len(body) + CHECKSUM_BYTES > MAX_BYTES:
         raise InputError(f"The model would take {len(body):,} bytes; a model file holds at most {MAX_BYTES:,}.")
-    return body + zlib.crc32(body).to_bytes(4, "little")
+    return body + checksum(body)
 
 
 def unpack(content: bytes, source: str) -> Any:
@@ -46,7 +51,7 @@ def unpack(content: bytes, source: str) -> Any:
     _, version, length = PREFIX.unpack_from(content.ljust(PREFIX.size, b"\0"))
     if version > FORMAT_VERSION:
         raise InputError(f"{source} has format version {version}, newer than this edge-ml reads. Upgrade edge-ml.")
-    require(zlib.crc32(content[:-4]).to_bytes(4, "little") == content[-4:], "it is cut off or was changed")
+    require(checksum(content[:-CHECKSUM_BYTES]) == content[-CHECKSUM_BYTES:], "it is cut off or was changed")
     position = PREFIX.size + length
 
     def fetch(item: dict[str, Any]) -> Any:
@@ -71,7 +76,7 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
 
 
 def rebuild_graph(description: dict[str, Any]) -> Graph:
-    """Proves every range again."""
+    """Builds the nodes anew, which proves every range again."""
     require(len(description["nodes"]) <= MAX_NODES, f"it has over {MAX_NODES:,} nodes")
     nodes: list[Node] = []
     elements = 0

@@ -26,6 +26,7 @@ SWING_FACTOR = 4
 """A channel's peak-to-peak may be this many times as large, or as small, as in training."""
 LEAST_VARYING = 0.1
 """A channel that leaves its usual value in fewer of the windows has shown no scale, and is not tested."""
+CAUSES_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Guard:
         return found
 
     def fires(self, contract: Contract, counts: Node) -> Node:
-        """1 or 0."""
+        """Returns a node that is 1 for a window that is out of range, and else 0."""
         worst = Greatest(1)(reduce(Max(), self.excesses(contract, counts).values()))
         return build.clamp(worst, 0, 1).named(OUT_OF_RANGE)
 
@@ -63,12 +64,13 @@ def level_margin(low: Floats, high: Floats, swing: Floats | float = 0.0) -> Floa
 
 
 def fit_guard(contract: Contract, batches: Iterable[NDArray[Any]], classes: NDArray[Any]) -> Guard:
-    """From the training windows' counts, and their classes."""
+    """Sets the limits from the training windows' counts, and their classes."""
     measured = [(counts.mean(axis=1), np.ptp(counts.astype(np.int64), axis=1)) for counts in batches]
     levels, swings = map(np.concatenate, zip(*measured, strict=True))
     low, high = usual_range(levels, classes)
     stillest, wildest = usual_range(swings, classes)
-    steps, offsets = contract.steps.astype(np.float64), contract.offsets.astype(np.float64)
+    steps = contract.steps.astype(np.float64)
+    offsets = contract.offsets.astype(np.float64)
     margin = level_margin(low * steps + offsets, high * steps + offsets, np.median(swings, axis=0) * steps) / steps
 
     varying = ((levels != np.median(levels, axis=0)) | (swings > 0)).mean(axis=0) >= LEAST_VARYING
@@ -92,7 +94,9 @@ class Hits:
     """How often a guard fired."""
 
     of: int
+    """How many examples were tested."""
     examples: int
+    """On how many of them it fired."""
     causes: dict[tuple[str, str], int]
     """For a channel and its way to be out of range, the number of examples. The commonest comes first."""
 
@@ -108,15 +112,17 @@ class Hits:
         causes = [f'"{name}" is {cause} in {count:,}' for (name, cause), count in self.causes.items()]
         return [
             f"{self.examples:,} of {self.of:,} examples lie far outside the training data, and have a confidence of 0: "
-            f"{', '.join(causes[:6])}. Check the units and the sensors."
+            f"{', '.join(causes[:CAUSES_SHOWN])}. Check the units and the sensors."
         ]
 
 
 def count_hits(guard: Guard, contract: Contract, batches: Iterable[NDArray[Any]]) -> Hits:
-    """Over batches of counts."""
+    """Counts the windows on which the guard fires, and their causes, over batches of counts."""
     window = contract.input()
     excesses = guard.excesses(contract, window)
-    total, fired, causes = 0, 0, Counter[tuple[str, str]]()
+    total = 0
+    fired = 0
+    causes = Counter[tuple[str, str]]()
     for counts in batches:
         beyond = np.stack(evaluate(excesses.values(), {window: counts}))[:, :, 0] > 0  # causes × examples × channels
         total += len(counts)

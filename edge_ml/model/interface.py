@@ -22,7 +22,7 @@ MAX_LABELS = 30
 
 @dataclass(frozen=True, eq=False)
 class Interface:
-    """The `scores` output has an integer for each of `labels`, which `scale` (a step and a zero for each) makes real.
+    """The `scores` output has an integer for each of `labels`, which `scale` (a step and a zero point each) makes real.
 
     `prediction` is the index of the greatest score; for `regress`, where the labels name the targets, it is the first
     score; for `multilabel`, it has a bit for each score above 0. A classifier also has a `confidence`, in percent.
@@ -33,7 +33,7 @@ class Interface:
     labels: tuple[Label, ...]
     scale: tuple[tuple[float, float], ...] = field(repr=False)
     guard: Guard | None = field(default=None, repr=False, kw_only=True)
-    """The limits that a classifier's graph holds its input to, so that a host can tell which one was passed."""
+    """The range limits that a classifier's graph tests, so that a host can tell which one an input exceeded."""
 
     def __post_init__(self) -> None:
         require(self.task in list(Task), f"it has the task {self.task!r}, which may need a newer edge-ml")
@@ -48,14 +48,14 @@ class Interface:
 
     @staticmethod
     def described(document: dict[str, Any]) -> "Interface":
-        """From a file's JSON."""
+        """Returns the interface that a model file's JSON document describes."""
         settings = {setting.name: document["contract"][setting.name] for setting in fields(Contract)}
         channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in settings.pop("channels"))
         scale = tuple((float(step), float(zero)) for step, zero in document["scale"])
-        guard = Guard(**{key: tuple(row) for key, row in limits.items()}) if (limits := document.get("guard")) else None
-        return Interface(
-            Contract(channels, **settings), document["task"], tuple(document["labels"]), scale, guard=guard
-        )
+        limits = document.get("guard")
+        guard = Guard(**{key: tuple(row) for key, row in limits.items()}) if limits else None
+        contract = Contract(channels, **settings)
+        return Interface(contract, document["task"], tuple(document["labels"]), scale, guard=guard)
 
     @property
     def chooses(self) -> bool:
@@ -70,9 +70,9 @@ class Interface:
 
     def answers(self, outputs: Outputs) -> NDArray[Any]:
         """What an engine's outputs mean."""
-        if self.task == "regress":
+        if self.task is Task.REGRESS:
             return self.real(outputs)[:, 0] if len(self.labels) == 1 else self.real(outputs)
-        if self.task == "multilabel":
+        if self.task is Task.MULTILABEL:
             return outputs["prediction"] >> np.arange(len(self.labels)) & 1
         mixed = len(set(map(type, self.labels))) > 1
         return np.array(self.labels, object if mixed else None)[outputs["prediction"][:, 0]]
@@ -80,12 +80,12 @@ class Interface:
     def reports(self, outputs: Outputs) -> list[dict[str, Any]]:
         """For each example, the fields that `predict` prints and a gateway publishes."""
         answers = self.answers(outputs).tolist()
-        if self.task == "multilabel":
+        if self.task is Task.MULTILABEL:
             answers = [list(compress(self.labels, row)) for row in answers]
-        elif self.task == "regress" and len(self.labels) > 1:
+        elif self.task is Task.REGRESS and len(self.labels) > 1:
             answers = [dict(zip(self.labels, row, strict=True)) for row in answers]
         sure = (outputs["confidence"][:, 0] / 100).tolist() if "confidence" in outputs else [None] * len(answers)
         fields = {"prediction": answers, "confidence": sure}
-        if self.task == "anomaly":
+        if self.task is Task.ANOMALY:
             fields["score"] = self.real(outputs)[:, 0].tolist()
         return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]

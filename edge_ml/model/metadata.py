@@ -6,8 +6,10 @@ from typing import Any, Literal, TypedDict, Union, get_args, get_origin, get_typ
 from edge_ml.ir import Graph
 from edge_ml.ir.node import require
 from edge_ml.model.names import Label
+from edge_ml.model.tasks import Task
 
 FEATURE_ROW = "feature_row"
+"""The name of the node that holds all the features of a window, as one row."""
 
 
 class ClassScores(TypedDict):
@@ -30,7 +32,7 @@ class ClusterSize(TypedDict):
 
 
 class Validation(TypedDict, total=False):
-    """Scores on held-out examples. `SCORES` tells which of them each task has."""
+    """Scores on held-out examples. `Traits.validation_keys` tells which of them each task has."""
 
     examples: int
     accuracy: float | None
@@ -51,16 +53,6 @@ class Validation(TypedDict, total=False):
     folds: int
     split_by_time: list[Label]
     too_short: list[Label]
-
-
-CLASS_SCORES = ("accuracy", "macro_f1", "classes", "kept_apart")
-SCORES = {
-    "classify": (*CLASS_SCORES, "confusion"),
-    "multilabel": CLASS_SCORES,
-    "regress": ("rmse", "r2", "targets", "kept_apart"),
-    "anomaly": (*CLASS_SCORES, "confusion", "auc", "f1", "false_alarms"),
-    "cluster": ("silhouette", "adjusted_rand", "clusters"),
-}
 
 
 class MeasuredCost(TypedDict):
@@ -92,8 +84,11 @@ class FeatureColumn(TypedDict):
     name: str
     """In words, as in "haar band 2 of ax"."""
     feature: str
+    """Its name in the catalogue."""
     channels: list[int]
+    """Indices into the contract's channels."""
     every: int
+    """It reads one sample in this many."""
 
 
 class Facts(TypedDict, total=False):
@@ -131,7 +126,8 @@ class Facts(TypedDict, total=False):
 
 def conforms(value: Any, kind: Any) -> bool:
     """Whether a value from JSON is of that type."""
-    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    origin = get_origin(kind) or kind
+    arguments = get_args(kind)
     if kind is Any:
         return True
     if origin in (Union, UnionType):
@@ -149,20 +145,20 @@ def conforms(value: Any, kind: Any) -> bool:
     return type(value) is origin
 
 
-def is_whole(validation: dict[str, Any], task: str) -> bool:
+def is_whole(validation: dict[str, Any], task: Task) -> bool:
     """Whether it has all the scores of its task, unless it is of no examples."""
     if not validation.get("examples"):
         return "examples" in validation
     parts = validation.get("classes") or validation.get("targets") or validation.get("clusters") or []
-    if not parts or any(key not in validation for key in SCORES[task]):
+    if not parts or any(key not in validation for key in task.traits.validation_keys):
         return False
     if "confusion" in validation and [len(row) for row in validation["confusion"]] != [len(parts)] * len(parts):
         return False
     return "kept_apart" in validation or not validation.keys() & {"folds", "split_by_time"}
 
 
-def check_facts(facts: Any, task: str) -> None:
-    """So that what reads a file's facts need not doubt them."""
+def check_facts(facts: Any, task: Task) -> None:
+    """Refuses a file's facts unless they have the types of `Facts`, so that no reader has to check them."""
     require(isinstance(facts, dict), "its facts are malformed")
     for key, kind in get_type_hints(Facts).items():
         require(key not in facts or conforms(facts[key], kind), f'its fact "{key}" is malformed')

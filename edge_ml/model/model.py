@@ -18,6 +18,9 @@ from edge_ml.ir.node import require
 from edge_ml.model import file_format
 from edge_ml.model.interface import Interface
 from edge_ml.model.metadata import check_columns, check_facts
+from edge_ml.model.tasks import Task
+
+MOST_CHECK_VECTORS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,8 @@ class Model(Interface):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        outputs, count = self.graph.outputs, len(self.labels)
+        outputs = self.graph.outputs
+        count = len(self.labels)
         require(self.graph.input.op.attributes == self.contract.input().op.attributes, "its input is not as stated")
         shapes = {name: (1, count) if name == "scores" else (1, 1) for name in self.task.traits.outputs}
         require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
@@ -42,9 +46,10 @@ class Model(Interface):
 
     def run(self, X: ArrayLike) -> Outputs:
         """Every output integer, for examples × channels or examples × window × channels."""
-        counts, (window, channels) = self.quantize(X), self.graph.input.shape
+        counts = self.quantize(X)
+        window, channels = self.graph.input.shape
         if counts.shape[1:] != (window, channels) and not (window == 1 and counts.ndim == 2):
-            shape = f"{window} samples × " * (window > 1) + f"{channels} channels"
+            shape = f"{window} samples × {channels} channels" if window > 1 else f"{channels} channels"
             raise InputError(f"The model takes examples × {shape}, but X has the shape {counts.shape}.")
         return self.graph.run(counts)
 
@@ -58,14 +63,14 @@ class Model(Interface):
 
     def confidence(self, X: ArrayLike) -> Floats:
         """How sure a classifier is of each prediction, from 0 to 1."""
-        if self.task != "classify":
+        if self.task is not Task.CLASSIFY:
             raise InputError(f"Only a classifier has a confidence; this model's task is {self.task}. Use scores().")
         return self.run(X)["confidence"][:, 0] / 100
 
     @cached_property
     def check_counts(self) -> Ints:
         """Inputs whose outputs the file stores. They are made up, so the file holds none of the user's samples."""
-        return extreme_counts(self.graph.input, random=4)[[0, 4, -3, -2, -1]]
+        return extreme_counts(self.graph.input, random=4)[[0, 4, -3, -2, -1]]  # two extremes and three random windows
 
     @cached_property
     def content(self) -> bytes:
@@ -105,13 +110,15 @@ def load(path: str | os.PathLike[str]) -> Model:
 def from_bytes(content: bytes, source: str) -> Model:
     try:
         document = file_format.unpack(content, source)
-        interface, graph = Interface.described(document), file_format.rebuild_graph(document["graph"])
+        interface = Interface.described(document)
+        graph = file_format.rebuild_graph(document["graph"])
         check_facts(document["facts"], interface.task)
         if "columns" in document["facts"]:
             check_columns(document["facts"]["columns"], graph)
         model = Model(**vars(interface), graph=graph, facts=document["facts"])
-        counts, expected = document["checks"]["counts"], document["checks"]["outputs"]
-        require(0 < len(counts) <= 16, "it has no check vectors, or too many")
+        counts = document["checks"]["counts"]
+        expected = document["checks"]["outputs"]
+        require(0 < len(counts) <= MOST_CHECK_VECTORS, "it has no check vectors, or too many")
         replayed = graph.run(counts.astype(f"int{model.contract.bits}"))
         require(all(np.array_equal(replayed[name], expected[name]) for name in replayed), "its check vectors fail")
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:

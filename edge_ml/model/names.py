@@ -18,15 +18,20 @@ def folded(name: str) -> str:
 
 
 def identity(label: object) -> str:
-    """`Idle ` is `idle`, and `3.0` is `3`."""
+    """The key by which labels are compared: `Idle ` is `idle`, and `3.0` is `3`."""
     text = folded(str(label))
     return whole[1] if (whole := WHOLE.fullmatch(text)) else text
 
 
 def listed(names: Names) -> list[str]:
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ()) if name.strip()]
+    parts = names.split(",") if isinstance(names, str) else names or ()
+    return [name.strip() for name in parts if name.strip()]
 
 
 def name_and_unit(header: str) -> tuple[str, str]:
-    name, unit = [part for part in m.groups() if part is not None] if (m := HEADER.fullmatch(header)) else (header, "")
+    """Splits `ax (g)` or `ax[g]`. The unit is empty where the header has none."""
+    match = HEADER.fullmatch(header)
+    if not match:
+        return header, ""
+    name, unit = (part for part in match.groups() if part is not None)
     return name, unit

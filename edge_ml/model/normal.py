@@ -1,6 +1,6 @@
 """Which labels mean normal to a detector. Every other label is an anomaly."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from edge_ml.errors import InputError
@@ -13,7 +13,7 @@ PLAINLY_NORMAL = ("normal", "ok", "good", "healthy", "nominal", "0", "false", "n
 
 
 def spelled_out(normal: Normal, labels: Sequence[Label] = ()) -> list[str]:
-    """Each name. A text is split at its commas, unless it is one of the labels as it stands."""
+    """Returns the names in `normal`. A text is split at its commas, unless it is one of the labels as it stands."""
     if normal is None:
         return []
     texts = [str(normal)] if isinstance(normal, Label) else [str(label) for label in normal]
@@ -21,16 +21,17 @@ def spelled_out(normal: Normal, labels: Sequence[Label] = ()) -> list[str]:
 
 
 def among(labels: Sequence[Label], names: Sequence[str]) -> list[Label]:
+    """The labels that have one of these names."""
     keys = set(map(identity, names))
     return [label for label in labels if identity(label) in keys]
 
 
-def trained_normal(facts: dict[str, Any]) -> list[str]:
+def trained_normal(facts: Mapping[str, Any]) -> list[str]:
     stored = facts.get("normal", [])
     return [stored] if isinstance(stored, str) else list(stored)
 
 
-def ask(labels: Sequence[Label]) -> InputError:
+def ask_for_normal(labels: Sequence[Label]) -> InputError:
     return InputError(
         f"Say with --normal which labels mean normal: {', '.join(map(str, labels))}. "
         "Give several with commas; all others are anomalies."
@@ -38,7 +39,7 @@ def ask(labels: Sequence[Label]) -> InputError:
 
 
 def check_named(normal: Normal, labels: Sequence[Label]) -> None:
-    """A mistyped name would turn a normal label into an anomaly."""
+    """Refuses a name that is no label, since a typing mistake would turn a normal label into an anomaly."""
     for name in spelled_out(normal, labels):
         if not among(labels, [name]):
             raise InputError(f'--normal names "{name}", which is none of {", ".join(map(str, labels))}.')
@@ -51,25 +52,26 @@ def normal_for_training(labels: Sequence[Label], normal: Normal) -> list[Label]:
         return among(labels, spelled_out(normal, labels))
     plain = list(labels) if len(labels) <= 1 else among(labels, PLAINLY_NORMAL)
     if len(plain) != 1 and labels:
-        raise ask(labels)
+        raise ask_for_normal(labels)
     return plain
 
 
-def normal_for_scoring(labels: Sequence[Label], normal: Normal, facts: dict[str, Any], typed: bool) -> list[Label]:
+def normal_for_scoring(labels: Sequence[Label], normal: Normal, facts: Mapping[str, Any], typed: bool) -> list[Label]:
     """Those that the user names; else those of training, or the one that is plainly normal.
 
-    None is normal if training knew them all as anomalies or, where they were `typed` into a column, knew another.
+    No label is normal if training knew them all as anomalies. The same holds for one new label that was `typed` into
+    a column, if training knew another as normal.
     """
-    trained, anomalies = trained_normal(facts), facts.get("anomalies", [])
+    trained = trained_normal(facts)
+    anomalies = facts.get("anomalies", [])
     if normal is not None:
-        if among(
-            labels, spelled_out(normal, labels)
-        ):  # else the data is all faults, and the name is that of other data
+        named = among(labels, spelled_out(normal, labels))
+        if named:  # else the data is all faults, and the name is that of other data
             check_named(normal, [*labels, *trained])
-        return among(labels, spelled_out(normal, labels))
+        return named
     new = [label for label in labels if not among([label], anomalies)]
     plain = among(new, PLAINLY_NORMAL)
     found = among(labels, trained) or (plain if len(plain) == 1 else [])
     if not found and new and not (typed and trained and len(new) == 1):
-        raise ask(labels)
+        raise ask_for_normal(labels)
     return found

@@ -1,4 +1,4 @@
-"""The ranges that a model's training windows kept to, for a gateway to hold live windows against."""
+"""The ranges that a model's training windows kept to, with which a gateway detects drift."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -16,6 +16,8 @@ MARGIN = 0.25
 """Of the range's width. Also keeps the limits from being anyone's samples."""
 FACTOR = 1.5
 """The margin of a spread or a magnitude, whose small values matter as much as its large ones."""
+LEAST_MARGIN = 1e-5
+"""Of the level itself, for a channel that never varied: well above the rounding of a float32."""
 TINY = 1e-30
 
 
@@ -26,20 +28,27 @@ class Measure(NamedTuple):
 
 
 def measures(contract: Contract) -> list[Measure]:
-    """A channel of states has none, since a state that training did not see is refused."""
+    """What is measured of each window. A channel of states has no measure, since a new state is refused."""
     channels = [channel for channel in contract.channels if not channel.states]
     names = ("level", "spread") if contract.window > 1 else ("level",)
-    together = [Measure("all channels", "magnitude", "")] * (len(channels) > 1)
-    return [Measure(channel.name, name, channel.unit) for name in names for channel in channels] + together
+    found = [Measure(channel.name, name, channel.unit) for name in names for channel in channels]
+    if len(channels) > 1:
+        found.append(Measure("all channels", "magnitude", ""))
+    return found
 
 
 def measured(contract: Contract, windows: NDArray[Any]) -> Floats:
     """Windows × measures. The magnitude shows a wrong unit even where each axis may take any share of gravity."""
     numeric = [not channel.states for channel in contract.channels]
     values = np.ascontiguousarray(windows.transpose(0, 2, 1)[:, numeric], np.float64)
-    level, spread = values.mean(axis=2), values.std(axis=2)
-    magnitude = np.sqrt((level**2 + spread**2).sum(axis=1, keepdims=True))
-    return np.hstack([level, *[spread] * (contract.window > 1), *[magnitude] * (sum(numeric) > 1)])
+    level = values.mean(axis=2)
+    spread = values.std(axis=2)
+    columns = [level]
+    if contract.window > 1:
+        columns.append(spread)
+    if sum(numeric) > 1:
+        columns.append(np.sqrt((level**2 + spread**2).sum(axis=1, keepdims=True)))
+    return np.hstack(columns)
 
 
 def usual_range(values: NDArray[Any], classes: NDArray[Any]) -> tuple[Floats, Floats]:
@@ -53,19 +62,21 @@ def training_ranges(contract: Contract, batches: Iterable[NDArray[Any]], classes
     values = np.concatenate([measured(contract, batch) for batch in batches])
     if not values.size:
         return []
-    ranges, wanted = [], measures(contract)
+    ranges = []
+    wanted = measures(contract)
     typical = {m.channel: np.median(column) for m, column in zip(wanted, values.T, strict=True) if m.name == "spread"}
     for measure, low, high in zip(wanted, *usual_range(values, classes), strict=True):
         if measure.name == "level":  # an offset that is small beside the signal itself is no drift
-            margin = max(MARGIN * max(high - low, typical.get(measure.channel, 0)), 1e-5 * abs(high), TINY)
+            margin = max(MARGIN * max(high - low, typical.get(measure.channel, 0)), LEAST_MARGIN * abs(high), TINY)
             ranges.append([rounded(low - margin, margin, math.floor), rounded(high + margin, margin, math.ceil)])
         else:
-            low, high = low / FACTOR, max(high * FACTOR, TINY)
+            low = low / FACTOR
+            high = max(high * FACTOR, TINY)
             ranges.append([rounded(low, low or 1, math.floor), rounded(high, high, math.ceil)])
     return ranges
 
 
 def rounded(value: float, size: float, direction: Callable[[float], int]) -> float:
-    """To the second digit of `size`."""
+    """Rounds the value, by floor or ceil, to the second significant digit of `size`."""
     power = math.floor(math.log10(size)) - 1
     return float(f"{direction(value / 10.0**power)}e{power}")

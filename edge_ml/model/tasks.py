@@ -14,6 +14,8 @@ class Traits:
     """Whether it is fitted to the recordings' answers."""
     metrics: tuple[str, ...]
     """The keys of its headline scores in `evaluate`, the main one first."""
+    validation_keys: tuple[str, ...]
+    """What a model's `facts["validation"]` holds, if any example was held out."""
     noun: str
     """What its labels are, in the plural."""
     c_count: str
@@ -40,12 +42,14 @@ class Task(StrEnum):
         return TRAITS[self]
 
 
+CLASS_SCORES = ("accuracy", "macro_f1", "classes", "kept_apart")
 TRAITS = {
     Task.CLASSIFY: Traits(
         outputs=("prediction", "scores", "confidence"),
         chooses=True,
         supervised=True,
         metrics=("macro_f1", "accuracy"),
+        validation_keys=(*CLASS_SCORES, "confusion"),
         noun="classes",
         c_count="CLASSES",
         c_prediction="the index of its label",
@@ -57,6 +61,7 @@ TRAITS = {
         chooses=False,
         supervised=True,
         metrics=("r2", "rmse"),
+        validation_keys=("rmse", "r2", "targets", "kept_apart"),
         noun="targets",
         c_count="TARGETS",
         c_prediction="the first target's score",
@@ -68,6 +73,7 @@ TRAITS = {
         chooses=False,
         supervised=True,
         metrics=("macro_f1", "accuracy"),
+        validation_keys=CLASS_SCORES,
         noun="labels",
         c_count="LABELS",
         c_prediction="a bit for each label that holds",
@@ -78,6 +84,7 @@ TRAITS = {
         chooses=True,
         supervised=False,
         metrics=("silhouette", "adjusted_rand"),
+        validation_keys=("silhouette", "adjusted_rand", "clusters"),
         noun="clusters",
         c_count="CLASSES",
         c_prediction="the index of its label",
@@ -88,6 +95,7 @@ TRAITS = {
         chooses=True,
         supervised=False,
         metrics=("f1", "false_alarms", "auc"),
+        validation_keys=(*CLASS_SCORES, "confusion", "auc", "f1", "false_alarms"),
         noun="answers",
         c_count="CLASSES",
         c_prediction="the index of its label",
