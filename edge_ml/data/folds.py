@@ -1,4 +1,4 @@
-"""Cross-validation that keeps subjects, else recordings, else stretches of time apart."""
+"""Grouped cross-validation: folds keep subjects apart, or else recordings, or else stretches of time."""
 
 import warnings
 from collections.abc import Iterator
@@ -18,11 +18,13 @@ class Folds(NamedTuple):
     pairs: list[tuple[Ints, Ints]]
     """For each fold, the examples to train on and those to hold out."""
     apart: str
+    """What the folds keep apart, in the plural."""
     by_time: list[int]
     """The classes with too few groups, which were split by time instead."""
 
 
 def groupings(examples: Examples) -> Iterator[tuple[str, Ints]]:
+    """Yields each way to group the examples, the strictest first: its name, and each example's group."""
     about = examples.about
     if "subject" in about:
         yield "subjects", pd.factorize(about["subject"].astype("string").str.strip().str.casefold().fillna(""))[0]
@@ -30,12 +32,13 @@ def groupings(examples: Examples) -> Iterator[tuple[str, Ints]]:
 
 
 def by_group(groups: Ints, y: Ints, seed: int) -> Ints:
-    fold, y = np.zeros(len(y), np.int64), y - y.min()
+    """Returns each example's fold. A group stays in one fold, and the folds get similar shares of each class."""
+    fold = np.zeros(len(y), np.int64)
+    y = y - y.min()
     count = min(FOLDS, len(np.unique(groups)), np.bincount(y).max())
+    splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
     with warnings.catch_warnings(action="ignore"):  # about rare classes, which the caller looks after
-        for number, (_, held) in enumerate(
-            StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(y, y, groups)
-        ):
+        for number, (_, held) in enumerate(splitter.split(y, y, groups)):
             fold[held] = number
     return fold
 
@@ -49,12 +52,25 @@ def clear_of(examples: Examples, held: Ints) -> Ints:
     return np.flatnonzero(np.searchsorted(taken, place - reach, "right") == np.searchsorted(taken, place + reach))
 
 
+def train_and_held(examples: Examples, y: Ints, held: Ints) -> tuple[Ints, Ints]:
+    """Returns the two sides of one fold. A class too short to be on both sides of a gap is only trained on."""
+    while True:
+        train = clear_of(examples, held)
+        untrained_classes = np.setdiff1d(y, y[train])
+        if not len(untrained_classes):
+            return train, held
+        given_back = np.isin(y[held], untrained_classes)
+        held = held[~given_back] if given_back.any() else held[:0]
+
+
 def make_folds(examples: Examples, y: Ints, seed: int) -> Folds:
     classes = np.unique(y)
-    apart, fold = "stretches of time", np.zeros(len(y), np.int64)
+    apart = "stretches of time"
+    fold = np.zeros(len(y), np.int64)
     for name, groups in groupings(examples):
         if any(len(np.unique(groups[y == label])) > 1 for label in classes):
-            apart, fold = name, by_group(groups, y, seed)
+            apart = name
+            fold = by_group(groups, y, seed)
             break
     count = fold.max() + 1 if fold.any() else FOLDS
     confined = [int(label) for label in classes if len(np.unique(fold[y == label])) == 1]
@@ -64,10 +80,7 @@ def make_folds(examples: Examples, y: Ints, seed: int) -> Folds:
         fold[members] = np.arange(len(members)) * count // len(members)
     pairs = []
     for number in range(count):
-        held = np.flatnonzero(fold == number)
-        # A class too short to be on both sides of a gap stays whole on the training side.
-        while len(lost := np.setdiff1d(classes, y[train := clear_of(examples, held)])):
-            held = held[~np.isin(y[held], lost)] if np.isin(y[held], lost).any() else held[:0]
+        train, held = train_and_held(examples, y, np.flatnonzero(fold == number))
         if len(held):
             pairs.append((train, held))
     if len(confined) == len(classes):

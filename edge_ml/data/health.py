@@ -8,8 +8,13 @@ from numpy.typing import NDArray
 from edge_ml.data.recordings import Recordings
 
 STUCK_ROWS = 50
-CLIPPED_SHARE = 0.002
+"""A channel is stuck if one value lasts this many times as long as its values usually do."""
 FEW_LEVELS = 8
+"""A channel with no more levels than this is a switch or a mode, and cannot clip."""
+CLIPPED_SHARE = 0.002
+CLIPPED_ROWS = 5
+CLIPPED_RATIO = 3
+"""A clipped level holds at least that share and number of rows, and this many times those of the levels next to it."""
 
 
 def stuck(values: NDArray[Any]) -> tuple[int, int] | None:
@@ -17,7 +22,9 @@ def stuck(values: NDArray[Any]) -> tuple[int, int] | None:
     starts = np.flatnonzero(np.diff(values, prepend=np.nan))
     lengths = np.diff(starts, append=len(values))
     longest = int(lengths.argmax())
-    if len(starts) == 1 < len(values) or lengths[longest] >= STUCK_ROWS * np.quantile(lengths, 0.9, method="lower"):
+    constant = len(starts) == 1 and len(values) > 1
+    usual_length = np.quantile(lengths, 0.9, method="lower")
+    if constant or lengths[longest] >= STUCK_ROWS * usual_length:
         return int(starts[longest]), int(lengths[longest])
     return None
 
@@ -27,9 +34,12 @@ def clipped(values: NDArray[Any]) -> list[tuple[float, int]]:
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) <= FEW_LEVELS:
         return []
-    ends = ((0, counts[1:4]), (-1, counts[-4:-1]))
-    least = max(5, CLIPPED_SHARE * len(values))
-    return [(float(levels[end]), int(counts[end])) for end, near in ends if counts[end] >= max(least, 3 * near.max())]
+    least = max(CLIPPED_ROWS, CLIPPED_SHARE * len(values))
+    piles = []
+    for end, neighbours in ((0, counts[1:4]), (-1, counts[-4:-1])):
+        if counts[end] >= max(least, CLIPPED_RATIO * neighbours.max()):
+            piles.append((float(levels[end]), int(counts[end])))
+    return piles
 
 
 def faults(recordings: Recordings) -> dict[str, dict[str, str]]:
@@ -39,9 +49,8 @@ def faults(recordings: Recordings) -> dict[str, dict[str, str]]:
         if channel.states:
             continue
         if run := stuck(values):
-            found["stuck"][channel.name] = (
-                f"at {values[run[0]]:.6g} for {run[1]:,} rows from {recordings.place(run[0])}"
-            )
+            start, length = run
+            found["stuck"][channel.name] = f"at {values[start]:.6g} for {length:,} rows from {recordings.place(start)}"
         if piles := [f"at {level:.6g} in {count:,} rows" for level, count in clipped(values)]:
             found["clipped"][channel.name] = " and ".join(piles)
     return found

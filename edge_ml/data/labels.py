@@ -16,7 +16,7 @@ def encode(
 ) -> tuple[Ints, tuple[Label, ...]]:
     """Each cell's index into the labels (-1 if empty or NaN), and the labels: the known ones, then the rest sorted.
 
-    A label is spelled as it most often is. Labels `from_text` that are all whole numbers become numbers.
+    Each label gets its commonest spelling. With `from_text`, labels that are all whole numbers become numbers.
     """
     spellings: dict[str, Label] = {}
     for cell in cells.value_counts(sort=False).sort_values(ascending=False, kind="stable").index.tolist():
@@ -25,10 +25,11 @@ def encode(
         spellings.pop(key, None)
     numeric = from_text and all(WHOLE.fullmatch(key) for key in spellings)
     new: list[Any] = [int(key) if numeric and isinstance(label, str) else label for key, label in spellings.items()]
-    labels = (*known, *sorted(new if len({isinstance(label, str) for label in new}) < 2 else map(str, new)))
-    index = {identity(label): at for at, label in enumerate(labels)} | {
-        str(label): at for at, label in enumerate(labels)
-    }
+    if len({isinstance(label, str) for label in new}) > 1:  # text and numbers cannot be sorted together
+        new = [str(label) for label in new]
+    labels = (*known, *sorted(new))
+    index = {identity(label): at for at, label in enumerate(labels)}
+    index |= {str(label): at for at, label in enumerate(labels)}
     codes, distinct = pd.factorize(cells)
     places = [index.get(str(cell), index.get(identity(cell), -1)) for cell in distinct.tolist()]
     return np.array([*places, -1], np.int64)[codes], labels

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.data.labels import encode
 from edge_ml.data.missing import complete, filled
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.paths import paths_in
 from edge_ml.data.readers.sources import Source, read_tables
-from edge_ml.data.readers.table import Table
+from edge_ml.data.readers.table import Part, Table
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.resampling import resampled
 from edge_ml.data.timing import Timing
@@ -23,18 +23,40 @@ from edge_ml.model.contract import MAX_STATES, MIN_WINDOWED_HZ
 from edge_ml.model.names import folded
 
 REMARK = re.compile(r"(.*[ _])?(notes?|comments?|remarks?|description|name|id|file(name)?|units?|operator|user)")
+MAX_GUESSED_STATES = 32
+"""A text column with more different values is a channel only if the user names it in --states."""
+INTERLEAVED_SHARE = 0.3
+"""If more than this share of rows repeat the time before them, the file may interleave several devices."""
 
 
-def stacked(tables: list[Table], part: str, common: bool = False) -> pd.DataFrame:
-    """One part of all tables, under the first one's names. Unless `common`, each table must have every column."""
-    frames = [{folded(name): cells for name, cells in getattr(table, part).items()} for table in tables]
-    for at in range(1, len(tables) * (not common)):
+def check_alike(tables: list[Table]) -> None:
+    """Refuses tables that differ in a channel's unit, or in whether they have a time column."""
+    first = tables[0]
+    for table in tables:
+        units = {folded(name): unit for name, unit in table.units.items()}
+        for name, unit in first.units.items():
+            other = units.get(folded(name), "")
+            if unit and folded(other) not in ("", folded(unit)):
+                raise InputError(f'"{name}" is in {unit} in {first.source}, but in {other} in {table.source}.')
+        if ("t" in table.about) != ("t" in first.about):
+            raise InputError(f"Only one of {first.source} and {table.source} has a time column.")
+
+
+def check_same_columns(tables: list[Table], parts: list[Part]) -> None:
+    """Refuses tables whose parts, one for each table, have different columns."""
+    names = [dict.fromkeys(map(folded, part)) for part in parts]
+    for at in range(1, len(tables)):
         for has, lacks in ((0, at), (at, 0)):
-            if lacking := [name for name in frames[has] if name not in frames[lacks]]:
+            if lacking := [name for name in names[has] if name not in names[lacks]]:
                 raise InputError(f'{tables[lacks].source} has no column "{lacking[0]}", but {tables[has].source} has.')
-    names = [name for name in getattr(tables[0], part) if all(folded(name) in frame for frame in frames)]
+
+
+def stacked(parts: list[Part], order: "pd.Index[int]") -> pd.DataFrame:
+    """Joins the columns that all parts have, under the first part's names, and puts the rows in this order."""
+    frames = [{folded(name): cells for name, cells in part.items()} for part in parts]
+    names = [name for name in parts[0] if all(folded(name) in frame for frame in frames)]
     columns = {name: np.concatenate([frame[folded(name)] for frame in frames]) for name in names}
-    return pd.DataFrame(columns, index=pd.RangeIndex(sum(map(len, tables))), copy=False)
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(order)), copy=False).reindex(order)
 
 
 def origins(tables: list[Table]) -> pd.DataFrame:
@@ -51,72 +73,102 @@ def origins(tables: list[Table]) -> pd.DataFrame:
 
 
 def looks_like_states(name: str, cells: "pd.Series[Any]", others: list["pd.Series[Any]"]) -> bool:
-    """A few values that repeat, and are no remark, nor another spelling of the label or of the recording."""
-    if REMARK.fullmatch(folded(name)) or cells.isna().any() or not 2 <= cells.nunique() <= min(32, len(cells) / 2):
+    """Whether a text column holds a few values that repeat, and is neither a remark nor a copy of one of `others`."""
+    few_values = 2 <= cells.nunique() <= min(MAX_GUESSED_STATES, len(cells) / 2)
+    if REMARK.fullmatch(folded(name)) or cells.isna().any() or not few_values:
         return False
     return not any(cells.groupby(other).nunique().max() == 1 for other in others if other.nunique() < len(cells))
 
 
 def check_one_source(source: str, timing: Timing, texts: pd.DataFrame) -> None:
+    """Refuses a table that interleaves the rows of several devices under a column name that we do not know."""
     for name, cells in texts.items():
         repeated = timing.steps.eq(0)
-        if repeated.mean() > 0.3 and cells.ne(cells.shift())[repeated].all():
+        if repeated.mean() > INTERLEAVED_SHARE and cells.ne(cells.shift())[repeated].all():
             raise InputError(f'{source} has several rows for one time, told apart by "{name}". Rename it "subject".')
 
 
-def read_recordings(data: Source, y: ArrayLike | None = None, reading: Reading | None = None) -> Recordings:
-    reading = reading or Reading()
-    tables, label_from = read_tables(data, y, reading)
-    first = tables[0]
-    source = first.source + f" and {len(tables) - 1} more" * (len(tables) > 1)
-    for table in tables:
-        units = {folded(name): unit for name, unit in table.units.items()}
-        for name, unit in first.units.items():
-            if unit and folded(other := units.get(folded(name), "")) not in ("", folded(unit)):
-                raise InputError(f'"{name}" is in {unit} in {first.source}, but in {other} in {table.source}.')
-        if ("t" in table.about) != ("t" in first.about):
-            raise InputError(f"Only one of {first.source} and {table.source} has a time column.")
-    about = origins(tables)
-    columns, answers, texts = (
-        stacked(tables, part, part == "texts").reindex(about.index) for part in ("channels", "answers", "texts")
-    )
-    timing = Timing(about["t"], about["take"]) if "t" in about else None
-    notes = [note for table in tables for note in table.notes]
-    if timing:
-        check_one_source(source, timing, texts)
-    fast = ((timing and timing.rate_hz) or reading.rate or 0) >= MIN_WINDOWED_HZ
-    twins = [about["take"], *(answers[name] for name in answers)] if columns.shape[1] else []
+def add_state_channels(
+    columns: pd.DataFrame, texts: pd.DataFrame, non_channels: list["pd.Series[Any]"], rate_hz: float
+) -> list[str]:
+    """Adds to `columns` each text column of a slow sensor that looks like states. Returns a note on every text column.
+
+    A column that only repeats one of `non_channels`, such as the label, is left out unless there is no other channel.
+    """
+    others = non_channels if columns.shape[1] else []
+    notes = []
     for name in texts.columns:
-        if not fast and looks_like_states(name, texts[name], twins):
+        if rate_hz < MIN_WINDOWED_HZ and looks_like_states(name, texts[name], others):
             columns[name] = texts[name].astype(object)
             notes.append(f'"{name}" is taken as a channel of states.')
         else:
             notes.append(f'"{name}" holds no numbers, so it is no channel. If it holds states, name it in --states.')
-    if not columns.shape[1]:
-        raise InputError(f"{source} has no column of numbers or states to learn from.")
-    channels, values = [], np.empty(columns.shape, np.float32)
+    return notes
+
+
+def channels_and_values(
+    columns: pd.DataFrame, units: dict[str, str], reading: Reading
+) -> tuple[list[Channel], NDArray[np.float32]]:
+    channels = []
+    values = np.empty(columns.shape, np.float32)
     for at, name in enumerate(columns.columns):
         channel, values[:, at] = numbered(name, columns[name], reading)
-        channels.append(replace(channel, unit=first.units.get(channel.name, "")))
-    gap = timing.gap_seconds if timing else None
-    recordings = Recordings(
-        source,
-        channels,
-        values,
-        about,
-        answers,
-        timing,
-        reading.rate,
-        gap,
-        list(dict.fromkeys(notes)),
-        label_from,
-        bool(paths_in(data)),
+        channels.append(replace(channel, unit=units.get(channel.name, "")))
+    return channels, values
+
+
+def join_tables(tables: list[Table], reading: Reading) -> Recordings:
+    """Puts the tables' rows together, recording after recording. Values may still be missing."""
+    source = tables[0].source
+    if len(tables) > 1:
+        source += f" and {len(tables) - 1} more"
+    check_alike(tables)
+    check_same_columns(tables, [table.channels for table in tables])
+    check_same_columns(tables, [table.answers for table in tables])
+    about = origins(tables)
+    columns = stacked([table.channels for table in tables], about.index)
+    answers = stacked([table.answers for table in tables], about.index)
+    texts = stacked([table.texts for table in tables], about.index)
+
+    timing = Timing(about["t"], about["take"]) if "t" in about else None
+    if timing:
+        check_one_source(source, timing, texts)
+    rate_hz = (timing and timing.rate_hz) or reading.rate or 0
+    non_channels = [about["take"], *(answers[name] for name in answers)]
+    notes = [note for table in tables for note in table.notes]
+    notes += add_state_channels(columns, texts, non_channels, rate_hz)
+    if not columns.shape[1]:
+        raise InputError(f"{source} has no column of numbers or states to learn from.")
+
+    channels, values = channels_and_values(columns, tables[0].units, reading)
+    return Recordings(
+        source=source,
+        channels=channels,
+        values=values,
+        about=about,
+        answers=answers,
+        timing=timing,
+        stated_rate=reading.rate,
+        gap_seconds=timing.gap_seconds if timing else None,
+        notes=list(dict.fromkeys(notes)),
     )
-    recordings = complete(filled(recordings) if reading.missing == "fill" else recordings)
-    return resampled(recordings, reading.rate, first.held) if timing and reading.rate else recordings
+
+
+def read_recordings(data: Source, y: ArrayLike | None = None, reading: Reading | None = None) -> Recordings:
+    """Reads and joins the tables, fills or drops incomplete rows, and resamples if `reading` gives a rate."""
+    reading = reading or Reading()
+    tables, label_from = read_tables(data, y, reading)
+    recordings = replace(join_tables(tables, reading), label_from=label_from, from_files=bool(paths_in(data)))
+    if reading.missing == "fill":
+        recordings = filled(recordings)
+    recordings = complete(recordings)
+    if recordings.timing and reading.rate:
+        recordings = resampled(recordings, reading.rate, tables[0].held)
+    return recordings
 
 
 def numbered(name: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Channel, Any]:
+    """Returns a column's channel and its values, in which each state is replaced by its index."""
     if cells.dtype == np.float32:
         return Channel(name), cells
     codes, states = encode(cells, reading.known_states.get(folded(name), ()))

@@ -1,4 +1,4 @@
-"""What the user says about the files, where they cannot say it themselves."""
+"""The options for reading recordings: what the user says where the files do not tell."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ class Reading:
     known_labels: Sequence[Label] | None = None
     """A model's labels, which show what part of a path is the label."""
     needs_label: bool = False
-    """Whether a name is the label even if the model does not know it, as a detector cannot know a new fault's."""
+    """Whether to take labels from paths even if the model knows none of them, as with a detector and a new fault."""
     known_states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For each of a model's channels, by its folded name: its states, or none for numbers."""
 

@@ -23,10 +23,11 @@ class Recordings:
     channels: list[Channel]
     """Names, units and states; their counts are not chosen yet."""
     values: NDArray[np.float32]
-    """A state is its number."""
+    """Samples × channels. A state is stored as its index."""
     about: pd.DataFrame
     """For each sample: `take` (its recording's number), `file`, and what its table said. Indexed in file order."""
     answers: pd.DataFrame
+    """The columns of labels or targets."""
     timing: Timing | None
     stated_rate: float | None
     gap_seconds: float | None
@@ -54,7 +55,7 @@ class Recordings:
 
     @cached_property
     def stretches(self) -> Ints:
-        """Where each run of samples without a gap starts, and at last the number of samples."""
+        """The first row of each run of samples without a gap, followed by the number of samples."""
         starts = self.about["take"].diff().ne(0) | self.about["parted"]
         if self.timing and self.gap_seconds:
             starts |= self.timing.steps.abs() > self.gap_seconds
@@ -70,24 +71,24 @@ class Recordings:
         return replace(self, values=values, about=about, answers=answers, timing=timing, gap_seconds=gap)
 
     def place(self, row: int, key: str = "line") -> str:
+        """Names a row's file, and its line or recording, for a message."""
         about = self.about.iloc[row]
         return f"{about['file']}, {key} {about[key]}" if pd.notna(about.get(key)) else str(about["file"])
 
     def check_rate(self, expected: float | None, whose: str) -> None:
-        """Features of a window mean something else at another rate."""
-        rates = {0: self.stated_rate} if self.stated_rate else {}
-        way_out = f"Pass --rate {expected or 0:.5g} to resample it." if self.timing else "Record it at that rate."
-        if self.timing and expected:
-            for row in (row for row, pace in self.timing.paces.items() if pace.uneven):
-                raise InputError(f"{self.place(row, 'recording')} is sampled at irregular times. {way_out}")
-            spans = self.timing.spans
-            # A clock tells a recording's length only to within a tick or two, which says little of a short one.
-            spans = spans[(spans["count"] / expected - spans["sum"]).abs() > (self.timing.gap_seconds or 0)]
-            firsts = np.searchsorted(self.about["take"].to_numpy(), spans.index)
-            rates = dict(zip(firsts.tolist(), spans["count"] / spans["sum"], strict=True))
+        """Refuses recordings at another rate than `expected`, since a window's features depend on the rate."""
+        if not expected:
+            return
+        if self.timing:
+            way_out = f"Pass --rate {expected:.5g} to resample it."
+            for row, pace in self.timing.paces.items():
+                if pace.uneven:
+                    raise InputError(f"{self.place(row, 'recording')} is sampled at irregular times. {way_out}")
+            rates = self.timing.rates_unlike(expected)
+        else:
+            way_out = "Record it at that rate."
+            rates = {0: self.stated_rate} if self.stated_rate else {}
         for row, rate in rates.items():
-            if expected and abs(rate / expected - 1) > RATE_TOLERANCE:
-                raise InputError(
-                    f"{self.place(row, 'recording')} is sampled at {rate:.4g} Hz, but {whose} is {expected:.4g} Hz. "
-                    + way_out
-                )
+            if abs(rate / expected - 1) > RATE_TOLERANCE:
+                place = self.place(row, "recording")
+                raise InputError(f"{place} is sampled at {rate:.4g} Hz, but {whose} is {expected:.4g} Hz. {way_out}")

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 CLOSE = 0.01
 """A steady recording whose rate is off by less than this share is left as it is."""
+SLACK = 0.01
+"""Times that differ by less than this share of a period count as equal, whatever their rounding."""
 
 
 class Run(NamedTuple):
@@ -29,12 +31,20 @@ class Run(NamedTuple):
     """None if they are at the wanted rate already."""
 
 
+def is_at_rate(pace: Pace, rate: float) -> bool:
+    tolerance = RATE_TOLERANCE if pace.bursts else CLOSE
+    return pace.steady and abs(pace.period * rate - 1) < tolerance
+
+
 def runs(recordings: Recordings, rate: float) -> list[Run]:
-    t, parted = (recordings.about[key].to_numpy() for key in ("t", "parted"))
+    """Splits each recording that needs resampling at its outages, so that nothing is interpolated across one."""
+    t = recordings.about["t"].to_numpy()
+    parted = recordings.about["parted"].to_numpy()
     found = []
     for take in np.split(np.arange(len(t)), np.flatnonzero(np.diff(recordings.about["take"])) + 1):
-        pace = pace_of(steps := np.diff(t[take]))
-        if not pace or (pace.steady and abs(pace.period * rate - 1) < (RATE_TOLERANCE if pace.bursts else CLOSE)):
+        steps = np.diff(t[take])
+        pace = pace_of(steps)
+        if not pace or is_at_rate(pace, rate):
             found.append(Run(take, t[take], None))
             continue
         breaks = (steps > max(pace.outage, 1 / rate)) | (steps < -pace.gap) | parted[take[1:]]
@@ -48,7 +58,7 @@ def runs(recordings: Recordings, rate: float) -> list[Run]:
 
 
 def channel_at(t: Floats, values: Floats, pace: Pace, grid: Floats, factor: int, held: bool) -> Floats:
-    """Drawn at a multiple of the new rate that is no slower than the old one, then filtered down."""
+    """Interpolates on `grid`, which has `factor` times the new rate, then low-pass filters and decimates."""
     from scipy.interpolate import CubicSpline
     from scipy.ndimage import uniform_filter1d
     from scipy.signal import resample_poly
@@ -65,35 +75,51 @@ def channel_at(t: Floats, values: Floats, pace: Pace, grid: Floats, factor: int,
 
 def before(t: Floats, grid: Floats, pace: Pace) -> Ints:
     """The latest sample at each moment of the grid."""
-    return np.searchsorted(t, grid + pace.period / 100, "right") - 1
+    return np.searchsorted(t, grid + pace.period * SLACK, "right") - 1
+
+
+def resample_run(recordings: Recordings, run: Run, rate: float, held: bool) -> tuple[Ints, Floats, NDArray[np.float32]]:
+    """Returns, for each new sample, the latest old row, the time and the values."""
+    rows, t, pace = run
+    if not pace:
+        return rows, t, recordings.values[rows]
+    # The fine grid is no slower than the old rate, so that the filter sees all that could alias.
+    factor = max(1, int(np.ceil((1 - CLOSE) / pace.period / rate)))
+    since = t - t[0]
+    fine = np.arange(int(since[-1] * rate * factor + SLACK) + 1) / (rate * factor)
+    latest = rows[before(since, fine[::factor], pace)]
+    values = recordings.values[latest]
+    for at, channel in enumerate(recordings.channels):
+        if not channel.states:
+            old = recordings.values[rows, at].astype(np.float64)
+            values[:, at] = channel_at(since, old, pace, grid=fine, factor=factor, held=held)
+    return latest, t[0] + fine[::factor], values
+
+
+def describe_rates(paces: list[Pace]) -> str:
+    if not all(pace.steady for pace in paces):
+        return "irregular times"
+    slowest = f"{1 / max(pace.period for pace in paces):.4g}"
+    fastest = f"{1 / min(pace.period for pace in paces):.4g}"
+    return f"{slowest} Hz" if slowest == fastest else f"{slowest} to {fastest} Hz"
 
 
 def resampled(recordings: Recordings, rate: float, held: bool) -> Recordings:
     """Labels and states are those of the latest sample; so are all values of a log of changes, if `held`."""
     plan = runs(recordings, rate)
-    if not (paces := [run.pace for run in plan if run.pace]):
+    paces = [run.pace for run in plan if run.pace]
+    if not paces:
         return recordings
     drawn = sum(float(run.t[-1] - run.t[0]) * max(rate, 1 / run.pace.period) for run in plan if run.pace)
     if drawn * len(recordings.channels) > MAX_VALUES:
         raise InputError(f"{recordings.source} at {rate:g} Hz would take over {MAX_VALUES:,} values. Lower --rate.")
-    parts: list[tuple[Ints, Floats, NDArray[Any]]] = []
-    for rows, t, pace in plan:
-        if not pace:
-            parts.append((rows, t, recordings.values[rows]))
-            continue
-        factor, since = max(1, int(np.ceil((1 - CLOSE) / pace.period / rate))), t - t[0]
-        fine = np.arange(int(since[-1] * rate * factor + 0.01) + 1) / (rate * factor)
-        latest = rows[before(since, fine[::factor], pace)]
-        values = recordings.values[latest]
-        for at in (at for at, channel in enumerate(recordings.channels) if not channel.states):
-            values[:, at] = channel_at(since, recordings.values[rows, at].astype(np.float64), pace, fine, factor, held)
-        parts.append((latest, t[0] + fine[::factor], values))
+    parts: list[tuple[Ints, Floats, NDArray[Any]]] = [resample_run(recordings, run, rate, held) for run in plan]
     rows, t, values = map(np.concatenate, zip(*parts, strict=True))
     parted = recordings.about["parted"].to_numpy()[rows]
-    for run, (first, end) in zip(plan, pairwise(np.cumsum([0, *(len(part[0]) for part in parts)])), strict=True):
+    edges = np.cumsum([0, *(len(part[0]) for part in parts)])
+    for run, (first, end) in zip(plan, pairwise(edges), strict=True):
         if run.pace:
-            parted[first:end] = np.arange(end - first) == 0
-    slowest, fastest = (f"{1 / pick(pace.period for pace in paces):.4g}" for pick in (max, min))
-    was = "irregular times" if not all(pace.steady for pace in paces) else " to ".join({slowest: 0, fastest: 0}) + " Hz"
-    log.warning("Resampled %s from %s to %g Hz.", recordings.source, was, rate)
+            parted[first:end] = False
+            parted[first] = True
+    log.warning("Resampled %s from %s to %g Hz.", recordings.source, describe_rates(paces), rate)
     return recordings.of_rows(rows, values, t=t, parted=parted)

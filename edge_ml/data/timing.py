@@ -11,13 +11,20 @@ from edge_ml.ir import Floats
 from edge_ml.model.contract import GAP_PERIODS
 
 BURST_SECONDS = 1
+"""The longest pause between two bursts of a radio that is not a gap."""
+MIN_BURST_STEPS = 100
+"""With fewer steps, a few gaps would pass for the pauses between bursts."""
 MIN_JUDGED_ROWS = 30
+DRIFT_STEPS = 16
+"""A sum of this many independent errors spreads 4 times as widely as one. With jitter, it spreads no more than one."""
+UNEVEN_SHARE = 1 / 4
+"""A recording is uneven only if more than this share of its steps stray from the period."""
 
 
 def usual_step(steps: Floats) -> float:
     """The longest step that is no gap: the clock's tick if it is coarse, or the pause between a radio's bursts."""
     tick = np.median(steps[steps > 0])
-    pause = np.nanquantile(steps, 0.95) if len(steps) >= 100 else 0
+    pause = np.nanquantile(steps, 0.95) if len(steps) >= MIN_BURST_STEPS else 0
     return float(pause if GAP_PERIODS * tick < pause <= BURST_SECONDS else tick)
 
 
@@ -28,7 +35,7 @@ class Pace:
     period: float
     gap: float
     outage: float
-    """Longer than `gap` where the log has a slow pace too, as one of changes has while nothing happens."""
+    """The longest step to interpolate across. It exceeds `gap` in a log of changes, which slows down when idle."""
     bursts: bool
     """Samples share a stamp, or nearly: the clock is coarse, or they were stamped on arrival."""
     stray: float
@@ -38,7 +45,7 @@ class Pace:
 
     @property
     def uneven(self) -> bool:
-        return not self.bursts and self.drifts and self.stray > 1 / 4
+        return not self.bursts and self.drifts and self.stray > UNEVEN_SHARE
 
     @property
     def smooth(self) -> bool:
@@ -49,19 +56,33 @@ class Pace:
         return self.outage == self.gap and not self.uneven
 
 
+def outage_of(steps: Floats, gap: float) -> float:
+    """Returns `Pace.outage`. A real outage is one long step, whereas a slow pace is several in a row."""
+    shorter = np.minimum(steps[1:], steps[:-1])
+    slow = shorter[shorter > gap]
+    has_slow_pace = len(slow) >= max(3, (steps > gap).sum() / 10)
+    return GAP_PERIODS * float(np.quantile(slow, 0.9)) if has_slow_pace else gap
+
+
 def pace_of(steps: Floats) -> Pace | None:
+    """Judges one recording by the steps between its time stamps. Returns None if its time does not advance."""
     if not (steps > 0).any():
         return None
     gap = GAP_PERIODS * usual_step(steps)
     usual = steps[np.abs(steps) <= gap]
     if (period := float(usual.mean())) <= 0:
         return None
-    shorter = np.minimum(steps[1:], steps[:-1])
-    slow = shorter[shorter > gap]  # an outage comes alone, but a slow pace repeats
-    outage = GAP_PERIODS * float(np.quantile(slow, 0.9)) if len(slow) >= max(3, (steps > gap).sum() / 10) else gap
-    bursts = bool((usual == 0).mean() > 0.1 or (np.abs(usual) < period / 10).mean() > 0.4)
-    drifts = bool(np.convolve(usual, np.ones(16), "valid").std() > 2 * usual.std())  # by chance alone, 4 times as much
-    return Pace(period, gap, outage, bursts, float((np.abs(usual / period - 1) > 0.5).mean()), drifts)
+    shares_stamps = (usual == 0).mean() > 0.1
+    stamped_on_arrival = (np.abs(usual) < period / 10).mean() > 0.4
+    summed_steps = np.convolve(usual, np.ones(DRIFT_STEPS), "valid")
+    return Pace(
+        period=period,
+        gap=gap,
+        outage=outage_of(steps, gap),
+        bursts=bool(shares_stamps or stamped_on_arrival),
+        stray=float((np.abs(usual / period - 1) > 0.5).mean()),
+        drifts=bool(summed_steps.std() > 2 * usual.std()),
+    )
 
 
 @dataclass(frozen=True)
@@ -76,11 +97,9 @@ class Timing:
     @cached_property
     def gap_seconds(self) -> float | None:
         """Samples further apart than this have a gap between them."""
-        return (
-            float(f"{GAP_PERIODS * usual_step(np.asarray(self.steps, np.float64)):.5g}")
-            if self.steps.gt(0).any()
-            else None
-        )
+        if not self.steps.gt(0).any():
+            return None
+        return float(f"{GAP_PERIODS * usual_step(np.asarray(self.steps, np.float64)):.5g}")
 
     @cached_property
     def spans(self) -> pd.DataFrame:
@@ -91,10 +110,20 @@ class Timing:
 
     @cached_property
     def paces(self) -> dict[int, Pace]:
-        """Of the recordings that are long enough to judge, by their first row."""
+        """The pace of each recording that is long enough to judge, keyed by its first row."""
         steps = np.asarray(self.steps, np.float64)
         edges = pairwise([0, *(np.flatnonzero(np.diff(self.takes)) + 1).tolist(), len(steps)])
         return {a: pace for a, b in edges if b - a > MIN_JUDGED_ROWS and (pace := pace_of(steps[a + 1 : b]))}
+
+    def rates_unlike(self, expected: float) -> dict[int, float]:
+        """The rate of each recording whose length does not fit the expected rate, keyed by its first row.
+
+        A clock tells a length only to within a tick or two, so a short recording fits many rates.
+        """
+        length_error = (self.spans["count"] / expected - self.spans["sum"]).abs()
+        spans = self.spans[length_error > (self.gap_seconds or 0)]
+        firsts = np.searchsorted(self.takes.to_numpy(), spans.index)
+        return dict(zip(firsts.tolist(), spans["count"] / spans["sum"], strict=True))
 
     @property
     def rate_hz(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Cutting recordings into examples."""
+"""Cutting recordings into examples, with a sliding window."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,8 @@ from edge_ml.model.normal import trained_normal
 log = logging.getLogger(__name__)
 
 BATCH_VALUES = 2**21
+COARSER_CLOCK = 1.5
+"""Recordings keep their own limit for a gap, in place of the model's, if it is at least this many times as long."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Examples:
         return count_hits(model.guard, model.contract, self.counts(model.contract))
 
     def commonest(self, codes: Ints) -> Ints:
-        """From a code for each sample (-1 for none), one for each window."""
+        """Takes a code for each sample (-1 for none), and returns the commonest code of each window."""
         changes = np.cumsum(np.diff(codes, prepend=codes[0]) != 0)
         commonest = codes[self.starts]
         for at in np.flatnonzero(changes[self.starts + self.window - 1] != changes[self.starts]):
@@ -107,17 +109,44 @@ def cut(recordings: Recordings, window: int, hop: int) -> Examples:
     check_window(window, hop, len(recordings.channels))
     edges = recordings.stretches if window > 1 else np.array([0, len(recordings.values)])
     lengths = np.diff(edges)
-    hints = ["The times are irregular: resample them with --rate."] * (window > 1 and recordings.irregular)
+    hints = []
+    if window > 1 and recordings.irregular:
+        hints.append("The times are irregular: resample them with --rate.")
     if lengths.max() < window:
-        raise InputError(
+        problem = (
             f"{recordings.source}: no recording is as long as the window of {window:,} samples. "
-            f"The longest run without a gap in time has {lengths.max():,}." + "".join(f" {hint}" for hint in hints)
+            f"The longest run without a gap in time has {lengths.max():,}."
         )
+        raise InputError(" ".join([problem, *hints]))
     starts = np.concatenate([np.arange(a, a + n - window + 1, hop) for a, n in zip(edges, lengths, strict=False)])
     starts = starts[np.argsort(recordings.about.index.to_numpy()[starts + window - 1])]
-    short = (lengths < window).sum()
-    skipped = [f"Skipped {short:,} of {len(lengths):,} recordings: shorter than the window of {window:,} samples."]
-    return Examples(recordings, window, hop, starts, recordings.notes + skipped * bool(short) + hints)
+    notes = list(recordings.notes)
+    if short := (lengths < window).sum():
+        notes.append(
+            f"Skipped {short:,} of {len(lengths):,} recordings: shorter than the window of {window:,} samples."
+        )
+    return Examples(recordings, window=window, hop=hop, starts=starts, notes=notes + hints)
+
+
+def reading_for(model: Interface, reading: Reading) -> Reading:
+    """Adds to the user's options what the model knows: its channels, states, labels and codes for missing values."""
+    facts = getattr(model, "facts", {})
+    labels = [*model.labels, *trained_normal(facts), *facts.get("anomalies", ())] if model.chooses else []
+    return replace(
+        reading,
+        channels=model.contract.names,
+        known_states={folded(channel.name): channel.states for channel in model.contract.channels},
+        known_labels=[*labels, *(reading.known_labels or ())],
+        missing_value=[*reading.missing_codes, *facts.get("missing_codes", ())],
+    )
+
+
+def check_units(recordings: Recordings, contract: Contract) -> None:
+    for wanted, found in zip(contract.channels, recordings.channels, strict=True):
+        if wanted.unit and found.unit and folded(found.unit) != folded(wanted.unit):
+            raise InputError(
+                f'{recordings.source} has "{wanted.name}" in {found.unit}, but the model takes {wanted.unit}.'
+            )
 
 
 def examples_for(
@@ -125,19 +154,9 @@ def examples_for(
 ) -> Examples:
     """The data as the model takes it: its channels, in its units, at its rate."""
     contract = model.contract
-    states = {folded(channel.name): channel.states for channel in contract.channels}
-    facts, reading = getattr(model, "facts", {}), reading or Reading()
-    labels = [*model.labels, *trained_normal(facts), *facts.get("anomalies", ())] if model.chooses else []
-    labels += reading.known_labels or ()
-    codes = [*reading.missing_codes, *facts.get("missing_codes", ())]
-    reading = replace(reading, channels=contract.names, known_states=states, known_labels=labels, missing_value=codes)
-    recordings = read_recordings(data, y, reading)
-    for channel, unit in zip(contract.channels, (channel.unit for channel in recordings.channels), strict=True):
-        if channel.unit and unit and folded(unit) != folded(channel.unit):
-            raise InputError(f'{recordings.source} has "{channel.name}" in {unit}, but the model takes {channel.unit}.')
-    if (
-        contract.gap_seconds and (recordings.gap_seconds or 0) < 1.5 * contract.gap_seconds
-    ):  # unless the clock is coarser
+    recordings = read_recordings(data, y, reading_for(model, reading or Reading()))
+    check_units(recordings, contract)
+    if contract.gap_seconds and (recordings.gap_seconds or 0) < COARSER_CLOCK * contract.gap_seconds:
         recordings = replace(recordings, gap_seconds=contract.gap_seconds)
     if contract.window > 1:
         recordings.check_rate(contract.rate_hz, "the model's rate")

@@ -15,9 +15,13 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model.names import folded, name_and_unit
 
+FLOAT32_LIMIT = 2.0**127
+MAX_QUOTED = 40
+"""A message shows this many characters of a cell."""
+
 
 def finite(numbers: Floats) -> Floats:
-    return np.where(np.abs(numbers) < 2.0**127, numbers, np.nan)
+    return np.where(np.abs(numbers) < FLOAT32_LIMIT, numbers, np.nan)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Column:
         return bool((np.diff(self.numbers) > 0).all())
 
     def refuse(self, faulty: Any, problem: str) -> None:
+        """Raises an error that names the first cell where the mask `faulty` is set, if there is one."""
         if np.any(faulty):
             at = int(np.argmax(faulty))
             cell = self.cells.iloc[at]
@@ -58,7 +63,8 @@ class Column:
             raise InputError(f'{place}: "{self.name}" {fault}, or pass --missing drop or --missing fill.')
 
     def checked(self, values: Floats, reading: Reading, problem: str = "is no number") -> Floats:
-        self.refuse(np.isnan(values) & (reading.missing == "refuse"), problem)
+        if reading.missing == "refuse":
+            self.refuse(np.isnan(values), problem)
         return values
 
     def coded(self, reading: Reading) -> Any:
@@ -71,11 +77,11 @@ class Column:
 
 
 def quoted(cell: object) -> str:
-    return f'"{" ".join(str(cell).split())[:40]}"'
+    return f'"{" ".join(str(cell).split())[:MAX_QUOTED]}"'
 
 
 def named_columns(source: str, frame: pd.DataFrame, asked: Collection[str]) -> dict[str, Column]:
-    """By folded name. A unit is no part of a name, unless the whole header is asked for."""
+    """Returns the columns by folded name. A unit is split off the name, unless `asked` has the whole header."""
     columns: dict[str, Column] = {}
     for at, (title, cells) in enumerate(frame.items()):
         header = str(title)
@@ -96,7 +102,8 @@ def find_clocks(columns: dict[str, Column]) -> dict[str, Column]:
     clocks = {key: column for key, column in columns.items() if times.TIME_NAME.fullmatch(key)}
     if "t" in clocks and clocks["t"].name == "T" and clocks["t"].holds_numbers:
         steps = np.diff(clocks["t"].numbers)
-        if len(clocks) > 1 or min((steps < 0).sum(), (steps > 0).sum()) > 0.1 * (steps != 0).sum():
+        against_trend = min((steps < 0).sum(), (steps > 0).sum())
+        if len(clocks) > 1 or against_trend > 0.1 * (steps != 0).sum():
             del clocks["t"]
     return dict(sorted(clocks.items(), key=lambda item: item[0] != "t"))
 

@@ -27,6 +27,10 @@ STAMP = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d")
 UNIT = re.compile(
     r"|-|%|\[.*\]|\(.*\)|°.?|\w+/\w+(\^2)?|[kmnuµh]?(s|g|m|V|A|W|Pa|Hz|bar)|[uµm]T|sec|deg|dps|rpm|ppm|lux"
 )
+REMARK = re.compile(r"#.*([:=]|\s\d)")
+"""A comment line, as opposed to a header behind a #."""
+
+Rows = list[list[str]]
 
 
 class Layout(NamedTuple):
@@ -37,28 +41,62 @@ class Layout(NamedTuple):
     has_numbers: bool
 
 
-def find_layout(lines: list[str], known: Collection[str]) -> Layout:
-    """The separator and decimal mark that yield the most numbers, and the header row above those numbers."""
+class Fit(NamedTuple):
+    """How well a separator and a decimal mark read the text. The greater fit is the better one."""
+
+    numbers: int
+    share_of_numbers: float
+    cells: int
+
+
+def split_rows(lines: list[str], separator: str) -> Rows:
+    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+
+
+def fit_of(rows: Rows, separator: str, decimal: str) -> Fit:
+    cells = list(filter(str.strip, chain.from_iterable(rows)))
+    column = "\n".join(cells)
+    if decimal == "," and "," not in column:
+        return Fit(0, 0, 0)
+    numbers = len(NUMBER[decimal].findall(column))
+    if separator == decimal == ",":  # a quoted "1,234" is more likely to have a thousands separator
+        numbers -= len(THOUSANDS.findall(column))
+    return Fit(numbers, numbers / (len(cells) or 1), len(cells))
+
+
+def find_marks(lines: list[str]) -> tuple[str, str, Rows]:
+    """Returns the separator and the decimal mark that yield the most numbers, and the rows that they give."""
     head = "".join(lines)
-    separators = [mark for mark in ";\t|," if mark in head or mark == ","]
-    tables = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in separators}
+    tables = {mark: split_rows(lines, mark) for mark in ";\t|," if mark in head or mark == ","}
+    tried = [(fit_of(rows, mark, decimal), mark, decimal) for mark, rows in tables.items() for decimal in ".,"]
+    best, separator, decimal = max(tried, key=lambda each: each[0])
+    if not best.numbers:  # spaces come last, since they also part the words of any text
+        rows = split_rows(lines, " ")
+        spaced, spaced_decimal = max((fit_of(rows, " ", mark), mark) for mark in ".,")
+        if spaced.share_of_numbers > 0.5:
+            return " ", spaced_decimal, rows
+    return separator, decimal, tables[separator]
 
-    def fit(marks: tuple[str, str]) -> tuple[int, float, int]:
-        column = "\n".join(cells := list(filter(str.strip, chain.from_iterable(tables[marks[0]]))))
-        if marks[1] == "," and "," not in column:
-            return 0, 0, 0
-        numbers = len(NUMBER[marks[1]].findall(column)) - (len(THOUSANDS.findall(column)) if marks == (",", ",") else 0)
-        return numbers, numbers / (len(cells) or 1), len(cells)
 
-    best, separator, decimal = max(((fit((s, d)), s, d) for s in tables for d in ".,"), key=lambda tried: tried[0])
-    if not best[0]:
-        tables[" "] = list(csv.reader(lines, delimiter=" ", skipinitialspace=True))
-        if (spaced := max((fit((" ", mark)), mark) for mark in ".,"))[0][1] > 0.5:
-            (best, decimal), separator = spaced, " "
-    rows = tables[separator]
-    remark = re.compile(r"#.*([:=]|\s\d)")  # and not a header behind a #
-    filled = [0 if remark.match(" ".join(row)) else len(list(filter(str.strip, row))) for row in rows]
-    usual = sorted(count for count in filled if count)[sum(map(bool, filled)) // 2]
+def looks_like_data(rows: Rows, at: int, first: int) -> bool:
+    """Whether a row of text is data that lacks its number: it holds a time, or text that recurs from row `first` on."""
+    recurs = at > 0 and any(
+        cell and row[column : column + 1] == [cell] for row in rows[first:] for column, cell in enumerate(rows[at])
+    )
+    return recurs or any(map(STAMP.search, rows[at]))
+
+
+def with_units(names: list[str], unit_row: list[str]) -> list[str]:
+    units = [unit.strip("[]()- ") for unit in unit_row] + [""] * len(names)
+    return [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
+
+
+def find_layout(lines: list[str], known: Collection[str]) -> Layout:
+    """Finds the first row of numbers, and the header above it. A row with a `known` column name is preferred."""
+    separator, decimal, rows = find_marks(lines)
+    filled = [0 if REMARK.match(" ".join(row)) else len(list(filter(str.strip, row))) for row in rows]
+    counts = sorted(count for count in filled if count)
+    usual = counts[len(counts) // 2]
     wide = [at for at, count in enumerate(filled) if count > usual / 2]
     numeric = [at for at in wide if any(NUMBER[decimal].fullmatch(cell) for cell in rows[at])]
     first = next((at for at in numeric if filled[at] >= usual), numeric[0] if numeric else wide[0] + 1)
@@ -66,23 +104,20 @@ def find_layout(lines: list[str], known: Collection[str]) -> Layout:
     above = [at for at in wide if at < first and at not in numeric]
     width = max(map(len, rows[first:]), default=0)
     if not named and not above:
-        return Layout(separator, decimal, [f"ch{column + 1}" for column in range(width)], numeric[0], True)
-    units = {at for at in above if at - 1 in above and all(UNIT.fullmatch(cell.strip()) for cell in rows[at])}
+        names = [f"ch{column + 1}" for column in range(width)]
+        return Layout(separator, decimal, names, first_row=numeric[0], has_numbers=True)
+    unit_rows = {at for at in above if at - 1 in above and all(UNIT.fullmatch(cell.strip()) for cell in rows[at])}
 
-    def likeness(at: int) -> tuple[bool, int, bool, int]:
-        """A row of data whose number is missing has only text too, but that text is a time or recurs below."""
-        recurs = at > 0 and any(
-            cell and row[n : n + 1] == [cell] for row in rows[first:] for n, cell in enumerate(rows[at])
-        )
-        return at not in units, filled[at], not (recurs or any(map(STAMP.search, rows[at]))), at
+    def likeness_to_header(at: int) -> tuple[bool, int, bool, int]:
+        return at not in unit_rows, filled[at], not looks_like_data(rows, at, first), at
 
-    header = max(named or above, key=likeness)
+    header = max(named or above, key=likeness_to_header)
     names = [name.removeprefix("# ").strip() for name in rows[header]]
-    if header + 1 in units:
+    if header + 1 in unit_rows:
         header += 1
-        below = [unit.strip("[]()- ") for unit in rows[header]] + [""] * len(names)
-        names = [f"{name} [{unit}]" if unit else name for name, unit in zip(names, below, strict=False)]
-    return Layout(separator, decimal, names + [""] * (width - len(names)), header + 1, bool(numeric))
+        names = with_units(names, rows[header])
+    names += [""] * (width - len(names))
+    return Layout(separator, decimal, names, first_row=header + 1, has_numbers=bool(numeric))
 
 
 def read_delimited(path: Path, text: str, text_columns: Collection[str]) -> pd.DataFrame:

@@ -14,16 +14,26 @@ from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 
 JSON = re.compile(r'(.*\n){0,3}?\s*+\[?\s*+\{\s*["}]')
-"""Also below a few lines that are none, so that those are named as the fault."""
+"""Matches the start of JSON, even below a few other lines, so that the error can name those lines."""
 FILLED = re.compile(r"\S")
 MAX_DEPTH = 8
+MAX_INT64_DIGITS = 18
+MAX_CELLS_PER_CHARACTER = 16
+"""Rows that each have keys of their own would make a table far larger than the file."""
+
+
+def parse_integer(digits: str) -> int | float:
+    return int(digits) if len(digits) <= MAX_INT64_DIGITS else float(digits)
 
 
 def documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Each JSON value in the text, with the line where it begins."""
-    decoder, line, start, end = json.JSONDecoder(parse_int=lambda n: int(n) if len(n) < 19 else float(n)), 1, 0, 0
+    decoder = json.JSONDecoder(parse_int=parse_integer)
+    line = 1
+    start = end = 0
     while found := FILLED.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
             document, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
@@ -65,17 +75,20 @@ def from_edge_impulse(path: Path, payload: dict[str, Any]) -> pd.DataFrame:
 
 def read_json(path: Path, text: str) -> pd.DataFrame:
     """The rows, indexed by line or, where the file is one value, by their number."""
-    found, counted = list(documents(path, text)), "line"
+    found = list(documents(path, text))
+    counted = "line"
     if len(found) == 1:
         whole = found[0][1]
         payload = whole.get("payload", whole) if isinstance(whole, dict) else None
         if isinstance(payload, dict) and "values" in payload:
             return from_edge_impulse(path, payload)
         if isinstance(whole, list):
-            found, counted = list(enumerate(whole, 1)), "row"
+            found = list(enumerate(whole, 1))
+            counted = "row"
         elif not re.search(r"\.(jsonl|ndjson)", path.name.lower()):
             raise NoSamplesError(f"{path} is neither Edge Impulse JSON, nor JSON Lines, nor an array of rows.")
     rows = [dict(cells(f"{path}, {counted} {at}", record)) for at, record in found]
-    if len(keys := set[str]().union(*rows)) > MAX_CHANNELS or len(keys) * len(rows) > 16 * len(text):
+    keys = set[str]().union(*rows)
+    if len(keys) > MAX_CHANNELS or len(keys) * len(rows) > MAX_CELLS_PER_CHARACTER * len(text):
         raise InputError(f"{path} has {len(keys):,} different keys. Give all rows the same, {MAX_CHANNELS:,} at most.")
     return pd.DataFrame(rows, index=pd.Index([at for at, _ in found], name=counted))

@@ -46,57 +46,80 @@ def moments(t: Floats, entity: Ints, group: Ints) -> Ints:
     """The last reading of each row. Readings of different entities share a row if they come close together."""
     steps = pd.Series(t).groupby([group, entity]).diff()
     reach = np.nan_to_num(steps[steps > 0].groupby(entity[steps > 0]).median().min() / 2)
-    ends, seen, began, within = [], set[int](), t[0], group[0]
+    ends = []
+    seen: set[int] = set()
+    began = t[0]
+    within = group[0]
     for at, (now, which, where) in enumerate(zip(t.tolist(), entity.tolist(), group.tolist(), strict=True)):
         if which in seen or now - began > reach or where != within:
             ends.append(at - 1)
-            seen, began, within = set(), now, where
+            seen = set()
+            began = now
+            within = where
         seen.add(which)
     return np.array([*ends, len(t) - 1])
+
+
+def groups_of(columns: dict[str, Column], rows: int) -> Ints:
+    """Numbers each combination of recording, subject and device."""
+    group = np.zeros(rows, np.int64)
+    for key in GROUPS.keys() & columns.keys():
+        group = pd.factorize(group * (rows + 1) + pd.factorize(columns[key].cells)[0])[0]
+    return group
+
+
+def latest_readings(own: Ints, ends: Ints, group: Ints) -> Ints:
+    """For each row, the latest of one entity's `own` readings, or -1 if the row's group has had none yet."""
+    own = np.append(-1, own)
+    last = own[np.searchsorted(own, ends, "right") - 1]
+    return np.where(group[last] == group[ends], last, -1)
 
 
 def widened(
     columns: dict[str, Column], keys: tuple[str, str], asked: Collection[str], reading: Reading
 ) -> tuple[dict[str, Column], list[str]]:
-    """Each entity keeps its value until its next reading. Rows begin when all have one."""
-    entities, values = columns[keys[0]], columns[keys[1]]
+    """Pivots to wide form, and returns the columns and notes.
+
+    Each entity keeps its value until its next reading (forward fill). Rows begin when all entities have a value.
+    """
+    entities, values = (columns[key] for key in keys)
     entity, names = encode(entities.cells)
-    entities.refuse((entity < 0) & (reading.missing == "refuse"), "is no name")
+    if reading.missing == "refuse":
+        entities.refuse(entity < 0, "is no name")
     wanted = [at for at, name in enumerate(names) if not reading.channels or folded(str(name)) in asked]
     wanted = wanted or list(range(len(names)))
     clocks = find_clocks(columns)
-    t, group = seconds(clocks, reading), np.zeros(len(entity), np.int64)
-    for key in GROUPS.keys() & columns.keys():
-        group = pd.factorize(group * (len(group) + 1) + pd.factorize(columns[key].cells)[0])[0]
+    t = seconds(clocks, reading)
+    group = groups_of(columns, len(entity))
     order = np.lexsort((t, group))
-    if not len(order := order[np.isin(entity[order], wanted) & ~np.isnan(t[order])]):
+    order = order[np.isin(entity[order], wanted) & ~np.isnan(t[order])]
+    if not len(order):
         raise InputError(f"{values.source} has no complete row.")
-    entity, group = entity[order], group[order]
+    entity = entity[order]
+    group = group[order]
     ends = moments(t[order], entity, group)
     if len(wanted) > MAX_CHANNELS or len(wanted) * len(ends) > MAX_VALUES:
         raise InputError(f"{values.source} has too many entities ({len(wanted):,}). Choose some with --channels.")
-    latest = {}
-    for at in wanted:
-        own = np.append(-1, np.flatnonzero(entity == at))
-        last = own[np.searchsorted(own, ends, "right") - 1]
-        latest[at] = np.where(group[last] == group[ends], last, -1)
+    latest = {at: latest_readings(np.flatnonzero(entity == at), ends, group) for at in wanted}
     whole = np.all([last >= 0 for last in latest.values()], axis=0)
-    if whole.sum() * 2 < len(whole) - len(wanted) or not whole.any():
+    mostly_incomplete = whole.sum() * 2 < len(whole) - len(wanted)
+    if mostly_incomplete or not whole.any():
         late = names[max(latest, key=lambda at: (latest[at] < 0).sum())]
         raise InputError(
             f'{values.source}: "{late}" has no value for most of the time. Leave it out with --channels or, '
             f'if "{entities.name}" names machines and not channels, rename that column "subject".'
         )
     units = next((columns[key].cells for key in UNITS if key in columns), None)
-    kept = {key for key in columns if key in clocks or key in asked}
-    wide = {
-        key: replace(columns[key], cells=columns[key].cells.iloc[order[ends[whole]]]) for key in columns if key in kept
-    }
+    kept = [key for key in columns if key in clocks or key in asked]
+    wide = {key: replace(columns[key], cells=columns[key].cells.iloc[order[ends[whole]]]) for key in kept}
     for at, last in latest.items():
-        rows, name = order[last[whole]], str(names[at])
+        rows = order[last[whole]]
+        name = str(names[at])
         if folded(name) in wide:
             raise InputError(f'{values.source} has both a column and an entity named "{name}". Rename one.')
         unit = values.unit if units is None or pd.isna(units.iloc[rows[0]]) else str(units.iloc[rows[0]])
         wide[folded(name)] = replace(values, name=name, unit=unit, cells=values.cells.iloc[rows])
     notes = [f'Each "{entities.name}" is a channel, which keeps its value until its next reading.']
-    return wide, notes + ["The time before every entity has a value is left out."] * (not whole.all())
+    if not whole.all():
+        notes.append("The time before every entity has a value is left out.")
+    return wide, notes

@@ -58,11 +58,12 @@ def below_common_folder(files: list[Path]) -> list[tuple[str, ...]]:
 
 
 def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
-    """The ways to read labels that are likely, best first, and those that need the user's or a model's word."""
+    """Returns two lists of namings: the likely ones, best first, and those that only a user or a model can confirm."""
     folders = below_common_folder(files)
     names = {folded(name) for file, parts in zip(files, folders, strict=True) for name in (*parts, stem(file))}
     # Beside `test`, `train` is a share of the data; beside `bus`, it is a class.
-    splits = SPLIT if "train" not in names or sum(fitting(SPLIT, name) for name in names) > 1 else "testing"
+    train_is_a_class = "train" in names and sum(fitting(SPLIT, name) for name in names) <= 1
+    splits = "testing" if train_is_a_class else SPLIT
     plain = rf"{SUBJECT}|({FILLER}|{splits})[-_ ]?\d*|{DATE}"
     by_file = [label if len(label := file_label(file, splits)) > 1 else "" for file in files]
     by_folder = [
@@ -70,9 +71,11 @@ def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
         for parts in folders
     ]
     parents = [file.parent for file in files]
-    likely = [Naming("folder", [a or b for a, b in zip(by_folder, by_file, strict=True)])] * any(by_folder)
-    likely += [Naming("file", by_file)]
-    likely += [Naming("folder", [parent.name if parent.name.isdecimal() else "" for parent in parents])]
+    likely = []
+    if any(by_folder):
+        likely.append(Naming("folder", [folder or file for folder, file in zip(by_folder, by_file, strict=True)]))
+    likely.append(Naming("file", by_file))
+    likely.append(Naming("folder", [parent.name if parent.name.isdecimal() else "" for parent in parents]))
     return likely, [
         Naming("folder", [without(DATE, parent.name) for parent in parents]),
         Naming("folder", [parent.parent.name for parent in parents]),
@@ -92,7 +95,9 @@ def labels_of(files: list[Path], origin: str | None, known: Collection[Label] | 
         return allowed[fits.index(max(fits))]
     if origin:
         return next((naming for naming in allowed if naming.tells_apart), allowed[0] if allowed else None)
-    return next((naming for naming in likely if naming.tells_apart and known is None), None)
+    if known is not None:
+        return None
+    return next((naming for naming in likely if naming.tells_apart), None)
 
 
 def any_naming(files: list[Path], given: list[Path]) -> Naming | None:

@@ -19,7 +19,7 @@ ASIDE = re.compile(
 
 class Found(NamedTuple):
     files: list[Path]
-    """Each file once, or it would validate on itself."""
+    """Each file is listed once. A repeat could land on both sides of a validation split."""
     named: set[Path]
     """Those that the user named one by one."""
     skipped: list[Path]
@@ -42,7 +42,9 @@ def walk(path: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
 
 def find_files(paths: list[Path]) -> Found:
     files: dict[Path, Path] = {}
-    named, skipped, seen = set(), [], set[Path]()
+    named: set[Path] = set()
+    skipped: list[Path] = []
+    seen: set[Path] = set()
     for path in paths:
         if path.is_dir():
             members = sorted(path.iterdir())

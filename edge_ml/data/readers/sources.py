@@ -16,8 +16,7 @@ from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.delimited import read_delimited
 from edge_ml.data.readers.json_text import JSON, read_json
 from edge_ml.data.readers.naming import Naming, any_naming, labels_of, namings, subjects_of
-from edge_ml.data.readers.paths import find_files
-from edge_ml.data.readers.paths import paths_in as paths_in
+from edge_ml.data.readers.paths import find_files, paths_in
 from edge_ml.data.readers.table import Table, interpret
 from edge_ml.data.readers.text import NoSamplesError, read_text
 from edge_ml.errors import InputError
@@ -26,30 +25,40 @@ from edge_ml.model.names import folded, listed
 log = logging.getLogger(__name__)
 
 LIKE_LABELS = {"class", "labels", "activity", "gesture", "category", "fault", "anomaly"}
-"""Beside such a column, a file's name is not taken for the label unasked."""
+"""If a column has one of these names, labels come from paths only with --label-from."""
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame | ArrayLike
 
 
 def some(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+    """Lists the first `most` items, and counts the rest."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def read_frame(path: Path, reading: Reading) -> pd.DataFrame:
+    """Picks the reader for the file's form. Each reader returns named columns, indexed by line or row number."""
+    text = read_text(path)
+    if JSON.match(text):
+        return read_json(path, text)
+    return read_delimited(path, text, reading.text_columns)
 
 
 def read_files(paths: list[Path], reading: Reading) -> dict[Path, Table]:
     files, named, skipped = find_files(paths)
-    tables, size = {}, 0
+    tables = {}
+    size = 0
     for path in files:
         try:
-            text = read_text(path)
-            frame = read_json(path, text) if JSON.match(text) else read_delimited(path, text, reading.text_columns)
-            del text
-            tables[path] = table = interpret(str(path), frame, reading)
+            table = interpret(str(path), read_frame(path, reading), reading)
         except NoSamplesError:
             if path in named:
                 raise
             skipped.append(path)
             continue
-        if (size := size + len(table) * len(table.channels)) > MAX_VALUES:
+        tables[path] = table
+        size += len(table) * len(table.channels)
+        if size > MAX_VALUES:
             raise InputError(f"With {path}, the files hold over {MAX_VALUES:,} values. Take fewer files or --channels.")
     if skipped:
         log.warning("Skipped, as they are not recordings: %s.", some([repr(str(path)) for path in skipped], 5))
@@ -58,35 +67,60 @@ def read_files(paths: list[Path], reading: Reading) -> dict[Path, Table]:
     return tables
 
 
-def other_reading(files: list[Path], taken: Naming, reading: Reading) -> str:
-    """ann/idle.csv beside bob/run.csv has the very form of idle/monday.csv beside run/friday.csv."""
-    for other in namings(files)[0] if reading.known_labels is None else ():
-        if other.origin != taken.origin and other.tells_apart and other.labels != taken.labels:
-            names = some([repr(label) for label in sorted(set(other.labels))], 4)
-            return f" If the classes are {names} instead, pass --label-from {other.origin}."
+def other_naming_hint(files: list[Path], taken: Naming, reading: Reading) -> str:
+    """Tells the user how to get the other labels that the paths could mean.
+
+    The paths alone cannot decide: ann/idle.csv and bob/run.csv look just like idle/monday.csv and run/friday.csv.
+    """
+    if reading.known_labels is None:
+        likely, _ = namings(files)
+        for other in likely:
+            if other.origin != taken.origin and other.tells_apart and other.labels != taken.labels:
+                names = some([repr(label) for label in sorted(set(other.labels))], 4)
+                return f" If the classes are {names} instead, pass --label-from {other.origin}."
     return " If that is wrong, pass --label-from column, folder or file."
 
 
-def name_tables(tables: dict[Path, Table], paths: list[Path], reading: Reading) -> str | None:
-    """Adds the labels and subjects that only the paths tell. Gives the labels' origin."""
-    files, origin, naming = [path.parent.resolve() / path.name for path in tables], reading.label_from, None
-    labelled = any(table.answers for table in tables.values())
-    columns = {folded(name) for table in tables.values() for name in (*table.channels, *table.texts)}
-    if origin in ("folder", "file") or not (origin or labelled or columns & LIKE_LABELS):
-        naming = labels_of(files, origin, reading.known_labels)
-        naming = naming or (any_naming(files, paths) if reading.needs_label else None)
-    if naming:
-        for table, label in zip(tables.values(), naming.labels, strict=True):
-            table.answers["label"] = np.full(len(table), label, object)
-        counts = [f"{label!r} ({n:,} file{'s' * (n > 1)})" for label, n in sorted(Counter(naming.labels).items())]
-        way_out = "" if origin else other_reading(files, naming, reading)
-        log.warning("Labels are taken from the %s names: %s.%s", naming.origin, some(counts, 12), way_out)
-    subjects = subjects_of(files, naming.labels if naming else [])
-    if subjects and not any("subject" in table.about for table in tables.values()):
-        for table, subject in zip(tables.values(), subjects, strict=True):
+def labels_are_in_paths(tables: list[Table], reading: Reading) -> bool:
+    if reading.label_from:
+        return reading.label_from in ("folder", "file")
+    columns = {folded(name) for table in tables for name in (*table.channels, *table.texts)}
+    return not any(table.answers for table in tables) and not columns & LIKE_LABELS
+
+
+def add_labels(tables: list[Table], files: list[Path], naming: Naming, reading: Reading) -> None:
+    for table, label in zip(tables, naming.labels, strict=True):
+        table.answers["label"] = np.full(len(table), label, object)
+    counts = [
+        f"{label!r} ({n:,} {'files' if n > 1 else 'file'})" for label, n in sorted(Counter(naming.labels).items())
+    ]
+    way_out = "" if reading.label_from else other_naming_hint(files, naming, reading)
+    log.warning("Labels are taken from the %s names: %s.%s", naming.origin, some(counts, 12), way_out)
+
+
+def add_subjects(tables: list[Table], files: list[Path], labels: list[str]) -> None:
+    subjects = subjects_of(files, labels)
+    if subjects and not any("subject" in table.about for table in tables):
+        for table, subject in zip(tables, subjects, strict=True):
             table.about["subject"] = np.full(len(table), subject, object)
         log.warning("Subjects are taken from the paths: %s.", some(sorted(set(subjects)), 5))
-    return naming.origin if naming else "column" if labelled else None
+
+
+def name_tables(by_path: dict[Path, Table], paths: list[Path], reading: Reading) -> str | None:
+    """Adds the labels and subjects that only the paths tell. Returns where the labels come from."""
+    files = [path.parent.resolve() / path.name for path in by_path]
+    tables = list(by_path.values())
+    naming = None
+    if labels_are_in_paths(tables, reading):
+        naming = labels_of(files, reading.label_from, reading.known_labels)
+        if not naming and reading.needs_label:
+            naming = any_naming(files, paths)
+    if naming:
+        add_labels(tables, files, naming, reading)
+        add_subjects(tables, files, naming.labels)
+        return naming.origin
+    add_subjects(tables, files, [])
+    return "column" if any(table.answers for table in tables) else None
 
 
 def as_array(X: Any) -> Any:
@@ -106,6 +140,17 @@ def from_array(values: Any, names: list[str]) -> pd.DataFrame:
     return frame.assign(recording=np.arange(len(frame)) // values.shape[1]) if values.ndim == 3 else frame
 
 
+def answers_from(y: Any, frame: pd.DataFrame, examples: int) -> pd.DataFrame:
+    """Returns `y` with a row for each row of `frame`, under column names that `frame` does not have."""
+    if np.ndim(y) not in (1, 2) or len(answers := pd.DataFrame(y)) != examples:
+        raise InputError(f"X has {examples:,} examples, but y has the shape {np.shape(y)}.")
+    if not all(isinstance(name, str) and name not in frame for name in answers):
+        count = answers.shape[1]
+        answers.columns = pd.Index(["y"] if count == 1 else [f"y{n + 1}" for n in range(count)])
+    window = len(frame) // examples
+    return answers.iloc[np.arange(len(frame)) // window].reset_index(drop=True)
+
+
 def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> tuple[list[Table], str | None]:
     """The tables, and where their labels come from: a `column`, the `folder`, the `file` or nowhere."""
     if paths := paths_in(data):
@@ -114,17 +159,14 @@ def read_tables(data: Source, y: ArrayLike | None, reading: Reading) -> tuple[li
         tables = read_files(paths, reading)
         return list(tables.values()), name_tables(tables, paths, reading)
     X = data if isinstance(data, pd.DataFrame) else as_array(data)
-    frame = X.reset_index(drop=True) if isinstance(X, pd.DataFrame) else from_array(X, listed(reading.channels))
-    if not isinstance(X, pd.DataFrame):
+    if isinstance(X, pd.DataFrame):
+        frame = X.reset_index(drop=True)
+    else:
+        frame = from_array(X, listed(reading.channels))
         reading = replace(reading, channels=[name for name in frame.columns if name != "recording"])
     if y is not None:
-        if np.ndim(y) not in (1, 2) or len(answers := pd.DataFrame(y)) != len(X):  # type: ignore[arg-type]
-            raise InputError(f"X has {len(X):,} examples, but y has the shape {np.shape(y)}.")
-        if not all(isinstance(name, str) and name not in frame for name in answers):
-            answers.columns = pd.Index(
-                ["y"] if answers.shape[1] == 1 else [f"y{n + 1}" for n in range(answers.shape[1])]
-            )
-        repeated = answers.iloc[np.arange(len(frame)) // (len(frame) // len(X))].reset_index(drop=True)
-        frame, reading = frame.assign(**dict(repeated.items())), replace(reading, label=list(answers.columns))  # type: ignore[arg-type]
+        answers = answers_from(y, frame, len(X))
+        frame = frame.assign(**{name: answers[name] for name in answers.columns})
+        reading = replace(reading, label=list(answers.columns))
     table = interpret("X", frame, replace(reading, label_from=None))
     return [table], "column" if table.answers else None

@@ -10,19 +10,20 @@ from bs4 import UnicodeDammit
 from edge_ml.errors import InputError
 
 MAX_FILE_BYTES = 2**30
+BLOCK_BYTES = 2**20
 
 
 class NoSamplesError(InputError):
-    """The file is something else than a recording. Among a folder's files, it is skipped."""
+    """The file is not a recording. It is skipped if it was only found in a folder."""
 
 
 def read_text(path: Path) -> str:
-    """With every line end as a line feed."""
+    """Returns the text, unzipped and decoded, with every line end as a line feed."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             too_large = path.stat().st_size > MAX_FILE_BYTES
             content = bytearray()
-            while not too_large and (block := file.read(2**20)):
+            while not too_large and (block := file.read(BLOCK_BYTES)):
                 content += block
                 too_large = len(content) > MAX_FILE_BYTES
     except (OSError, EOFError, zlib.error) as error:

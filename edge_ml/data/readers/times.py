@@ -16,6 +16,8 @@ TIME_NAME = re.compile(
     rf"(ts|t(?=$|[ _])|time|time[ _]?stamp|date|date[ _]?time|epoch|elapsed|uptime)([ _]?({_UNIT}))?"
     r"|(seconds|millis|micros)(_elapsed)?|last[ _](?:changed|updated)"
 )
+UNIX_SECONDS = (9e8, 5e9)
+"""The years 1998 to 2128. A time stamp that lies between them in one of the units is taken for Unix time."""
 
 
 def per_second(name: str, unit: str, ticks: Floats, stated: str | None) -> float | None:
@@ -25,11 +27,14 @@ def per_second(name: str, unit: str, ticks: Floats, stated: str | None) -> float
     if told := UNITS.get(SPELLINGS.get(spelled, spelled)):
         return told
     typical = float(np.nanmedian(ticks))
-    if epoch := [scale for scale in UNITS.values() if 9e8 < typical / scale < 5e9]:
-        return epoch[0]
+    earliest, latest = UNIX_SECONDS
+    for scale in UNITS.values():
+        if earliest < typical / scale < latest:
+            return scale
     if name == "t" and not unit:
-        return 1.0
-    return 1e3 if name == "timestamp" and (np.nan_to_num(ticks) % 1 == 0).all() else None
+        return UNITS["s"]
+    whole_numbers = (np.nan_to_num(ticks) % 1 == 0).all()
+    return UNITS["ms"] if name == "timestamp" and whole_numbers else None
 
 
 def from_dates(dates: "pd.Series[str]", day_first: bool | None, place: str) -> Floats:
@@ -40,11 +45,13 @@ def from_dates(dates: "pd.Series[str]", day_first: bool | None, place: str) -> F
             stamps = pd.to_datetime(dates, errors="coerce", utc=True, dayfirst=day_first, format=form)
         return np.asarray((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), np.float64)
 
-    if not np.isnan(iso := read(form="ISO8601"))[dates.notna()].all():
+    iso = read(form="ISO8601")
+    if not np.isnan(iso)[dates.notna()].all():
         return iso
     if day_first is not None:
         return read(day_first)
     best, other = sorted((read(True), read(False)), key=lambda seconds: int(np.isnan(seconds).sum()))
-    if np.isnan(best).sum() == np.isnan(other).sum() and not np.allclose(np.diff(best), np.diff(other), equal_nan=True):
+    both_readable = np.isnan(best).sum() == np.isnan(other).sum()
+    if both_readable and not np.allclose(np.diff(best), np.diff(other), equal_nan=True):
         raise InputError(f'{place}: in "{dates.iloc[0]}", either number may be the day. Pass --dates dmy or mdy.')
     return best
