@@ -10,17 +10,20 @@ from pathlib import Path
 from edge_ml.errors import InputError
 
 OUTPUTS = (".edgeml", ".html")
-"""Any other file in a folder of recordings may be one of them."""
+"""Suffixes that are never recordings. Any other file in a folder of recordings may be one, and is not overwritten."""
 
 
 def check_writable(path: Path, keeping: Iterable[Path] = ()) -> None:
-    """Refuse an output path before any work is spent on it, and one that names an input."""
-    near = [path, *path.absolute().parents] if path.exists() and path.suffix.lower() not in OUTPUTS else [path]
-    if {kept.resolve() for kept in keeping} & {each.resolve() for each in near}:
+    """Refuses, before any work is spent, an output that cannot be written or would overwrite an input in `keeping`."""
+    touched = [path]
+    if path.exists() and path.suffix.lower() not in OUTPUTS:
+        touched += path.absolute().parents
+    if {kept.resolve() for kept in keeping} & {each.resolve() for each in touched}:
         raise InputError(f"{path} is also an input. Give the output another name.")
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a plain file. Give the name of a file to write.")
-    if not os.access(folder := next(p for p in path.absolute().parents if p.exists()), os.W_OK) or not folder.is_dir():
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not os.access(folder, os.W_OK) or not folder.is_dir():
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
 
 

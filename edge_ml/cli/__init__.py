@@ -42,8 +42,9 @@ for command in (
     record.record,
     import_.import_network,
 ):
-    summary = (command.__doc__ or "").split(". ")[0].rstrip(".") + "."  # or the list of commands would cut it short
-    app.command(command.__name__.removesuffix("_network"), short_help=summary, cls=Command)(command)
+    name = command.__name__.removesuffix("_network")  # `import` is a keyword
+    first_sentence = (command.__doc__ or "").split(". ")[0].rstrip(".") + "."  # Typer's own summary would cut it short
+    app.command(name, short_help=first_sentence, cls=Command)(command)
 
 
 def print_version(wanted: bool) -> None:

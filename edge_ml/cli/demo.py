@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
@@ -12,11 +13,15 @@ from typer import Exit, Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
+from edge_ml.cli.scores import figures, print_validation
 from edge_ml.cli.summaries import headline
+from edge_ml.cli.verify import print_verification
 from edge_ml.files import check_writable, replacing
 
 MOTOR_WINDOW = 256
 STREAM_SECONDS = 6
+VERIFIED_EXAMPLES = 500
+MAX_CHANGES_SHOWN = 24
 
 
 def heading(text: str) -> None:
@@ -41,16 +46,28 @@ def demo(
 ) -> None:
     """Run the whole path, on simulated motors or on your recordings: train, export, verify and stream."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the broker and the gateway are ended too
+    settings = {"model": kind, "task": task, "window": window, "hop": hop, "seed": seed, "time_limit": time_limit}
     with redirect_stdout(sys.stderr) if json else nullcontext():
-        report = whole_path(
-            data,
-            output,
-            {"model": kind, "task": task, "window": window, "hop": hop, "seed": seed, "time_limit": time_limit},
-            reading,
-        )
+        report = whole_path(data, output, settings, reading)
     if json:
         show.as_json(report)
     raise Exit(0 if report["passed"] else 1)
+
+
+def change_printer() -> Callable[[dict[str, Any]], None]:
+    """Returns a function that takes each result, and prints it if the device's answer has changed."""
+    latest: dict[str, object] = {}
+    shown = 0
+
+    def on_result(result: dict[str, Any]) -> None:
+        nonlocal shown
+        changed = latest.get(result["device"]) != result["prediction"]
+        if changed and shown < MAX_CHANGES_SHOWN:
+            print(f"  {result['device']}  t={result['t']:<12.2f} {show.plain(result['prediction'])}", flush=True)
+            shown += 1
+        latest[result["device"]] = result["prediction"]
+
+    return on_result
 
 
 def whole_path(
@@ -63,10 +80,12 @@ def whole_path(
     from sensors_sim.fleet.demo import run_demo
     from sensors_sim.scenarios.motor import motor
 
-    check_writable(path := folder / "model.edgeml", keeping=data or ())
+    path = folder / "model.edgeml"
+    check_writable(path, keeping=data or ())
     if not data:
         heading("Simulate vibration of motors, healthy and faulty")
-        data, settings["window"] = [folder / "motor.csv"], settings["window"] or MOTOR_WINDOW
+        data = [folder / "motor.csv"]
+        settings["window"] = settings["window"] or MOTOR_WINDOW
         with replacing(data[0]) as draft:
             motor(settings["seed"]).to_csv(draft, index=False)
         print(f"Wrote {data[0]}")
@@ -74,26 +93,18 @@ def whole_path(
     heading("Train")
     model = edge_ml.train(data, **settings, **reading)
     model.save(path)
-    show.validation(validation := model.facts["validation"])
+    validation = model.facts["validation"]
+    print_validation(validation)
 
     heading("Export C, and verify it on an emulated Cortex-M0")
     header, source = write_sources(model_sources(model, "model"), folder)
     examples = examples_for(model, data, reading=Reading(**reading))
-    chip = asdict(
-        verify(model, CHIPS["cortex-m0"], examples[:: 1 + len(examples) // 500].counts(model.contract), source)
-    )
-    show.verification(chip)
+    sample = examples[:: 1 + len(examples) // VERIFIED_EXAMPLES]
+    chip = asdict(verify(model, CHIPS["cortex-m0"], sample.counts(model.contract), source))
+    print_verification(chip)
 
     heading("Stream the recordings through a broker and the gateway (a line when a device's answer changes)")
-    latest: dict[str, object] = {}
-    lines = iter(range(24))
-
-    def on_result(result: dict[str, Any]) -> None:
-        if latest.get(result["device"]) != result["prediction"] and next(lines, None) is not None:
-            print(f"  {result['device']}  t={result['t']:<12.2f} {show.plain(result['prediction'])}", flush=True)
-        latest[result["device"]] = result["prediction"]
-
-    live = run_demo(path, examples.recordings, STREAM_SECONDS, on_result)
+    live = run_demo(path, examples.recordings, STREAM_SECONDS, change_printer())
 
     heading("Summary")
     cost = (
@@ -103,7 +114,7 @@ def whole_path(
     show.table(
         [
             ["Model", headline(model)],
-            ["Validation", show.figures(validation) or "none"],
+            ["Validation", figures(validation) or "none"],
             ["Cortex-M0", f"{chip['mismatches']} mismatches; {cost} (emulated)"],
             ["Gateway", f"{equal}; {live.devices} devices, {live.broker}, {live.engine} engine"],
             ["Yours to read", show.names([path, header, source])],

@@ -9,6 +9,8 @@ from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.errors import InputError
 
+SHOWN_ID_DIGITS = 12
+
 
 @opt.connects
 def deploy(
@@ -45,11 +47,15 @@ def deploy(
         raise InputError("Give a MODEL and a --key; with --rollback, the MODEL to withdraw. Or give --new-key alone.")
     if access.get("protocol", "5") not in ("3.1.1", "5"):
         raise InputError("--protocol is 3.1.1 or 5.")
-    signer, order = signing.private_key(key), deploying.order_for(model, rollback, route, serial)
+    signer = signing.private_key(key)
+    order = deploying.order_for(model, rollback, route, serial)
     outcomes = deploying.deploy(Access(**access), order, signer, gateway or [], timeout)
     if json:
         show.as_json({"serial": order.serial, "gateways": outcomes})
     else:
-        rows = [[name, o["outcome"], (o["model"] or "")[:12], o["reason"]] for name, o in outcomes.items()]
+        rows = [
+            [name, each["outcome"], (each["model"] or "")[:SHOWN_ID_DIGITS], each["reason"]]
+            for name, each in outcomes.items()
+        ]
         show.table(rows, ["gateway", "outcome", "runs", ""])
     raise Exit(any(each["outcome"] != "took" for each in outcomes.values()))

@@ -1,14 +1,11 @@
 """edge-ml evaluate."""
 
 import logging
-from typing import TYPE_CHECKING
 
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
-
-if TYPE_CHECKING:
-    pass
+from edge_ml.cli.scores import print_scores
 
 log = logging.getLogger(__name__)
 
@@ -27,4 +24,7 @@ def evaluate(
     report = edge_ml.evaluate(loaded, data, normal=normal, **reading)
     for note in report["notes"]:
         log.warning(show.plain(note))
-    (show.as_json if json else show.scores)(report)
+    if json:
+        show.as_json(report)
+    else:
+        print_scores(report)

@@ -31,7 +31,8 @@ def export(
     from firmware_export.codegen.source import c_name, model_sources, write_sources
     from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
 
-    loaded, form = edge_ml.load(model), (form or runtimes.format_of(output) or "c").lower()
+    loaded = edge_ml.load(model)
+    form = (form or runtimes.format_of(output) or "c").lower()
     if form == "c":
         written = write_sources(model_sources(loaded, c_name(name, model), optimize, self_test), output)
     elif form in LAYOUTS:

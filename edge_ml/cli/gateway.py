@@ -11,6 +11,9 @@ from edge_ml.cli import options as opt
 from edge_ml.cli.gateway_check import check_gateway
 from edge_ml.errors import InputError
 
+MAX_ARGUMENT_CHARACTERS = 50_000
+"""Longer settings could exceed the system's limit for a command line."""
+
 
 @opt.connects
 def gateway(
@@ -71,8 +74,10 @@ def gateway(
     route = opt.said(
         topic=topic, smooth=smooth, on_change=on_change, engine=engine, window=window, hop=hop, layout=layout, rate=rate
     )
-    route |= {"channels": {name.strip(): name.strip() for name in channels.split(",")}} if channels else {}
-    route |= {"labels": labels.split(",")} if labels else {}
+    if channels:
+        route["channels"] = {name.strip(): name.strip() for name in channels.split(",")}
+    if labels:
+        route["labels"] = labels.split(",")
     if bool(model) == bool(config) or (config and route):
         raise InputError("Give a MODEL with its options, or else a --config that has them in its routes.")
     if config:
@@ -83,9 +88,14 @@ def gateway(
         return check_gateway(chosen, message or [], messages, json)
     if message or messages:
         raise InputError("--message and --messages go with --check.")
-    document = msgspec.json.encode(chosen).decode()
-    if os.name == "posix" and len(document) < 50_000:  # elsewhere exec makes a new process; and arguments have a limit
-        os.execv(sys.executable, [sys.executable, "-P", "-m", "gateway", document, *["--json"] * json])
+    start(msgspec.json.encode(chosen).decode(), json)
+
+
+def start(document: str, json: bool) -> None:
+    """Serves the settings in `document`. On POSIX, it execs a fresh interpreter that has none of the CLI loaded."""
+    if os.name == "posix" and len(document) < MAX_ARGUMENT_CHARACTERS:
+        flags = ["--json"] if json else []
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "gateway", document, *flags])
     from gateway.__main__ import serve
 
     serve(document, json)

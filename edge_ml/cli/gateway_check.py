@@ -11,20 +11,45 @@ if TYPE_CHECKING:
     from gateway.config import Config
 
 SHOWN = 3
+"""How many of a message's samples, and of its results, are printed."""
+
+
+def sample_line(sample: dict[str, Any]) -> str:
+    t = "time of arrival" if sample["t"] is None else f"t {sample['t']}"
+    seq = "" if sample["seq"] is None else f", seq {sample['seq']}"
+    block = f"{sample['count']:,} samples, the first " if sample["count"] > 1 else ""
+    values = ", ".join(f"{name} = {value}" for name, value in sample["first"].items())
+    return f"device {sample['device']}, {t}{seq}: {block}{values}"
 
 
 def outcome_lines(outcome: dict[str, Any]) -> list[str]:
-    lines, samples, results = [], outcome["samples"], outcome["results"]
-    for each in samples[:SHOWN]:
-        t = "time of arrival" if each["t"] is None else f"t {each['t']}"
-        seq = "" if each["seq"] is None else f", seq {each['seq']}"
-        block = f"{each['count']:,} samples, the first " * (each["count"] > 1)
-        values = ", ".join(f"{name} = {value}" for name, value in each["first"].items())
-        lines.append(f"device {each['device']}, {t}{seq}: {block}{values}")
-    lines += [f"and {len(samples) - SHOWN:,} more samples"] * (len(samples) > SHOWN)
+    samples = outcome["samples"]
+    results = outcome["results"]
+    lines = [sample_line(sample) for sample in samples[:SHOWN]]
+    if len(samples) > SHOWN:
+        lines.append(f"and {len(samples) - SHOWN:,} more samples")
     lines += [f"{cause}: {detail}" for cause, detail in outcome["causes"].items()]
     lines += [f"result on {each['topic']}: {each['payload']['prediction']}" for each in results[:SHOWN]]
-    return lines + [f"and {len(results) - SHOWN:,} more results"] * (len(results) > SHOWN)
+    if len(results) > SHOWN:
+        lines.append(f"and {len(results) - SHOWN:,} more results")
+    return lines
+
+
+def print_check(report: dict[str, Any]) -> None:
+    rows = [[r["name"], r["topic"], r["decoder"], r["window"], show.names(r["channels"])] for r in report["routes"]]
+    show.table(rows, ["route", "topic", "decoder", "window", "channels"])
+    for message in report["messages"]:
+        print(f"\n{show.plain(message['topic'])}")
+        if not message["routes"]:
+            print("  no route has this topic")
+        for outcome in message["routes"]:
+            print(f"  {outcome['route']}: {'taken' if outcome['taken'] else 'not taken'}")
+            for line in outcome_lines(outcome):
+                print(f"    {show.plain(line)}")
+    if report["messages"]:
+        print(f"\nThe settings are valid. Messages taken: {report['taken']:,} of {len(report['messages']):,}.")
+    else:
+        print("\nThe settings are valid. Try them with --message.")
 
 
 def check_gateway(config: "Config", inline: list[str], file: Path | None, json: bool) -> None:
@@ -34,15 +59,6 @@ def check_gateway(config: "Config", inline: list[str], file: Path | None, json: 
     if json:
         show.as_json(report)
     else:
-        rows = [[r["name"], r["topic"], r["decoder"], r["window"], show.names(r["channels"])] for r in report["routes"]]
-        show.table(rows, ["route", "topic", "decoder", "window", "channels"])
-        for message in report["messages"]:
-            print(f"\n{show.plain(message['topic'])}" + "\n  no route has this topic" * (not message["routes"]))
-            for outcome in message["routes"]:
-                print(f"  {outcome['route']}: {'taken' if outcome['taken'] else 'not taken'}")
-                for line in outcome_lines(outcome):
-                    print(f"    {show.plain(line)}")
-        tried = f" Messages taken: {report['taken']:,} of {len(report['messages']):,}."
-        print("\nThe settings are valid." + (tried if report["messages"] else " Try them with --message."))
+        print_check(report)
     if report["messages"] and not report["taken"]:
         raise Exit(1)

@@ -8,6 +8,7 @@ from typer import Argument, Context, Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
+from edge_ml.cli.scores import figures
 from edge_ml.cli.summaries import describe_model, headline
 from edge_ml.files import check_writable
 
@@ -43,6 +44,6 @@ def import_network(
     print(
         f"It agrees with onnxruntime on {model.facts['float_agreement']:.2%} of {model.facts['examples']:,} examples."
     )
-    if scores := show.figures(model.facts):
+    if scores := figures(model.facts):
         print(f"On their own answers: {scores}.")
     print(f"Wrote {output}: {headline(model)}.")

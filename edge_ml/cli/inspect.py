@@ -1,6 +1,5 @@
 """edge-ml inspect."""
 
-import logging
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,13 +9,14 @@ from typer import Argument
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
-from edge_ml.cli.summaries import describe_interface, describe_model, headline, purpose
+from edge_ml.cli.summaries import describe_interface, describe_model, headline, print_model, purpose
 from edge_ml.errors import InputError
 
 if TYPE_CHECKING:
     from edge_ml.data import Recordings
 
-log = logging.getLogger(__name__)
+MAX_LABELS = 256
+"""A column with more different values is a regression's target, and they are not listed."""
 
 
 def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
@@ -25,7 +25,8 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
 
     about = recordings.about
     codes, labels = encode(recordings.answers.iloc[:, 0]) if recordings.answers.shape[1] == 1 else ((), ())
-    labels = labels if len(labels) <= 256 else ()  # a regression's target
+    if len(labels) > MAX_LABELS:
+        labels = ()
     rows = Counter(map(int, codes))
     steps = recordings.timing.steps.iloc[recordings.stretches[:-1]].tolist() if recordings.timing else []
     return {
@@ -49,15 +50,69 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
     } | faults(recordings)
 
 
+def print_recordings(report: dict[str, Any]) -> None:
+    rate = f"{report['rate_hz']:g} Hz" if report["rate_hz"] else "no rate"
+    if report["irregular"]:
+        rate = f"irregular times, mostly at {rate} (--rate resamples them)"
+    size = f"{show.counted(report['rows'], 'row')} in {show.counted(report['recordings'], 'recording')}"
+    if report["subjects"]:
+        size += f" of {show.counted(report['subjects'], 'subject')}"
+    gaps = show.counted(report["gaps"], "gap")
+    if report["longest_gap_seconds"]:
+        gaps += f", the longest {report['longest_gap_seconds']:.4g} s"
+    print(f"{size}, from {show.counted(report['files'], 'file')}")
+    print(f"{rate}; {gaps}\n")
+
+    ranges = [[f"{value:.6g}" for value in report[key]] for key in ("least", "greatest")]
+    channels = zip(report["channels"], report["units"], *ranges, map(show.names, report["states"]), strict=True)
+    show.table(channels, ["channel", "unit", "least", "greatest", ""])
+    if report["labels"]:
+        print()
+        labels = zip(map(str, report["labels"]), report["label_rows"], strict=True)
+        show.table(labels, [f"label (by {report['label_from']})", "rows"])
+
+    notes = [f'"{name}" is {fault} {seen}.' for fault in ("stuck", "clipped") for name, seen in report[fault].items()]
+    if notes:
+        notes.append("If such a value is a code for no reading, pass it as --missing-value.")
+    notes += report["notes"]
+    if notes:
+        print("", *map(show.plain, notes), sep="\n")
+
+
+def inspect_recordings(paths: list[Path], reading: opt.Reading, json: bool) -> None:
+    from edge_ml.data import Reading, read_recordings
+    from edge_ml.data.readers.naming import file_label
+
+    recordings = read_recordings(paths, reading=Reading(**reading))
+    report = describe_recordings(recordings)
+    alone = report["files"] == 1 and not report["label_from"] and "label_from" not in reading
+    if alone and (label := file_label(Path(recordings.source))):  # the label that it would get among other files
+        report |= {"labels": [label], "label_rows": [report["rows"]], "label_from": "file"}
+    return show.as_json(report) if json else print_recordings(report)
+
+
 def inspect_exported(path: Path, form: str, json: bool) -> None:
     from edge_ml.interchange.exported import open_exported
     from edge_ml.interchange.runtimes import read_network
 
-    if not (exported := open_exported(content := read_network(path), form, path)):
+    content = read_network(path)
+    exported = open_exported(content, form, path)
+    if not exported:
         raise InputError(f"{path} was not exported by edge-ml. Give it to predict, with its --channels and --labels.")
     interface, model_id, _ = exported
     report = describe_interface(interface) | {"id": model_id, "file_bytes": len(content)}
-    return show.as_json(report) if json else show.model(f"exported as {form}; {purpose(interface)}", report)
+    return show.as_json(report) if json else print_model(f"exported as {form}; {purpose(interface)}", report)
+
+
+def is_model(path: Path) -> bool:
+    from edge_ml.model.file_format import MAGIC
+
+    if path.suffix.lower() == ".edgeml":
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
 
 
 @opt.reads
@@ -69,22 +124,11 @@ def inspect(
 ) -> None:
     """Show what a model holds, or what was understood of recordings."""
     from edge_ml.interchange.runtimes import format_of
-    from edge_ml.model.file_format import MAGIC
 
     if form := format_of(paths[0]):
         return inspect_exported(paths[0], form, json)
-    is_model = paths[0].suffix.lower() == ".edgeml"
-    if paths[0].is_file():
-        with paths[0].open("rb") as file:
-            is_model |= file.read(len(MAGIC)) == MAGIC
-    if is_model and len(paths) == 1:
+    if len(paths) == 1 and is_model(paths[0]):
         model = edge_ml.load(paths[0])
-        return show.as_json(describe_model(model)) if json else show.model(headline(model), describe_model(model))
-    from edge_ml.data import Reading, read_recordings
-    from edge_ml.data.readers.naming import file_label
-
-    report = describe_recordings(recordings := read_recordings(paths, reading=Reading(**reading)))
-    alone = report["files"] == 1 and not report["label_from"] and "label_from" not in reading
-    if alone and (label := file_label(Path(recordings.source))):  # which it would get among others
-        report |= {"labels": [label], "label_rows": [report["rows"]], "label_from": "file"}
-    (show.as_json if json else show.recordings)(report)
+        report = describe_model(model)
+        return show.as_json(report) if json else print_model(headline(model), report)
+    inspect_recordings(paths, reading, json)

@@ -84,7 +84,7 @@ Command = Callable[..., None]
 
 
 def said(**options: Any) -> dict[str, Any]:
-    """Those that were given. A path on the command line is from the current folder, and not from a config's."""
+    """Returns the options that were given. Paths become absolute, so that a config file's folder cannot shift them."""
     return {key: str(v.absolute()) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
 
 
@@ -107,7 +107,8 @@ def adding(keyword: str, shared: dict[str, Any]) -> Callable[[Command], Command]
     return decorate
 
 
-reads, connects = adding("reading", READING), adding("access", ACCESS)
+reads = adding("reading", READING)
+connects = adding("access", ACCESS)
 
 
 def given(context: Context, *others: str) -> dict[str, Any]:

@@ -3,14 +3,11 @@
 import csv
 import logging
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.files import as_text
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +39,17 @@ def predict(
     from edge_ml.engines.runner import Declaration, open_runner
     from edge_ml.ir.graph import joined
 
-    runner = open_runner(model, engine, Declaration(channels, labels, window, hop, layout), reading.get("rate"))
+    declared = Declaration(channels=channels, labels=labels, window=window, hop=hop, layout=layout)
+    runner = open_runner(model, engine, declared, reading.get("rate"))
     loaded = runner.interface
     reading["label_from"] = "column"  # no label is needed, so none is sought in names
     examples = examples_for(loaded, data, reading=Reading(**reading))
     for note in examples.notes + examples.out_of_range(loaded).notes:
         log.warning(show.plain(note))
-    several = examples.recordings.about["file"].nunique() > 1
-    about = examples.about.filter(["file"] * several + ["recording", "subject", "t"]).dropna(axis=1, how="all")
+    columns = ["recording", "subject", "t"]
+    if examples.recordings.about["file"].nunique() > 1:
+        columns.insert(0, "file")
+    about = examples.about.filter(columns).dropna(axis=1, how="all")
     reports = list(map(as_cells, loaded.reports(joined(map(runner.run, examples.batches())))))
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(as_text, [*about, *reports[0]]))

@@ -54,41 +54,66 @@ def record(
     from gateway.decoding import Decoding
     from gateway.recorder.recorder import Labelling, Recorder
 
-    pairs = [[word.strip() for word in part.split("=", 1)] for part in (channels or "").split(",") if part.strip()]
-    places = {pair[0]: pair[-1] for pair in pairs}
+    places = channel_places(channels or "")
     keys = {key: value for key, value in {"topic": topic, "decoder": decoder, "channels": places}.items() if value}
-    broker, known = converted(access, Access, "The options"), ()
+    broker = converted(access, Access, "The options")
+    known: tuple[Channel, ...] = ()
     if config:
         gateway = read_config(config, **access)
-        if len(routes := [each for each in gateway.route if route in (None, each.name)]) != 1:
+        routes = [each for each in gateway.route if route in (None, each.name)]
+        if len(routes) != 1:
             raise InputError(f"Give one of {show.names(each.name for each in gateway.route)} as --route.")
-        broker, model, keys = gateway, Path(routes[0].model), msgspec.structs.asdict(routes[0]) | keys
+        broker = gateway
+        keys = msgspec.structs.asdict(routes[0]) | keys
+        model = Path(routes[0].model)
         if not places and model.suffix == ".edgeml" and model.exists():
-            known = load(model).contract.channels  # type: ignore[assignment]
+            known = load(model).contract.channels
     settings = converted(keys, Decoding, "The options")
     wanted = known or [Channel(name) for name in settings.channels or settings.columns]
     whole = bool(keys.get("whole_messages", settings.decoder == "edge-impulse"))
     recorder = Recorder(settings, wanted, Labelling(label, label_field, label_topic), rate, whole)
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
-            signal.signal(getattr(signal, name), lambda *_: setattr(recorder, "stopped", True))
+    stop_on_signals(recorder)
     if sys.stdin and sys.stdin.isatty():
         if hasattr(signal, "SIGTTIN"):  # or reading would halt a job in the background
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)
         Thread(target=take_typed_labels, args=[recorder], daemon=True).start()
     recorder.record(output, broker, seconds)
 
-    rows, devices = recorder.rows.total(), len(recorder.tracks)
-    if json:
-        show.as_json({"rows": rows, "devices": devices, "labels": recorder.rows, "dropped": recorder.counts})
-    elif rows:
-        print(f"Wrote {rows:,} rows from {devices:,} device{'s' * (devices > 1)} to {output}")
-        show.table([[count, name or "(no label)"] for name, count in recorder.rows.items()])
-    if recorder.counts and not json:
-        print("Dropped: " + ", ".join(f"{count:,} {cause}" for cause, count in recorder.counts.items()))
-    if not rows:
+    print_outcome(recorder, output, json)
+    if not recorder.rows.total():
         log.error("No samples came on %s, so there is no file.", settings.topic)
-    raise Exit(not rows)
+        raise Exit(1)
+
+
+def channel_places(channels: str) -> dict[str, str]:
+    """Parses --channels: `a,b=x.y` gives {"a": "a", "b": "x.y"}."""
+    places = {}
+    for part in filter(str.strip, channels.split(",")):
+        name, equals, path = part.partition("=")
+        places[name.strip()] = path.strip() if equals else name.strip()
+    return places
+
+
+def stop_on_signals(recorder: "Recorder") -> None:
+    def stop(*_: object) -> None:
+        recorder.stopped = True
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        signal.signal(signal.SIGHUP, stop)
+
+
+def print_outcome(recorder: "Recorder", output: Path, json: bool) -> None:
+    rows = recorder.rows.total()
+    devices = len(recorder.tracks)
+    if json:
+        return show.as_json({"rows": rows, "devices": devices, "labels": recorder.rows, "dropped": recorder.counts})
+    if rows:
+        print(f"Wrote {rows:,} rows from {show.counted(devices, 'device')} to {output}")
+        show.table([[count, name or "(no label)"] for name, count in recorder.rows.items()])
+    if recorder.counts:
+        print("Dropped: " + ", ".join(f"{count:,} {cause}" for cause, count in recorder.counts.items()))
 
 
 def take_typed_labels(recorder: "Recorder") -> None:

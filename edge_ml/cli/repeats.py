@@ -22,9 +22,9 @@ LISTS = (
 )
 """Options that take several values with commas. A repeat adds to them."""
 NUMBERS = ("hidden", "input_mean", "input_std")
-"""Of those, the ones in which a value may stand twice."""
+"""The lists in which a value may appear twice."""
 SINGLE = {"record": ("label",)}
-"""Where such a name is of an option with one value."""
+"""For each command, the options that are named like a list but take one value."""
 
 
 def takes_one_value(parameter: Any) -> bool:

@@ -42,7 +42,8 @@ def report(
     for note in study.notes:
         log.warning(show.plain(note))
     log.info("Measuring on an emulated %s", target.name)
-    if (cost := measure(study, target)).obstacle:
+    cost = measure(study, target)
+    if cost.obstacle:
         log.warning("The cost was not measured. %s", cost.obstacle)
     page = render(study, model.name, cost, spelled)
     with replacing(output) as draft:

@@ -1,6 +1,7 @@
 """edge-ml robustness."""
 
 import logging
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -8,6 +9,7 @@ from typer import Argument, Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
+from edge_ml.cli.scores import figures
 from edge_ml.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -17,15 +19,47 @@ UNSEEN = 2**32
 """Added to a scenario's seed. No --seed reaches that far, so no model was trained on these subjects."""
 
 
-def ladders(title: str, key: str, faults: list[dict[str, Any]]) -> None:
+def print_by_strength(title: str, key: str, faults: list[dict[str, Any]]) -> None:
+    """Prints a row for each fault, with the figure `key` at each of its strengths."""
     rows = []
     for fault in faults:
-        steps, shares = fault["steps"], fault["unit"].startswith(("of ", "fast"))
-        strengths = ", ".join(f"{step['strength'] * (100 if shares else 1):g}" for step in steps)
+        steps = fault["steps"]
+        if fault["unit"].startswith(("of ", "fast")):  # a share
+            strengths = ", ".join(f"{step['strength'] * 100:g}" for step in steps) + "%"
+        else:
+            strengths = ", ".join(f"{step['strength']:g}" for step in steps)
         cells = [("-" if step[key] is None else f"{step[key]:.3f}").rjust(6) for step in steps]
-        rows.append([fault["fault"], f"{strengths}{'%' * shares} {fault['unit']}", *cells])
+        rows.append([fault["fault"], f"{strengths} {fault['unit']}", *cells])
     print(f"\n{title}\n")
     show.table(rows)
+
+
+def print_robustness(report: dict[str, Any]) -> None:
+    from sensors_sim.faults import CLOCK, LINK
+
+    part = f" of {report['of']:,}" if report["examples"] < report["of"] else ""
+    print(f"With no faults, on {report['examples']:,}{part} examples: {figures(report['clean'])}")
+    if together := report.get("together"):
+        print(f"With these faults: {figures(together) or 'no score'}; {together['missing']:.1%} of results missing")
+        return
+    for key, name in TITLES.items():
+        if report["clean"].get(key) is not None:
+            print_by_strength(f"{name}, at four strengths of each fault", key, report["faults"])
+    in_transit = [fault for fault in report["faults"] if fault["fault"] in (*CLOCK, *LINK)]
+    samples = show.counted(report["block"], "sample")
+    title = f"Share of results that the gateway does not give, with {samples} in a message"
+    print_by_strength(title, "missing", in_transit)
+
+
+def check_scenario(name: str, columns: Sequence[str], channels: Sequence[str]) -> None:
+    """Refuses a scenario that lacks one of the model's channels."""
+    from edge_ml.model.names import folded, name_and_unit
+
+    offered = {folded(name_and_unit(column)[0]) for column in columns}
+    if not set(map(folded, channels)) <= offered:
+        has = show.names(columns[3:-1])  # between recording, subject and t, and the label
+        takes = show.names(channels)
+        raise InputError(f"The scenario {name} has {has}, but the model takes {takes}. Give recordings of those.")
 
 
 @opt.reads
@@ -48,32 +82,18 @@ def robustness(
     reading: opt.Reading,
 ) -> None:
     """Show how a model's score falls as each fault of a sensor or its link grows."""
-    from edge_ml.model.names import folded, name_and_unit
     from sensors_sim import robustness as trials
-    from sensors_sim.faults import CLOCK, LINK, Faults
+    from sensors_sim.faults import Faults
     from sensors_sim.signals import is_scenario, scenario
 
-    loaded, mix = edge_ml.load(model), None if faults is None else Faults.parse(faults)
+    loaded = edge_ml.load(model)
+    mix = None if faults is None else Faults.parse(faults)
     source = scenario(data[0], UNSEEN + seed) if len(data) == 1 and is_scenario(data[0]) else data
-    if not isinstance(source, list) and not set(map(folded, loaded.contract.names)) <= {
-        folded(name_and_unit(c)[0]) for c in source.columns
-    }:
-        has, takes = show.names(source.columns[3:-1]), show.names(loaded.contract.names)
-        raise InputError(f"The scenario {data[0]} has {has}, but the model takes {takes}. Give recordings of those.")
+    if not isinstance(source, list):
+        check_scenario(data[0], list(source.columns), loaded.contract.names)
     report = trials.robustness(loaded, source, mix, block, seed, normal, **reading)
     for note in report["notes"]:
         log.warning(show.plain(note))
     if json:
         return show.as_json(report)
-    part = f" of {report['of']:,}" * (report["examples"] < report["of"])
-    print(f"With no faults, on {report['examples']:,}{part} examples: {show.figures(report['clean'])}")
-    if together := report.get("together"):
-        return print(
-            f"With these faults: {show.figures(together) or 'no score'}; {together['missing']:.1%} of results missing"
-        )
-    for key, name in TITLES.items():
-        if report["clean"].get(key) is not None:
-            ladders(f"{name}, at four strengths of each fault", key, report["faults"])
-    travelling = [fault for fault in report["faults"] if fault["fault"] in (*CLOCK, *LINK)]
-    samples = f"{report['block']:,} sample{'s' * (report['block'] > 1)}"
-    ladders(f"Share of results that the gateway does not give, with {samples} in a message", "missing", travelling)
+    print_robustness(report)

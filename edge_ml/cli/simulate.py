@@ -67,10 +67,15 @@ def simulate(
     from sensors_sim.fleet.plan import is_plan, planned
     from sensors_sim.fleet.simulation import Fleet
 
-    plan = planned(sources, **opt.given(context, "sources", *opt.ACCESS) | ({"score": False} if output else {}))
+    given = opt.given(context, "sources", *opt.ACCESS)
     if output:
-        check_writable(output, [Path(each) for each in (*sources, *(s for g in plan.group for s in g.sources))])
-        rows = write(plan, None if is_plan(sources) else plan.group[0].scenario, devices, reading, output)
+        given["score"] = False
+    plan = planned(sources, **given)
+    if output:
+        inputs = [*sources, *(source for group in plan.group for source in group.sources)]
+        check_writable(output, keeping=map(Path, inputs))
+        scenario_name = None if is_plan(sources) else plan.group[0].scenario
+        rows = write(plan, scenario_name, subjects=devices, reading=reading, output=output)
         return show.as_json({"rows": rows}) if json else print(f"Wrote {rows:,} rows to {output}")
     broker = converted(access, Access, "The options")
     outcome = Fleet(plan, Reading(**reading)).run(broker)
@@ -91,7 +96,7 @@ def simulate(
 
 
 def write(plan: "Plan", name: str | None, subjects: int | None, reading: dict[str, Any], output: Path) -> int:
-    """A scenario's recordings for training, or else what the fleet's devices would sense."""
+    """Writes the recordings of the scenario `name`, or else what the fleet's devices would sense. Returns the rows."""
     import pandas as pd
 
     from edge_ml.data import Reading

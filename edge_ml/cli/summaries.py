@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import edge_ml
 from edge_ml.cli import show
+from edge_ml.cli.scores import print_validation
 
 if TYPE_CHECKING:
     from edge_ml.model import Interface
-
-
-ANSWERS = {"classify": "classes", "multilabel": "labels", "cluster": "clusters"}
 
 
 def headline(model: "edge_ml.Model") -> str:
@@ -19,11 +17,17 @@ def headline(model: "edge_ml.Model") -> str:
 
 
 def purpose(model: "Interface") -> str:
+    from edge_ml.model import Task
+
     contract = model.contract
     rate = f" at {contract.rate_hz:g} Hz" if contract.rate_hz else ""
     source = f"windows of {contract.window} samples{rate}, hop {contract.hop}" if contract.window > 1 else "single rows"
-    answers = f"{len(model.labels)} {ANSWERS[model.task]}" if model.task in ANSWERS else show.names(model.labels)
-    return f"{answers} from {len(contract.channels)} channel{'s' * (len(contract.channels) > 1)}, on {source}"
+    if model.task in (Task.REGRESS, Task.ANOMALY):
+        answers = show.names(model.labels)
+    else:
+        answers = f"{len(model.labels)} {model.task.traits.noun}"
+    channels = "1 channel" if len(contract.channels) == 1 else f"{len(contract.channels)} channels"
+    return f"{answers} from {channels}, on {source}"
 
 
 def describe_interface(model: "Interface") -> dict[str, Any]:
@@ -34,3 +38,30 @@ def describe_interface(model: "Interface") -> dict[str, Any]:
 def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
     ops = Counter(node.op.kind for node in model.graph.nodes)
     return model.facts | describe_interface(model) | {"id": model.id, "file_bytes": len(model.content), "ops": ops}
+
+
+def print_cost(report: dict[str, Any]) -> None:
+    """Prints what the model costs on its chip, and what --unknown costs in rejected input."""
+    if cost := report.get("cost"):
+        unit = "cycles" if cost["chip"].startswith("atmega") else "instructions"
+        memory = f"{cost['flash_bytes']:,} bytes of flash, {cost['ram_bytes']:,} of RAM"
+        print(f"On an emulated {cost['chip']}: {memory}, {cost['instructions']:,} {unit}.")
+    if rate := report.get("false_rejections"):
+        print(f'It answers "unknown" for about {100 * rate:g}% of input of known classes, which the scores leave out.')
+
+
+def print_model(title: str, report: dict[str, Any]) -> None:
+    print(f"{title}\nid {report['id']}\nlabels: {show.names(report['labels'])}")
+    if report.get("features"):
+        pca = f"; PCA {report['pca']}" if report.get("pca") else ""
+        print(f"features: {show.names(report['features'])}{pca}")
+    print(f"\nCounts have {report['bits']} bits: count = (value - offset) / step\n")
+    rows = [
+        [each["name"], each["unit"], f"{each['offset']:.9g}", f"{each['step']:.9g}", show.names(each["states"])]
+        for each in report["counts"]
+    ]
+    show.table(rows, ["channel", "unit", "offset", "step", ""])
+    if "validation" in report:
+        print()
+        print_validation(report["validation"])
+    print_cost(report)

@@ -9,8 +9,9 @@ from typer import Context, Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
+from edge_ml.cli.scores import print_front, print_validation
 from edge_ml.cli.show import spelled
-from edge_ml.cli.summaries import describe_model, headline
+from edge_ml.cli.summaries import describe_model, headline, print_cost
 from edge_ml.files import check_writable
 
 
@@ -96,12 +97,12 @@ def train(
     if json:
         return show.as_json(report)
     if report.get("search", {}).get("front"):
-        show.front(report["search"], spelled)
-    show.validation(report["validation"])
+        print_front(report["search"])
+    print_validation(report["validation"])
     if "search" in report:
         print(f"\nThis builds the same model again, with no search:\n\n  {show.plain(report['command'])}")
     print(f"\nWrote {output}: {headline(trained)}.")
-    show.cost(report)
+    print_cost(report)
 
 
 def command(data: list[Path], output: Path, options: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ from typer.main import get_command
 from edge_ml import InputError
 from edge_ml.cli import app
 from edge_ml.cli.repeats import LISTS, SINGLE
-from edge_ml.cli.show import FIGURES
+from edge_ml.cli.scores import FIGURES
 from sensors_sim.broker import find_mosquitto, free_port
 from tests.support.families import annotated_motors
 
