@@ -12,10 +12,12 @@ from scipy.sparse import csr_array, diags_array, issparse
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.policies.process import Process, Space, StateReading, check_size, check_sums
+from edge_ml.policies.process import SUM_TOLERANCE, Process, Space, StateReading, check_size, check_sums
 
 KEYS = ("transitions", "rewards", "costs", "actions", "start", "readings")
 MAX_BYTES = 2**30
+MAX_MAGNITUDE = 1e100
+"""A larger number counts as infinite, since a sum of such rewards could overflow."""
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
@@ -35,16 +37,19 @@ def numbers(values: Any, place: str) -> Floats:
         array = np.asarray(values, np.float64)
     except (TypeError, ValueError):
         raise InputError(f"{place} is not an array of numbers.") from None
-    if not (np.abs(array) < 1e100).all():
+    if not (np.abs(array) < MAX_MAGNITUDE).all():
         raise InputError(f"{place} holds NaN or infinity. To forbid an action, give it a large finite cost.")
     return array
 
 
 def matrix_of(transitions: Any, source: str) -> csr_array:
     place = f'{source}: "transitions"'
-    shape = (transitions := transitions if issparse(transitions) else numbers(transitions, place)).shape
-    dense = len(shape) == 3 and shape[0] == shape[2]
-    if 0 in shape or not (dense or (len(shape) == 2 and shape[0] % shape[1] == 0)):
+    if not issparse(transitions):
+        transitions = numbers(transitions, place)
+    shape = transitions.shape
+    is_cube = len(shape) == 3 and shape[0] == shape[2]
+    is_matrix = len(shape) == 2 and shape[1] > 0 and shape[0] % shape[1] == 0
+    if 0 in shape or not (is_cube or is_matrix):
         raise InputError(
             f"{place} has the shape {shape}, and should be states × actions × next states. "
             "If the actions come first, use swapaxes(0, 1)."
@@ -65,32 +70,53 @@ def reading_of(name: str, levels: Any, source: str) -> StateReading:
     return StateReading(name, -math.inf, math.inf, tuple(edges.tolist()))
 
 
+def space_of(arrays: Mapping[str, Any], states: int, count: int, source: str) -> Space:
+    """Returns the readings and the names of the `count` actions, with defaults for what is not given."""
+    actions = np.asarray(arrays.get("actions", range(count)))
+    if actions.shape != (count,) or actions.dtype.kind not in "Uiuf" or len(set(actions.tolist())) != count:
+        raise InputError(f'{source}: "actions" needs {count} different names or numbers.')
+    readings = arrays.get("readings", {"state": states})
+    if not isinstance(readings, Mapping) or not readings:
+        raise InputError(f'{source}: "readings" is a dict from names to levels, which only Python can give.')
+    space = Space(tuple(reading_of(name, levels, source) for name, levels in readings.items()), tuple(actions.tolist()))
+    if space.states != states:
+        raise InputError(f'{source}: "readings" make {space.states:,} states, and "transitions" has {states:,}.')
+    return space
+
+
+def mean_rewards(arrays: Mapping[str, Any], matrix: csr_array, space: Space, source: str) -> Floats:
+    """Returns the mean reward for each state × action, from rewards or costs in any of their three shapes."""
+    states = space.states
+    count = len(space.actions)
+    key = "rewards" if "rewards" in arrays else "costs"
+    rewards = numbers(arrays[key], f'{source}: "{key}"')
+    if key == "costs":
+        rewards = -rewards
+    shapes = [(states,), (states, count), (states, count, states)]
+    if rewards.shape not in shapes:
+        raise InputError(f'{source}: "{key}" has the shape {rewards.shape}, not one of {", ".join(map(str, shapes))}.')
+    if rewards.ndim == 3:
+        rewards = matrix.multiply(rewards.reshape(matrix.shape)).sum(axis=1)
+    return rewards.reshape(states, -1) + np.zeros(count)
+
+
+def start_of(arrays: Mapping[str, Any], states: int, source: str) -> Floats:
+    start = numbers(arrays.get("start", np.full(states, 1 / states)), f'{source}: "start"')
+    if start.shape != (states,) or start.min() < 0 or abs(start.sum() - 1) > SUM_TOLERANCE:
+        raise InputError(f'{source}: "start" needs a probability for each of {states:,} states, and their sum is 1.')
+    return start / start.sum()
+
+
 def from_arrays(arrays: Mapping[str, Any], source: str) -> Process:
     if unknown := [key for key in arrays if key not in KEYS]:
         raise InputError(f'{source}: "{unknown[0]}" is none of {", ".join(KEYS)}.')
     if "transitions" not in arrays or ("rewards" in arrays) == ("costs" in arrays):
         raise InputError(f'{source}: give "transitions", and either "rewards" or "costs".')
     matrix = matrix_of(arrays["transitions"], source)
-    states, count = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
-
-    actions = np.asarray(arrays.get("actions", range(count)))
-    if actions.shape != (count,) or actions.dtype.kind not in "Uiuf" or len(set(actions.tolist())) != count:
-        raise InputError(f'{source}: "actions" needs {count} different names or numbers.')
-    if not isinstance(readings := arrays.get("readings", {"state": states}), Mapping) or not readings:
-        raise InputError(f'{source}: "readings" is a dict from names to levels, which only Python can give.')
-    space = Space(tuple(reading_of(*each, source) for each in readings.items()), tuple(actions.tolist()))
-    if space.states != states:
-        raise InputError(f'{source}: "readings" make {space.states:,} states, and "transitions" has {states:,}.')
-    check_sums((sums := matrix.sum(axis=1)).reshape(states, count), space.actions, source)
+    states = matrix.shape[1]
+    count = matrix.shape[0] // states
+    space = space_of(arrays, states, count, source)
+    sums = matrix.sum(axis=1)
+    check_sums(sums.reshape(states, count), space.actions, source)
     matrix = csr_array(diags_array(1 / sums) @ matrix)
-
-    key, sign = ("rewards", 1) if "rewards" in arrays else ("costs", -1)
-    rewards = sign * numbers(arrays[key], f'{source}: "{key}"')
-    if rewards.shape not in (shapes := [(states,), (states, count), (states, count, states)]):
-        raise InputError(f'{source}: "{key}" has the shape {rewards.shape}, not one of {", ".join(map(str, shapes))}.')
-    if rewards.ndim == 3:
-        rewards = matrix.multiply(rewards.reshape(matrix.shape)).sum(axis=1)
-    start = numbers(arrays.get("start", np.full(states, 1 / states)), f'{source}: "start"')
-    if start.shape != (states,) or start.min() < 0 or abs(start.sum() - 1) > 1e-6:
-        raise InputError(f'{source}: "start" needs a probability for each of {states:,} states, and their sum is 1.')
-    return Process(space, matrix, rewards.reshape(states, -1) + np.zeros(count), start / start.sum())
+    return Process(space, matrix, mean_rewards(arrays, matrix, space, source), start_of(arrays, states, source))

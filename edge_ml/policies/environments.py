@@ -44,15 +44,17 @@ def actions_of(env: Environment) -> range:
 
 
 def space_of(env: Environment) -> Space:
-    parts, actions = ranges_of(env.observation_space), actions_of(env)
+    parts = ranges_of(env.observation_space)
+    actions = actions_of(env)
     check_size(1, len(actions))
     names = ["state"] if len(parts) == 1 else [f"state_{at}" for at in range(len(parts))]
     return Space(tuple(StateReading(name, p[0], p[-1]) for name, p in zip(names, parts, strict=True)), tuple(actions))
 
 
 def numbering(env: Environment) -> Callable[[Any], int]:
-    """From an observation to its state's number."""
-    parts, single = ranges_of(env.observation_space), isinstance(env.observation_space, spaces.Discrete)
+    """Returns a function from an observation to its state's number."""
+    parts = ranges_of(env.observation_space)
+    single = isinstance(env.observation_space, spaces.Discrete)
 
     def number(observation: Any) -> int:
         state = 0
@@ -66,10 +68,10 @@ def numbering(env: Environment) -> Callable[[Any], int]:
 
 
 def from_table(env: Environment, source: str) -> Process | None:
-    """From P[state][action] = [(probability, next state, reward, terminated), ...], where there is one.
+    """Reads P[state][action] = [(probability, next state, reward, terminated), ...], or returns None without one.
 
-    Nothing follows a step that terminates, whatever the table lists for the state that it names. A wrapper that changes
-    the spaces, the rewards or the actions outdates the table.
+    Nothing follows a step that terminates, whatever the table lists for the state that it names. The table is not used
+    under a wrapper that changes the observations, the rewards or the actions.
     """
     inner: Any = env
     while isinstance(inner, gymnasium.Wrapper):
@@ -78,8 +80,10 @@ def from_table(env: Environment, source: str) -> Process | None:
         inner = inner.env
     if not hasattr(inner, "P") or not isinstance(env.observation_space, spaces.Discrete):
         return None
-    space, number = space_of(env), numbering(env)
-    shape, pairs = (space.states, len(space.actions)), space.states * len(space.actions)
+    space = space_of(env)
+    number = numbering(env)
+    shape = (space.states, len(space.actions))
+    pairs = space.states * len(space.actions)
     try:
         lists = (inner.P[state][action] for state in ranges_of(env.observation_space)[0] for action in space.actions)
         outcomes = [(row, p, number(to), r, end) for row, each in enumerate(lists) for p, to, r, end in each]
@@ -89,7 +93,8 @@ def from_table(env: Environment, source: str) -> Process | None:
     if (chances < 0).any() or not np.isfinite(rewards).all():
         raise InputError(f"{source}: P holds a negative probability, or a reward that is not finite.")
     rows = rows.astype(int)
-    check_sums((sums := np.bincount(rows, chances, pairs).astype(float)).reshape(shape), space.actions, source)
+    sums = np.bincount(rows, chances, pairs).astype(float)
+    check_sums(sums.reshape(shape), space.actions, source)
     chances = chances / sums[rows]
     transitions = csr_array((chances * (ends == 0), (rows, after.astype(int))), shape=(pairs, space.states))
     start = np.asarray(getattr(inner, "initial_state_distrib", np.ones(space.states)), np.float64)
@@ -101,8 +106,10 @@ class ProcessEnv(gymnasium.Env[Any, Any]):
     """Plays a process that has no end, with each step's mean reward."""
 
     def __init__(self, process: Process) -> None:
-        self.process, self.state = process, 0
-        self.observation_space, self.action_space = map(spaces.Discrete, process.rewards.shape)
+        self.process = process
+        self.state = 0
+        self.observation_space = spaces.Discrete(process.space.states)
+        self.action_space = spaces.Discrete(len(process.space.actions))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
@@ -110,7 +117,8 @@ class ProcessEnv(gymnasium.Env[Any, Any]):
         return self.state, {}
 
     def step(self, action: int) -> Step:
-        matrix, rewards = self.process.transitions, self.process.rewards[self.state]
+        matrix = self.process.transitions
+        rewards = self.process.rewards[self.state]
         first, end = matrix.indptr[self.state * len(rewards) + action :][:2]
         drawn = matrix.data[first : end - 1].cumsum().searchsorted(self.np_random.random(), "right")
         self.state = int(matrix.indices[first + drawn])
@@ -125,36 +133,57 @@ class NodeEnv(gymnasium.Env[Any, Any]):
     """
 
     def __init__(self, node: BatteryNode, days: int = 365) -> None:
-        self.node, self.tables, self.steps, space = node, node.tables(), days * node.periods, node.space
+        self.node = node
+        self.tables = node.tables()
+        self.steps = days * node.periods
+        space = node.space
         self.names = [reading.name for reading in space.readings]
-        self.observation_space, self.action_space = spaces.Discrete(space.states), spaces.Discrete(len(ACTIONS))
+        self.observation_space = spaces.Discrete(space.states)
+        self.action_space = spaces.Discrete(len(ACTIONS))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
         percent = (options or {}).get("battery", self.np_random.uniform(0, 100))
-        self.time, self.waiting, self.joules = 0, 0, self.node.battery.joules * min(max(percent, 0), 100) / 100
+        self.time = 0
+        self.waiting = 0
+        self.joules = self.node.battery.joules * min(max(percent, 0), 100) / 100
         self.weather = int(self.np_random.choice(len(self.tables.climate), p=self.tables.climate))
         return self.observe()
 
     def observe(self) -> tuple[int, dict[str, Any]]:
-        node, period, top = self.node, self.time % self.node.periods, self.node.battery.levels - 1
+        node = self.node
+        period = self.time % node.periods
+        top = node.battery.levels - 1
         level = round(float(self.joules / node.battery.joules * top))
         state = (period * len(self.tables.climate) + self.weather) * (node.events.queue + 1) + self.waiting
-        hour, sun = 24 * period / node.periods, node.harvest.weather[self.weather].sun
-        readings = {"hour": hour, "sun": sun, "waiting": self.waiting, "battery": 100 * level / top}
+        readings = {
+            "hour": 24 * period / node.periods,
+            "sun": node.harvest.weather[self.weather].sun,
+            "waiting": self.waiting,
+            "battery": 100 * level / top,
+        }
         return state * (top + 1) + level, {"readings": {name: readings[name] for name in self.names}}
 
     def step(self, action: int) -> Step:
-        node, tables, chance, period = self.node, self.tables, self.np_random, self.time % self.node.periods
+        node = self.node
+        tables = self.tables
+        period = self.time % node.periods
         left = self.joules + tables.harvest[period, self.weather] - tables.needs[action]
-        flat, events = bool(left < 0), int(chance.poisson(tables.events[period]))
-        caught = int(np.count_nonzero(chance.random(events) < tables.catches[action]))
+        flat = bool(left < 0)
+
+        events = int(self.np_random.poisson(tables.events[period]))
+        caught = int(np.count_nonzero(self.np_random.random(events) < tables.catches[action]))
         sent = self.waiting if action == TRANSMIT and not flat else 0
         held = 0 if flat else min(self.waiting - sent + caught, node.events.queue)
         missed = self.waiting + events - sent - held
-        cost = node.costs.missed_event * missed + tables.waiting_cost * held + tables.flat_cost * flat
-        self.time, self.waiting, self.joules = self.time + 1, held, min(max(left, 0), node.battery.joules)
-        self.weather = int(tables.weather[self.weather, :-1].cumsum().searchsorted(chance.random(), "right"))
+        cost = node.costs.missed_event * missed + tables.waiting_cost * held
+        if flat:
+            cost += tables.flat_cost
+
+        self.time += 1
+        self.waiting = held
+        self.joules = min(max(left, 0), node.battery.joules)
+        self.weather = int(tables.weather[self.weather, :-1].cumsum().searchsorted(self.np_random.random(), "right"))
         state, info = self.observe()
         info |= {"events": events, "sent": sent, "missed": missed, "flat": flat}
         return state, -float(cost), False, self.time >= self.steps, info

@@ -13,6 +13,12 @@ from edge_ml.policies.process import Space, StateReading
 
 MAX_RUNS = 4096
 """ONNX and TFLite compare a state with the start of every run."""
+RANGE_BITS = {16: 14, 32: 22}
+"""For each width of counts, the bits that a real reading's range takes. They leave room for readings beyond it."""
+MAX_EXACT_COUNT = 2**23
+"""A reading passes through float32, which cannot round larger numbers to the nearest count."""
+MIN_LEVEL_COUNTS = 16
+"""A level spans at least this many counts, so that rounding moves its edges only a little."""
 
 
 def channel_of(reading: StateReading, bits: int) -> Channel:
@@ -20,32 +26,34 @@ def channel_of(reading: StateReading, bits: int) -> Channel:
     if reading.edges is None:
         return Channel(reading.name, reading.unit)
     marks = [mark for mark in (reading.low, *reading.edges, reading.high) if math.isfinite(mark)]
-    reach = max(map(abs, marks)) or 1
-    return Channel(reading.name, reading.unit, step=2.0 ** (math.frexp(reach)[1] - (14 if bits == 16 else 22)))
+    _, exponent = math.frexp(max(map(abs, marks)) or 1)
+    return Channel(reading.name, reading.unit, step=2.0 ** (exponent - RANGE_BITS[bits]))
+
+
+def is_crowded(reading: StateReading, channel: Channel, contract: Contract) -> bool:
+    """Whether the contract's counts cannot keep the reading's levels apart."""
+    if reading.edges is None:
+        return max(-reading.low, reading.high) >= min(contract.limits[1], MAX_EXACT_COUNT)
+    return bool((np.diff(reading.edges) < MIN_LEVEL_COUNTS * channel.step).any())
 
 
 def contract_of(readings: tuple[StateReading, ...]) -> Contract:
-    """In 16 bits where they keep every level apart."""
-    for bits in (16, 32):
+    """Uses 16-bit counts if they keep every level apart, and else 32-bit ones."""
+    for bits in RANGE_BITS:
         contract = Contract(tuple(channel_of(reading, bits) for reading in readings), bits=bits)
-        crowded = [
-            reading.name
-            for reading, channel in zip(readings, contract.channels, strict=True)
-            if (
-                max(-reading.low, reading.high) >= min(contract.limits[1], 2**23)
-                if reading.edges is None
-                else (np.diff(reading.edges) < 16 * channel.step).any()
-            )
-        ]
+        pairs = zip(readings, contract.channels, strict=True)
+        crowded = [reading.name for reading, channel in pairs if is_crowded(reading, channel, contract)]
         if not crowded:
             return contract
     raise InputError(f'The levels of "{crowded[0]}" are too close for their size. Subtract an offset from it.')
 
 
 def looked_up(table: Ints, state: Node) -> Node:
-    """As runs of one action, where that takes under half the flash: a run takes up to 5 bytes, and a state 1."""
+    """Looks up the state's action. The table is run-length encoded if that takes under half the flash."""
     starts = np.flatnonzero(np.diff(table)) + 1
-    if 0 < len(starts) < min(MAX_RUNS, len(table) // (6 if len(table) <= 2**15 else 10)):
+    start_bytes = 2 if len(table) <= 2**15 else 4
+    run_bytes = start_bytes + 1  # an action takes one byte, as it does in the plain table
+    if 0 < len(starts) < min(MAX_RUNS, len(table) // (2 * run_bytes)):
         return build.lookup(table[np.append(0, starts)], Bucketize(starts)(state))
     return build.lookup(table, state)
 
@@ -53,7 +61,9 @@ def looked_up(table: Ints, state: Node) -> Node:
 def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
     """A reading beyond its range counts as the nearest level, and takes the confidence from 100 to 0."""
     contract = contract_of(space.readings)
-    counts, state, sure = contract.input(), None, build.constant(100)
+    counts = contract.input()
+    state = None
+    confidence = build.constant(100)
     for at, (reading, channel) in enumerate(zip(space.readings, contract.channels, strict=True)):
         count = build.take(counts, [at], axis=1)
         low, high = build.ints(np.clip(np.array([reading.low, reading.high]) / channel.step, *contract.limits))
@@ -65,10 +75,12 @@ def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
             level = build.clamp(count, 0, 0)
         state = level if state is None else build.add(build.mul(state, reading.levels), level)
         if math.isfinite(reading.low):
-            sure = build.mul(sure, build.lookup([0, 1, 0], Bucketize(np.array([low, high + 1]))(count)))
+            in_range = build.lookup([0, 1, 0], Bucketize(np.array([low, high + 1]))(count))
+            confidence = build.mul(confidence, in_range)
     assert state is not None
     labels = sorted(space.actions)
     table = np.array([labels.index(action) for action in space.actions])[choices.ravel()]
     action = looked_up(table, state.named("state")).named("decision")
-    outputs = {"prediction": action, "scores": build.lookup(np.eye(len(labels)), action), "confidence": sure}
-    return Model(contract, Task.CLASSIFY, tuple(labels), ((1.0, 0.0),) * len(labels), Graph(counts, outputs), facts)
+    outputs = {"prediction": action, "scores": build.lookup(np.eye(len(labels)), action), "confidence": confidence}
+    scale = ((1.0, 0.0),) * len(labels)
+    return Model(contract, Task.CLASSIFY, tuple(labels), scale, Graph(counts, outputs), facts)

@@ -15,14 +15,18 @@ from scipy.special import pdtrc
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model import load
-from edge_ml.policies.process import Process, Space, StateReading
+from edge_ml.policies.process import Process, Space, StateReading, check_size
 from edge_ml.settings import converted, read_toml
 
 ACTIONS = ("sleep", "sample", "classify", "transmit")
-"""Each also does, and pays for, those before it."""
+"""Each action also does, and pays for, those before it."""
 TRANSMIT = ACTIONS.index("transmit")
 FORESIGHT_DAYS = 14
+"""The default discount makes a node look about this far ahead."""
 MAX_OUTCOMES = 40_000_000
+DAY_MINUTES = 1440
+ROUNDING = 1e-9
+"""A charge that lacks less than this many levels still pays for the action."""
 
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Positive = Annotated[float, Meta(gt=0, le=1e15)]
@@ -61,7 +65,7 @@ class Classifier(Section):
     model: str
     joules_per_instruction: Positive
     predictions: Positive
-    """In one step."""
+    """How many it makes in one step."""
     chip: str | None = None
 
     def joules(self, folder: Path) -> float:
@@ -108,13 +112,13 @@ class BatteryNode(Section):
     step_minutes: Annotated[int, Meta(ge=1)] = 60
 
     def __post_init__(self) -> None:
-        if 1440 % self.step_minutes:
+        if DAY_MINUTES % self.step_minutes:
             raise InputError(f"step_minutes is {self.step_minutes}, and must divide a day's 1,440")
 
     @property
     def periods(self) -> int:
         """Steps in a day."""
-        return 1440 // self.step_minutes
+        return DAY_MINUTES // self.step_minutes
 
     @property
     def discount(self) -> float:
@@ -123,17 +127,20 @@ class BatteryNode(Section):
     @property
     def space(self) -> Space:
         """The battery comes last, so that the policy's table is long runs of one action."""
-        suns, top = [kind.sun for kind in self.harvest.weather], self.battery.levels - 1
-        Space(
-            (StateReading("battery.levels", 0, top), StateReading("step_minutes", 1, self.periods)), ACTIONS
-        )  # before lists
-        readings = (
-            StateReading("hour", 0, 24, tuple(24 * at / self.periods for at in range(1, self.periods))),
-            *[StateReading("sun", 0, 1, tuple((a + b) / 2 for a, b in pairwise(suns)))] * (len(suns) > 1),
-            StateReading("waiting", 0, self.events.queue),
-            StateReading("battery", 0, 100, tuple(100 * (at + 0.5) / top for at in range(top)), "%"),
-        )
-        return Space(readings, ACTIONS)
+        levels = self.battery.levels
+        # Refuse a huge node before its edges are listed.
+        parts = f" ({levels:,} of battery.levels × {self.periods:,} of step_minutes)"
+        check_size(levels * self.periods, len(ACTIONS), parts)
+
+        readings = [StateReading("hour", 0, 24, edges=tuple(24 * at / self.periods for at in range(1, self.periods)))]
+        suns = [kind.sun for kind in self.harvest.weather]
+        if len(suns) > 1:
+            readings.append(StateReading("sun", 0, 1, edges=tuple((a + b) / 2 for a, b in pairwise(suns))))
+        readings.append(StateReading("waiting", 0, self.events.queue))
+        top = levels - 1
+        charges = tuple(100 * (at + 0.5) / top for at in range(top))
+        readings.append(StateReading("battery", 0, 100, edges=charges, unit="%"))
+        return Space(tuple(readings), ACTIONS)
 
     def per_step(self, hourly: float | list[float]) -> Floats:
         """For each period of the day, its part of an amount that is given by the hour."""
@@ -141,14 +148,19 @@ class BatteryNode(Section):
         return np.asarray(by_minute.reshape(self.periods, -1).sum(axis=1))
 
     def tables(self) -> "Tables":
-        hours, costs, energy = self.step_minutes / 60, self.costs, self.energy
+        hours = self.step_minutes / 60
+        costs = self.costs
+        energy = self.energy
         suns, days = np.array([(kind.sun, kind.days) for kind in self.harvest.weather]).T
-        change, same = -np.expm1(-hours / 24 / days), np.eye(len(days))
+        change = -np.expm1(-hours / 24 / days)  # for each weather, the chance that it ends within a step
+        weather = same = np.eye(len(days))
+        if len(days) > 1:  # any other kind is equally likely to follow
+            weather = same + change[:, None] * ((1 - same) / (len(days) - 1) - same)
         if not isinstance(energy.classify, int | float):
             raise InputError("energy.classify names a model that is not measured yet. Use read_node.")
         return Tables(
             harvest=np.outer(self.per_step(self.harvest.joules_per_hour), suns),
-            weather=same + change[:, None] * ((1 - same) / (len(days) - 1) - same) if len(days) > 1 else same,
+            weather=weather,
             climate=1 / change / (1 / change).sum(),
             events=self.per_step(self.events.per_hour),
             needs=np.cumsum([energy.sleep, energy.sample, energy.classify, energy.transmit]),
@@ -178,7 +190,7 @@ class Tables(Struct, frozen=True):
 
 
 def read_node(path: str | PathLike[str]) -> BatteryNode:
-    """With the energy of classifying in joules, where the file names a model."""
+    """Reads a node's TOML file. If the file names a model for classifying, its energy is worked out in joules."""
     path = Path(path)
     node = converted(read_toml(path), BatteryNode, str(path))
     if isinstance(node.energy.classify, Classifier):
@@ -191,7 +203,10 @@ def read_node(path: str | PathLike[str]) -> BatteryNode:
 
 def from_node(node: BatteryNode) -> Process:
     """A charge between two levels goes to either by chance, so that no energy is made or lost on average."""
-    space, tables, queue, top = node.space, node.tables(), node.events.queue, node.battery.levels - 1
+    space = node.space
+    tables = node.tables()
+    queue = node.events.queue
+    top = node.battery.levels - 1
     shape = (node.periods, len(tables.weather), queue + 1, top + 1, len(ACTIONS))
     if (outcomes := math.prod(shape) * 2 * shape[1] * shape[2]) > MAX_OUTCOMES:
         raise InputError(
@@ -200,12 +215,13 @@ def from_node(node: BatteryNode) -> Process:
         )
     period, weather, waiting, level, action = np.indices(shape).reshape(5, -1)
     charge = level + (tables.harvest[period, weather] - tables.needs[action]) * top / node.battery.joules
-    flat, charge = charge < -1e-9, charge.clip(0, top)
+    flat = charge < -ROUNDING
+    charge = charge.clip(0, top)
     kept = np.where(flat | (action == TRANSMIT), 0, waiting)
     mean = tables.events[period] * tables.catches[action] * ~flat
 
     def at_least(held: int) -> Floats:
-        """The chance that so many events wait after the step."""
+        """The chance that at least `held` events wait after the step."""
         return np.where(held <= kept, 1, pdtrc((held - kept - 1).clip(0), mean)) * (held <= queue)
 
     tails = [at_least(held) for held in range(queue + 2)]
@@ -215,7 +231,8 @@ def from_node(node: BatteryNode) -> Process:
 
     parts = []
     for sky, count, up in product(range(shape[1]), range(queue + 1), (0, 1)):
-        chance = tables.weather[weather, sky] * (tails[count] - tails[count + 1]) * np.abs(1 - up - charge % 1)
+        rounding = np.abs(1 - up - charge % 1)  # the chance that the charge rounds up, or down if `up` is 0
+        chance = tables.weather[weather, sky] * (tails[count] - tails[count + 1]) * rounding
         rows = np.flatnonzero(chance > 0)
         after = ((period[rows] + 1) % node.periods, sky, count, charge[rows].astype(int) + up)
         parts.append((chance[rows], rows, np.ravel_multi_index(after, shape[:-1])))
@@ -223,4 +240,5 @@ def from_node(node: BatteryNode) -> Process:
     start = np.zeros(shape[:-1])
     start[0, :, 0] = tables.climate[:, None] / (top + 1)
     transitions = csr_array((chances, (rows, columns)), shape=(len(action), space.states))
-    return Process(space, transitions, -costs.reshape(space.states, -1), start.ravel(), node.periods)
+    rewards = -costs.reshape(space.states, -1)
+    return Process(space, transitions, rewards, start=start.ravel(), phases=node.periods)

@@ -40,7 +40,7 @@ class Problem(NamedTuple):
 def problem_of(source: Source, opened: ExitStack) -> Problem:
     name = str(source) if isinstance(source, str | PathLike) else "The source"
     if isinstance(source, str) and source.lower().startswith("gym:"):
-        source = opened.enter_context(environments.make(source[4:]))
+        source = opened.enter_context(environments.make(source[len("gym:") :]))
     elif isinstance(source, str | PathLike):
         if (suffix := Path(source).suffix.lower()) not in (".toml", ".npz"):
             raise InputError(f"{name} is not a node's .toml file, an .npz file of arrays, or gym:ID.")
@@ -75,7 +75,7 @@ def check_options(method: str | None, discount: float | None, horizon: int | Non
 
 
 def learned(problem: Problem, discount: float, steps: int, seed: int) -> tuple[Ints, dict[str, Any]]:
-    """Where there is a table, the policy's value is exact, and stands beside the best that is possible."""
+    """Runs Q-learning. If the probabilities are known, the facts hold the policy's exact value and the optimum."""
     q = q_learning(problem.env, problem.space, discount, steps, seed)
     choices = q.argmax(axis=1)
     facts: dict[str, Any] = {"steps": steps, "seed": seed, "visited_states": int(np.isfinite(q).any(axis=1).sum())}
@@ -85,6 +85,14 @@ def learned(problem: Problem, discount: float, steps: int, seed: int) -> tuple[I
         if best - facts["value"] > 0.05 * abs(best) + 1e-9:
             log.warning("Q-learning is over 5% short of the optimum. Give more --steps, or use value-iteration.")
     return choices, facts
+
+
+def solved(process: Process, method: str, discount: float) -> tuple[Ints, dict[str, Any]]:
+    """Returns the best action for each state, by an exact method, and the facts about that solution."""
+    values = SOLVERS[method](process, discount)
+    q = solvers.action_values(process, values, discount)
+    residual = np.abs(q.max(axis=1) - values).max()
+    return solvers.greedy(q), {"value": float(process.start @ values), "bellman_residual": float(residual)}
 
 
 def policy(
@@ -103,8 +111,12 @@ def policy(
     """
     check_options(method, discount, horizon, steps)
     with ExitStack() as opened:
-        space, _, process, usual = problem = problem_of(source, opened)
-        discount = float((1 if horizon else usual) if discount is None else discount)
+        problem = problem_of(source, opened)
+        space = problem.space
+        process = problem.process
+        if discount is None:
+            discount = 1 if horizon else problem.discount
+        discount = float(discount)
         method = method or ("value-iteration" if process or horizon else "q-learning")
         if method == "q-learning":
             choices, facts = learned(problem, discount, int(steps or STEPS), seed)
@@ -113,17 +125,11 @@ def policy(
         elif not process:
             raise InputError("The environment has no table of transitions. Use --method q-learning, with no horizon.")
         elif horizon:
-            method, space = (
-                "backward-induction",
-                Space((*space.readings, StateReading("step", 0, horizon - 1)), space.actions),
-            )
+            method = "backward-induction"
+            space = Space((*space.readings, StateReading("step", 0, horizon - 1)), space.actions)
             values, choices = solvers.backward_induction(process, discount, horizon)
             facts = {"horizon": int(horizon), "value": float(process.start @ values)}
         else:
-            values = SOLVERS[method](process, discount)
-            q = solvers.action_values(process, values, discount)
-            choices, residual = solvers.greedy(q), np.abs(q.max(axis=1) - values).max()
-            facts = {"value": float(process.start @ values), "bellman_residual": float(residual)}
-    return lower_policy(
-        space, choices, {"kind": "policy", "method": method, "discount": discount, "states": space.states} | facts
-    )
+            choices, facts = solved(process, method, discount)
+    common = {"kind": "policy", "method": method, "discount": discount, "states": space.states}
+    return lower_policy(space, choices, common | facts)

@@ -14,7 +14,9 @@ from edge_ml.model import Label
 MAX_STATES = 1_000_000
 MAX_ACTIONS = 256
 MAX_PAIRS = 8_000_000
-"""Of a state and an action."""
+"""The most pairs of a state and an action."""
+SUM_TOLERANCE = 1e-6
+"""Probabilities may miss a sum of 1 by this much, as those kept in float32 do."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Space:
 
     def __post_init__(self) -> None:
         parts = " × ".join(f"{reading.levels:,} of {reading.name}" for reading in self.readings)
-        check_size(self.states, len(self.actions), f" ({parts})" * (len(self.readings) > 1))
+        check_size(self.states, len(self.actions), f" ({parts})" if len(self.readings) > 1 else "")
         if len({reading.name for reading in self.readings}) < len(self.readings):
             raise InputError('A horizon adds the reading "step". Give your own another name.')
 
@@ -58,13 +60,13 @@ class Space:
 class Process:
     space: Space
     transitions: csr_array
-    """(state × action) × next state. What a row lacks to 1 is the chance that the episode ends."""
+    """(state × action) × next state. A row may sum to less than 1: the rest is the chance that the episode ends."""
     rewards: Floats
     """State × action: the mean reward of the step."""
     start: Floats
     """For each state, the chance to begin there."""
     phases: int = 1
-    """The states fall into this many equal blocks that follow each other in time. Solvers are that much faster."""
+    """The states fall into this many equal blocks that follow each other in time, which speeds up the solvers."""
 
 
 def check_size(states: int, actions: int, parts: str = "") -> None:
@@ -78,8 +80,9 @@ def check_size(states: int, actions: int, parts: str = "") -> None:
 
 
 def check_sums(sums: Floats, actions: Sequence[Label], source: str) -> None:
-    """`sums` is state × action. Probabilities that were kept as float32 pass."""
-    if len(wrong := np.argwhere(~(np.abs(sums - 1) <= 1e-6))):
+    """Refuses probabilities that do not sum to 1. `sums` is state × action."""
+    wrong = np.argwhere(~(np.abs(sums - 1) <= SUM_TOLERANCE))
+    if len(wrong):
         state, action = wrong[0]
         raise InputError(
             f"{source}: the probabilities of state {state}, action {actions[action]} sum to {sums[state, action]:.7g}, "

@@ -19,11 +19,18 @@ PATIENCE = 20
 
 
 def q_learning(env: Environment, space: Space, discount: float, steps: int, seed: int) -> Floats:
-    """State × action; minus infinity for what was never tried. Random actions fall from all to a fifth by half time."""
-    chance, number, count = random.Random(seed), numbering(env), len(space.actions)
+    """Returns the action values, state × action, with minus infinity for what was never tried.
+
+    Exploration is epsilon-greedy: epsilon falls from 1 to LEAST_EXPLORATION within the first half of the steps.
+    """
+    chance = random.Random(seed)
+    number = numbering(env)
+    count = len(space.actions)
+    first = actions_of(env)[0]
     q = [[0.0] * count for _ in range(space.states)]
     tries = [[0] * count for _ in range(space.states)]
-    first, state, age = actions_of(env)[0], number(env.reset(seed=seed)[0]), 0
+    state = number(env.reset(seed=seed)[0])
+    age = 0
     for step in range(steps):
         row = q[state]
         if chance.random() < max(LEAST_EXPLORATION, 1 - 2 * step / steps):
@@ -34,10 +41,14 @@ def q_learning(env: Environment, space: Space, discount: float, steps: int, seed
         observation, reward, terminated, truncated, _ = env.step(first + action)
         if not math.isfinite(reward):
             raise InputError(f"The environment gave a reward of {reward} in state {state}. Rewards are finite.")
-        after, age = number(observation), age + 1
+        after = number(observation)
         # A truncated episode could have gone on, so only a terminated one has no future.
         target = float(reward) + (0 if terminated else discount * max(q[after]))
         row[action] += (target - row[action]) * PATIENCE / (PATIENCE + tries[state][action])
         tries[state][action] += 1
-        state, age = (number(env.reset()[0]), 0) if terminated or truncated or age == EPISODE_STEPS else (after, age)
+        state = after
+        age += 1
+        if terminated or truncated or age == EPISODE_STEPS:
+            state = number(env.reset()[0])
+            age = 0
     return np.where(tries, q, -np.inf)

@@ -13,7 +13,9 @@ SETTLED = 1e-13
 TIE = 1e-9
 """Actions whose values differ by less than this share are equally good."""
 MAX_WORK = 5e10
-"""Products in the sweeps of one solution, at about a nanosecond each; a block's overhead counts as 20,000."""
+"""The most multiplications in the sweeps of one solution. Each takes about a nanosecond."""
+BLOCK_WORK = 20_000
+"""Python's overhead for one block of a sweep, in multiplications."""
 
 
 def action_values(process: Process, values: Floats, discount: float) -> Floats:
@@ -27,19 +29,21 @@ def near_best(q: Floats) -> Ints:
 
 
 def greedy(q: Floats) -> Ints:
-    """Of equally good actions the first, so that rounding does not choose."""
+    """Returns each state's best action. The first of equally good ones wins, so that rounding does not choose."""
     return np.asarray(near_best(q).argmax(axis=1))
 
 
 def value_iteration(process: Process, discount: float, guess: Floats | None = None) -> Floats:
     """Each state's optimal value. Phases are swept last to first, so one sweep carries a reward through them all."""
     states, actions = process.rewards.shape
-    values, size = np.zeros(states) if guess is None else guess.copy(), states // process.phases
+    values = np.zeros(states) if guess is None else guess.copy()
+    size = states // process.phases
     blocks = [
         (slice(at, at + size), discount * process.transitions[at * actions : (at + size) * actions])
         for at in reversed(range(0, states, size))
     ]
-    for _ in range(int(MAX_WORK / (process.transitions.nnz + process.rewards.size + 20_000 * len(blocks)))):
+    sweep_work = process.transitions.nnz + process.rewards.size + BLOCK_WORK * len(blocks)
+    for _ in range(int(MAX_WORK / sweep_work)):
         before = values.copy()
         for rows, block in blocks:
             q = process.rewards[rows] + (block @ values).reshape(size, actions)
@@ -59,7 +63,9 @@ def policy_values(process: Process, choices: Ints, discount: float, guess: Float
 
 def policy_iteration(process: Process, discount: float) -> Floats:
     """Each state's optimal value. It ends when a policy comes up again, which rounding cannot put off for ever."""
-    choices, values, seen = greedy(process.rewards), np.zeros(len(process.rewards)), set()
+    choices = greedy(process.rewards)
+    values = np.zeros(len(process.rewards))
+    seen = set()
     while (mark := hash(choices.tobytes())) not in seen:
         seen.add(mark)
         values = policy_values(process, choices, discount, values)
@@ -70,8 +76,10 @@ def policy_iteration(process: Process, discount: float) -> Floats:
 
 def backward_induction(process: Process, discount: float, horizon: int) -> tuple[Floats, Ints]:
     """Each state's optimal value at step 0, and the best action for each state × step."""
-    values, choices = np.zeros(len(process.rewards)), np.empty((len(process.rewards), horizon), np.int64)
+    values = np.zeros(len(process.rewards))
+    choices = np.empty((len(process.rewards), horizon), np.int64)
     for step in reversed(range(horizon)):
         q = action_values(process, values, discount)
-        values, choices[:, step] = q.max(axis=1), greedy(q)
+        values = q.max(axis=1)
+        choices[:, step] = greedy(q)
     return values, choices
