@@ -19,7 +19,10 @@ templates.filters.update(
 
 def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict[str, Any]], str]) -> str:
     """`name` is the model's, and `spelled` writes keywords of `train` as the command's options."""
-    model, channels, parts = study.model, importance.of_channels(study), scores.by_part(study)
+    model = study.model
+    channels = importance.of_channels(study)
+    parts = scores.by_part(study)
+    points = cost.front(model)
     return templates.get_template("page.html.j2").render(
         name=name,
         study=study,
@@ -34,7 +37,7 @@ def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict
         scatter=figures.scatter(study),
         fits=figures.fits(study),
         strangeness=figures.strangeness(study),
-        front=figures.front(points := cost.front(model)),
+        front=figures.front(points),
         points=points,
         timelines=timelines.timelines(study, parts),
         channels=channels,

@@ -1,4 +1,4 @@
-"""What the chip makes of a model: its cost, and what counts keep of the samples."""
+"""A model on the chip: its measured cost, and what quantization to counts does to the samples."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,8 +13,10 @@ from firmware_export.targets.chips import Chip
 if TYPE_CHECKING:
     from firmware_export.verify.verification import Verification
 
-COMPARED, NUDGED = 100, 500
-"""Examples."""
+COMPARED = 100
+"""The C is compared with the reference on this many examples."""
+NUDGED = 500
+"""Random rounding is tried on this many examples."""
 
 
 class Measured(NamedTuple):
@@ -61,7 +63,8 @@ class Resolution(NamedTuple):
 
 def resolution(study: Study) -> list[Resolution]:
     """Over all samples, with the channels that saturate most first."""
-    contract, found = study.model.contract, []
+    contract = study.model.contract
+    found = []
     for channel, values in zip(contract.channels, study.examples.recordings.values.T, strict=True):
         lo, hi = channel.offset + channel.step * (np.array(contract.limits) + np.array([-0.5, 0.5]))
         beyond = float(((values < lo) | (values >= hi)).mean())
@@ -70,8 +73,9 @@ def resolution(study: Study) -> list[Resolution]:
 
 
 def nudged(study: Study) -> tuple[int, float]:
-    """On how many examples, and how far, answers move if each sample is rounded up or down at random."""
-    model, windows = study.model, study.windows[:NUDGED]
+    """Rounds each sample up or down at random. Returns how many examples were tried, and how far answers moved."""
+    model = study.model
+    windows = study.windows[:NUDGED]
     steps = np.array([0 if channel.states else channel.step for channel in model.contract.channels])
     other = model.contract.quantize(windows + steps * np.random.default_rng(0).uniform(-0.5, 0.5, windows.shape))
     before, after = (answers(model, model.graph.input, counts) for counts in (study.counts[:NUDGED], other))

@@ -6,20 +6,22 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from edge_ml.ir import Floats
-from edge_ml.model import Channel
+from edge_ml.model import Channel, Task
 from edge_ml.report.plots import Axis, Plot, lanes, linear, logarithmic, number
 from edge_ml.report.study import Study
 
 MOST_TARGETS = 4
+HISTOGRAM_BINS = 40
 
 
 def titled(channel: Channel) -> str:
-    return channel.name + f" ({channel.unit})" * bool(channel.unit)
+    return f"{channel.name} ({channel.unit})" if channel.unit else channel.name
 
 
 def signals(study: Study, channels: list[int]) -> list[Any]:
     """For single rows, a plot for each channel. For windows, each group's name and a plot for each channel."""
-    codes, names = study.groups.codes[study.rows], study.groups.names
+    codes = study.groups.codes[study.rows]
+    names = study.groups.names
     members = [np.flatnonzero(codes == group) for group in range(len(names))]
     about = study.model.contract.channels
     if study.model.contract.window == 1:
@@ -28,7 +30,8 @@ def signals(study: Study, channels: list[int]) -> list[Any]:
         rows[np.abs(study.features[rows] - np.median(study.features[rows], axis=0)).sum(axis=1).argmin()]
         for rows in members
     ]
-    windows, cards = study.windows[typical], []
+    windows = study.windows[typical]
+    cards = []
     time = Axis("", 0, windows.shape[1] - 1)
     for group, (name, window) in enumerate(zip(names, windows, strict=True)):
         plots = []
@@ -58,22 +61,30 @@ class Scatter(NamedTuple):
 
 
 def scatter(study: Study) -> Scatter:
-    X = np.pad(study.features, ((0, len(study.features) == 1), (0, study.features.shape[1] == 1)))
+    """Plots the sample on the first two principal components of its features."""
+    rows, columns = study.features.shape
+    X = np.pad(study.features, ((0, max(0, 2 - rows)), (0, max(0, 2 - columns))))  # two components need 2 × 2
     left, sizes, _ = randomized_svd(X, 2, random_state=0)
-    points, codes = (left * sizes)[: len(study.rows)].round(9), study.groups.codes[study.rows]
+    points = (left * sizes)[: len(study.rows)].round(9)
+    codes = study.groups.codes[study.rows]
     ends = np.quantile(points, [0.002, 0.998], axis=0)
     plot = Plot(linear("first component", ends[:, 0]), linear("second component", ends[:, 1]))
     for group in np.argsort(-np.bincount(codes + 1), kind="stable") - 1:  # the rare ones on top
-        plot.dots(*points[codes == group].T, *(("dot", int(group)) if group >= 0 else ("pale dot", None)))
+        x, y = points[codes == group].T
+        if group >= 0:
+            plot.dots(x, y, "dot", int(group))
+        else:
+            plot.dots(x, y, "pale dot")
     return Scatter(plot, min(1.0, float((sizes**2).sum() / ((X**2).sum() or 1))))
 
 
 def fits(study: Study) -> list[Plot]:
     """A regression's answers against the true values."""
     plots = []
-    if study.model.task == "regress" and study.truth:
+    if study.model.task == Task.REGRESS and study.truth:
         for at, name in enumerate(study.labels[:MOST_TARGETS]):
-            true, said = study.truth.y[study.rows, at], study.predicted[study.rows, at]
+            true = study.truth.y[study.rows, at]
+            said = study.predicted[study.rows, at]
             x = linear("true value", np.append(true, said))
             plot = Plot(x, x._replace(title="the model's answer"), name)
             plots.append(plot.dots(true, said, group=0).line([x.lo, x.hi], [x.lo, x.hi], "guide"))
@@ -82,17 +93,19 @@ def fits(study: Study) -> list[Plot]:
 
 def score_axis(study: Study) -> Axis:
     """A detector's scores have no upper bound, so this ends at a few times the threshold."""
-    scores, threshold = study.real[:, 0], study.real[0, 1]
+    scores = study.real[:, 0]
+    threshold = study.real[0, 1]
     lo = min(scores.min(), threshold)
     return linear("anomaly score", [lo, np.clip(scores.max(), threshold, lo + 4 * (threshold - lo) or np.inf)])
 
 
 def strangeness(study: Study) -> Plot | None:
     """How a detector's scores are spread in each group."""
-    if study.model.task != "anomaly":
+    if study.model.task != Task.ANOMALY:
         return None
-    x, codes = score_axis(study), study.groups.codes
-    edges = np.linspace(x.lo, x.hi, 41)
+    x = score_axis(study)
+    codes = study.groups.codes
+    edges = np.linspace(x.lo, x.hi, HISTOGRAM_BINS + 1)
     each = [study.real[codes == group, 0].clip(x.lo, x.hi) for group in range(len(study.groups.names))]
     shares = [100 * np.histogram(scores, edges)[0] / len(scores) for scores in each]
     plot = Plot(x, linear("share of examples", np.append(shares, 0), "%"))
@@ -103,12 +116,14 @@ def strangeness(study: Study) -> Plot | None:
 
 def front(points: list[dict[str, Any]]) -> list[Plot]:
     """The search's scores against each cost."""
+    if len(points) < 2:
+        return []
     plots = []
-    scores, chosen = (np.array([point[key] for point in points]) for key in ("score", "chosen"))
+    scores = np.array([point["score"] for point in points])
+    chosen = np.array([point["chosen"] for point in points])
     for key, title in {"flash_bytes": "flash, bytes", "instructions": "instructions or cycles"}.items():
-        if len(points) > 1:
-            costs = np.array([max(1, point[key]) for point in points])
-            plot = Plot(logarithmic(title, costs), linear("score", [scores.min() - 0.01, scores.max()]))
-            plot.dots(np.log10(costs), scores, "big dot", 0)
-            plots.append(plot.dots(np.log10(costs[chosen]), scores[chosen], "huge dot", 1))
+        costs = np.array([max(1, point[key]) for point in points])
+        plot = Plot(logarithmic(title, costs), linear("score", [scores.min() - 0.01, scores.max()]))
+        plot.dots(np.log10(costs), scores, "big dot", 0)
+        plots.append(plot.dots(np.log10(costs[chosen]), scores[chosen], "huge dot", 1))
     return plots

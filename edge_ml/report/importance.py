@@ -1,4 +1,4 @@
-"""What a model looks at: how far its answers move when part of an example is swapped with another example's."""
+"""Permutation importance: how far a model's answers move when part of an example is swapped with another's."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,14 +8,20 @@ from numpy.typing import NDArray
 
 from edge_ml.ir import Ints, Node, evaluate
 from edge_ml.ir.graph import ordered
-from edge_ml.model import Model
+from edge_ml.model import Model, Task
 from edge_ml.report.features import guard_nodes
 from edge_ml.report.study import Study
 from edge_ml.training.budget import work
 
 WORK = 2e9
 """For one ranking, in estimated instructions. It sets how many examples are used."""
-MOST_PARTS, LEADING = 128, 6
+FEWEST_EXAMPLES = 50
+MOST_EXAMPLES = 1000
+MOST_PARTS = 128
+LEADING = 6
+"""The signals of this many channels are plotted."""
+NUMERIC_TASKS = (Task.REGRESS, Task.ANOMALY)
+"""For these, what moves is a number and not a label."""
 
 
 class Effect(NamedTuple):
@@ -26,9 +32,10 @@ class Effect(NamedTuple):
 
 def answers(model: Model, node: Node, values: NDArray[Any]) -> Ints:
     """A regression's values, a detector's score, or else the prediction. The range guard is left out."""
-    output = model.graph.outputs["scores" if model.task in ("regress", "anomaly") else "prediction"]
+    output = model.graph.outputs["scores" if model.task in NUMERIC_TASKS else "prediction"]
     given = {guard: np.zeros((len(values), 1, 1)) for guard in guard_nodes(model)} | {node: values}
-    return evaluate([output], given)[0][:, 0, : 1 if model.task == "anomaly" else None]
+    found = evaluate([output], given)[0][:, 0]
+    return found[:, :1] if model.task == Task.ANOMALY else found  # a detector's second score is its threshold
 
 
 def moved(model: Model, before: Ints, after: Ints) -> float:
@@ -37,38 +44,43 @@ def moved(model: Model, before: Ints, after: Ints) -> float:
     A detector's score has no upper bound, and a mixed example can be far stranger than any real one. So its move is
     measured in ranks: as the share of the examples whose scores it passes.
     """
-    if model.task == "anomaly":
+    if model.task == Task.ANOMALY:
         scores = np.sort(before[:, 0])
         return float(np.abs(np.searchsorted(scores, after) - np.searchsorted(scores, before)).mean() / len(scores))
-    if model.task == "regress":
+    if model.task == Task.REGRESS:
         usual = np.abs(before - np.roll(before, 1, axis=0)).mean(axis=0)
         return float((np.abs(after - before).mean(axis=0) / usual.clip(1)).mean())
     return float((before != after).mean())
 
 
 def ranked(model: Model, node: Node, values: NDArray[Any], parts: Mapping[str, Sequence[int]]) -> list[Effect]:
-    """`values` are the node's, in random order, so each example can take from the one before it.
+    """Ranks the parts, which are sets of the node's columns, by how far the answers move when each is swapped.
 
-    For numbers, an effect is a part's share of all the parts' moves.
+    `values` are the node's, in random order, so each example can take from the one before it. For a numeric task, an
+    effect is a part's share of all the parts' moves.
     """
     each = node.size + sum(map(work, ordered(model.graph.outputs.values(), {node})))
-    values = values[: int(np.clip(WORK / (each * len(parts)), 50, 1000))]
-    before, effects = answers(model, node, values), []
+    values = values[: int(np.clip(WORK / (each * len(parts)), FEWEST_EXAMPLES, MOST_EXAMPLES))]
+    before = answers(model, node, values)
+    effects = []
     for name, columns in parts.items():
         swapped = values.copy()
         swapped[..., columns] = np.roll(values[..., columns], 1, axis=0)
         effects.append(Effect(name, columns, moved(model, before, answers(model, node, swapped))))
-    if model.task in ("regress", "anomaly"):
+    if model.task in NUMERIC_TASKS:
         total = sum(effect.size for effect in effects) or 1
         effects = [effect._replace(size=effect.size / total) for effect in effects]
     return sorted(effects, key=lambda effect: -effect.size)
 
 
 def of_channels(study: Study) -> list[Effect]:
-    """Very many channels are taken in runs."""
+    """Ranks the channels. If there are very many, neighbouring ones are ranked together."""
     names = study.model.contract.names
     runs = np.array_split(np.arange(len(names)), min(len(names), MOST_PARTS))
-    parts = {names[run[0]] + f" to {names[run[-1]]}" * (len(run) > 1): run.tolist() for run in runs}
+    parts = {}
+    for run in runs:
+        name = f"{names[run[0]]} to {names[run[-1]]}" if len(run) > 1 else names[run[0]]
+        parts[name] = run.tolist()
     return ranked(study.model, study.model.graph.input, study.counts, parts)
 
 
@@ -82,5 +94,6 @@ def of_features(study: Study) -> list[Effect]:
         return []
     parts: dict[str, list[int]] = {}
     for column, group in enumerate(row.groups):
-        parts.setdefault(group.name + " of magnitude" * (group.axes > 1), []).append(column)
+        name = f"{group.name} of magnitude" if group.axes > 1 else group.name
+        parts.setdefault(name, []).append(column)
     return ranked(study.model, row.node, row.values, parts)

@@ -30,7 +30,7 @@ def number(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Formats a share. It never rounds to 100% or 0%, which are kept for all and none."""
     if share is None:
         return "n/a"
     if share in (0, 1):
@@ -56,26 +56,34 @@ class Axis(NamedTuple):
 
 
 def linear(title: str, values: ArrayLike, unit: str = "") -> Axis:
-    lo, hi = float(np.nanmin(values)), float(np.nanmax(values))
-    room = 0.04 * (hi - lo) or 0.01 * abs(lo) or 1
-    lo, hi = lo - room, hi + room
+    """An axis that holds the values, with a margin and up to six ticks at round numbers."""
+    least, greatest = float(np.nanmin(values)), float(np.nanmax(values))
+    margin = 0.04 * (greatest - least) or 0.01 * abs(least) or 1
+    lo, hi = least - margin, greatest + margin
     decade = 10 ** np.floor(np.log10((hi - lo) / 5))
     step = next(decade * times for times in (1, 2, 5, 10, 20) if (hi - lo) / (decade * times) <= 5.5)
-    marks = step * np.arange(np.ceil(lo / step), hi / step) + 0
+    marks = step * np.arange(np.ceil(lo / step), hi / step) + 0  # adding 0 turns -0 into 0
     return Axis(title, lo, hi, [(at, f"{at:,.8g}{unit}") for at in marks])
 
 
 def logarithmic(title: str, values: ArrayLike) -> Axis:
-    """It takes values as their log10."""
+    """A logarithmic axis that holds the values. Points on it are given as their log10."""
     axis = linear(title, np.log10(values))
     lo, hi = axis.lo - 0.15, axis.hi + 0.15
-    each_decade = (1, 1.5, 2, 3, 5, 7) if hi - lo < 0.8 else (1, 2, 5) if hi - lo < 1.7 else (1,)
+    decades = hi - lo
+    each_decade: tuple[float, ...]
+    if decades < 0.8:
+        each_decade = (1, 1.5, 2, 3, 5, 7)
+    elif decades < 1.7:
+        each_decade = (1, 2, 5)
+    else:
+        each_decade = (1,)
     marks = [round(times * 10**decade) for decade in range(12) for times in each_decade]
     return Axis(title, lo, hi, [(np.log10(at), f"{at:,}") for at in marks if lo <= np.log10(at) <= hi])
 
 
 def shared_letters(a: str, b: str) -> int:
-    """How many two texts begin with."""
+    """The length of the two texts' common prefix."""
     return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
@@ -100,7 +108,7 @@ def shortened(names: Sequence[str]) -> list[str]:
 
 
 def lanes(names: Sequence[str]) -> Axis:
-    """It takes indices into the names; the first is at the top."""
+    """An axis with a lane for each name, the first at the top. Points on it are given as indices into the names."""
     return Axis("", len(names) - 0.5, -0.5, list(enumerate(shortened(names))))
 
 
@@ -130,21 +138,24 @@ class Plot:
         return self.add(style, (f"M{a} {b}h.01" for a, b in np.unique(self.placed(x, y), axis=0)), group)
 
     def line(self, x: ArrayLike, y: ArrayLike, style: str = "line", group: int | None = None) -> "Plot":
-        """For rising x. Of the points at one step of x it keeps the extremes, so no peak is lost."""
+        """Draws a line over rising x. Of the points at one step of x it keeps the extremes, so no peak is lost."""
         across, up = self.placed(x, y).T
         places, starts = np.unique(across, return_index=True)
         extremes = np.stack([np.minimum.reduceat(up, starts), np.maximum.reduceat(up, starts)])
         first, last = np.where(up[starts] <= up[np.roll(starts, -1) - 1], extremes, extremes[::-1])
-        ends = enumerate(zip(places, first, last, strict=True))
-        steps = (f"{'L' if at else 'M'}{place} {a}" + f"V{b}" * int(a != b) for at, (place, a, b) in ends)
+        steps: list[str] = []
+        for place, start, end in zip(places, first, last, strict=True):
+            steps.append(f"{'L' if steps else 'M'}{place} {start}")
+            if end != start:
+                steps.append(f"V{end}")
         return self.add(style, steps, group)
 
     def borders(self, x: ArrayLike) -> "Plot":
-        """Upright lines across the plot."""
+        """Draws vertical lines across the plot."""
         return self.add("border", (f"M{a} 0V{SIDE}" for a in self.x.place(x)), None)
 
     def spans(self, starts: ArrayLike, ends: ArrayLike, y: float, style: str, group: int | None = None) -> "Plot":
-        """Level strokes, each at least a step long, and joined where they touch."""
+        """Draws horizontal strokes, each at least a step long, and joined where they touch."""
         first, last = self.x.place(starts), self.x.place(ends)
         depth = np.bincount(first, minlength=SIDE + 2) - np.bincount(np.maximum(last, first + 1), minlength=SIDE + 2)
         edges = np.flatnonzero(np.diff(depth.cumsum() > 0, prepend=False)).reshape(-1, 2)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from edge_ml.ir import Ints
+from edge_ml.model import Task
 from edge_ml.report.plots import Plot, linear
 from edge_ml.report.study import Study
 
@@ -31,10 +32,13 @@ class Parts(NamedTuple):
 
 def score_of(study: Study, rows: Ints) -> tuple[int, float | None]:
     """How many of these examples have a label, and their share of right answers, or a regression's RMSE."""
-    if not study.truth or not len(given := rows[study.truth.given[rows]]):
+    if not study.truth:
+        return 0, None
+    given = rows[study.truth.given[rows]]
+    if not len(given):
         return 0, None
     errors = (study.truth.y[given] - study.predicted[given]).reshape(len(given), -1)
-    if study.model.task == "regress":
+    if study.model.task == Task.REGRESS:
         return len(given), float(np.sqrt((errors**2).mean(axis=0)).mean())
     return len(given), float((errors == 0).all(axis=1).mean())
 
@@ -60,26 +64,26 @@ class Crosstab(NamedTuple):
 
 
 def clusters_by_label(study: Study) -> Crosstab | None:
-    """Of many labels or clusters, the commonest."""
-    if study.model.task != "cluster" or not study.scores or study.scores["adjusted_rand"] is None:
+    """Counts each label's examples in each cluster. With many labels or clusters, it keeps the commonest."""
+    if study.model.task != Task.CLUSTER or not study.scores or study.scores["adjusted_rand"] is None:
         return None
     codes, labels = study.examples.labels()
     table = pd.crosstab(codes[codes >= 0], study.predicted[codes >= 0])
     rows, columns = (table.sum(axis=axis).nlargest(MOST_CLASSES).sort_index() for axis in ("columns", "index"))
     return Crosstab(
-        [str(labels[at]) for at in rows.index],
-        [str(study.model.labels[at]) for at in columns.index],
-        table.loc[rows.index, columns.index].to_numpy().tolist(),
-        rows.tolist(),
-        sum(table.shape) - len(rows) - len(columns),
+        names=[str(labels[at]) for at in rows.index],
+        columns=[str(study.model.labels[at]) for at in columns.index],
+        counts=table.loc[rows.index, columns.index].to_numpy().tolist(),
+        totals=rows.tolist(),
+        left_out=sum(table.shape) - len(rows) - len(columns),
     )
 
 
 def answered(report: dict[str, Any]) -> list[bool]:
-    """For each class, whether it was ever the answer. If not, its precision is a ratio of nothing."""
+    """For each class, whether it was ever the answer. If not, its precision is undefined."""
     if "confusion" in report:
         return [any(column) for column in zip(*report["confusion"], strict=True)]
-    return [label not in report.get("never_answered", ()) for label in (each["label"] for each in report["classes"])]
+    return [each["label"] not in report.get("never_answered", ()) for each in report["classes"]]
 
 
 class Confusion(NamedTuple):
@@ -92,17 +96,18 @@ class Confusion(NamedTuple):
 
 
 def confusion(report: dict[str, Any]) -> Confusion:
-    """Of many classes, those with the most mistakes."""
-    counts, names = np.array(report["confusion"]), [str(each["label"]) for each in report["classes"]]
+    """The confusion matrix. With many classes, it keeps those with the most mistakes."""
+    counts = np.array(report["confusion"])
+    names = [str(each["label"]) for each in report["classes"]]
     wrong = counts - np.diag(counts.diagonal())
     kept = np.sort(np.argsort(-wrong.sum(axis=0) - wrong.sum(axis=1), kind="stable")[:MOST_CLASSES])
     pairs = zip(*np.unravel_index(np.argsort(-wrong, axis=None, kind="stable")[:3], wrong.shape), strict=True)
     return Confusion(
-        [names[at] for at in kept],
-        counts[np.ix_(kept, kept)].tolist(),
-        counts.sum(axis=1)[kept].tolist(),
-        len(names) - len(kept),
-        [(names[true], names[said], int(wrong[true, said])) for true, said in pairs if wrong[true, said]],
+        names=[names[at] for at in kept],
+        counts=counts[np.ix_(kept, kept)].tolist(),
+        totals=counts.sum(axis=1)[kept].tolist(),
+        left_out=len(names) - len(kept),
+        commonest=[(names[true], names[said], int(wrong[true, said])) for true, said in pairs if wrong[true, said]],
     )
 
 
@@ -113,7 +118,8 @@ class Calibration(NamedTuple):
 
 
 def calibration(study: Study) -> Calibration | None:
-    if study.model.task != "classify":
+    """A classifier's reliability diagram, and what each cut-off of confidence would keep."""
+    if study.model.task != Task.CLASSIFY:
         return None
     given = study.truth.given if study.truth else slice(None)
     sure = study.outputs["confidence"][given, 0]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints, Outputs
-from edge_ml.model import Model
+from edge_ml.model import Model, Task
 from edge_ml.model.guard import Hits
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, spelled_out, trained_normal
@@ -22,7 +22,11 @@ from edge_ml.report.plots import number
 from edge_ml.training import metrics
 from edge_ml.training.targets import Targets
 
-SAMPLE_EXAMPLES, SAMPLE_VALUES, MOST_GROUPS = 2000, 2**21, 16
+SAMPLE_EXAMPLES = 2000
+SAMPLE_VALUES = 2**21
+"""The sample that the figures use has at most so many examples, and about so many values."""
+MOST_GROUPS = 16
+MOST_UNKNOWN_LABELS = 10
 
 
 class Groups(NamedTuple):
@@ -70,31 +74,37 @@ class Study:
 
     @cached_property
     def truth(self) -> Targets | None:
-        """In the form of `predicted`. Names of files and folders count only if the model knows one of them."""
-        model, examples, labels = self.model, self.examples, self.model.labels
-        if model.task == "cluster" or not examples.recordings.answers.shape[1]:
+        """The right answers, in the form of `predicted`, or None if the data has none."""
+        recordings = self.examples.recordings
+        if self.model.task == Task.CLUSTER or not recordings.answers.shape[1]:
             return None
-        known = [*labels, *trained_normal(model.facts), *model.facts.get("anomalies", ()), *spelled_out(self.normal)]
-        if examples.recordings.label_from in ("folder", "file"):
-            names = {identity(name) for name in examples.labels()[1]}
-            says_nothing = not names & set(map(identity, known))
-            if model.task == "anomaly":  # several names call for an answer to which is normal
-                says_nothing = says_nothing and len(names) == 1 and self.normal is None
-            if says_nothing and model.task != "multilabel":
-                return None
-        y, given, labels = metrics.truth_of(model, examples, self.normal)
+        if recordings.label_from in ("folder", "file") and not self.paths_are_labels:
+            return None
+        y, given, labels = metrics.truth_of(self.model, self.examples, self.normal)
         return Targets(y.reshape(self.predicted.shape), given, labels) if given.any() else None
+
+    @property
+    def paths_are_labels(self) -> bool:
+        """Whether the names of files or folders mean something to this model: as a rule, if it knows one of them."""
+        model = self.model
+        if model.task == Task.MULTILABEL:
+            return True
+        names = {identity(name) for name in self.examples.labels()[1]}
+        if model.task == Task.ANOMALY and (len(names) != 1 or self.normal is not None):
+            return True  # with several names, the user is asked which are normal
+        known = [*model.labels, *trained_normal(model.facts), *model.facts.get("anomalies", ())]
+        return bool(names & set(map(identity, [*known, *spelled_out(self.normal)])))
 
     @property
     def labels(self) -> list[str]:
         """The model's, and then any others that the data has."""
         labels = self.truth.labels if self.truth and self.model.chooses else self.model.labels
-        return [f"cluster {x}" if self.model.task == "cluster" and x != "noise" else str(x) for x in labels]
+        return [f"cluster {x}" if self.model.task == Task.CLUSTER and x != "noise" else str(x) for x in labels]
 
     @cached_property
     def scores(self) -> metrics.Report | None:
         """What `evaluate` gives."""
-        if self.model.task == "cluster":
+        if self.model.task == Task.CLUSTER:
             return metrics.clustering(self.model, self.examples)
         if not self.truth:
             return None
@@ -107,14 +117,14 @@ class Study:
 
     @property
     def alarms(self) -> int:
-        """How many a detector raises."""
+        """How many alarms a detector raises."""
         return int((self.predicted == 0).sum())
 
     def badness(self, score: float | None) -> float:
-        """To sort a share of right answers, or a regression's RMSE, by. What has no score is the least bad."""
+        """A sort key for a share of right answers or a regression's RMSE: greater is worse, and no score is least."""
         if score is None:
             return -np.inf
-        return score if self.model.task == "regress" else -score
+        return score if self.model.task == Task.REGRESS else -score
 
     @property
     def has_time(self) -> bool:
@@ -123,15 +133,17 @@ class Study:
 
     @property
     def notes(self) -> list[str]:
-        notes = [f'The model does not know the label "{x}".' for x in self.labels[len(self.model.labels) :][:10]]
+        unknown = self.labels[len(self.model.labels) :]
+        notes = [f'The model does not know the label "{x}".' for x in unknown[:MOST_UNKNOWN_LABELS]]
         if self.truth and (without := (~self.truth.given).sum()):
             notes.append(f"The scores leave out {without:,} examples with no label.")
         return self.examples.notes + notes + self.hits.notes
 
     @cached_property
     def looks_like_training_data(self) -> bool:
-        """All that a model keeps of its recordings is how many examples they had, and the counts that `train` chose."""
-        facts, own = self.model.facts, self.model.contract
+        """Compares what a model keeps of its training data: the number of examples, and each offset and step."""
+        facts = self.model.facts
+        own = self.model.contract
         if len(self.examples) != facts.get("examples"):
             return False
         anew = fit_contract(own.channels, self.examples.recordings.values, own.window, own.bits)
@@ -142,15 +154,15 @@ class Study:
         """The commonest classes, sets of labels or quarters of the target: true ones, or else predicted."""
         y, given = self.truth[:2] if self.truth else (self.predicted, np.ones(len(self.examples), bool))
         names = self.labels
-        if self.model.task == "regress":
+        if self.model.task == Task.REGRESS:
             edges = np.unique(np.quantile(y[given, 0], np.linspace(0, 1, 5)))
             names = [f"{number(a)} to {number(b)}" for a, b in pairwise(edges)] or [number(edges[0])]
             y = np.searchsorted(edges[1:-1], y[:, 0])
-        elif self.model.task == "multilabel":
+        elif self.model.task == Task.MULTILABEL:
             sets, y = np.unique(y, axis=0, return_inverse=True)
             names = [" + ".join(compress(names, flags)) or "none" for flags in sets]
         sizes = pd.Series(y.ravel()[given]).value_counts()
-        kept = sizes.index[:MOST_GROUPS].sort_values(ascending=self.model.task != "anomaly")  # alarms in orange
+        kept = sizes.index[:MOST_GROUPS].sort_values(ascending=self.model.task != Task.ANOMALY)  # alarms in orange
         codes = np.where(given, kept.get_indexer(pd.Index(y.ravel())), -1)
         return Groups(codes, [names[at] for at in kept], len(sizes) - len(kept))
 
@@ -178,6 +190,6 @@ class Study:
 
     @cached_property
     def features(self) -> Floats:
-        """The sample's, standardised: the model's own where it has them."""
+        """The sample's features, standardised. They are the model's own, if it has any."""
         X = self.feature_row.values[:, 0] if self.feature_row else described(self.counts)
         return np.asarray((X - X.mean(axis=0)) / X.std(axis=0).clip(1e-9))

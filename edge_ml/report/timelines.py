@@ -1,12 +1,14 @@
 """Predictions over time. Every example of a part is drawn, however many there are."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.ir import Floats, Ints
+from edge_ml.model import Task
 from edge_ml.report.figures import MOST_TARGETS, score_axis
 from edge_ml.report.plots import Axis, Plot, lanes, linear
 from edge_ml.report.scores import MOST_CLASSES, Parts, ScoredPart, score_of
@@ -15,9 +17,10 @@ from edge_ml.report.study import Study
 SHOWN = 3
 UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 MOST_RECORDINGS = 40
-"""Of a timeline's recordings, so many are named: the worst."""
+"""A timeline names this many of its recordings, the worst ones."""
 STRETCHES = 150
-"""A line of many more points would be a solid band, so it is drawn as the means of so many stretches."""
+MOST_POINTS = 4 * STRETCHES
+"""A line of more points would be a solid band, so it is drawn as the means of `STRETCHES` stretches."""
 
 
 class Clock(NamedTuple):
@@ -41,12 +44,12 @@ class TimelineFigure(NamedTuple):
     part: ScoredPart
     plots: list[Plot]
     recordings: list[Recording]
-    """Where it is of several. They are in the order of the plot."""
+    """Empty unless the part has several. They are in the order of the plot."""
     unnamed: int
 
 
 def timelines(study: Study, parts: Parts) -> list[TimelineFigure]:
-    """For the worst part, a middling one and the best."""
+    """Draws the worst part, a middling one and the best."""
     among = [part for part in parts.each if part.examples] or parts.each
     shown = [among[at] for at in np.unique(np.linspace(0, len(among) - 1, SHOWN).round().astype(int))]
     return [timeline(study, part) for part in shown]
@@ -54,13 +57,14 @@ def timelines(study: Study, parts: Parts) -> list[TimelineFigure]:
 
 def timeline(study: Study, part: ScoredPart) -> TimelineFigure:
     rows = part.rows[study.examples.places[part.rows].argsort()]
-    if study.model.task == "regress" and not study.has_time:
+    if study.model.task == Task.REGRESS and not study.has_time:
         return TimelineFigure(part, list(ranked_plots(study, rows)), [], 0)
     clock = clock_of(study, rows)
     recordings = recordings_of(study, rows, clock)
     worst_first = sorted(recordings, key=lambda each: study.badness(each.score), reverse=True)
     named = sorted(worst_first[:MOST_RECORDINGS], key=lambda each: each.start)
-    drawn = list(regression_plots(study, rows, clock) if study.model.task == "regress" else plots(study, rows, clock))
+    draw = regression_plots if study.model.task == Task.REGRESS else label_plots
+    drawn = list(draw(study, rows, clock))
     if len(recordings) <= MOST_RECORDINGS:
         for plot in drawn:
             plot.borders([each.start for each in recordings[1:]])
@@ -69,15 +73,19 @@ def timeline(study: Study, part: ScoredPart) -> TimelineFigure:
 
 def clock_of(study: Study, rows: Ints) -> Clock:
     """Several recordings are laid end to end."""
-    about, rate = study.examples[rows].about, study.examples.recordings.rate_hz
-    title, times, step = "example, in the data's order", np.arange(len(rows), dtype=np.float64), 1.0
-    if rate:
-        step, whole = study.examples.hop / rate, about["take"].nunique() == 1
-        times = about["t"].to_numpy(np.float64) if whole and "t" in about else times * step
-        unit = next((unit for unit, seconds in UNITS.items() if np.ptp(times) >= 3 * seconds), "seconds")
-        title = unit if whole else f"{unit}, recordings end to end"
-        times, step = (times - times.min()) / UNITS[unit], step / UNITS[unit]
-    return Clock(linear(title, [0, times.max() + step]), times, times + step)
+    rate = study.examples.recordings.rate_hz
+    places = np.arange(len(rows), dtype=np.float64)
+    if not rate:
+        return Clock(linear("example, in the data's order", [0, len(rows)]), places, places + 1)
+    about = study.examples[rows].about
+    hop_seconds = study.examples.hop / rate
+    one_recording = about["take"].nunique() == 1
+    times = about["t"].to_numpy(np.float64) if one_recording and "t" in about else places * hop_seconds
+    unit = next((unit for unit, seconds in UNITS.items() if np.ptp(times) >= 3 * seconds), "seconds")
+    title = unit if one_recording else f"{unit}, recordings end to end"
+    starts = (times - times.min()) / UNITS[unit]
+    ends = starts + hop_seconds / UNITS[unit]
+    return Clock(linear(title, [0, ends.max()]), starts, ends)
 
 
 def recordings_of(study: Study, rows: Ints, clock: Clock) -> list[Recording]:
@@ -94,17 +102,25 @@ def recordings_of(study: Study, rows: Ints, clock: Clock) -> list[Recording]:
 
 def averaged(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """The means of `STRETCHES` stretches, where there are many more points."""
-    if len(x) <= 4 * STRETCHES:
+    if len(x) <= MOST_POINTS:
         return x, y
     stretches = np.array_split(np.arange(len(x)), STRETCHES)
     return np.array([x[each].mean() for each in stretches]), np.array([y[each].mean() for each in stretches])
 
 
+def truth_of(study: Study, rows: Ints) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Returns the right answers, and where they are given. Without labels, the model's own answers stand in."""
+    if study.truth:
+        return study.truth.y[rows], study.truth.given[rows]
+    return study.predicted[rows], np.zeros(len(rows), bool)
+
+
 def regression_plots(study: Study, rows: Ints, clock: Clock) -> Iterator[Plot]:
-    said, x = study.predicted[rows], clock.axis
-    true, given = (study.truth.y[rows], study.truth.given[rows]) if study.truth else (said, np.zeros(len(rows), bool))
+    x = clock.axis
+    said = study.predicted[rows]
+    true, given = truth_of(study, rows)
     for at, name in enumerate(study.labels[:MOST_TARGETS]):
-        title = name if len(rows) <= 4 * STRETCHES else f"{name}: means of about {len(rows) // STRETCHES:,} examples"
+        title = name if len(rows) <= MOST_POINTS else f"{name}: means of about {len(rows) // STRETCHES:,} examples"
         plot = Plot(x, linear(title, np.append(true[:, at], said[:, at])))
         if given.any():
             plot.line(*averaged(clock.starts[given], true[given, at]), "wide pale line")
@@ -118,10 +134,13 @@ def ranked_plots(study: Study, rows: Ints) -> Iterator[Plot]:
     """Rows with no time have no order of their own, so a regression's are sorted by the true value, or the answer."""
     if study.truth and study.truth.given[rows].any():
         rows = rows[study.truth.given[rows]]
-        true, title = study.truth.y[rows], "examples, from the least true value to the greatest"
+        true = study.truth.y[rows]
+        title = "examples, from the least true value to the greatest"
     else:
-        true, title = None, "examples, from the least answer to the greatest"
-    said, places = study.predicted[rows], np.arange(len(rows))
+        true = None
+        title = "examples, from the least answer to the greatest"
+    said = study.predicted[rows]
+    places = np.arange(len(rows))
     for at, name in enumerate(study.labels[:MOST_TARGETS]):
         leading = said[:, at] if true is None else true[:, at]
         order = np.argsort(leading, kind="stable")
@@ -130,10 +149,12 @@ def ranked_plots(study: Study, rows: Ints) -> Iterator[Plot]:
         yield plot if true is None else plot.line(places, leading[order], "bold true line")
 
 
-def plots(study: Study, rows: Ints, clock: Clock) -> Iterator[Plot]:
-    x, said = clock.axis, study.predicted[rows]
-    true, given = (study.truth.y[rows], study.truth.given[rows]) if study.truth else (said, np.zeros(len(rows), bool))
-    if study.model.task == "anomaly":
+def label_plots(study: Study, rows: Ints, clock: Clock) -> Iterator[Plot]:
+    """Yields a detector's score, and then a plot with a lane for each label."""
+    x = clock.axis
+    said = study.predicted[rows]
+    true, given = truth_of(study, rows)
+    if study.model.task == Task.ANOMALY:
         plot = Plot(x, score_axis(study)).line(clock.starts, study.real[rows, 0], group=0)
         yield plot.line([x.lo, x.hi], study.real[0, 1], "guide")
 
@@ -144,7 +165,8 @@ def plots(study: Study, rows: Ints, clock: Clock) -> Iterator[Plot]:
     kept = np.sort(np.argsort(-uses, kind="stable")[: np.clip(np.count_nonzero(uses), 2, MOST_CLASSES)])
     plot = Plot(x, lanes([study.labels[at] for at in kept]))
     for lane, label in enumerate(kept):
-        labelled, answered = holds(true, label) & given, holds(said, label)
+        labelled = holds(true, label) & given
+        answered = holds(said, label)
         wrong = given & (answered & ~labelled if study.model.chooses else answered != labelled)
         for style, when in {"labelled": labelled, "answered": answered & ~wrong, "wrong": wrong}.items():
             plot.spans(clock.starts[when], clock.ends[when], lane, style)
