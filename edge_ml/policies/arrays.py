@@ -104,7 +104,7 @@ def start_of(arrays: Mapping[str, Any], states: int, source: str) -> Floats:
     start = numbers(arrays.get("start", np.full(states, 1 / states)), f'{source}: "start"')
     if start.shape != (states,) or start.min() < 0 or abs(start.sum() - 1) > SUM_TOLERANCE:
         raise InputError(f'{source}: "start" needs a probability for each of {states:,} states, and their sum is 1.')
-    return start / start.sum()
+    return np.asarray(start / start.sum())
 
 
 def from_arrays(arrays: Mapping[str, Any], source: str) -> Process:
