@@ -12,7 +12,7 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from edge_ml.errors import InputError
 from gateway.config import Access
 from gateway.mqtt import refusals
-from gateway.mqtt.link import admit
+from gateway.mqtt.link import set_credentials
 from gateway.mqtt.topics import Address, parse_broker
 
 PATIENCE_SECONDS = 30
@@ -22,13 +22,14 @@ PATIENCE_SECONDS = 30
 def connection(
     where: Address | Access, topic_filter: str = "", listener: Callable[[MQTTMessage], Any] = id, *more_filters: str
 ) -> Iterator[Client]:
-    """A client that is connected and, given a filter, subscribed; it does both again after a broker's restart."""
+    """Yields a client that is connected and subscribed to any filters. It does both again after a broker's restart."""
     access = where if isinstance(where, Access) else Access(broker=str(where))
     version = MQTTProtocolVersion.MQTTv311 if access.protocol == "3.1.1" else MQTTProtocolVersion.MQTTv5
-    client, broker = Client(CallbackAPIVersion.VERSION2, protocol=version), parse_broker(access.broker)
+    client = Client(CallbackAPIVersion.VERSION2, protocol=version)
+    broker = parse_broker(access.broker)
     outcomes: SimpleQueue[str] = SimpleQueue()  # a refusal, or "" once ready
     filters = [topic_filter, *more_filters] if topic_filter else []
-    admit(client, access)
+    set_credentials(client, access)
 
     def connected(_client: Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
@@ -42,7 +43,8 @@ def connection(
         refused = [(each, reason) for each, reason in zip(filters, reasons, strict=False) if reason.is_failure]
         outcomes.put(refusals.subscription(broker, *refused[0]) if refused else "")
 
-    client.on_connect, client.on_subscribe = connected, subscribed
+    client.on_connect = connected
+    client.on_subscribe = subscribed
     client.on_disconnect = lambda *_: outcomes.put(refusals.hang_up(broker))
     for each in filters:  # amqtt sends retained messages of other topics too
         client.message_callback_add(each, lambda _client, _data, message: listener(message))

@@ -1,7 +1,11 @@
-"""The connection to a broker: paho with no thread of its own, on a socket that is read and written in large pieces."""
+"""The connection to a broker: paho with no thread of its own, on a socket that is read and written in large pieces.
+
+This is the only file that may use paho's private names. They are why paho's version has an upper bound.
+"""
 
 import logging
 import os
+import re
 import select
 import socket
 import ssl
@@ -30,12 +34,23 @@ KEEPALIVE_SECONDS = 60
 SESSION_SECONDS = 30 * 24 * 3600
 RECEIVE_MAXIMUM = 200
 OWN_IN_FLIGHT = 5
-"""How much of the broker's Receive Maximum is left to `publish`."""
+"""The part of the broker's Receive Maximum that is reserved for `publish`; `send` may use the rest."""
+PUBLISH_QOS_1 = b"\x32"
+"""The first byte of such a packet."""
+NO_PROPERTIES = b"\0"
+"""MQTT 5 puts this, the length of the properties, before a payload."""
+PUBACK_HEADER = 0x4002
+"""The packet's type, and its remaining length of 2."""
 PUBACK = struct.Struct(">HH")
+"""That header, and a packet id."""
+PUBACK_RUN = re.compile(b"(?:%b..)+" % PUBACK_HEADER.to_bytes(2), re.DOTALL)
+SUCCESS = 0
+FIRST_FAILURE = 0x80
+"""MQTT 5 reason codes from this one up are refusals."""
 NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-def admit(client: Client, access: Access) -> None:
+def set_credentials(client: Client, access: Access) -> None:
     """Gives a client its login and, for mqtts, TLS that verifies the broker."""
     password = os.fsencode(os.environ.get(PASSWORD_VARIABLE, ""))
     if access.password_file:
@@ -65,12 +80,22 @@ def admit(client: Client, access: Access) -> None:
 
 
 class Buffered:
-    """paho makes three system calls to read a packet and one to write it. Here each is one for many packets."""
+    """A socket that reads or writes many packets in one system call.
+
+    By itself, paho makes three calls to read a packet and one to write it.
+    """
 
     def __init__(self, wire: Any) -> None:
-        self.wire, self.incoming, self.outgoing = wire, BytesIO(), bytearray()
-        self.unread, self.ended, self.error = 0, False, ""
-        self.fileno, self.setblocking = wire.fileno, wire.setblocking
+        self.wire = wire
+        self.incoming = BytesIO()
+        self.outgoing = bytearray()
+        self.unread = 0
+        """Bytes of `incoming` that paho has yet to read."""
+        self.ended = False
+        self.error = ""
+        """Why the connection ended, in OpenSSL's or the system's words."""
+        self.fileno = wire.fileno
+        self.setblocking = wire.setblocking
         wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def fill(self) -> None:
@@ -79,8 +104,11 @@ class Buffered:
         except NOT_NOW:
             return
         except OSError as error:
-            chunk, self.error = b"", getattr(error, "reason", None) or error.strerror or ""
-        self.incoming, self.unread, self.ended = BytesIO(chunk), len(chunk), not chunk
+            chunk = b""
+            self.error = getattr(error, "reason", None) or error.strerror or ""
+        self.incoming = BytesIO(chunk)
+        self.unread = len(chunk)
+        self.ended = not chunk
 
     def recv(self, count: int) -> bytes:
         if data := self.incoming.read(count):
@@ -108,64 +136,95 @@ class Buffered:
 
 
 class Link(Client):
-    """A persistent session, in which nothing is acknowledged until `acknowledge` is called.
+    """An MQTT client that acknowledges no message until `acknowledge` is called.
 
-    paho's bookkeeping for a published message costs more than classifying a window, so results go past it.
+    paho's bookkeeping for a published message costs more than classifying a window, so `send` bypasses it.
     """
 
     wire: Buffered
     on_answer: Callable[[int, int], None]
-    """Is given the packet id and the reason code of each PUBACK for `send`."""
+    """Is called with the packet id and the reason code of each PUBACK for `send`."""
 
-    def __init__(self, access: Access, client_id: str) -> None:
-        self.five, self.address = access.protocol != "3.1.1", topics.parse_broker(access.broker)
-        version = MQTTProtocolVersion.MQTTv5 if self.five else MQTTProtocolVersion.MQTTv311
+    def __init__(self, access: Access, client_id: str, persistent: bool = True) -> None:
+        """With `persistent`, the broker keeps the session, and queues its messages, while the client is away."""
+        self.address = topics.parse_broker(access.broker)
+        self.persistent = persistent
+        self.mqtt5 = access.protocol != "3.1.1"
         super().__init__(
-            CallbackAPIVersion.VERSION2, client_id, None if self.five else False, protocol=version, manual_ack=True
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if self.mqtt5 else not persistent,
+            protocol=MQTTProtocolVersion.MQTTv5 if self.mqtt5 else MQTTProtocolVersion.MQTTv311,
+            manual_ack=True,
         )
         self.max_inflight_messages_set(OWN_IN_FLIGHT)
         self.unanswered: set[int] = set()
-        admit(self, access)
+        """The packet ids from `send` that have had no PUBACK yet."""
+        set_credentials(self, access)
 
     def _create_socket(self) -> Any:
-        self.wire, self.unanswered = Buffered(super()._create_socket()), set()
+        self.wire = Buffered(super()._create_socket())
+        self.unanswered = set()
         return self.wire
 
     def open(self) -> None:
         settings: dict[str, Any] = {}
-        if self.five:
+        if self.mqtt5 and self.persistent:
             properties: Any = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.SessionExpiryInterval, properties.ReceiveMaximum = SESSION_SECONDS, RECEIVE_MAXIMUM
+            properties.SessionExpiryInterval = SESSION_SECONDS
+            properties.ReceiveMaximum = RECEIVE_MAXIMUM
             settings = {"clean_start": False, "properties": properties}
         self.connect(self.address.host, self.address.port, KEEPALIVE_SECONDS, **settings)
 
     def acknowledge(self, mids: list[int]) -> None:
-        """A PUBACK is the same four bytes in MQTT 3.1.1 and 5."""
-        self.wire.outgoing += b"".join([PUBACK.pack(0x4002, mid) for mid in mids if mid])
+        """Queues a PUBACK, which is the same in MQTT 3.1.1 and 5, for each packet id. Id 0 is QoS 0, and needs none."""
+        self.wire.outgoing += b"".join([PUBACK.pack(PUBACK_HEADER, mid) for mid in mids if mid])
 
     def send(self, topic: str, payload: bytes) -> int:
-        """Publishes with QoS 1 and gives the packet id. Unlike `publish`, it keeps no copy to send again."""
-        name, mid, header = topic.encode(), self._mid_generate(), bytearray(b"\x32")
-        body = b"".join((len(name).to_bytes(2), name, mid.to_bytes(2), b"\0" * self.five, payload))
+        """Publishes with QoS 1 and returns the packet id. Unlike `publish`, it keeps no copy to send again."""
+        name = topic.encode()
+        mid = self._mid_generate()
+        properties = NO_PROPERTIES if self.mqtt5 else b""
+        body = b"".join((len(name).to_bytes(2), name, mid.to_bytes(2), properties, payload))
+        header = bytearray(PUBLISH_QOS_1)
         length = len(body)
-        while length > 127:
-            header.append(length & 127 | 128)
+        while length > 0x7F:  # MQTT's variable byte integer: seven bits to a byte, and the eighth if more follow
+            header.append(length & 0x7F | 0x80)
             length >>= 7
         header.append(length)
         self.wire.outgoing += header + body
         self.unanswered.add(mid)
         return mid
 
+    def read_answers(self) -> bool:
+        """Passes a run of PUBACKs to `on_answer`, faster than paho would. Returns whether such a run was next.
+
+        Call it only on a link that never uses `publish`, as paho does not get to see these packets.
+        """
+        if self._in_packet["command"]:  # paho is in the middle of a packet
+            return False
+        incoming = self.wire.incoming
+        run = PUBACK_RUN.match(incoming.getvalue(), incoming.tell())
+        if not run:
+            return False
+        for _, mid in PUBACK.iter_unpack(self.wire.recv(len(run[0]))):
+            self.unanswered.discard(mid)
+            self.on_answer(mid, SUCCESS)
+        return True
+
     def _handle_pubackcomp(self, cmd: Any) -> MQTTErrorCode:
         packet = self._in_packet["packet"]
         if (mid := int.from_bytes(packet[:2])) not in self.unanswered:
             return super()._handle_pubackcomp(cmd)
         self.unanswered.remove(mid)
-        self.on_answer(mid, packet[2] if len(packet) > 2 else 0)
+        self.on_answer(mid, packet[2] if len(packet) > 2 else SUCCESS)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def exchange(self, seconds: float) -> bool:
-        """Sends what waits, and hands on one chunk of what has come or comes in time. False once the link is lost."""
+        """Sends what is queued, waits up to `seconds` for input, and runs the callbacks for one chunk of it.
+
+        Returns False once the connection is lost.
+        """
         if not self.socket():
             return False
         wire = self.wire
