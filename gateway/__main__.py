@@ -1,4 +1,4 @@
-"""The process that `edge-ml gateway` turns into, which leaves the command line's libraries and their memory behind."""
+"""The gateway's process. `edge-ml gateway` execs this, which frees the memory of the command line's libraries."""
 
 import json
 import signal
@@ -17,7 +17,8 @@ def serve(settings: str, as_json: bool) -> None:
     service = assemble(configured(json.loads(settings), "The settings"))
     counts = service.run(stop)
     if as_json:
-        return print(json.dumps({"engine": service.routes[0].runner.engine, "counts": counts}))
+        print(json.dumps({"engine": service.routes[0].runner.engine, "counts": counts}))
+        return
     for cause, count in ({"taken": 0, "results": 0} | counts).items():
         print(f"{count:12,}  {cause}")
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def state_folder(config: settings.Config) -> Path:
-    """By default, one for each name, broker and first topic."""
+    """Returns the configured folder, or else one that is unique to the gateway's name, broker and first topic."""
     key = f"{config.name} {topics.parse_broker(config.broker)} {config.route[0].topic}"
     return Path(config.state or user_state_path("edge-ml") / hashlib.sha256(key.encode()).hexdigest()[:16])
 
@@ -34,11 +34,13 @@ def open_route(
 
 
 def assemble(config: settings.Config) -> Gateway:
-    store = ModelStore(folder := state_folder(config))
+    folder = state_folder(config)
+    store = ModelStore(folder)
     opened = [open_route(config, route, store) for route in config.route]
     routes = [route for route, _ in opened]
     gateway = Gateway(config, routes, Journal(folder, config.sync))
-    gateway.extensions.append(swapper := Swapper(gateway, store, [fresh for _, fresh in opened]))
+    swapper = Swapper(gateway, store, [fresh for _, fresh in opened])
+    gateway.extensions.append(swapper)
     if config.update_key:
         from gateway.updates.orders import OrderHandler  # cryptography takes memory
 

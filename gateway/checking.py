@@ -8,29 +8,32 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from paho.mqtt.client import topic_matches_sub
 
 from edge_ml.errors import InputError
 from gateway.config import Config
 from gateway.decoding import Rejected, Samples
-from gateway.mqtt import topics
-from gateway.streams.routes import ADVICE, Route, runner_for
+from gateway.streams.routes import ADVICE, TRAFFIC, Route, routes_for, runner_for
 
 MAX_FILE_BYTES = 2**24
+EMPTY_PAYLOAD = "(null)"
+"""What mosquitto_sub prints for one."""
 Report = dict[str, Any]
 
 
 def split_message(line: str, where: str = "--message") -> tuple[str, str]:
-    """`TOPIC PAYLOAD`. A topic may hold spaces, so the payload begins where JSON does, or else is the last word."""
+    """Splits `TOPIC PAYLOAD`. A topic may hold spaces, so the payload begins where JSON does, or is the last word."""
     parts = re.split(r'\s(?=[\[{"])', line.strip(), maxsplit=1)
-    topic, *payload = parts if len(parts) > 1 else line.strip().rsplit(maxsplit=1) or [""]
+    if len(parts) == 1:
+        parts = line.strip().rsplit(maxsplit=1)
+    topic = parts[0] if parts else ""
+    payload = parts[1] if len(parts) > 1 else ""
     if not topic or topic[0] in "[{" or set(topic) & set("+#"):
         raise InputError(f"{where}: a message is its topic, with no + or #, then a space and its payload.")
-    return topic.strip(), "".join(payload).replace("(null)", "", payload == ["(null)"])
+    return topic.strip(), "" if payload == EMPTY_PAYLOAD else payload
 
 
 def read_messages(path: Path) -> list[tuple[str, str]]:
-    """As `mosquitto_sub -v` prints them. An indented line, or a closing bracket, continues a payload."""
+    """Reads messages as `mosquitto_sub -v` prints them. An indented line or a closing bracket continues a payload."""
     with path.open("rb") as file:
         if len(content := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
             raise InputError(f"{path} has over {MAX_FILE_BYTES:,} bytes. A few messages are enough.")
@@ -44,7 +47,7 @@ def read_messages(path: Path) -> list[tuple[str, str]]:
     return [split_message(entry, f"{path}, message {number}") for number, entry in enumerate(entries, 1)]
 
 
-def understood(route: Route, samples: Samples, named: str) -> Report:
+def describe_samples(route: Route, samples: Samples, topic_device: str) -> Report:
     channels = route.runner.interface.contract.channels
     rows = np.frombuffer(samples.values, np.float32).reshape(-1, len(channels))
     first = {
@@ -52,47 +55,55 @@ def understood(route: Route, samples: Samples, named: str) -> Report:
         for channel, value in zip(channels, rows[0], strict=True)
         if not np.isnan(value)
     }
-    return {"device": samples.device or named, "t": samples.t, "seq": samples.seq, "count": len(rows), "first": first}
+    device = samples.device or topic_device
+    return {"device": device, "t": samples.t, "seq": samples.seq, "count": len(rows), "first": first}
 
 
-def outcome(route: Route, topic: str, text: str, arrived: float) -> Report:
-    """What the route itself does with a message, after those before it."""
-    named, payload, samples = topics.device_of(topic, route.filter), text.encode(errors="surrogateescape"), []
-    advice = ADVICE.copy()
+def try_message(route: Route, topic: str, topic_device: str, text: str, arrived: float) -> Report:
+    """Gives a message to the route, which remembers those before it, and reports what the route did."""
+    payload = text.encode(errors="surrogateescape")
     if route.settings.decoder == "int16" and re.fullmatch(r"([0-9a-fA-F]{2})+", text):
         payload = bytes.fromhex(text)
+    advice = ADVICE.copy()
+    samples = []
     try:
-        samples = [understood(route, each, named) for each in route.decode(topic, payload)]
+        samples = [describe_samples(route, each, topic_device) for each in route.decode(topic, payload)]
     except Rejected as rejection:
-        advice[rejection.args[0]] = rejection.args[1]
+        advice[rejection.cause] = rejection.detail
     route.counts.clear()
-    route.take(topic, named, payload, False, arrived, 0.0)
+    route.take(topic, topic_device, payload, redelivered=False, arrived=arrived, listening=0.0)
     taken = "taken" in route.counts
     results = [{"topic": to, "payload": msgspec.json.decode(result)} for to, result in route.finish()]
-    causes = {c: advice.get(c, c.replace("_", " ")) for c in route.counts if c not in ("taken", "results")}
+    causes = {cause: advice.get(cause, cause.replace("_", " ")) for cause in route.counts if cause not in TRAFFIC}
     return {"route": route.name, "taken": taken, "samples": samples, "causes": causes, "results": results}
 
 
+def describe_route(route: Route) -> Report:
+    contract = route.runner.interface.contract
+    return {
+        "name": route.name,
+        "topic": route.settings.topic,
+        "decoder": route.settings.decoder,
+        "channels": dict(zip(contract.names, route.settings.places(contract.names), strict=True)),
+        "window": contract.window,
+    }
+
+
 def check(config: Config, messages: Iterable[tuple[str, str]]) -> Report:
-    """With the models' files, and not what may have been deployed over them."""
-    routes, described, tried, arrived = [], [], list[Report](), time.time()
+    """Tries the messages on the models' own files, and not on any model that was deployed over them."""
+    arrived = time.time()
+    routes = []
     for settings in config.route:
         try:
-            routes.append(route := Route(settings, runner_for(settings), config.share, config.max_devices))
+            route = Route(settings, runner_for(settings), config.share, config.max_devices)
         except InputError as error:
             raise InputError(f'Route "{settings.name}": {error}') from None
-        route.muted, contract = True, route.runner.interface.contract
-        described.append(
-            {
-                "name": route.name,
-                "topic": settings.topic,
-                "decoder": settings.decoder,
-                "channels": dict(zip(contract.names, settings.places(contract.names), strict=True)),
-                "window": contract.window,
-            }
-        )
+        route.muted = True
+        routes.append(route)
+    described = [describe_route(route) for route in routes]
+    tried: list[Report] = []
     for topic, text in messages:
-        takers = [r for r in routes if topic_matches_sub(r.filter, topic) and not topic.startswith(topics.OURS)]
-        tried.append({"topic": topic, "routes": [outcome(route, topic, text, arrived) for route in takers]})
+        outcomes = [try_message(route, topic, device, text, arrived) for route, device in routes_for(topic, routes)]
+        tried.append({"topic": topic, "routes": outcomes})
     taken = sum(any(each["taken"] for each in message["routes"]) for message in tried)
     return {"routes": described, "messages": tried, "taken": taken}

@@ -12,13 +12,15 @@ from edge_ml.settings import converted, read_toml
 from gateway.decoding import Decoding
 from gateway.mqtt import topics
 
+MAX_DEVICES = 50_000
+"""The default for the number of devices that a route remembers."""
 Positive = Annotated[int, Meta(ge=1)]
 
 
 class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     model: str
     name: str = ""
-    """The model file's, by default."""
+    """By default, the model file's name without its suffix."""
     results: str = topics.RESULTS.format("{device}")
     smooth: Annotated[int, Meta(ge=1, le=100)] = 1
     on_change: bool = False
@@ -39,14 +41,20 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
         if self.whole_messages is None:
             self.whole_messages = self.decoder == "edge-impulse"
         topics.check_level(self.name)
-        results, own = self.results, topics.unshared(self.topic)
+        self.check_topics()
+
+    def check_topics(self) -> None:
+        """Refuses a result topic that is not valid, and a route that would read its own results."""
+        results = self.results
+        own = topics.unshared(self.topic)
         if not (re.fullmatch(r"[^+#$][^+#]{0,999}", results) and results.isprintable()):
             raise InputError("results is a topic with no + or #, in which {device} stands for the device")
         if results.count("{device}") > 10 or results.count("/") > 100:  # a broker would hang up on every result
             raise InputError("results may have up to 100 levels, and {device} up to 10 times")
         if own.startswith(topics.OURS):
             raise InputError(f"topic: what is under {topics.OURS} is never read as samples. Use another")
-        if topics.union(own, results) and not any(topics.union(f, results) for f in [*self.ignore, topics.OURS + "#"]):
+        ignored = any(topics.union(each, results) for each in [*self.ignore, topics.OURS + "#"])
+        if topics.union(own, results) and not ignored:
             raise InputError(f"results: {self.topic} would read them as samples. Move them, or list them under ignore")
 
 
@@ -68,8 +76,8 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
     name: str = ""
     state: str | None = None
     split: Annotated[str, Meta(pattern=r"^[1-9]\d{0,3}/[1-9]\d{0,3}$")] = "1/1"
-    """This gateway's part of the devices, and of how many."""
-    max_devices: Positive = 50_000
+    """Which part of the devices this gateway takes: "2/3" is the second of three."""
+    max_devices: Positive = MAX_DEVICES
     sync: bool = False
     """Whether each commit waits for the disk."""
     status: str | int | None = None
@@ -79,7 +87,9 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         part, parts = self.share
-        self.name = self.name or socket.gethostname() + f"-{part}of{parts}" * (parts > 1)
+        if not self.name:
+            host = socket.gethostname()
+            self.name = f"{host}-{part}of{parts}" if parts > 1 else host
         topics.check_level(self.name)
         topics.parse_broker(self.broker)
         names = [route.name for route in self.route]
@@ -104,7 +114,7 @@ PATHS = ("state", "password_file", "ca_file", "cert_file", "key_file", "update_k
 
 
 def configured(document: dict[str, object], source: str, folder: Path = Path()) -> Config:
-    """Paths are taken from `folder`."""
+    """Checks the settings, and resolves their relative paths against `folder`."""
     config = converted(document, Config, source)
     for part in (config, *config.route):
         for key in PATHS:

@@ -19,14 +19,16 @@ from paho.mqtt.reasoncodes import ReasonCode
 from edge_ml.errors import InputError
 from gateway.config import Config
 from gateway.mqtt import refusals, topics
-from gateway.mqtt.link import OWN_IN_FLIGHT, Link
-from gateway.storage.intake import Intake
+from gateway.mqtt.link import FIRST_FAILURE, OWN_IN_FLIGHT, Link
+from gateway.storage.intake import Intake, MessageFields, OutboxEntry
 from gateway.storage.journal import Journal
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
 
+TICK_SECONDS = 0.2
 LINGER_SECONDS = 0.0003, 0.002, 0.005
+"""The successive waits for a batch to fill."""
 FULL_BATCH = 20
 """A smaller batch waits a little for more. mosquitto may send no more than this many before they are acknowledged."""
 RESULTS_IN_FLIGHT = 200
@@ -34,53 +36,76 @@ MAX_OUTBOX = 200_000
 """With more unsent results than this, messages are left waiting."""
 MAX_INBOX_BYTES = 2**24
 """Only QoS 0 can fill this, as nothing holds it back. What comes beyond it is dropped."""
-RETRY_SECONDS = 0.1, 2.0
+MESSAGE_OVERHEAD_BYTES = 200
+"""About what a message takes in the inbox, beside its payload."""
+FIRST_RETRY_SECONDS = 0.1
+LONGEST_RETRY_SECONDS = 2.0
+RETRY_BACKOFF = 1.5
+STABLE_SECONDS = 10
+"""After a connection that lasted this long, the backoff starts again."""
 HANG_UPS = 3
-"""So many in a row, before any answer, are a refusal and not a broker on its way down."""
+"""A broker that hangs up this many times in a row without an answer is refusing us, and not just shutting down."""
+FIRST_LOGGED_RECONNECTS = 5
+RECONNECTS_PER_LOG = 100
+"""After the first few reconnects, only one in this many is logged."""
+NO_RECEIVE_MAXIMUM = 2**16
+"""For a broker that states none."""
 DRAIN_SECONDS = 5
 REPORT_SECONDS = 600
 
 
 class Extension:
-    """Something that runs beside the routes, on the gateway's own thread, between batches."""
+    """A feature such as updates or the status page. It runs on the gateway's thread, between batches."""
 
     filters: tuple[str, ...] = ()
-    """Topics that are for extensions, and never samples."""
+    """The topics that this extension subscribes to. Their messages are never samples."""
 
     def online(self) -> None:
-        """After each connect."""
+        """Is called after each connect."""
 
     def receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        """A message on one of `filters`. It is acknowledged when this returns."""
+        """Is called with each message on one of `filters`. The message is acknowledged when this returns."""
 
     def tick(self) -> None:
-        """A few times a second, connected or not."""
+        """Is called a few times a second, connected or not."""
 
     def close(self) -> None:
-        """At the end."""
+        """Is called when the gateway stops."""
 
 
 class Gateway:
     """One thread runs both paho and the models, so an error can never leave a deaf client behind."""
 
     def __init__(self, config: Config, routes: list[Route], journal: Journal) -> None:
-        self.config, self.routes, self.journal, self.intake = config, routes, journal, Intake(routes, journal)
-        self.status, self.folder = topics.STATUS.format(config.name), Path(journal.path).parent
+        self.config = config
+        self.routes = routes
+        self.journal = journal
+        self.intake = Intake(routes, journal)
+        self.status_topic = topics.STATUS.format(config.name)
+        self.folder = Path(journal.path).parent
         self.extensions: list[Extension] = []
         self.counts: Counter[str] = Counter()
         """What happened to the connection."""
-        self.online, self.listening, self.ticked, self.reported = False, 0.0, 0.0, time.monotonic()
+        self.online = False
+        self.listening = 0.0
+        """The Unix time at which the present connection began; 0 until the first subscription is granted."""
+        self.ticked_at = 0.0
+        self.reported_at = time.monotonic()
         self.unanswered = 0
         """Connections in a row on which the broker said nothing."""
-        self.said: dict[str, float] = {}
-        self.inbox: list[tuple[str, bytes, int, bool, bool]] = []
-        self.inbox_bytes, self.room = 0, RESULTS_IN_FLIGHT
-        self.in_flight: dict[int, tuple[int, str, bytes]] = {}
-        """For each result that awaits the broker's acknowledgement, by its packet id, oldest first."""
-        self.link = link = Link(config, journal.client_id)
-        link.will_set(self.status, "offline", qos=1, retain=True)
-        link.on_connect, link.on_subscribe = self.connected, self.subscribed
-        link.on_message, link.on_answer = self.received, self.delivered
+        self.warned_at: dict[str, float] = {}
+        """When each warning was last logged."""
+        self.inbox: list[MessageFields] = []
+        self.inbox_bytes = 0
+        self.in_flight: dict[int, OutboxEntry] = {}
+        """The results that await the broker's acknowledgement, by packet id, oldest first."""
+        self.max_in_flight = RESULTS_IN_FLIGHT
+        self.link = Link(config, journal.client_id)
+        self.link.will_set(self.status_topic, "offline", qos=1, retain=True)
+        self.link.on_connect = self.connected
+        self.link.on_subscribe = self.subscribed
+        self.link.on_message = self.received
+        self.link.on_answer = self.delivered
 
     @cached_property
     def filters(self) -> list[str]:
@@ -92,14 +117,14 @@ class Gateway:
         return sum((route.counts for route in self.routes), self.counts.copy())
 
     def warn(self, cause: str, message: str) -> None:
-        """Counts it, and logs it no more than once in a while."""
+        """Counts the cause, and logs the message at most once in REPORT_SECONDS."""
         self.counts[cause] += 1
-        if time.monotonic() > self.said.get(message, -REPORT_SECONDS) + REPORT_SECONDS:
-            self.said[message] = time.monotonic()
+        if time.monotonic() > self.warned_at.get(message, -REPORT_SECONDS) + REPORT_SECONDS:
+            self.warned_at[message] = time.monotonic()
             log.warning(message)
 
     def attempt(self, call: Callable[..., None], *arguments: object) -> None:
-        """An extension's own fault does not end the gateway. One of the disk does."""
+        """Calls an extension. A bug in it does not stop the gateway, but an error of the disk does."""
         try:
             call(*arguments)
         except (InputError, OSError):
@@ -108,13 +133,13 @@ class Gateway:
             self.warn("error", f"{call.__qualname__} failed with {type(error).__name__}. The gateway goes on.")
 
     def refused(self, message: str) -> None:
-        """At the start that is a mistake to mend. Later it may pass, so the gateway tries on."""
+        """At the start, a broker's refusal means wrong settings and is fatal. Later, the gateway keeps trying."""
         if not self.listening:
             raise InputError(message)
         self.warn("refused", message)
 
     def publish(self, topic: str, payload: str | bytes, retain: bool = False) -> None:
-        """For extensions: nothing is queued while there is no connection."""
+        """Publishes an extension's message, or drops it if there is no connection."""
         if self.link.is_connected():
             self.link.publish(topic, payload, qos=1, retain=retain)
 
@@ -129,11 +154,13 @@ class Gateway:
             self.warn(
                 "session_lost", "The broker has forgotten this gateway's session, and with it what it had queued."
             )
-        self.room = min(RESULTS_IN_FLIGHT, max(1, getattr(properties, "ReceiveMaximum", 2**16) - OWN_IN_FLIGHT))
+        receive_maximum = getattr(properties, "ReceiveMaximum", NO_RECEIVE_MAXIMUM)
+        self.max_in_flight = min(RESULTS_IN_FLIGHT, max(1, receive_maximum - OWN_IN_FLIGHT))
         self.link.subscribe([(each, 1) for each in self.filters])
         if unwanted := sorted(set(earlier) - set(self.filters)):  # afterwards, so that no message falls between
             self.link.unsubscribe(unwanted)
-        self.listening = self.listening and time.time()
+        if self.listening:
+            self.listening = time.time()
 
     def subscribed(self, _link: Any, _data: Any, _id: int, reasons: list[ReasonCode], _properties: Any) -> None:
         for each, reason in zip(self.filters, reasons, strict=True):
@@ -146,9 +173,12 @@ class Gateway:
                     "qos_0", f"The broker grants only QoS 0 for {each}: what comes while the gateway is away is lost."
                 )
         self.journal.remember("filters", json.dumps(self.filters))
-        self.online, self.listening = True, self.listening or time.time()
-        self.publish(self.status, "online", retain=True)
-        if not self.counts["disconnected"] % 100 or self.counts["disconnected"] < 5:
+        self.online = True
+        if not self.listening:
+            self.listening = time.time()
+        self.publish(self.status_topic, "online", retain=True)
+        reconnects = self.counts["disconnected"]
+        if reconnects < FIRST_LOGGED_RECONNECTS or reconnects % RECONNECTS_PER_LOG == 0:
             log.info("Online at %s: %s", self.link.address, ", ".join(self.filters))
         for extension in self.extensions:
             self.attempt(extension.online)
@@ -161,60 +191,82 @@ class Gateway:
                 topic = topics.OURS  # acknowledged, and read by no route
                 self.warn("bad_topic", "The broker passes on topics that are not UTF-8. Their messages are dropped.")
             self.inbox.append((topic, bytes(message.payload), message.mid, message.dup, message.retain))
-            self.inbox_bytes += len(message.payload) + 200
+            self.inbox_bytes += len(message.payload) + MESSAGE_OVERHEAD_BYTES
         else:
             self.warn("overflow", "The broker is not taking results, so messages of QoS 0 are being dropped.")
 
     def delivered(self, mid: int, code: int) -> None:
         del self.in_flight[mid]
-        if code >= 0x80:
+        if code >= FIRST_FAILURE:
             reason = ReasonCode(PacketTypes.PUBACK, identifier=code)
             self.warn("result_refused", f"The broker refuses the gateway's results: {reason}.")
 
     def settle(self, alive: bool) -> None:
-        """Commits the inbox, and then acknowledges it: unless the link is lost, as ids mean nothing on the next."""
-        inbox, self.inbox, self.inbox_bytes = self.inbox, [], 0
+        """Commits the inbox, and then acknowledges it if the connection is `alive`: packet ids end with theirs."""
+        inbox = self.inbox
+        self.inbox = []
+        self.inbox_bytes = 0
         self.intake.commit(inbox, time.time(), self.listening or time.time())
         for extension in self.extensions:
-            for topic, payload, _, _, retained in inbox * bool(extension.filters):
+            if not extension.filters:
+                continue
+            for topic, payload, _, _, retained in inbox:
                 if topic in extension.filters:
                     self.attempt(extension.receive, topic, payload, retained)
         if alive:
-            self.link.acknowledge([message[2] for message in inbox])
+            self.link.acknowledge([mid for _, _, mid, _, _ in inbox])
 
-    def step(self, taking: bool = True) -> bool:
-        link, outbox, in_flight = self.link, self.intake.outbox, self.in_flight
-        alive = link.exchange(0 if self.intake.unsent and len(in_flight) < self.room and self.online else 0.2)
+    def receive_batch(self) -> bool:
+        """Reads messages into the inbox. Returns whether the connection is alive."""
+        can_send = self.intake.unsent and len(self.in_flight) < self.max_in_flight and self.online
+        alive = self.link.exchange(0 if can_send else TICK_SECONDS)
         for seconds in LINGER_SECONDS:
             if alive and 0 < len(self.inbox) < FULL_BATCH:
                 time.sleep(seconds)
-                alive = link.exchange(0)
-        self.journal.delivered = next(chain(in_flight.values(), outbox), [self.intake.loaded + 1])[0] - 1
-        if self.inbox and (not alive or (taking and self.intake.unsent < MAX_OUTBOX)):
-            self.settle(alive)
+                alive = self.link.exchange(0)
+        return alive
+
+    def last_delivered_batch(self) -> int:
+        """Returns the number of the batch up to which the broker has acknowledged every result."""
+        for number, _, _ in chain(self.in_flight.values(), self.intake.outbox):
+            return number - 1
+        return self.intake.loaded
+
+    def send_results(self) -> None:
         self.intake.refill()
-        while outbox and len(in_flight) < self.room and link.is_connected():
-            entry = outbox.popleft()
-            in_flight[link.send(entry[1], entry[2])] = entry
-        if time.monotonic() > self.ticked + 0.2:
-            link.wire.flush()
+        link, outbox, in_flight = self.link, self.intake.outbox, self.in_flight
+        while outbox and len(in_flight) < self.max_in_flight and link.is_connected():
+            _, topic, payload = entry = outbox.popleft()
+            in_flight[link.send(topic, payload)] = entry
+
+    def step(self, taking: bool = True) -> bool:
+        """Receives, commits and publishes one batch. Returns whether the connection is alive."""
+        alive = self.receive_batch()
+        self.journal.delivered = self.last_delivered_batch()
+        has_room = taking and self.intake.unsent < MAX_OUTBOX
+        if self.inbox and (has_room or not alive):
+            self.settle(alive)
+        self.send_results()
+        if time.monotonic() > self.ticked_at + TICK_SECONDS:
+            self.link.wire.flush()
             self.tick()
-            return alive and not link.loop_misc()
+            return alive and not self.link.loop_misc()
         return alive
 
     def tick(self) -> None:
-        self.ticked = time.monotonic()
-        if due := self.ticked > self.reported + REPORT_SECONDS:
-            self.reported = self.ticked
-            self.said = {message: at for message, at in self.said.items() if at + REPORT_SECONDS > self.ticked}
+        now = self.ticked_at = time.monotonic()
+        report_is_due = now > self.reported_at + REPORT_SECONDS
+        if report_is_due:
+            self.reported_at = now
+            self.warned_at = {message: at for message, at in self.warned_at.items() if at + REPORT_SECONDS > now}
             log.info("So far: %s", json.dumps(self.totals))
-        if (due and self.journal.logged_bytes) or self.intake.snapshot_is_due:
+        if (report_is_due and self.journal.logged_bytes) or self.intake.snapshot_is_due:
             self.intake.snapshot()
         for extension in self.extensions:
             self.attempt(extension.tick)
 
     def serve(self, stop: Event) -> None:
-        """One connection, from start to end."""
+        """Connects, and serves until the connection is lost or `stop` is set."""
         address = self.link.address
         self.intake.outbox.extendleft(reversed(self.in_flight.values()))
         self.in_flight.clear()
@@ -249,7 +301,7 @@ class Gateway:
         """Delivers the results that are left. Messages that come now are left to the broker, for the next start."""
         deadline = time.monotonic() + DRAIN_SECONDS
         alive = self.step()
-        goodbye = self.link.publish(self.status, "offline", qos=1, retain=True)
+        goodbye = self.link.publish(self.status_topic, "offline", qos=1, retain=True)
         while (
             alive
             and (self.intake.unsent or self.in_flight or not goodbye.is_published())
@@ -259,13 +311,16 @@ class Gateway:
         self.link.disconnect()
 
     def run(self, stop: Event) -> Counter[str]:
-        """Serves until `stop` is set. Gives the counts."""
-        pause = RETRY_SECONDS[0]
+        """Serves and reconnects until `stop` is set. Returns the counts."""
+        pause = FIRST_RETRY_SECONDS
         try:
             while not stop.is_set():
                 began = time.monotonic()
                 self.serve(stop)
-                pause = RETRY_SECONDS[0] if time.monotonic() > began + 10 else min(1.5 * pause, RETRY_SECONDS[1])
+                if time.monotonic() > began + STABLE_SECONDS:
+                    pause = FIRST_RETRY_SECONDS
+                else:
+                    pause = min(RETRY_BACKOFF * pause, LONGEST_RETRY_SECONDS)
                 self.tick()
                 stop.wait(pause)
             if self.link.is_connected():

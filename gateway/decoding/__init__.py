@@ -34,6 +34,7 @@ HOUSEKEEPING = re.compile(
 
 
 def is_plain(settings: Decoding) -> bool:
+    """Whether the payloads have the default shape, for which there is a fast decoder."""
     usual = Decoding()
     keys = set(Decoding.__struct_fields__) - {"topic", "ignore", "channels"}
     renamed = any(name != place for name, place in settings.channels.items())

@@ -13,7 +13,7 @@ from gateway.mqtt import topics
 
 
 def value_decoder(settings: Decoding, contract: Contract) -> Decoder:
-    """A channel's place is how its topic ends, with or without the fixed levels in which the filter ends."""
+    """Finds a message's channel by the end of its topic. Any fixed last levels of the filter may follow that end."""
     pattern = topics.unshared(settings.topic).split("/")
     fixed = [*takewhile(lambda level: level not in ("+", "#"), reversed(pattern))][::-1]
     endings = {

@@ -5,21 +5,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge_ml.model import Contract
+from edge_ml.model import Channel, Contract
 from gateway.decoding.envelope import device_in, seconds
 from gateway.decoding.payloads import Decoder, Rejected, Samples, refuse_presence
 from gateway.decoding.settings import FIELD_TYPES, Decoding
 
 
+def scale_of(channel: Channel, settings: Decoding) -> float:
+    """Returns the value that 1 stands for. The index of a state is not scaled."""
+    if channel.states:
+        return 1
+    if isinstance(settings.scale, dict):
+        return settings.scale.get(channel.name, 1)
+    return settings.scale
+
+
 def int16_decoder(settings: Decoding, contract: Contract) -> Decoder:
-    order, scale = "<" if settings.byte_order == "little" else ">", settings.scale
+    order = "<" if settings.byte_order == "little" else ">"
     positions, width = settings.positions(contract.names)
     names = [field.split(":")[0] for field in settings.header]
     header = struct.Struct(order + "".join(FIELD_TYPES[field.split(":")[1]] for field in settings.header))
-    scales = np.array(
-        [1 if c.states else scale.get(c.name, 1) if isinstance(scale, dict) else scale for c in contract.channels],
-        float,
-    )
+    scales = np.array([scale_of(channel, settings) for channel in contract.channels], float)
     stateful = [(at, channel) for at, channel in enumerate(contract.channels) if channel.states]
 
     def decode(topic: str, payload: bytes) -> Sequence[Samples]:

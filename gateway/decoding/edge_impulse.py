@@ -41,13 +41,15 @@ def edge_impulse_decoder(settings: Decoding, contract: Contract) -> Decoder:
         positions = [columns[folded(place)] for place in places]
         for at, channel in zip(positions, contract.channels, strict=True):
             check_unit(body.sensors[at].units, channel)
-        check_period(period := body.interval_ms / 1000, contract)
+        period = body.interval_ms / 1000
+        check_period(period, contract)
         rows = [row if isinstance(row, list) else [row] for row in body.values]
         if any(len(row) != len(body.sensors) for row in rows):
             raise Rejected("ragged_block", "a row does not have one value for each sensor")
         values = packed([[row[at] for at in positions] for row in rows], contract.channels)
-        own_name = (body.device_name or "").encode(errors="replace").decode() * one_topic
-        device = device_in(topic, message, settings) or own_name or None
+        device = device_in(topic, message, settings)
+        if not device and one_topic and body.device_name:  # only the payload can tell the devices apart
+            device = body.device_name.encode(errors="replace").decode()
         return (Samples(values, time_in(message, settings), seq_in(message, settings), device, period),)
 
     return decode

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gateway.decoding.payloads import Rejected, is_number
+from gateway.decoding.payloads import SEQ_LIMIT, Rejected, is_number
 from gateway.decoding.settings import Decoding
 
 YEAR_5138 = 1e11
@@ -17,7 +17,10 @@ DECIMAL = re.compile(r"-?\d{1,20}(\.\d+)?")
 
 @lru_cache(2**14)
 def first_steps(path: str) -> list[tuple[str, int | None, str]]:
-    """Each way to begin a path, as a key, an index and the rest. A key may hold dots, so the longest comes first."""
+    """Returns each way to split a path's first step off: its key, that key as a list index, and the rest.
+
+    A key may hold dots, so the longest comes first.
+    """
     cuts = [(path[: cut.start()], path[cut.end() :]) for cut in re.finditer(r"(?!^)(\.|(?=\[-?\d+\])|\Z)", path)]
     return [
         (key, int(index[1]) if (index := re.fullmatch(r"\[?(-?\d+)\]?", key)) else None, rest)
@@ -26,7 +29,7 @@ def first_steps(path: str) -> list[tuple[str, int | None, str]]:
 
 
 def find(node: Any, path: str) -> Any:
-    """What is at a path such as `params.switch:0.apower` or `axes[2]`, or None."""
+    """Returns the value at a path such as `params.switch:0.apower` or `axes[2]`, or None."""
     if path in ("", "."):
         return node
     for key, index, rest in first_steps(path):
@@ -41,7 +44,7 @@ def find(node: Any, path: str) -> Any:
 
 
 def epoch_seconds(number: float) -> float:
-    """Any date from 1973 to 5138 shows its unit by its size."""
+    """Converts a Unix time in s, ms, us or ns to seconds. Any date from 1973 to 5138 shows its unit by its size."""
     return number / next((per for per in PER_SECOND.values() if number < per * YEAR_5138), PER_SECOND["ns"])
 
 
@@ -59,7 +62,7 @@ def seconds(stamp: Any, settings: Decoding) -> float:
 
 
 def time_in(message: Any, settings: Decoding, usual: str = "") -> float | None:
-    """A time that the route asks for must be there. One at the `usual` path need not."""
+    """Returns the message's time. It is required if the route names its path, and optional at the `usual` path."""
     path = usual if settings.time is None else settings.time
     if path and (stamp := find(message, path)) is not None:
         return seconds(stamp, settings)
@@ -71,7 +74,7 @@ def time_in(message: Any, settings: Decoding, usual: str = "") -> float | None:
 def seq_in(message: Any, settings: Decoding, usual: str = "") -> int | None:
     path = usual if settings.seq is None else settings.seq
     number = find(message, path) if path else None
-    if type(number) is int and 0 <= number < 2**53:
+    if type(number) is int and 0 <= number < SEQ_LIMIT:
         return number
     if number is None and settings.omits_zero:
         return 0
@@ -83,7 +86,11 @@ def seq_in(message: Any, settings: Decoding, usual: str = "") -> int | None:
 def device_in(topic: str, message: Any, settings: Decoding) -> str | None:
     names = []
     for part in settings.device_parts:
-        name = find(message, part) if isinstance(part, str) else find(topic.split("/"), str(part - (part > 0)))
+        if isinstance(part, str):
+            name = find(message, part)
+        else:
+            index = part - 1 if part > 0 else part  # the first level is 1, and the last -1
+            name = find(topic.split("/"), str(index))
         if type(name) not in (str, int) or name == "":
             where = f'"{part}"' if isinstance(part, str) else f"level {part} of the topic"
             raise Rejected("no_device", f"there is no device's name at {where}")

@@ -11,9 +11,12 @@ from gateway.decoding.settings import Decoding
 
 
 def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
-    channels, places = contract.channels, settings.places(contract.names)
+    channels = contract.channels
+    places = settings.places(contract.names)
     positions, width = settings.positions(contract.names)
-    usual_time, usual_seq = (key * (key not in places) for key in ("t", "seq"))
+    # "t" and "seq" have their usual meaning unless a channel is there.
+    usual_time = "" if "t" in places else "t"
+    usual_seq = "" if "seq" in places else "seq"
     time_path = usual_time if settings.time is None else settings.time
     units = [(settings.units[channel.name], channel) for channel in channels if channel.name in settings.units]
 
@@ -59,7 +62,8 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
             check_unit(find(message, path), channel)
         device = device_in(topic, message, settings)
         for node, samples in parts:
-            samples.t, samples.device = time_in(node, settings, usual_time), device
+            samples.t = time_in(node, settings, usual_time)
+            samples.device = device
         ordered = sorted((samples for _, samples in parts), key=lambda samples: samples.t or 0)
         ordered[0].seq = seq_in(message, settings, usual_seq)
         return ordered

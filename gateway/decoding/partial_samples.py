@@ -10,49 +10,58 @@ from gateway.decoding.payloads import Samples
 from gateway.decoding.settings import Decoding
 
 JOIN_SECONDS = 1.0
-"""By default, for a model with no rate. Otherwise it is half a period, but at least what a network may add."""
+"""The default of `join` for a model with no rate. With a rate, it is half a period."""
 JITTER_SECONDS = 0.05
+"""The default is at least this, which a network may add."""
 
 
 class Joiner:
-    """A round is one value of each joined channel, and makes one row.
+    """Collects rounds. A round is one value of each joined channel, and makes one row.
 
-    Were any complete set a row, one lost value would pair each later round with the next. So a round also ends where a
-    channel repeats, and with the channel that is listed last. A round that begins after a pause may have any order.
+    If any complete set made a row, one lost value would pair each later round with the next. So a round also ends where
+    a channel repeats, and with the channel that is listed last. A round that begins after a pause may have any order.
     """
 
     def __init__(self, settings: Decoding, contract: Contract) -> None:
-        names, carry = contract.names, settings.carry
-        carried = carry if isinstance(carry, dict) else dict.fromkeys(names, carry)
+        names = contract.names
+        carried = settings.carry if isinstance(settings.carry, dict) else dict.fromkeys(names, settings.carry)
         usual = max(0.5 / contract.rate_hz, JITTER_SECONDS) if contract.rate_hz else JOIN_SECONDS
         self.limit = settings.join or usual
         self.limits = [carried.get(name, self.limit) for name in names]
+        """For each channel, the age in seconds up to which its value may go into a row."""
         listed = settings.channels if len(settings.channels) == len(names) else names
         self.joined = [names.index(name) for name in listed if name not in carried]
 
     def row(
         self, held: list[Any], samples: Samples, arrived: float, away: bool, counts: Counter[str]
     ) -> Samples | None:
-        """The row that these samples complete, if any. `away` is whether a pause may have been the listener's own.
+        """Returns the row that these samples complete, if any. `away` says that a pause may be the listener's own.
 
         `held` is a device's state, empty at first: values, their times, when a joined one last came, and whether the
-        round began after a pause.
+        round began after a pause. The journal stores it in that order.
         """
-        size, now = len(self.limits), arrived - samples.ago if samples.t is None else samples.t
+        size = len(self.limits)
+        now = arrived - samples.ago if samples.t is None else samples.t
         values, times, last, any_order = held or ([0.0] * size, [-math.inf] * size, -math.inf, False)
-        given = {at: v for at, v in enumerate(array("f", samples.values[-4 * size :])) if not math.isnan(v)}
+        last_sample = array("f", samples.values[-4 * size :])
+        given = {at: value for at, value in enumerate(last_sample) if not math.isnan(value)}
         due = not self.joined
         if fresh := [at for at in self.joined if at in given]:
-            waiting, paused = [at for at in self.joined if times[at] > -math.inf], abs(now - last) > self.limit
-            if paused or not waiting or set(fresh) & set(waiting):
+            waiting = [at for at in self.joined if times[at] > -math.inf]
+            paused = abs(now - last) > self.limit
+            begins_round = paused or not waiting or set(fresh) & set(waiting)
+            if begins_round:
                 self.end_round(times)
                 if waiting:
                     counts["incomplete"] += 1
-                any_order, waiting = paused and not away, []
+                any_order = paused and not away
+                waiting = []
             complete = len(waiting) + len(fresh) == len(self.joined)
-            due, last = complete if any_order else self.joined[-1] in given, now
+            due = complete if any_order else self.joined[-1] in given
+            last = now
         for at, value in given.items():
-            values[at], times[at] = value, now
+            values[at] = value
+            times[at] = now
         held[:] = values, times, last, any_order
         whole = all(abs(now - t) <= limit for t, limit in zip(times, self.limits, strict=True))
         if due:

@@ -14,8 +14,12 @@ from edge_ml.errors import InputError
 from edge_ml.model import Channel, Contract
 from edge_ml.model.contract import RATE_TOLERANCE
 from edge_ml.model.names import folded
+from gateway.mqtt.topics import MAX_DEVICE_NAME
 
+MAX_PAYLOAD_BYTES = 2**20
 FLOAT32_LIMIT = 2.0**127
+SEQ_LIMIT = 2**53
+"""JSON's numbers are exact below this."""
 MAX_NESTING = 32
 STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -37,7 +41,17 @@ UNITS = {spelling: unit for unit, spellings in SPELLINGS.items() for spelling in
 
 
 class Rejected(Exception):
-    """A message that holds no samples for us: its cause, under which it is counted, and a detail for the log."""
+    """Is raised, with a cause and a detail, for a message that holds no samples for us."""
+
+    @property
+    def cause(self) -> str:
+        """The name under which it is counted."""
+        return str(self.args[0])
+
+    @property
+    def detail(self) -> str:
+        """What the log says of it."""
+        return str(self.args[1])
 
 
 class Samples(msgspec.Struct, gc=False):
@@ -58,7 +72,16 @@ class Samples(msgspec.Struct, gc=False):
 
 
 Decoder = Callable[[str, bytes], Sequence[Samples]]
-"""From a topic and a payload, in order of time and device by device. It raises `Rejected`, and keeps no state."""
+"""Turns a topic and a payload into samples, by device and then by time, or raises `Rejected`. It keeps no state."""
+
+
+def payload_too_large() -> Rejected:
+    return Rejected("too_large", f"the payload has over {MAX_PAYLOAD_BYTES:,} bytes")
+
+
+def check_device_name(device: str) -> None:
+    if len(device) > MAX_DEVICE_NAME:
+        raise Rejected("long_name", f"the device's name has over {MAX_DEVICE_NAME} characters")
 
 
 def refuse_presence(payload: bytes) -> None:
@@ -110,7 +133,7 @@ def packed(rows: Sequence[Sequence[Any]], channels: Sequence[Channel]) -> bytes:
 
 
 def one_sample(row: Sequence[Any], channels: Sequence[Channel]) -> Samples:
-    """None in the row is a channel that the message lacks."""
+    """Packs one row, in which None stands for a channel that the message lacks."""
     values = [math.nan if v is None else number_for(v, channel) for v, channel in zip(row, channels, strict=True)]
     return Samples(array("f", values).tobytes(), partial=None in row)
 
@@ -124,6 +147,6 @@ def check_unit(stated: object, channel: Channel) -> None:
 
 
 def check_period(period: float, contract: Contract) -> None:
-    """For messages that have no time, by which a stream could tell."""
+    """Checks the rate of a message that has no absolute time, as its stream could not."""
     if contract.window > 1 and contract.rate_hz and abs(period * contract.rate_hz - 1) > RATE_TOLERANCE:
         raise Rejected("wrong_rate", f"samples are {period:g} s apart, and the model is for {contract.rate_hz:g} Hz")

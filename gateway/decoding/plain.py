@@ -7,22 +7,25 @@ from typing import Annotated, Any
 
 import msgspec
 
-from edge_ml.model import Contract
+from edge_ml.model import Channel, Contract
 from gateway.decoding.envelope import YEAR_5138, epoch_seconds
-from gateway.decoding.payloads import FLOAT32_LIMIT, Decoder, Samples, check_nesting
+from gateway.decoding.payloads import FLOAT32_LIMIT, SEQ_LIMIT, Decoder, Samples, check_nesting
 
 Number = Annotated[float, msgspec.Meta(gt=-FLOAT32_LIMIT, lt=FLOAT32_LIMIT)]
-Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=SEQ_LIMIT)]
+
+
+def is_plain_channel(channel: Channel) -> bool:
+    """Whether it holds numbers, under a name that msgspec can take as a field's."""
+    needs_escapes = not channel.name.isprintable() or set(channel.name) & set('"\\')
+    return not (channel.states or needs_escapes or channel.name in ("t", "seq"))
 
 
 def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
-    """What is not exactly a row or a block of the model's channels is left to `otherwise`."""
-    keys = {f"c{at}": name for at, name in enumerate(contract.names)}
-    if any(
-        c.states or c.name in ("t", "seq") or not c.name.isprintable() or set(c.name) & set('"\\')
-        for c in contract.channels
-    ):
+    """Decodes a row or a block of exactly the model's channels, and leaves any other message to `otherwise`."""
+    if not all(map(is_plain_channel, contract.channels)):
         return otherwise
+    keys = {f"c{at}": name for at, name in enumerate(contract.names)}
     fields: list[Any] = [(key, Number | list[Number]) for key in keys]
     fields += [
         ("t", Number | None, None),
@@ -32,7 +35,8 @@ def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
         msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=keys, gc=False, forbid_unknown_fields=bare)).decode
         for bare in (True, False)
     )
-    pack_row, astuple = struct.Struct(f"{len(keys)}f").pack, msgspec.structs.astuple
+    pack_row = struct.Struct(f"{len(keys)}f").pack
+    astuple = msgspec.structs.astuple
 
     def decode(topic: str, payload: bytes) -> Sequence[Samples]:
         try:

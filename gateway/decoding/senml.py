@@ -23,14 +23,14 @@ VERSION = 10
 ABSOLUTE = 2**28
 """A smaller time is relative to now."""
 MAX_VALUES = 2**20
-"""In a pack's rows, counting those that a partial row lacks."""
+"""The most values in a pack's rows, counting those that a partial row lacks."""
 BASES = {"bn": "", "bt": 0, "bu": "", "bv": 0, "bs": 0, "bver": VERSION}
 NUMBERS = {"bt", "bv", "bs", "bver", "t", "v", "s"}
 TYPES = {"bn": str, "n": str, "bu": str, "u": str, "vs": str, "vb": bool}
 
 
 def resolved(pack: Any) -> Iterator[tuple[str, str, float, str, Any]]:
-    """Each record's base name, name, time, unit and value. A base field holds until another record has it."""
+    """Yields each record's base name, name, time, unit and value. A base field holds until another record has it."""
     if not isinstance(pack, list) or not all(isinstance(record, dict) for record in pack):
         raise Rejected("not_senml", "the payload is not a list of records")
     base: dict[str, Any] = dict(BASES)
@@ -54,7 +54,7 @@ def resolved(pack: Any) -> Iterator[tuple[str, str, float, str, Any]]:
 
 
 def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
-    """A record's whole name is its device's, and then its channel's."""
+    """Reads a record's whole name as its device's name followed by its channel's."""
     channels = contract.channels
     places = {place: at for at, place in enumerate(settings.places(contract.names))}
 
@@ -67,9 +67,13 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
                 if (at := places.get(whole[cut:])) is not None:
                     check_unit(unit, channels[at])
                     rows = devices.setdefault(whole[:cut].rstrip(":/._-"), {})
-                    if (t := round(t, 6)) not in rows and (size := size + len(channels)) > MAX_VALUES:
-                        raise Rejected("too_large", f"the pack's rows have over {MAX_VALUES:,} values")
-                    rows.setdefault(t, [None] * len(channels))[at] = value
+                    t = round(t, 6)  # to microseconds, so that base and offset add up to the same row
+                    if t not in rows:
+                        size += len(channels)
+                        if size > MAX_VALUES:
+                            raise Rejected("too_large", f"the pack's rows have over {MAX_VALUES:,} values")
+                        rows[t] = [None] * len(channels)
+                    rows[t][at] = value
                     break
         if not devices:
             cause = "not_data" if settings.partial else "missing_channel"
@@ -86,7 +90,10 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
                     raise Rejected("missing_channel", f'the pack has no "{lacking}" at {t}. See join and carry')
                 sample = one_sample(row, channels)
                 sample.device = named or device.encode(errors="replace").decode() or None
-                sample.t, sample.ago = (float(t), 0.0) if t >= ABSOLUTE else (None, -float(t))
+                if t >= ABSOLUTE:
+                    sample.t = float(t)
+                else:
+                    sample.ago = -float(t)
                 found.append(sample)
         return found
 

@@ -77,7 +77,8 @@ class Decoding(Struct, kw_only=True):
         if self.omits_zero and not self.seq:
             raise InputError("omits_zero needs seq, the path of the message's number")
         try:
-            _ = self.time_zone is None or ZoneInfo(self.time_zone)
+            if self.time_zone is not None:
+                ZoneInfo(self.time_zone)
         except (KeyError, ValueError, OSError):
             raise InputError(f'time_zone: there is no "{self.time_zone}". It is a name like "Europe/Oslo"') from None
 
@@ -91,7 +92,7 @@ class Decoding(Struct, kw_only=True):
         return bool(self.join or self.carry or self.decoder == "value")
 
     def places(self, names: Sequence[str]) -> list[str]:
-        """Where each of these channels is."""
+        """Returns where each of these channels is in a message."""
         for key in ("channels", "units", "scale", "carry"):
             if isinstance(table := getattr(self, key), dict) and (unknown := [n for n in table if n not in names]):
                 raise InputError(f'{key}: the model has no channel "{unknown[0]}". It takes {", ".join(names)}.')
@@ -103,7 +104,7 @@ class Decoding(Struct, kw_only=True):
         return places
 
     def positions(self, names: Sequence[str]) -> tuple[list[int], int]:
-        """Where each of these channels is in a row, and a row's length."""
+        """Returns each channel's index in a row, and the row's length."""
         places = self.places(names)
         columns = self.columns or places
         return [columns.index(place) for place in places], len(columns)

@@ -1,4 +1,4 @@
-"""What to say when a broker will not have us."""
+"""Error messages for a broker that refuses a connection, a login or a subscription."""
 
 import ssl
 
@@ -30,7 +30,7 @@ def handshake(broker: Address, error: ssl.SSLError) -> str:
 
 
 def hang_up(broker: Address, why: str = "") -> str:
-    """Before it answered the login. `why` is OpenSSL's or the system's word, if there is one."""
+    """For a broker that hung up before it answered the login. `why` is OpenSSL's or the system's reason, if any."""
     certificate = "a client certificate that it trusts, as --cert-file and --key-file"
     if not broker.tls:
         advice = f"If that port is for TLS, write {broker._replace(tls=True)}"

@@ -17,6 +17,7 @@ STATUS = OURS + "gateways/{}/status"
 UPDATE = OURS + "gateways/{}/update"
 ANSWER = OURS + "gateways/{}/answer"
 FILTER = re.compile(r"(?:(?:[^/+#\0]*|\+)/)*(?:[^/+#\0]*|[+#])")
+MAX_FILTER_LENGTH = 1000
 MAX_DEVICE_NAME = 256
 PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}
 
@@ -27,7 +28,9 @@ class Address(NamedTuple):
     tls: bool = False
 
     def __str__(self) -> str:
-        return f"mqtt{'s' * self.tls}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        scheme = "mqtts" if self.tls else "mqtt"
+        host = f"[{self.host}]" if ":" in self.host else self.host  # IPv6
+        return f"{scheme}://{host}:{self.port}"
 
 
 def parse_broker(url: str) -> Address:
@@ -42,7 +45,7 @@ def parse_broker(url: str) -> Address:
 
 
 def check_filter(topic_filter: str) -> None:
-    if not unshared(topic_filter) or not FILTER.fullmatch(topic_filter) or len(topic_filter) > 1000:
+    if not unshared(topic_filter) or not FILTER.fullmatch(topic_filter) or len(topic_filter) > MAX_FILTER_LENGTH:
         raise InputError(f'"{topic_filter}" is no topic filter: + stands for one whole level, and # for all the last.')
 
 
@@ -53,17 +56,17 @@ def check_level(name: str) -> None:
 
 @lru_cache(2**14)
 def level(text: str) -> str:
-    """Any text as one level of a topic. What cannot stand there is percent-encoded."""
+    """Makes one topic level of any text, by percent-encoding the characters that a level cannot hold."""
     return "".join(c if c.isprintable() and c not in "/+#%$" else quote(c, "", errors="replace") for c in text)
 
 
 def unshared(topic_filter: str) -> str:
-    """What a shared subscription matches."""
+    """Returns the filter without the prefix of a shared subscription."""
     return re.sub(r"^(\$share/[^/]*|\$queue)(/|$)", "", topic_filter)
 
 
 def union(one: str, other: str) -> str | None:
-    """The narrowest filter that covers two, if there is a topic that matches both."""
+    """Returns the narrowest filter that covers two overlapping filters, or None if no topic matches both."""
     if one.startswith("$") != other.startswith("$"):
         return None
     levels: list[str] = []
@@ -77,7 +80,7 @@ def union(one: str, other: str) -> str | None:
 
 
 def disjoint(filters: Iterable[str]) -> list[str]:
-    """Filters that cover these and do not overlap, as a broker may send a message once for each that it matches."""
+    """Merges the filters that overlap, as a broker may send a message once for each that it matches."""
     kept: list[str] = []
     for each in filters:
         while other := next((other for other in kept if union(each, other)), None):
@@ -88,9 +91,12 @@ def disjoint(filters: Iterable[str]) -> list[str]:
 
 
 def device_of(topic: str, topic_filter: str) -> str:
-    """The middle of `sensors/<device>/data`; otherwise what the filter's wildcards matched, or the whole topic."""
-    levels, pattern = topic.split("/"), topic_filter.split("/")
+    """Returns the middle of `sensors/<device>/data`; else what the filter's wildcards matched, or the whole topic."""
+    levels = topic.split("/")
+    pattern = topic_filter.split("/")
     if len(levels) == 3 and levels[1] and topic == SAMPLES.format(levels[1]):
         return levels[1]
     matched = [level for level, wanted in zip(levels, pattern, strict=False) if wanted == "+"]
-    return "/".join(matched + levels[len(pattern) - 1 :] * (pattern[-1] == "#")) or topic
+    if pattern[-1] == "#":
+        matched += levels[len(pattern) - 1 :]
+    return "/".join(matched) or topic

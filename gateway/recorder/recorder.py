@@ -17,24 +17,35 @@ from edge_ml.errors import InputError
 from edge_ml.files import as_text, check_writable
 from edge_ml.model import Channel, Contract
 from edge_ml.model.names import folded
-from gateway.config import Access
+from gateway.config import MAX_DEVICES, Access
 from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
 from gateway.decoding.envelope import find
-from gateway.decoding.payloads import is_number, parse, refuse_presence
+from gateway.decoding.payloads import (
+    MAX_PAYLOAD_BYTES,
+    check_device_name,
+    is_number,
+    parse,
+    payload_too_large,
+    refuse_presence,
+)
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
 from gateway.recorder.tracks import Rows, Track
-from gateway.streams.routes import MAX_PAYLOAD_BYTES
+from gateway.streams.routes import FIRST_OF_ITS_CAUSE
 
 log = logging.getLogger(__name__)
 
 LABELS = topics.OURS + "{}/label"
-OWN_COLUMNS = ("recording", "subject", "t", "label")
+LEADING_COLUMNS = ("recording", "subject", "t")
+OWN_COLUMNS = (*LEADING_COLUMNS, "label")
 NO_CHANNELS = (*OWN_COLUMNS, "target", "device", "device_id", "seq", "time", "timestamp")
-MAX_DEVICES, MAX_LABEL = 50_000, 256
-QUIET_SECONDS, DRAIN_SECONDS = 0.05, 2
-"""At the end, what is on its way is still taken: until a pause of the one, for at most the other."""
+MAX_LABEL = 256
+SAVE_SECONDS = 0.2
+QUIET_SECONDS = 0.05
+"""At the end, messages that are on their way are still taken, until there is a pause of this length."""
+DRAIN_SECONDS = 2
+"""The longest wait for that pause."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +59,12 @@ def cell(text: object) -> str:
     return str(as_text("".join(c if c.isprintable() else " " for c in str(text)).strip()))
 
 
+def heading(channel: Channel) -> str:
+    return cell(f"{channel.name} [{channel.unit}]" if channel.unit else channel.name)
+
+
 def channels_in(payload: bytes, settings: Decoding, labelling: Labelling) -> list[Channel]:
-    """The numbers, or lists of numbers, at the top of a JSON object."""
+    """Returns a channel for each number, or list of numbers, at the top of a JSON object."""
     refuse_presence(payload)
     if not isinstance(message := parse(payload), dict):
         raise Rejected("not_an_object", "the payload is not a JSON object")
@@ -66,7 +81,7 @@ def channels_in(payload: bytes, settings: Decoding, labelling: Labelling) -> lis
 
 
 class Recorder:
-    """With no channels, they are those of the first message that has some."""
+    """Writes messages to a CSV file. If it is given no channels, it takes those of the first message that has some."""
 
     def __init__(
         self,
@@ -76,17 +91,23 @@ class Recorder:
         rate: float | None,
         whole_messages: bool = False,
     ) -> None:
-        self.settings, self.labelling, self.rate, self.whole_messages = settings, labelling, rate, whole_messages
-        self.label, self.labels = labelling.label, dict[str, str]()
-        """For all devices, and for single ones."""
+        self.settings = settings
+        self.labelling = labelling
+        self.rate = rate
+        self.whole_messages = whole_messages
+        self.label = labelling.label
+        """The label of every device that has none in `labels`."""
+        self.labels: dict[str, str] = {}
         self.tracks: dict[str, Track] = {}
         self.partial: dict[str, list[Any]] = {}
         self.counts: Counter[str] = Counter()
         """What was dropped, by its cause."""
         self.rows: Counter[str] = Counter()
-        """By label."""
+        """The rows written, by label."""
         self.channels: Sequence[Channel] = ()
-        self.lock, self.stopped, self.heard = Lock(), False, 0.0
+        self.lock = Lock()
+        self.stopped = False
+        self.heard = 0.0
         self.failure: Exception | None = None
         self.file: TextIO
         for each in (settings.topic, labelling.topic):
@@ -106,50 +127,67 @@ class Recorder:
         self.channels = channels
 
     def relabel(self, label: str, device: str | None = None) -> None:
-        """For what arrives from now on. An empty label is none."""
+        """Sets the label of what arrives from now on, for one device or for all. An empty one means no label."""
         if len(label) > MAX_LABEL or (device not in self.labels and len(self.labels) >= MAX_DEVICES):
             raise Rejected("bad_label", f"a label has over {MAX_LABEL} characters, or there are too many devices")
         if device is None:
-            self.label, self.labels = label, {}
+            self.label = label
+            self.labels = {}
             log.info("The label is now %s.", f'"{cell(label)}"' if label else "none")
         else:
             self.labels[device] = label
 
     def take(self, topic: str, payload: bytes, arrived: float) -> None:
         if len(payload) > MAX_PAYLOAD_BYTES:
-            raise Rejected("too_large", f"the payload has over {MAX_PAYLOAD_BYTES:,} bytes")
-        if topic_matches_sub(wanted := self.labelling.topic, topic):
-            device = topics.device_of(topic, wanted) if set(wanted) & set("+#") else "all"
-            return self.relabel(payload.decode(errors="replace").strip(), None if device == "all" else device)
-        if topic.startswith(topics.OURS):
+            raise payload_too_large()
+        if topic_matches_sub(self.labelling.topic, topic):
+            self.take_label(topic, payload)
+        elif not topic.startswith(topics.OURS):
+            self.take_samples(topic, payload, arrived)
+
+    def take_label(self, topic: str, payload: bytes) -> None:
+        has_wildcard = set(self.labelling.topic) & set("+#")
+        device = topics.device_of(topic, self.labelling.topic) if has_wildcard else "all"
+        self.relabel(payload.decode(errors="replace").strip(), None if device == "all" else device)
+
+    def label_in(self, payload: bytes) -> str | None:
+        """Returns the label in the message's own field, if it has one."""
+        if not self.labelling.field:
             return None
+        stated = find(parse(payload), self.labelling.field)
+        if isinstance(stated, list | dict) or len(str(stated)) > MAX_LABEL:
+            self.counts["bad_label"] += 1
+            return ""
+        return None if stated is None else str(stated)
+
+    def take_samples(self, topic: str, payload: bytes, arrived: float) -> None:
         if not self.channels:
             self.expect(channels_in(payload, self.settings, self.labelling))
             log.info("The channels are %s.", ", ".join(channel.name for channel in self.channels))
-        decoded, stated = self.decode(topic, payload), None
-        if self.labelling.field:
-            stated = find(parse(payload), self.labelling.field)
-            if isinstance(stated, list | dict) or len(str(stated)) > MAX_LABEL:
-                stated, self.counts["bad_label"] = "", self.counts["bad_label"] + 1
-        named, previous, new = topics.device_of(topic, self.settings.topic), None, False
+        decoded = self.decode(topic, payload)
+        stated = self.label_in(payload)
+        topic_device = topics.device_of(topic, self.settings.topic)
+        previous_device = None
+        is_new = False
         for samples in decoded:
-            if (device := samples.device or named) != previous:
-                previous, track = device, self.track_of(device)
-                if not (new := track.is_new(samples, hash((topic, payload)))):
+            device = samples.device or topic_device
+            if device != previous_device:
+                previous_device = device
+                track = self.track_of(device)
+                is_new = track.is_new(samples, hash((topic, payload)))
+                if not is_new:
                     self.counts["duplicate"] += 1
-            row = samples if new else None
+            row = samples if is_new else None
             if row and self.joiner:
                 row = self.joiner.row(self.partial.setdefault(device, []), row, arrived, False, self.counts)
             if row:
-                label = self.labels.get(device, self.label) if stated is None else str(stated)
+                label = self.labels.get(device, self.label) if stated is None else stated
                 values = np.frombuffer(row.values, np.float32).reshape(-1, len(self.channels))
                 self.write(device, track.add(row, values, label, arrived))
-        return None
 
     def track_of(self, device: str) -> Track:
         if device not in self.tracks:
-            if len(device) > topics.MAX_DEVICE_NAME:
-                raise Rejected("long_name", f"the device's name has over {topics.MAX_DEVICE_NAME} characters")
+            check_device_name(device)
             if len(self.tracks) >= MAX_DEVICES:
                 raise Rejected("device_limit", f"there are over {MAX_DEVICES:,} devices")
             self.tracks[device] = Track(self.rate, self.whole_messages)
@@ -157,10 +195,11 @@ class Recorder:
 
     def write(self, device: str, released: Iterable[Rows]) -> None:
         for recording, times, piece in released:
-            writer, subject, label = csv.writer(self.file, lineterminator="\n"), cell(device), cell(piece.label)
+            writer = csv.writer(self.file, lineterminator="\n")
+            subject = cell(device)
+            label = cell(piece.label)
             if not self.rows:
-                names = [cell(channel.name + f" [{channel.unit}]" * bool(channel.unit)) for channel in self.channels]
-                writer.writerow([*OWN_COLUMNS[:3], *names, "label"])
+                writer.writerow([*LEADING_COLUMNS, *map(heading, self.channels), "label"])
             columns = [
                 [cell(channel.states[int(index)]) for index in column] if channel.states else column
                 for channel, column in zip(self.channels, shortened(piece.values).T.tolist(), strict=True)
@@ -177,12 +216,13 @@ class Recorder:
                     raise Rejected("retained", "a retained message is from before the recording")
                 self.take(message.topic, bytes(message.payload), time.time())
             except Rejected as rejection:
-                cause, detail = rejection.args
+                cause = rejection.cause
                 self.counts[cause] += 1
                 if self.counts[cause] == 1 and cause != "not_data":
-                    log.warning("%.200r: %s. From here on this is only counted, as %s.", message.topic, detail, cause)
+                    log.warning(FIRST_OF_ITS_CAUSE, message.topic, rejection.detail, cause)
             except Exception as error:  # such as a full disk; on this thread, it would end the recording unnoticed
-                self.failure, self.stopped = error, True
+                self.failure = error
+                self.stopped = True
 
     def save(self, now: float = float("inf")) -> None:
         with self.lock:
@@ -191,7 +231,7 @@ class Recorder:
             self.file.flush()
 
     def lost(self, *_: object) -> None:
-        """Samples and changes of label may go unheard now."""
+        """Ends each recording and clears the devices' own labels, as samples and labels may be missed from now on."""
         with self.lock:
             for track in self.tracks.values():
                 track.broken = True
@@ -199,7 +239,7 @@ class Recorder:
         log.warning("The broker is lost. What has come is kept, and the recording goes on when it is back.")
 
     def record(self, path: Path, access: Access, seconds: float | None = None) -> None:
-        """Until `stopped`, or for so many seconds. With no rows, it leaves no file."""
+        """Records until `stopped` is set or `seconds` have passed. With no rows, it leaves no file."""
         if path.suffix.lower() != ".csv":
             raise InputError(f"{path} would be a CSV file. End its name in .csv.")
         check_writable(path)
@@ -211,10 +251,11 @@ class Recorder:
         try:
             with connection(access, self.settings.topic, self.listen, self.labelling.topic) as client:
                 client.on_subscribe = lambda *_: log.info("The broker is back.")
-                client.on_disconnect, end = self.lost, time.monotonic() + (seconds or float("inf"))
+                client.on_disconnect = self.lost
+                end = time.monotonic() + (seconds or float("inf"))
                 log.info("Recording %s from %s. Ctrl-C ends it.", self.settings.topic, access.broker)
                 while time.monotonic() < end and not self.stopped:
-                    time.sleep(0.2)
+                    time.sleep(SAVE_SECONDS)
                     self.save(time.time())
                 end = time.monotonic() + DRAIN_SECONDS
                 while time.monotonic() < min(end, self.heard + QUIET_SECONDS):

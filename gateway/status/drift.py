@@ -11,19 +11,25 @@ from edge_ml.engines.runner import Runner
 from edge_ml.model.ranges import measured, measures
 
 RECENT = 500
-"""Windows of a route. Of each device, the last 16 are kept, as bits."""
-ENOUGH = 12
-"""So many of a device's last 16 windows outside make it a drifting one."""
+"""The number of a route's windows that are kept."""
+HISTORY_MASK = 2**16 - 1
+"""For each device, one bit is kept for each of its last 16 windows: whether it was outside the ranges."""
+DRIFTING_WINDOWS = 12
+"""A device is drifting if at least this many of those were outside."""
 VALUES_PER_TICK = 2**14
-"""Beyond this, batches are sampled ever more thinly."""
+"""Once a tick has brought this many values, each further batch has a falling chance of being measured."""
+TAIL_ONE_IN = 20
+"""The usual range leaves out one window in this many at each end: it is from the 5th to the 95th percentile."""
 
 
 class Drift:
-    """For one model. `watch` and `update` are for the gateway's thread; any thread may read."""
+    """Measures one model's drift. Only the gateway's thread may call `watch` and `update`; any thread may read."""
 
     def __init__(self, runner: Runner) -> None:
-        self.runner, self.contract = runner, runner.interface.contract
-        self.measures, self.ranges = measures(self.contract), np.empty((0, 2))
+        self.runner = runner
+        self.contract = runner.interface.contract
+        self.measures = measures(self.contract)
+        self.ranges = np.empty((0, 2))
         with suppress(KeyError, ValueError):  # it has no ranges, or not one for each measure
             stated = getattr(runner.interface, "facts", {})["ranges"]
             self.ranges = np.array(stated, float).reshape(len(self.measures), 2)
@@ -39,7 +45,9 @@ class Drift:
         self.offered += windows.size
 
     def update(self) -> None:
-        waiting, self.waiting, self.offered = self.waiting, [], 0
+        waiting = self.waiting
+        self.waiting = []
+        self.offered = 0
         if not waiting:
             return
         values = measured(self.contract, np.concatenate([windows for _, windows in waiting]))
@@ -50,21 +58,23 @@ class Drift:
         devices = [device for names, _ in waiting for device in names]
         for device, out, worst in zip(devices, (beyond.max(1) > 0).tolist(), beyond.argmax(1).tolist(), strict=True):
             bits, earlier = self.strays.get(device, (0, 0))
-            if bits := (bits << 1 | out) & 0xFFFF:
+            bits = (bits << 1 | out) & HISTORY_MASK
+            if bits:
                 self.strays[device] = bits, worst if out else earlier
             else:
                 self.strays.pop(device, None)
 
     def drifting(self) -> dict[str, int]:
-        """Devices, each with the index of a measure."""
-        return {device: at for device, (bits, at) in self.strays.copy().items() if bits.bit_count() >= ENOUGH}
+        """Returns the drifting devices, each with the index of the measure that was furthest out."""
+        return {device: at for device, (bits, at) in self.strays.copy().items() if bits.bit_count() >= DRIFTING_WINDOWS}
 
     def rows(self) -> list[dict[str, Any]]:
-        """For each measure: the training range, the recent windows' middle nine tenths, and their share outside."""
+        """Returns each measure's training range, its usual range in recent windows, and their share outside."""
         if not (recent := self.recent).size:
             return []
         outside = ((recent < self.ranges[:, 0]) | (recent > self.ranges[:, 1])).mean(axis=0)
-        usual = np.sort(recent, axis=0)[[len(recent) // 20, -1 - len(recent) // 20]].T
+        tail = len(recent) // TAIL_ONE_IN
+        usual = np.sort(recent, axis=0)[[tail, -1 - tail]].T
         return [
             measure._asdict() | {"training": trained, "recent": now, "outside": share}
             for measure, trained, now, share in zip(

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from edge_ml.engines.runner import Runner
+from edge_ml.model.tasks import Task
 from gateway.mqtt import topics
 from gateway.service import Extension, Gateway
 from gateway.streams.routes import Route
@@ -20,7 +21,7 @@ STATE = topics.OURS + "home-assistant/{}/state"
 MAX_DEVICES = 500
 MESSAGES_PER_TICK = 20
 MAX_STATE = 255
-"""Characters that Home Assistant takes."""
+"""The most characters that Home Assistant takes in a state."""
 NUMBER = {"state_class": "measurement"}
 
 
@@ -32,22 +33,31 @@ class Entity(NamedTuple):
     options: dict[str, str] | None = None
 
 
+class Announcement(NamedTuple):
+    """What Home Assistant has been told of a device."""
+
+    node_id: str
+    model_id: str
+    config_topics: list[str]
+
+
 def safe_id(*texts: object) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
 
 
 def entities(runner: Runner, result: dict[str, Any]) -> list[Entity]:
-    task, labels, answer = runner.interface.task, runner.interface.labels, result["prediction"]
-    if task == "regress":
+    task, labels = runner.interface.task, runner.interface.labels
+    answer = result["prediction"]
+    if task is Task.REGRESS:
         values = list(answer.values()) if isinstance(answer, dict) else [answer]
         pairs = zip(labels, values, strict=True)
         return [Entity(f"value_{safe_id(label)}", str(label), value, options=NUMBER) for label, value in pairs]
-    if task == "multilabel":
+    if task is Task.MULTILABEL:
         return [
             Entity(f"has_{safe_id(label)}", str(label), "ON" if label in answer else "OFF", "binary_sensor")
             for label in labels
         ]
-    if task == "anomaly":
+    if task is Task.ANOMALY:
         state = "ON" if answer == labels[0] else "OFF"
         return [
             Entity("anomaly", "Anomaly", state, "binary_sensor", {"device_class": "problem"}),
@@ -71,13 +81,13 @@ class HomeAssistant(Extension):
     filters = (BIRTH,)
 
     def __init__(self, gateway: Gateway) -> None:
-        self.gateway, self.full = gateway, False
-        self.announced: dict[tuple[Route, str], tuple[str, str, list[str]]] = {}
-        """For each device: its id, the model that its entities are for, and their topics."""
+        self.gateway = gateway
+        self.warned_of_limit = False
+        self.announced: dict[tuple[Route, str], Announcement] = {}
         self.retained: dict[str, str] = {}
         """What the broker should hold."""
         self.unsent: dict[str, str] = {}
-        """In order of arrival. A newer payload takes the place of one that still waits."""
+        """Payloads by topic, in order of arrival. A newer payload takes the place of one that still waits."""
         self.fresh: dict[tuple[Route, str], Runner] = {}
         for route in gateway.routes:
             route.watchers.append(self.watch)
@@ -104,7 +114,7 @@ class HomeAssistant(Extension):
         name = f"{device} {route.name}" if len(self.gateway.routes) > 1 else device
         shared = {
             "state_topic": STATE.format(node),
-            "availability_topic": self.gateway.status,
+            "availability_topic": self.gateway.status_topic,
             "device": {"identifiers": [node], "name": name, "model": route.name, "sw_version": runner.id[:12]},
             "origin": {"name": "edge-ml"},
         }
@@ -118,29 +128,34 @@ class HomeAssistant(Extension):
             }
             for entity in found
         }
-        for topic in self.announced.get((route, device), ("", "", []))[2]:
-            if topic not in configs:
-                del self.retained[topic]
-                self.unsent[topic] = ""
+        if earlier := self.announced.get((route, device)):
+            for topic in earlier.config_topics:
+                if topic not in configs:
+                    del self.retained[topic]
+                    self.unsent[topic] = ""  # an empty payload removes the entity
         for topic, config in configs.items():
             self.keep(topic, json.dumps(config))
-        self.announced[route, device] = node, runner.id, list(configs)
+        self.announced[route, device] = Announcement(node, runner.id, list(configs))
 
     def update(self, route: Route, device: str, runner: Runner) -> None:
         known = self.announced.get((route, device))
         if not known and len(self.announced) >= MAX_DEVICES:
-            if not self.full:
+            if not self.warned_of_limit:
                 log.warning("Home Assistant is told of %d devices and no more. All still get results.", MAX_DEVICES)
-            self.full = True
+            self.warned_of_limit = True
         elif (stream := route.streams.get(device)) and stream.shown:
             found = entities(runner, stream.shown)
-            if not known or known[1] != runner.id:
+            if not known or known.model_id != runner.id:
                 self.announce(route, device, runner, found)
-            self.keep(STATE.format(self.announced[route, device][0]), json.dumps({e.key: e.value for e in found}))
+            state = {entity.key: entity.value for entity in found}
+            self.keep(STATE.format(self.announced[route, device].node_id), json.dumps(state))
 
     def tick(self) -> None:
-        fresh, self.fresh = self.fresh, {}
+        fresh = self.fresh
+        self.fresh = {}
         for (route, device), runner in fresh.items():
             self.update(route, device, runner)
-        for topic in list(islice(self.unsent, MESSAGES_PER_TICK * self.gateway.online)):
+        if not self.gateway.online:
+            return
+        for topic in list(islice(self.unsent, MESSAGES_PER_TICK)):
             self.gateway.publish(topic, self.unsent.pop(topic), retain=True)

@@ -6,13 +6,14 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gateway.status.monitor import THROUGH, Monitor
-from gateway.streams.routes import QUIET
+from gateway.status.monitor import Monitor
+from gateway.streams.routes import NOT_FAULTS, TRAFFIC
 
 
 class Metrics(Collector):
     def __init__(self, monitor: Monitor) -> None:
-        self.monitor, self.registry = monitor, CollectorRegistry()
+        self.monitor = monitor
+        self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
@@ -42,11 +43,13 @@ class Metrics(Collector):
         drifting = gauge("drifting_devices", "Devices whose windows keep outside the training ranges.", "route")
         outside = gauge("drift_ratio", "Recent windows outside the training range.", "route", "channel", "measure")
         for route, drift in self.monitor.drifts.copy().items():
-            name, counts = route.name, dict(route.counts)
+            name = route.name
+            counts = dict(route.counts)
             messages.add_metric([name], counts.get("taken", 0))
             results.add_metric([name], counts.get("results", 0))
-            for cause in sorted(counts.keys() - THROUGH):
-                (skipped if cause in QUIET else faults).add_metric([name, cause], counts[cause])
+            for cause in sorted(counts.keys() - TRAFFIC):
+                family = skipped if cause in NOT_FAULTS else faults
+                family.add_metric([name, cause], counts[cause])
             model.add_metric([name, drift.runner.id, drift.runner.engine], 1)
             devices.add_metric([name], len(route.streams))
             if len(drift.ranges):

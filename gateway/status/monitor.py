@@ -1,4 +1,4 @@
-"""What there is to say of a running gateway."""
+"""A running gateway's health, and the report that the status page shows."""
 
 import heapq
 import time
@@ -10,20 +10,28 @@ from numpy.typing import NDArray
 
 from gateway.service import MAX_OUTBOX, Gateway
 from gateway.status.drift import Drift
-from gateway.streams.routes import ADVICE, QUIET, Route
+from gateway.streams.routes import ADVICE, NOT_FAULTS, TRAFFIC, Route
 
 STUCK_SECONDS = 30
-POINT_SECONDS, POINTS = 2, 150
+POINT_SECONDS = 2
+POINTS = 150
+"""The page's chart of rates has this many points, POINT_SECONDS apart."""
 ACTIVE_SECONDS = 600
-SHOWN_DEVICES, SHOWN_MEASURES = 100, 24
-THROUGH = ("taken", "results")
+SHOWN_DEVICES = 100
+"""For all routes together."""
+FEWEST_SHOWN_DEVICES = 10
+"""For each route."""
+SHOWN_MEASURES = 24
+STRAYS_PER_STREAM = 1.1
+"""Above this ratio, the drift of devices that the route has forgotten is dropped."""
 
 
 class Monitor:
     """The gateway's thread calls `watch` and `tick`. Other threads call the rest, and iterate only over copies."""
 
     def __init__(self, gateway: Gateway) -> None:
-        self.gateway, self.began = gateway, time.monotonic()
+        self.gateway = gateway
+        self.began = time.monotonic()
         self.ticked = self.began
         self.drifts = {route: Drift(route.runner) for route in gateway.routes}
         self.points = deque([(self.began, 0, 0, 0)], POINTS)
@@ -40,18 +48,20 @@ class Monitor:
         self.drift_of(route).watch(devices, windows)
 
     def tick(self) -> None:
-        self.ticked, routes = time.monotonic(), self.gateway.routes
+        self.ticked = time.monotonic()
+        routes = self.gateway.routes
         for route in routes:
-            (drift := self.drift_of(route)).update()
-            if len(drift.strays) > 1.1 * len(route.streams):
+            drift = self.drift_of(route)
+            drift.update()
+            if len(drift.strays) > STRAYS_PER_STREAM * len(route.streams):
                 drift.strays = {device: stray for device, stray in drift.strays.items() if device in route.streams}
         if self.ticked >= self.points[-1][0] + POINT_SECONDS:
-            taken, results = (sum(route.counts[key] for route in routes) for key in THROUGH)
-            faults = sum(count for route in routes for cause, count in route.counts.items() if cause not in QUIET)
+            taken, results = (sum(route.counts[key] for route in routes) for key in TRAFFIC)
+            faults = sum(count for route in routes for cause, count in route.counts.items() if cause not in NOT_FAULTS)
             self.points.append((self.ticked, taken, results, faults))
 
     def trouble(self) -> str | None:
-        """Why the gateway is unhealthy, if it is."""
+        """Returns why the gateway is unhealthy, or None."""
         if (idle := time.monotonic() - self.ticked) > STUCK_SECONDS:
             return f"The gateway has been stuck for {idle:.0f} seconds."
         if not self.gateway.online:
@@ -61,15 +71,22 @@ class Monitor:
         return None
 
     def route_report(self, route: Route, find: str, order: str) -> dict[str, Any]:
-        drift, streams, now = self.drifts[route], route.streams.copy(), time.time()
-        interface, drifting = drift.runner.interface, drift.drifting()
+        drift = self.drifts[route]
+        streams = route.streams.copy()
+        now = time.time()
+        interface = drift.runner.interface
+        drifting = drift.drifting()
+
+        def rank(device: str) -> Any:
+            if order == "silent":
+                return streams[device].heard
+            if order == "heard":
+                return -streams[device].heard
+            return device not in drifting, device
+
         found = [device for device in streams if find in device.casefold()] if find else streams
-        sign = {"silent": 1, "heard": -1}.get(order)
-        shown = heapq.nsmallest(
-            max(10, SHOWN_DEVICES // len(self.drifts)),
-            found,
-            (lambda d: sign * streams[d].heard) if sign else (lambda d: (d not in drifting, d)),
-        )
+        shown = heapq.nsmallest(max(FEWEST_SHOWN_DEVICES, SHOWN_DEVICES // len(self.drifts)), found, rank)
+        faults_first = sorted(dict(route.counts).items(), key=lambda item: (item[0] in NOT_FAULTS, -item[1]))
         rows = drift.rows()
         worst = sorted(heapq.nlargest(SHOWN_MEASURES, range(len(rows)), lambda at: rows[at]["outside"]))
         return {
@@ -79,11 +96,11 @@ class Monitor:
             "engine": drift.runner.engine,
             "task": interface.task,
             "window": interface.contract.window,
-            "counts": {key: route.counts[key] for key in THROUGH},
+            "counts": {key: route.counts[key] for key in TRAFFIC},
             "causes": [
-                {"cause": cause, "count": count, "fault": cause not in QUIET, "meaning": ADVICE.get(cause)}
-                for cause, count in sorted(dict(route.counts).items(), key=lambda item: (item[0] in QUIET, -item[1]))
-                if count and cause not in THROUGH
+                {"cause": cause, "count": count, "fault": cause not in NOT_FAULTS, "meaning": ADVICE.get(cause)}
+                for cause, count in faults_first
+                if count and cause not in TRAFFIC
             ],
             "drift": {"windows": len(drift.recent), "of": len(rows), "measures": [rows[at] for at in worst]}
             if len(drift.ranges)
@@ -104,7 +121,8 @@ class Monitor:
         }
 
     def report(self, find: str = "", order: str = "") -> dict[str, Any]:
-        gateway, steps = self.gateway, np.diff(np.array(self.points.copy()), axis=0)
+        gateway = self.gateway
+        steps = np.diff(np.array(self.points.copy()), axis=0)
         rates = (steps[:, 1:] / steps[:, :1]).round(2).T.tolist()
         return {
             "name": gateway.config.name,

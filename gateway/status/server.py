@@ -28,10 +28,13 @@ log = logging.getLogger(__name__)
 
 MAX_CLIENTS = 32
 """One more cuts off the oldest, so that stuck clients cannot lock a health check out."""
+MAX_CONNECTIONS = 4 * MAX_CLIENTS
+"""Counts those too that were cut off and have not yet closed. Any more are refused."""
 MAX_REQUEST_BYTES = 2**15
 PATIENCE_SECONDS = 5
-REST = 9
-"""After making a report, so many times as long goes by before the next. Requests then take a tenth of the time."""
+REST_FACTOR = 9
+"""Wait this multiple of a report's run time before making another, so that reports take a tenth of the time."""
+MAX_PORT = 65535
 TEXT = "text/plain; charset=utf-8"
 FILES = {"/": ("page.html", "html"), "/page.css": ("page.css", "css"), "/page.js": ("page.js", "javascript")}
 HEADERS = {
@@ -63,23 +66,31 @@ class Request(BaseHTTPRequestHandler):
         for name, value in (HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body * (self.command == "GET"))
+        if self.command == "GET":
+            self.wfile.write(body)
 
     do_HEAD = do_GET
 
     def log_message(self, *_: Any) -> None:
-        """Requests would flood the log."""
+        """Logs nothing, as requests would flood the log."""
 
 
 class Server(ThreadingTCPServer):
-    daemon_threads, allow_reuse_address, request_queue_size = True, sys.platform != "win32", 128
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"
+    request_queue_size = 128
 
     def __init__(self, host: str, port: int, monitor: Monitor) -> None:
         self.address_family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        self.host, self.local = host.lower(), ip_address(address[0]).is_loopback
-        self.monitor, self.metrics = monitor, Metrics(monitor)
+        self.host = host.lower()
+        self.local = ip_address(address[0]).is_loopback
+        self.monitor = monitor
+        self.metrics = Metrics(monitor)
         self.clients: list[socket.socket] = []
-        self.turn, self.rested, self.failed = Lock(), 0.0, False
+        self.turn = Lock()
+        """Is held while a report is made."""
+        self.next_report_at = 0.0
+        self.failed = False
         super().__init__(address, Request)  # type: ignore[arg-type]
 
     def verify_request(self, request: Any, _address: Any) -> bool:
@@ -87,7 +98,7 @@ class Server(ThreadingTCPServer):
         for oldest in self.clients[:-MAX_CLIENTS]:
             with suppress(OSError):
                 oldest.shutdown(socket.SHUT_RDWR)
-        return len(self.clients) <= 4 * MAX_CLIENTS
+        return len(self.clients) <= MAX_CONNECTIONS
 
     def handle_error(self, _request: Any, _address: Any) -> None:
         if not isinstance(sys.exception(), OSError) and not self.failed:
@@ -98,9 +109,10 @@ class Server(ThreadingTCPServer):
         if not self.turn.acquire(timeout=PATIENCE_SECONDS):
             return 503, TEXT, b"Too many requests at once.\n"
         try:
-            time.sleep(max(0, self.rested - time.monotonic()))
-            began, body = time.thread_time(), make()
-            self.rested = time.monotonic() + REST * (time.thread_time() - began)
+            time.sleep(max(0, self.next_report_at - time.monotonic()))
+            began = time.thread_time()
+            body = make()
+            self.next_report_at = time.monotonic() + REST_FACTOR * (time.thread_time() - began)
             return 200, kind, body
         finally:
             self.turn.release()
@@ -127,9 +139,10 @@ class Server(ThreadingTCPServer):
 class StatusPage(Extension):
     def __init__(self, gateway: Gateway, where: str) -> None:
         parts = re.fullmatch(r"(?:(\[[^]]+\]|[^:/\[\]]+):)?([0-9]{1,5})", where)
-        if not parts or int(parts[2]) > 65535:
+        if not parts or int(parts[2]) > MAX_PORT:
             raise InputError(f'The status address is a port, such as 9180, or HOST:PORT, not "{where}".')
-        host, self.monitor = parts[1] or "127.0.0.1", Monitor(gateway)
+        host = parts[1] or "127.0.0.1"
+        self.monitor = Monitor(gateway)
         try:
             self.server = Server(host.strip("[]"), int(parts[2]), self.monitor)
         except (OSError, UnicodeError) as error:

@@ -5,18 +5,23 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from paho.mqtt.client import topic_matches_sub
-
 from edge_ml.engines.runner import Runner
-from gateway.mqtt import topics
 from gateway.storage.journal import Batch, Journal
-from gateway.streams.routes import Result, Route
+from gateway.streams.routes import Result, Route, routes_for
 
 PACKET_IDS = 2**16
 """A broker may repeat a message for each of them. mosquitto 2.0.11 repeats thousands after a restart."""
+FINGERPRINT_BYTES = 4
 SNAPSHOT_BYTES = 2**22
+"""The log grows to at least this size between two snapshots."""
 OUTBOX_IN_MEMORY = 1000
-MAX_TOPICS = 2**16
+MAX_CACHED_TOPICS = 2**16
+MAX_CACHED_TOPIC_LENGTH = 1000
+
+OutboxEntry = tuple[int, str, bytes]
+"""A result's batch number, topic and payload."""
+MessageFields = tuple[str, bytes, int, bool, bool]
+"""The fields of a `Message`. The gateway passes plain tuples, which are faster to make."""
 
 
 class Message(NamedTuple):
@@ -30,17 +35,20 @@ class Message(NamedTuple):
 
 class Intake:
     def __init__(self, routes: list[Route], journal: Journal) -> None:
-        self.routes, self.journal = routes, journal
-        self.takers: dict[str, list[tuple[Route, str]]] = {}
-        """For each topic seen: the routes that it matches, and the device that it names for each."""
-        self.seen = memoryview(bytearray(journal.setting("seen") or b"").ljust(4 * PACKET_IDS, b"\0")).cast("I")
+        self.routes = routes
+        self.journal = journal
+        self.routes_by_topic: dict[str, list[tuple[Route, str]]] = {}
+        """A cache of `routes_for`."""
+        stored = bytearray(journal.setting("seen") or b"")
+        self.seen = memoryview(stored.ljust(FINGERPRINT_BYTES * PACKET_IDS, b"\0")).cast("I")
         """A fingerprint of the last message with each packet id."""
         for route in routes:
             route.streams = journal.streams(route.name, route.signature)
         self.replay()
-        self.outbox: deque[tuple[int, str, bytes]] = deque()
-        """The next results to publish, each with its batch: those up to batch `loaded`. The rest wait on disk."""
+        self.outbox: deque[OutboxEntry] = deque()
+        """The next results to publish."""
         self.loaded = journal.delivered
+        """The last batch whose results were put in the outbox. Those of later ones wait on disk."""
         self.on_disk = sum(len(results) for _, results in journal.results_after(self.loaded))
         self.refill()
         self.snapshot()
@@ -48,7 +56,10 @@ class Intake:
             self.follow_settings(route)
 
     def follow_settings(self, route: Route) -> None:
-        """No window mixes two ways to read a message, and on_change holds back nothing that was never published."""
+        """Resets what a route's changed settings have made stale.
+
+        After any change, on_change publishes the next result. After a change in decoding, the windows start anew.
+        """
         settings = route.settings
         reading = repr((settings.decoder, settings.channels, settings.columns, settings.scale, settings.byte_order))
         now = {f"reading {route.name}": reading, f"settings {route.name}": repr(settings) + route.signature}
@@ -65,7 +76,7 @@ class Intake:
                 self.journal.remember(key, value)
 
     def replay(self) -> None:
-        """Brings the streams up to date. The results, counts and warnings of these messages were given before."""
+        """Replays the log into the streams, and drops the results, counts and warnings, which were given before."""
         for route in self.routes:
             route.muted = True
         for batch in self.journal.since_snapshot():
@@ -76,33 +87,34 @@ class Intake:
             route.counts.clear()
 
     def match(self, topic: str) -> list[tuple[Route, str]]:
-        if len(self.takers) >= MAX_TOPICS:
-            self.takers.clear()
-        routes = [route for route in self.routes if topic_matches_sub(route.filter, topic)]
-        found = [
-            (route, topics.device_of(topic, route.filter)) for route in routes if not topic.startswith(topics.OURS)
-        ]
-        return self.takers.setdefault(topic, found) if len(topic) < 1000 else found
+        if len(self.routes_by_topic) >= MAX_CACHED_TOPICS:
+            self.routes_by_topic.clear()
+        found = routes_for(topic, self.routes)
+        if len(topic) < MAX_CACHED_TOPIC_LENGTH:
+            self.routes_by_topic[topic] = found
+        return found
 
-    def deal(
-        self, messages: Iterable[tuple[str, bytes, int, bool, bool]], arrived: float, listening: float
-    ) -> tuple[Batch, list[Result]]:
-        kept, seen, takers = [], self.seen, self.takers
+    def deal(self, messages: Iterable[MessageFields], arrived: float, listening: float) -> tuple[Batch, list[Result]]:
+        """Gives each message to its routes. Returns the messages that a replay needs, and the results."""
+        seen, routes_by_topic = self.seen, self.routes_by_topic
+        kept = []
         for topic, payload, mid, dup, retain in messages:
-            fingerprint, taken = zlib.crc32(payload, zlib.crc32(topic.encode())), False
-            for route, device in takers.get(topic) or self.match(topic):
+            fingerprint = zlib.crc32(payload, zlib.crc32(topic.encode()))
+            redelivered = dup and seen[mid] == fingerprint
+            taken = False
+            for route, device in routes_by_topic.get(topic) or self.match(topic):
                 if retain:
                     route.counts["retained"] += 1
                 else:
-                    taken |= route.take(topic, device, payload, dup and seen[mid] == fingerprint, arrived, listening)
+                    taken |= route.take(topic, device, payload, redelivered, arrived, listening)
             if taken:
                 if mid:
                     seen[mid] = fingerprint
                 kept.append((topic, payload, -mid if dup else mid))
         return Batch(arrived, listening, kept), [result for route in self.routes for result in route.finish()]
 
-    def commit(self, messages: Iterable[tuple[str, bytes, int, bool, bool]], arrived: float, listening: float) -> None:
-        """Once this returns, the messages may be acknowledged."""
+    def commit(self, messages: Iterable[MessageFields], arrived: float, listening: float) -> None:
+        """Stores the messages with their results. Once this returns, they may be acknowledged."""
         batch, results = self.deal(messages, arrived, listening)
         if batch.messages:
             number = self.journal.append(batch, results)
@@ -115,7 +127,8 @@ class Intake:
             if len(self.outbox) >= OUTBOX_IN_MEMORY:
                 break
             self.outbox.extend([(number, *result) for result in results])
-            self.loaded, self.on_disk = number, self.on_disk - len(results)
+            self.loaded = number
+            self.on_disk -= len(results)
 
     def refill(self) -> None:
         if not self.outbox and self.loaded < self.journal.number:
@@ -127,19 +140,20 @@ class Intake:
 
     @property
     def snapshot_is_due(self) -> bool:
-        """Once the log outweighs the streams, so that each message costs the same however many devices there are."""
-        return self.journal.logged_bytes > SNAPSHOT_BYTES and self.journal.logged_bytes > sum(
-            2 * len(route.changed) * route.cadence.window * route.cadence.size for route in self.routes
-        )
+        """Whether the log outweighs the changed streams. So a message costs the same for any number of devices."""
+        if self.journal.logged_bytes <= SNAPSHOT_BYTES:
+            return False
+        window_bytes = sum(len(route.changed) * route.cadence.window * route.cadence.size for route in self.routes)
+        return self.journal.logged_bytes > 2 * window_bytes  # a stream also holds times and fingerprints
 
     def snapshot(self) -> None:
-        changed = ((route.name, d, route.streams.get(d)) for route in self.routes for d in route.changed)
+        changed = ((route.name, device, route.streams.get(device)) for route in self.routes for device in route.changed)
         self.journal.snapshot(changed, self.seen)
         for route in self.routes:
             route.changed.clear()
 
     def swap(self, route: Route, runner: Runner) -> None:
-        """Between two batches, and with a snapshot, so that no message is ever replayed into another model."""
+        """Changes a route's model between two batches. The snapshot keeps old messages from a replay into it."""
         route.swap(runner)
         route.changed.update(route.streams)
         self.snapshot()

@@ -27,12 +27,19 @@ CREATE TABLE batches (number INTEGER PRIMARY KEY, delivered INTEGER NOT NULL, me
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+ROW_OVERHEAD_BYTES = 50
+"""About what SQLite adds to a batch's row."""
+PRIMARY_CODE_MASK = 0xFF
+"""Takes SQLite's primary result code from an extended one."""
 encode = msgspec.msgpack.Encoder().encode
 
 
 class Batch(msgspec.Struct, array_like=True):
+    """Is stored as an array, so the order of its fields is part of the journal's format."""
+
     arrived: float
     listening: float
+    """The Unix time since which the gateway had been connected."""
     messages: list[tuple[str, bytes, int]]
     """Each one's topic, payload and MQTT packet id, which is negative for a redelivery."""
 
@@ -52,14 +59,18 @@ class Journal:
             if (verdict := self.db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(verdict.splitlines()[-1])
             waits = "FULL" if sync else "NORMAL"
-            self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {waits};" + SCHEMA * (not version))
+            self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {waits};")
+            if version == 0:  # a new file
+                self.db.executescript(SCHEMA)
             last = self.db.execute("SELECT number, delivered FROM batches ORDER BY number DESC").fetchone() or (0, 0)
-        self.number: int = max(last[0], self.setting("snapshot") or 0)
-        """Of the last batch."""
-        self.delivered: int = max(last[1], self.setting("delivered") or 0)
+        number, delivered = last
+        self.number: int = max(number, self.setting("snapshot") or 0)
+        """The number of the last batch."""
+        self.delivered: int = max(delivered, self.setting("delivered") or 0)
         """The broker has the results of all batches up to this one."""
         self.logged_bytes = 0
-        # Apart from the journal, so that a damaged one does not take along what the broker has queued for this id.
+        """The size of the batches since the last snapshot."""
+        # The id has its own file, so that the messages queued for it at the broker outlive a damaged journal.
         if not (identity := folder / "client-id").exists():
             with replacing(identity) as draft:
                 draft.write_text(f"edgeml{secrets.token_hex(8)}")
@@ -73,9 +84,9 @@ class Journal:
             raise self.explained(error) from error
 
     def explained(self, error: Exception) -> InputError:
-        code, folder = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 255, self.path.parent
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & PRIMARY_CODE_MASK
         if code == sqlite3.SQLITE_BUSY:
-            return InputError(f"Another gateway is using {folder}. Give this one its own --state.")
+            return InputError(f"Another gateway is using {self.path.parent}. Give this one its own --state.")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return InputError(
                 f"{self.path} is damaged ({error}), and is left as it is. Move it and its -wal file aside to go on "
@@ -95,7 +106,7 @@ class Journal:
             self.db.execute("REPLACE INTO settings VALUES (?, ?)", (key, value))
 
     def streams(self, route: str, signature: str) -> dict[str, Stream]:
-        """A route's streams at the last snapshot, unless they hold other channels."""
+        """Returns a route's streams at the last snapshot. Streams that hold other channels are deleted."""
         with self.explaining():
             if self.setting(f"channels {route}") != signature:
                 self.db.execute("DELETE FROM streams WHERE route = ?", (route,))
@@ -114,13 +125,16 @@ class Journal:
             yield from ((number, msgspec.msgpack.decode(results, type=list[Result])) for number, results in rows)
 
     def append(self, batch: Batch, results: list[Result]) -> int:
-        """Gives the batch's number."""
-        row = self.number + 1, self.delivered, encode(batch), encode(results)
+        """Stores a batch with its results, and returns its number."""
+        packed_batch = encode(batch)
+        packed_results = encode(results)
+        row = self.number + 1, self.delivered, packed_batch, packed_results
         try:
             self.db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", row)
         except sqlite3.Error as error:
             raise self.explained(error) from error
-        self.number, self.logged_bytes = row[0], self.logged_bytes + len(row[2]) + len(row[3]) + 50
+        self.number += 1
+        self.logged_bytes += len(packed_batch) + len(packed_results) + ROW_OVERHEAD_BYTES
         return self.number
 
     def snapshot(self, changed: Iterable[tuple[str, str, Stream | None]], seen: memoryview) -> None:

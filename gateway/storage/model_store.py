@@ -18,38 +18,40 @@ from gateway import config
 from gateway.streams.routes import runner_for
 
 KEPT_MODELS = 5
-"""For each route, the running one included."""
+"""The number of models kept for each route, the running one included."""
 
 
 class Loaded(NamedTuple):
     runner: Runner
     name: str
-    """Of its copy."""
+    """The file name of its copy in the store."""
     content: bytes
 
 
 class Entry(msgspec.Struct):
-    """One route's."""
+    """One route's models. The field names are keys of models.json."""
 
     path: str
     stamp: str
-    """Of the model's file when it was last taken or refused."""
+    """The stamp of the model's file when it was last taken or refused."""
     file: str
-    """The copy of what was last taken from that file."""
+    """The name of the copy of the model that was last taken from that file."""
     models: list[str]
-    """The last one runs."""
+    """The names of the copies, oldest first. The last one runs."""
 
 
 class Record(msgspec.Struct):
+    """The content of models.json."""
+
     routes: dict[str, Entry] = {}
     serial: int | None = None
     """No order up to this one is carried out."""
     answer: str = "{}"
-    """To the last order."""
+    """The answer to the last order, in JSON."""
 
 
 def stamp(path: str) -> str:
-    """Changes whenever the file is written or replaced."""
+    """Returns a text that changes whenever the file is written or replaced."""
     try:
         status = Path(path).stat()
     except OSError:
@@ -62,15 +64,17 @@ def copy_name(content: bytes, form: str | None) -> str:
 
 
 def load(settings: config.RouteSettings, path: Path) -> Loaded:
-    """A model that has passed its checks, with its engine built."""
-    before, runner, content = stamp(str(path)), runner_for(settings, path), read_network(path)
+    """Reads a model, checks it and builds its engine."""
+    before = stamp(str(path))
+    runner = runner_for(settings, path)
+    content = read_network(path)
     if stamp(str(path)) != before:
         raise InputError(f"{path} changed while it was read.")
     return Loaded(runner, copy_name(content, format_of(path)), content)
 
 
 def write(path: Path, content: bytes) -> None:
-    """All or nothing, and on the disk when this returns."""
+    """Writes a file atomically. It is on the disk when this returns."""
     with replacing(path) as draft:
         draft.write_bytes(content)
     if os.name == "posix":
@@ -83,7 +87,8 @@ def write(path: Path, content: bytes) -> None:
 
 class ModelStore:
     def __init__(self, state: Path) -> None:
-        self.folder, self.path = state / "models", state / "models.json"
+        self.folder = state / "models"
+        self.path = state / "models.json"
         try:
             self.record = msgspec.json.decode(self.path.read_bytes(), type=Record) if self.path.exists() else Record()
         except msgspec.DecodeError as error:

@@ -4,26 +4,33 @@ import hashlib
 import logging
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from paho.mqtt.client import topic_matches_sub
 
 from edge_ml.engines.runner import Declaration, Runner, open_runner
 from edge_ml.errors import InputError
-from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.model.contract import RATE_TOLERANCE, Contract
+from edge_ml.model.tasks import Task
 from gateway import config
 from gateway.decoding import Joiner, Rejected, Samples, decoder_for
+from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, check_device_name, payload_too_large
 from gateway.mqtt import topics
 from gateway.streams.windows import Cadence, FullWindow, Stream
 
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 2**20
-MAX_PAYLOAD_BYTES = 2**20
+"""The model is run once the waiting windows reach this size, even in the middle of a message."""
+EVICTED_ONE_IN = 10
+"""At max_devices, one in this many is forgotten at once, so that the sorting is rare."""
+FIRST_OF_ITS_CAUSE = "%.200r: %s. From here on this is only counted, as %s."
+"""The log's line for a fault: where it was, its detail and its cause."""
 ADVICE = {
     "duplicate": "a message came again, with the same time and values, and was dropped",
     "gap": "samples are missing, or come slower than the model's rate; no window spans an outage",
@@ -35,42 +42,78 @@ ADVICE = {
     "reboot": "a device's message numbers went back, so its window starts anew",
     "device_limit": "there are more devices than max_devices, so those that were silent longest are forgotten",
 }
-QUIET = ("taken", "results", "unchanged", "redelivered", "other_split", "not_data")
+TRAFFIC = ("taken", "results")
+"""The counts of what goes through a route."""
+NOT_FAULTS = (*TRAFFIC, "unchanged", "redelivered", "other_split", "not_data")
 
 Result = tuple[str, bytes]
 """A topic and a payload."""
 Watcher = Callable[["Route", list[str], NDArray[np.float32]], None]
-"""Is shown each batch of windows, with their devices."""
+"""Is called with each batch of windows, and the device of each."""
 
 
 def runner_for(settings: config.RouteSettings, path: Path | None = None) -> Runner:
-    own = (settings.channels, settings.labels) if settings.labels else ((), ())
-    channels, labels = (",".join(names) or None for names in own)
+    channels = labels = None
+    if settings.labels:  # only for a network that edge-ml did not make do the settings declare the channels
+        channels = ",".join(settings.channels) or None
+        labels = ",".join(settings.labels) or None
     declared = Declaration(channels, labels, settings.window, settings.hop, settings.layout)
     return open_runner(path or Path(settings.model), settings.engine, declared, settings.rate)
 
 
-def smoothed(answers: list[dict[str, Any]], numbers: bool) -> dict[str, Any]:
-    """The median of numbers; else the commonest answer, and of those the latest."""
+def routes_for(topic: str, routes: Iterable["Route"]) -> list[tuple["Route", str]]:
+    """Returns the routes that read a topic, each with the device that the topic names on that route."""
+    if topic.startswith(topics.OURS):
+        return []
+    matching = [route for route in routes if topic_matches_sub(route.filter, topic)]
+    return [(route, topics.device_of(topic, route.filter)) for route in matching]
+
+
+def smoothed(answers: list[dict[str, Any]], numeric: bool) -> dict[str, Any]:
+    """Returns the median of numeric answers, or else the commonest answer. The latest wins a tie."""
     predictions = [answer["prediction"] for answer in answers]
-    if numbers:
+    if numeric:
         return answers[predictions.index(sorted(predictions)[len(answers) // 2])]
     return answers[max(reversed(range(len(answers))), key=lambda at: predictions.count(predictions[at]))]
 
 
+def same_channels(old: Contract, new: Contract) -> bool:
+    """Whether names, order, states and units agree. A channel with no unit agrees with any."""
+    if old.names != new.names:
+        return False
+    for before, after in zip(old.channels, new.channels, strict=True):
+        units_differ = before.unit and after.unit and before.unit != after.unit
+        if units_differ or before.states != after.states:
+            return False
+    return True
+
+
 class Route:
     def __init__(
-        self, settings: config.RouteSettings, runner: Runner, share: tuple[int, int] = (1, 1), max_devices: int = 50_000
+        self,
+        settings: config.RouteSettings,
+        runner: Runner,
+        share: tuple[int, int] = (1, 1),
+        max_devices: int = config.MAX_DEVICES,
     ) -> None:
-        self.settings, self.name, self.filter = settings, settings.name, topics.unshared(settings.topic)
-        self.share, self.max_devices, self.runner = share, max_devices, runner
+        self.settings = settings
+        self.name = settings.name
+        self.filter = topics.unshared(settings.topic)
+        self.shared_subscription = self.filter != settings.topic
+        self.whole_messages = settings.whole_messages or self.shared_subscription
+        """Whether each message is windowed by itself."""
+        self.split_part, self.split_parts = share
+        self.max_devices = max_devices
+        self.runner = runner
         self.decode = decoder_for(settings, runner.interface.contract)
         self.streams: dict[str, Stream] = {}
         self.changed: set[str] = set()
-        """Devices whose stream has changed, or was forgotten, since someone last cleared this."""
+        """Devices whose stream has changed, or was forgotten, since the last snapshot."""
         self.counts: Counter[str] = Counter()
         """Messages `taken`, `results` made, and every fault by its cause."""
-        self.logged, self.muted = set(QUIET), False
+        self.logged = set(NOT_FAULTS)
+        """The causes that are not to be logged again."""
+        self.muted = False
         self.watchers: list[Watcher] = []
         self.waiting: list[tuple[str, Stream, FullWindow]] = []
         self.results: list[Result] = []
@@ -78,17 +121,14 @@ class Route:
 
     @property
     def signature(self) -> str:
-        """What stored samples must agree on to be of use."""
+        """The channels and their states. Stored samples are of use only to a route with the same signature."""
         return repr([(channel.name, channel.states) for channel in self.runner.interface.contract.channels])
 
     def check(self, runner: Runner) -> None:
-        """Whether a model can take over this route's streams."""
-        old, new, settings = self.runner.interface.contract, runner.interface.contract, self.settings
-        inputs = [
-            [(c.name, c.unit or o.unit, c.states) for c, o in zip(a.channels, b.channels, strict=False)]
-            for a, b in ((old, new), (new, old))
-        ]
-        if old.names != new.names or inputs[0] != inputs[1]:
+        """Raises InputError unless this model can take over the route's streams."""
+        old, new = self.runner.interface.contract, runner.interface.contract
+        settings = self.settings
+        if not same_channels(old, new):
             raise InputError(
                 f"It takes {', '.join(new.names)}; the route has {', '.join(old.names)}, "
                 "in that order and with their units and states."
@@ -96,7 +136,8 @@ class Route:
         if new.window > 1 and old.rate_hz and new.rate_hz and abs(new.rate_hz / old.rate_hz - 1) > RATE_TOLERANCE:
             raise InputError(f"It is for {new.rate_hz:g} Hz, and the route's devices send {old.rate_hz:g} Hz.")
         remembers = (new.window > 1 and not settings.whole_messages) or settings.smooth > 1 or settings.on_change
-        if self.filter != settings.topic and (remembers or (settings.partial and len(new.names) > 1)):
+        joins = settings.partial and len(new.names) > 1
+        if self.shared_subscription and (remembers or joins):
             raise InputError(
                 f"{settings.topic} deals one device's messages to several gateways, which breaks windows, smoothing "
                 'and joining. Give each gateway a split, such as "1/2"; or, if each message is a whole example, set '
@@ -104,76 +145,95 @@ class Route:
             )
 
     def swap(self, runner: Runner) -> None:
-        """The samples that wait in the streams go into the new model's first windows."""
+        """Changes the model. The samples that wait in the streams go into the new model's first windows."""
         self.check(runner)
-        self.runner, self.cadence = runner, Cadence.of(runner.interface.contract)
-        self.joiner = Joiner(self.settings, runner.interface.contract) if self.settings.partial else None
-        self.alone = self.settings.whole_messages or self.filter != self.settings.topic
+        contract = runner.interface.contract
+        self.runner = runner
+        self.cadence = Cadence.of(contract)
+        self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
         for stream in self.streams.values():
             stream.answers = []
 
     def explain(self, cause: str, where: str, detail: str) -> None:
         if cause not in self.logged and not self.muted:
             self.logged.add(cause)
-            log.warning("%.200r: %s. From here on this is only counted, as %s.", where, detail, cause)
+            log.warning(FIRST_OF_ITS_CAUSE, where, detail, cause)
 
-    def stream_for(self, device: str) -> Stream:
-        if len(device) > topics.MAX_DEVICE_NAME:
-            raise Rejected("long_name", f"the device's name has over {topics.MAX_DEVICE_NAME} characters")
+    def new_stream(self, device: str) -> Stream:
+        check_device_name(device)
         if len(self.streams) >= self.max_devices:
-            for silent in sorted(self.streams, key=lambda d: (self.streams[d].heard, d))[: 1 + self.max_devices // 10]:
+            longest_silent = sorted(self.streams, key=lambda name: (self.streams[name].heard, name))
+            for silent in longest_silent[: 1 + self.max_devices // EVICTED_ONE_IN]:
                 self.changed.add(silent)
                 del self.streams[silent]
                 self.counts["device_limit"] += 1
         return self.streams.setdefault(device, Stream())
 
     def is_ours(self, device: str) -> bool:
-        return int.from_bytes(hashlib.sha256(device.encode()).digest()[:4]) % self.share[1] == self.share[0] - 1
+        """Whether the device falls in this gateway's part of the split."""
+        hashed = int.from_bytes(hashlib.sha256(device.encode()).digest()[:4])
+        return hashed % self.split_parts == self.split_part - 1
 
-    def take(self, topic: str, named: str, payload: bytes, again: bool, arrived: float, listening: float) -> bool:
-        """Whether the message reached a stream. `named` is the topic's device; `again`, that it was taken before."""
-        counts, cadence, previous, taken, new = self.counts, self.cadence, None, False, False
+    def take(
+        self, topic: str, topic_device: str, payload: bytes, redelivered: bool, arrived: float, listening: float
+    ) -> bool:
+        """Decodes a message and adds its samples to their devices' streams. Returns whether it reached a stream.
+
+        `topic_device` is for samples that name no device. The gateway has been connected since `listening`.
+        This runs for every message, so it is one function, and its arguments are no record.
+        """
+        counts, cadence = self.counts, self.cadence
+        previous_device = None
+        taken = is_new = False
         try:
             if len(payload) > MAX_PAYLOAD_BYTES:
-                raise Rejected("too_large", f"the payload has over {MAX_PAYLOAD_BYTES:,} bytes")
+                raise payload_too_large()
             for samples in self.decode(topic, payload):
-                if (device := samples.device or named) != previous:
-                    if again and (samples.t is not None or samples.seq is not None):
+                device = samples.device or topic_device
+                if device != previous_device:
+                    if redelivered and (samples.t is not None or samples.seq is not None):
                         raise Rejected("redelivered", "")
-                    if self.share[1] > 1 and not self.is_ours(device):
+                    if self.split_parts > 1 and not self.is_ours(device):
                         counts["other_split"] += 1
                         continue
-                    previous, stream = device, self.streams.get(device) or self.stream_for(device)
-                    if not (new := stream.is_new(samples, zlib.crc32(payload).to_bytes(4), cadence)):
+                    previous_device = device
+                    stream = self.streams.get(device) or self.new_stream(device)
+                    is_new = stream.is_new(samples, zlib.crc32(payload).to_bytes(4), cadence)
+                    if not is_new:
                         counts["duplicate"] += 1
-                    elif self.alone:
+                    elif self.whole_messages:
                         stream.restart()
-                        stream.count, stream.seq = 0, None
+                        stream.count = 0
+                        stream.seq = None
                     self.changed.add(device)
-                if new:
-                    row: Samples | None = samples
-                    if self.joiner:
-                        row = self.joiner.row(stream.held, samples, arrived, 0 < stream.heard < listening, counts)
-                    for window in stream.add(row, arrived - row.ago, listening, cadence, counts) if row else ():
+                if not is_new:
+                    continue
+                row: Samples | None = samples
+                if self.joiner:
+                    gateway_was_away = 0 < stream.heard < listening
+                    row = self.joiner.row(stream.held, samples, arrived, gateway_was_away, counts)
+                if row:
+                    for window in stream.add(row, arrived - row.ago, listening, cadence, counts):
                         self.waiting.append((device, stream, window))
                         if len(self.waiting) * len(window.values) > BATCH_BYTES:
                             self.answer()
-                    stream.heard, taken = arrived, True
+                stream.heard = arrived
+                taken = True
         except Rejected as rejection:
-            counts[rejection.args[0]] += 1
-            self.explain(rejection.args[0], topic, rejection.args[1])
+            counts[rejection.cause] += 1
+            self.explain(rejection.cause, topic, rejection.detail)
         except Exception as error:  # the broker would bring the same message to every new start
             self.failed("error", topic, error)
         if taken:
             counts["taken"] += 1
-        return previous is not None
+        return previous_device is not None
 
     def failed(self, cause: str, where: str, error: Exception) -> None:
         self.counts[cause] += 1
         self.explain(cause, where, f"{error!a:.300}")
 
     def reports(self, values: NDArray[np.float32]) -> Sequence[dict[str, Any] | None]:
-        """None for a window on which the model fails, which costs no other its answer."""
+        """Runs the model. A window on which it fails gets None, and the others still get their answers."""
         try:
             return self.runner.interface.reports(self.runner.run(values))
         except Exception as error:
@@ -183,17 +243,20 @@ class Route:
             return [None]
 
     def answer(self) -> None:
-        waiting, self.waiting, runner, settings = self.waiting, [], self.runner, self.settings
+        """Runs the model on the waiting windows, and makes their results."""
+        runner, settings = self.runner, self.settings
+        waiting = self.waiting
+        self.waiting = []
         values = np.frombuffer(b"".join([window.values for _, _, window in waiting]), np.float32)
         values = values.reshape(len(waiting), self.cadence.window, -1)
-        numbers = runner.interface.task == "regress" and len(runner.interface.labels) == 1
+        numeric = runner.interface.task is Task.REGRESS and len(runner.interface.labels) == 1
         for (device, stream, window), answer in zip(waiting, self.reports(values), strict=True):
             if answer is None:
                 continue
             if settings.smooth > 1:
-                earlier = [] if window.first and not self.alone else stream.answers[1 - settings.smooth :]
+                earlier = [] if window.first and not self.whole_messages else stream.answers[1 - settings.smooth :]
                 stream.answers = [*earlier, answer]
-                answer = smoothed(stream.answers, numbers)
+                answer = smoothed(stream.answers, numeric)
             if settings.on_change and stream.shown and stream.shown["prediction"] == answer["prediction"]:
                 self.counts["unchanged"] += 1
                 continue
@@ -216,12 +279,13 @@ class Route:
         return self.settings.results.replace("{device}", topics.level(device))
 
     def finish(self) -> list[Result]:
-        """The results of all that was taken since the last call."""
+        """Returns the results of all that was taken since the last call."""
         if self.waiting:
             self.answer()
         for cause in self.counts.keys() - self.logged:
             self.explain(cause, self.name, ADVICE.get(cause, cause.replace("_", " ")))
-        results, self.results = self.results, []
+        results = self.results
+        self.results = []
         if results:
             self.counts["results"] += len(results)
         return results

@@ -21,7 +21,7 @@ from gateway.updates import signing
 from gateway.updates.signing import Answer, Order
 
 QUIET_SECONDS = 1.0
-"""MQTT does not mark the last retained message, so a pause has to."""
+"""MQTT does not mark the last retained message, so a pause of this length ends the roll call."""
 LONGEST_ROLL_CALL_SECONDS = 10
 SILENCE = {
     "online": "It is online. Has it an update key, and may it publish its answer?",
@@ -31,42 +31,51 @@ SILENCE = {
 
 
 def order_for(model: str, rollback: bool, route: str | None, serial: int | None) -> Order:
-    """`model` is a file or, to roll back, may be how an id begins. The order names no gateways yet."""
-    order, path = Order(signing.next_serial() if serial is None else serial, [], route), Path(model)
+    """Makes an order that names no gateways yet. `model` is a file or, for a rollback, the start of a model's id."""
+    order = Order(signing.next_serial() if serial is None else serial, [], route)
+    path = Path(model)
     if rollback and not path.exists() and re.fullmatch(r"[0-9a-fA-F]{8,64}", model):
         order.withdraw = model.lower()
     elif rollback:
         order.withdraw = signing.fingerprint(read_network(path))
     elif form := format_of(path):
-        order.model, order.format = read_network(path), cast(signing.Format, form)
+        order.model = read_network(path)
+        order.format = cast(signing.Format, form)
     else:
         order.model = load(path).content
     return order
 
 
+def gateway_of(topic: str) -> str:
+    """Returns the NAME in `edge-ml/gateways/NAME/...`."""
+    return topic.split("/")[2]
+
+
 def roll_call(access: Access) -> dict[str, str]:
-    """Each gateway that has a retained status, and that status."""
+    """Returns the retained status of each gateway that has one."""
     heard: SimpleQueue[MQTTMessage] = SimpleQueue()
-    statuses, deadline = {}, time.monotonic() + LONGEST_ROLL_CALL_SECONDS
+    statuses = {}
+    deadline = time.monotonic() + LONGEST_ROLL_CALL_SECONDS
     with connection(access, topics.STATUS.format("+"), heard.put), suppress(Empty):
         while time.monotonic() < deadline or not heard.empty():
             message = heard.get(timeout=QUIET_SECONDS)
             if message.payload in (b"online", b"offline"):
-                statuses[message.topic.split("/")[2]] = message.payload.decode()
+                statuses[gateway_of(message.topic)] = message.payload.decode()
     return statuses
 
 
 def deploy(
     access: Access, order: Order, key: Ed25519PrivateKey, names: list[str], seconds: float
 ) -> dict[str, dict[str, Any]]:
-    """For each gateway, named or else found: its `outcome`, the `model` that it runs, and a `reason`."""
+    """Sends the order to the named gateways, or to all. Returns each one's `outcome`, `model` and `reason`."""
     for name in names:
         topics.check_level(name)
     statuses = roll_call(access)
     if not (names := sorted(set(names) or statuses)):
         raise InputError(f"No gateway has left its status at {access.broker}. Start one, or name it with --gateway.")
     message = signing.sign(msgspec.structs.replace(order, gateways=names), key)
-    ours, deadline = signing.fingerprint(message), time.monotonic() + seconds
+    ours = signing.fingerprint(message)
+    deadline = time.monotonic() + seconds
     heard: SimpleQueue[MQTTMessage] = SimpleQueue()
     answers: dict[str, Answer] = {}
     receipts: dict[int, Any] = {}
@@ -81,7 +90,7 @@ def deploy(
             with suppress(Empty, msgspec.DecodeError, UnicodeError):
                 reply = heard.get(timeout=0.1)
                 if (answer := msgspec.json.decode(reply.payload, type=Answer)).order == ours:
-                    answers[reply.topic.split("/")[2]] = answer
+                    answers[gateway_of(reply.topic)] = answer
 
     def outcome(name: str) -> dict[str, Any]:
         if answer := answers.get(name):

@@ -19,14 +19,20 @@ from gateway.updates.swapping import Swapper, reason
 log = logging.getLogger(__name__)
 
 CLOCK_SLACK_MS = 5 * 60 * 1000
+"""A new gateway takes orders signed up to this long before its start, as the signer's clock may be behind."""
 MAX_WAITING = 100
 
 
 class OrderHandler(Extension):
     def __init__(self, swapper: Swapper, key_file: Path) -> None:
-        self.swapper, self.gateway, self.store = swapper, swapper.gateway, swapper.store
+        self.swapper = swapper
+        self.gateway = swapper.gateway
+        self.store = swapper.store
         self.key = signing.public_key(key_file)
-        self.name, self.record, self.inbox = self.gateway.config.name, self.store.record, self.gateway.folder / "orders"
+        self.name = self.gateway.config.name
+        self.record = self.store.record
+        self.inbox = self.gateway.folder / "orders"
+        """Holds a file for each order that waits, named by its serial."""
         self.filters = (topics.UPDATE.format(self.name),)
         self.inbox.mkdir(exist_ok=True)
         self.waiting = {int(path.name) for path in self.inbox.glob("[0-9]*")}
@@ -72,11 +78,12 @@ class OrderHandler(Extension):
         return routes[0]
 
     def prepare(self, order: Order) -> Loaded:
-        """On the loader's thread."""
+        """Loads the model that an order asks for. This runs on the loader's thread."""
         route = self.route_for(order)
         models = self.swapper.entry(route).models
         if not order.withdraw:
-            write(path := self.store.folder / copy_name(order.model, order.format), order.model)
+            path = self.store.folder / copy_name(order.model, order.format)
+            write(path, order.model)
         elif not any(name.startswith(order.withdraw) for name in (route.runner.id, models[-1])):
             raise InputError(f"It does not run {order.withdraw[:12]}, so there is nothing to roll back.")
         elif len(models) < 2:
@@ -89,25 +96,29 @@ class OrderHandler(Extension):
             raise InputError(str(error).replace(str(path), "The model")) from None
 
     def tick(self) -> None:
-        if self.waiting and not self.swapper.job:
-            path = self.inbox / str(min(self.waiting))
-            try:
-                order = self.admitted(message := path.read_bytes())
-            except (InputError, OSError):  # it was carried out just before a kill, or the key has changed
-                return self.drop(path)
-            self.swapper.begin(partial(self.prepare, order), partial(self.finish, order, signing.fingerprint(message)))
-        return None
+        if not self.waiting or self.swapper.job:
+            return
+        path = self.inbox / str(min(self.waiting))
+        try:
+            message = path.read_bytes()
+            order = self.admitted(message)
+        except (InputError, OSError):  # it was carried out just before a kill, or the key has changed
+            self.drop(path)
+            return
+        self.swapper.begin(partial(self.prepare, order), partial(self.finish, order, signing.fingerprint(message)))
 
     def drop(self, path: Path) -> None:
         path.unlink(missing_ok=True)
         self.waiting.remove(int(path.name))
 
     def finish(self, order: Order, fingerprint: str, future: Future[Loaded]) -> None:
-        """The model, the serial and the answer reach the disk as one."""
-        route, refusal = None, None
+        """Takes or refuses the loaded model, and answers. One write stores the model, the serial and the answer."""
+        route = None
+        refusal = None
         try:
             route = self.route_for(order)
-            route.check((loaded := future.result()).runner)
+            loaded = future.result()
+            route.check(loaded.runner)
         except Exception as error:  # whatever is wrong with a new model, the old one runs on
             refusal = reason(error)
         if route and not refusal:
@@ -120,7 +131,8 @@ class OrderHandler(Extension):
             self.gateway.counts["update_refused"] += 1
             log.warning("Refused update %d. %s", order.serial, refusal)
         answer = Answer(fingerprint, not refusal, route.runner.id if route else None, refusal)
-        self.record.serial, self.record.answer = order.serial, msgspec.json.encode(answer).decode()
+        self.record.serial = order.serial
+        self.record.answer = msgspec.json.encode(answer).decode()
         self.store.save()
         self.drop(self.inbox / str(order.serial))
         self.tell(self.record.answer)

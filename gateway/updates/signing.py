@@ -25,11 +25,11 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
     serial: Annotated[int, msgspec.Meta(ge=0)]
     gateways: list[str]
     route: str | None = None
-    """None is a gateway's only route."""
+    """May be None for a gateway with one route."""
     model: bytes = b""
     format: Format = "edgeml"
     withdraw: str = ""
-    """In place of a model: how the id of the one to roll back begins."""
+    """For a rollback, in place of `model`: the start of the id of the model to withdraw."""
 
 
 class Answer(msgspec.Struct):
@@ -46,6 +46,7 @@ def fingerprint(message: bytes) -> str:
 
 
 def next_serial() -> int:
+    """Returns the Unix time in milliseconds."""
     return time.time_ns() // 10**6
 
 
@@ -57,7 +58,7 @@ def sign(order: Order, key: Ed25519PrivateKey) -> bytes:
 
 
 def verified(message: bytes, key: Ed25519PublicKey) -> Order:
-    """Nothing is parsed until the signature holds."""
+    """Returns the order in a message. Nothing is parsed until the signature has been checked."""
     if len(message) > MAX_ORDER_BYTES:
         raise InputError(f"It has over {MAX_ORDER_BYTES:,} bytes.")
     try:
@@ -70,8 +71,9 @@ def verified(message: bytes, key: Ed25519PublicKey) -> Order:
 
 
 def make_keys(path: Path) -> Path:
-    """Writes a private key that only its owner may read. Gives the path of the public one."""
-    key, public = Ed25519PrivateKey.generate(), Path(f"{path}.pub")
+    """Writes a private key that only its owner may read. Returns the path of the public one."""
+    key = Ed25519PrivateKey.generate()
+    public = Path(f"{path}.pub")
     for each in (path, public):
         if os.path.lexists(each):
             raise InputError(f"{each} is there already, and a key is never overwritten. Give another name.")

@@ -1,4 +1,4 @@
-"""New models take over between two batches. They are loaded on a thread, as building an engine takes seconds."""
+"""Hot swapping: a new model takes over between two batches. It loads on a thread, as an engine takes seconds."""
 
 import logging
 import time
@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from edge_ml.engines.runner import Runner
 from edge_ml.errors import InputError
@@ -19,7 +20,12 @@ log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.5
 """A file is read once it has stayed the same from one look to the next."""
-Then = Callable[[Future[Loaded]], None]
+OnLoaded = Callable[[Future[Loaded]], None]
+
+
+class Job(NamedTuple):
+    future: Future[Loaded]
+    on_loaded: OnLoaded
 
 
 def reason(error: Exception) -> str:
@@ -29,12 +35,16 @@ def reason(error: Exception) -> str:
 def resume(
     store: ModelStore, settings: config.RouteSettings, make: Callable[[Runner], Route]
 ) -> tuple[Route, Loaded | None]:
-    """A route on the model that it last ran, and its file's model if that is to take over after the replay.
+    """Returns a route on the model that it last ran, and its file's model if that is to take over after the replay.
 
     A file that changed while the gateway was stopped takes over, even with other channels.
     """
-    path, entry = Path(settings.model), store.record.routes.get(settings.name)
-    place, now, route, new = str(path.absolute()), stamp(settings.model), None, None
+    path = Path(settings.model)
+    place = str(path.absolute())
+    now = stamp(settings.model)
+    entry = store.record.routes.get(settings.name)
+    route = None
+    new = None
     if entry and (entry.path, entry.stamp) != (place, now):
         try:
             new = load(settings, path)
@@ -42,7 +52,8 @@ def resume(
             if entry.path != place:
                 raise
             log.warning("%s: refused %s, and the last model runs on. %s", settings.name, path, reason(error))
-        entry.path, entry.stamp = place, now
+        entry.path = place
+        entry.stamp = now
     if entry:
         try:
             route = make(load(settings, store.folder / entry.models[-1]).runner)
@@ -67,9 +78,13 @@ class Swapper(Extension):
 
     def __init__(self, gateway: Gateway, store: ModelStore, fresh: list[Loaded | None]) -> None:
         """`fresh` is what `resume` gave for each route."""
-        self.gateway, self.store, self.loader = gateway, store, ThreadPoolExecutor(1)
-        self.job: tuple[Future[Loaded], Then] | None = None
-        self.looked, self.stamps = 0.0, dict[str, str]()
+        self.gateway = gateway
+        self.store = store
+        self.loader = ThreadPoolExecutor(1)
+        self.job: Job | None = None
+        self.looked_at = 0.0
+        self.stamps: dict[str, str] = {}
+        """The stamp of each route's file at the last look."""
         for route, loaded in zip(gateway.routes, fresh, strict=True):
             if loaded:
                 self.take_over(route, store.keep(loaded))
@@ -79,33 +94,46 @@ class Swapper(Extension):
     def entry(self, route: Route) -> Entry:
         return self.store.record.routes[route.name]
 
-    def begin(self, work: Callable[[], Loaded], then: Then) -> None:
-        """`work` runs on the loader's thread, and `then` on the gateway's."""
-        self.job = self.loader.submit(lambda: self.store.keep(work())), then
+    def begin(self, work: Callable[[], Loaded], on_loaded: OnLoaded) -> None:
+        """Runs `work` on the loader's thread, and later `on_loaded` on the gateway's."""
+        self.job = Job(self.loader.submit(lambda: self.store.keep(work())), on_loaded)
 
     def take_over(self, route: Route, loaded: Loaded) -> None:
-        """The store is to be saved before the next batch. A kill until then leaves the old model, with no message
-        to replay; a kill after it, the new one."""
-        if (models := self.entry(route).models)[-1:] != [loaded.name]:
+        """Puts a model on a route. The caller must save the store before the next batch.
+
+        A kill before that save leaves the old model, with no message to replay; a kill after it leaves the new one.
+        """
+        models = self.entry(route).models
+        already_runs = bool(models) and models[-1] == loaded.name
+        if not already_runs:
             self.gateway.intake.swap(route, loaded.runner)
             models.append(loaded.name)
 
     def tick(self) -> None:
-        if self.job and self.job[0].done():
-            (future, then), self.job = self.job, None
-            then(future)
+        job = self.job
+        if job and job.future.done():
+            self.job = None
+            job.on_loaded(job.future)
             self.store.save()
-        elif not self.job and time.monotonic() > self.looked + LOOK_SECONDS:
-            self.looked, before = time.monotonic(), self.stamps
-            self.stamps = {route.name: stamp(route.settings.model) for route in self.gateway.routes}
-            for route in self.gateway.routes:
-                if (now := self.stamps[route.name]) and now == before.get(route.name) != self.entry(route).stamp:
-                    work = partial(load, route.settings, Path(route.settings.model))
-                    return self.begin(work, partial(self.file_loaded, route, now))
-        return None
+        elif not job and time.monotonic() > self.looked_at + LOOK_SECONDS:
+            self.look_at_files()
+
+    def look_at_files(self) -> None:
+        """Begins to load the first model file that has changed, and is no longer being written."""
+        self.looked_at = time.monotonic()
+        before = self.stamps
+        self.stamps = {route.name: stamp(route.settings.model) for route in self.gateway.routes}
+        for route in self.gateway.routes:
+            now = self.stamps[route.name]
+            has_settled = now and now == before.get(route.name)
+            if has_settled and now != self.entry(route).stamp:
+                work = partial(load, route.settings, Path(route.settings.model))
+                self.begin(work, partial(self.file_loaded, route, now))
+                return
 
     def file_loaded(self, route: Route, read_at: str, future: Future[Loaded]) -> None:
-        entry, path = self.entry(route), route.settings.model
+        entry = self.entry(route)
+        path = route.settings.model
         if stamp(path) != read_at:
             return
         entry.stamp = read_at

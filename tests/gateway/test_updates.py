@@ -83,7 +83,7 @@ class Site:
         for _ in range(8):
             self.gateway.tick()
             if self.swapper.job:
-                self.swapper.job[0].exception()
+                self.swapper.job.future.exception()
 
     def deploy(self, message):
         self.receive(message)
