@@ -20,11 +20,10 @@ START_SECONDS = 30
 
 
 def find_mosquitto() -> str | None:
-    """Packages put it in an sbin folder, which is often not on a user's PATH."""
+    """Also looks in the sbin beside each folder on PATH: packages put it there, and a user's PATH often lacks it."""
     folders = os.environ.get("PATH", "").split(os.pathsep)
-    return shutil.which(
-        "mosquitto", path=os.pathsep.join([*folders, *(str(Path(f).parent / "sbin") for f in folders if f)])
-    )
+    sbins = [str(Path(folder).parent / "sbin") for folder in folders if folder]
+    return shutil.which("mosquitto", path=os.pathsep.join(folders + sbins))
 
 
 def free_port() -> int:
@@ -36,7 +35,8 @@ class Broker:
     """It can be stopped and started again at the same address; mosquitto then keeps its sessions, in `folder`."""
 
     def __init__(self, folder: Path, embedded: bool = False, extra: Sequence[str] = ()) -> None:
-        self.address, self.log = Address(HOST, free_port()), folder / "broker.log"
+        self.address = Address(HOST, free_port())
+        self.log = folder / "broker.log"
         self.process: subprocess.Popen[bytes] | None = None
         if not embedded and (mosquitto := find_mosquitto()):
             settings = [
@@ -50,9 +50,11 @@ class Broker:
                 *extra,
             ]
             (folder / "mosquitto.conf").write_text("\n".join(settings) + "\n")
-            self.name, self.command = "mosquitto", [mosquitto, "-c", str(folder / "mosquitto.conf")]
+            self.name = "mosquitto"
+            self.command = [mosquitto, "-c", str(folder / "mosquitto.conf")]
         elif find_spec("amqtt"):
-            self.name, self.command = "amqtt", [sys.executable, "-m", __name__, str(self.address.port)]
+            self.name = "amqtt"
+            self.command = [sys.executable, "-m", __name__, str(self.address.port)]
         else:
             raise InputError("There is no broker to start. Install mosquitto, or edge-ml's [all] extra.")
 

@@ -24,11 +24,12 @@ RANGES = {
     "reordering": (0, 0.5),
     "delay": (0, 3600),
 }
-"""The others are shares, from 0 to 1."""
+"""The least and the greatest strength. The faults that are not listed are shares, from 0 to 1."""
 CLOCK = ("skew", "reboot")
 LINK = ("loss", "duplicates", "reordering", "delay", "outages", "garbage")
 BOOT_SECONDS = 2
 OUTAGE_MESSAGES = 20
+"""The mean length of an outage."""
 
 
 class Faults(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -71,7 +72,7 @@ class Faults(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From text such as `noise=0.1,loss=2%`."""
+        """Reads text such as `noise=0.1,loss=2%`."""
         strengths: dict[str, float] = {}
         for part in filter(None, map(str.strip, text.lower().split(","))):
             name, _, number = map(str.strip, part.partition("="))
@@ -88,7 +89,7 @@ class Faults(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 def vectors(names: Sequence[str]) -> list[list[int]]:
-    """The places of channels whose names differ only in an x, a y and a z, such as `AccX` or `x_gyro`."""
+    """Returns the indices of channels whose names differ only in an x, a y and a z, such as `AccX` or `x_gyro`."""
     lower = [name.lower() for name in names]
     triples = [
         [name[: x.start()] + axis + name[x.end() :] for axis in "xyz"] for name in lower for x in re.finditer("x", name)
@@ -97,7 +98,7 @@ def vectors(names: Sequence[str]) -> list[list[int]]:
 
 
 def own_clock(true: Floats, faults: Faults, rng: np.random.Generator) -> Floats:
-    """What the device's clock says at each true time, and NaN while it boots."""
+    """Returns what the device's clock says at each true time, and NaN while it boots."""
     clock: Floats = true + (true - true[0]) * faults.skew
     booting = min(BOOT_SECONDS, (true[-1] - true[0]) / 100)
     for down in np.sort(rng.uniform(true[0], true[-1], int(faults.reboot + rng.random()))):
@@ -107,13 +108,16 @@ def own_clock(true: Floats, faults: Faults, rng: np.random.Generator) -> Floats:
 
 
 def in_sensor(frame: pd.DataFrame, faults: Faults, seed: Seed) -> pd.DataFrame:
-    """The samples as faulty sensors give them. `t` is then the device's own clock, and `true_t` the true time.
+    """Returns the samples as faulty sensors give them. `t` is then the device's own clock, and `true_t` the true time.
 
     Each recording has faults of its own. Channels that hold no numbers stay as they are.
     """
     names = [name for name, kind in frame.dtypes.items() if name not in NO_CHANNELS and kind.kind in "iuf"]
-    clean, true = frame[names].to_numpy(np.float64), frame["t"].to_numpy(np.float64)
-    values, clock, spread = clean.copy(), true.copy(), np.nanstd(clean, axis=0)
+    clean = frame[names].to_numpy(np.float64)
+    true = frame["t"].to_numpy(np.float64)
+    values = clean.copy()
+    clock = true.copy()
+    spread = np.nanstd(clean, axis=0)
     triples = vectors(list(map(str, names)))
     # A generator for each fault, so that a stronger one strikes in the same places, whatever else is on.
     turning, drifting, hissing, sticking, booting = np.random.default_rng(seed).spawn(5)
@@ -134,12 +138,16 @@ def in_sensor(frame: pd.DataFrame, faults: Faults, seed: Seed) -> pd.DataFrame:
     if faults.clipping:
         values = values.clip(*np.nanquantile(clean, [faults.clipping / 2, 1 - faults.clipping / 2], axis=0))
     if faults.adc:
-        step = faults.adc * spread[varies := spread > 0]
+        varies = spread > 0
+        step = faults.adc * spread[varies]
         values[:, varies] = (values[:, varies] / step).round() * step
-    for rows in recordings if faults.stuck and names else ():
-        length, channel = round(faults.stuck * len(rows)), sticking.integers(len(names))
-        held = rows[int(sticking.random() * (len(rows) - length + 1)) :][:length]
-        values[held, channel] = values[held[:1], channel]
+    if faults.stuck and names:
+        for rows in recordings:
+            length = round(faults.stuck * len(rows))
+            channel = sticking.integers(len(names))
+            first = int(sticking.random() * (len(rows) - length + 1))
+            held = rows[first : first + length]
+            values[held, channel] = values[held[:1], channel]
     faulty = frame.assign(t=clock, true_t=true)
     for at in np.flatnonzero((values != clean).any(axis=0)):
         faulty[names[at]] = values[:, at]
@@ -147,28 +155,33 @@ def in_sensor(frame: pd.DataFrame, faults: Faults, seed: Seed) -> pd.DataFrame:
 
 
 def garbled(payload: bytes, rng: np.random.Generator) -> bytes:
-    return (payload[: len(payload) // 2], rng.bytes(len(payload)), b"", b"ERROR: sensor not ready")[rng.integers(4)]
+    choices = [payload[: len(payload) // 2], rng.bytes(len(payload)), b"", b"ERROR: sensor not ready"]
+    return choices[rng.integers(len(choices))]
 
 
 def on_link(emissions: Iterable["Emission"], faults: Faults, seed: Seed) -> Iterator["Emission"]:
-    """One device's messages as they reach the broker, in order of `due`."""
+    """Yields one device's messages as they reach the broker, in order of `due`."""
     if not any(getattr(faults, name) for name in LINK):
         yield from emissions
         return
     rng, spoiling = np.random.default_rng(seed).spawn(2)
-    down, due = rng.random() < faults.outages, -np.inf
+    down = rng.random() < faults.outages
+    due = -np.inf
     # The link's state is drawn anew at this rate, which gives outages their share and their mean length.
     renewal = 1 / max(1, OUTAGE_MESSAGES * (1 - faults.outages))
     overtaken: list[Emission] = []
     for emission in emissions:
         renewed, outage, lost, spoilt, twice, slow = rng.random(6).tolist()
         wait = faults.delay * rng.standard_exponential()
-        down = outage < faults.outages if renewed < renewal else down
+        if renewed < renewal:
+            down = outage < faults.outages
         if down or lost < faults.loss:
             continue
         due = max(due, emission.due + wait)
         payload = garbled(emission.payload, spoiling) if spoilt < faults.garbage else emission.payload
-        copies = [emission._replace(payload=payload)] * (1 + (twice < faults.duplicates))
+        copies = [emission._replace(payload=payload)]
+        if twice < faults.duplicates:
+            copies.append(copies[0])
         if not overtaken and slow < faults.reordering / (1 - faults.reordering):  # those that overtake get no turn
             overtaken = copies
         else:

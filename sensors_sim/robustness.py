@@ -18,6 +18,7 @@ from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import joined
 from edge_ml.model import Model
 from edge_ml.model.normal import Normal
+from edge_ml.model.tasks import Task
 from edge_ml.training import metrics, targets
 from edge_ml.training.targets import Targets
 from gateway import config
@@ -39,31 +40,50 @@ LADDERS = {
     **dict.fromkeys(LINK, ("of messages", SHARES)),
     "delay": ("seconds", (0.01, 0.1, 1, 10)),
 }
-FIGURES = {"regress": ("r2", "rmse"), "anomaly": ("f1", "caught", "false_alarms", "auc")}
-RUN_WINDOWS, MAX_WINDOWS, MAX_MESSAGES, MAX_VALUES = 25, 4000, 12_000, 2**21
+"""For each fault, its unit and the four strengths that are tried."""
+CLASS_FIGURES = ("macro_f1", "accuracy")
+FIGURES = {Task.REGRESS: ("r2", "rmse"), Task.ANOMALY: ("f1", "caught", "false_alarms", "auc")}
+RUN_WINDOWS = 25
+"""The most successive windows that one device plays."""
+FEWEST_RUNS = 10
+"""Where the limits allow few windows, runs are shortened so that there are about this many."""
+MAX_WINDOWS = 4000
+MAX_MESSAGES = 12_000
+MAX_VALUES = 2**21
+MESSAGE_SECONDS = 0.1
+"""By default, a message holds the samples of this time."""
 UPTIME_SAMPLES = 100_000
+"""The devices' clocks start this far from 0, so that a reboot sets them back."""
 FEWEST_RESULTS = 30
-"""Where a fault leaves fewer, and under half of all, their score would be chance."""
+"""A fault that leaves fewer results than this, and under half of all, gets no score, as it would be chance."""
 
 
 class SentMessage(NamedTuple):
     emission: Emission
     t: float
+    """The time of its first sample, by the device's clock."""
     row: int
-    """The clock's time of its first sample, and that sample's place."""
+    """That sample's index."""
 
 
 def chosen_runs(model: Model, examples: Examples, truth: Targets, block: int, seed: int) -> list[Ints]:
-    """The starts of runs of successive windows: one with each class, and others at random up to the limits."""
-    window, hop, channels = examples.window, examples.hop, len(model.contract.channels)
+    """Chooses runs of successive windows: one with each class, and others at random up to the limits.
+
+    Returns the starts of each run's windows.
+    """
+    window, hop = examples.window, examples.hop
+    channels = len(model.contract.channels)
     most = min(MAX_WINDOWS, MAX_MESSAGES * block // hop, MAX_VALUES // (max(window, hop) * channels))
-    given = truth.given | (not truth.given.any())
-    order = np.flatnonzero(given)[np.argsort(examples.starts[given])]
-    starts, at = examples.starts[order], np.arange(len(order))
+    usable = truth.given if truth.given.any() else np.ones_like(truth.given)
+    order = np.flatnonzero(usable)[np.argsort(examples.starts[usable])]
+    starts = examples.starts[order]
+    at = np.arange(len(order))
     stretch = np.searchsorted(examples.recordings.stretches, starts, "right")
-    parted = np.append(True, (np.diff(starts) != hop) | (np.diff(stretch) != 0))
-    begins = (at - np.maximum.accumulate(at * parted)) % min(RUN_WINDOWS, 1 + most // 10) == 0
-    edges, run = np.append(at[begins], len(at)), np.cumsum(begins) - 1
+    follows_break = np.append(True, (np.diff(starts) != hop) | (np.diff(stretch) != 0))
+    since_break = at - np.maximum.accumulate(np.where(follows_break, at, 0))
+    begins = since_break % min(RUN_WINDOWS, 1 + most // FEWEST_RUNS) == 0
+    edges = np.append(at[begins], len(at))
+    run = np.cumsum(begins) - 1
     rank = np.random.default_rng(seed).permutation(len(edges) - 1)
     needed = pd.Series(rank[run]).groupby(truth.y[order]).min().tolist() if model.chooses else [0]
     ranked = np.argsort(np.where(np.isin(rank, needed), -1, rank), kind="stable")
@@ -76,18 +96,24 @@ class Trial:
     """A model and a bounded part of the data, each run of which is played by a device of its own."""
 
     def __init__(self, model: Model, examples: Examples, block: int | None, seed: int, normal: Normal = None) -> None:
-        contract, whole, truth = model.contract, examples.recordings, metrics.truth_of(model, examples, normal)
-        self.normal = metrics.normal_labels(model, examples, normal) if model.task == "anomaly" else []
-        self.model, self.seed, self.period = model, seed, 1 / (contract.rate_hz or 1)
+        contract = model.contract
+        whole = examples.recordings
+        truth = metrics.truth_of(model, examples, normal)
+        self.model = model
+        self.seed = seed
+        self.period = 1 / (contract.rate_hz or 1)
+        self.detects = model.task is Task.ANOMALY
+        self.normal = metrics.normal_labels(model, examples, normal) if self.detects else []
         self.labelled = bool(truth.given.any())
-        if not self.labelled and model.task != "anomaly":
+        if not self.labelled and not self.detects:
             raise metrics.unlabelled(model, examples)
-        self.block = block or max(1, round(0.1 / self.period))
+        self.block = block or max(1, round(MESSAGE_SECONDS / self.period))
         if self.block > 1 and not contract.rate_hz:
             raise InputError("This model has no rate, so each message holds one sample. Leave --block out.")
         runs = chosen_runs(model, examples, truth, self.block, seed)
         spans = [np.arange(run[0], run[-1] + contract.window) for run in runs]
-        rows, lengths = np.concatenate(spans), list(map(len, spans))
+        rows = np.concatenate(spans)
+        lengths = list(map(len, spans))
         firsts = np.cumsum([0, *lengths[:-1]])
         part = replace(whole, values=whole.values[rows], about=whole.about.iloc[rows], answers=whole.answers.iloc[rows])
         starts = np.concatenate([run - run[0] + first for run, first in zip(runs, firsts, strict=True)])
@@ -103,7 +129,7 @@ class Trial:
         self.frame = pd.DataFrame({"recording": np.repeat(np.arange(len(runs)), lengths), "t": times, **columns})
 
     def messages(self, frame: pd.DataFrame) -> list[list[SentMessage]]:
-        """Each device's. A message spans no reboot."""
+        """Returns each device's messages. None of them spans a reboot."""
         t, true, device = (frame[name].to_numpy() for name in ("t", "true_t", "recording"))
         rows = (true / self.period).round().astype(int) - UPTIME_SAMPLES
         breaks = np.flatnonzero((np.diff(device) != 0) | (np.diff(rows) != 1) | (np.diff(t) <= 0)) + 1
@@ -112,7 +138,8 @@ class Trial:
         for first, end in pairwise([0, *breaks.tolist(), len(frame)]):
             topic = topics.SAMPLES.format(device[first])
             for at in range(first, end, self.block):
-                last, stamp = min(end, at + self.block), float(t[at])
+                last = min(end, at + self.block)
+                stamp = float(t[at])
                 body = {name: column[at:last] if self.block > 1 else column[at] for name, column in columns.items()}
                 emission = Emission(float(true[last - 1]), topic, msgspec.json.encode({"t": stamp} | body))
                 devices.setdefault(device[first], []).append(SentMessage(emission, stamp, int(rows[at])))
@@ -123,7 +150,7 @@ class Trial:
         return self.messages(in_sensor(self.frame, Faults(), self.seed))
 
     def through_gateway(self, faults: Faults) -> tuple[Ints, list[Outputs]]:
-        """Where the windows start that the gateway answers, and its outputs for them."""
+        """Sends the faulty messages through a route. Returns where its windows start, and the outputs for them."""
         outputs: list[Outputs] = []
 
         def run(windows: NDArray[Any]) -> Outputs:
@@ -131,14 +158,16 @@ class Trial:
             return outputs[-1]
 
         route = Route(config.RouteSettings(model="model"), self.runner._replace(run=run))
-        route.muted, sensor = True, msgspec.structs.replace(faults, **dict.fromkeys(LINK, 0))
+        route.muted = True
+        sensor = msgspec.structs.replace(faults, **dict.fromkeys(LINK, 0))
         devices = self.clean_messages if sensor == Faults() else self.messages(in_sensor(self.frame, sensor, self.seed))
-        completing: list[SentMessage] = []
+        completing: list[SentMessage] = []  # for each window, the message that completed it
         for number, messages in enumerate(devices):
             sent = {message.emission.payload: message for message in messages}
             for came in on_link((message.emission for message in messages), faults, [self.seed, number]):
-                if route.take(came.topic, str(number), came.payload, False, came.due, 0):
-                    completing += [sent[came.payload]] * (len(route.results) + len(route.waiting) - len(completing))
+                if route.take(came.topic, str(number), came.payload, redelivered=False, arrived=came.due, listening=0):
+                    new_windows = len(route.results) + len(route.waiting) - len(completing)
+                    completing += [sent[came.payload]] * new_windows
         ends = [
             message.row + round((msgspec.json.decode(result)["t"] - message.t) / self.period)
             for message, (_, result) in zip(completing, route.finish(), strict=True)
@@ -146,25 +175,32 @@ class Trial:
         return np.array(ends, np.int64) - self.examples.window + 1, outputs
 
     def directly(self, faults: Faults) -> tuple[Ints, list[Outputs]]:
-        frame, contract = in_sensor(self.frame, faults, self.seed), self.model.contract
+        """As `through_gateway`, for faults that change only values and so leave every window in its place."""
+        frame = in_sensor(self.frame, faults, self.seed)
+        contract = self.model.contract
         columns = [frame[c.name].cat.codes if c.states else frame[c.name] for c in contract.channels]
         faulty = replace(self.examples.recordings, values=np.stack(columns, axis=1, dtype=np.float32))
         return self.examples.starts, list(map(self.runner.run, replace(self.examples, recordings=faulty).batches()))
 
+    def truth_of(self, answered: Examples) -> Targets:
+        if self.detects:
+            return targets.normality(answered, self.normal)
+        return metrics.truth_of(self.model, answered)
+
     def score(self, faults: Faults) -> dict[str, Any]:
-        """The figures of the results that come, and the share that do not."""
+        """Returns the scores of the results that come, and the share of results that are missing."""
         travels = any(getattr(faults, name) for name in (*CLOCK, *LINK))
         starts, outputs = self.through_gateway(faults) if travels else self.directly(faults)
         report = {}
         if len(starts) >= min(FEWEST_RESULTS, len(self.examples) / 2):
             answered = replace(self.examples, starts=starts)
-            detects = self.model.task == "anomaly"
-            truth = targets.normality(answered, self.normal) if detects else metrics.truth_of(self.model, answered)
-            truth = truth._replace(given=truth.given | (not self.labelled))  # a detector then takes all for normal
+            truth = self.truth_of(answered)
+            if not self.labelled:  # a detector's windows then all count as normal
+                truth = truth._replace(given=np.ones_like(truth.given))
             report = metrics.scored(self.model, truth, joined(outputs))
-        if report.get("f1") is not None:  # which can rise with a fault that sets off every alarm
+        if report.get("f1") is not None:  # F1 alone can rise with a fault that sets off every alarm
             report["caught"] = report["classes"][0]["recall"]
-        figures = {name: report.get(name) for name in FIGURES.get(self.model.task, ("macro_f1", "accuracy"))}
+        figures = {name: report.get(name) for name in FIGURES.get(self.model.task, CLASS_FIGURES)}
         return figures | {"results": len(starts), "missing": max(0.0, 1 - len(starts) / len(self.examples))}
 
     def ladders(self) -> Iterator[dict[str, Any]]:
@@ -183,8 +219,8 @@ def robustness(
     normal: Normal = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """The scores when `clean`, and with each of the `faults` at four strengths, or with the given ones `together`."""
-    if model.task == "cluster":
+    """Scores a model when `clean`, and with each of the `faults` at four strengths or the given ones `together`."""
+    if model.task is Task.CLUSTER:
         raise InputError("Clusters have no true answers to score. Give a classifier, a regression or a detector.")
     examples = metrics.labelled_examples(model, data, None, normal, Reading(**reading))
     trial = Trial(model, examples, block, seed, normal)

@@ -19,7 +19,7 @@ MAX_ROWS = 10_000_000
 MAX_SUBJECTS = 10_000
 
 Signal = Callable[[np.random.Generator, float], pd.DataFrame]
-"""From a generator and a number of seconds, one device's samples: `t` in seconds, the channels and `label`."""
+"""Takes a generator and a number of seconds, and returns one device's samples: `t`, the channels and `label`."""
 
 
 class Scenario(NamedTuple):
@@ -28,14 +28,23 @@ class Scenario(NamedTuple):
     seconds: float = 60
     rate_hz: float | None = None
     staged: Callable[[int, int, float], pd.DataFrame] | None = None
-    """From a seed, subjects and seconds, a recording of each subject in each of the `states`."""
+    """Takes a seed, subjects and seconds, and returns a recording of each subject in each of the `states`."""
     states: int = 1
 
 
 SCENARIOS = {
-    "motor": Scenario(motor.timeline, 16, 1.5, motor.RATE_HZ, motor.motor, len(motor.STATES)),
-    "wearable": Scenario(wearable.timeline, 16, 20, wearable.RATE_HZ, wearable.wearable, len(wearable.ACTIVITIES)),
-    "room": Scenario(room.timeline, 8, 7 * 86_400, room.RATE_HZ),
+    "motor": Scenario(
+        motor.timeline, subjects=16, seconds=1.5, rate_hz=motor.RATE_HZ, staged=motor.motor, states=len(motor.STATES)
+    ),
+    "wearable": Scenario(
+        wearable.timeline,
+        subjects=16,
+        seconds=20,
+        rate_hz=wearable.RATE_HZ,
+        staged=wearable.wearable,
+        states=len(wearable.ACTIVITIES),
+    ),
+    "room": Scenario(room.timeline, subjects=8, seconds=7 * 86_400, rate_hz=room.RATE_HZ),
 }
 
 
@@ -56,7 +65,8 @@ def own_signal(home: str, function: str) -> Signal:
         raise InputError(f'{home} has no function "{function}".')
 
     def checked(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
-        frame, name = signal(rng, seconds), f"{home}:{function}"
+        frame = signal(rng, seconds)
+        name = f"{home}:{function}"
         if not isinstance(frame, pd.DataFrame) or not {"t", "label"} < set(frame) or frame.empty:
             raise InputError(f'{name} must return a DataFrame with rows, and the columns "t", "label" and a channel.')
         if frame["t"].dtype.kind not in "iuf" or not np.isfinite(frame["t"]).all() or (np.diff(frame["t"]) <= 0).any():
@@ -94,19 +104,24 @@ def named(frame: pd.DataFrame, subject: str) -> pd.DataFrame:
 def scenario(name: str, seed: int = 0, subjects: int | None = None, seconds: float | None = None) -> pd.DataFrame:
     """Labelled recordings to train on, each of `seconds`: recording, subject, t, the channels and label."""
     found = find(name)
-    subjects, seconds = found.subjects if subjects is None else subjects, found.seconds if seconds is None else seconds
+    if subjects is None:
+        subjects = found.subjects
+    if seconds is None:
+        seconds = found.seconds
     if not 1 <= subjects <= MAX_SUBJECTS:
         raise InputError(f"A scenario has 1 to {MAX_SUBJECTS:,} subjects, not {subjects}.")
     check_size(name, found, seconds, subjects * found.states)
     if found.staged:
         return found.staged(seed, subjects, seconds)
-    stem, rngs = f"{name.rpartition(':')[2]}{seed}", np.random.default_rng(seed).spawn(subjects)
+    stem = f"{name.rpartition(':')[2]}{seed}"
+    rngs = np.random.default_rng(seed).spawn(subjects)
     parts = [named(found.timeline(rng, seconds), f"{stem}-{number}") for number, rng in enumerate(rngs, 1)]
     return pd.concat(parts, ignore_index=True)
 
 
 def live(name: str, seed: int, device: int | str, seconds: float) -> pd.DataFrame:
     """One device's unbroken timeline, with the same columns. It is none of the subjects of `scenario`."""
-    check_size(name, found := find(name), seconds, 1)
+    found = find(name)
+    check_size(name, found, seconds, recordings=1)
     rng = np.random.default_rng([seed, zlib.crc32(str(device).encode()), 1])
     return named(found.timeline(rng, seconds), str(device))

@@ -16,12 +16,20 @@ from edge_ml.data import Examples, Recordings
 from edge_ml.model import Model, load
 from gateway.config import Access
 from gateway.mqtt import topics
-from gateway.mqtt.connection import PATIENCE_SECONDS, connection
+from gateway.mqtt.connection import connection
 from sensors_sim.broker import Broker
 from sensors_sim.fleet.payloads import Shape
 from sensors_sim.fleet.replay import Device, deal, replayed
 from sensors_sim.fleet.sender import Sender
 from sensors_sim.gateway_process import running_gateway
+
+DEVICES = 4
+FEWEST_WINDOWS = 4
+MAX_RESULTS = 1500
+MAX_VALUES = 1_000_000
+MAX_BLOCK = 256
+QUIET_SECONDS = 10
+"""After this time without a result, no more are expected."""
 
 Result = dict[str, Any]
 
@@ -45,15 +53,33 @@ def offline_results(model: Model, recordings: Recordings, device: Device) -> lis
     return model.reports(examples.run(model.contract, model.graph.run)) if len(starts) else []
 
 
-def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Callable[[Result], None]) -> DemoRun:
-    """Stream a bounded part of the recordings, evenly chosen, in about `seconds`."""
-    model, rate = load(path), recordings.rate_hz or 1
+def demo_devices(model: Model, recordings: Recordings) -> list[Device]:
+    """Deals a bounded part of the recordings, evenly chosen, to the devices."""
     window, hop = model.contract.window, model.contract.hop
-    budget = max(4 * window, min(1500 * hop, 1_000_000 // len(recordings.channels)))
+    budget = max(FEWEST_WINDOWS * window, min(MAX_RESULTS * hop, MAX_VALUES // len(recordings.channels)))
     devices = []
-    for device in deal(recordings, 4):
-        stretches = device.stretches[:: 1 + sum(end - first for first, end in device.stretches) * 4 // budget]
-        devices.append(Device(device.name, [(first, min(end, first + budget // 4)) for first, end in stretches]))
+    for device in deal(recordings, DEVICES):
+        stride = 1 + device.samples * DEVICES // budget
+        stretches = [(first, min(end, first + budget // DEVICES)) for first, end in device.stretches[::stride]]
+        devices.append(Device(device.name, stretches))
+    return devices
+
+
+def await_results(count: Callable[[], int], total: int) -> None:
+    """Returns once `count` reaches the total, or has not risen for QUIET_SECONDS."""
+    progress = -1
+    deadline = 0.0
+    while count() < total and (count() > progress or time.monotonic() < deadline):
+        if count() > progress:
+            progress = count()
+            deadline = time.monotonic() + QUIET_SECONDS
+        time.sleep(0.05)
+
+
+def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Callable[[Result], None]) -> DemoRun:
+    """Streams part of the recordings through a gateway in about `seconds`, and compares its results with `predict`."""
+    model = load(path)
+    devices = demo_devices(model, recordings)
     expected = {device.name: offline_results(model, recordings, device) for device in devices}
     received: dict[str, dict[str, Result]] = {device.name: {} for device in devices}
 
@@ -66,21 +92,27 @@ def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Call
         return sum(map(len, received.values()))
 
     total = sum(map(len, expected.values()))
-    speed = max(1, max(sum(end - first for first, end in device.stretches) for device in devices) / rate / seconds)
+    longest_seconds = max(device.samples for device in devices) / (recordings.rate_hz or 1)
+    speed = max(1, longest_seconds / seconds)
     with (
         TemporaryDirectory() as scratch,
         Broker(Path(scratch)) as broker,
         running_gateway(path, broker.address, Path(scratch) / "state") as closing,
         connection(broker.address, topics.RESULTS.format("+"), listen),
     ):
-        shape, sender = Shape(block=min(hop, 256)), Sender(Access(broker=str(broker.address)))
+        shape = Shape(block=min(model.contract.hop, MAX_BLOCK))
+        sender = Sender(Access(broker=str(broker.address)))
         emissions = heapq.merge(*(shape.emissions(replayed(recordings, device)) for device in devices))
         messages, _ = sender.play(emissions, speed, time.monotonic())
-        progress, deadline = -1, 0.0
-        while count() < total and (count() > progress or time.monotonic() < deadline):
-            if count() > progress:
-                progress, deadline = count(), time.monotonic() + PATIENCE_SECONDS / 3
-            time.sleep(0.05)
+        await_results(count, total)
     pairs = [pair for name in expected for pair in zip(expected[name], received[name].values(), strict=False)]
     equal = sum(offline.items() <= live.items() for offline, live in pairs)
-    return DemoRun(broker.name, closing.get("engine", "unknown"), len(devices), messages, total, count(), equal)
+    return DemoRun(
+        broker=broker.name,
+        engine=closing.get("engine", "unknown"),
+        devices=len(devices),
+        messages=messages,
+        expected=total,
+        results=count(),
+        equal=equal,
+    )

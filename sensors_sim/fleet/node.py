@@ -20,7 +20,9 @@ from gateway.mqtt import topics
 from sensors_sim.fleet.timeline import Emission, Timeline
 
 TURN_SAMPLES = 512
-"""About what a device pushes before the chip is another's."""
+"""A device pushes about this many samples before the next device gets the chip."""
+STREAM_COUNTER_BYTES = 8
+"""Room for what a stream's struct holds after its window."""
 
 
 class VirtualNode:
@@ -28,9 +30,11 @@ class VirtualNode:
 
     def __init__(self, model: Model, chip: Chip) -> None:
         with TemporaryDirectory() as scratch:
-            self.model, self.build = model, Build(model, chip, Path(scratch), None, None)
+            self.model = model
+            self.build = Build(model, chip, Path(scratch), None, None)
             self.chip = self.build.full_runner()
-        contract, self.stream_bytes = model.contract, self.build.window_bytes + 8
+        contract = model.contract
+        self.stream_bytes = self.build.window_bytes + STREAM_COUNTER_BYTES
         self.sample_bytes = self.build.window_bytes // contract.window
         # simavr starts anew for each script, so a whole turn has to fit in one.
         room = (simavr.SCRIPT_BYTES - 2 * simavr.RAM_ROOM) // (simavr.STEP.size + self.sample_bytes)
@@ -42,7 +46,7 @@ class VirtualNode:
         return Call(f"{self.build.name}_{entry}", first, second, pointed)
 
     def windows(self, timeline: Timeline) -> Iterator[list[tuple[int, bytes]]]:
-        """For each turn, what NAME_stream_push returned, and for which sample."""
+        """Yields, for each turn, the windows that NAME_stream_push returned, each with its last sample's index."""
         for first, end in timeline.runs:
             stream = bytes(self.stream_bytes)
             for start, stop in pairwise([first, *range(first + self.model.contract.window, end, self.turn), end]):
@@ -54,7 +58,7 @@ class VirtualNode:
                 yield [(at, a.pointed[: self.build.window_bytes]) for at, a in enumerate(answers, start) if a.pointed]
 
     def reports(self, windows: list[bytes]) -> list[dict[str, Any]]:
-        """What NAME_run makes of them."""
+        """Runs NAME_run on each window, and returns the answers as a gateway reports them."""
         leading = [key for key in ("prediction", "confidence") if key in self.model.graph.outputs]
         result = bytes(4 * (len(leading) + len(self.model.labels)))
         answers = self.chip.run(self.call("run", window, result) for window in windows)
@@ -63,8 +67,9 @@ class VirtualNode:
         return self.model.reports(outputs)
 
     def emissions(self, timeline: Timeline) -> Iterator[Emission]:
-        """Results, as a gateway publishes them."""
-        device, model = timeline.device, self.model.id
+        """Yields the device's results, as a gateway would publish them."""
+        device = timeline.device
+        model = self.model.id
         for turn in filter(None, self.windows(timeline.as_taken_by(self.model.contract))):
             for (at, _), report in zip(turn, self.reports([window for _, window in turn]), strict=True):
                 t = round(timeline.t.item(at) + timeline.origin, 9)

@@ -19,7 +19,7 @@ from sensors_sim.fleet.timeline import Emission, Timeline
 
 Payload = Literal["json", "nested", "rows", "int16", "value", "senml", "edge-impulse"]
 CHUNK_SAMPLES = 256
-"""Made ready at a time."""
+"""About this many samples are converted at a time."""
 INT16_HEADER = struct.Struct("<Q")
 
 
@@ -85,7 +85,7 @@ class Shape:
         return (self.topic or usual).replace("{device}", device).replace("{channel}", channel)
 
     def route(self, sent: list[str], names: list[str]) -> dict[str, Any]:
-        """For devices that send these channels, and a model that takes those names."""
+        """Returns the route's keys for devices that send the channels `sent`, and a model that takes `names`."""
         keys: dict[str, dict[str, Any]] = {
             "json": {},
             "nested": {"time": "header.time", "channels": {name: f"readings.{name}" for name in names}},
@@ -99,39 +99,45 @@ class Shape:
         return {"topic": self.topic_of("+", "+"), "decoder": decoder, **keys[self.payload]}
 
     def written(self, timeline: Timeline, first: int, end: int) -> NDArray[Any]:
-        """These samples as the payload has them."""
-        values, states = timeline.values[first:end], [channel.states for channel in timeline.channels]
+        """Returns these samples as the payload holds them: int16, short decimals or the names of states."""
+        values = timeline.values[first:end]
+        states = [channel.states for channel in timeline.channels]
         if self.payload == "int16":
             return np.asarray(np.rint(values / np.array([1 if each else self.scale for each in states])), "<i2")
         cells = shortened(values).astype(object if any(states) else float)
-        for at in (at for at, each in enumerate(states) if each):
-            cells[:, at] = np.array(states[at], object)[values[:, at].astype(int)]
+        for at, names in enumerate(states):
+            if names:
+                cells[:, at] = np.array(names, object)[values[:, at].astype(int)]
         return cells
 
     def check(self, timeline: Timeline) -> None:
-        if self.payload == "int16" and (peak := float(np.abs(timeline.values).max())) / self.scale > 2**15 - 1:
+        if self.payload != "int16":
+            return
+        peak = float(np.abs(timeline.values).max())
+        if peak / self.scale > np.iinfo(np.int16).max:
             raise InputError(f"{timeline.device} reaches {peak:g}, which is no int16 at a scale of {self.scale:g}.")
 
     def emissions(self, timeline: Timeline, one_label: bool = False) -> Iterator[Emission]:
         """A message is due with its last sample. It spans no break and, with `one_label`, no change of label."""
         size = 1 if self.payload == "value" else self.block or max(1, round((timeline.rate_hz or 0) / 10))
-        chunk, period = size * max(1, CHUNK_SAMPLES // size), 1 / (timeline.rate_hz or 1)
-        topic, names = self.topic_of(timeline.device), [channel.name for channel in timeline.channels]
-        own, encoder = (
-            [self.topic_of(timeline.device, topics.level(name)) for name in names],
-            ENCODERS.get(self.payload),
-        )
+        chunk = size * max(1, CHUNK_SAMPLES // size)
+        period = 1 / (timeline.rate_hz or 1)
+        names = [channel.name for channel in timeline.channels]
+        topic = self.topic_of(timeline.device)
+        channel_topics = [self.topic_of(timeline.device, topics.level(name)) for name in names]
+        encoder = ENCODERS.get(self.payload)
         changes = np.flatnonzero(np.diff(timeline.truth)) + 1 if one_label else timeline.edges
         for first, last in pairwise(np.union1d(timeline.edges, changes).tolist()):
             label = (*timeline.labels, "")[timeline.truth[first]] if one_label else ""
             for start in range(first, last, chunk):
                 end = min(start + chunk, last)
-                cells, t = self.written(timeline, start, end), timeline.t[start:end].round(9) + timeline.origin
+                cells = self.written(timeline, start, end)
+                t = timeline.t[start:end].round(9) + timeline.origin
                 dues = [*timeline.due[start + size - 1 : end - 1 : size].tolist(), timeline.due.item(end - 1)]
                 for at, due in zip(range(0, end - start, size), dues, strict=True):
                     if encoder:
                         block = Block(t[at : at + size], names, cells[at : at + size], period)
                         yield Emission(due, topic, encoder(block), label)
                     else:
-                        for place, value in zip(own, cells[at].tolist(), strict=True):
+                        for place, value in zip(channel_topics, cells[at].tolist(), strict=True):
                             yield Emission(due, place, str(value).encode(), label)

@@ -1,6 +1,7 @@
 """A fleet, as its TOML file describes it."""
 
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,9 +31,9 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
     scale: Positive = 0.001
     faults: Faults = field(default_factory=Faults)
     model: str | None = None
-    """The one that answers for these devices."""
+    """The model that answers for these devices."""
     chip: str | None = None
-    """With one, the devices run the model themselves."""
+    """With a chip, the devices run the model themselves."""
 
     def __post_init__(self) -> None:
         topics.check_level(self.name)
@@ -41,8 +42,8 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
         if self.chip and not self.model:
             raise InputError("A chip needs a model to run")
         if self.topic is not None:
-            places, levels = ["{device}", *["{channel}"] * (self.payload == "value")], self.topic.split("/")
-            wanted = [level for level in levels if "{" in level] == places
+            places = ["{device}", "{channel}"] if self.payload == "value" else ["{device}"]
+            wanted = [level for level in self.topic.split("/") if "{" in level] == places
             if not (wanted and self.topic.isprintable() and re.fullmatch(r"[^+#$]{1,500}", self.topic)):
                 raise InputError(f"topic has {' and then '.join(places)} as a whole level, and no +, # or $")
 
@@ -90,28 +91,42 @@ def is_plan(sources: list[str]) -> bool:
     return len(sources) == 1 and sources[0].lower().endswith(".toml")
 
 
+def pop_fields(options: dict[str, Any], struct: type[Struct]) -> dict[str, Any]:
+    """Removes the options that are fields of this struct, and returns them."""
+    return {key: options.pop(key) for key in struct.__struct_fields__ if key in options}
+
+
+def resolve_paths(group: DeviceGroup, folder: Path, overridden: Container[str]) -> None:
+    """Resolves the paths that a fleet's file gave against its folder. Those from options stay as they are."""
+    names_no_file = group.scenario and ".py:" not in group.scenario
+    if "source" not in overridden and not names_no_file:
+        group.source = [str(folder / Path(source).expanduser()) for source in group.sources]
+    if group.model and "model" not in overridden:
+        group.model = str(folder / Path(group.model).expanduser())
+
+
 def planned(sources: list[str], **options: Any) -> Plan:
-    """From a fleet's file, recordings or a scenario. Options go over the file's keys, those of a group in every one."""
+    """Makes a plan from a fleet's file, recordings or a scenario.
+
+    Options override the file's keys. An option that is a key of a group applies to every group.
+    """
+    from_file = is_plan(sources)
     given = {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
-    of_group, of_score = (
-        {k: given.pop(k) for k in kind.__struct_fields__ if k in given} for kind in (DeviceGroup, Scoring)
-    )
+    of_group = pop_fields(given, DeviceGroup)
+    of_score = pop_fields(given, Scoring)
     if isinstance(of_group.get("faults"), str):
         of_group["faults"] = Faults.parse(of_group["faults"])
-    document: dict[str, Any] = read_toml(Path(sources[0])) if is_plan(sources) else {"group": [{"source": sources}]}
+    document: dict[str, Any] = read_toml(Path(sources[0])) if from_file else {"group": [{"source": sources}]}
     if (asked := given.pop("score", None)) is False:
         document.pop("score", None)
     elif (asked or of_score) and isinstance(document.setdefault("score", {}), dict):
         document["score"] |= of_score
     if isinstance(groups := document.get("group"), list):
         document["group"] = [group | of_group if isinstance(group, dict) else group for group in groups]
-    if not is_plan(sources):
+    if not from_file:
         converted(document["group"][0], DeviceGroup, "The options")  # so that an error names no group
-    plan = converted(document | given, Plan, sources[0] if is_plan(sources) else "The options")
-    folder = Path(sources[0]).parent
-    for group in plan.group if is_plan(sources) else ():
-        if "source" not in of_group and not (group.scenario and ".py:" not in group.scenario):
-            group.source = [str(folder / Path(source).expanduser()) for source in group.sources]
-        if group.model and "model" not in of_group:
-            group.model = str(folder / Path(group.model).expanduser())
+        return converted(document | given, Plan, "The options")
+    plan = converted(document | given, Plan, sources[0])
+    for group in plan.group:
+        resolve_paths(group, Path(sources[0]).parent, of_group)
     return plan

@@ -15,6 +15,9 @@ from sensors_sim.faults import LINK, NO_CHANNELS, Faults, Seed, in_sensor
 from sensors_sim.fleet.timeline import Timeline
 
 PAUSE_PERIODS = 10
+"""The shortest pause between two runs, on a device's clock."""
+RUN_TO_PAUSE = 5
+"""The pause is also at least a fifth of the run before it, so that a gateway cannot take it for a slow clock."""
 
 
 @dataclass(frozen=True)
@@ -23,50 +26,76 @@ class Device:
     stretches: list[tuple[int, int]]
     """The first and the last-plus-one sample of each run that it plays."""
 
+    @property
+    def samples(self) -> int:
+        return sum(end - first for first, end in self.stretches)
+
 
 def deal(recordings: Recordings, devices: int, name: str = "sim") -> list[Device]:
-    """Recordings go round the devices in turn, and again from the first while a device has none."""
+    """Deals the recordings to the devices in turn. If there are too few, some are dealt again."""
     stretches = list(pairwise(recordings.stretches.tolist()))
     return [Device(f"{name}-{at + 1}", stretches[at % len(stretches) :: devices]) for at in range(devices)]
 
 
 def replayed(recordings: Recordings, device: Device) -> Timeline:
-    """A run is moved later where needed, so that a pause parts it from the last. No time is spent on the pause."""
-    period, free, elapsed = 1 / (recordings.rate_hz or 1), -np.inf, 0.0
-    clock, due = [], []
+    """Returns a device's runs as one timeline.
+
+    On the device's clock, a run is moved later where needed to leave a pause before it. Playing skips the pauses.
+    """
+    period = 1 / (recordings.rate_hz or 1)
+    shortest_pause = max(PAUSE_PERIODS * period, 2 * (recordings.gap_seconds or 0))
+    free = -np.inf  # the earliest time at which the next run may begin
+    elapsed = 0.0
+    clock = []
+    due = []
     for first, end in device.stretches:
         t = recordings.about["t"].to_numpy()[first:end] if "t" in recordings.about else np.arange(end - first) * period
         if recordings.rate_hz and t[0] < free:
             t = t - t[0] + free
-        free = np.ceil(t[-1] + max(PAUSE_PERIODS * period, 2 * (recordings.gap_seconds or 0), (t[-1] - t[0]) / 5))
+        free = np.ceil(t[-1] + max(shortest_pause, (t[-1] - t[0]) / RUN_TO_PAUSE))
         clock.append(t)
         due.append(elapsed + t - t[0])
         elapsed = due[-1][-1] + period
     rows = np.concatenate([np.arange(*stretch) for stretch in device.stretches])
     answers = recordings.answers.iloc[rows]
     truth, labels = encode(answers.iloc[:, 0]) if answers.shape[1] == 1 else (np.full(len(rows), -1), ())
-    times = np.concatenate(clock, dtype=np.float64), np.concatenate(due), np.cumsum([0, *map(len, clock)])
-    channels, values = recordings.channels, recordings.values[rows]
-    return Timeline(device.name, channels, recordings.rate_hz, values, *times, truth, tuple(map(str, labels)))
+    return Timeline(
+        device=device.name,
+        channels=recordings.channels,
+        rate_hz=recordings.rate_hz,
+        values=recordings.values[rows],
+        t=np.concatenate(clock, dtype=np.float64),
+        due=np.concatenate(due),
+        edges=np.cumsum([0, *map(len, clock)]),
+        truth=truth,
+        labels=tuple(map(str, labels)),
+    )
 
 
 def of_signal(device: str, frame: pd.DataFrame) -> Timeline:
-    channels, columns = [], []
+    channels = []
+    columns = []
     for name, cells in frame.drop(columns=list(NO_CHANNELS), errors="ignore").items():
         numbers, states = (cells.to_numpy(np.float32), ()) if cells.dtype.kind in "iufb" else encode(cells)
         if cells.isna().any() or not np.isfinite(numbers).all():
             raise InputError(f'The signal of {device} has a "{name}" that is empty or no finite number.')
         channels.append(Channel(str(name), states=tuple(map(str, states))))
         columns.append(numbers)
-    t, (truth, labels) = frame["t"].to_numpy(np.float64, copy=True), encode(frame["label"])
-    period = float(np.median(steps)) if len(steps := np.diff(t)) else 1.0
-    edges = np.array([0, *np.flatnonzero(steps > GAP_PERIODS * period) + 1, len(t)])
-    values, rate, due = (
-        np.stack(columns, axis=1).astype(np.float32),
-        float(f"{1 / period:.6g}"),
-        t - t[0] if t[0] else t,
+    t = frame["t"].to_numpy(np.float64, copy=True)
+    truth, labels = encode(frame["label"])
+    steps = np.diff(t)
+    period = float(np.median(steps)) if len(steps) else 1.0
+    return Timeline(
+        device=device,
+        channels=channels,
+        rate_hz=float(f"{1 / period:.6g}"),
+        values=np.stack(columns, axis=1).astype(np.float32),
+        t=t,
+        due=t - t[0] if t[0] else t,  # one array serves both where it can, to save memory
+        edges=np.array([0, *np.flatnonzero(steps > GAP_PERIODS * period) + 1, len(t)]),
+        truth=truth.astype(np.int32),
+        labels=tuple(map(str, labels)),
     )
-    return Timeline(device, channels, rate, values, t, due, edges, truth.astype(np.int32), tuple(map(str, labels)))
 
 
 def changes_samples(faults: Faults) -> bool:
@@ -74,13 +103,14 @@ def changes_samples(faults: Faults) -> bool:
 
 
 def with_faults(timeline: Timeline, faults: Faults, seed: Seed) -> Timeline:
-    """As a faulty sensor gives it. A reboot ends a run."""
+    """Returns the timeline as a faulty sensor gives it. A reboot ends a run."""
     if not changes_samples(faults):
         return timeline
     numeric = {channel.name: at for at, channel in enumerate(timeline.channels) if not channel.states}
     clean = pd.DataFrame({name: timeline.values[:, at] for name, at in numeric.items()})
     frame = in_sensor(clean.assign(t=timeline.t, label=np.arange(len(timeline.t))), faults, seed)
-    rows, t = frame["label"].to_numpy(), frame["t"].to_numpy(copy=True)
+    rows = frame["label"].to_numpy()  # the label carries each surviving sample's index
+    t = frame["t"].to_numpy(copy=True)
     values = timeline.values[rows]
     values[:, list(numeric.values())] = frame[list(numeric)]
     runs = np.searchsorted(timeline.edges, rows, "right")

@@ -1,11 +1,11 @@
-"""Holds the results that came back against what the devices really went through."""
+"""Scores the results that came back against the devices' true labels."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -14,7 +14,11 @@ from edge_ml.ir import Floats
 from edge_ml.model import Model
 from edge_ml.model.names import identity
 from edge_ml.model.normal import normal_for_scoring, spelled_out, trained_normal
+from edge_ml.model.tasks import Task
 from sensors_sim.fleet.timeline import Timeline
+
+TIME_TOLERANCE_PERIODS = 2
+"""A result's time may be this far from that of its window's last sample."""
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0)]
@@ -51,25 +55,33 @@ class Score:
     failures: list[str] = field(default_factory=list)
 
     def beyond(self, limits: Limits) -> Iterator[str]:
-        for name, figure, limit, sign in [
-            ("accuracy", self.accuracy, limits.min_accuracy, -1),
-            ("rate of false alarms", self.false_alarms_per_hour, limits.max_false_alarms, 1),
-            ("time to detect", self.detect_seconds, limits.max_detect_seconds, 1),
-            ("share of missing results", self.missing / self.expected, limits.max_missing, 1),
+        """Yields a sentence for each limit that this score does not meet."""
+        for name, figure, limit, bad_side in [
+            ("accuracy", self.accuracy, limits.min_accuracy, "under"),
+            ("rate of false alarms", self.false_alarms_per_hour, limits.max_false_alarms, "over"),
+            ("time to detect", self.detect_seconds, limits.max_detect_seconds, "over"),
+            ("share of missing results", self.missing / self.expected, limits.max_missing, "over"),
         ]:
-            if limit is not None and figure is None:
+            if limit is None:
+                continue
+            if figure is None:
                 yield f"The {name} has a limit, but this run gave no figure for it."
-            elif limit is not None and figure is not None and sign * figure > sign * limit:
-                yield f"The {name} is {figure:.4g}, which is {'over' if sign > 0 else 'under'} {limit:g}."
+                continue
+            fails = figure > limit if bad_side == "over" else figure < limit
+            if fails:
+                yield f"The {name} is {figure:.4g}, which is {bad_side} {limit:g}."
 
 
 def located(timeline: Timeline, results: Iterable[ReceivedResult], sent_at: Floats | None) -> dict[int, Any]:
-    """Each prediction by the last sample of its window. `sent_at` is for results that have the time of arrival.
+    """Returns the predictions by the index of their window's last sample.
 
-    After a reboot one time fits several samples: it is then the free one that is nearest to the last result's.
+    `sent_at` is each sample's time of sending, for results that carry a time of arrival. After a reboot one time fits
+    several samples; of those that have no result yet, the one nearest to the last result's is taken.
     """
     found: dict[int, Any] = {}
-    last, clock = 0, timeline.t + timeline.origin
+    last = 0
+    clock = timeline.t + timeline.origin
+    tolerance = TIME_TOLERANCE_PERIODS / (timeline.rate_hz or 1)
     boots = list(pairwise([0, *(np.flatnonzero(np.diff(clock) < 0) + 1).tolist(), len(clock)]))
     for result in results:
         if sent_at is not None:
@@ -81,8 +93,9 @@ def located(timeline: Timeline, results: Iterable[ReceivedResult], sent_at: Floa
             fitting = []
             for first, end in boots:
                 after = first + int(np.searchsorted(clock[first:end], result.t))
-                at = min(max(after - 1, first), min(after, end - 1), key=lambda at: abs(clock[at] - result.t))
-                if abs(clock[at] - result.t) <= 2 / (timeline.rate_hz or 1):
+                neighbours = max(after - 1, first), min(after, end - 1)
+                at = min(neighbours, key=lambda at: abs(clock[at] - result.t))
+                if abs(clock[at] - result.t) <= tolerance:
                     while at in found and at + 1 < end and clock[at + 1] == clock[at]:  # a coarse clock
                         at += 1
                     fitting.append(at)
@@ -92,41 +105,60 @@ def located(timeline: Timeline, results: Iterable[ReceivedResult], sent_at: Floa
     return dict(sorted(found.items()))
 
 
+class AnswerKey(NamedTuple):
+    answers: list[Any]
+    """The right prediction for each of a timeline's labels."""
+    normal: set[Any]
+    """The predictions that are no alarm."""
+
+
 class Tally:
     """`normal` names the labels that are no alarm. Every other state is an event from when it begins."""
 
     def __init__(self, normal: str | None) -> None:
-        self.normal, self.normal_seconds = normal, 0.0
+        self.normal = normal
+        self.normal_seconds = 0.0
         self.counts: Counter[str] = Counter()
         self.delays: list[float] = []
 
     def add(self, timeline: Timeline, model: Model, predictions: dict[int, Any]) -> None:
-        counts, window, truth = self.counts, model.contract.window, timeline.truth
         expected = len(timeline.window_ends(model.contract))
-        counts.update(expected=expected, results=len(predictions), missing=max(0, expected - len(predictions)))
-        if model.task not in ("classify", "anomaly"):
+        self.counts.update(expected=expected, results=len(predictions), missing=max(0, expected - len(predictions)))
+        if model.task not in (Task.CLASSIFY, Task.ANOMALY):
             return
-        normal = set(
-            map(identity, spelled_out(self.normal, timeline.labels) or trained_normal(model.facts) or ["normal"])
-        )
-        names = [identity(label) for label in timeline.labels]
-        if model.task == "anomaly":
-            meant = normal_for_scoring(timeline.labels, self.normal, model.facts, typed=True)
-            names = ["normal" if label in meant else "anomaly" for label in timeline.labels]
-            normal = {"normal"}
+        key = self.answer_key(timeline, model)
         said = {at: identity(prediction) for at, prediction in predictions.items()}
+        self.judge_windows(timeline, model.contract.window, key, said)
+        self.time_events(timeline, model.contract.window, key, said)
+
+    def answer_key(self, timeline: Timeline, model: Model) -> AnswerKey:
+        if model.task is Task.ANOMALY:
+            meant = normal_for_scoring(timeline.labels, self.normal, model.facts, typed=True)
+            return AnswerKey(["normal" if label in meant else "anomaly" for label in timeline.labels], {"normal"})
+        normal = spelled_out(self.normal, timeline.labels) or trained_normal(model.facts) or ["normal"]
+        return AnswerKey([identity(label) for label in timeline.labels], set(map(identity, normal)))
+
+    def judge_windows(self, timeline: Timeline, window: int, key: AnswerKey, said: dict[int, Any]) -> None:
+        """Compares each prediction with its window's commonest label. A run of false alarms counts as one."""
         alarmed = False
         for at, prediction in said.items():
-            seen = np.bincount(truth[max(0, at + 1 - window) : at + 1] + 1)
+            seen = np.bincount(timeline.truth[max(0, at + 1 - window) : at + 1] + 1)  # bin 0 is for no label
             if commonest := int(seen.argmax()):
-                counts.update(judged=1, right=names[commonest - 1] == prediction)
-                calm = names[commonest - 1] in normal and np.count_nonzero(seen) == 1
-                counts["false_alarms"] += bool(calm and prediction not in normal and not alarmed)
-            alarmed = prediction not in normal
-        ends, changes = np.array(list(said), int), np.flatnonzero(np.diff(truth)) + 1
+                right_answer = key.answers[commonest - 1]
+                self.counts.update(judged=1, right=right_answer == prediction)
+                wholly_normal = right_answer in key.normal and np.count_nonzero(seen) == 1
+                if wholly_normal and prediction not in key.normal and not alarmed:
+                    self.counts["false_alarms"] += 1
+            alarmed = prediction not in key.normal
+
+    def time_events(self, timeline: Timeline, window: int, key: AnswerKey, said: dict[int, Any]) -> None:
+        """Adds up the normal time, and notes how long each event of a window or more took to be detected."""
+        truth = timeline.truth
+        ends = np.array(list(said), int)
+        changes = np.flatnonzero(np.diff(truth)) + 1
         for first, end in pairwise([0, *changes.tolist(), len(truth)]):
-            name = names[truth[first]] if truth[first] >= 0 else None
-            if name in normal:
+            name = key.answers[truth[first]] if truth[first] >= 0 else None
+            if name in key.normal:
                 self.normal_seconds += timeline.due[end - 1] - timeline.due[first] + 1 / (timeline.rate_hz or 1)
             elif name and end - first >= window:
                 during = ends[slice(*np.searchsorted(ends, [first, end + window // 2]))].tolist()
@@ -134,7 +166,8 @@ class Tally:
                 self.delays.append(next(hits, math.inf))
 
     def score(self) -> Score:
-        counts, hours = self.counts, float(self.normal_seconds) / 3600
+        counts = self.counts
+        hours = float(self.normal_seconds) / 3600
         detected = [delay for delay in self.delays if delay < math.inf]
         median = float(np.median(self.delays)) if self.delays else math.inf
         return Score(

@@ -18,6 +18,7 @@ from edge_ml.data import Reading, examples_for, read_recordings
 from edge_ml.errors import InputError
 from edge_ml.model import load
 from edge_ml.model.normal import check_named, normal_for_scoring
+from edge_ml.model.tasks import Task
 from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import PATIENCE_SECONDS, connection
@@ -33,8 +34,13 @@ from sensors_sim.fleet.timeline import Emission, Timeline
 log = logging.getLogger(__name__)
 
 MAX_VALUES = 2**27
-"""Samples × channels, over all devices. They are made beforehand, so that making them does not slow the sending."""
+"""The most samples × channels of all devices. They are made beforehand, so that this does not slow the sending."""
 LIVE_SECONDS = {"motor": 10, "wearable": 120}
+SENSOR_FAULTS_SEED = 2
+LINK_FAULTS_SEED = 3
+"""The last number of a device's seeds; its signal has 1."""
+GIVE_UP_WINDOWS = 4
+"""An unanswered run plays at least this multiple of the time to its first result."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class FleetRun:
     devices: int
     messages: int
     seconds: float
-    """That the sending took."""
+    """How long the sending took."""
     late_seconds: float
     score: Score | None
 
@@ -50,29 +56,35 @@ class FleetRun:
 class SimulatedGroup:
     """A group's devices, ready to play."""
 
-    def __init__(self, group: DeviceGroup, plan: Plan, reading: Reading, room: int) -> None:
-        self.settings, self.plan, self.values = group, plan, 0
-        self.model = load(group.model) if group.model else None
+    def __init__(self, settings: DeviceGroup, plan: Plan, reading: Reading, room: int) -> None:
+        """`room` is the number of values that the fleet may still hold."""
+        self.settings = settings
+        self.plan = plan
+        self.values = 0
+        self.model = load(settings.model) if settings.model else None
         self.timelines: list[Timeline] = []
-        for clean, shared in self.signals(group.scenario) if group.scenario else self.recordings(reading):
-            timeline = with_faults(clean, group.faults, self.seed_of(clean, 0))
-            if not shared or changes_samples(group.faults):
+        sources = self.signals(settings.scenario) if settings.scenario else self.recordings(reading)
+        for clean, shared in sources:
+            timeline = with_faults(clean, settings.faults, self.seed_of(clean, SENSOR_FAULTS_SEED))
+            if not shared or changes_samples(settings.faults):
                 self.values += timeline.values.size
-                if (self.values if not group.scenario else timeline.values.size * group.devices) > room:
+                # A scenario's devices are all of one size, so the first shows whether they will fit.
+                needed = timeline.values.size * settings.devices if settings.scenario else self.values
+                if needed > room:
                     raise InputError(f"A fleet holds up to {MAX_VALUES:,} values. Ask for fewer devices or seconds.")
-                group.shape.check(timeline)
+                settings.shape.check(timeline)
             self.timelines.append(timeline)
         self.node = None
         if self.model:
             self.timelines[0].as_taken_by(self.model.contract)
-        if self.model and group.chip:
+        if self.model and settings.chip:
             from firmware_export.targets.chips import chip_named
             from sensors_sim.fleet.node import VirtualNode
 
-            self.node = VirtualNode(self.model, chip_named(group.chip))
+            self.node = VirtualNode(self.model, chip_named(settings.chip))
 
     def seed_of(self, timeline: Timeline, purpose: int) -> list[int]:
-        return [self.plan.seed, zlib.crc32(timeline.device.encode()), 2 + purpose]
+        return [self.plan.seed, zlib.crc32(timeline.device.encode()), purpose]
 
     def signals(self, name: str) -> Iterator[tuple[Timeline, bool]]:
         seconds = self.plan.seconds or LIVE_SECONDS.get(name) or signals.find(name).seconds
@@ -81,7 +93,7 @@ class SimulatedGroup:
             yield of_signal(device, signals.live(name, self.plan.seed, device, seconds)), False
 
     def recordings(self, reading: Reading) -> Iterator[tuple[Timeline, bool]]:
-        """Devices that play the same recording share its memory."""
+        """Yields each device's timeline, and whether it shares its memory with an earlier device's."""
         if self.model:
             recordings = examples_for(self.model, self.settings.sources, reading=reading).recordings
             recordings = replace(recordings, stated_rate=recordings.rate_hz or self.model.contract.rate_hz)
@@ -94,30 +106,36 @@ class SimulatedGroup:
             yield replace(made[device.stretches[0]], device=device.name), shared
 
     def start_clocks(self, now: float) -> None:
-        """So that a second run is new to the gateway. Recordings keep their own times where those will do."""
+        """Starts the devices' clocks at `now`, so that a gateway does not take a second run for duplicates.
+
+        Recordings keep their own times, unless they are scored or their payload needs a Unix time.
+        """
         if self.settings.scenario or self.plan.score or self.settings.payload in ("senml", "int16"):
             self.timelines = [replace(each, origin=round(now - float(each.t.min()), 3)) for each in self.timelines]
 
     def emissions(self, timeline: Timeline) -> Iterator[Emission]:
         sent = self.node.emissions(timeline) if self.node else self.settings.shape.emissions(timeline, self.plan.truth)
-        carried = on_link(sent, self.settings.faults, self.seed_of(timeline, 1))
+        carried = on_link(sent, self.settings.faults, self.seed_of(timeline, LINK_FAULTS_SEED))
         return labelled(carried, timeline.device) if self.plan.truth and not self.node else carried
 
 
 def labelled(emissions: Iterable[Emission], device: str) -> Iterator[Emission]:
-    """Each message behind its label, so that neither a late listener nor a faulty link gets one wrong."""
+    """Sends the label before each message, so that neither a late listener nor a faulty link gets one wrong."""
     for emission in emissions:
         yield Emission(emission.due, LABELS.format(device), emission.label.encode())
         yield emission
 
 
 class Inbox:
-    """The results for a fleet's devices from their own models, each once."""
+    """Collects the results for a fleet's devices from their own models. A repeated result counts once."""
 
     def __init__(self, groups: list[SimulatedGroup]) -> None:
         self.models = {each.device: group.model.id for group in groups if group.model for each in group.timelines}
         self.results: dict[str, dict[str, ReceivedResult]] = {device: {} for device in self.models}
-        self.count, self.heard, self.other_model = 0, 0.0, ""
+        self.count = 0
+        self.heard = 0.0
+        self.other_model = ""
+        """The id of a model that answered for one of the devices, and is not that device's."""
         self.parse = msgspec.json.Decoder(ReceivedResult).decode
 
     def listen(self, message: MQTTMessage) -> None:
@@ -125,8 +143,10 @@ class Inbox:
             result = self.parse(message.payload)
             if result.model != self.models[result.device]:
                 self.other_model = result.model
-            elif not message.retain and self.results[result.device].setdefault(result.id, result) is result:
-                self.count, self.heard = self.count + 1, time.monotonic()
+            elif not message.retain and result.id not in self.results[result.device]:
+                self.results[result.device][result.id] = result
+                self.count += 1
+                self.heard = time.monotonic()
 
 
 class Fleet:
@@ -142,7 +162,7 @@ class Fleet:
             if group.model and plan.score
             for each in group.timelines
         ]
-        """For each device that is scored, when its results are."""
+        """For each device that is scored, the times at which its results are due."""
         if plan.score and not sum(map(len, self.due)):
             raise InputError(
                 "No device fills a window of its model, so there is nothing to score. Give more --seconds."
@@ -151,8 +171,8 @@ class Fleet:
         known = [label for each in self.timelines for label in each.labels]
         known += [str(label) for group in self.groups if group.model for label in group.model.labels]
         check_named(normal or None, sorted(set(known)))
-        for group in self.groups:  # what is unclear is asked before the run
-            if plan.score and group.model and group.model.task == "anomaly":
+        for group in self.groups:  # if it is unclear which labels are normal, fail before the run
+            if plan.score and group.model and group.model.task is Task.ANOMALY:
                 for each in group.timelines:
                     normal_for_scoring(each.labels, plan.score.normal, group.model.facts, typed=True)
 
@@ -161,13 +181,14 @@ class Fleet:
         return [timeline for group in self.groups for timeline in group.timelines]
 
     def routes(self) -> list[dict[str, Any]]:
-        """A gateway's routes for the groups that have a model and do not run it themselves."""
+        """Returns a gateway's routes for the groups that have a model and do not run it themselves."""
         routes: list[dict[str, Any]] = []
         for group in self.groups:
             if group.model and not group.node:
                 sent = [channel.name for channel in group.timelines[0].channels]
                 route = group.settings.shape.route(sent, group.model.contract.names) | {"model": group.settings.model}
-                routes += [route] * (route not in routes)
+                if route not in routes:
+                    routes.append(route)
         return [route | {"name": f"route-{number}"} for number, route in enumerate(routes, 1)]
 
     def emissions(self) -> Iterator[Emission]:
@@ -175,17 +196,26 @@ class Fleet:
         return heapq.merge(*each, key=itemgetter(0))
 
     def while_answered(self, inbox: Inbox, wait: float) -> Iterator[Emission]:
-        """A long run is given up if nothing at all comes back."""
-        first, deadline = min(due[0] for due in self.due if len(due)), math.inf
+        """Yields the fleet's messages, but gives a long run up if no result at all comes back."""
+        first = min(due[0] for due in self.due if len(due))
+        deadline = math.inf
         for emission in self.emissions():
             if not inbox.count and emission.due >= first:
                 deadline = min(deadline, time.monotonic() + max(wait, PATIENCE_SECONDS))
             yield emission
-            if not inbox.count and time.monotonic() > deadline and emission.due > 4 * first:
+            if not inbox.count and time.monotonic() > deadline and emission.due > GIVE_UP_WINDOWS * first:
                 return
 
+    def await_results(self, inbox: Inbox, wait: float) -> None:
+        """Returns once all results have come, or none has for `wait` seconds."""
+        began = time.monotonic()
+        expected = sum(map(len, self.due))
+        while inbox.count < expected and time.monotonic() < max(began, inbox.heard) + wait:
+            time.sleep(0.02)
+
     def run(self, access: Access) -> FleetRun:
-        plan, inbox = self.plan, Inbox(self.groups)
+        plan = self.plan
+        inbox = Inbox(self.groups)
         for group in self.groups:
             group.start_clocks(time.time())
         with connection(access, topics.RESULTS.format("+") if plan.score else "", inbox.listen):
@@ -193,31 +223,35 @@ class Fleet:
                 lasting = max(each.due[-1] for each in self.timelines) / plan.speed
                 log.info("Playing %s devices for %.1f seconds.", f"{len(self.timelines):,}", lasting)
             emissions = self.while_answered(inbox, plan.score.wait) if plan.score else self.emissions()
-            epoch, began = time.time(), time.monotonic()
+            epoch = time.time()
+            began = time.monotonic()
             messages, late = Sender(access).play(emissions, plan.speed, began)
-            ended, expected = time.monotonic(), sum(map(len, self.due))
-            while (
-                plan.score and inbox.count < expected and time.monotonic() < max(ended, inbox.heard) + plan.score.wait
-            ):
-                time.sleep(0.02)
+            ended = time.monotonic()
+            if plan.score:
+                self.await_results(inbox, plan.score.wait)
         score = self.score(plan.score, inbox, epoch, access) if plan.score else None
         return FleetRun(len(self.timelines), messages, ended - began, late, score)
 
     def score(self, scoring: Scoring, inbox: Inbox, epoch: float, access: Access) -> Score:
-        tally, silent = Tally(scoring.normal), []
+        tally = Tally(scoring.normal)
+        failures = []
         for group in self.groups:
             if not group.model:
                 continue
-            before, untimed = tally.counts["results"], group.settings.payload == "value" and not group.node
+            before = tally.counts["results"]
+            untimed = group.settings.payload == "value" and not group.node
             for each in group.timelines:
                 sent_at = epoch + each.due / self.plan.speed if untimed else None
                 tally.add(each, group.model, located(each, inbox.results[each.device].values(), sent_at))
             if tally.counts["results"] == before:
-                silent.append(self.silence(group, inbox, access))
+                failures.append(self.silence(group, inbox, access))
         score = tally.score()
-        return replace(score, failures=silent + list(score.beyond(scoring) if score.results else ()))
+        if score.results:
+            failures.extend(score.beyond(scoring))
+        return replace(score, failures=failures)
 
     def silence(self, group: SimulatedGroup, inbox: Inbox, access: Access) -> str:
+        """Explains why no result of a group could be scored."""
         name, model = group.settings.name, group.settings.model
         if any(inbox.results[each.device] for each in group.timelines):
             return f"The results for {name} do not have its devices' times. Check the time in the gateway's route."

@@ -20,7 +20,7 @@ class Emission(NamedTuple):
     topic: str
     payload: bytes
     label: str = ""
-    """What is true of its samples."""
+    """The true label of its samples."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Timeline:
     rate_hz: float | None
     values: NDArray[np.float32]
     t: Floats
-    """By the device's clock."""
+    """Each sample's time by the device's clock."""
     due: Floats
     """True seconds since the fleet began."""
     edges: Ints
@@ -51,15 +51,16 @@ class Timeline:
         return replace(self, edges=np.unique(self.edges.clip(max=end)), **cut)
 
     def window_ends(self, contract: Contract) -> Ints:
-        """The last sample of each window that a model answers for."""
+        """Returns the index of the last sample of each window that a model answers for."""
         return np.concatenate([np.arange(first + contract.window - 1, end, contract.hop) for first, end in self.runs])
 
     def as_taken_by(self, contract: Contract) -> "Timeline":
-        """With a model's channels in its order, and its numbers for states."""
+        """Returns the timeline with only a model's channels, in its order and with its indices for states."""
         places = {folded(channel.name): at for at, channel in enumerate(self.channels)}
         if lacking := [name for name in contract.names if folded(name) not in places]:
             raise InputError(f'{self.device} has no channel "{lacking[0]}"; it has {", ".join(places)}.')
-        rate, wanted = self.rate_hz, contract.rate_hz
+        rate = self.rate_hz
+        wanted = contract.rate_hz
         if contract.window > 1 and rate and wanted and abs(rate / wanted - 1) > RATE_TOLERANCE:
             raise InputError(f"{self.device} samples at {rate:g} Hz, and the model is for {wanted:g} Hz.")
         order = [places[folded(name)] for name in contract.names]

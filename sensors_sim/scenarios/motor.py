@@ -29,13 +29,16 @@ class Machine:
 
 
 def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generator, onset: int = 0) -> Floats:
-    """Samples × 3, in g, at a load and a severity of their own. The machine is healthy before the sample `onset`."""
-    load, severity = rng.uniform(0.4, 1), rng.uniform(0.6, 1.4)
+    """Returns samples × 3, in g, at a random load and severity. The machine is healthy before the sample `onset`."""
+    load = rng.uniform(0.4, 1)
+    severity = rng.uniform(0.6, 1.4)
     wander = np.arcsin(np.sin(np.cumsum(rng.normal(0, 0.002, samples))))  # a random walk between two walls
     speed = machine.shaft_hz * (1 - 0.04 * load) + wander
     turns = np.cumsum(speed) / RATE_HZ + rng.random()
+    # In g. The rows are 1, 2 and 3 times the shaft's speed; the columns are radial, tangential and axial.
     harmonics = np.array([[0.06, 0.05, 0.02], [0.02, 0.02, 0.01], [0.01, 0.01, 0.01]]) * rng.uniform(0.6, 1.6, (3, 3))
-    healthy, faulty = harmonics.copy(), np.arange(samples) >= onset
+    healthy = harmonics.copy()
+    faulty = np.arange(samples) >= onset
     if state == "imbalance":
         harmonics[0] += severity * np.array([0.2, 0.17, 0.02]) * (machine.shaft_hz / 27) ** 2
     if state == "misalignment":
@@ -46,9 +49,9 @@ def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generat
     if state in DEFECT_ORDERS:
         impacts = np.diff(np.floor(turns * DEFECT_ORDERS[state]), prepend=np.floor(turns[0] * DEFECT_ORDERS[state]))
         # An inner defect turns with the shaft, in and out of the loaded zone; an outer one stays in it.
-        angle = 2 * np.pi * turns * (state == "inner_race")
+        angle = 2 * np.pi * turns if state == "inner_race" else np.zeros(samples)
         force = impacts * severity * load**0.5 * rng.uniform(0.7, 1.3, samples) * (0.3 + 0.2 * np.cos(angle))
-        after = np.arange(40) / RATE_HZ
+        after = np.arange(40) / RATE_HZ  # each impact rings the housing, which dies away in these 20 ms
         ring = np.exp(-350 * after) * np.sin(2 * np.pi * machine.resonance_hz * after)
         for axis, share in enumerate((np.cos(angle), np.sin(angle), 0.2)):
             signal[:, axis] += np.convolve(faulty * force * share, ring)[:samples]
@@ -59,9 +62,12 @@ def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generat
 
 def motor(seed: int = 0, machines: int = 16, seconds: float = 1.5) -> pd.DataFrame:
     """A labelled recording of each machine in each state."""
-    rng, samples, recordings = np.random.default_rng(seed), round(seconds * RATE_HZ), []
+    rng = np.random.default_rng(seed)
+    samples = round(seconds * RATE_HZ)
+    recordings = []
     for number in range(1, machines + 1):
-        machine, subject = Machine.drawn(rng), f"motor{seed}-{number}"
+        machine = Machine.drawn(rng)
+        subject = f"motor{seed}-{number}"
         for state in STATES:
             ax, ay, az = vibration(machine, state, samples, rng).round(4).T
             about = {"recording": f"{subject}-{state}", "subject": subject, "t": np.arange(samples) / RATE_HZ}
@@ -71,7 +77,8 @@ def motor(seed: int = 0, machines: int = 16, seconds: float = 1.5) -> pd.DataFra
 
 def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
     """One machine that starts healthy. Half of them develop a fault, between 20% and 80% of the way."""
-    machine, at = Machine.drawn(rng), np.arange(round(seconds * RATE_HZ))
+    machine = Machine.drawn(rng)
+    at = np.arange(round(seconds * RATE_HZ))
     state = STATES[rng.integers(1, len(STATES)) if rng.random() < 0.5 else 0]
     onset = int(np.ceil(rng.uniform(0.2, 0.8) * len(at)))
     ax, ay, az = vibration(machine, state, len(at), rng, onset).round(4).T

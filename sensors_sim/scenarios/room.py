@@ -9,6 +9,7 @@ from edge_ml.ir import Floats
 
 RATE_HZ = 1 / 60
 DAY = 1440
+"""In minutes, and so in samples."""
 OUTDOOR_PPM = 420
 BREATH_CO2 = 18_000
 """What a seated person adds in an hour, in ppm × m³."""
@@ -25,19 +26,20 @@ def settling(towards: Floats, per_hour: Floats | float) -> Floats:
 
 
 def spells(minutes: int, on: float, off: float, rng: np.random.Generator) -> Floats:
-    """1 and 0 in turn, for so many minutes on average."""
+    """Returns spells of 1 and of 0 in turn, which last `on` and `off` minutes on average."""
     lengths = 1 + rng.exponential((off, on), (int(2 * minutes / (on + off)) + 20, 2)).ravel()
     return np.asarray(np.searchsorted(np.cumsum(lengths), np.arange(minutes)) % 2, np.float64)
 
 
 def presence(days: int, desks: int, rng: np.random.Generator) -> Floats:
     """The number of people. Each has hours of their own, lunch and meetings elsewhere, and seldom works weekends."""
-    hour, people = np.arange(DAY) / 60, np.zeros(days * DAY)
+    hour = np.arange(DAY) / 60
+    people = np.zeros(days * DAY)
     workday = (np.arange(days)[:, None] + rng.integers(7)) % 7 < 5
     for _ in range(desks):
-        comes, lunch, leaves = rng.normal((8.5, 12.2, 17.3), (0.7, 0.3, 1), (days, 3)).T[:, :, None] + rng.normal(
-            0, 0.4
-        )
+        usual_hours = rng.normal((8.5, 12.2, 17.3), (0.7, 0.3, 1), (days, 3)).T[:, :, None]
+        own_offset = rng.normal(0, 0.4)
+        comes, lunch, leaves = usual_hours + own_offset
         working = rng.random((days, 1)) < np.where(workday, 0.85, 0.08)
         there = working & (comes < hour) & (hour < leaves) & (abs(hour - lunch - 0.4) > 0.4)
         people += there.ravel() * (1 - spells(days * DAY, 30, 100, rng))
@@ -46,10 +48,14 @@ def presence(days: int, desks: int, rng: np.random.Generator) -> Floats:
 
 def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
     """One room from a time of day of its own, in ppm, °C, % and lux. The hours before it let the air settle."""
-    first, samples = int(rng.integers(DAY // 2, 3 * DAY // 2)), round(seconds * RATE_HZ)
-    days, desks = (first + samples) // DAY + 1, int(rng.integers(1, 5))
-    minutes, volume = days * DAY, desks * rng.uniform(25, 45)
-    hour, people = np.arange(minutes) % DAY / 60, presence(days, desks, rng)
+    first = int(rng.integers(DAY // 2, 3 * DAY // 2))
+    samples = round(seconds * RATE_HZ)
+    days = (first + samples) // DAY + 1
+    minutes = days * DAY
+    desks = int(rng.integers(1, 5))
+    volume = desks * rng.uniform(25, 45)  # m³
+    hour = np.arange(minutes) % DAY / 60
+    people = presence(days, desks, rng)
     occupied = people > 0
 
     def weather(hours: float) -> Floats:
@@ -66,11 +72,12 @@ def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
     co2 = settling(OUTDOOR_PPM + 10 * weather(6) + people * BREATH_CO2 / flow, changes)
     outdoors = rng.uniform(2, 16) + 4 * np.cos((hour - 15) * np.pi / 12) + 2 * weather(24)
     heated = rng.uniform(19.5, 21.5) - 2.5 * ((hour < 6) | (hour > 19))
-    walls, air = 3 * volume, 0.33 * flow  # in watts a kelvin
+    walls = 3 * volume  # the heat lost through them, in W/K
+    air = 0.33 * flow  # air holds 0.33 Wh/(m³ K)
     watts = people * BODY_WATTS + 15 * desks * lamps + 6 * volume * sun
     temperature = settling((walls * heated + air * outdoors + watts) / (walls + air), 0.6)
     water = settling(rng.uniform(5, 8) + 0.6 * weather(24) + people * BREATH_WATER / flow, changes / 2)  # g/m³
-    saturation = 17.3 * np.exp(0.06 * (temperature - 20))
+    saturation = 17.3 * np.exp(0.06 * (temperature - 20))  # g/m³: 17.3 at 20 °C, and 6% more for each degree
     readings = {
         "co2": rng.normal(co2 + rng.normal(0, 30), 10).round(),
         "temperature": rng.normal(temperature + rng.normal(0, 0.3), 0.03).round(2),

@@ -44,7 +44,8 @@ class Person:
 
 def motion(person: Person, activities: Ints, rng: np.random.Generator) -> pd.DataFrame:
     """In g and degrees a second, from each sample's activity. One activity blends into the next in about a second."""
-    samples, bouts = len(activities), np.cumsum(np.diff(activities, prepend=activities[0]) != 0)
+    samples = len(activities)
+    bouts = np.cumsum(np.diff(activities, prepend=activities[0]) != 0)
 
     def wavering(seconds: float) -> Floats:
         """Smooth noise with a deviation of 1."""
@@ -78,9 +79,11 @@ def motion(person: Person, activities: Ints, rng: np.random.Generator) -> pd.Dat
 
 def wearable(seed: int, people: int, seconds: float) -> pd.DataFrame:
     """A labelled recording of each person in each activity."""
-    rng, recordings = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    recordings = {}
     for number in range(1, people + 1):
-        person, subject = Person.drawn(rng), f"wearable{seed}-{number}"
+        person = Person.drawn(rng)
+        subject = f"wearable{seed}-{number}"
         for at, activity in enumerate(ACTIVITIES):
             recordings[f"{subject}-{activity}", subject] = motion(person, np.full(round(seconds * RATE_HZ), at), rng)
     return pd.concat(recordings, names=["recording", "subject"]).reset_index(level=[0, 1]).reset_index(drop=True)
@@ -88,7 +91,8 @@ def wearable(seed: int, people: int, seconds: float) -> pd.DataFrame:
 
 def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
     """One person, who takes up another activity every 10 to 40 seconds."""
-    person, count = Person.drawn(rng), int(seconds / 10) + 2
+    person = Person.drawn(rng)
+    count = int(seconds / 10) + 2
     bouts = (rng.integers(len(ACTIVITIES)) + np.cumsum(rng.integers(1, len(ACTIVITIES), count))) % len(ACTIVITIES)
     activities = np.repeat(bouts, rng.integers(10 * RATE_HZ, 40 * RATE_HZ, count))
     return motion(person, activities[: round(seconds * RATE_HZ)], rng)
