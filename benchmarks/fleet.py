@@ -4,19 +4,14 @@ python -m benchmarks.fleet
 """
 
 import json
-import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
 
 import edge_ml
+from benchmarks.gateway import started
 from gateway.config import Access
-from gateway.mqtt import topics
-from gateway.mqtt.connection import connection
-from sensors_sim.broker import Broker
 from sensors_sim.fleet.plan import planned
 from sensors_sim.fleet.simulation import Fleet
 from sensors_sim.signals import scenario
@@ -27,33 +22,24 @@ CASES = [("json", 1, 3), ("json", 32, 32), ("int16", 32, 32)]
 
 
 def compare(folder, payload, block, seconds):
-    """Each by its own processor time. The gateway is held while the fleet sends, and then takes the backlog."""
+    """Measures each side by its own CPU time. The gateway is held while the fleet sends, and then takes the backlog."""
     options = {"payload": payload, "block": block, "seconds": seconds, "scale": 0.05, "model": folder / "m.edgeml"}
-    started, online = time.process_time(), Event()
+    before = time.process_time()
     fleet = Fleet(planned(["wearable"], devices=DEVICES, speed=0, **options))
-    preparing = time.process_time() - started
-    with TemporaryDirectory() as scratch, Broker(Path(scratch)) as broker:
-        settings = json.dumps({"broker": str(broker.address), "state": scratch, "route": fleet.routes()})
-        with connection(broker.address, topics.STATUS.format("+"), lambda _: online.set()):
-            words = [sys.executable, "-m", "gateway", settings, "--json"]
-            gateway = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-            online.wait(120)
-        try:
-            gateway.send_signal(signal.SIGSTOP)
-            started = time.process_time()
-            outcome = fleet.run(Access(broker=str(broker.address)))
-            sending, clock = time.process_time() - started, ~gateway.pid << 3 | 2  # as clock_getcpuclockid makes it
-            started, last = time.clock_gettime(clock), -1
-            gateway.send_signal(signal.SIGCONT)
-            while (now := time.clock_gettime(clock)) - last > 0.004:
-                last = now
-                time.sleep(0.7)
-        finally:
-            gateway.send_signal(signal.SIGCONT)
-            gateway.terminate()
-            counts = json.loads(gateway.communicate()[0])["counts"]
+    preparing = time.process_time() - before
+
+    def command(address, state):
+        return ["gateway", json.dumps({"broker": str(address), "state": state, "route": fleet.routes()}), "--json"]
+
+    with started(command) as gateway:
+        gateway.hold()
+        before = time.process_time()
+        outcome = fleet.run(Access(broker=str(gateway.broker.address)))
+        sending = time.process_time() - before
+        taking = gateway.work_off_backlog()
+    counts = json.loads(gateway.closing_report)["counts"]
     assert counts["taken"] == outcome.messages, counts
-    ours, theirs, by_clock = (outcome.messages / spent for spent in (sending, now - started, outcome.seconds))
+    ours, theirs, by_clock = (outcome.messages / spent for spent in (sending, taking, outcome.seconds))
     print(
         f"| `{payload}`, {block} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f} | {by_clock:,.0f} |",
         flush=True,

@@ -31,6 +31,16 @@ from gateway.mqtt.connection import connection
 from sensors_sim.broker import Broker
 
 RATE = 50
+CONNECT, PUBLISH_QOS_1 = 0x10, 0x32
+"""The first bytes of these MQTT packets."""
+ANONYMOUS_LOGIN = b"\0\4MQTT\4\2\0\0\0\0"
+"""MQTT 3.1.1 with a clean session, no keep-alive and no client id."""
+ACK_BYTES = 4
+"""The length of a CONNACK, and of a PUBACK."""
+LOOK_SECONDS = 0.7
+IDLE_CPU_SECONDS = 0.004
+"""A receiver that uses less CPU time than this between two looks has finished its backlog."""
+START_SECONDS = 120
 rng = np.random.default_rng(0)
 ROWS = [", ".join(f'"{c}": {v:.3f}' for c, v in zip(CHANNELS, rng.normal(size=6), strict=True)) for _ in range(997)]
 BLOCKS = [json.dumps({c: rng.normal(size=HOP).round(3).tolist() for c in CHANNELS})[1:-1] for _ in range(97)]
@@ -60,18 +70,22 @@ def messages(first, count, devices, block=1):
     for n in range(first, first + count):
         topic = topics.SAMPLES.format(f"d{n % devices}").encode()
         payload = f'{{"t": {n // devices * block / RATE:.2f}, {bodies[n % len(bodies)]}}}'.encode()
-        yield packet(0x32, struct.pack(">H", len(topic)) + topic + struct.pack(">H", n % 65535 + 1) + payload)
+        yield packet(PUBLISH_QOS_1, struct.pack(">H", len(topic)) + topic + struct.pack(">H", n % 65535 + 1) + payload)
 
 
 class Receiver:
-    """A process of its own on a broker of its own."""
+    """A running receiver's process, and a raw connection to its broker."""
 
-    def __init__(self, process, address):
-        self.process, self.wire = process, socket.create_connection(address[:2])
+    def __init__(self, process, broker):
+        self.process = process
+        self.broker = broker
+        self.closing_report = b""
+        """What the process printed, once it has ended."""
+        self.wire = socket.create_connection(broker.address[:2])
         self.wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.wire.sendall(packet(0x10, b"\0\4MQTT\4\2\0\0\0\0"))
+        self.wire.sendall(packet(CONNECT, ANONYMOUS_LOGIN))
         self.answers = self.wire.makefile("rb")
-        self.answers.read(4)
+        self.answers.read(ACK_BYTES)
 
     def figure(self, file, key):
         lines = Path(f"/proc/{self.process.pid}/{file}").read_text().splitlines()
@@ -81,43 +95,76 @@ class Receiver:
         return time.clock_gettime(~self.process.pid << 3 | 2)  # as clock_getcpuclockid makes it
 
     def send(self, packets):
-        reader = Thread(target=self.answers.read, args=[4 * len(packets)])
+        reader = Thread(target=self.answers.read, args=[ACK_BYTES * len(packets)])
         reader.start()
         self.wire.sendall(b"".join(packets))
         reader.join()
 
-    def cpu_for(self, packets):
-        """µs for each message of a backlog, which gathers while the receiver is held."""
+    def hold(self):
+        """Stops the process, so that a backlog gathers at the broker."""
         self.process.send_signal(signal.SIGSTOP)
-        self.send(packets := list(packets))
-        started = last = self.cpu_seconds()
+
+    def work_off_backlog(self):
+        """Lets the held process go on, and returns the CPU seconds that it uses until it is idle."""
+        before = last = self.cpu_seconds()
         self.process.send_signal(signal.SIGCONT)
         while True:
-            time.sleep(0.7)
-            if (now := self.cpu_seconds()) - last < 0.004:
-                return 1e6 * (now - started) / len(packets)
+            time.sleep(LOOK_SECONDS)
+            now = self.cpu_seconds()
+            if now - last < IDLE_CPU_SECONDS:
+                return now - before
             last = now
+
+    def cpu_for(self, packets):
+        """Returns the CPU µs for each message of a backlog."""
+        self.hold()
+        packets = list(packets)
+        self.send(packets)
+        return 1e6 * self.work_off_backlog() / len(packets)
+
+
+@contextmanager
+def started(command):
+    """Starts a broker and a receiver, and yields the Receiver once it is online.
+
+    `command` takes the broker's address and a state folder, and returns the words after `python -m`.
+    """
+    online = Event()
+    with TemporaryDirectory() as scratch, Broker(Path(scratch)) as broker:
+        words = [sys.executable, "-m", *command(broker.address, scratch)]
+        with connection(broker.address, topics.STATUS.format("+"), lambda _: online.set()):
+            process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            online.wait(START_SECONDS)
+        try:
+            assert online.is_set(), "the receiver did not come online"
+            running = Receiver(process, broker)
+            yield running
+        finally:
+            process.send_signal(signal.SIGCONT)  # a held process would not end
+            process.terminate()
+            output = process.communicate()[0]
+        running.closing_report = output
+
+
+def gateway_command(model, *options):
+    def command(address, state):
+        return ["edge_ml", "gateway", model, "--broker", str(address), "--state", state, "--json", *options]
+
+    return command
+
+
+def script_command(kind, folder):
+    return lambda address, _state: ["benchmarks.receivers", kind, str(address.port), folder]
 
 
 @contextmanager
 def receiver(kind, folder, expected_results=None):
-    online = Event()
-    with TemporaryDirectory() as scratch, Broker(Path(scratch)) as broker:
-        words = ["benchmarks.receivers", kind, str(broker.address.port), folder]
-        if kind.endswith(".edgeml"):
-            words = ["edge_ml", "gateway", folder / kind, "--broker", str(broker.address), "--state", scratch, "--json"]
-        with connection(broker.address, topics.STATUS.format("+"), lambda _: online.set()):
-            process = subprocess.Popen(
-                [sys.executable, "-m", *words], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            )
-            online.wait(120)
-        try:
-            yield Receiver(process, broker.address), broker
-        finally:
-            process.terminate()
-            closing = process.communicate()[0]
-    if closing and expected_results is not None:
-        assert json.loads(closing)["counts"]["results"] == expected_results, closing
+    """Runs the gateway with a model's file, or else one of benchmarks.receivers."""
+    is_gateway = kind.endswith(".edgeml")
+    with started(gateway_command(folder / kind) if is_gateway else script_command(kind, folder)) as running:
+        yield running
+    if is_gateway and expected_results is not None:
+        assert json.loads(running.closing_report)["counts"]["results"] == expected_results, running.closing_report
 
 
 def results_of(count, devices, block):
@@ -126,7 +173,7 @@ def results_of(count, devices, block):
 
 def cpu_of(kind, folder, count, block=1):
     expected = 3 * count if kind == "rows.edgeml" else results_of(3 * count, 10, block)
-    with receiver(kind, folder, expected) as (running, _):
+    with receiver(kind, folder, expected) as running:
         return np.median([running.cpu_for(messages(n * count, count, 10, block)) for n in range(3)])
 
 
@@ -152,7 +199,7 @@ def devices(folder):
     """Blocks fill every window first, so that the single samples after them give results as they would later."""
     figures = {}
     for count in (1000, 10_000):
-        with receiver("windows.edgeml", folder, results_of(count * (WINDOW + HOP), count, 1)) as (running, _):
+        with receiver("windows.edgeml", folder, results_of(count * (WINDOW + HOP), count, 1)) as running:
             running.cpu_for(messages(0, count * WINDOW // HOP, count, HOP))
             each = running.cpu_for(messages(count * WINDOW, count * HOP, count))
             figures[count] = each, running.figure("status", "VmHWM") / 1024
@@ -162,34 +209,38 @@ def devices(folder):
 
 def memory(folder):
     sizes = []
-    with receiver("windows.edgeml", folder, results_of(10**6, 1000, 1)) as (running, _):
+    with receiver("windows.edgeml", folder, results_of(10**6, 1000, 1)) as running:
         for part in range(5):
             running.cpu_for(messages(part * 200_000, 200_000, 1000))
             sizes.append(running.figure("status", "VmRSS") / 1024)
-        written, peak = running.figure("io", "wchar") / 10**6, running.figure("status", "VmHWM") / 1024
+        written = running.figure("io", "wchar") / 10**6
+        peak = running.figure("status", "VmHWM") / 1024
     print(f"RSS after each fifth of a million messages: {np.round(sizes, 1)} MB; peak {peak:.0f} MB.")
     print(f"Written to the journal: {written:.0f} bytes a message.", flush=True)
     return sizes[-1] <= 1.03 * sizes[1] and peak <= 60
 
 
 def delay(folder, count=20_000, devices=20):
-    sent, delays = {}, []
+    sent = {}
+    delays = []
 
     def arrived(message):
         result = json.loads(message.payload)
         delays.append(time.perf_counter() - sent[round(result["t"] * RATE) * devices + int(result["device"][1:])])
 
     with (
-        receiver("windows.edgeml", folder, results_of(count, devices, 1)) as (running, broker),
-        connection(broker.address, topics.RESULTS.format("+"), arrived),
+        receiver("windows.edgeml", folder, results_of(count, devices, 1)) as running,
+        connection(running.broker.address, topics.RESULTS.format("+"), arrived),
     ):
-        packets, started, cpu_before = list(messages(0, count, devices)), time.perf_counter(), running.cpu_seconds()
+        packets = list(messages(0, count, devices))
+        began = time.perf_counter()
+        cpu_before = running.cpu_seconds()
         for n, each in enumerate(packets):
-            time.sleep(max(0, started + n / 1000 - time.perf_counter()))
+            time.sleep(max(0, began + n / 1000 - time.perf_counter()))
             sent[n] = time.perf_counter()
             running.wire.sendall(each)
-            running.answers.read(4)
-        load = (running.cpu_seconds() - cpu_before) / (time.perf_counter() - started)
+            running.answers.read(ACK_BYTES)
+        load = (running.cpu_seconds() - cpu_before) / (time.perf_counter() - began)
         time.sleep(0.5)
     p50, p99 = 1000 * np.percentile(delays, [50, 99])
     print(f"1,000 messages a second, last sample to result: p50 {p50:.1f} ms, p99 {p99:.1f} ms; {load:.0%} of a core.")

@@ -5,24 +5,19 @@ python -m benchmarks.monitoring
 
 import logging
 import os
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pandas as pd
 
 import edge_ml
-from benchmarks.gateway import Receiver, messages, write_models
+from benchmarks.gateway import gateway_command, messages, started, write_models
 from benchmarks.receivers import HOP
 from edge_ml.data import examples_for
 from edge_ml.model.ranges import measured
-from gateway.mqtt import topics
-from gateway.mqtt.connection import connection
-from sensors_sim.broker import Broker, free_port
+from sensors_sim.broker import free_port
 
 HELD_OUT = {
     "hapt": "subject",
@@ -47,24 +42,15 @@ def drift(folder):
         print(f"| {name} | {f'{key}s' if key else 'last rows'} | {shares} |", flush=True)
 
 
-def cost(model, *options, count=10_000):
-    """CPU µs for each block of a backlog from 1,000 devices, and MB at the peak."""
-    online = Event()
-    with TemporaryDirectory() as scratch, Broker(Path(scratch)) as broker:
-        words = ["-m", "edge_ml", "gateway", model, "--broker", str(broker.address), "--state", scratch, *options]
-        with (
-            connection(broker.address, topics.STATUS.format("+"), lambda _: online.set()),
-            subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
-        ):
-            try:
-                assert online.wait(120)
-                running = Receiver(process, broker.address)
-                spent = [running.cpu_for(messages(n * count, count, 1000, HOP)) for n in range(4)]
-                for path in ("status.json", "metrics") * bool(options):
-                    build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{options[1]}/{path}").read()
-                return np.median(spent[1:]), running.figure("status", "VmHWM") / 1024
-            finally:
-                process.terminate()
+def cost(model, status_port=None, count=10_000):
+    """Returns the CPU µs for each block of a backlog from 1,000 devices, and the MB at the peak."""
+    options = ["--status", str(status_port)] if status_port else []
+    with started(gateway_command(model, *options)) as running:
+        spent = [running.cpu_for(messages(n * count, count, 1000, HOP)) for n in range(4)]
+        if status_port:
+            for path in ("status.json", "metrics"):
+                build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{status_port}/{path}").read()
+        return np.median(spent[1:]), running.figure("status", "VmHWM") / 1024
 
 
 if __name__ == "__main__":
@@ -72,5 +58,10 @@ if __name__ == "__main__":
     drift(Path(os.environ["EDGE_ML_DATA"]))
     with TemporaryDirectory() as models:
         write_models(Path(models))
-        off, on = (cost(Path(models, "windows.edgeml"), *more) for more in ([], ["--status", str(free_port())]))
-    print(f"With --status: {on[0] / off[0]:.2f} × the CPU of {off[0]:.0f} µs; {on[1]:.1f} MB against {off[1]:.1f} MB.")
+        model = Path(models, "windows.edgeml")
+        cpu_off, memory_off = cost(model)
+        cpu_on, memory_on = cost(model, free_port())
+    print(
+        f"With --status: {cpu_on / cpu_off:.2f} × the CPU of {cpu_off:.0f} µs; "
+        f"{memory_on:.1f} MB against {memory_off:.1f} MB."
+    )

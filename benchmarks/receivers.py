@@ -12,7 +12,9 @@ from pathlib import Path
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-CHANNELS, WINDOW, HOP = ["ax", "ay", "az", "gx", "gy", "gz"], 128, 32
+CHANNELS = ["ax", "ay", "az", "gx", "gy", "gz"]
+WINDOW = 128
+HOP = 32
 
 
 def features(window):
@@ -31,10 +33,12 @@ def windowed(folder):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "script.onnx", options)
-    windows, counts = defaultdict(lambda: deque(maxlen=WINDOW)), defaultdict(int)
+    windows = defaultdict(lambda: deque(maxlen=WINDOW))
+    counts = defaultdict(int)
 
     def on_message(client, _data, message):
-        body, device = json.loads(message.payload), message.topic.split("/")[1]
+        body = json.loads(message.payload)
+        device = message.topic.split("/")[1]
         values = [body[name] for name in CHANNELS]
         rows = list(zip(*values, strict=True)) if isinstance(values[0], list) else [values]
         windows[device].extend(rows)
@@ -50,17 +54,24 @@ def each_message(folder):
     pipeline = pickle.loads((folder / "script.pickle").read_bytes())
 
     def on_message(client, _data, message):
-        body, device = json.loads(message.payload), message.topic.split("/")[1]
+        body = json.loads(message.payload)
+        device = message.topic.split("/")[1]
         label = pipeline.predict([[body[name] for name in CHANNELS]])[0]
         client.publish(f"edge-ml/{device}/result", json.dumps({"t": body["t"], "prediction": str(label)}), qos=1)
 
     return on_message
 
 
+def empty(_folder):
+    return lambda *_: None
+
+
+CALLBACKS = {"empty": empty, "onnx": windowed, "sklearn": each_message}
+
 if __name__ == "__main__":
     kind, port, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
     client = Client(CallbackAPIVersion.VERSION2)
-    client.on_message = {"onnx": windowed, "sklearn": each_message}.get(kind, lambda _: lambda *_: None)(folder)
+    client.on_message = CALLBACKS[kind](folder)
     client.on_connect = lambda *_: client.subscribe("sensors/+/data", qos=1)
     client.on_subscribe = lambda *_: client.publish("edge-ml/gateways/script/status", "online", qos=1)
     client.connect("127.0.0.1", port)
