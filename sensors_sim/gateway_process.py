@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,16 @@ START_SECONDS = 120
 """A gateway compiles its models before it connects, which is slow on a busy machine."""
 
 
+def with_defaults(options: Sequence[object], defaults: Mapping[str, object]) -> list[str]:
+    """Adds each default that the options lack. The command line refuses an option that is given with two values."""
+    words = list(map(str, options))
+    given = {word.partition("=")[0] for word in words}
+    for option, value in defaults.items():
+        if option not in given:
+            words += [option, str(value)]
+    return words
+
+
 @contextmanager
 def running_gateway(
     model: str | os.PathLike[str], broker: topics.Address, folder: Path, *options: str
@@ -26,12 +36,13 @@ def running_gateway(
     After the block, the yielded dict holds the gateway's closing report.
     """
     report: dict[str, Any] = {}
-    what = ["--config", model] if Path(model).suffix.lower() == ".toml" else [model]
-    command = [sys.executable, "-m", "edge_ml", "gateway", *what, "--broker", str(broker), "--state", folder, "--json"]
+    what = ["--config", str(model)] if Path(model).suffix.lower() == ".toml" else [str(model)]
+    words = with_defaults(options, {"--broker": broker, "--state": folder})
+    command = [sys.executable, "-m", "edge_ml", "gateway", *what, "--json", *words]
     folder.mkdir(exist_ok=True)
     with (
         (folder / "log").open("w") as log,
-        subprocess.Popen([*map(str, command), *options], stdout=subprocess.PIPE, stderr=log) as process,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,
     ):
         try:
             deadline = time.monotonic() + START_SECONDS
