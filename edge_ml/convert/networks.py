@@ -75,7 +75,7 @@ def guessed_task(network: Network, examples: Examples, width: int, given: int) -
         return Task.REGRESS
     if not columns and network.decision:
         return Task.CLASSIFY if width == 1 else Task.MULTILABEL
-    task = Task(guess_task(examples)) if columns else Task.CLASSIFY
+    task = guess_task(examples) if columns else Task.CLASSIFY
     if width == 1:
         return (
             Task.CLASSIFY if columns == 1 and task == Task.CLASSIFY and len(examples.labels()[1]) <= 2 else Task.REGRESS

@@ -109,7 +109,7 @@ def against(score: Value, threshold: float) -> Value:
     return score.derive(build.concat([score.node, limit], axis=1), score.step, score.zero)
 
 
-def decide(task: str, scores: Value, classes: int) -> tuple[Value, dict[str, Node]]:
+def decide(task: Task, scores: Value, classes: int) -> tuple[Value, dict[str, Node]]:
     """The scores as the model gives them, and the graph's outputs."""
     if task == Task.REGRESS:
         return scores, {"prediction": scores[[0]].node, "scores": scores.node}
@@ -128,7 +128,7 @@ def decide(task: str, scores: Value, classes: int) -> tuple[Value, dict[str, Nod
     return scores, outputs
 
 
-def answers(task: str, scores: Value, classes: int, given: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
+def answers(task: Task, scores: Value, classes: int, given: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
     """Class indices, labels as 0 or 1, or real values: on the calibration examples, or on what is given."""
     scores = decide(task, scores, classes)[0]
     whole = scores.seen if given is None else evaluate([scores.node], given)[0][:, 0]
@@ -146,7 +146,7 @@ class Agreement(NamedTuple):
     """Whether that share is enough, or a regression's root mean square error is within the tolerance."""
 
 
-def agreement(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> Agreement:
+def agreement(task: Task, actual: NDArray[Any], expected: NDArray[Any]) -> Agreement:
     actual = actual.reshape(len(actual), -1)
     expected = expected.reshape(len(actual), -1)
     if task != Task.REGRESS:
@@ -160,7 +160,7 @@ def agreement(task: str, actual: NDArray[Any], expected: NDArray[Any]) -> Agreem
 
 def assemble(
     contract: Contract,
-    task: str,
+    task: Task,
     labels: Sequence[Label],
     scores: Value,
     facts: dict[str, Any],
@@ -175,4 +175,4 @@ def assemble(
         scores, outputs = trusted(scores, outputs, trust or Trust(), outside)
         labels = [*labels, UNKNOWN][: scores.width]
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
-    return Model(contract, Task(task), tuple(labels), scale, Graph(window, outputs), facts, guard=guard)
+    return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts, guard=guard)

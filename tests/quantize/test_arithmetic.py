@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from edge_ml.ir import Graph
 from edge_ml.lowering.outputs import decide
-from edge_ml.model import Channel, Contract
+from edge_ml.model import Channel, Contract, Task
 from edge_ml.quantize.counts import counts_of, fit_contract
 from edge_ml.quantize.dense import linear
 from edge_ml.quantize.distances import distances
@@ -49,7 +49,7 @@ def test_confidence_is_the_softmax_of_the_scores():
     x = value_of(np.random.default_rng(0).normal(0, 2, (300, 5)))
     scores = linear(x, np.eye(5), one_step=True)
     shares = np.exp(scores.real) / np.exp(scores.real).sum(axis=1, keepdims=True)
-    percent = Graph(x.node, decide("classify", scores, 5)[1]).run(x.seen)["confidence"][:, 0]
+    percent = Graph(x.node, decide(Task.CLASSIFY, scores, 5)[1]).run(x.seen)["confidence"][:, 0]
     assert_allclose(percent, 100 * shares.max(axis=1), atol=1)
 
 
