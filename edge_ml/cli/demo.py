@@ -93,7 +93,7 @@ def whole_path(
     heading("Train")
     model = edge_ml.train(data, **settings, **reading)
     model.save(path)
-    validation = model.facts["validation"]
+    validation = dict(model.facts["validation"])
     print_validation(validation)
 
     heading("Export C, and verify it on an emulated Cortex-M0")

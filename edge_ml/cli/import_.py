@@ -44,6 +44,6 @@ def import_network(
     print(
         f"It agrees with onnxruntime on {model.facts['float_agreement']:.2%} of {model.facts['examples']:,} examples."
     )
-    if scores := figures(model.facts):
+    if scores := figures(dict(model.facts)):
         print(f"On their own answers: {scores}.")
     print(f"Wrote {output}: {headline(model)}.")

@@ -20,6 +20,7 @@ from edge_ml.lowering.wrappers import stages
 from edge_ml.model import Channel, Contract, Label, Model, Task
 from edge_ml.model.guard import fit_guard, level_margin
 from edge_ml.model.interface import MAX_LABELS
+from edge_ml.model.metadata import Facts
 from edge_ml.quantize.counts import counts_of, fit_contract, spanning
 from edge_ml.quantize.formats import Format, Trial, widen
 from edge_ml.quantize.value import Value
@@ -340,7 +341,11 @@ def convert(original: Original, names: list[str], rows: Floats, expected: NDArra
         margin=PROBE_MARGIN,
         sufficient=AGREEMENT,
     ).result
-    facts = {"kind": type(original.learner).__name__, "examples": len(rows), "float_agreement": chosen.on_rows.share}
+    facts: Facts = {
+        "kind": type(original.learner).__name__,
+        "examples": len(rows),
+        "float_agreement": chosen.on_rows.share,
+    }
     guard = None
     if original.task == Task.CLASSIFY:
         guard = fit_guard(chosen.contract, [chosen.contract.quantize(rows)[:, None]], expected)

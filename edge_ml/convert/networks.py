@@ -22,6 +22,7 @@ from edge_ml.lowering.outputs import AGREEMENT, Agreement, agreement, assemble
 from edge_ml.model import Contract, Label, Model, Task
 from edge_ml.model.guard import fit_guard
 from edge_ml.model.interface import MAX_LABELS
+from edge_ml.model.metadata import Facts
 from edge_ml.model.names import listed
 from edge_ml.quantize.counts import counts_of, fit_contract
 from edge_ml.quantize.formats import Format, Trial, widen
@@ -314,7 +315,8 @@ class Importer:
         outputs = self.original.examples.run(model.contract, model.graph.run)
         actual = order[outputs["prediction"]] if model.chooses else model.answers(outputs)
         if reference.truth:
-            model = replace(model, facts={reference.truth.measure: reference.truth.score(actual)})
+            score = reference.truth.score(actual)
+            model = replace(model, facts={"r2": score} if reference.truth.measure == "r2" else {"accuracy": score})
         held_out = self.calibration.held_out
         overall = agreement(reference.task, actual, reference.expected)
         worst = min(overall, agreement(reference.task, actual[held_out], reference.expected[held_out]))
@@ -366,5 +368,5 @@ def from_onnx(
     chosen = widen(formats, importer.attempt, eligible=importer.eligible, margin=MARGIN).result
     if reference.doubt:
         log.warning(reference.doubt)
-    facts = {"kind": "imported network", "examples": len(examples), "float_agreement": chosen.overall.share}
+    facts: Facts = {"kind": "imported network", "examples": len(examples), "float_agreement": chosen.overall.share}
     return replace(chosen.model, facts=facts | chosen.model.facts)

@@ -16,6 +16,7 @@ from edge_ml.ir.ops.reductions import Argmax, Greatest, Smallest, Sum
 from edge_ml.model import Contract, Label, Model, Task
 from edge_ml.model.guard import Guard
 from edge_ml.model.interface import UNKNOWN
+from edge_ml.model.metadata import Facts
 from edge_ml.quantize.value import SAFE, Value, rescale, side_by_side
 
 AGREEMENT = 0.995
@@ -163,7 +164,7 @@ def assemble(
     task: Task,
     labels: Sequence[Label],
     scores: Value,
-    facts: dict[str, Any],
+    facts: Facts,
     trust: Trust | None = None,
     guard: Guard | None = None,
 ) -> Model:

@@ -122,6 +122,14 @@ class Facts(TypedDict, total=False):
     """The labels that a detector took for normal. Files of the first release hold one, as text."""
     anomalies: list[str]
     """The other labels of its training data."""
+    method: str
+    """This and the keys below are a policy's."""
+    states: int
+    discount: float
+    value: float
+    optimal_value: float
+    steps: int
+    visited_states: int
 
 
 def conforms(value: Any, kind: Any) -> bool:

@@ -17,7 +17,7 @@ from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
 from edge_ml.model import file_format
 from edge_ml.model.interface import Interface
-from edge_ml.model.metadata import check_columns, check_facts
+from edge_ml.model.metadata import Facts, check_columns, check_facts
 from edge_ml.model.tasks import Task
 
 MOST_CHECK_VECTORS = 16
@@ -28,7 +28,7 @@ class Model(Interface):
     """From raw samples to an answer. `facts` tells how the model was made and how well it did."""
 
     graph: Graph = field(repr=False)
-    facts: dict[str, Any] = field(default_factory=dict, repr=False)
+    facts: Facts = field(default_factory=Facts, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,7 +70,7 @@ class Model(Interface):
     @cached_property
     def check_counts(self) -> Ints:
         """Inputs whose outputs the file stores. They are made up, so the file holds none of the user's samples."""
-        return extreme_counts(self.graph.input, random=4)[[0, 4, -3, -2, -1]]  # two extremes and three random windows
+        return extreme_counts(self.graph.input, random=4)[[0, 4, -3, -2, -1]]  # flat, a square wave, and noise
 
     @cached_property
     def content(self) -> bytes:

@@ -1,7 +1,7 @@
 """A table of actions to a model: readings → state → action."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Graph, Ints, Node, build
 from edge_ml.ir.ops.elementwise import Bucketize
 from edge_ml.model import Channel, Contract, Model, Task
+from edge_ml.model.metadata import Facts
 from edge_ml.policies.process import Space, StateReading
 
 MAX_RUNS = 4096
@@ -83,4 +84,4 @@ def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
     action = looked_up(table, state.named("state")).named("decision")
     outputs = {"prediction": action, "scores": build.lookup(np.eye(len(labels)), action), "confidence": confidence}
     scale = ((1.0, 0.0),) * len(labels)
-    return Model(contract, Task.CLASSIFY, tuple(labels), scale, Graph(counts, outputs), facts)
+    return Model(contract, Task.CLASSIFY, tuple(labels), scale, Graph(counts, outputs), cast(Facts, facts))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +89,7 @@ class Budget:
         excess = self.excess(cost)
         return 1 / max(excess.flash_bytes, excess.instructions, 1 / MOST_GROWTH)
 
-    def measure(self, model: Model, counts: NDArray[Any]) -> tuple[Cost, str]:
+    def measure(self, model: Model, counts: NDArray[Any]) -> tuple[Cost, Literal["speed", "size"]]:
         """Returns the cost and what was optimised: "speed" if that fits, else "size".
 
         Fast code that cannot fit is not compiled, since large trees as branches are slow to compile.

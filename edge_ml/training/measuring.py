@@ -7,6 +7,7 @@ from edge_ml.data import Recordings, cut
 from edge_ml.errors import InputError
 from edge_ml.model import Contract, Model
 from edge_ml.model.cost import Cost
+from edge_ml.model.metadata import Facts, MeasuredCost
 from edge_ml.training.budget import Budget
 from edge_ml.training.pipeline import build
 from edge_ml.training.recipe import Recipe
@@ -24,7 +25,10 @@ def measured(model: Model, recordings: Recordings, budget: Budget) -> tuple[Mode
     named_limits = zip(("flash", "ram", "instructions"), budget.limits, strict=True)
     limits = {option: limit for option, limit in named_limits if limit < math.inf}
     options = model.facts["options"] | {"chip": budget.chip} | limits
-    facts = {"cost": {"chip": budget.chip, **cost._asdict()}, "optimize": optimize, "options": options}
+    on_chip = MeasuredCost(
+        chip=budget.chip, flash_bytes=cost.flash_bytes, ram_bytes=cost.ram_bytes, instructions=cost.instructions
+    )
+    facts = Facts(cost=on_chip, optimize=optimize, options=options)
     return replace(model, facts=model.facts | facts), cost
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from edge_ml.ir import Graph, GraphError, Ints
 from edge_ml.lowering.outputs import AGREEMENT, assemble
 from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
+from edge_ml.model.metadata import Validation
 from edge_ml.model.normal import normal_for_training
 from edge_ml.model.ranges import training_ranges
 from edge_ml.quantize.counts import blurred, counts_of, fit_contract
@@ -118,5 +120,6 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
         model = with_columns(model, feature_row.columns)
         model = without_unread(model, counts, feature_row, recipe.bands)
     if task is Task.CLUSTER:
-        return replace(model, facts=model.facts | {"validation": metrics.clustering(model, examples)})
+        validation = cast(Validation, metrics.clustering(model, examples))
+        return replace(model, facts=model.facts | {"validation": validation})
     return model

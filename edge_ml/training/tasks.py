@@ -1,8 +1,9 @@
 """For each task: choosing the examples, cross-validating, and fitting on them all."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from joblib import delayed
@@ -16,6 +17,7 @@ from edge_ml.lowering.families.anomaly import above, or_out_of_range
 from edge_ml.lowering.outputs import Trust, against, answers, decide, lead
 from edge_ml.model import Label, Task
 from edge_ml.model.interface import UNKNOWN
+from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.names import identity
 from edge_ml.quantize.value import Value
 from edge_ml.training import calibration, metrics
@@ -39,7 +41,7 @@ class Outcome(NamedTuple):
     recipe: Recipe
     fitted: Fitted
     labels: tuple[Label, ...]
-    facts: dict[str, Any]
+    facts: Facts
     trust: Trust | None = None
 
 
@@ -81,7 +83,7 @@ def learnable(task: Task, y: NDArray[Any]) -> bool:
     return len(y) > 1 and (task is Task.REGRESS or bool(np.ptp(y, axis=0).all()))
 
 
-def validation(task: Task, targets: Targets, folds: Folds, parts: list[tuple[Ints, NDArray[Any]]]) -> dict[str, Any]:
+def validation(task: Task, targets: Targets, folds: Folds, parts: list[tuple[Ints, NDArray[Any]]]) -> Validation:
     """Returns the cross-validation's scores. `parts` holds each fold's rows, and what was predicted for them."""
     y, _, labels = targets
     nothing = (np.zeros(0, np.int64), y[:0])
@@ -91,7 +93,7 @@ def validation(task: Task, targets: Targets, folds: Folds, parts: list[tuple[Int
         report["too_short"] = [label for at, label in enumerate(labels) if at not in y[rows]]
     elif task is Task.MULTILABEL:
         report["too_short"] = [label for label, seen in zip(labels, y[rows].sum(axis=0), strict=True) if not seen]
-    return report | {"folds": len(parts)}
+    return cast(Validation, report | {"folds": len(parts)})
 
 
 def usable(source: str, task: Task, targets: Targets) -> Targets:
@@ -123,7 +125,7 @@ def strata(task: Task, y: NDArray[Any]) -> Ints:
     return y if task is Task.CLASSIFY else np.zeros(len(y), np.int64)
 
 
-def calibrate(x: Value, targets: Targets, recipe: Recipe, held: list[HeldOut]) -> tuple[Trust, dict[str, Any]]:
+def calibrate(x: Value, targets: Targets, recipe: Recipe, held: list[HeldOut]) -> tuple[Trust, Facts]:
     """Sets a classifier's confidence and its limit for "unknown" on the held-out answers. Also returns their facts."""
     if not held and recipe.false_rejections:
         raise InputError("--unknown sets its limit on examples that are held out, and there are too few.")
@@ -141,6 +143,11 @@ def calibrate(x: Value, targets: Targets, recipe: Recipe, held: list[HeldOut]) -
     return calibrated._replace(strange=above(score, limit), unknown=index), {
         "false_rejections": recipe.false_rejections
     }
+
+
+def main_score(task: Task, report: Mapping[str, Any]) -> float:
+    """0 where no example was held out."""
+    return report[task.traits.metrics[0]] or 0
 
 
 def scalings(recipe: Recipe) -> list[Recipe]:
@@ -173,8 +180,7 @@ def fit_supervised(features: Features, targets: Targets, recipe: Recipe, jobs: i
         x = features.value.on(slice(None))
         held = workers(jobs)(delayed(hold_out)(x, targets, each, *pair, examples) for pair in pairs)
         tried.append((each, held, validation(task, targets, folds, [(part.rows, part.predicted) for part in held])))
-    main_metric = task.traits.metrics[0]
-    recipe, held, report = max(tried, key=lambda one: one[2][main_metric] or 0)
+    recipe, held, report = max(tried, key=lambda one: main_score(task, one[2]))
 
     log.info("Fitting %s on %s examples", recipe.learner.kind, f"{len(targets.y):,}")
     fitted = fit(features.value, targets.y, recipe, features.examples)
@@ -241,6 +247,6 @@ def fit_detector(features: Features, targets: Targets, recipe: Recipe) -> Outcom
         is_normal = (np.arange(len(found)) < len(rest)).astype(np.int64)
         parts.append((is_normal, found > others_limit, found))
     report = metrics.detection(*map(np.concatenate, zip(*parts, strict=True)))
-    facts = {"threshold": limit, "false_alarms": false_alarms, "validation": report | describe(folds, ())}
+    facts = Facts(threshold=limit, false_alarms=false_alarms, validation=cast(Validation, report | describe(folds, ())))
     decision = against(or_out_of_range(fitted.scores, limit, normal.value), limit)
     return Outcome(recipe, fitted._replace(scores=decision), targets.labels, facts)

@@ -9,7 +9,10 @@ import edge_ml
 from edge_ml.errors import InputError
 from edge_ml.ir import evaluate
 from edge_ml.model.metadata import FEATURE_ROW
-from tests.support.families import FAMILIES, fitted, real_and_extreme_counts
+from edge_ml.report import importance
+from edge_ml.report.study import Study
+from tests.support.environment import FIXTURES
+from tests.support.families import FAMILIES, fitted, motors, real_and_extreme_counts
 
 
 def names(model):
@@ -59,3 +62,11 @@ def test_a_file_whose_columns_do_not_fit_its_graph_is_refused(tmp_path):
     replace(model, facts=model.facts | {"columns": model.facts["columns"][1:]}).save(tmp_path / "model.edgeml")
     with pytest.raises(InputError, match='"columns" is malformed'):
         edge_ml.load(tmp_path / "model.edgeml")
+
+
+def test_a_file_of_the_first_release_has_no_columns_and_still_gets_its_report():
+    model = edge_ml.load(FIXTURES / "v1" / "linear-svm.edgeml")
+    study = Study.of(model, motors())
+    assert "columns" not in model.facts and study.feature_row is None
+    assert study.features.shape[1] == 3 * len(model.contract.channels)
+    assert importance.of_channels(study) and not importance.of_features(study)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from edge_ml.model import Model
+from edge_ml.model.metadata import SearchResult
 from edge_ml.training.search.exploring import Search
 from edge_ml.training.search.validation import nested_scores
 from edge_ml.training.search.winner import first_choice, pareto_front
@@ -23,7 +24,7 @@ def finished(search: Search) -> Model:
                 view.score(slow),
                 view.score(result),
             )
-    found = {
+    found: SearchResult = {
         "tried": sum(map(bool, search.results.values())),
         "chip": search.budget.chip,
         "front": pareto_front(search, model, result) if result else [],

@@ -4,10 +4,9 @@ The winner's own score is too good, since it was chosen for it. So each outer fo
 search chooses without that fold.
 """
 
-from typing import Any
-
 from joblib import delayed
 
+from edge_ml.model.metadata import Validation
 from edge_ml.training import metrics, tasks
 from edge_ml.training.search.choice import View
 from edge_ml.training.search.exploring import Search
@@ -33,7 +32,7 @@ def choices_by_fold(search: Search) -> dict[int, Candidate]:
     return choices
 
 
-def nested_scores(search: Search, chose: bool) -> dict[str, Any]:
+def nested_scores(search: Search, chose: bool) -> Validation:
     """Scores each fold by an integer model that never saw it. With no such fold there is no score.
 
     If the search `chose` nothing, as only the smallest model fits, every fold takes that one.

@@ -2,12 +2,12 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
+from edge_ml.model.metadata import FrontPoint
 from edge_ml.training.measuring import measured, nothing_fits
 from edge_ml.training.pipeline import build
 from edge_ml.training.search.exploring import Search
@@ -56,13 +56,22 @@ def first_choice(search: Search) -> tuple[Model, Result | None]:
     return model, None
 
 
-def pareto_front(search: Search, model: Model, chosen: Result) -> list[dict[str, Any]]:
+def pareto_front(search: Search, model: Model, chosen: Result) -> list[FrontPoint]:
     """The chosen point has the options of the finished model and, on a chip, its cost."""
     points = []
     for each in search.everything.pareto_front(search.results.values(), chosen):
-        facts = model.facts if each is chosen else {"options": each.recipe.options}
-        cost = {key: facts.get("cost", each.cost._asdict())[key] for key in Cost._fields}
+        options = model.facts["options"] if each is chosen else each.recipe.options
+        cost = each.cost
+        if each is chosen and (on_chip := model.facts.get("cost")):
+            cost = Cost(on_chip["flash_bytes"], on_chip["ram_bytes"], on_chip["instructions"])
         points.append(
-            {"score": search.everything.score(each), **cost, "options": facts["options"], "chosen": each is chosen}
+            FrontPoint(
+                score=search.everything.score(each),
+                flash_bytes=cost.flash_bytes,
+                ram_bytes=cost.ram_bytes,
+                instructions=cost.instructions,
+                options=options,
+                chosen=each is chosen,
+            )
         )
     return points
