@@ -170,6 +170,6 @@ def test_too_little_memory_is_a_message(command, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))
 
-    options = ["--window", "2048", "--hop", "1", "--features", "fine", "--bands", "256", "--model", "lda"]
+    options = ["--window", "2048", "--hop", "1", "--model", "cnn"]
     done = command("train", "long.csv", *options, "-o", "m.edgeml", expect=2, preexec_fn=limit)
     assert "not enough memory" in done.stderr
