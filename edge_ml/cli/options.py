@@ -8,6 +8,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from firmware_export.targets.chips import CHIPS
+
+CHIP_NAMES = ", ".join(CHIPS)
 RECORDINGS = "Recordings: CSV or JSON files, folders or patterns."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml file.", show_default=False)]
 AnyModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml, .onnx or .tflite file.", show_default=False)]

@@ -22,7 +22,7 @@ def report(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.html", help="The page to write.")],
     chip: Annotated[
         str | None,
-        Option(help="cortex-m0, cortex-m4, rv32imc or atmega328p. [default: the model's own, else cortex-m0]"),
+        Option(help=f"One of {opt.CHIP_NAMES}. [default: the model's own, else cortex-m0]"),
     ] = None,
     normal: opt.Normal = None,
     json: opt.Json = False,

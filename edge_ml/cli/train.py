@@ -20,7 +20,7 @@ def train(
     context: Context,
     data: opt.Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The .edgeml file to write.")],
-    chip: Annotated[str | None, Option(help="Measure on cortex-m0, cortex-m4, rv32imc or atmega328p.")] = None,
+    chip: Annotated[str | None, Option(help=f"Measure on one of {opt.CHIP_NAMES}.")] = None,
     flash: Annotated[str | None, Option(metavar="SIZE", help="The most flash for the model, as in 16k.")] = None,
     ram: Annotated[str | None, Option(metavar="SIZE", help="The most RAM, with the window, as in 2k.")] = None,
     instructions: Annotated[int | None, Option(help="The most for one prediction; on atmega328p, cycles.")] = None,

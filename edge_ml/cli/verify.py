@@ -42,7 +42,7 @@ def print_verification(report: dict[str, Any]) -> None:
 def verify(
     model: opt.ModelPath,
     data: opt.OptionalData = None,
-    chip: Annotated[str, Option(help="cortex-m0 (also for M0+), cortex-m4, rv32imc or atmega328p.")] = "cortex-m0",
+    chip: Annotated[str, Option(help=f"One of {opt.CHIP_NAMES}; cortex-m0 is also for the M0+.")] = "cortex-m0",
     source: Annotated[Path | None, Option(exists=True, help="Check this exported C, and not a fresh export.")] = None,
     optimize: Annotated[
         str | None, Option(help="speed or size. [default: what the model's budget was met with, else speed]")

@@ -136,7 +136,7 @@ def reading_for(model: Interface, reading: Reading) -> Reading:
         reading,
         channels=model.contract.names,
         known_states={folded(channel.name): channel.states for channel in model.contract.channels},
-        known_labels=[*labels, *(reading.known_labels or ())],
+        known_labels=reading.known_labels or labels,  # what the user names comes first
         missing_value=[*reading.missing_codes, *facts.get("missing_codes", ())],
     )
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from edge_ml.errors import InputError
 from edge_ml.model.names import Label, identity, listed
 
@@ -16,7 +18,7 @@ def spelled_out(normal: Normal, labels: Sequence[Label] = ()) -> list[str]:
     """Returns the names in `normal`. A text is split at its commas, unless it is one of the labels as it stands."""
     if normal is None:
         return []
-    texts = [str(normal)] if isinstance(normal, Label) else [str(label) for label in normal]
+    texts = [str(label) for label in np.ravel(np.array(normal, object))]
     return [name for text in texts for name in ([text] if among(labels, [text]) else listed(text))]
 
 
@@ -42,7 +44,7 @@ def check_named(normal: Normal, labels: Sequence[Label]) -> None:
     """Refuses a name that is no label, since a typing mistake would turn a normal label into an anomaly."""
     for name in spelled_out(normal, labels):
         if not among(labels, [name]):
-            raise InputError(f'--normal names "{name}", which is none of {", ".join(map(str, labels))}.')
+            raise InputError(f'--normal names "{name}", which is none of {", ".join(dict.fromkeys(map(str, labels)))}.')
 
 
 def normal_for_training(labels: Sequence[Label], normal: Normal) -> list[Label]:
@@ -57,21 +59,22 @@ def normal_for_training(labels: Sequence[Label], normal: Normal) -> list[Label]:
 
 
 def normal_for_scoring(labels: Sequence[Label], normal: Normal, facts: Mapping[str, Any], typed: bool) -> list[Label]:
-    """Those that the user names; else those of training, or the one that is plainly normal.
+    """Those that the user names; else those of training, and any new one that is plainly normal.
 
     No label is normal if training knew them all as anomalies. The same holds for one new label that was `typed` into
     a column, if training knew another as normal.
     """
     trained = trained_normal(facts)
-    anomalies = facts.get("anomalies", [])
+    knows_its_labels = "anomalies" in facts  # files of the first release hold only the normal one, or "normal"
     if normal is not None:
         named = among(labels, spelled_out(normal, labels))
-        if named:  # else the data is all faults, and the name is that of other data
+        if named or (trained and knows_its_labels):  # else the name may be that of other data than this
             check_named(normal, [*labels, *trained])
         return named
-    new = [label for label in labels if not among([label], anomalies)]
-    plain = among(new, PLAINLY_NORMAL)
-    found = among(labels, trained) or (plain if len(plain) == 1 else [])
+    found = among(labels, trained)
+    new = [label for label in labels if not among([label], [*trained, *facts.get("anomalies", ())])]
+    if knows_its_labels or (not found and among(trained, PLAINLY_NORMAL)):
+        found += among(new, PLAINLY_NORMAL)
     if not found and new and not (typed and trained and len(new) == 1):
         raise ask_for_normal(labels)
     return found

@@ -137,6 +137,8 @@ class Study:
         notes = [f'The model does not know the label "{x}".' for x in unknown[:MOST_UNKNOWN_LABELS]]
         if self.truth and (without := (~self.truth.given).sum()):
             notes.append(f"The scores leave out {without:,} examples with no label.")
+        if self.model.task == Task.ANOMALY and not self.truth and self.examples.recordings.label_from:
+            notes.append("The detector does not know this data's name. To score it, say with --normal what is normal.")
         return self.examples.notes + notes + self.hits.notes
 
     @cached_property

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from edge_ml.features.catalogue import DEFAULT_BANDS
-from edge_ml.model import Label, Task
+from edge_ml.model import Task
 from edge_ml.model.normal import Normal
 from edge_ml.training.learners.kinds import Learner
 
@@ -63,7 +65,7 @@ class Recipe:
         if self.task is Task.ANOMALY:
             options["false_alarms"] = self.false_alarms
         if self.normal is not None:
-            options["normal"] = self.normal if isinstance(self.normal, Label) else ",".join(map(str, self.normal))
+            options["normal"] = ",".join(map(str, np.ravel(np.array(self.normal, object))))
         if self.max_examples:
             options["max_examples"] = self.max_examples
         if self.seed:

@@ -1,6 +1,7 @@
 """Which labels a detector takes for normal."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -75,3 +76,26 @@ def test_normal_is_refused_where_it_would_be_ignored(fans):
         edge_ml.train(fans, task="classify", normal="low_ok")
     with pytest.raises(InputError, match="only for a detector"):
         edge_ml.evaluate(edge_ml.train(fans, model="lda"), fans, normal="low_ok")
+
+
+def labelled(**labels):
+    return pd.concat([rows(level, 3).assign(label=label) for level, label in labels.items()])
+
+
+def test_a_released_detector_keeps_its_own_normal_label():
+    model = detector(labelled(low_ok=1, low_weight=0), normal=np.int64(1))
+    released = replace(model, facts={"normal": "1"})
+    for each in (model, released):
+        assert edge_ml.evaluate(each, labelled(low_weight=0))["f1"] == 1
+
+
+def test_scoring_refuses_a_mistyped_name_and_takes_a_plain_one_beside_the_trained(fans):
+    model = detector(fans, normal="low_ok,high_ok")
+    with pytest.raises(InputError, match=r'"hihg_ok", which is none of high_ok, low_ok\.$'):
+        edge_ml.evaluate(model, fans / "high_ok", normal="hihg_ok")
+    assert edge_ml.evaluate(model, labelled(low_ok="OK", high_ok="high_ok"))["accuracy"] > 0.95
+
+
+def test_the_names_that_the_user_gives_decide_which_part_of_a_path_is_the_label(fans):
+    model = detector(labelled(low_ok=1, high_ok=1, low_weight=2), normal=1)
+    assert edge_ml.evaluate(model, fans, normal="low_ok,high_ok")["accuracy"] > 0.95
