@@ -17,7 +17,7 @@ import pandas as pd
 
 from edge_ml import InputError
 from edge_ml.data import cut, read_recordings
-from edge_ml.data.readers.text import MAX_FILE_BYTES
+from edge_ml.data.readers.files import MAX_FILE_BYTES
 
 FILES = 2000
 

@@ -52,6 +52,11 @@ def train(
     # Reading the recordings
     label: Names = None,
     label_from: str | None = None,
+    label_pattern: str | None = None,
+    time: str | None = None,
+    subject: str | None = None,
+    rows_are_windows: bool = False,
+    interleaved: int = 1,
     channels: Names = None,
     states: Names = None,
     rate: float | None = None,
@@ -127,6 +132,11 @@ def train(
     reading = Reading(
         label=label,
         label_from=label_from,
+        label_pattern=label_pattern,
+        time=time,
+        subject=subject,
+        rows_are_windows=rows_are_windows,
+        interleaved=interleaved,
         channels=channels,
         states=states,
         rate=rate,

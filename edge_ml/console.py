@@ -9,7 +9,8 @@ from concurrent.futures import BrokenExecutor
 from edge_ml.errors import InputError
 
 EXTRAS = {
-    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl", "joblib"),
+    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl", "joblib", "cbor2", "openpyxl"),
+    "parquet": ("pyarrow",),
     "firmware": ("unicorn", "elftools"),
     "onnx": ("onnx", "onnxruntime"),
     "tflite": ("ai_edge_litert", "flatbuffers"),

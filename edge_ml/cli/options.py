@@ -11,7 +11,7 @@ from typer import Argument, Context, Option
 from firmware_export.targets.chips import CHIPS
 
 CHIP_NAMES = ", ".join(CHIPS)
-RECORDINGS = "Recordings: CSV or JSON files, folders or patterns."
+RECORDINGS = "Recordings: files, folders or patterns."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml file.", show_default=False)]
 AnyModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .edgeml, .onnx or .tflite file.", show_default=False)]
 Data = Annotated[list[Path], Argument(metavar="DATA", help=RECORDINGS, show_default=False)]
@@ -55,6 +55,20 @@ READING = {
     ],
     "label_from": Annotated[
         str | None, Option(help="column, folder or file. [default: a column, else the names that tell files apart]")
+    ],
+    "label_pattern": Annotated[
+        str | None, Option(metavar="REGEX", help="Its first group, found in a file's path, is the label.")
+    ],
+    "time": Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of times; with no header, ch1, ch2 and so on.")
+    ],
+    "subject": Annotated[str | None, Option(metavar="COLUMN", help="The column that names the person or machine.")],
+    "rows_are_windows": Annotated[
+        bool | None, Option("--rows-are-windows", help="Each row holds a whole window, sample after sample.")
+    ],
+    "interleaved": Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="For --rows-are-windows: how many channels take turns. [default: 1]"),
     ],
     "rate": Annotated[float | None, Option(metavar="HZ", help="Resample to this rate; with no time column, the rate.")],
     "time_unit": Annotated[str | None, Option(help="s, ms, us or ns, where the time column does not tell.")],

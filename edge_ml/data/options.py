@@ -37,6 +37,15 @@ class Reading:
     missing_value: Names | float | Sequence[float] = None
     """Numbers that a logger writes where it has no reading."""
     label_from: str | None = None
+    label_pattern: str | None = None
+    """A regular expression. Its first group, found in a file's path, is the label."""
+    time: str | None = None
+    """The column that holds the time."""
+    subject: str | None = None
+    """The column that names the person or the machine."""
+    rows_are_windows: bool = False
+    interleaved: int = 1
+    """With `rows_are_windows`, the number of channels that take turns in a row."""
     known_labels: Sequence[Label] | None = None
     """A model's labels, which show what part of a path is the label."""
     needs_label: bool = False

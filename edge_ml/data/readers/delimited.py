@@ -6,12 +6,12 @@ import re
 import warnings
 from collections.abc import Collection
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from edge_ml.data.readers.text import NoSamplesError
+from edge_ml.data.options import Reading
+from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 from edge_ml.model.names import folded, name_and_unit
@@ -120,15 +120,18 @@ def find_layout(lines: list[str], known: Collection[str]) -> Layout:
     return Layout(separator, decimal, names, first_row=header + 1, has_numbers=bool(numeric))
 
 
-def read_delimited(path: Path, text: str, text_columns: Collection[str]) -> pd.DataFrame:
-    """The rows, indexed by line number, empty ones too. Columns named in `text_columns` are kept as typed."""
+def read_delimited(file: File, text: str, reading: Reading) -> pd.DataFrame:
+    """The rows, indexed by line number, empty ones too. Labels, groups and states are kept as typed."""
+    text_columns = reading.text_columns
     head = text[:HEAD_CHARACTERS].split("\n", HEAD_LINES)[:HEAD_LINES]
     try:
         layout = find_layout([f"{line}\n" for line in head], text_columns)
-        if not layout.has_numbers and path.suffix.lower() in (".txt", ".log"):
-            raise NoSamplesError(f"{path} holds no table of numbers.")
+        if not layout.has_numbers and file.form in (".txt", ".log"):
+            raise NoSamplesError(f"{file.source} holds no table of numbers.")
         if len(layout.names) > 2 * MAX_CHANNELS:
-            raise InputError(f"{path} has {len(layout.names):,} columns; the limit is {MAX_CHANNELS:,} channels.")
+            raise InputError(
+                f"{file.source} has {len(layout.names):,} columns; the limit is {MAX_CHANNELS:,} channels."
+            )
         as_typed = [at for at, name in enumerate(layout.names) if folded(name_and_unit(name)[0]) in text_columns]
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             frame = pd.read_csv(
@@ -144,11 +147,13 @@ def read_delimited(path: Path, text: str, text_columns: Collection[str]) -> pd.D
                 skipinitialspace=True,
             )
     except (csv.Error, pd.errors.ParserError, IndexError) as error:
-        raise InputError(f"{path} is not a table: {str(error).rpartition('error: ')[2].strip()}.") from None
+        raise InputError(f"{file.source} is not a table: {str(error).rpartition('error: ')[2].strip()}.") from None
     frame.index = pd.RangeIndex(len(frame)) + layout.first_row + 1
     for at in as_typed:
         if '"' in text and (runs_on := frame[at].str.contains("\n", na=False)).any():
-            raise InputError(f'{path}, line {runs_on.idxmax()}: "{layout.names[at]}" has a quote that is not closed.')
+            raise InputError(
+                f'{file.source}, line {runs_on.idxmax()}: "{layout.names[at]}" has a quote that is not closed.'
+            )
     frame.columns = pd.Index(layout.names)
     frame.attrs["decimal"] = layout.decimal
     return frame

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from edge_ml.data.readers.text import NoSamplesError
+from edge_ml.data.options import MAX_VALUES
+from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 
@@ -26,7 +27,7 @@ def parse_integer(digits: str) -> int | float:
     return int(digits) if len(digits) <= MAX_INT64_DIGITS else float(digits)
 
 
-def documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+def documents(source: str, text: str) -> Iterator[tuple[int, Any]]:
     """Each JSON value in the text, with the line where it begins."""
     decoder = json.JSONDecoder(parse_int=parse_integer)
     line = 1
@@ -38,9 +39,9 @@ def documents(path: Path, text: str) -> Iterator[tuple[int, Any]]:
             document, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             place = line if "\n" not in text[start : error.pos].strip() else error.lineno
-            raise InputError(f"{path}, line {place}: the JSON is broken ({error.msg}). Mend or remove it.") from None
+            raise InputError(f"{source}, line {place}: the JSON is broken ({error.msg}). Mend or remove it.") from None
         except RecursionError:
-            raise InputError(f"{path}, line {line}: the JSON nests over {MAX_DEPTH} deep.") from None
+            raise InputError(f"{source}, line {line}: the JSON nests over {MAX_DEPTH} deep.") from None
         yield line, document
 
 
@@ -56,39 +57,50 @@ def cells(place: str, record: Any, name: str = "", depth: int = 0) -> Iterator[t
         elif isinstance(value, list):
             raise InputError(f'{place}: "{name}{key}" is a list. Give each sample a row, and each channel a key.')
         else:
-            yield name + key, int(value) if isinstance(value, bool) else value
+            yield f"{name}{key}", int(value) if isinstance(value, bool) else value
 
 
-def from_edge_impulse(path: Path, payload: dict[str, Any]) -> pd.DataFrame:
+def from_edge_impulse(source: str, payload: dict[str, Any]) -> pd.DataFrame:
     try:
         units = [str(sensor.get("units") or "").replace("N/A", "") for sensor in payload["sensors"]]
         names = [f"{s['name'].strip()} [{unit}]" for s, unit in zip(payload["sensors"], units, strict=True)]
-        values = np.array(payload["values"], np.float64).reshape(len(payload["values"]), len(names))
+        rows = [row if isinstance(row, list) else [row] for row in payload["values"]]  # one axis needs no list
+        if len(rows) * len(names) > MAX_VALUES or any(len(row) != len(names) for row in rows):
+            raise ValueError
+        values = np.fromiter(chain.from_iterable(rows), np.float64).reshape(len(rows), len(names))
         interval = float(payload["interval_ms"])
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
         raise InputError(
-            f'{path}: Edge Impulse JSON needs "interval_ms", "sensors" with names, and "values" with a number for each.'
+            f'{source}: Edge Impulse JSON needs "interval_ms", "sensors" with names, and "values" with a number for each.'
         ) from None
     frame = pd.DataFrame(values, columns=names, index=pd.RangeIndex(1, len(values) + 1, name="row"))
     return frame.assign(**{"t [ms]": np.arange(len(values)) * interval}) if interval > 0 else frame
 
 
-def read_json(path: Path, text: str) -> pd.DataFrame:
-    """The rows, indexed by line or, where the file is one value, by their number."""
-    found = list(documents(path, text))
-    counted = "line"
-    if len(found) == 1:
-        whole = found[0][1]
-        payload = whole.get("payload", whole) if isinstance(whole, dict) else None
-        if isinstance(payload, dict) and "values" in payload:
-            return from_edge_impulse(path, payload)
-        if isinstance(whole, list):
-            found = list(enumerate(whole, 1))
-            counted = "row"
-        elif not re.search(r"\.(jsonl|ndjson)", path.name.lower()):
-            raise NoSamplesError(f"{path} is neither Edge Impulse JSON, nor JSON Lines, nor an array of rows.")
-    rows = [dict(cells(f"{path}, {counted} {at}", record)) for at, record in found]
+def from_rows(source: str, records: list[tuple[int, Any]], counted: str, size: int) -> pd.DataFrame:
+    """`counted` says what the records' numbers count, and `size` is the file's."""
+    rows = [dict(cells(f"{source}, {counted} {at}", record)) for at, record in records]
     keys = set[str]().union(*rows)
-    if len(keys) > MAX_CHANNELS or len(keys) * len(rows) > MAX_CELLS_PER_CHARACTER * len(text):
-        raise InputError(f"{path} has {len(keys):,} different keys. Give all rows the same, {MAX_CHANNELS:,} at most.")
-    return pd.DataFrame(rows, index=pd.Index([at for at, _ in found], name=counted))
+    if len(keys) > MAX_CHANNELS or len(keys) * len(rows) > MAX_CELLS_PER_CHARACTER * size:
+        raise InputError(
+            f"{source} has {len(keys):,} different keys. Give all rows the same, {MAX_CHANNELS:,} at most."
+        )
+    return pd.DataFrame(rows, index=pd.Index([at for at, _ in records], name=counted))
+
+
+def from_document(source: str, document: Any, size: int) -> pd.DataFrame:
+    """A file that is one value: Edge Impulse's, or an array of rows."""
+    payload = document.get("payload", document) if isinstance(document, dict) else None
+    if isinstance(payload, dict) and "values" in payload:
+        return from_edge_impulse(source, payload)
+    if isinstance(document, list):
+        return from_rows(source, list(enumerate(document, 1)), "row", size)
+    raise NoSamplesError(f"{source} is neither Edge Impulse's format, nor JSON Lines, nor an array of rows.")
+
+
+def read_json(file: File, text: str) -> pd.DataFrame:
+    """The rows, indexed by line or, where the file is one value, by their number."""
+    found = list(documents(file.source, text))
+    if len(found) == 1 and (file.form not in (".jsonl", ".ndjson") or isinstance(found[0][1], list)):
+        return from_document(file.source, found[0][1], len(text))
+    return from_rows(file.source, found, "line", len(text))

@@ -13,12 +13,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from edge_ml.data.options import MAX_VALUES, Reading
-from edge_ml.data.readers.delimited import read_delimited
-from edge_ml.data.readers.json_text import JSON, read_json
+from edge_ml.data.readers.files import File, NoSamplesError
+from edge_ml.data.readers.forms import read_frame
 from edge_ml.data.readers.naming import Naming, any_naming, labels_of, namings, subjects_of
 from edge_ml.data.readers.paths import find_files, paths_in
 from edge_ml.data.readers.table import Table, interpret
-from edge_ml.data.readers.text import NoSamplesError, read_text
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded, listed
 
@@ -36,34 +35,33 @@ def some(items: Sequence[str], most: int) -> str:
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
-def read_frame(path: Path, reading: Reading) -> pd.DataFrame:
-    """Picks the reader for the file's form. Each reader returns named columns, indexed by line or row number."""
-    text = read_text(path)
-    if JSON.match(text):
-        return read_json(path, text)
-    return read_delimited(path, text, reading.text_columns)
-
-
-def read_files(paths: list[Path], reading: Reading) -> dict[Path, Table]:
-    files, named, skipped = find_files(paths)
+def read_files(paths: list[Path], reading: Reading) -> dict[File, Table]:
+    found = find_files(paths)
+    skipped = list(found.skipped)
     tables = {}
     size = 0
-    for path in files:
+    for file in found.files:
         try:
-            table = interpret(str(path), read_frame(path, reading), reading)
+            table = interpret(file.source, read_frame(file, reading), reading)
         except NoSamplesError:
-            if path in named:
+            if file in found.named:
                 raise
-            skipped.append(path)
+            skipped.append(file)
             continue
-        tables[path] = table
+        tables[file] = table
         size += len(table) * len(table.channels)
         if size > MAX_VALUES:
-            raise InputError(f"With {path}, the files hold over {MAX_VALUES:,} values. Take fewer files or --channels.")
+            raise InputError(
+                f"With {file.source}, the files hold over {MAX_VALUES:,} values. Take fewer files or --channels."
+            )
     if skipped:
-        log.warning("Skipped, as they are not recordings: %s.", some([repr(str(path)) for path in skipped], 5))
+        log.warning(
+            "Skipped, as they are not recordings: %s.", some([repr(file.source) for file in dict.fromkeys(skipped)], 5)
+        )
     if not tables:
-        raise InputError(f"There are no recordings in {some(list(map(str, paths)), 3)}: CSV or JSON files are needed.")
+        raise InputError(
+            f"There are no recordings in {some(list(map(str, paths)), 3)}. docs/recordings.md lists the forms that are read."
+        )
     return tables
 
 
@@ -106,9 +104,9 @@ def add_subjects(tables: list[Table], files: list[Path], labels: list[str]) -> N
         log.warning("Subjects are taken from the paths: %s.", some(sorted(set(subjects)), 5))
 
 
-def name_tables(by_path: dict[Path, Table], paths: list[Path], reading: Reading) -> str | None:
+def name_tables(by_path: dict[File, Table], paths: list[Path], reading: Reading) -> str | None:
     """Adds the labels and subjects that only the paths tell. Returns where the labels come from."""
-    files = [path.parent.resolve() / path.name for path in by_path]
+    files = [file.path.parent.resolve() / file.path.name for file in by_path]
     tables = list(by_path.values())
     naming = None
     if labels_are_in_paths(tables, reading):

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from edge_ml.data.labels import encode
 from edge_ml.data.options import GROUPS, LABELS, Reading
 from edge_ml.data.readers.columns import Column, find_clocks, named_columns, seconds
+from edge_ml.data.readers.files import NoSamplesError
 from edge_ml.data.readers.long_form import long_form, widened
-from edge_ml.data.readers.text import NoSamplesError
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded, listed
 

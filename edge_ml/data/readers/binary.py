@@ -1,0 +1,88 @@
+"""Binary forms as named columns, each through its library: NumPy, WAV, Parquet and CBOR."""
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.io import wavfile
+
+from edge_ml.data.options import MAX_VALUES
+from edge_ml.data.readers.containers import explaining
+from edge_ml.data.readers.files import MAX_FILE_BYTES, File, NoSamplesError, too_large
+from edge_ml.data.readers.json_text import from_document
+from edge_ml.errors import InputError
+
+FULL_SCALE = 2**15
+"""Sound of any depth is read on the scale of 16-bit samples, which is what a microphone's driver gives."""
+
+
+def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+def as_channels(values: NDArray[Any]) -> pd.DataFrame:
+    rows = values.reshape(len(values), -1)
+    return numbered_rows(pd.DataFrame(rows, columns=[f"ch{column + 1}" for column in range(rows.shape[1])]))
+
+
+def read_npy(file: File) -> pd.DataFrame:
+    """Samples, samples × channels, recordings × samples × channels, or records with named fields."""
+    with explaining(file):
+        values = np.lib.format.read_array(io.BytesIO(file.read()), allow_pickle=False)
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if values.dtype.names:
+            return numbered_rows(pd.DataFrame(values))
+    if not values.size:
+        raise NoSamplesError(f"{file.source} is empty.")
+    if values.ndim not in (1, 2, 3) or values.dtype.kind not in "biuf":
+        raise InputError(
+            f"{file.source} holds {values.dtype} of shape {values.shape}. Save numbers, as samples × channels."
+        )
+    if values.ndim < 3:
+        return as_channels(values)
+    recordings, samples, channels = values.shape
+    return as_channels(values.reshape(-1, channels)).assign(recording=np.repeat(np.arange(recordings), samples))
+
+
+def read_wav(file: File) -> pd.DataFrame:
+    with (
+        explaining(file),
+        warnings.catch_warnings(action="ignore"),
+    ):  # about tags, and a length that was never filled in
+        rate, samples = wavfile.read(io.BytesIO(file.read()))
+    if not len(samples) or rate <= 0:
+        raise NoSamplesError(f"{file.source} is empty.")
+    if samples.size > MAX_VALUES:
+        raise InputError(f"{file.source} holds over {MAX_VALUES:,} values. Split it into several files.")
+    values = samples.astype(np.float32)
+    if samples.dtype.kind == "u":  # 8-bit sound has its silence at 128
+        values -= 128
+    full_scale = 1 if samples.dtype.kind == "f" else 2 ** (8 * samples.dtype.itemsize - 1)
+    return as_channels(values * np.float32(FULL_SCALE / full_scale)).assign(**{"t [s]": np.arange(len(values)) / rate})
+
+
+def read_parquet(file: File) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    with explaining(file):
+        stored = parquet.ParquetFile(io.BytesIO(file.read()))
+        about = stored.metadata
+        if about.num_rows * about.num_columns > MAX_VALUES:
+            raise InputError(f"{file.source} holds over {MAX_VALUES:,} values. Split it into several files.")
+        if sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) > MAX_FILE_BYTES:
+            raise too_large(file.source)
+        frame = stored.read().to_pandas()
+    if isinstance(frame.index, pd.DatetimeIndex) or frame.index.name:  # pandas keeps the time there
+        frame = frame.reset_index(names=frame.index.name or "time")
+    return numbered_rows(frame)
+
+
+def read_cbor(file: File) -> pd.DataFrame:
+    import cbor2
+
+    with explaining(file):
+        document = cbor2.loads(content := file.read())
+    return from_document(file.source, document, len(content))

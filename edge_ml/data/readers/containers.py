@@ -1,0 +1,85 @@
+"""Files that hold other files: a zip, and a workbook with its sheets. Nothing is unpacked to disk."""
+
+import csv
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+from zipfile import ZipFile
+
+from edge_ml.data.readers.files import MAX_FILE_BYTES, File, too_large
+from edge_ml.errors import InputError
+
+ROWS_TO_PEEK = 200
+"""A sheet whose first rows hold no number is no recording."""
+
+
+@contextmanager
+def explaining(file: File) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file."""
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise InputError(f"{file.source} is damaged, or no {file.form} file: {cause}.") from None
+
+
+def opened_zip(file: File, content: bytes) -> ZipFile:
+    """A zip gives out no more of a member than its listing states, so the listing is held to the limit."""
+    with explaining(file):
+        archive = ZipFile(io.BytesIO(content))
+    if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+        raise too_large(file.source)
+    return archive
+
+
+def zip_members(file: File) -> list[File]:
+    archive, members = opened_zip(file, file.read()), []
+    for member in sorted(archive.infolist(), key=lambda member: member.filename):
+        parts = [part for part in PurePosixPath(member.filename.replace("\\", "/")).parts if part not in ("/", "..")]
+        if not member.is_dir():
+            path = Path(file.path.with_suffix(""), *parts)
+            members.append(File(f"{file.source}/{member.filename}", path, partial(archive.open, member)))
+    return members
+
+
+def sheet_as_csv(file: File, sheet: Any) -> IO[bytes]:
+    """So that a title, a row of units and empty rows are read as in any other table."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    with explaining(file):
+        for row in sheet.iter_rows(values_only=True):
+            writer.writerow(" ".join(cell.split()) if isinstance(cell, str) else cell for cell in row)
+            if text.tell() > MAX_FILE_BYTES:
+                raise too_large(file.source)
+    return io.BytesIO(text.getvalue().encode())
+
+
+def has_digits(sheet: Any) -> bool:
+    rows = islice(sheet.iter_rows(values_only=True), ROWS_TO_PEEK)
+    return any(letter.isdigit() for row in rows for cell in row if cell is not None for letter in str(cell))
+
+
+def workbook_sheets(file: File) -> list[File]:
+    """A workbook with one sheet of data is one file. One with several is a folder of them."""
+    from openpyxl import load_workbook
+
+    opened_zip(file, content := file.read())  # a workbook is a zip, and so has its limit
+    with explaining(file), warnings.catch_warnings(action="ignore"):  # about styles and other parts that it skips
+        sheets = load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some programs state them wrongly
+        filled = [sheet for sheet in sheets if sheet.sheet_state == "visible" and has_digits(sheet)] or sheets[:1]
+    folder = file.path.with_suffix("")
+    if len(filled) == 1:
+        return [File(file.source, Path(f"{folder}.csv"), partial(sheet_as_csv, file, filled[0]))]
+    return [
+        File(f"{file.source}/{sheet.title}", folder / f"{sheet.title}.csv", partial(sheet_as_csv, file, sheet))
+        for sheet in filled
+    ]

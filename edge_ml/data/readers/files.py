@@ -1,0 +1,61 @@
+"""A file of samples, wherever it lies: on disk, in a zip, or as a sheet of a workbook."""
+
+import gzip
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile
+
+from edge_ml.errors import InputError
+
+MAX_FILE_BYTES = 2**30
+BLOCK_BYTES = 2**20
+
+
+class NoSamplesError(InputError):
+    """The file is not a recording. It is skipped if it was only found in a folder."""
+
+
+def too_large(source: object) -> InputError:
+    return InputError(f"{source} holds over {MAX_FILE_BYTES:,} bytes. Split it into several files.")
+
+
+@dataclass(frozen=True)
+class File:
+    source: str
+    """What messages call it, such as calm.zip/acc.csv."""
+    path: Path
+    """Where it would lie if its container were a folder, such as calm/acc.csv. Its ending tells its form."""
+    open: Callable[[], IO[bytes]] = field(compare=False, repr=False)
+
+    @classmethod
+    def on_disk(cls, path: Path) -> "File":
+        return cls(str(path), path, partial(open_within_limit, path))
+
+    @property
+    def form(self) -> str:
+        """Its ending, without a .gz."""
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    def read(self) -> bytes:
+        """Its bytes, unpacked if it is a .gz."""
+        content = bytearray()
+        try:
+            with self.open() as stream:
+                unpacked = gzip.GzipFile(fileobj=stream) if self.path.suffix.lower() == ".gz" else stream
+                while block := unpacked.read(BLOCK_BYTES):
+                    content += block
+                    if len(content) > MAX_FILE_BYTES:
+                        raise too_large(self.source)
+        except (OSError, EOFError, zlib.error, BadZipFile, RuntimeError) as error:  # the last, for a zip's password
+            raise InputError(f"Cannot read {self.source}: {getattr(error, 'strerror', None) or error}.") from None
+        return bytes(content)
+
+
+def open_within_limit(path: Path) -> IO[bytes]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise too_large(path)
+    return path.open("rb")
