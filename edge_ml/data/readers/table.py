@@ -167,11 +167,12 @@ def interpret(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     columns = named_columns(source, frame[~blank] if blank.any() else frame, named_keys)
     if blank.all() or not columns:
         raise NoSamplesError(f"{source} has no rows of data.")
-    notes: list[str] = []
+    notes: list[str] = list(frame.attrs.get("notes", []))
     meant = named_keys | reading.text_columns
     long_keys = long_form(columns, meant)
     if long_keys:
-        columns, notes = widened(columns, long_keys, meant, reading)
+        columns, remarks = widened(columns, long_keys, meant, reading)
+        notes += remarks
     check_present(source, columns, named)
 
     asked = [folded(name) for name in listed(reading.channels)]
