@@ -26,7 +26,7 @@ from edge_ml.training.search import best_model
 from edge_ml.training.search.exploring import Search
 from edge_ml.training.search.plan import CHEAPER_FEATURES
 from edge_ml.training.search.sample import Sample, windows_near
-from edge_ml.training.usual_window import usual_window
+from edge_ml.training.usual_window import Framing, usual_framing
 
 log = logging.getLogger(__name__)
 
@@ -121,13 +121,16 @@ def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading,
     recordings = read_recordings(data, y, reading)
     if request.window is None:
         request = replace(request, window=window_of_array(data))
-    window = usual_window(recordings) if request.window is None else operator.index(request.window)
-    hop = usual_hop(window) if request.hop is None else operator.index(request.hop)
+    framing = usual_framing(recordings) if request.window is None else Framing.of(operator.index(request.window))
+    window = framing.window
+    hop = framing.hop if request.hop is None else operator.index(request.hop)
     if window > 1:
         recordings.check_rate(reading.rate or recordings.rate_hz, "--rate" if reading.rate else "the rest")
     examples = cut(recordings, window, hop)
     task = choose_task(request, examples)
     request.check_against(task, window)
+    if not framing.searched:
+        request = replace(request, window=window, hop=hop)
     columns = list(recordings.answers.columns)
     if request.normal is not None and not columns:
         log.warning(

@@ -1,36 +1,83 @@
 """The window that a model gets where the user gives none."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
 
 from edge_ml.data import Recordings
 from edge_ml.model.contract import MIN_WINDOWED_HZ
+from edge_ml.training.recipe import usual_hop
+from edge_ml.training.untimed import LONGEST_TAKE, SHORTEST_TAKE, Rows
 
 log = logging.getLogger(__name__)
 
 USUAL_SECONDS = 2
 LONGEST_USUAL_WINDOW = 1024
-SHORTEST_GESTURE = 8
 
 
-def usual_window(recordings: Recordings) -> int:
-    """About two seconds, within a typical recording; a whole gesture; else one row."""
+class Framing(NamedTuple):
+    window: int
+    hop: int
+    searched: bool
+    """Whether `--model auto` may try other windows near this one."""
+
+    @staticmethod
+    def of(window: int, searched: bool = False) -> "Framing":
+        return Framing(window, usual_hop(window), searched)
+
+
+def typical_length(recordings: Recordings) -> float:
+    """Of the stretch that a typical row lies in."""
     lengths = np.diff(recordings.stretches)
-    typical = np.median(np.repeat(lengths, lengths))
+    return float(np.median(np.repeat(lengths, lengths)))
+
+
+def rows_of_a_gesture(recordings: Recordings) -> int | None:
+    """Where the recordings are short and of like length, the shortest of them."""
+    lengths = np.diff(recordings.stretches)
+    typical = typical_length(recordings)
     whole = lengths[lengths >= typical / 2]
     enough = 4 if np.ptp(whole) <= typical / 10 else 8  # the closer their lengths, the fewer it takes to tell
     alike = len(whole) >= max(enough, 0.8 * len(lengths))
-    if not recordings.rate_hz and alike and SHORTEST_GESTURE <= typical <= LONGEST_USUAL_WINDOW:
+    return int(whole.min()) if alike and SHORTEST_TAKE <= typical <= LONGEST_TAKE else None
+
+
+def untimed_framing(recordings: Recordings) -> Framing:
+    """A whole gesture, if the rows come in gestures; some rows of a signal; else one row."""
+    rows = Rows(recordings) if recordings.from_files else None  # in a table from Python, a row is an example
+    if rows and (take := rows.take_length()):
+        log.info(
+            "The values jump every %d rows, where one take ends and the next begins, so a window spans one take. "
+            "For another length, give --window.",
+            take,
+        )
+        return Framing(take, take, searched=False)
+    if gesture := rows_of_a_gesture(recordings):
         log.info(
             "The recordings are short and of like length, so a window spans one: %d rows. "
             "For single rows, give --window 1.",
-            whole.min(),
+            gesture,
         )
-        return int(whole.min())
-    if (rate := recordings.rate_hz or 0) < MIN_WINDOWED_HZ:
-        why = f"rows come at {rate:g} Hz" if rate else "the rows have no rate"
-        log.info("Each row is one example, as %s. For signals, give --window.", why)
-        return 1
-    power_of_two = 2 ** min(round(np.log2(USUAL_SECONDS * rate)), np.floor(np.log2(typical)))
-    return int(min(power_of_two, LONGEST_USUAL_WINDOW))
+        return Framing.of(gesture)
+    if rows and (window := rows.signal_window()):
+        log.info(
+            "The rows are samples of a smooth signal, so they are read in windows. "
+            "Give --rate if you know it, or --window 1 for single rows."
+        )
+        return Framing.of(window, searched=True)
+    log.info("Each row is one example, as the rows have no rate. For signals, give --window.")
+    return Framing.of(1)
+
+
+def usual_framing(recordings: Recordings) -> Framing:
+    """About two seconds, within a typical recording. Slow rows stand alone."""
+    rate = recordings.rate_hz
+    if not rate:
+        return untimed_framing(recordings)
+    if rate < MIN_WINDOWED_HZ:
+        log.info("Each row is one example, as rows come at %g Hz. For signals, give --window.", rate)
+        return Framing.of(1)
+    exponent = min(round(np.log2(USUAL_SECONDS * rate)), np.floor(np.log2(typical_length(recordings))))
+    window = int(min(2**exponent, LONGEST_USUAL_WINDOW))
+    return Framing.of(window, searched=window > 1)

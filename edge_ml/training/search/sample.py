@@ -37,8 +37,6 @@ def windows_near(examples: Examples, contract: Contract, budget: Budget) -> list
     """The usual window, or as much as RAM allows; half of it; and twice, if nearly all runs of one label hold that."""
     recordings = examples.recordings
     window = examples.window
-    if window == 1 or not recordings.rate_hz:
-        return [window]
     longest = WINDOW_SHARE_OF_RAM * budget.limits.ram_bytes / (2 * len(contract.channels))  # 2 bytes for a count
     while window > max(SHORTEST_WINDOW, longest):
         window //= 2
