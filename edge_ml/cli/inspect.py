@@ -29,6 +29,9 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
         labels = ()
     rows = Counter(map(int, codes))
     steps = recordings.timing.steps.iloc[recordings.stretches[:-1]].tolist() if recordings.timing else []
+    notes = [*recordings.decisions, *recordings.notes]
+    if held_out := int(recordings.held_out.sum()):
+        notes.append(f"{held_out:,} of these rows lie in a test folder: train keeps them out, and scores on them.")
     return {
         "rows": len(about),
         "files": int(about["file"].nunique()),
@@ -46,7 +49,8 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
         "labels": labels,
         "label_rows": [rows[at] for at in range(len(labels))],
         "label_from": recordings.label_from,
-        "notes": recordings.notes,
+        "held_out_rows": held_out,
+        "notes": notes,
     } | faults(recordings)
 
 
@@ -80,13 +84,21 @@ def print_recordings(report: dict[str, Any]) -> None:
 
 
 def inspect_recordings(paths: list[Path], reading: opt.Reading, json: bool) -> None:
-    from edge_ml.data import Reading, read_recordings
+    from edge_ml.data import Reading
+    from edge_ml.data.loading import read_quietly
     from edge_ml.data.readers.naming import file_label
+    from edge_ml.data.readers.sensor_names import label_path, sensor_in
 
-    recordings = read_recordings(paths, reading=Reading(**reading))
+    recordings = read_quietly(paths, None, Reading(**reading))
     report = describe_recordings(recordings)
     alone = report["files"] == 1 and not report["label_from"] and "label_from" not in reading
-    if alone and (label := file_label(Path(recordings.source))):  # the label that it would get among other files
+    path = Path(recordings.source)
+    sensor = sensor_in(path)
+    if sensor and (sensor.kind or recordings.names[0].startswith(f"{sensor.name}.")):
+        path = label_path(sensor)
+    elif recordings.names[0].startswith(f"{path.stem}."):
+        alone = False
+    if alone and (label := file_label(path)):  # the label that it would get among other files
         report |= {"labels": [label], "label_rows": [report["rows"]], "label_from": "file"}
     return show.as_json(report) if json else print_recordings(report)
 

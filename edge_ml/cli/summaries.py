@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import edge_ml
 from edge_ml.cli import show
-from edge_ml.cli.scores import print_validation
+from edge_ml.cli.scores import print_scores, print_validation
 
 if TYPE_CHECKING:
     from edge_ml.model import Interface
@@ -50,6 +50,12 @@ def print_cost(report: dict[str, Any]) -> None:
         print(f'It answers "unknown" for about {100 * rate:g}% of input of known classes, which the scores leave out.')
 
 
+def print_testing(report: dict[str, Any]) -> None:
+    if report.get("testing", {}).get("examples"):
+        print("\nScores on the test folder, which was kept out of training.")
+        print_scores(report["testing"])
+
+
 def print_model(title: str, report: dict[str, Any]) -> None:
     print(f"{title}\nid {report['id']}\nlabels: {show.names(report['labels'])}")
     if report.get("features"):
@@ -64,4 +70,5 @@ def print_model(title: str, report: dict[str, Any]) -> None:
     if "validation" in report:
         print()
         print_validation(report["validation"])
+    print_testing(report)
     print_cost(report)

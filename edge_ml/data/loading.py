@@ -1,5 +1,6 @@
 """Tables joined into recordings."""
 
+import logging
 import re
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,8 @@ from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import MAX_STATES, MIN_WINDOWED_HZ
 from edge_ml.model.names import folded
+
+log = logging.getLogger(__name__)
 
 REMARK = re.compile(r"(.*[ _])?(notes?|comments?|remarks?|description|name|id|file(name)?|units?|operator|user)")
 MAX_GUESSED_STATES = 32
@@ -154,16 +157,26 @@ def join_tables(tables: list[Table], reading: Reading) -> Recordings:
     )
 
 
-def read_recordings(data: Source, y: ArrayLike | None = None, reading: Reading | None = None) -> Recordings:
+def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_pattern: str | None = None) -> Recordings:
     """Reads and joins the tables, fills or drops incomplete rows, and resamples if `reading` gives a rate."""
-    reading = reading or Reading()
-    tables, label_from = read_tables(data, y, reading)
-    recordings = replace(join_tables(tables, reading), label_from=label_from, from_files=bool(paths_in(data)))
+    tables, label_from, decisions = read_tables(data, y, reading, known_pattern)
+    recordings = join_tables(tables, reading)
+    recordings = replace(recordings, label_from=label_from, from_files=bool(paths_in(data)), decisions=decisions)
     if reading.missing == "fill":
         recordings = filled(recordings)
     recordings = complete(recordings)
     if recordings.timing and reading.rate:
         recordings = resampled(recordings, reading.rate, tables[0].held)
+    return recordings
+
+
+def read_recordings(
+    data: Source, y: ArrayLike | None = None, reading: Reading | None = None, known_pattern: str | None = None
+) -> Recordings:
+    """Also logs what was decided. `known_pattern` is the --label-pattern that a model was trained with."""
+    recordings = read_quietly(data, y, reading or Reading(), known_pattern)
+    for decision in recordings.decisions:
+        log.warning("%s", decision)
     return recordings
 
 

@@ -1,6 +1,6 @@
 """Samples with their times, labels and origins."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,9 +33,11 @@ class Recordings:
     gap_seconds: float | None
     notes: list[str]
     label_from: str | None = None
-    """`column`, `folder` or `file`."""
+    """`column`, `folder`, `file` or `label file`."""
     from_files: bool = True
     """Labels in files are text, whereas those from Python have a type of their own."""
+    decisions: list[str] = field(default_factory=list)
+    """What was decided about the files as a whole. Unlike the notes, these are logged as soon as they are read."""
 
     @property
     def names(self) -> list[str]:
@@ -69,6 +71,15 @@ class Recordings:
         timing = self.timing and Timing(about["t"], about["take"])
         gap = timing.gap_seconds if timing else None
         return replace(self, values=values, about=about, answers=answers, timing=timing, gap_seconds=gap)
+
+    @property
+    def held_out(self) -> NDArray[np.bool_]:
+        """Marks the rows that come from a test folder."""
+        return self.about["held_out"].to_numpy(bool) if "held_out" in self.about else np.zeros(len(self.about), bool)
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Recordings":
+        rows = np.flatnonzero(chosen)
+        return self.of_rows(rows, self.values[rows])
 
     def place(self, row: int, key: str = "line") -> str:
         """Names a row's file, and its line or recording, for a message."""

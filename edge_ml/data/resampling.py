@@ -1,6 +1,6 @@
 """Recordings brought to one even rate."""
 
-import logging
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,8 +13,6 @@ from edge_ml.data.timing import Pace, pace_of
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import RATE_TOLERANCE
-
-log = logging.getLogger(__name__)
 
 CLOSE = 0.01
 """A steady recording whose rate is off by less than this share is left as it is."""
@@ -121,5 +119,5 @@ def resampled(recordings: Recordings, rate: float, held: bool) -> Recordings:
         if run.pace:
             parted[first:end] = False
             parted[first] = True
-    log.warning("Resampled %s from %s to %g Hz.", recordings.source, describe_rates(paces), rate)
-    return recordings.of_rows(rows, values, t=t, parted=parted)
+    decision = f"Resampled {recordings.source} from {describe_rates(paces)} to {rate:g} Hz."
+    return replace(recordings.of_rows(rows, values, t=t, parted=parted), decisions=[*recordings.decisions, decision])

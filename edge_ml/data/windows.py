@@ -154,7 +154,8 @@ def examples_for(
 ) -> Examples:
     """The data as the model takes it: its channels, in its units, at its rate."""
     contract = model.contract
-    recordings = read_recordings(data, y, reading_for(model, reading or Reading()))
+    known_pattern = getattr(model, "facts", {}).get("label_pattern")
+    recordings = read_recordings(data, y, reading_for(model, reading or Reading()), known_pattern)
     check_units(recordings, contract)
     if contract.gap_seconds and (recordings.gap_seconds or 0) < COARSER_CLOCK * contract.gap_seconds:
         recordings = replace(recordings, gap_seconds=contract.gap_seconds)

@@ -104,6 +104,8 @@ class Facts(TypedDict, total=False):
     bands: int
     pca: float | None
     validation: Validation
+    testing: Validation
+    """Scores on the test folder, which was kept out of training."""
     float_agreement: float | None
     accuracy: float
     r2: float
@@ -114,6 +116,7 @@ class Facts(TypedDict, total=False):
     ranges: list[list[float]]
     """A low and a high for each of `ranges.measures`."""
     label_columns: list[str] | None
+    label_pattern: str
     missing_codes: list[float]
     false_rejections: float
     false_alarms: float
@@ -170,7 +173,8 @@ def check_facts(facts: Any, task: Task) -> None:
     require(isinstance(facts, dict), "its facts are malformed")
     for key, kind in get_type_hints(Facts).items():
         require(key not in facts or conforms(facts[key], kind), f'its fact "{key}" is malformed')
-    require("validation" not in facts or is_whole(facts["validation"], task), 'its fact "validation" is malformed')
+    for key in ("validation", "testing"):
+        require(key not in facts or is_whole(facts[key], task), f'its fact "{key}" is malformed')
 
 
 def check_columns(columns: list[FeatureColumn], graph: Graph) -> None:

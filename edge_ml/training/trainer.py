@@ -4,18 +4,21 @@ import logging
 import operator
 import time
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.data import Examples, Reading, Source, cut, read_recordings
+from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_recordings
 from edge_ml.data.options import LABELS
 from edge_ml.data.readers.paths import paths_in
+from edge_ml.errors import InputError
 from edge_ml.features.catalogue import DEFAULT_FEATURES, VALUE
 from edge_ml.features.groups import groups_of, terms_of
 from edge_ml.model import Contract, Model, Task
+from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.names import folded, listed
-from edge_ml.training import targets
+from edge_ml.training import metrics, targets
 from edge_ml.training.budget import Budget
 from edge_ml.training.learners.kinds import KINDS, learner_for
 from edge_ml.training.measuring import first_to_fit
@@ -115,10 +118,36 @@ def choose_model(
     return first_to_fit(recordings, contract, fallbacks(request, recipe, windows), budget, named=False)
 
 
+def scores_on(model: Model, testing: Recordings) -> Facts:
+    """The fact `testing`. A test folder that cannot be scored costs a warning, and not the model."""
+    contract = model.contract
+    try:
+        if contract.window > 1:
+            testing.check_rate(contract.rate_hz, "the model's rate")
+        examples = cut(testing, contract.window, contract.hop)
+        if model.task is Task.CLUSTER:
+            return {"testing": cast(Validation, metrics.clustering(model, examples))}
+        truth = metrics.truth_of(model, examples, None)
+        if not truth.given.any():
+            raise InputError("It has no labels.")
+        report = metrics.scored(model, truth, examples.run(contract, model.graph.run))
+    except InputError as error:
+        log.warning("The test folder is not scored. %s", error)
+        return {}
+    for label in truth.labels[len(model.labels) :]:
+        log.warning('The test folder has the label "%s", which the training data lacks.', label)
+    return {"testing": cast(Validation, report | {"kept_apart": "test folder"})}
+
+
 def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading, budget: Budget) -> Model:
     """See `edge_ml.train`."""
     started = time.monotonic()
     recordings = read_recordings(data, y, reading)
+    testing = None
+    if (held_out := recordings.held_out).any():
+        testing = recordings.only(held_out)
+        recordings = recordings.only(~held_out)
+        log.warning("The test folder's %s rows are kept out of training.", f"{held_out.sum():,}")
     if request.window is None:
         request = replace(request, window=window_of_array(data))
     framing = usual_framing(recordings) if request.window is None else Framing.of(operator.index(request.window))
@@ -145,4 +174,9 @@ def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading,
         model = first_to_fit(recordings, contract, [recipe], budget, named=True)
     found_unasked = y is not None or all(folded(name) in LABELS for name in columns)
     label_columns = None if found_unasked else columns
-    return replace(model, facts=model.facts | {"label_columns": label_columns, "missing_codes": reading.missing_codes})
+    facts = model.facts | Facts(label_columns=label_columns, missing_codes=reading.missing_codes)
+    if reading.label_pattern:
+        facts["label_pattern"] = reading.label_pattern
+    if testing:
+        facts |= scores_on(model, testing)
+    return replace(model, facts=facts)

@@ -6,15 +6,26 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from edge_ml.data.readers.paths import DATA
+from edge_ml.data.readers.paths import stem
+from edge_ml.errors import InputError
 from edge_ml.model import Label
 from edge_ml.model.names import folded, identity
 
 DATE = r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_ T]*\d\d([-_.:]?\d\d){1,2})?"
-SUBJECT = r"(subject|subj|user|person|participant|device|machine|node|[spu])[-_ ]?\d+"
+SUBJECT = r"(subject|subj|sub|user|person|participant|device|machine|node|[spu])[-_ ]?\d+"
 FILLER = r"data|raw|logs?|rec|recordings?|samples?|take|trial|session|day|part|file|copy"
 SPLIT = r"train(ing)?|test(ing)?|val(id|idation)?|eval|dev"
 NUMBER = r"\(?\d+\)?"
+LAST_NUMBER = r"[-_ ]?\d+$"
+NUMBER_PATTERNS = (
+    r"([^/.]+)[^/]*$",
+    r"([^/.]*?\d+)[^/]*$",
+    r"([^/.]+?)[-_ ]?\d*\.[^/]*$",
+    r"([^/]+?)[-_ ]?\d*/[^/]*$",
+    r"([^/]+?)[-_ ]?\d*/[^/]*/[^/]*$",
+    r"([^/]+?)[-_ ]?\d*/[^/]*/[^/]*/[^/]*$",
+)
+"""Values of --label-pattern that keep the number in a file's name, or drop the one in a file's or a folder's."""
 
 
 def fitting(pattern: str, name: str) -> bool:
@@ -27,10 +38,6 @@ def without(words: str, name: str) -> str:
     while (shorter := edge.sub("", name, count=1)) != name:
         name = shorter
     return name
-
-
-def stem(path: Path) -> str:
-    return DATA.sub("", path.name)
 
 
 def file_label(path: Path, splits: str = SPLIT) -> str:
@@ -103,6 +110,34 @@ def labels_of(files: list[Path], origin: str | None, known: Collection[Label] | 
 def any_naming(files: list[Path], given: list[Path]) -> Naming | None:
     """The naming that tells classes apart; else the name of the one folder, or of the files, that the user gave."""
     return labels_of(files, None, None) or labels_of(files, "folder" if given[0].is_dir() else "file", None)
+
+
+def by_pattern(files: list[Path], pattern: str) -> Naming:
+    """The label is the pattern's first group, or all that it matches if it has none; empty where it does not match."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"--label-pattern is no regular expression: {error}.") from None
+    group = min(compiled.groups, 1)
+    matches = [compiled.search(file.as_posix()) for file in files]
+    in_folders = all(match and "/" in match.string[match.end(group) :] for match in matches)
+    return Naming("folder" if in_folders else "file", [(match and match[group]) or "" for match in matches])
+
+
+def pattern_for_numbers(files: list[Path], taken: Naming) -> tuple[str, list[str]] | None:
+    """Where numbers may have merged or split the classes: a --label-pattern for the other reading, and its labels."""
+
+    def unnumbered(labels: list[str]) -> list[str]:
+        return [re.sub(LAST_NUMBER, "", label) for label in labels]
+
+    merged = unnumbered(taken.labels)
+    may_be_split = len(set(merged)) < len(set(taken.labels))
+    for pattern in NUMBER_PATTERNS if may_be_split else NUMBER_PATTERNS[:2]:
+        other = by_pattern(files, pattern)
+        splits = unnumbered(other.labels) == taken.labels and len(set(other.labels)) > len(set(taken.labels))
+        if other.tells_apart and (splits or (may_be_split and other.labels == merged)):
+            return pattern, other.labels
+    return None
 
 
 def subjects_of(files: list[Path], labels: list[str]) -> list[str] | None:

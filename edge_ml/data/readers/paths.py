@@ -19,6 +19,12 @@ ASIDE = re.compile(
     r"|.*\.(md|edgeml|onnx|tflite|html|pdf|png|jpe?g|py)",
     re.IGNORECASE,
 )
+TRAINING = ("train", "training")
+TESTING = ("test", "testing")
+
+
+def stem(path: Path) -> str:
+    return DATA.sub("", path.name)
 
 
 @dataclass
@@ -28,22 +34,31 @@ class Found:
     named: set[File] = field(default_factory=set)
     """Those that the user named one by one."""
     skipped: list[File] = field(default_factory=list)
-    seen: set[Path] = field(default_factory=set)
+    label_lists: list[File] = field(default_factory=list)
+    """Edge Impulse's .labels files."""
+    seen: set[tuple[int, int] | str] = field(default_factory=set)
 
     def is_new(self, path: Path) -> bool:
         """Links are followed, but not in a circle."""
-        real = path.resolve()
-        new = real not in self.seen
-        self.seen.add(real)
+        try:
+            status = path.stat()
+        except OSError:
+            return True  # reading it will name the cause
+        key = (status.st_dev, status.st_ino) if status.st_ino else str(path.resolve())
+        new = key not in self.seen
+        self.seen.add(key)
         return new
 
     def add(self, file: File, named: bool = False, packed: bool = False) -> None:
         """A container stands for what it holds. A zip that is `packed` in another is not opened."""
-        if len(self.files) + len(self.skipped) >= MAX_FILES:
+        if len(self.files) + len(self.skipped) + len(self.label_lists) >= MAX_FILES:
             raise InputError(f"With {file.source}, there are over {MAX_FILES:,} files. Name the folders that you mean.")
-        if file.form == ".xlsx":
+        form = file.form
+        if form == ".labels":
+            self.label_lists.append(file)
+        elif form == ".xlsx":
             self.add_members(file, workbook_sheets(file), named)
-        elif file.form == ".zip" and not packed:
+        elif form == ".zip" and not packed:
             self.add_members(file, zip_members(file), named)
         elif named or DATA.search(file.path.name):
             self.files.append(file)
@@ -62,7 +77,7 @@ class Found:
 
     def add_found(self, path: Path) -> None:
         """What lies in a folder, or matches a pattern."""
-        if ASIDE.fullmatch(path.name) or not (path.is_dir() or path.is_file()):
+        if ASIDE.fullmatch(path.name) or not (path.is_file() or path.is_dir()):
             self.skipped.append(File.on_disk(path))
         elif not self.is_new(path):
             return
@@ -76,6 +91,20 @@ class Found:
 def paths_in(data: Any) -> list[Path]:
     items = data if isinstance(data, list | tuple) else [data]
     return list(map(Path, items)) if all(isinstance(item, str | os.PathLike) for item in items) else []
+
+
+def in_test_folder(files: list[Path], given: list[Path]) -> list[bool]:
+    """For each file, whether it lies in a test folder beside a training folder, both inside a given folder or zip."""
+    roots = {path.with_suffix("") if path.suffix.lower() == ".zip" else path for path in given}
+    parents = [file.parent for file in files]
+    folders = {folder for parent in set(parents) for folder in (parent, *parent.parents)}
+    with_training = {folder.parent for folder in folders if folder.name.lower() in TRAINING}
+    tests = {
+        folder
+        for folder in folders
+        if folder.name.lower() in TESTING and folder.parent in with_training and not roots.isdisjoint(folder.parents)
+    }
+    return [bool(tests) and not tests.isdisjoint((parent, *parent.parents)) for parent in parents]
 
 
 def find_files(paths: list[Path]) -> Found:

@@ -1,0 +1,176 @@
+"""Gives takes the labels and subjects that lie outside their tables: in label files, or in their paths."""
+
+import shlex
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from edge_ml.data.options import Reading
+from edge_ml.data.readers.files import File
+from edge_ml.data.readers.label_files import Ranges, RangeTable, find_ranges, row_labels
+from edge_ml.data.readers.naming import (
+    Naming,
+    any_naming,
+    by_pattern,
+    labels_of,
+    namings,
+    pattern_for_numbers,
+    subjects_of,
+)
+from edge_ml.data.readers.table import Table
+from edge_ml.data.readers.takes import Take
+from edge_ml.errors import InputError
+from edge_ml.model.names import folded, identity
+
+LIKE_LABELS = {"class", "labels", "activity", "gesture", "category", "fault", "anomaly"}
+"""If a column has one of these names, labels come from paths only with --label-from."""
+
+
+def some(items: list[str], most: int) -> str:
+    """Lists the first `most` items, and counts the rest."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def classes(labels: list[str]) -> str:
+    return some([repr(label) for label in sorted(set(labels))], 4)
+
+
+def full_paths(paths: list[Path]) -> list[Path]:
+    resolved = cache(Path.resolve)
+    return [resolved(path.parent) / path.name for path in paths]
+
+
+def other_naming_hint(takes: list[Take], files: list[Path], taken: Naming, reading: Reading) -> str:
+    """Tells the user how to get the other labels that the paths could mean.
+
+    The paths alone cannot decide: ann/idle.csv and bob/run.csv look just like idle/monday.csv and run/friday.csv.
+    """
+    hint = ""
+    if reading.known_labels is None:
+        likely, _ = namings(files)
+        for other in likely:
+            is_rival = other.origin != taken.origin and other.tells_apart and other.labels != taken.labels
+            if is_rival and not reading.label_from:
+                hint = f" If the classes are {classes(other.labels)} instead, pass --label-from {other.origin}."
+                break
+        if numbered := pattern_for_numbers([take.file.path for take in takes], taken):
+            pattern, labels = numbered
+            hint += f" If the classes are {classes(labels)} instead, pass --label-pattern {shlex.quote(pattern)}."
+    if hint or reading.label_from:
+        return hint
+    return " If that is wrong, pass --label-from column, folder or file, or --label-pattern."
+
+
+def labels_are_in_paths(tables: list[Table], reading: Reading) -> bool:
+    if reading.label_from:
+        return reading.label_from in ("folder", "file")
+    columns = {name.rpartition(".")[2] for table in tables for name in (*table.channels, *table.texts)}
+    return not any(table.answers for table in tables) and not set(map(folded, columns)) & LIKE_LABELS
+
+
+def add_labels(takes: list[Take], naming: Naming) -> str:
+    """Returns the choice in words."""
+    for take, label in zip(takes, naming.labels, strict=True):
+        take.table.answers.clear()
+        take.table.answers["label"] = np.full(len(take.table), label, object)
+    counts = [
+        f"{label!r} ({n:,} {'files' if n > 1 else 'file'})" for label, n in sorted(Counter(naming.labels).items())
+    ]
+    return f"Labels are taken from the {naming.origin} names: {some(counts, 12)}."
+
+
+def add_subjects(takes: list[Take], labels: list[str], decisions: list[str]) -> None:
+    if any("subject" in take.table.about for take in takes):
+        return
+    if subjects := subjects_of(full_paths([take.path for take in takes]), labels):
+        for take, subject in zip(takes, subjects, strict=True):
+            take.table.about["subject"] = np.full(len(take.table), subject, object)
+        decisions.append(f"Subjects are taken from the paths: {some(sorted(set(subjects)), 5)}.")
+
+
+def add_ranges(takes: list[Take], found: dict[int, Ranges], reading: Reading, decisions: list[str]) -> None:
+    """A take that no label file lists is labelled by its path only if that gives one of the listed labels."""
+    counted = set()
+    for at, ranges in found.items():
+        takes[at].table.answers["label"], counts = row_labels(takes[at].table, ranges, reading)
+        if np.isfinite(ranges.ends).any():
+            counted.add(counts)
+    sources = list(dict.fromkeys(ranges.source for ranges in found.values()))
+    how = f" Their ranges count {' or '.join(sorted(counted))}." if counted else ""
+    decisions.append(f"Labels are taken from {some(sources, 3)}.{how}")
+
+    known = {identity(label) for ranges in found.values() for label in ranges.labels}
+    unlisted = [take for at, take in enumerate(takes) if at not in found and not take.table.answers]
+    naming = labels_of(full_paths([take.path for take in unlisted]), None, known) if unlisted else None
+    for at, take in enumerate(unlisted):
+        label = naming.labels[at] if naming and identity(naming.labels[at]) in known else None
+        take.table.answers["label"] = np.full(len(take.table), label, object)
+    if unlisted:
+        names = some([take.file.source for take in unlisted], 3)
+        decisions.append(f"No label file lists {names}. A path that names a listed class gives the label there.")
+    labels = [cells for take in takes for cells in take.table.answers.values()]
+    if bare := sum(int(pd.isna(cells).sum()) for cells in labels):
+        decisions.append(f"{bare:,} of {sum(map(len, labels)):,} rows have no label.")
+
+
+def asked_naming(takes: list[Take], pattern: str, reading: Reading) -> Naming:
+    if reading.label or reading.label_from == "column":
+        raise InputError("--label-pattern takes labels from paths, so it does not go with a column of labels.")
+    naming = by_pattern([take.file.path for take in takes], pattern)
+    if not all(naming.labels):
+        path = takes[naming.labels.index("")].file.path.as_posix()
+        raise InputError(f"--label-pattern {shlex.quote(pattern)} finds no label in {path}.")
+    return naming
+
+
+def found_naming(takes: list[Take], given: list[Path], reading: Reading, known_pattern: str | None) -> Naming | None:
+    whole = [take.file.path for take in takes]
+    if known_pattern and not reading.label_from and all((naming := by_pattern(whole, known_pattern)).labels):
+        return naming
+    files = full_paths([take.path for take in takes])
+    found = labels_of(files, reading.label_from, reading.known_labels)
+    if not found and reading.known_labels:  # the model's labels may hold a sensor's name
+        found = labels_of(full_paths(whole), None, reading.known_labels) if not reading.label_from else None
+    return any_naming(files, given) if not found and reading.needs_label else found
+
+
+def label_from_files(
+    takes: list[Take], lists: list[File], tables: list[RangeTable], reading: Reading, decisions: list[str]
+) -> bool:
+    """Returns whether the label files gave any labels. A take's own column comes before them."""
+    if not lists and not tables:
+        return False
+    found: dict[int, Ranges] = {}
+    if not reading.label_from and not reading.label_pattern:
+        found = find_ranges([{take.path, take.file.path} for take in takes], lists, tables, reading)
+        found = {at: ranges for at, ranges in found.items() if not takes[at].table.answers}
+    if not found:
+        names = [file.source for file in (*lists, *(table.file for table in tables))]
+        decisions.append(f"The labels in {some(names, 3)} are not used.")
+        return False
+    add_ranges(takes, found, reading, decisions)
+    add_subjects(takes, [], decisions)
+    return True
+
+
+def label_from_paths(
+    takes: list[Take], given: list[Path], reading: Reading, known_pattern: str | None, decisions: list[str]
+) -> str | None:
+    """Adds the labels and subjects that only the paths tell. Returns where the labels come from."""
+    naming = None
+    if reading.label_pattern:
+        naming = asked_naming(takes, reading.label_pattern, reading)
+        decisions.append(add_labels(takes, naming))
+    elif labels_are_in_paths([take.table for take in takes], reading):
+        naming = found_naming(takes, given, reading, known_pattern)
+        if naming:
+            hint = other_naming_hint(takes, full_paths([take.path for take in takes]), naming, reading)
+            decisions.append(add_labels(takes, naming) + hint)
+    add_subjects(takes, naming.labels if naming else [], decisions)
+    if naming:
+        return naming.origin
+    return "column" if any(take.table.answers for take in takes) else None

@@ -1,0 +1,117 @@
+"""Which files are the sensors of one take, as their names tell."""
+
+import re
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from edge_ml.data.options import Reading
+from edge_ml.data.readers.files import File
+from edge_ml.data.readers.paths import stem
+from edge_ml.model.names import folded, listed
+
+SURE = r"acc(el(erometer)?)?|gyro?(scope)?|mag(netometer)?|barometer"
+"""These words name nothing but a sensor."""
+LIKELY = (
+    r"acceleration|gravity|orientation|rotation|quaternion|euler[-_ ]?angles?|magnetic[-_ ]?field|compass|motion|imu"
+    r"|light|illuminance|proximity|pressure|temp(erature)?|humidity|location|gps|microphone|pedometer|battery"
+    r"|heart[-_ ]?rate|ecg|emg|eda|ppg|annotations?"
+)
+"""These may also name a class, as in light.csv beside heavy.csv."""
+BEFORE = r"linear|lin|total|user|body|ambient|game|watch|headphone|wrist|ankle|chest|hip|waist|thigh"
+AFTER = r"uncalibrated|vector|rate|wrist|ankle|chest|hip|waist|thigh|[xyz]"
+SETTINGS = r"_[\d.]+Hz(_[\d.]+)?"
+"""MbientLab adds each sensor's rate, and the firmware's version."""
+DEVICE_AND_START = re.compile(r"(?<=.)_[^_]+_\d{4}-\d\d-\d\dT\d\d\.\d\d\.\d\d\.\d{3}(_[0-9A-F]{12})?$")
+"""What MbientLab puts between the name that the user typed and the sensor's."""
+NAMELESS = "data"
+"""Stands for the name of a take that is a whole folder. It gives no label."""
+
+
+def phrase(words: str) -> re.Pattern[str]:
+    """A sensor's whole name, which begins and ends where a word does, also in camel case."""
+    edge = r"(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+    name = rf"(?:(?:{BEFORE})[-_ ]?)*(?P<word>{words})(?:[-_ ]?(?:{AFTER}))*"
+    return re.compile(rf"[-_ .]?{edge}(?P<name>(?i:{name})){edge}(?:{SETTINGS})?")
+
+
+SURE_NAME = phrase(SURE)
+LIKELY_NAME = phrase(LIKELY)
+
+
+class Sensor(NamedTuple):
+    name: str
+    take: Path
+    """The file's path without the sensor's name. The files of one take share it."""
+    kind: str = ""
+    """If the name surely is a sensor's: `acc` for acc, Accel and Accelerometer alike."""
+
+
+@lru_cache(maxsize=256)
+def sensor_folder(folder: Path) -> Sensor | None:
+    """Where each sensor has a folder, as in gyro/idle.csv or gyro/idle/1.csv."""
+    for named in (folder, folder.parent):
+        if found := SURE_NAME.fullmatch(named.name):
+            return Sensor(named.name, named.parent / folder.relative_to(named), found["word"][:3].lower())
+    return None
+
+
+def sensor_in(path: Path) -> Sensor | None:
+    name = stem(path)
+    folder = sensor_folder(path.parent)
+    sure = list(SURE_NAME.finditer(name))
+    if folder and not sure:
+        return folder._replace(take=folder.take / f"{name}.csv")
+    matches = sure or list(LIKELY_NAME.finditer(name))
+    if not matches:
+        return None
+    found = matches[-1]
+    rest = (name[: found.start()] + name[found.end() :]).strip("-_ .") or NAMELESS
+    kind = found["word"][:3].lower() if sure else ""
+    return Sensor(found["name"], (folder.take if folder else path.parent) / f"{rest}.csv", kind)
+
+
+def whole_name(file: File) -> Sensor:
+    """A file as a sensor that we have no word for. Its folder is the take."""
+    return Sensor(stem(file.path), file.path.with_name(f"{NAMELESS}.csv"))
+
+
+def label_path(sensor: Sensor) -> Path:
+    """The path that may tell the take's label."""
+    return sensor.take.with_name(f"{DEVICE_AND_START.sub('', sensor.take.stem)}.csv")
+
+
+def own_names(sensor: Sensor, names: list[str]) -> list[str]:
+    """`x` from `Gyroscope.x`, for those of the names that are this sensor's."""
+    prefix = f"{folded(sensor.name)}."
+    return [folded(name).removeprefix(prefix) for name in names if folded(name).startswith(prefix)]
+
+
+def find_sensors(files: list[File], reading: Reading) -> dict[File, Sensor]:
+    """The files that hold one sensor each.
+
+    A word such as `light` names a sensor beside a sure one, or where all files of the folder are named so.
+    """
+    named = {file: sensor for file in files if (sensor := sensor_in(file.path))}
+    takes = defaultdict(list)
+    for sensor in named.values():
+        takes[sensor.take].append(sensor)
+    others = [file for file in files if file not in named]
+    mixed_folders = {file.path.parent for file in others} if named else set()
+    sure, likely = set(), set()
+    for take, sensors in takes.items():
+        if len({folded(sensor.name) for sensor in sensors}) < 2:
+            continue
+        if any(sensor.kind for sensor in sensors):
+            sure.add(take)
+        elif take.parent not in mixed_folders and reading.label_from != "file":
+            likely.add(take)
+    found = {file: each for file, each in named.items() if each.kind or each.take in sure or each.take in likely}
+    asked = [name for name in listed(reading.channels) if "." in name]
+    if sure or asked:
+        for file in files:
+            sensor = named.get(file) or whole_name(file)
+            if sensor.take in sure or own_names(sensor, asked):
+                found[file] = sensor
+    return {file: found[file] for file in files if file in found}

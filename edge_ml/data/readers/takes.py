@@ -1,0 +1,144 @@
+"""Files read as takes: one table for each file, or for each set of sensor files."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from edge_ml.data.options import MAX_VALUES, Reading
+from edge_ml.data.readers.files import File, NoSamplesError
+from edge_ml.data.readers.forms import read_frame
+from edge_ml.data.readers.label_files import RangeTable, range_table
+from edge_ml.data.readers.paths import Found, stem
+from edge_ml.data.readers.sensor_names import Sensor, find_sensors, label_path, own_names, whole_name
+from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors, read_sensor
+from edge_ml.data.readers.table import Table, interpret
+from edge_ml.data.readers.times import UNIX_SECONDS
+from edge_ml.errors import InputError
+from edge_ml.model.names import folded, listed
+
+SAME_SPAN = 0.9
+"""Two files cover the same time if they share this much of it."""
+
+
+@dataclass(frozen=True)
+class Take:
+    file: File
+    """Of several sensors' files, the fastest one's."""
+    table: Table
+    path: Path
+    """What may tell its label and its subject: the file's path, without a sensor's name."""
+
+
+@dataclass
+class Contents:
+    """What the files hold."""
+
+    takes: list[Take] = field(default_factory=list)
+    sensors: list[SensorTable] = field(default_factory=list)
+    ranges: list[RangeTable] = field(default_factory=list)
+    skipped: list[File] = field(default_factory=list)
+    values: int = 0
+
+    def read(self, file: File, sensor: Sensor | None, reading: Reading, may_label: bool) -> None:
+        frame = read_frame(file, reading)
+        if may_label and (ranges := range_table(file, frame)):
+            self.ranges.append(ranges)
+            return
+        asked = own_names(sensor, listed(reading.channels)) if sensor else []
+        # A column may itself be called acc.x, also in a file called acc.jsonl.
+        if sensor and not (asked and f"{folded(sensor.name)}.{asked[0]}" in column_keys(frame)):
+            self.sensors.append(read_sensor(file, sensor, frame, reading))
+            table = self.sensors[-1].table
+        else:
+            table = interpret(file.source, frame, reading)
+            self.takes.append(Take(file, table, file.path))
+        self.values += len(table) * len(table.channels)
+        if self.values > MAX_VALUES:
+            raise InputError(
+                f"With {file.source}, the files hold over {MAX_VALUES:,} values. Take fewer files or --channels."
+            )
+
+
+def read_contents(files: list[File], sensors: dict[File, Sensor], found: Found, reading: Reading) -> Contents:
+    contents = Contents()
+    asked = listed(reading.channels)
+    any_asked = any(own_names(sensor, asked) for sensor in sensors.values())
+    for file in files:
+        sensor = sensors.get(file)
+        try:
+            contents.read(file, sensor, reading, may_label=len(found.files) > 1)
+        except InputError as error:
+            is_unwanted = sensor and any_asked and not own_names(sensor, asked)
+            if not is_unwanted and (file in found.named or not isinstance(error, NoSamplesError)):
+                raise
+            contents.skipped.append(file)
+    return contents
+
+
+def needs_joining(sensors: list[Sensor], reading: Reading) -> bool:
+    """Otherwise they are all of one sensor, and keep their own columns' names."""
+    names = defaultdict(set)
+    for sensor in sensors:
+        names[sensor.take].add(folded(sensor.name))
+    asked = listed(reading.channels)
+    return (
+        any(len(each) > 1 for each in names.values())
+        or len({sensor.kind for sensor in sensors if sensor.kind}) > 1
+        or any(own_names(sensor, asked) for sensor in sensors)
+    )
+
+
+def by_folder(takes: list[Take]) -> list[list[Take]]:
+    folders = defaultdict(list)
+    for take in takes:
+        folders[take.file.path.parent].append(take)
+    return list(folders.values())
+
+
+def share_no_channel(takes: list[Take]) -> bool:
+    """Such files are sensors, whatever they are called."""
+    if len(takes) < 2 or not all("t" in take.table.about and take.table.channels for take in takes):
+        return False
+    names = [folded(name) for take in takes for name in take.table.channels]
+    return len(set(names)) == len(names)
+
+
+def simultaneous_note(takes: list[Take]) -> list[str]:
+    """Like files with one date and time may be two machines, or two sensors. Tells how to get the other reading."""
+    for folder in by_folder(takes):
+        for a, b in pairwise(folder[:2]):
+            if not all("t" in take.table.about and take.table.channels for take in (a, b)):
+                continue
+            starts, ends = np.array([take.table.about["t"][[0, -1]] for take in (a, b)]).T
+            shared, whole = ends.min() - starts.max(), ends.max() - starts.min()
+            if starts.min() > UNIX_SECONDS[0] and shared > SAME_SPAN * whole:
+                names = ",".join(f"{stem(take.file.path)}.{name}" for take in (a, b) for name in take.table.channels)
+                return [
+                    f"{a.file.source} and {b.file.source} cover the same time, and are read as two recordings. "
+                    f"If they are two sensors of one, pass --channels '{names}'."
+                ]
+    return []
+
+
+def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents:
+    """The result has no `sensors` left: they are joined, and among its `takes`."""
+    named = find_sensors(found.files, reading)
+    sensors = named if needs_joining(list(named.values()), reading) else {}
+    contents = read_contents(found.files, sensors, found, reading)
+    if contents.sensors and not needs_joining([part.sensor for part in contents.sensors], reading):
+        contents = read_contents(found.files, {}, found, reading)  # the other sensors' files were empty
+    if not contents.sensors and all(map(share_no_channel, by_folder(contents.takes))):
+        contents.sensors = [SensorTable(take.file, whole_name(take.file), take.table) for take in contents.takes]
+        contents.takes = []
+    if contents.sensors:
+        joined = join_sensors(contents.sensors, reading, decisions)
+        contents.takes += [Take(part.file, part.table, label_path(part.sensor)) for part in joined]
+        contents.sensors = []
+    elif all(take.file in named for take in contents.takes):
+        contents.takes = [replace(take, path=label_path(named[take.file])) for take in contents.takes]
+    else:
+        decisions += simultaneous_note(contents.takes)
+    return contents
