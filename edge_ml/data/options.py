@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from edge_ml.data.readers.times import UNITS
 from edge_ml.errors import InputError
 from edge_ml.model import Label
+from edge_ml.model.clocks import TICKS_PER_SECOND
 from edge_ml.model.names import Names, folded, listed
 
 GROUPS = {"recording": "recording", "subject": "subject", "device": "subject", "device_id": "subject"}
 LABELS = ("label", "target")
 CHOICES = {
-    "time_unit": tuple(UNITS),
-    "dates": ("dmy", "mdy"),
+    "time_unit": tuple(TICKS_PER_SECOND),
+    "dates": ("dmy", "mdy", "ymd"),
     "missing": ("refuse", "drop", "fill"),
     "label_from": ("column", "folder", "file"),
 }
@@ -40,7 +40,7 @@ class Reading:
     label_pattern: str | None = None
     """A regular expression. Its first group, found in a file's path, is the label."""
     time: str | None = None
-    """The column that holds the time."""
+    """The column that holds the time, or those of the date and the time of day with a comma between them."""
     subject: str | None = None
     """The column that names the person or the machine."""
     rows_are_windows: bool = False
@@ -52,6 +52,8 @@ class Reading:
     """Whether to take labels from paths even if the model knows none of them, as with a detector and a new fault."""
     known_states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For each of a model's channels, by its folded name: its states, or none for numbers."""
+    known_rate: float | None = None
+    """A model's rate, which can tell a clock's unit. Unlike `rate`, it resamples nothing."""
 
     def __post_init__(self) -> None:
         for option, choices in CHOICES.items():
@@ -59,6 +61,10 @@ class Reading:
                 raise InputError(f"--{option.replace('_', '-')} is one of {', '.join(choices)}, not {chosen}.")
         if self.rate is not None and not 0 < self.rate < math.inf:
             raise InputError(f"--rate is a number of Hz above 0, not {self.rate}.")
+        if self.interleaved < 1:
+            raise InputError(f"--interleaved is a number of channels, 1 or more, not {self.interleaved}.")
+        if self.interleaved > 1 and not self.rows_are_windows:
+            raise InputError("--interleaved goes with --rows-are-windows.")
         if self.label and self.label_from in ("folder", "file"):
             raise InputError(f"--label names a column, so it does not go with --label-from {self.label_from}.")
 
@@ -75,5 +81,17 @@ class Reading:
         return set(map(folded, [*listed(self.states), *(name for name, states in self.known_states.items() if states)]))
 
     @cached_property
+    def time_columns(self) -> list[str]:
+        return [folded(name) for name in listed(self.time)]
+
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        """The role of each column that parts recordings. The user's subject comes first."""
+        if not self.subject:
+            return GROUPS
+        subject = folded(self.subject)
+        return {subject: "subject"} | {key: role for key, role in GROUPS.items() if key != subject}
+
+    @cached_property
     def text_columns(self) -> set[str]:
-        return {*GROUPS, *LABELS, *map(folded, listed(self.label)), *self.state_columns}
+        return {*self.groups, *LABELS, *map(folded, listed(self.label)), *self.state_columns}

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from edge_ml.ir import Floats
+from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import GAP_PERIODS
 
 BURST_SECONDS = 1
@@ -15,6 +15,10 @@ BURST_SECONDS = 1
 MIN_BURST_STEPS = 100
 """With fewer steps, a few gaps would pass for the pauses between bursts."""
 MIN_JUDGED_ROWS = 30
+SHARED_STAMPS = 0.4
+"""If more than this share of steps are under half a period, the rate is measured between the clock's ticks."""
+MAX_LOST_SHARE = 0.03
+"""Up to this share of double steps in an otherwise even recording are lost samples. More are part of its pace."""
 DRIFT_STEPS = 16
 """A sum of this many independent errors spreads 4 times as widely as one. With jitter, it spreads no more than one."""
 UNEVEN_SHARE = 1 / 4
@@ -23,9 +27,47 @@ UNEVEN_SHARE = 1 / 4
 
 def usual_step(steps: Floats) -> float:
     """The longest step that is no gap: the clock's tick if it is coarse, or the pause between a radio's bursts."""
-    tick = np.median(steps[steps > 0])
-    pause = np.nanquantile(steps, 0.95) if len(steps) >= MIN_BURST_STEPS else 0
+    ticks = steps[steps > 0]
+    tick = np.median(ticks)
+    if len(ticks) >= MIN_BURST_STEPS:
+        pause = np.quantile(ticks, 0.95)
+    elif len(steps) >= MIN_BURST_STEPS:
+        pause = np.nanquantile(steps, 0.95)
+    else:
+        pause = np.nanquantile(steps, 0.9) if len(steps) >= MIN_JUDGED_ROWS else 0
     return float(pause if GAP_PERIODS * tick < pause <= BURST_SECONDS else tick)
+
+
+def between_ticks(steps: Floats, ticks: Ints) -> Floats:
+    """The steps from the first tick of each stretch to its last. `steps` is NaN at gaps.
+
+    A coarse clock does not tell how long the samples before the first tick and after the last one took.
+    """
+    stretch = np.cumsum(np.isnan(steps))
+    ticks_so_far = np.searchsorted(ticks, np.arange(len(steps)))
+    before = np.append(-1, stretch[ticks])[ticks_so_far]
+    after = np.append(stretch[ticks], -1)[ticks_so_far]
+    return steps[(before == stretch) & (after == stretch)]
+
+
+def span_of(steps: Floats, gap: float) -> tuple[float, int]:
+    """The seconds that one recording lasts without its gaps, and how many periods of its rate that is."""
+    is_usual = np.abs(steps) <= gap
+    usual = steps[is_usual]
+    seconds = float(usual.sum())
+    if seconds <= 0:
+        return 0, 0
+    period = seconds / len(usual)
+    short = np.count_nonzero(usual < period / 2)
+    if short > SHARED_STAMPS * len(usual):
+        marked = np.where(is_usual, steps, np.nan)
+        inner = between_ticks(marked, np.flatnonzero(marked >= period / 2))
+        if inner.sum() > 0:
+            return float(inner.sum()), len(inner)
+    lost = np.count_nonzero(usual > 1.8 * period)
+    if lost and not short and lost <= MAX_LOST_SHARE * len(usual):
+        return seconds, len(usual) + int(lost)
+    return seconds, len(usual)
 
 
 @dataclass(frozen=True)
@@ -70,8 +112,10 @@ def pace_of(steps: Floats) -> Pace | None:
         return None
     gap = GAP_PERIODS * usual_step(steps)
     usual = steps[np.abs(steps) <= gap]
-    if (period := float(usual.mean())) <= 0:
+    seconds, periods = span_of(steps, gap)
+    if not periods:
         return None
+    period = seconds / periods
     shares_stamps = (usual == 0).mean() > 0.1
     stamped_on_arrival = (np.abs(usual) < period / 10).mean() > 0.4
     summed_steps = np.convolve(usual, np.ones(DRIFT_STEPS), "valid")
@@ -103,17 +147,24 @@ class Timing:
 
     @cached_property
     def spans(self) -> pd.DataFrame:
-        """For each recording, the `sum` of its steps without its own gaps, and their `count`."""
+        """For each recording, the `sum` of its steps without its own gaps, and the `count` of periods in that."""
         own = GAP_PERIODS * self.steps.where(self.steps > 0).groupby(self.takes).transform("median")
-        spans = self.steps.where(self.steps.abs() <= own.clip(lower=self.gap_seconds)).groupby(self.takes)
-        return spans.agg(["sum", "count"]).query("sum > 0")
+        gaps = own.clip(lower=self.gap_seconds).to_numpy()
+        steps = np.asarray(self.steps, np.float64)
+        spans = [span_of(steps[a + 1 : b], gaps[a]) for a, b in self.edges]
+        takes = self.takes.to_numpy()[[a for a, _ in self.edges]]
+        return pd.DataFrame(spans, index=takes, columns=["sum", "count"]).query("sum > 0")
+
+    @cached_property
+    def edges(self) -> list[tuple[int, int]]:
+        """The first row of each recording, and the row after its last."""
+        return list(pairwise([0, *(np.flatnonzero(np.diff(self.takes)) + 1).tolist(), len(self.takes)]))
 
     @cached_property
     def paces(self) -> dict[int, Pace]:
         """The pace of each recording that is long enough to judge, keyed by its first row."""
         steps = np.asarray(self.steps, np.float64)
-        edges = pairwise([0, *(np.flatnonzero(np.diff(self.takes)) + 1).tolist(), len(steps)])
-        return {a: pace for a, b in edges if b - a > MIN_JUDGED_ROWS and (pace := pace_of(steps[a + 1 : b]))}
+        return {a: pace for a, b in self.edges if b - a > MIN_JUDGED_ROWS and (pace := pace_of(steps[a + 1 : b]))}
 
     def rates_unlike(self, expected: float) -> dict[int, float]:
         """The rate of each recording whose length does not fit the expected rate, keyed by its first row.

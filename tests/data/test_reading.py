@@ -99,7 +99,7 @@ def test_gzip(read):
         ("Entity ID,state,t\na,n/a,2024-01-01\na,2,2024-01-02\na,3,2024-01-03\n", 'line 2: "a" is "n/a"'),
         ('[{"x": 1}, {"x": [1, 2]}]', 'row 2: "x" is a list'),
         pytest.param('{"a":' * 100_000, "nests over 8 deep", id="nested"),
-        ("t,entity,state\n0,a,1\n0,b,2\n1,b,unavailable\n1,a,3\n", 'line 4: "b" is "unavailable"'),
+        ("t,entity,state\n0,a,1\n0,b,2\n1,b,error\n1,a,3\n", 'line 4: "b" is "error"'),
         ("t,sensor,value\n" + "".join(f"{t},{'ab'[t > 8]},1\n" for t in range(11)), '"b" has no value for most'),
         ('x,label\n1,"a\n3,b\n5,"a\n7,b\n', 'line 2: "label" has a quote that is not closed'),
         ("t,node,x\n0,a,1\n0,b,2\n1,a,3\n1,b,4\n", 'told apart by "node"'),

@@ -1,126 +1,183 @@
-"""One column of a table, as numbers or as time."""
+"""One column of a table, and its cells as numbers."""
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers import times
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats
+from edge_ml.ir import Floats, Ints
 from edge_ml.model.names import folded, name_and_unit
 
 FLOAT32_LIMIT = 2.0**127
 MAX_QUOTED = 40
 """A message shows this many characters of a cell."""
+UNAVAILABLE = ("unavailable", "unknown")
+"""What Home Assistant writes while a sensor is away. These are missing values that need no option."""
+NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "undefined", "-", "?", *UNAVAILABLE)
+NAMELESS = re.compile(r"ch\d+")
+"""The names that columns get in a file with no header."""
+UNNAMED = re.compile(r"(Unnamed: \d+)?")
+
+Mask = NDArray[np.bool_]
 
 
 def finite(numbers: Floats) -> Floats:
     return np.where(np.abs(numbers) < FLOAT32_LIMIT, numbers, np.nan)
 
 
+def number_in(cell: object, decimal: str) -> float:
+    """NaN if there is none. Where the decimal mark is a comma, a typed dot is a fault."""
+    text = str(cell).replace("\N{MINUS SIGN}", "-")
+    if "_" in text or (decimal == "," and isinstance(cell, str) and "." in text):
+        return np.nan
+    try:
+        return float(text.replace(decimal, "."))
+    except ValueError:
+        return np.nan
+
+
 @dataclass(frozen=True)
 class Column:
+    """Its cells are a plain array, since a Series for each column of many small files is slow."""
+
     source: str
     name: str
     unit: str
-    cells: "pd.Series[Any]"
+    cells: NDArray[Any]
+    lines: NDArray[Any]
+    counted: str
+    """What `lines` counts: a line or a row."""
     decimal: str
+
+    def of_rows(self, rows: Ints | Mask) -> "Column":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
+
+    @property
+    def is_text(self) -> bool:
+        return self.cells.dtype.kind not in "biuf"
+
+    @property
+    def nameless(self) -> bool:
+        return bool(NAMELESS.fullmatch(self.name))
+
+    @cached_property
+    def distinct(self) -> tuple[Ints, list[Any]]:
+        """Each cell's index into the different cells (-1 if it is empty), and those. Text is judged once for each."""
+        codes, cells = pd.factorize(self.cells)
+        return codes, list(cells)
 
     @cached_property
     def numbers(self) -> Floats:
         """NaN where a cell is empty or no finite number."""
-        cells = self.cells
-        if cells.dtype in (np.float64, np.int64):
-            return finite(cells.to_numpy(np.float64))
-        if not pd.api.types.is_numeric_dtype(cells):
-            cells = cells.astype(str).str.strip().str.replace("\N{MINUS SIGN}", "-")
-            if self.decimal == ",":  # cells that were read as numbers already have no comma, and typed dots are faults
-                typed = self.cells.map(lambda cell: isinstance(cell, str)) & cells.str.contains(".", regex=False)
-                cells = cells.mask(typed).str.replace(",", ".")
-        return finite(pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan))
+        if not self.is_text:
+            return finite(self.cells.astype(np.float64, copy=False))
+        codes, cells = self.distinct
+        return finite(np.array([*(number_in(cell, self.decimal) for cell in cells), np.nan]))[codes]
+
+    @cached_property
+    def number_count(self) -> int:
+        return len(self.cells) - int(np.count_nonzero(np.isnan(self.numbers)))
+
+    def among(self, words: Collection[str]) -> Mask:
+        if not self.is_text:
+            return np.zeros(len(self.cells), bool)
+        codes, cells = self.distinct
+        return np.array([*(str(cell).strip().lower() in words for cell in cells), False])[codes]
 
     @property
+    def vacant(self) -> Mask:
+        """Where a cell is empty, or says that it has no value."""
+        return np.asarray(pd.isna(self.cells) | self.among(NO_VALUE))
+
+    @cached_property
     def holds_numbers(self) -> bool:
-        return bool(np.isfinite(self.numbers).any())
+        """Whether at least half of the cells that have a value are numbers."""
+        count = self.number_count
+        return count > 0 and (2 * count >= len(self.cells) or 2 * count >= np.count_nonzero(~self.vacant))
 
-    @property
-    def rises(self) -> bool:
-        return bool((np.diff(self.numbers) > 0).all())
+    @cached_property
+    def written_time(self) -> times.Written | None:
+        return times.kind_of(self.cells)
 
-    def refuse(self, faulty: Any, problem: str) -> None:
+    def refuse(self, faulty: Mask, problem: str) -> None:
         """Raises an error that names the first cell where the mask `faulty` is set, if there is one."""
-        if np.any(faulty):
+        if faulty.any():
             at = int(np.argmax(faulty))
-            cell = self.cells.iloc[at]
+            cell = self.cells[at]
             fault = "is empty. Fill it in" if pd.isna(cell) else f"is {quoted(cell)}, which {problem}. Mend it"
-            place = f"{self.source}, {self.cells.index.name or 'line'} {self.cells.index[at]}"
+            place = f"{self.source}, {self.counted} {self.lines[at]}"
             raise InputError(f'{place}: "{self.name}" {fault}, or pass --missing drop or --missing fill.')
 
-    def checked(self, values: Floats, reading: Reading, problem: str = "is no number") -> Floats:
-        if reading.missing == "refuse":
-            self.refuse(np.isnan(values), problem)
+    def coded(self, reading: Reading) -> Mask:
+        """Where a cell holds a code for a missing value."""
+        return np.isin(self.numbers.astype(np.float32), reading.missing_codes)
+
+    def samples(self, reading: Reading) -> NDArray[np.float32]:
+        values = self.numbers.astype(np.float32)
+        if reading.missing == "refuse" and self.number_count < len(values):
+            self.refuse(np.isnan(values) & ~self.among(UNAVAILABLE), "is no number")
+        if reading.missing_codes:
+            coded = self.coded(reading)
+            if reading.missing == "refuse":
+                self.refuse(coded, "means missing")
+            values[coded] = np.nan
         return values
 
-    def coded(self, reading: Reading) -> Any:
-        """Where a cell holds a code for a missing value."""
-        return bool(reading.missing_codes) and np.isin(self.numbers.astype(np.float32), reading.missing_codes)
 
-    def samples(self, reading: Reading) -> Any:
-        values = np.where(self.coded(reading), np.nan, self.checked(self.numbers, reading))
-        return self.checked(values, reading, "means missing").astype(np.float32)
+Columns = dict[str, Column]
+"""By folded name."""
+
+
+def without(columns: Columns, keys: Collection[str]) -> Columns:
+    return {key: column for key, column in columns.items() if key not in keys}
 
 
 def quoted(cell: object) -> str:
     return f'"{" ".join(str(cell).split())[:MAX_QUOTED]}"'
 
 
-def named_columns(source: str, frame: pd.DataFrame, asked: Collection[str]) -> dict[str, Column]:
+def columns_of(source: str, frame: pd.DataFrame) -> list[Column]:
+    """Every column, under its whole header."""
+    lines = frame.index.to_numpy()
+    counted = str(frame.index.name or "line")
+    decimal = frame.attrs.get("decimal", ".")
+    bare = pd.DataFrame(frame)  # without `attrs`, which pandas would copy for each column
+    return [Column(source, str(title), "", cells.to_numpy(), lines, counted, decimal) for title, cells in bare.items()]
+
+
+def by_name(columns: list[Column], asked: Collection[str]) -> Columns:
     """Returns the columns by folded name. A unit is split off the name, unless `asked` has the whole header."""
-    columns: dict[str, Column] = {}
-    for at, (title, cells) in enumerate(frame.items()):
-        header = str(title)
-        if not header or re.fullmatch(r"Unnamed: \d+", header):
-            if at and len(filled := cells.dropna()):  # a nameless first column is a row index
-                raise InputError(f"{source}, line {filled.index[0]}: column {at + 1} has no name in the header.")
-            continue
+    named: Columns = {}
+    for at, column in enumerate(columns):
+        header = column.name
+        if UNNAMED.fullmatch(header):
+            filled = column.lines[~pd.isna(column.cells)]
+            if len(filled) and (column.written_time or f"ch{at + 1}" in asked):
+                header = f"ch{at + 1}"
+            elif len(filled) and at:
+                raise InputError(f"{column.source}, line {filled[0]}: column {at + 1} has no name in the header.")
+            else:  # it is empty, or a row index
+                continue
         name, unit = name_and_unit(header)
-        name = header if folded(name) in columns or folded(header) in asked else name
-        if folded(name) in columns:
-            raise InputError(f'{source} has two columns named "{name}". Rename one.')
-        columns[folded(name)] = Column(source, name, unit, cells, frame.attrs.get("decimal", "."))
-    return columns
+        if folded(name) in named or folded(header) in asked:
+            name = header
+        if folded(name) in named:
+            raise InputError(f'{column.source} has two columns named "{name}". Rename one.')
+        named[folded(name)] = column if name == column.name and not unit else replace(column, name=name, unit=unit)
+    return named
 
 
-def find_clocks(columns: dict[str, Column]) -> dict[str, Column]:
-    """The time columns, `t` first. A capital T that does not run one way is a temperature."""
-    clocks = {key: column for key, column in columns.items() if times.TIME_NAME.fullmatch(key)}
-    if "t" in clocks and clocks["t"].name == "T" and clocks["t"].holds_numbers:
-        steps = np.diff(clocks["t"].numbers)
-        against_trend = min((steps < 0).sum(), (steps > 0).sum())
-        if len(clocks) > 1 or against_trend > 0.1 * (steps != 0).sum():
-            del clocks["t"]
-    return dict(sorted(clocks.items(), key=lambda item: item[0] != "t"))
-
-
-def seconds(clocks: dict[str, Column], reading: Reading) -> Floats:
-    """Time from the first numeric column whose unit can be told, else from the dates and times written out."""
-    for key, clock in clocks.items():
-        if clock.holds_numbers and (scale := times.per_second(key, clock.unit, clock.numbers, reading.time_unit)):
-            return clock.checked(clock.numbers / scale, reading)
-    written = [clock for clock in clocks.values() if not clock.holds_numbers]
-    if not written:
-        clock = next(iter(clocks.values()))
-        raise InputError(
-            f'{clock.source}: the unit of "{clock.name}" cannot be told. Pass --time-unit s, ms, us or ns.'
-        )
-    dates = written[0].cells.astype("string")
-    if {"date", "time"} <= {folded(clock.name) for clock in written}:
-        dates = clocks["date"].cells.astype("string") + " " + clocks["time"].cells.astype("string")
-    day_first = reading.dates == "dmy" if reading.dates else None
-    return written[0].checked(times.from_dates(dates.str.strip(), day_first, written[0].source), reading, "is no time")
+def check_present(columns: Columns, names: list[str]) -> None:
+    for name in names:
+        if folded(name) not in columns:
+            source = next(iter(columns.values())).source
+            present = ", ".join(column.name for column in columns.values())
+            raise InputError(f'{source} has no column "{name}". Its columns are: {present}.')

@@ -1,14 +1,16 @@
 """Long form, with a row for each reading of one entity, turned into a column for each entity."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from edge_ml.data.labels import encode
-from edge_ml.data.options import GROUPS, MAX_VALUES, Reading
-from edge_ml.data.readers.columns import Column, find_clocks, seconds
+from edge_ml.data.options import MAX_VALUES, Reading
+from edge_ml.data.readers.columns import UNAVAILABLE, Column, Columns, check_present, without
+from edge_ml.data.readers.counters import is_counter
+from edge_ml.data.readers.time_columns import find_clocks, read_time
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MAX_CHANNELS
@@ -24,22 +26,63 @@ ENTITIES = (
     "signal",
     "variable",
     "metric",
+    "series",
     "sensor",
     "tag",
     "topic",
 )
 VALUES = ("value", "_value", "state", "reading")
 UNITS = ("unit", "units", "unit_of_measurement")
+SENSORS = ("sensor", "sensor_type", "sensor type", "sensortype", "sensor_name", "sensor name")
+"""Under these names, an entity may have several columns of values, such as x, y and z."""
+BOOKKEEPING = ("result", "table", "_start", "_stop")
+"""InfluxDB's columns about the query."""
 
 
-def long_form(columns: dict[str, Column], asked: Collection[str]) -> tuple[str, str] | None:
+@dataclass(frozen=True)
+class LongForm:
+    """The keys of its columns."""
+
+    entity: str
+    values: list[str]
+
+
+def without_bookkeeping(columns: Columns, asked: Collection[str]) -> Columns:
+    if "_time" in columns and "table" in columns:
+        return without(columns, [key for key in BOOKKEEPING if key not in asked])
+    return columns
+
+
+def takes_turns(entities: Column) -> bool:
+    codes, names = entities.distinct
+    return bool(np.count_nonzero(np.diff(codes)) > 2 * len(names))
+
+
+def long_form(columns: Columns, asked: Collection[str], reading: Reading) -> LongForm | None:
     """The columns of entities and of values, if the table has them and the user does not mean them as they are."""
-    entity = next((key for key in ENTITIES if key in columns and not columns[key].holds_numbers), None)
-    value = next((key for key in VALUES if key in columns), None)
-    if not entity or not value or entity in asked or value in asked or not (clocks := find_clocks(columns)):
+    entity = next((key for key in (*ENTITIES, *SENSORS) if key in columns and not columns[key].holds_numbers), None)
+    if not entity or entity in asked or not (clocks := find_clocks(columns, reading)):
         return None
-    others = columns.keys() - {value, "id", "index", *asked, *clocks}
-    return None if any(columns[key].holds_numbers for key in others) else (entity, value)
+    value = next((key for key in VALUES if key in columns), None)
+    if value == "_value" and value not in asked:  # InfluxDB's other columns are tags, even if they hold numbers
+        return LongForm(entity, [value])
+    others = without(columns, {"id", "index", *asked, *clocks})
+    numeric = [key for key, column in others.items() if column.holds_numbers and not is_counter(column)]
+    if value and value not in asked and set(numeric) <= {value}:
+        return LongForm(entity, [value])
+    if entity in SENSORS and numeric and takes_turns(columns[entity]):
+        return LongForm(entity, numeric)
+    return None
+
+
+def series_names(fields: Column, tags: Columns) -> "pd.Series[str]":
+    """InfluxDB's fields, with each tag that tells two series of one field apart, as in `heat.kitchen`."""
+    names = pd.Series(fields.cells)
+    for tag in tags.values():
+        cells = pd.Series(tag.cells)
+        differs = cells.groupby(names).transform("nunique") > 1
+        names = names.mask(differs, names + "." + cells.astype(str))
+    return names
 
 
 def moments(t: Floats, entity: Ints, group: Ints) -> Ints:
@@ -60,10 +103,10 @@ def moments(t: Floats, entity: Ints, group: Ints) -> Ints:
     return np.array([*ends, len(t) - 1])
 
 
-def groups_of(columns: dict[str, Column], rows: int) -> Ints:
+def groups_of(columns: Columns, rows: int, reading: Reading) -> Ints:
     """Numbers each combination of recording, subject and device."""
     group = np.zeros(rows, np.int64)
-    for key in GROUPS.keys() & columns.keys():
+    for key in reading.groups.keys() & columns.keys():
         group = pd.factorize(group * (rows + 1) + pd.factorize(columns[key].cells)[0])[0]
     return group
 
@@ -75,51 +118,75 @@ def latest_readings(own: Ints, ends: Ints, group: Ints) -> Ints:
     return np.where(group[last] == group[ends], last, -1)
 
 
-def widened(
-    columns: dict[str, Column], keys: tuple[str, str], asked: Collection[str], reading: Reading
-) -> tuple[dict[str, Column], list[str]]:
+def entity_column(values: Column, name: str, units: Column | None, rows: Ints) -> Column:
+    has_unit = units is not None and not pd.isna(units.cells[rows[0]])
+    return replace(
+        values.of_rows(rows), name=name, unit=str(units.cells[rows[0]]) if units and has_unit else values.unit
+    )
+
+
+def widened(columns: Columns, form: LongForm, asked: Collection[str], reading: Reading) -> tuple[Columns, list[str]]:
     """Pivots to wide form, and returns the columns and notes.
 
     Each entity keeps its value until its next reading (forward fill). Rows begin when all entities have a value.
     """
-    entities, values = (columns[key] for key in keys)
-    entity, names = encode(entities.cells)
+    check_present(columns, reading.time_columns)
+    time = read_time(without(columns, [form.entity, *form.values]), reading)
+    source = columns[form.entity].source
+    if time.seconds is None:
+        raise InputError(f"{source} has a row for each reading, but no time. Pass --time, and --time-unit for numbers.")
+    timed = ~np.isnan(time.seconds)
+    if not timed.any():
+        raise InputError(f"{source} has no complete row.")
+    t = time.seconds[timed]
+    columns = {key: column.of_rows(timed) for key, column in columns.items()}
+
+    entities = columns[form.entity]
+    tags = without(columns, {form.entity, *form.values, *time.keys, *asked}) if form.entity == "_field" else {}
+    entity, names = encode(series_names(entities, tags))
     if reading.missing == "refuse":
         entities.refuse(entity < 0, "is no name")
     wanted = [at for at, name in enumerate(names) if not reading.channels or folded(str(name)) in asked]
     wanted = wanted or list(range(len(names)))
-    clocks = find_clocks(columns)
-    t = seconds(clocks, reading)
-    group = groups_of(columns, len(entity))
+    group = groups_of(columns, len(entity), reading)
     order = np.lexsort((t, group))
-    order = order[np.isin(entity[order], wanted) & ~np.isnan(t[order])]
+    order = order[np.isin(entity[order], wanted)]
     if not len(order):
-        raise InputError(f"{values.source} has no complete row.")
+        raise InputError(f"{source} has no complete row.")
     entity = entity[order]
     group = group[order]
     ends = moments(t[order], entity, group)
-    if len(wanted) > MAX_CHANNELS or len(wanted) * len(ends) > MAX_VALUES:
-        raise InputError(f"{values.source} has too many entities ({len(wanted):,}). Choose some with --channels.")
+    channels = len(wanted) * len(form.values)
+    if channels > MAX_CHANNELS or channels * len(ends) > MAX_VALUES:
+        raise InputError(f"{source} has too many entities ({len(wanted):,}). Choose some with --channels.")
+
     latest = {at: latest_readings(np.flatnonzero(entity == at), ends, group) for at in wanted}
+    notes = [f'Each "{entities.name}" is a channel, which keeps its value until its next reading.', *time.notes]
+    if any((last < 0).any() for last in latest.values()):
+        notes.append("The time before every entity has a value is left out.")
+    unavailable = columns[form.values[0]].among(UNAVAILABLE)[order]
+    if unavailable.any() and reading.missing != "fill":
+        latest = {at: np.where(unavailable[last], -1, last) for at, last in latest.items()}
+        notes.append('The time while an entity is "unavailable" or "unknown" is left out.')
     whole = np.all([last >= 0 for last in latest.values()], axis=0)
     mostly_incomplete = whole.sum() * 2 < len(whole) - len(wanted)
     if mostly_incomplete or not whole.any():
         late = names[max(latest, key=lambda at: (latest[at] < 0).sum())]
         raise InputError(
-            f'{values.source}: "{late}" has no value for most of the time. Leave it out with --channels or, '
-            f'if "{entities.name}" names machines and not channels, rename that column "subject".'
+            f'{source}: "{late}" has no value for most of the time. Leave it out with --channels or, '
+            f'if "{entities.name}" names machines and not channels, pass --subject {entities.name}.'
         )
-    units = next((columns[key].cells for key in UNITS if key in columns), None)
-    kept = [key for key in columns if key in clocks or key in asked]
-    wide = {key: replace(columns[key], cells=columns[key].cells.iloc[order[ends[whole]]]) for key in kept}
+
+    units = next((columns[key] for key in UNITS if key in columns), None)
+    wide = {
+        key: column.of_rows(order[ends[whole]]) for key, column in columns.items() if key in asked or key in time.keys
+    }
     for at, last in latest.items():
-        rows = order[last[whole]]
-        name = str(names[at])
-        if folded(name) in wide:
-            raise InputError(f'{values.source} has both a column and an entity named "{name}". Rename one.')
-        unit = values.unit if units is None or pd.isna(units.iloc[rows[0]]) else str(units.iloc[rows[0]])
-        wide[folded(name)] = replace(values, name=name, unit=unit, cells=values.cells.iloc[rows])
-    notes = [f'Each "{entities.name}" is a channel, which keeps its value until its next reading.']
-    if not whole.all():
-        notes.append("The time before every entity has a value is left out.")
+        for key in form.values:
+            name = str(names[at]) if len(form.values) == 1 else f"{names[at]}.{columns[key].name}"
+            if folded(name) in wide:
+                raise InputError(f'{source} has both a column and an entity named "{name}". Rename one.')
+            column = entity_column(columns[key], name, units, order[last[whole]])
+            if len(form.values) == 1 or column.number_count:  # a sensor need not fill every column
+                wide[folded(name)] = column
     return wide, notes

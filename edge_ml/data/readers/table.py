@@ -1,7 +1,6 @@
 """What each column of one table is: time, a label, a group, a channel, or none of these."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,25 +9,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from edge_ml.data.labels import encode
-from edge_ml.data.options import GROUPS, LABELS, Reading
-from edge_ml.data.readers.columns import Column, find_clocks, named_columns, seconds
+from edge_ml.data.options import LABELS, Reading
+from edge_ml.data.readers.columns import Column, Columns, Mask, by_name, check_present, columns_of, without
+from edge_ml.data.readers.counters import is_counter, rises
 from edge_ml.data.readers.files import NoSamplesError
-from edge_ml.data.readers.long_form import long_form, widened
+from edge_ml.data.readers.long_form import long_form, widened, without_bookkeeping
+from edge_ml.data.readers.time_columns import read_time
+from edge_ml.data.readers.window_rows import suggestion, unrolled
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded, listed
 
 FOOTERS = ("total", "totals", "sum", "average", "mean")
 """How a spreadsheet's last row begins when it sums up the others."""
-COUNTER = re.compile(r"#|id|index|idx|n|no\.?|nr\.?|row|sample|seq|sequence|count(er)?|packet")
+DECIMAL_COMMA = re.compile(r"^(\s*[-+]?\d*),(\d+([eE][-+]?\d+)?\s*)$")
 MIN_ROWS_PER_BLANK = 8
 """Empty lines part recordings only if there are more rows than this for each. Otherwise they are just spacing."""
 MIN_RISING_ROWS = 100
 """In a shorter table, a real channel may well rise in every row."""
 NEWEST_FIRST_RATIO = 10
 """A table is read backwards if its time falls this many times as often as it rises."""
-
-Columns = dict[str, Column]
-"""By folded name."""
 
 Part = dict[str, NDArray[Any]]
 """Columns by name. They are plain arrays, since a DataFrame for each of many small files is slow."""
@@ -54,32 +53,38 @@ class Table:
         return len(self.about["line"])
 
 
-def blank_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
+def blank_rows(columns: list[Column]) -> Mask:
     """Marks the empty rows, and a last row of totals."""
-    empty = frame.isna().to_numpy(bool)
-    blank = np.asarray(empty.all(axis=1))
-    if not blank.all():
+    blank = np.ones(len(columns[0].cells), bool)
+    for column in sorted(columns, key=lambda column: column.is_text):  # numbers are quicker to look through
+        blank &= pd.isna(column.cells)
+        if not blank.any():
+            break
+    if columns[0].is_text and not blank.all():
         last = np.flatnonzero(~blank)[-1]
-        blank[last] = empty[last].any() and folded(str(frame.iloc[last, 0])) in FOOTERS
+        if folded(str(columns[0].cells[last])) in FOOTERS:
+            blank[last] = any(pd.isna(column.cells[last]) for column in columns)
     return blank
 
 
-def typed(column: Column) -> "pd.Series[Any]":
+def typed(column: Column) -> NDArray[Any]:
     """Labels, groups and states, with numbers in one spelling."""
-    if column.decimal == "," and pd.api.types.is_string_dtype(column.cells.dropna()):
-        return column.cells.str.replace(r"^(\s*[-+]?\d*),(\d+([eE][-+]?\d+)?\s*)$", r"\1.\2", regex=True)
-    return column.cells
+    if column.decimal != "," or not column.is_text:
+        return column.cells
+    codes, cells = column.distinct
+    spelled = [DECIMAL_COMMA.sub(r"\1.\2", cell) if isinstance(cell, str) else cell for cell in cells]
+    return np.array([*spelled, np.nan], object)[codes]
 
 
 def answers_of(column: Column, reading: Reading) -> NDArray[Any]:
     cells = typed(column)
-    return (cells.mask(column.coded(reading)) if reading.missing_codes else cells).to_numpy()
+    return pd.Series(cells).mask(column.coded(reading)).to_numpy() if reading.missing_codes else cells
 
 
 def states_of(column: Column, reading: Reading) -> NDArray[Any]:
     """Returns the states as typed, with NaN where a cell is empty or holds a state that the model does not know."""
     known = reading.known_states.get(folded(column.name), ())
-    cells = typed(column)
+    cells = pd.Series(typed(column))
     codes, _ = encode(cells, known)
     faulty = codes < 0
     if known:
@@ -87,17 +92,6 @@ def states_of(column: Column, reading: Reading) -> NDArray[Any]:
     if reading.missing == "refuse":
         column.refuse(faulty, f"is none of the model's states ({', '.join(known)})")
     return cells.astype(object).mask(faulty).to_numpy()
-
-
-def without(columns: Columns, keys: Collection[str]) -> Columns:
-    return {key: column for key, column in columns.items() if key not in keys}
-
-
-def check_present(source: str, columns: Columns, names: list[str]) -> None:
-    for name in names:
-        if folded(name) not in columns:
-            present = ", ".join(column.name for column in columns.values())
-            raise InputError(f'{source} has no column "{name}". Its columns are: {present}.')
 
 
 def find_labels(source: str, columns: Columns, asked: list[str], reading: Reading) -> list[str]:
@@ -108,16 +102,16 @@ def find_labels(source: str, columns: Columns, asked: list[str], reading: Readin
     return keys
 
 
-def find_groups(columns: Columns) -> Part:
+def find_groups(columns: Columns, reading: Reading) -> Part:
     """Returns each row's `recording` and `subject`. A second column that could be the subject becomes `device`."""
     groups: Part = {}
-    for key, role in GROUPS.items():
+    for key, role in reading.groups.items():
         if key in columns:
-            groups["device" if role in groups else role] = typed(columns[key]).to_numpy()
+            groups["device" if role in groups else role] = typed(columns[key])
     return groups
 
 
-def recordings_between_blanks(blank: NDArray[np.bool_], rows: int) -> Part:
+def recordings_between_blanks(blank: Mask, rows: int) -> Part:
     """Returns each row's `recording` if empty lines part several, as serial loggers write them."""
     numbers = blank.cumsum()[~blank]
     if blank.sum() * MIN_ROWS_PER_BLANK < rows and np.ptp(numbers):
@@ -125,30 +119,42 @@ def recordings_between_blanks(blank: NDArray[np.bool_], rows: int) -> Part:
     return {}
 
 
+def sparse_columns(numeric: Columns, reading: Reading) -> list[str]:
+    """The keys of sensors that are far slower than the others. With --missing, the user has said what to do."""
+    sparse = [key for key, column in numeric.items() if 2 * column.number_count < len(column.cells)]
+    return sparse if reading.missing == "refuse" and len(sparse) < len(numeric) else []
+
+
 def guess_channels(columns: Columns, unclaimed: Columns, reading: Reading) -> tuple[list[str], Part, list[str]]:
     """Returns the keys of the channels, the text columns and notes, for a user who did not give --channels."""
-    counters = [
-        key for key, column in unclaimed.items() if COUNTER.fullmatch(key) and column.rises and len(unclaimed) > 1
-    ]
+    counters = [key for key, column in unclaimed.items() if len(unclaimed) > 1 and is_counter(column)]
     candidates = without(unclaimed, counters)
     numeric = {key: column for key, column in candidates.items() if column.holds_numbers}
+    texts = {column.name: column.cells for column in without(candidates, numeric).values()}
+    sparse = sparse_columns(numeric, reading)
+    numeric = without(numeric, sparse)
     chosen = [key for key in columns if key in numeric or key in reading.state_columns]
-    texts = {column.name: column.cells.to_numpy() for column in without(candidates, chosen).values()}
 
     notes = [f'"{columns[key].name}" counts the rows, so it is no channel.' for key in counters]
+    for key in sparse:
+        notes.append(
+            f'"{columns[key].name}" has no value in most rows, so it is no channel. '
+            "To keep it, pass --missing fill or --missing drop."
+        )
     for column in numeric.values():
-        if len(column.cells) > MIN_RISING_ROWS and len(chosen) > 1 and column.rises:
+        if len(column.cells) > MIN_RISING_ROWS and len(chosen) > 1 and rises(column):
             notes.append(
-                f'"{column.name}" rises in every row. If it is a time or a count, leave it out with --channels.'
+                f'"{column.name}" rises in every row. If it is the time, name it in --time. '
+                "If it is a count, leave it out with --channels."
             )
     return chosen, texts, notes
 
 
 def channel_values(key: str, column: Column, reading: Reading) -> NDArray[Any]:
     """A column holds states if it is declared to, or if it has no numbers and no model says that it should."""
-    if key in reading.state_columns or not (column.holds_numbers or reading.known_states):
+    if key in reading.state_columns or not (column.number_count or reading.known_states):
         return states_of(column, reading)
-    return np.asarray(column.samples(reading))
+    return column.samples(reading)
 
 
 def put_oldest_first(table: Table) -> None:
@@ -159,21 +165,33 @@ def put_oldest_first(table: Table) -> None:
             part.update({name: cells[::-1] for name, cells in part.items()})
 
 
+def named_in(reading: Reading) -> list[str]:
+    """The columns that the user names."""
+    subject = [reading.subject] if reading.subject else []
+    return [*listed(reading.label), *listed(reading.channels), *listed(reading.states), *listed(reading.time), *subject]
+
+
 def interpret(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     """Gives each column its role. Labels claim theirs first, then groups, then time, and channels take the rest."""
-    blank = blank_rows(frame)
-    named = [*listed(reading.label), *listed(reading.channels), *listed(reading.states)]
-    named_keys = {folded(name) for name in named}
-    columns = named_columns(source, frame[~blank] if blank.any() else frame, named_keys)
+    headed = columns_of(source, frame)
+    blank = blank_rows(headed) if headed else np.ones(0, bool)
+    if blank.any():
+        headed = [column.of_rows(~blank) for column in headed]
+    named_keys = {folded(name) for name in named_in(reading)}
+    columns = without_bookkeeping(by_name(headed, named_keys), named_keys)
     if blank.all() or not columns:
         raise NoSamplesError(f"{source} has no rows of data.")
+
     notes: list[str] = list(frame.attrs.get("notes", []))
     meant = named_keys | reading.text_columns
-    long_keys = long_form(columns, meant)
-    if long_keys:
-        columns, remarks = widened(columns, long_keys, meant, reading)
+    long = None
+    if reading.rows_are_windows:
+        columns, reading, remarks = unrolled(columns, reading)
         notes += remarks
-    check_present(source, columns, named)
+    elif long := long_form(columns, meant, reading):
+        columns, remarks = widened(columns, long, meant, reading)
+        notes += remarks
+    check_present(columns, named_in(reading))
 
     asked = [folded(name) for name in listed(reading.channels)]
     label_keys = find_labels(source, columns, asked, reading)
@@ -182,20 +200,24 @@ def interpret(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         answers = {columns[key].name: answers_of(columns[key], reading) for key in label_keys}
     unclaimed = without(columns, {*label_keys, *LABELS, *asked, *reading.state_columns})
 
-    lines = next(iter(columns.values())).cells.index.to_numpy()
-    about: Part = {"line": lines} | find_groups(unclaimed)
-    clocks = find_clocks(unclaimed)
-    if clocks:
-        about["t"] = seconds(clocks, reading)
+    lines = next(iter(columns.values())).lines
+    about: Part = {"line": lines} | find_groups(unclaimed, reading)
+    unclaimed = without(unclaimed, reading.groups)
+    time = read_time(unclaimed | {key: columns[key] for key in reading.time_columns}, reading)
+    notes += time.notes
+    if time.seconds is not None:
+        about["t"] = time.seconds
     elif "recording" not in about:
         about |= recordings_between_blanks(blank, len(lines))
-    unclaimed = without(unclaimed, {*GROUPS, *clocks})
+    unclaimed = without(unclaimed, time.keys)
 
     chosen = asked
     texts: Part = {}
     if not asked:
         chosen, texts, remarks = guess_channels(columns, unclaimed, reading)
         notes += remarks
+        if "t" not in about:
+            notes += suggestion([columns[key] for key in chosen])
     table = Table(
         source=source,
         channels={columns[key].name: channel_values(key, columns[key], reading) for key in chosen},
@@ -203,9 +225,9 @@ def interpret(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         texts=texts,
         answers=answers,
         about=about,
-        notes=notes,
-        held=bool(long_keys),
+        notes=list(dict.fromkeys(notes)),
+        held=bool(long),
     )
-    if clocks:
+    if "t" in about:
         put_oldest_first(table)
     return table

@@ -1,57 +1,193 @@
-"""Time columns, however they are spelled, as seconds."""
+"""Dates and times of day, however they are written, as seconds."""
 
 import re
 import warnings
+from datetime import date
+from enum import Enum
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats
+from edge_ml.ir import Floats, Ints
+from edge_ml.model.clocks import DAY
 
-UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-SPELLINGS = {"sec": "s", "seconds": "s", "millis": "ms", "micros": "us", "μs": "us"}
-_UNIT = "|".join([*UNITS, *SPELLINGS])
-TIME_NAME = re.compile(
-    rf"(ts|t(?=$|[ _])|time|time[ _]?stamp|date|date[ _]?time|epoch|elapsed|uptime)([ _]?({_UNIT}))?"
-    r"|(seconds|millis|micros)(_elapsed)?|last[ _](?:changed|updated)"
+HOUR = 3600
+JUDGED_CELLS = 9
+FIRST_DAY = date(1970, 1, 1)
+ORDERS = ("dmy", "mdy", "ymd")
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+NUMERIC_DATE = re.compile(r"(\d{4}|\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d?)\.?")
+WORDED_DATE = re.compile(
+    rf"([a-z]+,? )?(\d\d?[-/ ]?{_MONTH}|{_MONTH}[-/ ]+\d\d?)([-/, ]+\d{{2,4}})?|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?", re.I
 )
-UNIX_SECONDS = (9e8, 5e9)
-"""The years 1998 to 2128. A time stamp that lies between them in one of the units is taken for Unix time."""
+DAY_COUNT = re.compile(r"(\d+) days?")
+COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(?P<time>[T_ -]?[0-2]\d[0-5]\d[0-5]\d(\.\d+)?Z?)?")
+ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)? ?(Z|[-+][\d:]+)?")
+DOTTED_TIME = re.compile(r"(?<=\d[T_ ])(\d\d?)[.-](\d\d)[.-](\d\d)(?!\d)")
+TIME_OF_DAY = re.compile(
+    r"(?<!\d)(?P<first>\d{1,3}):(?P<second>[0-5]?\d)(:(?P<third>[0-5]?\d|60))?((?P<mark>[.,:])(?P<fraction>\d{1,9}))?"
+    r"(?!\d)\s*((?P<half>[AaPp])\.?[Mm]\.?)?\s*(Z|[A-Z]{3,4})?\s*((?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+)
+JOINT = re.compile(r"(T|_|,|-|:|@| at)$")
+"""What stands between a date and its time."""
 
 
-def per_second(name: str, unit: str, ticks: Floats, stated: str | None) -> float | None:
-    """How many ticks make a second, if the header, the user or the numbers' size tells."""
-    match = TIME_NAME.fullmatch(name)
-    spelled = unit.casefold() or (match and (match[3] or match[4])) or stated or ""
-    if told := UNITS.get(SPELLINGS.get(spelled, spelled)):
-        return told
-    typical = float(np.nanmedian(ticks))
-    earliest, latest = UNIX_SECONDS
-    for scale in UNITS.values():
-        if earliest < typical / scale < latest:
-            return scale
-    if name == "t" and not unit:
-        return UNITS["s"]
-    whole_numbers = (np.nan_to_num(ticks) % 1 == 0).all()
-    return UNITS["ms"] if name == "timestamp" and whole_numbers else None
+class Written(Enum):
+    DATE = "date"
+    TIME = "time of day"
+    BOTH = "date and time"
 
 
-def from_dates(dates: "pd.Series[str]", day_first: bool | None, place: str) -> Floats:
-    """Seconds since 1970, or NaN where a cell is no date. Dates without a zone count as UTC."""
+def split(text: str) -> tuple[str, re.Match[str] | None]:
+    """Returns the text without its time of day, and that time."""
+    text = text.strip("[] ")
+    if ":" not in text[:20]:
+        text = DOTTED_TIME.sub(r"\1:\2:\3", text)
+    time = TIME_OF_DAY.search(text)
+    if not time:
+        return text, None
+    before = JOINT.sub("", text[: time.start()].rstrip())
+    return f"{before.rstrip()} {text[time.end() :].strip()}".strip(), time
 
-    def read(day_first: bool = False, form: str | None = None) -> Floats:
-        with warnings.catch_warnings(action="ignore"):
-            stamps = pd.to_datetime(dates, errors="coerce", utc=True, dayfirst=day_first, format=form)
-        return np.asarray((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), np.float64)
 
-    iso = read(form="ISO8601")
-    if not np.isnan(iso)[dates.notna()].all():
-        return iso
-    if day_first is not None:
-        return read(day_first)
-    best, other = sorted((read(True), read(False)), key=lambda seconds: int(np.isnan(seconds).sum()))
-    both_readable = np.isnan(best).sum() == np.isnan(other).sum()
-    if both_readable and not np.allclose(np.diff(best), np.diff(other), equal_nan=True):
-        raise InputError(f'{place}: in "{dates.iloc[0]}", either number may be the day. Pass --dates dmy or mdy.')
-    return best
+def kind_of_text(text: str) -> Written | None:
+    if compact := COMPACT.fullmatch(text):
+        return Written.BOTH if compact["time"] else Written.DATE
+    day, time = split(text)
+    if NUMERIC_DATE.fullmatch(day) or WORDED_DATE.fullmatch(day) or DAY_COUNT.fullmatch(day):
+        return Written.BOTH if time else Written.DATE
+    return Written.TIME if time and not day else None
+
+
+def some_texts(cells: NDArray[Any]) -> list[str]:
+    """A few cells that are not empty, from all over the column."""
+    some = cells[:: max(1, len(cells) // JUDGED_CELLS)]
+    return [str(cell).strip() for cell in some[~pd.isna(some)]]
+
+
+def kind_of(cells: NDArray[Any]) -> Written | None:
+    """What most cells hold, if that is a date or a time."""
+    if cells.dtype.kind in "mM":
+        return Written.BOTH
+    if cells.dtype.kind in "bf":
+        return None
+    texts = some_texts(cells)
+    kinds = [kind for kind in map(kind_of_text, texts) if kind]
+    if 2 * len(kinds) <= len(texts):
+        return None
+    return Written.BOTH if Written.BOTH in kinds else max(kinds, key=kinds.count)
+
+
+def since_1970(texts: Any, form: str) -> Floats:
+    with warnings.catch_warnings(action="ignore"):
+        stamps = pd.to_datetime(texts, errors="coerce", utc=True, format=form)
+    return np.asarray((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), np.float64)
+
+
+def start_of_day(text: str, order: str) -> float:
+    """`order` counts only where the year does not plainly come first."""
+    if days := DAY_COUNT.fullmatch(text):
+        return int(days[1]) * DAY
+    numeric = NUMERIC_DATE.fullmatch(text)
+    if not numeric:
+        is_date = WORDED_DATE.fullmatch(text) or COMPACT.fullmatch(text)
+        return float(since_1970([text], "mixed")[0]) if is_date else np.nan
+    parts = dict(zip("ymd" if len(numeric[1]) == 4 else order, map(int, numeric.groups()), strict=True))
+    year = parts["y"]
+    if year < 100:
+        year += 2000 if year < 70 else 1900
+    try:
+        return (date(year, parts["m"], parts["d"]) - FIRST_DAY).days * DAY
+    except ValueError:
+        return np.nan
+
+
+def whole_seconds(time: re.Match[str], has_hours: bool) -> int:
+    first, second = int(time["first"]), int(time["second"])
+    if not has_hours:
+        return 60 * first + second
+    if time["half"]:
+        first = first % 12 + (12 if time["half"] in "Pp" else 0)
+    zone = HOUR * int(time["hours"] or 0) + 60 * int(time["minutes"] or 0)
+    return HOUR * first + 60 * second + int(time["third"] or 0) + (zone if time["sign"] == "-" else -zone)
+
+
+def turns(seconds: Floats) -> int:
+    """How often time runs against its trend."""
+    steps = np.diff(seconds)
+    return int(min(np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)))
+
+
+def with_fractions(whole: Floats, digits: list[str], after_colon: bool, codes: Ints) -> Floats:
+    """A sketch that prints no leading zeros writes 20 ms as `.20`. The reading that keeps time in order is taken."""
+    counts = np.array([int(each or 0) for each in digits])
+    widths = np.array(list(map(len, digits)))
+    decimal = (whole + counts / 10.0**widths)[codes]
+    counted = (whole + counts / 10.0 ** widths.max())[codes]
+    return min((counted, decimal) if after_colon else (decimal, counted), key=turns)
+
+
+def past_midnight(seconds: Floats, cycle: int) -> Floats:
+    """Lets a clock run on where it starts again from zero."""
+    known = ~np.isnan(seconds)
+    steps = np.diff(seconds[known], prepend=seconds[known][:1])
+    direction = -1 if np.count_nonzero(steps < 0) > max(1, np.count_nonzero(steps > 0)) else 1
+    running = seconds.copy()
+    running[known] += direction * cycle * np.cumsum(direction * steps < -cycle / 2)
+    return running
+
+
+def likeliest(readings: dict[str, Floats], place: str, example: str) -> Floats:
+    """Chooses among the orders of day, month and year, or refuses if the choice matters and nothing tells."""
+    fewest = min(np.isnan(seconds).sum() for seconds in readings.values())
+    readable = {order: seconds for order, seconds in readings.items() if np.isnan(seconds).sum() == fewest}
+    steps = {order: np.abs(np.diff(seconds[~np.isnan(seconds)])) for order, seconds in readable.items()}
+    best = min(steps, key=lambda order: round(float(steps[order].sum())))
+    runs_through_midnight = (steps[best] < DAY).all()
+    contested = best != "ymd" and {"dmy", "mdy"} <= steps.keys()
+    if contested and not runs_through_midnight and not np.allclose(steps["dmy"], steps["mdy"], rtol=0, atol=1):
+        raise InputError(f'{place}: in "{example}", either number may be the day. Pass --dates dmy or mdy.')
+    return readable[best]
+
+
+def from_local_spelling(cells: NDArray[Any], order: str | None, place: str) -> Floats:
+    codes, texts = pd.factorize(cells)
+    parts = [split(str(text)) for text in texts] + [("", None)]  # an empty cell's code, -1, finds the last
+    days = np.array([day for day, _ in parts], object)
+    found = [time for _, time in parts if time]
+    dated = 2 * sum(1 for day, time in parts if time and not day) <= len(found)
+    has_hours = dated or not any(not time["third"] and (time["fraction"] or int(time["first"]) > 24) for time in found)
+
+    no_time = 0 if dated else np.nan
+    whole = np.array([whole_seconds(time, has_hours) if time else no_time for _, time in parts], np.float64)
+    digits = [(time["fraction"] or "") if time else "" for _, time in parts]
+    seconds = with_fractions(whole, digits, any(time["mark"] == ":" for time in found), codes)
+    if not dated:
+        return past_midnight(seconds, DAY if has_hours else HOUR)
+
+    day_codes, distinct_days = pd.factorize(days)
+    readings = {}
+    for tried in (order,) if order else ORDERS:
+        starts = np.array([start_of_day(day, tried) for day in distinct_days], np.float64)
+        readings[tried] = starts[day_codes[codes]] + seconds
+    return likeliest(readings, place, str(cells[0]))
+
+
+def from_written(cells: NDArray[Any], order: str | None, place: str) -> Floats:
+    """Seconds since 1970 (since midnight, with no date), or NaN where a cell is no time. No zone means UTC."""
+    if cells.dtype.kind == "m":
+        return np.asarray(cells / np.timedelta64(1, "s"), np.float64)
+    if cells.dtype.kind == "M":
+        return since_1970(cells, "ISO8601")
+    texts = some_texts(cells)
+    if all(map(COMPACT.fullmatch, texts)):
+        return since_1970([re.sub("[_ -]", "T", str(cell).strip()) for cell in cells], "ISO8601")
+    if all(map(ISO.fullmatch, texts)):  # many times faster
+        seconds = since_1970(cells, "ISO8601")
+        if np.array_equal(np.isnan(seconds), pd.isna(cells)):
+            return seconds
+    return from_local_spelling(cells, order, place)

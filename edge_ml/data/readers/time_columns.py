@@ -1,0 +1,251 @@
+"""Which columns of a table are clocks, and the time that the best of them gives."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from edge_ml.data.options import Reading
+from edge_ml.data.readers import counters
+from edge_ml.data.readers.columns import Column, Columns
+from edge_ml.data.readers.times import Written, from_written
+from edge_ml.data.timing import pace_of
+from edge_ml.errors import InputError
+from edge_ml.ir import Floats
+from edge_ml.model import clocks
+from edge_ml.model.names import folded
+
+WORD = re.compile(r"\s*[^\W\d]")
+COARSEST_TICK = 60
+"""Rows that share a stamp for longer than so many seconds carry the date of their recording, not their own time."""
+MIN_CHANGING_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Time:
+    """What a table's clocks say."""
+
+    seconds: Floats | None
+    keys: list[str]
+    """Every clock's column, whether it gave the time or not."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Told:
+    """The time by one clock, or by a date and its time of day."""
+
+    columns: list[Column]
+    seconds: Floats
+    how: str = ""
+    """The end of a note's sentence, if the unit had to be worked out."""
+
+
+def is_written(column: Column) -> bool:
+    """Digits alone, such as 20250304, are a date only under a clock's name."""
+    if not column.is_text and not clocks.may_be_clock(column.name):
+        return False
+    return bool(column.written_time)
+
+
+def step_of(column: Column) -> float:
+    """The usual ticks from one row to the next, or 0 if the clock stands still."""
+    steps = counters.steps_of(column)
+    pace = pace_of(steps) or pace_of(-steps)
+    return pace.period if pace else 0
+
+
+def size_of(column: Column) -> float:
+    known = column.numbers[~np.isnan(column.numbers)]
+    return float(np.partition(known, len(known) // 2)[len(known) // 2])
+
+
+def unix_unit(column: Column) -> str | None:
+    unit = clocks.unit_by_size(size_of(column))
+    if unit and not clocks.is_clock(column.name) and not clocks.is_logging_period(step_of(column) / clocks.UNITS[unit]):
+        return None
+    return unit
+
+
+def is_temperature(column: Column, has_rival: bool) -> bool:
+    """A capital T is one if there is another clock, or if it does not run one way."""
+    if column.name != "T" or not column.holds_numbers:
+        return False
+    steps = counters.steps_of(column)
+    return has_rival or (steps.any() and not counters.runs_one_way(steps))
+
+
+def acts_as_clock(column: Column) -> bool:
+    """Whether a column of numbers is a clock, though its name alone does not say so."""
+    if not column.holds_numbers:
+        return False
+    is_named = clocks.may_be_clock(column.name) or clocks.unit_spelled(column.unit) in clocks.UNITS
+    could_be_unix = column.numbers[0] > clocks.UNIX_SECONDS[0] and (is_named or column.nameless)
+    if could_be_unix and unix_unit(column) and counters.runs_one_way(counters.steps_of(column)):
+        return True
+    if column.nameless:
+        return counters.rises_steadily(column)
+    return is_named and counters.keeps_rising(column) and not counters.is_counter(column)
+
+
+def find_clocks(columns: Columns, reading: Reading) -> Columns:
+    """The columns that hold a time. Those that the user names come first, then `t`, then the usual names."""
+    named = {key: columns[key] for key in reading.time_columns if key in columns}
+    usual = {key: column for key, column in columns.items() if clocks.is_clock(key)}
+    others = {key: column for key, column in columns.items() if key not in usual and key not in named}
+    written = {key: column for key, column in others.items() if is_written(column)}
+    rising = {key: column for key, column in others.items() if key not in written and acts_as_clock(column)}
+    if not any(column.holds_numbers for key, column in others.items() if key not in rising):
+        rising = {key: column for key, column in rising.items() if not column.nameless}  # the signal itself is a ramp
+    if "t" in usual and "t" not in named and is_temperature(usual["t"], len(named | usual | written) > 1):
+        del usual["t"]
+    first = {"t": usual["t"]} if "t" in usual else {}
+    return named | first | usual | written | rising
+
+
+def advances(seconds: Floats) -> bool:
+    steps = np.diff(seconds[~np.isnan(seconds)])
+    if not counters.runs_one_way(steps):
+        return False
+    return counters.share(steps != 0) > MIN_CHANGING_SHARE or np.median(np.abs(steps[steps != 0])) <= COARSEST_TICK
+
+
+def by_date_and_time(day: Column, time: Column, reading: Reading) -> Told:
+    """A spreadsheet gives a date as its midnight, so only the date's first word counts there."""
+    days = pd.Series(day.cells).astype("string").str.replace(r"[T ]00:00:00$", "", regex=True)
+    cells = (days.str.strip() + " " + pd.Series(time.cells).astype("string").str.strip()).to_numpy(object)
+    return Told([time, day], from_written(cells, reading.dates, day.source))
+
+
+def by_writing(written: list[Column], reading: Reading) -> Told | None:
+    """The time from dates and times of day. Under an unusual name they count only if they advance."""
+    days = [column for column in written if column.written_time == Written.DATE or folded(column.name) == "date"]
+    times = [column for column in written if column.written_time == Written.TIME or folded(column.name) == "time"]
+    pairs = [(day, time) for day in days for time in times if day is not time and time.written_time != Written.BOTH]
+    if pairs and not np.isnan((told := by_date_and_time(*pairs[0], reading)).seconds).all():
+        return told
+    for column in sorted(written, key=lambda column: column.written_time in (Written.DATE, None)):
+        seconds = from_written(column.cells, reading.dates, column.source)
+        if reading.time or clocks.is_clock(column.name) or advances(seconds):
+            return Told([column], seconds)
+    return None
+
+
+def in_unit(column: Column, unit: str, how: str = "") -> Told:
+    return Told([column], column.numbers / clocks.TICKS_PER_SECOND[unit], how)
+
+
+def by_own_unit(column: Column, reading: Reading) -> Told | None:
+    """The time from a clock whose unit is told by its header, by the user, or by its size."""
+    unit = clocks.unit_spelled(column.unit) or clocks.unit_in_name(column.name) or reading.time_unit
+    if unit := unit or unix_unit(column):
+        return in_unit(column, unit)
+    return None
+
+
+def by_serial_date(column: Column, others: list[Column], reading: Reading) -> Told | None:
+    """The time from a spreadsheet's count of days. Whole days take their time of day from another clock."""
+    size = size_of(column)
+    if folded(column.name) == "t" or size < clocks.SERIAL_DAYS[0]:
+        return None
+    if not clocks.is_serial_date(column.name, size, step_of(column)):
+        return None
+    how = ", in days as a spreadsheet counts them. If it is not, pass --time-unit"
+    seconds = (column.numbers - clocks.SERIAL_1970) * clocks.DAY
+    if not np.nan_to_num(column.numbers % 1).any():
+        for other in others:
+            if other.written_time == Written.TIME:
+                return Told([column, other], seconds + from_written(other.cells, None, other.source) % clocks.DAY, how)
+            if other.holds_numbers and np.nanmax(other.numbers) < 1:
+                return Told([column, other], np.round(seconds + other.numbers * clocks.DAY, 3), how)
+    return Told([column], np.round(seconds, 3), how)
+
+
+def by_known_rate(column: Column, stamps: Told | None, reading: Reading) -> Told | None:
+    """The time from a clock whose unit follows from the written stamps beside it, from --rate or from a model."""
+    pace = pace_of(np.diff(stamps.seconds[~np.isnan(stamps.seconds)])) if stamps else None
+    rates = [1 / pace.period] if pace else [reading.rate, reading.known_rate]
+    if any(rates) and (unit := clocks.unit_by_rate(step_of(column), rates)):
+        return in_unit(column, unit, f", in {unit}, which fits the rate")
+    return None
+
+
+def by_custom(column: Column) -> Told | None:
+    unit = clocks.unit_by_custom(column.name, whole_numbers=not np.nan_to_num(column.numbers % 1).any())
+    return in_unit(column, unit) if unit and not column.unit else None
+
+
+def best_time(found: list[Column], reading: Reading) -> Told | None:
+    """A device's own clock is better than stamps that were written on arrival, if its unit can be told."""
+    numeric = [column for column in found if column.holds_numbers and not is_written(column)]
+    written = [column for column in found if is_written(column) or not column.holds_numbers]
+    sure = [column for column in numeric if reading.time or clocks.is_clock(column.name)]
+    # A nameless column that counts in ones is a row number.
+    likely = [
+        column for column in numeric[len(sure) :] if not column.nameless or step_of(column) != 1 or unix_unit(column)
+    ]
+
+    for column in sure:
+        if told := by_own_unit(column, reading) or by_serial_date(column, found, reading):
+            return told
+    stamps = by_writing(written, reading)
+    for column in sure + likely:
+        if told := by_known_rate(column, stamps, reading):
+            stated = by_own_unit(column, reading)
+            if not stated or np.array_equal(stated.seconds, told.seconds, equal_nan=True):
+                return stated or told
+    if stamps and stamps.columns[0].written_time in (Written.TIME, Written.BOTH):
+        return stamps
+    for column in sure:
+        if told := by_custom(column):
+            return told
+    for column in likely:
+        if told := by_own_unit(column, reading) or by_serial_date(column, found, reading):
+            return told
+    if sure and not stamps:
+        raise InputError(
+            f'{sure[0].source}: the unit of "{sure[0].name}" cannot be told. Pass --time-unit s, ms, us or ns.'
+        )
+    return stamps
+
+
+def check_stamps(told: Told, reading: Reading) -> list[str]:
+    """Refuses a time that is empty or garbled. A word in its place is a logger's message, and only gives a note."""
+    faulty = np.isnan(told.seconds)
+    if not faulty.any() or reading.missing != "refuse":
+        return []
+    clock = told.columns[0]
+    if counters.share(faulty) < 0.5:
+        faulty[faulty] = [not (isinstance(cell, str) and WORD.match(cell)) for cell in clock.cells[faulty]]
+    for column in told.columns:
+        column.refuse(faulty & pd.isna(column.cells), "is no time")
+    clock.refuse(faulty, "is no number" if clock.holds_numbers else "is no time")
+    return [f'Rows with a word in place of "{clock.name}" are left out.']
+
+
+def note_on_unused(column: Column, has_time: bool) -> str:
+    if has_time:
+        return f'"{column.name}" is another clock or a counter, so it is no channel.'
+    if not column.holds_numbers:
+        return f'"{column.name}" holds dates that do not advance with the rows. If it is the time, name it in --time.'
+    return (
+        f'"{column.name}" rises like a clock or a counter, so it is no channel. If it is the time, pass '
+        f"--time {column.name} with --time-unit s, ms, us or ns. If it is a signal, name it in --channels."
+    )
+
+
+def read_time(columns: Columns, reading: Reading) -> Time:
+    found = find_clocks(columns, reading)
+    candidates = [found[key] for key in reading.time_columns] or list(found.values())
+    told = best_time(candidates, reading) if found else None
+    used = [column.name for column in told.columns] if told else []
+    notes = []
+    if told:
+        names = " with ".join(f'"{name}"' for name in used)
+        if told.how or not (reading.time or all(map(clocks.is_clock, used))):
+            notes.append(f"{names} is the time{told.how}.")
+        notes += check_stamps(told, reading)
+    if not reading.channels:
+        notes += [note_on_unused(column, bool(told)) for column in found.values() if column.name not in used]
+    return Time(told.seconds if told else None, list(found), notes)

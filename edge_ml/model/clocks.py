@@ -1,0 +1,115 @@
+"""Which names are clocks, and what unit a clock counts in. Files and messages follow the same rule."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.model.names import folded
+
+DAY = 86_400
+UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+"""The usual units, as ticks in a second."""
+TICKS_PER_SECOND = UNITS | {"min": 1 / 60, "h": 1 / 3600, "d": 1 / DAY}
+SPELLINGS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis|millisec(ond)?s?",
+    "us": "[uμ]s|[uμ]secs?|micros|microsec(ond)?s?",
+    "ns": "ns|nsecs?|nanos|nanosec(ond)?s?",
+    "min": "mins?|minutes?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days?",
+}
+_SHORT_UNIT = "|".join(SPELLINGS[unit] for unit in UNITS)
+CLOCK_NAME = re.compile(
+    r"(ts|t(?=$|[ _])|_?time|time[ _]?stamp|date|date[ _]?time|epoch?|elapsed|uptime)"
+    rf"([ _]?(?P<unit>{_SHORT_UNIT}))?"
+    r"|(?P<alone>seconds|millis|micros)(_elapsed)?|last[ _](changed|updated)"
+)
+CLOCK_WORD = re.compile(
+    r"\w*time(stamp)?s?|timer|t|ts|stamp|date|epoch?|unix|utc|elapsed|ticks?|clock|millis|micros|nanos"
+    r"|zeit\w*|tiempo|temps|tempo|tijd|czas|время|时间戳?|時間"
+)
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|#")
+
+UNIX_SECONDS = (9e8, 5e9)
+"""The years 1998 to 2128. A time stamp that lies between them in one of the units is taken for Unix time."""
+SERIAL_DAYS = (32_874, 73_051)
+"""The years 1990 to 2099, as a spreadsheet counts days."""
+SERIAL_1970 = 25_569
+ROUND_PERIODS = (1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1200, 1800, 3600)
+"""The seconds between rows that people set a slow logger to."""
+SLOW_SECONDS = 300
+SLOW_JITTER = 15
+
+
+@lru_cache(maxsize=1024)
+def words(name: str) -> tuple[str, ...]:
+    """`SampleTimeFine` and `sample_time_fine` have the same three words."""
+    return tuple(map(folded, WORD.findall(name)))
+
+
+def is_clock(name: str) -> bool:
+    """Whether the name alone says that this is the time."""
+    return bool(CLOCK_NAME.fullmatch(folded(name)))
+
+
+@lru_cache(maxsize=1024)
+def may_be_clock(name: str) -> bool:
+    """Whether this is a clock if its values keep rising. `SampleTimeFine` does, and `reaction_time` does not."""
+    return any(map(CLOCK_WORD.fullmatch, words(name))) or unit_spelled(name) in UNITS
+
+
+@lru_cache(maxsize=1024)
+def unit_spelled(text: str) -> str | None:
+    return next((unit for unit, spelling in SPELLINGS.items() if re.fullmatch(spelling, folded(text))), None)
+
+
+def unit_in_name(name: str) -> str | None:
+    """The unit of `time_us`, `timeMs` or `millis`."""
+    if match := CLOCK_NAME.fullmatch(folded(name)):
+        return unit_spelled(match["unit"] or match["alone"] or "")
+    parts = words(name)
+    if parts and may_be_clock(name):
+        return unit_spelled(parts[-1]) or next((unit_spelled(part) for part in parts if len(part) > 1), None)
+    return None
+
+
+def unit_by_size(stamp: float) -> str | None:
+    """The unit in which the stamp is a Unix time of our age."""
+    earliest, latest = UNIX_SECONDS
+    return next((unit for unit, scale in UNITS.items() if earliest < stamp / scale < latest), None)
+
+
+def is_logging_period(seconds: float) -> bool:
+    """Whether a logger would be set to this period.
+
+    A 32-bit count of microseconds can have the size of a Unix time, but its steps would then be odd hours.
+    """
+    return seconds <= SLOW_SECONDS or abs(seconds - SLOW_SECONDS * round(seconds / SLOW_SECONDS)) <= SLOW_JITTER
+
+
+def is_serial_date(name: str, stamp: float, step: float) -> bool:
+    """Whether a clock counts days as a spreadsheet does. Its name says so, or its step is a round time only in days."""
+    earliest, latest = SERIAL_DAYS
+    if not earliest <= stamp < latest:
+        return False
+    seconds = step * DAY
+    is_round = 0 < seconds < 1 or any(abs(seconds / period - 1) < 0.01 for period in ROUND_PERIODS)
+    return is_round or "date" in folded(name)
+
+
+def unit_by_rate(step: float, rates: Iterable[float | None]) -> str | None:
+    """The unit in which a clock that advances by `step` for each sample runs at one of the known rates."""
+    for rate in filter(None, rates):
+        for unit, scale in UNITS.items():
+            if abs(step * rate / scale - 1) <= RATE_TOLERANCE:
+                return unit
+    return None
+
+
+def unit_by_custom(name: str, whole_numbers: bool) -> str | None:
+    """The last resort: `t` is in seconds, and a `timestamp` of whole numbers is in milliseconds."""
+    if folded(name) == "t":
+        return "s"
+    return "ms" if folded(name) == "timestamp" and whole_numbers else None
