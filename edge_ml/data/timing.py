@@ -13,7 +13,7 @@ from edge_ml.model.contract import GAP_PERIODS
 BURST_SECONDS = 1
 """The longest pause between two bursts of a radio that is not a gap."""
 MIN_BURST_STEPS = 100
-"""With fewer steps, a few gaps would pass for the pauses between bursts."""
+"""With fewer steps, a few gaps would pass for the pauses between bursts, so more of them must be pauses."""
 MIN_JUDGED_ROWS = 30
 SHARED_STAMPS = 0.4
 """If more than this share of steps are under half a period, the rate is measured between the clock's ticks."""
@@ -29,12 +29,13 @@ def usual_step(steps: Floats) -> float:
     """The longest step that is no gap: the clock's tick if it is coarse, or the pause between a radio's bursts."""
     ticks = steps[steps > 0]
     tick = np.median(ticks)
+    pause = 0.0
     if len(ticks) >= MIN_BURST_STEPS:
-        pause = np.quantile(ticks, 0.95)
+        pause = float(np.quantile(ticks, 0.95))
     elif len(steps) >= MIN_BURST_STEPS:
-        pause = np.nanquantile(steps, 0.95)
-    else:
-        pause = np.nanquantile(steps, 0.9) if len(steps) >= MIN_JUDGED_ROWS else 0
+        pause = float(np.nanquantile(steps, 0.95))
+    elif len(steps) >= MIN_JUDGED_ROWS:
+        pause = float(np.nanquantile(steps, 0.9))
     return float(pause if GAP_PERIODS * tick < pause <= BURST_SECONDS else tick)
 
 
@@ -47,7 +48,7 @@ def between_ticks(steps: Floats, ticks: Ints) -> Floats:
     ticks_so_far = np.searchsorted(ticks, np.arange(len(steps)))
     before = np.append(-1, stretch[ticks])[ticks_so_far]
     after = np.append(stretch[ticks], -1)[ticks_so_far]
-    return steps[(before == stretch) & (after == stretch)]
+    return np.compress((before == stretch) & (after == stretch), steps)
 
 
 def span_of(steps: Floats, gap: float) -> tuple[float, int]:

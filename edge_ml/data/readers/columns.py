@@ -101,7 +101,7 @@ class Column:
     def holds_numbers(self) -> bool:
         """Whether at least half of the cells that have a value are numbers."""
         count = self.number_count
-        return count > 0 and (2 * count >= len(self.cells) or 2 * count >= np.count_nonzero(~self.vacant))
+        return count > 0 and (2 * count >= len(self.cells) or 2 * count >= int(np.count_nonzero(~self.vacant)))
 
     @cached_property
     def written_time(self) -> times.Written | None:

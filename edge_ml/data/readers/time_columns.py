@@ -73,7 +73,7 @@ def is_temperature(column: Column, has_rival: bool) -> bool:
     if column.name != "T" or not column.holds_numbers:
         return False
     steps = counters.steps_of(column)
-    return has_rival or (steps.any() and not counters.runs_one_way(steps))
+    return has_rival or (bool(steps.any()) and not counters.runs_one_way(steps))
 
 
 def acts_as_clock(column: Column) -> bool:
@@ -86,7 +86,9 @@ def acts_as_clock(column: Column) -> bool:
         return True
     if column.nameless:
         return counters.rises_steadily(column)
-    return is_named and counters.keeps_rising(column) and not counters.is_counter(column)
+    if not is_named or not counters.keeps_rising(column):
+        return False
+    return not (counters.is_counter(column) and step_of(column) == 1)
 
 
 def find_clocks(columns: Columns, reading: Reading) -> Columns:
@@ -96,7 +98,7 @@ def find_clocks(columns: Columns, reading: Reading) -> Columns:
     others = {key: column for key, column in columns.items() if key not in usual and key not in named}
     written = {key: column for key, column in others.items() if is_written(column)}
     rising = {key: column for key, column in others.items() if key not in written and acts_as_clock(column)}
-    if not any(column.holds_numbers for key, column in others.items() if key not in rising):
+    if not reading.channels and not any(column.holds_numbers for key, column in others.items() if key not in rising):
         rising = {key: column for key, column in rising.items() if not column.nameless}  # the signal itself is a ramp
     if "t" in usual and "t" not in named and is_temperature(usual["t"], len(named | usual | written) > 1):
         del usual["t"]
@@ -176,14 +178,17 @@ def by_custom(column: Column) -> Told | None:
     return in_unit(column, unit) if unit and not column.unit else None
 
 
+def is_row_number(column: Column) -> bool:
+    return column.nameless and step_of(column) == 1 and not unix_unit(column)
+
+
 def best_time(found: list[Column], reading: Reading) -> Told | None:
     """A device's own clock is better than stamps that were written on arrival, if its unit can be told."""
     numeric = [column for column in found if column.holds_numbers and not is_written(column)]
     written = [column for column in found if is_written(column) or not column.holds_numbers]
     sure = [column for column in numeric if reading.time or clocks.is_clock(column.name)]
-    # A nameless column that counts in ones is a row number.
     likely = [
-        column for column in numeric[len(sure) :] if not column.nameless or step_of(column) != 1 or unix_unit(column)
+        column for column in numeric if not (reading.time or clocks.is_clock(column.name) or is_row_number(column))
     ]
 
     for column in sure:

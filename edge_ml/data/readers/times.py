@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
-from edge_ml.model.clocks import DAY
+from edge_ml.model.clocks import DAY, TICKS_PER_SECOND, unit_by_size, unit_in_name, unit_spelled
+from edge_ml.model.clocks import UNIX_SECONDS as UNIX_SECONDS
 
 HOUR = 3600
 JUDGED_CELLS = 9
@@ -126,8 +127,8 @@ def with_fractions(whole: Floats, digits: list[str], after_colon: bool, codes: I
     """A sketch that prints no leading zeros writes 20 ms as `.20`. The reading that keeps time in order is taken."""
     counts = np.array([int(each or 0) for each in digits])
     widths = np.array(list(map(len, digits)))
-    decimal = (whole + counts / 10.0**widths)[codes]
-    counted = (whole + counts / 10.0 ** widths.max())[codes]
+    decimal: Floats = (whole + counts / 10.0**widths)[codes]
+    counted: Floats = (whole + counts / 10.0 ** widths.max())[codes]
     return min((counted, decimal) if after_colon else (decimal, counted), key=turns)
 
 
@@ -135,7 +136,7 @@ def past_midnight(seconds: Floats, cycle: int) -> Floats:
     """Lets a clock run on where it starts again from zero."""
     known = ~np.isnan(seconds)
     steps = np.diff(seconds[known], prepend=seconds[known][:1])
-    direction = -1 if np.count_nonzero(steps < 0) > max(1, np.count_nonzero(steps > 0)) else 1
+    direction = -1 if np.count_nonzero(steps < 0) > max(1, int(np.count_nonzero(steps > 0))) else 1
     running = seconds.copy()
     running[known] += direction * cycle * np.cumsum(direction * steps < -cycle / 2)
     return running
@@ -191,3 +192,15 @@ def from_written(cells: NDArray[Any], order: str | None, place: str) -> Floats:
         if np.array_equal(np.isnan(seconds), pd.isna(cells)):
             return seconds
     return from_local_spelling(cells, order, place)
+
+
+def from_dates(dates: "pd.Series[str]", day_first: bool | None, place: str) -> Floats:
+    """As `from_written`, for text outside a table of samples."""
+    order = None if day_first is None else ("dmy" if day_first else "mdy")
+    return from_written(dates.to_numpy(object), order, place)
+
+
+def per_second(name: str, unit: str, ticks: Floats, stated: str | None) -> float | None:
+    """How many ticks make a second, if the header, the user or the numbers' size tells."""
+    told = unit_spelled(unit) or unit_in_name(name) or stated or unit_by_size(float(np.nanmedian(ticks)))
+    return TICKS_PER_SECOND[told] if told else None
