@@ -20,6 +20,7 @@ WORD = re.compile(r"\s*[^\W\d]")
 COARSEST_TICK = 60
 """Rows that share a stamp for longer than so many seconds carry the date of their recording, not their own time."""
 MIN_CHANGING_SHARE = 0.02
+COMPACT_1900 = 1900_01_01_00_00_00
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ class Told:
 
 
 def is_written(column: Column) -> bool:
-    """Digits alone, such as 20250304, are a date only under a clock's name."""
-    if not column.is_text and not clocks.may_be_clock(column.name):
-        return False
-    return bool(column.written_time)
+    """Digits alone, such as 20250304 or 20250304101500, are a date only under a name that fits."""
+    if column.is_text:
+        return bool(column.written_time)
+    if "date" in folded(column.name):
+        return bool(column.written_time)
+    return clocks.may_be_clock(column.name) and column.numbers[0] > COMPACT_1900 and bool(column.written_time)
 
 
 def step_of(column: Column) -> float:

@@ -27,6 +27,7 @@ WORDED_DATE = re.compile(
 )
 DAY_COUNT = re.compile(r"(\d+) days?")
 COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(?P<time>[T_ -]?[0-2]\d[0-5]\d[0-5]\d(\.\d+)?Z?)?")
+COMPACT_JOINT = re.compile(r"^(\d{8})[T_ -]?(?=\d)")
 ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)? ?(Z|[-+][\d:]+)?")
 DOTTED_TIME = re.compile(r"(?<=\d[T_ ])(\d\d?)[.-](\d\d)[.-](\d\d)(?!\d)")
 TIME_OF_DAY = re.compile(
@@ -186,7 +187,7 @@ def from_written(cells: NDArray[Any], order: str | None, place: str) -> Floats:
         return since_1970(cells, "ISO8601")
     texts = some_texts(cells)
     if all(map(COMPACT.fullmatch, texts)):
-        return since_1970([re.sub("[_ -]", "T", str(cell).strip()) for cell in cells], "ISO8601")
+        return since_1970([COMPACT_JOINT.sub(r"\1T", str(cell).strip()) for cell in cells], "ISO8601")
     if all(map(ISO.fullmatch, texts)):  # many times faster
         seconds = since_1970(cells, "ISO8601")
         if np.array_equal(np.isnan(seconds), pd.isna(cells)):
