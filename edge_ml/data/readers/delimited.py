@@ -4,156 +4,137 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Collection
-from itertools import chain
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.files import File, NoSamplesError
+from edge_ml.data.readers.layout import Layout, find_layout
+from edge_ml.data.readers.marks import is_settled, split_rows
+from edge_ml.data.readers.numbers import typed_columns, with_numbers
+from edge_ml.data.readers.serial import Skipped
+from edge_ml.data.readers.stray_lines import find_strays
+from edge_ml.data.readers.text import head_of
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
-from edge_ml.model.names import folded, name_and_unit
 
-HEAD_LINES = 200
-HEAD_CHARACTERS = 2**20
-NUMBER = {
-    mark: re.compile(rf"^[^\S\n]*[-+]?(?:\d++[{mark}]?\d*+|[{mark}]\d++)(?:[eE][-+]?\d++)?[^\S\n]*$", re.MULTILINE)
-    for mark in ".,"
-}
-THOUSANDS = re.compile(r"^ *[-+]?[1-9]\d{0,2},\d{3} *$", re.MULTILINE)
-STAMP = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d")
-UNIT = re.compile(
-    r"|-|%|\[.*\]|\(.*\)|°.?|\w+/\w+(\^2)?|[kmnuµh]?(s|g|m|V|A|W|Pa|Hz|bar)|[uµm]T|sec|deg|dps|rpm|ppm|lux"
-)
-REMARK = re.compile(r"#.*([:=]|\s\d)")
-"""A comment line, as opposed to a header behind a #."""
-
-Rows = list[list[str]]
+CAPTURE_FORMS = (".txt", ".log")
+MAX_COLUMNS = 2 * MAX_CHANNELS
+MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
+"""The values of the largest window, and a label."""
 
 
-class Layout(NamedTuple):
-    separator: str
-    decimal: str
-    names: list[str]
-    first_row: int
-    has_numbers: bool
+class Body(NamedTuple):
+    """A table's rows, without the lines above and among them that are none."""
+
+    text: str
+    removed: list[int]
+    """The lines that were taken out, counted from the first row."""
 
 
-class Fit(NamedTuple):
-    """How well a separator and a decimal mark read the text. The greater fit is the better one."""
-
-    numbers: int
-    share_of_numbers: float
-    cells: int
-
-
-def split_rows(lines: list[str], separator: str) -> Rows:
-    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-
-
-def fit_of(rows: Rows, separator: str, decimal: str) -> Fit:
-    cells = list(filter(str.strip, chain.from_iterable(rows)))
-    column = "\n".join(cells)
-    if decimal == "," and "," not in column:
-        return Fit(0, 0, 0)
-    numbers = len(NUMBER[decimal].findall(column))
-    if separator == decimal == ",":  # a quoted "1,234" is more likely to have a thousands separator
-        numbers -= len(THOUSANDS.findall(column))
-    return Fit(numbers, numbers / (len(cells) or 1), len(cells))
-
-
-def find_marks(lines: list[str]) -> tuple[str, str, Rows]:
-    """Returns the separator and the decimal mark that yield the most numbers, and the rows that they give."""
-    head = "".join(lines)
-    tables = {mark: split_rows(lines, mark) for mark in ";\t|," if mark in head or mark == ","}
-    tried = [(fit_of(rows, mark, decimal), mark, decimal) for mark, rows in tables.items() for decimal in ".,"]
-    best, separator, decimal = max(tried, key=lambda each: each[0])
-    if not best.numbers:  # spaces come last, since they also part the words of any text
-        rows = split_rows(lines, " ")
-        spaced, spaced_decimal = max((fit_of(rows, " ", mark), mark) for mark in ".,")
-        if spaced.share_of_numbers > 0.5:
-            return " ", spaced_decimal, rows
-    return separator, decimal, tables[separator]
+def find_body(source: str, text: str, head: list[str], layout: Layout, is_capture: bool, skipped: Skipped) -> Body:
+    """An empty line stands in for each reboot, so that it parts recordings."""
+    for at, line in enumerate(head[: layout.first_row if layout.header is None else layout.header]):
+        skipped.add(at + 1, line)
+    start = sum(len(line) + 1 for line in head[: layout.first_row])
+    pieces = []
+    removed = []
+    row = 0
+    is_parted = True
+    for stray in find_strays(source, text, start, layout, is_capture):
+        rows_above = text[start : stray.start]
+        pieces.append(rows_above)
+        row += rows_above.count("\n")
+        skipped.add(layout.first_row + row + 1, text[stray.start : stray.end])
+        if rows_above.strip():
+            is_parted = False
+        if stray.is_reboot and not is_parted:
+            pieces.append("\n")
+            is_parted = True
+        else:
+            removed.append(row)
+        row += 1
+        start = stray.end + 1
+    return Body("".join([*pieces, text[start:]]), removed)
 
 
-def looks_like_data(rows: Rows, at: int, first: int) -> bool:
-    """Whether a row of text is data that lacks its number: it holds a time, or text that recurs from row `first` on."""
-    recurs = at > 0 and any(
-        cell and row[column : column + 1] == [cell] for row in rows[first:] for column, cell in enumerate(rows[at])
-    )
-    return recurs or any(map(STAMP.search, rows[at]))
+def column_names(body: Body, layout: Layout) -> list[str]:
+    """A name for each cell of the widest row. It is empty where the header has none."""
+    rows = layout.rows[layout.first_row :]
+    if body.removed or layout.header is None:
+        rows = split_rows(head_of(body.text), layout.marks.separator)
+    width = max(map(len, rows), default=0)
+    if layout.header is not None:
+        return layout.names + [""] * (width - len(layout.names))
+    if not any(row[width - 1 :] != [""] for row in rows if len(row) == width):  # each row ends in a separator
+        return [f"ch{column + 1}" for column in range(width - 1)] + [""]
+    return [f"ch{column + 1}" for column in range(width)]
 
 
-def with_units(names: list[str], unit_row: list[str]) -> list[str]:
-    units = [unit.strip("[]()- ") for unit in unit_row] + [""] * len(names)
-    return [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
+def parse(body: Body, layout: Layout, width: int, as_typed: list[int]) -> pd.DataFrame:
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        frame = pd.read_csv(
+            io.BytesIO(body.text.encode()),
+            sep=layout.marks.separator,
+            decimal=layout.marks.decimal,
+            names=range(width),
+            dtype=dict.fromkeys(as_typed, str) or None,
+            keep_default_na=False,
+            na_values=[""],
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    first_line = layout.first_row + 1
+    frame.index = pd.RangeIndex(first_line, first_line + len(frame))
+    if body.removed:
+        lines = np.arange(len(frame) + len(body.removed))
+        frame.index = pd.Index(lines[~np.isin(lines, body.removed)][: len(frame)] + first_line)
+    return frame
 
 
-def find_layout(lines: list[str], known: Collection[str]) -> Layout:
-    """Finds the first row of numbers, and the header above it. A row with a `known` column name is preferred."""
-    separator, decimal, rows = find_marks(lines)
-    filled = [0 if REMARK.match(" ".join(row)) else len(list(filter(str.strip, row))) for row in rows]
-    counts = sorted(count for count in filled if count)
-    usual = counts[len(counts) // 2]
-    wide = [at for at, count in enumerate(filled) if count > usual / 2]
-    numeric = [at for at in wide if any(NUMBER[decimal].fullmatch(cell) for cell in rows[at])]
-    first = next((at for at in numeric if filled[at] >= usual), numeric[0] if numeric else wide[0] + 1)
-    named = [at for at in wide if at <= first and any(folded(cell) in known for cell in rows[at])]
-    above = [at for at in wide if at < first and at not in numeric]
-    width = max(map(len, rows[first:]), default=0)
-    if not named and not above:
-        names = [f"ch{column + 1}" for column in range(width)]
-        return Layout(separator, decimal, names, first_row=numeric[0], has_numbers=True)
-    unit_rows = {at for at in above if at - 1 in above and all(UNIT.fullmatch(cell.strip()) for cell in rows[at])}
+def parser_fault(error: Exception, body: Body, layout: Layout) -> str:
+    """What the parser says, with the line's number as it is in the file."""
 
-    def likeness_to_header(at: int) -> tuple[bool, int, bool, int]:
-        return at not in unit_rows, filled[at], not looks_like_data(rows, at, first), at
+    def in_file(found: re.Match[str]) -> str:
+        row = int(found[0]) - 1
+        for removed in body.removed:
+            if removed <= row:
+                row += 1
+        return str(layout.first_row + row + 1)
 
-    header = max(named or above, key=likeness_to_header)
-    names = [name.removeprefix("# ").strip() for name in rows[header]]
-    if header + 1 in unit_rows:
-        header += 1
-        names = with_units(names, rows[header])
-    names += [""] * (width - len(names))
-    return Layout(separator, decimal, names, first_row=header + 1, has_numbers=bool(numeric))
+    return re.sub(r"(?<=line )\d+", in_file, str(error).rpartition("error: ")[2].strip())
 
 
-def read_delimited(file: File, text: str, reading: Reading) -> pd.DataFrame:
+def read_delimited(file: File, text: str, reading: Reading, skipped: Skipped, is_stamped: bool) -> pd.DataFrame:
     """The rows, indexed by line number, empty ones too. Labels, groups and states are kept as typed."""
-    text_columns = reading.text_columns
-    head = text[:HEAD_CHARACTERS].split("\n", HEAD_LINES)[:HEAD_LINES]
+    is_capture = is_stamped or file.form in CAPTURE_FORMS
+    head = head_of(text)
     try:
-        layout = find_layout([f"{line}\n" for line in head], text_columns)
-        if not layout.has_numbers and file.form in (".txt", ".log"):
+        layout = find_layout(head, reading.text_columns, is_capture)
+        if not layout.typical and file.form in CAPTURE_FORMS:
             raise NoSamplesError(f"{file.source} holds no table of numbers.")
-        if len(layout.names) > 2 * MAX_CHANNELS:
-            raise InputError(
-                f"{file.source} has {len(layout.names):,} columns; the limit is {MAX_CHANNELS:,} channels."
-            )
-        as_typed = [at for at, name in enumerate(layout.names) if folded(name_and_unit(name)[0]) in text_columns]
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(
-                io.BytesIO(text.encode()),
-                sep=layout.separator,
-                decimal=layout.decimal,
-                skiprows=layout.first_row,
-                names=list(range(len(layout.names))),
-                dtype=dict.fromkeys(as_typed, str),
-                keep_default_na=False,
-                na_values=[""],
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except (csv.Error, pd.errors.ParserError, IndexError) as error:
-        raise InputError(f"{file.source} is not a table: {str(error).rpartition('error: ')[2].strip()}.") from None
-    frame.index = pd.RangeIndex(len(frame)) + layout.first_row + 1
+        body = find_body(file.source, text, head, layout, is_capture, skipped)
+        names = column_names(body, layout)
+    except (csv.Error, IndexError) as error:
+        if isinstance(error, IndexError) and file.form in CAPTURE_FORMS:
+            raise NoSamplesError(f"{file.source} holds no table of numbers.") from None
+        raise InputError(f"{file.source} is not a table: {error}.") from None
+    if len(names) > (MAX_COLUMNS_OF_A_WINDOW if reading.rows_are_windows else MAX_COLUMNS):
+        raise InputError(
+            f"{file.source} has {len(names):,} columns; the limit is {MAX_CHANNELS:,} channels. "
+            "If each row is a window, pass --rows-are-windows."
+        )
+    as_typed = typed_columns(names, reading)
+    try:
+        frame = parse(body, layout, len(names), as_typed)
+    except pd.errors.ParserError as error:
+        raise InputError(f"{file.source} is not a table: {parser_fault(error, body, layout)}.") from None
     for at in as_typed:
         if '"' in text and (runs_on := frame[at].str.contains("\n", na=False)).any():
-            raise InputError(
-                f'{file.source}, line {runs_on.idxmax()}: "{layout.names[at]}" has a quote that is not closed.'
-            )
-    frame.columns = pd.Index(layout.names)
-    frame.attrs["decimal"] = layout.decimal
-    return frame
+            raise InputError(f'{file.source}, line {runs_on.idxmax()}: "{names[at]}" has a quote that is not closed.')
+    frame.columns = pd.Index(names, dtype=object)
+    frame.attrs["decimal"] = layout.marks.decimal
+    return with_numbers(file.source, frame, reading, partial(is_settled, layout.rows, layout.marks.decimal))

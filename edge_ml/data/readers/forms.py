@@ -3,11 +3,13 @@
 import pandas as pd
 
 from edge_ml.data.options import Reading
-from edge_ml.data.readers import binary
+from edge_ml.data.readers import binary, serial
 from edge_ml.data.readers.delimited import read_delimited
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.json_text import JSON, read_json
-from edge_ml.data.readers.text import read_text
+from edge_ml.data.readers.named_values import is_named, read_named
+from edge_ml.data.readers.numbers import with_numbers
+from edge_ml.data.readers.text import head_of, read_text
 
 TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".jsonl", ".ndjson")
 """These are told apart by what they hold. So is a file of any other ending that the user names."""
@@ -19,10 +21,28 @@ BINARY_FORMS = {
 }
 
 
+def from_text(file: File, text: str, reading: Reading) -> pd.DataFrame:
+    """Takes off a serial monitor's stamps, reads what is left by its form, and notes the lines that were skipped."""
+    head = head_of(text)
+    stamps: serial.Stamps = []
+    if pattern := serial.stamp_pattern(head):
+        text, stamps = serial.split_stamps(text, pattern)
+        head = head_of(text)
+    skipped = serial.Skipped()
+    if JSON.match(text):
+        frame = read_json(file, text)
+    elif is_named(head):
+        frame = with_numbers(file.source, read_named(file.source, text, skipped), reading, is_settled=lambda: True)
+    else:
+        frame = read_delimited(file, serial.without_row_marks(text, head), reading, skipped, is_stamped=bool(stamps))
+    if stamps:
+        frame = serial.with_stamps(frame, stamps, skipped)
+    if skipped.lines:
+        frame.attrs["notes"] = skipped.notes
+    return frame
+
+
 def read_frame(file: File, reading: Reading) -> pd.DataFrame:
     if file.form in BINARY_FORMS:
         return BINARY_FORMS[file.form](file)
-    text = read_text(file)
-    if JSON.match(text):
-        return read_json(file, text)
-    return read_delimited(file, text, reading)
+    return from_text(file, read_text(file), reading)

@@ -7,12 +7,41 @@ from bs4 import UnicodeDammit
 from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.errors import InputError
 
+HEAD_LINES = 200
+HEAD_CHARACTERS = 2**20
+MAX_SHARE_OF_NULS = 0.01
+"""A serial line gives a few when the board resets. A binary file has far more."""
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+CONTROL_IN_NUMBER = re.compile(rf"(?<=[\d.]){CONTROL.pattern}++(?=[\d.])")
+
+
+def without_controls(text: str) -> str:
+    """Control bytes inside a number leave a mark, since its two halves may not belong together."""
+    if not CONTROL.search(text):
+        return text
+    text = CONTROL_IN_NUMBER.sub("\N{REPLACEMENT CHARACTER}", COLOUR_CODE.sub("", text))
+    return CONTROL.sub("", text)
+
 
 def read_text(file: File) -> str:
-    """Returns the text, decoded, with every line end as a line feed."""
+    """Returns the text, decoded, with every line end as a line feed, and without a terminal's control codes."""
     text = UnicodeDammit(file.read() or b" ", user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
-    if text is None or "\0" in text:
+    if text is None or text.strip("\0").count("\0") > MAX_SHARE_OF_NULS * len(text):
         raise InputError(f"{file.source} is not a text file. Save it as CSV.")
+    text = without_controls(text.replace("\r\n", "\n").replace("\r", "\n"))
     if not re.search(r"\w", text[:100_000]):
         raise NoSamplesError(f"{file.source} is empty.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
+
+
+def head_of(text: str) -> list[str]:
+    """The first lines, from which a file's form is told."""
+    return text[:HEAD_CHARACTERS].split("\n", HEAD_LINES)[:HEAD_LINES]
+
+
+def sample_of(head: list[str], size: int = 16) -> list[str]:
+    """A few filled lines from both ends of the head's second half, which lies below any title."""
+    filled = list(filter(str.strip, head))
+    lower = filled[len(filled) // 2 :]
+    return lower[: size // 2] + lower[size // 2 :][-size // 2 :]

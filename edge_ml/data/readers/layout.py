@@ -1,0 +1,156 @@
+"""Where a table's header and first row are."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from edge_ml.data.readers.marks import Marks, Rows, find_marks
+from edge_ml.data.readers.numbers import KNOWN_UNIT
+from edge_ml.data.readers.serial import BOOT
+from edge_ml.model.names import folded
+
+STAMP = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d")
+DATE_FORM = r"(?i:[ymdhs]{2,4}(?:[-/.: ][ymdhsf]{1,4})+)"
+UNIT = re.compile(rf"|-|\[.*\]|\(.*\)|°.?|\w+/\w+(\^2)?|{KNOWN_UNIT}|{DATE_FORM}")
+REMARK = re.compile(r"(#|//).*([:=]|\s\d)|#(group|datatype|default)\b|\"?sep=")
+"""A comment line, as opposed to a header behind a #. InfluxDB's annotations and Excel's `sep=` are such lines."""
+MESSAGE = re.compile(rf"{BOOT.pattern}|\b0x[\da-fA-F]+\b|(\.\.\.|!)\s*$")
+NAME = re.compile(r"(?!(?i:nan|inf|ovf|null|none|n/?a|err(or)?)$)[^\W\d].*")
+ROWS_TO_PEEK = 24
+MIN_SHARE_OF_ROWS = 0.2
+MAX_STALE_ROWS = 20
+"""A port's buffer may hold so many rows from before the reset at which the board prints its header."""
+
+
+class Layout(NamedTuple):
+    marks: Marks
+    names: list[str]
+    header: int | None
+    has_unit_row: bool
+    first_row: int
+    typical: list[str]
+    """A whole row of data, or nothing if the table has no numbers."""
+    rows: Rows
+    """The cells of the head's lines."""
+
+
+class Top(NamedTuple):
+    """The lines down to the first whole row that are wide enough to be a row or a header."""
+
+    numeric: list[int]
+    worded: list[int]
+    first: int
+    usual: int
+    """The number of filled cells in a whole row."""
+
+
+def looks_like_data(rows: Rows, at: int, first: int) -> bool:
+    """Whether a row of text is data that lacks its number: it holds a time, or text that recurs from row `first` on."""
+    recurs = at > 0 and any(
+        cell and row[column : column + 1] == [cell] for row in rows[first:] for column, cell in enumerate(rows[at])
+    )
+    return recurs or any(map(STAMP.search, rows[at]))
+
+
+def is_unit_row(row: list[str], typical: list[str]) -> bool:
+    """Units are known by their spelling, or by the empty cell above the dates."""
+    if not any(row) or any(re.match(r"[-+.]?\d", cell) for cell in row):
+        return False
+    if all(UNIT.fullmatch(cell.strip()) for cell in row):
+        return True
+    return any(STAMP.search(below) and not cell for cell, below in zip(row, typical, strict=False))
+
+
+def with_units(names: list[str], unit_row: list[str]) -> list[str]:
+    units = [unit.strip("[]()- ") for unit in unit_row] + [""] * len(names)
+    units = ["" if re.fullmatch(DATE_FORM, unit) else unit for unit in units]
+    return [f"{name} [{unit}]" if unit else name for name, unit in zip(names, units, strict=False)]
+
+
+def filled_cells(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def is_preamble(line: str, row: list[str], marks: Marks) -> bool:
+    """Whether a line is a comment, a board's message or a setting such as `Rate:,60`."""
+    if REMARK.match(" ".join(row)) or BOOT.search(line):
+        return True
+    is_setting = filled_cells(row) == 2 and row[0].endswith(":")
+    return is_setting or bool(MESSAGE.search(line) and not any(map(marks.number.fullmatch, row)))
+
+
+def header_cells(row: list[str], marks: Marks) -> list[str]:
+    if marks.separator == " " and row[0] in ("#", "//"):
+        return row[1:]
+    return [name.removeprefix("# ").strip() for name in row]
+
+
+def is_sentence(cells: list[str], marks: Marks, width: int) -> bool:
+    """Whether words above a capture's rows are a message: they do not fit the columns, and hold spaces."""
+    if marks.separator == " ":
+        return filled_cells(cells) != width or any(map(marks.number.fullmatch, cells))
+    return len(cells) < width and any(" " in cell for cell in cells)
+
+
+def late_header(rows: Rows, first: int, marks: Marks) -> list[int]:
+    for at, row in enumerate(rows[first : first + MAX_STALE_ROWS], first):
+        is_header = len(set(row)) == len(row) == len(rows[first]) > 1 and all(map(NAME.fullmatch, row))
+        if is_header and marks.separator != " " and not MESSAGE.search(marks.separator.join(row)):
+            return [at]
+    return []
+
+
+def leading_numbers(rows: Rows, marks: Marks) -> Rows:
+    """A capture's lower rows that begin with a number, if there are enough for its other lines to be messages."""
+    lower = [row for row in rows[len(rows) // 2 :][-ROWS_TO_PEEK:] if row]
+    leading = [row for row in lower if marks.number.fullmatch(row[0])]
+    return leading if len(leading) > MIN_SHARE_OF_ROWS * len(lower) else []
+
+
+def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool) -> Top:
+    """Goes down the lines as far as the first that has numbers, and as many cells as usual."""
+    leading = leading_numbers(rows, marks) if is_capture else []
+    counts = sorted(filter(None, map(filled_cells, leading or rows))) or [0]
+    usual = counts[len(counts) // 2]
+    lower_start = rows[len(rows) * 3 // 4][:1] if len(rows) > ROWS_TO_PEEK else None
+    numeric: list[int] = []
+    worded: list[int] = []
+    for at, row in enumerate(rows):
+        filled = filled_cells(row)
+        if filled <= usual / 2 or (is_preamble(lines[at], row, marks) and row[:1] != lower_start):
+            continue
+        if not any(map(marks.number.fullmatch, row)) or (leading and NAME.fullmatch(row[0])):
+            worded.append(at)
+            continue
+        numeric.append(at)
+        if filled >= usual:
+            return Top(numeric, worded, at, usual)
+    return Top(numeric, worded, numeric[0] if numeric else worded[0] + 1, usual)
+
+
+def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> Layout:
+    """Finds the first row of numbers, and the header above it. A row with a `known` column name is preferred."""
+    marks, rows = find_marks(lines)
+    numeric, worded, first, usual = find_top(lines, rows, marks, is_capture)
+    typical = rows[first] if numeric else []
+    named = [at for at in sorted(worded + numeric) if at <= first and any(folded(cell) in known for cell in rows[at])]
+    above = [at for at in worded if at < first]
+    if is_capture and numeric:
+        above = [at for at in above if not is_sentence(header_cells(rows[at], marks), marks, usual)]
+        above = above or late_header(rows, first, marks)
+    if not named and not above:
+        return Layout(marks, [], None, has_unit_row=False, first_row=numeric[0], typical=typical, rows=rows)
+
+    def likeness_to_header(at: int) -> tuple[bool, int, bool, int]:
+        holds_units = at - 1 in above and is_unit_row(rows[at], typical)
+        return not holds_units, filled_cells(rows[at]), not looks_like_data(rows, at, first), at
+
+    candidates = named or above
+    header = max(candidates, key=likeness_to_header) if len(candidates) > 1 else candidates[0]
+    names = header_cells(rows[header], marks)
+    has_unit_row = header + 1 < first and is_unit_row(rows[header + 1], typical)
+    if has_unit_row:
+        names = with_units(names, rows[header + 1])
+    if header == first and header + 1 < len(rows):
+        typical = rows[header + 1]
+    return Layout(marks, names, header, has_unit_row, header + 1 + has_unit_row, typical, rows)

@@ -1,0 +1,93 @@
+"""A table's separator and decimal mark."""
+
+import csv
+import re
+from itertools import chain
+from typing import NamedTuple
+
+from edge_ml.data.readers.numbers import KNOWN_UNIT, OTHER_MARK, either_way, grouped, plain
+from edge_ml.data.readers.text import sample_of
+
+Rows = list[list[str]]
+
+
+def cell_pattern(number: str) -> re.Pattern[str]:
+    """Matches one cell, or finds them in a text with a cell to a line."""
+    return re.compile(rf"^[^\S\n]*(?:{number})[^\S\n]*$", re.MULTILINE)
+
+
+def number_pattern(decimal: str, unit: str) -> re.Pattern[str]:
+    surely_grouped = rf"(?!{either_way(OTHER_MARK[decimal])}(?![\d.,]))(?![-+\d]+ \d){grouped(decimal)}"
+    return cell_pattern(rf"(?:{plain(decimal)}|{surely_grouped}){unit}")
+
+
+NUMBER = {mark: number_pattern(mark, "") for mark in ".,"}
+NUMBER_WITH_UNIT = {mark: number_pattern(mark, rf"(?: ?{KNOWN_UNIT})?") for mark in ".,"}
+ENDS_IN_UNIT = re.compile(rf"\d ?{KNOWN_UNIT}(?:$|[,;|\t\" ])")
+EITHER_WAY = {mark: cell_pattern(either_way(mark)) for mark in ".,"}
+FRACTION = {
+    mark: cell_pattern(rf"(?!{either_way(mark)}(?!\d))[-+]?[\d{OTHER_MARK[mark]}]*[{mark}]\d+(?: ?{KNOWN_UNIT})?")
+    for mark in ".,"
+}
+"""A number whose mark cannot be a thousands separator."""
+MIN_SHARE_OF_FRACTIONS = 0.25
+"""The decimal mark is settled if there is such a number for this share of the rows."""
+
+
+class Marks(NamedTuple):
+    separator: str
+    decimal: str
+    number: re.Pattern[str]
+    """Matches a cell that holds a number."""
+
+
+class Fit(NamedTuple):
+    """How well a separator and a decimal mark read the text. The greater fit is the better one."""
+
+    numbers: int
+    share_of_numbers: float
+    cells: int
+
+
+def split_rows(lines: list[str], separator: str) -> Rows:
+    return list(csv.reader([f"{line}\n" for line in lines], delimiter=separator, skipinitialspace=True))
+
+
+def is_settled(rows: Rows, decimal: str) -> bool:
+    fractions = FRACTION[decimal].findall("\n".join(chain.from_iterable(rows)))
+    return len(fractions) > MIN_SHARE_OF_FRACTIONS * len(rows)
+
+
+def fit_of(rows: Rows, marks: Marks) -> Fit:
+    cells = list(filter(str.strip, chain.from_iterable(rows)))
+    column = "\n".join(cells)
+    if marks.decimal == "," and "," not in column:
+        return Fit(0, 0, 0)
+    numbers = len(marks.number.findall(column))
+    other = OTHER_MARK[marks.decimal]
+    if other in column and is_settled(rows, marks.decimal):
+        numbers += len(EITHER_WAY[other].findall(column))
+    if marks.separator == marks.decimal == "," and not is_settled(rows, ","):
+        numbers -= len(EITHER_WAY[","].findall(column))  # a quoted "1,234" is more likely to be in thousands
+    return Fit(numbers, numbers / (len(cells) or 1), len(cells))
+
+
+def find_marks(lines: list[str]) -> tuple[Marks, Rows]:
+    """Returns the separator and the decimal mark that yield the most numbers, and the rows that they give."""
+    head = "".join(lines)
+    sample = sample_of(lines)
+    has_units = sum(bool(ENDS_IN_UNIT.search(line)) for line in sample) > len(sample) / 2
+    number = NUMBER_WITH_UNIT if has_units else NUMBER  # otherwise 10Hz or 400nm is a column's name
+    tables = {mark: split_rows(lines, mark) for mark in ";\t|," if mark in head or mark == ","}
+    if len(tables) == 1 and '"' not in head and any(map(number["."].fullmatch, tables[","][len(lines) // 2][1:])):
+        return Marks(",", ".", number["."]), tables[","]
+    tried = [Marks(separator, decimal, number[decimal]) for separator in tables for decimal in ".,"]
+    best, marks = max(((fit_of(tables[each.separator], each), each) for each in tried), key=lambda pair: pair[0])
+    if best.numbers < len(sample) / 2:  # spaces come last, since they also part the words of any text
+        rows = split_rows(lines, " ")
+        lower = split_rows(sample, " ")
+        spaced = max((Marks(" ", mark, number[mark]) for mark in ".,"), key=lambda each: fit_of(rows, each))
+        share = max(fit_of(rows, spaced).share_of_numbers, fit_of(lower, spaced).share_of_numbers)
+        if share > 0.5 and fit_of(rows, spaced).numbers > best.numbers:
+            return spaced, rows
+    return marks, tables[marks.separator]

@@ -1,0 +1,186 @@
+"""From lines that name their values, such as `x:1.0 y:2.0` or `Depth = 80 cm`, to named columns."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import pandas as pd
+
+from edge_ml.data.readers.numbers import ANY_UNIT, KNOWN_UNIT, plain
+from edge_ml.data.readers.serial import BOOT, CLOCK, Skipped
+from edge_ml.data.readers.text import sample_of
+from edge_ml.errors import InputError
+from edge_ml.model.contract import MAX_CHANNELS
+
+PAIR = re.compile(r"(?<![\w:.-])[^\W\d]\w*+(?: ?[(\[][^()\[\]]{0,12}[)\]])? *+[:=]\s*+[(\[]?[-+]?\.?\d++(?![:\dx])")
+TABLE_ROW = re.compile(r"^\s*[-+]?\.?\d|[,;\t|] *[-+]?\.?\d")
+WORD = r"(?:(?<=[:=])|(?<=[:=] ))-?[^\W\d][\w-]*+(?=\s*(?:$|[,;|\t])|\s+\w+ ?[:=])"
+NO_NUMBER = r"\b(?:nan|NaN|inf|ovf)\b"
+VALUE = re.compile(
+    rf"((?<![\w.^])(?:{CLOCK}Z?|\d{{4}}-\d\d-\d\d|0x\w+|\d+(?:\.\d+){{2,}}|{plain('.')})|{NO_NUMBER}|{WORD})"
+)
+DECIMAL_COMMA = re.compile(r"([:=]\s*[-+]?\d+),(\d+)(?![\d.:=]|,[-+\d])")
+LEADING_UNIT = re.compile(
+    rf" ?({KNOWN_UNIT})(?=$|[,;|)]|\s++(?![:=]))|({ANY_UNIT})(?=\s++[^\s:=])| ?({ANY_UNIT})(?=$|[,;|])"
+)
+PUNCTUATION = " \t,;|:=.>-*/{}\"'"
+ESP_LOG = re.compile(r"[IWEDV] \(")
+"""ESP-IDF begins each line with a level, and the milliseconds since boot in brackets."""
+MIN_LINES = 2
+MIN_SHARE = 0.2
+"""A kind of line that is rarer than this, against the commonest, is a message."""
+
+Names = tuple[str, ...]
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    names: Names
+    cells: list[str]
+
+
+def is_named(head: list[str]) -> bool:
+    """Whether lines of named values outnumber a table's rows, and no header names their cells."""
+    sample = sample_of(head)
+    named = [line for line in sample if (":" in line or "=" in line) and PAIR.search(line)]
+    if len(named) <= sum(bool(TABLE_ROW.search(line)) for line in sample if line not in named):
+        return False
+    for separator in ",;\t":
+        parts = named[-1].count(separator)
+        has_header = parts and head[0].count(separator) == parts and not re.search("[:=]", head[0])
+        if has_header and len(PAIR.findall(named[-1])) <= parts:
+            return False
+    return max(Counter(split_line(0, line).names for line in head if PAIR.search(line)).values()) >= MIN_LINES
+
+
+def name_in(gap: str) -> str:
+    """The words before a value, without the log's tag and the punctuation around them."""
+    words = re.sub(r"^\s*[)\]]\s*(\w+: (?=.*\w))?|[(\[]\s*$", "", gap).strip(PUNCTUATION)
+    return " ".join(re.sub(r"[:=,;|]|->", " ", words).split())
+
+
+@lru_cache(maxsize=256)
+def names_and_units(gaps: Names) -> tuple[Names, Names]:
+    """Reads the text around a line's values. Each gap may hold the last value's unit, and the next one's name."""
+    names: list[str] = []
+    units: list[str] = []
+    sensor = ""
+    for at, gap in enumerate(gaps):
+        found = LEADING_UNIT.match(gap) if at else None
+        units.append(found[0].strip() if found else "")
+        name = name_in(gap[found.end() :] if found else gap)
+        before, _, last = name.rpartition(" ")
+        if len(last) != 1:
+            sensor = ""
+        elif before:
+            sensor = before
+        names.append(f"{sensor} {last}" if sensor else name)
+    if ESP_LOG.fullmatch(gaps[0]):
+        names[0] = "millis"
+    return tuple(names[:-1]), tuple(units[1:])
+
+
+def split_line(number: int, text: str) -> Line:
+    parts = VALUE.split(DECIMAL_COMMA.sub(r"\1.\2", text) if has_decimal_commas(text) else text)
+    names, units = names_and_units(tuple(parts[::2]))
+    cells = [f"{value} {unit}".rstrip() for value, unit in zip(parts[1::2], units, strict=True)]
+    return Line(number, text, names, cells)
+
+
+def has_decimal_commas(text: str) -> bool:
+    """`x: 1,5 y: 2,25` has. `x: 1,5,7` is a list."""
+    return "," in text and not re.search(r"\d\.\d", text) and bool(DECIMAL_COMMA.search(text))
+
+
+def split_lines(text: str) -> Iterator[Line]:
+    """Headings that recur, such as `Accelerometer:` and `Gyroscope:`, become part of the names below them."""
+    texts = [line.strip() for line in text.split("\n")]
+    counts = Counter(line for line in texts if line.endswith(":") and not VALUE.search(line))
+    headings = {line for line, count in counts.items() if count >= max(MIN_LINES, MIN_SHARE * counts.total() / 2)}
+    heading = ""
+    for number, each in enumerate(texts, 1):
+        line = split_line(number, each)
+        if each in headings and len(headings) > 1:
+            heading = name_in(each)
+        elif BOOT.search(each) or not (len(line.cells) > 1 or line.names == ("",) or re.search("[:=]", each)):
+            line = line._replace(names=())
+        elif heading:
+            line = line._replace(names=tuple(f"{heading} {name}".strip() for name in line.names))
+        yield line
+
+
+def row_kinds(lines: list[Line]) -> list[Names]:
+    """The kinds of line that make up a row. The one that begins a row comes first: it follows the pauses."""
+    counts = Counter(line.names for line in lines if line.names)
+    commonest = max(counts.values(), default=0)
+    kinds = [names for names, count in counts.items() if count >= max(MIN_LINES, MIN_SHARE * commonest)]
+    after_pause = Counter(line.names for above, line in pairwise(lines) if not above.text)
+    leader = next((names for names in kinds if after_pause[names] > commonest / 2), None)
+    at = kinds.index(leader) if leader else 0
+    return kinds[at:] + kinds[:at]
+
+
+def column_names(kinds: list[Names]) -> list[str]:
+    """A value with no name takes that of the value before. Names that recur are numbered."""
+    stems: list[str] = []
+    for names in kinds:
+        stem = "ch"
+        for name in names:
+            stem = name or stem
+            stems.append(stem)
+    totals = Counter(stems)
+    seen: Counter[str] = Counter()
+    columns = []
+    for stem in stems:
+        seen[stem] += 1
+        is_numbered = stem == "ch" or (totals[stem] > 1 and (stem != "millis" or seen[stem] > 1))
+        columns.append(f"{stem}{seen[stem]}" if is_numbered else stem)
+    return columns
+
+
+def gather_rows(lines: list[Line], kinds: list[Names], skipped: Skipped) -> dict[int, dict[Names, Line]]:
+    """Returns each row's lines, by the number of its first. An empty line or a reboot gives an empty row."""
+    rows: dict[int, dict[Names, Line]] = {}
+    row: dict[Names, Line] = {}
+    opening: set[str] = set()
+    wanted = set(kinds)
+    pause = 0
+    for line in lines:
+        if line.names not in wanted:
+            skipped.add(line.number, line.text)
+            if not rows:
+                opening.add(line.text)
+            elif not line.text or line.text in opening or BOOT.search(line.text):
+                pause = line.number
+            continue
+        if not row or line.names in row or line.names == kinds[0]:
+            if pause:
+                rows[pause] = {}
+            row = rows[line.number] = {}
+        row[line.names] = line
+        pause = 0
+    return rows
+
+
+def read_named(source: str, text: str, skipped: Skipped) -> pd.DataFrame:
+    """The rows as text, indexed by line number. A row may run over several lines, one for each sensor."""
+    lines = list(split_lines(text))
+    kinds = row_kinds(lines)
+    columns = column_names(kinds)
+    if len(columns) > MAX_CHANNELS:
+        raise InputError(f"{source} has {len(columns):,} different names; the limit is {MAX_CHANNELS:,} channels.")
+    rows = gather_rows(lines, kinds, skipped)
+    sizes = Counter(len(row) for row in rows.values() if row)
+    for end in {min(rows), max(rows)} if rows else ():
+        if len(rows[end]) < max(sizes, key=lambda size: (sizes[size], size)):
+            for line in rows.pop(end).values():
+                skipped.add(line.number, line.text)
+    cells = [
+        [cell for names in kinds for cell in (row[names].cells if names in row else [None] * len(names))]
+        for row in rows.values()
+    ]
+    return pd.DataFrame(cells, index=list(rows), columns=columns, dtype=object)

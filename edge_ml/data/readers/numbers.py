@@ -1,0 +1,142 @@
+"""Numbers as people print them: with a unit, a percent sign or thousands separators."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from edge_ml.data.options import Reading
+from edge_ml.errors import InputError
+from edge_ml.model.names import folded, name_and_unit
+
+PREFIXES = {"": 1.0, "n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "c": 1e-2, "h": 1e2}
+PREFIXES |= {"k": 1e3, "M": 1e6, "G": 1e9}
+BASE_UNITS = ("s", "g", "m", "V", "A", "W", "Wh", "Ah", "VA", "var", "J", "N", "Pa", "Hz", "bar", "T", "L", "Ω", "B")
+SCALED = {prefix + base: (base, scale) for base in BASE_UNITS for prefix, scale in PREFIXES.items()}
+"""For a unit such as kW: its base, and how many of those it is."""
+KNOWN_UNIT = (
+    rf"(?:[{''.join(PREFIXES)}]?(?:{'|'.join(BASE_UNITS)})|% ?RH|%H?|[°º*] ?[CF]?|[CFKG℃℉]|deg(?:rees)?(?: ?[CF])?"
+    r"|[^\W\d]{1,4}/[^\W\d]{1,3}(?:\^?[23])?|°/s|sec|min|rad|dps|rpm|RPM|bpm|BPM|pp[mb]|lux|lx|dB[mA]?|psi|[Vv]olts)"
+)
+ANY_UNIT = r"(?:[^\W\d_]|[°%*℃℉])[^\s\d,;:=]{0,11}[23]?"
+PART_OF_A_DATE = re.compile(r"(?i)[ap]m|st|nd|rd|th|z|utc|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*")
+OTHER_MARK = {".": ",", ",": "."}
+SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+CELLS_TO_PEEK = 32
+
+
+def plain(decimal: str) -> str:
+    """The pattern of a number with this decimal mark."""
+    return rf"[-+]?(?:\d++[{decimal}]?\d*+|[{decimal}]\d++)(?:[eE][-+]?\d++)?"
+
+
+def grouped(decimal: str) -> str:
+    """The pattern of a number with thousands separators."""
+    return rf"[-+]?[1-9]\d{{0,2}}(?:[{OTHER_MARK[decimal]}{SPACERS}]\d{{3}})+(?:[{decimal}]\d+)?"
+
+
+def either_way(mark: str) -> str:
+    """The pattern of a number such as 1,234, whose mark may be of either kind."""
+    return rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
+
+
+QUANTITY = {
+    mark: re.compile(rf"\s*({grouped(mark)}|{plain(mark)})\s*({KNOWN_UNIT}|{ANY_UNIT}|)\s*") for mark in OTHER_MARK
+}
+EITHER_WAY = {mark: re.compile(either_way(mark)) for mark in OTHER_MARK}
+TO_PLAIN = {mark: str.maketrans(mark, ".", OTHER_MARK[mark] + SPACERS) for mark in OTHER_MARK}
+
+
+class Quantity(NamedTuple):
+    digits: str
+    unit: str
+
+
+def quantity(cell: object, decimal: str) -> Quantity | None:
+    found = QUANTITY[decimal].fullmatch(cell.replace("\N{MINUS SIGN}", "-")) if isinstance(cell, str) else None
+    return Quantity(*found.groups()) if found else None
+
+
+def holds_quantities(cells: NDArray[Any], decimal: str) -> bool:
+    """Whether most cells, as a few from all over the column show, hold a number. In a long file, some are numbers."""
+    peeked = cells[:: len(cells) // CELLS_TO_PEEK + 1]
+    return sum(not isinstance(cell, str) or bool(quantity(cell, decimal)) for cell in peeked) > len(peeked) / 2
+
+
+def doubtful(found: dict[int, Quantity], decimal: str, is_settled: Callable[[], bool]) -> list[int]:
+    """The rows of numbers such as 1,234, unless the column or the file shows that the mark parts thousands."""
+    other = OTHER_MARK[decimal]
+    marked = [row for row, each in found.items() if other in each.digits]
+    if not marked or not all(EITHER_WAY[other].fullmatch(found[row].digits) for row in marked):
+        return []
+    has_fractions = any(decimal in each.digits for each in found.values())
+    return marked if has_fractions or not is_settled() else []
+
+
+def common_unit(counts: Counter[str]) -> tuple[str, dict[str, float]]:
+    """Returns the column's unit, and the factor to it from each spelling that can be converted."""
+    usual = max(counts, key=counts.__getitem__, default="")
+    if usual in SCALED:
+        base = SCALED[usual][0]
+        factors = {unit: SCALED[unit][1] for unit in counts if unit in SCALED and SCALED[unit][0] == base}
+        if len(factors) > 1:
+            return base, factors
+    is_unit = counts[usual] > counts.total() / 2 and not PART_OF_A_DATE.fullmatch(usual)
+    if is_unit or not usual or re.fullmatch(KNOWN_UNIT, usual):
+        return usual, {usual: 1.0}
+    return "", {}
+
+
+def convert(cells: NDArray[Any], found: dict[int, Quantity], decimal: str) -> str:
+    """Writes the numbers that can be given in the column's unit into their cells, and returns that unit."""
+    unit, factors = common_unit(Counter(each.unit for each in found.values()))
+    for row, each in found.items():
+        number = float(each.digits.translate(TO_PLAIN[decimal]))
+        if each.unit in factors:
+            cells[row] = number * factors[each.unit]
+        elif factors and not number and not each.unit:
+            cells[row] = 0.0
+    return unit
+
+
+def typed_columns(names: list[str], reading: Reading) -> list[int]:
+    """The places of labels, groups and states, which are kept as typed."""
+    return [at for at, name in enumerate(names) if folded(name_and_unit(name)[0]) in reading.text_columns]
+
+
+def with_numbers(source: str, frame: pd.DataFrame, reading: Reading, is_settled: Callable[[], bool]) -> pd.DataFrame:
+    """Turns columns of such numbers into plain ones, and moves their unit to the header.
+
+    A cell that does not fit stays as it is, to be refused by its line. `is_settled` tells whether the file shows its
+    decimal mark beyond doubt.
+    """
+    decimal = frame.attrs.get("decimal", ".")
+    names = list(frame.columns)
+    for at, dtype in enumerate(frame.dtypes):
+        if dtype.kind != "O" or typed_columns([names[at]], reading):
+            continue
+        cells = np.array(frame.iloc[:, at], dtype=object)
+        filled = cells[pd.notna(cells)]
+        if not holds_quantities(filled, decimal):
+            continue
+        found = {row: each for row, cell in enumerate(cells) if (each := quantity(cell, decimal))}
+        unsure = doubtful(found, decimal, is_settled)
+        if len(unsure) > len(filled) / 2 and not reading.channels:
+            raise InputError(
+                f'{source}, line {frame.index[unsure[0]]}: in "{cells[unsure[0]]}", the mark may part thousands or '
+                "decimals. Save the file without thousands separators, or pick other columns with --channels."
+            )
+        if not found:
+            continue
+        for row in unsure:
+            del found[row]
+        unit = convert(cells, found, decimal)
+        frame.isetitem(at, cells if any(isinstance(cell, str) for cell in cells) else cells.astype(np.float64))
+        if unit and names[at]:
+            names[at] = f"{name_and_unit(names[at])[0]} [{unit}]"
+            frame.columns = pd.Index(names)
+    return frame

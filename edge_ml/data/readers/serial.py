@@ -1,0 +1,101 @@
+"""What a serial monitor and a booting board add to the rows: stamps, brackets and messages."""
+
+import re
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from edge_ml.data.readers.text import sample_of
+from edge_ml.model.names import folded, name_and_unit
+
+CLOCK = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T])?\d\d?:\d\d:\d\d(?:[.:,]\d+)?"
+MARKED_STAMP = re.compile(rf"\[?({CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ")
+"""As the Arduino IDE, PlatformIO, Tera Term and minicom write it. A stamp that was cut has no group."""
+BARE_STAMP = re.compile(rf"({CLOCK})(?::?[ \t]+|$)")
+"""As CoolTerm writes it. It is the monitor's only if the rest of the line is in another form."""
+OTHER_FORM = re.compile(r"(?:-?[\d.]+, ?){2}|-?\d+\.\d+, ?-?\d|-?\d+, ?-?\d+\.\d|[^\W\d][\w ]*[:=]\s*-?\d")
+BOOT = re.compile(
+    r"ets [A-Z][a-z]{2} |\brst(?: cause)?:|=~=~=|^(?:ESP-ROM|Build|configsip|SPIWP|clk_drv|Saved PC):|^mode:[DQ]"
+    r"|^(?:load|entry|chksum|csum)[: ]0x|^(?:tail|ho) \d|^~ld$"
+)
+"""What the ROM of an ESP32 or ESP8266 prints, and the line with which PuTTY opens a log."""
+BRACKETED = re.compile(r"^ *[(\[<{] *([-+.\d][^()\[\]<>{}\n]*)[)\]>}],? *$", re.MULTILINE)
+CLOSED = re.compile(r"[^;]+; *")
+CLOSING = re.compile(r",?; *$", re.MULTILINE)
+ONE_NUMBER = re.compile(r"-?\d+(,\d+)?; *")
+MAX_QUOTED = 40
+
+Stamps = list[str | None]
+"""One for each line."""
+
+
+@dataclass
+class Skipped:
+    """The lines that hold no row, by their number."""
+
+    lines: dict[int, str] = field(default_factory=dict)
+
+    def add(self, number: int, line: str) -> None:
+        if line.strip(' \t,;|"'):
+            self.lines[number] = " ".join(line[: 2 * MAX_QUOTED].split())[:MAX_QUOTED]
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.lines:
+            return []
+        first = min(self.lines)
+        example = f'line {first}, "{self.lines[first]}"'
+        if len(self.lines) == 1:
+            return [f"Skipped 1 line that is no whole row of data: {example}."]
+        return [f"Skipped {len(self.lines):,} lines that are no whole rows of data, such as {example}."]
+
+
+def most(pattern: re.Pattern[str], lines: list[str]) -> bool:
+    return sum(bool(pattern.fullmatch(line)) for line in lines) > len(lines) / 2
+
+
+def stamp_pattern(head: list[str]) -> re.Pattern[str] | None:
+    """The form of the monitor's stamp, if the lines have one."""
+    sample = sample_of(head)
+    if sum(bool(MARKED_STAMP.match(line)) for line in sample) > len(sample) / 2:
+        return MARKED_STAMP
+    rests = [line[found.end() :] for line in sample if (found := BARE_STAMP.match(line))]
+    if len(rests) > len(sample) / 2 and sum(bool(OTHER_FORM.match(rest)) for rest in rests) > len(rests) / 4:
+        return BARE_STAMP
+    return None
+
+
+def split_stamps(text: str, pattern: re.Pattern[str]) -> tuple[str, Stamps]:
+    """Returns the text as the board sent it, line for line, and the stamps."""
+    lines = text.split("\n")
+    stamps: Stamps = [None] * len(lines)
+    for at, line in enumerate(lines):
+        if found := pattern.match(line):
+            stamps[at] = found[1]
+            lines[at] = line[found.end() :]
+    return "\n".join(lines), stamps
+
+
+def with_stamps(frame: pd.DataFrame, stamps: Stamps, skipped: Skipped) -> pd.DataFrame:
+    """Adds the column `time`, or `timestamp` if the board prints a `time`. A first row with no stamp was cut."""
+    filled = frame.notna().any(axis=1)
+    times = pd.Series([stamps[line - 1] for line in frame.index], frame.index, dtype=object).where(filled)
+    taken = {folded(name_and_unit(name)[0]) for name in frame.columns}
+    name = next((name for name in ("time", "timestamp") if name not in taken), "datetime")
+    frame.insert(0, name, times, allow_duplicates=True)
+    if filled.any() and pd.isna(times[filled].iloc[0]):
+        first = int(frame.index[filled][0])
+        skipped.add(first, ",".join(map(str, frame.iloc[frame.index == first, 1:].to_numpy()[0])))
+        return frame.drop(index=first)
+    return frame
+
+
+def without_row_marks(text: str, head: list[str]) -> str:
+    """Takes off the brackets around each row, or the semicolon that closes it."""
+    sample = sample_of(head)
+    if most(BRACKETED, sample):
+        return BRACKETED.sub(r"\1", text)
+    parts_columns = most(ONE_NUMBER, sample) and ";" in head[0] and not re.search(r"[^\W\d],", head[0])
+    if most(CLOSED, sample) and not parts_columns:
+        return CLOSING.sub("", text)
+    return text

@@ -1,0 +1,147 @@
+"""Lines among a table's rows that are no rows: messages, a repeated header, and lines that were cut."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, STAMP, Layout, filled_cells
+from edge_ml.data.readers.marks import split_rows
+from edge_ml.data.readers.serial import BOOT
+from edge_ml.errors import InputError
+from edge_ml.model.names import folded
+
+STARTS_AS_NUMBER = r'[ \t"]*+[-+\N{MINUS SIGN}]?[.,]?\d'
+MIN_ROWS_OF_ONE_FORMAT = 20
+"""If so many rows have equally many decimals, a first or last line with fewer was cut."""
+
+
+class Stray(NamedTuple):
+    """A line, by its offsets in the text."""
+
+    start: int
+    end: int
+    is_reboot: bool = False
+
+
+def cells_of(line: str, layout: Layout) -> list[str]:
+    return split_rows([line], layout.marks.separator)[0]
+
+
+def count_numbers(cells: list[str], layout: Layout) -> int:
+    return sum(bool(layout.marks.number.fullmatch(cell)) for cell in cells)
+
+
+def starts_with_number(layout: Layout) -> bool:
+    return bool(re.match(STARTS_AS_NUMBER, layout.typical[0]))
+
+
+def suspects(text: str, start: int, layout: Layout) -> Iterator[re.Match[str]]:
+    """Finds the lines that lack a number where rows have one. Only these few are looked at closely."""
+    separator = re.escape(layout.marks.separator)
+    number = STARTS_AS_NUMBER
+    if not starts_with_number(layout):
+        number = rf"(?:[^\n{separator}]*+{separator})+?{STARTS_AS_NUMBER}[\d.,]*+(?![a-z])"
+    return re.compile(rf"\n(?!{number})([^\n]+)").finditer(text, max(start - 1, 0))
+
+
+def repeats_header(source: str, cells: list[str], layout: Layout) -> bool:
+    """A header that was cut counts too. One with other columns is refused, since its rows would be misread."""
+    if layout.header is None:
+        return False
+    header = [folded(cell) for cell in layout.rows[layout.header] if cell]
+    names = [folded(cell) for cell in cells if cell]
+    if names == header:
+        return True
+    if len(set(names) & set(header)) > 1 and names != header[: len(names)] and not count_numbers(cells, layout):
+        raise InputError(f"{source}: a second header has other columns. Save each table as a file of its own.")
+    return names[:1] == header[:1] and starts_with_number(layout)
+
+
+def is_message(line: str, cells: list[str], layout: Layout, is_capture: bool) -> bool:
+    """A line of words is a message, unless it fills a row's cells: then it is a row with faults."""
+    numbers = count_numbers(cells, layout)
+    if BOOT.search(line) or (REMARK.match(line) and not numbers):
+        return True
+    if layout.marks.separator == " " and is_capture and starts_with_number(layout):
+        return sum(bool(NAME.fullmatch(cell)) for cell in cells) > max(numbers, len(cells) / 2)
+    if numbers or not filled_cells(cells):
+        return False
+    if MESSAGE.search(line):
+        return True
+    if len(layout.typical) == 1:
+        return is_capture and bool(NAME.fullmatch(line.strip()))
+    is_short_row = len(cells) > 1 and any(map(STAMP.search, cells)) and not starts_with_number(layout)
+    return len(cells) < len(layout.typical) and not is_short_row
+
+
+def is_short(cells: list[str], layout: Layout) -> bool:
+    """Whether a line ends before the last number of a row."""
+    return count_numbers(layout.typical[len(cells) :], layout) > 0
+
+
+def lacks_decimals(cell: str, column: int, layout: Layout) -> bool:
+    """Whether a cell has fewer decimals than the fixed number in the rest of its column."""
+    decimal = layout.marks.decimal
+    rows = [row for row in layout.rows[layout.first_row + 1 : -1] if len(row) == len(layout.typical)]
+    lengths = {len(row[column].partition(decimal)[2]) for row in rows}
+    return len(rows) >= MIN_ROWS_OF_ONE_FORMAT and len(lengths) == 1 and len(cell.partition(decimal)[2]) < min(lengths)
+
+
+def line_before(text: str, offset: int) -> Stray:
+    """The last filled line that ends at or before the offset."""
+    end = offset
+    while end and text[end - 1] in " \n":
+        end -= 1
+    return Stray(text.rfind("\n", 0, end) + 1, end)
+
+
+def cut_ends(text: str, start: int, layout: Layout, is_capture: bool) -> Iterator[Stray]:
+    """The first line of a file with no header, and the last line of any, if the capture began or ended within it."""
+    if layout.header is None:
+        cells = layout.rows[layout.first_row]
+        is_damaged = is_capture and (lacks_decimals(cells[0], 0, layout) or is_outnumbered(cells, layout))
+        if is_damaged or len(cells) < len(layout.typical):
+            yield Stray(start, start + len(text[start:].partition("\n")[0]))
+    last = line_before(text, len(text))
+    line = text[last.start : last.end]
+    if last.start <= start or line.count('"') % 2:
+        return
+    cells = cells_of(line, layout)
+    is_unfinished = last.end == len(text) and len(cells) == len(layout.typical)
+    if is_short(cells, layout) or (is_unfinished and lacks_decimals(cells[-1], len(cells) - 1, layout)):
+        yield last
+
+
+def is_outnumbered(cells: list[str], layout: Layout) -> bool:
+    """Whether the rows below are all of one width, and this line has more cells: two lines ran together."""
+    widths = {len(row) for row in layout.rows[layout.first_row + 1 : -1][:MIN_ROWS_OF_ONE_FORMAT] if row}
+    return len(widths) == 1 and len(cells) > min(widths)
+
+
+def find_strays(source: str, text: str, start: int, layout: Layout, is_capture: bool) -> list[Stray]:
+    """The stray lines from the offset `start` on, in order. A reboot shows in a line that also opened the file."""
+    if not layout.typical:
+        return []
+    strays = {stray.start: stray for stray in cut_ends(text, start, layout, is_capture)}
+    opening = {line.strip() for line in text[:start].split("\n")}
+    quotes = 0
+    counted = start
+    for found in suspects(text, start, layout):
+        line = found[1]
+        quotes += text.count('"', counted, found.start(1))
+        counted = found.start(1)
+        if quotes % 2 and not is_capture:  # within a quoted cell of several lines
+            continue
+        cells = cells_of(line, layout)
+        is_repeat = line.strip() in opening and filled_cells(cells) > 0 and not count_numbers(cells, layout)
+        if not (is_repeat or repeats_header(source, cells, layout) or is_message(line, cells, layout, is_capture)):
+            continue
+        counted = found.end(1)
+        is_reboot = is_repeat or bool(BOOT.search(line))
+        strays[found.start(1)] = Stray(*found.span(1), is_reboot)
+        above = line_before(text, found.start(1))
+        if is_reboot and above.start >= start and above.start not in strays:
+            cut = text[above.start : above.end]
+            if BOOT.search(cut) or is_short(cells_of(cut, layout), layout):
+                strays[above.start] = above
+    return sorted(strays.values())

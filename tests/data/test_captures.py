@@ -1,0 +1,193 @@
+"""From text to named columns: serial captures, numbers with something attached, and a table's layout."""
+
+import re
+
+import numpy as np
+import pytest
+
+from edge_ml import InputError
+from edge_ml.data import Reading
+from edge_ml.data.readers.files import File
+from edge_ml.data.readers.forms import read_frame
+
+VALUES = np.round(np.random.default_rng(0).normal(0, 3, (40, 3)), 2)
+CELLS = [[f"{value:.2f}" for value in row] for row in VALUES]
+STAMPS = [f"10:15:00.{20 * row:03}" for row in range(len(VALUES))]
+NAMELESS = ["ch1", "ch2", "ch3"]
+XYZ = ["x", "y", "z"]
+BOOT = (
+    "ets Jun  8 2016 00:22:57\n\nrst:0x1 (POWERON_RESET),boot:0x13 (SPI_FAST_FLASH_BOOT)\nconfigsip: 0, SPIWP:0xee\n"
+    "mode:DIO, clock div:1\nload:0x3fff0018,len:4\nload:0x3fff001c,len:1044\nentry 0x400806a8\nMPU6050 Found!\n"
+)
+PUTTY = "=~=~=~=~=~=~=~=~=~=~=~= PuTTY log 2025.03.04 10:15:00 =~=~=~=~=~=~=~=~=~=~=~=\n"
+
+
+def printed(form="{},{},{}", rows=slice(None)):
+    return "".join(form.format(*cells, t=t) + "\n" for t, cells in zip(STAMPS[rows], CELLS[rows], strict=True))
+
+
+@pytest.fixture
+def frame(tmp_path):
+    def reader(text, name="log.txt", **reading):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return read_frame(File.on_disk(tmp_path / name), Reading(**reading))
+
+    return reader
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (printed("{},{},{};"), NAMELESS),
+        ("x,y,z\n" + printed("{},{},{};"), XYZ),
+        (printed("({}, {}, {})"), NAMELESS),
+        (printed("\a{},{},{}"), NAMELESS),
+        ("\0\0" + printed("\x1b[0;32m{}\t{}\t{}\x1b[0m") + "\0" * 500, NAMELESS),
+        (printed("{}g {}g {}g"), ["ch1 [g]", "ch2 [g]", "ch3 [g]"]),
+        ("x,y,z\n" + printed("{} °C,{}%,{} µg/m³"), ["x [°C]", "y [%]", "z [µg/m³]"]),
+        ("x;y;z\n" + printed("{} °C;{} %;{} V").replace(".", ","), ["x [°C]", "y [%]", "z [V]"]),
+        ("10Hz,20Hz,30Hz\n" + printed(), ["10Hz", "20Hz", "30Hz"]),
+        ("# x y z\n" + printed("{} {} {}"), XYZ),
+        ("sep=,\nDeviceTag:,a\nRate:,60\n\nx,y,z\n" + printed(), XYZ),
+        ("// Firmware: 1.2, build 3, x\nx\ty\tz\n" + printed("{}\t{}\t{}"), XYZ),
+        (printed("x:{} y:{} z:{}"), XYZ),
+        (printed("x:{},y:{},z:{}"), XYZ),
+        (printed("x = {} | y = {} | z = {}"), XYZ),
+        (printed("x={}; y={}; z={};").replace(".", ","), XYZ),
+        (printed("x: {}\ny: {}\nz: {}\n"), XYZ),
+        (printed("acc: {}, {}, {}"), ["acc1", "acc2", "acc3"]),
+        (printed("Heat: {}C Damp: {} %\tAir pressure = {} hPa"), ["Heat [C]", "Damp [%]", "Air pressure [hPa]"]),
+        (printed("V: {} A: {} W: {}"), ["V", "A", "W"]),
+        (printed("Acc X: {}, Y: {} m/s^2\nTurn Y: {} rad/s\n"), ["Acc X", "Acc Y [m/s^2]", "Turn Y [rad/s]"]),
+        (printed("Acc:\n X1 = {}\n Y1 = {}\nGyro:\n X1 = {}"), ["Acc X1", "Acc Y1", "Gyro X1"]),
+        (BOOT + printed(), NAMELESS),
+        (BOOT + printed("{} {} {}"), NAMELESS),
+        (BOOT + printed("x:{} y:{} z:{}"), XYZ),
+        (BOOT + "x,y,z\n" + printed(), XYZ),
+        (PUTTY + "7,9.81\n" + printed() + "0.1,", NAMELESS),
+        ("7,1.00,9.81\n" + printed() + "0.10,0.20,9.", NAMELESS),
+        ("1.00,2.00,3.00\n1.00,2.00,3.00\nx,y,z\n" + printed(), XYZ),
+        (".2 z:3.00\n" + printed("x:{} y:{} z:{}") + "x:1.00 y:", XYZ),
+        ("z: 1\n\n" + printed("x: {}\ny: {}\nz: {}\n") + "x: 1\n", XYZ),
+        (printed("{},{},{}\nsent"), NAMELESS),
+        (printed("{} {} {}\nsent in 3 ms"), NAMELESS),
+    ],
+    ids=lambda value: repr(value[:40]),
+)
+def test_a_capture_gives_its_numbers_under_their_names(frame, text, names):
+    read = frame(text).dropna(how="all")
+    assert list(read.columns) == names
+    np.testing.assert_array_equal(read.to_numpy(float), VALUES)
+
+
+@pytest.mark.parametrize("stamp", ["{t} -> ", "[{t}] ", "{t} > ", "{t}\t"])
+@pytest.mark.parametrize(("row", "names"), [("{},{},{}", NAMELESS), ("x={} y={} z={}", XYZ)])
+def test_the_monitors_stamp_is_the_time(frame, stamp, row, names):
+    read = frame(stamp.format(t="10:14:59.000") + "ready\n" + printed(stamp + row))
+    assert (list(read.columns), read["time"].tolist()) == (["time", *names], STAMPS)
+    np.testing.assert_array_equal(read[names], VALUES)
+
+
+def test_a_header_and_the_boards_own_clock_stand_beside_the_stamp(frame):
+    read = frame("10:14:59.980 -> time\ty\tz\n" + printed("{t} -> {}\t{}\t{}"))
+    assert (list(read.columns), read["timestamp"].tolist()) == (["timestamp", "time", "y", "z"], STAMPS)
+    logged = frame("".join(f"\x1b[0;32mI ({ms}) imu: x=1.5 y=2\x1b[0m\n" for ms in (310, 330, 350)))
+    assert logged.to_dict("list") == {"millis": [310, 330, 350], "x": [1.5] * 3, "y": [2] * 3}
+
+
+def test_a_word_may_be_a_named_value(frame):
+    read = frame("x: 1 label: idle\nx: 2 label: idle\nx: 3 label: run\n")
+    assert read.to_dict("list") == {"x": [1, 2, 3], "label": ["idle", "idle", "run"]}
+
+
+def test_skipped_lines_are_counted_and_rows_keep_their_line_numbers(frame):
+    read = frame("sensor ready\n1,2\nbattery low\n3,4\n5,6\n7")
+    assert read.index.tolist() == [2, 4, 5]
+    assert read.attrs["notes"] == ['Skipped 3 lines that are no whole rows of data, such as line 1, "sensor ready".']
+
+
+@pytest.mark.parametrize(
+    ("opening", "between", "form"),
+    [
+        ("x,y,z\n", "x,y,z\n", "{},{},{}"),
+        ("", "0.10,0.\n" + BOOT, "{},{},{}"),
+        ("", "0.10,0.2" + BOOT, "{},{},{}"),
+        ("sensor ready\n", "sensor ready\n", "{} {} {}"),
+        ("", BOOT, "x:{} y:{} z:{}"),
+    ],
+)
+def test_a_reboot_parts_recordings(read, opening, between, form):
+    recordings = read(opening + printed(form) + between + printed(form), name="log.txt")
+    assert recordings.count == 2
+    np.testing.assert_array_equal(recordings.values, np.float32([*VALUES, *VALUES]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "name", "numbers"),
+    [
+        (["950 W", "1.2 kW", "0", "500 mW"], "x [W]", [950, 1200, 0, 0.5]),
+        (["1.5 kW", "2 kW"], "x [kW]", [1.5, 2]),
+        (['"1,234.5"', '"1,200"', "7.5"], "x", [1234.5, 1200, 7.5]),
+        (['"1,234"', '"2,345"', "950"], "x", [1234, 2345, 950]),
+        (["1'234.5", "12 345"], "x", [1234.5, 12345]),
+    ],
+)
+def test_prefixes_are_scaled_and_thousands_separators_removed(frame, cells, name, numbers):
+    read = frame("y,x\n" + "".join(f"0.5,{cell}\n" for cell in cells), "log.csv")
+    assert read[name].tolist() == numbers
+
+
+def test_a_decimal_comma_settles_that_dots_part_thousands(frame):
+    read = frame("a;b;c\n0,5;1.234;2.000\n1,5;12.345;3.000\n", "log.csv")
+    assert read.to_numpy().tolist() == [[0.5, 1234, 2000], [1.5, 12345, 3000]]
+
+
+def test_a_mark_that_nothing_settles_is_refused_unless_its_column_is_left_out(read):
+    content = 'x,y\n1,"1,234"\n2,"2,345"\n'
+    with pytest.raises(InputError, match=r'line 2: in "1,234", the mark may part thousands.*--channels'):
+        read(content)
+    assert read(content, channels="x").values.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x,y\n1,20 °C\n2,70 °F\n3,21 °C\n", 'line 3: "y" is "70 °F"'),
+        ("x,y\n1,950\n2,1.2 K\n3,900\n", 'line 3: "y" is "1.2 K"'),
+        ("x,y\n1,2\nready\n3,4\noops,oops\n5,6\n", 'line 5: "x" is "oops"'),
+        ("x,y\n1,2\n3\n5,6\n", 'line 3: "y" is empty'),
+        ("x\n1\noops\n5\n", 'line 3: "x" is "oops"'),
+        ("x,y\n1,2\n3,4\a5\n5,6\n", 'line 3: "y" is "4'),
+        ("x:1 y:2\nx:3 y:nan\nx:5 y:6\n", 'line 2: "y" is "nan"'),
+        ("x,y,z\n1,2,3\n4,5,6\nx,z,y\n1,3,2\n", "a second header has other columns"),
+        ("x,y\nready\n" + "1,2\n" * 300 + "x,y\nready\n1,2,3\n", "line 305"),
+    ],
+    ids=lambda value: repr(value[:30]),
+)
+def test_a_fault_among_the_rows_is_still_refused(read, content, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read(content)
+
+
+@pytest.mark.parametrize("units", [",°C", "yyyy-mm-dd,°C"])
+def test_a_row_of_units_needs_none_under_the_date(frame, units):
+    read = frame(f"date,heat\n{units}\n2025-03-04,20.5\n2025-03-05,21\n", "log.csv")
+    assert read.to_dict("list") == {"date": ["2025-03-04", "2025-03-05"], "heat [°C]": [20.5, 21]}
+
+
+def test_influxdbs_annotations_and_repeated_headers_are_skipped(frame):
+    header = "#group,false,false,true\n#datatype,long,double,string\n#default,,,\n,table,_value,_field\n"
+    read = frame(f"{header},0,1.5,heat\n,0,2.5,heat\n\n{header},1,50,damp\n", "log.csv").dropna(how="all")
+    assert (read["_value"].tolist(), read["_field"].tolist()) == ([1.5, 2.5, 50], ["heat", "heat", "damp"])
+
+
+def test_labels_and_dates_keep_their_letters(frame):
+    read = frame("day,label,x\n3 May,5kg,1\n4 May,10kg,2\n", "log.csv")
+    assert read.to_dict("list") == {"day": ["3 May", "4 May"], "label": ["5kg", "10kg"], "x": [1, 2]}
+
+
+def test_a_row_may_be_as_wide_as_a_window(frame):
+    text = (" ".join(["1.5"] * 9000) + "\n") * 3
+    assert frame(text, rows_are_windows=True).shape == (3, 9000)
+    with pytest.raises(InputError, match="--rows-are-windows"):
+        frame(text)
