@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Ints
+from edge_ml.ir import Floats
 from edge_ml.model.clocks import DAY, TICKS_PER_SECOND, unit_by_size, unit_in_name, unit_spelled
 from edge_ml.model.clocks import UNIX_SECONDS as UNIX_SECONDS
 
@@ -36,6 +36,18 @@ TIME_OF_DAY = re.compile(
 )
 JOINT = re.compile(r"(T|_|,|-|:|@| at)$")
 """What stands between a date and its time."""
+
+PARTS = np.dtype(
+    [
+        ("day", np.int32),
+        ("seconds", np.float64),  # whole ones since midnight; NaN with no time of day
+        ("seconds_if_no_hours", np.float64),  # where 15:10 is minutes and seconds
+        ("lacks_hours", bool),
+        ("fraction", np.int32),
+        ("fraction_digits", np.int8),
+        ("after_colon", bool),
+    ]
+)
 
 
 class Written(Enum):
@@ -108,14 +120,23 @@ def start_of_day(text: str, order: str) -> float:
         return np.nan
 
 
-def whole_seconds(time: re.Match[str], has_hours: bool) -> int:
-    first, second = int(time["first"]), int(time["second"])
-    if not has_hours:
-        return 60 * first + second
+def parts_of(text: str, days: dict[str, int]) -> tuple[float, ...]:
+    """One cell's `PARTS`. A date that is new is added to `days`, which numbers them."""
+    day, time = split(text)
+    number = days.setdefault(day, len(days))
+    if not time:
+        return number, np.nan, np.nan, False, 0, 0, False
+    first, second, third, mark, digits = time.group("first", "second", "third", "mark", "fraction")
+    hours = int(first)
     if time["half"]:
-        first = first % 12 + (12 if time["half"] in "Pp" else 0)
-    zone = HOUR * int(time["hours"] or 0) + 60 * int(time["minutes"] or 0)
-    return HOUR * first + 60 * second + int(time["third"] or 0) + (zone if time["sign"] == "-" else -zone)
+        hours = hours % 12 + (12 if time["half"] in "Pp" else 0)
+    seconds = HOUR * hours + 60 * int(second) + int(third or 0)
+    if time["sign"]:
+        zone = HOUR * int(time["hours"]) + 60 * int(time["minutes"] or 0)
+        seconds += zone if time["sign"] == "-" else -zone
+    lacks_hours = not third and (bool(digits) or hours > 24)
+    as_minutes = seconds if third else 60 * int(first) + int(second)
+    return number, seconds, as_minutes, lacks_hours, int(digits or 0), len(digits or ""), mark == ":"
 
 
 def turns(seconds: Floats) -> int:
@@ -124,13 +145,11 @@ def turns(seconds: Floats) -> int:
     return int(min(np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)))
 
 
-def with_fractions(whole: Floats, digits: list[str], after_colon: bool, codes: Ints) -> Floats:
+def with_fractions(whole: Floats, parts: NDArray[Any]) -> Floats:
     """A sketch that prints no leading zeros writes 20 ms as `.20`. The reading that keeps time in order is taken."""
-    counts = np.array([int(each or 0) for each in digits])
-    widths = np.array(list(map(len, digits)))
-    decimal: Floats = (whole + counts / 10.0**widths)[codes]
-    counted: Floats = (whole + counts / 10.0 ** widths.max())[codes]
-    return min((counted, decimal) if after_colon else (decimal, counted), key=turns)
+    decimal: Floats = whole + parts["fraction"] / 10.0 ** parts["fraction_digits"]
+    counted: Floats = whole + parts["fraction"] / 10.0 ** int(parts["fraction_digits"].max())
+    return min((counted, decimal) if parts["after_colon"].any() else (decimal, counted), key=turns)
 
 
 def past_midnight(seconds: Floats, cycle: int) -> Floats:
@@ -158,24 +177,20 @@ def likeliest(readings: dict[str, Floats], place: str, example: str) -> Floats:
 
 def from_local_spelling(cells: NDArray[Any], order: str | None, place: str) -> Floats:
     codes, texts = pd.factorize(cells)
-    parts = [split(str(text)) for text in texts] + [("", None)]  # an empty cell's code, -1, finds the last
-    days = np.array([day for day, _ in parts], object)
-    found = [time for _, time in parts if time]
-    dated = 2 * sum(1 for day, time in parts if time and not day) <= len(found)
-    has_hours = dated or not any(not time["third"] and (time["fraction"] or int(time["first"]) > 24) for time in found)
+    days = {"": 0}
+    each = (parts_of(str(text), days) for text in [*texts, ""])  # an empty cell's code, -1, finds the last
+    parts = np.fromiter(each, PARTS, len(texts) + 1)[codes]
+    timed = ~np.isnan(parts["seconds"])
+    if 2 * np.count_nonzero(timed & (parts["day"] == 0)) > np.count_nonzero(timed):  # times of day with no date
+        if parts["lacks_hours"].any():
+            return past_midnight(with_fractions(parts["seconds_if_no_hours"], parts), HOUR)
+        return past_midnight(with_fractions(parts["seconds"], parts), DAY)
 
-    no_time = 0 if dated else np.nan
-    whole = np.array([whole_seconds(time, has_hours) if time else no_time for _, time in parts], np.float64)
-    digits = [(time["fraction"] or "") if time else "" for _, time in parts]
-    seconds = with_fractions(whole, digits, any(time["mark"] == ":" for time in found), codes)
-    if not dated:
-        return past_midnight(seconds, DAY if has_hours else HOUR)
-
-    day_codes, distinct_days = pd.factorize(days)
+    seconds = with_fractions(np.nan_to_num(parts["seconds"]), parts)
     readings = {}
     for tried in (order,) if order else ORDERS:
-        starts = np.array([start_of_day(day, tried) for day in distinct_days], np.float64)
-        readings[tried] = starts[day_codes[codes]] + seconds
+        starts = np.array([start_of_day(day, tried) for day in days], np.float64)
+        readings[tried] = starts[parts["day"]] + seconds
     return likeliest(readings, place, str(cells[0]))
 
 
