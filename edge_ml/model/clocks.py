@@ -27,8 +27,8 @@ CLOCK_NAME = re.compile(
     r"|(?P<alone>seconds|millis|micros)(_elapsed)?|last[ _](changed|updated)"
 )
 CLOCK_WORD = re.compile(
-    r"\w*time(stamp)?s?|timer|t|ts|stamp|date|epoch?|unix|utc|elapsed|ticks?|clock|millis|micros|nanos"
-    r"|zeit\w*|tiempo|temps|tempo|tijd|czas|время|时间戳?|時間"
+    r"\w*time(stamp)?s?|timer|ts|stamp|date|epoch?|unix|utc|elapsed|ticks?|clock|millis|micros|nanos"
+    r"|\w*zeit\w*|tiempo|tempo|tijd|czas|время|时间戳?|時間"
 )
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|#")
 
@@ -57,7 +57,7 @@ def is_clock(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def may_be_clock(name: str) -> bool:
     """Whether this is a clock if its values keep rising. `SampleTimeFine` does, and `reaction_time` does not."""
-    return any(map(CLOCK_WORD.fullmatch, words(name))) or unit_spelled(name) in UNITS
+    return any(map(CLOCK_WORD.fullmatch, words(name))) or (len(name) > 1 and unit_spelled(name) in UNITS)
 
 
 @lru_cache(maxsize=1024)

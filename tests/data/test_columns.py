@@ -99,6 +99,10 @@ def test_dates_that_do_not_advance_are_no_time(read):
         ("Timestamp,x", lambda row: 45720.5 + row / 1440, 1 / 60),
         ("Date,Time,x", lambda row: f"{45720 + row // 24},{row % 24 / 24}", 1 / 3600),
         ("created_at,entry_id,x", lambda row: f"{moment(row, 20):%Y-%m-%d %H:%M:%S} UTC,{row + 7}", 0.05),
+        ("year,month,day,hour,minute,x", lambda row: f"2025,3,4,{row // 60},{row % 60}", 1 / 60),
+        ("Datum,Uhrzeit,x", spelled("{0:%d.%m.%Y},{0:%H.%M.%S}", 1), 1),
+        ("time,x", spelled("{:%a %b %d %Y %H:%M:%S} GMT+0100 (Central European Time)", 1), 1),
+        ("start_time,time_ms,x", lambda row: f"1741082400,{10 * row}", 100),
         ("PacketCounter,x", lambda row: (row + 200) % 256, None),
     ],
 )
@@ -110,6 +114,15 @@ def test_clocks_and_counters_are_no_channels(read, header, before, rate):
 def test_a_measurement_with_a_name_like_theirs_is_a_channel(read, name):
     values = np.arange(ROWS)[::-1] if name == "time_to_failure" else np.random.default_rng(0).integers(0, 9, ROWS)
     assert_array_equal(read(log(f"{name},x", lambda row: values[row])).values[:, 0], values)
+
+
+@pytest.mark.parametrize("name", ["T1", "T_amb", "temps", "skin (µS)", "s"])
+def test_a_measurement_that_happens_to_rise_is_a_channel(read, name):
+    assert read(log(f"{name},x", lambda row: 20 + row)).values[:, 0].tolist() == list(range(20, 20 + ROWS))
+
+
+def test_months_are_dates(read):
+    assert np.diff(read("date,x\n2025-01,1\n2025-02,2\n").about["t"]).tolist() == [31 * 86_400]
 
 
 @pytest.mark.parametrize(("header", "name"), [("SampleTimeFine,x", "SampleTimeFine"), (None, "ch1")])

@@ -17,6 +17,8 @@ from edge_ml.model import clocks
 from edge_ml.model.names import folded
 
 WORD = re.compile(r"\s*[^\W\d]")
+TIME_OF_DAY_NAME = re.compile(r"(?<!date)(?<!date.)(time|zeit)$")
+CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 COARSEST_TICK = 60
 """Rows that share a stamp for longer than so many seconds carry the date of their recording, not their own time."""
 MIN_CHANGING_SHARE = 0.02
@@ -83,10 +85,13 @@ def acts_as_clock(column: Column) -> bool:
     """Whether a column of numbers is a clock, though its name alone does not say so."""
     if not column.holds_numbers:
         return False
-    is_named = clocks.may_be_clock(column.name) or clocks.unit_spelled(column.unit) in clocks.UNITS
+    in_seconds = column.unit.islower() and clocks.unit_spelled(column.unit) in clocks.UNITS  # mS is a conductance
+    is_named = in_seconds or clocks.may_be_clock(column.name)
     could_be_unix = column.numbers[0] > clocks.UNIX_SECONDS[0] and (is_named or column.nameless)
-    if could_be_unix and unix_unit(column) and counters.runs_one_way(counters.steps_of(column)):
-        return True
+    if could_be_unix and unix_unit(column):
+        steps = counters.steps_of(column)
+        if counters.runs_one_way(steps) or (is_named and not steps.any()):
+            return True
     if column.nameless:
         return counters.rises_steadily(column)
     if not is_named or not counters.keeps_rising(column):
@@ -123,17 +128,29 @@ def by_date_and_time(day: Column, time: Column, reading: Reading) -> Told:
     return Told([time, day], from_written(cells, reading.dates, day.source))
 
 
+def is_time_of_day(column: Column) -> bool:
+    """10.15.20 looks like a date, so there the name decides."""
+    return column.written_time == Written.TIME or bool(TIME_OF_DAY_NAME.search(folded(column.name)))
+
+
 def by_writing(written: list[Column], reading: Reading) -> Told | None:
     """The time from dates and times of day. Under an unusual name they count only if they advance."""
     days = [column for column in written if column.written_time == Written.DATE or folded(column.name) == "date"]
-    times = [column for column in written if column.written_time == Written.TIME or folded(column.name) == "time"]
+    times = [column for column in written if is_time_of_day(column)]
     pairs = [(day, time) for day in days for time in times if day is not time and time.written_time != Written.BOTH]
-    if pairs and not np.isnan((told := by_date_and_time(*pairs[0], reading)).seconds).all():
-        return told
-    for column in sorted(written, key=lambda column: column.written_time in (Written.DATE, None)):
-        seconds = from_written(column.cells, reading.dates, column.source)
-        if reading.time or clocks.is_clock(column.name) or advances(seconds):
-            return Told([column], seconds)
+    alone = sorted(written, key=lambda column: column.written_time in (Written.DATE, None))
+
+    def counts(told: Told) -> bool:
+        is_meant = reading.time or all(clocks.is_clock(column.name) for column in told.columns)
+        return bool(is_meant) or advances(told.seconds)
+
+    if pairs:
+        told = by_date_and_time(*pairs[0], reading)
+        if not np.isnan(told.seconds).all() and counts(told):
+            return told
+    for column in alone:
+        if counts(told := Told([column], from_written(column.cells, reading.dates, column.source))):
+            return told
     return None
 
 
@@ -181,8 +198,10 @@ def by_custom(column: Column) -> Told | None:
     return in_unit(column, unit) if unit and not column.unit else None
 
 
-def is_row_number(column: Column) -> bool:
-    return column.nameless and step_of(column) == 1 and not unix_unit(column)
+def tells_time(column: Column) -> bool:
+    """Whether a clock advances, and is more than a nameless row number."""
+    step = step_of(column)
+    return step > 0 and not (column.nameless and step == 1 and not unix_unit(column))
 
 
 def best_time(found: list[Column], reading: Reading) -> Told | None:
@@ -190,9 +209,8 @@ def best_time(found: list[Column], reading: Reading) -> Told | None:
     numeric = [column for column in found if column.holds_numbers and not is_written(column)]
     written = [column for column in found if is_written(column) or not column.holds_numbers]
     sure = [column for column in numeric if reading.time or clocks.is_clock(column.name)]
-    likely = [
-        column for column in numeric if not (reading.time or clocks.is_clock(column.name) or is_row_number(column))
-    ]
+    unsure = [] if reading.time else [column for column in numeric if not clocks.is_clock(column.name)]
+    likely = list(filter(tells_time, unsure))
 
     for column in sure:
         if told := by_own_unit(column, reading) or by_serial_date(column, found, reading):
@@ -216,6 +234,18 @@ def best_time(found: list[Column], reading: Reading) -> Told | None:
             f'{sure[0].source}: the unit of "{sure[0].name}" cannot be told. Pass --time-unit s, ms, us or ns.'
         )
     return stamps
+
+
+def by_calendar(columns: Columns) -> Told | None:
+    """The time from a column each for the year, the month, the day and so on, if the rows are in order."""
+    parts = {key: columns[key] for key in CALENDAR if key in columns and columns[key].holds_numbers}
+    if not parts.keys() >= set(CALENDAR[:3]):
+        return None
+    numbers = {key: column.numbers for key, column in parts.items()}
+    numbers["year"] = np.where(numbers["year"] < 100, numbers["year"] + 2000, numbers["year"])
+    stamps = pd.to_datetime(pd.DataFrame(numbers), errors="coerce")
+    seconds = from_written(stamps.to_numpy(), None, parts["year"].source)
+    return Told(list(parts.values()), seconds) if advances(seconds) else None
 
 
 def check_stamps(told: Told, reading: Reading) -> list[str]:
@@ -247,10 +277,13 @@ def read_time(columns: Columns, reading: Reading) -> Time:
     found = find_clocks(columns, reading)
     candidates = [found[key] for key in reading.time_columns] or list(found.values())
     told = best_time(candidates, reading) if found else None
+    if calendar := by_calendar(columns):
+        found |= {folded(column.name): column for column in calendar.columns}
+        told = told or calendar
     used = [column.name for column in told.columns] if told else []
     notes = []
     if told:
-        names = " with ".join(f'"{name}"' for name in used)
+        names = " + ".join(f'"{name}"' for name in used)
         if told.how or not (reading.time or all(map(clocks.is_clock, used))):
             notes.append(f"{names} is the time{told.how}.")
         notes += check_stamps(told, reading)

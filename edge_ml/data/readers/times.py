@@ -58,7 +58,7 @@ class Written(Enum):
 
 def split(text: str) -> tuple[str, re.Match[str] | None]:
     """Returns the text without its time of day, and that time."""
-    text = text.strip("[] ")
+    text = text.strip("[] ").partition(" (")[0]  # JavaScript adds the zone's name in brackets
     if ":" not in text[:20]:
         text = DOTTED_TIME.sub(r"\1:\2:\3", text)
     time = TIME_OF_DAY.search(text)
@@ -72,7 +72,9 @@ def kind_of_text(text: str) -> Written | None:
     if compact := COMPACT.fullmatch(text):
         return Written.BOTH if compact["time"] else Written.DATE
     day, time = split(text)
-    if NUMERIC_DATE.fullmatch(day) or WORDED_DATE.fullmatch(day) or DAY_COUNT.fullmatch(day):
+    numeric = NUMERIC_DATE.fullmatch(day)
+    has_year = numeric and len(numeric[1] + numeric[3]) > 2  # unlike the version 1.2.3
+    if has_year or WORDED_DATE.fullmatch(day) or DAY_COUNT.fullmatch(day):
         return Written.BOTH if time else Written.DATE
     return Written.TIME if time and not day else None
 
@@ -96,9 +98,9 @@ def kind_of(cells: NDArray[Any]) -> Written | None:
     return Written.BOTH if Written.BOTH in kinds else max(kinds, key=kinds.count)
 
 
-def since_1970(texts: Any, form: str) -> Floats:
+def since_1970(texts: Any, form: str | None) -> Floats:
     with warnings.catch_warnings(action="ignore"):
-        stamps = pd.to_datetime(texts, errors="coerce", utc=True, format=form)
+        stamps = pd.to_datetime(texts, errors="coerce", utc=True, format=form).as_unit("us")
     return np.asarray((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1), np.float64)
 
 
@@ -207,6 +209,8 @@ def from_written(cells: NDArray[Any], order: str | None, place: str) -> Floats:
         seconds = since_1970(cells, "ISO8601")
         if np.array_equal(np.isnan(seconds), pd.isna(cells)):
             return seconds
+    if not any(map(kind_of_text, texts)):  # such as a month, 2025-03
+        return since_1970(cells, None)
     return from_local_spelling(cells, order, place)
 
 
