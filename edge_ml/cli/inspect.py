@@ -34,7 +34,7 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
         notes.append(f"{held_out:,} of these rows lie in a test folder: train keeps them out, and scores on them.")
     return {
         "rows": len(about),
-        "files": int(about["file"].nunique()),
+        "files": recordings.files,
         "recordings": recordings.count,
         "subjects": int(about["subject"].nunique()) if "subject" in about else None,
         "gaps": len(recordings.stretches) - 1 - recordings.count,
@@ -94,10 +94,8 @@ def inspect_recordings(paths: list[Path], reading: opt.Reading, json: bool) -> N
     alone = report["files"] == 1 and not report["label_from"] and "label_from" not in reading
     path = Path(recordings.source)
     sensor = sensor_in(path)
-    if sensor and (sensor.kind or recordings.names[0].startswith(f"{sensor.name}.")):
-        path = label_path(sensor)
-    elif recordings.names[0].startswith(f"{path.stem}."):
-        alone = False
+    if sensor and sensor.kind:
+        path = label_path(sensor, recordings.source)
     if alone and (label := file_label(path)):  # the label that it would get among other files
         report |= {"labels": [label], "label_rows": [report["rows"]], "label_from": "file"}
     return show.as_json(report) if json else print_recordings(report)

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.data.labels import encode
 from edge_ml.data.missing import complete, filled
 from edge_ml.data.options import Reading
-from edge_ml.data.readers.paths import paths_in
 from edge_ml.data.readers.sources import Source, read_tables
 from edge_ml.data.readers.table import Part, Table
 from edge_ml.data.recordings import Recordings
@@ -159,9 +158,9 @@ def join_tables(tables: list[Table], reading: Reading) -> Recordings:
 
 def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_pattern: str | None = None) -> Recordings:
     """Reads and joins the tables, fills or drops incomplete rows, and resamples if `reading` gives a rate."""
-    tables, label_from, decisions = read_tables(data, y, reading, known_pattern)
+    tables, label_from, decisions, files = read_tables(data, y, reading, known_pattern)
     recordings = join_tables(tables, reading)
-    recordings = replace(recordings, label_from=label_from, from_files=bool(paths_in(data)), decisions=decisions)
+    recordings = replace(recordings, label_from=label_from, files=files, decisions=decisions)
     if reading.missing == "fill":
         recordings = filled(recordings)
     recordings = complete(recordings)

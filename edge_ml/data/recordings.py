@@ -34,10 +34,15 @@ class Recordings:
     notes: list[str]
     label_from: str | None = None
     """`column`, `folder`, `file` or `label file`."""
-    from_files: bool = True
-    """Labels in files are text, whereas those from Python have a type of their own."""
+    files: int = 0
+    """How many files were read into these."""
     decisions: list[str] = field(default_factory=list)
     """What was decided about the files as a whole. Unlike the notes, these are logged as soon as they are read."""
+
+    @property
+    def from_files(self) -> bool:
+        """Labels in files are text, whereas those from Python have a type of their own."""
+        return self.files > 0
 
     @property
     def names(self) -> list[str]:

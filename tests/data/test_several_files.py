@@ -105,8 +105,10 @@ def test_classes_that_sound_like_sensors_stay_classes(write):
 
 
 def test_files_with_no_channel_in_common_are_sensors(write):
-    folder = write({"motor.csv": ramp(50, name="amps"), "shaft.csv": ramp(25, name="rpm")})
-    assert read(folder).names == read(folder, channels="motor.amps,shaft.rpm").names == ["motor.amps", "shaft.rpm"]
+    folder = write({"motor.csv": ramp(50, name="amps"), "oil_temp.csv": ramp(25, name="rpm")})
+    assert (
+        read(folder).names == read(folder, channels="motor.amps,oil_temp.rpm").names == ["motor.amps", "oil_temp.rpm"]
+    )
 
 
 def test_like_files_of_one_time_offer_the_option_that_joins_them(write):
@@ -198,6 +200,7 @@ def test_ranges_in_an_unknown_unit_or_of_an_unknown_recording_are_refused(write)
     [
         ("Off.csv Speed_2.csv Speed_3.csv", {"Off", "Speed_2", "Speed_3"}),
         ("idle_1/sub_1.csv idle_2/sub_2.csv run_3/sub_1.csv", {"idle", "run"}),
+        ("idle1-2024-05-01_10-00/a.csv idle2-2024-05-01_11-00/a.csv run1/a.csv", {"idle", "run"}),
         ("idle1.a.csv idle2.a.csv run1.a.csv", {"idle", "run"}),
     ],
 )
@@ -236,3 +239,21 @@ def test_one_sensors_column_labels_the_take(write):
     assert read(folder, label="mode").answers["mode"].tolist() == ["a"] * 5 + ["b"] * 6
     with pytest.raises(InputError, match='has a column "kind"'):
         read(folder, label="kind")
+
+
+def test_a_workbook_of_sensors_is_named_as_a_file_is(tmp_path):
+    frame = pd.DataFrame({"t": np.arange(50) / 50, "x": 1.5})
+    for name in ("idle_1", "idle_2", "run_1"):
+        with pd.ExcelWriter(tmp_path / f"{name}.xlsx") as book:
+            frame.to_excel(book, sheet_name="Accelerometer", index=False)
+            frame.to_excel(book, sheet_name="Gyroscope", index=False)
+    found = read(tmp_path)
+    assert (found.names, labels(found)) == (["Accelerometer.x", "Gyroscope.x"], {"idle": 100, "run": 50})
+    pattern = offered(" ".join(found.decisions), "--label-pattern")
+    assert set(labels(read(tmp_path, label_pattern=pattern))) == {"idle_1", "idle_2", "run_1"}
+
+
+def test_a_sensor_that_is_left_out_is_named_once(write):
+    sensors = {"Accelerometer": ramp(50), "Gyroscope": ramp(50), "LocationGps": ramp(1)}
+    found = read(write({f"{take}/{name}.csv": text for take in ("idle", "run") for name, text in sensors.items()}))
+    assert (" ".join(found.decisions).count("LocationGps is left out"), found.files) == (1, 4)

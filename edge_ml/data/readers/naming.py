@@ -17,15 +17,15 @@ FILLER = r"data|raw|logs?|rec|recordings?|samples?|take|trial|session|day|part|f
 SPLIT = r"train(ing)?|test(ing)?|val(id|idation)?|eval|dev"
 NUMBER = r"\(?\d+\)?"
 LAST_NUMBER = r"[-_ ]?\d+$"
-NUMBER_PATTERNS = (
-    r"([^/.]+)[^/]*$",
-    r"([^/.]*?\d+)[^/]*$",
-    r"([^/.]+?)[-_ ]?\d*\.[^/]*$",
-    r"([^/]+?)[-_ ]?\d*/[^/]*$",
-    r"([^/]+?)[-_ ]?\d*/[^/]*/[^/]*$",
-    r"([^/]+?)[-_ ]?\d*/[^/]*/[^/]*/[^/]*$",
+KEEPING_NUMBERS = (r"([^/.]+)[^/]*$", r"([^/.]*?\d+)[^/]*$", r"([^/]+)/[^/]*$")
+"""Values of --label-pattern that keep the number in the name of a file, or of a workbook."""
+DROPPING_NUMBERS = (
+    r"([^/.]+?)[-_ \d]*\.[^/]*$",
+    r"([^/]+?)[-_ \d]*/[^/]*$",
+    r"([^/]+?)[-_ \d]*/[^/]*/[^/]*$",
+    r"([^/]+?)[-_ \d]*/[^/]*/[^/]*/[^/]*$",
 )
-"""Values of --label-pattern that keep the number in a file's name, or drop the one in a file's or a folder's."""
+"""Those that drop the number from the name of a file, or of one of the three folders above it."""
 
 
 def fitting(pattern: str, name: str) -> bool:
@@ -89,6 +89,7 @@ def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
         Naming("file", [file_label(file) for file in files]),
         Naming("file", [stem(file).partition(".")[0] for file in files]),
         Naming("file", list(map(stem, files))),
+        Naming("folder", [re.sub(LAST_NUMBER, "", without(DATE, parent.name)) for parent in parents]),
     ]
 
 
@@ -132,7 +133,7 @@ def pattern_for_numbers(files: list[Path], taken: Naming) -> tuple[str, list[str
 
     merged = unnumbered(taken.labels)
     may_be_split = len(set(merged)) < len(set(taken.labels))
-    for pattern in NUMBER_PATTERNS if may_be_split else NUMBER_PATTERNS[:2]:
+    for pattern in DROPPING_NUMBERS if may_be_split else KEEPING_NUMBERS:
         other = by_pattern(files, pattern)
         splits = unnumbered(other.labels) == taken.labels and len(set(other.labels)) > len(set(taken.labels))
         if other.tells_apart and (splits or (may_be_split and other.labels == merged)):

@@ -77,8 +77,10 @@ def whole_name(file: File) -> Sensor:
     return Sensor(stem(file.path), file.path.with_name(f"{NAMELESS}.csv"))
 
 
-def label_path(sensor: Sensor) -> Path:
-    """The path that may tell the take's label."""
+def label_path(sensor: Sensor, source: str) -> Path:
+    """The path that may tell the take's label. A workbook whose sheets are sensors counts as one file."""
+    if sensor.take.stem == NAMELESS and ".xlsx/" in source.lower():
+        return Path(f"{sensor.take.parent}.csv")
     return sensor.take.with_name(f"{DEVICE_AND_START.sub('', sensor.take.stem)}.csv")
 
 
@@ -111,7 +113,9 @@ def find_sensors(files: list[File], reading: Reading) -> dict[File, Sensor]:
     asked = [name for name in listed(reading.channels) if "." in name]
     if sure or asked:
         for file in files:
-            sensor = named.get(file) or whole_name(file)
-            if sensor.take in sure or own_names(sensor, asked):
-                found[file] = sensor
+            whole = whole_name(file)
+            if own_names(whole, asked) or (whole.take in sure and file not in found):
+                found[file] = whole
+            elif file in named and own_names(named[file], asked):
+                found[file] = named[file]
     return {file: found[file] for file in files if file in found}

@@ -36,6 +36,8 @@ class SensorTable:
     table: Table
     fault: InputError | None = None
     """A missing value, which matters only if the sensor is used."""
+    files: int = 1
+    """How many files the table is joined from."""
 
     @property
     def key(self) -> str:
@@ -240,6 +242,7 @@ def choose_sensors(parts: list[SensorTable], asked: list[str], decisions: list[s
     any_named = any(own_names(part.sensor, asked) for part in parts)
     rates = usual_rates(parts)
     chosen = []
+    left_out: dict[str, str] = {}
     for part in parts:
         if any_named:
             wanted = bool(own_names(part.sensor, asked))
@@ -247,13 +250,14 @@ def choose_sensors(parts: list[SensorTable], asked: list[str], decisions: list[s
             reason = reason_to_leave_out(part, rates)
             wanted = not reason
             if reason and not part.table.answers:
-                decisions.append(f"{part.sensor.name} is left out, as {reason}")
+                left_out.setdefault(part.key, f"{part.sensor.name} is left out, as {reason}")
         if wanted and part.fault:
             raise part.fault
         if wanted:
             chosen.append(part)
         elif part.table.answers:
             chosen.append(replace(part, table=replace(part.table, channels={})))
+    decisions += left_out.values()
     return chosen
 
 
@@ -283,7 +287,7 @@ def join_sensors(parts: list[SensorTable], reading: Reading, decisions: list[str
     for take, lead in zip(takes.values(), leads, strict=True):
         table = join_take(take, lead, slow)
         check_named_columns(table, reading)
-        joined.append(replace(lead, table=in_asked_order(table, asked) if asked else table))
+        joined.append(replace(lead, table=in_asked_order(table, asked) if asked else table, files=len(take)))
 
     names = {part.key: part.sensor.name for part in used}
     if len(names) > 1 and fastest:

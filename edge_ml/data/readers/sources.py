@@ -26,6 +26,7 @@ class Tables(NamedTuple):
     label_from: str | None
     """`column`, `folder`, `file` or `label file`."""
     decisions: list[str]
+    files: int = 0
 
 
 def read_files(paths: list[Path], reading: Reading, known_pattern: str | None) -> Tables:
@@ -46,7 +47,7 @@ def read_files(paths: list[Path], reading: Reading, known_pattern: str | None) -
     if any(held_out):
         for take, is_held_out in zip(takes, held_out, strict=True):
             take.table.about["held_out"] = np.full(len(take.table), is_held_out)
-    return Tables([take.table for take in takes], label_from, decisions)
+    return Tables([take.table for take in takes], label_from, decisions, sum(take.files for take in takes))
 
 
 def as_array(X: Any) -> Any:

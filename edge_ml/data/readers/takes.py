@@ -30,6 +30,7 @@ class Take:
     table: Table
     path: Path
     """What may tell its label and its subject: the file's path, without a sensor's name."""
+    files: int = 1
 
 
 @dataclass
@@ -135,10 +136,12 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
         contents.takes = []
     if contents.sensors:
         joined = join_sensors(contents.sensors, reading, decisions)
-        contents.takes += [Take(part.file, part.table, label_path(part.sensor)) for part in joined]
+        contents.takes += [
+            Take(part.file, part.table, label_path(part.sensor, part.file.source), part.files) for part in joined
+        ]
         contents.sensors = []
     elif all(take.file in named for take in contents.takes):
-        contents.takes = [replace(take, path=label_path(named[take.file])) for take in contents.takes]
+        contents.takes = [replace(take, path=label_path(named[take.file], take.file.source)) for take in contents.takes]
     else:
         decisions += simultaneous_note(contents.takes)
     return contents
