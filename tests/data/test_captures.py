@@ -60,6 +60,9 @@ def frame(tmp_path):
         (printed("V: {} A: {} W: {}"), ["V", "A", "W"]),
         (printed("Acc X: {}, Y: {} m/s^2\nTurn Y: {} rad/s\n"), ["Acc X", "Acc Y [m/s^2]", "Turn Y [rad/s]"]),
         (printed("Acc:\n X1 = {}\n Y1 = {}\nGyro:\n X1 = {}"), ["Acc X1", "Acc Y1", "Gyro X1"]),
+        (printed("X {} Y {} Z {}"), ["X", "Y", "Z"]),
+        (printed("{{'x': {}, 'y': {}, 'z': {}}}"), XYZ),
+        (printed("ACC,{},{}\nGYR,{}"), ["ACC1", "ACC2", "GYR"]),
         (BOOT + printed(), NAMELESS),
         (BOOT + printed("{} {} {}"), NAMELESS),
         (BOOT + printed("x:{} y:{} z:{}"), XYZ),
@@ -129,6 +132,7 @@ def test_a_reboot_parts_recordings(read, opening, between, form):
         (["1.5 kW", "2 kW"], "x [kW]", [1.5, 2]),
         (['"1,234.5"', '"1,200"', "7.5"], "x", [1234.5, 1200, 7.5]),
         (['"1,234"', '"2,345"', "950"], "x", [1234, 2345, 950]),
+        (["(0.25)", "0.5-", "3"], "x", [-0.25, -0.5, 3]),
         (["1'234.5", "12 345"], "x", [1234.5, 12345]),
     ],
 )
@@ -191,3 +195,34 @@ def test_a_row_may_be_as_wide_as_a_window(frame):
     assert frame(text, rows_are_windows=True).shape == (3, 9000)
     with pytest.raises(InputError, match="--rows-are-windows"):
         frame(text)
+
+
+def test_a_title_with_a_number_is_no_row(frame):
+    read = frame("Rate,50,Hz\nx,y,z\n" + printed(), "log.csv")
+    assert (list(read.columns), read.to_numpy().tolist()) == (XYZ, VALUES.tolist())
+
+
+def test_whole_numbers_with_commas_between_them_are_a_list(frame):
+    read = frame("".join(f"acc: {x},{x * x}\n" for x in range(1, 13)))
+    assert read.to_dict("list") == {"acc1": [*range(1, 13)], "acc2": [x * x for x in range(1, 13)]}
+
+
+def test_rows_whose_words_change_are_not_taken_for_messages(frame):
+    read = frame(printed("walk x:{} y:{}") + printed("run x:{} y:{}", slice(4)))
+    assert read.count().to_dict() == {"walk x": 40, "walk y": 40, "run x": 4, "run y": 4}
+
+
+def test_a_first_column_of_labels_stays_a_column(frame):
+    read = frame(printed("idle {} {} {}") + printed("run {} {} {}"))
+    assert read["ch1"].tolist() == ["idle"] * 40 + ["run"] * 40
+
+
+@pytest.mark.parametrize("form", ['"{t} -> {}","{}","{}"', "{t} -> {};{};{}"])
+def test_a_capture_that_a_spreadsheet_saved_again_keeps_its_first_axis(frame, form):
+    read = frame(re.sub(r"(;-?\d+)\.", r"\1,", printed(form)), "log.csv")
+    assert (read["time"].tolist(), read[NAMELESS].to_numpy().tolist()) == (STAMPS, VALUES.tolist())
+
+
+def test_a_fault_in_a_captures_first_row_does_not_make_it_a_header(read):
+    with pytest.raises(InputError, match='line 1: "ch1" is "busy"'):
+        read("busy,1.00,2.00\n" + printed(), name="log.txt")

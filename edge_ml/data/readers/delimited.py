@@ -15,13 +15,12 @@ from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.data.readers.layout import Layout, find_layout
 from edge_ml.data.readers.marks import is_settled, split_rows
 from edge_ml.data.readers.numbers import typed_columns, with_numbers
-from edge_ml.data.readers.serial import Skipped
+from edge_ml.data.readers.serial import CAPTURE_FORMS, Skipped
 from edge_ml.data.readers.stray_lines import find_strays
 from edge_ml.data.readers.text import head_of
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 
-CAPTURE_FORMS = (".txt", ".log")
 MAX_COLUMNS = 2 * MAX_CHANNELS
 MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
 """The values of the largest window, and a label."""
@@ -81,7 +80,7 @@ def parse(body: Body, layout: Layout, width: int, as_typed: list[int]) -> pd.Dat
             sep=layout.marks.separator,
             decimal=layout.marks.decimal,
             names=range(width),
-            dtype=dict.fromkeys(as_typed, str) or None,
+            dtype=dict.fromkeys(as_typed, object) or None,
             keep_default_na=False,
             na_values=[""],
             skip_blank_lines=False,
@@ -108,9 +107,8 @@ def parser_fault(error: Exception, body: Body, layout: Layout) -> str:
     return re.sub(r"(?<=line )\d+", in_file, str(error).rpartition("error: ")[2].strip())
 
 
-def read_delimited(file: File, text: str, reading: Reading, skipped: Skipped, is_stamped: bool) -> pd.DataFrame:
+def read_delimited(file: File, text: str, reading: Reading, skipped: Skipped, is_capture: bool) -> pd.DataFrame:
     """The rows, indexed by line number, empty ones too. Labels, groups and states are kept as typed."""
-    is_capture = is_stamped or file.form in CAPTURE_FORMS
     head = head_of(text)
     try:
         layout = find_layout(head, reading.text_columns, is_capture)

@@ -28,13 +28,14 @@ def from_text(file: File, text: str, reading: Reading) -> pd.DataFrame:
     if pattern := serial.stamp_pattern(head):
         text, stamps = serial.split_stamps(text, pattern)
         head = head_of(text)
+    is_capture = bool(stamps) or file.form in serial.CAPTURE_FORMS
     skipped = serial.Skipped()
     if JSON.match(text):
         frame = read_json(file, text)
-    elif is_named(head):
+    elif is_named(head, is_capture):
         frame = with_numbers(file.source, read_named(file.source, text, skipped), reading, is_settled=lambda: True)
     else:
-        frame = read_delimited(file, serial.without_row_marks(text, head), reading, skipped, is_stamped=bool(stamps))
+        frame = read_delimited(file, serial.without_row_marks(text, head), reading, skipped, is_capture)
     if stamps:
         frame = serial.with_stamps(frame, stamps, skipped)
     if skipped.lines:

@@ -71,7 +71,8 @@ def from_edge_impulse(source: str, payload: dict[str, Any]) -> pd.DataFrame:
         interval = float(payload["interval_ms"])
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
         raise InputError(
-            f'{source}: Edge Impulse JSON needs "interval_ms", "sensors" with names, and "values" with a number for each.'
+            f'{source}: Edge Impulse JSON needs "interval_ms", "sensors" with names, '
+            'and "values" with a number for each.'
         ) from None
     frame = pd.DataFrame(values, columns=names, index=pd.RangeIndex(1, len(values) + 1, name="row"))
     return frame.assign(**{"t [ms]": np.arange(len(values)) * interval}) if interval > 0 else frame

@@ -18,6 +18,7 @@ MESSAGE = re.compile(rf"{BOOT.pattern}|\b0x[\da-fA-F]+\b|(\.\.\.|!)\s*$")
 NAME = re.compile(r"(?!(?i:nan|inf|ovf|null|none|n/?a|err(or)?)$)[^\W\d].*")
 ROWS_TO_PEEK = 24
 MIN_SHARE_OF_ROWS = 0.2
+MAX_TITLE_ROWS = 5
 MAX_STALE_ROWS = 20
 """A port's buffer may hold so many rows from before the reset at which the board prints its header."""
 
@@ -26,7 +27,6 @@ class Layout(NamedTuple):
     marks: Marks
     names: list[str]
     header: int | None
-    has_unit_row: bool
     first_row: int
     typical: list[str]
     """A whole row of data, or nothing if the table has no numbers."""
@@ -53,12 +53,12 @@ def looks_like_data(rows: Rows, at: int, first: int) -> bool:
 
 
 def is_unit_row(row: list[str], typical: list[str]) -> bool:
-    """Units are known by their spelling, or by the empty cell above the dates."""
+    """Units are known by their spelling, or by the cell above the dates: it is empty, or a Campbell logger's TS."""
     if not any(row) or any(re.match(r"[-+.]?\d", cell) for cell in row):
         return False
     if all(UNIT.fullmatch(cell.strip()) for cell in row):
         return True
-    return any(STAMP.search(below) and not cell for cell, below in zip(row, typical, strict=False))
+    return any(STAMP.search(below) and cell in ("", "TS") for cell, below in zip(row, typical, strict=False))
 
 
 def with_units(names: list[str], unit_row: list[str]) -> list[str]:
@@ -92,12 +92,17 @@ def is_sentence(cells: list[str], marks: Marks, width: int) -> bool:
     return len(cells) < width and any(" " in cell for cell in cells)
 
 
-def late_header(rows: Rows, first: int, marks: Marks) -> list[int]:
-    for at, row in enumerate(rows[first : first + MAX_STALE_ROWS], first):
-        is_header = len(set(row)) == len(row) == len(rows[first]) > 1 and all(map(NAME.fullmatch, row))
-        if is_header and marks.separator != " " and not MESSAGE.search(marks.separator.join(row)):
-            return [at]
-    return []
+def late_header(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> int | None:
+    """Finds a row of names just below numbers. Those are a capture's stale rows, or a title if they come with words."""
+    if marks.separator == " " or not (is_capture or any(map(NAME.fullmatch, rows[top.first]))):
+        return None
+    reach = MAX_STALE_ROWS if is_capture else MAX_TITLE_ROWS
+    for at, row in enumerate(rows[top.first : top.first + reach], top.first):
+        is_header = len(set(row)) == len(row) == top.usual > 1 and all(map(NAME.fullmatch, row))
+        is_new = is_header and all(cell != above for cell, above in zip(row, rows[top.first], strict=False))
+        if is_new and at + 1 < len(rows) and not MESSAGE.search(marks.separator.join(row)):
+            return at
+    return None
 
 
 def leading_numbers(rows: Rows, marks: Marks) -> Rows:
@@ -107,7 +112,7 @@ def leading_numbers(rows: Rows, marks: Marks) -> Rows:
     return leading if len(leading) > MIN_SHARE_OF_ROWS * len(lower) else []
 
 
-def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool) -> Top:
+def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool, start: int = 0) -> Top:
     """Goes down the lines as far as the first that has numbers, and as many cells as usual."""
     leading = leading_numbers(rows, marks) if is_capture else []
     counts = sorted(filter(None, map(filled_cells, leading or rows))) or [0]
@@ -115,11 +120,12 @@ def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool) -> To
     lower_start = rows[len(rows) * 3 // 4][:1] if len(rows) > ROWS_TO_PEEK else None
     numeric: list[int] = []
     worded: list[int] = []
-    for at, row in enumerate(rows):
+    for at, row in enumerate(rows[start:], start):
         filled = filled_cells(row)
         if filled <= usual / 2 or (is_preamble(lines[at], row, marks) and row[:1] != lower_start):
             continue
-        if not any(map(marks.number.fullmatch, row)) or (leading and NAME.fullmatch(row[0])):
+        numbers = sum(map(bool, map(marks.number.fullmatch, row)))
+        if not numbers or (leading and NAME.fullmatch(row[0]) and numbers < filled / 2):
             worded.append(at)
             continue
         numeric.append(at)
@@ -128,18 +134,27 @@ def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool) -> To
     return Top(numeric, worded, numeric[0] if numeric else worded[0] + 1, usual)
 
 
+def lines_of_words(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> list[int]:
+    """The lines above the first row that could be its header."""
+    above = [at for at in top.worded if at < top.first]
+    if is_capture and top.numeric:
+        return [at for at in above if not is_sentence(header_cells(rows[at], marks), marks, top.usual)]
+    return above
+
+
 def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> Layout:
     """Finds the first row of numbers, and the header above it. A row with a `known` column name is preferred."""
     marks, rows = find_marks(lines)
-    numeric, worded, first, usual = find_top(lines, rows, marks, is_capture)
-    typical = rows[first] if numeric else []
-    named = [at for at in sorted(worded + numeric) if at <= first and any(folded(cell) in known for cell in rows[at])]
-    above = [at for at in worded if at < first]
-    if is_capture and numeric:
-        above = [at for at in above if not is_sentence(header_cells(rows[at], marks), marks, usual)]
-        above = above or late_header(rows, first, marks)
+    top = find_top(lines, rows, marks, is_capture)
+    above = lines_of_words(rows, top, marks, is_capture)
+    named = [at for at in top.worded + top.numeric if at <= top.first and any(folded(c) in known for c in rows[at])]
+    if not named and not above and (late := late_header(rows, top, marks, is_capture)):
+        top = find_top(lines, rows, marks, is_capture, start=late)
+        above = lines_of_words(rows, top, marks, is_capture)
+    first = top.first
+    typical = rows[first] if top.numeric else []
     if not named and not above:
-        return Layout(marks, [], None, has_unit_row=False, first_row=numeric[0], typical=typical, rows=rows)
+        return Layout(marks, [], None, first_row=top.numeric[0], typical=typical, rows=rows)
 
     def likeness_to_header(at: int) -> tuple[bool, int, bool, int]:
         holds_units = at - 1 in above and is_unit_row(rows[at], typical)
@@ -148,9 +163,11 @@ def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> L
     candidates = named or above
     header = max(candidates, key=likeness_to_header) if len(candidates) > 1 else candidates[0]
     names = header_cells(rows[header], marks)
-    has_unit_row = header + 1 < first and is_unit_row(rows[header + 1], typical)
-    if has_unit_row:
+    first_row = header + 1
+    while first_row < first and is_unit_row(rows[first_row], typical):
+        first_row += 1
+    if first_row > header + 1:
         names = with_units(names, rows[header + 1])
     if header == first and header + 1 < len(rows):
         typical = rows[header + 1]
-    return Layout(marks, names, header, has_unit_row, header + 1 + has_unit_row, typical, rows)
+    return Layout(marks, names, header, first_row, typical, rows)

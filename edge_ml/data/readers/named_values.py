@@ -4,18 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import pandas as pd
 
+from edge_ml.data.readers.json_text import MAX_CELLS_PER_CHARACTER
 from edge_ml.data.readers.numbers import ANY_UNIT, KNOWN_UNIT, plain
 from edge_ml.data.readers.serial import BOOT, CLOCK, Skipped
-from edge_ml.data.readers.text import sample_of
+from edge_ml.data.readers.text import HEAD_LINES, head_of, sample_of
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 
-PAIR = re.compile(r"(?<![\w:.-])[^\W\d]\w*+(?: ?[(\[][^()\[\]]{0,12}[)\]])? *+[:=]\s*+[(\[]?[-+]?\.?\d++(?![:\dx])")
+PAIR = re.compile(r"(?<![\w:.-])[^\W\d]\w*+(?: ?[(\[][^()\[\]]{0,12}[)\]])?'? *+[:=]\s*+[(\[]?[-+]?\.?\d++(?![:\dx])")
+SPACED_PAIRS = re.compile(rf"\s*+(?:(?:[^\W\d]\S*+ ++|- )++{plain('.')}\S*+ *+)++[^\d]*+")
+"""Names with no sign after them, as in `X 1.0 Y 2.0`."""
+TAGGED = re.compile(r"\$?([^\W\d]\w*)[,;\t ]+[-+.\d][-+.\d,;\t ]*")
+"""A word and then numbers, as in `ACC,1.0,2.0`."""
+CELL = re.compile(r"[^,;\s]+")
 TABLE_ROW = re.compile(r"^\s*[-+]?\.?\d|[,;\t|] *[-+]?\.?\d")
 WORD = r"(?:(?<=[:=])|(?<=[:=] ))-?[^\W\d][\w-]*+(?=\s*(?:$|[,;|\t])|\s+\w+ ?[:=])"
 NO_NUMBER = r"\b(?:nan|NaN|inf|ovf)\b"
@@ -26,10 +32,13 @@ DECIMAL_COMMA = re.compile(r"([:=]\s*[-+]?\d+),(\d+)(?![\d.:=]|,[-+\d])")
 LEADING_UNIT = re.compile(
     rf" ?({KNOWN_UNIT})(?=$|[,;|)]|\s++(?![:=]))|({ANY_UNIT})(?=\s++[^\s:=])| ?({ANY_UNIT})(?=$|[,;|])"
 )
-PUNCTUATION = " \t,;|:=.>-*/{}\"'"
+PUNCTUATION = "$ \t,;|:=.>-*/{}\"'"
 ESP_LOG = re.compile(r"[IWEDV] \(")
 """ESP-IDF begins each line with a level, and the milliseconds since boot in brackets."""
 MIN_LINES = 2
+MIN_RUN = 3
+MIN_SHARE_OF_TURNS = 0.9
+MIN_UNSIGNED_LINES = 8
 MIN_SHARE = 0.2
 """A kind of line that is rarer than this, against the commonest, is a message."""
 
@@ -43,7 +52,40 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def is_named(head: list[str]) -> bool:
+def has_spaced_pairs(head: list[str]) -> bool:
+    """Whether all lines have the same words between their numbers."""
+    sample = sample_of(head)[:-1]
+    if len(sample) < MIN_UNSIGNED_LINES or not all(SPACED_PAIRS.fullmatch(line) for line in sample):
+        return False
+    return len({split_line(0, line).names for line in sample}) == 1
+
+
+def has_tags_in_turn(head: list[str]) -> bool:
+    """Whether sensors take turns, each with a word of its own before its numbers."""
+    tags = [found[1] for line in head[:-1] if (found := TAGGED.fullmatch(line))]
+    period = len(set(tags))
+    if period < 2 or len(tags) < max(MIN_UNSIGNED_LINES * period, len(head) / 2):
+        return False
+    whole_turns = sum(len(set(tags[at : at + period])) == period for at in range(len(tags) - period))
+    return whole_turns > MIN_SHARE_OF_TURNS * (len(tags) - period)
+
+
+def is_named(head: list[str], is_capture: bool) -> bool:
+    """Names without `:` or `=` count only in a capture with no header. Elsewhere such words are a column of text."""
+    if has_pairs(head):
+        return True
+    if not is_capture or names_columns(head):
+        return False
+    return has_spaced_pairs(head) or has_tags_in_turn(head)
+
+
+def names_columns(head: list[str]) -> bool:
+    """Whether the first line is words in as many cells as the rows have."""
+    cells = CELL.findall(head[0])
+    return not any(map(TABLE_ROW.match, cells)) and len(cells) == len(CELL.findall(head[len(head) // 2]))
+
+
+def has_pairs(head: list[str]) -> bool:
     """Whether lines of named values outnumber a table's rows, and no header names their cells."""
     sample = sample_of(head)
     named = [line for line in sample if (":" in line or "=" in line) and PAIR.search(line)]
@@ -85,15 +127,19 @@ def names_and_units(gaps: Names) -> tuple[Names, Names]:
 
 
 def split_line(number: int, text: str) -> Line:
-    parts = VALUE.split(DECIMAL_COMMA.sub(r"\1.\2", text) if has_decimal_commas(text) else text)
+    parts = VALUE.split(text)
     names, units = names_and_units(tuple(parts[::2]))
     cells = [f"{value} {unit}".rstrip() for value, unit in zip(parts[1::2], units, strict=True)]
     return Line(number, text, names, cells)
 
 
-def has_decimal_commas(text: str) -> bool:
-    """`x: 1,5 y: 2,25` has. `x: 1,5,7` is a list."""
-    return "," in text and not re.search(r"\d\.\d", text) and bool(DECIMAL_COMMA.search(text))
+def with_decimal_points(text: str) -> str:
+    """Commas are decimal marks if each has equally many digits after it. Otherwise `x: 1,5` is a list."""
+    head = "\n".join(sample_of(head_of(text), HEAD_LINES))
+    decimals = {len(digits) for _, digits in DECIMAL_COMMA.findall(head)}
+    if len(decimals) != 1 or re.search(r"[:=]\s*[-+]?\d+(\.\d|,-\d)", head):
+        return text
+    return DECIMAL_COMMA.sub(r"\1.\2", text)
 
 
 def split_lines(text: str) -> Iterator[Line]:
@@ -101,12 +147,14 @@ def split_lines(text: str) -> Iterator[Line]:
     texts = [line.strip() for line in text.split("\n")]
     counts = Counter(line for line in texts if line.endswith(":") and not VALUE.search(line))
     headings = {line for line, count in counts.items() if count >= max(MIN_LINES, MIN_SHARE * counts.total() / 2)}
+    has_signs = has_pairs(head_of(text))
     heading = ""
     for number, each in enumerate(texts, 1):
         line = split_line(number, each)
+        is_sentence = has_signs and len(line.cells) == 1 and line.names != ("",) and not re.search("[:=]", each)
         if each in headings and len(headings) > 1:
             heading = name_in(each)
-        elif BOOT.search(each) or not (len(line.cells) > 1 or line.names == ("",) or re.search("[:=]", each)):
+        elif BOOT.search(each) or is_sentence:
             line = line._replace(names=())
         elif heading:
             line = line._replace(names=tuple(f"{heading} {name}".strip() for name in line.names))
@@ -118,6 +166,10 @@ def row_kinds(lines: list[Line]) -> list[Names]:
     counts = Counter(line.names for line in lines if line.names)
     commonest = max(counts.values(), default=0)
     kinds = [names for names, count in counts.items() if count >= max(MIN_LINES, MIN_SHARE * commonest)]
+    widths = {len(names) for names in kinds}
+    for names, run in groupby(line.names for line in lines if line.names):
+        if len(names) in widths and len(list(run)) >= MIN_RUN and len(kinds) <= MAX_CHANNELS and names not in kinds:
+            kinds.append(names)  # rows whose words changed are no messages
     after_pause = Counter(line.names for above, line in pairwise(lines) if not above.text)
     leader = next((names for names in kinds if after_pause[names] > commonest / 2), None)
     at = kinds.index(leader) if leader else 0
@@ -168,12 +220,14 @@ def gather_rows(lines: list[Line], kinds: list[Names], skipped: Skipped) -> dict
 
 def read_named(source: str, text: str, skipped: Skipped) -> pd.DataFrame:
     """The rows as text, indexed by line number. A row may run over several lines, one for each sensor."""
-    lines = list(split_lines(text))
+    lines = list(split_lines(with_decimal_points(text)))
     kinds = row_kinds(lines)
     columns = column_names(kinds)
     if len(columns) > MAX_CHANNELS:
         raise InputError(f"{source} has {len(columns):,} different names; the limit is {MAX_CHANNELS:,} channels.")
     rows = gather_rows(lines, kinds, skipped)
+    if len(rows) * len(columns) > MAX_CELLS_PER_CHARACTER * len(text):
+        raise InputError(f"{source} has {len(columns):,} different names. Give all rows the same.")
     sizes = Counter(len(row) for row in rows.values() if row)
     for end in {min(rows), max(rows)} if rows else ():
         if len(rows[end]) < max(sizes, key=lambda size: (sizes[size], size)):

@@ -47,6 +47,7 @@ def either_way(mark: str) -> str:
 QUANTITY = {
     mark: re.compile(rf"\s*({grouped(mark)}|{plain(mark)})\s*({KNOWN_UNIT}|{ANY_UNIT}|)\s*") for mark in OTHER_MARK
 }
+SPREADSHEET_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 EITHER_WAY = {mark: re.compile(either_way(mark)) for mark in OTHER_MARK}
 TO_PLAIN = {mark: str.maketrans(mark, ".", OTHER_MARK[mark] + SPACERS) for mark in OTHER_MARK}
 
@@ -57,14 +58,26 @@ class Quantity(NamedTuple):
 
 
 def quantity(cell: object, decimal: str) -> Quantity | None:
-    found = QUANTITY[decimal].fullmatch(cell.replace("\N{MINUS SIGN}", "-")) if isinstance(cell, str) else None
+    if not isinstance(cell, str):
+        return None
+    if negative := SPREADSHEET_NEGATIVE.fullmatch(cell):
+        cell = f"-{negative[1] or negative[2]}"
+    found = QUANTITY[decimal].fullmatch(cell.replace("\N{MINUS SIGN}", "-"))
     return Quantity(*found.groups()) if found else None
 
 
-def holds_quantities(cells: NDArray[Any], decimal: str) -> bool:
-    """Whether most cells, as a few from all over the column show, hold a number. In a long file, some are numbers."""
+def decimal_of(cells: NDArray[Any], decimal: str) -> str | None:
+    """The decimal mark with which most cells are numbers, if any, as a few from all over the column show.
+
+    It is the file's, unless only the other reads them all. In a long file, pandas has made numbers of some already.
+    """
     peeked = cells[:: len(cells) // CELLS_TO_PEEK + 1]
-    return sum(not isinstance(cell, str) or bool(quantity(cell, decimal)) for cell in peeked) > len(peeked) / 2
+    if all(isinstance(cell, str) and cell.startswith("(") for cell in peeked):  # these are no negatives
+        return None
+    numbers = sum(not isinstance(cell, str) or bool(quantity(cell, decimal)) for cell in peeked)
+    if numbers < len(peeked) and all(quantity(cell, OTHER_MARK[decimal]) for cell in peeked):
+        return OTHER_MARK[decimal]
+    return decimal if numbers > len(peeked) / 2 else None
 
 
 def doubtful(found: dict[int, Quantity], decimal: str, is_settled: Callable[[], bool]) -> list[int]:
@@ -114,14 +127,14 @@ def with_numbers(source: str, frame: pd.DataFrame, reading: Reading, is_settled:
     A cell that does not fit stays as it is, to be refused by its line. `is_settled` tells whether the file shows its
     decimal mark beyond doubt.
     """
-    decimal = frame.attrs.get("decimal", ".")
     names = list(frame.columns)
     for at, dtype in enumerate(frame.dtypes):
         if dtype.kind != "O" or typed_columns([names[at]], reading):
             continue
         cells = np.array(frame.iloc[:, at], dtype=object)
         filled = cells[pd.notna(cells)]
-        if not holds_quantities(filled, decimal):
+        decimal = decimal_of(filled, frame.attrs.get("decimal", "."))
+        if not decimal:
             continue
         found = {row: each for row, cell in enumerate(cells) if (each := quantity(cell, decimal))}
         unsure = doubtful(found, decimal, is_settled)

@@ -8,8 +8,10 @@ import pandas as pd
 from edge_ml.data.readers.text import sample_of
 from edge_ml.model.names import folded, name_and_unit
 
+CAPTURE_FORMS = (".txt", ".log")
+"""Such a file, or any with a monitor's stamps, is a capture: lines of words are usual in it."""
 CLOCK = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T])?\d\d?:\d\d:\d\d(?:[.:,]\d+)?"
-MARKED_STAMP = re.compile(rf"\[?({CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ")
+MARKED_STAMP = re.compile(rf'"?\[?({CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ')
 """As the Arduino IDE, PlatformIO, Tera Term and minicom write it. A stamp that was cut has no group."""
 BARE_STAMP = re.compile(rf"({CLOCK})(?::?[ \t]+|$)")
 """As CoolTerm writes it. It is the monitor's only if the rest of the line is in another form."""
@@ -72,7 +74,8 @@ def split_stamps(text: str, pattern: re.Pattern[str]) -> tuple[str, Stamps]:
     for at, line in enumerate(lines):
         if found := pattern.match(line):
             stamps[at] = found[1]
-            lines[at] = line[found.end() :]
+            quote = '"' if line.startswith('"') else ""  # a spreadsheet quotes the stamp and the first value as one
+            lines[at] = quote + line[found.end() :]
     return "\n".join(lines), stamps
 
 

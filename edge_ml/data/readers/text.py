@@ -11,14 +11,15 @@ HEAD_LINES = 200
 HEAD_CHARACTERS = 2**20
 MAX_SHARE_OF_NULS = 0.01
 """A serial line gives a few when the board resets. A binary file has far more."""
-CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+CONTROLS = [chr(code) for code in (*range(32), 127) if chr(code) not in "\t\n\r"]
+CONTROL = re.compile(f"[{''.join(CONTROLS)}]")
 COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 CONTROL_IN_NUMBER = re.compile(rf"(?<=[\d.]){CONTROL.pattern}++(?=[\d.])")
 
 
 def without_controls(text: str) -> str:
     """Control bytes inside a number leave a mark, since its two halves may not belong together."""
-    if not CONTROL.search(text):
+    if not any(control in text for control in CONTROLS):  # far faster than a search by pattern
         return text
     text = CONTROL_IN_NUMBER.sub("\N{REPLACEMENT CHARACTER}", COLOUR_CODE.sub("", text))
     return CONTROL.sub("", text)
