@@ -20,6 +20,7 @@ from edge_ml.data import cut, read_recordings
 from edge_ml.data.readers.files import MAX_FILE_BYTES
 
 FILES = 2000
+MAX_MS_A_FILE = 2
 
 
 def read(path, hop=64):
@@ -76,12 +77,13 @@ def main():
             "time, ten times the rows": (seconds(read, tenfold) / base, 14),
             "memory, ten times the rows": (peak(tenfold) / memory, 11),
             "memory, 64 times the windows": (peak(once, 1) / memory, 1.2),
-            f"time, the same rows in {FILES:,} files": (seconds(read, many) / base, 15),
             "time, refusing a file past the limit": (seconds(refuse, huge) / base, 0.1),
         }
+        ms_a_file = 1000 * (seconds(read, many) - base) / FILES
+    print(f"the same rows in {FILES:,} files: {ms_a_file:.2f} ms more for each file   (limit {MAX_MS_A_FILE})")
     for name, (ratio, limit) in ratios.items():
         print(f"{name:<40}{ratio:7.2f} ×   (limit {limit})")
-    sys.exit(any(ratio > limit for ratio, limit in ratios.values()))
+    sys.exit(ms_a_file > MAX_MS_A_FILE or any(ratio > limit for ratio, limit in ratios.values()))
 
 
 if __name__ == "__main__":

@@ -191,7 +191,7 @@ def test_labels_and_dates_keep_their_letters(frame):
 
 
 def test_a_row_may_be_as_wide_as_a_window(frame):
-    text = (" ".join(["1.5"] * 9000) + "\n") * 3
+    text = (" ".join(["-1.234567890123456"] * 9000) + "\n") * 3
     assert frame(text, rows_are_windows=True).shape == (3, 9000)
     with pytest.raises(InputError, match="--rows-are-windows"):
         frame(text)
@@ -223,6 +223,7 @@ def test_a_capture_that_a_spreadsheet_saved_again_keeps_its_first_axis(frame, fo
     assert (read["time"].tolist(), read[NAMELESS].to_numpy().tolist()) == (STAMPS, VALUES.tolist())
 
 
-def test_a_fault_in_a_captures_first_row_does_not_make_it_a_header(read):
-    with pytest.raises(InputError, match='line 1: "ch1" is "busy"'):
-        read("busy,1.00,2.00\n" + printed(), name="log.txt")
+def test_a_fault_in_a_captures_first_row_does_not_make_it_a_header(frame):
+    read = frame("busy,1.00,2.00\n" + printed())
+    assert (list(read.columns), read.to_numpy().tolist()) == (NAMELESS, VALUES.tolist())
+    assert 'line 1, "busy,1.00,2.00"' in read.attrs["notes"][0]

@@ -50,6 +50,8 @@ class Fit(NamedTuple):
 
 
 def split_rows(lines: list[str], separator: str) -> Rows:
+    if not any(separator in line or '"' in line for line in lines):  # the csv module refuses a very long cell
+        return [[line.lstrip(" ")] if line else [] for line in lines]
     return list(csv.reader([f"{line}\n" for line in lines], delimiter=separator, skipinitialspace=True))
 
 

@@ -9,6 +9,8 @@ from edge_ml.errors import InputError
 
 HEAD_LINES = 200
 HEAD_CHARACTERS = 2**20
+MAX_HEAD_CHARACTERS = 2**25
+"""Enough for one row that holds the largest window."""
 MAX_SHARE_OF_NULS = 0.01
 """A serial line gives a few when the board resets. A binary file has far more."""
 CONTROLS = [chr(code) for code in (*range(32), 127) if chr(code) not in "\t\n\r"]
@@ -37,8 +39,9 @@ def read_text(file: File) -> str:
 
 
 def head_of(text: str) -> list[str]:
-    """The first lines, from which a file's form is told."""
-    return text[:HEAD_CHARACTERS].split("\n", HEAD_LINES)[:HEAD_LINES]
+    """The first lines, from which a file's form is told. They are fewer where they are long."""
+    end = text.find("\n", HEAD_CHARACTERS, MAX_HEAD_CHARACTERS)
+    return text[: MAX_HEAD_CHARACTERS if end < 0 else end].split("\n", HEAD_LINES)[:HEAD_LINES]
 
 
 def sample_of(head: list[str], size: int = 16) -> list[str]:
