@@ -198,6 +198,17 @@ def test_influxdb_has_a_channel_for_each_series(read):
     assert recordings.values.tolist() == [[20, 0, 10], [21, 1, 11], [22, 2, 12]]
 
 
+def test_an_influxdb_export_without_fields_is_refused_by_cause(read):
+    with pytest.raises(InputError, match='"_field" is empty'):
+        read("table,_time,_value,_field,host\n0,2025-03-04T10:00:00Z,1,,a\n0,2025-03-04T10:00:10Z,2,,a\n")
+
+
+def test_an_empty_column_is_left_out_with_a_note(read):
+    recordings = read(log("timestamp,spare,x", lambda row: f"{1741082400 + row // 30},"))
+    assert_only_x(recordings, 30)
+    assert recordings.notes == ['"spare" is empty, so it is no channel.']
+
+
 def test_unavailable_is_missing_and_needs_no_option(read):
     long = "t,entity,state\n0,a,1\n0,b,2\n1,b,unavailable\n1,a,3\n2,a,5\n2,b,6\n"
     assert read(long).values.tolist() == read("t,a,b\n0,1,2\n1,3,unavailable\n2,5,6\n").values.tolist()

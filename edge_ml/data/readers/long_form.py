@@ -48,7 +48,10 @@ class LongForm:
 
 
 def without_bookkeeping(columns: Columns, asked: Collection[str]) -> Columns:
-    if "_time" in columns and "table" in columns:
+    names_result = "result" in columns and bool(
+        columns["result"].among(("_result",)).any() or columns["result"].vacant.all()
+    )
+    if "table" in columns and ("_time" in columns or names_result):
         return without(columns, [key for key in BOOKKEEPING if key not in asked])
     return columns
 
@@ -77,11 +80,12 @@ def long_form(columns: Columns, asked: Collection[str], reading: Reading) -> Lon
 
 def series_names(fields: Column, tags: Columns) -> "pd.Series[str]":
     """InfluxDB's fields, with each tag that tells two series of one field apart, as in `heat.kitchen`."""
-    names = pd.Series(fields.cells)
+    names = pd.Series(fields.cells, dtype=object)
     for tag in tags.values():
         cells = pd.Series(tag.cells)
         differs = cells.groupby(names).transform("nunique") > 1
-        names = names.mask(differs, names + "." + cells.astype(str))
+        if differs.any():
+            names = names.mask(differs, names + "." + cells.astype(str))
     return names
 
 

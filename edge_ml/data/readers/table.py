@@ -128,7 +128,8 @@ def sparse_columns(numeric: Columns, reading: Reading) -> list[str]:
 def guess_channels(columns: Columns, unclaimed: Columns, reading: Reading) -> tuple[list[str], Part, list[str]]:
     """Returns the keys of the channels, the text columns and notes, for a user who did not give --channels."""
     counters = [key for key, column in unclaimed.items() if len(unclaimed) > 1 and is_counter(column)]
-    candidates = without(unclaimed, counters)
+    empty = [key for key, column in unclaimed.items() if not column.number_count and pd.isna(column.cells).all()]
+    candidates = without(unclaimed, {*counters, *empty})
     numeric = {key: column for key, column in candidates.items() if column.holds_numbers}
     texts = {column.name: column.cells for column in without(candidates, numeric).values()}
     sparse = sparse_columns(numeric, reading)
@@ -136,6 +137,7 @@ def guess_channels(columns: Columns, unclaimed: Columns, reading: Reading) -> tu
     chosen = [key for key in columns if key in numeric or key in reading.state_columns]
 
     notes = [f'"{columns[key].name}" counts the rows, so it is no channel.' for key in counters]
+    notes += [f'"{columns[key].name}" is empty, so it is no channel.' for key in empty]
     for key in sparse:
         notes.append(
             f'"{columns[key].name}" has no value in most rows, so it is no channel. '
