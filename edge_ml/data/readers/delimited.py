@@ -17,7 +17,7 @@ from edge_ml.data.readers.marks import is_settled, split_rows
 from edge_ml.data.readers.numbers import typed_columns, with_numbers
 from edge_ml.data.readers.serial import CAPTURE_FORMS, Skipped
 from edge_ml.data.readers.stray_lines import find_strays
-from edge_ml.data.readers.text import head_of
+from edge_ml.data.readers.text import MAX_HEAD_CHARACTERS, head_of
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 
@@ -29,7 +29,7 @@ MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
 class Body(NamedTuple):
     """A table's rows, without the lines above and among them that are none."""
 
-    text: str
+    content: bytes
     removed: list[int]
     """The lines that were taken out, counted from the first row."""
 
@@ -57,14 +57,15 @@ def find_body(source: str, text: str, head: list[str], layout: Layout, is_captur
             removed.append(row)
         row += 1
         start = stray.end + 1
-    return Body("".join([*pieces, text[start:]]), removed)
+    return Body("".join([*pieces, text[start:]]).encode(), removed)
 
 
 def column_names(body: Body, layout: Layout) -> list[str]:
     """A name for each cell of the widest row. It is empty where the header has none."""
     rows = layout.rows[layout.first_row :]
     if body.removed or layout.header is None:
-        rows = split_rows(head_of(body.text), layout.marks.separator)
+        head = head_of(body.content[:MAX_HEAD_CHARACTERS].decode(errors="ignore"))
+        rows = split_rows(head, layout.marks.separator)
     width = max(map(len, rows), default=0)
     if layout.header is not None:
         return layout.names + [""] * (width - len(layout.names))
@@ -76,7 +77,7 @@ def column_names(body: Body, layout: Layout) -> list[str]:
 def parse(body: Body, layout: Layout, width: int, as_typed: list[int]) -> pd.DataFrame:
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         frame = pd.read_csv(
-            io.BytesIO(body.text.encode()),
+            io.BytesIO(body.content),
             sep=layout.marks.separator,
             decimal=layout.marks.decimal,
             names=range(width),
