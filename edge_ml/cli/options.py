@@ -71,8 +71,8 @@ READING = {
         Option(metavar="N", min=1, help="For --rows-are-windows: how many channels take turns. [default: 1]"),
     ],
     "rate": Annotated[float | None, Option(metavar="HZ", help="Resample to this rate; with no time column, the rate.")],
-    "time_unit": Annotated[str | None, Option(help="s, ms, us or ns, where the time column does not tell.")],
-    "dates": Annotated[str | None, Option(help="dmy or mdy, where the dates do not tell whether the day comes first.")],
+    "time_unit": Annotated[str | None, Option(help="s, ms, us, ns, min, h or d, where the time column does not tell.")],
+    "dates": Annotated[str | None, Option(help="dmy, mdy or ymd, where the dates do not tell their order.")],
     "missing": Annotated[
         str | None,
         Option(help="Where a number is missing: refuse, drop the row, or fill from its neighbours. [default: refuse]"),

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -87,7 +88,10 @@ def check_one_source(source: str, timing: Timing, texts: pd.DataFrame) -> None:
     for name, cells in texts.items():
         repeated = timing.steps.eq(0)
         if repeated.mean() > INTERLEAVED_SHARE and cells.ne(cells.shift())[repeated].all():
-            raise InputError(f'{source} has several rows for one time, told apart by "{name}". Rename it "subject".')
+            raise InputError(
+                f'{source} has several rows for one time, told apart by "{name}". '
+                f"Pass --subject {shlex.quote(str(name))}."
+            )
 
 
 def add_state_channels(
@@ -102,7 +106,7 @@ def add_state_channels(
     for name in texts.columns:
         if rate_hz < MIN_WINDOWED_HZ and looks_like_states(name, texts[name], others):
             columns[name] = texts[name].astype(object)
-            notes.append(f'"{name}" is taken as a channel of states.')
+            notes.append(f'"{name}" is taken as a channel of states. Else name it in --label or --subject.')
         else:
             notes.append(f'"{name}" holds no numbers, so it is no channel. If it holds states, name it in --states.')
     return notes

@@ -129,13 +129,14 @@ def cut(recordings: Recordings, window: int, hop: int) -> Examples:
 
 
 def reading_for(model: Interface, reading: Reading) -> Reading:
-    """Adds to the user's options what the model knows: its channels, states, labels and codes for missing values."""
+    """Adds to the user's options what the model knows: its channels, states, rate, labels and missing codes."""
     facts = getattr(model, "facts", {})
     labels = [*model.labels, *trained_normal(facts), *facts.get("anomalies", ())] if model.chooses else []
     return replace(
         reading,
         channels=model.contract.names,
         known_states={folded(channel.name): channel.states for channel in model.contract.channels},
+        known_rate=model.contract.rate_hz,
         known_labels=reading.known_labels or labels,  # what the user names comes first
         missing_value=[*reading.missing_codes, *facts.get("missing_codes", ())],
     )

@@ -19,6 +19,7 @@ from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.text import read_text
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
+from edge_ml.model import clocks
 from edge_ml.model.names import folded
 
 NAME = re.compile(r"[-_ .]*(label|annotation|segment|interval|range|event)s?[-_ .]*", re.IGNORECASE)
@@ -79,7 +80,7 @@ def edges(source: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Float
     elif text.str.fullmatch(r"\d+(:\d+){1,2}(\.\d+)?").all():  # [hours:]minutes:seconds
         values = np.array([np.polyval(list(map(float, cell.split(":"))), 60) for cell in text])
     else:
-        values = times.from_dates(text, reading.dates == "dmy" if reading.dates else None, source)
+        values = times.from_written(text.to_numpy(object), reading.dates, source)
     if (faulty := ~np.isfinite(values)).any():
         raise InputError(f'{source}, line {cells.index[faulty][0]}: "{cells.name}" is no time. Mend it.')
     return values, written
@@ -114,9 +115,10 @@ def row_labels(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[
         return labels_at(rows, ranges), "rows"
     if t is None:
         raise InputError(f"{ranges.source} gives times, but {table.source} has none. Pass --time or --rate.")
-    scale = times.per_second("t", ranges.unit, ranges.starts, reading.time_unit) or 1
+    unit = clocks.unit_spelled(ranges.unit) or reading.time_unit or clocks.unit_by_size(float(np.median(ranges.starts)))
+    scale = clocks.TICKS_PER_SECOND[unit or "s"]
     first = np.nanmin(t)
-    is_unix_time = ranges.starts.min() / scale > times.UNIX_SECONDS[0]
+    is_unix_time = ranges.starts.min() / scale > clocks.UNIX_SECONDS[0]
     span = (ranges.ends.max() - ranges.starts.min()) / scale
     if not ranges.unit and not is_unix_time and span > MAX_OVERRUN * (np.nanmax(t) - first):
         raise InputError(
@@ -191,7 +193,7 @@ def meant_by(table: RangeTable, recorded: Recorded, reading: Reading) -> list[tu
     if not meant and NAME.fullmatch(folder.name):  # labels/walk.csv for data/walk.csv
         meant = recorded.named(name, folder.parent)
     beside = recorded.by_folder.get(folder, set())
-    if not meant and (len(beside) == 1 or ranges.starts.min() > times.UNIX_SECONDS[0]):
+    if not meant and (len(beside) == 1 or ranges.starts.min() > clocks.UNIX_SECONDS[0]):
         meant = beside
     if not meant:
         raise InputError(

@@ -15,8 +15,8 @@ from edge_ml.data.readers.paths import Found, stem
 from edge_ml.data.readers.sensor_names import Sensor, find_sensors, label_path, own_names, whole_name
 from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors, read_sensor
 from edge_ml.data.readers.table import Table, interpret
-from edge_ml.data.readers.times import UNIX_SECONDS
 from edge_ml.errors import InputError
+from edge_ml.model.clocks import UNIX_SECONDS
 from edge_ml.model.names import folded, listed
 
 SAME_SPAN = 0.9

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.model.clocks import DAY, TICKS_PER_SECOND, unit_by_size, unit_in_name, unit_spelled
-from edge_ml.model.clocks import UNIX_SECONDS as UNIX_SECONDS
+from edge_ml.model.clocks import DAY
 
 HOUR = 3600
 JUDGED_CELLS = 9
@@ -212,15 +211,3 @@ def from_written(cells: NDArray[Any], order: str | None, place: str) -> Floats:
     if not any(map(kind_of_text, texts)):  # such as a month, 2025-03
         return since_1970(cells, None)
     return from_local_spelling(cells, order, place)
-
-
-def from_dates(dates: "pd.Series[str]", day_first: bool | None, place: str) -> Floats:
-    """As `from_written`, for text outside a table of samples."""
-    order = None if day_first is None else ("dmy" if day_first else "mdy")
-    return from_written(dates.to_numpy(object), order, place)
-
-
-def per_second(name: str, unit: str, ticks: Floats, stated: str | None) -> float | None:
-    """How many ticks make a second, if the header, the user or the numbers' size tells."""
-    told = unit_spelled(unit) or unit_in_name(name) or stated or unit_by_size(float(np.nanmedian(ticks)))
-    return TICKS_PER_SECOND[told] if told else None
