@@ -20,7 +20,6 @@ from edge_ml.data import cut, read_recordings
 from edge_ml.data.readers.files import MAX_FILE_BYTES
 
 FILES = 2000
-MAX_MS_A_FILE = 2
 
 
 def read(path, hop=64):
@@ -28,6 +27,11 @@ def read(path, hop=64):
     examples.labels()
     for _ in examples.batches():
         pass
+
+
+def read_with_pandas(folder):
+    for path in folder.iterdir():
+        pd.read_csv(path)
 
 
 def refuse(path):
@@ -79,11 +83,12 @@ def main():
             "memory, 64 times the windows": (peak(once, 1) / memory, 1.2),
             "time, refusing a file past the limit": (seconds(refuse, huge) / base, 0.1),
         }
-        ms_a_file = 1000 * (seconds(read, many) - base) / FILES
-    print(f"the same rows in {FILES:,} files: {ms_a_file:.2f} ms more for each file   (limit {MAX_MS_A_FILE})")
+        for_the_files = np.median([seconds(read, many) for _ in range(3)]) - base
+        ratios["time for each file, against read_csv"] = (for_the_files / seconds(read_with_pandas, many), 4.5)
+    print(f"the same rows in {FILES:,} files: {1000 * for_the_files / FILES:.2f} ms more for each file")
     for name, (ratio, limit) in ratios.items():
         print(f"{name:<40}{ratio:7.2f} ×   (limit {limit})")
-    sys.exit(ms_a_file > MAX_MS_A_FILE or any(ratio > limit for ratio, limit in ratios.values()))
+    sys.exit(any(ratio > limit for ratio, limit in ratios.values()))
 
 
 if __name__ == "__main__":

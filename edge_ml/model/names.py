@@ -14,6 +14,8 @@ HEADER = re.compile(r"(.+?)\s+\((.*)\)|(.+?)\s*\[(.*)\]|(time\w*|t)\((.*)\)", re
 
 def folded(name: str) -> str:
     """What is left of a name when letter case, Unicode forms and stray spaces do not count."""
+    if name.isascii() and name.isidentifier():  # most names, several times faster
+        return name.lower()
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 

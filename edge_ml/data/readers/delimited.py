@@ -21,6 +21,8 @@ from edge_ml.data.readers.text import MAX_HEAD_CHARACTERS, head_of
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 
+SMALL_FILE_BYTES = 2**20
+"""Up to this size a file is parsed in one piece, which is faster."""
 MAX_COLUMNS = 2 * MAX_CHANNELS
 MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
 """The values of the largest window, and a label."""
@@ -86,6 +88,7 @@ def parse(body: Body, layout: Layout, width: int, as_typed: list[int]) -> pd.Dat
             na_values=[""],
             skip_blank_lines=False,
             skipinitialspace=True,
+            low_memory=len(body.content) > SMALL_FILE_BYTES,
         )
     first_line = layout.first_row + 1
     frame.index = pd.RangeIndex(first_line, first_line + len(frame))

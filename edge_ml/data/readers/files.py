@@ -4,7 +4,7 @@ import gzip
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile
@@ -35,7 +35,7 @@ class File:
     def on_disk(cls, path: Path) -> "File":
         return cls(str(path), path, partial(open_within_limit, path))
 
-    @property
+    @cached_property
     def form(self) -> str:
         """Its ending, without a .gz."""
         return Path(self.path.name.lower().removesuffix(".gz")).suffix

@@ -40,7 +40,8 @@ def suspects(text: str, start: int, layout: Layout) -> Iterator[re.Match[str]]:
     separator = re.escape(layout.marks.separator)
     number = STARTS_AS_NUMBER
     if not starts_with_number(layout):
-        number = rf"(?:[^\n{separator}]*+{separator})+?{STARTS_AS_NUMBER}[\d.,]*+(?![a-z])"
+        marks = ".,".replace(layout.marks.separator, "")
+        number = rf"(?:[^\n{separator}]*+{separator})+?{STARTS_AS_NUMBER}[\d{marks}]*+(?![a-z])"
     return re.compile(rf"\n(?!{number})([^\n]+)").finditer(text, max(start - 1, 0))
 
 
