@@ -108,7 +108,7 @@ def add_state_channels(
             columns[name] = texts[name].astype(object)
             notes.append(f'"{name}" is taken as a channel of states. Else name it in --label or --subject.')
         else:
-            notes.append(f'"{name}" holds no numbers, so it is no channel. If it holds states, name it in --states.')
+            notes.append(f'"{name}" holds no numbers, so it is no channel. To use it, name it in --label or --states.')
     return notes
 
 

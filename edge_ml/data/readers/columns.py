@@ -163,10 +163,13 @@ def by_name(columns: list[Column], asked: Collection[str]) -> Columns:
             if len(filled) and (column.written_time or f"ch{at + 1}" in asked):
                 header = f"ch{at + 1}"
             elif len(filled) and at:
-                raise InputError(f"{column.source}, line {filled[0]}: column {at + 1} has no name in the header.")
+                place = f"{column.source}, line {filled[0]}"
+                raise InputError(f"{place}: column {at + 1} has no name in the header. Give each column one.")
             else:  # it is empty, or a row index
                 continue
         name, unit = name_and_unit(header)
+        if folded(name) not in asked:
+            name = name.replace(", ", " ")  # options part their names by commas
         if folded(name) in named or folded(header) in asked:
             name = header
         if folded(name) in named:

@@ -60,6 +60,9 @@ def keeps_rising(column: Column) -> bool:
 def rises_steadily(column: Column) -> bool:
     """So plainly that it is a clock or a counter, though it has no name."""
     steps = steps_of(column)
+    ticks = np.flatnonzero(steps)
+    if len(ticks) > MIN_NAMELESS_STEPS and 2 * len(ticks) <= len(steps):  # a coarse clock ticks every so many rows
+        return share(steps[ticks] > 0) >= MOSTLY and is_even(steps[ticks], 0.01) and is_even(np.diff(ticks), 0.25)
     if len(steps) < MIN_NAMELESS_STEPS or share(steps > 0) < MOSTLY:
         return False
     whole_numbers = not (steps % 1).any()

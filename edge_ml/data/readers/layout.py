@@ -4,16 +4,15 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from edge_ml.data.readers.marks import Marks, Rows, find_marks
+from edge_ml.data.readers.marks import STAMP, Marks, Rows, find_marks
 from edge_ml.data.readers.numbers import KNOWN_UNIT
 from edge_ml.data.readers.serial import BOOT
 from edge_ml.model.names import folded
 
-STAMP = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d")
 DATE_FORM = r"(?i:[ymdhs]{2,4}(?:[-/.: ][ymdhsf]{1,4})+)"
 UNIT = re.compile(rf"|-|\[.*\]|\(.*\)|°.?|\w+/\w+(\^2)?|{KNOWN_UNIT}|{DATE_FORM}")
-REMARK = re.compile(r"(#|//).*([:=]|\s\d)|#(group|datatype|default)\b|\"?sep=")
-"""A comment line, as opposed to a header behind a #. InfluxDB's annotations and Excel's `sep=` are such lines."""
+REMARK = re.compile(r"(#(?![,;\t])|//).*([:=]|\s\d)|#(group|datatype|default)\b|\"?sep=")
+"""A comment line, unlike a header that begins with #. InfluxDB's annotations and Excel's `sep=` are such lines."""
 MESSAGE = re.compile(rf"{BOOT.pattern}|\b0x[\da-fA-F]+\b|(\.\.\.|!)\s*$")
 NAME = re.compile(r"(?!(?i:nan|inf|ovf|null|none|n/?a|err(or)?)$)[^\W\d].*")
 ROWS_TO_PEEK = 24
@@ -73,7 +72,7 @@ def filled_cells(row: list[str]) -> int:
 
 def is_preamble(line: str, row: list[str], marks: Marks) -> bool:
     """Whether a line is a comment, a board's message or a setting such as `Rate:,60`."""
-    if REMARK.match(" ".join(row)) or BOOT.search(line):
+    if REMARK.match(marks.separator.join(row)) or BOOT.search(line):
         return True
     is_setting = filled_cells(row) == 2 and row[0].endswith(":")
     return is_setting or bool(MESSAGE.search(line) and not any(map(marks.number.fullmatch, row)))
@@ -86,10 +85,10 @@ def header_cells(row: list[str], marks: Marks) -> list[str]:
 
 
 def is_sentence(cells: list[str], marks: Marks, width: int) -> bool:
-    """Whether words above a capture's rows are a message: they do not fit the columns, and hold spaces."""
+    """Whether words above a capture's rows are a message: they do not fit the columns, and are mostly phrases."""
     if marks.separator == " ":
         return filled_cells(cells) != width or any(map(marks.number.fullmatch, cells))
-    return len(cells) < width and any(" " in cell for cell in cells)
+    return len(cells) < width and 2 * sum(" " in cell for cell in cells) >= len(cells)
 
 
 def late_header(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> int | None:

@@ -21,6 +21,7 @@ def number_pattern(decimal: str, unit: str) -> re.Pattern[str]:
     return cell_pattern(rf"(?:{plain(decimal)}|{surely_grouped}){unit}")
 
 
+STAMP = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d")
 NUMBER = {mark: number_pattern(mark, "") for mark in ".,"}
 NUMBER_WITH_UNIT = {mark: number_pattern(mark, rf"(?: ?{KNOWN_UNIT})?") for mark in ".,"}
 ENDS_IN_UNIT = re.compile(rf"\d ?{KNOWN_UNIT}(?:$|[,;|\t\" ])")
@@ -87,7 +88,7 @@ def find_marks(lines: list[str]) -> tuple[Marks, Rows]:
     best, marks = max(((fit_of(tables[each.separator], each), each) for each in tried), key=lambda pair: pair[0])
     if best.numbers < len(sample) / 2:  # spaces come last, since they also part the words of any text
         rows = split_rows(lines, " ")
-        lower = split_rows(sample, " ")
+        lower = [[cell for cell in row if not STAMP.search(cell)] for row in split_rows(sample, " ")]
         spaced = max((Marks(" ", mark, number[mark]) for mark in ".,"), key=lambda each: fit_of(rows, each))
         share = max(fit_of(rows, spaced).share_of_numbers, fit_of(lower, spaced).share_of_numbers)
         if share > 0.5 and fit_of(rows, spaced).numbers > best.numbers:

@@ -37,6 +37,8 @@ ESP_LOG = re.compile(r"[IWEDV] \(")
 """ESP-IDF begins each line with a level, and the milliseconds since boot in brackets."""
 MIN_LINES = 2
 MIN_RUN = 3
+MIN_DIGITS_OF_A_COUNT = 3
+"""So many digits after a comma, never with a leading zero, are a value of their own, as in `adc: 512,498`."""
 MIN_SHARE_OF_TURNS = 0.9
 MIN_UNSIGNED_LINES = 8
 MIN_SHARE = 0.2
@@ -92,8 +94,10 @@ def has_pairs(head: list[str]) -> bool:
     if len(named) <= sum(bool(TABLE_ROW.search(line)) for line in sample if line not in named):
         return False
     for separator in ",;\t":
-        parts = named[-1].count(separator)
-        has_header = parts and head[0].count(separator) == parts and not re.search("[:=]", head[0])
+        parts = named[-1].rstrip(f"{separator} ").count(separator)
+        has_header = (
+            parts and head[0].rstrip(f"{separator} ").count(separator) == parts and not re.search("[:=]", head[0])
+        )
         if has_header and len(PAIR.findall(named[-1])) <= parts:
             return False
     return max(Counter(split_line(0, line).names for line in head if PAIR.search(line)).values()) >= MIN_LINES
@@ -136,8 +140,9 @@ def split_line(number: int, text: str) -> Line:
 def with_decimal_points(text: str) -> str:
     """Commas are decimal marks if each has equally many digits after it. Otherwise `x: 1,5` is a list."""
     head = "\n".join(sample_of(head_of(text), HEAD_LINES))
-    decimals = {len(digits) for _, digits in DECIMAL_COMMA.findall(head)}
-    if len(decimals) != 1 or re.search(r"[:=]\s*[-+]?\d+(\.\d|,-\d)", head):
+    fractions = [digits for _, digits in DECIMAL_COMMA.findall(head)]
+    are_counts = all(len(digits) >= MIN_DIGITS_OF_A_COUNT and digits[0] != "0" for digits in fractions)
+    if are_counts or len(set(map(len, fractions))) != 1 or re.search(r"[:=]\s*[-+]?\d+(\.\d|,-\d)", head):
         return text
     return DECIMAL_COMMA.sub(r"\1.\2", text)
 

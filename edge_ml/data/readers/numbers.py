@@ -19,7 +19,8 @@ BASE_UNITS = ("s", "g", "m", "V", "A", "W", "Wh", "Ah", "VA", "var", "J", "N", "
 SCALED = {prefix + base: (base, scale) for base in BASE_UNITS for prefix, scale in PREFIXES.items()}
 """For a unit such as kW: its base, and how many of those it is."""
 KNOWN_UNIT = (
-    rf"(?:[{''.join(PREFIXES)}]?(?:{'|'.join(BASE_UNITS)})|% ?RH|%H?|[°º*] ?[CF]?|[CFKG℃℉]|deg(?:rees)?(?: ?[CF])?"
+    rf"(?:[{''.join(PREFIXES)}]?(?:{'|'.join(BASE_UNITS)})|% ?RH|%H?|[°º*] ?[CF]?|\^[CF]|[CFKG℃℉]"
+    r"|deg(?:rees)?(?: ?[CF])?"
     r"|[^\W\d]{1,4}/[^\W\d]{1,3}(?:\^?[23])?|°/s|sec|min|rad|dps|rpm|RPM|bpm|BPM|pp[mb]|lux|lx|dB[mA]?|psi|[Vv]olts)"
 )
 ANY_UNIT = r"(?:[^\W\d_]|[°%*℃℉])[^\s\d,;:=]{0,11}[23]?"

@@ -5,17 +5,22 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from edge_ml.data.readers.numbers import KNOWN_UNIT
 from edge_ml.data.readers.text import sample_of
 from edge_ml.model.names import folded, name_and_unit
 
 CAPTURE_FORMS = (".txt", ".log")
 """Such a file, or any with a monitor's stamps, is a capture: lines of words are usual in it."""
-CLOCK = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T])?\d\d?:\d\d:\d\d(?:[.:,]\d+)?"
+CLOCK = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T])?\d\d?:\d\d?:\d\d?(?:[.:,]\d+)?"
 MARKED_STAMP = re.compile(rf'"?\[?({CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ')
 """As the Arduino IDE, PlatformIO, Tera Term and minicom write it. A stamp that was cut has no group."""
 BARE_STAMP = re.compile(rf"({CLOCK})(?::?[ \t]+|$)")
 """As CoolTerm writes it. It is the monitor's only if the rest of the line is in another form."""
-OTHER_FORM = re.compile(r"(?:-?[\d.]+, ?){2}|-?\d+\.\d+, ?-?\d|-?\d+, ?-?\d+\.\d|[^\W\d][\w ]*[:=]\s*-?\d")
+OTHER_FORM = re.compile(
+    r":?\s*(?:(?:-?[\d.]+, ?){2}|-?\d+\.\d+, ?-?\d|-?\d+, ?-?\d+\.\d|[^\W\d][\w ]*[:=]\s*-?\d)"
+    rf"|:? +-?\d[\d.,]*+ ?(?:{KNOWN_UNIT},|(?:{KNOWN_UNIT})? ?[;|\t]|(?<=, ))\s*-?\d"
+)
+"""What follows such a stamp: named values, or numbers that are parted otherwise than from the stamp."""
 BOOT = re.compile(
     r"ets [A-Z][a-z]{2} |\brst(?: cause)?:|=~=~=|^(?:ESP-ROM|Build|configsip|SPIWP|clk_drv|Saved PC):|^mode:[DQ]"
     r"|^(?:load|entry|chksum|csum)[: ]0x|^(?:tail|ho) \d|^~ld$"
@@ -61,7 +66,7 @@ def stamp_pattern(head: list[str]) -> re.Pattern[str] | None:
     sample = sample_of(head)
     if sum(bool(MARKED_STAMP.match(line)) for line in sample) > len(sample) / 2:
         return MARKED_STAMP
-    rests = [line[found.end() :] for line in sample if (found := BARE_STAMP.match(line))]
+    rests = [line[found.end(1) :] for line in sample if (found := BARE_STAMP.match(line))]
     if len(rests) > len(sample) / 2 and sum(bool(OTHER_FORM.match(rest)) for rest in rests) > len(rests) / 4:
         return BARE_STAMP
     return None

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, STAMP, Layout, filled_cells
-from edge_ml.data.readers.marks import split_rows
+from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, Layout, filled_cells
+from edge_ml.data.readers.marks import STAMP, split_rows
 from edge_ml.data.readers.serial import BOOT
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded
 
 STARTS_AS_NUMBER = r'[ \t"]*+[-+\N{MINUS SIGN}]?[.,]?\d'
+MAX_SHARE_RUN_TOGETHER = 0.01
 MIN_ROWS_OF_ONE_FORMAT = 20
 """If so many rows have equally many decimals, a first or last line with fewer was cut."""
 
@@ -100,7 +101,7 @@ def cut_ends(text: str, start: int, layout: Layout, is_capture: bool) -> Iterato
     """The first line of a file with no header, and the last line of any, if the capture began or ended within it."""
     if layout.header is None:
         cells = layout.rows[layout.first_row]
-        is_damaged = is_capture and (lacks_decimals(cells[0], 0, layout) or is_outnumbered(cells, layout))
+        is_damaged = is_capture and lacks_decimals(cells[0], 0, layout)
         if is_damaged or len(cells) < len(layout.typical):
             yield Stray(start, start + len(text[start:].partition("\n")[0]))
     last = line_before(text, len(text))
@@ -113,10 +114,18 @@ def cut_ends(text: str, start: int, layout: Layout, is_capture: bool) -> Iterato
         yield last
 
 
-def is_outnumbered(cells: list[str], layout: Layout) -> bool:
-    """Whether the rows below are all of one width, and this line has more cells: two lines ran together."""
-    widths = {len(row) for row in layout.rows[layout.first_row + 1 : -1][:MIN_ROWS_OF_ONE_FORMAT] if row}
-    return len(widths) == 1 and len(cells) > min(widths)
+def run_together(text: str, start: int, layout: Layout) -> list[Stray]:
+    """A capture's lines with more cells than its rows, as when a line end was lost. Many such lines are a fault."""
+    widths = sorted(len(row) for row in layout.rows[layout.first_row :] if row) or [0]
+    width = max(widths[len(widths) // 2], len(layout.names), 1)
+    separator = re.escape(layout.marks.separator)
+    wider = re.compile(rf"\n((?: *+[^\n{separator}]*+{separator}){{{width}}}[^\n]+)")
+    strays = [
+        Stray(found.start(), found.end() - 1)
+        for found in wider.finditer(f"\n{text}", start)
+        if '"' not in found[1] and any(cells_of(found[1], layout)[width:])
+    ]
+    return strays if len(strays) <= 1 + MAX_SHARE_RUN_TOGETHER * text.count("\n") else []
 
 
 def find_strays(source: str, text: str, start: int, layout: Layout, is_capture: bool) -> list[Stray]:
@@ -124,6 +133,8 @@ def find_strays(source: str, text: str, start: int, layout: Layout, is_capture: 
     if not layout.typical:
         return []
     strays = {stray.start: stray for stray in cut_ends(text, start, layout, is_capture)}
+    if is_capture:
+        strays |= {stray.start: stray for stray in run_together(text, start, layout)}
     opening = {line.strip() for line in text[:start].split("\n")}
     quotes = 0
     counted = start

@@ -22,7 +22,8 @@ ORDERS = ("dmy", "mdy", "ymd")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 NUMERIC_DATE = re.compile(r"(\d{4}|\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d?)\.?")
 WORDED_DATE = re.compile(
-    rf"([a-z]+,? )?(\d\d?[-/ ]?{_MONTH}|{_MONTH}[-/ ]+\d\d?)([-/, ]+\d{{2,4}})?|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?", re.I
+    rf"([a-z]+,? )?(\d\d?[-/. ]?{_MONTH}|{_MONTH}[-/ ]+\d\d?)([-/., ]+\d{{2,4}})?|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?",
+    re.I,
 )
 DAY_COUNT = re.compile(r"(\d+) days?")
 COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(?P<time>[T_ -]?[0-2]\d[0-5]\d[0-5]\d(\.\d+)?Z?)?")

@@ -1,0 +1,78 @@
+"""Forms that SD-card loggers and vendors' programs save."""
+
+import numpy as np
+import pytest
+
+from edge_ml import InputError
+
+VALUES = np.float32(np.round(np.random.default_rng(0).normal(0, 3, (40, 2)), 2))
+
+
+def printed(form):
+    """One row a second. `n` counts them."""
+    return "".join(form.format(f"{x:.2f}", f"{y:.2f}", n=n) + "\n" for n, (x, y) in enumerate(VALUES))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"Title: shed"\n"#","Date Time, GMT+01:00","x","y"\n' + printed("{n},03/24/25 10:15:{n:02} AM,{},{}"),
+        "time,device,x,y\n" + printed("10:15:{n:02},imu(ab:12),{},{},"),
+        printed("03/24/2025 10:15:{n:02} {}C, {}C"),
+        printed("03/24/2025 10:15:{n:02} {};{}"),
+        printed("03/24/2025 10:15:{n:02} {}\t{}"),
+        printed("03/24/2025 10:15:{n:02} {} {}"),
+        "date time x y\n" + printed("2025-03-24 10:15:{n:02} {} {}"),
+        printed("24.Mar.2025,10:15:{n},{},{}"),
+        printed("x: {}^C y: {} clock: 0:5:{n}"),
+    ],
+    ids=lambda text: repr(text[:40]),
+)
+def test_the_clock_gives_the_rate_and_every_other_number_is_a_channel(read, text):
+    recordings = read(text, name="log.txt")
+    assert recordings.rate_hz == 1
+    np.testing.assert_array_equal(recordings.values, VALUES)
+    assert not any("holds no numbers" in note and "device" not in note for note in recordings.notes)
+
+
+def test_a_nameless_clock_that_ticks_every_few_rows_is_no_channel(read):
+    text = "".join(f"{500 + row // 4},{x:.2f},{y:.2f}\n" for row, (x, y) in enumerate(VALUES))
+    np.testing.assert_array_equal(read(text).values, VALUES)
+
+
+def test_a_nameless_signal_that_climbs_unevenly_is_a_channel(read):
+    text = "".join(f"{int(row**0.5)},{row % 3}\n" for row in range(400))
+    assert read(text).values.shape == (400, 2)
+
+
+@pytest.mark.parametrize(("form", "joined"), [("{},{};", "1,2;3,4;\n"), ("{} {}", "1.00 2.003.00 4.00\n")])
+def test_two_rows_on_one_line_of_a_capture_are_skipped_and_counted(read, form, joined):
+    recordings = read(printed(form) + joined + printed(form), name="log.txt")
+    np.testing.assert_array_equal(recordings.values, [*VALUES, *VALUES])
+    assert any("Skipped 1 line" in note and "line 41" in note for note in recordings.notes)
+
+
+def test_many_wider_rows_are_not_skipped(read):
+    recordings = read(printed("{},{}") + printed("{},{},7") + printed("{},{}"), name="log.txt")
+    np.testing.assert_array_equal(recordings.values, [*VALUES] * 3)
+
+
+def test_a_name_loses_its_commas_so_that_an_option_can_list_it(read):
+    text = '"Heat, °C (probe 7)","Damp, % (probe 7)"\n' + printed("{},{}")
+    np.testing.assert_array_equal(read(text, channels="Damp %,Heat °C").values, VALUES[:, ::-1])
+
+
+def test_a_column_of_words_may_be_the_label(read):
+    text = "x,y,output\n" + printed("{},{},open") + printed("{},{},shut")
+    assert any('"output"' in note and "--label" in note for note in read(text).notes)
+    assert not any('"output"' in note for note in read(text, label="output").notes)
+
+
+def test_a_header_with_too_few_names_is_not_taken_for_a_message(read):
+    with pytest.raises(InputError, match="column 4 has no name in the header"):
+        read("hour,minute,all probes\n" + printed("10,{n},{},{}"), name="log.txt")
+
+
+def test_counts_with_equally_many_digits_are_a_list(read):
+    recordings = read("adc:512,498\nadc:530,471\nadc:508,502\n", name="log.txt")
+    assert recordings.values.tolist() == [[512, 498], [530, 471], [508, 502]]
