@@ -27,7 +27,7 @@ CLOCK_NAME = re.compile(
     r"|(?P<alone>seconds|millis|micros)(_elapsed)?|last[ _](changed|updated)"
 )
 CLOCK_WORD = re.compile(
-    r"\w*time(stamp)?s?|timer|ts|stamp|date|epoch?|unix|utc|elapsed|ticks?|clock|millis|micros|nanos"
+    r"\w*time\w*|ts|stamp|date|epoch?|unix|utc|elapsed|ticks?|clock|millis|micros|nanos"
     r"|\w*zeit\w*|tiempo|tempo|tijd|czas|время|时间戳?|時間"
 )
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|#")

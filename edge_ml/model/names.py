@@ -9,7 +9,9 @@ Names = str | Sequence[str] | None
 """Several names, or one text with commas between them."""
 
 WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
-HEADER = re.compile(r"(.+?)\s+\((.*)\)|(.+?)\s*\[(.*)\]|(time\w*|t)\((.*)\)", re.DOTALL | re.IGNORECASE)
+HEADER = re.compile(
+    r"(.+?)\s+\((.*)\)|(.+?)\s*\uff08(.*)\uff09|(.+?)\s*\[(.*)\]|(time\w*|t)\((.*)\)", re.DOTALL | re.IGNORECASE
+)
 
 
 def folded(name: str) -> str:

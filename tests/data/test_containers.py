@@ -122,3 +122,12 @@ def test_a_missing_library_is_named(tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         console.run(lambda: read_recordings(tmp_path))
     assert "needs pyarrow. Install edge-ml with its [parquet] extra" in capsys.readouterr().err
+
+
+def test_a_sheet_of_remarks_is_left_out(tmp_path):
+    with pd.ExcelWriter(tmp_path / "pump.xlsx") as book:
+        pd.DataFrame({"Remarks": ["Taken on line 2", "Firmware 1.4", "2026-03-02"]}).to_excel(book, index=False)
+        samples = pd.DataFrame({"t": np.arange(20) / 10, "ax": np.sin(np.arange(20))})
+        samples.to_excel(book, sheet_name="Log", index=False)
+    read = read_recordings(tmp_path / "pump.xlsx")
+    assert (read.names, len(read.values), read.rate_hz) == (["ax"], 20, 10)

@@ -232,3 +232,13 @@ def test_real_logs_of_changes_and_with_codes(shared_data):
     assert even.values[:48, 0].tolist() == [np.float32(0.321)] * 48
     air = read_recordings(shared_data / "logs" / "air_quality.csv", reading=Reading(missing_value=-200, missing="fill"))
     assert air.values.min() > 0
+
+
+def test_a_unit_may_stand_in_full_width_brackets(read):
+    (channel,) = read("heat\uff08K\uff09\n1.5\n0.5\n").channels
+    assert (channel.name, channel.unit) == ("heat", "K")
+
+
+def test_a_clock_is_known_by_its_name_in_any_letter_case(read):
+    rows = "".join(f"{16667 * row},{row % 7}\n" for row in range(40))
+    assert read(f"sampletimefine,ax\n{rows}").names == ["ax"]

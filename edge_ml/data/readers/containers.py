@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +15,10 @@ from zipfile import ZipFile
 from edge_ml.data.readers.files import MAX_FILE_BYTES, File, too_large
 from edge_ml.errors import InputError
 
+FEWEST_ROWS = 2
+NUMBER_FIRST = re.compile(r"\s*[-+]?[.,]?\d")
 ROWS_TO_PEEK = 200
-"""A sheet whose first rows hold no number is no recording."""
+"""A sheet is told by its first rows."""
 
 
 @contextmanager
@@ -61,9 +64,10 @@ def sheet_as_csv(file: File, sheet: Any) -> IO[bytes]:
     return io.BytesIO(text.getvalue().encode())
 
 
-def has_digits(sheet: Any) -> bool:
+def holds_samples(sheet: Any) -> bool:
+    """Whether it has rows of numbers, unlike a sheet of remarks with a date or a version among them."""
     rows = islice(sheet.iter_rows(values_only=True), ROWS_TO_PEEK)
-    return any(letter.isdigit() for row in rows for cell in row if cell is not None for letter in str(cell))
+    return sum(any(NUMBER_FIRST.match(str(cell)) for cell in row) for row in rows) >= FEWEST_ROWS
 
 
 def workbook_sheets(file: File) -> list[File]:
@@ -75,7 +79,7 @@ def workbook_sheets(file: File) -> list[File]:
         sheets = load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
         for sheet in sheets:
             sheet.reset_dimensions()  # some programs state them wrongly
-        filled = [sheet for sheet in sheets if sheet.sheet_state == "visible" and has_digits(sheet)] or sheets[:1]
+        filled = [sheet for sheet in sheets if sheet.sheet_state == "visible" and holds_samples(sheet)] or sheets[:1]
     folder = file.path.with_suffix("")
     if len(filled) == 1:
         return [File(file.source, Path(f"{folder}.csv"), partial(sheet_as_csv, file, filled[0]))]

@@ -75,7 +75,7 @@ def from_edge_impulse(source: str, payload: dict[str, Any]) -> pd.DataFrame:
             'and "values" with a number for each.'
         ) from None
     frame = pd.DataFrame(values, columns=names, index=pd.RangeIndex(1, len(values) + 1, name="row"))
-    return frame.assign(**{"t [ms]": np.arange(len(values)) * interval}) if interval > 0 else frame
+    return frame.assign(**{"t [ms]": np.arange(len(values)) * interval}) if 0 < interval < np.inf else frame
 
 
 def from_rows(source: str, records: list[tuple[int, Any]], counted: str, size: int) -> pd.DataFrame:

@@ -83,7 +83,7 @@ def series_names(fields: Column, tags: Columns) -> "pd.Series[str]":
     names = pd.Series(fields.cells, dtype=object)
     for tag in tags.values():
         cells = pd.Series(tag.cells)
-        differs = cells.groupby(names).transform("nunique") > 1
+        differs = cells.astype(str).map(folded).groupby(names).transform("nunique") > 1
         if differs.any():
             names = names.mask(differs, names + "." + cells.astype(str))
     return names
