@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -117,6 +118,8 @@ class Route:
         self.watchers: list[Watcher] = []
         self.waiting: list[tuple[str, Stream, FullWindow]] = []
         self.results: list[Result] = []
+        self.due = math.inf
+        """The Unix time at which `expire` next has work."""
         self.swap(runner)
 
     @property
@@ -227,6 +230,9 @@ class Route:
         if taken:
             counts["taken"] += 1
         return previous_device is not None
+
+    def expire(self, now: float, listening: float) -> None:
+        """Releases the messages that have waited long enough for a missing one. Call it before `finish`."""
 
     def failed(self, cause: str, where: str, error: Exception) -> None:
         self.counts[cause] += 1
