@@ -87,6 +87,12 @@ class Gateway:
         self.counts: Counter[str] = Counter()
         """What happened to the connection."""
         self.online = False
+        self.delivered_at = 0.0
+        """The time.monotonic() at which the broker last took a result; 0 if it has taken none."""
+        self.results_dropped: str | None = None
+        """Why results do not get past the broker, if that is known."""
+        self.refusal: str | None = None
+        """Why the broker refuses the login or a subscription now."""
         self.listening = 0.0
         """The Unix time at which the present connection began; 0 until the first subscription is granted."""
         self.ticked_at = 0.0
@@ -136,6 +142,7 @@ class Gateway:
         """At the start, a broker's refusal means wrong settings and is fatal. Later, the gateway keeps trying."""
         if not self.listening:
             raise InputError(message)
+        self.refusal = message
         self.warn("refused", message)
 
     def publish(self, topic: str, payload: str | bytes, retain: bool = False) -> None:
@@ -174,6 +181,7 @@ class Gateway:
                 )
         self.journal.remember("filters", json.dumps(self.filters))
         self.online = True
+        self.refusal = None
         if not self.listening:
             self.listening = time.time()
         self.publish(self.status_topic, "online", retain=True)
@@ -199,7 +207,11 @@ class Gateway:
         del self.in_flight[mid]
         if code >= FIRST_FAILURE:
             reason = ReasonCode(PacketTypes.PUBACK, identifier=code)
-            self.warn("result_refused", f"The broker refuses the gateway's results: {reason}.")
+            self.results_dropped = f"The broker refuses the gateway's results: {reason}."
+            self.warn("result_refused", self.results_dropped)
+        else:
+            self.delivered_at = time.monotonic()
+            self.results_dropped = None
 
     def settle(self, alive: bool) -> None:
         """Commits the inbox, and then acknowledges it if the connection is `alive`: packet ids end with theirs."""
@@ -279,6 +291,7 @@ class Gateway:
             return self.refused(refusals.handshake(address, error))
         except OSError as error:
             self.unanswered = 0
+            self.refusal = None
             return self.warn(
                 "no_broker", f"No broker at {address}: {error.strerror or error}. Trying until there is one."
             )
