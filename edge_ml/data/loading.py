@@ -22,6 +22,7 @@ from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import MAX_STATES, MIN_WINDOWED_HZ
 from edge_ml.model.names import folded
+from edge_ml.model.units import units_agree
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def check_alike(tables: list[Table]) -> None:
         units = {folded(name): unit for name, unit in table.units.items()}
         for name, unit in first.units.items():
             other = units.get(folded(name), "")
-            if unit and folded(other) not in ("", folded(unit)):
+            if unit != other and not units_agree(unit, other):
                 raise InputError(f'"{name}" is in {unit} in {first.source}, but in {other} in {table.source}.')
         if ("t" in table.about) != ("t" in first.about):
             raise InputError(f"Only one of {first.source} and {table.source} has a time column.")

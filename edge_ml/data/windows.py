@@ -23,6 +23,7 @@ from edge_ml.model.contract import check_window
 from edge_ml.model.guard import Hits, count_hits
 from edge_ml.model.names import folded
 from edge_ml.model.normal import trained_normal
+from edge_ml.model.units import units_agree
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +145,7 @@ def reading_for(model: Interface, reading: Reading) -> Reading:
 
 def check_units(recordings: Recordings, contract: Contract) -> None:
     for wanted, found in zip(contract.channels, recordings.channels, strict=True):
-        if wanted.unit and found.unit and folded(found.unit) != folded(wanted.unit):
+        if not units_agree(found.unit, wanted.unit):
             raise InputError(
                 f'{recordings.source} has "{wanted.name}" in {found.unit}, but the model takes {wanted.unit}.'
             )

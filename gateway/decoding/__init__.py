@@ -36,9 +36,8 @@ HOUSEKEEPING = re.compile(
 def is_plain(settings: Decoding) -> bool:
     """Whether the payloads have the default shape, for which there is a fast decoder."""
     usual = Decoding()
-    keys = set(Decoding.__struct_fields__) - {"topic", "ignore", "channels"}
-    renamed = any(name != place for name, place in settings.channels.items())
-    return not renamed and all(getattr(settings, key) == getattr(usual, key) for key in keys)
+    keys = set(Decoding.__struct_fields__) - {"topic", "ignore", "channels", "blocks"}
+    return not settings.renames and all(getattr(settings, key) == getattr(usual, key) for key in keys)
 
 
 def decoder_for(settings: Decoding, contract: Contract) -> Decoder:

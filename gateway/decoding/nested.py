@@ -41,6 +41,13 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
 
     def samples_in(node: Any) -> Samples:
         values = values_in(node, settings.partial)
+        lists = [place for place, value in zip(places, values, strict=True) if isinstance(value, list)]
+        if lists and settings.renames and not settings.blocks:
+            raise Rejected(
+                "not_a_block",
+                f'"{lists[0]}" is a list. For one of its values, write "{lists[0]}[0]" in channels. '
+                "If they are samples in time, set blocks = true",
+            )
         if not isinstance(values[0], list):
             return one_sample(values, channels) if settings.partial else Samples(packed([values], channels))
         if not all(isinstance(column, list) and 0 < len(column) == len(values[0]) for column in values):

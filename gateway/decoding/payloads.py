@@ -13,7 +13,7 @@ import msgspec
 from edge_ml.errors import InputError
 from edge_ml.model import Channel, Contract
 from edge_ml.model.contract import RATE_TOLERANCE
-from edge_ml.model.names import folded
+from edge_ml.model.units import units_agree
 from gateway.mqtt.topics import MAX_DEVICE_NAME
 
 MAX_PAYLOAD_BYTES = 2**20
@@ -25,19 +25,9 @@ STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 PRESENCE = (b"online", b"offline", b"Online", b"Offline")
 SWITCHED = {"on": 1, "off": 0, "true": 1, "false": 0}
-SPELLINGS = {
-    "c": ("cel", "°c", "degc", "celsius"),
-    "f": ("°f", "degf", "fahrenheit"),
-    "m/s2": ("m/s/s", "ms-2"),
-    "deg/s": ("°/s", "dps"),
-    "deg": ("°",),
-    "%": ("%rh", "%el", "percent"),
-    "lx": ("lux",),
-    "hpa": ("mbar",),
-    "ohm": ("ω",),
-    "": ("n/a",),
-}
-UNITS = {spelling: unit for unit, spellings in SPELLINGS.items() for spelling in spellings}
+QUOTED_NUMBER = re.compile(r"\s*[-+]?(\d++(\.\d*+)?|\.\d++)([eE][-+]?\d+)?\s*")
+STRING_OR_NO_NUMBER = re.compile(rb"(%s)|[-+]?\b(?i:nan|inf|infinity|ovf)\b" % STRING.pattern, re.DOTALL)
+"""The latter is what printf and Arduino's print write for a float that has no digits."""
 
 
 class Rejected(Exception):
@@ -105,7 +95,9 @@ def parse(payload: bytes) -> Any:
         try:
             return msgspec.json.decode(payload)
         except msgspec.DecodeError:
-            return json.loads(payload.decode("utf-8-sig"))  # slower, but it lets a NaN through to be named as one
+            # Slower, but a NaN gets through. It matters only in a channel, where it is then named as the cause.
+            with_nans = STRING_OR_NO_NUMBER.sub(lambda found: found[1] or b"NaN", payload)
+            return json.loads(with_nans.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise Rejected("not_utf8", "the payload is not UTF-8 text") from None
     except ValueError:
@@ -122,7 +114,9 @@ def number_for(value: Any, channel: Channel) -> float:
             return channel.index_of(value)
         except InputError as error:
             raise Rejected("unknown_state", ascii(str(error))) from None
-    number: float = SWITCHED.get(value.lower(), math.nan) if isinstance(value, str) else value
+    number: float = value
+    if isinstance(value, str):
+        number = float(value) if QUOTED_NUMBER.fullmatch(value) else SWITCHED.get(value.lower(), math.nan)
     if not is_number(number):
         raise Rejected("not_a_number", f'"{channel.name}" is {value!a:.40}, which is not a finite number')
     return number
@@ -138,12 +132,13 @@ def one_sample(row: Sequence[Any], channels: Sequence[Channel]) -> Samples:
     return Samples(array("f", values).tobytes(), partial=None in row)
 
 
+def wrong_unit(stated: object, channel: Channel) -> Rejected:
+    return Rejected("wrong_unit", f'"{channel.name}" is in {stated!a:.40}, and the model takes {channel.unit}')
+
+
 def check_unit(stated: object, channel: Channel) -> None:
-    if stated and channel.unit and stated != channel.unit:
-        spelled = [folded(str(unit)).replace("^", "").replace(" ", "") for unit in (stated, channel.unit)]
-        theirs, ours = (UNITS.get(unit, unit) for unit in spelled)
-        if theirs and ours and theirs != ours:
-            raise Rejected("wrong_unit", f'"{channel.name}" is in {stated!a:.40}, and the model takes {channel.unit}')
+    if stated and stated != channel.unit and not units_agree(str(stated), channel.unit):
+        raise wrong_unit(stated, channel)
 
 
 def check_period(period: float, contract: Contract) -> None:

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from edge_ml.model import Contract
+from edge_ml.model import Channel, Contract
+from edge_ml.model.units import units_agree
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import (
     Decoder,
     Rejected,
     Samples,
     check_period,
-    check_unit,
     is_number,
     one_sample,
     parse,
+    wrong_unit,
 )
 from gateway.decoding.settings import Decoding
 from gateway.mqtt.topics import MAX_DEVICE_NAME
@@ -24,16 +25,41 @@ ABSOLUTE = 2**28
 """A smaller time is relative to now."""
 MAX_VALUES = 2**20
 """The most values in a pack's rows, counting those that a partial row lacks."""
-BASES = {"bn": "", "bt": 0, "bu": "", "bv": 0, "bs": 0, "bver": VERSION}
+RATIO = "/"
+"""SenML's % is no percentage, but another name for this unit, which runs from 0 to 1 (section 12.1)."""
+WITH_UNIT = re.compile(r"(.*?) ?\[(.+)\]")
+BASES = {"bn", "bt", "bu", "bv", "bs", "bver"}
 NUMBERS = {"bt", "bv", "bs", "bver", "t", "v", "s"}
 TYPES = {"bn": str, "n": str, "bu": str, "u": str, "vs": str, "vb": bool}
 
 
-def resolved(pack: Any) -> Iterator[tuple[str, str, float, str, Any]]:
-    """Yields each record's base name, name, time, unit and value. A base field holds until another record has it."""
+class Record(NamedTuple):
+    """One with its base fields resolved."""
+
+    base_name: str
+    name: str
+    """The whole of it."""
+    t: float
+    unit: str
+    value: Any
+
+
+def value_of(record: dict[str, Any], base: dict[str, Any]) -> Any:
+    """Its value, or else its sum. Of a base and its offset, one that is left out counts as 0 (section 4.5.4)."""
+    if "v" in record:
+        return base.get("bv", 0) + record["v"]
+    if record.keys() & {"vs", "vb", "vd"}:
+        return record.get("vs", record.get("vb"))
+    if "s" in record:
+        return base.get("bs", 0) + record["s"]
+    return base.get("bv", base.get("bs"))
+
+
+def resolved(pack: Any) -> Iterator[Record]:
+    """Yields the records that have a value. A base field holds until another record has it."""
     if not isinstance(pack, list) or not all(isinstance(record, dict) for record in pack):
         raise Rejected("not_senml", "the payload is not a list of records")
-    base: dict[str, Any] = dict(BASES)
+    base: dict[str, Any] = {"bn": "", "bt": 0, "bu": "", "bver": VERSION}
     for record in pack:
         for key, value in record.items():
             if key.endswith("_"):
@@ -44,40 +70,76 @@ def resolved(pack: Any) -> Iterator[tuple[str, str, float, str, Any]]:
                 base[key] = value
         if base["bver"] > VERSION:
             raise Rejected("not_senml", f"the version is over {VERSION}")
-        if len(base["bn"]) + len(record.get("n", "")) > 2 * MAX_DEVICE_NAME or len(base["bu"]) > MAX_DEVICE_NAME:
+        name = base["bn"] + record.get("n", "")
+        unit = record.get("u", base["bu"])
+        if len(name) > 2 * MAX_DEVICE_NAME or len(unit) > MAX_DEVICE_NAME:
             raise Rejected("long_name", "a record's name or unit is too long")
-        value = base["bv"] + record["v"] if "v" in record else record.get("vs", record.get("vb"))
-        if value is None and "s" in record:
-            value = base["bs"] + record["s"]
-        if value is not None:
-            yield base["bn"], record.get("n", ""), base["bt"] + record.get("t", 0), record.get("u", base["bu"]), value
+        if (value := value_of(record, base)) is not None:
+            t = round(base["bt"] + record.get("t", 0), 6)  # to microseconds, so that sums of one time are equal
+            yield Record(base["bn"], name, t, unit, value)
+
+
+def in_unit_of(records: list[Record], channel: Channel) -> list[Record]:
+    """Of the records of one name, those that are the channel's. One name may measure several things (section 5.1.3)."""
+    units = list(dict.fromkeys(record.unit for record in records))
+    meant = {unit: RATIO if unit == "%" and channel.unit != "%" else unit for unit in units}
+    fitting = [unit for unit in units if units_agree(meant[unit], channel.unit)]
+    if not fitting:
+        raise wrong_unit(units[0], channel)
+    stated = [unit for unit in fitting if unit]
+    if others := [unit for unit in stated if not units_agree(unit, stated[0])]:
+        raise Rejected(
+            "wrong_unit",
+            f'"{channel.name}" comes in {stated[0]!a:.40} and in {others[0]!a:.40}. '
+            'In channels, put the unit after its place, as in "name [%RH]"',
+        )
+    wanted = set(fitting)
+    return [record for record in records if record.unit in wanted]
 
 
 def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
     """Reads a record's whole name as its device's name followed by its channel's."""
     channels = contract.channels
-    places = {place: at for at, place in enumerate(settings.places(contract.names))}
+    places = settings.places(contract.names)
+    by_ending: dict[str, dict[str, int]] = {}
+    """For each end of a name, the channels by the unit that their place states, or by none."""
+    for at, place in enumerate(places):
+        match = WITH_UNIT.fullmatch(place)
+        ending, unit = match.groups() if match else (place, "")
+        by_ending.setdefault(ending, {})[unit] = at
 
-    def decode(topic: str, payload: bytes) -> Sequence[Samples]:
+    def series_in(payload: bytes) -> dict[tuple[str, int], list[Record]]:
+        """The records of each device and channel."""
+        series: dict[tuple[str, int], list[Record]] = {}
+        for record in resolved(parse(payload)):
+            marks = (mark.end() for mark in re.finditer("[:/]", record.name))
+            for cut in sorted({0, len(record.base_name), len(record.name), *marks}):
+                by_unit = by_ending.get(record.name[cut:], {})
+                if (at := by_unit.get(record.unit, by_unit.get(""))) is not None:
+                    series.setdefault((record.name[:cut].rstrip(":/._-"), at), []).append(record)
+                    break
+        return series
+
+    def rows_in(payload: bytes) -> dict[str, dict[float, list[Any]]]:
+        """For each device and time, a value or None for each channel."""
         devices: dict[str, dict[float, list[Any]]] = {}
         size = 0
-        for base, name, t, unit, value in resolved(parse(payload)):
-            whole = base + name
-            for cut in sorted({0, len(base), *(mark.end() for mark in re.finditer("[:/]", whole))}):
-                if (at := places.get(whole[cut:])) is not None:
-                    check_unit(unit, channels[at])
-                    rows = devices.setdefault(whole[:cut].rstrip(":/._-"), {})
-                    t = round(t, 6)  # to microseconds, so that base and offset add up to the same row
-                    if t not in rows:
-                        size += len(channels)
-                        if size > MAX_VALUES:
-                            raise Rejected("too_large", f"the pack's rows have over {MAX_VALUES:,} values")
-                        rows[t] = [None] * len(channels)
-                    rows[t][at] = value
-                    break
+        for (device, at), records in series_in(payload).items():
+            rows = devices.setdefault(device, {})
+            for record in in_unit_of(records, channels[at]):
+                if record.t not in rows:
+                    size += len(channels)
+                    if size > MAX_VALUES:
+                        raise Rejected("too_large", f"the pack's rows have over {MAX_VALUES:,} values")
+                    rows[record.t] = [None] * len(channels)
+                rows[record.t][at] = record.value
+        return devices
+
+    def decode(topic: str, payload: bytes) -> Sequence[Samples]:
+        devices = rows_in(payload)
         if not devices:
             cause = "not_data" if settings.partial else "missing_channel"
-            raise Rejected(cause, f'the pack has no "{next(iter(places))}", nor any other channel')
+            raise Rejected(cause, f'the pack has no "{places[0]}", nor any other channel')
         if (named := device_in(topic, None, settings)) and len(devices) > 1:
             raise Rejected("no_device", "the pack is of several devices, so the topic cannot name them")
         found = []
@@ -86,7 +148,7 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
                 check_period((max(rows) - min(rows)) / (len(rows) - 1), contract)
             for t, row in sorted(rows.items()):
                 if None in row and not settings.partial:
-                    lacking = list(places)[row.index(None)]
+                    lacking = places[row.index(None)]
                     raise Rejected("missing_channel", f'the pack has no "{lacking}" at {t}. See join and carry')
                 sample = one_sample(row, channels)
                 sample.device = named or device.encode(errors="replace").decode() or None

@@ -17,7 +17,7 @@ FIELD_TYPES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
 COMMON_KEYS = ("topic", "decoder", "channels", "device", "ignore")
 ENVELOPE_KEYS = ("time", "time_unit", "time_zone", "seq", "omits_zero", "only")
 OWN_KEYS = {
-    "json": (*ENVELOPE_KEYS, "rows", "columns", "units", "join", "carry"),
+    "json": (*ENVELOPE_KEYS, "blocks", "rows", "columns", "units", "join", "carry"),
     "int16": ("columns", "scale", "byte_order", "header", "time_unit"),
     "value": ("join", "carry"),
     "senml": ("join", "carry"),
@@ -39,6 +39,8 @@ class Decoding(Struct, kw_only=True):
     time_zone: str | None = None
     seq: Path | None = None
     omits_zero: bool = False
+    blocks: bool = False
+    """Whether a list at a channel's path is its samples in time. Elsewhere than in a default payload it may not be."""
     rows: Path | None = None
     columns: list[str] = []
     units: dict[str, Path] = {}
@@ -90,6 +92,11 @@ class Decoding(Struct, kw_only=True):
     def partial(self) -> bool:
         """Whether a message may hold only some of the channels."""
         return bool(self.join or self.carry or self.decoder == "value")
+
+    @property
+    def renames(self) -> bool:
+        """Whether any channel is elsewhere in a message than under its own name."""
+        return any(name != place for name, place in self.channels.items())
 
     def places(self, names: Sequence[str]) -> list[str]:
         """Returns where each of these channels is in a message."""

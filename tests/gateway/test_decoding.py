@@ -50,7 +50,7 @@ def test_a_path_finds_its_value(path, message):
 @pytest.mark.parametrize(
     ("message", "keys"),
     [
-        ({"d": {"x": [1, 3], "y": [2, 4]}}, {"channels": {"x": "d.x", "y": "d.y"}}),
+        ({"d": {"x": [1, 3], "y": [2, 4]}}, {"channels": {"x": "d.x", "y": "d.y"}, "blocks": True}),
         ([[1, 2], [3, 4]], {"rows": "."}),
         ({"d": [[2, 0, 1], [4, 0, 3]]}, {"rows": "d", "columns": ["y", "other", "x"]}),
         ({"d": [{"x": 1, "y": 2}, {"Y": 4, "x": 3}]}, {"rows": "d"}),

@@ -1,0 +1,38 @@
+"""Whether two spellings mean one unit. Nothing is converted."""
+
+import unicodedata
+
+SPELLINGS = {
+    "c": ("cel", "°c", "degc", "celsius"),
+    "f": ("°f", "degf", "fahrenheit"),
+    "m/s2": ("m/s/s", "ms-2"),
+    "deg/s": ("°/s", "dps"),
+    "deg": ("°",),
+    "%": ("percent",),
+    "lx": ("lux",),
+    "hpa": ("mbar",),
+    "ohm": ("ω",),
+    "": ("n/a",),
+}
+UNITS = {spelling: unit for unit, spellings in SPELLINGS.items() for spelling in spellings}
+PERCENTAGES = ("%rh", "%el")
+"""Of humidity and of a battery's energy. A plain % may be either."""
+
+
+def tidied(unit: str) -> str:
+    """`µg/m³` and `ug / m^3` are both `ug/m3`."""
+    plain = unicodedata.normalize("NFKC", unit).replace("\N{GREEK SMALL LETTER MU}", "u")
+    return "".join(plain.replace("^", "").split())
+
+
+def milli_against_mega(one: str, other: str) -> bool:
+    return {one[:1], other[:1]} == {"m", "M"} and one[1:] == other[1:] and one[1:2].isupper()
+
+
+def units_agree(one: str, other: str) -> bool:
+    """Letter case counts only where it tells `mW` from `MW`. No unit agrees with any."""
+    one, other = tidied(one), tidied(other)
+    if milli_against_mega(one, other):
+        return False
+    meant = {UNITS.get(unit.casefold(), unit.casefold()) for unit in (one, other)}
+    return len(meant) == 1 or "" in meant or ("%" in meant and not meant.isdisjoint(PERCENTAGES))
