@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Sequence
-from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
@@ -19,6 +18,14 @@ def is_plain_channel(channel: Channel) -> bool:
     """Whether it holds numbers, under a name that msgspec can take as a field's."""
     needs_escapes = not channel.name.isprintable() or set(channel.name) & set('"\\')
     return not (channel.states or needs_escapes or channel.name in ("t", "seq"))
+
+
+def interleaved(columns: list[list[float]]) -> bytes:
+    """Sample after sample, in float32. Columns of different lengths raise ValueError."""
+    flat = [0.0] * (len(columns) * len(columns[0]))
+    for at, column in enumerate(columns):
+        flat[at :: len(columns)] = column
+    return struct.pack(f"{len(flat)}f", *flat)
 
 
 def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
@@ -50,8 +57,7 @@ def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
             if type(values[0]) is float:
                 return (Samples(pack_row(*values), t, seq),)
             if values[0]:
-                flat = chain.from_iterable(zip(*values, strict=True))
-                return (Samples(struct.pack(f"{len(values) * len(values[0])}f", *flat), t, seq),)
+                return (Samples(interleaved(values), t, seq),)
         except (ValueError, TypeError, struct.error, msgspec.DecodeError):
             pass
         return otherwise(topic, payload)
