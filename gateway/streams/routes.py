@@ -20,8 +20,10 @@ from edge_ml.model.contract import RATE_TOLERANCE, Contract
 from edge_ml.model.tasks import Task
 from gateway import config
 from gateway.decoding import Joiner, Rejected, Samples, decoder_for
+from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, check_device_name, payload_too_large
 from gateway.mqtt import topics
+from gateway.streams.roster import Roster
 from gateway.streams.windows import Cadence, FullWindow, Stream
 
 log = logging.getLogger(__name__)
@@ -78,6 +80,11 @@ def smoothed(answers: list[dict[str, Any]], numeric: bool) -> dict[str, Any]:
     return answers[max(reversed(range(len(answers))), key=lambda at: predictions.count(predictions[at]))]
 
 
+def same_answer(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether on_change may leave `new` out. A label that loses all confidence, or regains some, is news."""
+    return bool(old["prediction"] == new["prediction"] and (old["confidence"] == 0) == (new["confidence"] == 0))
+
+
 def same_channels(old: Contract, new: Contract) -> bool:
     """Whether names, order, states and units agree. A channel with no unit agrees with any."""
     if old.names != new.names:
@@ -112,6 +119,9 @@ class Route:
         """Devices whose stream has changed, or was forgotten, since the last snapshot."""
         self.counts: Counter[str] = Counter()
         """Messages `taken`, `results` made, and every fault by its cause."""
+        self.faults: Counter[str] = Counter()
+        """What the stream at hand has just counted. `book_faults` moves it to `counts`, and names the device."""
+        self.roster = Roster()
         self.logged = set(NOT_FAULTS)
         """The causes that are not to be logged again."""
         self.muted = False
@@ -162,6 +172,17 @@ class Route:
             self.logged.add(cause)
             log.warning(FIRST_OF_ITS_CAUSE, where, detail, cause)
 
+    def blame(self, device: str, cause: str, detail: str, at: float) -> None:
+        """Tells the roster of a device's fault."""
+        if cause not in NOT_FAULTS and (self.split_parts == 1 or self.is_ours(device)):
+            self.roster.fault(device, cause, detail, at, device in self.streams)
+
+    def book_faults(self, device: str, at: float) -> None:
+        for cause, count in self.faults.items():
+            self.counts[cause] += count
+            self.blame(device, cause, ADVICE.get(cause, cause.replace("_", " ")), at)
+        self.faults.clear()
+
     def new_stream(self, device: str) -> Stream:
         check_device_name(device)
         if len(self.streams) >= self.max_devices:
@@ -185,7 +206,8 @@ class Route:
         `topic_device` is for samples that name no device. The gateway has been connected since `listening`.
         This runs for every message, so it is one function, and its arguments are no record.
         """
-        counts, cadence = self.counts, self.cadence
+        counts, faults, cadence = self.counts, self.faults, self.cadence
+        device = None
         previous_device = None
         taken = is_new = False
         try:
@@ -203,7 +225,8 @@ class Route:
                     stream = self.streams.get(device) or self.new_stream(device)
                     is_new = stream.is_new(samples, zlib.crc32(payload).to_bytes(4), cadence)
                     if not is_new:
-                        counts["duplicate"] += 1
+                        faults["duplicate"] += 1
+                        self.book_faults(device, arrived)
                     elif self.whole_messages:
                         stream.restart()
                         stream.count = 0
@@ -214,19 +237,23 @@ class Route:
                 row: Samples | None = samples
                 if self.joiner:
                     gateway_was_away = 0 < stream.heard < listening
-                    row = self.joiner.row(stream.held, samples, arrived, gateway_was_away, counts)
+                    row = self.joiner.row(stream.held, samples, arrived, gateway_was_away, faults)
                 if row:
-                    for window in stream.add(row, arrived - row.ago, listening, cadence, counts):
+                    for window in stream.add(row, arrived - row.ago, listening, cadence, faults):
                         self.waiting.append((device, stream, window))
                         if len(self.waiting) * len(window.values) > BATCH_BYTES:
                             self.answer()
+                if faults:
+                    self.book_faults(device, arrived)
                 stream.heard = arrived
                 taken = True
         except Rejected as rejection:
             counts[rejection.cause] += 1
             self.explain(rejection.cause, topic, rejection.detail)
+            self.blame(device or self.sender(topic, topic_device), rejection.cause, rejection.detail, arrived)
         except Exception as error:  # the broker would bring the same message to every new start
             self.failed("error", topic, error)
+            self.blame(device or self.sender(topic, topic_device), "error", f"{error!a:.300}", arrived)
         if taken:
             counts["taken"] += 1
         return previous_device is not None
@@ -234,18 +261,26 @@ class Route:
     def expire(self, now: float, listening: float) -> None:
         """Releases the messages that have waited long enough for a missing one. Call it before `finish`."""
 
+    def sender(self, topic: str, topic_device: str) -> str:
+        """Names the device of a message that could not be decoded, as far as its topic tells."""
+        try:
+            return device_in(topic, None, self.settings) or topic_device
+        except Rejected:
+            return topic_device
+
     def failed(self, cause: str, where: str, error: Exception) -> None:
         self.counts[cause] += 1
         self.explain(cause, where, f"{error!a:.300}")
 
-    def reports(self, values: NDArray[np.float32]) -> Sequence[dict[str, Any] | None]:
+    def reports(self, devices: list[str], values: NDArray[np.float32]) -> Sequence[dict[str, Any] | None]:
         """Runs the model. A window on which it fails gets None, and the others still get their answers."""
         try:
             return self.runner.interface.reports(self.runner.run(values))
         except Exception as error:
             if len(values) > 1:
-                return [self.reports(window[None])[0] for window in values]
+                return [self.reports([device], window[None])[0] for device, window in zip(devices, values, strict=True)]
             self.failed("model_error", self.name, error)
+            self.blame(devices[0], "model_error", f"the model failed with {error!a:.300}", self.roster.clock())
             return [None]
 
     def answer(self) -> None:
@@ -256,14 +291,22 @@ class Route:
         values = np.frombuffer(b"".join([window.values for _, _, window in waiting]), np.float32)
         values = values.reshape(len(waiting), self.cadence.window, -1)
         numeric = runner.interface.task is Task.REGRESS and len(runner.interface.labels) == 1
-        for (device, stream, window), answer in zip(waiting, self.reports(values), strict=True):
+        devices = [device for device, _, _ in waiting]
+        answers = self.reports(devices, values)
+        outside = self.roster.judge(runner, devices, values, answers)
+        for at, ((device, stream, window), answer) in enumerate(zip(waiting, answers, strict=True)):
             if answer is None:
                 continue
+            doubted = at in outside and answer["confidence"] is not None
+            if doubted:
+                answer["confidence"] = 0.0
             if settings.smooth > 1:
                 earlier = [] if window.first and not self.whole_messages else stream.answers[1 - settings.smooth :]
                 stream.answers = [*earlier, answer]
                 answer = smoothed(stream.answers, numeric)
-            if settings.on_change and stream.shown and stream.shown["prediction"] == answer["prediction"]:
+                if doubted:  # the vote may have gone to an earlier window
+                    answer = answer | {"confidence": 0.0}
+            if settings.on_change and stream.shown and same_answer(stream.shown, answer):
                 self.counts["unchanged"] += 1
                 continue
             identity = f"{runner.id} {device} {window.key} {zlib.crc32(window.values)}".encode()
@@ -277,7 +320,7 @@ class Route:
             self.results.append((self.result_topic(device), msgspec.json.encode(stream.shown)))
         for watcher in self.watchers:
             try:
-                watcher(self, [device for device, _, _ in waiting], values)
+                watcher(self, devices, values)
             except Exception as error:
                 self.failed("error", self.name, error)
 
