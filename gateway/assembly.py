@@ -1,27 +1,18 @@
 """A gateway, put together from its settings."""
 
-import hashlib
 import logging
 from pathlib import Path
 
-from platformdirs import user_state_path
-
 from edge_ml.errors import InputError
 from gateway import config as settings
-from gateway.mqtt import topics
 from gateway.service import Gateway
 from gateway.storage.journal import Journal
 from gateway.storage.model_store import Loaded, ModelStore
+from gateway.storage.state_folder import state_folder
 from gateway.streams.routes import Route
 from gateway.updates.swapping import Swapper, resume
 
 log = logging.getLogger(__name__)
-
-
-def state_folder(config: settings.Config) -> Path:
-    """Returns the configured folder, or else one that is unique to the gateway's name, broker and first topic."""
-    key = f"{config.name} {topics.parse_broker(config.broker)} {config.route[0].topic}"
-    return Path(config.state or user_state_path("edge-ml") / hashlib.sha256(key.encode()).hexdigest()[:16])
 
 
 def open_route(

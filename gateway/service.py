@@ -81,6 +81,7 @@ class Gateway:
         self.routes = routes
         self.journal = journal
         self.intake = Intake(routes, journal)
+        journal.remember("name", config.name)
         self.status_topic = topics.STATUS.format(config.name)
         self.folder = Path(journal.path).parent
         self.extensions: list[Extension] = []
@@ -231,7 +232,8 @@ class Gateway:
     def receive_batch(self) -> bool:
         """Reads messages into the inbox. Returns whether the connection is alive."""
         can_send = self.intake.unsent and len(self.in_flight) < self.max_in_flight and self.online
-        alive = self.link.exchange(0 if can_send else TICK_SECONDS)
+        until_due = max(0, self.intake.due - time.time()) if self.online else TICK_SECONDS
+        alive = self.link.exchange(0 if can_send else min(TICK_SECONDS, until_due))
         for seconds in LINGER_SECONDS:
             if alive and 0 < len(self.inbox) < FULL_BATCH:
                 time.sleep(seconds)
@@ -256,7 +258,8 @@ class Gateway:
         alive = self.receive_batch()
         self.journal.delivered = self.last_delivered_batch()
         has_room = taking and self.intake.unsent < MAX_OUTBOX
-        if self.inbox and (has_room or not alive):
+        is_due = self.online and alive and self.intake.due <= time.time()
+        if (self.inbox and (has_room or not alive)) or (is_due and has_room):
             self.settle(alive)
         self.send_results()
         if time.monotonic() > self.ticked_at + TICK_SECONDS:

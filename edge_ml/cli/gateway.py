@@ -23,9 +23,11 @@ def gateway(
         str | None, Option(metavar="FILTER", help="Where samples arrive. [default: sensors/+/data]")
     ] = None,
     state: Annotated[
-        Path | None, Option(metavar="DIR", help="Where unfinished work is kept. [default: in your state folder]")
+        Path | None, Option(metavar="DIR", help="Where unfinished work is kept. [default: a folder for its name]")
     ] = None,
-    name: Annotated[str | None, Option(help="The gateway's name in its topics. [default: the host's]")] = None,
+    name: Annotated[
+        str | None, Option(help="Names its topics and state; each gateway needs its own. [default: the host's]")
+    ] = None,
     split: Annotated[str | None, Option(metavar="1/2", help="Take only this part of the devices.")] = None,
     smooth: Annotated[int | None, Option(metavar="N", help="Publish the commonest of the last N answers.")] = None,
     on_change: Annotated[bool | None, Option("--on-change", help="Publish only when the answer changes.")] = None,

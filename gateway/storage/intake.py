@@ -19,7 +19,7 @@ MAX_CACHED_TOPICS = 2**16
 MAX_CACHED_TOPIC_LENGTH = 1000
 
 OutboxEntry = tuple[int, str, bytes]
-"""A result's batch number, topic and payload."""
+"""A result's row in the journal, its topic and payload."""
 MessageFields = tuple[str, bytes, int, bool, bool]
 """The fields of a `Message`. The gateway passes plain tuples, which are faster to make."""
 
@@ -39,6 +39,10 @@ class Intake:
         self.journal = journal
         self.routes_by_topic: dict[str, list[tuple[Route, str]]] = {}
         """A cache of `routes_for`."""
+        self.unstored: list[Batch] = []
+        """The batches that were taken since the last commit. They have no results."""
+        self.replayed_until = 0.0
+        """When the last batch in the journal had arrived; 0 if there was none to replay."""
         stored = bytearray(journal.setting("seen") or b"")
         self.seen = memoryview(stored.ljust(FINGERPRINT_BYTES * PACKET_IDS, b"\0")).cast("I")
         """A fingerprint of the last message with each packet id."""
@@ -48,7 +52,7 @@ class Intake:
         self.outbox: deque[OutboxEntry] = deque()
         """The next results to publish."""
         self.loaded = journal.delivered
-        """The last batch whose results were put in the outbox. Those of later ones wait on disk."""
+        """The last row whose results were put in the outbox. Those of later ones wait on disk."""
         self.on_disk = sum(len(results) for _, results in journal.results_after(self.loaded))
         self.refill()
         self.snapshot()
@@ -82,6 +86,7 @@ class Intake:
         for batch in self.journal.since_snapshot():
             messages = ((topic, payload, abs(mid), mid < 0, False) for topic, payload, mid in batch.messages)
             self.deal(messages, batch.arrived, batch.listening)
+            self.replayed_until = batch.arrived
         for route in self.routes:
             route.muted = False
             route.counts.clear()
@@ -111,13 +116,34 @@ class Intake:
                 if mid:
                     seen[mid] = fingerprint
                 kept.append((topic, payload, -mid if dup else mid))
+        for route in self.routes:
+            route.expire(arrived, listening)
         return Batch(arrived, listening, kept), [result for route in self.routes for result in route.finish()]
+
+    @property
+    def due(self) -> float:
+        """The Unix time at which a route needs a batch, even one with no messages."""
+        return min([route.due for route in self.routes])
+
+    def take(self, messages: Iterable[MessageFields], arrived: float, listening: float) -> None:
+        """Deals a batch, and stores it if it has results. Messages may be acknowledged once nothing is `unstored`."""
+        expires = self.due <= arrived
+        batch, results = self.deal(messages, arrived, listening)
+        if batch.messages or results or expires:
+            self.unstored.append(batch)
+        if results:
+            self.store(results)
 
     def commit(self, messages: Iterable[MessageFields], arrived: float, listening: float) -> None:
         """Stores the messages with their results. Once this returns, they may be acknowledged."""
-        batch, results = self.deal(messages, arrived, listening)
-        if batch.messages:
-            number = self.journal.append(batch, results)
+        self.take(messages, arrived, listening)
+        self.store([])
+
+    def store(self, results: list[Result]) -> None:
+        """Commits the unstored batches, with the results of the last."""
+        if self.unstored:
+            number = self.journal.append(self.unstored, results)
+            self.unstored = []
             self.on_disk += len(results)
             if self.loaded == number - 1:
                 self.load([(number, results)])
@@ -147,6 +173,7 @@ class Intake:
         return self.journal.logged_bytes > 2 * window_bytes  # a stream also holds times and fingerprints
 
     def snapshot(self) -> None:
+        self.store([])
         changed = ((route.name, device, route.streams.get(device)) for route in self.routes for device in route.changed)
         self.journal.snapshot(changed, self.seen)
         for route in self.routes:

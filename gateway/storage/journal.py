@@ -1,4 +1,4 @@
-"""What a gateway keeps on disk: a row for each batch of messages with its results, and now and then the streams.
+"""What a gateway keeps on disk: a row for each commit of messages and results, and now and then the streams.
 
 A commit appends one row, however many devices it touches. The streams as they were at the last snapshot, and the
 messages since, give the streams as they are.
@@ -6,8 +6,9 @@ messages since, give the streams as they are.
 
 import secrets
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from edge_ml.files import replacing
 from gateway.streams.routes import Result
 from gateway.streams.windows import Stream
 
-FORMAT_VERSION = 1
+FILE_NAME = "journal.sqlite"
+FORMAT_VERSION = 2
+"""Version 1 has no rows of several batches, and fewer fields in a stream. It is read as it is."""
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE settings (key TEXT PRIMARY KEY, value);
@@ -28,7 +31,11 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 ROW_OVERHEAD_BYTES = 50
-"""About what SQLite adds to a batch's row."""
+"""About what SQLite adds to a row."""
+ZLIB_HEADER = b"\x78"
+"""The first byte of a row of several batches. That of a single batch begins a MessagePack array."""
+MAX_COMPRESSED_BYTES = 2**13
+"""Compressing a larger row would take time, and save few pages for each message."""
 PRIMARY_CODE_MASK = 0xFF
 """Takes SQLite's primary result code from an extended one."""
 encode = msgspec.msgpack.Encoder().encode
@@ -44,10 +51,54 @@ class Batch(msgspec.Struct, array_like=True):
     """Each one's topic, payload and MQTT packet id, which is negative for a redelivery."""
 
 
+def pack(batches: list[Batch]) -> tuple[bytes, int]:
+    """Returns a row's messages, and their size before compression.
+
+    SQLite writes three pages for a row that needs a new one, and one for a row that fits. So the small batches of live
+    traffic are compressed. A backlog comes in single batches, which are not.
+    """
+    if len(batches) == 1:
+        packed = encode(batches[0])
+        return packed, len(packed)
+    packed = encode(batches)
+    level = zlib.Z_BEST_SPEED if len(packed) <= MAX_COMPRESSED_BYTES else zlib.Z_NO_COMPRESSION
+    return zlib.compress(packed, level), len(packed)
+
+
+def unpack(row: bytes) -> list[Batch]:
+    if row.startswith(ZLIB_HEADER):
+        return msgspec.msgpack.decode(zlib.decompress(row), type=list[Batch])
+    return [msgspec.msgpack.decode(row, type=Batch)]
+
+
+def primary_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & PRIMARY_CODE_MASK
+
+
+def is_busy(error: Exception) -> bool:
+    return primary_code(error) == sqlite3.SQLITE_BUSY
+
+
+def in_use_error(folder: Path) -> InputError:
+    return InputError(
+        f"Another gateway is using {folder}. Stop it, or give this one its own --name (and --state, if you set that)."
+    )
+
+
+def make_private(path: Path) -> None:
+    """Lets only the owner read a journal and its side files. SQLite gives new side files the journal's mode."""
+    with suppress(OSError):  # it exists, or SQLite will say what is wrong
+        path.touch(0o600, exist_ok=False)
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        with suppress(OSError):  # it is not there, or the file system has no modes
+            path.with_name(path.name + suffix).chmod(0o600)
+
+
 class Journal:
     def __init__(self, folder: Path, sync: bool = False) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path = folder / "journal.sqlite"
+        self.path = folder / FILE_NAME
+        make_private(self.path)
         with self.explaining():
             self.db = sqlite3.connect(self.path, timeout=0, isolation_level=None)
             self.db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA page_size = 4096; PRAGMA cache_size = -512")
@@ -60,34 +111,38 @@ class Journal:
                 raise sqlite3.DatabaseError(verdict.splitlines()[-1])
             waits = "FULL" if sync else "NORMAL"
             self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {waits};")
+            self.db.execute("PRAGMA secure_delete = OFF")  # Debian's SQLite would overwrite each deleted row
             if version == 0:  # a new file
                 self.db.executescript(SCHEMA)
+            elif version < FORMAT_VERSION:
+                self.db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             last = self.db.execute("SELECT number, delivered FROM batches ORDER BY number DESC").fetchone() or (0, 0)
         number, delivered = last
         self.number: int = max(number, self.setting("snapshot") or 0)
-        """The number of the last batch."""
+        """The number of the last row."""
         self.delivered: int = max(delivered, self.setting("delivered") or 0)
-        """The broker has the results of all batches up to this one."""
+        """The broker has the results of all rows up to this one."""
         self.logged_bytes = 0
         """The size of the batches since the last snapshot."""
         # The id has its own file, so that the messages queued for it at the broker outlive a damaged journal.
         if not (identity := folder / "client-id").exists():
             with replacing(identity) as draft:
                 draft.write_text(f"edgeml{secrets.token_hex(8)}")
+        with suppress(OSError):
+            identity.chmod(0o600)
         self.client_id = identity.read_text().strip()
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, msgspec.DecodeError) as error:
+        except (sqlite3.Error, msgspec.DecodeError, zlib.error) as error:
             raise self.explained(error) from error
 
     def explained(self, error: Exception) -> InputError:
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & PRIMARY_CODE_MASK
-        if code == sqlite3.SQLITE_BUSY:
-            return InputError(f"Another gateway is using {self.path.parent}. Give this one its own --state.")
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if is_busy(error):
+            return in_use_error(self.path.parent)
+        if primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return InputError(
                 f"{self.path} is damaged ({error}), and is left as it is. Move it and its -wal file aside to go on "
                 "without its unfinished windows and unsent results."
@@ -101,9 +156,11 @@ class Journal:
         with self.explaining():
             return next(self.db.execute("SELECT value FROM settings WHERE key = ?", (key,)), [None])[0]
 
-    def remember(self, key: str, value: str | int | bytes) -> None:
+    def remember(self, key: str, value: str | float | memoryview) -> None:
+        """An update in place writes only the pages that change, which are few of the 64 that `seen` fills."""
         with self.explaining():
-            self.db.execute("REPLACE INTO settings VALUES (?, ?)", (key, value))
+            if not self.db.execute("UPDATE settings SET value = ? WHERE key = ?", (value, key)).rowcount:
+                self.db.execute("INSERT INTO settings VALUES (?, ?)", (key, value))
 
     def streams(self, route: str, signature: str) -> dict[str, Stream]:
         """Returns a route's streams at the last snapshot. Streams that hold other channels are deleted."""
@@ -117,24 +174,25 @@ class Journal:
     def since_snapshot(self) -> Iterator[Batch]:
         with self.explaining():
             rows = self.db.execute("SELECT messages FROM batches WHERE number > ?", (self.setting("snapshot") or 0,))
-            yield from (msgspec.msgpack.decode(messages, type=Batch) for (messages,) in rows)
+            for (messages,) in rows:
+                yield from unpack(messages)
 
     def results_after(self, number: int) -> Iterator[tuple[int, list[Result]]]:
         with self.explaining():
             rows = self.db.execute("SELECT number, results FROM batches WHERE number > ?", (number,))
             yield from ((number, msgspec.msgpack.decode(results, type=list[Result])) for number, results in rows)
 
-    def append(self, batch: Batch, results: list[Result]) -> int:
-        """Stores a batch with its results, and returns its number."""
-        packed_batch = encode(batch)
+    def append(self, batches: list[Batch], results: list[Result]) -> int:
+        """Stores batches and their results in one row, and returns its number."""
+        packed_batches, size = pack(batches)
         packed_results = encode(results)
-        row = self.number + 1, self.delivered, packed_batch, packed_results
+        row = self.number + 1, self.delivered, packed_batches, packed_results
         try:
             self.db.execute("INSERT INTO batches VALUES (?, ?, ?, ?)", row)
         except sqlite3.Error as error:
             raise self.explained(error) from error
         self.number += 1
-        self.logged_bytes += len(packed_batch) + len(packed_results) + ROW_OVERHEAD_BYTES
+        self.logged_bytes += size + len(packed_results) + ROW_OVERHEAD_BYTES
         return self.number
 
     def snapshot(self, changed: Iterable[tuple[str, str, Stream | None]], seen: memoryview) -> None:
@@ -147,6 +205,7 @@ class Journal:
                     self.db.execute("REPLACE INTO streams VALUES (?, ?, ?)", (route, device, encode(stream)))
                 else:
                     self.db.execute("DELETE FROM streams WHERE route = ? AND device = ?", (route, device))
-            marks = {"snapshot": self.number, "delivered": self.delivered, "seen": seen}
-            self.db.executemany("REPLACE INTO settings VALUES (?, ?)", marks.items())
+            self.remember("snapshot", self.number)
+            self.remember("delivered", self.delivered)
+            self.remember("seen", seen)
         self.logged_bytes = 0

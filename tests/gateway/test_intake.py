@@ -135,9 +135,9 @@ def test_state_that_cannot_be_used_says_why(tmp_path):
     first = Journal(tmp_path)
     with pytest.raises(InputError, match="Another gateway"):
         Journal(tmp_path)
-    first.db.execute("PRAGMA user_version = 2")
+    first.db.execute("PRAGMA user_version = 3")
     first.db.close()
-    with pytest.raises(InputError, match="format version 2"):
+    with pytest.raises(InputError, match="format version 3"):
         Journal(tmp_path)
 
 
