@@ -1,5 +1,6 @@
 """Tries a gateway's settings on sample messages, with no broker and no journal."""
 
+import math
 import re
 import time
 from collections.abc import Iterable
@@ -59,7 +60,7 @@ def describe_samples(route: Route, samples: Samples, topic_device: str) -> Repor
     return {"device": device, "t": samples.t, "seq": samples.seq, "count": len(rows), "first": first}
 
 
-def try_message(route: Route, topic: str, topic_device: str, text: str, arrived: float) -> Report:
+def try_message(route: Route, topic: str, topic_device: str, text: str, arrived: float, is_last: bool) -> Report:
     """Gives a message to the route, which remembers those before it, and reports what the route did."""
     payload = text.encode(errors="surrogateescape")
     if route.settings.decoder == "int16" and re.fullmatch(r"([0-9a-fA-F]{2})+", text):
@@ -72,6 +73,8 @@ def try_message(route: Route, topic: str, topic_device: str, text: str, arrived:
         advice[rejection.cause] = rejection.detail
     route.counts.clear()
     route.take(topic, topic_device, payload, redelivered=False, arrived=arrived, listening=0.0)
+    if is_last:
+        route.expire(math.inf, listening=0.0)
     taken = "taken" in route.counts
     results = [{"topic": to, "payload": msgspec.json.decode(result)} for to, result in route.finish()]
     causes = {cause: advice.get(cause, cause.replace("_", " ")) for cause in route.counts if cause not in TRAFFIC}
@@ -102,8 +105,12 @@ def check(config: Config, messages: Iterable[tuple[str, str]]) -> Report:
         routes.append(route)
     described = [describe_route(route) for route in routes]
     tried: list[Report] = []
-    for topic, text in messages:
-        outcomes = [try_message(route, topic, device, text, arrived) for route, device in routes_for(topic, routes)]
+    dealt = [(topic, text, routes_for(topic, routes)) for topic, text in messages]
+    last = {route.name: at for at, (_, _, readers) in enumerate(dealt) for route, _ in readers}
+    for at, (topic, text, readers) in enumerate(dealt):
+        outcomes = [
+            try_message(route, topic, device, text, arrived, at == last[route.name]) for route, device in readers
+        ]
         tried.append({"topic": topic, "routes": outcomes})
     taken = sum(any(each["taken"] for each in message["routes"]) for message in tried)
     return {"routes": described, "messages": tried, "taken": taken}

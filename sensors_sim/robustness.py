@@ -1,6 +1,8 @@
 """How a model's score falls as each fault grows."""
 
-from collections.abc import Iterator
+import math
+import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -24,6 +26,7 @@ from edge_ml.training.targets import Targets
 from gateway import config
 from gateway.mqtt import topics
 from gateway.streams.routes import Route
+from gateway.streams.windows import Delivery, Stream
 from sensors_sim.faults import CLOCK, LINK, Faults, in_sensor, on_link, vectors
 from sensors_sim.fleet.timeline import Emission
 
@@ -92,6 +95,29 @@ def chosen_runs(model: Model, examples: Examples, truth: Targets, block: int, se
     return [starts[edges[k] : edges[k + 1]] for k in np.sort(ranked[: max(fits.sum(), len(set(needed)))])]
 
 
+class TracedRoute(Route):
+    """Notes which message completed each window. It may be one that was held back."""
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(config.RouteSettings(model="model"), runner)
+        self.muted = True
+        self.completing: list[bytes] = []
+        """The fingerprint of that message, for each window."""
+
+    def send(self, device: str, came: Emission) -> None:
+        self.expire(came.due, listening=0)
+        self.take(came.topic, device, came.payload, redelivered=False, arrived=came.due, listening=0)
+        self.trace(zlib.crc32(came.payload).to_bytes(4))
+
+    def trace(self, fingerprint: bytes) -> None:
+        self.completing += [fingerprint] * (len(self.results) + len(self.waiting) - len(self.completing))
+
+    def feed(self, device: str, stream: Stream, ready: Iterable[Delivery], now: float, listening: float) -> None:
+        for delivery in ready:
+            super().feed(device, stream, [delivery], now, listening)
+            self.trace(delivery.fingerprint)
+
+
 class Trial:
     """A model and a bounded part of the data, each run of which is played by a device of its own."""
 
@@ -157,17 +183,16 @@ class Trial:
             outputs.append(self.runner.run(windows))
             return outputs[-1]
 
-        route = Route(config.RouteSettings(model="model"), self.runner._replace(run=run))
-        route.muted = True
+        route = TracedRoute(self.runner._replace(run=run))
         sensor = msgspec.structs.replace(faults, **dict.fromkeys(LINK, 0))
         devices = self.clean_messages if sensor == Faults() else self.messages(in_sensor(self.frame, sensor, self.seed))
         completing: list[SentMessage] = []  # for each window, the message that completed it
         for number, messages in enumerate(devices):
-            sent = {message.emission.payload: message for message in messages}
+            sent = {zlib.crc32(each.emission.payload).to_bytes(4): each for each in messages}
             for came in on_link((message.emission for message in messages), faults, [self.seed, number]):
-                if route.take(came.topic, str(number), came.payload, redelivered=False, arrived=came.due, listening=0):
-                    new_windows = len(route.results) + len(route.waiting) - len(completing)
-                    completing += [sent[came.payload]] * new_windows
+                route.send(str(number), came)
+            route.expire(math.inf, listening=0)
+            completing += [sent[each] for each in route.completing[len(completing) :]]
         ends = [
             message.row + round((msgspec.json.decode(result)["t"] - message.t) / self.period)
             for message, (_, result) in zip(completing, route.finish(), strict=True)

@@ -41,6 +41,8 @@ ROUND_PERIODS = (1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1200, 1800,
 """The seconds between rows that people set a slow logger to."""
 SLOW_SECONDS = 300
 SLOW_JITTER = 15
+WRONG_RATE_FACTOR = 8
+"""A device may be this many times too fast or too slow, and still show its unit: the units are 1,000 times apart."""
 
 
 @lru_cache(maxsize=1024)
@@ -106,6 +108,12 @@ def unit_by_rate(step: float, rates: Iterable[float | None]) -> str | None:
             if abs(step * rate / scale - 1) <= RATE_TOLERANCE:
                 return unit
     return None
+
+
+def unit_near_rate(step: float, rate: float) -> str | None:
+    """As `unit_by_rate`, for a device that may run at the wrong rate."""
+    near = (unit for unit, scale in UNITS.items() if 1 / WRONG_RATE_FACTOR <= step * rate / scale <= WRONG_RATE_FACTOR)
+    return next(near, None)
 
 
 def unit_by_custom(name: str, whole_numbers: bool) -> str | None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge_ml.model import Channel, Contract
-from gateway.decoding.envelope import device_in, seconds
+from edge_ml.model import Channel, Contract, clocks
+from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import Decoder, Rejected, Samples, refuse_presence
 from gateway.decoding.settings import FIELD_TYPES, Decoding
 
@@ -38,7 +38,7 @@ def int16_decoder(settings: Decoding, contract: Contract) -> Decoder:
         for at, channel in stateful:
             if not 0 <= counts[:, at].min() <= counts[:, at].max() < len(channel.states):
                 raise Rejected("unknown_state", f'"{channel.name}" is not the index of one of its states')
-        t = seconds(fields["time"], settings) if "time" in fields else None
+        t = fields["time"] / clocks.UNITS[settings.time_unit] if settings.time_unit else None
         values = (counts * scales).astype(np.float32).tobytes()
         return (Samples(values, t, fields.get("seq"), device_in(topic, None, settings)),)
 

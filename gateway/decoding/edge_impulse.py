@@ -7,9 +7,10 @@ import msgspec
 
 from edge_ml.model import Contract
 from edge_ml.model.names import folded
-from gateway.decoding.envelope import check_wanted, device_in, find, seq_in, time_in
+from gateway.decoding.envelope import check_wanted, device_in, find, seq_in
 from gateway.decoding.payloads import Decoder, Rejected, Samples, check_period, check_unit, packed, parse
 from gateway.decoding.settings import Decoding
+from gateway.decoding.timestamps import time_at_path
 
 
 class Sensor(msgspec.Struct):
@@ -50,6 +51,7 @@ def edge_impulse_decoder(settings: Decoding, contract: Contract) -> Decoder:
         device = device_in(topic, message, settings)
         if not device and one_topic and body.device_name:  # only the payload can tell the devices apart
             device = body.device_name.encode(errors="replace").decode()
-        return (Samples(values, time_in(message, settings), seq_in(message, settings), device, period),)
+        t, ticks = time_at_path(message, settings)
+        return (Samples(values, t, seq_in(message, settings), device, period, ticks=ticks),)
 
     return decode

@@ -1,18 +1,11 @@
-"""What a message says about its samples: whose they are, when they were taken, and its own number."""
+"""What a message says about its samples: whose they are, and its own number."""
 
 import re
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from gateway.decoding.payloads import SEQ_LIMIT, Rejected, is_number
+from gateway.decoding.payloads import SEQ_LIMIT, Rejected
 from gateway.decoding.settings import Decoding
-
-YEAR_5138 = 1e11
-"""A greater Unix time is not in seconds."""
-PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-DECIMAL = re.compile(r"-?\d{1,20}(\.\d+)?")
 
 
 @lru_cache(2**14)
@@ -40,34 +33,6 @@ def find(node: Any, path: str) -> Any:
             child = node[index] if listed else None
         if child is not None and (found := find(child, rest)) is not None:
             return found
-    return None
-
-
-def epoch_seconds(number: float) -> float:
-    """Converts a Unix time in s, ms, us or ns to seconds. Any date from 1973 to 5138 shows its unit by its size."""
-    return number / next((per for per in PER_SECOND.values() if number < per * YEAR_5138), PER_SECOND["ns"])
-
-
-def seconds(stamp: Any, settings: Decoding) -> float:
-    if isinstance(stamp, str) and DECIMAL.fullmatch(stamp):
-        stamp = float(stamp)
-    if is_number(stamp) and not isinstance(stamp, bool):
-        return float(stamp) / PER_SECOND[settings.time_unit] if settings.time_unit else epoch_seconds(float(stamp))
-    try:
-        moment = datetime.fromisoformat(stamp.upper())
-        zone = moment.tzinfo or (ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
-        return moment.replace(tzinfo=zone).timestamp()
-    except (AttributeError, ValueError, OverflowError):
-        raise Rejected("bad_time", f"the time {stamp!a:.40} is neither a number nor ISO 8601") from None
-
-
-def time_in(message: Any, settings: Decoding, usual: str = "") -> float | None:
-    """Returns the message's time. It is required if the route names its path, and optional at the `usual` path."""
-    path = usual if settings.time is None else settings.time
-    if path and (stamp := find(message, path)) is not None:
-        return seconds(stamp, settings)
-    if settings.time:
-        raise Rejected("bad_time", f'the payload has no "{path}"')
     return None
 
 

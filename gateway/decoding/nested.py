@@ -5,9 +5,10 @@ from typing import Any
 
 from edge_ml.model import Contract
 from edge_ml.model.names import folded
-from gateway.decoding.envelope import check_wanted, device_in, find, seq_in, time_in
+from gateway.decoding.envelope import check_wanted, device_in, find, seq_in
 from gateway.decoding.payloads import Decoder, Rejected, Samples, check_unit, one_sample, packed, parse
 from gateway.decoding.settings import Decoding
+from gateway.decoding.timestamps import TimeFinder
 
 
 def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
@@ -18,6 +19,7 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
     usual_time = "" if "t" in places else "t"
     usual_seq = "" if "seq" in places else "seq"
     time_path = usual_time if settings.time is None else settings.time
+    times = TimeFinder(settings, places)
     units = [(settings.units[channel.name], channel) for channel in channels if channel.name in settings.units]
 
     def values_in(row: Any, partial: bool) -> list[Any]:
@@ -61,7 +63,7 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
             parts = [(message, samples_in(message))]
         elif not isinstance(rows := find(message, settings.rows), list) or not rows:
             raise Rejected("missing_channel", f'the payload has no list of rows at "{settings.rows}"')
-        elif time_path and isinstance(rows[0], dict) and find(rows[0], time_path) is not None:
+        elif isinstance(rows[0], dict) and times.has_time(rows[0]):
             parts = [(row, samples_in(row)) for row in rows]
         else:
             parts = [(message, Samples(packed([values_in(row, False) for row in rows], channels)))]
@@ -69,7 +71,7 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
             check_unit(find(message, path), channel)
         device = device_in(topic, message, settings)
         for node, samples in parts:
-            samples.t = time_in(node, settings, usual_time)
+            samples.t, samples.ticks = times.time_in(node)
             samples.device = device
         ordered = sorted((samples for _, samples in parts), key=lambda samples: samples.t or 0)
         ordered[0].seq = seq_in(message, settings, usual_seq)

@@ -59,6 +59,8 @@ class Samples(msgspec.Struct, gc=False):
     """Whether this is one sample in which some channels are NaN, to be filled by other messages."""
     ago: float = 0.0
     """For samples with no `t`: how long before the message's arrival the first was taken."""
+    ticks: int | float | None = None
+    """The number that `t` was read from, if nothing states its unit. The stream may then correct or supply `t`."""
 
 
 Decoder = Callable[[str, bytes], Sequence[Samples]]

@@ -7,10 +7,13 @@ from typing import Annotated, Any
 import msgspec
 
 from edge_ml.model import Channel, Contract
-from gateway.decoding.envelope import YEAR_5138, epoch_seconds
+from edge_ml.model.clocks import UNIX_SECONDS
 from gateway.decoding.payloads import FLOAT32_LIMIT, SEQ_LIMIT, Decoder, Samples, check_nesting
+from gateway.decoding.settings import Decoding
+from gateway.decoding.timestamps import Stamp, TimeFinder, from_number
 
 Number = Annotated[float, msgspec.Meta(gt=-FLOAT32_LIMIT, lt=FLOAT32_LIMIT)]
+Ticks = Annotated[int, msgspec.Meta(gt=-(2**63), lt=2**63 - 1)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=SEQ_LIMIT)]
 
 
@@ -35,7 +38,7 @@ def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
     keys = {f"c{at}": name for at, name in enumerate(contract.names)}
     fields: list[Any] = [(key, Number | list[Number]) for key in keys]
     fields += [
-        ("t", Number | None, None),
+        ("t", Ticks | Number | None, None),
         ("seq", Count | None, None),
     ]
     parse, parse_among_others = (
@@ -44,20 +47,33 @@ def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
     )
     pack_row = struct.Struct(f"{len(keys)}f").pack
     astuple = msgspec.structs.astuple
+    parse_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+    times = TimeFinder(Decoding(), contract.names)
+    latest_seconds = UNIX_SECONDS[1]
+
+    def time_under_another_key(payload: bytes) -> Stamp:
+        unread = parse_keys(payload)
+        return times.best([(key, msgspec.json.decode(unread[name])) for name, key in times.keys_in(unread).items()])
 
     def decode(topic: str, payload: bytes) -> Sequence[Samples]:
         try:
+            t = None
             try:
-                *values, t, seq = astuple(parse(payload))
+                *values, ticks, seq = astuple(parse(payload))
             except msgspec.ValidationError:
                 check_nesting(payload)
-                *values, t, seq = astuple(parse_among_others(payload))
-            if t and t >= YEAR_5138:
-                t = epoch_seconds(t)
+                *values, ticks, seq = astuple(parse_among_others(payload))
+                if ticks is None:
+                    t, ticks = time_under_another_key(payload)
+                else:
+                    t = from_number(ticks, "t", None).t
+            else:
+                if ticks is not None:
+                    t = float(ticks) if ticks < latest_seconds else from_number(ticks, "t", None).t
             if type(values[0]) is float:
-                return (Samples(pack_row(*values), t, seq),)
+                return (Samples(pack_row(*values), t, seq, ticks=ticks),)
             if values[0]:
-                return (Samples(interleaved(values), t, seq),)
+                return (Samples(interleaved(values), t, seq, ticks=ticks),)
         except (ValueError, TypeError, struct.error, msgspec.DecodeError):
             pass
         return otherwise(topic, payload)

@@ -3,19 +3,20 @@
 import csv
 import logging
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
-from typing import Any, TextIO
+from typing import TextIO
 
-import numpy as np
 from paho.mqtt.client import MQTTMessage, topic_matches_sub
 
 from edge_ml.errors import InputError
 from edge_ml.files import as_text, check_writable
 from edge_ml.model import Channel, Contract
+from edge_ml.model.clocks import is_clock
 from edge_ml.model.names import folded
 from gateway.config import MAX_DEVICES, Access
 from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
@@ -33,13 +34,15 @@ from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
 from gateway.recorder.tracks import Rows, Track
 from gateway.streams.routes import FIRST_OF_ITS_CAUSE
+from gateway.streams.sequencer import by_device
+from gateway.streams.windows import Delivery
 
 log = logging.getLogger(__name__)
 
 LABELS = topics.OURS + "{}/label"
 LEADING_COLUMNS = ("recording", "subject", "t")
 OWN_COLUMNS = (*LEADING_COLUMNS, "label")
-NO_CHANNELS = (*OWN_COLUMNS, "target", "device", "device_id", "seq", "time", "timestamp")
+NO_CHANNELS = (*OWN_COLUMNS, "target", "device", "device_id", "seq")
 MAX_LABEL = 256
 SAVE_SECONDS = 0.2
 QUIET_SECONDS = 0.05
@@ -73,7 +76,7 @@ def channels_in(payload: bytes, settings: Decoding, labelling: Labelling) -> lis
         folded(name): name
         for name, value in message.items()
         if is_number(value[0] if isinstance(value, list) and value else value)
-        if name not in others and name.isprintable() and folded(name) not in ("", *NO_CHANNELS)
+        if name not in others and name.isprintable() and folded(name) not in ("", *NO_CHANNELS) and not is_clock(name)
     }
     if not names:
         raise Rejected("missing_channel", "the payload has no numbers at its top. Give their paths as --channels")
@@ -99,7 +102,6 @@ class Recorder:
         """The label of every device that has none in `labels`."""
         self.labels: dict[str, str] = {}
         self.tracks: dict[str, Track] = {}
-        self.partial: dict[str, list[Any]] = {}
         self.counts: Counter[str] = Counter()
         """What was dropped, by its cause."""
         self.rows: Counter[str] = Counter()
@@ -121,7 +123,7 @@ class Recorder:
         names = [folded(channel.name) for channel in channels]
         if taken := [name for name in names if name in OWN_COLUMNS or names.count(name) > 1]:
             raise InputError(f'The file would have two columns named "{taken[0]}". Rename one: --channels NEW=PATH.')
-        contract = Contract(tuple(channels), rate_hz=self.rate)
+        self.contract = contract = Contract(tuple(channels), rate_hz=self.rate)
         self.decode = decoder_for(self.settings, contract)
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
         self.channels = channels
@@ -167,34 +169,22 @@ class Recorder:
         decoded = self.decode(topic, payload)
         stated = self.label_in(payload)
         topic_device = topics.device_of(topic, self.settings.topic)
-        previous_device = None
-        is_new = False
-        for samples in decoded:
-            device = samples.device or topic_device
-            if device != previous_device:
-                previous_device = device
-                track = self.track_of(device)
-                is_new = track.is_new(samples, hash((topic, payload)))
-                if not is_new:
-                    self.counts["duplicate"] += 1
-            row = samples if is_new else None
-            if row and self.joiner:
-                row = self.joiner.row(self.partial.setdefault(device, []), row, arrived, False, self.counts)
-            if row:
-                label = self.labels.get(device, self.label) if stated is None else stated
-                values = np.frombuffer(row.values, np.float32).reshape(-1, len(self.channels))
-                self.write(device, track.add(row, values, label, arrived))
+        fingerprint = zlib.crc32(payload).to_bytes(4)
+        for rows in by_device(decoded):
+            device = rows[0].device or topic_device
+            label = self.labels.get(device, self.label) if stated is None else stated
+            self.write(device, self.track_of(device).add(Delivery(rows, fingerprint, arrived, label)))
 
     def track_of(self, device: str) -> Track:
         if device not in self.tracks:
             check_device_name(device)
             if len(self.tracks) >= MAX_DEVICES:
                 raise Rejected("device_limit", f"there are over {MAX_DEVICES:,} devices")
-            self.tracks[device] = Track(self.rate, self.whole_messages)
+            self.tracks[device] = Track(self.contract, self.joiner, self.whole_messages, self.counts)
         return self.tracks[device]
 
     def write(self, device: str, released: Iterable[Rows]) -> None:
-        for recording, times, piece in released:
+        for times, piece in released:
             writer = csv.writer(self.file, lineterminator="\n")
             subject = cell(device)
             label = cell(piece.label)
@@ -205,7 +195,7 @@ class Recorder:
                 for channel, column in zip(self.channels, shortened(piece.values).T.tolist(), strict=True)
             ]
             rows = zip(times.round(7).tolist(), *columns, strict=True)
-            writer.writerows((recording, subject, *row, label) for row in rows)
+            writer.writerows((piece.recording, subject, *row, label) for row in rows)
             self.rows[label] += len(times)
 
     def listen(self, message: MQTTMessage) -> None:
@@ -233,8 +223,12 @@ class Recorder:
     def lost(self, *_: object) -> None:
         """Ends each recording and clears the devices' own labels, as samples and labels may be missed from now on."""
         with self.lock:
-            for track in self.tracks.values():
-                track.broken = True
+            try:
+                for device, track in self.tracks.items():
+                    self.write(device, track.end_recording())
+            except OSError as error:
+                self.failure = error
+                self.stopped = True
             self.labels = dict.fromkeys(self.labels, "")
         log.warning("The broker is lost. What has come is kept, and the recording goes on when it is back.")
 

@@ -1,28 +1,29 @@
-"""One device's messages, put in order, given a time for each sample, and parted into recordings."""
+"""One device's messages, given a time for each sample, and parted into recordings where a gateway's window breaks."""
 
 import math
-from bisect import insort
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from edge_ml.ir import Floats
+from edge_ml.model import Contract
 from edge_ml.model.contract import GAP_PERIODS, RATE_TOLERANCE
-from gateway.decoding import Rejected, Samples
-from gateway.streams.windows import SILENCE_SECONDS, Stream
+from gateway.decoding import Joiner, Rejected, Samples
+from gateway.recorder.pace import Pace
+from gateway.streams.cadence import Cadence
+from gateway.streams.continuity import follows
+from gateway.streams.holes import is_too_much
+from gateway.streams.sequencer import Sequencer
+from gateway.streams.windows import Delivery, Stream
 
-HELD_MESSAGES = 8
-HELD_SECONDS = 2
-"""Within these limits a message waits for those that it overtook, and for the next, which shows a block's rate."""
-REMEMBERED_MESSAGES = 256
-REMEMBERED_STEPS = 32
-LONG_STEP = 0.9
-"""The quantile of recent steps that is the period of single samples, which often come in bursts."""
-SHORT_STEP = 0.25
-"""The quantile that is the period within a block, as pauses between blocks lengthen many steps."""
+NOMINAL_WINDOW = 2**16
+"""The recorder has no model. A long window makes no message urgent, and every break matter."""
+WAIT_SECONDS = 2
+"""How long single samples wait for others to show their rate, and a block for the next to show its end."""
 
 
 @dataclass
@@ -33,120 +34,126 @@ class Piece:
     values: NDArray[np.float32]
     label: str
     arrived: float
-    period: float | None
-    """The seconds between its samples, if the message or the user states them."""
+    period: float
     timed: bool
-    """Whether `t` is from the device's clock."""
-    starts_recording: bool = False
+    """Whether `t` is from a clock that is fine enough to place it."""
+    recording: int
 
 
-Rows = tuple[int, Floats, Piece]
-"""The recording's number, the time of each sample, and the piece."""
+Rows = tuple[Floats, Piece]
+"""The time of each sample, and the piece."""
 
 
 class Track:
-    def __init__(self, rate: float | None, whole_messages: bool = False) -> None:
-        self.period = 1 / rate if rate else None
-        self.held: list[Piece] = []
-        """The pieces that are not yet released, in order of time."""
-        self.whole_messages = whole_messages
-        """Whether each message is a recording. The time to the next then says nothing of its rate."""
-        self.seen: deque[tuple[float | None, int]] = deque(maxlen=REMEMBERED_MESSAGES)
-        self.steps: deque[float] = deque(maxlen=REMEMBERED_STEPS)
-        """Seconds for each sample, from one message to the next."""
-        self.numbers = Stream()
-        """Is used only to follow the sequence numbers, by the gateway's own rule."""
-        self.coarse = False
-        """Whether the device's clock ticks more slowly than it sends."""
-        self.broken = True
-        """Whether the next piece starts a recording."""
-        self.latest: Piece | None = None
+    def __init__(self, contract: Contract, joiner: Joiner | None, whole_messages: bool, counts: Counter[str]) -> None:
+        cadence = replace(Cadence.of(contract, whole_messages, bool(joiner)), window=NOMINAL_WINDOW)
+        self.stated_period = cadence.period
+        self.joiner = joiner
+        self.counts = counts
+        """What was dropped, by its cause."""
+        self.sequencer = Sequencer(cadence, Counter())
+        self.stream = Stream()
+        self.pace = Pace()
+        self.unpaced: list[Delivery] | None = None if cadence.period or whole_messages or joiner else []
+        """The first messages, while they do not show their rate. None from then on."""
+        self.last: Piece | None = None
+        """The piece that waits for the next."""
         self.recording = 0
-        self.written = self.ended = -math.inf
-        """The times of the first and last sample of the last piece that was released."""
+        self.continues_at = -math.inf
+        """The time of the sample that would follow the last piece."""
 
-    def is_new(self, samples: Samples, fingerprint: int) -> bool:
-        """Returns False for a duplicate. Equal messages are kept unless a number or a fine clock tells them apart."""
-        key = samples.t, fingerprint
-        has_identity = samples.seq is not None or (samples.t is not None and not self.coarse)
-        if has_identity and key in self.seen:
-            return False
-        if self.seen and samples.t is not None and self.seen[-1][0] == samples.t:
-            self.coarse = True
-        self.seen.append(key)
-        if self.whole_messages:
-            self.broken = True
-        return True
-
-    def usual_step(self, quantile: float) -> float:
-        return sorted(self.steps)[int(quantile * len(self.steps))] if self.steps else 0.0
-
-    def place_untimed(self, piece: Piece, seq: int | None) -> None:
-        """Decides whether a piece with no time of its own starts a recording. If not, a block follows the last."""
-        if self.numbers.break_in_numbers(seq) not in (None, "lost"):
-            piece.starts_recording = True
-        self.numbers.seq = seq
-        self.numbers.count = len(piece.values)
-        latest = self.latest
-        if not latest:
+    def add(self, delivery: Delivery) -> Iterator[Rows]:
+        """Takes a message, and yields the samples that need wait no longer."""
+        cadence, first = self.sequencer.cadence, delivery.rows[0]
+        if not self.stated_period:
+            if len(first.values) > cadence.size and not first.period and (cadence.whole_messages or first.t is None):
+                raise Rejected("no_rate", "its blocks have no time that shows their rate. Give --rate")
+            for row in delivery.rows:
+                row.ticks = None  # only a stated rate can tell their unit
+        if not self.joiner:  # partial messages share their times, and come faster than samples
+            for row in delivery.rows:
+                self.observe(row, delivery)
+        if self.unpaced is None:
+            yield from self.sequence(delivery)
             return
-        lasted = len(latest.values) * (piece.period or self.usual_step(LONG_STEP))
-        if lasted and piece.arrived - latest.arrived > GAP_PERIODS * lasted + SILENCE_SECONDS:
-            piece.starts_recording = True
-        in_blocks = len(piece.values) > 1 or len(latest.values) > 1
-        if in_blocks and piece.period and not piece.starts_recording:
-            piece.t = latest.t + lasted
+        self.unpaced.append(delivery)
+        if self.pace.is_settled or first.period or is_too_much(self.unpaced):
+            yield from self.begin()
 
-    def add(self, samples: Samples, values: NDArray[np.float32], label: str, arrived: float) -> Iterator[Rows]:
-        """Holds a message's samples, and yields the earlier ones that need wait no longer."""
-        period = samples.period or self.period
-        t = arrived - samples.ago if samples.t is None else samples.t
-        timed = samples.t is not None and not (self.coarse and len(values) > 1)
-        if len(values) > 1 and not period and (self.whole_messages or not timed):
-            raise Rejected("no_rate", "its blocks have no time that shows their rate. Give --rate")
-        piece = Piece(t, values, label, arrived, period=period, timed=timed, starts_recording=self.broken)
-        if not timed:
-            self.place_untimed(piece, samples.seq)
-        latest = self.latest
-        if latest and piece.t > latest.t:
-            self.steps.append((piece.t - latest.t) / len(latest.values))
-        self.latest = piece
-        self.broken = False
-        if self.held and piece.t < self.held[-1].t:
-            since = self.held[0].t if self.written == -math.inf else self.written
-            clock_was_set_back = piece.t <= since or any(each.t == piece.t for each in self.held)
-            if clock_was_set_back:
-                yield from self.release()
-                piece.starts_recording = True
-        if piece.starts_recording:
-            yield from self.release()
-            self.written = -math.inf
-        insort(self.held, piece, key=lambda each: each.t)
-        while len(self.held) > HELD_MESSAGES:
-            yield self.oldest()
+    def observe(self, row: Samples, delivery: Delivery) -> None:
+        """Brings the cadence in line with the rate that the device shows, unless one is stated."""
+        cadence = self.sequencer.cadence
+        stamp = row.t if row.ticks is None else row.ticks
+        t = delivery.arrived - row.ago if stamp is None else stamp
+        self.pace.note(t, len(row.values) // cadence.size, delivery.fingerprint, timed=stamp is not None)
+        period = self.stated_period or row.period or self.pace.period
+        scale = self.stream.clock.scale if self.stream.clock else 0
+        self.sequencer.cadence = replace(cadence, period=period, gap=self.pace.gap(period, scale or 1))
 
-    def oldest(self) -> Rows:
-        piece = self.held.pop(0)
-        size = len(piece.values)
-        period = piece.period or self.usual_step(LONG_STEP if size == 1 else SHORT_STEP)
+    def begin(self) -> Iterator[Rows]:
+        waiting = self.unpaced or []
+        self.unpaced = None
+        for delivery in waiting:
+            yield from self.sequence(delivery)
+
+    def sequence(self, delivery: Delivery) -> Iterator[Rows]:
+        yield from self.place(self.sequencer.take(self.stream, delivery, listening=0) or ())
+
+    def place(self, ready: Iterable[Delivery]) -> Iterator[Rows]:
+        """Makes pieces of the messages that the sequencer lets through."""
+        stream, faults = self.stream, self.sequencer.counts
+        for delivery in ready:
+            for samples in delivery.rows:
+                row: Samples | None = samples
+                if self.joiner:
+                    row = self.joiner.row(stream.held, samples, delivery.arrived, False, self.counts)
+                    if row:
+                        self.observe(row, delivery)
+                if row and follows(stream, row, delivery.arrived, 0, self.sequencer.cadence, faults):
+                    piece = self.piece_of(row, delivery)
+                    yield from self.finish_last(piece)
+                    self.last = piece
+        self.counts.update({cause: faults[cause] for cause in ("duplicate", "late") if faults[cause]})
+        faults.clear()
+
+    def piece_of(self, row: Samples, delivery: Delivery) -> Piece:
+        stream = self.stream
+        period = row.period or self.sequencer.cadence.period
+        timed = row.t is not None and not (self.pace.coarse and stream.count > 1)
+        t = stream.began
+        if stream.broken:
+            self.recording += 1
+        elif not timed and (stream.count > 1 or (self.last and len(self.last.values) > 1)):
+            t = self.continues_at
+        stream.broken = False
+        self.continues_at = t + stream.count * period
+        values = np.frombuffer(row.values, np.float32).reshape(stream.count, -1)
+        return Piece(t, values, delivery.label, delivery.arrived, period, timed, self.recording)
+
+    def finish_last(self, following: Piece | None = None) -> Iterator[Rows]:
+        if not (piece := self.last):
+            return
+        self.last = None
+        size, period = len(piece.values), piece.period
         # Stamps jitter, and a clock runs a little fast or slow: a block is spread up to the next, if that is near.
         slack = max((GAP_PERIODS - 1) * period, RATE_TOLERANCE * size * period)
-        if piece.timed and size > 1 and self.held and abs(self.held[0].t - piece.t - size * period) <= slack:
-            period = (self.held[0].t - piece.t) / size
-        longest = period + slack if size > 1 else GAP_PERIODS * max(period, self.usual_step(LONG_STEP))
-        gap = piece.timed and longest and piece.t - self.ended > longest
-        if piece.starts_recording or gap or piece.t < self.ended:
-            self.recording += 1
-        times = piece.t + period * np.arange(size)
-        self.written = piece.t
-        self.ended = times[-1]
-        return self.recording, times, piece
+        if following and piece.timed and size > 1 and abs(following.t - piece.t - size * period) <= slack:
+            period = (following.t - piece.t) / size
+        yield piece.t + period * np.arange(size), piece
 
     def release(self, now: float = math.inf) -> Iterator[Rows]:
-        """Yields the pieces that have waited long enough by `now`; by default, all."""
-        while self.held and self.held[0].arrived + HELD_SECONDS < now:
-            piece = self.held[0]
-            rate_is_unknown = len(piece.values) > 1 and not piece.period and len(self.steps) < HELD_MESSAGES
-            if rate_is_unknown and now < math.inf:
-                return
-            yield self.oldest()
+        """Yields the samples that have waited long enough by `now`; by default, all."""
+        size = self.sequencer.cadence.size
+        if self.unpaced and self.unpaced[0].arrived + WAIT_SECONDS < now:
+            has_blocks = any(len(each.rows[0].values) > size for each in self.unpaced)
+            if now == math.inf or not has_blocks:
+                yield from self.begin()
+        if now >= self.stream.due:
+            yield from self.place(self.sequencer.expire(self.stream, now, listening=0))
+        if self.last and self.last.arrived + WAIT_SECONDS < now:
+            yield from self.finish_last()
+
+    def end_recording(self) -> Iterator[Rows]:
+        """Yields all that waits. What comes next is another recording."""
+        yield from self.release()
+        self.stream.break_window()

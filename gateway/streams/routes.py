@@ -1,6 +1,7 @@
 """One route: from its messages to its results, with no network in sight."""
 
 import hashlib
+import heapq
 import logging
 import math
 import zlib
@@ -23,15 +24,18 @@ from gateway.decoding import Joiner, Rejected, Samples, decoder_for
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, check_device_name, payload_too_large
 from gateway.mqtt import topics
+from gateway.streams.cadence import Cadence
+from gateway.streams.continuity import follows
+from gateway.streams.places import long_silent
 from gateway.streams.roster import Roster
-from gateway.streams.windows import Cadence, FullWindow, Stream
+from gateway.streams.sequencer import Sequencer, by_device
+from gateway.streams.smoothing import same_answer, smoothed
+from gateway.streams.windows import Delivery, FullWindow, Stream
 
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 2**20
 """The model is run once the waiting windows reach this size, even in the middle of a message."""
-EVICTED_ONE_IN = 10
-"""At max_devices, one in this many is forgotten at once, so that the sorting is rare."""
 FIRST_OF_ITS_CAUSE = "%.200r: %s. From here on this is only counted, as %s."
 """The log's line for a fault: where it was, its detail and its cause."""
 ADVICE = {
@@ -43,7 +47,8 @@ ADVICE = {
     "late": "a message is older than the one before it",
     "clock_reset": "a device's time went back, so its window starts anew",
     "reboot": "a device's message numbers went back, so its window starts anew",
-    "device_limit": "there are more devices than max_devices, so those that were silent longest are forgotten",
+    "device_limit": "there are more devices than max_devices, so a new one is refused",
+    "forgotten": "a device that had long been silent gave its place to a new one; see max_devices",
 }
 TRAFFIC = ("taken", "results")
 """The counts of what goes through a route."""
@@ -70,19 +75,6 @@ def routes_for(topic: str, routes: Iterable["Route"]) -> list[tuple["Route", str
         return []
     matching = [route for route in routes if topic_matches_sub(route.filter, topic)]
     return [(route, topics.device_of(topic, route.filter)) for route in matching]
-
-
-def smoothed(answers: list[dict[str, Any]], numeric: bool) -> dict[str, Any]:
-    """Returns the median of numeric answers, or else the commonest answer. The latest wins a tie."""
-    predictions = [answer["prediction"] for answer in answers]
-    if numeric:
-        return answers[predictions.index(sorted(predictions)[len(answers) // 2])]
-    return answers[max(reversed(range(len(answers))), key=lambda at: predictions.count(predictions[at]))]
-
-
-def same_answer(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Whether on_change may leave `new` out. A label that loses all confidence, or regains some, is news."""
-    return bool(old["prediction"] == new["prediction"] and (old["confidence"] == 0) == (new["confidence"] == 0))
 
 
 def same_channels(old: Contract, new: Contract) -> bool:
@@ -114,7 +106,7 @@ class Route:
         self.max_devices = max_devices
         self.runner = runner
         self.decode = decoder_for(settings, runner.interface.contract)
-        self.streams: dict[str, Stream] = {}
+        self.streams = {}
         self.changed: set[str] = set()
         """Devices whose stream has changed, or was forgotten, since the last snapshot."""
         self.counts: Counter[str] = Counter()
@@ -128,9 +120,21 @@ class Route:
         self.watchers: list[Watcher] = []
         self.waiting: list[tuple[str, Stream, FullWindow]] = []
         self.results: list[Result] = []
-        self.due = math.inf
-        """The Unix time at which `expire` next has work."""
         self.swap(runner)
+
+    @property
+    def streams(self) -> dict[str, Stream]:
+        return self._streams
+
+    @streams.setter
+    def streams(self, streams: dict[str, Stream]) -> None:
+        self._streams = streams
+        self.deadlines = sorted((stream.due, device) for device, stream in streams.items() if stream.due < math.inf)
+        """A heap of the devices that hold messages back. An entry is stale unless it has its stream's `due`."""
+        self.due = self.deadlines[0][0] if self.deadlines else math.inf
+        """The Unix time at which `expire` next has work."""
+        self.full_until = -math.inf
+        """At max_devices, no place falls free before this Unix time."""
 
     @property
     def signature(self) -> str:
@@ -162,7 +166,9 @@ class Route:
         self.check(runner)
         contract = runner.interface.contract
         self.runner = runner
-        self.cadence = Cadence.of(contract)
+        self.cadence = Cadence.of(contract, self.whole_messages, self.settings.partial)
+        self.sequencer = Sequencer(self.cadence, self.faults)
+        self.full_until = -math.inf
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
         for stream in self.streams.values():
             stream.answers = []
@@ -183,15 +189,21 @@ class Route:
             self.blame(device, cause, ADVICE.get(cause, cause.replace("_", " ")), at)
         self.faults.clear()
 
-    def new_stream(self, device: str) -> Stream:
+    def new_stream(self, device: str, arrived: float, listening: float) -> Stream:
         check_device_name(device)
-        if len(self.streams) >= self.max_devices:
-            longest_silent = sorted(self.streams, key=lambda name: (self.streams[name].heard, name))
-            for silent in longest_silent[: 1 + self.max_devices // EVICTED_ONE_IN]:
-                self.changed.add(silent)
-                del self.streams[silent]
-                self.counts["device_limit"] += 1
-        return self.streams.setdefault(device, Stream())
+        streams = self._streams
+        if len(streams) >= self.max_devices:
+            silent: list[str] = []
+            if arrived >= self.full_until:
+                silent, self.full_until = long_silent(streams, arrived, listening, self.cadence)
+            if not silent:
+                limit = f"max_devices is {self.max_devices:,}, and no other device has been silent for long"
+                raise Rejected("device_limit", f"the device {device!a} is refused: {limit}. Raise max_devices")
+            for each in silent:
+                del streams[each]
+            self.changed.update(silent)
+            self.counts["forgotten"] += len(silent)
+        return streams.setdefault(device, Stream())
 
     def is_ours(self, device: str) -> bool:
         """Whether the device falls in this gateway's part of the split."""
@@ -204,62 +216,111 @@ class Route:
         """Decodes a message and adds its samples to their devices' streams. Returns whether it reached a stream.
 
         `topic_device` is for samples that name no device. The gateway has been connected since `listening`.
-        This runs for every message, so it is one function, and its arguments are no record.
+        This runs for every message, so its arguments are no record.
         """
-        counts, faults, cadence = self.counts, self.faults, self.cadence
-        device = None
-        previous_device = None
-        taken = is_new = False
         try:
             if len(payload) > MAX_PAYLOAD_BYTES:
                 raise payload_too_large()
-            for samples in self.decode(topic, payload):
+            decoded = self.decode(topic, payload)
+            fingerprint = zlib.crc32(payload).to_bytes(4)
+            if len(decoded) == 1 and not redelivered:
+                samples = decoded[0]
                 device = samples.device or topic_device
-                if device != previous_device:
-                    if redelivered and (samples.t is not None or samples.seq is not None):
-                        raise Rejected("redelivered", "")
-                    if self.split_parts > 1 and not self.is_ours(device):
-                        counts["other_split"] += 1
-                        continue
-                    previous_device = device
-                    stream = self.streams.get(device) or self.new_stream(device)
-                    is_new = stream.is_new(samples, zlib.crc32(payload).to_bytes(4), cadence)
-                    if not is_new:
-                        faults["duplicate"] += 1
-                        self.book_faults(device, arrived)
-                    elif self.whole_messages:
-                        stream.restart()
-                        stream.count = 0
-                        stream.seq = None
+                stream = self._streams.get(device)
+                is_ours = self.split_parts == 1 or (stream and self.is_ours(device))
+                if stream and is_ours and self.sequencer.passes(stream, samples, fingerprint, arrived):
                     self.changed.add(device)
-                if not is_new:
-                    continue
+                    self.counts["taken"] += 1
+                    if windows := stream.add(samples, self.cadence, self.faults):
+                        self.queue(device, stream, windows)
+                        if self.faults:
+                            self.book_faults(device, arrived)
+                    return True
+        except Exception as error:
+            self.reject(topic, self.sender(topic, topic_device), error, arrived)
+            return False
+        reached = taken = False
+        streams = self._streams
+        for rows in by_device(decoded):
+            first = rows[0]
+            device = first.device or topic_device
+            if redelivered and (first.t is not None or first.seq is not None or self.goes_by_ticks(device, first)):
+                self.counts["redelivered"] += 1
+                break
+            if self.split_parts > 1 and not self.is_ours(device):
+                self.counts["other_split"] += len(rows)
+                continue
+            try:
+                stream = streams.get(device) or self.new_stream(device, arrived, listening)
+                reached = True
+                self.changed.add(device)
+                due = stream.due
+                ready = self.sequencer.take(stream, Delivery(rows, fingerprint, arrived), listening, len(streams))
+                self.feed(device, stream, ready or (), arrived, listening)
+                if stream.due != due:
+                    self.schedule(device, stream)
+                taken = taken or ready is not None
+            except Exception as error:
+                self.reject(topic, device, error, arrived)
+        if taken:
+            self.counts["taken"] += 1
+        return reached
+
+    def goes_by_ticks(self, device: str, samples: Samples) -> bool:
+        """Whether the samples have a stamp that is, or may yet prove to be, their device's time."""
+        stream = self._streams.get(device)
+        if samples.ticks is None or not stream or not stream.clock:
+            return False
+        return bool(stream.clock.scale or stream.opening)
+
+    def feed(self, device: str, stream: Stream, ready: Iterable[Delivery], now: float, listening: float) -> None:
+        """Cuts windows from the messages that the sequencer lets through."""
+        cadence, faults = self.cadence, self.faults
+        for delivery in ready:
+            for samples in delivery.rows:
                 row: Samples | None = samples
                 if self.joiner:
-                    gateway_was_away = 0 < stream.heard < listening
-                    row = self.joiner.row(stream.held, samples, arrived, gateway_was_away, faults)
-                if row:
-                    for window in stream.add(row, arrived - row.ago, listening, cadence, faults):
-                        self.waiting.append((device, stream, window))
-                        if len(self.waiting) * len(window.values) > BATCH_BYTES:
-                            self.answer()
-                if faults:
-                    self.book_faults(device, arrived)
-                stream.heard = arrived
-                taken = True
-        except Rejected as rejection:
-            counts[rejection.cause] += 1
-            self.explain(rejection.cause, topic, rejection.detail)
-            self.blame(device or self.sender(topic, topic_device), rejection.cause, rejection.detail, arrived)
-        except Exception as error:  # the broker would bring the same message to every new start
-            self.failed("error", topic, error)
-            self.blame(device or self.sender(topic, topic_device), "error", f"{error!a:.300}", arrived)
-        if taken:
-            counts["taken"] += 1
-        return previous_device is not None
+                    row = self.joiner.row(stream.held, samples, delivery.arrived, delivery.after_absence, faults)
+                if row and follows(stream, row, delivery.arrived, listening, cadence, faults):
+                    self.queue(device, stream, stream.add(row, cadence, faults))
+        if faults:
+            self.book_faults(device, now)
+
+    def queue(self, device: str, stream: Stream, windows: Iterable[FullWindow]) -> None:
+        for window in windows:
+            self.waiting.append((device, stream, window))
+            if len(self.waiting) * len(window.values) > BATCH_BYTES:
+                self.answer()
+
+    def schedule(self, device: str, stream: Stream) -> None:
+        if stream.due < math.inf:
+            heapq.heappush(self.deadlines, (stream.due, device))
+            self.due = min(self.due, stream.due)
 
     def expire(self, now: float, listening: float) -> None:
         """Releases the messages that have waited long enough for a missing one. Call it before `finish`."""
+        while self.deadlines:
+            due, device = self.deadlines[0]
+            stream = self._streams.get(device)
+            if stream and stream.due == due and now < due:
+                break
+            heapq.heappop(self.deadlines)
+            if stream and stream.due == due:
+                self.changed.add(device)
+                try:
+                    self.feed(device, stream, self.sequencer.expire(stream, now, listening), now, listening)
+                except Exception as error:
+                    stream.restart()
+                    self.reject(self.name, device, error, now)
+                self.schedule(device, stream)
+        self.due = self.deadlines[0][0] if self.deadlines else math.inf
+
+    def reject(self, where: str, device: str, error: Exception, at: float) -> None:
+        """Counts a message that was not taken. No error may pass, as the broker would bring it to every new start."""
+        cause, detail = (error.cause, error.detail) if isinstance(error, Rejected) else ("error", f"{error!a:.300}")
+        self.counts[cause] += 1
+        self.explain(cause, where, detail)
+        self.blame(device, cause, detail, at)
 
     def sender(self, topic: str, topic_device: str) -> str:
         """Names the device of a message that could not be decoded, as far as its topic tells."""

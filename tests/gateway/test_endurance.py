@@ -27,6 +27,18 @@ def traffic(rounds, devices=5, count=4):
     ]
 
 
+def reordered(messages, chance, devices=5):
+    """The first device sends as paho does when it reconnects: some new messages, and then up to 20 older ones."""
+    own = messages[::devices]
+    for first in range(20, len(own) - 40, 50):  # none of these spans its reboot
+        older, newer = chance.randint(1, 20), chance.randint(1, 10)
+        part = own[first : first + older + newer]
+        own[first : first + len(part)] = part[older:] + part[:older]
+    mixed = list(messages)
+    mixed[::devices] = own
+    return mixed
+
+
 def listen(broker, received, until):
     """A subscriber with a persistent session, which misses nothing between its visits."""
     link, subscribed = Link(Access(broker=str(broker.address)), "listener"), []
@@ -49,7 +61,7 @@ def test_kills_and_broker_restarts_change_no_result(seed, protocol, broker, moto
     listen(broker, received, lambda: True)
     with running_gateway(motor_files[0], broker.address, tmp_path / "state", *options):
         pass
-    send(broker, messages)
+    send(broker, reordered(messages, chance))
     for life in range(6):
         target = len(received) + chance.randrange(1, 30)
         with subprocess.Popen([*words, "--state", tmp_path / "state"], stderr=subprocess.DEVNULL) as process:

@@ -83,13 +83,13 @@ def test_a_new_route_publishes_its_first_answer_after_a_kill(tmp_path):
 
 
 def test_no_window_mixes_two_readings_of_the_channels(tmp_path):
-    (intake := intake_in(tmp_path)).commit([block(0, 32)], 0, 0)
+    (intake := intake_in(tmp_path)).commit([block(0, 16), block(16, 16)], 0, 0)
     intake.journal.db.close()
     intake_in(tmp_path, smooth=2).journal.db.close()
     intake = intake_in(tmp_path, smooth=2)
     assert len(intake.routes[0].streams["a"].times) == 32 * 8
     intake.journal.db.close()
-    (intake := intake_in(tmp_path, channels={"ax": "ay", "ay": "ax"})).commit([block(32, 64)], 0, 0)
+    (intake := intake_in(tmp_path, channels={"ax": "ay", "ay": "ax"}, blocks=True)).commit([block(32, 64)], 0, 0)
     assert ends(outbox(intake)) == [95]
 
 

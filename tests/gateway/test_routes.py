@@ -26,7 +26,7 @@ def test_any_blocks_give_the_offline_results(size, hop):
     ("payload", "cause"),
     [
         (b"[1, 2]", "not_an_object"),
-        (b'{"ax": "1", "ay": 1, "az": 1}', "not_a_number"),
+        (b'{"ax": "one", "ay": 1, "az": 1}', "not_a_number"),
         (b'{"ax": 1, "ay": null, "az": 1}', "not_a_number"),
         (b'{"ax": 1e39, "ay": 1, "az": 1}', "not_a_number"),
         (b'{"ax": 1, "ay": [1], "az": 1}', "not_a_number"),

@@ -1,9 +1,12 @@
 """Messages for a gateway, and its results without a broker."""
 
 import json
+import math
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import edge_ml
 from edge_ml.engines.runner import Runner
 from gateway.config import RouteSettings
 from gateway.storage.intake import Intake, Message
@@ -39,8 +42,44 @@ def classify(messages, model=None, **settings):
     with TemporaryDirectory() as folder:
         intake = intake_in(Path(folder), model, **settings)
         intake.commit(messages, 0, 0)
+        play(intake, [])
         intake.journal.db.close()
     return outbox(intake), intake.routes[0].counts
+
+
+def play(intake, arrivals, listening=0):
+    """Commits each message at its time of arrival, as a live gateway would, and lets every wait run out."""
+    route = intake.routes[0]
+    for arrived, message in [*arrivals, (math.inf, None)]:
+        while route.due <= arrived and route.due < math.inf:
+            intake.commit([], route.due, listening)
+        if message:
+            intake.commit([message], arrived, listening)
+
+
+@cache
+def at_50_hz():
+    frame = motors().drop(columns=["recording", "subject"]).assign(t=[n / 50 for n in range(len(SAMPLES))])
+    return edge_ml.train(frame, model="tree", window=64, hop=32)
+
+
+def stamped(first, count=1, device="a", **keys):
+    """A block with these keys in place of its time."""
+    message = block(first, count, device=device)
+    body = json.loads(message.payload)
+    del body["t"]
+    return message._replace(payload=json.dumps(keys | body).encode())
+
+
+def windows_of(messages, arrivals=None):
+    """The bytes of each window that a route cuts for the model at 50 Hz."""
+    windows = []
+    with TemporaryDirectory() as folder:
+        intake = intake_in(Path(folder), at_50_hz())
+        intake.routes[0].watchers.append(lambda _route, _names, values: windows.extend(map(bytes, values)))
+        play(intake, zip(arrivals or [0] * len(messages), messages, strict=True))
+        intake.journal.db.close()
+    return windows
 
 
 def ends(results):

@@ -1,0 +1,146 @@
+"""When a message's samples were taken. Its keys and units are those of a file: see `edge_ml.model.clocks`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from edge_ml.model import clocks
+from edge_ml.model.names import folded, name_and_unit
+from gateway.decoding.envelope import find
+from gateway.decoding.payloads import Rejected, is_number
+from gateway.decoding.settings import Decoding
+
+DECIMAL = re.compile(r"-?\d{1,20}(\.\d+)?")
+YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+MAX_KEY = 40
+MAX_TEXT = 64
+MAX_TICKS = 2**63
+
+
+class Stamp(NamedTuple):
+    """The fields `t` and `ticks` of `Samples`."""
+
+    t: float | None = None
+    ticks: float | None = None
+
+
+class Key(NamedTuple):
+    is_clock: bool
+    """Whether the name says so. If not, it is a clock only if its values rise at the model's rate."""
+    name: str
+    unit: str | None
+
+
+@lru_cache(maxsize=1024)
+def clock_key(key: str) -> Key | None:
+    """What a key such as `time_us` or `Time (ms)` says, or None if it can be no clock."""
+    name, unit = name_and_unit(key)
+    if not clocks.is_clock(name) and not clocks.may_be_clock(name):
+        return None
+    is_clock = clocks.is_clock(name) and key != "T"  # which is more often a temperature
+    return Key(is_clock, name, clocks.unit_spelled(unit) or clocks.unit_in_name(name))
+
+
+def as_number(stamp: Any) -> float | None:
+    """Keeps a whole number an int."""
+    if isinstance(stamp, str) and DECIMAL.fullmatch(stamp):
+        stamp = float(stamp) if "." in stamp else int(stamp)
+    if isinstance(stamp, bool) or not is_number(stamp):
+        return None
+    number: float = stamp
+    return number if abs(number) < MAX_TICKS else float(number)
+
+
+def from_number(number: float, name: str, unit: str | None, otherwise: str | None = None) -> Stamp:
+    """Unless the `unit` is stated, the stream may yet find another than the one that the size or the name suggests."""
+    if unit:
+        return Stamp(number / clocks.TICKS_PER_SECOND[unit])
+    unit = clocks.unit_by_size(number) or clocks.unit_by_custom(name, isinstance(number, int)) or otherwise
+    return Stamp(number / clocks.UNITS[unit] if unit else None, number)
+
+
+def from_text(text: Any, settings: Decoding) -> float | None:
+    """Reads ISO 8601, the same with slashes, an HTTP date, or a time of day as the seconds since midnight."""
+    if not isinstance(text, str) or len(text) > MAX_TEXT:
+        return None
+    iso = YEAR_FIRST.sub(r"\1-\2-\3", text.strip().upper().removesuffix(" UTC"), count=1)
+    with suppress(ValueError):
+        if iso[2:3] == ":":
+            moment = datetime.combine(date(1970, 1, 1), time.fromisoformat(iso))
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    for parse, spelled in ((datetime.fromisoformat, iso), (parsedate_to_datetime, text)):
+        with suppress(ValueError, OverflowError):
+            moment = parse(spelled)
+            zone = moment.tzinfo or (ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
+            return moment.replace(tzinfo=zone).timestamp()
+    return None
+
+
+def required(stamp: Any, path: str, settings: Decoding) -> Stamp:
+    """Reads a value that must be a time. A number is in seconds unless something says otherwise."""
+    if (number := as_number(stamp)) is not None:
+        name = path.rpartition(".")[2]
+        key = clock_key(name)
+        return from_number(number, name, settings.time_unit or (key.unit if key else None), otherwise="s")
+    if (t := from_text(stamp, settings)) is None:
+        raise Rejected("bad_time", f"the time {stamp!a:.40} is neither a number nor ISO 8601")
+    return Stamp(t)
+
+
+def time_at_path(message: Any, settings: Decoding) -> Stamp:
+    """Returns the time at the route's `time`, if it has that setting."""
+    if not settings.time:
+        return Stamp()
+    if (stamp := find(message, settings.time)) is None:
+        raise Rejected("bad_time", f'the payload has no "{settings.time}"')
+    return required(stamp, settings.time, settings)
+
+
+class TimeFinder:
+    """Finds the time under any usual key, except one that holds a channel."""
+
+    def __init__(self, settings: Decoding, places: Iterable[str]) -> None:
+        self.settings = settings
+        self.places = {*places, *(part for part in (settings.seq, *settings.device_parts) if isinstance(part, str))}
+        self.folded_places = set(map(folded, self.places))
+
+    def keys_in(self, node: Mapping[str, Any]) -> dict[str, Key]:
+        others = (key for key in node if key not in self.places and len(key) <= MAX_KEY)
+        return {key: found for key in others if (found := clock_key(key)) and folded(key) not in self.folded_places}
+
+    def has_time(self, node: Any) -> bool:
+        if self.settings.time:
+            return find(node, self.settings.time) is not None
+        return self.time_in(node) != Stamp()
+
+    def time_in(self, node: Any) -> Stamp:
+        if self.settings.time is not None or not isinstance(node, dict):
+            return time_at_path(node, self.settings)
+        if node.get("t") is not None and "t" not in self.places:
+            return required(node["t"], "t", self.settings)
+        return self.best([(key, node[name]) for name, key in self.keys_in(node).items()])
+
+    def best(self, found: list[tuple[Key, Any]]) -> Stamp:
+        """Prefers a number whose unit is told, then a written time, then another number, then one under an odd key."""
+        numbers = [(key, number) for key, value in found if (number := as_number(value)) is not None]
+        usual = [(key, number) for key, number in numbers if key.is_clock]
+        for key, number in usual:
+            if (unit := self.settings.time_unit or key.unit) or clocks.unit_by_size(number):
+                return from_number(number, key.name, unit)
+        texts = [value for key, value in found if key.is_clock and isinstance(value, str) and ":" in value]
+        days = [value for key, value in found if folded(key.name) == "date" and isinstance(value, str)]
+        for text in texts:
+            for spelled in (*(f"{day}T{text}" for day in days), text):
+                if (t := from_text(spelled, self.settings)) is not None:
+                    return Stamp(t)
+        for key, number in usual:
+            return from_number(number, key.name, None)
+        for key, number in numbers:
+            if key.name != "T" or isinstance(number, int):
+                return Stamp(None, number)
+        return Stamp()

@@ -1,0 +1,58 @@
+"""The rate of a device, as far as its messages show it. The recorder has no model to tell it."""
+
+from itertools import pairwise
+
+from edge_ml.model.contract import GAP_PERIODS
+from gateway.streams.continuity import MAX_TICK_SECONDS, REORDERING
+
+REMEMBERED_STAMPS = 32
+LONG_STEP = 0.9
+"""The quantile of recent steps that is the period of single samples, which often come in bursts."""
+SHORT_STEP = 0.25
+"""The quantile that is the period within a block, as pauses between blocks lengthen many steps."""
+
+
+def quantile(values: list[float], share: float) -> float:
+    return sorted(values)[int(share * (len(values) - 1))]
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.stamps: dict[float, tuple[int, bytes]] = {}
+        """For each recent time, the number of samples that had it, and the fingerprint of their last message."""
+        self.coarse = False
+        """Whether the device's clock ticks more slowly than it sends."""
+        self.period = 0.0
+        """Seconds from one sample to the next; 0 until that is known."""
+        self.tick = 0.0
+        """The step from one stamp to the next; 0 until that is known."""
+
+    @property
+    def is_settled(self) -> bool:
+        return len(self.stamps) > REORDERING
+
+    def gap(self, period: float, scale: float) -> float:
+        """A longer pause parts two recordings. The stamps count `scale` ticks in a second."""
+        tick = self.tick / scale or MAX_TICK_SECONDS
+        return GAP_PERIODS * (max(period, tick) if self.coarse else period)
+
+    def note(self, t: float, count: int, fingerprint: bytes, timed: bool) -> None:
+        """Takes a message's time, which unless it is `timed` is that of its arrival."""
+        earlier, last_fingerprint = self.stamps.get(t, (0, b""))
+        if fingerprint == last_fingerprint:
+            return
+        if earlier and t == next(reversed(self.stamps)):
+            self.coarse = self.coarse or timed
+        elif earlier or sum(stamp > t for stamp in self.stamps) > REORDERING:  # the clock was set back
+            self.stamps.clear()
+            earlier = 0
+        self.stamps[t] = earlier + count, fingerprint
+        if len(self.stamps) > REMEMBERED_STAMPS:
+            del self.stamps[next(iter(self.stamps))]
+        if len(self.stamps) > 1 and not earlier:
+            self.measure(SHORT_STEP if count > 1 else LONG_STEP)
+
+    def measure(self, share: float) -> None:
+        ticks = [(end - start, count) for (start, (count, _)), (end, _) in pairwise(sorted(self.stamps.items()))]
+        self.period = quantile([seconds / count for seconds, count in ticks], share)
+        self.tick = quantile([seconds for seconds, _ in ticks], share)

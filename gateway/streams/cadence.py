@@ -1,0 +1,41 @@
+"""What a model expects of a stream."""
+
+import msgspec
+
+from edge_ml.model import Contract
+from edge_ml.model.contract import GAP_PERIODS
+
+LOST_PERIODS = 1.5
+"""A longer step between two samples means that one was lost."""
+VALUE_BYTES = 4
+
+
+class Cadence(msgspec.Struct, frozen=True):
+    window: int
+    hop: int
+    size: int
+    """Bytes in a sample."""
+    period: float
+    """Seconds from one sample to the next; 0 for a model with no rate."""
+    gap: float
+    """A longer pause, in seconds, breaks a window."""
+    whole_messages: bool = False
+    """Whether each message is windowed by itself."""
+    partial: bool = False
+    """Whether several messages may make one sample."""
+
+    @staticmethod
+    def of(contract: Contract, whole_messages: bool = False, partial: bool = False) -> "Cadence":
+        period = 1 / contract.rate_hz if contract.rate_hz else 0.0
+        gap = contract.gap_seconds or GAP_PERIODS * period
+        size = VALUE_BYTES * len(contract.channels)
+        return Cadence(contract.window, contract.hop, size, period, gap, whole_messages, partial)
+
+    @property
+    def spans_messages(self) -> bool:
+        """Whether a window may hold samples of several messages."""
+        return self.window > 1 and not self.whole_messages
+
+    def coarse(self, count: int) -> bool:
+        """Whether the device's clock ticks more slowly than it sends messages of `count` samples."""
+        return self.gap > 2 * GAP_PERIODS * self.period * count

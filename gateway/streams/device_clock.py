@@ -1,0 +1,101 @@
+"""The unit of one device's clock, found from the model's rate as it is for a file."""
+
+from itertools import pairwise
+from statistics import median_low
+
+import msgspec
+
+from edge_ml.model import clocks
+from gateway.decoding import Samples
+from gateway.streams.cadence import Cadence
+
+JUDGED_STAMPS = 8
+RISING_SHARE = 2 / 3
+"""A clock rises in more than this share of its steps, though its messages may be out of order."""
+WATCHED_SECONDS = 5
+"""Over this long, the times of arrival show how fast a clock runs."""
+COUNTER_LIMIT = 2**32
+"""A whole number below this may be an uptime, even if it has the size of a Unix time."""
+
+
+def is_unix_time(samples: Samples, arrived: float) -> bool:
+    """Whether the stamp's size leaves no doubt of its unit."""
+    if samples.t is None or samples.ticks is None or not clocks.unit_by_size(samples.ticks):
+        return False
+    could_be_uptime = samples.ticks < COUNTER_LIMIT and samples.ticks % 1 == 0
+    return not could_be_uptime or abs(samples.t - arrived) < clocks.DAY
+
+
+class DeviceClock(msgspec.Struct, array_like=True, gc=False):
+    """The journal stores it as an array, so the order of its fields is part of that format."""
+
+    scale: float = 0.0
+    """Ticks in a second, or 0 while the decoder's reading stands."""
+    sure: bool = False
+    stamps: list[tuple[float, int]] = []
+    """Until it is sure: the last stamps in order of arrival, each with the number of samples that had it."""
+    anchor: tuple[float, float] | None = None
+    """Until it is sure: the first stamp, and when it arrived."""
+
+    def note(self, rows: list[Samples], size: int) -> None:
+        for row in rows:
+            if row.ticks is None:
+                continue
+            count = len(row.values) // size
+            if self.stamps and self.stamps[-1][0] == row.ticks:
+                count += self.stamps.pop()[1]
+            self.stamps.append((row.ticks, count))
+        del self.stamps[:-JUDGED_STAMPS]
+
+    def steps(self) -> list[float]:
+        """Ticks for each sample, from one stamp to the next. A number that does not keep rising has none."""
+        rises = sum(later > earlier for (earlier, _), (later, _) in pairwise(self.stamps))
+        if rises <= RISING_SHARE * (len(self.stamps) - 1):
+            return []
+        in_order = sorted(dict(self.stamps).items())
+        return [(later - earlier) / count for (earlier, count), (later, _) in pairwise(in_order)]
+
+    def unit(self, first: Samples, cadence: Cadence, urgent: bool) -> str | None:
+        """The unit that the stamps show so far. It is `urgent` if a result waits for it."""
+        steps = self.steps()
+        if not steps:
+            return None
+        rate = 1 / cadence.period
+        fitting = [unit for step in steps if (unit := clocks.unit_by_rate(step, [rate]))]
+        for unit in fitting:
+            # One step alone could be an outage of 1,000 periods.
+            is_as_read = first.ticks is not None and first.t == first.ticks / clocks.UNITS[unit]
+            if is_as_read or fitting.count(unit) > 1 or (urgent and len(steps) == 1):
+                return unit
+        # A device may rest between messages that are whole windows, so there only an exact fit counts.
+        is_continuous = len(first.values) < cadence.window * cadence.size
+        if is_continuous and (urgent or len(self.stamps) == JUDGED_STAMPS):
+            return clocks.unit_near_rate(median_low(steps), rate)
+        return None
+
+    def unit_by_arrivals(self, ticks: float, arrived: float) -> str | None:
+        """The unit in which the clock keeps pace with ours. It holds even for a device that sends only now and then."""
+        self.anchor = self.anchor or (ticks, arrived)
+        seconds = arrived - self.anchor[1]
+        return clocks.unit_by_rate(ticks - self.anchor[0], [1 / seconds]) if seconds >= WATCHED_SECONDS else None
+
+    def judge(self, first: Samples, arrived: float, cadence: Cadence, urgent: bool) -> float:
+        """Returns the scale that the noted stamps call for, and becomes `sure` if they settle it."""
+        assert first.ticks is not None
+        if is_unix_time(first, arrived):
+            unit = clocks.unit_by_size(first.ticks)
+        else:
+            unit = self.unit_by_arrivals(first.ticks, arrived) or self.unit(first, cadence, urgent)
+        if unit:
+            self.sure = True
+            self.stamps = []
+            self.anchor = None
+            return clocks.UNITS[unit]
+        fits_no_unit = len(self.stamps) == JUDGED_STAMPS
+        return 0.0 if fits_no_unit else self.scale
+
+    def convert(self, rows: list[Samples]) -> None:
+        if self.scale:
+            for row in rows:
+                if row.ticks is not None:
+                    row.t = row.ticks / self.scale
