@@ -47,9 +47,9 @@ def timed(job, *arguments):
 
 
 def seconds(job, *arguments):
-    """In a new process, as in a command: a small job would otherwise reuse memory that a large one has to ask for."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(timed, (job, *arguments))
+    """The median of three runs. Each has a new process, or a small job would reuse memory that a large one asks for."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        return np.median([pool.apply(timed, (job, *arguments)) for _ in range(3)])
 
 
 def peak(*arguments):
@@ -75,7 +75,7 @@ def main():
         with huge.open("wb") as file:
             file.truncate(MAX_FILE_BYTES + 1)
 
-        base, memory = np.median([seconds(read, once) for _ in range(3)]), peak(once)
+        base, memory = seconds(read, once), peak(once)
         print(f"{len(lines):,} rows: {base:.2f} s of processor time, {memory / len(lines):.0f} bytes a row at the peak")
         ratios = {
             "time, ten times the rows": (seconds(read, tenfold) / base, 14),
@@ -83,7 +83,7 @@ def main():
             "memory, 64 times the windows": (peak(once, 1) / memory, 1.2),
             "time, refusing a file past the limit": (seconds(refuse, huge) / base, 0.1),
         }
-        for_the_files = np.median([seconds(read, many) for _ in range(3)]) - base
+        for_the_files = seconds(read, many) - base
         ratios["time for each file, against read_csv"] = (for_the_files / seconds(read_with_pandas, many), 4.5)
     print(f"the same rows in {FILES:,} files: {1000 * for_the_files / FILES:.2f} ms more for each file")
     for name, (ratio, limit) in ratios.items():

@@ -1,6 +1,7 @@
 """A file of samples, wherever it lies: on disk, in a zip, or as a sheet of a workbook."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -42,17 +43,17 @@ class File:
 
     def read(self) -> bytes:
         """Its bytes, unpacked if it is a .gz."""
-        content = bytearray()
+        content = io.BytesIO()
         try:
             with self.open() as stream:
                 unpacked = gzip.GzipFile(fileobj=stream) if self.path.suffix.lower() == ".gz" else stream
                 while block := unpacked.read(BLOCK_BYTES):
-                    content += block
-                    if len(content) > MAX_FILE_BYTES:
+                    content.write(block)
+                    if content.tell() > MAX_FILE_BYTES:
                         raise too_large(self.source)
         except (OSError, EOFError, zlib.error, BadZipFile, RuntimeError) as error:  # the last, for a zip's password
             raise InputError(f"Cannot read {self.source}: {getattr(error, 'strerror', None) or error}.") from None
-        return bytes(content)
+        return content.getvalue()
 
 
 def open_within_limit(path: Path) -> IO[bytes]:
