@@ -10,6 +10,8 @@ LONG_STEP = 0.9
 """The quantile of recent steps that is the period of single samples, which often come in bursts."""
 SHORT_STEP = 0.25
 """The quantile that is the period within a block, as pauses between blocks lengthen many steps."""
+ROOM = 0.75
+"""A message that was overtaken has at least this share of its length to itself."""
 
 
 def quantile(values: list[float], share: float) -> float:
@@ -20,6 +22,8 @@ class Pace:
     def __init__(self) -> None:
         self.stamps: dict[float, tuple[int, bytes]] = {}
         """For each recent time, the number of samples that had it, and the fingerprint of their last message."""
+        self.most_stamps = 0
+        """After a reboot the period stands, until there are as many stamps again."""
         self.coarse = False
         """Whether the device's clock ticks more slowly than it sends."""
         self.period = 0.0
@@ -43,14 +47,23 @@ class Pace:
             return
         if earlier and t == next(reversed(self.stamps)):
             self.coarse = self.coarse or timed
-        elif earlier or sum(stamp > t for stamp in self.stamps) > REORDERING:  # the clock was set back
+        elif earlier or self.was_set_back(t, count):
             self.stamps.clear()
             earlier = 0
         self.stamps[t] = earlier + count, fingerprint
         if len(self.stamps) > REMEMBERED_STAMPS:
             del self.stamps[next(iter(self.stamps))]
-        if len(self.stamps) > 1 and not earlier:
+        self.most_stamps = max(self.most_stamps, len(self.stamps))
+        has_enough = len(self.stamps) >= max(2, min(self.most_stamps, REORDERING))
+        if has_enough and not earlier:
             self.measure(SHORT_STEP if count > 1 else LONG_STEP)
+
+    def was_set_back(self, t: float, count: int) -> bool:
+        """Whether a time lies among the earlier ones where no message was missing, or far before them."""
+        later = sum(stamp > t for stamp in self.stamps)
+        if not later:
+            return False
+        return later > REORDERING or min(abs(stamp - t) for stamp in self.stamps) < ROOM * count * self.period
 
     def measure(self, share: float) -> None:
         ticks = [(end - start, count) for (start, (count, _)), (end, _) in pairwise(sorted(self.stamps.items()))]

@@ -75,7 +75,8 @@ class DeviceClock(msgspec.Struct, array_like=True, gc=False):
 
     def unit_by_arrivals(self, ticks: float, arrived: float) -> str | None:
         """The unit in which the clock keeps pace with ours. It holds even for a device that sends only now and then."""
-        self.anchor = self.anchor or (ticks, arrived)
+        if not self.anchor or ticks < self.anchor[0]:
+            self.anchor = ticks, arrived
         seconds = arrived - self.anchor[1]
         return clocks.unit_by_rate(ticks - self.anchor[0], [1 / seconds]) if seconds >= WATCHED_SECONDS else None
 
@@ -91,8 +92,8 @@ class DeviceClock(msgspec.Struct, array_like=True, gc=False):
             self.stamps = []
             self.anchor = None
             return clocks.UNITS[unit]
-        fits_no_unit = len(self.stamps) == JUDGED_STAMPS
-        return 0.0 if fits_no_unit else self.scale
+        is_no_clock = len(self.stamps) == JUDGED_STAMPS and not self.steps()
+        return 0.0 if is_no_clock else self.scale
 
     def convert(self, rows: list[Samples]) -> None:
         if self.scale:

@@ -7,6 +7,7 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,6 @@ from numpy.typing import NDArray
 from paho.mqtt.client import topic_matches_sub
 
 from edge_ml.engines.runner import Declaration, Runner, open_runner
-from edge_ml.errors import InputError
-from edge_ml.model.contract import RATE_TOLERANCE, Contract
 from edge_ml.model.tasks import Task
 from gateway import config
 from gateway.decoding import Joiner, Rejected, Samples, decoder_for
@@ -30,6 +29,7 @@ from gateway.streams.places import long_silent
 from gateway.streams.roster import Roster
 from gateway.streams.sequencer import Sequencer, by_device
 from gateway.streams.smoothing import same_answer, smoothed
+from gateway.streams.takeover import check_takeover
 from gateway.streams.windows import Delivery, FullWindow, Stream
 
 log = logging.getLogger(__name__)
@@ -77,15 +77,9 @@ def routes_for(topic: str, routes: Iterable["Route"]) -> list[tuple["Route", str
     return [(route, topics.device_of(topic, route.filter)) for route in matching]
 
 
-def same_channels(old: Contract, new: Contract) -> bool:
-    """Whether names, order, states and units agree. A channel with no unit agrees with any."""
-    if old.names != new.names:
-        return False
-    for before, after in zip(old.channels, new.channels, strict=True):
-        units_differ = before.unit and after.unit and before.unit != after.unit
-        if units_differ or before.states != after.states:
-            return False
-    return True
+@lru_cache(maxsize=4096)
+def topic_for(pattern: str, device: str) -> str:
+    return pattern.replace("{device}", topics.level(device))
 
 
 class Route:
@@ -144,22 +138,7 @@ class Route:
     def check(self, runner: Runner) -> None:
         """Raises InputError unless this model can take over the route's streams."""
         old, new = self.runner.interface.contract, runner.interface.contract
-        settings = self.settings
-        if not same_channels(old, new):
-            raise InputError(
-                f"It takes {', '.join(new.names)}; the route has {', '.join(old.names)}, "
-                "in that order and with their units and states."
-            )
-        if new.window > 1 and old.rate_hz and new.rate_hz and abs(new.rate_hz / old.rate_hz - 1) > RATE_TOLERANCE:
-            raise InputError(f"It is for {new.rate_hz:g} Hz, and the route's devices send {old.rate_hz:g} Hz.")
-        remembers = (new.window > 1 and not settings.whole_messages) or settings.smooth > 1 or settings.on_change
-        joins = settings.partial and len(new.names) > 1
-        if self.shared_subscription and (remembers or joins):
-            raise InputError(
-                f"{settings.topic} deals one device's messages to several gateways, which breaks windows, smoothing "
-                'and joining. Give each gateway a split, such as "1/2"; or, if each message is a whole example, set '
-                "whole_messages = true."
-            )
+        check_takeover(old, new, self.settings, self.shared_subscription)
 
     def swap(self, runner: Runner) -> None:
         """Changes the model. The samples that wait in the streams go into the new model's first windows."""
@@ -386,7 +365,7 @@ class Route:
                 self.failed("error", self.name, error)
 
     def result_topic(self, device: str) -> str:
-        return self.settings.results.replace("{device}", topics.level(device))
+        return topic_for(self.settings.results, device)
 
     def finish(self) -> list[Result]:
         """Returns the results of all that was taken since the last call."""

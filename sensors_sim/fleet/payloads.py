@@ -88,7 +88,7 @@ class Shape:
         """Returns the route's keys for devices that send the channels `sent`, and a model that takes `names`."""
         keys: dict[str, dict[str, Any]] = {
             "json": {},
-            "nested": {"time": "header.time", "channels": {name: f"readings.{name}" for name in names}},
+            "nested": {"time": "header.time", "channels": {name: f"readings.{name}" for name in names}, "blocks": True},
             "rows": {"rows": "data", "columns": sent},
             "int16": {"header": ["time:u64"], "time_unit": "us", "scale": self.scale, "columns": sent},
             "value": {"channels": {name: topics.level(name) for name in names}},

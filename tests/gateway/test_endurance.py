@@ -11,11 +11,12 @@ import pytest
 
 from gateway.config import Access
 from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
 from gateway.mqtt.link import Link
 from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, status_on, wait_until
-from tests.support.streams import block, classify
+from tests.support.streams import at_50_hz, block, classify, stamped
 
 
 def traffic(rounds, devices=5, count=4):
@@ -52,6 +53,7 @@ def listen(broker, received, until):
     link.disconnect()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "protocol"), [(0, "3.1.1"), (1, "5")])
 def test_kills_and_broker_restarts_change_no_result(seed, protocol, broker, motor_files, tmp_path):
     chance, messages, received = random.Random(seed), traffic(1500), set()
@@ -102,6 +104,27 @@ def test_two_gateways_give_the_results_of_one(family, options, broker, tmp_path)
         wait_until(lambda: len(results) == len(expected))
     made = [closing["counts"]["results"] for closing in closings]
     assert results == expected and min(made) > 0 and sum(made) == len(expected)
+
+
+@pytest.mark.slow
+def test_a_paho_sender_that_goes_on_through_a_restart_of_the_broker_gets_every_result(broker, tmp_path):
+    at_50_hz().save(tmp_path / "m.edgeml")
+    messages, received = [stamped(4 * n, 4, millis=80 * n) for n in range(600)], set()
+    expected = classify(messages, at_50_hz())[0]
+    listen(broker, received, lambda: True)
+    with (
+        running_gateway(tmp_path / "m.edgeml", broker.address, tmp_path / "state"),
+        connection(broker.address) as sender,
+    ):
+        for number, message in enumerate(messages):
+            sender.publish(message.topic, message.payload, qos=1)
+            time.sleep(0.005)
+            if number == 100:
+                broker.stop()
+            elif number == 120:
+                broker.start()
+        listen(broker, received, lambda: len(received) >= len(expected))
+    assert sorted(map(json.loads, received), key=str) == sorted(expected, key=str)
 
 
 def test_sigterm_delivers_every_result_that_was_made(broker, motor_files, tmp_path):

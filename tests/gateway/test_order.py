@@ -127,3 +127,21 @@ def test_a_recording_has_the_windows_that_the_gateway_cut(seed, tmp_path):
     recorded = np.concatenate(list(examples_for(at_50_hz(), tmp_path / "live.csv").batches()), dtype=np.float32)
     cut = windows_of([message for _, message in stream], [arrived for arrived, _ in stream])
     assert len(cut) > 20 and [window.tobytes() for window in recorded] == cut
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_crashes_in_a_faulty_stream_change_no_result(seed, tmp_path):
+    chance = random.Random(seed)
+    stream = faulty_stream(chance)
+    play(unbroken := intake_in(tmp_path / "unbroken", at_50_hz()), stream)
+    intake = intake_in(tmp_path, at_50_hz())
+    for number, (arrived, message) in enumerate(stream):
+        while intake.due <= arrived:
+            intake.commit([], intake.due, 0)
+        intake.commit([message], arrived, 0)
+        if number < 3 or (intake.due < math.inf and chance.random() < 0.03):
+            intake.journal.db.close()
+            intake = intake_in(tmp_path, at_50_hz())
+    play(intake, [])
+    assert outbox(intake) == outbox(unbroken)

@@ -80,6 +80,12 @@ def test_gaps_and_reboots_part_recordings_and_overtaken_messages_do_not():
     assert counts == {"duplicate": 1}
 
 
+def test_a_reboot_soon_after_the_start_does_not_change_the_rate():
+    frame, _ = recorded([("sensors/a/data", {"t": t, "x": [0] * 10}) for t in (*range(6), *np.arange(0.15, 6))])
+    assert frame["recording"].tolist() == [1] * 60 + [2] * 60
+    np.testing.assert_allclose(frame.groupby("recording")["t"].diff().dropna(), 0.1)
+
+
 def test_equal_samples_are_kept_where_no_time_tells_them_apart():
     coarse = [("sensors/a/data", {"t": 5, "x": x}) for x in (1, 2, 2, 2)]
     frame, counts = recorded([*coarse, *[("sensors/b/data", {"x": 1})] * 3])
