@@ -6,6 +6,7 @@ from pathlib import Path
 from edge_ml.errors import InputError
 from gateway import config as settings
 from gateway.service import Gateway
+from gateway.status.roll_call import RollCall
 from gateway.storage.journal import Journal
 from gateway.storage.model_store import Loaded, ModelStore
 from gateway.storage.state_folder import state_folder
@@ -32,6 +33,7 @@ def assemble(config: settings.Config) -> Gateway:
     gateway = Gateway(config, routes, Journal(folder, config.sync))
     swapper = Swapper(gateway, store, [fresh for _, fresh in opened])
     gateway.extensions.append(swapper)
+    gateway.extensions.append(RollCall(gateway))
     if config.update_key:
         from gateway.updates.orders import OrderHandler  # cryptography takes memory
 

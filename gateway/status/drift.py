@@ -1,7 +1,6 @@
 """How far a route's recent windows lie outside the ranges of its model's training windows."""
 
 import random
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
 from edge_ml.model.ranges import measured, measures
+from gateway.streams.limits import stored_ranges
 
 RECENT = 500
 """The number of a route's windows that are kept."""
@@ -29,10 +29,7 @@ class Drift:
         self.runner = runner
         self.contract = runner.interface.contract
         self.measures = measures(self.contract)
-        self.ranges = np.empty((0, 2))
-        with suppress(KeyError, ValueError):  # it has no ranges, or not one for each measure
-            stated = getattr(runner.interface, "facts", {})["ranges"]
-            self.ranges = np.array(stated, float).reshape(len(self.measures), 2)
+        self.ranges = stored_ranges(runner.interface)
         self.recent = np.empty((0, len(self.ranges)))
         self.strays: dict[str, tuple[int, int]] = {}
         """For devices with a recent window outside: a bit for each window, and the measure that was furthest out."""

@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gateway.status.device_table import DeviceTable
 from gateway.status.monitor import Monitor
 from gateway.streams.routes import NOT_FAULTS, TRAFFIC
 
@@ -28,7 +29,8 @@ class Metrics(Collector):
             return GaugeMetricFamily(f"edge_ml_{name}", meaning, labels=labels)
 
         gateway = self.monitor.gateway
-        yield GaugeMetricFamily("edge_ml_healthy", "1 if the health check passes.", not self.monitor.trouble())
+        healthy = not self.monitor.health.trouble()
+        yield GaugeMetricFamily("edge_ml_healthy", "1 if the health check passes.", healthy)
         yield GaugeMetricFamily("edge_ml_connected", "1 while subscribed at the broker.", gateway.online)
         yield GaugeMetricFamily("edge_ml_outbox_results", "Results that wait to be sent.", gateway.intake.unsent)
         events = counter("events", "What happened to the gateway and its connection.", "event")
@@ -40,6 +42,7 @@ class Metrics(Collector):
         skipped = counter("skipped", "Messages and results that were passed over as intended.", "route", "cause")
         model = gauge("model_info", "The model that a route runs.", "route", "model", "engine")
         devices = gauge("devices", "Devices that are remembered.", "route")
+        states = gauge("device_states", "Devices in each state.", "route", "state")
         drifting = gauge("drifting_devices", "Devices whose windows keep outside the training ranges.", "route")
         outside = gauge("drift_ratio", "Recent windows outside the training range.", "route", "channel", "measure")
         for route, drift in self.monitor.drifts.copy().items():
@@ -52,8 +55,10 @@ class Metrics(Collector):
                 family.add_metric([name, cause], counts[cause])
             model.add_metric([name, drift.runner.id, drift.runner.engine], 1)
             devices.add_metric([name], len(route.streams))
+            for state, count in DeviceTable(gateway, route, {}).states().items():
+                states.add_metric([name, state], count)
             if len(drift.ranges):
                 drifting.add_metric([name], sum(device in route.streams for device in drift.drifting()))
             for row in drift.rows():
                 outside.add_metric([name, row["channel"], row["name"]], row["outside"])
-        yield from (events, messages, results, faults, skipped, model, devices, drifting, outside)
+        yield from (events, messages, results, faults, skipped, model, devices, states, drifting, outside)

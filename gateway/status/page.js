@@ -3,6 +3,8 @@
 
 const PAUSE_MS = 1000;
 const NOTABLE = 0.1; // of recent windows
+const STYLES = { rejected: "bad", "out of range": "bad", silent: "warn", "no window yet": "warn", working: "good" };
+let answeredAt = null;
 const byId = (id) => document.getElementById(id);
 const whole = (n) => n.toLocaleString("en");
 const figure = (n, digits = 3) => n.toLocaleString("en", { maximumSignificantDigits: digits, notation: n && (Math.abs(n) < 1e-4 || Math.abs(n) >= 1e9) ? "scientific" : "standard" });
@@ -93,50 +95,137 @@ function answer(prediction) {
   return String(prediction);
 }
 
+const ago = (seconds) => (seconds < 2 ? "now" : `${duration(seconds)} ago`);
+
+function resultOf({ result, state, anomalous }, { threshold }) {
+  if (!result) return tag("span.soft", "none yet");
+  const limit = threshold === null ? "" : `, threshold ${figure(threshold)}`;
+  const sure = result.confidence == null ? "" : percent(result.confidence);
+  const detail = result.score == null ? sure : `score ${figure(result.score)}${limit}`;
+  const label = tag(anomalous ? "b.bad" : "b", answer(result.prediction));
+  return tag(state === "working" ? "span" : "span.old", label, " ", detail);
+}
+
+function reasonOf({ state, reason, drift, last_fault: fault, silent_seconds: silent }) {
+  if (state === "silent" && silent !== null) return `last heard ${ago(silent)}: ${reason}`;
+  if (reason) return reason;
+  return [drift && tag("small.warn", `drift: ${drift}`), fault && tag("small", `last fault, ${ago(fault.seconds)}: ${fault.reason}`)];
+}
+
 function deviceTable(route, _, routes) {
-  const rows = route.devices.map(({ name, result, drift, silent_seconds: silent }) => [
-    [name, drift && tag("small.bad", `drift: ${drift}`)],
-    result ? tag("b", answer(result.prediction)) : tag("span.soft", "none yet"),
-    result?.score ?? (result?.confidence == null ? "" : percent(result.confidence)),
-    silent === null ? "" : silent < 2 ? "now" : `${duration(silent)} ago`,
+  const rows = route.devices.map((device) => [
+    device.name,
+    tag(`span.${STYLES[device.state]}`, device.state),
+    reasonOf(device),
+    resultOf(device, route),
+    !device.result ? "" : device.result_seconds === null ? "before start" : ago(device.result_seconds),
   ]);
+  const devices = table("devices", ["Device", "State", "Why", "Latest result", "Result's age"], rows);
+  route.devices.forEach(({ name, anomalous }, at) => {
+    const row = devices.tBodies[0].rows[at];
+    row.dataset.key = name;
+    row.className = anomalous ? "anomalous" : "";
+  });
   const none = route.known ? "No device has such a name." : `No samples have come on ${route.topic} yet.`;
-  const sure = { anomaly: "Score", classify: "Confidence" }[route.task] ?? "";
   return tag("div",
     routes.length > 1 && tag("h3", route.name),
-    rows.length ? table("devices", ["Device", "Latest result", sure, "Heard"], rows) : tag("p", none),
-    route.found > rows.length && tag("p", `${rows.length} of ${whole(route.found)} are shown. Find the others by name.`));
+    rows.length ? devices : tag("p", none),
+    route.found > rows.length && tag("p", `${rows.length} of ${whole(route.found)} are shown. Find the others by name or state.`));
 }
 
 function showHealth(word, trouble) {
-  Object.assign(byId("health"), { textContent: word, className: `badge ${trouble ? "bad" : "good"}` });
-  Object.assign(byId("trouble"), { textContent: trouble, hidden: !trouble });
+  byId("health").className = `badge ${trouble ? "bad" : "good"}`;
+  byId("trouble").hidden = !trouble;
+  for (const [id, text] of [["health", word], ["trouble", trouble ?? ""]]) {
+    if (byId(id).textContent !== text) byId(id).textContent = text;
+  }
   document.body.classList.toggle("stale", word === "No answer");
 }
 
-// What is unchanged stays in place, and so does text that someone is selecting.
+function showNoAnswer() {
+  const since = answeredAt && `since ${answeredAt.toLocaleString()} (${duration((Date.now() - answeredAt) / 1000)})`;
+  showHealth("No answer", since ? `The gateway does not answer, ${since}. These are the last figures that it gave.` : "The gateway does not answer.");
+}
+
+function isSelected(node) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(node, true);
+}
+
+// Changes `old` into `next` in place, so a selection survives. Only selected text is held back, and the page says so.
+function patch(old, next) {
+  if (old.isEqualNode(next)) return;
+  if (old.nodeType === Node.TEXT_NODE || old.nodeName !== next.nodeName) {
+    if (isSelected(old)) byId("held").hidden = false;
+    else old.replaceWith(next);
+    return;
+  }
+  for (const name of ["class", "points", "viewBox"]) {
+    if (next.hasAttribute(name)) old.setAttribute(name, next.getAttribute(name));
+    else old.removeAttribute(name);
+  }
+  old.style.cssText = next.style.cssText;
+  if (!old.style.length) old.removeAttribute("style");
+  if (next.firstElementChild?.dataset.key === undefined) patchChildren(old, next);
+  else patchRows(old, next);
+}
+
+function patchChildren(old, next) {
+  const olds = [...old.childNodes], nexts = [...next.childNodes];
+  nexts.forEach((child, at) => (at < olds.length ? patch(olds[at], child) : old.append(child)));
+  olds.slice(nexts.length).forEach((child) => child.remove());
+}
+
+// A row stays with its device. Moving a node would end its selection, so the other rows move around a selected one.
+function patchRows(old, next) {
+  const unused = new Map([...old.children].map((row) => [row.dataset.key, row]));
+  const rows = [...next.children].map((row) => {
+    const kept = unused.get(row.dataset.key);
+    unused.delete(row.dataset.key);
+    if (kept) patch(kept, row);
+    return kept ?? row;
+  });
+  unused.forEach((row) => row.remove());
+  const selected = new Set(rows.filter(isSelected));
+  let following = null;
+  for (const row of rows.reverse()) {
+    const inPlace = row.parentNode === old && row.nextSibling === following;
+    if (!inPlace && !selected.has(row)) old.insertBefore(row, following);
+    following = row;
+  }
+}
+
 function fill(id, ...nodes) {
-  const old = byId(id), next = old.cloneNode(), selection = getSelection();
-  next.append(...nodes);
-  if (!next.isEqualNode(old) && (selection.isCollapsed || !old.contains(selection.anchorNode))) old.replaceWith(next);
+  patchChildren(byId(id), tag("div", nodes));
+}
+
+function stateCounts(routes) {
+  const count = (of) => routes.reduce((total, route) => total + of(route), 0);
+  const chip = (n, word, style) => tag(`span.${n ? style : "soft"}`, `${whole(n)} ${word}`);
+  const drifting = count((route) => route.drifting);
+  return [
+    ...Object.entries(STYLES).map(([state, style]) => chip(count((route) => route.states[state]), state, style)),
+    routes.some((route) => route.task === "anomaly") && chip(count((route) => route.anomalous), "anomalous", "bad"),
+    drifting > 0 && chip(drifting, "drifting", "warn"),
+  ];
 }
 
 function show(status) {
-  const sum = (key) => status.routes.reduce((total, route) => total + route[key], 0);
   const events = Object.entries(status.events).map(([event, count]) => `${spaced(event)} ×${whole(count)}`);
   const waiting = status.outbox ? [`${counted(status.outbox, "result")} to send`] : [];
+  answeredAt = new Date();
+  byId("held").hidden = true;
   document.title = `${status.name} · edge-ml gateway`;
   fill("name", status.name);
   fill("about", ["edge-ml gateway", status.broker, `up ${duration(status.up_seconds)}`, ...waiting, ...events].join(" · "));
   showHealth(status.trouble ? "Unhealthy" : "Healthy", status.trouble);
   fill("tiles",
-    tag("div.tile", tag("small", "Devices"), tag("b", whole(sum("known"))), tag("small", `${whole(sum("active"))} heard in 10 min`),
-      sum("drifting") > 0 && tag("small.bad", `${whole(sum("drifting"))} drifting`)),
     rateTile("Messages a second", status.rates.messages),
     rateTile("Results a second", status.rates.results),
-    rateTile("Rejections a second", status.rates.faults, "bad"));
-  fill("routes", ...status.routes.map(routeSection));
+    rateTile("Faults a second", status.rates.faults, "bad"));
+  fill("states", ...stateCounts(status.routes));
   fill("devices", ...status.routes.map(deviceTable));
+  fill("routes", ...status.routes.map(routeSection));
 }
 
 async function refresh() {
@@ -144,7 +233,7 @@ async function refresh() {
     const query = new URLSearchParams({ find: byId("find").value.trim(), order: byId("order").value });
     await fetch(`status.json?${query}`, { signal: AbortSignal.timeout(10 * PAUSE_MS) })
       .then((response) => response.json())
-      .then(show, () => showHealth("No answer", "The gateway does not answer. These are the last figures that it gave."))
+      .then(show, showNoAnswer)
       .catch(console.error);
   }
   setTimeout(refresh, PAUSE_MS);

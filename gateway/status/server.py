@@ -123,7 +123,7 @@ class Server(ThreadingTCPServer):
         if self.local and not LOCAL_HOST.fullmatch(host) and host.lower().partition(":")[0] != self.host:
             return 403, TEXT, b"This address answers only to the name localhost.\n"
         if path in ("/health", "/healthz"):
-            trouble = self.monitor.trouble()
+            trouble = self.monitor.health.trouble()
             return 503 if trouble else 200, TEXT, f"{trouble or 'ok'}\n".encode()
         if path == "/metrics":
             return self.in_turn(CONTENT_TYPE_PLAIN_0_0_4, self.metrics.text)

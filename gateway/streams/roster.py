@@ -1,37 +1,222 @@
-"""Every device that has sent anything to a route, and why it gets no results, if it does not."""
+"""Every device that has sent anything to a route: its state, and why it gets no results, if it does not.
+
+A sound message costs nothing here. The roster hears of faults and of answers, and reads the rest from the streams.
+"""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
+from gateway.mqtt.topics import MAX_DEVICE_NAME
+from gateway.streams.cadence import Cadence
+from gateway.streams.range_check import Answers, RangeCheck
+from gateway.streams.windows import Stream
 
 MAX_STRANGERS = 1000
+STRANGER_SECONDS = 24 * 3600
+"""A stranger is forgotten after this long a silence."""
+MAX_DETAIL = 300
+SILENT_PERIODS = 3
+LEAST_SILENCE_SECONDS = 5
+UNKNOWN_PERIOD_SECONDS = 600
+"""Stands for the period of a device that was heard only once, if the model has no rate."""
+PERIOD_DECAY = 0.8
+"""The period follows a longer wait at once, and shorter ones by this factor, as some devices send in bursts."""
+OVERDUE_WINDOWS = 2
+REJECTION_SECONDS = 30
+"""For this long, a break in the stream counts as the effect of a rejection, and does not replace it as the reason."""
+BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomplete"})
+"""The faults that keep a window from filling. Any other rejects a message or a window."""
+RESTARTS = ("clock_reset", "reboot")
+
+
+class State(StrEnum):
+    """From the worst to the best."""
+
+    REJECTED = "rejected"
+    OUT_OF_RANGE = "out of range"
+    SILENT = "silent"
+    NO_WINDOW = "no window yet"
+    WORKING = "working"
+
+
+class Standing(NamedTuple):
+    state: State
+    cause: str = ""
+    """The name of the fault behind the state, if there is one."""
+    reason: str = ""
+
+
+WORKING = Standing(State.WORKING)
+FILLING = Standing(State.NO_WINDOW, "", "its first window is still filling")
 
 
 class Entry(msgspec.Struct, gc=False):
+    """What is known of a device beyond its stream. Times are Unix times, and 0 means never."""
+
     cause: str = ""
+    """Of its last fault; and likewise `detail` and `faulted`."""
     detail: str = ""
     faulted: float = 0.0
+    faults: int = 0
+    """How many there have been since its last answer."""
     answered: float = 0.0
+    heard: float = 0.0
+    """Its last message, as of the last review."""
+    period: float = 0.0
+    """The seconds between its messages; 0 until that is known."""
+    outage: float = 0.0
+    """The length of its last silence."""
+    silent: bool = False
+    """As of the last review."""
+
+
+NO_ENTRY = Entry()
+
+
+def last_heard(entry: Entry, stream: Stream | None) -> float:
+    return max(entry.faulted, stream.heard if stream else 0.0)
+
+
+def patience(entry: Entry, cadence: Cadence) -> float:
+    """Returns the seconds without a message after which a device is silent."""
+    period = entry.period or cadence.window * cadence.period or UNKNOWN_PERIOD_SECONDS
+    return max(LEAST_SILENCE_SECONDS, SILENT_PERIODS * period)
+
+
+def is_silent(entry: Entry, heard: float, cadence: Cadence, now: float, listening: float) -> bool:
+    """The time for which the gateway itself was away is not held against a device."""
+    if entry.silent and heard == entry.heard:
+        return True
+    return now - max(heard, listening) > patience(entry, cadence)
+
+
+def is_blocked(entry: Entry, heard: float, cadence: Cadence) -> bool:
+    """Whether the device has had a fault, and has gone on sending for too long without an answer."""
+    window_seconds = max(cadence.window, cadence.hop) * (cadence.period or entry.period)
+    overdue = heard - entry.answered > OVERDUE_WINDOWS * max(window_seconds, entry.period, 1)
+    return entry.faults > 0 and overdue
+
+
+def learn_period(entry: Entry, wait: float, cadence: Cadence) -> None:
+    """One long wait is an outage. A second shows that the device sends so rarely."""
+    if entry.period and wait > patience(entry, cadence):
+        repeated = min(wait, entry.outage)
+        entry.outage = wait
+        entry.period = max(entry.period, repeated)
+    else:
+        entry.period = max(wait, PERIOD_DECAY * entry.period)
 
 
 class Roster:
+    """The gateway's thread writes. Any thread may call `entry`, `standing` and `devices`."""
+
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
         self.entries: dict[str, Entry] = {}
+        """For devices that have a stream."""
+        self.strangers: dict[str, Entry] = {}
+        """For devices that have none, as all their messages were rejected. They displace only each other."""
+        self.details: dict[str, str] = {}
+        """The last detail of each cause."""
+        self.ranges: RangeCheck | None = None
+
+    def devices(self, streams: dict[str, Stream]) -> list[str]:
+        return list(streams.copy() | self.strangers.copy())
+
+    def entry(self, device: str) -> Entry:
+        return self.entries.get(device) or self.strangers.get(device) or NO_ENTRY
+
+    def member(self, device: str) -> Entry:
+        """Returns the entry of a device that has a stream, and makes it if need be."""
+        entry = self.entries.get(device)
+        if entry is None:
+            entry = self.entries[device] = self.strangers.pop(device, Entry())
+        return entry
+
+    def stranger(self, device: str) -> Entry:
+        if len(device) > MAX_DEVICE_NAME:
+            device = device[:MAX_DEVICE_NAME] + "…"
+        strangers = self.strangers
+        if device not in strangers:
+            if len(strangers) >= MAX_STRANGERS:
+                # A made-up name comes once, and a real device again and again.
+                by_worth = sorted(strangers, key=lambda name: (strangers[name].faults > 1, strangers[name].faulted))
+                for name in by_worth[: MAX_STRANGERS // 4]:
+                    del strangers[name]
+            strangers[device] = self.entries.pop(device, Entry())
+        return strangers[device]
 
     def fault(self, device: str, cause: str, detail: str, at: float, has_stream: bool) -> None:
         """Notes why a device's message or window gave no result."""
-        if has_stream or len(self.entries) < MAX_STRANGERS:
-            self.entries[device] = Entry(cause, detail, at)
+        entry = self.member(device) if has_stream else self.stranger(device)
+        detail = self.details[cause] = detail[:MAX_DETAIL]
+        was_rejected = entry.faults > 0 and entry.cause not in BREAKS and at < entry.faulted + REJECTION_SECONDS
+        if not (cause in BREAKS and was_rejected):
+            entry.cause = cause
+            entry.detail = detail
+            entry.faulted = at
+        entry.faults += 1
+        if cause in RESTARTS:
+            self.clear_suspicion(device)
 
-    def judge(
-        self, runner: Runner, devices: list[str], windows: NDArray[np.float32], answers: Sequence[dict[str, Any] | None]
-    ) -> set[int]:
+    def clear_suspicion(self, device: str) -> None:
+        """A device that has restarted, or has been away, may have been repaired."""
+        if self.ranges:
+            self.ranges.suspects.pop(device, None)
+
+    def judge(self, runner: Runner, devices: list[str], windows: NDArray[np.float32], answers: Answers) -> set[int]:
         """Notes a batch of answers. Returns the indices of the windows that lie outside the model's ranges."""
-        return {at for at, answer in enumerate(answers) if answer and answer["confidence"] == 0}
+        now = self.clock()
+        for device, answer in zip(devices, answers, strict=True):
+            if answer is not None:
+                entry = self.member(device)
+                entry.answered = now
+                entry.faults = 0
+        if not self.ranges or self.ranges.runner is not runner:
+            self.ranges = RangeCheck(runner)
+        return self.ranges.check(devices, windows, answers)
+
+    def standing(self, device: str, stream: Stream | None, cadence: Cadence, now: float, listening: float) -> Standing:
+        """The gateway has been connected since `listening`; while it is not, that is `now`."""
+        entry = self.entry(device)
+        if not stream:
+            return Standing(State.REJECTED, entry.cause, entry.detail)
+        heard = last_heard(entry, stream)
+        if is_silent(entry, heard, cadence, now, listening):
+            before = f". Before that: {entry.detail}" if entry.faults else ""
+            return Standing(State.SILENT, "", f"it has stopped sending{before}")
+        if is_blocked(entry, heard, cadence):
+            return Standing(State.NO_WINDOW if entry.cause in BREAKS else State.REJECTED, entry.cause, entry.detail)
+        if self.ranges and (reason := self.ranges.reason(device)):
+            return Standing(State.OUT_OF_RANGE, "out_of_range", reason)
+        return WORKING if entry.answered or stream.shown else FILLING
+
+    def review(self, device: str, stream: Stream | None, cadence: Cadence, now: float, listening: float) -> None:
+        """Learns a device's period, or forgets a stranger that has gone. Call it for each device, again and again."""
+        if not stream:
+            if now - self.entry(device).faulted > STRANGER_SECONDS:
+                self.strangers.pop(device, None)
+            return
+        entry = self.member(device)
+        heard = last_heard(entry, stream)
+        if heard > entry.heard and entry.heard and entry.heard >= listening:
+            learn_period(entry, heard - entry.heard, cadence)
+        is_from_the_journal = not entry.heard and heard < listening
+        silent = is_silent(entry, heard, cadence, now, 0.0 if is_from_the_journal else listening)
+        if silent and not entry.silent:
+            self.clear_suspicion(device)
+        entry.silent = silent
+        entry.heard = heard
+
+    def prune(self, streams: dict[str, Stream]) -> None:
+        """Forgets the devices whose streams the route has forgotten."""
+        for device in self.entries.keys() - streams.keys():
+            del self.entries[device]
+            self.clear_suspicion(device)

@@ -18,8 +18,9 @@ from edge_ml.errors import InputError
 from gateway.assembly import assemble
 from gateway.config import configured
 from gateway.mqtt.connection import connection
-from gateway.status import home_assistant, monitor, server
+from gateway.status import health, home_assistant, server
 from gateway.status.drift import Drift
+from gateway.status.roll_call import RollCall
 from gateway.storage.intake import Message
 from gateway.streams.windows import Stream
 from sensors_sim.broker import free_port
@@ -141,7 +142,7 @@ def test_metrics_health_and_a_quiet_log_through_an_outage(broker, motor_files, t
 def test_a_stuck_loop_is_unhealthy(idle):
     gateway = idle(status=(port := free_port()))
     gateway.online = True
-    gateway.extensions[-1].monitor.ticked -= monitor.STUCK_SECONDS + 1
+    gateway.extensions[-1].monitor.health.ticked -= health.STUCK_SECONDS + 1
     code, text, _ = get(port, "/health")
     assert code == 503 and "stuck" in text
     gateway.tick()
@@ -172,7 +173,7 @@ def test_many_devices_give_a_small_report_and_no_more_metrics(idle):
     gateway = idle(status=(port := free_port()))
     before = metrics(port).keys()
     gateway.routes[0].streams.update({f"Node{n}": Stream(heard=1e6 - n) for n in range(50_000)})
-    assert metrics(port).keys() == before and len(get(port, "/status.json")[1]) < 20_000
+    assert metrics(port).keys() == before and len(get(port, "/status.json")[1]) < 30_000
     for query, first in {"": "Node0", "order=silent": "Node49999", "find=node777": "Node777"}.items():
         assert json.loads(get(port, f"/status.json?{query}")[1])["routes"][0]["devices"][0]["name"] == first
 
@@ -205,12 +206,17 @@ def test_the_page_is_live_and_shows_names_as_text(broker, browser, motor_files, 
             browser.set_window_size(width, 800)
             assert browser.execute_script("const e = document.documentElement; return e.scrollWidth <= e.clientWidth")
         browser.set_window_size(**size)
+        browser.execute_script("getSelection().selectAllChildren(document.querySelector('.devices td'))")
+        selected = browser.execute_script("return getSelection().toString()")
+        send(broker, [Message("sensors/0 new/data", b"{oops")])
+        shows("0 new")
+        assert browser.execute_script("return getSelection().toString()") == selected == "a"
         browser.find_element("id", "find").send_keys("no such")
         shows("No device has such a name")
         loaded = browser.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
         assert all(url.startswith(f"http://127.0.0.1:{port}/") for url in loaded)
         assert not browser.get_log("browser")
-    shows("does not answer")
+    shows("does not answer, since")
     browser.get("about:blank")
     browser.get_log("browser")
 
@@ -253,6 +259,7 @@ def test_home_assistant_finds_a_device_late_and_again_when_it_comes_online(broke
 
 def announcing(gateway):
     retained, gateway.online = {}, True
+    gateway.extensions[:] = [each for each in gateway.extensions if not isinstance(each, RollCall)]
     gateway.publish = lambda topic, payload, retain: retained.update({topic: payload})
     return retained
 

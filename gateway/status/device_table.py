@@ -1,0 +1,101 @@
+"""The status page's rows of devices, with trouble first."""
+
+import heapq
+import re
+from collections import Counter
+from typing import Any
+
+from edge_ml.model import Task
+from gateway.service import Gateway
+from gateway.status.roll_call import standing_of
+from gateway.streams.roster import State, last_heard
+from gateway.streams.routes import Route
+
+SEVERITY = {state: at for at, state in enumerate(State)}
+DIGITS = re.compile(r"([0-9]+)")
+ACTIVE_SECONDS = 600
+FEW_STRANGERS = 20
+
+
+def natural(name: str) -> list[str | int]:
+    """A key that sorts pump2 before pump10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(DIGITS.split(name.casefold()))]
+
+
+class DeviceTable:
+    """A route's devices at one moment. It may be made on any thread."""
+
+    def __init__(self, gateway: Gateway, route: Route, drifting: dict[str, str]) -> None:
+        """`drifting` names, for each device that drifts, the measure that is furthest out."""
+        self.roster = route.roster
+        self.now = route.roster.clock()
+        self.streams = route.streams.copy()
+        self.drifting = drifting
+        devices = self.roster.devices(self.streams)
+        self.standings = {device: standing_of(gateway, route, device, self.now) for device in devices}
+        interface = route.runner.interface
+        self.anomaly_label = interface.labels[0] if interface.task is Task.ANOMALY else None
+
+    def heard(self, device: str) -> float:
+        return last_heard(self.roster.entry(device), self.streams.get(device))
+
+    def result(self, device: str) -> dict[str, Any] | None:
+        stream = self.streams.get(device)
+        return stream.shown if stream else None
+
+    def is_anomalous(self, device: str) -> bool:
+        if self.anomaly_label is None or self.standings[device].state is not State.WORKING:
+            return False
+        result = self.result(device)
+        return result is not None and result["prediction"] == self.anomaly_label
+
+    def rank(self, device: str) -> Any:
+        state = self.standings[device].state
+        # A name that was rejected only once may be made up, and must not crowd real trouble off the page.
+        is_stray = device not in self.streams and self.roster.entry(device).faults == 1
+        crowded = is_stray and len(self.roster.strangers) > FEW_STRANGERS
+        severity = SEVERITY[State.SILENT] - 0.5 if self.is_anomalous(device) else SEVERITY[state]
+        return crowded, severity, device not in self.drifting, natural(device)
+
+    def age(self, moment: float) -> float | None:
+        return round(max(0, self.now - moment), 1) if moment else None
+
+    def row(self, device: str) -> dict[str, Any]:
+        standing = self.standings[device]
+        entry = self.roster.entry(device)
+        stream = self.streams.get(device)
+        # An answer that was replayed from the journal is as old as its message.
+        answered = min(entry.answered, stream.heard) if stream else 0.0
+        return {
+            "name": device,
+            "state": standing.state,
+            "reason": standing.reason or None,
+            "last_fault": {"reason": entry.detail, "seconds": self.age(entry.faulted)} if entry.cause else None,
+            "silent_seconds": self.age(self.heard(device)),
+            "result": self.result(device),
+            "result_seconds": self.age(answered),
+            "anomalous": self.is_anomalous(device),
+            "drift": self.drifting.get(device),
+        }
+
+    def states(self) -> dict[str, int]:
+        counts = Counter(standing.state for standing in self.standings.values())
+        return {state.value: counts[state] for state in State}
+
+    def report(self, find: str, order: str, most: int) -> dict[str, Any]:
+        """`find` is a part of a name, or a state."""
+        standings = self.standings
+        found = [device for device in standings if find in device.casefold() or find == standings[device].state]
+        if order == "heard":
+            shown = heapq.nlargest(most, found, self.heard)
+        else:
+            shown = heapq.nsmallest(most, found, self.heard if order == "silent" else self.rank)
+        return {
+            "known": len(standings),
+            "active": sum(self.heard(device) > self.now - ACTIVE_SECONDS for device in standings),
+            "states": self.states(),
+            "anomalous": sum(map(self.is_anomalous, standings)),
+            "drifting": len(self.drifting.keys() & self.streams.keys()),
+            "found": len(found),
+            "devices": [self.row(device) for device in shown],
+        }

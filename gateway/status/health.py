@@ -1,0 +1,117 @@
+"""Health means results: a gateway is unhealthy if messages keep coming and no result reaches the broker."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gateway.service import MAX_OUTBOX, Gateway
+from gateway.streams.routes import ADVICE, NOT_FAULTS, Route
+
+STUCK_SECONDS = 30
+FRUITLESS_SECONDS = 30
+FRUITLESS_WINDOWS = 3
+LEAST_ARRIVALS = 3
+"""One pause between messages counts for at most the patience over this, so a few stray messages are no drought."""
+
+
+@dataclass
+class Drought:
+    """A route's traffic since the last result."""
+
+    before: Counter[str]
+    """The route's counts when it began."""
+    messages: int
+    """The route's messages and faults so far."""
+    seconds: float = 0.0
+    """For how long messages have come."""
+    last_at: float | None = None
+    pause: float = 0.0
+    """The seconds between the last two arrivals."""
+
+
+def traffic(route: Route) -> int:
+    counts = route.counts
+    return counts["taken"] + sum(n for cause, n in counts.items() if cause not in NOT_FAULTS and cause != "retained")
+
+
+def patience(route: Route) -> float:
+    cadence = route.cadence
+    return max(FRUITLESS_SECONDS, FRUITLESS_WINDOWS * max(cadence.window, cadence.hop) * cadence.period)
+
+
+class Health:
+    """The gateway's thread calls `tick`. Any thread may call `trouble`."""
+
+    def __init__(self, gateway: Gateway, clock: Callable[[], float] = time.monotonic) -> None:
+        self.gateway = gateway
+        self.clock = clock
+        self.ticked = clock()
+        self.delivered_at = gateway.delivered_at
+        self.unchanged = 0
+        self.droughts = self.fresh_droughts()
+        self.fruitless: str | None = None
+
+    def fresh_droughts(self) -> dict[Route, Drought]:
+        return {route: Drought(route.counts.copy(), traffic(route)) for route in self.gateway.routes}
+
+    def made_progress(self) -> bool:
+        """Whether, since the last call, the broker took a result or on_change had nothing new to say."""
+        gateway = self.gateway
+        unchanged = sum(route.counts["unchanged"] for route in gateway.routes)
+        delivered = gateway.delivered_at != self.delivered_at
+        up_to_date = unchanged != self.unchanged and not gateway.intake.unsent and not gateway.in_flight
+        self.delivered_at = gateway.delivered_at
+        self.unchanged = unchanged
+        return (delivered or up_to_date) and not gateway.results_dropped
+
+    def tick(self) -> None:
+        now = self.ticked = self.clock()
+        if self.made_progress():
+            self.droughts = self.fresh_droughts()
+        found = [self.follow(route, drought, now) for route, drought in self.droughts.items()]
+        self.fruitless = next(filter(None, found), None)
+
+    def follow(self, route: Route, drought: Drought, now: float) -> str | None:
+        """Adds a route's new messages to its drought. Returns the trouble, if it has lasted too long."""
+        limit = patience(route)
+        if (messages := traffic(route)) != drought.messages:
+            drought.messages = messages
+            drought.pause = 0.0 if drought.last_at is None else now - drought.last_at
+            drought.seconds += min(drought.pause, limit / LEAST_ARRIVALS)
+            drought.last_at = now
+        if drought.last_at is None or drought.seconds < limit:
+            return None
+        if now - drought.last_at > max(limit, LEAST_ARRIVALS * drought.pause):  # the broker has gone quiet
+            self.droughts[route] = Drought(route.counts.copy(), messages)
+            return None
+        cause = self.cause(route, route.counts - drought.before)
+        return cause and f"Messages keep coming, but no result reaches the broker. {cause}"
+
+    def cause(self, route: Route, counts: Counter[str]) -> str | None:
+        """Explains a drought in which the route counted this. Returns None if it is too early to tell."""
+        gateway, cadence = self.gateway, route.cadence
+        if counts["results"] or counts["unchanged"]:
+            return gateway.results_dropped or "The broker does not acknowledge them."
+        faults = [cause for cause, _ in counts.most_common() if cause not in NOT_FAULTS and cause != "retained"]
+        # Without a rate, only the number of messages tells how long a window takes.
+        windows_of_each = FRUITLESS_WINDOWS * max(cadence.window, cadence.hop) * len(route.streams)
+        mostly_taken = not faults or counts[faults[0]] * cadence.window < counts["taken"]
+        if not cadence.period and mostly_taken and counts["taken"] < windows_of_each:
+            return None
+        if not faults:
+            return f"On {route.name}, no device sends enough samples to fill a window."
+        cause = next((each for each in ("model_error", "wrong_rate") if each in faults), faults[0])
+        detail = route.roster.details.get(cause) or ADVICE.get(cause, cause.replace("_", " "))
+        return f"On {route.name}, the cause is {cause}: {detail}."
+
+    def trouble(self) -> str | None:
+        """Returns why the gateway is unhealthy, or None."""
+        gateway = self.gateway
+        if (idle := self.clock() - self.ticked) > STUCK_SECONDS:
+            return f"The gateway has been stuck for {idle:.0f} seconds."
+        if not gateway.online:
+            return gateway.refusal or "The gateway has no connection to its broker."
+        if gateway.intake.unsent >= MAX_OUTBOX:
+            return "The broker is not taking results."
+        return self.fruitless

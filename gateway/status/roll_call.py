@@ -1,0 +1,73 @@
+"""Goes through the devices a few at a time: keeps the roster current, and tells the log and the broker."""
+
+import logging
+
+from gateway.service import Extension, Gateway
+from gateway.status.state_topics import StateTopics
+from gateway.streams.roster import Standing, State
+from gateway.streams.routes import Route
+
+log = logging.getLogger(__name__)
+
+DEVICES_PER_TICK = 200
+ROUND_SECONDS = 1
+"""A round begins at most this often."""
+MAX_LOGGED = 100
+
+
+def standing_of(gateway: Gateway, route: Route, device: str, now: float) -> Standing:
+    listening = gateway.listening if gateway.online else now
+    return route.roster.standing(device, route.streams.get(device), route.cadence, now, listening)
+
+
+class RollCall(Extension):
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway = gateway
+        self.topics = StateTopics(gateway)
+        self.began = 0.0
+        self.uncalled: dict[Route, list[str]] = {}
+        """What is left of this round."""
+        self.logged: set[tuple[str, str]] = set()
+        """The routes and devices that were logged as out of range."""
+
+    def online(self) -> None:
+        self.topics.send_again()
+
+    def tick(self) -> None:
+        routes = self.gateway.routes
+        now = routes[0].roster.clock()
+        if not any(self.uncalled.values()) and abs(now - self.began) >= ROUND_SECONDS:
+            self.began = now
+            for route in routes:
+                route.roster.prune(route.streams)
+                self.uncalled[route] = route.roster.devices(route.streams)[::-1]
+            self.topics.clear_forgotten()
+        if not self.gateway.online:
+            return
+        room = DEVICES_PER_TICK
+        for route, devices in self.uncalled.items():
+            while devices and room:
+                self.call(route, devices.pop(), now)
+                room -= 1
+        self.topics.send(now)
+
+    def call(self, route: Route, device: str, now: float) -> None:
+        stream = route.streams.get(device)
+        route.roster.review(device, stream, route.cadence, now, self.gateway.listening)
+        if not stream and device not in route.roster.strangers:
+            return
+        standing = standing_of(self.gateway, route, device, now)
+        if standing.state is State.OUT_OF_RANGE:
+            self.log_once(route, device, standing.reason)
+        self.topics.update(route, device, standing, has_results=bool(stream and stream.shown))
+
+    def log_once(self, route: Route, device: str, reason: str) -> None:
+        if (route.name, device) in self.logged or len(self.logged) >= MAX_LOGGED:
+            return
+        self.logged.add((route.name, device))
+        log.warning("%s: device %r is out of range: %s.", route.name, device, reason)
+        if len(self.logged) == MAX_LOGGED:
+            log.warning("%d devices were out of range. No more of them are logged.", MAX_LOGGED)
+
+    def close(self) -> None:
+        self.topics.close()

@@ -1,0 +1,96 @@
+"""Finds the windows that are out of a model's ranges, and the devices that stay so."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.engines.runner import Runner
+from gateway.streams.limits import Limits, beyond, limits_of
+from gateway.streams.units import Finding, explain
+
+IN_A_ROW = 5
+"""This many windows outside put a device out of range, and this many inside bring it back."""
+LONGEST_HOLD = 250
+"""A device with a known wrong unit comes back after this many windows inside, even if that unit fits them all."""
+
+Answers = Sequence[dict[str, Any] | None]
+
+
+@dataclass(slots=True)
+class Suspect:
+    outside: int = 0
+    """Windows in a row; and likewise `inside`."""
+    inside: int = 0
+    finding: Finding | None = None
+    """Is set once the device is out of range."""
+
+
+class RangeCheck:
+    """A wrong unit does not show in every window: a walk in rad/s looks like rest in °/s.
+
+    So a device whose wrong unit is known stays out of range until a window rules that unit out.
+    """
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.limits = limits_of(runner.interface)
+        self.suspects: dict[str, Suspect] = {}
+
+    def reason(self, device: str) -> str | None:
+        """Returns why the device is out of range, or None. Any thread may call it."""
+        suspect = self.suspects.get(device)
+        return suspect.finding.reason if suspect and suspect.finding else None
+
+    def outside(self, windows: NDArray[np.float32], answers: Answers, limits: Limits) -> set[int]:
+        if not self.runner.interface.guard:
+            return set(np.flatnonzero(beyond(limits.measure(windows), limits.allowed).any(axis=1)).tolist())
+        # The guard has tested each window already. But a confidence of 0 may also mean an unknown class.
+        doubted = [at for at, answer in enumerate(answers) if answer and answer["confidence"] == 0]
+        if not doubted:
+            return set()
+        is_out = beyond(limits.measure(windows[doubted]), limits.trained).any(axis=1)
+        return {doubted[at] for at in np.flatnonzero(is_out)}
+
+    def check(self, devices: list[str], windows: NDArray[np.float32], answers: Answers) -> set[int]:
+        """Returns the indices of the windows that deserve no confidence."""
+        limits = self.limits
+        if not limits:
+            return set()
+        outside = self.outside(windows, answers, limits)
+        if not outside and not self.suspects:
+            return outside
+        for at, device in enumerate(devices):
+            if at in outside:
+                self.went_outside(device, windows[at], limits)
+            elif device in self.suspects and self.still_wrong(device, windows[at], limits):
+                outside.add(at)
+        return outside
+
+    def went_outside(self, device: str, window: NDArray[np.float32], limits: Limits) -> None:
+        suspect = self.suspects.setdefault(device, Suspect())
+        suspect.outside += 1
+        suspect.inside = 0
+        # The first window may have been a mixture, or the fault may have changed: look again, but ever more rarely.
+        rounds, rest = divmod(suspect.outside, IN_A_ROW)
+        if rest == 0 and rounds.bit_count() == 1 and not self.unit_fits(suspect, window, limits):
+            suspect.finding = explain(window, self.runner.interface.contract.channels, limits)
+
+    def unit_fits(self, suspect: Suspect, window: NDArray[np.float32], limits: Limits) -> bool:
+        corrections = suspect.finding.corrections if suspect.finding else []
+        return bool(corrections) and all(each.fits(window, limits, limits.allowed) for each in corrections)
+
+    def still_wrong(self, device: str, window: NDArray[np.float32], limits: Limits) -> bool:
+        """Takes a suspect's window that is inside the ranges. Returns whether its wrong unit accounts for it too."""
+        suspect = self.suspects[device]
+        suspect.outside = 0
+        suspect.inside += 1
+        if suspect.inside < LONGEST_HOLD and self.unit_fits(suspect, window, limits):
+            return True
+        if suspect.finding and suspect.inside < IN_A_ROW:
+            suspect.finding = suspect.finding._replace(corrections=[])
+        else:
+            del self.suspects[device]
+        return False
