@@ -101,7 +101,7 @@ class Health:
             return None
         if not faults:
             return f"On {route.name}, no device sends enough samples to fill a window."
-        cause = next((each for each in ("model_error", "wrong_rate") if each in faults), faults[0])
+        cause = "model_error" if "model_error" in faults else faults[0]
         detail = route.roster.details.get(cause) or ADVICE.get(cause, cause.replace("_", " "))
         return f"On {route.name}, the cause is {cause}: {detail}."
 

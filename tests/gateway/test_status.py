@@ -282,7 +282,7 @@ def test_home_assistant_gets_the_entities_of_each_task_and_loses_those_of_the_la
     for model, expected in cases.items():
         gateway.intake.swap(route, runner_of(model))
         for scale in (1, 20):
-            feed(gateway, windows_from("a", 3, scale, first := first + 400))
+            feed(gateway, windows_from("a", 3, scale, first := first + 128))
             result = route.streams["a"].shown
             assert states_in(retained) == {("a", *k): str(v) for k, v in expected(result["prediction"], result).items()}
 
