@@ -182,6 +182,18 @@ def test_a_wrong_unit_gets_no_confidence_and_is_logged_once(bench, caplog, relea
     assert site.states()["wrong"] == "working"
 
 
+def test_an_anomaly_comes_before_sound_devices_and_is_not_out_of_range(bench):
+    def shaking(n):
+        body = json.loads(block("z", n).payload)
+        body["ay"] = [value + (-1) ** at * 5 for at, value in enumerate(body["ay"])]
+        return Message("sensors/z/data", json.dumps(body).encode())
+
+    site = bench(load(RELEASED / "mahalanobis-anomaly.edgeml"))
+    site.run(8, lambda n: [block("a", n), shaking(n)])
+    rows = [(name, row["state"], row["anomalous"]) for name, row in site.rows().items()]
+    assert rows == [("z", "working", True), ("a", "working", False)]
+
+
 def test_a_guard_alone_names_the_unit(bench):
     site = bench(replace(fitted("linear-svm"), facts={}))
     site.run(6, lambda n: [block("a", n, 9.81)])
