@@ -207,7 +207,7 @@ class Route:
                 device = samples.device or topic_device
                 stream = self._streams.get(device)
                 is_ours = self.split_parts == 1 or (stream and self.is_ours(device))
-                if stream and is_ours and self.sequencer.passes(stream, samples, fingerprint, arrived):
+                if stream and is_ours and self.sequencer.passes(stream, samples, fingerprint, arrived, listening):
                     self.changed.add(device)
                     self.counts["taken"] += 1
                     if windows := stream.add(samples, self.cadence, self.faults):

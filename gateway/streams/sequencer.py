@@ -14,7 +14,7 @@ from gateway.decoding import Samples
 from gateway.streams import absences, continuity, holes
 from gateway.streams.cadence import LOST_PERIODS, Cadence
 from gateway.streams.device_clock import JUDGED_STAMPS, DeviceClock
-from gateway.streams.windows import Delivery, Stream
+from gateway.streams.windows import SILENCE_SECONDS, Delivery, Stream
 
 MAX_UNIT_SECONDS = 4
 """A first block waits for the second, which shows the unit, for its own length up to this, and for HOLD_SECONDS."""
@@ -34,20 +34,32 @@ class Sequencer:
     cadence: Cadence
     counts: Counter[str]
 
-    def passes(self, stream: Stream, samples: Samples, fingerprint: bytes, arrived: float) -> bool:
-        """Does the work of `take` and `continuity.follows` for the usual message: one that is plainly the next in time.
+    def passes(self, stream: Stream, samples: Samples, fingerprint: bytes, arrived: float, listening: float) -> bool:
+        """Does the work of `take` and `continuity.follows` for the usual message: one that is plainly the next.
 
-        For any other it changes nothing, and returns False.
+        For any other it leaves the stream as it is, and returns False.
         """
-        t, cadence = samples.t, self.cadence
+        t, seq, cadence = samples.t, samples.seq, self.cadence
         if samples.ticks is not None:
             clock = stream.clock
-            t = samples.ticks / clock.scale if clock and clock.sure else None
-        if t is None or samples.seq is not None or stream.due != math.inf or cadence.partial or cadence.whole_messages:
+            if not (clock and clock.sure):
+                return False
+            samples.t = t = samples.ticks / clock.scale
+        if stream.due != math.inf or cadence.partial or cadence.whole_messages:
             return False
-        pause = t - stream.ended
-        if not 0 < pause <= LOST_PERIODS * cadence.period:
+        if t is None:
+            t = arrived - samples.ago
+            pause = t - stream.ended
+            if pause > SILENCE_SECONDS or stream.heard < listening or stream.backlog:
+                return False
+        elif not 0 < (pause := t - stream.ended) <= LOST_PERIODS * cadence.period:
             return False
+        if seq is not None:
+            if seq - 1 != stream.seq:
+                return False
+            stream.seq = seq
+            if stream.count > 1:
+                stream.stride = 1
         stream.recent += fingerprint
         if len(stream.recent) > continuity.MAX_RECENT_BYTES:
             del stream.recent[: continuity.REMEMBERED_BYTES]
@@ -55,7 +67,7 @@ class Sequencer:
         stream.heard = arrived
         stream.pause = pause
         stream.count = count = len(samples.values) // cadence.size
-        samples.t = stream.began = t
+        stream.began = t
         stream.ended = t if count == 1 else t + (count - 1) * (samples.period or cadence.period)
         return True
 
