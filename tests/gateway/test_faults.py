@@ -121,7 +121,7 @@ def test_a_broken_extension_and_a_broken_topic_end_no_gateway(broker, tmp_path):
 def test_results_that_wait_on_disk_make_a_gateway_unhealthy(broker, tmp_path):
     gateway = gateway_on(broker.address, tmp_path, {})
     gateway.online, gateway.intake.on_disk = True, MAX_OUTBOX
-    assert Monitor(gateway).trouble() == "The broker is not taking results."
+    assert Monitor(gateway).health.trouble() == "The broker is not taking results."
     assert Monitor(gateway).report()["outbox"] == MAX_OUTBOX
 
 
