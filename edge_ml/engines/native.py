@@ -37,24 +37,47 @@ def generator_digest() -> bytes:
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
 
 
-def cached_library(graph: Graph) -> Path:
-    """Returns the graph's shared library, built once for each user. Only that user can open the cache: it holds code.
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
-    Another process writes the C, so that a gateway never holds the generator in its memory.
-    """
+
+def is_intact(library: Path) -> bool:
+    """Whether a library's content gives the digest in its name. Loading a damaged one would crash the process."""
+    try:
+        return library.stem.endswith(digest(library.read_bytes()))
+    except OSError:
+        return False
+
+
+def build(packed_graph: bytes) -> bytes:
+    """Returns a graph's shared library. Another process writes the C, so that a gateway never holds the generator."""
+    compiler = host_compiler()
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-m", __name__], input=packed_graph, capture_output=True, cwd=root)
+    if done.returncode:
+        raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    with TemporaryDirectory() as scratch:
+        source, library = Path(scratch) / "model.c", Path(scratch) / "model.so"
+        source.write_bytes(done.stdout)
+        compiler.run(*library_flags(), source, "-o", library)
+        return library.read_bytes()
+
+
+def cached_library(graph: Graph) -> Path:
+    """Returns the graph's library, built once for each user. Only that user can open the cache: it holds code."""
     folder = user_cache_path("edge-ml")
     packed = file_format.pack({"graph": file_format.describe_graph(graph)})
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    key = hashlib.sha256(generator_digest() + f"{platform.machine()} {sys.maxsize}".encode() + packed).hexdigest()
-    if not (library := folder / f"{key[:32]}.so").exists():
-        compiler = host_compiler()
-        root = Path(__file__).parents[2]
-        with TemporaryDirectory() as scratch, replacing(library) as draft:
-            done = subprocess.run([sys.executable, "-m", __name__], input=packed, capture_output=True, cwd=root)
-            if done.returncode:
-                raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-            (Path(scratch) / "model.c").write_bytes(done.stdout)
-            compiler.run(*library_flags(), Path(scratch) / "model.c", "-o", draft)
+    key = digest(generator_digest() + f"{platform.machine()} {sys.maxsize}".encode() + packed)
+    for library in folder.glob(f"{key}-*.so"):
+        if is_intact(library):
+            return library
+        library.unlink(missing_ok=True)
+    content = build(packed)
+    library = folder / f"{key}-{digest(content)}.so"
+    with replacing(library) as draft:
+        draft.write_bytes(content)
+        draft.chmod(0o700)
     return library
 
 

@@ -10,8 +10,10 @@ import select
 import socket
 import ssl
 import struct
+import time
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -35,8 +37,8 @@ SESSION_SECONDS = 30 * 24 * 3600
 RECEIVE_MAXIMUM = 200
 OWN_IN_FLIGHT = 5
 """The part of the broker's Receive Maximum that is reserved for `publish`; `send` may use the rest."""
-PUBLISH_QOS_1 = b"\x32"
-"""The first byte of such a packet."""
+PUBLISH = b"\x30", b"\x32", b"\x34"
+"""The first byte of such a packet, for each QoS."""
 NO_PROPERTIES = b"\0"
 """MQTT 5 puts this, the length of the properties, before a payload."""
 PUBACK_HEADER = 0x4002
@@ -48,6 +50,15 @@ SUCCESS = 0
 FIRST_FAILURE = 0x80
 """MQTT 5 reason codes from this one up are refusals."""
 NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a broker allows, as far as a gateway needs it."""
+
+    qos: int = 1
+    retain: bool = True
+    keepalive: int = KEEPALIVE_SECONDS
 
 
 def set_credentials(client: Client, access: Access) -> None:
@@ -92,6 +103,8 @@ class Buffered:
         self.unread = 0
         """Bytes of `incoming` that paho has yet to read."""
         self.ended = False
+        self.heard = time.time()
+        """The Unix time of the last read that gave anything."""
         self.error = ""
         """Why the connection ended, in OpenSSL's or the system's words."""
         self.fileno = wire.fileno
@@ -109,6 +122,8 @@ class Buffered:
         self.incoming = BytesIO(chunk)
         self.unread = len(chunk)
         self.ended = not chunk
+        if chunk:
+            self.heard = time.time()
 
     def recv(self, count: int) -> bytes:
         if data := self.incoming.read(count):
@@ -149,6 +164,7 @@ class Link(Client):
         """With `persistent`, the broker keeps the session, and queues its messages, while the client is away."""
         self.address = topics.parse_broker(access.broker)
         self.persistent = persistent
+        self.limits = Limits()
         self.mqtt5 = access.protocol != "3.1.1"
         super().__init__(
             CallbackAPIVersion.VERSION2,
@@ -162,6 +178,11 @@ class Link(Client):
         """The packet ids from `send` that have had no PUBACK yet."""
         set_credentials(self, access)
 
+    @property
+    def reports_refusals(self) -> bool:
+        """Whether the broker's acknowledgement says if it refuses a publication."""
+        return self.mqtt5 and self.limits.qos > 0
+
     def _create_socket(self) -> Any:
         self.wire = Buffered(super()._create_socket())
         self.unanswered = set()
@@ -174,26 +195,30 @@ class Link(Client):
             properties.SessionExpiryInterval = SESSION_SECONDS
             properties.ReceiveMaximum = RECEIVE_MAXIMUM
             settings = {"clean_start": False, "properties": properties}
-        self.connect(self.address.host, self.address.port, KEEPALIVE_SECONDS, **settings)
+        self.connect(self.address.host, self.address.port, self.limits.keepalive, **settings)
 
     def acknowledge(self, mids: list[int]) -> None:
         """Queues a PUBACK, which is the same in MQTT 3.1.1 and 5, for each packet id. Id 0 is QoS 0, and needs none."""
         self.wire.outgoing += b"".join([PUBACK.pack(PUBACK_HEADER, mid) for mid in mids if mid])
 
-    def send(self, topic: str, payload: bytes) -> int:
-        """Publishes with QoS 1 and returns the packet id. Unlike `publish`, it keeps no copy to send again."""
+    def send(self, topic: str, payload: bytes, qos: int = 1) -> int:
+        """Publishes and returns the packet id, or 0 for QoS 0. Unlike `publish`, it keeps no copy to send again.
+
+        A message of QoS 2 is only offered: its PUBREC goes to `on_answer`, and no PUBREL follows.
+        """
         name = topic.encode()
-        mid = self._mid_generate()
+        mid = self._mid_generate() if qos else 0
         properties = NO_PROPERTIES if self.mqtt5 else b""
-        body = b"".join((len(name).to_bytes(2), name, mid.to_bytes(2), properties, payload))
-        header = bytearray(PUBLISH_QOS_1)
+        body = b"".join((len(name).to_bytes(2), name, mid.to_bytes(2) if qos else b"", properties, payload))
+        header = bytearray(PUBLISH[qos])
         length = len(body)
         while length > 0x7F:  # MQTT's variable byte integer: seven bits to a byte, and the eighth if more follow
             header.append(length & 0x7F | 0x80)
             length >>= 7
         header.append(length)
         self.wire.outgoing += header + body
-        self.unanswered.add(mid)
+        if qos:
+            self.unanswered.add(mid)
         return mid
 
     def read_answers(self) -> bool:
@@ -219,6 +244,11 @@ class Link(Client):
         self.unanswered.remove(mid)
         self.on_answer(mid, packet[2] if len(packet) > 2 else SUCCESS)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _handle_pubrec(self) -> MQTTErrorCode:
+        if int.from_bytes(self._in_packet["packet"][:2]) in self.unanswered:
+            return self._handle_pubackcomp("PUBREC")
+        return super()._handle_pubrec()
 
     def exchange(self, seconds: float) -> bool:
         """Sends what is queued, waits up to `seconds` for input, and runs the callbacks for one chunk of it.

@@ -1,7 +1,11 @@
-"""Error messages for a broker that refuses a connection, a login or a subscription."""
+"""What to tell the user about a broker that refuses, limits or loses something."""
 
 import ssl
 
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.reasoncodes import ReasonCode
+
+from gateway.mqtt.link import Limits
 from gateway.mqtt.topics import Address
 
 HANG_UPS = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
@@ -10,6 +14,15 @@ HANG_UPS = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroR
 def login(broker: Address, reason: object) -> str:
     if reason == "Unsupported protocol version":
         return f"The broker at {broker} does not speak this version of MQTT. Give the other as --protocol."
+    if reason == "Retain not supported":
+        return f"The broker at {broker} keeps no retained messages. In mosquitto, set retain_available true."
+    if reason == "QoS not supported":
+        return f"The broker at {broker} takes no QoS 1. In mosquitto, raise max_qos."
+    if reason == "Client identifier not valid":
+        return (
+            f"The broker at {broker} refused the client id or the keep-alive. In mosquitto, check clientid_prefixes "
+            "and max_keepalive; --protocol 5 follows any max_keepalive."
+        )
     return (
         f"The broker at {broker} refused the login: {reason}. Check --username, and the password in "
         "EDGE_ML_MQTT_PASSWORD or --password-file."
@@ -18,6 +31,40 @@ def login(broker: Address, reason: object) -> str:
 
 def subscription(broker: Address, topic_filter: str, reason: object) -> str:
     return f"The broker at {broker} refused the subscription to {topic_filter}: {reason}. Check this user's rights."
+
+
+def result(topic: str, code: int) -> str:
+    """For a result that got this MQTT 5 reason code."""
+    try:
+        reason = str(ReasonCode(PacketTypes.PUBACK, identifier=code))
+    except (KeyError, ValueError):
+        reason = f"reason code {code:#x}"
+    return f"The broker drops the results on {topic}: {reason}. Check that this user may write to that topic."
+
+
+def limits(found: Limits) -> list[str]:
+    lines = []
+    if not found.retain:
+        lines.append(
+            "The broker keeps no retained messages (retain_available in mosquitto). The gateway runs, but only "
+            "clients that are already subscribed see its status, and deploy cannot reach it."
+        )
+    if not found.qos:
+        lines.append(
+            "The broker takes only QoS 0 (max_qos in mosquitto). The gateway runs, but messages and results that are "
+            "on their way when a connection ends are lost, and deploy cannot reach it."
+        )
+    return lines
+
+
+def absence(seconds: float, nothing_kept: bool) -> str:
+    lasted = f"{seconds:.1f}" if seconds < 10 else f"{seconds:,.0f}"
+    if nothing_kept:
+        return f"The gateway was away for up to {lasted} s. The broker kept nothing that devices sent meanwhile."
+    return (
+        f"The gateway was away for up to {lasted} s. What devices sent meanwhile at QoS 0 is lost. At QoS 1, so is "
+        "what overflowed the broker's queue: mosquitto keeps 1,000 messages, unless max_queued_messages is raised."
+    )
 
 
 def handshake(broker: Address, error: ssl.SSLError) -> str:

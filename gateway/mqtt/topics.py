@@ -16,6 +16,7 @@ RESULTS = OURS + "{}/result"
 STATUS = OURS + "gateways/{}/status"
 UPDATE = OURS + "gateways/{}/update"
 ANSWER = OURS + "gateways/{}/answer"
+PRESENCE = OURS + "gateways/{}/presence"
 FILTER = re.compile(r"(?:(?:[^/+#\0]*|\+)/)*(?:[^/+#\0]*|[+#])")
 MAX_FILTER_LENGTH = 1000
 MAX_DEVICE_NAME = 256
@@ -79,14 +80,13 @@ def union(one: str, other: str) -> str | None:
     return "/".join(levels)
 
 
-def disjoint(filters: Iterable[str]) -> list[str]:
-    """Merges the filters that overlap, as a broker may send a message once for each that it matches."""
+def uncovered(filters: Iterable[str]) -> list[str]:
+    """Leaves out each filter whose topics another one all matches."""
     kept: list[str] = []
     for each in filters:
-        while other := next((other for other in kept if union(each, other)), None):
-            kept.remove(other)
-            each = union(each, other) or each
-        kept.append(each)
+        if not any(union(other, each) == other for other in kept):
+            kept = [other for other in kept if union(each, other) != each]
+            kept.append(each)
     return kept
 
 

@@ -96,7 +96,8 @@ def deploy(
         if answer := answers.get(name):
             return {"outcome": "took" if answer.took else "refused", "model": answer.model, "reason": answer.reason}
         if (receipt := receipts.get(mids[name])) is None or receipt.is_failure:
-            why = f"The broker did not take the order: {receipt or 'it may be over its size limit'}."
+            guess = "it may be over its size limit, or the broker allows no QoS 1 or no retained messages"
+            why = f"The broker did not take the order: {receipt or guess}."
         else:
             why = SILENCE[statuses.get(name)]
         return {"outcome": "no answer", "model": None, "reason": why}

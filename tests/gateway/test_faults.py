@@ -145,12 +145,12 @@ def test_overlapping_filters_take_a_message_once(protocol, broker, tmp_path):
         ("a/+ b/+ a/+/c", "a/+ b/+ a/+/c"),
         ("a/b a/c a/+", "a/+"),
         ("a a/#", "a/#"),
-        ("a/+/x c/d/x +/b/x", "+/+/x"),
+        ("a/+/x c/d/x +/b/x", "a/+/x c/d/x +/b/x"),
         ("# $SYS/a $share/g/b $share/g/b", "# $SYS/a $share/g/b"),
     ],
 )
-def test_filters_are_merged_only_where_they_overlap(filters, subscribed):
-    assert topics.disjoint(filters.split()) == subscribed.split()
+def test_a_filter_is_left_out_only_if_another_covers_it(filters, subscribed):
+    assert topics.uncovered(filters.split()) == subscribed.split()
 
 
 def test_no_result_has_an_empty_topic(tmp_path):
