@@ -122,9 +122,10 @@ def test_a_full_disk_is_named_and_loses_nothing_that_was_committed(tmp_path):
     assert outbox(intake) == classify([block(0, 64), block(64, 640)])[0]
 
 
-def test_state_format_1_still_opens(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_state_format_still_opens(version, tmp_path):
     """It holds one unsent result, a snapshot after 70 samples, and 10 samples since."""
-    shutil.copy(FIXTURES / "journal-v1.sqlite", tmp_path / "journal.sqlite")
+    shutil.copy(FIXTURES / f"journal-v{version}.sqlite", tmp_path / "journal.sqlite")
     intake = intake_in(tmp_path)
     intake.commit([block(80, 16)], 0, 0)
     assert ends(outbox(intake)) == [63, 95]
