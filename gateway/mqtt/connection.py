@@ -16,6 +16,8 @@ from gateway.mqtt.link import set_credentials
 from gateway.mqtt.topics import Address, parse_broker
 
 PATIENCE_SECONDS = 30
+KEEPALIVE_SECONDS = 30
+"""Under MQTT 3.1.1, mosquitto refuses a keep-alive above its max_keepalive."""
 
 
 @contextmanager
@@ -50,7 +52,7 @@ def connection(
         client.message_callback_add(each, lambda _client, _data, message: listener(message))
     client.reconnect_delay_set(1, 2)
     try:
-        client.connect(broker.host, broker.port)
+        client.connect(broker.host, broker.port, KEEPALIVE_SECONDS)
     except refusals.HANG_UPS:
         raise InputError(refusals.hang_up(broker)) from None
     except ssl.SSLError as error:
