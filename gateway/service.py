@@ -17,9 +17,10 @@ from gateway.config import Config
 from gateway.mqtt import refusals, topics
 from gateway.mqtt.link import CHUNK_BYTES, FIRST_FAILURE, OWN_IN_FLIGHT
 from gateway.mqtt.pacing import Pacing
+from gateway.mqtt.packets import MessageFields
 from gateway.mqtt.result_check import ResultCheck
 from gateway.mqtt.session import REPORT_SECONDS, Session
-from gateway.storage.intake import Intake, MessageFields, OutboxEntry
+from gateway.storage.intake import Intake, OutboxEntry
 from gateway.storage.journal import Journal
 from gateway.streams.routes import Route
 
@@ -87,6 +88,7 @@ class Gateway(Session):
         self.max_in_flight = RESULTS_IN_FLIGHT
         self.result_check = ResultCheck(self)
         self.link.on_answer = self.delivered
+        self.link.on_sample = self.put_in_inbox
 
     def wanted(self) -> Iterable[str]:
         yield from (route.settings.topic for route in self.routes)
@@ -112,14 +114,18 @@ class Gateway(Session):
             self.attempt(extension.online)
 
     def received(self, _link: Any, _data: Any, message: MQTTMessage) -> None:
-        if message.qos or self.inbox_bytes < MAX_INBOX_BYTES:
-            try:
-                topic = message.topic
-            except UnicodeDecodeError:
-                topic = topics.OURS  # acknowledged, and read by no route
-                self.warn("bad_topic", "The broker passes on topics that are not UTF-8. Their messages are dropped.")
-            self.inbox.append((topic, bytes(message.payload), message.mid, message.dup, message.retain))
-            self.inbox_bytes += len(message.payload) + MESSAGE_OVERHEAD_BYTES
+        try:
+            topic = message.topic
+        except UnicodeDecodeError:
+            topic = topics.OURS  # acknowledged, and read by no route
+            self.warn("bad_topic", "The broker passes on topics that are not UTF-8. Their messages are dropped.")
+        self.put_in_inbox((topic, bytes(message.payload), message.mid, message.dup, message.retain))
+
+    def put_in_inbox(self, message: MessageFields) -> None:
+        _, payload, mid, _, _ = message
+        if mid or self.inbox_bytes < MAX_INBOX_BYTES:
+            self.inbox.append(message)
+            self.inbox_bytes += len(payload) + MESSAGE_OVERHEAD_BYTES
         else:
             self.warn("overflow", "The broker is not taking results, so messages of QoS 0 are being dropped.")
 

@@ -85,6 +85,10 @@ class Contract:
     def steps(self) -> NDArray[np.float32]:
         return np.array([channel.step for channel in self.channels], np.float32)
 
+    @cached_property
+    def offsets_and_steps_of_a_window(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        return np.tile(self.offsets, (self.window, 1)), np.tile(self.steps, (self.window, 1))
+
     @property
     def limits(self) -> tuple[int, int]:
         """Where counts saturate. Both are exact as float32."""
@@ -123,9 +127,15 @@ class Contract:
         numbers = as_numbers(values)
         if numbers.shape[-1:] != (len(self.channels),):
             raise InputError(f"The model takes {len(self.channels)} channels, but X has the shape {numbers.shape}.")
+        offsets, steps = self.offsets, self.steps
+        if numbers.shape[-2:-1] == (self.window,):  # NumPy is slow to repeat a few channels down a window's rows
+            offsets, steps = self.offsets_and_steps_of_a_window
         with np.errstate(over="ignore"):
-            scaled = (numbers.astype(np.float32) - self.offsets) / self.steps + np.float32(0.5)
-        counts: NDArray[Any] = np.floor(np.clip(scaled, *self.limits)).astype(f"int{self.bits}", order="C")
+            scaled = np.subtract(numbers, offsets, dtype=np.float32)
+            scaled /= steps
+            scaled += np.float32(0.5)
+        scaled.clip(*self.limits, out=scaled)
+        counts: NDArray[Any] = np.floor(scaled, out=scaled).astype(f"int{self.bits}", order="C")
         return counts
 
 

@@ -5,11 +5,9 @@ This is the only file that may use paho's private names. They are why paho's ver
 
 import logging
 import os
-import re
 import select
 import socket
 import ssl
-import struct
 import time
 from codecs import BOM_UTF8
 from collections.abc import Callable
@@ -25,7 +23,7 @@ from paho.mqtt.properties import Properties
 
 from edge_ml.errors import InputError
 from gateway.config import Access
-from gateway.mqtt import topics
+from gateway.mqtt import packets, topics
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +35,6 @@ SESSION_SECONDS = 30 * 24 * 3600
 RECEIVE_MAXIMUM = 200
 OWN_IN_FLIGHT = 5
 """The part of the broker's Receive Maximum that is reserved for `publish`; `send` may use the rest."""
-PUBLISH = b"\x30", b"\x32", b"\x34"
-"""The first byte of such a packet, for each QoS."""
-NO_PROPERTIES = b"\0"
-"""MQTT 5 puts this, the length of the properties, before a payload."""
-PUBACK_HEADER = 0x4002
-"""The packet's type, and its remaining length of 2."""
-PUBACK = struct.Struct(">HH")
-"""That header, and a packet id."""
-PUBACK_RUN = re.compile(b"(?:%b..)+" % PUBACK_HEADER.to_bytes(2), re.DOTALL)
 SUCCESS = 0
 FIRST_FAILURE = 0x80
 """MQTT 5 reason codes from this one up are refusals."""
@@ -132,6 +121,10 @@ class Buffered:
             raise BlockingIOError
         return data
 
+    def skip(self, count: int) -> None:
+        self.incoming.seek(count, os.SEEK_CUR)
+        self.unread -= count
+
     def send(self, data: bytes) -> int:
         self.outgoing += data
         return len(data)
@@ -159,6 +152,8 @@ class Link(Client):
     wire: Buffered
     on_answer: Callable[[int, int], None]
     """Is called with the packet id and the reason code of each PUBACK for `send`."""
+    on_sample: Callable[[packets.MessageFields], None] | None = None
+    """If it is set, most messages on others' topics go to it, in order with the rest, which go to `on_message`."""
 
     def __init__(self, access: Access, client_id: str, persistent: bool = True) -> None:
         """With `persistent`, the broker keeps the session, and queues its messages, while the client is away."""
@@ -199,43 +194,41 @@ class Link(Client):
 
     def acknowledge(self, mids: list[int]) -> None:
         """Queues a PUBACK, which is the same in MQTT 3.1.1 and 5, for each packet id. Id 0 is QoS 0, and needs none."""
-        self.wire.outgoing += b"".join([PUBACK.pack(PUBACK_HEADER, mid) for mid in mids if mid])
+        self.wire.outgoing += b"".join([packets.puback(mid) for mid in mids if mid])
 
     def send(self, topic: str, payload: bytes, qos: int = 1) -> int:
         """Publishes and returns the packet id, or 0 for QoS 0. Unlike `publish`, it keeps no copy to send again.
 
         A message of QoS 2 is only offered: its PUBREC goes to `on_answer`, and no PUBREL follows.
         """
-        name = topic.encode()
         mid = self._mid_generate() if qos else 0
-        properties = NO_PROPERTIES if self.mqtt5 else b""
-        body = b"".join((len(name).to_bytes(2), name, mid.to_bytes(2) if qos else b"", properties, payload))
-        header = bytearray(PUBLISH[qos])
-        length = len(body)
-        while length > 0x7F:  # MQTT's variable byte integer: seven bits to a byte, and the eighth if more follow
-            header.append(length & 0x7F | 0x80)
-            length >>= 7
-        header.append(length)
-        self.wire.outgoing += header + body
+        self.wire.outgoing += packets.publish(topic, payload, qos, mid, self.mqtt5)
         if qos:
             self.unanswered.add(mid)
         return mid
 
-    def read_answers(self) -> bool:
-        """Passes a run of PUBACKs to `on_answer`, faster than paho would. Returns whether such a run was next.
-
-        Call it only on a link that never uses `publish`, as paho does not get to see these packets.
-        """
+    def read_common_packets(self) -> None:
+        """Takes samples and the PUBACKs for `send`, faster than paho would, and leaves it the first other packet."""
         if self._in_packet["command"]:  # paho is in the middle of a packet
-            return False
-        incoming = self.wire.incoming
-        run = PUBACK_RUN.match(incoming.getvalue(), incoming.tell())
-        if not run:
-            return False
-        for _, mid in PUBACK.iter_unpack(self.wire.recv(len(run[0]))):
-            self.unanswered.discard(mid)
-            self.on_answer(mid, SUCCESS)
-        return True
+            return
+        wire = self.wire
+        data = wire.incoming.getvalue()
+        at = began = wire.incoming.tell()
+        while packet := packets.whole_packet(data, at):
+            kind, start, end = packet
+            if kind == packets.PUBACK_KIND and (mid := int.from_bytes(data[start : start + 2])) in self.unanswered:
+                self.unanswered.remove(mid)
+                self.on_answer(mid, data[start + 2] if end > start + 2 else SUCCESS)
+            elif self.on_sample and (fields := packets.publication(data, kind, start, end, self.mqtt5)):
+                if fields[0].startswith(topics.OURS):  # these may have callbacks of their own
+                    break
+                self.on_sample(fields)
+            else:
+                break
+            at = end
+        if at > began:
+            wire.skip(at - began)
+            self._last_bytes_received = time.monotonic()
 
     def _handle_pubackcomp(self, cmd: Any) -> MQTTErrorCode:
         packet = self._in_packet["packet"]
@@ -265,6 +258,7 @@ class Link(Client):
             select.select([wire], [wire] if wire.outgoing else [], [], seconds)
         wire.fill()
         while wire.unread or wire.ended:
-            if self.loop_read():
+            self.read_common_packets()
+            if (wire.unread or wire.ended) and self.loop_read():
                 return False
         return True

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from edge_ml.engines.runner import Runner
+from gateway.mqtt.packets import MessageFields
 from gateway.storage.journal import Batch, Journal
 from gateway.streams.routes import Result, Route, routes_for
 
@@ -20,8 +21,6 @@ MAX_CACHED_TOPIC_LENGTH = 1000
 
 OutboxEntry = tuple[int, str, bytes]
 """A result's row in the journal, its topic and payload."""
-MessageFields = tuple[str, bytes, int, bool, bool]
-"""The fields of a `Message`. The gateway passes plain tuples, which are faster to make."""
 
 
 class Message(NamedTuple):

@@ -30,6 +30,8 @@ CREATE TABLE batches (number INTEGER PRIMARY KEY, delivered INTEGER NOT NULL, me
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+WAL_PAGES = 4000
+"""Rows reuse their pages several times within so many, and a checkpoint copies each page only once."""
 ROW_OVERHEAD_BYTES = 50
 """About what SQLite adds to a row."""
 ZLIB_HEADER = b"\x78"
@@ -111,6 +113,7 @@ class Journal:
                 raise sqlite3.DatabaseError(verdict.splitlines()[-1])
             waits = "FULL" if sync else "NORMAL"
             self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {waits};")
+            self.db.execute(f"PRAGMA wal_autocheckpoint = {WAL_PAGES}")
             self.db.execute("PRAGMA secure_delete = OFF")  # Debian's SQLite would overwrite each deleted row
             if version == 0:  # a new file
                 self.db.executescript(SCHEMA)

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from paho.mqtt.enums import MQTTErrorCode
-
 from edge_ml.errors import InputError
 from gateway.config import Access
 from gateway.mqtt.connection import PATIENCE_SECONDS
@@ -48,12 +46,6 @@ class Sender(Link):
             raise InputError(
                 f"The broker at {self.address} refused a message on {sent.topic}. Check this user's rights."
             )
-
-    def loop_read(self, max_packets: int = 1) -> MQTTErrorCode:
-        """paho takes longer to read a PUBACK than a device takes to make a message, so runs of them bypass it."""
-        if self.read_answers():
-            return MQTTErrorCode.MQTT_ERR_SUCCESS
-        return super().loop_read(max_packets)
 
     def serve(self, seconds: float) -> None:
         """Writes and reads the socket once, waiting up to `seconds`, and connects if there is no connection."""
