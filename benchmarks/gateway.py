@@ -12,7 +12,7 @@ import struct
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
@@ -37,8 +37,9 @@ ANONYMOUS_LOGIN = b"\0\4MQTT\4\2\0\0\0\0"
 """MQTT 3.1.1 with a clean session, no keep-alive and no client id."""
 ACK_BYTES = 4
 """The length of a CONNACK, and of a PUBACK."""
+ROUNDS = 7
 LOOK_SECONDS = 0.7
-IDLE_CPU_SECONDS = 0.004
+IDLE_CPU_SECONDS = 0.02
 """A receiver that uses less CPU time than this between two looks has finished its backlog."""
 START_SECONDS = 120
 rng = np.random.default_rng(0)
@@ -171,23 +172,27 @@ def results_of(count, devices, block):
     return devices * max(0, (count // devices * block - WINDOW) // HOP + 1)
 
 
-def cpu_of(kind, folder, count, block=1):
-    expected = 3 * count if kind == "rows.edgeml" else results_of(3 * count, 10, block)
-    with receiver(kind, folder, expected) as running:
-        return np.median([running.cpu_for(messages(n * count, count, 10, block)) for n in range(3)])
+def cpu_of(kinds, folder, count, block=1):
+    """The median for each kind of receiver. They take turns, so that a busy spell of the machine slows them alike."""
+    total = ROUNDS * count
+    with ExitStack() as stack:
+        expected = total if "rows.edgeml" in kinds else results_of(total, 10, block)
+        running = [stack.enter_context(receiver(kind, folder, expected)) for kind in kinds]
+        rounds = [[each.cpu_for(messages(n * count, count, 10, block)) for each in running] for n in range(ROUNDS)]
+    return np.median(rounds, axis=0)
 
 
 def cpu(folder):
     print("| Messages | Receiver | CPU µs a message | Ratio |")
-    empty, script, ours = (cpu_of(kind, folder, 20_000) for kind in ("empty", "onnx", "windows.edgeml"))
+    empty, script, ours = cpu_of(("empty", "onnx", "windows.edgeml"), folder, 20_000)
     for name, figure in {"empty callback": empty, "script": script, "edge-ml": ours}.items():
         print(f"| one sample | {name} | {figure:.0f} | {figure / empty:.2f} × the empty callback |", flush=True)
     holds = ours <= 1.4 * empty
     for what, kinds, count, block, least in [
-        ("blocks of 32", ("onnx", "windows.edgeml"), 4000, HOP, 3),
+        ("blocks of 32", ("onnx", "windows.edgeml"), 4000, HOP, 4),
         ("each classified", ("sklearn", "rows.edgeml"), 4000, 1, 5),
     ]:
-        script, ours = (cpu_of(kind, folder, count, block) for kind in kinds)
+        script, ours = cpu_of(kinds, folder, count, block)
         print(
             f"| {what} | script | {script:.0f} | |\n| {what} | edge-ml | {ours:.0f} | {script / ours:.1f} × as fast |"
         )

@@ -1,5 +1,6 @@
 """The gateway's process. `edge-ml gateway` execs this, which frees the memory of the command line's libraries."""
 
+import gc
 import json
 import signal
 import sys
@@ -15,6 +16,7 @@ def serve(settings: str, as_json: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     service = assemble(configured(json.loads(settings), "The settings"))
+    gc.freeze()  # what is loaded by now stays, so the collector need not go through it again and again
     counts = service.run(stop)
     if as_json:
         print(json.dumps({"engine": service.routes[0].runner.engine, "counts": counts}))
