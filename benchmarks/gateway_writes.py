@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.gateway import ACK_BYTES, RATE, messages, receiver, results_of, write_models
 
 LIMIT_BYTES = 800
-SECONDS = 240
+SECONDS = 900
 """Long enough to include a checkpoint of SQLite's write-ahead log."""
 
 
