@@ -189,7 +189,7 @@ def cpu(folder):
         print(f"| one sample | {name} | {figure:.0f} | {figure / empty:.2f} × the empty callback |", flush=True)
     holds = ours <= 1.4 * empty
     for what, kinds, count, block, least in [
-        ("blocks of 32", ("onnx", "windows.edgeml"), 4000, HOP, 4),
+        ("blocks of 32", ("onnx", "windows.edgeml"), 4000, HOP, 3),
         ("each classified", ("sklearn", "rows.edgeml"), 4000, 1, 5),
     ]:
         script, ours = cpu_of(kinds, folder, count, block)

@@ -27,8 +27,6 @@ from gateway.streams.routes import Route
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
-BACKLOG_BYTES = 2**18
-"""A backlog is taken in batches of about this size, as each batch has a cost of its own."""
 LINGER_SECONDS = 0.0003, 0.002, 0.005
 """The successive waits for a batch to fill."""
 RESULTS_IN_FLIGHT = 200
@@ -190,8 +188,6 @@ class Gateway(Session):
     def receive_batch(self, has_room: bool) -> bool:
         """Reads messages into the inbox. Returns whether the connection is alive."""
         alive = self.link.exchange(self.patience(has_room))
-        while alive and self.link.wire.has_more and self.inbox_bytes < BACKLOG_BYTES:
-            alive = self.link.exchange(0)
         full = self.pacing.full_batch(time.monotonic())
         for seconds in LINGER_SECONDS:
             count = len(self.inbox)

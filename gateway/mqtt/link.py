@@ -92,8 +92,6 @@ class Buffered:
         self.unread = 0
         """Bytes of `incoming` that paho has yet to read."""
         self.ended = False
-        self.has_more = False
-        """Whether the last read filled a whole chunk."""
         self.heard = time.time()
         """The Unix time of the last read that gave anything."""
         self.error = ""
@@ -103,7 +101,6 @@ class Buffered:
         wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def fill(self) -> None:
-        self.has_more = False
         try:
             chunk = self.wire.recv(CHUNK_BYTES)
         except NOT_NOW:
@@ -114,7 +111,6 @@ class Buffered:
         self.incoming = BytesIO(chunk)
         self.unread = len(chunk)
         self.ended = not chunk
-        self.has_more = len(chunk) == CHUNK_BYTES
         if chunk:
             self.heard = time.time()
 
