@@ -7,6 +7,8 @@ from typing import Any
 from gateway.decoding.payloads import SEQ_LIMIT, Rejected
 from gateway.decoding.settings import Decoding
 
+QUOTED_COUNT = re.compile(r"\s*(\d{1,20})\s*")
+
 
 @lru_cache(2**14)
 def first_steps(path: str) -> list[tuple[str, int | None, str]]:
@@ -39,6 +41,8 @@ def find(node: Any, path: str) -> Any:
 def seq_in(message: Any, settings: Decoding, usual: str = "") -> int | None:
     path = usual if settings.seq is None else settings.seq
     number = find(message, path) if path else None
+    if isinstance(number, str) and (quoted := QUOTED_COUNT.fullmatch(number)):
+        number = int(quoted[1])
     if type(number) is int and 0 <= number < SEQ_LIMIT:
         return number
     if number is None and settings.omits_zero:

@@ -17,7 +17,10 @@ from gateway.streams.device_clock import JUDGED_STAMPS, DeviceClock
 from gateway.streams.windows import SILENCE_SECONDS, Delivery, Stream
 
 MAX_UNIT_SECONDS = 4
-"""A first block waits for the second, which shows the unit, for its own length up to this, and for HOLD_SECONDS."""
+"""A first block waits for the second, which shows the unit, for its own length up to this, and for HOLD_SECONDS.
+
+So does a first sample for a window of 1, unless the second is further off than this.
+"""
 
 
 def by_device(decoded: Sequence[Samples]) -> list[list[Samples]]:
@@ -134,7 +137,7 @@ class Sequencer:
         clock = stream.clock = stream.clock or DeviceClock()
         last_stamp = clock.stamps[-1][0] if clock.stamps else None
         clock.note(delivery.rows, cadence.size)
-        is_opening = not stream.count and cadence.spans_messages
+        is_opening = not stream.count and (cadence.spans_messages or cadence.period <= MAX_UNIT_SECONDS)
         waiting = [*stream.opening, delivery]
         fills_window = is_opening and sum(each.size for each in waiting) >= cadence.window * cadence.size
         is_full = is_opening and (holes.is_too_much(waiting) or len(clock.stamps) == JUDGED_STAMPS)
@@ -146,14 +149,14 @@ class Sequencer:
         clock.scale = scale
         # A block's own result would state the time in the wrong unit. millis() and micros() give whole numbers.
         may_be_misread = first.t is None or (isinstance(first.ticks, int) and first.ticks > 0)
-        awaits_second_block = may_be_misread and len(waiting) == 1
-        if clock.sure or not is_opening or is_full or (fills_window and not awaits_second_block):
+        awaits_more = may_be_misread and (len(waiting) == 1 or cadence.window == 1)
+        if clock.sure or not is_opening or is_full or (fills_window and not awaits_more):
             yield from self.open(stream, listening, devices, delivery)
             return
         stream.opening = waiting
         stream.heard = delivery.arrived
         if fills_window:
-            stream.due = self.second_block_due(delivery, listening)
+            stream.due = self.second_block_due(waiting[0], listening)
 
     def second_block_due(self, delivery: Delivery, listening: float) -> float:
         lasts = delivery.size // self.cadence.size * self.cadence.period

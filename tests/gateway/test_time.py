@@ -147,3 +147,21 @@ def test_a_device_too_many_is_refused_by_name_until_another_has_long_been_silent
     send([100], 160, 5100, listening=4999)
     assert set(intake.routes[0].streams) == {f"d{d}" for d in range(1, 101)}
     assert intake.routes[0].counts["forgotten"] == 1
+
+
+@pytest.mark.parametrize("late", [0, 7])
+@pytest.mark.parametrize("size", [1, 8])
+@pytest.mark.parametrize("key", ["t", "ts", "timestamp", "millis"])
+def test_with_a_window_of_1_even_the_first_result_has_its_time_in_seconds(key, size, late):
+    model = at_50_hz(window=1)
+    sent = [stamped(n, size, **{key: 123_456 + 20 * n + (late if n == 0 else 0)}) for n in range(0, 40, size)]
+    results, counts = classify(sent, model)
+    assert [result["t"] for result in results] == pytest.approx([123.456 + n / 50 for n in range(40)], abs=0.01)
+    assert counts == {"taken": len(sent), "results": 40}
+
+
+def test_a_quoted_number_shows_order_duplicates_and_gaps():
+    numbers = [*range(10), 11, 10, 11, *range(12, 70), *range(100, 164)]
+    assert windows_of([stamped(n, seq=str(n)) for n in numbers]) == [
+        SAMPLES[n : n + 64].astype("f").tobytes() for n in (0, 100)
+    ]

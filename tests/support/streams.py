@@ -58,9 +58,9 @@ def play(intake, arrivals, listening=0):
 
 
 @cache
-def at_50_hz():
+def at_50_hz(window=64):
     frame = motors().drop(columns=["recording", "subject"]).assign(t=[n / 50 for n in range(len(SAMPLES))])
-    return edge_ml.train(frame, model="tree", window=64, hop=32)
+    return edge_ml.train(frame, model="tree", window=window, hop=max(1, window // 2))
 
 
 def stamped(first, count=1, device="a", **keys):
