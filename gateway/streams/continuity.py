@@ -23,6 +23,10 @@ LAST_NUMBERS = (2**8 - 1, 2**16 - 1, 2**32 - 1)
 """After these, a counter of 8, 16 or 32 bits wraps around."""
 MAX_TICK_SECONDS = 1.001
 """The coarsest clock that is accepted counts whole seconds."""
+LONG_BLOCK_SECONDS = 0.5
+"""With longer blocks, a second may hold only one, and so cannot show the rate."""
+JUDGED_SECONDS = 10
+"""Over this long, a clock in whole seconds shows it."""
 HABIT = 3
 """After this many breaks in a row, they are the device's own pace and no losses."""
 
@@ -79,6 +83,30 @@ def keeps_ticking(stream: Stream, t: float, cadence: Cadence) -> bool:
     return stream.tick > 0
 
 
+def fits_whole_seconds(stream: Stream, t: float, cadence: Cadence) -> bool:
+    """Whether a clock in whole seconds could give this time to the next message."""
+    are_whole = t % 1 == 0 and stream.began % 1 == 0
+    return are_whole and abs(t - stream.began - stream.count * cadence.period) < 1 - cadence.period / 2
+
+
+def judge_whole_seconds(stream: Stream, t: float, cadence: Cadence) -> None:
+    """Compares a clock in whole seconds with the number of samples, over each unbroken JUDGED_SECONDS."""
+    if not fits_whole_seconds(stream, t, cadence):
+        stream.clock_seconds = stream.sample_seconds = 0.0
+        return
+    stream.clock_seconds += t - stream.began
+    stream.sample_seconds += stream.count * cadence.period
+    if stream.sample_seconds >= JUDGED_SECONDS:
+        stream.keeps_pace = abs(stream.clock_seconds / stream.sample_seconds - 1) <= 2 * RATE_TOLERANCE
+        stream.clock_seconds = stream.sample_seconds = 0.0
+
+
+def follows_long_block(stream: Stream, t: float, cadence: Cadence) -> bool:
+    """Whether the time is the next one of a clock in whole seconds that has kept pace."""
+    is_long = stream.count * cadence.period > LONG_BLOCK_SECONDS
+    return bool(stream.keeps_pace) and is_long and fits_whole_seconds(stream, t, cadence)
+
+
 def is_in_step(stream: Stream, pause: float, cadence: Cadence) -> bool:
     """Whether a window may span this pause after the last message."""
     if abs(pause) <= cadence.gap:
@@ -113,7 +141,9 @@ def break_in_time(stream: Stream, t: float, timed: bool, cadence: Cadence) -> st
         return "gap" if silent and cadence.window > 1 else None
     if not timed:
         return "gap" if pause > cadence.gap + stream.ended - stream.began + SILENCE_SECONDS else None
-    if keeps_ticking(stream, t, cadence):
+    judge_whole_seconds(stream, t, cadence)
+    ticks = keeps_ticking(stream, t, cadence) and stream.keeps_pace is not False
+    if ticks or follows_long_block(stream, t, cadence):
         return None
     if is_in_step(stream, pause, cadence):
         return "lost" if skips_a_sample(stream, pause, cadence) else None

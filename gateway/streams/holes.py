@@ -40,7 +40,7 @@ def hole_in_time(stream: Stream, t: float, cadence: Cadence) -> bool:
     if not cadence.period or not 0 < pause <= MAX_HOLE_SECONDS:
         return False
     has_ticked = stream.still_seconds and stream.pause <= 0 and pause < continuity.MAX_TICK_SECONDS
-    if has_ticked:
+    if has_ticked or continuity.follows_long_block(stream, t, cadence):
         return False
     if not continuity.is_in_step(stream, pause, cadence):
         return True

@@ -41,7 +41,8 @@ FIRST_OF_ITS_CAUSE = "%.200r: %s. From here on this is only counted, as %s."
 ADVICE = {
     "duplicate": "a message came again, with the same time and values, and was dropped",
     "gap": "samples are missing, or come slower than the model's rate; no window spans an outage",
-    "wrong_rate": "samples do not come at the model's rate, or the clock stands still, so windows get no result",
+    "wrong_rate": "samples do not come at the model's rate, or the clock stands still, so windows get no result; "
+    'time = "" ignores the clock',
     "incomplete": "a row was dropped, as a channel has no value or too old a one; see join and carry",
     "retained": "a retained message is no new sample",
     "late": "a message is older than the one before it",
@@ -165,7 +166,9 @@ class Route:
     def book_faults(self, device: str, at: float) -> None:
         for cause, count in self.faults.items():
             self.counts[cause] += count
-            self.blame(device, cause, ADVICE.get(cause, cause.replace("_", " ")), at)
+            detail = ADVICE.get(cause, cause.replace("_", " "))
+            self.explain(cause, device, detail)
+            self.blame(device, cause, detail, at)
         self.faults.clear()
 
     def new_stream(self, device: str, arrived: float, listening: float) -> Stream:

@@ -127,6 +127,12 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
     """How far the sequence number advanced over the last block, or 0 if that is not known."""
     breaks_in_a_row: int = 0
     """Messages in a row that did not follow the one before."""
+    keeps_pace: bool | None = None
+    """For a clock in whole seconds: whether it has kept pace with the samples. None until that is judged."""
+    clock_seconds: float = 0.0
+    """How far such a clock has advanced since its pace was last judged."""
+    sample_seconds: float = 0.0
+    """The length of the samples that came meanwhile."""
 
     def break_window(self) -> None:
         self.values = bytearray()
@@ -170,7 +176,8 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
             (first,) = TIME.unpack_from(self.times, TIME_BYTES * start)
             (last,) = TIME.unpack_from(self.times, TIME_BYTES * (end - 1))
             if samples.t is not None:
-                wrong_rate = abs(last - first - span) > 2 * RATE_TOLERANCE * span + max(cadence.gap, self.tick)
+                tick = 1.0 if self.keeps_pace else self.tick
+                wrong_rate = abs(last - first - span) > 2 * RATE_TOLERANCE * span + max(cadence.gap, tick)
             else:  # arrivals bunch up, but only a slow device spreads them
                 wrong_rate = samples.seq is None and last - first > 2 * span + cadence.gap + SILENCE_SECONDS
             if wrong_rate and span:

@@ -165,3 +165,35 @@ def test_a_quoted_number_shows_order_duplicates_and_gaps():
     assert windows_of([stamped(n, seq=str(n)) for n in numbers]) == [
         SAMPLES[n : n + 64].astype("f").tobytes() for n in (0, 100)
     ]
+
+
+def in_whole_seconds(firsts, size, key="timestamp", slowness=1):
+    start = NOON if key == "timestamp" else 77
+    seconds = {n: 0.3 + slowness * n / 50 for n in firsts}
+    messages = [stamped(n, size, **{key: int(start + seconds[n])}) for n in firsts]
+    return windows_of(messages, [NOON + seconds[n] for n in firsts])
+
+
+@pytest.mark.parametrize("size", [26, 32, 64, 80, 128])
+@pytest.mark.parametrize("key", ["timestamp", "uptime"])
+def test_long_blocks_stamped_in_whole_seconds_give_every_window_once_the_rate_shows(key, size):
+    before, after = range(0, 2000, size), range(2400, 2800, size)
+    found = in_whole_seconds([*before, *after], size, key)
+    unbroken = SAMPLES.astype("f").tobytes()
+    starts = [unbroken.index(window) // 12 for window in found]
+    settled = [n for n in starts if 800 <= n < 2400]
+    assert settled[0] < 832 and settled == list(range(settled[0], before[-1] + size - 63, 32))
+    assert [n for n in starts if n >= 2400] == list(range(2400, after[-1] + size - 63, 32))
+
+
+@pytest.mark.parametrize("size", [1, 16, 26, 32])
+@pytest.mark.parametrize("slowness", [0.5, 0.7, 2])
+def test_whole_seconds_hide_a_wrong_rate_only_at_first(slowness, size):
+    found = in_whole_seconds(range(0, 2000, size), size, slowness=slowness)
+    first_seconds = SAMPLES[:600].astype("f").tobytes()
+    assert all(window in first_seconds for window in found)
+
+
+def test_the_log_names_the_device_of_the_first_gap(caplog):
+    classify([stamped(n, device="pump7", t=n / 50) for n in (0, 1, 2, 50)], at_50_hz())
+    assert "'pump7': samples are missing" in caplog.text
