@@ -64,7 +64,10 @@ class ResultCheck:
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() >= self.next_at and self.session.online and not self.session.link.reports_refusals
+        session = self.session
+        if time.monotonic() < self.next_at or not session.online:
+            return False
+        return not (session.link.reports_refusals or session.findings.hangs_up)
 
     @contextmanager
     def watching(self, topic: str, payload: bytes) -> Iterator[None]:

@@ -159,6 +159,8 @@ class Session:
                 "This user may not read and write %s, so a second gateway of this name would go unnoticed.",
                 self.presence.topic,
             )
+        if findings.hangs_up and not self.findings.hangs_up:
+            log.info("The broker hangs up on a forbidden topic, so devices get no state topics until that is allowed.")
         self.findings = findings
         self.copies.are_sent = findings.sends_copies
         link.limits = limits

@@ -30,6 +30,8 @@ class Findings:
     sends_copies: bool | None = None
     """Whether the broker sends a message once for each filter that it matches."""
     rival: Call | None = None
+    hangs_up: bool = False
+    """Whether the broker ended the visit over the presence topic. It would do so over any topic that it forbids."""
 
 
 def log_in(visit: Visit) -> bool:
@@ -68,11 +70,13 @@ def ask(visit: Visit, presence: Presence, limits: Limits) -> Findings:
         return next(filter(None, map(presence.rival, heard(presence.topic))), None)
 
     visit.subscribe([(presence.topic, 0), (f"{presence.topic}/#", 0), (status_topic, 0)])
-    if not visit.wait(lambda: visit.granted) or visit.granted[0].is_failure:
-        return Findings(limits, has_presence=False)
+    if not visit.wait(lambda: visit.granted):
+        return Findings(limits, has_presence=False, hangs_up=not visit.socket())
     visit.publish(presence.topic, question)
     visit.publish(presence.topic, END_MARK)
     visit.wait(lambda: END_MARK in heard(presence.topic), ECHO_SECONDS)
+    if not visit.socket() or visit.granted[0].is_failure:
+        return Findings(limits, has_presence=False, hangs_up=not visit.socket())
     if not limits.retain or b"online" in heard(status_topic):
         visit.wait(rival, RIVAL_SECONDS)
     echoes = heard(presence.topic).count(question)

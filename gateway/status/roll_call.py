@@ -49,7 +49,8 @@ class RollCall(Extension):
             while devices and room:
                 self.call(route, devices.pop(), now)
                 room -= 1
-        self.topics.send(now)
+        if not self.gateway.findings.hangs_up:
+            self.topics.send(now)
 
     def call(self, route: Route, device: str, now: float) -> None:
         stream = route.streams.get(device)

@@ -1,8 +1,12 @@
 """A gateway at brokers with limits, access rules and other gateways."""
 
 import logging
-from contextlib import ExitStack, contextmanager
+import select
+import socket
+from contextlib import ExitStack, contextmanager, suppress
+from socketserver import ThreadingTCPServer
 from threading import Event, Thread
+from types import SimpleNamespace
 
 import pytest
 
@@ -116,6 +120,42 @@ def test_dropped_results_are_noticed_and_unreadable_ones_are_not(rights, protoco
             wait_until(lambda: "edge-ml/a/result: Not authorized" in (gateway.results_dropped or ""))
         else:
             assert gateway.results_dropped is None
+
+
+@contextmanager
+def hanging_up(broker, forbidden):
+    """Stands before a broker, and ends any connection whose client sends bytes that are `forbidden`."""
+
+    def relay(client, *_):
+        with socket.create_connection(broker.address[:2]) as server, suppress(OSError):
+            while True:
+                for source in select.select([client, server], [], [])[0]:
+                    data = source.recv(2**16)
+                    if not data or (source is client and forbidden(data)):
+                        return
+                    (server if source is client else client).sendall(data)
+
+    with ThreadingTCPServer(("127.0.0.1", 0), relay) as proxy:
+        Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield SimpleNamespace(address=topics.Address(*proxy.server_address))
+        finally:
+            proxy.shutdown()
+
+
+@protocols
+@pytest.mark.parametrize("marks", [(b"/presence", b"/state"), (b'"sender"', b"/state")], ids=["subscribe", "publish"])
+def test_it_needs_no_optional_topic_at_a_broker_that_hangs_up_on_one(marks, protocol, broker, serving):
+    with (
+        hanging_up(broker, lambda data: any(mark in data for mark in marks)) as strict,
+        serving(strict, protocol=protocol) as gateway,
+        results_on(broker) as results,
+    ):
+        send(broker, [block(0)])
+        wait_until(lambda: results and gateway.extensions[1].topics.retained)
+        send(broker, [block(1)])
+        wait_until(lambda: len(results) == 2)
+        assert not gateway.counts["disconnected"]
 
 
 def test_mosquitto_passes_no_offered_result_on(broker, serving):
