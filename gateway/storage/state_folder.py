@@ -91,24 +91,31 @@ def described(folder: OldFolder) -> str:
 def old_folder(config: Config) -> Path | None:
     """Returns the folder that an older edge-ml kept for this gateway, if there is one."""
     paths = sorted(user_state_path("edge-ml").glob("[0-9a-f]" * 16))
+    host = socket.gethostname()
     candidates = []
+    unnamed = []
     for folder in (read_old(path) for path in paths if (path / "client-id").exists()):
         name = owner(folder, config)
         if folder.in_use and name == config.name:
             raise in_use_error(folder.path)
         if not folder.in_use and name in (None, config.name):
             candidates.append(folder)
+        elif not folder.in_use and name == host:
+            unnamed.append(folder)
     broker = topics.parse_broker(config.broker)
     for brokers in ([broker], spellings(broker)):
         keys = {old_key(config.name, each, config.route[0].topic) for each in brokers}
         matching = [folder for folder in candidates if folder.path.name in keys]
         if len(matching) == 1:
             return matching[0].path
-    if len(candidates) > 1:
-        listed = "\n".join(map(described, candidates))
+    # A gateway that ran under the host's name may just have been given its own, or may be another one.
+    keys = {old_key(host, each, config.route[0].topic) for each in spellings(broker)}
+    renamed = [folder for folder in unnamed if folder.path.name in keys]
+    if renamed or len(candidates) > 1:
+        listed = "\n".join(map(described, renamed + candidates))
         raise InputError(
-            f'An older edge-ml left several state folders, and any of them may be that of "{config.name}":\n{listed}\n'
-            f"Move the right one to {default_folder(config.name)}, or make that folder to start with no state."
+            f'An older edge-ml left state that may be that of "{config.name}":\n{listed}\n'
+            f"Move the right folder to {default_folder(config.name)}, or make that folder to start with no state."
         )
     return candidates[0].path if candidates else None
 

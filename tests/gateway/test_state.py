@@ -42,15 +42,23 @@ def test_of_several_old_folders_that_for_this_broker_and_topic_is_carried_over(o
 
 def test_old_folders_that_cannot_be_told_apart_are_listed(old):
     old(topic="a/+"), old(topic="b/+")
-    with pytest.raises(InputError, match=r"(?s)several state folders.*for [ab]/\+.*for [ab]/\+"):
+    with pytest.raises(InputError, match=r"(?s)may be that of.*for [ab]/\+.*for [ab]/\+"):
         folder_for()
 
 
 def test_an_old_folder_of_another_name_or_in_use_stays(old):
-    old(socket.gethostname()), old("h", more=', "edge-ml/gateways/h/update"')
+    old(socket.gethostname(), topic="other/+"), old("h", more=', "edge-ml/gateways/h/update"')
     running = Journal(old("i").path.parent)
     assert not folder_for().exists()
     running.db.close()
+
+
+def test_a_gateway_that_is_given_a_name_does_not_lose_its_old_state_in_silence(old):
+    unnamed = old(socket.gethostname()).path.parent
+    with pytest.raises(InputError, match=unnamed.name):
+        folder_for()
+    unnamed.rename(default_folder("g"))
+    assert (folder_for() / "client-id").exists()
 
 
 def test_an_older_gateway_of_this_name_that_runs_is_a_second_one(old):
