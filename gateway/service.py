@@ -260,7 +260,7 @@ class Gateway(Session):
             log.info("So far: %s", json.dumps(self.totals))
         if (report_is_due and self.journal.logged_bytes) or self.intake.snapshot_is_due:
             self.intake.snapshot()
-        if self.listening and self.online and self.link.wire.heard > self.listened_until + HEARTBEAT_SECONDS:
+        if self.online and self.link.socket() and self.link.wire.heard > self.listened_until + HEARTBEAT_SECONDS:
             self.note_listening(self.link.wire.heard)
         self.result_check.tick()
         for extension in self.extensions:

@@ -49,6 +49,7 @@ class Health:
         self.ticked = clock()
         self.delivered_at = gateway.delivered_at
         self.unchanged = 0
+        self.was_dropping = False
         self.droughts = self.fresh_droughts()
         self.fruitless: str | None = None
 
@@ -56,14 +57,16 @@ class Health:
         return {route: Drought(route.counts.copy(), traffic(route)) for route in self.gateway.routes}
 
     def made_progress(self) -> bool:
-        """Whether, since the last call, the broker took a result or on_change had nothing new to say."""
+        """Whether, since the last call, the broker took a result or ceased to drop them, or on_change had no news."""
         gateway = self.gateway
         unchanged = sum(route.counts["unchanged"] for route in gateway.routes)
         delivered = gateway.delivered_at != self.delivered_at
         up_to_date = unchanged != self.unchanged and not gateway.intake.unsent and not gateway.in_flight
+        was_dropping = self.was_dropping
+        self.was_dropping = bool(gateway.results_dropped)
         self.delivered_at = gateway.delivered_at
         self.unchanged = unchanged
-        return (delivered or up_to_date) and not gateway.results_dropped
+        return (delivered or up_to_date or was_dropping) and not gateway.results_dropped
 
     def tick(self) -> None:
         now = self.ticked = self.clock()

@@ -71,6 +71,8 @@ class Entry(msgspec.Struct, gc=False):
     """Its last message, as of the last review."""
     period: float = 0.0
     """The seconds between its messages; 0 until that is known."""
+    block: int = 0
+    """The samples in its last message, as of the last review."""
     outage: float = 0.0
     """The length of its last silence."""
     silent: bool = False
@@ -86,7 +88,7 @@ def last_heard(entry: Entry, stream: Stream | None) -> float:
 
 def patience(entry: Entry, cadence: Cadence) -> float:
     """Returns the seconds without a message after which a device is silent."""
-    period = entry.period or cadence.window * cadence.period or UNKNOWN_PERIOD_SECONDS
+    period = entry.period or max(cadence.window, entry.block) * cadence.period or UNKNOWN_PERIOD_SECONDS
     return max(LEAST_SILENCE_SECONDS, SILENT_PERIODS * period)
 
 
@@ -205,6 +207,7 @@ class Roster:
                 self.strangers.pop(device, None)
             return
         entry = self.member(device)
+        entry.block = stream.count
         heard = last_heard(entry, stream)
         if heard > entry.heard and entry.heard and entry.heard >= listening:
             learn_period(entry, heard - entry.heard, cadence)

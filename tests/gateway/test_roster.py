@@ -26,7 +26,7 @@ from sensors_sim.broker import Broker, free_port
 from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, wait_until
-from tests.support.streams import PERIOD, SAMPLES, outbox
+from tests.support.streams import PERIOD, SAMPLES, at_50_hz, outbox, stamped
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "v1"
 
@@ -300,3 +300,19 @@ def test_a_broker_that_refuses_states_still_gets_results(motor_files, tmp_path, 
             send(strict, [block(f"d{n}", 0)])
             wait_until(lambda n=n: len(results) > n)
     assert "disconnected" not in json.dumps(report) and "result_refused" not in json.dumps(report)
+
+
+def test_a_device_is_not_silent_between_its_first_two_long_blocks(bench):
+    site = bench(at_50_hz())
+    site.run(30, lambda n: [stamped(50 * n, 500, t=float(n))] if n % 10 == 0 else [])
+    assert [json.loads(payload)["state"] for _, payload in site.published] == ["working"]
+
+
+def test_health_returns_as_soon_as_the_broker_takes_results_again(bench):
+    site = bench()
+    site.gateway.results_dropped = "The broker drops them."
+    site.run(40, lambda n: [block("a", n)])
+    assert "The broker drops them." in site.health.trouble()
+    site.gateway.results_dropped = None
+    site.run(1)
+    assert site.health.trouble() is None
