@@ -222,7 +222,9 @@ class Gateway(Session):
         self.send_outbox(len(outbox))
 
     def send_outbox(self, most: int) -> None:
-        link, outbox, in_flight = self.link, self.intake.outbox, self.in_flight
+        link = self.link
+        outbox = self.intake.outbox
+        in_flight = self.in_flight
         if link.limits.qos:
             for _ in range(min(most, self.max_in_flight - len(in_flight))):
                 _, topic, payload = entry = outbox.popleft()

@@ -42,7 +42,9 @@ class Sequencer:
 
         For any other it leaves the stream as it is, and returns False.
         """
-        t, seq, cadence = samples.t, samples.seq, self.cadence
+        t = samples.t
+        seq = samples.seq
+        cadence = self.cadence
         if samples.ticks is not None:
             clock = stream.clock
             if not (clock and clock.sure):
