@@ -47,6 +47,9 @@ class Intake:
         """A fingerprint of the last message with each packet id."""
         for route in routes:
             route.streams = journal.streams(route.name, route.signature)
+            if suspects := journal.setting(f"suspects {route.name}"):
+                with journal.explaining():
+                    route.roster.ranges_of(route.runner).restore(suspects)
         self.replay()
         self.outbox: deque[OutboxEntry] = deque()
         """The next results to publish."""
@@ -174,7 +177,8 @@ class Intake:
     def snapshot(self) -> None:
         self.store([])
         changed = ((route.name, device, route.streams.get(device)) for route in self.routes for device in route.changed)
-        self.journal.snapshot(changed, self.seen)
+        suspects = {f"suspects {route.name}": route.roster.ranges_of(route.runner).stored() for route in self.routes}
+        self.journal.snapshot(changed, {"seen": self.seen} | suspects)
         for route in self.routes:
             route.changed.clear()
 

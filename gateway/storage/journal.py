@@ -7,7 +7,7 @@ messages since, give the streams as they are.
 import secrets
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -159,7 +159,7 @@ class Journal:
         with self.explaining():
             return next(self.db.execute("SELECT value FROM settings WHERE key = ?", (key,)), [None])[0]
 
-    def remember(self, key: str, value: str | float | memoryview) -> None:
+    def remember(self, key: str, value: str | float | bytes | memoryview) -> None:
         """An update in place writes only the pages that change, which are few of the 64 that `seen` fills."""
         with self.explaining():
             if not self.db.execute("UPDATE settings SET value = ? WHERE key = ?", (value, key)).rowcount:
@@ -198,7 +198,9 @@ class Journal:
         self.logged_bytes += size + len(packed_results) + ROW_OVERHEAD_BYTES
         return self.number
 
-    def snapshot(self, changed: Iterable[tuple[str, str, Stream | None]], seen: memoryview) -> None:
+    def snapshot(
+        self, changed: Iterable[tuple[str, str, Stream | None]], settings: Mapping[str, bytes | memoryview]
+    ) -> None:
         """Stores the streams that changed, forgets those that are None, and drops the batches that are done with."""
         with self.explaining(), self.db:
             self.db.execute("BEGIN")
@@ -210,5 +212,6 @@ class Journal:
                     self.db.execute("DELETE FROM streams WHERE route = ? AND device = ?", (route, device))
             self.remember("snapshot", self.number)
             self.remember("delivered", self.delivered)
-            self.remember("seen", seen)
+            for key, value in settings.items():
+                self.remember(key, value)
         self.logged_bytes = 0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +22,8 @@ Answers = Sequence[dict[str, Any] | None]
 
 @dataclass(slots=True)
 class Suspect:
+    """The journal stores it with its finding, so their fields are part of that format."""
+
     outside: int = 0
     """Windows in a row; and likewise `inside`."""
     inside: int = 0
@@ -38,6 +41,15 @@ class RangeCheck:
         self.runner = runner
         self.limits = limits_of(runner.interface)
         self.suspects: dict[str, Suspect] = {}
+
+    def stored(self) -> bytes:
+        """The suspects, for the journal, since a result's confidence depends on them."""
+        return msgspec.msgpack.encode((self.runner.id, self.suspects))
+
+    def restore(self, stored: bytes) -> None:
+        model_id, suspects = msgspec.msgpack.decode(stored, type=tuple[str, dict[str, Suspect]])
+        if model_id == self.runner.id:
+            self.suspects = suspects
 
     def reason(self, device: str) -> str | None:
         """Returns why the device is out of range, or None. Any thread may call it."""

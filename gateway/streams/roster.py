@@ -181,9 +181,13 @@ class Roster:
                 entry = self.member(device)
                 entry.answered = now
                 entry.faults = 0
+        return self.ranges_of(runner).check(devices, windows, answers)
+
+    def ranges_of(self, runner: Runner) -> RangeCheck:
+        """A new model starts with no suspects."""
         if not self.ranges or self.ranges.runner is not runner:
             self.ranges = RangeCheck(runner)
-        return self.ranges.check(devices, windows, answers)
+        return self.ranges
 
     def standing(self, device: str, stream: Stream | None, cadence: Cadence, now: float, listening: float) -> Standing:
         """The gateway has been connected since `listening`; while it is not, that is `now`."""

@@ -26,7 +26,7 @@ from sensors_sim.broker import Broker, free_port
 from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, wait_until
-from tests.support.streams import PERIOD, SAMPLES, at_50_hz, outbox, stamped
+from tests.support.streams import PERIOD, SAMPLES, at_50_hz, intake_in, outbox, stamped
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "v1"
 
@@ -192,6 +192,21 @@ def test_an_anomaly_comes_before_sound_devices_and_is_not_out_of_range(bench):
     site.run(8, lambda n: [block("a", n), shaking(n)])
     rows = [(name, row["state"], row["anomalous"]) for name, row in site.rows().items()]
     assert rows == [("z", "working", True), ("a", "working", False)]
+
+
+def test_a_wrong_unit_is_remembered_over_a_restart_with_the_same_model(tmp_path):
+    def restarted(intake, model=None):
+        intake.snapshot()
+        intake.journal.db.close()
+        return intake_in(tmp_path, model)
+
+    intake = intake_in(tmp_path)
+    intake.commit([block("a", n, 9.81) for n in range(9)], 0, 0)
+    (before,) = intake.routes[0].roster.ranges.suspects.values()
+    assert "m/s² for g" in before.finding.reason and before.finding.corrections
+    intake = restarted(intake)
+    assert intake.routes[0].roster.ranges.suspects == {"a": before}
+    assert not restarted(intake, fitted("tree")).routes[0].roster.ranges.suspects
 
 
 def test_a_guard_alone_names_the_unit(bench):
