@@ -26,6 +26,9 @@ SLOW_FILES = (
     "test_fleet",
     "test_robustness",
     "test_packaging",
+    "test_odd_networks",
+    "test_normal",
+    "test_devices",
 )
 
 
