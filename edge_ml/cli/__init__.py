@@ -13,6 +13,7 @@ from edge_ml.cli import (
     gateway,
     import_,
     inspect,
+    learn,
     policy,
     predict,
     record,
@@ -28,6 +29,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     demo.demo,
     train.train,
+    learn.learn,
     evaluate.evaluate,
     predict.predict,
     inspect.inspect,

@@ -46,11 +46,17 @@ def describe_interface(model: "Interface") -> dict[str, Any]:
 
 def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
     ops = Counter(node.op.kind for node in model.graph.nodes)
-    return model.facts | describe_interface(model) | {"id": model.id, "file_bytes": len(model.content), "ops": ops}
+    own: dict[str, Any] = {"id": model.id, "file_bytes": len(model.content), "ops": ops}
+    if model.learning:
+        own["learning"] = {"slots": model.learning.slots, "memory_bytes": model.learner.layout.size}
+    return model.facts | describe_interface(model) | own
 
 
 def print_cost(report: dict[str, Any]) -> None:
-    """Prints what the model costs on its chip, and what --unknown costs in rejected input."""
+    """Prints what the model costs on its chip, its memory, and what --unknown costs in rejected input."""
+    if learning := report.get("learning"):
+        room = show.counted(learning["slots"], "operating state" if report["task"] == "anomaly" else "prototype")
+        print(f"It can learn where it runs, in a memory of {learning['memory_bytes']:,} bytes for {room}.")
     if cost := report.get("cost"):
         unit = unit_of(cost["chip"])
         hop = " for a hop and its answer" if report.get("options", {}).get("stream") else ""
@@ -73,6 +79,8 @@ def print_model(title: str, report: dict[str, Any]) -> None:
     if report.get("features"):
         pca = f"; PCA {report['pca']}" if report.get("pca") else ""
         print(f"features: {show.names(report['features'])}{pca}")
+    if learned := report.get("learned"):
+        print(f"learned: {show.counted(learned['windows'], 'window')}, by the model {learned['model']}")
     if rule := report.get("events"):
         print(f"events: {rule['streak']} windows in a row at {rule['confidence']}%, then a pause of {rule['pause']}")
     zero = report["counts"][0].get("zero")

@@ -38,6 +38,15 @@ def train(
     background: Annotated[
         str | None, Option(metavar="LABEL", help="For --events: the label that means that nothing happens, if any.")
     ] = None,
+    adaptive: Annotated[
+        bool, Option("--adaptive", help="Let it go on learning where it runs: its machine's normal, or new classes.")
+    ] = False,
+    slots: Annotated[
+        int | None,
+        Option(
+            help="For --adaptive: a classifier's prototypes [default: 8], or a detector's states [default: as seen]."
+        ),
+    ] = None,
     model: opt.Kind = "auto",
     task: opt.Task = None,
     window: opt.Window = None,

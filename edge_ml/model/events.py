@@ -11,12 +11,11 @@ from edge_ml.ir import Node, build
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.reductions import Greatest, Least
 from edge_ml.model.contract import Contract
+from edge_ml.model.guard import WIDEST_SWING
 
 NO_LABEL = -1
 MOST_WINDOWS = 2**15 - 1
 """The counters are an `int` in C, which may have 16 bits."""
-WIDEST_SWING = 2**16 - 1
-"""No 16-bit channel exceeds it, so a trigger at this level is off."""
 USUAL_CONFIDENCE = 50
 
 

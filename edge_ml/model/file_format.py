@@ -29,11 +29,11 @@ def checksum(body: bytes) -> bytes:
     return zlib.crc32(body).to_bytes(CHECKSUM_BYTES, "little")
 
 
-def version_for(graph: Graph, has_events: bool = False) -> int:
+def version_for(graph: Graph, has_new_parts: bool = False) -> int:
     """The oldest format that holds the graph, so that older releases read all that they can run."""
     has_8_bit_counts = graph.input.op.attributes["bits"] == 8
     has_new_ops = any(node.op.kind in OPS_SINCE_VERSION_2 for node in graph.nodes)
-    return 2 if has_8_bit_counts or has_new_ops or has_events else 1
+    return 2 if has_8_bit_counts or has_new_ops or has_new_parts else 1
 
 
 def pack(document: dict[str, Any], version: int = 1) -> bytes:

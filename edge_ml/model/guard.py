@@ -5,9 +5,9 @@ It is a part of a classifier's graph, so such a window has a confidence of 0 on 
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,44 @@ SWING_FACTOR = 4
 """A channel's peak-to-peak may be this many times as large, or as small, as in training."""
 LEAST_VARYING = 0.1
 """A channel that leaves its usual value in fewer of the windows has shown no scale, and is not tested."""
+WIDEST_SWING = 2**16 - 1
+"""No 16-bit channel exceeds it, so a limit at this level is off."""
 CAUSES_SHOWN = 6
+
+
+Row = TypeVar("Row")
+
+
+class Limits(NamedTuple, Generic[Row]):
+    """A guard's rows, where they are not plain numbers."""
+
+    least_sums: Row
+    greatest_sums: Row
+    least_swings: Row
+    greatest_swings: Row
+
+
+def sums_and_swings(contract: Contract, window: Node) -> tuple[Node, Node | None]:
+    """What a guard measures of each channel. A single sample has no swing."""
+    counts = build.clamp(window, *contract.limits)
+    if contract.window == 1:
+        return counts, None
+    return Sum(0)(counts), build.sub(Greatest(0)(counts), Least(0)(counts))
+
+
+def excesses(contract: Contract, window: Node, limits: Limits[Node]) -> dict[str, Node]:
+    """For each way to be out of range, a row that is above 0 for the channels that are."""
+    sums, swings = sums_and_swings(contract, window)
+    found = {"too low": build.sub(limits.least_sums, sums), "too high": build.sub(sums, limits.greatest_sums)}
+    if swings:
+        found["too still"] = build.sub(limits.least_swings, swings)
+        found["too wild"] = build.sub(swings, limits.greatest_swings)
+    return found
+
+
+def beyond(contract: Contract, window: Node, limits: Limits[Node]) -> Node:
+    """Returns a node that is 1 for a window that is out of range, and else 0."""
+    return build.clamp(Greatest(1)(reduce(Max(), excesses(contract, window, limits).values())), 0, 1)
 
 
 @dataclass(frozen=True)
@@ -38,24 +75,12 @@ class Guard:
     least_swings: tuple[int, ...]
     greatest_swings: tuple[int, ...]
 
-    def excesses(self, contract: Contract, counts: Node) -> dict[str, Node]:
-        """For each way to be out of range, a row that is above 0 for the channels that are."""
-        counts = build.clamp(counts, *contract.limits)
-        total = Sum(0)(counts) if contract.window > 1 else counts
-        found = {
-            "too low": build.sub(build.constant(self.least_sums), total),
-            "too high": build.sub(total, self.greatest_sums),
-        }
-        if contract.window > 1:
-            swing = build.sub(Greatest(0)(counts), Least(0)(counts))
-            found["too still"] = build.sub(build.constant(self.least_swings), swing)
-            found["too wild"] = build.sub(swing, self.greatest_swings)
-        return found
+    @property
+    def limits(self) -> Limits[Node]:
+        return Limits(*map(build.constant, astuple(self)))
 
-    def fires(self, contract: Contract, counts: Node) -> Node:
-        """Returns a node that is 1 for a window that is out of range, and else 0."""
-        worst = Greatest(1)(reduce(Max(), self.excesses(contract, counts).values()))
-        return build.clamp(worst, 0, 1).named(OUT_OF_RANGE)
+    def fires(self, contract: Contract, window: Node) -> Node:
+        return beyond(contract, window, self.limits).named(OUT_OF_RANGE)
 
 
 def level_margin(low: Floats, high: Floats, swing: Floats | float = 0.0) -> Floats:
@@ -83,8 +108,8 @@ def fit_guard(contract: Contract, batches: Iterable[NDArray[Any]], classes: NDAr
     greatest = np.where(tested & (high + close < top), np.minimum(np.ceil(high + margin), top - 1), top)
     slow = contract.rate_hz is not None and contract.rate_hz < MIN_WINDOWED_HZ  # such a sensor may well rest for long
     least_swings = np.where(tested & (not slow), stillest // SWING_FACTOR, 0)
-    widest = 2**16 - 1
-    greatest_swings = np.where(tested, np.maximum(SWING_FACTOR * wildest, margin).clip(max=widest - 1), widest)
+    allowed_swings = np.maximum(SWING_FACTOR * wildest, margin).clip(max=WIDEST_SWING - 1)
+    greatest_swings = np.where(tested, allowed_swings, WIDEST_SWING)
     limits = least * contract.window, greatest * contract.window, least_swings, greatest_swings
     return Guard(*(tuple(np.asarray(limit, np.int64).tolist()) for limit in limits))
 
@@ -119,14 +144,14 @@ class Hits:
 def count_hits(guard: Guard, contract: Contract, batches: Iterable[NDArray[Any]]) -> Hits:
     """Counts the windows on which the guard fires, and their causes, over batches of counts."""
     window = contract.input()
-    excesses = guard.excesses(contract, window)
+    ways = excesses(contract, window, guard.limits)
     total = 0
     fired = 0
     causes = Counter[tuple[str, str]]()
     for counts in batches:
-        beyond = np.stack(evaluate(excesses.values(), {window: counts}))[:, :, 0] > 0  # causes × examples × channels
+        is_out = np.stack(evaluate(ways.values(), {window: counts}))[:, :, 0] > 0  # causes × examples × channels
         total += len(counts)
-        fired += int(beyond.any(axis=(0, 2)).sum())
-        for cause, for_channels in zip(excesses, beyond.sum(axis=1).tolist(), strict=True):
+        fired += int(is_out.any(axis=(0, 2)).sum())
+        for cause, for_channels in zip(ways, is_out.sum(axis=1).tolist(), strict=True):
             causes.update({(name, cause): n for name, n in zip(contract.names, for_channels, strict=True) if n})
     return Hits(total, fired, dict(causes.most_common()))

@@ -93,6 +93,12 @@ class FeatureColumn(TypedDict):
     """It reads one sample in this many."""
 
 
+class Learned(TypedDict):
+    model: str
+    """The id of the model that learned."""
+    windows: int
+
+
 class Facts(TypedDict, total=False):
     """A model has those that apply to it. Keys that are not listed here are kept as they are."""
 
@@ -129,6 +135,8 @@ class Facts(TypedDict, total=False):
     """The labels that a detector took for normal. Files of the first release hold one, as text."""
     anomalies: list[str]
     """The other labels of its training data."""
+    learned: Learned
+    """Only for a model that `learn` gave."""
     method: str
     """This and the keys below are a policy's."""
     states: int

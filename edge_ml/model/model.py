@@ -17,6 +17,9 @@ from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
 from edge_ml.model import file_format
 from edge_ml.model.interface import Interface
+from edge_ml.model.learning import stored
+from edge_ml.model.learning.learner import Learner
+from edge_ml.model.learning.teaching import labels_in, taught
 from edge_ml.model.metadata import Facts, check_columns, check_facts
 from edge_ml.model.tasks import Task
 
@@ -29,6 +32,8 @@ class Model(Interface):
 
     graph: Graph = field(repr=False)
     facts: Facts = field(default_factory=Facts, repr=False)
+    learning: stored.Learning | None = field(default=None, repr=False, kw_only=True)
+    """Only an adaptive model has a way to go on learning."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,6 +44,8 @@ class Model(Interface):
         require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
         lo, hi = outputs["prediction"].bounds
         require(not self.chooses or (lo.min() >= 0 and hi.max() < count), "it could predict a class that has no label")
+        if self.learning:
+            require(self.learning.task is self.task and not self.events, "its way to learn does not fit it")
 
     def quantize(self, X: ArrayLike) -> NDArray[Any]:
         """The counts for real values, in the same shape. A DataFrame's columns are matched by name."""
@@ -46,8 +53,7 @@ class Model(Interface):
             return X
         return self.contract.quantize(self.contract.values_of(X))
 
-    def run(self, X: ArrayLike) -> Outputs:
-        """Every output integer, for examples × channels or examples × window × channels."""
+    def _counts(self, X: ArrayLike) -> NDArray[Any]:
         if self.contract.bits == 8 and isinstance(X, np.ndarray):
             X = self.contract.as_windows(X)
         counts = self.quantize(X)
@@ -55,7 +61,11 @@ class Model(Interface):
         if counts.shape[1:] != (window, channels) and not (window == 1 and counts.ndim == 2):
             shape = f"{window} samples × {channels} channels" if window > 1 else f"{channels} channels"
             raise InputError(f"The model takes examples × {shape}, but X has the shape {counts.shape}.")
-        return self.graph.run(counts)
+        return counts
+
+    def run(self, X: ArrayLike) -> Outputs:
+        """Every output integer, for examples × channels or examples × window × channels."""
+        return self.graph.run(self._counts(X))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """For each example: the user's own label, the targets' values, or a 0 or 1 for each of several labels."""
@@ -72,6 +82,21 @@ class Model(Interface):
         return self.run(X)["confidence"][:, 0] / 100
 
     @cached_property
+    def learner(self) -> Learner:
+        """Runs an adaptive model with memories."""
+        if not self.learning:
+            raise InputError("This model cannot learn. Train it again with --adaptive.")
+        return Learner(self.graph.input, self.learning.graphs(self, self.graph))
+
+    def learn(self, X: ArrayLike, y: ArrayLike | None = None) -> "Model":
+        """A new model that answers as a device does, once its empty memory has learned these examples in turn.
+
+        A classifier is taught each as its label in `y`, which may be new. A detector takes them all for normal or,
+        with `y`, those whose label is. A DataFrame's column "label" stands for `y`.
+        """
+        return taught(self, self._counts(X), labels_in(X) if y is None else y)
+
+    @cached_property
     def check_counts(self) -> Ints:
         """Inputs whose outputs the file stores. They are made up, so the file holds none of the user's samples."""
         return extreme_counts(self.graph.input, random=4)[[0, 4, -3, -2, -1]]  # flat, a square wave, and noise
@@ -79,6 +104,10 @@ class Model(Interface):
     @cached_property
     def content(self) -> bytes:
         """The bytes of the model's file."""
+        graph, learning = self.graph, {}
+        if self.learning:
+            graph = Graph(graph.input, {**graph.outputs, stored.SPACE: self.learning.space})
+            learning = {"learning": stored.described(self.learning)}
         return file_format.pack(
             {
                 "contract": self.contract.described(),
@@ -87,11 +116,12 @@ class Model(Interface):
                 "scale": self.scale,
                 "guard": self.guard and asdict(self.guard),
                 **self.described_events,
+                **learning,
                 "facts": self.facts,
-                "graph": file_format.describe_graph(self.graph),
+                "graph": file_format.describe_graph(graph),
                 "checks": {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)},
             },
-            file_format.version_for(self.graph, has_events=self.events is not None),
+            file_format.version_for(graph, has_new_parts=bool(self.events or self.learning)),
         )
 
     @cached_property
@@ -118,10 +148,17 @@ def from_bytes(content: bytes, source: str) -> Model:
         document = file_format.unpack(content, source)
         interface = Interface.described(document)
         graph = file_format.rebuild_graph(document["graph"])
+        learning = None
+        if "learning" in document:
+            outputs = dict(graph.outputs)
+            learning = stored.rebuilt(document["learning"], interface.task, outputs.pop(stored.SPACE))
+            graph = Graph(graph.input, outputs)
         check_facts(document["facts"], interface.task)
         if "columns" in document["facts"]:
             check_columns(document["facts"]["columns"], graph)
-        model = Model(**vars(interface), graph=graph, facts=document["facts"])
+        model = Model(**vars(interface), graph=graph, facts=document["facts"], learning=learning)
+        if learning:
+            require(model.learner.layout.words, "it has no memory")  # building its graphs proves them
         counts = document["checks"]["counts"]
         expected = document["checks"]["outputs"]
         require(0 < len(counts) <= MOST_CHECK_VECTORS, "it has no check vectors, or too many")

@@ -27,6 +27,7 @@ from edge_ml.model.ranges import training_ranges
 from edge_ml.quantize.counts import blurred, counts_of, fit_contract
 from edge_ml.quantize.value import Value
 from edge_ml.training import metrics, targets, tasks
+from edge_ml.training.adaptive import adaptive
 from edge_ml.training.elimination import best_kernels
 from edge_ml.training.fitting import Features
 from edge_ml.training.recipe import Recipe
@@ -155,6 +156,9 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
     model = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
     if feature_row:
         model = with_columns(model, list(compress(feature_row.columns, outcome.columns)))
+    if recipe.adaptive and answers:
+        return adaptive(model, examples, answers.y, recipe)
+    if feature_row:
         model = without_unread(model, counts, feature_row, recipe.bands)
     if task is Task.CLUSTER:
         validation = cast(Validation, metrics.clustering(model, examples))

@@ -40,6 +40,9 @@ class Recipe:
     states: tuple[int, ...]
     """For each channel of states, how many it has."""
     max_examples: int | None
+    adaptive: bool = False
+    slots: int | None = None
+    """Of an adaptive model's memory. None leaves their number to the trainer."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -70,6 +73,10 @@ class Recipe:
             options["false_alarms"] = self.false_alarms
         if self.normal is not None:
             options["normal"] = ",".join(map(str, np.ravel(np.array(self.normal, object))))
+        if self.adaptive:
+            options["adaptive"] = self.adaptive
+        if self.slots:
+            options["slots"] = self.slots
         if self.max_examples:
             options["max_examples"] = self.max_examples
         if self.seed:

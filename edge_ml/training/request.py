@@ -8,6 +8,7 @@ from edge_ml.errors import InputError
 from edge_ml.features.groups import is_front_end
 from edge_ml.features.kernels import DRAWN
 from edge_ml.model import Task
+from edge_ml.model.learning import baseline, prototypes
 from edge_ml.model.names import Label, Names, listed
 from edge_ml.model.normal import Normal
 from edge_ml.training.learners.kinds import AUTO, check_learner
@@ -17,6 +18,7 @@ SEMI_SUPERVISED = ("self-training", "spreading")
 """The ways to use examples that have no label, other than to "ignore" them."""
 USUAL_FALSE_REJECTIONS = 0.02
 SHORTEST_CNN_WINDOW = 4
+MOST_SLOTS = {Task.CLASSIFY: prototypes.MOST_SLOTS, Task.ANOMALY: baseline.MOST_STATES}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,8 @@ class Request:
     balance: bool
     events: bool
     background: Label | None
+    adaptive: bool
+    slots: int | None
     unlabelled: str
     unknown: bool
     false_rejections: float | None
@@ -64,6 +68,10 @@ class Request:
             raise InputError("--background is only for --events.")
         if self.events and (self.task not in (None, Task.CLASSIFY) or self.unlabelled != "ignore"):
             raise InputError("--events trains a classifier on labelled takes, so it takes no --task or --unlabelled.")
+        if self.slots is not None and not self.adaptive:
+            raise InputError("--slots is only for --adaptive.")
+        if self.adaptive and (self.events or self.model == "cnn"):
+            raise InputError("--adaptive learns on the features of lasting states, so it takes no --events and no cnn.")
 
     @property
     def automatic(self) -> bool:
@@ -77,6 +85,12 @@ class Request:
             return USUAL_FALSE_REJECTIONS
         return self.false_rejections
 
+    def check_slots(self, task: Task) -> None:
+        if task not in MOST_SLOTS:
+            raise InputError(f"--adaptive is for --task {' or '.join(MOST_SLOTS)}, not {task}.")
+        if self.slots is not None and not (isinstance(self.slots, Integral) and 1 <= self.slots <= MOST_SLOTS[task]):
+            raise InputError(f"--slots is 1 to {MOST_SLOTS[task]} for --task {task}, not {self.slots}.")
+
     def check_against(self, task: Task, window: int) -> None:
         """Refuses options that do not apply, once the data has settled the task and the window."""
         check_learner(task, self.model, self.learner_options)
@@ -89,6 +103,8 @@ class Request:
             raise InputError("--unknown and --balance are only for --task classify.")
         if self.max_examples and not task.traits.supervised:
             raise InputError(f"--max-examples is not for --task {task}.")
+        if self.adaptive:
+            self.check_slots(task)
         has_features = not all(map(is_front_end, listed(self.features)))
         if self.model == "cnn" and (window < SHORTEST_CNN_WINDOW or self.pca or has_features or self.rejections):
             raise InputError(

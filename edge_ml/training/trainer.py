@@ -22,6 +22,8 @@ from edge_ml.model import Contract, Model, Task
 from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.names import folded, listed
 from edge_ml.training import metrics, targets
+from edge_ml.training.adaptive import with_cost_of_learning
+from edge_ml.training.adaptive.counts import with_room
 from edge_ml.training.budget import Budget
 from edge_ml.training.events.clips import EVENT_FEATURES, Takes, shifted_clips
 from edge_ml.training.events.tuning import with_events, with_trigger
@@ -100,6 +102,8 @@ def recipe_for(request: Request, task: Task, contract: Contract, hop: int) -> Re
         seed=operator.index(request.seed),
         states=tuple(len(channel.states) for channel in contract.channels if channel.states),
         max_examples=request.max_examples,
+        adaptive=request.adaptive,
+        slots=request.slots and operator.index(request.slots),
     )
 
 
@@ -208,6 +212,9 @@ def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading,
         )
 
     contract = choose_contract(recordings, window)
+    if request.adaptive:
+        contract = with_room(contract, recordings.values)
+        budget = with_cost_of_learning(budget, request.slots)
     recipe = recipe_for(request, task, contract, examples.hop)
     if takes:
         budget = with_trigger(budget, contract, takes)

@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 from edge_ml.ir import Floats
 from edge_ml.model import Contract, Interface, Task
 from edge_ml.model.contract import MIN_WINDOWED_HZ
-from edge_ml.model.guard import LEVEL_FACTOR, SWING_FACTOR, Guard, level_margin
+from edge_ml.model.guard import LEVEL_FACTOR, SWING_FACTOR, WIDEST_SWING, Guard, level_margin
 from edge_ml.model.ranges import FACTOR, LEAST_MARGIN, MARGIN, TINY, Measure, measured, measures
 
 CONSTANT_WIDTH = 4
 """A level's stored range is at most this many of its least margins wide if the channel never varied."""
-WIDEST_SWING = 2**16 - 1
-"""A guard's limit for a swing that it does not test."""
 
 
 @dataclass(frozen=True)

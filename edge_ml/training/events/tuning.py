@@ -7,7 +7,8 @@ import numpy as np
 
 from edge_ml.data.events import events_in
 from edge_ml.model import Contract, Model
-from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, WIDEST_SWING, EventRule
+from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
+from edge_ml.model.guard import WIDEST_SWING
 from edge_ml.model.metadata import Facts
 from edge_ml.model.names import identity
 from edge_ml.training.budget import Budget

@@ -88,7 +88,7 @@ def integer_model(bench: Bench, prepared: Prepared, rows: Ints, guarded: bool = 
         trusted = Trust(None, above(or_out_of_range(distance, limit, x), limit), len(labels))
         guard = fit_guard(bench.contract, [bench.windows], np.zeros(len(bench.windows)))
     model = assemble(bench.contract, recipe.task, labels, fit(x, y[rows], recipe).scores, {}, trusted, guard)
-    return without_unread(model, bench.counts, prepared.row, recipe.bands)
+    return model if recipe.adaptive else without_unread(model, bench.counts, prepared.row, recipe.bands)
 
 
 def weight_bytes(model: Model) -> int:

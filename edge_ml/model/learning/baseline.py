@@ -1,0 +1,159 @@
+"""A detector learns normal: a centre and a spread for each feature in each operating state, and its threshold.
+
+A window's score is the root mean square of its z-scores, in the state that is nearest. While it learns, it scores each
+window before it takes it in (prequentially), and the threshold follows from the centre and the spread of those scores.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from edge_ml.ir import Graph, Ints, Node, build
+from edge_ml.ir.node import require
+from edge_ml.ir.ops.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.model.contract import Contract
+from edge_ml.model.guard import beyond
+from edge_ml.model.interface import Interface
+from edge_ml.model.learning import slots
+from edge_ml.model.learning.flags import above, choice, negated
+from edge_ml.model.learning.graphs import Graphs
+from edge_ml.model.learning.memory import WORD, Status, field
+from edge_ml.model.learning.running import FRACTION_BITS, ONE, WIDEST, Running
+from edge_ml.model.learning.seen import Seen
+from edge_ml.model.tasks import Task
+
+MOST_STATES = 8
+SETTLED = 8
+"""A state with fewer windows takes any that is nearest to it, and has no say in an answer."""
+WINDOWS_NEEDED = 32
+"""In one state. Each further state needs `SETTLED` more."""
+NEW_STATE_FACTOR = 4
+"""A window starts a state if it scores so many times the usual score in all others."""
+FEATURE_LIMIT = WORD[1]
+
+Z_ONE = 64
+Z_OCTAVES = (-4, 6)
+"""A z-score counts as 0 below 1/16, and saturates at 64."""
+Z_STEP_BITS = 4
+"""The table of z-scores has an entry for every 2^4 units of their logarithm."""
+Z_LOGS = np.arange(Z_OCTAVES[0] * LOG_ONE, Z_OCTAVES[1] * LOG_ONE + 1, 2**Z_STEP_BITS)
+Z_TABLE = np.append(0, Z_ONE * 2 ** (Z_LOGS[1:] / LOG_ONE))
+SQUARES_BITS = 29
+"""The root of a sum with so many bits fits a word."""
+
+USUAL_SCORE_SPREAD = 0.25
+LEAST_THRESHOLD = 1.0
+"""Both are scores. A window that lies one spread out in every feature is never an anomaly."""
+MARGIN_BITS = 4
+MOST_MARGIN = 2**10
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """What the host fixes for a detector."""
+
+    task: ClassVar[Task] = Task.ANOMALY
+
+    space: Node
+    """The features, as a row of words."""
+    slots: int
+    """How many operating states it can tell apart."""
+    spreads: Ints
+    """Each feature's usual spread, with which a state starts. It has `FRACTION_BITS`."""
+    allowances: Ints
+    """The logarithm, as `Log2` gives it, of how much farther each feature strays later than while it is learned."""
+    margin: int
+    """The threshold lies so many spreads of the score above its centre. It has `MARGIN_BITS`."""
+
+    def __post_init__(self) -> None:
+        rows, width = self.space.shape
+        require(rows == 1 and self.space.bounds.peak.max() <= FEATURE_LIMIT, "its features do not fit words")
+        require(self.spreads.shape == self.allowances.shape == (width,), "its spreads do not fit its features")
+        require(self.spreads.min() > 0 and self.spreads.max() <= WIDEST, "a spread is out of range")
+        require(type(self.slots) is int and 1 <= self.slots <= MOST_STATES, "it has too many slots, or none")
+        require(type(self.margin) is int and 0 <= self.margin <= MOST_MARGIN, "its margin is out of range")
+
+    @cached_property
+    def counts(self) -> Node:
+        return field("counts", self.slots, 1)
+
+    @cached_property
+    def features(self) -> Running:
+        return Running.named("feature", self.slots, self.spreads)
+
+    @cached_property
+    def scores(self) -> Running:
+        return Running.named("score", 1, build.ints([USUAL_SCORE_SPREAD / self.score_step * ONE]))
+
+    @property
+    def squares_shift(self) -> int:
+        return max(0, (self.space.size * int(Z_TABLE[-1]) ** 2).bit_length() - SQUARES_BITS)
+
+    @property
+    def score_step(self) -> float:
+        return math.sqrt(2**self.squares_shift / self.space.size) / Z_ONE
+
+    @cached_property
+    def z_scores(self) -> Node:
+        """A row for each state. A difference of logarithms saves the division."""
+        log_error = Log2()(build.add(Abs()(self.features.error(self.space)), 1))
+        logs = build.sub(build.sub(log_error, Log2()(self.features.spread())), self.allowances + Z_LOGS[0])
+        return build.lookup(Z_TABLE, build.clamp(build.shift(logs, Z_STEP_BITS), 0, len(Z_TABLE) - 1)).named("z_score")
+
+    @cached_property
+    def distances(self) -> Node:
+        """The window's score in each state."""
+        return Sqrt()(Sum(1)(build.shift(Square()(self.z_scores), self.squares_shift))).named("state_scores")
+
+    def threshold(self) -> Node:
+        """The greatest score that is normal."""
+        spare_bits = FRACTION_BITS - MARGIN_BITS
+        margin = build.shift(build.mul(build.shift(self.scores.spread(), spare_bits), self.margin), 2 * MARGIN_BITS)
+        least = round(LEAST_THRESHOLD / self.score_step)
+        return build.clamp(build.add(self.scores.centre.whole, margin), least, WORD[1]).named("threshold")
+
+    def graphs(self, interface: Interface, trained: Graph) -> Graphs:
+        counts = slots.counted(self.counts)
+        settled = above(counts, SETTLED - 1).named("settled")
+        scored = Sum(0)(build.clamp(build.sub(counts, SETTLED), 0, WORD[1])).named("windows_scored")
+        usual = build.clamp(self.scores.centre.whole, round(LEAST_THRESHOLD / self.score_step), WORD[1])
+        too_far = build.mul(settled, above(self.distances, build.mul(usual, NEW_STATE_FACTOR)))
+        accepts = Max()(build.mul(above(counts, 0), negated(too_far)), slots.all_taken(counts)).named("accepts")
+        slot = slots.slot_for(self.distances, accepts, counts)
+        count = slot.row_of(counts)
+        is_scored = slot.row_of(settled)
+
+        seen = Seen(interface.contract, trained.input)
+        updates = {self.counts: build.add(count, 1)}
+        updates |= self.features.after(self.space, count, slot)
+        updates |= self.scores.after(slot.row_of(self.distances), scored, applies=is_scored)
+        enough = above(build.add(scored, is_scored), WINDOWS_NEEDED - SETTLED - 1)
+        clipped = Max()(saturates(interface.contract, trained.input), reaches(self.space, FEATURE_LIMIT))
+
+        score = build.minimum(slots.least(self.distances, settled), WORD[1])
+        both = build.concat([score, build.add(self.threshold(), 1)], axis=1).named("score_and_threshold")
+        return Graphs(
+            updates=updates | seen.updates,
+            slot=slot.number,
+            status=choice(clipped, Status.OUT_OF_REACH, enough).named("status"),
+            ready=above(scored, WINDOWS_NEEDED - SETTLED - 1).named("ready"),
+            outputs={"prediction": Argmax(1)(both).named("decision"), "scores": both},
+            scale=((self.score_step, 0.0),) * 2,
+            limits=seen.limits,
+            outside=beyond(interface.contract, trained.input, seen.limits),
+        )
+
+
+def reaches(row: Node, limit: int) -> Node:
+    return above(Greatest(1)(Abs()(row)), limit - 1)
+
+
+def saturates(contract: Contract, window: Node) -> Node:
+    """1 if a count is at its limit. A normal that is learned there would hide all that lies beyond."""
+    counts = build.clamp(window, *contract.limits)
+    extremes = [Least(0)(counts), Greatest(0)(counts)] if contract.window > 1 else [counts]
+    return reaches(build.concat(extremes, axis=1), contract.limits[1]).named("saturates")

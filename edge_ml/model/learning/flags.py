@@ -1,0 +1,21 @@
+"""Decisions in a graph, which has no branches: a flag is a node that is 0 or 1."""
+
+from edge_ml.ir import Node, build
+from edge_ml.ir.build import Operand
+from edge_ml.ir.ops.elementwise import Abs
+
+
+def above(x: Node, limit: Operand) -> Node:
+    return build.clamp(build.sub(x, limit), 0, 1)
+
+
+def negated(flag: Node) -> Node:
+    return build.sub(build.constant(1), flag)
+
+
+def equal(x: Node, y: Operand) -> Node:
+    return negated(build.clamp(Abs()(build.sub(x, y)), 0, 1))
+
+
+def choice(flag: Node, if_set: Operand, otherwise: Node) -> Node:
+    return build.add(build.mul(flag, if_set), build.mul(negated(flag), otherwise))

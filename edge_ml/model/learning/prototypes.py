@@ -1,0 +1,167 @@
+"""A classifier is taught by example. Each slot holds a label and a prototype: the mean of the windows that it took.
+
+A taught prototype answers where it is nearer than those of all the trained classes. Elsewhere the trained model does.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from edge_ml.ir import Graph, Ints, Node, build
+from edge_ml.ir.graph import rewritten
+from edge_ml.ir.node import require
+from edge_ml.ir.ops.elementwise import LOG_ONE, Log2, Max, Min, Sqrt, Square
+from edge_ml.ir.ops.layers import Distance
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.model.guard import OUT_OF_RANGE, Limits, beyond
+from edge_ml.model.interface import Interface
+from edge_ml.model.learning import slots
+from edge_ml.model.learning.flags import above, choice, equal, negated
+from edge_ml.model.learning.graphs import LABEL, Graphs
+from edge_ml.model.learning.memory import WORD, Status, field
+from edge_ml.model.learning.seen import Seen
+from edge_ml.model.tasks import Task
+
+MOST_SLOTS = 64
+MOST_DIMENSIONS = 32
+SPACE_LIMIT = 2**11 - 1
+FRACTION_BITS = 4
+"""Of a prototype, which with them fills a word."""
+WINDOWS_NEEDED = 3
+"""A slot with fewer takes any window of its label that is nearest to it, and has no say in an answer."""
+REACH_FACTOR = 3
+"""A prototype has nothing to do with a window that is so many times as far from it as its own usually are."""
+WEIGHT_BITS = 4
+NEW_CLASS_WEIGHT = 13
+"""In sixteenths, on the squared distance. The mean of a few windows lies off its class's centre, so it gets a start."""
+LEAST_CONFIDENCE, MOST_CONFIDENCE = 50, 99
+"""A taught answer's confidence rises from one to the other as its rival's squared distance grows to twice its own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prototypes:
+    """What the host fixes for a classifier."""
+
+    task: ClassVar[Task] = Task.CLASSIFY
+
+    space: Node
+    """A row in which distances are measured."""
+    slots: int
+    known: Ints
+    """The prototypes of the classes that the model has."""
+    radius: int
+    """How far a window usually lies from its class's prototype."""
+
+    def __post_init__(self) -> None:
+        rows, width = self.space.shape
+        fits = self.space.bounds.peak.max() <= SPACE_LIMIT and np.abs(self.known).max() <= SPACE_LIMIT + 1
+        require(rows == 1 and width <= MOST_DIMENSIONS and fits, "its space for prototypes is too large")
+        require(type(self.slots) is int and 1 <= self.slots <= MOST_SLOTS, "it has too many slots, or none")
+        require(type(self.radius) is int and 1 <= self.radius <= WORD[1], "its radius is out of range")
+
+    @cached_property
+    def counts(self) -> Node:
+        return field("counts", self.slots, 1)
+
+    @cached_property
+    def labels(self) -> Node:
+        return field("labels", self.slots, 1)
+
+    @cached_property
+    def radii(self) -> Node:
+        return field("radii", self.slots, 1)
+
+    @cached_property
+    def centres(self) -> Node:
+        return field("prototypes", self.slots, self.space.size)
+
+    @cached_property
+    def points(self) -> Node:
+        """The taught prototypes, in the space's own units."""
+        return build.shift(self.centres, FRACTION_BITS)
+
+    @cached_property
+    def squares(self) -> Node:
+        """The window's squared distance from each."""
+        return Sum(1)(Square()(build.sub(self.space, self.points))).named("taught_distances")
+
+    @cached_property
+    def distances(self) -> Node:
+        return Sqrt()(self.squares)
+
+    @cached_property
+    def settled(self) -> Node:
+        return above(self.counts, WINDOWS_NEEDED - 1).named("settled")
+
+    @cached_property
+    def too_far(self) -> Node:
+        return above(self.distances, build.mul(build.clamp(self.radii, self.radius, WORD[1]), REACH_FACTOR))
+
+    def taught(self, trained: dict[str, Node], outside: Node) -> dict[str, Node]:
+        """The outputs. Their scores have a column more for each slot, since each may hold a new class."""
+        classes = trained["scores"].size
+        weights = build.lookup([2**WEIGHT_BITS, NEW_CLASS_WEIGHT], above(self.labels, classes - 1))
+        weighted = build.mul(build.shift(self.squares, WEIGHT_BITS), weights).named("weighted_distances")
+        eligible = build.mul(self.settled, negated(self.too_far)).named("in_reach")
+        own = slots.least(weighted, eligible)
+        label = slots.Slot.numbered(slots.nearest(weighted, eligible), self.slots).row_of(self.labels)
+        known = Least(1)(Distance(self.known, 2)(self.space)).named("known_distance")
+        wins = above(known, own).named("taught_wins")
+
+        lo, hi = trained["scores"].bounds.lo.min(), trained["scores"].bounds.hi.max()
+        wide = build.concat([trained["scores"], build.constant([lo] * self.slots)], axis=1)
+        raised = build.lookup([lo, hi + 1], build.mul(wins, equal(label, np.arange(wide.size))))
+        scores = Max()(wide, raised).named("taught_scores")
+
+        rival = Min()(known, slots.least(weighted, build.mul(eligible, negated(equal(self.labels, label)))))
+        lead = build.sub(Log2()(build.add(rival, 1)), Log2()(build.add(own, 1)))
+        gain = build.shift(build.mul(lead, MOST_CONFIDENCE - LEAST_CONFIDENCE), LOG_ONE.bit_length() - 1)
+        percent = build.clamp(build.add(gain, LEAST_CONFIDENCE), LEAST_CONFIDENCE, MOST_CONFIDENCE)
+        overrules = build.mul(wins, negated(equal(label, trained["prediction"])))
+        confidence = Max()(
+            build.mul(build.mul(wins, negated(outside)), percent), build.mul(negated(overrules), trained["confidence"])
+        )
+        prediction = Argmax(1)(scores).named("decision")
+        return {"prediction": prediction, "scores": scores, "confidence": confidence.named("confidence")}
+
+    def graphs(self, interface: Interface, trained: Graph) -> Graphs:
+        room = len(interface.labels) + self.slots
+        label = build.clamp(LABEL, -1, room)
+        has_label = build.mul(above(self.counts, 0), equal(self.labels, label))
+        accepts = build.mul(has_label, negated(build.mul(self.settled, self.too_far))).named("accepts")
+        slot = slots.slot_for(self.squares, accepts, self.counts)
+        count = slots.counted(slot.row_of(self.counts))
+        centre, radius = slot.row_of(self.centres), slot.row_of(self.radii)
+        error = build.sub(build.mul(self.space, 2**FRACTION_BITS), centre)
+        # The first window has no distance to tell, so the radius is the mean over the others.
+        surprise = build.mul(build.sub(slot.row_of(self.distances), radius), above(count, 0))
+        radius = build.add(radius, build.shift(surprise, slots.weight_bits(build.sub(count, 1))))
+        centre = build.add(centre, build.shift(error, slots.weight_bits(count)))
+        updates = {
+            self.counts: build.add(count, 1),
+            self.labels: label,
+            self.radii: build.clamp(radius, *WORD).named("next_radius"),
+            self.centres: build.clamp(centre, *WORD).named("next_prototype"),
+        }
+        no_slot = build.mul(negated(Greatest(0)(accepts)), slots.all_taken(self.counts))
+        full = Max()(no_slot, negated(equal(label, build.clamp(label, 0, room - 1))))
+
+        require(interface.guard, "it has no range guard")
+        assert interface.guard
+        seen = Seen(interface.contract, trained.input)
+        wider = Limits(Min(), Max(), Min(), Max())
+        limits = Limits(*(op(a, b) for op, a, b in zip(wider, interface.guard.limits, seen.limits, strict=True)))
+        outside = beyond(interface.contract, trained.input, limits).named(OUT_OF_RANGE)
+        guarded = rewritten(trained.outputs, lambda old, new: outside if old.name == OUT_OF_RANGE else new)
+        return Graphs(
+            updates=updates | seen.updates,
+            slot=slot.number,
+            status=choice(full, Status.MEMORY_FULL, above(count, WINDOWS_NEEDED - 2)).named("status"),
+            ready=Greatest(0)(self.settled).named("ready"),
+            outputs=self.taught(guarded, outside),
+            scale=interface.scale + interface.scale[:1] * self.slots,
+            limits=limits,
+            outside=outside,
+        )

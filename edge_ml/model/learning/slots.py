@@ -1,0 +1,73 @@
+"""A memory's slots, each of which holds the running mean of the windows that it took: leader clustering.
+
+A column here has a row for each slot.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_ml.ir import Node, build
+from edge_ml.ir.ops.elementwise import LOG_ONE, Log2, Max
+from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.model.learning.flags import above, choice, equal, negated
+from edge_ml.model.learning.memory import WORD
+
+NEVER = 2**30
+"""Farther than any distance."""
+MOST_COUNTED = WORD[1] - 1
+"""Beyond so many windows, a running mean is a moving one."""
+
+
+class Slot(NamedTuple):
+    number: Node
+    marks: Node
+    """A column that is 1 for this slot."""
+
+    @staticmethod
+    def numbered(number: Node, slots: int) -> "Slot":
+        number = build.clamp(number, 0, slots - 1) if slots > 1 else build.constant(0)
+        return Slot(number, equal(number, np.arange(slots)[:, None]).named("slot_marks"))
+
+    def row_of(self, table: Node) -> Node:
+        if table.shape[0] == 1:
+            return table
+        row = Sum(0)(build.mul(table, self.marks))
+        return build.clamp(row, table.bounds.lo.min(), table.bounds.hi.max())
+
+
+def counted(counts: Node) -> Node:
+    return build.clamp(counts, 0, MOST_COUNTED)
+
+
+def weight_bits(count: Node) -> Node:
+    """After `count` windows the next has the weight 1 / (count + 1). A shift by the nearest power of two gives it."""
+    return build.shift(Log2()(build.add(counted(count), 1)), LOG_ONE.bit_length() - 1).named("weight")
+
+
+def among(distances: Node, eligible: Node) -> Node:
+    return Max()(distances, build.mul(negated(eligible), NEVER))
+
+
+def least(distances: Node, eligible: Node) -> Node:
+    """`NEVER` if no slot is eligible."""
+    return Least(0)(among(distances, eligible)).named("least_distance")
+
+
+def nearest(distances: Node, eligible: Node) -> Node:
+    return Argmax(0)(build.mul(among(distances, eligible), -1)).named("nearest_slot")
+
+
+def first_free(counts: Node) -> Node:
+    """Slots are taken in order."""
+    return Sum(0)(above(counts, 0)).named("slots_taken")
+
+
+def all_taken(counts: Node) -> Node:
+    return above(first_free(counts), counts.shape[0] - 1)
+
+
+def slot_for(distances: Node, accepts: Node, counts: Node) -> Slot:
+    """The nearest of the slots that accept the window, or else the first that is free."""
+    number = choice(Greatest(0)(accepts), nearest(distances, accepts), first_free(counts))
+    return Slot.numbered(number.named("slot"), counts.shape[0])

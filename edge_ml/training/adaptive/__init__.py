@@ -1,0 +1,79 @@
+"""`train --adaptive`: the host's part of learning. It fixes the features, their scales and the size of the memory."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.data import Examples
+from edge_ml.errors import InputError
+from edge_ml.ir import Ints, Node, evaluate
+from edge_ml.model import Model, Task
+from edge_ml.model.guard import fit_guard
+from edge_ml.model.learning.memory import MOST_WORDS
+from edge_ml.model.metadata import FEATURE_ROW
+from edge_ml.training.adaptive.baseline import fit_baseline, machines_in
+from edge_ml.training.adaptive.prototypes import fit_prototypes
+from edge_ml.training.budget import Budget
+from edge_ml.training.fitting import repeatable
+from edge_ml.training.learners.job import sampled
+from edge_ml.training.recipe import Recipe
+
+MOST_EXAMPLES = 6000
+"""A classifier's space is fitted on no more."""
+WORDS_OF_A_FEATURE = 4
+
+
+def feature_row(model: Model) -> Node:
+    """A model on single rows may read its input as it is."""
+    rows = [node for node in model.graph.nodes if node.name == FEATURE_ROW]
+    if not rows and model.contract.window > 1:
+        raise InputError("This model reads no features, so it has none to learn on. Name another --model.")
+    return rows[0] if rows else model.graph.input
+
+
+def features_on(model: Model, counts: NDArray[Any]) -> Ints:
+    return evaluate([feature_row(model)], {model.graph.input: counts})[0][:, 0]
+
+
+def features_of(model: Model, examples: Examples) -> Ints:
+    return np.concatenate([features_on(model, counts) for counts in examples.counts(model.contract)])
+
+
+def adaptive_detector(model: Model, normal: Examples, recipe: Recipe) -> Model:
+    row = feature_row(model)
+    if WORDS_OF_A_FEATURE * row.size * ((recipe.slots or 1) + 1) > MOST_WORDS:
+        raise InputError(f"A memory for {row.size:,} features would be too large. Give fewer --features or --slots.")
+    machines = [features_of(model, windows) for windows in machines_in(normal)]
+    return replace(model, learning=fit_baseline(model, row, machines, recipe))
+
+
+def adaptive_classifier(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model:
+    labelled = np.flatnonzero(y >= 0)
+    rows = labelled[sampled(y[labelled], MOST_EXAMPLES, recipe.seed)]
+    takes = examples[rows].about["take"].to_numpy()
+    with repeatable():
+        way = fit_prototypes(feature_row(model), features_of(model, examples[rows]), y[rows], takes, recipe.slots)
+    return replace(model, learning=way)
+
+
+def adaptive(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model:
+    """Returns the model with a way to learn. `y` is each example's answer, as the index of its label."""
+    if model.task is Task.ANOMALY:
+        return adaptive_detector(model, examples[y == model.labels.index("normal")], recipe)
+    return adaptive_classifier(model, examples, y, recipe)
+
+
+def with_cost_of_learning(budget: Budget, slots: int | None) -> Budget:
+    """Measures each classifier that the search tries with a space and a memory of the size that it would get."""
+
+    def meter(model: Model, counts: NDArray[Any], optimize: str) -> Any:
+        if not model.learning:
+            y = np.arange(len(counts)) % len(model.labels)
+            with repeatable():
+                way = fit_prototypes(feature_row(model), features_on(model, counts), y, y, slots)
+            model = replace(model, learning=way, guard=model.guard or fit_guard(model.contract, [counts], y))
+        return budget.meter(model, counts, optimize)
+
+    return replace(budget, meter=meter) if budget.chip else budget
