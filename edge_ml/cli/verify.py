@@ -23,6 +23,27 @@ def time_rows(report: dict[str, Any]) -> list[list[Any]]:
     return rows
 
 
+def print_learning(learning: dict[str, Any], unit: str, held: str, streams: bool) -> None:
+    learn, answer, trained = (
+        ("learn_last", "answer_with", "answer") if streams else ("learn", "predict_with", "predict")
+    )
+    parts = f"with the {held}, the memory's {learning['memory_bytes']:,} and the stack's {learning['stack_bytes']:,}"
+    print(f"\nLearning, with {learn} and {answer}:\n")
+    show.table(
+        [
+            ["mismatches", learning["mismatches"], f"in {learning['steps']} steps, and with damaged memories"],
+            ["flash bytes", learning["flash_bytes"], "in all, with the trained model"],
+            ["RAM bytes", learning["ram_bytes"], parts],
+            [unit, learning["learn_instructions"], f"for {learn}"],
+            [
+                unit,
+                learning["answer_instructions"],
+                f"for {answer}; {trained} takes {learning['trained_instructions']:,}",
+            ],
+        ]
+    )
+
+
 def print_verification(report: dict[str, Any]) -> None:
     unit = report["instructions_unit"]
     goal = f", optimized for {report['optimize']}" if report["optimize"] else ""
@@ -64,6 +85,8 @@ def print_verification(report: dict[str, Any]) -> None:
         print(f"At the model's rate, the stream takes {report['instructions_per_second']:,} {unit} a second.")
     if report["processor_share"]:
         print(f"That is {100 * report['processor_share']:.3g}% of the processor.")
+    if report["learning"]:
+        print_learning(report["learning"], unit, held, streams)
 
 
 @opt.reads

@@ -64,6 +64,13 @@ class Entry(Builder):
     def arenas_on_the_stack(self) -> dict[str, Buffer]:
         return {dtype: self.array(f"work_{dtype}", dtype, size) for dtype, size in sorted(self.plan.arenas.items())}
 
+    def give(self, outputs: Mapping[str, Node], places: Mapping[str, Expression]) -> None:
+        """Computes the outputs, with arenas on the stack, and leaves each at its place."""
+        self.fill_buffers(self.arenas_on_the_stack())
+        for name, node in outputs.items():
+            place = places[name]
+            self.call_stage(node, place.memory.dtype if isinstance(place, Address) else "int32", place, copies=True)
+
     def fill_buffers(self, arenas: Mapping[str, Buffer]) -> None:
         for node, slot in self.plan.buffers.items():
             self.addresses[node] = arenas[slot.dtype].address(slot.offset)
@@ -78,16 +85,18 @@ def entry(
     outputs: Mapping[str, Node],
     places: Mapping[str, Expression],
     parameter: str = "window",
+    inputs: Mapping[Node, Address] | None = None,
 ) -> Block:
-    """The statements that read `window` through that parameter, and leave each output at its place, an address."""
+    """The statements that read `window` through that parameter, and leave each output at its place, an address.
+
+    `inputs` tells where any other inputs lie."""
     outputs = fused(outputs, branches=program.speed and len(outputs) == 1)
     plan = schedule(outputs)
     code = Entry(program, outputs, plan)
     samples = Buffer(parameter, f"int{window.op.attributes['bits']}", window.size, writable=False)
     code.addresses[window] = samples.address()
-    code.fill_buffers(code.arenas_on_the_stack())
-    for name, node in outputs.items():
-        code.call_stage(node, "int32", places[name], copies=True)
+    code.addresses.update(inputs or {})
+    code.give(outputs, places)
     if not any(isinstance(item, Address) and item.memory == samples for item in walk(code.body)):
         code.add(Unused(samples))
     return code.body

@@ -14,6 +14,7 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.model import Model
 from edge_ml.model.metadata import OUTPUT_TENSOR
 from firmware_export.codegen.entries import definitions, entry, invocation
+from firmware_export.codegen.learning import learning_code, learning_outputs
 from firmware_export.codegen.loops import Buffer, Member
 from firmware_export.codegen.panes import streamed
 from firmware_export.codegen.stages import Program
@@ -68,10 +69,11 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
     ending = from_tensor(model)
     interpret = entry(program, ending.input, ending.outputs, members, "output") if ending else None
     triggers = {"trigger": model.events.trigger_node(graph.input)} if model.events and model.events.trigger else {}
-    parts = streamed(graph.input, {**graph.outputs, **triggers}, model.contract.hop)
+    parts = streamed(graph.input, {**graph.outputs, **triggers, **learning_outputs(model)}, model.contract.hop)
     stream = stream_of(program, parts)
     answers = [answer_from(program, parts, places) for places in (only_prediction, members)]
     trigger = triggers and answer_from(program, parts, {"trigger": Buffer("triggered", "int32", 1).address()})
+    learning = learning_code(program, model, parts) if model.learning else None
     scales = [(channel.offset, channel.step, channel.zero) for channel in model.contract.channels]
     context = {
         "name": name,
@@ -87,6 +89,7 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
         "stream": stream,
         "answers": answers,
         "trigger": trigger,
+        "learning": learning,
         "label_type": "int16_t" if len(model.labels) < 2**15 else "int32_t",
         "network": network,
         "tensor": tensor,

@@ -7,7 +7,7 @@ from edge_ml.ir import Node
 from edge_ml.ir.graph import ordered
 from firmware_export.codegen.entries import Entry
 from firmware_export.codegen.fusion import fused
-from firmware_export.codegen.loops import Block, Buffer, Expression, Variable, flat, index
+from firmware_export.codegen.loops import Address, Block, Buffer, Expression, Variable, flat, index
 from firmware_export.codegen.panes import Cut, Streamed
 from firmware_export.codegen.rings import Accumulate, Ring
 from firmware_export.codegen.schedule import schedule, scratch_of
@@ -70,7 +70,9 @@ def stream_of(program: Program, parts: Streamed) -> Stream:
     return Stream(parts.cut, parts.slots, fields, code.body)
 
 
-def answer_from(program: Program, parts: Streamed, places: Mapping[str, Expression]) -> Block:
+def answer_from(
+    program: Program, parts: Streamed, places: Mapping[str, Expression], inputs: Mapping[Node, Address] | None = None
+) -> Block:
     """The statements that leave each of these outputs at its place, for the window that starts at pane `oldest`."""
     outputs = fused({name: parts.outputs[name] for name in places}, branches=program.speed and len(places) == 1)
     code = Entry(program, outputs, schedule(outputs))
@@ -79,7 +81,6 @@ def answer_from(program: Program, parts: Streamed, places: Mapping[str, Expressi
         if oldest in read:
             code.addresses[ring.memory] = field_of(ring).address()
             given_number(code, oldest, index(OLDEST).times(ring.rows_in_a_pane))
-    code.fill_buffers(code.arenas_on_the_stack())
-    for name, node in outputs.items():
-        code.call_stage(node, "int32", places[name], copies=True)
+    code.addresses.update(inputs or {})
+    code.give(outputs, places)
     return code.body

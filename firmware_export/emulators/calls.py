@@ -1,7 +1,7 @@
 """What `verify` asks of an emulated chip."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 
 class Call(NamedTuple):
@@ -14,9 +14,11 @@ class Call(NamedTuple):
     pointed: int = 0
     """For a function that returns a pointer, how many bytes to read behind it."""
     third: int = 0
-    """An int, after the two pointers."""
+    """An argument after the two pointers."""
     kept: int = 0
     """How many bytes to read behind the first pointer afterwards."""
+    third_type: Literal["int", "int32", "pointer"] = "int"
+    """A pointer lies `third` bytes behind the second."""
 
 
 class CallResult(NamedTuple):

@@ -30,7 +30,7 @@ SCRIPT, SCRIPT_BYTES = 0x1_0000, 0xFF00
 FLASH_ROOM, RAM_ROOM = SCRIPT - AVR_FLASH, 7_000
 """The most flash, and the most RAM counting one stack frame, with which an image is sure to run."""
 RAM = AVR_RAM & 0xFFFF
-STEP = struct.Struct("<HIHHHHH")
+STEP = struct.Struct("<HIIHHHH")
 """The harness's `struct step`."""
 RET, RET_CYCLES = b"\x08\x95", 4
 """The instruction that returns."""
@@ -114,7 +114,11 @@ class Simulator(EmulatedChip):
         for call in calls:
             number, content = (first << 16 | second, call.first) if isinstance(call.first, bytes) else (call.first, b"")
             sizes = len(content), len(call.second), call.pointed, call.kept
-            step = STEP.pack(image.symbols[call.function] // 2, number, call.third, *sizes)
+            # What has 16 bits travels in the upper two of an int32's four registers.
+            third = {"int": call.third << 16, "int32": call.third, "pointer": second + call.third << 16}[
+                call.third_type
+            ]
+            step = STEP.pack(image.symbols[call.function] // 2, number, third % 2**32, *sizes)
             step += content + call.second
             if not parts or len(parts[-1][1]) + len(step) > SCRIPT_BYTES:
                 parts.append(([], bytearray(start)))

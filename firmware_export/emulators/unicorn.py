@@ -101,12 +101,13 @@ class Emulator(EmulatedChip):
         return returned - 2**32 if returned >= 2**31 else returned
 
     def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
-        for function, first, second, pointed, third, kept in calls:
+        for function, first, second, pointed, third, kept, third_type in calls:
             instructions, cycles = self.instructions, self.cycles
             self.write(1, second)
             if isinstance(first, bytes):
                 self.write(0, first)
-            returned = self.call(function, ARGUMENTS[0] if isinstance(first, bytes) else first, third)
+            last = ARGUMENTS[1] + third if third_type == "pointer" else third % 2**32
+            returned = self.call(function, ARGUMENTS[0] if isinstance(first, bytes) else first, last)
             behind = self.read(returned, pointed) if pointed and returned else b""
             yield CallResult(
                 returned,

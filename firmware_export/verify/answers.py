@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir import Graph
+from edge_ml.ir import Graph, Outputs
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.verify.build import Build
+
+
+def result_rows(outputs: Outputs) -> NDArray[Any]:
+    """For each example, the fields of a NAME_result_t."""
+    return np.hstack([outputs[key] for key in ("prediction", "confidence", "scores") if key in outputs]).astype("<i4")
 
 
 def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int:
     """For how many windows NAME_predict, or any integer from NAME_run or NAME_invoke, differs from the reference."""
     graph = build.model.graph
     outputs = Graph(graph.input, {**graph.outputs, "tensor": build.tensor or graph.outputs["prediction"]}).run(counts)
-    rows = np.hstack([outputs[key] for key in ("prediction", "confidence", "scores") if key in outputs]).astype("<i4")
+    rows = result_rows(outputs)
 
     def answers(entry: str) -> Iterator[CallResult]:
         chip = build.runner if entry == build.entry else full

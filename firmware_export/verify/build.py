@@ -13,7 +13,7 @@ from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Model
 from firmware_export.codegen.source import from_tensor, model_sources, optimization, output_tensor, write_sources
 from firmware_export.emulators import simavr
-from firmware_export.emulators.calls import Call, EmulatedChip
+from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.compiler import cross_compiler
@@ -114,8 +114,15 @@ class Compiled:
         """By the calls so far."""
         return self.runner.peak_stack
 
+    def as_int(self, result: CallResult) -> int:
+        """What a function of the type int returned. An AVR's lies in the upper two bytes."""
+        return result.returned >> 16 if self.chip.architecture == "avr" else result.returned
+
     def link(self, *others: str) -> Image:
-        entries = [f"{self.name}_{entry}" for entry in (*self.measured, *others)]
+        return self.link_only(*self.measured, *others)
+
+    def link_only(self, *wanted: str) -> Image:
+        entries = [f"{self.name}_{entry}" for entry in wanted]
         image = link(self.compiler, self.compiled, entries)
         if missing := [entry for entry in entries if entry not in image.symbols]:
             raise InputError(f"{self.source} does not define {missing[0]}. Export this model with --name {self.name}.")

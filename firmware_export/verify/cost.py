@@ -13,6 +13,7 @@ from edge_ml.model.cost import Cost
 from firmware_export.emulators.calls import Call, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.verify.build import Build
+from firmware_export.verify.learning import LearningBuild
 from firmware_export.verify.stream import StreamBuild
 
 COUNTED_INSTRUCTIONS = 4_000_000
@@ -39,13 +40,20 @@ def mean_cost(chip: EmulatedChip, call: Callable[[NDArray[Any]], Call], windows:
 
 
 def cost(model: Model, chip: Chip, counts: NDArray[Any], optimize: str | None = None, stream: bool = False) -> Cost:
-    """What `verify` measures on these windows, with no answer checked. It too refuses a model that does not fit."""
+    """What `verify` measures on these windows, with no answer checked. It too refuses a model that does not fit.
+
+    An adaptive model's flash and RAM are with learning, and its instructions those of the dearer way to answer.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         build = (StreamBuild if stream else Build)(model, chip, Path(scratch), None, optimize)
+        learning = LearningBuild(build) if model.learning else None
     if isinstance(build, StreamBuild):
         hop = build.hop_cost(counts)
-        return Cost(
-            build.image.flash_bytes, build.ram_bytes(), hop.instructions, build.processor_share(hop.cycles) or 0
-        )
-    instructions = mean_cost(build.runner, build.call, counts).instructions
-    return Cost(build.image.flash_bytes, build.ram_bytes(), instructions)
+        instructions, share = hop.instructions, build.processor_share(hop.cycles) or 0
+    else:
+        instructions, share = mean_cost(build.runner, build.call, counts).instructions, 0
+    if not learning:
+        return Cost(build.image.flash_bytes, build.ram_bytes(), instructions, share)
+    found = learning.report(counts, compares=False)
+    with_memory = instructions + max(0, found.answer_instructions - found.trained_instructions)
+    return Cost(found.flash_bytes, found.ram_bytes, with_memory, share * with_memory / instructions)

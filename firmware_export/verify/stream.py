@@ -16,6 +16,7 @@ from firmware_export.emulators import simavr
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.answers import result_rows
 from firmware_export.verify.build import Compiled, runner
 
 COUNTED_INSTRUCTIONS = 1_000_000
@@ -123,10 +124,6 @@ class StreamBuild(Compiled):
     def stream(self, chip: EmulatedChip) -> Stream:
         return Stream(self, chip, bytes(self.window_bytes))
 
-    def is_set(self, result: CallResult) -> bool:
-        """Whether a function that returns an int gave one other than 0. An AVR's lies in the upper two bytes."""
-        return bool(result.returned >> 16 if self.chip.architecture == "avr" else result.returned)
-
     def past_the_trigger(self, windows: NDArray[Any]) -> NDArray[Any]:
         """Windows that make NAME_event classify at every hop, when they are fed in a circle.
 
@@ -218,8 +215,7 @@ def wrong_events(build: StreamBuild, samples: NDArray[Any]) -> int:
 def wrong_in_stream(build: StreamBuild, chip: EmulatedChip, samples: NDArray[Any], whole: bool) -> int:
     """Returns how many calls went wrong. `whole` asks for NAME_answer_result."""
     model, contract = build.model, build.model.contract
-    outputs = model.graph.run(windows_in(model, samples))
-    rows = np.hstack([outputs[key] for key in ("prediction", "confidence", "scores") if key in outputs]).astype("<i4")
+    rows = result_rows(model.graph.run(windows_in(model, samples)))
     answer = Call(f"{build.name}_answer", b"")
     if whole:
         answer = Call(f"{build.name}_answer_result", b"", bytes(rows[0].nbytes))
@@ -229,9 +225,9 @@ def wrong_in_stream(build: StreamBuild, chip: EmulatedChip, samples: NDArray[Any
     for (call, end), result in zip(calls, stream.run([call for call, _ in calls]), strict=True):
         row = rows[(end - contract.window) // contract.hop] if end else rows[0]
         if call is not answer:
-            wrong += build.is_set(result) != bool(end)
+            wrong += bool(build.as_int(result)) != bool(end)
         elif whole:
-            wrong += not build.is_set(result) or result.second != row.tobytes()
+            wrong += not build.as_int(result) or result.second != row.tobytes()
         else:
             wrong += bool(result.returned != row[0])
     return wrong

@@ -18,6 +18,7 @@ from firmware_export.targets.timing import TIMINGS
 from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
 from firmware_export.verify.cost import mean_cost
+from firmware_export.verify.learning import LearningBuild, LearningReport
 from firmware_export.verify.profile import StageCost, stages
 from firmware_export.verify.stream import (
     MOST_COUNTED_HOPS,
@@ -31,6 +32,8 @@ from firmware_export.verify.stream import (
 FLOAT_OR_DIVISION = re.compile(r"__(aeabi_(u?[il]2)?[fd]|aeabi_u?[il]div|u?(div|mod)|\w*[sd]f\d?$|fix|float)")
 KEPT_VALUES = 2**18
 """Of each batch, about so many values are kept to count instructions on."""
+
+Sample = list[NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,8 @@ class Verification:
     """In a stream, at the model's rate."""
     processor_share: float | None = None
     """From 0 to 1: of a board's time, what the stream takes at the model's rate."""
+    learning: LearningReport | None = None
+    """For an adaptive model. Its mismatches count in those above."""
 
 
 class Measured(NamedTuple):
@@ -93,7 +98,7 @@ class Measured(NamedTuple):
     worst_feed_cycles: int | None = None
 
 
-def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: list[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: Sample) -> Iterator[NDArray[Any]]:
     """Yields the examples to compare, and leaves some from all over the batches in `sample`."""
     for counts in batches:
         if most is None:
@@ -104,10 +109,10 @@ def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: list[NDA
         yield typical[:: -(-len(typical) // most)]
 
 
-def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]], most: int | None) -> Measured:
-    sample: list[NDArray[Any]] = []
+def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: Sample) -> Measured:
+    """`sample` is whole once `batches` have run out."""
     examples = wrong = 0
-    for counts in chain([build.extremes], compared(batches, most, sample)):
+    for counts in chain([build.extremes], batches):
         examples += len(counts)
         wrong += wrong_answers(build, full, counts)
     typical = np.concatenate(sample or [build.extremes]).astype(build.dtype)
@@ -120,12 +125,11 @@ def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]]
     return Measured(examples, wrong + wrong_around(build, full), instructions, cycles, counted, run_instructions)
 
 
-def on_a_stream(build: StreamBuild, full: EmulatedChip, batches: Iterable[NDArray[Any]], most: int | None) -> Measured:
-    sample: list[NDArray[Any]] = []
+def on_a_stream(build: StreamBuild, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: Sample) -> Measured:
     hop = build.model.contract.hop
     examples = 0
     wrong = wrong_in_stream(build, full, as_one_recording(build.extremes, hop), whole=True)
-    for counts in chain([build.extremes], compared(batches, most, sample)):
+    for counts in chain([build.extremes], batches):
         examples += len(counts)
         samples = as_one_recording(counts, hop)
         wrong += wrong_in_stream(build, full if build.model.events else build.runner, samples, whole=False)
@@ -172,16 +176,23 @@ def verify(
         build.ram_bytes()  # refuse before the long part
         full = build.full_runner()
         added = {entry: build.link(entry).flash_bytes - alone.flash_bytes for entry in build.others}
+        adaptive = LearningBuild(build) if model.learning else None
 
+    sample: Sample = []
+    batches = compared(batches, most_compared, sample)
     per_second = share = None
     if isinstance(build, StreamBuild):
-        found = on_a_stream(build, full, batches, most_compared)
+        found = on_a_stream(build, full, batches, sample)
         build.check_pace(found.cycles)
         share = build.processor_share(found.cycles)
         if model.contract.rate_hz:
             per_second = round(found.instructions * model.contract.rate_hz / model.contract.hop)
     else:
-        found = on_windows(build, full, batches, most_compared)
+        found = on_windows(build, full, batches, sample)
+    learning = None
+    if adaptive:
+        learning = adaptive.report(np.concatenate(sample) if sample else None)
+        found = found._replace(mismatches=found.mismatches + learning.mismatches)
     return Verification(
         **found._asdict(),
         chip=chip.name,
@@ -200,9 +211,10 @@ def verify(
         stack_bytes=build.stack_bytes,
         instructions_unit=chip.unit,
         stages=stages(alone, build.runner.profile(), found.instructions),
-        float_or_division=sorted(filter(FLOAT_OR_DIVISION.match, alone.symbols)),
+        float_or_division=sorted(filter(FLOAT_OR_DIVISION.match, (adaptive.image if adaptive else alone).symbols)),
         added_flash_bytes=added,
         run_stack_bytes=full.peak_stack,
         instructions_per_second=per_second,
         processor_share=share,
+        learning=learning,
     )

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-import numpy as np
-
 from edge_ml.ir import Graph, Ints, Node, build
 from edge_ml.ir.node import require
-from edge_ml.ir.ops.elementwise import LOG_ONE, Abs, Log2, Max, Sqrt, Square
+from edge_ml.ir.ops.elementwise import Abs, Max, Sqrt, Square
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.model.contract import Contract
 from edge_ml.model.guard import beyond
@@ -22,7 +20,7 @@ from edge_ml.model.learning import slots
 from edge_ml.model.learning.flags import above, choice, negated
 from edge_ml.model.learning.graphs import Graphs
 from edge_ml.model.learning.memory import WORD, Status, field
-from edge_ml.model.learning.running import FRACTION_BITS, ONE, WIDEST, Running
+from edge_ml.model.learning.running import Z_ONE, Z_TABLE, Running, log_of, z_scores
 from edge_ml.model.learning.seen import Seen
 from edge_ml.model.tasks import Task
 
@@ -35,13 +33,6 @@ NEW_STATE_FACTOR = 4
 """A window starts a state if it scores so many times the usual score in all others."""
 FEATURE_LIMIT = WORD[1]
 
-Z_ONE = 64
-Z_OCTAVES = (-4, 6)
-"""A z-score counts as 0 below 1/16, and saturates at 64."""
-Z_STEP_BITS = 4
-"""The table of z-scores has an entry for every 2^4 units of their logarithm."""
-Z_LOGS = np.arange(Z_OCTAVES[0] * LOG_ONE, Z_OCTAVES[1] * LOG_ONE + 1, 2**Z_STEP_BITS)
-Z_TABLE = np.append(0, Z_ONE * 2 ** (Z_LOGS[1:] / LOG_ONE))
 SQUARES_BITS = 29
 """The root of a sum with so many bits fits a word."""
 
@@ -63,7 +54,7 @@ class Baseline:
     slots: int
     """How many operating states it can tell apart."""
     spreads: Ints
-    """Each feature's usual spread, with which a state starts. It has `FRACTION_BITS`."""
+    """Each feature's usual spread, with which a state starts, as `log_of` gives it."""
     allowances: Ints
     """The logarithm, as `Log2` gives it, of how much farther each feature strays later than while it is learned."""
     margin: int
@@ -71,9 +62,8 @@ class Baseline:
 
     def __post_init__(self) -> None:
         rows, width = self.space.shape
-        require(rows == 1 and self.space.bounds.peak.max() <= FEATURE_LIMIT, "its features do not fit words")
+        require(rows == 1 and self.space.bounds.peak.max() <= FEATURE_LIMIT + 1, "its features do not fit words")
         require(self.spreads.shape == self.allowances.shape == (width,), "its spreads do not fit its features")
-        require(self.spreads.min() > 0 and self.spreads.max() <= WIDEST, "a spread is out of range")
         require(type(self.slots) is int and 1 <= self.slots <= MOST_STATES, "it has too many slots, or none")
         require(type(self.margin) is int and 0 <= self.margin <= MOST_MARGIN, "its margin is out of range")
 
@@ -83,11 +73,20 @@ class Baseline:
 
     @cached_property
     def features(self) -> Running:
-        return Running.named("feature", self.slots, self.spreads)
+        return Running("feature", self.space, self.slots, self.spreads)
+
+    @cached_property
+    def settled(self) -> Node:
+        return above(self.counts, SETTLED - 1).named("settled")
+
+    @cached_property
+    def score(self) -> Node:
+        """In the nearest state that has settled."""
+        return build.minimum(slots.least(self.distances, self.settled), WORD[1]).named("score")
 
     @cached_property
     def scores(self) -> Running:
-        return Running.named("score", 1, build.ints([USUAL_SCORE_SPREAD / self.score_step * ONE]))
+        return Running("score", self.score, 1, log_of([USUAL_SCORE_SPREAD / self.score_step]))
 
     @property
     def squares_shift(self) -> int:
@@ -99,10 +98,8 @@ class Baseline:
 
     @cached_property
     def z_scores(self) -> Node:
-        """A row for each state. A difference of logarithms saves the division."""
-        log_error = Log2()(build.add(Abs()(self.features.error(self.space)), 1))
-        logs = build.sub(build.sub(log_error, Log2()(self.features.spread())), self.allowances + Z_LOGS[0])
-        return build.lookup(Z_TABLE, build.clamp(build.shift(logs, Z_STEP_BITS), 0, len(Z_TABLE) - 1)).named("z_score")
+        """A row for each state."""
+        return z_scores(self.features.logs, less=self.allowances)
 
     @cached_property
     def distances(self) -> Node:
@@ -111,16 +108,15 @@ class Baseline:
 
     def threshold(self) -> Node:
         """The greatest score that is normal."""
-        spare_bits = FRACTION_BITS - MARGIN_BITS
-        margin = build.shift(build.mul(build.shift(self.scores.spread(), spare_bits), self.margin), 2 * MARGIN_BITS)
+        usual_margin = self.margin / 2**MARGIN_BITS * USUAL_SCORE_SPREAD / self.score_step
+        margin = build.shift(build.mul(z_scores(self.scores.log_widths), usual_margin), Z_ONE.bit_length() - 1)
         least = round(LEAST_THRESHOLD / self.score_step)
-        return build.clamp(build.add(self.scores.centre.whole, margin), least, WORD[1]).named("threshold")
+        return build.clamp(build.add(self.scores.centres, margin), least, WORD[1] - 1).named("threshold")
 
     def graphs(self, interface: Interface, trained: Graph) -> Graphs:
-        counts = slots.counted(self.counts)
-        settled = above(counts, SETTLED - 1).named("settled")
+        counts, settled = slots.counted(self.counts), self.settled
         scored = Sum(0)(build.clamp(build.sub(counts, SETTLED), 0, WORD[1])).named("windows_scored")
-        usual = build.clamp(self.scores.centre.whole, round(LEAST_THRESHOLD / self.score_step), WORD[1])
+        usual = build.clamp(self.scores.centres, round(LEAST_THRESHOLD / self.score_step), WORD[1])
         too_far = build.mul(settled, above(self.distances, build.mul(usual, NEW_STATE_FACTOR)))
         accepts = Max()(build.mul(above(counts, 0), negated(too_far)), slots.all_taken(counts)).named("accepts")
         slot = slots.slot_for(self.distances, accepts, counts)
@@ -129,13 +125,14 @@ class Baseline:
 
         seen = Seen(interface.contract, trained.input)
         updates = {self.counts: build.add(count, 1)}
-        updates |= self.features.after(self.space, count, slot)
-        updates |= self.scores.after(slot.row_of(self.distances), scored, applies=is_scored)
+        updates |= self.features.after(count, slot)
+        updates |= self.scores.after(scored, slot, applies=is_scored)
         enough = above(build.add(scored, is_scored), WINDOWS_NEEDED - SETTLED - 1)
-        clipped = Max()(saturates(interface.contract, trained.input), reaches(self.space, FEATURE_LIMIT))
+        clipped = reaches(self.space, FEATURE_LIMIT)
+        if interface.contract.window > 1:  # a single row's features saturate where its counts do, or before
+            clipped = Max()(clipped, saturates(interface.contract, trained.input))
 
-        score = build.minimum(slots.least(self.distances, settled), WORD[1])
-        both = build.concat([score, build.add(self.threshold(), 1)], axis=1).named("score_and_threshold")
+        both = build.concat([self.score, build.add(self.threshold(), 1)], axis=1).named("score_and_threshold")
         return Graphs(
             updates=updates | seen.updates,
             slot=slot.number,
@@ -154,6 +151,5 @@ def reaches(row: Node, limit: int) -> Node:
 
 def saturates(contract: Contract, window: Node) -> Node:
     """1 if a count is at its limit. A normal that is learned there would hide all that lies beyond."""
-    counts = build.clamp(window, *contract.limits)
-    extremes = [Least(0)(counts), Greatest(0)(counts)] if contract.window > 1 else [counts]
-    return reaches(build.concat(extremes, axis=1), contract.limits[1]).named("saturates")
+    extremes = build.concat([Least(0)(window), Greatest(0)(window)], axis=1)
+    return reaches(extremes, contract.limits[1]).named("saturates")

@@ -12,7 +12,7 @@ import numpy as np
 from edge_ml.ir import Graph, Ints, Node, build
 from edge_ml.ir.graph import rewritten
 from edge_ml.ir.node import require
-from edge_ml.ir.ops.elementwise import LOG_ONE, Log2, Max, Min, Sqrt, Square
+from edge_ml.ir.ops.elementwise import Log2, Max, Min, Sqrt, Square
 from edge_ml.ir.ops.layers import Distance
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.model.guard import OUT_OF_RANGE, Limits, beyond
@@ -117,7 +117,7 @@ class Prototypes:
 
         rival = Min()(known, slots.least(weighted, build.mul(eligible, negated(equal(self.labels, label)))))
         lead = build.sub(Log2()(build.add(rival, 1)), Log2()(build.add(own, 1)))
-        gain = build.shift(build.mul(lead, MOST_CONFIDENCE - LEAST_CONFIDENCE), LOG_ONE.bit_length() - 1)
+        gain = build.shift(build.mul(lead, MOST_CONFIDENCE - LEAST_CONFIDENCE), slots.LOG_BITS)
         percent = build.clamp(build.add(gain, LEAST_CONFIDENCE), LEAST_CONFIDENCE, MOST_CONFIDENCE)
         overrules = build.mul(wins, negated(equal(label, trained["prediction"])))
         confidence = Max()(

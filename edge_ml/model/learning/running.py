@@ -1,73 +1,93 @@
-"""A running centre and spread (the mean absolute deviation) for each of some values, in fixed point."""
+"""A running centre and spread (the mean absolute deviation) for each of some values, in fixed point.
 
-from dataclasses import dataclass
-from typing import NamedTuple
+A spread is kept as its logarithm, so a z-score needs no division. It grows or shrinks until the mean z-score is 1.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from edge_ml.ir import Ints, Node, build
-from edge_ml.ir.ops.elementwise import Abs, Max, Min
-from edge_ml.model.learning.flags import above, negated
+from edge_ml.ir.ops.elementwise import LOG_ONE, Abs, Log2, Max
+from edge_ml.model.learning.flags import above
 from edge_ml.model.learning.memory import WORD, field
-from edge_ml.model.learning.slots import Slot, weight_bits
+from edge_ml.model.learning.slots import LOG_BITS, MOST_WEIGHT_BITS, Slot, weight_bits
 
-FRACTION_BITS = 13
+FRACTION_BITS = 11
+"""Of a centre. They take a second word, without which a mean would stop moving after a few dozen windows."""
 ONE = 2**FRACTION_BITS
-WIDEST = 2**26
-"""A spread of an eighth of a word's range."""
-GLITCH_SPREADS = 8
-"""An error counts as no more than so many spreads, so that one absurd reading does not blind a detector (Huber)."""
-NARROWEST_SHARE = 8
-"""A spread stays above the usual one divided by this. A value that stood still while it was learned may yet move."""
+WIDTH_BITS = 3
+"""A width has so many more bits than `Log2` gives, for the same reason."""
+WIDTH_ONE = LOG_ONE * 2**WIDTH_BITS
+NARROWEST = -3 * WIDTH_ONE
+"""An eighth of the usual spread. A value that stood still while it was learned may yet move."""
+GLITCH_OCTAVES = 3
+"""An error counts as no more than 2^3 spreads, so that one absurd reading does not blind a detector (as Huber's)."""
+LEAST_WIDTH_WEIGHT_BITS = 2
+"""No window has more than a quarter's weight in a width, which would else overshoot."""
+
+Z_ONE = 64
+Z_STEP_BITS = 4
+Z_LOGS = np.arange(-4 * LOG_ONE, 6 * LOG_ONE + 1, 2**Z_STEP_BITS)
+Z_TABLE = np.append(0, Z_ONE * 2 ** (Z_LOGS[1:] / LOG_ONE))
+"""A z-score counts as 0 below 1/16, and saturates at 64."""
 
 
-class Wide(NamedTuple):
-    """Numbers that take two words each."""
-
-    whole: Node
-    fraction: Node
-
-    @staticmethod
-    def named(name: str, rows: int, columns: int) -> "Wide":
-        return Wide(field(name, rows, columns), field(f"{name}_fractions", rows, columns))
-
-    def value(self, slot: Slot | None) -> Node:
-        """Of one slot, or of all."""
-        whole, fraction = map(slot.row_of, self) if slot else self
-        return build.add(build.mul(whole, ONE), fraction)
-
-    def holding(self, value: Node) -> dict[Node, Node]:
-        whole = build.clamp(build.shift(value, FRACTION_BITS), *WORD)
-        return {self.whole: whole, self.fraction: build.clamp(build.sub(value, build.mul(whole, ONE)), *WORD)}
+def z_scores(logs: Node, less: Ints | int = 0) -> Node:
+    """From their logarithms, as `Log2` gives them."""
+    index = build.shift(build.sub(logs, less + Z_LOGS[0]), Z_STEP_BITS)
+    return build.lookup(Z_TABLE, build.clamp(index, 0, len(Z_TABLE) - 1)).named("z_score")
 
 
-@dataclass(frozen=True, eq=False)
+def log_of(spreads: ArrayLike) -> Ints:
+    """Spreads in the values' own units, as `Running` takes them."""
+    return build.ints(LOG_ONE * np.log2(np.multiply(spreads, ONE)))
+
+
 class Running:
-    centre: Wide
-    widening: Wide
-    """The spread less the usual one, so that an empty memory starts from that."""
-    usual_spread: Ints
+    """Of the row `x`. The fields, and what follows from them, have a row for each slot."""
 
-    @staticmethod
-    def named(name: str, slots: int, usual_spread: Ints) -> "Running":
-        shape = slots, len(usual_spread)
-        return Running(Wide.named(f"{name}_centres", *shape), Wide.named(f"{name}_spreads", *shape), usual_spread)
+    def __init__(self, name: str, x: Node, slots: int, usual_spreads: Ints) -> None:
+        self.x = x
+        self.usual_spreads = usual_spreads
+        self.centres = field(f"{name}_centres", slots, x.size)
+        self.fractions = field(f"{name}_fractions", slots, x.size)
+        self.widths = field(f"{name}_widths", slots, x.size)
+        """The logarithm of each spread over the usual one, so that an empty memory starts from that."""
 
-    def spread(self, slot: Slot | None = None) -> Node:
-        narrowest = build.constant(-(-self.usual_spread // NARROWEST_SHARE))
-        return build.clamp(Max()(build.add(self.widening.value(slot), self.usual_spread), narrowest), 1, WIDEST)
+    @cached_property
+    def log_widths(self) -> Node:
+        return build.shift(self.widths, WIDTH_BITS)
 
-    def error(self, x: Node, slot: Slot | None = None) -> Node:
-        return build.sub(build.mul(x, ONE), self.centre.value(slot))
+    @cached_property
+    def errors(self) -> Node:
+        return build.sub(build.mul(build.sub(self.x, self.centres), ONE), self.fractions).named("error")
 
-    def after(self, x: Node, count: Node, slot: Slot | None = None, applies: Node | None = None) -> dict[Node, Node]:
-        """Each field's next row, when x follows `count` others. Where the flag `applies` is 0, they do not move."""
-        spread = self.spread(slot).named("spread")
+    @cached_property
+    def logs(self) -> Node:
+        """Of each error over its spread."""
+        log_errors = Log2()(build.add(Abs()(self.errors), 1))
+        return build.sub(build.sub(log_errors, self.log_widths), self.usual_spreads).named("log_z_score")
+
+    def after(self, count: Node, slot: Slot, applies: Node | None = None) -> dict[Node, Node]:
+        """Each field's next row, when x follows `count` others. Where the flag `applies` is 0, they stay."""
+        error, logs = slot.row_of(self.errors), slot.row_of(self.logs)
         follows = above(count, 0)  # the first sets the centre, and tells nothing of the spread
-        most = Max()(build.mul(spread, GLITCH_SPREADS), build.mul(negated(follows), WORD[1] * ONE))
-        error = Max()(Min()(self.error(x, slot), most), build.mul(most, -1)).named("error")
-        surprise = build.mul(build.sub(Abs()(error), spread), follows)
-        if applies:
-            error, surprise = build.mul(error, applies), build.mul(surprise, applies)
         bits = weight_bits(count)
-        centre = build.add(self.centre.value(slot), build.shift(error, bits)).named("next_centre")
-        widening = build.sub(build.add(spread, build.shift(surprise, bits)), self.usual_spread).named("next_spread")
-        return self.centre.holding(centre) | self.widening.holding(widening)
+
+        too_far = build.clamp(build.shift(build.sub(logs, GLITCH_OCTAVES * LOG_ONE), LOG_BITS), 0, MOST_WEIGHT_BITS)
+        move = build.shift(error, build.add(bits, build.mul(too_far, follows)))
+        beyond_x = build.sub(build.mul(move, applies) if applies else move, error).named("next_centre")
+        whole = build.shift(beyond_x, FRACTION_BITS)
+
+        # A spread times 1 + weight × (z - 1) has a logarithm that is greater by about weight × (z - 1) / ln 2.
+        surprise = build.sub(z_scores(build.minimum(logs, GLITCH_OCTAVES * LOG_ONE)), Z_ONE)
+        gain = build.mul(build.mul(follows, applies) if applies else follows, WIDTH_ONE / math.log(2) / Z_ONE)
+        growth = build.shift(build.mul(surprise, gain), Max()(bits, build.constant(LEAST_WIDTH_WEIGHT_BITS)))
+        return {
+            self.centres: build.clamp(build.add(self.x, whole), *WORD),
+            self.fractions: build.clamp(build.sub(beyond_x, build.mul(whole, ONE)), *WORD),
+            self.widths: build.clamp(build.add(slot.row_of(self.widths), growth), NARROWEST, WORD[1]),
+        }

@@ -1,6 +1,6 @@
 """The ranges of the windows that a memory learned, and the range guard's limits that follow from them."""
 
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -22,14 +22,14 @@ class Extremes:
 
     def __init__(self, name: str, measure: Node) -> None:
         self.bits = max(0, int(measure.bounds.peak.max() - 1).bit_length() - UNIT_BITS)
-        units = build.shift(measure, self.bits)
         lows, highs = (field(f"{end}_{name}", *measure.shape) for end in ("least", "greatest"))
         self.low = build.sub(build.constant(NOTHING - 1), lows)
         self.high = build.sub(highs, NOTHING - 1)
         """Both lie a unit outside what was seen, for the rounding."""
+        units = partial(build.shift, measure, self.bits)  # made anew for each use, so that the C stores none
         self.updates = {
-            lows: build.clamp(Max()(lows, build.sub(build.constant(NOTHING), units)), *WORD),
-            highs: build.clamp(Max()(highs, build.add(units, NOTHING)), *WORD),
+            lows: build.clamp(Max()(lows, build.sub(build.constant(NOTHING), units())), *WORD),
+            highs: build.clamp(Max()(highs, build.add(units(), NOTHING)), *WORD),
         }
 
     def whole(self, units: Node) -> Node:

@@ -17,6 +17,8 @@ NEVER = 2**30
 """Farther than any distance."""
 MOST_COUNTED = WORD[1] - 1
 """Beyond so many windows, a running mean is a moving one."""
+MOST_WEIGHT_BITS = MOST_COUNTED.bit_length()
+LOG_BITS = LOG_ONE.bit_length() - 1
 
 
 class Slot(NamedTuple):
@@ -42,7 +44,7 @@ def counted(counts: Node) -> Node:
 
 def weight_bits(count: Node) -> Node:
     """After `count` windows the next has the weight 1 / (count + 1). A shift by the nearest power of two gives it."""
-    return build.shift(Log2()(build.add(counted(count), 1)), LOG_ONE.bit_length() - 1).named("weight")
+    return build.shift(Log2()(build.add(counted(count), 1)), LOG_BITS).named("weight")
 
 
 def among(distances: Node, eligible: Node) -> Node:

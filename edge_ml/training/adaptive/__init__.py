@@ -23,6 +23,7 @@ from edge_ml.training.recipe import Recipe
 MOST_EXAMPLES = 6000
 """A classifier's space is fitted on no more."""
 WORDS_OF_A_FEATURE = 4
+"""In each state, with room for the ranges."""
 
 
 def feature_row(model: Model) -> Node:

@@ -9,10 +9,10 @@ from edge_ml.data import Examples
 from edge_ml.ir import Floats, Ints, Node, build, evaluate
 from edge_ml.ir.ops.elementwise import LOG_ONE
 from edge_ml.model import Model
-from edge_ml.model.learning.baseline import FEATURE_LIMIT, MARGIN_BITS, SETTLED, WINDOWS_NEEDED, Z_ONE, Baseline
+from edge_ml.model.learning.baseline import FEATURE_LIMIT, MARGIN_BITS, SETTLED, WINDOWS_NEEDED, Baseline
 from edge_ml.model.learning.learner import Learner, Observed
-from edge_ml.model.learning.memory import MOST_WORDS, Words
-from edge_ml.model.learning.running import ONE, WIDEST
+from edge_ml.model.learning.memory import MOST_WORDS, WORD, Words
+from edge_ml.model.learning.running import Z_ONE, log_of, z_scores
 from edge_ml.quantize.counts import HEADROOM
 from edge_ml.quantize.value import SAFE
 from edge_ml.training.recipe import Recipe
@@ -66,7 +66,7 @@ def in_words(row: Node, machines: list[Ints]) -> Node:
     spare_bits = np.floor(np.log2(usual_spreads(machines) / STEPS_IN_A_SPREAD))
     bits = np.maximum(least_bits, spare_bits).clip(0, bits_to_fit)
     shifted = build.shift(build.sub(build.clamp(row, -SAFE - 1, SAFE + 1), centre), bits)
-    return build.clamp(shifted, -FEATURE_LIMIT, FEATURE_LIMIT).named("space")
+    return row if shifted is row else build.clamp(shifted, *WORD).named("space")
 
 
 class Trial:
@@ -114,10 +114,10 @@ def states_of(model: Model, way: Baseline, machines: list[Ints]) -> tuple[int, l
     return int(np.median(shown)), runs
 
 
-def allowances_for(z_scores: Floats) -> Ints:
+def allowances_for(z: Floats) -> Ints:
     """Features that drift, such as temperatures, count for less. They would else raise the threshold for all."""
     ratios = [
-        np.quantile(z_scores, share, axis=0) * MEAN_DEVIATION / NORMAL.inv_cdf((1 + share) / 2) / leeway
+        np.quantile(z, share, axis=0) * MEAN_DEVIATION / NORMAL.inv_cdf((1 + share) / 2) / leeway
         for share, leeway in TAILS.items()
     ]
     return build.ints(LOG_ONE * np.log2(np.max(ratios, axis=0).clip(1, MOST_ALLOWANCE)))
@@ -127,7 +127,7 @@ def fit_baseline(model: Model, row: Node, machines: list[Ints], recipe: Recipe) 
     """`machines` has the row's integers on each machine's normal windows."""
     space = in_words(row, machines)
     machines = [evaluate([space], {row: rows[:, None]})[0][:, 0] for rows in machines]
-    spreads = build.ints((usual_spreads(machines) * ONE).clip(max=WIDEST))
+    spreads = log_of(usual_spreads(machines))
     way = Baseline(space, slots=1, spreads=spreads, allowances=np.zeros_like(spreads), margin=0)
 
     fitting = MOST_WORDS // way.graphs(model, model.graph).layout.words
@@ -136,10 +136,9 @@ def fit_baseline(model: Model, row: Node, machines: list[Ints], recipe: Recipe) 
     least, most = np.multiply(MARGIN_RANGE, max(0, NORMAL.inv_cdf(1 - recipe.false_alarms)) / MEAN_DEVIATION)
     margin = least
     if runs := [run for run in runs if len(run) >= SHORTEST_TRIAL]:
-        z_scores = Trial(model, way).later(runs, {"z": way.z_scores})["z"]
-        way = replace(way, allowances=allowances_for(z_scores / Z_ONE))
-        wanted = {"error": way.scores.error(way.distances), "spread": way.scores.spread()}
-        later = Trial(model, way).later(runs, wanted)
-        margin = np.quantile(later["error"] / later["spread"], 1 - recipe.false_alarms).clip(least, most)
+        later = Trial(model, way).later(runs, {"z": way.z_scores})
+        way = replace(way, allowances=allowances_for(later["z"] / Z_ONE))
+        later = Trial(model, way).later(runs, {"error": way.scores.errors, "z": z_scores(way.scores.logs)})
+        margin = np.quantile(np.sign(later["error"]) * later["z"] / Z_ONE, 1 - recipe.false_alarms).clip(least, most)
     slots = recipe.slots or min(max(1, states, named), MOST_FOUND_STATES, fitting)
     return replace(way, slots=slots, margin=round(margin * 2**MARGIN_BITS))
