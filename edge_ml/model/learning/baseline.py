@@ -26,11 +26,13 @@ from edge_ml.model.tasks import Task
 
 MOST_STATES = 8
 SETTLED = 8
-"""A state with fewer windows takes any that is nearest to it, and has no say in an answer."""
+"""A state with fewer windows has no say in an answer."""
 WINDOWS_NEEDED = 32
 """In one state. Each further state needs `SETTLED` more."""
-NEW_STATE_FACTOR = 4
-"""A window starts a state if it scores so many times the usual score in all others."""
+NEW_STATE_FACTOR = 3
+"""A window starts a state if it scores so many times the threshold in all others."""
+YOUNG_REACH = 16
+"""Or more than this in those of few windows, whose spreads and scores are still a guess."""
 FEATURE_LIMIT = WORD[1]
 
 SQUARES_BITS = 29
@@ -116,10 +118,13 @@ class Baseline:
     def graphs(self, interface: Interface, trained: Graph) -> Graphs:
         counts, settled = slots.counted(self.counts), self.settled
         scored = Sum(0)(build.clamp(build.sub(counts, SETTLED), 0, WORD[1])).named("windows_scored")
-        usual = build.clamp(self.scores.centres, round(LEAST_THRESHOLD / self.score_step), WORD[1])
-        too_far = build.mul(settled, above(self.distances, build.mul(usual, NEW_STATE_FACTOR)))
-        accepts = Max()(build.mul(above(counts, 0), negated(too_far)), slots.all_taken(counts)).named("accepts")
-        slot = slots.slot_for(self.distances, accepts, counts)
+        threshold = self.threshold()
+        is_known = above(counts, 2 * SETTLED - 1)
+        reach = choice(is_known, build.mul(threshold, NEW_STATE_FACTOR), build.constant(YOUNG_REACH / self.score_step))
+        too_far = above(self.distances, reach)
+        # With no slot free, a state that has not settled gives way before one that has: it may be a glitch's.
+        ranks = build.add(slots.ranks_of(counts, negated(too_far)), build.mul(settled, too_far))
+        slot = slots.slot_for(self.distances, ranks.named("ranks"))
         count = slot.row_of(counts)
         is_scored = slot.row_of(settled)
 
@@ -132,7 +137,7 @@ class Baseline:
         if interface.contract.window > 1:  # a single row's features saturate where its counts do, or before
             clipped = Max()(clipped, saturates(interface.contract, trained.input))
 
-        both = build.concat([self.score, build.add(self.threshold(), 1)], axis=1).named("score_and_threshold")
+        both = build.concat([self.score, build.add(threshold, 1)], axis=1).named("score_and_threshold")
         return Graphs(
             updates=updates | seen.updates,
             slot=slot.number,

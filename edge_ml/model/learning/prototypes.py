@@ -129,9 +129,9 @@ class Prototypes:
     def graphs(self, interface: Interface, trained: Graph) -> Graphs:
         room = len(interface.labels) + self.slots
         label = build.clamp(LABEL, -1, room)
-        has_label = build.mul(above(self.counts, 0), equal(self.labels, label))
-        accepts = build.mul(has_label, negated(build.mul(self.settled, self.too_far))).named("accepts")
-        slot = slots.slot_for(self.squares, accepts, self.counts)
+        accepts = build.mul(equal(self.labels, label), negated(build.mul(self.settled, self.too_far)))
+        ranks = slots.ranks_of(self.counts, accepts).named("ranks")
+        slot = slots.slot_for(self.distances, ranks)
         count = slots.counted(slot.row_of(self.counts))
         centre, radius = slot.row_of(self.centres), slot.row_of(self.radii)
         error = build.sub(build.mul(self.space, 2**FRACTION_BITS), centre)
@@ -145,7 +145,7 @@ class Prototypes:
             self.radii: build.clamp(radius, *WORD).named("next_radius"),
             self.centres: build.clamp(centre, *WORD).named("next_prototype"),
         }
-        no_slot = build.mul(negated(Greatest(0)(accepts)), slots.all_taken(self.counts))
+        no_slot = above(Least(0)(ranks), slots.FREE)
         full = Max()(no_slot, negated(equal(label, build.clamp(label, 0, room - 1))))
 
         require(interface.guard, "it has no range guard")

@@ -74,8 +74,9 @@ class Running:
     def after(self, count: Node, slot: Slot, applies: Node | None = None) -> dict[Node, Node]:
         """Each field's next row, when x follows `count` others. Where the flag `applies` is 0, they stay."""
         error, logs = slot.row_of(self.errors), slot.row_of(self.logs)
-        follows = above(count, 0)  # the first sets the centre, and tells nothing of the spread
-        bits = weight_bits(count)
+        follows = above(count, 1)  # the first is often a sensor's start-up, so the second sets the centre anew
+        # Twice a plain mean's weight makes each value count by its number, so that a start-up fades as 1 / count².
+        bits = build.clamp(build.sub(weight_bits(count), 1), 0, MOST_WEIGHT_BITS)
 
         too_far = build.clamp(build.shift(build.sub(logs, GLITCH_OCTAVES * LOG_ONE), LOG_BITS), 0, MOST_WEIGHT_BITS)
         move = build.shift(error, build.add(bits, build.mul(too_far, follows)))

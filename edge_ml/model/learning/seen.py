@@ -63,6 +63,7 @@ class Seen:
         bottom, top = contract.limits
         least = Max()(sums.whole(build.sub(sums.low, margin)), build.constant((bottom + 1) * contract.window))
         greatest = build.minimum(sums.whole(build.add(sums.high, margin)), (top - 1) * contract.window)
-        least_sums = Min()(least, sums.whole(sums.low))
-        greatest_sums = Max()(greatest, sums.whole(sums.high))
+        lowest, highest = bottom * contract.window, top * contract.window
+        least_sums = build.clamp(Min()(least, sums.whole(sums.low)), lowest, highest - 1)
+        greatest_sums = build.clamp(Max()(greatest, sums.whole(sums.high)), lowest + 1, highest)
         return Limits(least_sums, greatest_sums, least_swings, greatest_swings)

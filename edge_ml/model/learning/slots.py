@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_ml.ir import Node, build
 from edge_ml.ir.ops.elementwise import LOG_ONE, Log2, Max
-from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.ir.ops.reductions import Argmax, Least, Sum
 from edge_ml.model.learning.flags import above, choice, equal, negated
 from edge_ml.model.learning.memory import WORD
 
@@ -17,6 +17,8 @@ NEVER = 2**30
 """Farther than any distance."""
 MOST_COUNTED = WORD[1] - 1
 """Beyond so many windows, a running mean is a moving one."""
+ACCEPTS, FREE, REFUSES = range(3)
+"""The ranks of slots for a window."""
 MOST_WEIGHT_BITS = MOST_COUNTED.bit_length()
 LOG_BITS = LOG_ONE.bit_length() - 1
 
@@ -60,16 +62,12 @@ def nearest(distances: Node, eligible: Node) -> Node:
     return Argmax(0)(build.mul(among(distances, eligible), -1)).named("nearest_slot")
 
 
-def first_free(counts: Node) -> Node:
-    """Slots are taken in order."""
-    return Sum(0)(above(counts, 0)).named("slots_taken")
+def ranks_of(counts: Node, accepts: Node) -> Node:
+    """The flag `accepts` counts only for slots that are in use."""
+    return choice(above(counts, 0), choice(accepts, ACCEPTS, build.constant(REFUSES)), build.constant(FREE))
 
 
-def all_taken(counts: Node) -> Node:
-    return above(first_free(counts), counts.shape[0] - 1)
-
-
-def slot_for(distances: Node, accepts: Node, counts: Node) -> Slot:
-    """The nearest of the slots that accept the window, or else the first that is free."""
-    number = choice(Greatest(0)(accepts), nearest(distances, accepts), first_free(counts))
-    return Slot.numbered(number.named("slot"), counts.shape[0])
+def slot_for(distances: Node, ranks: Node) -> Slot:
+    """Of the slots of the lowest rank, the nearest. A distance fits a word."""
+    keys = build.add(build.mul(ranks, WORD[1] + 1), distances)
+    return Slot.numbered(Argmax(0)(build.mul(keys, -1)).named("slot"), distances.shape[0])

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 MOST_REFUSED = 0.25
 """If a greater share of a label's windows cannot be learned, no model is made."""
+NEEDED_FOR_NORMAL = f"{baseline.WINDOWS_NEEDED} windows, and {baseline.SETTLED} more for each further operating state"
 OUTDATED = ("validation", "testing", "search", "cost", "options", "float_agreement")
 """The facts that no longer hold."""
 
@@ -45,7 +46,7 @@ def numbered(known: Sequence[Label], taught: Iterable[Label]) -> tuple[Ints, tup
     return np.array([indices[key] for key in keys], np.int64), tuple(labels.values())
 
 
-def check_steps(statuses: Ints, what: str, needed: int, slots: int) -> None:
+def check_steps(statuses: Ints, what: str, needed: str, slots: int) -> None:
     """For the windows of one label."""
     causes = {
         Status.MEMORY_FULL: f"found no room, as the memory is full. Train with more than --slots {slots}",
@@ -59,7 +60,7 @@ def check_steps(statuses: Ints, what: str, needed: int, slots: int) -> None:
         if refused:
             log.warning(problem)
     if Status.ENOUGH not in statuses:
-        raise InputError(f"Learning {what} takes {needed} windows or more, and {len(statuses):,} were too few.")
+        raise InputError(f"Learning {what} takes {needed}, and the {len(statuses):,} here are too few.")
 
 
 def frozen(learner: Learner, memory: Words) -> dict[str, Node]:
@@ -151,9 +152,11 @@ def taught(model: "Model", counts: NDArray[Any], y: ArrayLike | None) -> "Model"
     slots = model.learning.slots
     for index in dict.fromkeys(indices.tolist()):
         if y is None:
-            check_steps(statuses, "normal", baseline.WINDOWS_NEEDED, slots)
+            check_steps(statuses, "normal", NEEDED_FOR_NORMAL, slots)
         else:
-            check_steps(statuses[indices == index], f'"{labels[index]}"', prototypes.WINDOWS_NEEDED, slots)
+            check_steps(
+                statuses[indices == index], f'"{labels[index]}"', f"{prototypes.WINDOWS_NEEDED} windows alike", slots
+            )
 
     batches = np.array_split(counts, 1 + counts.size // BATCH_ELEMENTS)
     ranges = np.reshape(training_ranges(contract, map(contract.reals, batches), indices), (-1, 2))

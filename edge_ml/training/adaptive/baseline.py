@@ -22,7 +22,7 @@ MOST_WINDOWS = 400
 """Of each machine, evenly over its time."""
 MOST_FOUND_STATES = 4
 SHORTEST_TRIAL = WINDOWS_NEEDED + 16
-STEPS_IN_A_SPREAD = 4
+STEPS_IN_A_SPREAD = 2
 """A feature that has more bits than a word is cut to no fewer steps than this."""
 
 NORMAL = NormalDist()
@@ -49,11 +49,10 @@ def machines_in(normal: Examples) -> list[Examples]:
 
 
 def usual_spreads(machines: list[Ints]) -> Floats:
-    """Within short blocks, so that neither drift nor a change of state counts. At least one step."""
-    blocks = [block for rows in machines for block in np.array_split(rows, max(1, len(rows) // WINDOWS_NEEDED))]
-    spreads = np.array([np.abs(block - block.mean(axis=0)).mean(axis=0) for block in blocks])
-    rarely_moving = spreads.mean(axis=0) / 4  # has a median of 0
-    return np.asarray(np.maximum(np.median(spreads, axis=0), rarely_moving).clip(min=1))
+    """From one window to the next, so that neither drift nor a change of state counts. At least one step."""
+    changes = np.concatenate([np.abs(np.diff(rows, axis=0)) for rows in machines]) / 2**0.5
+    rarely_moving = changes.mean(axis=0) / 4  # has a median of 0
+    return np.asarray(np.maximum(np.median(changes, axis=0), rarely_moving).clip(min=1))
 
 
 def in_words(row: Node, machines: list[Ints]) -> Node:
@@ -80,7 +79,7 @@ class Trial:
     def observed(self, features: Ints) -> Observed:
         """The window itself only goes into the ranges, which do not matter here."""
         blank = np.broadcast_to(np.int16(0), (len(features), *self.window.shape))
-        return {self.way.space: features[:, None], self.window: blank}
+        return {self.window: blank} | {self.way.space: features[:, None]}  # the two may be one node
 
     def learn(self, runs: list[Ints]) -> tuple[Words, list[Ints]]:
         """Returns the memories, and for each run the slot that took each window."""
@@ -128,17 +127,16 @@ def fit_baseline(model: Model, row: Node, machines: list[Ints], recipe: Recipe) 
     space = in_words(row, machines)
     machines = [evaluate([space], {row: rows[:, None]})[0][:, 0] for rows in machines]
     spreads = log_of(usual_spreads(machines))
-    way = Baseline(space, slots=1, spreads=spreads, allowances=np.zeros_like(spreads), margin=0)
+    least, most = np.multiply(MARGIN_RANGE, max(0, NORMAL.inv_cdf(1 - recipe.false_alarms)) / MEAN_DEVIATION)
+    way = Baseline(space, 1, spreads, allowances=np.zeros_like(spreads), margin=round(least * 2**MARGIN_BITS))
 
     fitting = MOST_WORDS // way.graphs(model, model.graph).layout.words
     states, runs = states_of(model, way, machines) if fitting >= MOST_FOUND_STATES else (1, machines)
     named = len(model.facts["normal"])
-    least, most = np.multiply(MARGIN_RANGE, max(0, NORMAL.inv_cdf(1 - recipe.false_alarms)) / MEAN_DEVIATION)
-    margin = least
     if runs := [run for run in runs if len(run) >= SHORTEST_TRIAL]:
         later = Trial(model, way).later(runs, {"z": way.z_scores})
         way = replace(way, allowances=allowances_for(later["z"] / Z_ONE))
         later = Trial(model, way).later(runs, {"error": way.scores.errors, "z": z_scores(way.scores.logs)})
         margin = np.quantile(np.sign(later["error"]) * later["z"] / Z_ONE, 1 - recipe.false_alarms).clip(least, most)
-    slots = recipe.slots or min(max(1, states, named), MOST_FOUND_STATES, fitting)
-    return replace(way, slots=slots, margin=round(margin * 2**MARGIN_BITS))
+        way = replace(way, margin=round(margin * 2**MARGIN_BITS))
+    return replace(way, slots=recipe.slots or min(max(1, states, named), MOST_FOUND_STATES, fitting))
