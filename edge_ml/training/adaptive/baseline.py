@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from edge_ml.data import Examples
-from edge_ml.ir import Floats, Ints, Node, build, evaluate
+from edge_ml.ir import Floats, Ints, Node, Outputs, build, evaluate
 from edge_ml.ir.ops.elementwise import LOG_ONE
 from edge_ml.model import Model
 from edge_ml.model.learning.baseline import FEATURE_LIMIT, MARGIN_BITS, SETTLED, WINDOWS_NEEDED, Baseline
@@ -96,13 +96,14 @@ class Trial:
                 slots[number][at] = slot
         return memories, slots
 
-    def later(self, runs: list[Ints], wanted: dict[str, Node]) -> dict[str, Ints]:
-        """Each run's first half is learned. Returns the wanted nodes on all the windows of the second halves."""
+    def later(self, runs: list[Ints], wanted: dict[str, Node]) -> list[Outputs]:
+        """Each run's first half is learned. Returns, for each, the wanted nodes on the windows of its second half."""
         halves = [np.split(run, [max(WINDOWS_NEEDED, len(run) // 2)]) for run in runs]
         memories, _ = self.learn([first for first, _ in halves])
-        rests = [rest for _, rest in halves]
-        repeated = np.repeat(memories, list(map(len, rests)), axis=0)
-        return self.learner.values(wanted, repeated, self.observed(np.concatenate(rests)))
+        return [
+            self.learner.values(wanted, np.tile(memory, (len(rest), 1)), self.observed(rest))
+            for memory, (_, rest) in zip(memories, halves, strict=True)
+        ]
 
 
 def states_of(model: Model, way: Baseline, machines: list[Ints]) -> tuple[int, list[Ints]]:
@@ -135,8 +136,10 @@ def fit_baseline(model: Model, row: Node, machines: list[Ints], recipe: Recipe) 
     named = len(model.facts["normal"])
     if runs := [run for run in runs if len(run) >= SHORTEST_TRIAL]:
         later = Trial(model, way).later(runs, {"z": way.z_scores})
-        way = replace(way, allowances=allowances_for(later["z"] / Z_ONE))
+        way = replace(way, allowances=allowances_for(np.concatenate([each["z"] for each in later]) / Z_ONE))
         later = Trial(model, way).later(runs, {"error": way.scores.errors, "z": z_scores(way.scores.logs)})
-        margin = np.quantile(np.sign(later["error"]) * later["z"] / Z_ONE, 1 - recipe.false_alarms).clip(least, most)
+        # The median machine's, since one that wanders off would else raise the threshold of all.
+        margins = [np.quantile(np.sign(each["error"]) * each["z"] / Z_ONE, 1 - recipe.false_alarms) for each in later]
+        margin = np.median(margins).clip(least, most)
         way = replace(way, margin=round(margin * 2**MARGIN_BITS))
     return replace(way, slots=recipe.slots or min(max(1, states, named), MOST_FOUND_STATES, fitting))
