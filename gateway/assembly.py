@@ -11,7 +11,7 @@ from gateway.storage.journal import Journal
 from gateway.storage.model_store import Loaded, ModelStore
 from gateway.storage.state_folder import state_folder
 from gateway.streams.routes import Route
-from gateway.updates.swapping import Swapper, resume
+from gateway.updates.swapping import Swapper, log_memories, resume
 
 log = logging.getLogger(__name__)
 
@@ -48,5 +48,6 @@ def assemble(config: settings.Config) -> Gateway:
         gateway.extensions.append(StatusPage(gateway, str(config.status)))
     for route in routes:
         log.info("%s: model %s on the %s engine", route.name, route.runner.id[:12], route.runner.engine)
+        log_memories(route)
     log.info("State in %s", gateway.folder)
     return gateway

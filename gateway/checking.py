@@ -89,6 +89,7 @@ def describe_route(route: Route) -> Report:
         "decoder": route.settings.decoder,
         "channels": dict(zip(contract.names, route.settings.places(contract.names), strict=True)),
         "window": contract.window,
+        "learn": route.settings.learn,
     }
 
 

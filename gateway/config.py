@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from edge_ml.errors import InputError
+from edge_ml.model.learning.baseline import WINDOWS_NEEDED
 from edge_ml.settings import converted, read_toml
 from gateway.decoding import Decoding
 from gateway.mqtt import topics
@@ -28,6 +29,8 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     """Whether only events are published. By default they are for a model that was trained for events."""
     whole_messages: bool | None = None
     """Whether each message is windowed by itself. By default only Edge Impulse's are, as each is a recording."""
+    learn: int | None = None
+    """Each new device learns its own normal from so many windows."""
     engine: str = "auto"
     labels: list[str] | None = None
     """This and what follows are for a network that edge-ml did not make, whose channels are those of `channels`."""
@@ -44,6 +47,18 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
             self.whole_messages = self.decoder == "edge-impulse"
         topics.check_level(self.name)
         self.check_topics()
+        self.check_learning()
+
+    def check_learning(self) -> None:
+        if self.learn is None:
+            return
+        if self.learn < WINDOWS_NEEDED:
+            raise InputError(f"learn is {self.learn}, and a device needs {WINDOWS_NEEDED} windows or more to learn")
+        if topics.unshared(self.topic) != self.topic:
+            raise InputError(
+                f"learn does not go with {self.topic}, which deals one device's messages to several gateways. "
+                'Give each gateway a split, such as "1/2"'
+            )
 
     def check_topics(self) -> None:
         """Refuses a result topic that is not valid, and a route that would read its own results."""

@@ -151,16 +151,24 @@ class Gateway(Session):
                 for topic, payload, mid, dup, retained in inbox
                 if retained or not is_copy(topic, payload, now)
             ]
-        self.intake.take(inbox, time.time(), self.listening or time.time())
+        self.deal(inbox)
         if self.result_check.awaited:
             for topic, payload, _, _, _ in inbox:
                 self.result_check.heard(topic, payload)
-        for extension in self.extensions:
-            if not extension.filters:
-                continue
-            for topic, payload, _, _, retained in inbox:
-                if topic in extension.filters:
-                    self.attempt(extension.receive, topic, payload, retained)
+
+    def deal(self, inbox: list[MessageFields]) -> None:
+        """An extension gets its message after the samples that came before it, and before those that came after."""
+        arrived = time.time()
+        listening = self.listening or arrived
+        readers = {topic: extension for extension in self.extensions for topic in extension.filters}
+        first = 0
+        if readers:
+            for end, (topic, payload, _, _, retained) in enumerate(inbox, 1):
+                if topic in readers:
+                    self.intake.take(inbox[first:end], arrived, listening)
+                    self.attempt(readers[topic].receive, topic, payload, retained)
+                    first = end
+        self.intake.take(inbox[first:], arrived, listening)
 
     def commit(self, alive: bool, now: float) -> None:
         """Stores what was taken. Then acknowledges it, if the connection is `alive`: packet ids end with theirs."""

@@ -26,6 +26,15 @@ def deploy(
     rollback: Annotated[
         bool, Option("--rollback", help="Withdraw MODEL (a file, or its id): who runs it goes back to the one before.")
     ] = False,
+    relearn: Annotated[
+        str | None, Option(metavar="DEVICE", help="In place of MODEL: this device learns its normal again.")
+    ] = None,
+    relearn_all: Annotated[
+        bool, Option("--relearn-all", help="All devices learn again, but for those that were told to forget.")
+    ] = False,
+    forget: Annotated[
+        str | None, Option(metavar="DEVICE", help="This device forgets, and the trained model answers for it.")
+    ] = None,
     timeout: Annotated[float, Option(metavar="SECONDS", min=1, help="How long to wait for answers.")] = 60,
     serial: Annotated[
         int | None, Option(min=0, max=2**53, help="Must rise with each order. [default: the time in ms]")
@@ -34,27 +43,36 @@ def deploy(
     *,
     access: opt.Access,
 ) -> None:
-    """Sign a model, send it to running gateways, and wait for their answers. Exits 1 unless all take it."""
+    """Sign a model, or an order to learn or forget, and send it to running gateways. Exits 1 unless all take it."""
     from gateway.config import Access
     from gateway.updates import deploying, signing
 
-    if new_key and not (model or key):
+    wishes = sum([bool(model), relearn is not None, relearn_all, forget is not None])
+    if new_key and not (wishes or key):
         public = signing.make_keys(new_key)
         if json:
             return show.as_json({"private_key": str(new_key), "public_key": str(public)})
         return print(f"Keep {new_key} secret. Copy {public} to each gateway, and give it there as --update-key.")
-    if new_key or not (model and key):
-        raise InputError("Give a MODEL and a --key; with --rollback, the MODEL to withdraw. Or give --new-key alone.")
+    if new_key or not key or wishes != 1 or (rollback and not model):
+        raise InputError(
+            "Give a MODEL and a --key; with --rollback, the MODEL to withdraw. In place of a MODEL, give one of "
+            "--relearn, --relearn-all and --forget. Or give --new-key alone."
+        )
     if access.get("protocol", "5") not in ("3.1.1", "5"):
         raise InputError("--protocol is 3.1.1 or 5.")
     signer = signing.private_key(key)
-    order = deploying.order_for(model, rollback, route, serial)
+    if model:
+        order = deploying.order_for(model, rollback, route, serial)
+    elif forget is not None:
+        order = deploying.memory_order("forget", forget, route, serial)
+    else:
+        order = deploying.memory_order("relearn", relearn, route, serial)
     outcomes = deploying.deploy(Access(**access), order, signer, gateway or [], timeout)
     if json:
         show.as_json({"serial": order.serial, "gateways": outcomes})
     else:
         rows = [
-            [name, each["outcome"], (each["model"] or "")[:SHOWN_ID_DIGITS], each["reason"]]
+            [name, each["outcome"], (each["model"] or "")[:SHOWN_ID_DIGITS], each["reason"] or each.get("memories")]
             for name, each in outcomes.items()
         ]
         show.table(rows, ["gateway", "outcome", "runs", ""])

@@ -34,6 +34,10 @@ def gateway(
     events: Annotated[
         bool | None, Option("--events/--no-events", help="Publish only events. [default: for a model of events]")
     ] = None,
+    learn: Annotated[
+        int | None,
+        Option(metavar="N", help="Each new device learns its own normal from N windows. For an adaptive detector."),
+    ] = None,
     status: Annotated[
         str | None,
         Option(metavar="[HOST:]PORT", help="Serve a status page, /metrics and /health. A bare port is local."),
@@ -49,7 +53,7 @@ def gateway(
     layout: opt.Layout = None,
     rate: Annotated[float | None, Option(metavar="HZ", help="For your own network: its sample rate.")] = None,
     update_key: Annotated[
-        Path | None, Option(metavar="FILE.pub", help="Take models over MQTT that are signed for this public key.")
+        Path | None, Option(metavar="FILE.pub", help="Take orders over MQTT that are signed for this public key.")
     ] = None,
     check: Annotated[bool, Option("--check", help="Only check the settings, with no broker.")] = False,
     message: Annotated[
@@ -81,6 +85,7 @@ def gateway(
         smooth=smooth,
         on_change=on_change,
         events=events,
+        learn=learn,
         engine=engine,
         window=window,
         hop=hop,

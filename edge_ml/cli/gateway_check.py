@@ -38,6 +38,9 @@ def outcome_lines(outcome: dict[str, Any]) -> list[str]:
 def print_check(report: dict[str, Any]) -> None:
     rows = [[r["name"], r["topic"], r["decoder"], r["window"], show.names(r["channels"])] for r in report["routes"]]
     show.table(rows, ["route", "topic", "decoder", "window", "channels"])
+    for route in report["routes"]:
+        if route["learn"]:
+            print(f"On {route['name']}, each new device learns its normal from its first {route['learn']:,} windows.")
     for message in report["messages"]:
         print(f"\n{show.plain(message['topic'])}")
         if not message["routes"]:

@@ -21,6 +21,7 @@ from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
 from edge_ml.ir import Graph, Outputs
 from edge_ml.ir.graph import Engine
 from edge_ml.model import Channel, Contract, Interface, Model, Task, load
+from edge_ml.model.learning.learner import Learner
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class Runner(NamedTuple):
     id: str
     engine: str
     run: Callable[[NDArray[Any]], Outputs]
+    learner: Learner | None = None
+    """Only from `with_learner`."""
 
     @classmethod
     def on_counts(cls, interface: Interface, model_id: str, name: str, engine: Engine) -> "Runner":
@@ -58,6 +61,12 @@ class Declaration:
     layout: str | None = None
 
 
+def check_engine(name: str, engine: Engine, graph: Graph, counts: NDArray[Any]) -> None:
+    actual, expected = engine(counts), graph.run(counts)
+    if not all(np.array_equal(actual[key], expected[key]) for key in expected):
+        raise InputError(f"The {name} engine fails this model's check vectors. Use --engine numpy.")
+
+
 def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
     """An engine that has passed the model's check vectors, and its name. `auto` is native where that builds."""
     if name == "auto":
@@ -69,10 +78,25 @@ def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
     if name not in ENGINES:
         raise InputError(f'There is no engine "{name}". Choose from auto, {", ".join(ENGINES)}.')
     engine = ENGINES[name](model.graph)
-    actual, expected = engine(model.check_counts), model.graph.run(model.check_counts)
-    if not all(np.array_equal(actual[key], expected[key]) for key in expected):
-        raise InputError(f"The {name} engine fails this model's check vectors. Use --engine numpy.")
+    check_engine(name, engine, model.graph, model.check_counts)
     return name, engine
+
+
+def with_learner(runner: Runner) -> Runner:
+    """The same runner, able to learn normal from windows with no labels. Its engine computes their features."""
+    model = runner.interface
+    if model.task is not Task.ANOMALY:
+        raise InputError(
+            f"Only an anomaly detector can learn without labels, and this model's task is {model.task}. "
+            "Train one with --task anomaly --adaptive, or do without learn."
+        )
+    if not isinstance(model, Model):
+        raise InputError("An ONNX or TFLite file holds only the trained model, and cannot learn. Use the .edgeml file.")
+    if not model.learning:
+        raise InputError("This model cannot learn. Train it again with --adaptive, or do without learn.")
+    learner = Learner(model.graph.input, model.learner.graphs, ENGINES[runner.engine])
+    check_engine(runner.engine, learner.engine, learner.observer, model.check_counts)
+    return runner._replace(learner=learner)
 
 
 def open_foreign(path: Path, form: str, declared: Declaration, rate: float | None) -> Runner:

@@ -8,6 +8,7 @@ from typing import Any
 from edge_ml.model import Task
 from gateway.service import Gateway
 from gateway.status.roll_call import standing_of
+from gateway.streams.memories import Phase
 from gateway.streams.roster import State, last_heard
 from gateway.streams.routes import Route
 
@@ -28,6 +29,7 @@ class DeviceTable:
     def __init__(self, gateway: Gateway, route: Route, drifting: dict[str, str]) -> None:
         """`drifting` names, for each device that drifts, the measure that is furthest out."""
         self.roster = route.roster
+        self.learning = route.learning
         self.now = route.roster.clock()
         self.streams = route.streams.copy()
         self.drifting = drifting
@@ -43,8 +45,14 @@ class DeviceTable:
         stream = self.streams.get(device)
         return stream.shown if stream else None
 
+    def phase(self, device: str) -> Phase | None:
+        return self.learning.memories.phase(device) if self.learning else None
+
     def is_anomalous(self, device: str) -> bool:
-        if self.anomaly_label is None or self.standings[device].state is not State.WORKING:
+        state = self.standings[device].state
+        # A bad fault takes a machine beyond the ranges that it learned, and is an anomaly all the same.
+        is_far_out = state is State.OUT_OF_RANGE and self.phase(device) is Phase.LEARNED
+        if self.anomaly_label is None or not (state is State.WORKING or is_far_out):
             return False
         result = self.result(device)
         return result is not None and result["prediction"] == self.anomaly_label
@@ -66,7 +74,7 @@ class DeviceTable:
         stream = self.streams.get(device)
         # An answer that was replayed from the journal is as old as its message.
         answered = min(entry.answered, stream.heard) if stream else 0.0
-        return {
+        row = {
             "name": device,
             "state": standing.state,
             "reason": standing.reason or None,
@@ -77,6 +85,10 @@ class DeviceTable:
             "anomalous": self.is_anomalous(device),
             "drift": self.drifting.get(device),
         }
+        if self.learning:
+            row["memory"] = self.phase(device)
+            row["progress"] = standing.progress._asdict() if standing.progress else None
+        return row
 
     def states(self) -> dict[str, int]:
         counts = Counter(standing.state for standing in self.standings.values())

@@ -11,6 +11,7 @@ from edge_ml.engines.runner import Runner
 from edge_ml.model.tasks import Task
 from gateway.mqtt import topics
 from gateway.service import Extension, Gateway
+from gateway.streams.learning import LEARNING
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def entities(runner: Runner, result: dict[str, Any]) -> list[Entity]:
             for label in labels
         ]
     if task is Task.ANOMALY:
-        state = "ON" if answer == labels[0] else "OFF"
+        state = {labels[0]: "ON", LEARNING: None}.get(answer, "OFF")  # None shows as unknown
         return [
             Entity("anomaly", "Anomaly", state, "binary_sensor", {"device_class": "problem"}),
             Entity("score", "Score", result.get("score"), options=NUMBER),

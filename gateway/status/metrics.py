@@ -43,6 +43,7 @@ class Metrics(Collector):
         model = gauge("model_info", "The model that a route runs.", "route", "model", "engine")
         devices = gauge("devices", "Devices that are remembered.", "route")
         states = gauge("device_states", "Devices in each state.", "route", "state")
+        memories = gauge("memories", "On a route that learns: devices by what they have learned.", "route", "memory")
         drifting = gauge("drifting_devices", "Devices whose windows keep outside the training ranges.", "route")
         outside = gauge("drift_ratio", "Recent windows outside the training range.", "route", "channel", "measure")
         for route, drift in self.monitor.drifts.copy().items():
@@ -57,8 +58,11 @@ class Metrics(Collector):
             devices.add_metric([name], len(route.streams))
             for state, count in DeviceTable(gateway, route, {}).states().items():
                 states.add_metric([name, state], count)
+            if route.learning:
+                for phase, count in route.learning.memories.census().items():
+                    memories.add_metric([name, phase], count)
             if len(drift.ranges):
                 drifting.add_metric([name], sum(device in route.streams for device in drift.drifting()))
             for row in drift.rows():
                 outside.add_metric([name, row["channel"], row["name"]], row["outside"])
-        yield from (events, messages, results, faults, skipped, model, devices, states, drifting, outside)
+        yield from (events, messages, results, faults, skipped, model, devices, states, memories, drifting, outside)

@@ -58,7 +58,15 @@ class Monitor:
         return self.drifts[route]
 
     def watch(self, route: Route, devices: list[str], windows: NDArray[np.float32]) -> None:
-        self.drift_of(route).watch(devices, windows)
+        if route.learning:  # a device with its own normal need not be like the training data
+            own = set(filter(route.learning.has_own_normal, devices))
+            if not own.isdisjoint(self.drifts[route].strays):  # its earlier windows would stay among the recent ones
+                self.drifts[route] = Drift(self.drifts[route].runner)
+            others = [at for at, device in enumerate(devices) if device not in own]
+            devices = [devices[at] for at in others]
+            windows = windows[others]
+        if devices:
+            self.drift_of(route).watch(devices, windows)
 
     def tick(self) -> None:
         self.health.tick()
@@ -91,6 +99,8 @@ class Monitor:
             "task": interface.task,
             "threshold": self.thresholds[route],
             "window": interface.contract.window,
+            "learn": route.settings.learn,
+            "memories": route.learning.memories.census() if route.learning else None,
             "counts": {key: route.counts[key] for key in TRAFFIC},
             "causes": [
                 {"cause": cause, "count": count, "fault": cause not in NOT_FAULTS, "meaning": meanings.get(cause)}

@@ -3,7 +3,7 @@
 
 const PAUSE_MS = 1000;
 const NOTABLE = 0.1; // of recent windows
-const STYLES = { rejected: "bad", "out of range": "bad", silent: "warn", "no window yet": "warn", working: "good" };
+const STYLES = { rejected: "bad", "out of range": "bad", silent: "warn", "no window yet": "warn", learning: "busy", working: "good" };
 let answeredAt = null;
 const byId = (id) => document.getElementById(id);
 const whole = (n) => n.toLocaleString("en");
@@ -56,7 +56,8 @@ function rangeBar({ training, recent, outside }) {
   return tag("div.range", bar("", training), bar(outside >= NOTABLE ? "bad" : "", recent));
 }
 
-function driftOf({ drift, drifting }) {
+function driftOf({ drift, drifting, learn }) {
+  if (learn && !drift?.windows) return [tag("p", "A device that learns is compared with its own normal, and not with the training data.")];
   if (!drift) return [tag("p", "Not known: this model file holds no summary of its training data. A .edgeml file from edge-ml train does.")];
   if (!drift.windows) return [tag("p", "No window has been completed yet.")];
   const far = drift.measures.some((row) => row.outside >= NOTABLE);
@@ -82,11 +83,20 @@ function causesOf({ causes }) {
   return [table("causes", ["Cause", "Since the start"], rows)];
 }
 
+function memoriesOf({ learn, memories }) {
+  const { learned, learning, other_model: stranded, no_memory: without } = memories;
+  const counts = [`${whole(learned)} learned`, `${whole(learning)} learning`, without && `${whole(without)} with no memory`];
+  return [
+    tag("p", `Each new device learns from ${counted(learn, "window")} · ${counts.filter(Boolean).join(" · ")}`),
+    stranded > 0 && tag("p.warn", `The trained model answers for ${counted(stranded, "device")} whose memory is another model's. Roll back, or use edge-ml deploy --relearn-all.`),
+  ];
+}
+
 function routeSection(route) {
   const { taken, results } = route.counts;
   const about = `${route.topic} · model ${route.model.slice(0, 12)} (${route.task}, ${route.engine}) · ${counted(taken, "message")} · ${counted(results, "result")}`;
   const halves = [tag("div", tag("h3", "Drift from the training data"), driftOf(route)), tag("div", tag("h3", "Rejections"), causesOf(route))];
-  return tag("section", tag("h2", route.name), tag("p", about), tag("div.halves", halves));
+  return tag("section", tag("h2", route.name), tag("p", about), route.learn && memoriesOf(route), tag("div.halves", halves));
 }
 
 function answer(prediction) {
@@ -97,19 +107,27 @@ function answer(prediction) {
 
 const ago = (seconds) => (seconds < 2 ? "now" : `${duration(seconds)} ago`);
 
-function resultOf({ result, state, anomalous }, { threshold }) {
+function resultOf({ result, state, anomalous }, route) {
   if (!result) return tag("span.soft", "none yet");
+  const threshold = result.threshold ?? route.threshold;
   const limit = threshold === null ? "" : `, threshold ${figure(threshold)}`;
   const sure = result.confidence == null ? "" : percent(result.confidence);
   const detail = result.score == null ? sure : `score ${figure(result.score)}${limit}`;
   const label = tag(anomalous ? "b.bad" : "b", answer(result.prediction));
-  return tag(state === "working" ? "span" : "span.old", label, " ", detail);
+  return tag(state === "working" || anomalous ? "span" : "span.old", label, " ", detail);
 }
 
-function reasonOf({ state, reason, drift, last_fault: fault, silent_seconds: silent }) {
+function progressBar({ windows, needed }) {
+  const done = tag("i");
+  done.style.width = percent(windows / needed);
+  return tag("div.progress", done);
+}
+
+function reasonOf({ state, reason, progress, drift, last_fault: fault, silent_seconds: silent }) {
   if (state === "silent" && silent !== null) return `last heard ${ago(silent)}: ${reason}`;
-  if (reason) return reason;
-  return [drift && tag("small.warn", `drift: ${drift}`), fault && tag("small", `last fault, ${ago(fault.seconds)}: ${fault.reason}`)];
+  if (progress) return [reason, progressBar(progress)];
+  if (reason && state !== "working") return reason;
+  return [reason, drift && tag("small.warn", `drift: ${drift}`), fault && tag("small", `last fault, ${ago(fault.seconds)}: ${fault.reason}`)];
 }
 
 function deviceTable(route, _, routes) {
@@ -202,9 +220,10 @@ function fill(id, ...nodes) {
 function stateCounts(routes) {
   const count = (of) => routes.reduce((total, route) => total + of(route), 0);
   const chip = (n, word, style) => tag(`span.${n ? style : "soft"}`, `${whole(n)} ${word}`);
+  const states = Object.entries(STYLES).filter(([state]) => state !== "learning" || routes.some((route) => route.learn));
   const drifting = count((route) => route.drifting);
   return [
-    ...Object.entries(STYLES).map(([state, style]) => chip(count((route) => route.states[state]), state, style)),
+    ...states.map(([state, style]) => chip(count((route) => route.states[state]), state, style)),
     routes.some((route) => route.task === "anomaly") && chip(count((route) => route.anomalous), "anomalous", "bad"),
     drifting > 0 && chip(drifting, "drifting", "warn"),
   ];

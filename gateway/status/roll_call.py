@@ -17,7 +17,8 @@ MAX_LOGGED = 100
 
 def standing_of(gateway: Gateway, route: Route, device: str, now: float) -> Standing:
     listening = gateway.listening if gateway.online else now
-    return route.roster.standing(device, route.streams.get(device), route.cadence, now, listening)
+    standing = route.roster.standing(device, route.streams.get(device), route.cadence, now, listening)
+    return route.learning.standing(device, standing) if route.learning else standing
 
 
 class RollCall(Extension):

@@ -22,6 +22,8 @@ MAX_TOPICS = 2000
 MAX_UNPROVEN = 200
 """Of those, the most for devices that have never had a result, as their names may be made up."""
 MESSAGES_PER_TICK = 10
+PROGRESS_STEPS = 10
+"""A learning device's state is published so many times on its way."""
 SAVE_SECONDS = 60
 SETTING = "state topics"
 """The journal lists the topics under this key, so that a later run can clear them."""
@@ -34,6 +36,17 @@ class Retained(NamedTuple):
     topic: str
     standing: Standing | None
     """None for what an earlier run left."""
+
+
+def step_of(standing: Standing) -> int:
+    return PROGRESS_STEPS * standing.progress.windows // standing.progress.needed if standing.progress else 0
+
+
+def is_news(standing: Standing, told: Standing | None) -> bool:
+    """The words of a fault may quote a value, and so differ from one message to the next. That is no news."""
+    if told is None or standing.state is State.OUT_OF_RANGE:
+        return standing != told
+    return (standing.state, standing.cause, step_of(standing)) != (told.state, told.cause, step_of(told))
 
 
 class StateTopics:
@@ -63,7 +76,8 @@ class StateTopics:
     def has_room(self, state: State, has_results: bool) -> bool:
         if not has_results and len(self.unproven) + len(self.stale) >= MAX_UNPROVEN:
             return False
-        return len(self.retained) + len(self.stale) < (MAX_WORKING if state is State.WORKING else MAX_TOPICS)
+        is_well = state in (State.WORKING, State.LEARNING)
+        return len(self.retained) + len(self.stale) < (MAX_WORKING if is_well else MAX_TOPICS)
 
     def update(self, route: Route, device: str, standing: Standing, has_results: bool) -> None:
         key = route.name, device
@@ -77,10 +91,7 @@ class StateTopics:
             self.unproven.discard(key)
         else:
             self.unproven.add(key)
-        told = known.standing if known else None
-        # The words of a fault may quote a value, and so differ from one message to the next.
-        same_fault = told and told[:2] == standing[:2] and standing.state is not State.OUT_OF_RANGE
-        if not same_fault and told != standing:
+        if is_news(standing, known.standing if known else None):
             topic = self.topic_of(*key)
             self.stale.pop(topic, None)
             self.retained[key] = Retained(topic, standing)
@@ -109,7 +120,8 @@ class StateTopics:
             if standing:
                 fields = {"state": standing.state, "cause": standing.cause or None, "reason": standing.reason or None}
                 about = {"device": key[1], "route": key[0], "gateway": self.gateway.config.name}
-                self.gateway.publish(topic, json.dumps(fields | about), retain=True)
+                progress = {"progress": standing.progress._asdict()} if standing.progress else {}
+                self.gateway.publish(topic, json.dumps(fields | progress | about), retain=True)
         if (self.retained or cleared) and abs(now - self.saved_at) >= SAVE_SECONDS:
             self.saved_at = now
             self.save()

@@ -2,12 +2,13 @@
 
 import zlib
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from edge_ml.engines.runner import Runner
 from gateway.mqtt.packets import MessageFields
 from gateway.storage.journal import Batch, Journal
+from gateway.storage.stored_memories import restore_memories
 from gateway.streams.routes import Result, Route, routes_for
 
 PACKET_IDS = 2**16
@@ -50,6 +51,7 @@ class Intake:
             if suspects := journal.setting(f"suspects {route.name}"):
                 with journal.explaining():
                     route.roster.ranges_of(route.runner).restore(suspects)
+        restore_memories(routes, journal)
         self.replay()
         self.outbox: deque[OutboxEntry] = deque()
         """The next results to publish."""
@@ -174,13 +176,18 @@ class Intake:
         window_bytes = sum(len(route.changed) * route.cadence.window * route.cadence.size for route in self.routes)
         return self.journal.logged_bytes > 2 * window_bytes  # a stream also holds times and fingerprints
 
-    def snapshot(self) -> None:
+    def snapshot(self, settings: Mapping[str, bytes] = {}) -> None:
+        """`settings` are stored in the same transaction."""
         self.store([])
         changed = ((route.name, device, route.streams.get(device)) for route in self.routes for device in route.changed)
         suspects = {f"suspects {route.name}": route.roster.ranges_of(route.runner).stored() for route in self.routes}
-        self.journal.snapshot(changed, {"seen": self.seen} | suspects)
+        memories = {route.name: route.learning.memories for route in self.routes if route.learning}
+        records = ((name, device, each.records[device]) for name, each in memories.items() for device in each.changed)
+        self.journal.snapshot(changed, records, {"seen": self.seen, **suspects, **settings})
         for route in self.routes:
             route.changed.clear()
+        for each in memories.values():
+            each.changed.clear()
 
     def swap(self, route: Route, runner: Runner) -> None:
         """Changes a route's model between two batches. The snapshot keeps old messages from a replay into it."""

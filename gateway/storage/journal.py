@@ -1,7 +1,7 @@
 """What a gateway keeps on disk: a row for each commit of messages and results, and now and then the streams.
 
 A commit appends one row, however many devices it touches. The streams as they were at the last snapshot, and the
-messages since, give the streams as they are.
+messages since, give the streams as they are. The same holds for the devices' memories.
 """
 
 import secrets
@@ -16,17 +16,24 @@ import msgspec
 
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
+from gateway.streams.memories import Record
 from gateway.streams.routes import Result
 from gateway.streams.windows import Stream
 
 FILE_NAME = "journal.sqlite"
-FORMAT_VERSION = 2
-"""Version 1 has no rows of several batches, and fewer fields in a stream. It is read as it is."""
+FORMAT_VERSION = 3
+"""Version 2 has no memories. Version 1 also has no rows of several batches, and fewer fields in a stream.
+
+Their rows are read as they are, so SCHEMA migrates both.
+"""
 SCHEMA = f"""
 BEGIN;
-CREATE TABLE settings (key TEXT PRIMARY KEY, value);
-CREATE TABLE streams (route TEXT, device TEXT, state BLOB NOT NULL, PRIMARY KEY (route, device));
-CREATE TABLE batches (number INTEGER PRIMARY KEY, delivered INTEGER NOT NULL, messages BLOB, results BLOB);
+CREATE TABLE IF NOT EXISTS settings (key TEXT PRIMARY KEY, value);
+CREATE TABLE IF NOT EXISTS streams (route TEXT, device TEXT, state BLOB NOT NULL, PRIMARY KEY (route, device));
+CREATE TABLE IF NOT EXISTS batches (
+    number INTEGER PRIMARY KEY, delivered INTEGER NOT NULL, messages BLOB, results BLOB
+);
+CREATE TABLE memories (route TEXT, device TEXT, record BLOB NOT NULL, PRIMARY KEY (route, device));
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -115,10 +122,8 @@ class Journal:
             self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {waits};")
             self.db.execute(f"PRAGMA wal_autocheckpoint = {WAL_PAGES}")
             self.db.execute("PRAGMA secure_delete = OFF")  # Debian's SQLite would overwrite each deleted row
-            if version == 0:  # a new file
+            if version < FORMAT_VERSION:  # a new file has 0
                 self.db.executescript(SCHEMA)
-            elif version < FORMAT_VERSION:
-                self.db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             last = self.db.execute("SELECT number, delivered FROM batches ORDER BY number DESC").fetchone() or (0, 0)
         number, delivered = last
         self.number: int = max(number, self.setting("snapshot") or 0)
@@ -148,7 +153,7 @@ class Journal:
         if primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return InputError(
                 f"{self.path} is damaged ({error}), and is left as it is. Move it and its -wal file aside to go on "
-                "without its unfinished windows and unsent results."
+                "without its unfinished windows, unsent results and memories: on a route that learns, all learn anew."
             )
         return InputError(
             f"Cannot write to {self.path}: {error}. Check that the disk has room and may be written to, and start "
@@ -173,6 +178,25 @@ class Journal:
                 self.remember(f"channels {route}", signature)
             rows = self.db.execute("SELECT device, state FROM streams WHERE route = ?", (route,))
             return {device: msgspec.msgpack.decode(state, type=Stream) for device, state in rows}
+
+    def memories(self, route: str) -> dict[str, Record]:
+        """Returns the records of a route's devices at the last snapshot."""
+        with self.explaining():
+            rows = self.db.execute("SELECT device, record FROM memories WHERE route = ?", (route,))
+            return {device: msgspec.msgpack.decode(record, type=Record) for device, record in rows}
+
+    def routes_with_memories(self) -> set[str]:
+        with self.explaining():
+            return {route for (route,) in self.db.execute("SELECT DISTINCT route FROM memories")}
+
+    def move_memories(self, old_route: str, new_route: str) -> None:
+        with self.explaining():
+            self.db.execute("UPDATE memories SET route = ? WHERE route = ?", (new_route, old_route))
+
+    def flush(self) -> None:
+        """Returns once all that was committed is on the disk."""
+        with self.explaining():
+            self.db.execute("PRAGMA wal_checkpoint").fetchall()
 
     def since_snapshot(self) -> Iterator[Batch]:
         with self.explaining():
@@ -199,9 +223,15 @@ class Journal:
         return self.number
 
     def snapshot(
-        self, changed: Iterable[tuple[str, str, Stream | None]], settings: Mapping[str, bytes | memoryview]
+        self,
+        changed: Iterable[tuple[str, str, Stream | None]],
+        records: Iterable[tuple[str, str, Record]],
+        settings: Mapping[str, bytes | memoryview],
     ) -> None:
-        """Stores the streams that changed, forgets those that are None, and drops the batches that are done with."""
+        """Stores the streams and records that changed, and drops the batches that are done with.
+
+        A stream that is None is forgotten.
+        """
         with self.explaining(), self.db:
             self.db.execute("BEGIN")
             self.db.execute("DELETE FROM batches WHERE number <= ?", (self.delivered,))
@@ -210,6 +240,8 @@ class Journal:
                     self.db.execute("REPLACE INTO streams VALUES (?, ?, ?)", (route, device, encode(stream)))
                 else:
                     self.db.execute("DELETE FROM streams WHERE route = ? AND device = ?", (route, device))
+            for route, device, record in records:
+                self.db.execute("REPLACE INTO memories VALUES (?, ?, ?)", (route, device, encode(record)))
             self.remember("snapshot", self.number)
             self.remember("delivered", self.delivered)
             for key, value in settings.items():

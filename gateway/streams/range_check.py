@@ -90,6 +90,21 @@ class RangeCheck:
         if rest == 0 and rounds.bit_count() == 1 and not self.unit_fits(suspect, window, limits):
             suspect.finding = explain(window, self.runner.interface.contract.channels, limits)
 
+    def follow_memory(self, device: str, reason: str | None) -> None:
+        """Takes a window of a device that has its own normal, with the reason if it is out of range for that."""
+        if reason:
+            suspect = self.suspects.setdefault(device, Suspect())
+            suspect.outside += 1
+            suspect.inside = 0
+            if suspect.outside >= IN_A_ROW:
+                suspect.finding = Finding(reason, [])
+        elif device in self.suspects:
+            suspect = self.suspects[device]
+            suspect.outside = 0
+            suspect.inside += 1
+            if not suspect.finding or suspect.inside >= IN_A_ROW:
+                del self.suspects[device]
+
     def unit_fits(self, suspect: Suspect, window: NDArray[np.float32], limits: Limits) -> bool:
         corrections = suspect.finding.corrections if suspect.finding else []
         return bool(corrections) and all(each.fits(window, limits, limits.allowed) for each in corrections)

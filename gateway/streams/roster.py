@@ -9,8 +9,6 @@ from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
 from gateway.mqtt.topics import MAX_DEVICE_NAME
@@ -43,7 +41,14 @@ class State(StrEnum):
     OUT_OF_RANGE = "out of range"
     SILENT = "silent"
     NO_WINDOW = "no window yet"
+    LEARNING = "learning"
     WORKING = "working"
+
+
+class Progress(NamedTuple):
+    windows: int
+    """How many a device has learned."""
+    needed: int
 
 
 class Standing(NamedTuple):
@@ -51,6 +56,8 @@ class Standing(NamedTuple):
     cause: str = ""
     """The name of the fault behind the state, if there is one."""
     reason: str = ""
+    progress: Progress | None = None
+    """Of a device that is learning."""
 
 
 WORKING = Standing(State.WORKING)
@@ -173,15 +180,13 @@ class Roster:
         if self.ranges:
             self.ranges.suspects.pop(device, None)
 
-    def judge(self, runner: Runner, devices: list[str], windows: NDArray[np.float32], answers: Answers) -> set[int]:
-        """Notes a batch of answers. Returns the indices of the windows that lie outside the model's ranges."""
+    def note_answers(self, devices: list[str], answers: Answers) -> None:
         now = self.clock()
         for device, answer in zip(devices, answers, strict=True):
             if answer is not None:
                 entry = self.member(device)
                 entry.answered = now
                 entry.faults = 0
-        return self.ranges_of(runner).check(devices, windows, answers)
 
     def ranges_of(self, runner: Runner) -> RangeCheck:
         """A new model starts with no suspects."""

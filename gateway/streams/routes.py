@@ -6,7 +6,7 @@ import logging
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from paho.mqtt.client import topic_matches_sub
 
-from edge_ml.engines.runner import Declaration, Runner, open_runner
+from edge_ml.engines.runner import Declaration, Runner, open_runner, with_learner
 from edge_ml.model.tasks import Task
 from gateway import config
 from gateway.decoding import Joiner, Rejected, Samples, decoder_for
@@ -26,7 +26,9 @@ from gateway.mqtt import topics
 from gateway.streams.cadence import Cadence
 from gateway.streams.continuity import follows
 from gateway.streams.events import event_filter
+from gateway.streams.learning import LEARNING, MEMORY_LIMIT, OUT_OF_REACH, WHILE_LEARNING, Learning
 from gateway.streams.places import long_silent
+from gateway.streams.range_check import Answers
 from gateway.streams.roster import Roster
 from gateway.streams.sequencer import Sequencer, by_device
 from gateway.streams.smoothing import same_answer, smoothed
@@ -51,6 +53,8 @@ ADVICE = {
     "reboot": "a device's message numbers went back, so its window starts anew",
     "device_limit": "there are more devices than max_devices, so a new one is refused",
     "forgotten": "a device that had long been silent gave its place to a new one; see max_devices",
+    "out_of_reach": OUT_OF_REACH,
+    "memory_limit": MEMORY_LIMIT,
 }
 TRAFFIC = ("taken", "results")
 """The counts of what goes through a route."""
@@ -68,7 +72,8 @@ def runner_for(settings: config.RouteSettings, path: Path | None = None) -> Runn
         channels = ",".join(settings.channels) or None
         labels = ",".join(settings.labels) or None
     declared = Declaration(channels, labels, settings.window, settings.hop, settings.layout)
-    return open_runner(path or Path(settings.model), settings.engine, declared, settings.rate)
+    runner = open_runner(path or Path(settings.model), settings.engine, declared, settings.rate)
+    return with_learner(runner) if settings.learn else runner
 
 
 def routes_for(topic: str, routes: Iterable["Route"]) -> list[tuple["Route", str]]:
@@ -110,6 +115,7 @@ class Route:
         self.faults: Counter[str] = Counter()
         """What the stream at hand has just counted. `book_faults` moves it to `counts`, and names the device."""
         self.roster = Roster()
+        self.learning = Learning(settings.learn, max_devices, self.counts) if settings.learn else None
         self.logged = set(NOT_FAULTS)
         """The causes that are not to be logged again."""
         self.muted = False
@@ -153,9 +159,10 @@ class Route:
         self.full_until = -math.inf
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
         self.events = event_filter(runner.interface, self.settings)
+        if self.learning:
+            self.learning.swap(runner)
         for stream in self.streams.values():
-            stream.answers = []
-            stream.events = None
+            stream.forget_answers()
 
     def explain(self, cause: str, where: str, detail: str) -> None:
         if cause not in self.logged and not self.muted:
@@ -319,7 +326,7 @@ class Route:
         self.counts[cause] += 1
         self.explain(cause, where, f"{error!a:.300}")
 
-    def reports(self, devices: list[str], values: NDArray[np.float32]) -> Sequence[dict[str, Any] | None]:
+    def reports(self, devices: list[str], values: NDArray[np.float32]) -> Answers:
         """Runs the model. A window on which it fails gets None, and the others still get their answers."""
         try:
             return self.runner.interface.reports(self.runner.run(values))
@@ -330,6 +337,24 @@ class Route:
             self.blame(devices[0], "model_error", f"the model failed with {error!a:.300}", self.roster.clock())
             return [None]
 
+    def reports_with_memories(self, learning: Learning, devices: list[str], values: NDArray[np.float32]) -> Answers:
+        """Answers and checks each window by its device's own normal, or else by the trained model."""
+        try:
+            own = learning.answers(devices, values)
+        except Exception as error:  # no window is tried again, as it may have been learned
+            self.failed("model_error", self.name, error)
+            return [None] * len(devices)
+        ranges = self.roster.ranges_of(self.runner)
+        trained = {}
+        if rest := [at for at in range(len(devices)) if at not in own]:
+            others = [devices[at] for at in rest]
+            reports = self.reports(others, values[rest])
+            ranges.check(others, values[rest], reports)
+            trained = dict(zip(rest, reports, strict=True))
+        for at, answer in own.items():
+            ranges.follow_memory(devices[at], answer.outside)
+        return [own[at].report if at in own else trained[at] for at in range(len(devices))]
+
     def answer(self) -> None:
         """Runs the model on the waiting windows, and makes their results."""
         runner, settings = self.runner, self.settings
@@ -339,11 +364,19 @@ class Route:
         values = values.reshape(len(waiting), self.cadence.window, -1)
         numeric = runner.interface.task is Task.REGRESS and len(runner.interface.labels) == 1
         devices = [device for device, _, _ in waiting]
-        answers = self.reports(devices, values)
-        outside = self.roster.judge(runner, devices, values, answers)
+        if self.learning:
+            answers = self.reports_with_memories(self.learning, devices, values)
+            outside = set()  # a detector has no confidence to lose
+        else:
+            answers = self.reports(devices, values)
+            outside = self.roster.ranges_of(runner).check(devices, values, answers)
+        self.roster.note_answers(devices, answers)
         triggered = self.events.triggered(values) if self.events else []
         for at, ((device, stream, window), answer) in enumerate(zip(waiting, answers, strict=True)):
             if answer is None:
+                continue
+            if answer is WHILE_LEARNING:
+                self.say_learning(device, stream, window)
                 continue
             restarts = window.first and not self.whole_messages
             if self.events and not self.events.fires(stream, answer, triggered[at], restarts):
@@ -361,20 +394,33 @@ class Route:
             if settings.on_change and not self.events and stream.shown and same_answer(stream.shown, answer):
                 self.counts["unchanged"] += 1
                 continue
-            identity = f"{runner.id} {device} {window.key} {zlib.crc32(window.values)}".encode()
-            stream.shown = {
-                "id": hashlib.blake2s(identity, digest_size=12).hexdigest(),
-                "device": device,
-                "t": window.t,
-                **answer,
-                "model": runner.id,
-            }
-            self.results.append((self.result_topic(device), msgspec.json.encode(stream.shown)))
+            self.add_result(device, stream, window, answer)
         for watcher in self.watchers:
             try:
                 watcher(self, devices, values)
             except Exception as error:
                 self.failed("error", self.name, error)
+
+    def say_learning(self, device: str, stream: Stream, window: FullWindow) -> None:
+        """This answer has no vote and no debouncing. Where only changes are published, it is said once."""
+        stream.forget_answers()
+        was_said = stream.shown and stream.shown["prediction"] == LEARNING
+        if was_said and (self.events or self.settings.on_change):
+            self.counts["unchanged"] += 1
+        else:
+            self.add_result(device, stream, window, WHILE_LEARNING)
+
+    def add_result(self, device: str, stream: Stream, window: FullWindow, answer: dict[str, Any]) -> None:
+        model_id = self.runner.id
+        identity = f"{model_id} {device} {window.key} {zlib.crc32(window.values)}".encode()
+        stream.shown = {
+            "id": hashlib.blake2s(identity, digest_size=12).hexdigest(),
+            "device": device,
+            "t": window.t,
+            **answer,
+            "model": model_id,
+        }
+        self.results.append((self.result_topic(device), msgspec.json.encode(stream.shown)))
 
     def result_topic(self, device: str) -> str:
         return topic_for(self.settings.results, device)

@@ -150,6 +150,11 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
         self.backlog = None
         self.due = math.inf
 
+    def forget_answers(self) -> None:
+        """Smoothing and debouncing start again, as another model or memory answers from here on."""
+        self.answers = []
+        self.events = None
+
     def move_to(self, began: float) -> None:
         """Shifts the times, so that the last message began at `began`."""
         shift = began - self.began

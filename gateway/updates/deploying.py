@@ -30,9 +30,18 @@ SILENCE = {
 }
 
 
+def blank_order(route: str | None, serial: int | None) -> Order:
+    """Makes an order that names no gateways yet."""
+    return Order(signing.next_serial() if serial is None else serial, [], route)
+
+
+def memory_order(action: signing.MemoryAction, device: str | None, route: str | None, serial: int | None) -> Order:
+    return msgspec.structs.replace(blank_order(route, serial), memory=action, device=device)
+
+
 def order_for(model: str, rollback: bool, route: str | None, serial: int | None) -> Order:
-    """Makes an order that names no gateways yet. `model` is a file or, for a rollback, the start of a model's id."""
-    order = Order(signing.next_serial() if serial is None else serial, [], route)
+    """`model` is a file or, for a rollback, the start of a model's id."""
+    order = blank_order(route, serial)
     path = Path(model)
     if rollback and not path.exists() and re.fullmatch(r"[0-9a-fA-F]{8,64}", model):
         order.withdraw = model.lower()
@@ -67,7 +76,10 @@ def roll_call(access: Access) -> dict[str, str]:
 def deploy(
     access: Access, order: Order, key: Ed25519PrivateKey, names: list[str], seconds: float
 ) -> dict[str, dict[str, Any]]:
-    """Sends the order to the named gateways, or to all. Returns each one's `outcome`, `model` and `reason`."""
+    """Sends the order to the named gateways, or to all. Returns each one's `outcome`, `model` and `reason`.
+
+    A route that learns also tells of its `memories`.
+    """
     for name in names:
         topics.check_level(name)
     statuses = roll_call(access)
@@ -94,7 +106,8 @@ def deploy(
 
     def outcome(name: str) -> dict[str, Any]:
         if answer := answers.get(name):
-            return {"outcome": "took" if answer.took else "refused", "model": answer.model, "reason": answer.reason}
+            told = {"outcome": "took" if answer.took else "refused", "model": answer.model, "reason": answer.reason}
+            return told | {"memories": answer.memories} if answer.memories else told
         if (receipt := receipts.get(mids[name])) is None or receipt.is_failure:
             guess = "it may be over its size limit, or the broker allows no QoS 1 or no retained messages"
             why = f"The broker did not take the order: {receipt or guess}."

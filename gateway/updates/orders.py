@@ -12,7 +12,7 @@ from gateway.mqtt import topics
 from gateway.service import Extension
 from gateway.storage.model_store import Loaded, copy_name, load, write
 from gateway.streams.routes import Route
-from gateway.updates import signing
+from gateway.updates import memory_orders, signing
 from gateway.updates.signing import Answer, Order
 from gateway.updates.swapping import Swapper, reason
 
@@ -60,16 +60,25 @@ class OrderHandler(Extension):
         if signing.fingerprint(payload) in self.record.answer:
             return self.tell(self.record.answer)
         try:
-            serial = self.admitted(payload).serial
-            if serial not in self.waiting:
-                if len(self.waiting) >= MAX_WAITING:
-                    raise InputError(f"{MAX_WAITING} orders are waiting already.")
-                write(self.inbox / str(serial), payload)
-                self.waiting.add(serial)
+            order = self.admitted(payload)
+            # At its place among the samples, so that the windows that are learned do not depend on the gateway's pace.
+            is_due_now = order.memory and not self.waiting and not self.swapper.job
+            if not is_due_now:
+                self.put_in_inbox(order.serial, payload)
         except (InputError, OSError) as error:
             self.gateway.warn("update_refused", f"Refused an update. {reason(error)}")
             self.tell(msgspec.json.encode(Answer(signing.fingerprint(payload), False, reason=reason(error))))
+            return None
+        if is_due_now:
+            self.change_memories(order, signing.fingerprint(payload))
         return None
+
+    def put_in_inbox(self, serial: int, message: bytes) -> None:
+        if serial not in self.waiting:
+            if len(self.waiting) >= MAX_WAITING:
+                raise InputError(f"{MAX_WAITING} orders are waiting already.")
+            write(self.inbox / str(serial), message)
+            self.waiting.add(serial)
 
     def route_for(self, order: Order) -> Route:
         routes = [route for route in self.gateway.routes if order.route in (None, route.name)]
@@ -105,16 +114,33 @@ class OrderHandler(Extension):
         except (InputError, OSError):  # it was carried out just before a kill, or the key has changed
             self.drop(path)
             return
-        self.swapper.begin(partial(self.prepare, order), partial(self.finish, order, signing.fingerprint(message)))
+        fingerprint = signing.fingerprint(message)
+        if order.memory:
+            self.change_memories(order, fingerprint)
+        else:
+            self.swapper.begin(partial(self.prepare, order), partial(self.finish, order, fingerprint))
 
     def drop(self, path: Path) -> None:
         path.unlink(missing_ok=True)
-        self.waiting.remove(int(path.name))
+        self.waiting.discard(int(path.name))
+
+    def change_memories(self, order: Order, fingerprint: str) -> None:
+        route = None
+        try:
+            route = self.route_for(order)
+            devices = memory_orders.addressed(order, route)
+        except InputError as error:
+            self.conclude(order, Answer(fingerprint, False, route.runner.id if route else None, str(error)))
+            return
+        outcome = memory_orders.carry_out(order, devices, route, self.gateway.intake)
+        log.info("%s: order %d. %s", route.name, order.serial, outcome)
+        self.conclude(order, Answer(fingerprint, True, route.runner.id, memories=outcome))
 
     def finish(self, order: Order, fingerprint: str, future: Future[Loaded]) -> None:
-        """Takes or refuses the loaded model, and answers. One write stores the model, the serial and the answer."""
+        """Takes or refuses the loaded model, and answers."""
         route = None
         refusal = None
+        memories = None
         try:
             route = self.route_for(order)
             loaded = future.result()
@@ -127,10 +153,14 @@ class OrderHandler(Extension):
                 models = self.swapper.entry(route).models
                 del models[-2:]  # the withdrawn one, and the second mention of the one before
             self.swapper.announce(route, f"{'rollback' if order.withdraw else 'update'} {order.serial}")
-        else:
+            memories = route.learning.memories.summary() if route.learning else None
+        self.conclude(order, Answer(fingerprint, not refusal, route.runner.id if route else None, refusal, memories))
+
+    def conclude(self, order: Order, answer: Answer) -> None:
+        """One write stores the route's model, the serial and the answer."""
+        if not answer.took:
             self.gateway.counts["update_refused"] += 1
-            log.warning("Refused update %d. %s", order.serial, refusal)
-        answer = Answer(fingerprint, not refusal, route.runner.id if route else None, refusal)
+            log.warning("Refused update %d. %s", order.serial, answer.reason)
         self.record.serial = order.serial
         self.record.answer = msgspec.json.encode(answer).decode()
         self.store.save()

@@ -19,9 +19,12 @@ SIGNATURE_BYTES = 64
 MAX_ORDER_BYTES = 2**24
 UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm)
 Format = Literal["edgeml", "onnx", "tflite"]
+MemoryAction = Literal["relearn", "forget"]
 
 
-class Order(msgspec.Struct, forbid_unknown_fields=True):
+class Order(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A field at its default is not sent, so a gateway that knows nothing of memories still reads other orders."""
+
     serial: Annotated[int, msgspec.Meta(ge=0)]
     gateways: list[str]
     route: str | None = None
@@ -30,6 +33,10 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
     format: Format = "edgeml"
     withdraw: str = ""
     """For a rollback, in place of `model`: the start of the id of the model to withdraw."""
+    memory: MemoryAction | None = None
+    """In place of a model: what `device` is to do."""
+    device: str | None = None
+    """None stands for every device that has learned or is learning."""
 
 
 class Answer(msgspec.Struct):
@@ -39,6 +46,8 @@ class Answer(msgspec.Struct):
     model: str | None = None
     """The id of what the route runs now."""
     reason: str | None = None
+    memories: str | None = None
+    """From a route that learns: what the order means for its devices' memories."""
 
 
 def fingerprint(message: bytes) -> str:

@@ -14,6 +14,7 @@ from edge_ml.errors import InputError
 from gateway import config
 from gateway.service import Extension, Gateway
 from gateway.storage.model_store import Entry, Loaded, ModelStore, load, stamp
+from gateway.streams.memories import Phase
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,14 @@ class Job(NamedTuple):
 
 def reason(error: Exception) -> str:
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}."
+
+
+def log_memories(route: Route) -> None:
+    """Says what becomes of the devices' memories under the model that has just taken over."""
+    if route.learning:
+        memories = route.learning.memories
+        level = logging.WARNING if memories.census()[Phase.OTHER_MODEL] else logging.INFO
+        log.log(level, "%s: a new device learns %d windows. %s", route.name, route.learning.needed, memories.summary())
 
 
 def resume(
@@ -154,6 +163,7 @@ class Swapper(Extension):
         log.info(
             "%s: model %s on the %s engine, from %s", route.name, route.runner.id[:12], route.runner.engine, source
         )
+        log_memories(route)
 
     def close(self) -> None:
         self.loader.shutdown()

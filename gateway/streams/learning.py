@@ -1,0 +1,156 @@
+"""A route that learns: each new device's first windows become its own normal, which then answers for it."""
+
+from collections import Counter, defaultdict
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.engines.runner import Runner
+from edge_ml.model import Interface
+from edge_ml.model.learning.learner import Observed, of_windows
+from edge_ml.model.learning.memory import HEADER, Status, Words
+from gateway.streams.memories import Lesson, Memories, Phase, Record
+from gateway.streams.roster import Progress, Standing, State
+
+LEARNING = "learning"
+"""The prediction for a window that is learned."""
+WHILE_LEARNING = {"prediction": LEARNING, "confidence": None}
+OUT_OF_REACH = (
+    "windows cannot be learned, as their values lie beyond what the model's counts hold. "
+    "Check the units, or train on such a device"
+)
+BEYOND_MEMORY = "its values are far from all that it learned. Check the machine and the sensor's mounting"
+MEMORY_LIMIT = "max_devices devices have a memory, so the trained model answers for a new one. Raise max_devices"
+ON_THE_TRAINED_MODEL = {
+    Phase.OTHER_MODEL: "its memory is another model's, so the trained model answers until it is told to learn again",
+    Phase.NO_MEMORY: "it has no memory, so the trained model answers until it is told to learn again",
+    "memory_limit": MEMORY_LIMIT,
+}
+"""Why the trained model answers for a device, by cause."""
+
+
+class OwnAnswer(NamedTuple):
+    """For a window of a device that is learning, or has learned."""
+
+    report: dict[str, Any]
+    outside: str | None
+    """Why the window is out of range, if it is."""
+
+
+class Learning:
+    def __init__(self, needed: int, max_devices: int, counts: Counter[str]) -> None:
+        """Call `swap` before all else. `counts` are the route's."""
+        self.needed = needed
+        self.counts = counts
+        self.memories = Memories(max_devices)
+
+    def swap(self, runner: Runner) -> None:
+        assert runner.learner
+        self.model_id = runner.id
+        self.learner = runner.learner
+        trained = runner.interface
+        self.interface = Interface(trained.contract, trained.task, trained.labels, self.learner.graphs.scale)
+        """Gives their meaning to a memory's outputs."""
+        self.memories.use_model(runner.id, self.learner.layout)
+
+    def restore(self, records: dict[str, Record]) -> None:
+        self.memories.records = records
+        self.memories.use_model(self.model_id, self.learner.layout)
+
+    def has_own_normal(self, device: str) -> bool:
+        """Whether the training data says nothing of this device. Any thread may call it."""
+        return self.memories.phase(device) in (Phase.LEARNING, Phase.LEARNED)
+
+    def standing(self, device: str, usual: Standing) -> Standing:
+        """Adds to the roster's standing how far a device is, or why it has no memory. Any thread may call it."""
+        phase = self.memories.phase(device)
+        if usual.state is State.WORKING and phase is Phase.LEARNING:
+            windows = self.memories.lesson(device).windows
+            progress = Progress(windows, max(self.needed, windows + 1))
+            return Standing(State.LEARNING, "", f"it has learned {windows:,} of {progress.needed:,} windows", progress)
+        cause = "memory_limit" if phase is None and self.memories.is_full else str(phase)
+        if cause not in ON_THE_TRAINED_MODEL:
+            return usual
+        if usual.state is State.OUT_OF_RANGE:
+            return usual._replace(reason=f"{ON_THE_TRAINED_MODEL[cause]}. For that model, {usual.reason}")
+        return Standing(State.WORKING, cause, ON_THE_TRAINED_MODEL[cause]) if usual.state is State.WORKING else usual
+
+    def answers(self, devices: list[str], windows: NDArray[np.float32]) -> dict[int, OwnAnswer]:
+        """Learns or answers windows, and returns the answers by their index. The others are the trained model's."""
+        for device in devices:
+            self.admit(device)
+        own = [at for at, device in enumerate(devices) if self.has_own_normal(device)]
+        if not own:
+            return {}
+        owners = [devices[at] for at in own]
+        observed = self.learner.observe(self.interface.contract.quantize(windows[own]))
+        found = self.learn(owners, observed)
+        if rest := [row for row in range(len(own)) if row not in found]:
+            found.update(zip(rest, self.recall([owners[row] for row in rest], of_windows(observed, rest)), strict=True))
+        return {at: found[row] for row, at in enumerate(own)}
+
+    def admit(self, device: str) -> None:
+        """A new device starts to learn, if there is room for its memory."""
+        if device in self.memories.records:
+            return
+        if self.memories.is_full:
+            self.counts["memory_limit"] += 1
+        else:
+            self.memories.relearn([device])
+
+    def learn(self, devices: list[str], observed: Observed) -> dict[int, OwnAnswer]:
+        """Returns an answer for each row that went into a lesson.
+
+        A step costs about the same for any number of devices, so it takes the next window of each.
+        """
+        rows_of = defaultdict(list)
+        for row, device in enumerate(devices):
+            if self.memories.phase(device) is Phase.LEARNING:
+                rows_of[device].append(row)
+        found: dict[int, OwnAnswer] = {}
+        for turn in zip_longest(*rows_of.values()):
+            rows = [row for row in turn if row is not None and self.memories.phase(devices[row]) is Phase.LEARNING]
+            if not rows:
+                break
+            found.update(zip(rows, self.step([devices[row] for row in rows], of_windows(observed, rows)), strict=True))
+        return found
+
+    def step(self, devices: list[str], observed: Observed) -> list[OwnAnswer]:
+        """Each of these devices learns one window."""
+        memories, layout = self.memories, self.learner.layout
+        lessons = [memories.lesson(device) for device in devices]
+        words = self.words_of([lesson.memory or bytes(layout.size) for lesson in lessons])
+        statuses = self.learner.step(words, observed).tolist()
+        answers = []
+        for device, lesson, row, status in zip(devices, lessons, words, statuses, strict=True):
+            if status == Status.OUT_OF_REACH:
+                self.counts["out_of_reach"] += 1
+                answers.append(OwnAnswer(WHILE_LEARNING, OUT_OF_REACH))
+                continue
+            answers.append(OwnAnswer(WHILE_LEARNING, None))
+            memory = layout.pack(row, self.model_id)
+            windows = lesson.windows + 1
+            if windows >= self.needed and status == Status.ENOUGH:
+                memories.keep(device, memory)
+                memories.set_lesson(device, None)
+            else:
+                memories.set_lesson(device, Lesson(memories.model, memory, windows))
+        return answers
+
+    def recall(self, devices: list[str], observed: Observed) -> list[OwnAnswer]:
+        """Each device's memory answers for its window. A report has the threshold, as each device has its own."""
+        outputs = self.learner.answer(self.words_of([self.memories.learned(device) for device in devices]), observed)
+        reports = self.interface.reports(outputs)
+        thresholds = self.interface.real(outputs)[:, 1].tolist()
+        outside = outputs["outside"][:, 0].tolist()
+        return [
+            OwnAnswer(report | {"threshold": threshold}, BEYOND_MEMORY if is_outside else None)
+            for report, threshold, is_outside in zip(reports, thresholds, outside, strict=True)
+        ]
+
+    def words_of(self, memories: list[bytes]) -> Words:
+        """Their checksums were tested when the model took over."""
+        words = np.frombuffer(b"".join([memory[HEADER.size :] for memory in memories]), "<i2")
+        return words.astype(np.int16).reshape(len(memories), -1)

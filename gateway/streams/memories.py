@@ -1,0 +1,138 @@
+"""What each device of a route has learned, and which devices are learning.
+
+A device's record outlives its stream, its silences and the route's model. Only an order makes it learn a second time,
+since a machine that learns while it has a fault takes that fault for normal.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+
+import msgspec
+
+from edge_ml.errors import InputError
+from edge_ml.model.learning.memory import ID_BYTES, Layout
+
+log = logging.getLogger(__name__)
+
+KEPT_MEMORIES = 2
+"""For each device: that of the model that runs, and one for a rollback."""
+
+
+class Lesson(msgspec.Struct, array_like=True, gc=False):
+    """A memory that is being learned. The journal stores it as an array, so the order of its fields is fixed."""
+
+    model: str = ""
+    memory: bytes = b""
+    windows: int = 0
+
+
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """One device's memories, as `Layout.pack` gives them. The journal stores it as an array too."""
+
+    learned: dict[str, bytes] = {}
+    """By the start of their model's id. The one that was used last comes last."""
+    lesson: Lesson | None = None
+
+
+class Phase(StrEnum):
+    """In the last two, the trained model answers for the device."""
+
+    LEARNING = "learning"
+    LEARNED = "learned"
+    OTHER_MODEL = "other_model"
+    NO_MEMORY = "no_memory"
+
+
+class Memories:
+    """The gateway's thread writes. Any thread may call `phase`, `lesson`, `census` and `summary`."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.model = ""
+        """The start of the id of the model that runs."""
+        self.records: dict[str, Record] = {}
+        self.changed: set[str] = set()
+        """Devices whose record has changed since the last snapshot."""
+
+    def use_model(self, model_id: str, layout: Layout) -> None:
+        """From here on this model's memories count. Those that are damaged are dropped."""
+        self.model = model = model_id[: 2 * ID_BYTES]
+
+        def is_sound(device: str, memory: bytes) -> bool:
+            try:
+                layout.unpack(memory, model_id)
+            except InputError as error:
+                log.warning("Dropped the memory of the device %.200r. %s", device, error)
+                self.changed.add(device)
+                return False
+            return True
+
+        for device, record in self.records.items():
+            lesson = record.lesson
+            if lesson and lesson.model == model and not is_sound(device, lesson.memory):
+                record.lesson = Lesson()
+            if model in record.learned and not is_sound(device, record.learned[model]):
+                del record.learned[model]
+            if model in record.learned and model != next(reversed(record.learned)):
+                self.keep(device, record.learned[model])
+
+    def phase(self, device: str) -> Phase | None:
+        """Returns None for a device that has no record."""
+        record = self.records.get(device)
+        if record is None:
+            return None
+        if record.lesson:
+            return Phase.LEARNING
+        if self.model in record.learned:
+            return Phase.LEARNED
+        return Phase.OTHER_MODEL if record.learned else Phase.NO_MEMORY
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.records) >= self.limit
+
+    def lesson(self, device: str) -> Lesson:
+        """Returns how far a learning device is. What it began under another model does not count."""
+        lesson = self.records[device].lesson
+        return lesson if lesson and lesson.model == self.model else Lesson()
+
+    def learned(self, device: str) -> bytes:
+        return self.records[device].learned[self.model]
+
+    def set_lesson(self, device: str, lesson: Lesson | None) -> None:
+        self.records.setdefault(device, Record()).lesson = lesson
+        self.changed.add(device)
+
+    def keep(self, device: str, memory: bytes) -> None:
+        """Makes this the device's memory of the model that runs."""
+        record = self.records[device]
+        others = [(model, kept) for model, kept in record.learned.items() if model != self.model]
+        record.learned = dict([*others, (self.model, memory)][-KEPT_MEMORIES:])
+        self.changed.add(device)
+
+    def relearn(self, devices: Iterable[str]) -> None:
+        for device in devices:
+            self.set_lesson(device, Lesson())
+
+    def forget(self, devices: Iterable[str]) -> None:
+        """An empty record stays, so that the device is not taken for a new one."""
+        for device in devices:
+            self.records[device] = Record()
+            self.changed.add(device)
+
+    def census(self) -> dict[str, int]:
+        counts = Counter(map(self.phase, self.records.copy()))
+        return {phase.value: counts[phase] for phase in Phase}
+
+    def summary(self) -> str:
+        """Says what the memories mean for the model that runs."""
+        census = self.census()
+        said = f"Devices with a memory of this model: {census[Phase.LEARNED]:,}; learning: {census[Phase.LEARNING]:,}."
+        if stranded := census[Phase.OTHER_MODEL]:
+            said += (
+                f" With only another model's: {stranded:,}. Their memories are kept for a rollback, and the trained "
+                "model answers for them until `edge-ml deploy --relearn-all`."
+            )
+        return said
