@@ -134,10 +134,13 @@ def write(plan: "Plan", name: str | None, subjects: int | None, reading: dict[st
 
 def show_score(score: "Score") -> None:
     rows = [["Results", f"{score.results:,} of {score.expected:,}; {score.missing:,} missing"]]
+    if score.learning:
+        rows += [["Learning", f"{score.learning:,} results, which are not judged"]]
     if score.accuracy is not None:
         rows += [["Accuracy", f"{score.accuracy:.3f}"]]
     if score.false_alarms_per_hour is not None:
-        rows += [["False alarms", f"{score.false_alarms:,}, or {score.false_alarms_per_hour:,.1f} an hour"]]
+        share = "" if score.false_alarm_share is None else f"; {score.false_alarm_share:.1%} of normal windows"
+        rows += [["False alarms", f"{score.false_alarms:,}, or {score.false_alarms_per_hour:,.1f} an hour{share}"]]
     if score.events:
         times = {"median": score.detect_seconds, "slowest": score.slowest_detect_seconds}
         said = [f"{name} {seconds:,.2f} s" for name, seconds in times.items() if seconds is not None]

@@ -12,10 +12,11 @@ from msgspec import Meta, Struct
 
 from edge_ml.data.takes import Take
 from edge_ml.ir import Floats
-from edge_ml.model import Model
+from edge_ml.model import Contract, Model
 from edge_ml.model.names import identity
 from edge_ml.model.normal import normal_for_scoring, spelled_out, trained_normal
 from edge_ml.model.tasks import Task
+from gateway.streams.learning import LEARNING
 from sensors_sim.fleet.timeline import Timeline
 
 TIME_TOLERANCE_PERIODS = 2
@@ -53,6 +54,12 @@ class Score:
     detect_seconds: float | None
     """The median over all events, so there is none if half of them went undetected."""
     slowest_detect_seconds: float | None
+    false_alarm_share: float | None
+    """Of the wholly normal windows. A device that never stops alarming is only one false alarm, but shows here."""
+    learning: int
+    """Results that say so. They are not judged."""
+    learned_faults: int
+    """Devices that learned a window with a fault in it."""
     failures: list[str] = field(default_factory=list)
 
     def beyond(self, limits: Limits) -> Iterator[str]:
@@ -139,8 +146,25 @@ class Tally:
             return
         key = self.answer_key(timeline, model)
         said = {at: identity(prediction) for at, prediction in predictions.items()}
-        self.judge_windows(timeline, model.contract.window, key, said)
         self.time_events(timeline, model.contract.window, key, said)
+        if model.task is Task.ANOMALY:
+            self.note_learning(timeline, model.contract, key, said)
+            said = {at: prediction for at, prediction in said.items() if prediction != LEARNING}
+        self.judge_windows(timeline, model.contract.window, key, said)
+
+    def note_learning(self, timeline: Timeline, contract: Contract, key: AnswerKey, said: dict[int, Any]) -> None:
+        """Notes whether a device learned a fault. No false alarm can come while it learns, so that time is left out.
+
+        It learns until the window before its next result, since a route with on_change says so only once.
+        """
+        learned = np.zeros(len(timeline.truth), bool)
+        for at, following in pairwise([*said, len(learned)]):
+            if said[at] == LEARNING:
+                learned[max(0, at + 1 - contract.window) : max(at, following - contract.hop) + 1] = True
+        truth = timeline.truth[learned & (timeline.truth >= 0)]
+        is_normal = np.array([answer in key.normal for answer in key.answers], bool)[truth]
+        self.counts.update(learning=list(said.values()).count(LEARNING), learned_faults=int(not is_normal.all()))
+        self.normal_seconds -= np.count_nonzero(is_normal) / (timeline.rate_hz or 1)
 
     def add_events(self, timeline: Timeline, model: Model, predictions: dict[int, Any]) -> None:
         """One event is due for each take, from its start until a window after its end. All others are false alarms."""
@@ -172,6 +196,8 @@ class Tally:
                 right_answer = key.answers[commonest - 1]
                 self.counts.update(judged=1, right=right_answer == prediction)
                 wholly_normal = right_answer in key.normal and np.count_nonzero(seen) == 1
+                if wholly_normal:
+                    self.counts.update(normal_windows=1, alarmed_windows=int(prediction not in key.normal))
                 if wholly_normal and prediction not in key.normal and not alarmed:
                     self.counts["false_alarms"] += 1
             alarmed = prediction not in key.normal
@@ -193,6 +219,7 @@ class Tally:
     def score(self) -> Score:
         counts = self.counts
         hours = float(self.normal_seconds) / 3600
+        normal_windows = counts["normal_windows"]
         detected = [delay for delay in self.delays if delay < math.inf]
         median = float(np.median(self.delays)) if self.delays else math.inf
         return Score(
@@ -206,4 +233,7 @@ class Tally:
             undetected=len(self.delays) - len(detected),
             detect_seconds=median if median < math.inf else None,
             slowest_detect_seconds=max(detected, default=None),
+            false_alarm_share=counts["alarmed_windows"] / normal_windows if normal_windows else None,
+            learning=counts["learning"],
+            learned_faults=counts["learned_faults"],
         )

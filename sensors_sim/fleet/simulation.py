@@ -270,6 +270,11 @@ class Fleet:
             if tally.counts["results"] == before:
                 failures.append(self.silence(group, inbox, access))
         score = tally.score()
+        if score.learned_faults:
+            failures.append(
+                f"{score.learned_faults:,} of the devices had a fault while they were learning, and took it for "
+                "normal. Give more --seconds, or let the gateway learn fewer windows."
+            )
         if score.results:
             failures.extend(score.beyond(scoring))
         return replace(score, failures=failures)

@@ -154,6 +154,20 @@ def test_a_score_worked_out_by_hand():
     )
 
 
+@pytest.mark.parametrize("said_once", [False, True])
+@pytest.mark.parametrize(("onset", "learned_faults"), [(160, 0), (159, 1)])
+def test_learning_is_no_alarm_and_a_fault_that_is_learned_is_noticed(onset, learned_faults, said_once):
+    """At 1 Hz, with windows of 64 every 32, a device learns the first 160 samples."""
+    label = np.repeat(["normal", "imbalance", "normal"], [onset, 320 - onset, 180])
+    timeline = of_signal("a", pd.DataFrame({"t": np.arange(500.0), "x": 0.0, "label": label}))
+    learning = dict.fromkeys([63] if said_once else [63, 95, 127, 159], "learning")
+    tally = Tally(None)
+    tally.add(timeline, fitted("mahalanobis anomaly"), learning | {191: "normal", 415: "anomaly", 447: "normal"})
+    score = tally.score()
+    assert (score.learning, score.learned_faults) == (len(learning), learned_faults)
+    assert (score.false_alarms, score.false_alarms_per_hour, score.false_alarm_share) == (1, 20, 0.5)
+
+
 def test_results_are_placed_on_both_sides_of_a_reboot():
     timeline = of_signal("a", pd.DataFrame({"t": np.arange(20.0), "x": 0.0, "label": "a"}))
     rebooted = replace(timeline, t=np.arange(20.0) % 10, origin=100)
