@@ -48,7 +48,8 @@ class Intake:
         """A fingerprint of the last message with each packet id."""
         for route in routes:
             route.streams = journal.streams(route.name, route.signature)
-            if suspects := journal.setting(f"suspects {route.name}"):
+            # Where a route learns, no result depends on its suspects, and they may be from before it did.
+            if not route.learning and (suspects := journal.setting(f"suspects {route.name}")):
                 with journal.explaining():
                     route.roster.ranges_of(route.runner).restore(suspects)
         restore_memories(routes, journal)

@@ -322,6 +322,14 @@ def test_the_status_shows_how_far_a_device_is_and_holds_it_to_its_own_ranges(sit
     assert (site.row("a")["state"], report["drifting"], report["drift"]["windows"]) == ("learning", 0, 0)
 
 
+def test_once_a_route_learns_its_devices_are_no_longer_out_of_range(site):
+    site.start(learn=None).receive(*hops("a", 0, 20))
+    assert site.row("a")["state"] == "out of range"
+    site.gateway.intake.snapshot()
+    site.start().receive(*hops("a", 20, 21))
+    assert site.row("a")["progress"] == {"windows": 1, "needed": LEARN}
+
+
 def test_saturated_windows_are_not_learned_and_the_user_is_told(site, caplog):
     site.start().receive(*hops("a", 0, 60, scale=1000))
     assert site.said("a") == [("learning", None)] * 59 and site.route.counts["out_of_reach"] == 59
