@@ -19,8 +19,14 @@ DEVICES = 100
 LEARN = 100
 SECONDS = 40
 """No fault begins before a fifth of this, and the windows that are learned take 6.5 s."""
-CASES = [(0, 0), (0, 30), (0, 90), (90, 90)]
-"""By how many degrees each sensor is turned, in training and in the fleet."""
+BOTH_WAYS = [{}, {"learn": LEARN}]
+CASES = [
+    (0, 0, BOTH_WAYS),
+    (0, 30, BOTH_WAYS),
+    (0, 90, [*BOTH_WAYS, {"learn": LEARN, "smooth": 5}]),
+    (90, 90, BOTH_WAYS),
+]
+"""By how many degrees each sensor is turned, in training and in the fleet; and the settings of the routes to try."""
 
 
 def train(degrees: int, path: Path) -> None:
@@ -28,9 +34,9 @@ def train(degrees: int, path: Path) -> None:
     edge_ml.train(recordings, task="anomaly", window=256, adaptive=True).save(path)
 
 
-def scored(fleet: Fleet, learn: int | None) -> str:
+def scored(fleet: Fleet, settings: dict[str, int]) -> str:
     """Plays the fleet to a new gateway, and returns the cells of its row."""
-    routes = [route | {"learn": learn} for route in fleet.routes()]
+    routes = [route | settings for route in fleet.routes()]
 
     def command(address: object, state: str) -> list[str]:
         return ["gateway", json.dumps({"broker": str(address), "state": state, "route": routes}), "--json"]
@@ -42,6 +48,7 @@ def scored(fleet: Fleet, learn: int | None) -> str:
     assert score and not score.missing and not score.failures, score
     cells = [
         f"{score.false_alarm_share:.1%}",
+        f"{score.false_alarms_per_hour:,.0f}",
         f"{score.events - score.undetected} of {score.events}",
         f"{score.slowest_detect_seconds:.2f} s",
         f"{score.accuracy:.3f}",
@@ -51,12 +58,13 @@ def scored(fleet: Fleet, learn: int | None) -> str:
 
 
 if __name__ == "__main__":
-    print("| Training | Fleet | learn | False alarms | Faults caught | Slowest | Accuracy | CPU µs a window |")
+    print("| Training | Fleet | Route | Normal windows that alarm | Runs an hour | Caught | Slowest | Accuracy | µs |")
     with TemporaryDirectory() as folder:
         model = Path(folder) / "motor.edgeml"
-        for trained, mounted in CASES:
+        for trained, mounted, routes in CASES:
             train(trained, model)
             options = {"model": model, "faults": f"mounting={mounted}", "payload": "int16", "score": True, "wait": 20}
             fleet = Fleet(planned(["motor"], devices=DEVICES, seconds=SECONDS, speed=0, **options))
-            for learn in (None, LEARN):
-                print(f"| {trained}° | {mounted}° | {learn or 'off'} | {scored(fleet, learn)} |", flush=True)
+            for settings in routes:
+                route = ", ".join(f"`{key} = {value}`" for key, value in settings.items()) or "as trained"
+                print(f"| {trained}° | {mounted}° | {route} | {scored(fleet, settings)} |", flush=True)
