@@ -67,5 +67,5 @@ def import_network(
         if scores := figures({key: validation.get(key) for key in model.task.traits.metrics}):
             print(f"On examples that were held out from the threshold: {scores}.")
     elif scores := figures(dict(model.facts)):
-        print(f"On their own answers: {scores}.")
+        print(f"On the recordings' own labels: {scores}.")
     print(f"Wrote {output}: {headline(model)}.")

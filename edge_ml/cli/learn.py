@@ -31,9 +31,14 @@ def lessons_in(model: "edge_ml.Model", examples: "Examples", normal: str | None)
         if not is_normal.all():
             log.warning("Left out %s windows that are not normal.", f"{(~is_normal).sum():,}")
         return examples[is_normal], None
+    unlabelled = InputError(
+        f"{examples.recordings.source} has no labels. Name its class with --as, or its column of labels with --label."
+    )
+    if not examples.recordings.answers.shape[1]:
+        raise unlabelled
     y, labels = examples.labels(model.labels)
     if not (y >= 0).any():
-        raise InputError(f"{examples.recordings.source} has no labelled window. Name its class with --as.")
+        raise unlabelled
     return examples[y >= 0], [labels[index] for index in y[y >= 0]]
 
 
@@ -57,7 +62,7 @@ def learn(
     from edge_ml.model import Task
     from edge_ml.model.learning.teaching import taught
 
-    check_writable(output, keeping=data)
+    check_writable(output, keeping=[model, *data])
     loaded = edge_ml.load(model)
     if not loaded.learning:
         raise InputError(f"{model} cannot learn. Train it again with --adaptive.")

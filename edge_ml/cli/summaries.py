@@ -93,8 +93,9 @@ def print_model(title: str, report: dict[str, Any]) -> None:
     if len(rows) > MOST_NAMED and all(row[1:] == rows[0][1:] for row in rows):
         rows = [[f"{rows[0][0]} to {rows[-1][0]}", *rows[0][1:]]]
     show.table(rows, ["channel", "unit", "offset", "step", ""])
-    if "validation" in report:
+    if report.keys() & {"validation", "learning"}:
         print()
+    if "validation" in report:
         print_validation(report["validation"])
     print_testing(report)
     print_cost(report)

@@ -1,6 +1,7 @@
 """An adaptive model on a chip: every step of learning held against the reference, and what it costs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from edge_ml.model import Model, Task
 from edge_ml.model.learning.baseline import MOST_STATES, SETTLED, WINDOWS_NEEDED
 from edge_ml.model.learning.learner import of_windows
 from edge_ml.model.learning.memory import HEADER, Status
-from firmware_export.emulators.calls import Call, CallResult
+from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.verify.answers import result_rows
 from firmware_export.verify.build import Compiled, runner
 from firmware_export.verify.stream import StreamBuild, as_one_recording, windows_in
@@ -97,11 +98,16 @@ class LearningBuild:
         measured = [self.entries.learn, self.entries.answer, *(["feed"] if isinstance(build, StreamBuild) else [])]
         self.image = build.link_only(*measured)
         self.memory_bytes = build.model.learner.layout.size
-        build.check_fit(
-            self.image.flash_bytes, self.image.static_bytes + build.window_bytes + self.memory_bytes, "at least "
-        )
-        self.runner = runner(build.chip, self.image)
-        self.full = runner(build.chip, build.link_only(*self.entries, "memory_status", "forget"))
+        self.full_image = build.link_only(*self.entries, "memory_status", "forget")
+
+    @cached_property
+    def runner(self) -> EmulatedChip:
+        return runner(self.build.chip, self.image)
+
+    @cached_property
+    def full(self) -> EmulatedChip:
+        """With all the functions that take a memory."""
+        return runner(self.build.chip, self.full_image)
 
     def as_given(self, windows: NDArray[Any]) -> tuple[NDArray[Any], list[bytes]]:
         """Returns the windows that the chip will see, and what a call is given for each."""
@@ -176,6 +182,8 @@ class LearningBuild:
     def report(self, typical: NDArray[Any] | None, compares: bool = True) -> LearningReport:
         """It refuses a model that does not fit with its memory."""
         build, entries = self.build, self.entries
+        held = self.image.static_bytes + build.window_bytes + self.memory_bytes
+        build.check_fit(self.image.flash_bytes, held + build.stack_bytes, "with learning at least ")
         steps = self.steps(lesson_windows(build, typical))
         counted = steps[USUAL_STEPS - COUNTED_STEPS : USUAL_STEPS]
         mismatches = 0
@@ -193,14 +201,13 @@ class LearningBuild:
         answering = mean(self.runner.counted([self.call(entries.answer, step) for step in counted]))
         trained = mean(self.full.counted([Call(f"{build.name}_{entries.trained}", step.given) for step in counted]))
         stack = self.runner.peak_stack + (build.feeder.peak_stack if isinstance(build, StreamBuild) else 0)
-        ram = self.image.static_bytes + build.window_bytes + self.memory_bytes + stack
-        build.check_fit(self.image.flash_bytes, ram)
+        build.check_fit(self.image.flash_bytes, held + stack, "with learning ")
         return LearningReport(
             steps=len(steps),
             mismatches=mismatches,
             memory_bytes=self.memory_bytes,
             flash_bytes=self.image.flash_bytes,
-            ram_bytes=ram,
+            ram_bytes=held + stack,
             stack_bytes=stack,
             learn_instructions=learning,
             answer_instructions=answering,

@@ -1,5 +1,6 @@
 """The report of `edge-ml verify`: a model's mismatches and costs on a chip."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from edge_ml.model import Model
 from firmware_export.emulators.calls import Call, EmulatedChip
-from firmware_export.targets.chips import Chip
+from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.timing import TIMINGS
 from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
@@ -28,6 +29,8 @@ from firmware_export.verify.stream import (
     wrong_events,
     wrong_in_stream,
 )
+
+log = logging.getLogger(__name__)
 
 FLOAT_OR_DIVISION = re.compile(r"__(aeabi_(u?[il]2)?[fd]|aeabi_u?[il]div|u?(div|mod)|\w*[sd]f\d?$|fix|float)")
 KEPT_VALUES = 2**18
@@ -191,8 +194,13 @@ def verify(
         found = on_windows(build, full, batches, sample)
     learning = None
     if adaptive:
-        learning = adaptive.report(np.concatenate(sample) if sample else None)
-        found = found._replace(mismatches=found.mismatches + learning.mismatches)
+        try:
+            learning = adaptive.report(np.concatenate(sample) if sample else None)
+            found = found._replace(mismatches=found.mismatches + learning.mismatches)
+        except DoesNotFitError:
+            if "learned" not in model.facts:  # a model that `learn` gave is of use without a memory
+                raise
+            log.warning("There is no room on this %s to go on learning, so that was not checked.", chip.name)
     return Verification(
         **found._asdict(),
         chip=chip.name,

@@ -18,12 +18,13 @@ GOLDEN = {
     "boosting-regression": "size",
     "mahalanobis-anomaly": "size",
     "network": "speed",
+    "baseline-v2": "size",
 }
 
 
 @pytest.mark.parametrize("stem", GOLDEN)
 def test_the_c_is_as_it_was_reviewed(stem):
-    model = every_kind_of_layer() if stem == "network" else edge_ml.load(FIXTURES / "v1" / f"{stem}.edgeml")
+    model = every_kind_of_layer() if stem == "network" else edge_ml.load(next(FIXTURES.rglob(f"{stem}.edgeml")))
     for name, text in model_sources(model, stem.replace("-", "_"), GOLDEN[stem]).items():
         path = FIXTURES / "golden" / name
         if os.environ.get("EDGE_ML_UPDATE_GOLDEN"):

@@ -3,6 +3,7 @@
 A taught prototype answers where it is nearer than those of all the trained classes. Elsewhere the trained model does.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -16,12 +17,13 @@ from edge_ml.ir.ops.elementwise import Log2, Max, Min, Sqrt, Square
 from edge_ml.ir.ops.layers import Distance
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.model.guard import OUT_OF_RANGE, Limits, beyond
-from edge_ml.model.interface import Interface
+from edge_ml.model.interface import UNKNOWN, Interface
 from edge_ml.model.learning import slots
 from edge_ml.model.learning.flags import above, choice, equal, negated
 from edge_ml.model.learning.graphs import LABEL, Graphs
 from edge_ml.model.learning.memory import WORD, Status, field
 from edge_ml.model.learning.seen import Seen
+from edge_ml.model.names import Label, identity
 from edge_ml.model.tasks import Task
 
 MOST_SLOTS = 64
@@ -32,10 +34,12 @@ FRACTION_BITS = 4
 WINDOWS_NEEDED = 3
 """A slot with fewer takes any window of its label that is nearest to it, and has no say in an answer."""
 REACH_FACTOR = 3
-"""A prototype has nothing to do with a window that is so many times as far from it as its own usually are."""
+"""A prototype does not learn a window that is so many times as far from it as its own usually are. It answers for one
+only without its head start, and never where the trained model says "unknown"."""
 WEIGHT_BITS = 4
 NEW_CLASS_WEIGHT = 13
-"""In sixteenths, on the squared distance. The mean of a few windows lies off its class's centre, so it gets a start."""
+"""In sixteenths, on the squared distance. The mean of a few windows lies off its class's centre, so it gets a head
+start."""
 LEAST_CONFIDENCE, MOST_CONFIDENCE = 50, 99
 """A taught answer's confidence rises from one to the other as its rival's squared distance grows to twice its own."""
 
@@ -99,12 +103,15 @@ class Prototypes:
     def too_far(self) -> Node:
         return above(self.distances, build.mul(build.clamp(self.radii, self.radius, WORD[1]), REACH_FACTOR))
 
-    def taught(self, trained: dict[str, Node], outside: Node) -> dict[str, Node]:
+    def taught(self, labels: Sequence[Label], trained: dict[str, Node], outside: Node) -> dict[str, Node]:
         """The outputs. Their scores have a column more for each slot, since each may hold a new class."""
-        classes = trained["scores"].size
-        weights = build.lookup([2**WEIGHT_BITS, NEW_CLASS_WEIGHT], above(self.labels, classes - 1))
+        has_a_start = build.mul(above(self.labels, len(labels) - 1), negated(self.too_far))
+        weights = build.lookup([2**WEIGHT_BITS, NEW_CLASS_WEIGHT], has_a_start)
         weighted = build.mul(build.shift(self.squares, WEIGHT_BITS), weights).named("weighted_distances")
-        eligible = build.mul(self.settled, negated(self.too_far)).named("in_reach")
+        eligible = self.settled
+        if UNKNOWN in (names := list(map(identity, labels))):
+            is_unknown = equal(trained["prediction"], names.index(UNKNOWN))
+            eligible = build.mul(eligible, negated(build.mul(self.too_far, is_unknown))).named("eligible")
         own = slots.least(weighted, eligible)
         label = slots.Slot.numbered(slots.nearest(weighted, eligible), self.slots).row_of(self.labels)
         known = Least(1)(Distance(self.known, 2)(self.space)).named("known_distance")
@@ -160,7 +167,7 @@ class Prototypes:
             slot=slot.number,
             status=choice(full, Status.MEMORY_FULL, above(count, WINDOWS_NEEDED - 2)).named("status"),
             ready=Greatest(0)(self.settled).named("ready"),
-            outputs=self.taught(guarded, outside),
+            outputs=self.taught(interface.labels, guarded, outside),
             scale=interface.scale + interface.scale[:1] * self.slots,
             limits=limits,
             outside=outside,

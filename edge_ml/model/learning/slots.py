@@ -15,8 +15,8 @@ from edge_ml.model.learning.memory import WORD
 
 NEVER = 2**30
 """Farther than any distance."""
-MOST_COUNTED = WORD[1] - 1
-"""Beyond so many windows, a running mean is a moving one."""
+MOST_COUNTED = 2**13 - 1
+"""Beyond so many windows a running mean is a moving one, since a smaller weight would be lost in rounding."""
 ACCEPTS, FREE, REFUSES = range(3)
 """The ranks of slots for a window."""
 MOST_WEIGHT_BITS = MOST_COUNTED.bit_length()

@@ -1,5 +1,6 @@
 """`train --adaptive`: the host's part of learning. It fixes the features, their scales and the size of the memory."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +9,9 @@ from numpy.typing import NDArray
 
 from edge_ml.data import Examples
 from edge_ml.errors import InputError
-from edge_ml.ir import Ints, Node, evaluate
+from edge_ml.ir import GraphError, Ints, Node, evaluate
 from edge_ml.model import Model, Task
 from edge_ml.model.guard import fit_guard
-from edge_ml.model.learning.memory import MOST_WORDS
 from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.training.adaptive.baseline import fit_baseline, machines_in
 from edge_ml.training.adaptive.prototypes import fit_prototypes
@@ -20,10 +20,10 @@ from edge_ml.training.fitting import repeatable
 from edge_ml.training.learners.job import sampled
 from edge_ml.training.recipe import Recipe
 
+log = logging.getLogger(__name__)
+
 MOST_EXAMPLES = 6000
 """A classifier's space is fitted on no more."""
-WORDS_OF_A_FEATURE = 4
-"""In each state, with room for the ranges."""
 
 
 def feature_row(model: Model) -> Node:
@@ -43,11 +43,8 @@ def features_of(model: Model, examples: Examples) -> Ints:
 
 
 def adaptive_detector(model: Model, normal: Examples, recipe: Recipe) -> Model:
-    row = feature_row(model)
-    if WORDS_OF_A_FEATURE * row.size * ((recipe.slots or 1) + 1) > MOST_WORDS:
-        raise InputError(f"A memory for {row.size:,} features would be too large. Give fewer --features or --slots.")
     machines = [features_of(model, windows) for windows in machines_in(normal)]
-    return replace(model, learning=fit_baseline(model, row, machines, recipe))
+    return replace(model, learning=fit_baseline(model, feature_row(model), machines, recipe))
 
 
 def adaptive_classifier(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model:
@@ -61,9 +58,15 @@ def adaptive_classifier(model: Model, examples: Examples, y: Ints, recipe: Recip
 
 def adaptive(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model:
     """Returns the model with a way to learn. `y` is each example's answer, as the index of its label."""
-    if model.task is Task.ANOMALY:
-        return adaptive_detector(model, examples[y == model.labels.index("normal")], recipe)
-    return adaptive_classifier(model, examples, y, recipe)
+    try:
+        if model.task is Task.ANOMALY:
+            model = adaptive_detector(model, examples[y == model.labels.index("normal")], recipe)
+        else:
+            model = adaptive_classifier(model, examples, y, recipe)
+        log.info("Its memory takes %s bytes", f"{model.learner.layout.size:,}")
+    except GraphError as error:
+        raise InputError(f"This model cannot be made adaptive: {error}. Give fewer --features or --slots.") from None
+    return model
 
 
 def with_cost_of_learning(budget: Budget, slots: int | None) -> Budget:

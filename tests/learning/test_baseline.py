@@ -1,0 +1,142 @@
+"""A detector learns its own machine's normal."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import edge_ml
+from edge_ml import InputError
+from edge_ml.model.learning.memory import Status
+from sensors_sim.scenarios.motor import Machine, vibration
+from tests.support.adaptive import alarms, detector, noise
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 1), (100, 1), (-20, 0.2), (20, 30)])
+def test_what_is_learned_replaces_the_trained_normal(centre, spread):
+    learned = detector().learn(noise(150, centre, spread))
+    assert alarms(learned, noise(2000, centre, spread, seed=1)) < 0.03
+    assert alarms(learned, noise(200, centre + 5 * spread, spread, seed=2)) > 0.97
+    assert alarms(learned, noise(200, seed=2) * [1, 1, 0] + [0, 0, centre - 12 * spread]) == 1
+
+
+def test_the_centre_and_the_spread_are_those_of_the_windows():
+    model, X = detector(), noise(600, [5, -40, 0], [1, 3, 0.5])
+    learner, features = model.learner, model.learning.features
+    memory = learner.layout.empty(1)
+    learner.learn(memory[0], learner.observe(model.quantize(X)), np.zeros(len(X), int))
+    words = learner.layout.parts(memory)
+    centres = model.contract.reals(words[features.centres][0, 0])
+    spreads = 2 ** (words[features.widths][0, 0] / 2048 + model.learning.spreads / 256 - 11) * model.contract.steps
+    assert (np.abs(centres - X.mean(axis=0)) < 0.1 * X.std(axis=0)).all()
+    assert spreads == pytest.approx(np.abs(X - X.mean(axis=0)).mean(axis=0), rel=0.08)
+
+
+def test_it_says_when_it_has_seen_enough():
+    model = detector()
+    memory = model.learner.layout.empty(1)[0]
+    statuses = model.learner.learn(memory, model.learner.observe(model.quantize(noise(34))), np.zeros(34, int))
+    assert statuses.tolist() == [Status.MORE_NEEDED] * 31 + [Status.ENOUGH] * 3
+    with pytest.raises(InputError, match=r"takes 32 windows.* the 31 here are too few"):
+        model.learn(noise(31))
+
+
+@pytest.mark.parametrize("at", [0, 50])
+def test_one_absurd_reading_does_not_blind_it(at):
+    X = noise(100)
+    X[at, 0] = 300
+    assert alarms(detector().learn(X), noise(200, [8, 0, 0], seed=1)) > 0.97
+
+
+def test_windows_that_saturate_are_refused_and_said(caplog):
+    with pytest.raises(
+        InputError, match="100 of the 100 windows of normal lie beyond what the model's counts can hold"
+    ):
+        detector().learn(noise(100, 1e6))
+    X = noise(100)
+    X[40:43] = 1e6
+    learned = detector().learn(X)
+    assert "3 of the 100 windows" in caplog.text
+    assert (
+        learned.run(X)["scores"].tolist() == detector().learn(np.delete(X, [40, 41, 42], 0)).run(X)["scores"].tolist()
+    )
+
+
+def in_two_states(count, centre=0, seed=0):
+    return noise(count, centre, seed=seed) + 30 * (np.arange(count) // 50 % 2)[:, None]
+
+
+def test_operating_states_are_found_and_kept_apart():
+    model = edge_ml.train(in_two_states(400), task="anomaly", window=1, adaptive=True)
+    assert (model.learning.slots, detector().learning.slots) == (2, 1)
+    X = in_two_states(200, 7, seed=1)
+    X[0] = -100  # a start-up, which takes a slot at first
+    learned = model.learn(X)
+    assert alarms(learned, in_two_states(1000, 7, seed=2)) < 0.03
+    assert alarms(learned, noise(100, 22)) == 1
+
+
+def test_more_states_than_slots_raise_no_alarms():
+    assert alarms(detector().learn(in_two_states(300)), in_two_states(1000, seed=1)) < 0.03
+
+
+def test_a_feature_that_drifts_counts_for_less():
+    def machine(number, count):
+        frame = pd.DataFrame(noise(count, seed=number), columns=["heat", "flow", "hum"])
+        return frame.assign(heat=0.02 * frame["heat"] + 0.01 * np.arange(count), recording=number)
+
+    model = edge_ml.train(pd.concat(machine(n, 200) for n in range(4)), task="anomaly", window=1, adaptive=True)
+    own = machine(9, 200)
+    learned = model.learn(own[:100])
+    assert alarms(learned, own[100:]) < 0.1
+    assert alarms(learned, own[100:].assign(flow=own["flow"] + 8)) > 0.97
+
+
+def test_fewer_false_alarms_may_be_asked_for():
+    X, later = noise(300), noise(4000, seed=1)
+    many, few = (alarms(detector(false_alarms=share).learn(X), later) for share in (0.1, 0.001))
+    assert 0.03 < many < 0.15 and few < 0.005
+
+
+def test_only_normal_rows_are_learned_where_there_are_labels():
+    X = np.concatenate([noise(60, 9), noise(40, 60)])
+    y = ["normal"] * 30 + [None] * 30 + ["anomaly"] * 40
+    frame = pd.DataFrame(X, columns=detector().contract.names).assign(Label=y)
+    assert detector().learn(X, y).id == detector().learn(frame).id == detector().learn(X[:60]).id
+
+
+def test_a_learned_detector_can_learn_anew():
+    again = detector().learn(noise(60, 50)).learn(noise(60, -50))
+    X = noise(100, -50, seed=1)
+    assert np.array_equal(again.scores(X), detector().learn(noise(60, -50)).scores(X))
+
+
+@pytest.mark.slow
+def test_a_motor_that_is_mounted_on_its_side_is_normal_once_it_has_learned():
+    def windows(samples):
+        return sliding_window_view(samples, 256, axis=0)[::128].swapaxes(1, 2)
+
+    rng = np.random.default_rng(0)
+    machine = Machine.drawn(rng)
+    model = edge_ml.train(windows(vibration(machine, "normal", 30_000, rng)), task="anomaly", adaptive=True)
+    on_its_side = windows(3 * vibration(machine, "imbalance", 60_000, rng, onset=45_000)[:, [1, 2, 0]])
+    first, healthy, faulty = on_its_side[:100], on_its_side[100:340], on_its_side[360:]
+    learned = model.learn(first)
+    assert alarms(model, healthy) == 1
+    assert alarms(learned, healthy) < 0.05 and alarms(learned, faulty) == 1
+
+
+@pytest.mark.slow
+def test_a_memory_for_40_features_takes_at_most_512_bytes():
+    assert detector(width=40).learner.layout.size <= 512
+
+
+def test_the_pump_has_one_model_for_all_its_recordings(shared_data):
+    train, test = (pd.read_csv(shared_data / "skab_pump" / f"{part}.csv.gz") for part in ("train", "test"))
+    model = edge_ml.train(train, task="anomaly", adaptive=True)
+    raised = pd.Series(False, test.index)
+    for recording, rows in test.groupby("recording"):
+        raised[rows.index] = model.learn(train[train["recording"] == recording]).predict(rows) == "anomaly"
+    truth = test["label"] == "anomaly"
+    assert 2 * (raised & truth).sum() / (raised.sum() + truth.sum()) >= 0.70
+    assert raised[~truth].mean() <= 0.30
