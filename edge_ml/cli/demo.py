@@ -115,7 +115,7 @@ def whole_path(
         [
             ["Model", headline(model)],
             ["Validation", figures(validation) or "none"],
-            ["Cortex-M0", f"{chip['mismatches']} mismatches; {cost} (emulated)"],
+            ["Cortex-M0", f"{chip['mismatches']} mismatches; {cost} for model_predict (emulated)"],
             ["Gateway", f"{equal}; {live.devices} devices, {live.broker}, {live.engine} engine"],
             ["In firmware", "give each sample to model_feed; when that returns 1, call model_answer"],
             ["Yours to read", show.names([path, header, source])],
