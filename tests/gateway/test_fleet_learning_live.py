@@ -9,6 +9,7 @@ import pytest
 
 import edge_ml
 from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
 from gateway.storage.intake import Message
 from gateway.updates import signing
 from sensors_sim.broker import free_port
@@ -26,6 +27,13 @@ def options(tmp_path):
     return "--name", "g", "--learn", str(LEARN), "--update-key", str(signing.make_keys(tmp_path / "key"))
 
 
+def publish(broker, messages):
+    """An order is retained, as deploy retains it, so it comes again at every start."""
+    with connection(broker.address) as client:
+        for sent in [client.publish(each.topic, each.payload, qos=1, retain=each.retain) for each in messages]:
+            sent.wait_for_publish(60)
+
+
 def test_kills_change_no_result_and_no_order(broker, options, tmp_path):
     model, devices, chance = detector(), "abcdefgh", random.Random(0)
     key, serial = signing.private_key(tmp_path / "key"), signing.next_serial()
@@ -35,7 +43,7 @@ def test_kills_change_no_result_and_no_order(broker, options, tmp_path):
         messages += [message for device in devices for message in hops(device, hop, hop + 1)]
         if hop in orders:
             order = signing.Order(serial + hop, ["g"], memory=orders[hop][0], device=orders[hop][1])
-            messages.append(Message(topics.UPDATE.format("g"), signing.sign(order, key)))
+            messages.append(Message(topics.UPDATE.format("g"), signing.sign(order, key), retain=True))
     expected = {device: after_learning(model, windows(device)) for device in devices}
     for hop, (action, device) in orders.items():
         then = after_learning if action == "relearn" else answers
@@ -46,14 +54,14 @@ def test_kills_change_no_result_and_no_order(broker, options, tmp_path):
         pass
     with results_on(broker) as results:
         for first in range(0, 1200, 150):
-            send(broker, messages[first : first + 150])
+            publish(broker, messages[first : first + 150])
             target = first + chance.randrange(1, 120)
             with subprocess.Popen([*words, *options, "--state", tmp_path / "state"], stderr=subprocess.DEVNULL) as run:
                 try:
                     wait_until(lambda target=target: len(results) >= target)
                 finally:
                     run.kill()
-        send(broker, messages[1200:])
+        publish(broker, messages[1200:])
         with running_gateway(tmp_path / "m.edgeml", broker.address, tmp_path / "state", *options):
             wait_until(lambda: len(results) >= 199 * len(devices))
     assert {device: said(results.values(), device) for device in devices} == expected
