@@ -19,27 +19,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def lessons_in(model: "edge_ml.Model", examples: "Examples", normal: str | None) -> tuple["Examples", list[Any] | None]:
-    """A detector's normal windows; or a classifier's labelled ones, with their labels."""
-    from edge_ml.model import Task
-    from edge_ml.training.metrics import truth_of
-
-    if model.task is Task.ANOMALY:
-        is_normal = truth_of(model, examples, normal).y == model.labels.index("normal")
-        if not is_normal.any():
-            raise InputError(f"{examples.recordings.source} has no normal window. Name its label with --normal.")
-        if not is_normal.all():
-            log.warning("Left out %s windows that are not normal.", f"{(~is_normal).sum():,}")
-        return examples[is_normal], None
-    unlabelled = InputError(
-        f"{examples.recordings.source} has no labels. Name its class with --as, or its column of labels with --label."
-    )
+def labels_of(examples: "Examples", known: tuple[Any, ...]) -> list[Any]:
+    """Each window's, or None where it has none."""
     if not examples.recordings.answers.shape[1]:
-        raise unlabelled
-    y, labels = examples.labels(model.labels)
-    if not (y >= 0).any():
-        raise unlabelled
-    return examples[y >= 0], [labels[index] for index in y[y >= 0]]
+        return [None] * len(examples)
+    y, labels = examples.labels(known)
+    return [labels[index] if index >= 0 else None for index in y]
 
 
 @opt.reads
@@ -61,26 +46,34 @@ def learn(
     from edge_ml.data import Reading, examples_for
     from edge_ml.model import Task
     from edge_ml.model.learning.teaching import taught
+    from edge_ml.training.metrics import normal_labels
 
     check_writable(output, keeping=[model, *data])
     loaded = edge_ml.load(model)
     if not loaded.learning:
         raise InputError(f"{model} cannot learn. Train it again with --adaptive.")
-    if (normal if loaded.task is Task.CLASSIFY else taught_as) is not None:
-        raise InputError("--as is only for a classifier, and --normal only for a detector.")
+    detects = loaded.task is Task.ANOMALY
     if taught_as is not None:
+        if detects:
+            raise InputError("--as is only for a classifier. A detector learns what --normal names.")
         reading["label_from"] = "column"  # no label is needed, so none is sought in names
     examples = examples_for(loaded, data, reading=Reading(**reading))
     for note in examples.notes:
         log.warning(show.plain(note))
-    y: Any = taught_as
-    if taught_as is None:
-        examples, y = lessons_in(loaded, examples, normal)
-    learned = taught(loaded, np.concatenate(list(examples.counts(loaded.contract))), y)
+    y = labels_of(examples, () if detects else loaded.labels) if taught_as is None else [taught_as] * len(examples)
+    if not detects and set(y) == {None}:
+        raise InputError("The recordings have no labels. Name their class with --as, or its column with --label.")
+    if detects and normal is None and set(y) != {None}:
+        normal_labels(loaded, examples, None)  # asks for --normal where the names of files leave it in doubt
+    learned = taught(loaded, np.concatenate(list(examples.counts(loaded.contract))), y, normal)
     learned.save(output)
     if json:
         return show.as_json(describe_model(learned))
     new = learned.labels[len(loaded.labels) :]
     added = f", and the new {'classes' if len(new) > 1 else 'class'} {show.names(new)}" if new else ""
-    print(f"Learned {show.counted(learned.facts['learned']['windows'], 'window')}{added}.")
+    about = learned.facts["learned"]
+    taken = show.counted(about["slots"], "operating state" if detects else "prototype")
+    print(f"Learned {taken} from {show.counted(about['windows'], 'window')}{added}.")
+    if detects:
+        print(f"A window is an anomaly from a score of {learned.facts['threshold']:.3g}.")
     print(f"Wrote {output}: {headline(learned)}.")

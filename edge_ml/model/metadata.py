@@ -97,6 +97,9 @@ class Learned(TypedDict):
     model: str
     """The id of the model that learned."""
     windows: int
+    """Those that its memory counted."""
+    slots: int
+    """The operating states or prototypes that answer."""
 
 
 class Facts(TypedDict, total=False):

@@ -21,6 +21,7 @@ from edge_ml.model.learning import stored
 from edge_ml.model.learning.learner import Learner
 from edge_ml.model.learning.teaching import labels_in, taught
 from edge_ml.model.metadata import Facts, check_columns, check_facts
+from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
 
 MOST_CHECK_VECTORS = 16
@@ -88,13 +89,13 @@ class Model(Interface):
             raise InputError("This model cannot learn. Train it again with --adaptive.")
         return Learner(self.graph.input, self.learning.graphs(self, self.graph))
 
-    def learn(self, X: ArrayLike, y: ArrayLike | None = None) -> "Model":
+    def learn(self, X: ArrayLike, y: ArrayLike | None = None, *, normal: Normal = None) -> "Model":
         """A new model that answers as a device does, once its empty memory has learned these examples in turn.
 
         A classifier is taught each as its label in `y`, which may be new. A detector takes them all for normal or,
-        with `y`, those whose label is. A DataFrame's column "label" stands for `y`.
+        with `y`, those whose label is, which `normal` may name. A DataFrame's column "label" stands for `y`.
         """
-        return taught(self, self._counts(X), labels_in(X) if y is None else y)
+        return taught(self, self._counts(X), labels_in(X) if y is None else y, normal)
 
     @cached_property
     def check_counts(self) -> Ints:

@@ -138,7 +138,7 @@ class Compiled:
         self.check_fit(self.image.flash_bytes, ram)
         return ram
 
-    def check_fit(self, flash: int, ram: int, bound: str = "") -> None:
+    def check_fit(self, flash: int, ram: int, bound: str = "", who: str = "It") -> None:
         """`bound` stands before each figure in the message."""
         chip = self.chip
         faults, remedies = [], []
@@ -155,7 +155,7 @@ class Compiled:
                 )
         if faults:
             raise DoesNotFitError(
-                f"The model does not fit this {chip.name}. It needs {'. It needs '.join(faults)}. "
+                f"The model does not fit this {chip.name}. {who} needs {'. It needs '.join(faults)}. "
                 f"Try {' or '.join(remedies) or 'a smaller model'}.",
                 flash,
                 ram,

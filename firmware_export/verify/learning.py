@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edge_ml.ir import Ints
 from edge_ml.model import Model, Task
-from edge_ml.model.learning.baseline import MOST_STATES, SETTLED, WINDOWS_NEEDED
+from edge_ml.model.learning.baseline import SETTLED, WINDOWS_NEEDED
 from edge_ml.model.learning.learner import of_windows
 from edge_ml.model.learning.memory import HEADER, Status
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
@@ -17,7 +17,7 @@ from firmware_export.verify.answers import result_rows
 from firmware_export.verify.build import Compiled, runner
 from firmware_export.verify.stream import StreamBuild, as_one_recording, windows_in
 
-USUAL_STEPS = WINDOWS_NEEDED + SETTLED * MOST_STATES // 2
+USUAL_STEPS = WINDOWS_NEEDED + 2 * SETTLED
 EXTREME_STEPS = 16
 COUNTED_STEPS = 3
 MADE_UP_NOISE = 64
@@ -183,7 +183,7 @@ class LearningBuild:
         """It refuses a model that does not fit with its memory."""
         build, entries = self.build, self.entries
         held = self.image.static_bytes + build.window_bytes + self.memory_bytes
-        build.check_fit(self.image.flash_bytes, held + build.stack_bytes, "with learning at least ")
+        build.check_fit(self.image.flash_bytes, held + build.stack_bytes, "at least ", "To learn, it")
         steps = self.steps(lesson_windows(build, typical))
         counted = steps[USUAL_STEPS - COUNTED_STEPS : USUAL_STEPS]
         mismatches = 0
@@ -201,7 +201,7 @@ class LearningBuild:
         answering = mean(self.runner.counted([self.call(entries.answer, step) for step in counted]))
         trained = mean(self.full.counted([Call(f"{build.name}_{entries.trained}", step.given) for step in counted]))
         stack = self.runner.peak_stack + (build.feeder.peak_stack if isinstance(build, StreamBuild) else 0)
-        build.check_fit(self.image.flash_bytes, held + stack, "with learning ")
+        build.check_fit(self.image.flash_bytes, held + stack, "", "To learn, it")
         return LearningReport(
             steps=len(steps),
             mismatches=mismatches,

@@ -21,7 +21,7 @@ def test_what_is_learned_replaces_the_trained_normal(centre, spread):
 
 
 def test_the_centre_and_the_spread_are_those_of_the_windows():
-    model, X = detector(), noise(600, [5, -40, 0], [1, 3, 0.5])
+    model, X = detector(slots=1), noise(600, [5, -40, 0], [1, 3, 0.5])
     learner, features = model.learner, model.learning.features
     memory = learner.layout.empty(1)
     learner.learn(memory[0], learner.observe(model.quantize(X)), np.zeros(len(X), int))
@@ -37,15 +37,30 @@ def test_it_says_when_it_has_seen_enough():
     memory = model.learner.layout.empty(1)[0]
     statuses = model.learner.learn(memory, model.learner.observe(model.quantize(noise(34))), np.zeros(34, int))
     assert statuses.tolist() == [Status.MORE_NEEDED] * 31 + [Status.ENOUGH] * 3
-    with pytest.raises(InputError, match=r"takes 32 windows.* the 31 here are too few"):
+    with pytest.raises(InputError, match=r"takes 32 steady windows.* the 31 here are too few"):
         model.learn(noise(31))
 
 
-@pytest.mark.parametrize("at", [0, 50])
-def test_one_absurd_reading_does_not_blind_it(at):
+@pytest.mark.parametrize("slots", [1, None])
+@pytest.mark.parametrize(
+    ("rows", "by"),
+    [(0, 300), (50, 300), (slice(3), 200), (slice(12), 200), (slice(12), np.linspace(40, 0, 12)), (slice(50, 60), 30)],
+)
+def test_a_glitch_a_start_up_or_a_bump_does_not_blind_it(rows, by, slots):
     X = noise(100)
-    X[at, 0] = 300
-    assert alarms(detector().learn(X), noise(200, [8, 0, 0], seed=1)) > 0.97
+    X[rows, 0] += by
+    learned = detector(slots=slots).learn(X)
+    assert alarms(learned, noise(500, seed=1)) < 0.04 and alarms(learned, noise(200, [-8, 0, 0], seed=2)) > 0.97
+
+
+@pytest.mark.parametrize("shift", [4, 30])
+def test_a_state_that_came_only_at_first_stays_normal(shift):
+    X = noise(200)
+    X[:50] += shift
+    learned = detector().learn(X)
+    assert learned.facts["learned"]["slots"] == 2
+    assert max(alarms(learned, noise(500, centre, seed=1)) for centre in (0, shift)) < 0.04
+    assert alarms(learned, noise(200, [-8, 0, 0], seed=2)) > 0.97
 
 
 def test_windows_that_saturate_are_refused_and_said(caplog):
@@ -66,18 +81,18 @@ def in_two_states(count, centre=0, seed=0):
     return noise(count, centre, seed=seed) + 30 * (np.arange(count) // 50 % 2)[:, None]
 
 
-def test_operating_states_are_found_and_kept_apart():
-    model = edge_ml.train(in_two_states(400), task="anomaly", window=1, adaptive=True)
-    assert (model.learning.slots, detector().learning.slots) == (2, 1)
+def test_operating_states_are_kept_apart():
     X = in_two_states(200, 7, seed=1)
     X[0] = -100  # a start-up, which takes a slot at first
-    learned = model.learn(X)
+    learned = detector(slots=2).learn(X)
     assert alarms(learned, in_two_states(1000, 7, seed=2)) < 0.03
     assert alarms(learned, noise(100, 22)) == 1
 
 
-def test_more_states_than_slots_raise_no_alarms():
-    assert alarms(detector().learn(in_two_states(300)), in_two_states(1000, seed=1)) < 0.03
+def test_more_states_than_slots_share_one_and_that_is_said(caplog):
+    learned = detector(slots=1).learn(in_two_states(300))
+    assert alarms(learned, in_two_states(1000, seed=1)) < 0.03 and alarms(learned, noise(100, 150)) == 1
+    assert "train with more --slots" in caplog.text
 
 
 def test_a_feature_that_drifts_counts_for_less():
@@ -102,7 +117,8 @@ def test_only_normal_rows_are_learned_where_there_are_labels():
     X = np.concatenate([noise(60, 9), noise(40, 60)])
     y = ["normal"] * 30 + [None] * 30 + ["anomaly"] * 40
     frame = pd.DataFrame(X, columns=detector().contract.names).assign(Label=y)
-    assert detector().learn(X, y).id == detector().learn(frame).id == detector().learn(X[:60]).id
+    assert detector().learn(X, y).id == detector().learn(frame).id
+    assert np.array_equal(detector().learn(X, y).scores(X), detector().learn(X[:60]).scores(X))
 
 
 def test_a_learned_detector_can_learn_anew():
@@ -129,6 +145,13 @@ def test_a_motor_that_is_mounted_on_its_side_is_normal_once_it_has_learned():
 @pytest.mark.slow
 def test_a_memory_for_40_features_takes_at_most_512_bytes():
     assert detector(width=40).learner.layout.size <= 512
+
+
+@pytest.mark.slow
+def test_a_memory_has_the_slots_that_training_shows_and_spare_ones_if_it_is_small():
+    X = noise(400, width=40) + 30 * (np.arange(400) // 50 % 2)[:, None]
+    in_states = edge_ml.train(X, task="anomaly", window=1, adaptive=True)
+    assert [model.learning.slots for model in (in_states, detector(width=40), detector())] == [2, 1, 4]
 
 
 def test_the_pump_has_one_model_for_all_its_recordings(shared_data):

@@ -60,7 +60,10 @@ def test_a_learned_model_is_an_ordinary_one_that_answers_as_its_memory_does(engi
         expected["scores"] = expected["scores"][:, : len(learned.labels)]
         del expected["outside"]
         assert_same_outputs(open_engine(learned, engine)[1](counts), expected)
-        assert learned.facts["learned"] == {"model": model.id, "windows": 40} and "validation" not in learned.facts
+        assert (
+            learned.facts["learned"] == {"model": model.id, "windows": 40, "slots": 1}
+            and "validation" not in learned.facts
+        )
 
 
 def test_a_model_that_is_not_adaptive_says_so():

@@ -215,7 +215,7 @@ def test_a_budget_holds_with_the_memory_and_the_code_that_learns():
 @pytest.mark.slow
 def test_a_learned_model_needs_no_room_to_go_on_learning(caplog):
     small = CHIPS["cortex-m0"].within(2500, None)
-    with pytest.raises(DoesNotFitError, match="with learning"):
+    with pytest.raises(DoesNotFitError, match="To learn, it needs"):
         verify(detector(), small)
     report = verify(detector().learn(noise(40)), small)
     assert (report.mismatches, report.learning) == (0, None) and "no room" in caplog.text
@@ -234,7 +234,7 @@ def test_the_commands_from_training_to_a_taught_model(command, tmp_path):
     named = json.loads(command("learn", "m.edgeml", "bare.csv", "--as", "imbalance", "-o", "b.edgeml", "--json").stdout)
     assert named["id"] == edge_ml.load(tmp_path / "a.edgeml").id
     assert json.loads(command("evaluate", "a.edgeml", "new.csv", "--json").stdout)["accuracy"] > 0.9
-    assert "Name its class with --as" in command("learn", "m.edgeml", "bare.csv", "-o", "c.edgeml", expect=2).stderr
+    assert "Name their class with --as" in command("learn", "m.edgeml", "bare.csv", "-o", "c.edgeml", expect=2).stderr
     assert "also an input" in command("learn", "m.edgeml", "new.csv", "-o", "m.edgeml", expect=2).stderr
     assert "Learning, with learn and predict_with" in command("verify", "m.edgeml").stdout
     assert "learned: " in command("inspect", "a.edgeml").stdout
@@ -250,4 +250,6 @@ def test_the_command_learns_only_normal_rows(command, tmp_path):
     assert "--normal" in command("learn", "m.edgeml", "own.csv", "-o", "own.edgeml", expect=2).stderr
     assert "Left out 20" in command("learn", "m.edgeml", "own.csv", "--normal", "calm", "-o", "own.edgeml").stderr
     learned = edge_ml.load(tmp_path / "own.edgeml")
-    assert learned.id == detector().learn(X[:50]).id and alarms(learned, X[50:]) == 1
+    assert learned.id == detector().learn(X, ["calm"] * 50 + ["loud"] * 20, normal="calm").id
+    assert np.array_equal(learned.scores(X), detector().learn(X[:50]).scores(X)) and alarms(learned, X[50:]) == 1
+    assert json.loads(command("evaluate", "own.edgeml", "own.csv", "--json").stdout)["auc"] == 1

@@ -35,7 +35,7 @@ def test_a_known_class_gets_a_prototype_for_each_new_place():
     here, there = noise(200, (0, 0, 12)), noise(200, (-15, 0, 0), seed=2)
     assert max(recall(classifier(), "run", X) for X in (here, there)) < 0.1
     learned = classifier().learn(np.concatenate([here[:8], there[:8]]), " RUN")
-    assert learned.labels == classifier().labels
+    assert learned.labels == classifier().labels and learned.facts["learned"]["slots"] == 2
     assert min(recall(learned, "run", X) for X in (here, there, None)) >= 0.99
     assert recall(learned, "idle") >= 0.99
 
@@ -52,10 +52,21 @@ def test_a_taught_class_is_not_out_of_range_and_all_else_still_is():
     assert (lows < np.minimum(0, X[:10].min(axis=0))).all() and (highs > np.maximum(0, X[:10].max(axis=0))).all()
 
 
+def test_classes_that_lie_very_far_out_stay_apart():
+    near, far = (noise(100, (0, 0, distance), seed=distance) for distance in (150, 300))
+    learned = classifier().learn(np.concatenate([near[:10], far[:10]]), ["near"] * 10 + ["far"] * 10)
+    assert recall(learned, "near", near) == recall(learned, "far", far) == 1
+
+
+def test_classes_that_look_alike_are_said(caplog):
+    classifier().learn(rows_of("leak", 40), ["one", "other"] * 20)
+    assert "look like another class" in caplog.text
+
+
 def test_what_is_far_from_a_taught_class_stays_unknown():
-    learned = classifier(unknown=True).learn(rows_of("far", 10), "far")
-    assert recall(learned, "far") == 1
-    assert set(learned.predict(np.add(rows_of("far", 50), [0, 0, 40]))) == {"unknown"}
+    learned = classifier(unknown=True).learn(rows_of("leak", 10), "leak")
+    assert recall(learned, "leak") >= 0.99
+    assert set(learned.predict(noise(50, (0, 0, 20)))) == {"unknown"}
 
 
 def test_a_full_memory_is_said_and_stays_as_it_was():
@@ -90,7 +101,7 @@ def test_labels_keep_their_type():
         (5, None, "Give them as y"),
         (5, ["a"] * 4, "5 examples, and y has 4"),
         (2, "a", 'Learning "a" takes 3 windows'),
-        (2, [None, np.nan], "no labelled example"),
+        (4, [None, np.nan, np.inf, " "], "there is none"),
     ],
 )
 def test_a_lesson_that_cannot_be_learned_is_refused(count, y, message):

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
 from edge_ml.ir import Graph, Ints, Node, build
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import Abs, Max, Sqrt, Square
@@ -22,17 +24,23 @@ from edge_ml.model.learning.graphs import Graphs
 from edge_ml.model.learning.memory import WORD, Status, field
 from edge_ml.model.learning.running import Z_ONE, Z_TABLE, Running, log_of, z_scores
 from edge_ml.model.learning.seen import Seen
+from edge_ml.model.learning.slots import Slot
 from edge_ml.model.tasks import Task
 
 MOST_STATES = 8
-SETTLED = 8
+SETTLED = 16
 """A state with fewer windows has no say in an answer."""
 WINDOWS_NEEDED = 32
 """In one state. Each further state needs `SETTLED` more."""
-NEW_STATE_FACTOR = 3
-"""A window starts a state if it scores so many times the threshold in all others."""
-YOUNG_REACH = 16
-"""Or more than this in those of few windows, whose spreads and scores are still a guess."""
+NEW_STATE_FACTOR = 1.5
+"""A window belongs to no state in which it scores so many times the threshold."""
+YOUNG_REACHES = (16, 16, 16, 16, 6)
+"""Until the threshold is known, this score is the limit, by a state's count. Its spreads start as a guess."""
+SCORES_TO_KNOW = 8
+YOUNG_WEIGHT = 4
+"""The windows before a state settles count as so many, and the latest most, since a sensor may still be warming up."""
+SET_ASIDE, SET_ASIDE_SHARE_BITS = 24, 3
+"""So many windows, and one for every 2^3 that are learned, may be set aside as a start-up or a disturbance."""
 FEATURE_LIMIT = WORD[1]
 
 SQUARES_BITS = 29
@@ -72,6 +80,10 @@ class Baseline:
     @cached_property
     def counts(self) -> Node:
         return field("counts", self.slots, 1)
+
+    @cached_property
+    def set_aside(self) -> Node:
+        return field("set_aside", 1, 1)
 
     @cached_property
     def features(self) -> Running:
@@ -115,24 +127,51 @@ class Baseline:
         least = round(LEAST_THRESHOLD / self.score_step)
         return build.clamp(build.add(self.scores.centres, margin), least, WORD[1] - 1).named("threshold")
 
-    def graphs(self, interface: Interface, trained: Graph) -> Graphs:
-        counts, settled = slots.counted(self.counts), self.settled
-        scored = Sum(0)(build.clamp(build.sub(counts, SETTLED), 0, WORD[1])).named("windows_scored")
-        threshold = self.threshold()
-        is_known = above(counts, 2 * SETTLED - 1)
-        reach = choice(is_known, build.mul(threshold, NEW_STATE_FACTOR), build.constant(YOUNG_REACH / self.score_step))
-        too_far = above(self.distances, reach)
-        # With no slot free, a state that has not settled gives way before one that has: it may be a glitch's.
-        ranks = build.add(slots.ranks_of(counts, negated(too_far)), build.mul(settled, too_far))
-        slot = slots.slot_for(self.distances, ranks.named("ranks"))
-        count = slot.row_of(counts)
-        is_scored = slot.row_of(settled)
+    @cached_property
+    def scored(self) -> Node:
+        """How many windows have gone into the threshold."""
+        return Sum(0)(build.clamp(build.sub(self.counts, SETTLED), 0, slots.MOST_COUNTED)).named("windows_scored")
 
+    def too_far(self, threshold: Node) -> Node:
+        """For each state, whether the window does not belong to it."""
+        young = build.lookup(
+            np.divide(YOUNG_REACHES, self.score_step), build.clamp(self.counts, 0, len(YOUNG_REACHES) - 1)
+        )
+        is_known = build.mul(self.settled, above(self.scored, SCORES_TO_KNOW - 1))
+        reach = choice(is_known, build.shift(build.mul(threshold, 2 * NEW_STATE_FACTOR), 1), young)
+        return build.mul(above(self.counts, 0), above(self.distances, reach)).named("too_far")
+
+    def step(self, threshold: Node) -> tuple[Slot, dict[Node, Node], Node]:
+        """Returns the state that takes the window, the fields' next rows, and the flag that they are enough.
+
+        A window that belongs to no state starts one in a free slot. With none free it is a stray, and one of the two is
+        set aside: a state that has not settled starts again from the window, and one that has passes it over. Once too
+        much has been set aside, it is no disturbance, and the state widens to take it in.
+        """
+        too_far, counts = self.too_far(threshold), slots.counted(self.counts)
+        ranks = build.add(slots.ranks_of(counts, negated(too_far)), build.mul(self.settled, too_far))
+        slot = slots.slot_for(self.distances, ranks.named("ranks"))
+        is_stray, is_settled, count = map(slot.row_of, (too_far, self.settled, counts))
+
+        set_aside = self.set_aside
+        allowed = build.add(build.shift(self.scored, SET_ASIDE_SHARE_BITS), SET_ASIDE)
+        sets_aside = build.mul(is_stray, above(allowed, set_aside))
+        restarts = build.mul(sets_aside, negated(is_settled))
+        learns = negated(build.mul(sets_aside, is_settled)).named("learns")
+        kept = build.mul(count, negated(restarts)).named("windows_kept")
+        dropped = build.add(build.sub(count, kept), negated(learns))
+        is_scored = build.mul(is_settled, learns)
+
+        updates = {self.counts: build.add(kept, learns), set_aside: build.clamp(build.add(set_aside, dropped), *WORD)}
+        weighed = Max()(build.minimum(kept, YOUNG_WEIGHT), build.sub(kept, SETTLED - YOUNG_WEIGHT))
+        updates |= self.features.after(weighed, slot, learns)
+        updates |= self.scores.after(self.scored, slot, is_scored)
+        return slot, updates, above(build.add(self.scored, is_scored), WINDOWS_NEEDED - SETTLED - 1)
+
+    def graphs(self, interface: Interface, trained: Graph) -> Graphs:
+        threshold = self.threshold()
+        slot, updates, enough = self.step(threshold)
         seen = Seen(interface.contract, trained.input)
-        updates = {self.counts: build.add(count, 1)}
-        updates |= self.features.after(count, slot)
-        updates |= self.scores.after(scored, slot, applies=is_scored)
-        enough = above(build.add(scored, is_scored), WINDOWS_NEEDED - SETTLED - 1)
         clipped = reaches(self.space, FEATURE_LIMIT)
         if interface.contract.window > 1:  # a single row's features saturate where its counts do, or before
             clipped = Max()(clipped, saturates(interface.contract, trained.input))
@@ -142,7 +181,7 @@ class Baseline:
             updates=updates | seen.updates,
             slot=slot.number,
             status=choice(clipped, Status.OUT_OF_REACH, enough).named("status"),
-            ready=above(scored, WINDOWS_NEEDED - SETTLED - 1).named("ready"),
+            ready=above(self.scored, WINDOWS_NEEDED - SETTLED - 1).named("ready"),
             outputs={"prediction": Argmax(1)(both).named("decision"), "scores": both},
             scale=((self.score_step, 0.0),) * 2,
             limits=seen.limits,

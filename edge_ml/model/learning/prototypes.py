@@ -6,7 +6,7 @@ A taught prototype answers where it is nearer than those of all the trained clas
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,21 @@ NEW_CLASS_WEIGHT = 13
 start."""
 LEAST_CONFIDENCE, MOST_CONFIDENCE = 50, 99
 """A taught answer's confidence rises from one to the other as its rival's squared distance grows to twice its own."""
+
+
+class Contest(NamedTuple):
+    """The nearest taught prototype against all others. Distances are squared."""
+
+    label: Node
+    wins: Node
+    """1 if it is nearer than those of the trained classes."""
+    distance: Node
+    rival_distance: Node
+
+    def confidence(self) -> Node:
+        lead = build.sub(Log2()(build.add(self.rival_distance, 1)), Log2()(build.add(self.distance, 1)))
+        gain = build.shift(build.mul(lead, MOST_CONFIDENCE - LEAST_CONFIDENCE), slots.LOG_BITS)
+        return build.clamp(build.add(gain, LEAST_CONFIDENCE), LEAST_CONFIDENCE, MOST_CONFIDENCE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,35 +118,33 @@ class Prototypes:
     def too_far(self) -> Node:
         return above(self.distances, build.mul(build.clamp(self.radii, self.radius, WORD[1]), REACH_FACTOR))
 
-    def taught(self, labels: Sequence[Label], trained: dict[str, Node], outside: Node) -> dict[str, Node]:
-        """The outputs. Their scores have a column more for each slot, since each may hold a new class."""
+    def contest(self, labels: Sequence[Label], trained: Node) -> Contest:
+        """`trained` is the trained model's prediction."""
         has_a_start = build.mul(above(self.labels, len(labels) - 1), negated(self.too_far))
         weights = build.lookup([2**WEIGHT_BITS, NEW_CLASS_WEIGHT], has_a_start)
         weighted = build.mul(build.shift(self.squares, WEIGHT_BITS), weights).named("weighted_distances")
         eligible = self.settled
         if UNKNOWN in (names := list(map(identity, labels))):
-            is_unknown = equal(trained["prediction"], names.index(UNKNOWN))
+            is_unknown = equal(trained, names.index(UNKNOWN))
             eligible = build.mul(eligible, negated(build.mul(self.too_far, is_unknown))).named("eligible")
         own = slots.least(weighted, eligible)
         label = slots.Slot.numbered(slots.nearest(weighted, eligible), self.slots).row_of(self.labels)
         known = Least(1)(Distance(self.known, 2)(self.space)).named("known_distance")
-        wins = above(known, own).named("taught_wins")
+        rival = Min()(known, slots.least(weighted, build.mul(eligible, negated(equal(self.labels, label)))))
+        return Contest(label, above(known, own).named("taught_wins"), own, rival)
 
+    def outputs(self, labels: Sequence[Label], trained: dict[str, Node], outside: Node) -> dict[str, Node]:
+        """The scores have a column more for each slot, since each may hold a new class."""
+        contest = self.contest(labels, trained["prediction"])
         lo, hi = trained["scores"].bounds.lo.min(), trained["scores"].bounds.hi.max()
         wide = build.concat([trained["scores"], build.constant([lo] * self.slots)], axis=1)
-        raised = build.lookup([lo, hi + 1], build.mul(wins, equal(label, np.arange(wide.size))))
+        raised = build.lookup([lo, hi + 1], build.mul(contest.wins, equal(contest.label, np.arange(wide.size))))
         scores = Max()(wide, raised).named("taught_scores")
 
-        rival = Min()(known, slots.least(weighted, build.mul(eligible, negated(equal(self.labels, label)))))
-        lead = build.sub(Log2()(build.add(rival, 1)), Log2()(build.add(own, 1)))
-        gain = build.shift(build.mul(lead, MOST_CONFIDENCE - LEAST_CONFIDENCE), slots.LOG_BITS)
-        percent = build.clamp(build.add(gain, LEAST_CONFIDENCE), LEAST_CONFIDENCE, MOST_CONFIDENCE)
-        overrules = build.mul(wins, negated(equal(label, trained["prediction"])))
-        confidence = Max()(
-            build.mul(build.mul(wins, negated(outside)), percent), build.mul(negated(overrules), trained["confidence"])
-        )
-        prediction = Argmax(1)(scores).named("decision")
-        return {"prediction": prediction, "scores": scores, "confidence": confidence.named("confidence")}
+        overrules = build.mul(contest.wins, negated(equal(contest.label, trained["prediction"])))
+        of_taught = build.mul(build.mul(contest.wins, negated(outside)), contest.confidence())
+        confidence = Max()(of_taught, build.mul(negated(overrules), trained["confidence"])).named("confidence")
+        return {"prediction": Argmax(1)(scores).named("decision"), "scores": scores, "confidence": confidence}
 
     def graphs(self, interface: Interface, trained: Graph) -> Graphs:
         room = len(interface.labels) + self.slots
@@ -167,7 +180,7 @@ class Prototypes:
             slot=slot.number,
             status=choice(full, Status.MEMORY_FULL, above(count, WINDOWS_NEEDED - 2)).named("status"),
             ready=Greatest(0)(self.settled).named("ready"),
-            outputs=self.taught(interface.labels, guarded, outside),
+            outputs=self.outputs(interface.labels, guarded, outside),
             scale=interface.scale + interface.scale[:1] * self.slots,
             limits=limits,
             outside=outside,

@@ -71,24 +71,24 @@ class Running:
         log_errors = Log2()(build.add(Abs()(self.errors), 1))
         return build.sub(build.sub(log_errors, self.log_widths), self.usual_spreads).named("log_z_score")
 
-    def after(self, count: Node, slot: Slot, applies: Node | None = None) -> dict[Node, Node]:
+    def after(self, count: Node, slot: Slot, applies: Node) -> dict[Node, Node]:
         """Each field's next row, when x follows `count` others. Where the flag `applies` is 0, they stay."""
         error, logs = slot.row_of(self.errors), slot.row_of(self.logs)
         follows = above(count, 1)  # the first is often a sensor's start-up, so the second sets the centre anew
-        # Twice a plain mean's weight makes each value count by its number, so that a start-up fades as 1 / count².
-        bits = build.clamp(build.sub(weight_bits(count), 1), 0, MOST_WEIGHT_BITS)
+        bits = weight_bits(build.sub(count, 1))
 
         too_far = build.clamp(build.shift(build.sub(logs, GLITCH_OCTAVES * LOG_ONE), LOG_BITS), 0, MOST_WEIGHT_BITS)
-        move = build.shift(error, build.add(bits, build.mul(too_far, follows)))
-        beyond_x = build.sub(build.mul(move, applies) if applies else move, error).named("next_centre")
+        move = build.mul(build.shift(error, build.add(bits, build.mul(too_far, follows))), applies)
+        beyond_x = build.sub(move, error).named("next_centre")
         whole = build.shift(beyond_x, FRACTION_BITS)
 
         # A spread times 1 + weight × (z - 1) has a logarithm that is greater by about weight × (z - 1) / ln 2.
         surprise = build.sub(z_scores(build.minimum(logs, GLITCH_OCTAVES * LOG_ONE)), Z_ONE)
-        gain = build.mul(build.mul(follows, applies) if applies else follows, WIDTH_ONE / math.log(2) / Z_ONE)
+        gain = build.mul(applies, WIDTH_ONE / math.log(2) / Z_ONE)
         growth = build.shift(build.mul(surprise, gain), Max()(bits, build.constant(LEAST_WIDTH_WEIGHT_BITS)))
+        width = build.mul(build.add(slot.row_of(self.widths), growth), follows)
         return {
             self.centres: build.clamp(build.add(self.x, whole), *WORD),
             self.fractions: build.clamp(build.sub(beyond_x, build.mul(whole, ONE)), *WORD),
-            self.widths: build.clamp(build.add(slot.row_of(self.widths), growth), NARROWEST, WORD[1]),
+            self.widths: build.clamp(width, NARROWEST, WORD[1]),
         }

@@ -15,7 +15,7 @@ from edge_ml.model.learning.memory import WORD
 
 NEVER = 2**30
 """Farther than any distance."""
-MOST_COUNTED = 2**13 - 1
+MOST_COUNTED = 2**12 - 1
 """Beyond so many windows a running mean is a moving one, since a smaller weight would be lost in rounding."""
 ACCEPTS, FREE, REFUSES = range(3)
 """The ranks of slots for a window."""

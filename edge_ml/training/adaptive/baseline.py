@@ -21,6 +21,9 @@ MOST_MACHINES = 48
 MOST_WINDOWS = 400
 """Of each machine, evenly over its time."""
 MOST_FOUND_STATES = 4
+USUAL_BYTES = 512
+"""A memory gets spare slots, for states that training did not show, as far as it stays within this."""
+SHORTEST_MACHINE = 8
 SHORTEST_TRIAL = WINDOWS_NEEDED + 16
 STEPS_IN_A_SPREAD = 2
 """A feature that has more bits than a word is cut to no fewer steps than this."""
@@ -41,7 +44,7 @@ def machines_in(normal: Examples) -> list[Examples]:
     about = normal.about
     has_subjects = "subject" in about and about["subject"].notna().all()
     codes = about["subject" if has_subjects else "take"].factorize()[0]
-    if np.median(np.bincount(codes)) < SETTLED:
+    if np.median(np.bincount(codes)) < SHORTEST_MACHINE:
         codes = np.zeros_like(codes)
     every = 1 + codes.max() // MOST_MACHINES
     machines = [np.flatnonzero(codes == code) for code in range(0, codes.max() + 1, every)]
@@ -109,7 +112,7 @@ class Trial:
 def states_of(model: Model, way: Baseline, machines: list[Ints]) -> tuple[int, list[Ints]]:
     """Returns how many operating states a machine usually shows, and a run of features for each machine and state."""
     _, slots = Trial(model, replace(way, slots=MOST_FOUND_STATES)).learn(machines)
-    shown = [(np.bincount(taken) >= 2 * SETTLED).sum() for taken in slots]
+    shown = [(np.bincount(taken) >= SETTLED).sum() for taken in slots]
     runs = [rows[taken == slot] for rows, taken in zip(machines, slots, strict=True) for slot in np.unique(taken)]
     return int(np.median(shown)), runs
 
@@ -142,4 +145,6 @@ def fit_baseline(model: Model, row: Node, machines: list[Ints], recipe: Recipe) 
         margins = [np.quantile(np.sign(each["error"]) * each["z"] / Z_ONE, 1 - recipe.false_alarms) for each in later]
         margin = np.median(margins).clip(least, most)
         way = replace(way, margin=round(margin * 2**MARGIN_BITS))
-    return replace(way, slots=recipe.slots or min(max(1, states, named), MOST_FOUND_STATES, fitting))
+    choices = range(1, min(MOST_FOUND_STATES, fitting) + 1)
+    small = [n for n in choices if replace(way, slots=n).graphs(model, model.graph).layout.size <= USUAL_BYTES]
+    return replace(way, slots=recipe.slots or min(max(1, states, named, *small), choices[-1]))

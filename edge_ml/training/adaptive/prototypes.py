@@ -1,20 +1,24 @@
 """The space in which a classifier's prototypes lie: whitened within classes, then cut to its principal components."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edge_ml.ir import Floats, Ints, Node, build
 from edge_ml.model.learning.prototypes import MOST_DIMENSIONS, SPACE_LIMIT, Prototypes
-from edge_ml.quantize.dense import linear
+from edge_ml.quantize.dense import INT16_MAX, linear
 from edge_ml.quantize.value import Value, rescale
 
 USUAL_SLOTS = 8
 SHRINKAGE = 0.1
 RECORDINGS_WEIGHT = 2
 """How a class differs between recordings counts so many times more, as a user teaches it from one recording."""
-FINEST_STEP, COARSEST_STEP = 1 / 16, 1 / 4
-"""Of the space, in standard deviations within a class."""
-WANTED_REACH, LEAST_REACH = 16, 4
-"""The space reaches so many times as far as the known classes lie. Only for the latter is a step coarser than that."""
+FINEST_STEP = 1 / 16
+"""In standard deviations within a class. It is coarser where the known classes would else lie beyond the knee."""
+KNEE = (SPACE_LIMIT + 1) // 2
+COARSER_BITS = 4
+LEAST_REACH = 4
+"""A feature saturates no sooner than at so many times its farthest value in training."""
 
 
 def group_means(X: Floats, groups: Ints) -> Floats:
@@ -40,18 +44,32 @@ def axes_for(X: Floats, y: Ints, takes: Ints) -> Floats:
     return np.asarray((whitening @ components).T / deviations)
 
 
+def in_even_steps(x: Value, spreads: Floats) -> Value:
+    """Steps by the spread within a class, which leave a new class far more room than a dense layer's usual ones."""
+    centre = x.seen.mean(axis=0)
+    reach = LEAST_REACH * np.abs(x.seen - centre).max(axis=0)
+    steps = np.maximum(spreads.clip(min=1) * FINEST_STEP, reach / INT16_MAX)
+    return replace(rescale(x, steps, centre, -INT16_MAX, INT16_MAX).named("scale"), even=True)
+
+
+def companded(wide: Value) -> Value:
+    """Beyond the knee the steps are coarser, so that classes which lie very far out stay apart."""
+    near = build.clamp(wide.node, -KNEE, KNEE)
+    node = build.add(near, build.shift(build.sub(wide.node, near), COARSER_BITS))
+    return wide.derive(build.clamp(node, -SPACE_LIMIT, SPACE_LIMIT).named("space"))
+
+
 def fit_prototypes(row: Node, features: Ints, y: Ints, takes: Ints, slots: int | None) -> Prototypes:
     """`features` are the row's integers on some examples, with their classes and recordings."""
     y = np.unique(y, return_inverse=True)[1]
-    x = Value(row, np.ones(row.size), np.zeros(row.size), {row: features[:, None]})
     mean = features.mean(axis=0)
-    axes = axes_for(features - mean, y, takes)
+    centred = features - mean
+    x = Value(row, np.ones(row.size), np.zeros(row.size), {row: features[:, None]})
+    x = in_even_steps(x, (centred - group_means(centred, y)[y]).std(axis=0))
+    axes = axes_for(centred, y, takes)
     projected = linear(x, axes, -axes @ mean, one_step=True)
-    finest_for_the_known = np.abs(group_means(projected.real, y)).max() / SPACE_LIMIT
-    step = max(
-        np.clip(WANTED_REACH * finest_for_the_known, FINEST_STEP, COARSEST_STEP), LEAST_REACH * finest_for_the_known
-    )
-    space = rescale(projected, step, 0, -SPACE_LIMIT, SPACE_LIMIT).named("space")
+    step = max(FINEST_STEP, 2 * np.abs(group_means(projected.real, y)).max() / KNEE)  # rescale may halve it
+    space = companded(rescale(projected, step, 0, -INT16_MAX, INT16_MAX))
     known = group_means(space.seen.astype(np.float64), y)
     radius = np.linalg.norm(space.seen - known[y], axis=1).mean()
     least_radius = 2 * space.width**0.5  # rounding alone moves a window by a step in each dimension

@@ -1,0 +1,59 @@
+"""From a memory that is ready to a model that answers as it does, and needs none."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edge_ml.ir import Graph, Node, build
+from edge_ml.ir.graph import rewritten
+from edge_ml.ir.ops.layout import Constant
+from edge_ml.model.guard import Guard
+from edge_ml.model.learning.learner import Learner
+from edge_ml.model.learning.memory import Words
+from edge_ml.model.learning.prototypes import Prototypes
+from edge_ml.model.names import Label
+
+if TYPE_CHECKING:
+    from edge_ml.model.model import Model
+
+
+def frozen(learner: Learner, memory: Words) -> dict[str, Node]:
+    """The outputs with this memory's words as constants, and all that follows from those worked out."""
+    words = learner.layout.parts(memory[None])
+
+    def rule(old: Node, node: Node) -> Node:
+        if old in words:
+            return build.constant(words[old][0])
+        if node is not old and all(isinstance(x.op, Constant) for x in node.inputs):
+            return build.constant(node.op.run(*(x.op.run() for x in node.inputs))[0])
+        return node
+
+    return rewritten(learner.graphs.outputs, rule)
+
+
+def with_baseline(model: "Model", memory: Words) -> "Model":
+    learner = model.learner
+    graph = Graph(model.graph.input, frozen(learner, memory))
+    learned = replace(model, graph=graph, scale=learner.graphs.scale)
+    threshold = learned.real(graph.run(model.check_counts[:1]))[0, 1]
+    return replace(learned, facts=model.facts | {"threshold": float(threshold), "kind": "baseline"})
+
+
+def with_prototypes(model: "Model", way: Prototypes, memory: Words, labels: tuple[Label, ...]) -> "Model":
+    """The taught prototypes become known ones, so the new model can be taught again with all its slots."""
+    learner = model.learner
+    outputs = frozen(learner, memory)
+    outputs["scores"] = build.take(outputs["scores"], np.arange(len(labels)), axis=1)
+    outputs["prediction"] = build.clamp(outputs["prediction"], 0, len(labels) - 1)
+    found = learner.values({"points": way.points, "settled": way.settled}, memory[None])
+    points = found["points"].reshape(way.points.shape)[found["settled"][0] == 1]
+    limits = learner.values(learner.graphs.limits._asdict(), memory[None])
+    return replace(
+        model,
+        graph=Graph(model.graph.input, outputs),
+        labels=labels,
+        scale=learner.graphs.scale[: len(labels)],
+        guard=Guard(**{name: tuple(row[0].tolist()) for name, row in limits.items()}),
+        learning=replace(way, known=np.vstack([way.known, points])),
+    )
