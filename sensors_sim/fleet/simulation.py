@@ -244,7 +244,8 @@ class Fleet:
         with connection(access, topics.RESULTS.format("+") if plan.score else "", inbox.listen):
             if plan.speed:
                 lasting = max(each.due[-1] for each in self.timelines) / plan.speed
-                log.info("Playing %s devices for %.1f seconds.", f"{len(self.timelines):,}", lasting)
+                devices = "1 device" if len(self.timelines) == 1 else f"{len(self.timelines):,} devices"
+                log.info("Playing %s for %.1f seconds.", devices, lasting)
             emissions = self.while_answered(inbox, plan.score.wait) if plan.score else self.emissions()
             epoch = time.time()
             began = time.monotonic()

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import edge_ml
+from edge_ml.model.learning.memory import Status
 from gateway.storage.intake import Message
 from sensors_sim.scenarios.motor import RATE_HZ, Machine, motor, vibration
 
@@ -56,5 +57,8 @@ def answers(model, of):
 
 
 def after_learning(model, of):
-    """What a device says that learns the first of these windows, and answers the rest."""
-    return [("learning", None)] * LEARN + answers(model.learn(of[:LEARN]), of[LEARN:])
+    """What a device says that learns the first of these windows, until it has enough, and answers the rest."""
+    learner = model.learner
+    statuses = learner.learn(learner.layout.empty(1)[0], learner.observe(model.quantize(of)), np.zeros(len(of), int))
+    count = max(LEARN, statuses.tolist().index(Status.ENOUGH) + 1)
+    return [("learning", None)] * count + answers(model.learn(of[:count]), of[count:])
