@@ -66,6 +66,13 @@ def test_a_learned_model_is_an_ordinary_one_that_answers_as_its_memory_does(engi
         )
 
 
+def test_a_learned_model_has_no_code_for_free_slots():
+    def size(slots):
+        return sum(node.size for node in detector(slots=slots).learn(noise(40)).graph.nodes)
+
+    assert size(None) == size(1)
+
+
 def test_a_model_that_is_not_adaptive_says_so():
     model = fitted("linear-svm")
     with pytest.raises(InputError, match="--adaptive"):

@@ -9,7 +9,6 @@ from edge_ml.ir import Graph, Node, build
 from edge_ml.ir.graph import rewritten
 from edge_ml.ir.ops.layout import Constant
 from edge_ml.model.guard import Guard
-from edge_ml.model.learning.learner import Learner
 from edge_ml.model.learning.memory import Words
 from edge_ml.model.learning.prototypes import Prototypes
 from edge_ml.model.names import Label
@@ -18,24 +17,31 @@ if TYPE_CHECKING:
     from edge_ml.model.model import Model
 
 
-def frozen(learner: Learner, memory: Words) -> dict[str, Node]:
-    """The outputs with this memory's words as constants, and all that follows from those worked out."""
-    words = learner.layout.parts(memory[None])
+def frozen(model: "Model", memory: Words) -> dict[str, Node]:
+    """The outputs with this memory's words as constants, and all that follows from those worked out.
+
+    They are built for only the slots that answer, so the others cost nothing.
+    """
+    way, learner = model.learning, model.learner
+    assert way
+    settled = learner.values({"settled": way.settled}, memory[None])["settled"][0] == 1
+    graphs = replace(way, slots=int(settled.sum())).graphs(model, model.graph)
+    fields = zip(graphs.layout.fields, learner.layout.parts(memory[None]).values(), strict=True)
+    words = {field: rows[settled] if len(rows) > 1 else rows for field, (rows,) in fields}
 
     def rule(old: Node, node: Node) -> Node:
         if old in words:
-            return build.constant(words[old][0])
+            return build.constant(words[old])
         if node is not old and all(isinstance(x.op, Constant) for x in node.inputs):
             return build.constant(node.op.run(*(x.op.run() for x in node.inputs))[0])
         return node
 
-    return rewritten(learner.graphs.outputs, rule)
+    return rewritten(graphs.outputs, rule)
 
 
 def with_baseline(model: "Model", memory: Words) -> "Model":
-    learner = model.learner
-    graph = Graph(model.graph.input, frozen(learner, memory))
-    learned = replace(model, graph=graph, scale=learner.graphs.scale)
+    graph = Graph(model.graph.input, frozen(model, memory))
+    learned = replace(model, graph=graph, scale=model.learner.graphs.scale)
     threshold = learned.real(graph.run(model.check_counts[:1]))[0, 1]
     return replace(learned, facts=model.facts | {"threshold": float(threshold), "kind": "baseline"})
 
@@ -43,7 +49,7 @@ def with_baseline(model: "Model", memory: Words) -> "Model":
 def with_prototypes(model: "Model", way: Prototypes, memory: Words, labels: tuple[Label, ...]) -> "Model":
     """The taught prototypes become known ones, so the new model can be taught again with all its slots."""
     learner = model.learner
-    outputs = frozen(learner, memory)
+    outputs = frozen(model, memory)
     outputs["scores"] = build.take(outputs["scores"], np.arange(len(labels)), axis=1)
     outputs["prediction"] = build.clamp(outputs["prediction"], 0, len(labels) - 1)
     found = learner.values({"points": way.points, "settled": way.settled}, memory[None])
