@@ -10,6 +10,7 @@ from gateway.status.roll_call import RollCall
 from gateway.storage.journal import Journal
 from gateway.storage.model_store import Loaded, ModelStore
 from gateway.storage.state_folder import state_folder
+from gateway.storage.stored_memories import follow_renaming
 from gateway.streams.routes import Route
 from gateway.updates.swapping import Swapper, log_memories, resume
 
@@ -28,6 +29,7 @@ def open_route(
 def assemble(config: settings.Config) -> Gateway:
     folder = state_folder(config)
     store = ModelStore(folder)
+    follow_renaming(config.route, folder, store)
     opened = [open_route(config, route, store) for route in config.route]
     routes = [route for route, _ in opened]
     gateway = Gateway(config, routes, Journal(folder, config.sync))

@@ -29,8 +29,8 @@ def deploy(
     relearn: Annotated[
         str | None, Option(metavar="DEVICE", help="In place of MODEL: this device learns its normal again.")
     ] = None,
-    relearn_all: Annotated[
-        bool, Option("--relearn-all", help="All devices learn again, but for those that were told to forget.")
+    relearn_missing: Annotated[
+        bool, Option("--relearn-missing", help="The devices whose memory is another model's learn again.")
     ] = False,
     forget: Annotated[
         str | None, Option(metavar="DEVICE", help="This device forgets, and the trained model answers for it.")
@@ -47,7 +47,7 @@ def deploy(
     from gateway.config import Access
     from gateway.updates import deploying, signing
 
-    wishes = sum([bool(model), relearn is not None, relearn_all, forget is not None])
+    wishes = sum([bool(model), relearn is not None, relearn_missing, forget is not None])
     if new_key and not (wishes or key):
         public = signing.make_keys(new_key)
         if json:
@@ -56,7 +56,7 @@ def deploy(
     if new_key or not key or wishes != 1 or (rollback and not model):
         raise InputError(
             "Give a MODEL and a --key; with --rollback, the MODEL to withdraw. In place of a MODEL, give one of "
-            "--relearn, --relearn-all and --forget. Or give --new-key alone."
+            "--relearn, --relearn-missing and --forget. Or give --new-key alone."
         )
     if access.get("protocol", "5") not in ("3.1.1", "5"):
         raise InputError("--protocol is 3.1.1 or 5.")

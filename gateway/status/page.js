@@ -88,7 +88,7 @@ function memoriesOf({ learn, memories }) {
   const counts = [`${whole(learned)} learned`, `${whole(learning)} learning`, without && `${whole(without)} with no memory`];
   return [
     tag("p", `Each new device learns from ${counted(learn, "window")} · ${counts.filter(Boolean).join(" · ")}`),
-    stranded > 0 && tag("p.warn", `The trained model answers for ${counted(stranded, "device")} whose memory is another model's. Roll back, or use edge-ml deploy --relearn-all.`),
+    stranded > 0 && tag("p.warn", `The trained model answers for ${counted(stranded, "device")} whose memory is another model's. Roll back, or use edge-ml deploy --relearn-missing.`),
   ];
 }
 

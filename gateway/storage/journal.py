@@ -26,6 +26,8 @@ FORMAT_VERSION = 3
 
 Their rows are read as they are, so SCHEMA migrates both.
 """
+ROUTE_KEYS = ("channels", "reading", "settings", "suspects")
+"""The settings that each route has, under such a word and its name."""
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE IF NOT EXISTS settings (key TEXT PRIMARY KEY, value);
@@ -33,7 +35,7 @@ CREATE TABLE IF NOT EXISTS streams (route TEXT, device TEXT, state BLOB NOT NULL
 CREATE TABLE IF NOT EXISTS batches (
     number INTEGER PRIMARY KEY, delivered INTEGER NOT NULL, messages BLOB, results BLOB
 );
-CREATE TABLE memories (route TEXT, device TEXT, record BLOB NOT NULL, PRIMARY KEY (route, device));
+CREATE TABLE IF NOT EXISTS memories (route TEXT, device TEXT, record BLOB NOT NULL, PRIMARY KEY (route, device));
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -189,9 +191,19 @@ class Journal:
         with self.explaining():
             return {route for (route,) in self.db.execute("SELECT DISTINCT route FROM memories")}
 
-    def move_memories(self, old_route: str, new_route: str) -> None:
-        with self.explaining():
-            self.db.execute("UPDATE memories SET route = ? WHERE route = ?", (new_route, old_route))
+    def rename_route(self, old: str, new: str, settings: Mapping[str, bytes]) -> None:
+        """What the new name had is dropped. `settings` are stored in the same transaction."""
+        with self.explaining(), self.db:
+            self.db.execute("BEGIN")
+            self.db.execute("DELETE FROM streams WHERE route = ?", (new,))
+            self.db.execute("UPDATE streams SET route = ? WHERE route = ?", (new, old))
+            self.db.execute("UPDATE OR REPLACE memories SET route = ? WHERE route = ?", (new, old))
+            for key in ROUTE_KEYS:
+                self.db.execute(
+                    "UPDATE OR REPLACE settings SET key = ? WHERE key = ?", (f"{key} {new}", f"{key} {old}")
+                )
+            for key, value in settings.items():
+                self.remember(key, value)
 
     def flush(self) -> None:
         """Returns once all that was committed is on the disk."""

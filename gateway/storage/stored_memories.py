@@ -1,30 +1,61 @@
-"""Gives the routes that learn their devices' memories from the journal."""
+"""Gives the routes that learn their devices' memories from the journal, also when a route's name has changed."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
 
+import msgspec
+
+from gateway.config import RouteSettings
 from gateway.storage.journal import Journal
+from gateway.storage.model_store import ModelStore
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
 
+TOPICS = "topics that learn"
+"""Under this key the journal has the topic of each route that has ever learned."""
 
-def follow_renaming(routes: list[Route], journal: Journal) -> None:
-    """A route's name follows its model's file by default. Its devices must not count as new when that changes."""
-    stored = journal.routes_with_memories()
-    gone = stored - {route.name for route in routes}
-    new = {route.name for route in routes if route.learning} - stored
-    if len(gone) == len(new) == 1:
-        old_name, new_name = gone.pop(), new.pop()
-        journal.move_memories(old_name, new_name)
-        log.warning("%s: takes over the memories of the route %s, which is gone.", new_name, old_name)
+
+def learning_topics(journal: Journal) -> dict[str, str]:
+    with journal.explaining():
+        return msgspec.msgpack.decode(stored, type=dict[str, str]) if (stored := journal.setting(TOPICS)) else {}
+
+
+def follow_renaming(routes: Sequence[RouteSettings], folder: Path, store: ModelStore) -> None:
+    """A new route that learns is one that is gone, if they read the same topic. It takes over all that one's state.
+
+    A route's name follows its model's file by default, and its devices must not count as new when that changes. The
+    last model comes along, so that the log is replayed under it.
+    """
+    if not any(route.learn for route in routes):
+        return
+    journal = Journal(folder)
+    with closing(journal.db):
+        topics = learning_topics(journal)
+        names = {route.name for route in routes}
+        for route in routes:
+            gone = [name for name, topic in topics.items() if topic == route.topic and name not in names]
+            if route.learn and gone and route.name not in topics:
+                old_name = gone[0]
+                if old_name in store.record.routes:
+                    store.record.routes[route.name] = store.record.routes[old_name]
+                    store.save()
+                topics[route.name] = topics.pop(old_name)
+                journal.rename_route(old_name, route.name, {TOPICS: msgspec.msgpack.encode(topics)})
+                store.record.routes.pop(old_name, None)
+                log.warning("%s: takes over the memories of the route %s, which had its topic.", route.name, old_name)
 
 
 def restore_memories(routes: list[Route], journal: Journal) -> None:
-    follow_renaming(routes, journal)
     unused = journal.routes_with_memories()
     for route in routes:
         if route.learning:
             route.learning.restore(journal.memories(route.name))
             unused.discard(route.name)
+            journal.remember(
+                TOPICS, msgspec.msgpack.encode(learning_topics(journal) | {route.name: route.settings.topic})
+            )
     for name in sorted(unused):
         log.warning("The memories of the route %s are kept but not used, as no route of that name learns.", name)

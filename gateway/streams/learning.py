@@ -24,7 +24,7 @@ OUT_OF_REACH = (
 BEYOND_MEMORY = "its values are far from all that it learned. Check the machine and the sensor's mounting"
 MEMORY_LIMIT = "max_devices devices have a memory, so the trained model answers for a new one. Raise max_devices"
 ON_THE_TRAINED_MODEL = {
-    Phase.OTHER_MODEL: "its memory is another model's, so the trained model answers until it is told to learn again",
+    Phase.OTHER_MODEL: "its memory is another model's or was damaged, so the trained model answers for it",
     Phase.NO_MEMORY: "it has no memory, so the trained model answers until it is told to learn again",
     "memory_limit": MEMORY_LIMIT,
 }

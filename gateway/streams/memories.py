@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 KEPT_MEMORIES = 2
 """For each device: that of the model that runs, and one for a rollback."""
+DAMAGED = "damaged"
+"""Stands for a model's id where the only memory was dropped, so that the device does not pass for one that forgot."""
 
 
 class Lesson(msgspec.Struct, array_like=True, gc=False):
@@ -57,7 +59,10 @@ class Memories:
         """Devices whose record has changed since the last snapshot."""
 
     def use_model(self, model_id: str, layout: Layout) -> None:
-        """From here on this model's memories count. Those that are damaged are dropped."""
+        """From here on this model's memories count. Those that are damaged are dropped.
+
+        A lesson under another model ends if the device has a memory of this one, as after a rollback.
+        """
         self.model = model = model_id[: 2 * ID_BYTES]
 
         def is_sound(device: str, memory: bytes) -> bool:
@@ -71,10 +76,13 @@ class Memories:
 
         for device, record in self.records.items():
             lesson = record.lesson
-            if lesson and lesson.model == model and not is_sound(device, lesson.memory):
-                record.lesson = Lesson()
+            if lesson and lesson.model == model and lesson.memory and not is_sound(device, lesson.memory):
+                record.lesson = Lesson(model)
             if model in record.learned and not is_sound(device, record.learned[model]):
                 del record.learned[model]
+                record.learned = record.learned or {DAMAGED: b""}
+            if lesson and lesson.model != model and model in record.learned:
+                self.set_lesson(device, None)
             if model in record.learned and model != next(reversed(record.learned)):
                 self.keep(device, record.learned[model])
 
@@ -114,7 +122,7 @@ class Memories:
 
     def relearn(self, devices: Iterable[str]) -> None:
         for device in devices:
-            self.set_lesson(device, Lesson())
+            self.set_lesson(device, Lesson(self.model))
 
     def forget(self, devices: Iterable[str]) -> None:
         """An empty record stays, so that the device is not taken for a new one."""
@@ -133,6 +141,6 @@ class Memories:
         if stranded := census[Phase.OTHER_MODEL]:
             said += (
                 f" With only another model's: {stranded:,}. Their memories are kept for a rollback, and the trained "
-                "model answers for them until `edge-ml deploy --relearn-all`."
+                "model answers for them until `edge-ml deploy --relearn-missing`."
             )
         return said

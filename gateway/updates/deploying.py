@@ -28,6 +28,7 @@ SILENCE = {
     "offline": "It is offline, and gets the order when it returns.",
     None: "The broker knows no gateway of this name.",
 }
+NOT_SENT = "It is not online, and an order to learn or forget does not wait. Give it again when the gateway is back."
 
 
 def blank_order(route: str | None, serial: int | None) -> Order:
@@ -36,6 +37,8 @@ def blank_order(route: str | None, serial: int | None) -> Order:
 
 
 def memory_order(action: signing.MemoryAction, device: str | None, route: str | None, serial: int | None) -> Order:
+    if device is not None and not device.isprintable():
+        raise InputError(f"{device!a} is no device's name.")
     return msgspec.structs.replace(blank_order(route, serial), memory=action, device=device)
 
 
@@ -85,6 +88,8 @@ def deploy(
     statuses = roll_call(access)
     if not (names := sorted(set(names) or statuses)):
         raise InputError(f"No gateway has left its status at {access.broker}. Start one, or name it with --gateway.")
+    # A broker may keep only the last order for a gateway that is away. For models that is enough, but these add up.
+    present = [name for name in names if not order.memory or statuses.get(name) == "online"]
     message = signing.sign(msgspec.structs.replace(order, gateways=names), key)
     ours = signing.fingerprint(message)
     deadline = time.monotonic() + seconds
@@ -93,18 +98,20 @@ def deploy(
     receipts: dict[int, Any] = {}
     with connection(access, topics.ANSWER.format("+"), heard.put) as client:
         client.on_publish = lambda _client, _data, mid, reason, _properties: receipts.update({mid: reason})
-        mids = {name: client.publish(topics.UPDATE.format(name), message, qos=1, retain=True).mid for name in names}
+        mids = {name: client.publish(topics.UPDATE.format(name), message, qos=1, retain=True).mid for name in present}
 
         def is_settled(name: str) -> bool:
             return name in answers or (mids[name] in receipts and receipts[mids[name]].is_failure)
 
-        while not all(map(is_settled, names)) and time.monotonic() < deadline:
+        while not all(map(is_settled, present)) and time.monotonic() < deadline:
             with suppress(Empty, msgspec.DecodeError, UnicodeError):
                 reply = heard.get(timeout=0.1)
                 if (answer := msgspec.json.decode(reply.payload, type=Answer)).order == ours:
                     answers[gateway_of(reply.topic)] = answer
 
     def outcome(name: str) -> dict[str, Any]:
+        if name not in present:
+            return {"outcome": "not sent", "model": None, "reason": NOT_SENT}
         if answer := answers.get(name):
             told = {"outcome": "took" if answer.took else "refused", "model": answer.model, "reason": answer.reason}
             return told | {"memories": answer.memories} if answer.memories else told

@@ -16,7 +16,7 @@ def addressed(order: Order, route: Route) -> list[str]:
         raise InputError(f"The route {route.name} does not learn. Start it with --learn, or set learn in its file.")
     memories = route.learning.memories
     if order.device is None:
-        return [device for device in memories.records if memories.phase(device) is not Phase.NO_MEMORY]
+        return [device for device in memories.records if memories.phase(device) is Phase.OTHER_MODEL]
     if order.device not in memories.records and order.device not in route.streams:
         raise InputError(f"The route {route.name} knows no device {order.device!r:.300}.")
     return [order.device]
@@ -40,6 +40,7 @@ def carry_out(order: Order, devices: list[str], route: Route, intake: Intake) ->
         change(devices)
         for device in route.streams.keys() & devices:
             route.streams[device].forget_answers()
+            route.streams[device].shown = None
             route.changed.add(device)
             route.roster.clear_suspicion(device)
         intake.snapshot({LAST_SERIAL: serial})

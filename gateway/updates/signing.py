@@ -36,7 +36,7 @@ class Order(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     memory: MemoryAction | None = None
     """In place of a model: what `device` is to do."""
     device: str | None = None
-    """None stands for every device that has learned or is learning."""
+    """None stands for every device whose memory is of no use to the model that runs."""
 
 
 class Answer(msgspec.Struct):

@@ -147,10 +147,20 @@ class Tally:
         key = self.answer_key(timeline, model)
         said = {at: identity(prediction) for at, prediction in predictions.items()}
         self.time_events(timeline, model.contract.window, key, said)
+        self.count_alarmed(timeline, model.contract, key, said)
         if model.task is Task.ANOMALY:
             self.note_learning(timeline, model.contract, key, said)
             said = {at: prediction for at, prediction in said.items() if prediction != LEARNING}
         self.judge_windows(timeline, model.contract.window, key, said)
+
+    def count_alarmed(self, timeline: Timeline, contract: Contract, key: AnswerKey, said: dict[int, Any]) -> None:
+        """Of the wholly normal windows. An answer stands until the next, as a route with on_change repeats none."""
+        is_normal = np.array([*(answer in key.normal for answer in key.answers), False])[timeline.truth]
+        ends = timeline.window_ends(contract)
+        predictions = [LEARNING, *said.values()]  # before the first, there is none to judge either
+        for end, latest in zip(ends, np.searchsorted(list(said), ends, side="right"), strict=True):
+            if predictions[latest] != LEARNING and is_normal[end + 1 - contract.window : end + 1].all():
+                self.counts.update(normal_windows=1, alarmed_windows=int(predictions[latest] not in key.normal))
 
     def note_learning(self, timeline: Timeline, contract: Contract, key: AnswerKey, said: dict[int, Any]) -> None:
         """Notes whether a device learned a fault. No false alarm can come while it learns, so that time is left out.
@@ -196,8 +206,6 @@ class Tally:
                 right_answer = key.answers[commonest - 1]
                 self.counts.update(judged=1, right=right_answer == prediction)
                 wholly_normal = right_answer in key.normal and np.count_nonzero(seen) == 1
-                if wholly_normal:
-                    self.counts.update(normal_windows=1, alarmed_windows=int(prediction not in key.normal))
                 if wholly_normal and prediction not in key.normal and not alarmed:
                     self.counts["false_alarms"] += 1
             alarmed = prediction not in key.normal

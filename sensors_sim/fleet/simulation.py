@@ -276,6 +276,10 @@ class Fleet:
                 f"{score.learned_faults:,} of the devices had a fault while they were learning, and took it for "
                 "normal. Give more --seconds, or let the gateway learn fewer windows."
             )
+        elif score.learning and score.learning == score.results:
+            failures.append(
+                "The devices were still learning when the run ended, so nothing was judged. Give more --seconds."
+            )
         if score.results:
             failures.extend(score.beyond(scoring))
         return replace(score, failures=failures)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+import edge_ml
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import export
 from gateway.assembly import assemble
@@ -233,13 +234,13 @@ def test_a_new_model_starts_no_learning_and_a_rollback_finds_the_memories_again(
     site.start().receive(*hops("a", 0, 51), *hops("half", 0, 21), *hops("off", 0, 3))
     site.order(memory="forget", device="off")
     told = site.order(model=detector(1).content)["memories"]
-    assert "another model's: 1" in told and "--relearn-all" in told and told in caplog.text
+    assert "another model's: 1" in told and "--relearn-missing" in told and told in caplog.text
     site.start().receive(*hops("a", 51, 61), *hops("half", 21, 200))
     assert site.said("a")[50:] == answers(detector(1), windows("a")[50:60])
     assert site.said("half")[20:] == after_learning(detector(1), windows("half")[20:])
     assert "another model's" in site.retained("a")["reason"]
 
-    assert site.order(memory="relearn")["memories"].startswith("2 devices will learn")
+    assert site.order(memory="relearn")["memories"].startswith("The device 'a' will learn")  # "half" has learned by now
     site.receive(*hops("a", 61, 121))
     assert site.said("a")[60:] == after_learning(detector(1), windows("a")[60:120])
     assert site.order(withdraw=detector(1).id)["took"]
@@ -260,10 +261,39 @@ def test_a_device_keeps_the_memory_of_the_model_before_and_no_more(site):
     assert len(site.route.learning.memories.records["a"].learned) == 2
 
 
-@pytest.mark.parametrize("file", ["m.edgeml", "v2.edgeml"])
-def test_a_restart_with_another_file_takes_no_device_for_new(site, file, caplog):
-    site.start().receive(*hops("a", 0, 51))
+def test_a_rollback_ends_a_lesson_under_the_withdrawn_model(site):
+    site.start().receive(*hops("a", 0, 141))
+    site.order(model=detector(1).content)
+    site.order(memory="relearn")
+    site.receive(*hops("a", 141, 153))
+    assert "this model: 1; learning: 0" in site.order(withdraw=detector(1).id)["memories"]
+    site.start().receive(*hops("a", 153, 200))
+    assert site.said("a")[152:] == after_learning(detector(), windows("a"))[152:]
+
+
+def test_memories_follow_a_route_by_its_topic_and_not_by_its_name(site):
+    site.start(name="pumps").receive(*hops("a", 0, 20))
     site.gateway.intake.snapshot()
+    site.start(name="fans", topic="fans/+/data")
+    assert not site.route.learning.memories.records
+    site.start(name="pumps").receive(*hops("a", 20, 30))
+    site.start(name="renamed").receive(*hops("a", 30, 200))
+    assert site.said("a") == after_learning(detector(), windows("a"))
+
+
+def test_a_kill_and_a_new_name_change_no_result(site):
+    site.start().receive(*hops("a", 0, 20))
+    site.start().receive(*hops("a", 20, 100))
+    site.start(name="renamed").receive(*hops("a", 100, 200))
+    assert site.said("a") == after_learning(detector(), windows("a"))
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize("file", ["m.edgeml", "v2.edgeml"])
+def test_a_restart_with_another_file_takes_no_device_for_new(site, file, killed, caplog):
+    site.start().receive(*hops("a", 0, 51))
+    if not killed:
+        site.gateway.intake.snapshot()
     detector(1).save(site.folder / file)
     site.start(model=file).receive(*hops("a", 51, 60))
     assert site.row("a")["memory"] == "other_model" and "another model's: 1" in caplog.text
@@ -281,6 +311,27 @@ def test_a_damaged_memory_is_dropped_and_the_trained_model_answers(site, caplog)
     site.start().receive(*hops("a", 51, 60))
     assert site.said("a")[50:] == answers(detector(), windows("a")[50:59])
     assert "Dropped the memory of the device 'a'" in caplog.text
+    assert site.order(memory="relearn")["memories"].startswith("The device 'a' will learn")
+
+
+def test_a_damaged_lesson_starts_again(site):
+    site.start().receive(*hops("a", 0, 21))
+    lesson = site.route.learning.memories.lesson("a")
+    lesson.memory = lesson.memory[:-2] + b"\1\2"
+    site.gateway.intake.snapshot()
+    site.start().receive(*hops("a", 21, 200))
+    assert site.said("a")[20:] == after_learning(detector(), windows("a")[20:])
+
+
+def test_the_memories_of_format_3_answer_and_go_on_learning(site):
+    """In its snapshot "a" has learned, "b" has learned 20 windows and "c" forgot. Its log has 5 more of b's."""
+    (site.folder / "state").mkdir()
+    shutil.copy(FIXTURES / "fleet-v3.sqlite", site.folder / "state" / "journal.sqlite")
+    model = edge_ml.load(shutil.copy(FIXTURES / "fleet-v3.edgeml", site.folder / "m.edgeml"))
+    site.start().receive(*hops("a", 51, 200), *hops("b", 26, 200), *hops("c", 3, 200))
+    for device in "ab":
+        assert site.said(device) == after_learning(model, windows(device))
+    assert site.said("c")[2:] == answers(model, windows("c")[2:])
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])

@@ -85,10 +85,10 @@ def test_the_page_shows_who_learns_and_deploy_gives_the_orders(broker, browser, 
         assert "another model's: 1" in deploy("v2.edgeml").stdout
         shows("1 device whose memory is another model's")
         assert "'b' will get the trained model's answers" in deploy("--forget", "b").stdout
-        told = json.loads(deploy("--relearn-all", "--json").stdout)["gateways"]["g"]
+        told = json.loads(deploy("--relearn-missing", "--json").stdout)["gateways"]["g"]
         assert told["memories"] == "The device 'a' will learn from the next 40 windows."
         assert "knows no device" in deploy("--relearn", "c", expect=1).stdout
-        assert "give one of" in deploy("v2.edgeml", "--relearn-all", expect=2).stderr
+        assert "give one of" in deploy("v2.edgeml", "--relearn-missing", expect=2).stderr
         shows("0 learned · 1 learning · 1 with no memory")
         assert not browser.get_log("browser")
         browser.get("about:blank")
@@ -110,3 +110,18 @@ def test_motors_that_are_mounted_another_way_gain_from_learning(broker, command,
     assert (learned["learning"], learned["missing"], learned["undetected"]) == (6 * 64, 0, 0)
     hasty = played("hasty", 5, "--learn", "64", expect=1)
     assert hasty["learned_faults"] == learned["events"] > 0 and "took it for normal" in hasty["failures"][0]
+
+
+def test_an_order_to_learn_is_not_left_for_a_gateway_that_is_away(broker, command, options, tmp_path):
+    def deploy(*words):
+        return command("deploy", *words, "--key", "key", "--broker", broker.address, "--timeout", 1, expect=1).stdout
+
+    detector(1).save(tmp_path / "v2.edgeml")
+    with running_gateway(tmp_path / "m.edgeml", broker.address, tmp_path / "state", *options):
+        pass
+    assert "gets the order when it returns" in deploy("v2.edgeml")
+    assert "not sent" in deploy("--forget", "a")
+    heard = []
+    with connection(broker.address, topics.UPDATE.format("g"), heard.append):
+        wait_until(lambda: heard)
+    assert signing.verified(heard[0].payload, signing.public_key(tmp_path / "key.pub")).model == detector(1).content

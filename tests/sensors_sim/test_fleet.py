@@ -165,7 +165,7 @@ def test_learning_is_no_alarm_and_a_fault_that_is_learned_is_noticed(onset, lear
     tally.add(timeline, fitted("mahalanobis anomaly"), learning | {191: "normal", 415: "anomaly", 447: "normal"})
     score = tally.score()
     assert (score.learning, score.learned_faults) == (len(learning), learned_faults)
-    assert (score.false_alarms, score.false_alarms_per_hour, score.false_alarm_share) == (1, 20, 0.5)
+    assert (score.false_alarms, score.false_alarms_per_hour, score.false_alarm_share) == (1, 20, 1 / 4)
 
 
 def test_results_are_placed_on_both_sides_of_a_reboot():
