@@ -220,7 +220,7 @@ def memory(folder):
             sizes.append(running.figure("status", "VmRSS") / 1024)
         written = running.figure("io", "wchar") / 10**6
         peak = running.figure("status", "VmHWM") / 1024
-    print(f"RSS after each fifth of a million messages: {np.round(sizes, 1)} MB; peak {peak:.0f} MB.")
+    print(f"RSS after each fifth of a million messages: {np.round(sizes, 1)} MB; peak {peak:.1f} MB.")
     print(f"Written to the journal: {written:.0f} bytes a message.", flush=True)
     return sizes[-1] <= 1.03 * sizes[1] and peak <= 60
 

@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from edge_ml.errors import InputError
-from edge_ml.model.learning.baseline import WINDOWS_NEEDED
 from edge_ml.settings import converted, read_toml
 from gateway.decoding import Decoding
 from gateway.mqtt import topics
@@ -52,6 +51,8 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     def check_learning(self) -> None:
         if self.learn is None:
             return
+        from edge_ml.model.learning.baseline import WINDOWS_NEEDED
+
         if self.learn < WINDOWS_NEEDED:
             raise InputError(f"learn is {self.learn}, and a device needs {WINDOWS_NEEDED} windows or more to learn")
         if topics.unshared(self.topic) != self.topic:

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.expansion import expand
 from edge_ml.interchange.runtimes import OPENERS, explaining
 from edge_ml.ir import Graph, Outputs
 from edge_ml.ir.extremes import extreme_counts
@@ -31,11 +30,15 @@ RAMP_REACH = 2000
 
 
 def serialize(graph: Graph, form: str, metadata: dict[str, str]) -> bytes:
+    from edge_ml.interchange.expansion import expand  # a gateway on another engine saves its memory
+
     return bytes(import_module(f"edge_ml.interchange.{form}_writer").write(expand(graph), metadata))
 
 
 def largest_tensor(graph: Graph) -> int:
     """The most elements that any tensor holds for one example."""
+    from edge_ml.interchange.expansion import expand
+
     sizes = []
     for tensor in expand(graph).tensors:
         size = math.prod(tensor.shape)

@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,12 +17,13 @@ from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.node import require
 from edge_ml.model import file_format
 from edge_ml.model.interface import Interface
-from edge_ml.model.learning import stored
 from edge_ml.model.learning.learner import Learner
-from edge_ml.model.learning.teaching import labels_in, taught
 from edge_ml.model.metadata import Facts, check_columns, check_facts
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
+
+if TYPE_CHECKING:  # the ways to learn are imported where they are used, which saves a gateway half a megabyte
+    from edge_ml.model.learning.stored import Learning
 
 MOST_CHECK_VECTORS = 16
 
@@ -33,7 +34,7 @@ class Model(Interface):
 
     graph: Graph = field(repr=False)
     facts: Facts = field(default_factory=Facts, repr=False)
-    learning: stored.Learning | None = field(default=None, repr=False, kw_only=True)
+    learning: "Learning | None" = field(default=None, repr=False, kw_only=True)
     """Only an adaptive model has a way to go on learning."""
 
     def __post_init__(self) -> None:
@@ -95,6 +96,8 @@ class Model(Interface):
         A classifier is taught each as its label in `y`, which may be new. A detector takes them all for normal or,
         with `y`, those whose label is, which `normal` may name. A DataFrame's column "label" stands for `y`.
         """
+        from edge_ml.model.learning.teaching import labels_in, taught
+
         return taught(self, self._counts(X), labels_in(X) if y is None else y, normal)
 
     @cached_property
@@ -107,6 +110,8 @@ class Model(Interface):
         """The bytes of the model's file."""
         graph, learning = self.graph, {}
         if self.learning:
+            from edge_ml.model.learning import stored
+
             graph = Graph(graph.input, {**graph.outputs, stored.SPACE: self.learning.space})
             learning = {"learning": stored.described(self.learning)}
         return file_format.pack(
@@ -151,6 +156,8 @@ def from_bytes(content: bytes, source: str) -> Model:
         graph = file_format.rebuild_graph(document["graph"])
         learning = None
         if "learning" in document:
+            from edge_ml.model.learning import stored
+
             outputs = dict(graph.outputs)
             learning = stored.rebuilt(document["learning"], interface.task, outputs.pop(stored.SPACE))
             graph = Graph(graph.input, outputs)
