@@ -171,7 +171,9 @@ class LearningBuild:
 
     def wrong_around(self, learned: bytes, damaged: bytes) -> int:
         """How often NAME_memory_status and NAME_forget go wrong."""
-        name, model, empty = self.build.name, self.build.model, bytes(self.memory_bytes)
+        name = self.build.name
+        model = self.build.model
+        empty = bytes(self.memory_bytes)
         is_ready = model.learner.ready(model.learner.layout.unpack(learned, model.id)[None])[0]
         expected = {empty: Status.MORE_NEEDED, learned: Status(int(is_ready)), damaged: Status.WRONG_MEMORY}
         statuses = self.full.run([Call(f"{name}_memory_status", memory) for memory in expected])

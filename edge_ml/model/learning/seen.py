@@ -49,7 +49,9 @@ class Seen:
     @cached_property
     def limits(self) -> Limits[Node]:
         """With the margins of `fit_guard`. As there, a margin stops one count short of saturation."""
-        contract, sums, swings = self.contract, self.sums, self.swings
+        contract = self.contract
+        sums = self.sums
+        swings = self.swings
         units_in_a_count = contract.window / 2**sums.bits
         offsets = np.clip(contract.offsets / contract.steps * units_in_a_count, -FARTHEST_ZERO, FARTHEST_ZERO)
         from_zero = Max()(build.add(sums.high, offsets), build.sub(build.constant(-offsets), sums.low))
