@@ -91,7 +91,9 @@ def in_silence(clip: Samples, places: Ints) -> Samples:
 
 def placed(recordings: Recordings, window: int) -> Recordings:
     """Each clip as one window. A recording that does not fit in one stays as it is."""
-    rows, values, ahead = [], [], []
+    rows = []
+    values = []
+    ahead = []
     for first, end in pairwise(recordings.stretches.tolist()):
         clip = recordings.values[first:end]
         places = places_in(clip, window) if fits_in(clip, window) else np.arange(len(clip))

@@ -24,7 +24,7 @@ def with_columns(model: Model, columns: Sequence[tuple[Group, int]]) -> Model:
 
     A model that reads its input as it is, or reads nothing, has no such row.
     """
-    if not any(node.name == FEATURE_ROW for node in model.graph.nodes):
+    if not model.graph.node_named(FEATURE_ROW):
         return model
     described = [
         FeatureColumn(

@@ -87,6 +87,9 @@ class Graph:
     def nodes(self) -> list[Node]:
         return ordered([self.input, *self.outputs.values()])
 
+    def node_named(self, name: str) -> Node | None:
+        return next((node for node in self.nodes if node.name == name), None)
+
     def run(self, counts: NDArray[Any]) -> Outputs:
         """The reference that every back end must equal."""
         values = evaluate(self.outputs.values(), {self.input: counts.reshape(len(counts), *self.input.shape)})

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from functools import reduce
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,16 +31,13 @@ WIDEST_SWING = 2**16 - 1
 CAUSES_SHOWN = 6
 
 
-Row = TypeVar("Row")
+class Limits(NamedTuple):
+    """A guard's rows, as nodes: constants, or what a memory has widened them to."""
 
-
-class Limits(NamedTuple, Generic[Row]):
-    """A guard's rows, where they are not plain numbers."""
-
-    least_sums: Row
-    greatest_sums: Row
-    least_swings: Row
-    greatest_swings: Row
+    least_sums: Node
+    greatest_sums: Node
+    least_swings: Node
+    greatest_swings: Node
 
 
 def sums_and_swings(contract: Contract, window: Node) -> tuple[Node, Node | None]:
@@ -51,7 +48,7 @@ def sums_and_swings(contract: Contract, window: Node) -> tuple[Node, Node | None
     return Sum(0)(counts), build.sub(Greatest(0)(counts), Least(0)(counts))
 
 
-def excesses(contract: Contract, window: Node, limits: Limits[Node]) -> dict[str, Node]:
+def excesses(contract: Contract, window: Node, limits: Limits) -> dict[str, Node]:
     """For each way to be out of range, a row that is above 0 for the channels that are."""
     sums, swings = sums_and_swings(contract, window)
     found = {"too low": build.sub(limits.least_sums, sums), "too high": build.sub(sums, limits.greatest_sums)}
@@ -61,7 +58,7 @@ def excesses(contract: Contract, window: Node, limits: Limits[Node]) -> dict[str
     return found
 
 
-def beyond(contract: Contract, window: Node, limits: Limits[Node]) -> Node:
+def beyond(contract: Contract, window: Node, limits: Limits) -> Node:
     """Returns a node that is 1 for a window that is out of range, and else 0."""
     return build.clamp(Greatest(1)(reduce(Max(), excesses(contract, window, limits).values())), 0, 1)
 
@@ -76,7 +73,7 @@ class Guard:
     greatest_swings: tuple[int, ...]
 
     @property
-    def limits(self) -> Limits[Node]:
+    def limits(self) -> Limits:
         return Limits(*map(build.constant, astuple(self)))
 
     def fires(self, contract: Contract, window: Node) -> Node:

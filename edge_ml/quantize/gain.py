@@ -7,11 +7,10 @@ import numpy as np
 
 from edge_ml.ir import Node
 from edge_ml.ir.build import clamp, constant, lookup, mul, shift, sub
-from edge_ml.ir.ops.elementwise import LOG_ONE, Log2
+from edge_ml.ir.ops.elementwise import LOG_BITS, LOG_ONE, Log2
 
 PEAK_BITS = 16
 """The most bits of a block's largest magnitude, which the gain makes it fill."""
-LOG_BITS = LOG_ONE.bit_length() - 1
 
 
 def top_bit(x: Node) -> Node:

@@ -28,7 +28,8 @@ def feature_row(model: Model, counts: NDArray[Any]) -> Row | None:
     """The window features of these counts. None for single rows, raw samples and files of the first release."""
     if model.contract.window == 1 or "columns" not in model.facts:
         return None
-    node = next(node for node in model.graph.nodes if node.name == FEATURE_ROW)
+    node = model.graph.node_named(FEATURE_ROW)
+    assert node
     groups = [Group(column["feature"], tuple(column["channels"]), column["every"]) for column in model.facts["columns"]]
     return Row(node, groups, evaluate([node], {model.graph.input: counts})[0])
 

@@ -1,7 +1,7 @@
 """Fitting scaler, PCA and learner, each on the integers that the stage before it really gives."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -19,10 +19,10 @@ from edge_ml.data import Examples
 from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
 from edge_ml.features.kernels import kernel_columns
-from edge_ml.ir import Floats, Ints
+from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.lowering import lower, transform
 from edge_ml.lowering.outputs import AGREEMENT, agreement, answers
-from edge_ml.model import Task
+from edge_ml.model import Contract, Task
 from edge_ml.quantize.formats import INT8, WEIGHT_FORMATS, Format, Trial, widen
 from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 from edge_ml.training.learners.job import Job
@@ -39,6 +39,21 @@ class Features:
 
     def __getitem__(self, rows: Any) -> "Features":
         return Features(self.examples[rows], self.value.on(rows))
+
+
+def integers_of(
+    node: Node, window: Node, examples: Examples, contract: Contract, known: Mapping[Node, NDArray[Any]] | None = None
+) -> NDArray[Any]:
+    """A node's values on each example, in 16 bits if they fit. Those of the `known` nodes are not computed again."""
+    fits_16_bits = node.bounds.peak.max() <= np.iinfo(np.int16).max
+    values = np.empty((len(examples), *node.shape), np.int16 if fits_16_bits else np.int32)
+    done = 0
+    for counts in examples.counts(contract):
+        rows = slice(done, done + len(counts))
+        given = {other: integers[rows] for other, integers in (known or {}).items()}
+        values[rows] = evaluate([node], {window: counts} | given)[0]
+        done += len(counts)
+    return values
 
 
 class Fitted(NamedTuple):

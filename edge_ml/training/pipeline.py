@@ -1,7 +1,6 @@
 """From recordings and a recipe to a validated model."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any, cast
@@ -17,7 +16,7 @@ from edge_ml.features.columns import with_columns
 from edge_ml.features.groups import groups_of, terms_of
 from edge_ml.features.kernels import TYPICAL_WINDOWS
 from edge_ml.features.pruning import without_unread
-from edge_ml.ir import GraphError, Ints, Node, evaluate
+from edge_ml.ir import GraphError, Ints
 from edge_ml.lowering.outputs import AGREEMENT, assemble
 from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
@@ -29,7 +28,7 @@ from edge_ml.quantize.value import Value
 from edge_ml.training import metrics, targets, tasks
 from edge_ml.training.adaptive import adaptive
 from edge_ml.training.elimination import best_kernels
-from edge_ml.training.fitting import Features
+from edge_ml.training.fitting import Features, integers_of
 from edge_ml.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -58,21 +57,6 @@ def typical_counts(examples: Examples, contract: Contract) -> NDArray[Any]:
     """Of some windows from all over the recordings."""
     some = np.random.default_rng(0).permutation(len(examples))[:TYPICAL_WINDOWS]
     return np.concatenate(list(examples[np.sort(some)].counts(contract)))
-
-
-def integers_of(
-    node: Node, window: Node, examples: Examples, contract: Contract, known: Mapping[Node, NDArray[Any]] | None = None
-) -> NDArray[Any]:
-    """A node's values on each example, in 16 bits if they fit. Those of the `known` nodes are not computed again."""
-    fits_16_bits = node.bounds.peak.max() <= np.iinfo(np.int16).max
-    values = np.empty((len(examples), *node.shape), np.int16 if fits_16_bits else np.int32)
-    done = 0
-    for counts in examples.counts(contract):
-        rows = slice(done, done + len(counts))
-        given = {other: integers[rows] for other, integers in (known or {}).items()}
-        values[rows] = evaluate([node], {window: counts} | given)[0]
-        done += len(counts)
-    return values
 
 
 def features_of(examples: Examples, contract: Contract, counts: Value, row: Value) -> Features:

@@ -43,7 +43,7 @@ def optimization(model: Model, wanted: str | None) -> str:
 
 def output_tensor(model: Model) -> Node | None:
     """What NAME_invoke gives. Only an imported int8 network has it."""
-    return next((node for node in model.graph.nodes if node.name == OUTPUT_TENSOR and model.contract.bits == 8), None)
+    return model.graph.node_named(OUTPUT_TENSOR) if model.contract.bits == 8 else None
 
 
 def from_tensor(model: Model) -> Graph | None:

@@ -150,9 +150,10 @@ class Compiled:
             window = f"the {self.held} alone takes {self.window_bytes:,}"
             faults.append(f"{bound}{ram:,} bytes of RAM ({window}), and there are {chip.ram_bytes:,}")
             if self.model.contract.window > 1 and not self.tensor:
-                remedies.append(
-                    f"training with {'--stream and this --ram, or ' if self.held == 'state' else ''}a smaller --window"
-                )
+                if self.held == "state":
+                    remedies.append("training with --stream and this --ram, or a smaller --window")
+                else:
+                    remedies.append("training with a smaller --window")
         if faults:
             raise DoesNotFitError(
                 f"The model does not fit this {chip.name}. {who} needs {'. It needs '.join(faults)}. "

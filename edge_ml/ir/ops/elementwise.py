@@ -10,6 +10,7 @@ from edge_ml.ir.node import Bounds, Ints, Op, Shape, require, require_int32
 
 LOG_ONE = 256
 """What `Log2` adds for each doubling."""
+LOG_BITS = LOG_ONE.bit_length() - 1
 LOG_BEND = 89
 """The parabola's bend, in 256ths: log2(1 + f) is close to f + 0.348 f (1 - f). It is part of the op's meaning."""
 

@@ -120,6 +120,7 @@ class Baseline:
         """The window's score in each state."""
         return Sqrt()(Sum(1)(build.shift(Square()(self.z_scores), self.squares_shift))).named("state_scores")
 
+    @cached_property
     def threshold(self) -> Node:
         """The greatest score that is normal."""
         usual_margin = self.margin / 2**MARGIN_BITS * USUAL_SCORE_SPREAD / self.score_step
@@ -132,23 +133,24 @@ class Baseline:
         """How many windows have gone into the threshold."""
         return Sum(0)(build.clamp(build.sub(self.counts, SETTLED), 0, slots.MOST_COUNTED)).named("windows_scored")
 
-    def too_far(self, threshold: Node) -> Node:
+    def too_far(self) -> Node:
         """For each state, whether the window does not belong to it."""
         young = build.lookup(
             np.divide(YOUNG_REACHES, self.score_step), build.clamp(self.counts, 0, len(YOUNG_REACHES) - 1)
         )
         is_known = build.mul(self.settled, above(self.scored, SCORES_TO_KNOW - 1))
-        reach = choice(is_known, build.shift(build.mul(threshold, 2 * NEW_STATE_FACTOR), 1), young)
+        reach = choice(is_known, build.shift(build.mul(self.threshold, 2 * NEW_STATE_FACTOR), 1), young)
         return build.mul(above(self.counts, 0), above(self.distances, reach)).named("too_far")
 
-    def step(self, threshold: Node) -> tuple[Slot, dict[Node, Node], Node]:
+    def step(self) -> tuple[Slot, dict[Node, Node], Node]:
         """Returns the state that takes the window, the fields' next rows, and the flag that they are enough.
 
         A window that belongs to no state starts one in a free slot. With none free it is a stray, and one of the two is
         set aside: a state that has not settled starts again from the window, and one that has passes it over. Once too
         much has been set aside, it is no disturbance, and the state widens to take it in.
         """
-        too_far, counts = self.too_far(threshold), slots.counted(self.counts)
+        too_far = self.too_far()
+        counts = slots.counted(self.counts)
         ranks = build.add(slots.ranks_of(counts, negated(too_far)), build.mul(self.settled, too_far))
         slot = slots.slot_for(self.distances, ranks.named("ranks"))
         is_stray, is_settled, count = map(slot.row_of, (too_far, self.settled, counts))
@@ -169,14 +171,13 @@ class Baseline:
         return slot, updates, above(build.add(self.scored, is_scored), WINDOWS_NEEDED - SETTLED - 1)
 
     def graphs(self, interface: Interface, trained: Graph) -> Graphs:
-        threshold = self.threshold()
-        slot, updates, enough = self.step(threshold)
+        slot, updates, enough = self.step()
         seen = Seen(interface.contract, trained.input)
         clipped = reaches(self.space, FEATURE_LIMIT)
         if interface.contract.window > 1:  # a single row's features saturate where its counts do, or before
             clipped = Max()(clipped, saturates(interface.contract, trained.input))
 
-        both = build.concat([self.score, build.add(threshold, 1)], axis=1).named("score_and_threshold")
+        both = build.concat([self.score, build.add(self.threshold, 1)], axis=1).named("score_and_threshold")
         return Graphs(
             updates=updates | seen.updates,
             slot=slot.number,

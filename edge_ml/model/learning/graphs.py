@@ -29,7 +29,7 @@ class Graphs:
     """Those of the model's task, from a memory that is ready."""
     scale: tuple[tuple[float, float], ...]
     """For each of their scores, as in a model."""
-    limits: Limits[Node]
+    limits: Limits
     """The range guard's, once it knows what was learned. They read only the memory."""
     outside: Node
     """1 for a window beyond those limits."""

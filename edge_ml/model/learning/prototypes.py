@@ -13,7 +13,7 @@ import numpy as np
 from edge_ml.ir import Graph, Ints, Node, build
 from edge_ml.ir.graph import rewritten
 from edge_ml.ir.node import require
-from edge_ml.ir.ops.elementwise import Log2, Max, Min, Sqrt, Square
+from edge_ml.ir.ops.elementwise import LOG_BITS, Log2, Max, Min, Sqrt, Square
 from edge_ml.ir.ops.layers import Distance
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.model.guard import OUT_OF_RANGE, Limits, beyond
@@ -55,7 +55,7 @@ class Contest(NamedTuple):
 
     def confidence(self) -> Node:
         lead = build.sub(Log2()(build.add(self.rival_distance, 1)), Log2()(build.add(self.distance, 1)))
-        gain = build.shift(build.mul(lead, MOST_CONFIDENCE - LEAST_CONFIDENCE), slots.LOG_BITS)
+        gain = build.shift(build.mul(lead, MOST_CONFIDENCE - LEAST_CONFIDENCE), LOG_BITS)
         return build.clamp(build.add(gain, LEAST_CONFIDENCE), LEAST_CONFIDENCE, MOST_CONFIDENCE)
 
 
@@ -171,7 +171,7 @@ class Prototypes:
         require(interface.guard, "it has no range guard")
         assert interface.guard
         seen = Seen(interface.contract, trained.input)
-        wider = Limits(Min(), Max(), Min(), Max())
+        wider = Min(), Max(), Min(), Max()
         limits = Limits(*(op(a, b) for op, a, b in zip(wider, interface.guard.limits, seen.limits, strict=True)))
         outside = beyond(interface.contract, trained.input, limits).named(OUT_OF_RANGE)
         guarded = rewritten(trained.outputs, lambda old, new: outside if old.name == OUT_OF_RANGE else new)

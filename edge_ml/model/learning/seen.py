@@ -47,7 +47,7 @@ class Seen:
         self.updates = self.sums.updates | (self.swings.updates if self.swings else {})
 
     @cached_property
-    def limits(self) -> Limits[Node]:
+    def limits(self) -> Limits:
         """With the margins of `fit_guard`. As there, a margin stops one count short of saturation."""
         contract = self.contract
         sums = self.sums

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_ml.ir import Node, build
-from edge_ml.ir.ops.elementwise import LOG_ONE, Log2, Max
+from edge_ml.ir.ops.elementwise import LOG_BITS, Log2, Max
 from edge_ml.ir.ops.reductions import Argmax, Least, Sum
 from edge_ml.model.learning.flags import above, choice, equal, negated
 from edge_ml.model.learning.memory import WORD
@@ -20,7 +20,6 @@ MOST_COUNTED = 2**12 - 1
 ACCEPTS, FREE, REFUSES = range(3)
 """The ranks of slots for a window."""
 MOST_WEIGHT_BITS = MOST_COUNTED.bit_length()
-LOG_BITS = LOG_ONE.bit_length() - 1
 
 
 class Slot(NamedTuple):

@@ -11,12 +11,13 @@ from edge_ml.data import Examples
 from edge_ml.errors import InputError
 from edge_ml.ir import GraphError, Ints, Node, evaluate
 from edge_ml.model import Model, Task
+from edge_ml.model.cost import Cost
 from edge_ml.model.guard import fit_guard
 from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.training.adaptive.baseline import fit_baseline, machines_in
 from edge_ml.training.adaptive.prototypes import fit_prototypes
 from edge_ml.training.budget import Budget
-from edge_ml.training.fitting import repeatable
+from edge_ml.training.fitting import integers_of, repeatable
 from edge_ml.training.learners.job import sampled
 from edge_ml.training.recipe import Recipe
 
@@ -28,18 +29,14 @@ MOST_EXAMPLES = 6000
 
 def feature_row(model: Model) -> Node:
     """A model on single rows may read its input as it is."""
-    rows = [node for node in model.graph.nodes if node.name == FEATURE_ROW]
-    if not rows and model.contract.window > 1:
+    row = model.graph.node_named(FEATURE_ROW)
+    if not row and model.contract.window > 1:
         raise InputError("This model reads no features, so it has none to learn on. Name another --model.")
-    return rows[0] if rows else model.graph.input
-
-
-def features_on(model: Model, counts: NDArray[Any]) -> Ints:
-    return evaluate([feature_row(model)], {model.graph.input: counts})[0][:, 0]
+    return row or model.graph.input
 
 
 def features_of(model: Model, examples: Examples) -> Ints:
-    return np.concatenate([features_on(model, counts) for counts in examples.counts(model.contract)])
+    return integers_of(feature_row(model), model.graph.input, examples, model.contract)[:, 0].astype(np.int64)
 
 
 def adaptive_detector(model: Model, normal: Examples, recipe: Recipe) -> Model:
@@ -72,11 +69,13 @@ def adaptive(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model
 def with_cost_of_learning(budget: Budget, slots: int | None) -> Budget:
     """Measures each classifier that the search tries with a space and a memory of the size that it would get."""
 
-    def meter(model: Model, counts: NDArray[Any], optimize: str) -> Any:
+    def meter(model: Model, counts: NDArray[Any], optimize: str) -> Cost:
         if not model.learning:
             y = np.arange(len(counts)) % len(model.labels)
+            row = feature_row(model)
+            features = evaluate([row], {model.graph.input: counts})[0][:, 0]
             with repeatable():
-                way = fit_prototypes(feature_row(model), features_on(model, counts), y, y, slots)
+                way = fit_prototypes(row, features, y, y, slots)
             model = replace(model, learning=way, guard=model.guard or fit_guard(model.contract, [counts], y))
         return budget.meter(model, counts, optimize)
 

@@ -92,7 +92,9 @@ class Search:
 
         Failing that the smallest model, which no result stands for.
         """
-        sample, budget, clock = self.sample, self.budget, self.clock
+        sample = self.sample
+        budget = self.budget
+        clock = self.clock
         for result in self.view.preferred(results)[:FINALISTS]:
             candidate = result.candidate
             examples = clock.affordable(result, clock.left + OVERTIME * clock.seconds)

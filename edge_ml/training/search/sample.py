@@ -23,8 +23,9 @@ from edge_ml.quantize.counts import counts_of
 from edge_ml.quantize.value import Value
 from edge_ml.training import targets, tasks
 from edge_ml.training.budget import Budget
+from edge_ml.training.fitting import integers_of
 from edge_ml.training.learners.job import sampled
-from edge_ml.training.pipeline import answers_of, integers_of, typical_counts
+from edge_ml.training.pipeline import answers_of, typical_counts
 from edge_ml.training.recipe import Recipe, usual_hop
 from edge_ml.training.request import Request
 
