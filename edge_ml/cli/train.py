@@ -44,7 +44,7 @@ def train(
     slots: Annotated[
         int | None,
         Option(
-            help="For --adaptive: a classifier's prototypes [default: 8], or a detector's states [default: as seen]."
+            help="For --adaptive: a classifier's prototypes [default: 8], or a detector's states [default: 1 to 4]."
         ),
     ] = None,
     model: opt.Kind = "auto",
