@@ -27,6 +27,8 @@ BATCH_ELEMENTS = 2**22
 RAMP_STRIDE = 2654435761
 """Knuth's multiplicative hash, which scatters the ramp's values. Exported files depend on it, and on the next."""
 RAMP_REACH = 2000
+INPUT_FACTS = ("ranges", "missing_codes", "label_pattern", "clips", "normal", "anomalies")
+"""The facts that an export keeps, so that recordings and messages are read for it as they are for its model."""
 
 
 def serialize(graph: Graph, form: str, metadata: dict[str, str]) -> bytes:
@@ -67,6 +69,7 @@ def export(model: Model, form: str) -> bytes:
         "scale": model.scale,
         "guard": model.guard and asdict(model.guard),
         **model.described_events,
+        "facts": {key: fact for key, fact in model.facts.items() if key in INPUT_FACTS},
         "largest_tensor": largest_tensor(model.graph),
         "checks": {name: rows.tolist() for name, rows in model.graph.run(check_counts(model.contract)).items()},
     }

@@ -176,4 +176,4 @@ def assemble(
         scores, outputs = trusted(scores, outputs, trust or Trust(), outside)
         labels = [*labels, UNKNOWN][: scores.width]
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
-    return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts, guard=guard)
+    return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts=facts, guard=guard)

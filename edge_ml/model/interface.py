@@ -14,6 +14,7 @@ from edge_ml.ir.node import require
 from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.events import EventRule
 from edge_ml.model.guard import Guard
+from edge_ml.model.metadata import Facts, check_facts
 from edge_ml.model.names import Label
 from edge_ml.model.tasks import Task
 
@@ -38,6 +39,8 @@ class Interface:
     """The range limits that a classifier's graph tests, so that a host can tell which one an input exceeded."""
     events: EventRule | None = field(default=None, repr=False, kw_only=True)
     """Only a model that was trained for events has a rule of its own."""
+    facts: Facts = field(default_factory=Facts, repr=False, kw_only=True)
+    """How the model was made and how well it did. An export has only those that tell how to read its input."""
 
     def __post_init__(self) -> None:
         require(self.task in list(Task), f"it has the task {self.task!r}, which may need a newer edge-ml")
@@ -64,7 +67,16 @@ class Interface:
         rule = document.get("events")
         events = EventRule(**rule | {"trigger": tuple(rule["trigger"])}) if rule else None
         contract = Contract(channels, **settings)
-        return Interface(contract, document["task"], tuple(document["labels"]), scale, guard=guard, events=events)
+        facts = document.get("facts", {})
+        labels = tuple(document["labels"])
+        interface = Interface(contract, document["task"], labels, scale, guard=guard, events=events, facts=facts)
+        check_facts(facts, interface.task)
+        return interface
+
+    @property
+    def missing_codes(self) -> tuple[float, ...]:
+        """The numbers that stood for a missing value in the training data."""
+        return tuple(self.facts.get("missing_codes", ()))
 
     @property
     def chooses(self) -> bool:

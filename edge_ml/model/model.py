@@ -18,7 +18,7 @@ from edge_ml.ir.node import require
 from edge_ml.model import file_format
 from edge_ml.model.interface import Interface
 from edge_ml.model.learning.learner import Learner
-from edge_ml.model.metadata import Facts, check_columns, check_facts
+from edge_ml.model.metadata import check_columns
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
 
@@ -30,10 +30,9 @@ MOST_CHECK_VECTORS = 16
 
 @dataclass(frozen=True, eq=False)
 class Model(Interface):
-    """From raw samples to an answer. `facts` tells how the model was made and how well it did."""
+    """From raw samples to an answer."""
 
     graph: Graph = field(repr=False)
-    facts: Facts = field(default_factory=Facts, repr=False)
     learning: "Learning | None" = field(default=None, repr=False, kw_only=True)
     """Only an adaptive model has a way to go on learning."""
 
@@ -161,10 +160,9 @@ def from_bytes(content: bytes, source: str) -> Model:
             outputs = dict(graph.outputs)
             learning = stored.rebuilt(document["learning"], interface.task, outputs.pop(stored.SPACE))
             graph = Graph(graph.input, outputs)
-        check_facts(document["facts"], interface.task)
         if "columns" in document["facts"]:
             check_columns(document["facts"]["columns"], graph)
-        model = Model(**vars(interface), graph=graph, facts=document["facts"], learning=learning)
+        model = Model(**vars(interface), graph=graph, learning=learning)
         if learning:
             require(model.learner.layout.words, "it has no memory")  # building its graphs proves them
         counts = document["checks"]["counts"]

@@ -84,4 +84,4 @@ def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
     action = looked_up(table, state.named("state")).named("decision")
     outputs = {"prediction": action, "scores": build.lookup(np.eye(len(labels)), action), "confidence": confidence}
     scale = ((1.0, 0.0),) * len(labels)
-    return Model(contract, Task.CLASSIFY, tuple(labels), scale, Graph(counts, outputs), cast(Facts, facts))
+    return Model(contract, Task.CLASSIFY, tuple(labels), scale, Graph(counts, outputs), facts=cast(Facts, facts))

@@ -151,3 +151,14 @@ def test_the_five_lines_in_the_docs_run(form, tmp_path, monkeypatch, capsys):
     code = next(code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if f"pump.{form}" in code)
     exec(code, {"X": (X := SAMPLES[:6400].reshape(-1, 64, 3)), "json": json, "np": np, "re": re})
     assert capsys.readouterr().out == f"{model.predict(X).tolist()}\n"
+
+
+@pytest.mark.parametrize("form", ["onnx", "tflite"])
+def test_an_export_reads_recordings_as_its_model_does(form, command, tmp_path):
+    rooms = "temp,label\n" + "".join(f"{20 + at % 3},warm\n{at % 3},cold\n" for at in range(20))
+    (tmp_path / "rooms.csv").write_text(rooms)
+    (tmp_path / "new.csv").write_text("temp\n21\n-127\n22\n")
+    command("train", "rooms.csv", "--model", "tree", "--window", 1, "--missing-value", -127, "-o", "m.edgeml")
+    command("export", "m.edgeml", "-o", f"m.{form}")
+    printed = command("predict", f"m.{form}", "new.csv", "--missing", "drop").stdout
+    assert [row.split(",")[0] for row in printed.splitlines()] == ["prediction", "warm", "warm"]
