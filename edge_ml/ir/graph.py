@@ -47,8 +47,7 @@ def rewritten(outputs: Mapping[str, Node], rule: Callable[[Node, Node], Node]) -
     """The graph built anew. The rule sees each old node, and that node on the new inputs, and says what replaces it."""
     new: dict[Node, Node] = {}
     for node in ordered(outputs.values()):
-        inputs = tuple(new[x] for x in node.inputs)
-        new[node] = rule(node, node if inputs == node.inputs else Node(node.op, inputs, node.name))
+        new[node] = rule(node, node.on(tuple(new[x] for x in node.inputs)))
     return {name: new[node] for name, node in outputs.items()}
 
 
@@ -58,18 +57,21 @@ def joined(batches: Iterable[Outputs]) -> Outputs:
 
 
 def evaluate(wanted: Iterable[Node], given: Mapping[Node, NDArray[Any]]) -> list[Ints]:
-    """The wanted nodes' values from the given ones', a bounded batch at a time."""
+    """The wanted nodes' values from the given ones', a bounded batch at a time. A value goes after its last use."""
     wanted = list(wanted)
     nodes = ordered(wanted, given)
     examples = len(next(iter(given.values())))
-    read = {*wanted, *(x for node in nodes for x in node.inputs)}
-    given = {node: value for node, value in given.items() if node in read}
+    last_reader = {x: node for node in nodes for x in node.inputs} | dict.fromkeys(wanted)
+    given = {node: value for node, value in given.items() if node in last_reader}
     batch = max(1, BATCH_ELEMENTS // sum(node.size for node in [*given, *nodes]))
     results = [np.empty((examples, *node.shape), np.int64) for node in wanted]
     for start in range(0, examples, batch):
         values = {node: value[start : start + batch].astype(np.int64) for node, value in given.items()}
         for node in nodes:
             values[node] = node.op.run(*(values[x] for x in node.inputs))
+            for x in node.inputs:
+                if last_reader[x] is node:
+                    values.pop(x, None)
         for node, result in zip(wanted, results, strict=True):
             result[start : start + batch] = values[node]
     return results

@@ -2,7 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields, replace
+from copy import copy
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +30,10 @@ def require_int32(what: str, *values: Any) -> None:
     require(all(np.min(v) >= INT32_MIN and np.max(v) <= INT32_MAX for v in values), f"{what} could overflow 32 bits")
 
 
+def require_plain(name: str) -> None:
+    require(re.fullmatch(r"[a-z0-9_]{0,40}", name), "a stage's name is not a plain word")
+
+
 class Bounds(NamedTuple):
     """The least and the greatest value of each element, over every possible input."""
 
@@ -38,6 +43,14 @@ class Bounds(NamedTuple):
     @property
     def peak(self) -> Ints:
         return np.maximum(-self.lo, self.hi)
+
+
+def spread(bound: Ints, shape: Shape) -> Ints:
+    """The bound of each element. Rows that are all alike share the memory of one."""
+    whole = np.broadcast_to(bound, shape)
+    if shape[0] > 1 and (whole == whole[0]).all():
+        return np.broadcast_to(whole[0].astype(np.int64), shape)
+    return whole.astype(np.int64)
 
 
 OPS: dict[str, type["Op"]] = {}
@@ -95,21 +108,40 @@ class Node:
     bounds: Bounds = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        require(re.fullmatch(r"[a-z0-9_]{0,40}", self.name), "a stage's name is not a plain word")
+        require_plain(self.name)
         shape = self.op.shape(*(x.shape for x in self.inputs))
         require(min(shape) > 0 and shape[0] * shape[1] <= MAX_ELEMENTS, f"{self.op.kind} has a size of {shape}")
         lo, hi = self.op.bounds(*(x.bounds for x in self.inputs))
         require_int32(self.op.kind, lo, hi)
         object.__setattr__(self, "shape", shape)
-        object.__setattr__(self, "bounds", Bounds(*(np.broadcast_to(b, shape).astype(np.int64) for b in (lo, hi))))
+        object.__setattr__(self, "bounds", Bounds(spread(lo, shape), spread(hi, shape)))
 
     @property
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    def restated(self, op: Op, inputs: tuple["Node", ...], name: str) -> "Node":
+        """A node that is known to have this one's range, and so shares its proof and the memory of its bounds."""
+        require_plain(name)
+        twin = copy(self)
+        vars(twin).update(op=op, inputs=inputs, name=name)
+        return twin
+
     def named(self, name: str) -> "Node":
         """This node under a name, which the generated C gives to its stage."""
-        return replace(self, name=name) if self.inputs else self
+        return self.restated(self.op, self.inputs, name) if self.inputs else self
+
+    def on(self, inputs: tuple["Node", ...]) -> "Node":
+        """This node on other inputs. It is proved again only if their bounds differ from those of its own."""
+        if inputs == self.inputs:
+            return self
+        if all(same_bounds(old.bounds, new.bounds) for old, new in zip(self.inputs, inputs, strict=True)):
+            return self.restated(self.op, inputs, self.name)
+        return Node(self.op, inputs, self.name)
+
+
+def same_bounds(a: Bounds, b: Bounds) -> bool:
+    return a is b or all(map(np.array_equal, a, b))
 
 
 def narrowest(*values: Ints, among: tuple[str, ...] = ("int8", "uint8", "int16", "uint16", "int32")) -> str:

@@ -161,4 +161,4 @@ def as_byte_layer(node: Node) -> Node:
     largest_partial_sum = np.abs(conv.bias) + 3 * RAISED * np.abs(conv.weights).sum(axis=(1, 2))
     if largest_partial_sum.max() > INT32_MAX:
         return node
-    return Node(layer, sums.inputs, node.name or sums.name)
+    return node.restated(layer, sums.inputs, node.name or sums.name)

@@ -6,7 +6,8 @@ together from its panes'. All else needs the samples, so the channels that it re
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -241,21 +242,25 @@ def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node
     return build.concat(bands, axis=0).named(reduction.name)
 
 
-def streamed(window: Node, outputs: Mapping[str, Node], hop: int) -> Streamed:
-    """The cut that needs the least memory. Of those that need the same, the one with the longest panes.
-
-    Frames of sound are too dear to compute again for each window, so a cut that keeps them goes before any other."""
+def every_way(
+    window: Node, outputs: Mapping[str, Node], hop: int, framings: list[tuple[int, int]]
+) -> Iterator[Streamed]:
+    """Yields the stream of each cut that can be built, the longest panes first."""
     common = math.gcd(window.shape[0], hop)
-    framings = [each for node in ordered(outputs.values()) if (each := framing(node, window))]
-    found = []
     for pane in (pane for pane in range(common, 0, -1) if common % pane == 0):
         halving = min(MOST_AT_ONCE, 1 << doublings(pane))
         longest = max(chunk for chunk in range(1, MOST_AT_ONCE + 1) if pane % chunk == 0)
         framed = [Cut(pane, chunk, history) for chunk, history in framings if pane % chunk == 0]
         for cut in dict.fromkeys([*framed, Cut(pane, longest), Cut(pane, halving)]):
-            try:
-                found.append(Pass(window, outputs, hop, cut, reduces=True).streamed())
-            except GraphError:  # its rings are too large
-                continue
-    found.append(Pass(window, outputs, hop, Cut(common, 1), reduces=False).streamed())
-    return min(found, key=lambda each: (each.cut[1:] not in framings, each.state_bytes))
+            with suppress(GraphError):  # its rings are too large
+                yield Pass(window, outputs, hop, cut, reduces=True).streamed()
+    yield Pass(window, outputs, hop, Cut(common, 1), reduces=False).streamed()
+
+
+def streamed(window: Node, outputs: Mapping[str, Node], hop: int) -> Streamed:
+    """The cut that needs the least memory. Of those that need the same, the one with the longest panes.
+
+    Frames of sound are too dear to compute again for each window, so a cut that keeps them goes before any other."""
+    framings = [each for node in ordered(outputs.values()) if (each := framing(node, window))]
+    ways = every_way(window, outputs, hop, framings)
+    return min(ways, key=lambda each: (each.cut[1:] not in framings, each.state_bytes))
