@@ -76,6 +76,9 @@ def set_credentials(client: Client, access: Access) -> None:
         raise InputError(
             f"Cannot use {files}: {error.strerror}. They are PEM files, and the key has no passphrase."
         ) from None
+    # From Python 3.13 on, this flag refuses a CA that states no key usage, as in `man mosquitto-tls`.
+    # The chain and the host's name are verified without it too.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     client.tls_set_context(context)
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import ssl
 import subprocess
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -18,6 +19,7 @@ from gateway.config import Access, configured
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from gateway.mqtt.link import PASSWORD_VARIABLE
+from gateway.mqtt.visit import Visit
 from sensors_sim.broker import Broker, find_mosquitto, free_port
 from sensors_sim.gateway_process import running_gateway
 from tests.support.environment import program
@@ -52,6 +54,17 @@ def certify(folder, name, issuer=None, host=None):
     return key, subject
 
 
+def certify_by_the_manual(folder):
+    """The commands of `man mosquitto-tls`. Its CA states no key usage, and the host is only a common name."""
+    for words in (
+        "req -new -x509 -days 2 -extensions v3_ca -keyout manual-ca.key -out manual-ca.crt -nodes -subj /CN=workshop",
+        "genrsa -out manual.key 2048",
+        "req -out manual.csr -key manual.key -new -subj /CN=localhost",
+        "x509 -req -in manual.csr -CA manual-ca.crt -CAkey manual-ca.key -CAcreateserial -out manual.crt -days 2",
+    ):
+        subprocess.run([program("openssl"), *words.split()], cwd=folder, check=True, capture_output=True)
+
+
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):
     """A broker with a listener of each kind, and what turns a few words into the settings for one."""
@@ -60,6 +73,7 @@ def secured(tmp_path_factory):
     certify(folder, "stranger", certify(folder, "other-ca"))
     for name, host in (("server", loopback), ("elsewhere", None), ("client", None)):
         certify(folder, name, authority, host)
+    certify_by_the_manual(folder)
     subprocess.run([program("mosquitto_passwd"), "-b", "-c", folder / "users", "pi", PASSWORD], check=True)
     (folder / "right").write_text(PASSWORD + "\r\n", "utf-8-sig")
     (folder / "wrong").write_text(PASSWORD + "-toi")
@@ -72,6 +86,7 @@ def secured(tmp_path_factory):
         "login": [f"password_file {folder}/users"],
         "tls": [*tls("server"), "allow_anonymous true"],
         "misnamed": [*tls("elsewhere"), "allow_anonymous true"],
+        "manual": [*tls("manual")[1:], f"cafile {folder}/manual-ca.crt", "allow_anonymous true"],
         "mutual": [*tls("server"), "require_certificate true", "use_identity_as_username true"],
     }
     ports = {name: free_port() for name in listeners}
@@ -150,6 +165,28 @@ def test_results_come_over_a_secured_connection(secured, tmp_path, protocol, whe
 def test_a_refusal_is_said_plainly(secured, tmp_path, protocol, where, files, words):
     _, access, model = secured
     assert_refused(access(where, **files) | {"protocol": protocol}, model, tmp_path, words)
+
+
+def test_a_ca_made_by_mosquittos_manual_is_trusted_on_any_python(secured, tmp_path, monkeypatch):
+    usual_context = ssl.create_default_context
+
+    def context_of_python_3_13(**options):
+        context = usual_context(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", context_of_python_3_13)
+    _, access, model = secured
+    by_address = access("mqtts manual", ca="manual-ca.crt")
+    by_name = by_address | {"broker": by_address["broker"].replace("127.0.0.1", "localhost")}
+    with connection(Access(**by_name)) as client:
+        assert client.is_connected()
+    visit = Visit(Access(**by_name))
+    assert visit.log_in()
+    visit.leave()
+    assert_refused(by_address, model, tmp_path / "a", "is not trusted: IP address mismatch")
+    other_ca = access("mqtts manual", ca="ca.crt")["ca_file"]
+    assert_refused(by_name | {"ca_file": other_ca}, model, tmp_path / "b", "is not trusted")
 
 
 def test_a_password_from_the_environment_works_and_is_never_shown(secured, command, monkeypatch):
