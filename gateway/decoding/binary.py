@@ -5,19 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge_ml.model import Channel, Contract, clocks
+from edge_ml.model import Contract, clocks
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import Decoder, Rejected, Samples, refuse_presence
-from gateway.decoding.settings import FIELD_TYPES, Decoding
+from gateway.decoding.settings import FIELD_TYPES, Decoding, by_channel
 
 
-def scale_of(channel: Channel, settings: Decoding) -> float:
-    """Returns the value that 1 stands for. The index of a state is not scaled."""
-    if channel.states:
-        return 1
-    if isinstance(settings.scale, dict):
-        return settings.scale.get(channel.name, 1)
-    return settings.scale
+def scales_of(contract: Contract, settings: Decoding) -> list[float]:
+    """Returns the value that 1 stands for in each channel. The index of a state is not scaled."""
+    scale = settings.scale
+    scales = by_channel(scale, contract.names) if isinstance(scale, dict) else dict.fromkeys(contract.names, scale)
+    return [1 if channel.states else scales.get(channel.name, 1) for channel in contract.channels]
 
 
 def int16_decoder(settings: Decoding, contract: Contract) -> Decoder:
@@ -25,7 +23,7 @@ def int16_decoder(settings: Decoding, contract: Contract) -> Decoder:
     positions, width = settings.positions(contract.names)
     names = [field.split(":")[0] for field in settings.header]
     header = struct.Struct(order + "".join(FIELD_TYPES[field.split(":")[1]] for field in settings.header))
-    scales = np.array([scale_of(channel, settings) for channel in contract.channels], float)
+    scales = np.array(scales_of(contract, settings), float)
     stateful = [(at, channel) for at, channel in enumerate(contract.channels) if channel.states]
 
     def decode(topic: str, payload: bytes) -> Sequence[Samples]:

@@ -1,5 +1,6 @@
 """JSON of any shape: a sample, a list for each channel, or a list of rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +8,16 @@ from edge_ml.model import Contract
 from edge_ml.model.names import folded
 from gateway.decoding.envelope import check_wanted, device_in, find, seq_in
 from gateway.decoding.payloads import Decoder, Rejected, Samples, check_unit, one_sample, packed, parse
-from gateway.decoding.settings import Decoding
+from gateway.decoding.settings import Decoding, by_channel
 from gateway.decoding.timestamps import TimeFinder
+
+
+def with_folded_keys(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {folded(key): with_folded_keys(value) for key, value in node.items()}
+    if isinstance(node, list) and node and isinstance(node[0], dict):
+        return [with_folded_keys(each) for each in node]
+    return node
 
 
 def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
@@ -20,7 +29,11 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
     usual_seq = "" if "seq" in places else "seq"
     time_path = usual_time if settings.time is None else settings.time
     times = TimeFinder(settings, places)
-    units = [(settings.units[channel.name], channel) for channel in channels if channel.name in settings.units]
+    unit_paths = by_channel(settings.units, contract.names)
+    units = [(unit_paths[channel.name], channel) for channel in channels if channel.name in unit_paths]
+    spellings = Counter(map(folded, set(places)))
+    loose = [folded(place) if spellings[folded(place)] == 1 else None for place in places]
+    """Each place in folded form; None where only letter case tells it from another."""
 
     def values_in(row: Any, partial: bool) -> list[Any]:
         if isinstance(row, list) and settings.rows is not None:
@@ -32,8 +45,8 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
             return values
         if not isinstance(row, dict):
             raise Rejected("not_an_object", "the payload is not a JSON object")
-        loosely = {folded(key): value for key, value in row.items() if key != time_path and key not in places}
-        values = [loosely.get(folded(place)) if v is None else v for v, place in zip(values, places, strict=True)]
+        others = with_folded_keys({key: value for key, value in row.items() if key != time_path and key not in places})
+        values = [find(others, place) if v is None and place else v for v, place in zip(values, loose, strict=True)]
         missing = [place for v, place in zip(values, places, strict=True) if v is None and place not in row]
         if partial and all(value is None for value in values):
             raise Rejected("not_data", f'the payload has no "{places[0]}", nor any other channel')

@@ -7,7 +7,7 @@ from typing import Any
 
 from edge_ml.model import Contract
 from gateway.decoding.payloads import Samples
-from gateway.decoding.settings import Decoding
+from gateway.decoding.settings import Decoding, by_channel
 
 JOIN_SECONDS = 1.0
 """The default of `join` for a model with no rate. With a rate, it is half a period."""
@@ -24,12 +24,13 @@ class Joiner:
 
     def __init__(self, settings: Decoding, contract: Contract) -> None:
         names = contract.names
-        carried = settings.carry if isinstance(settings.carry, dict) else dict.fromkeys(names, settings.carry)
+        carry = settings.carry
+        carried = by_channel(carry, names) if isinstance(carry, dict) else dict.fromkeys(names, carry)
         usual = max(0.5 / contract.rate_hz, JITTER_SECONDS) if contract.rate_hz else JOIN_SECONDS
         self.limit = settings.join or usual
         self.limits = [carried.get(name, self.limit) for name in names]
         """For each channel, the age in seconds up to which its value may go into a row."""
-        listed = settings.channels if len(settings.channels) == len(names) else names
+        listed = list(by_channel(settings.channels, names)) if len(settings.channels) == len(names) else names
         self.joined = [names.index(name) for name in listed if name not in carried]
 
     def row(

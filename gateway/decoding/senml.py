@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from edge_ml.model import Channel, Contract
+from edge_ml.model.names import folded
 from edge_ml.model.units import units_agree
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import (
@@ -107,18 +108,22 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
         match = WITH_UNIT.fullmatch(place)
         ending, unit = match.groups() if match else (place, "")
         by_ending.setdefault(ending, {})[unit] = at
+    by_folded_ending = {folded(ending): by_unit for ending, by_unit in by_ending.items()}
 
     def series_in(payload: bytes) -> dict[tuple[str, int], list[Record]]:
-        """The records of each device and channel."""
-        series: dict[tuple[str, int], list[Record]] = {}
+        """The records of each device and channel. Those in another letter case serve where there are no others."""
+        exact: dict[tuple[str, int], list[Record]] = {}
+        loose: dict[tuple[str, int], list[Record]] = {}
         for record in resolved(parse(payload)):
             marks = (mark.end() for mark in re.finditer("[:/]", record.name))
             for cut in sorted({0, len(record.base_name), len(record.name), *marks}):
-                by_unit = by_ending.get(record.name[cut:], {})
+                ending = record.name[cut:]
+                by_unit = by_ending.get(ending) or by_folded_ending.get(folded(ending), {})
                 if (at := by_unit.get(record.unit, by_unit.get(""))) is not None:
+                    series = exact if ending in by_ending else loose
                     series.setdefault((record.name[:cut].rstrip(":/._-"), at), []).append(record)
                     break
-        return series
+        return loose | exact
 
     def rows_in(payload: bytes) -> dict[str, dict[float, list[Any]]]:
         """For each device and time, a value or None for each channel."""

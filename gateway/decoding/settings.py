@@ -1,18 +1,20 @@
 """The keys of a route that say how its messages are read."""
 
 import re
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, TypeVar
 from zoneinfo import ZoneInfo
 
 from msgspec import Meta, Struct, structs
 
 from edge_ml.errors import InputError
+from edge_ml.model.names import folded
 from gateway.mqtt import topics
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Path = Annotated[str, Meta(max_length=500)]
 Factor = Annotated[float, Meta(gt=-1e30, lt=1e30)]
+Entry = TypeVar("Entry")
 FIELD_TYPES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
 COMMON_KEYS = ("topic", "decoder", "channels", "device", "ignore")
 ENVELOPE_KEYS = ("time", "time_unit", "time_zone", "seq", "omits_zero", "only")
@@ -23,6 +25,19 @@ OWN_KEYS = {
     "senml": ("join", "carry"),
     "edge-impulse": ENVELOPE_KEYS,
 }
+
+
+def spelled_as(name: str, known: Sequence[str]) -> str:
+    """Returns the one of `known` that is this name in any letter case, or else the name as it is."""
+    if name in known:
+        return name
+    alike = [each for each in known if folded(each) == folded(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
+def by_channel(table: Mapping[str, Entry], names: Sequence[str]) -> dict[str, Entry]:
+    """Spells a table's keys as a model spells its channels, so that settings outlast a model that writes `Temp`."""
+    return {spelled_as(key, names): entry for key, entry in table.items()}
 
 
 class Decoding(Struct, kw_only=True):
@@ -101,17 +116,24 @@ class Decoding(Struct, kw_only=True):
     def places(self, names: Sequence[str]) -> list[str]:
         """Returns where each of these channels is in a message."""
         for key in ("channels", "units", "scale", "carry"):
-            if isinstance(table := getattr(self, key), dict) and (unknown := [n for n in table if n not in names]):
+            if not isinstance(table := getattr(self, key), dict):
+                continue
+            entries = by_channel(table, names)
+            if unknown := [name for name in entries if name not in names]:
                 raise InputError(f'{key}: the model has no channel "{unknown[0]}". It takes {", ".join(names)}.')
-        places = [self.channels.get(name, name) for name in names]
+            if len(entries) < len(table):
+                raise InputError(f"{key}: two keys differ only in letter case, and so name one channel.")
+        given = by_channel(self.channels, names)
+        places = [given.get(name, name) for name in names]
         if self.decoder != "json" and len(set(places)) < len(places):
             raise InputError("channels: two channels are in the same place.")
-        if self.columns and (unplaced := [place for place in places if self.columns.count(place) != 1]):
+        columns = [spelled_as(column, places) for column in self.columns]
+        if columns and (unplaced := [place for place in places if columns.count(place) != 1]):
             raise InputError(f'columns must list "{unplaced[0]}" once.')
         return places
 
     def positions(self, names: Sequence[str]) -> tuple[list[int], int]:
         """Returns each channel's index in a row, and the row's length."""
         places = self.places(names)
-        columns = self.columns or places
+        columns = [spelled_as(column, places) for column in self.columns] or places
         return [columns.index(place) for place in places], len(columns)

@@ -18,6 +18,7 @@ from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from gateway.streams.memories import Record
 from gateway.streams.routes import Result
+from gateway.streams.takeover import signatures_agree
 from gateway.streams.windows import Stream
 
 FILE_NAME = "journal.sqlite"
@@ -175,7 +176,7 @@ class Journal:
     def streams(self, route: str, signature: str) -> dict[str, Stream]:
         """Returns a route's streams at the last snapshot. Streams that hold other channels are deleted."""
         with self.explaining():
-            if self.setting(f"channels {route}") != signature:
+            if not signatures_agree(self.setting(f"channels {route}") or "[]", signature):
                 self.db.execute("DELETE FROM streams WHERE route = ?", (route,))
                 self.remember(f"channels {route}", signature)
             rows = self.db.execute("SELECT device, state FROM streams WHERE route = ?", (route,))

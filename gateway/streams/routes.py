@@ -32,7 +32,7 @@ from gateway.streams.range_check import Answers
 from gateway.streams.roster import Roster
 from gateway.streams.sequencer import Sequencer, by_device
 from gateway.streams.smoothing import same_answer, smoothed
-from gateway.streams.takeover import check_takeover
+from gateway.streams.takeover import check_takeover, signature_of
 from gateway.streams.windows import Delivery, FullWindow, Stream
 
 log = logging.getLogger(__name__)
@@ -140,8 +140,8 @@ class Route:
 
     @property
     def signature(self) -> str:
-        """The channels and their states. Stored samples are of use only to a route with the same signature."""
-        return repr([(channel.name, channel.states) for channel in self.runner.interface.contract.channels])
+        """The channels and their states. Stored samples are of use only to a route whose signature agrees."""
+        return signature_of(self.runner.interface.contract)
 
     def check(self, runner: Runner) -> None:
         """Raises InputError unless this model can take over the route's streams."""

@@ -1,25 +1,44 @@
 """Whether a model suits a route, and can go on with the samples that wait in its streams."""
 
+from ast import literal_eval
+
 from edge_ml.errors import InputError
 from edge_ml.model.contract import RATE_TOLERANCE, Contract
+from edge_ml.model.names import folded, identity
+from edge_ml.model.units import units_agree
 from gateway.config import RouteSettings
 
 
+def signature_of(contract: Contract) -> str:
+    """The channels' names and states, as the journal stores them."""
+    return repr([(channel.name, channel.states) for channel in contract.channels])
+
+
+def signatures_agree(one: str, other: str) -> bool:
+    """Letter case counts only where it tells two of a model's channels apart."""
+    if one == other:
+        return True
+    old, new = (
+        [(folded(name), tuple(map(identity, states))) for name, states in literal_eval(each)] for each in (one, other)
+    )
+    return old == new and len(dict(old)) == len(old)
+
+
 def same_channels(old: Contract, new: Contract) -> bool:
-    """Whether names, order, states and units agree. A channel with no unit agrees with any."""
-    if old.names != new.names:
+    """Whether names, order, states and units agree, however they are spelled."""
+    if not signatures_agree(signature_of(old), signature_of(new)):
         return False
-    for before, after in zip(old.channels, new.channels, strict=True):
-        units_differ = before.unit and after.unit and before.unit != after.unit
-        if units_differ or before.states != after.states:
-            return False
-    return True
+    return all(units_agree(before.unit, after.unit) for before, after in zip(old.channels, new.channels, strict=True))
+
+
+def listed_channels(contract: Contract) -> str:
+    return ", ".join(f"{each.name} ({each.unit})" if each.unit else each.name for each in contract.channels)
 
 
 def check_takeover(old: Contract, new: Contract, settings: RouteSettings, is_shared: bool) -> None:
     if not same_channels(old, new):
         raise InputError(
-            f"It takes {', '.join(new.names)}; the route has {', '.join(old.names)}, "
+            f"It takes {listed_channels(new)}; the route has {listed_channels(old)}, "
             "in that order and with their units and states."
         )
     if new.window > 1 and old.rate_hz and new.rate_hz and abs(new.rate_hz / old.rate_hz - 1) > RATE_TOLERANCE:
