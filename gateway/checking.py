@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,15 @@ import numpy as np
 from edge_ml.errors import InputError
 from gateway.config import Config
 from gateway.decoding import Rejected, Samples
-from gateway.streams.routes import ADVICE, TRAFFIC, Route, routes_for, runner_for
+from gateway.streams.routes import ADVICE, NOT_FAULTS, TRAFFIC, Route, routes_for, runner_for
 
 MAX_FILE_BYTES = 2**24
 EMPTY_PAYLOAD = "(null)"
 """What mosquitto_sub prints for one."""
+SKIPPED = {
+    "unchanged": "the model's answer is no new event or change, and only those are published",
+    "other_split": "the device is in another gateway's part of the split",
+}
 Report = dict[str, Any]
 
 
@@ -65,7 +70,7 @@ def try_message(route: Route, topic: str, topic_device: str, text: str, arrived:
     payload = text.encode(errors="surrogateescape")
     if route.settings.decoder == "int16" and re.fullmatch(r"([0-9a-fA-F]{2})+", text):
         payload = bytes.fromhex(text)
-    advice = ADVICE.copy()
+    advice = ADVICE | SKIPPED
     samples = []
     try:
         samples = [describe_samples(route, each, topic_device) for each in route.decode(topic, payload)]
@@ -77,8 +82,52 @@ def try_message(route: Route, topic: str, topic_device: str, text: str, arrived:
         route.expire(math.inf, listening=0.0)
     taken = "taken" in route.counts
     results = [{"topic": to, "payload": msgspec.json.decode(result)} for to, result in route.finish()]
+    if "model_error" in route.counts:
+        advice["model_error"] = route.roster.details.get("model_error", "the model failed")
     causes = {cause: advice.get(cause, cause.replace("_", " ")) for cause in route.counts if cause not in TRAFFIC}
     return {"route": route.name, "taken": taken, "samples": samples, "causes": causes, "results": results}
+
+
+def most_samples(route: Route, outcomes: list[Report]) -> int:
+    """Returns the most samples that the messages offer to one window."""
+    offered: Counter[tuple[str, int]] = Counter()
+    for at, outcome in enumerate(outcomes):
+        for samples in outcome["samples"]:
+            offered[samples["device"], at if route.whole_messages else 0] += samples["count"]
+    return max(offered.values(), default=0)
+
+
+def why_no_result(route: Route, outcomes: list[Report]) -> str:
+    """Explains why a route made no result of these messages."""
+    details = {cause: detail for outcome in outcomes for cause, detail in outcome["causes"].items()}
+    causes = [cause for cause, _ in Counter(cause for each in outcomes for cause in each["causes"]).most_common()]
+    faults = [cause for cause in causes if cause not in NOT_FAULTS]
+    taken = [outcome for outcome in outcomes if outcome["taken"]]
+    window = route.cadence.window
+    if "unchanged" in causes:
+        return f"{details['unchanged']}."
+    if faults or not taken:
+        cause = "model_error" if "model_error" in faults else (faults or causes)[0]
+        return f"the cause is {cause}: {details[cause]}."
+    if (most := most_samples(route, taken)) < window:
+        source = "message" if route.whole_messages else "device"
+        return f"a window takes {window:,} samples, and no {source} gave more than {most:,}. Give more of them."
+    return f"no device gave enough complete rows for a window of {window:,}. Give more messages."
+
+
+def failures_of(routes: list[Route], tried: list[Report]) -> list[str]:
+    """A route fails if it takes messages and makes no result. One that takes none fails only if no route makes any."""
+    everything = [outcome for message in tried for outcome in message["routes"]]
+    if tried and not everything:
+        return ["No route has the topic of any message."]
+    any_result = any(outcome["results"] for outcome in everything)
+    failures = []
+    for route in routes:
+        outcomes = [outcome for outcome in everything if outcome["route"] == route.name]
+        should_answer = any(outcome["taken"] for outcome in outcomes) if any_result else outcomes
+        if should_answer and not any(outcome["results"] for outcome in outcomes):
+            failures.append(f"No result on {route.name}: {why_no_result(route, outcomes)}")
+    return failures
 
 
 def describe_route(route: Route) -> Report:
@@ -114,4 +163,4 @@ def check(config: Config, messages: Iterable[tuple[str, str]]) -> Report:
         ]
         tried.append({"topic": topic, "routes": outcomes})
     taken = sum(any(each["taken"] for each in message["routes"]) for message in tried)
-    return {"routes": described, "messages": tried, "taken": taken}
+    return {"routes": described, "messages": tried, "taken": taken, "failures": failures_of(routes, tried)}

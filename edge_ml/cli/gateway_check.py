@@ -49,8 +49,11 @@ def print_check(report: dict[str, Any]) -> None:
             print(f"  {outcome['route']}: {'taken' if outcome['taken'] else 'not taken'}")
             for line in outcome_lines(outcome):
                 print(f"    {show.plain(line)}")
-    if report["messages"]:
-        print(f"\nThe settings are valid. Messages taken: {report['taken']:,} of {len(report['messages']):,}.")
+    taken = f"Messages taken: {report['taken']:,} of {len(report['messages']):,}."
+    if report["failures"]:
+        print(f"\n{taken}", *map(show.plain, report["failures"]), sep="\n")
+    elif report["messages"]:
+        print(f"\nThe settings are valid. {taken}")
     else:
         print("\nThe settings are valid. Try them with --message.")
 
@@ -63,5 +66,5 @@ def check_gateway(config: "Config", inline: list[str], file: Path | None, json: 
         show.as_json(report)
     else:
         print_check(report)
-    if report["messages"] and not report["taken"]:
+    if report["failures"]:
         raise Exit(1)

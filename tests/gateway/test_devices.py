@@ -13,9 +13,11 @@ import pytest
 
 import edge_ml
 from gateway.checking import check, read_messages, split_message
-from gateway.config import read_config
+from gateway.config import configured, read_config
 from gateway.storage.intake import Message
+from tests.support.families import fitted
 from tests.support.mqtt import results_on, send, status_on, wait_until
+from tests.support.streams import block
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "gateway"
 DEVICES = {
@@ -107,6 +109,39 @@ def test_check_needs_no_broker_and_keeps_no_state(command, tmp_path):
     assert first["routes"][0]["causes"] == {"missing_channel": 'the payload has no "ENERGY.Current"'}
     assert second["routes"] == []
     assert not (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize(
+    ("messages", "settings", "words"),
+    [
+        (
+            [block(0, 10), block(10, 10), block(0, 5, device="b")],
+            {},
+            "takes 64 samples, and no device gave more than 20",
+        ),
+        ([block(0, 40), block(40, 40)], {"whole_messages": True}, "no message gave more than 40"),
+        ([block(n, at=n / 2) for n in range(64)], {"time_unit": "s"}, "the cause is wrong_rate"),
+        ([block(0, 40), block(40, 40, at=400)], {}, "the cause is gap"),
+        ([block(0, 64)], {"events": True}, "no new event"),
+        ([block(0, 64)], {"only": {"kind": "pump"}}, "the cause is not_data"),
+        ([block(0, 64)], {"topic": "other/+"}, "No route has the topic"),
+    ],
+)
+def test_check_says_why_messages_give_no_result(messages, settings, words, tmp_path):
+    fitted("linear-svm").save(tmp_path / "m.edgeml")
+    config = configured({"route": [{"model": "m.edgeml", "engine": "numpy"} | settings]}, "test", tmp_path)
+    (failure,) = check(config, [(each.topic, each.payload.decode()) for each in messages])["failures"]
+    assert words in failure
+
+
+def test_check_fails_unless_each_route_that_takes_messages_answers(command, motor_files, tmp_path):
+    route = '[[route]]\nmodel = "motor.edgeml"\nengine = "numpy"\nname = "{0}"\ntopic = "sensors/{0}/data"\n'
+    (tmp_path / "g.toml").write_text(route.format("a") + route.format("b"))
+    full, short = (f"{each.topic} {each.payload.decode()}" for each in (block(0, 64), block(0, 63, device="b")))
+    words = "gateway", "--config", "g.toml", "--check", "--message", full
+    assert "The settings are valid" in command(*words).stdout
+    shown = command(*words, "--message", short, expect=1).stdout
+    assert "No result on b: a window takes 64 samples" in shown and "valid" not in shown
 
 
 def test_check_takes_binary_payloads_in_hex(tmp_path):
