@@ -28,6 +28,8 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     """Whether only events are published. By default they are for a model that was trained for events."""
     whole_messages: bool | None = None
     """Whether each message is windowed by itself. By default only Edge Impulse's are, as each is a recording."""
+    missing: Literal["drop", "fill"] = "drop"
+    """What becomes of a sample that holds one of the model's codes for a missing value."""
     learn: int | None = None
     """Each new device learns its own normal from so many windows."""
     engine: str = "auto"

@@ -34,6 +34,9 @@ def gateway(
     events: Annotated[
         bool | None, Option("--events/--no-events", help="Publish only events. [default: for a model of events]")
     ] = None,
+    missing: Annotated[
+        str | None, Option(help="Where a sample holds the model's code for no reading: drop or fill. [default: drop]")
+    ] = None,
     learn: Annotated[
         int | None,
         Option(metavar="N", help="Each new device learns its own normal from N windows. For an adaptive detector."),
@@ -85,6 +88,7 @@ def gateway(
         smooth=smooth,
         on_change=on_change,
         events=events,
+        missing=missing,
         learn=learn,
         engine=engine,
         window=window,

@@ -27,6 +27,7 @@ from gateway.streams.cadence import Cadence
 from gateway.streams.continuity import follows
 from gateway.streams.events import event_filter
 from gateway.streams.learning import LEARNING, MEMORY_LIMIT, OUT_OF_REACH, WHILE_LEARNING, Learning
+from gateway.streams.missing import MissingValues, change_codes
 from gateway.streams.places import long_silent
 from gateway.streams.range_check import Answers
 from gateway.streams.roster import Roster
@@ -47,6 +48,7 @@ ADVICE = {
     "wrong_rate": "samples do not come at the model's rate, or the clock stands still, so windows get no result; "
     'time = "" ignores the clock',
     "incomplete": "a row was dropped, as a channel has no value or too old a one; see join and carry",
+    "missing_value": "a sample holds one of the model's codes for a missing value, so it is dropped or filled",
     "retained": "a retained message is no new sample",
     "late": "a message is older than the one before it",
     "clock_reset": "a device's time went back, so its window starts anew",
@@ -153,6 +155,12 @@ class Route:
         """Changes the model. The samples that wait in the streams go into the new model's first windows."""
         self.check(runner)
         contract = runner.interface.contract
+        codes = runner.interface.missing_codes
+        missing = MissingValues(runner.interface, self.settings.missing == "fill") if codes else None
+        if codes != self.runner.interface.missing_codes:
+            for stream in self.streams.values():
+                change_codes(stream, missing)
+        self.add_samples = missing.add if missing else Stream.add
         self.runner = runner
         self.cadence = Cadence.of(contract, self.whole_messages, self.settings.partial)
         self.sequencer = Sequencer(self.cadence, self.faults)
@@ -224,7 +232,7 @@ class Route:
                 if stream and is_ours and self.sequencer.passes(stream, samples, fingerprint, arrived, listening):
                     self.changed.add(device)
                     self.counts["taken"] += 1
-                    if windows := stream.add(samples, self.cadence, self.faults):
+                    if windows := self.add_samples(stream, samples, self.cadence, self.faults):
                         self.queue(device, stream, windows)
                         if self.faults:
                             self.book_faults(device, arrived)
@@ -275,7 +283,7 @@ class Route:
                 if self.joiner:
                     row = self.joiner.row(stream.held, samples, delivery.arrived, delivery.after_absence, faults)
                 if row and follows(stream, row, delivery.arrived, listening, cadence, faults):
-                    self.queue(device, stream, stream.add(row, cadence, faults))
+                    self.queue(device, stream, self.add_samples(stream, row, cadence, faults))
         if faults:
             self.book_faults(device, now)
 

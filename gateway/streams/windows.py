@@ -69,6 +69,21 @@ class Backlog(msgspec.Struct, array_like=True, gc=False):
     """When messages last came faster than the device makes them."""
 
 
+class LastSamples(msgspec.Struct, array_like=True, gc=False):
+    """What a stream remembers, beside its window, to drop or fill samples that hold a code for a missing value."""
+
+    values: bytes
+    """The last few samples as they were sent, in float32."""
+    times: bytes
+    """Their times, in float64."""
+    kept_at: float
+    """The time of the last sample that went into the window."""
+    dropped: int = 0
+    """How many samples have been dropped since that one."""
+    waiting: int = 0
+    """How many of the last samples wait for a later one, to be filled."""
+
+
 class Stream(msgspec.Struct, array_like=True, gc=False):
     """One device's state. The journal stores it as an array, so the order of its fields is part of that format."""
 
@@ -135,8 +150,11 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
     """The length of the samples that came meanwhile."""
     events: tuple[int, int, int, int] | None = None
     """The `EventState`, on a route that publishes events."""
+    last_samples: LastSamples | None = None
+    """Only for a model with codes for a missing value."""
 
     def break_window(self) -> None:
+        self.last_samples = None
         self.values = bytearray()
         self.times = bytearray()
         self.skip = 0
@@ -159,6 +177,9 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
         """Shifts the times, so that the last message began at `began`."""
         shift = began - self.began
         self.times = bytearray((np.frombuffer(self.times) - self.began + began).tobytes())
+        if last := self.last_samples:
+            last.times = (np.frombuffer(last.times) + shift).tobytes()
+            last.kept_at += shift
         self.began = began
         self.ended += shift
 
