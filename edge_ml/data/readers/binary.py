@@ -1,14 +1,11 @@
-"""Binary forms as named columns, each through its library: NumPy, WAV, Parquet and CBOR."""
+"""Binary forms as named columns, each through its library: NumPy, Parquet and CBOR."""
 
 import io
-import logging
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.io import wavfile
 
 from edge_ml.data.options import MAX_VALUES
 from edge_ml.data.readers.containers import explaining, opened_zip
@@ -17,12 +14,6 @@ from edge_ml.data.readers.json_text import from_document
 from edge_ml.errors import InputError
 from edge_ml.model import Contract
 
-log = logging.getLogger(__name__)
-
-UNFILLED_LENGTH = 2**31 - 2**16
-"""A recorder that cannot go back to write a WAV file's length leaves one above this."""
-FULL_SCALE = 2**15
-"""Sound of any depth is read on the scale of 16-bit samples, which is what a microphone's driver gives."""
 NPZ_NAMES = {"x": "y", "x_train": "y_train", "arr_0": "arr_1"}
 """The names of an .npz file's samples, and of the labels that go with them."""
 
@@ -107,33 +98,6 @@ def read_npz(file: File, tensor: Contract | None = None) -> pd.DataFrame:
     if labels:
         frame["label"] = np.repeat(as_labels(file, labels[0], len(x)), len(frame) // len(x))
     return frame
-
-
-def read_wav(file: File) -> pd.DataFrame:
-    if not (content := file.read()):
-        raise NoSamplesError(f"{file.source} is empty.")
-    with (
-        explaining(file),
-        warnings.catch_warnings(action="ignore"),
-    ):  # about tags, and a length that was never filled in
-        rate, samples = wavfile.read(io.BytesIO(content))
-    stated = int.from_bytes(content[4:8], "little") + 8
-    if len(samples) and content.startswith(b"RIFF") and len(content) + 1 < stated < UNFILLED_LENGTH:
-        log.warning(
-            "%s is cut off after %s of its %s bytes. That part is read.",
-            file.source,
-            f"{len(content):,}",
-            f"{stated:,}",
-        )
-    if not len(samples) or rate <= 0:
-        raise NoSamplesError(f"{file.source} is empty.")
-    if samples.size > MAX_VALUES:
-        raise InputError(f"{file.source} holds over {MAX_VALUES:,} values. Split it into several files.")
-    values = samples.astype(np.float32)
-    if samples.dtype.kind == "u":  # 8-bit sound has its silence at 128
-        values -= 128
-    full_scale = 1 if samples.dtype.kind == "f" else 2 ** (8 * samples.dtype.itemsize - 1)
-    return as_channels(values * np.float32(FULL_SCALE / full_scale)).assign(**{"t [s]": np.arange(len(values)) / rate})
 
 
 def read_parquet(file: File) -> pd.DataFrame:

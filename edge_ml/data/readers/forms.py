@@ -16,11 +16,9 @@ from edge_ml.data.readers.text import head_of, read_text
 TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".jsonl", ".ndjson")
 """These are told apart by what they hold. So is a file of any other ending that the user names."""
 ARRAY_FORMS = {".npy": binary.read_npy, ".npz": binary.read_npz}
-BINARY_FORMS = {
-    ".wav": binary.read_wav,
-    ".parquet": binary.read_parquet,
-    ".cbor": binary.read_cbor,
-}
+BINARY_FORMS = {".parquet": binary.read_parquet, ".cbor": binary.read_cbor}
+SOUND_FORMS = (".wav",)
+"""`wav.read_wav` reads these, and gives a rate in place of a column of times."""
 MOST_BYTES_IN_MEMORY = 2**25
 """The rows of a larger table wait in a temporary file while they are parsed."""
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from edge_ml.data.readers.containers import workbook_sheets, zip_members
 from edge_ml.data.readers.files import File
-from edge_ml.data.readers.forms import ARRAY_FORMS, BINARY_FORMS, TEXT_FORMS
+from edge_ml.data.readers.forms import ARRAY_FORMS, BINARY_FORMS, SOUND_FORMS, TEXT_FORMS
 from edge_ml.errors import InputError
 
 MAX_FILES = 100_000
-DATA = re.compile(rf"({'|'.join(map(re.escape, (*TEXT_FORMS, *ARRAY_FORMS, *BINARY_FORMS)))})(\.gz)?$", re.IGNORECASE)
+FORMS = (*TEXT_FORMS, *ARRAY_FORMS, *BINARY_FORMS, *SOUND_FORMS)
+DATA = re.compile(rf"({'|'.join(map(re.escape, FORMS))})(\.gz)?$", re.IGNORECASE)
 ASIDE = re.compile(
     r"\..*|__macosx|~\$.*|(readme|licen[cs]e|meta|metadata( \w+)?)(\..*)?"
     r"|.*\.(md|edgeml|onnx|tflite|html|pdf|png|jpe?g|py)",

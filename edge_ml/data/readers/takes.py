@@ -10,12 +10,13 @@ import numpy as np
 from edge_ml.data.heap import trim_heap
 from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.files import File, NoSamplesError
-from edge_ml.data.readers.forms import read_frame
+from edge_ml.data.readers.forms import SOUND_FORMS, read_frame
 from edge_ml.data.readers.label_files import RangeTable, range_table
 from edge_ml.data.readers.paths import Found, stem
 from edge_ml.data.readers.sensor_names import Sensor, find_sensors, label_path, own_names, whole_name
 from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors, read_sensor
 from edge_ml.data.readers.table import Table, narrow_samples, with_roles
+from edge_ml.data.readers.wav import read_wav
 from edge_ml.errors import InputError
 from edge_ml.model.clocks import UNIX_SECONDS
 from edge_ml.model.names import folded, listed
@@ -24,6 +25,7 @@ SAME_SPAN = 0.9
 """Two files cover the same time if they share this much of it."""
 LONG_FILE_ROWS = 100_000
 """Parsing a longer file leaves enough freed memory behind to be worth giving back."""
+MOST_NOTED_REPAIRS = 3
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,14 @@ class Contents:
     sensors: list[SensorTable] = field(default_factory=list)
     ranges: list[RangeTable] = field(default_factory=list)
     skipped: list[File] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
     values: int = 0
 
     def read(self, file: File, sensor: Sensor | None, reading: Reading, may_label: bool) -> None:
-        frame = read_frame(file, reading)
+        sound = read_wav(file) if file.form in SOUND_FORMS else None
+        if sound:
+            self.repairs += sound.repairs
+        frame = sound.as_frame() if sound else read_frame(file, reading)
         if may_label and (ranges := range_table(file, frame)):
             self.ranges.append(ranges)
             return
@@ -138,6 +144,9 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
     contents = read_contents(found.files, sensors, found, reading)
     if contents.sensors and not needs_joining([part.sensor for part in contents.sensors], reading):
         contents = read_contents(found.files, {}, found, reading)  # the other sensors' files were empty
+    decisions += contents.repairs[:MOST_NOTED_REPAIRS]
+    if others := len(contents.repairs[MOST_NOTED_REPAIRS:]):
+        decisions.append(f"Other such faults in the headers of WAV files were mended too: {others:,}.")
     if not contents.sensors and all(map(share_no_channel, by_folder(contents.takes))):
         contents.sensors = [SensorTable(take.file, whole_name(take.file), take.table) for take in contents.takes]
         contents.takes = []
