@@ -1,15 +1,18 @@
-"""Binary forms as named columns, each through its library: NumPy, Parquet and CBOR."""
+"""Binary forms as named columns, each through its library: NumPy and CBOR."""
 
 import io
-from typing import Any
+import math
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from edge_ml.data.options import MAX_VALUES
+from edge_ml.data.options import MAX_VALUES, Reading
+from edge_ml.data.readers.columns import check_width
 from edge_ml.data.readers.containers import explaining, opened_zip
-from edge_ml.data.readers.files import MAX_FILE_BYTES, File, NoSamplesError, too_large
+from edge_ml.data.readers.files import File, NoSamplesError, too_many_values
 from edge_ml.data.readers.json_text import from_document
 from edge_ml.errors import InputError
 from edge_ml.model import Contract
@@ -27,13 +30,25 @@ def as_channels(values: NDArray[Any]) -> pd.DataFrame:
     return numbered_rows(pd.DataFrame(rows, columns=[f"ch{column + 1}" for column in range(rows.shape[1])]))
 
 
-def array_in(file: File, content: bytes) -> NDArray[Any]:
+def array_in(file: File, stream: IO[bytes], size: int) -> NDArray[Any]:
+    """NumPy makes room for the shape that a header states, so that is first held against the `size` in bytes."""
     with explaining(file):
-        values = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+        is_first_version = npy.read_magic(stream) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
+        stated, held = math.prod(shape) * dtype.itemsize, size - stream.tell()
+        if stated > held and not dtype.hasobject:
+            raise InputError(
+                f"{file.source} is cut off, or its header is false: the shape {shape} takes {stated:,} bytes, "
+                f"but it holds {held:,}. Save it again."
+            )
+        if math.prod(shape) * len(dtype.names or [0]) > MAX_VALUES:
+            raise too_many_values(file.source)
+        stream.seek(0)
+        values = npy.read_array(stream, allow_pickle=False)
         return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def from_array(file: File, values: NDArray[Any]) -> pd.DataFrame:
+def from_array(file: File, values: NDArray[Any], reading: Reading) -> pd.DataFrame:
     """Samples, samples × channels, recordings × samples × channels, or records with named fields.
 
     Of images × height × width × channels, each image is a recording, and its pixels are the samples.
@@ -47,6 +62,7 @@ def from_array(file: File, values: NDArray[Any]) -> pd.DataFrame:
         raise InputError(
             f"{file.source} holds {values.dtype} of shape {values.shape}. Save numbers, as samples × channels."
         )
+    check_width(file.source, values.shape[-1] if values.ndim > 1 else 1, reading)
     if values.ndim < 3:
         return as_channels(values)
     frame = as_channels(values.reshape(-1, values.shape[-1]))
@@ -70,8 +86,10 @@ def with_names(frame: pd.DataFrame, tensor: Contract | None) -> pd.DataFrame:
     return frame.rename(columns=dict(zip(numbered, tensor.names, strict=True)))
 
 
-def read_npy(file: File, tensor: Contract | None = None) -> pd.DataFrame:
-    return with_names(from_array(file, as_input(array_in(file, file.read()), tensor)), tensor)
+def read_npy(file: File, reading: Reading) -> pd.DataFrame:
+    content = file.read()
+    x = as_input(array_in(file, io.BytesIO(content), len(content)), reading.known_tensor)
+    return with_names(from_array(file, x, reading), reading.known_tensor)
 
 
 def as_labels(file: File, y: NDArray[Any], examples: int) -> NDArray[Any]:
@@ -83,42 +101,40 @@ def as_labels(file: File, y: NDArray[Any], examples: int) -> NDArray[Any]:
     raise InputError(f"{file.source} has {examples:,} examples, but labels of shape {y.shape}. Save one for each.")
 
 
-def read_npz(file: File, tensor: Contract | None = None) -> pd.DataFrame:
+def read_npz(file: File, reading: Reading) -> pd.DataFrame:
     """Its only array, or a pair of `NPZ_NAMES`."""
     archive = opened_zip(file, file.read())
     members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
     samples = next(iter(members)) if len(members) == 1 else next((key for key in NPZ_NAMES if key in members), None)
     if samples is None:
         raise NoSamplesError(f"{file.source} has no array named x. Save it with numpy.savez(path, x=X, y=labels).")
+    wanted = [archive.getinfo(members[key]) for key in (samples, NPZ_NAMES.get(samples)) if key in members]
     with explaining(file):
-        arrays = [archive.read(members[key]) for key in (samples, NPZ_NAMES.get(samples)) if key in members]
-    x, *labels = (array_in(file, content) for content in arrays)
-    x = as_input(x, tensor)
-    frame = with_names(from_array(file, x), tensor)
+        x, *labels = [array_in(file, archive.open(member), member.file_size) for member in wanted]
+    x = as_input(x, reading.known_tensor)
+    frame = with_names(from_array(file, x, reading), reading.known_tensor)
     if labels:
-        frame["label"] = np.repeat(as_labels(file, labels[0], len(x)), len(frame) // len(x))
+        y = as_labels(file, labels[0], len(x))
+        cells = np.repeat(y.astype(object) if y.dtype.kind == "U" else y, len(frame) // len(x))  # rows share a text
+        frame["label"] = pd.Series(cells, frame.index, cells.dtype)
     return frame
 
 
-def read_parquet(file: File) -> pd.DataFrame:
-    from pyarrow import parquet
-
-    with explaining(file):
-        stored = parquet.ParquetFile(io.BytesIO(file.read()))
-        about = stored.metadata
-        if about.num_rows * about.num_columns > MAX_VALUES:
-            raise InputError(f"{file.source} holds over {MAX_VALUES:,} values. Split it into several files.")
-        if sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)) > MAX_FILE_BYTES:
-            raise too_large(file.source)
-        frame = stored.read().to_pandas()
-    if isinstance(frame.index, pd.DatetimeIndex) or frame.index.name:  # pandas keeps the time there
-        frame = frame.reset_index(names=frame.index.name or "time")
-    return numbered_rows(frame)
+def holds_more_than(document: Any, most: int) -> bool:
+    """Whether it has more items, where one that stands in several places counts for each."""
+    pending: list[Any] = [[document]]
+    while pending and most >= 0:
+        items = pending.pop()
+        most -= len(items)
+        pending += [x.values() if isinstance(x, dict) else x for x in items if isinstance(x, (dict, list))]
+    return most < 0
 
 
-def read_cbor(file: File) -> pd.DataFrame:
+def read_cbor(file: File, _reading: Reading) -> pd.DataFrame:
     import cbor2
 
     with explaining(file):
         document = cbor2.loads(content := file.read())
+    if b"\xd8\x1d" in content and holds_more_than(document, len(content)):  # the tag of a reference
+        raise InputError(f"{file.source} repeats its values by reference. Save it with each value written out.")
     return from_document(file.source, document, len(content))

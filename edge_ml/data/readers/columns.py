@@ -14,9 +14,13 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers import times
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
+from edge_ml.model.contract import MAX_CHANNELS
 from edge_ml.model.names import folded, name_and_unit
 
 FLOAT32_LIMIT = 2.0**127
+MAX_COLUMNS = 2 * MAX_CHANNELS
+MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
+"""The values of the largest window, and a label."""
 MAX_QUOTED = 40
 """A message shows this many characters of a cell."""
 UNAVAILABLE = ("unavailable", "unknown")
@@ -27,6 +31,14 @@ NAMELESS = re.compile(r"ch\d+")
 UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
 Mask = NDArray[np.bool_]
+
+
+def check_width(source: str, columns: int, reading: Reading) -> None:
+    if columns > (MAX_COLUMNS_OF_A_WINDOW if reading.rows_are_windows else MAX_COLUMNS):
+        raise InputError(
+            f"{source} has {columns:,} columns; the limit is {MAX_CHANNELS:,} channels. "
+            "If each row is a window, pass --rows-are-windows."
+        )
 
 
 def frame_of(columns: Mapping[Any, NDArray[Any]]) -> pd.DataFrame:

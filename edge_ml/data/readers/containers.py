@@ -1,13 +1,14 @@
 """Files that hold other files: a zip, and a workbook with its sheets. Nothing is unpacked to disk."""
 
+import codecs
 import csv
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from itertools import islice
+from functools import cache, partial
+from itertools import islice, repeat
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from zipfile import ZipFile
@@ -17,6 +18,7 @@ from edge_ml.errors import InputError
 
 FEWEST_ROWS = 2
 NUMBER_FIRST = re.compile(r"\s*[-+]?[.,]?\d")
+ROWS_IN_A_SHEET = 2**20
 ROWS_TO_PEEK = 200
 """A sheet is told by its first rows."""
 
@@ -52,21 +54,45 @@ def zip_members(file: File) -> list[File]:
     return members
 
 
+def without_empty_end(row: Sequence[Any]) -> Sequence[Any]:
+    """A sheet gives every cell that has a format, however far it lies from the data."""
+    unseen = len(row) - row.count(None)
+    end = 0
+    while unseen:
+        unseen -= row[end] is not None
+        end += 1
+    return row[:end]
+
+
+def filled_rows(sheet: Any) -> Iterator[Sequence[Any]]:
+    """Up to the last that holds a value."""
+    waiting = 0
+    for row in map(without_empty_end, sheet.iter_rows(values_only=True)):
+        if row:
+            yield from repeat((), waiting)
+            yield row
+        waiting = 0 if row else waiting + 1
+        if waiting > ROWS_IN_A_SHEET:
+            raise ValueError("a row lies beyond the last that a sheet can have")
+
+
 def sheet_as_csv(file: File, sheet: Any) -> IO[bytes]:
     """So that a title, a row of units and empty rows are read as in any other table."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    content = io.BytesIO()
+    writer = csv.writer(codecs.getwriter("utf-8")(content), lineterminator="\n")
+    one_line = cache(lambda text: " ".join(text.split()))  # a workbook stores a repeated text once
     with explaining(file):
-        for row in sheet.iter_rows(values_only=True):
-            writer.writerow(" ".join(cell.split()) if isinstance(cell, str) else cell for cell in row)
-            if text.tell() > MAX_FILE_BYTES:
+        for row in filled_rows(sheet):
+            writer.writerow(one_line(cell) if isinstance(cell, str) else cell for cell in row)
+            if content.tell() > MAX_FILE_BYTES:
                 raise too_large(file.source)
-    return io.BytesIO(text.getvalue().encode())
+    content.seek(0)
+    return content
 
 
 def holds_samples(sheet: Any) -> bool:
     """Whether it has rows of numbers, unlike a sheet of remarks with a date or a version among them."""
-    rows = islice(sheet.iter_rows(values_only=True), ROWS_TO_PEEK)
+    rows = islice(filled_rows(sheet), ROWS_TO_PEEK)
     return sum(any(NUMBER_FIRST.match(str(cell)) for cell in row) for row in rows) >= FEWEST_ROWS
 
 

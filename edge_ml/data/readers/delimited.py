@@ -12,8 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from edge_ml.data.options import Reading
-from edge_ml.data.readers.columns import frame_of
+from edge_ml.data.readers.columns import check_width, frame_of
 from edge_ml.data.readers.files import BLOCK_BYTES, File, NoSamplesError
+from edge_ml.data.readers.json_text import MAX_CELLS_PER_CHARACTER
 from edge_ml.data.readers.layout import Layout, find_layout
 from edge_ml.data.readers.marks import is_settled, split_rows
 from edge_ml.data.readers.numbers import typed_columns, with_numbers
@@ -21,16 +22,14 @@ from edge_ml.data.readers.serial import CAPTURE_FORMS, Skipped
 from edge_ml.data.readers.stray_lines import find_strays
 from edge_ml.data.readers.text import MAX_HEAD_CHARACTERS, head_of
 from edge_ml.errors import InputError
-from edge_ml.model.contract import MAX_CHANNELS
 
 SMALL_FILE_BYTES = 2**20
 """Up to this size a file is parsed in one piece, which is faster."""
 LONG_TABLE_ROWS = 2**20
 CHUNK_ROWS = 2**16
 """A table with more rows than the first is parsed in chunks of the second, straight into its columns."""
-MAX_COLUMNS = 2 * MAX_CHANNELS
-MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
-"""The values of the largest window, and a label."""
+MAX_UNFILLED_CELLS = 2**26
+"""An empty line takes a byte in the file, but a cell in each column. Up to this many cells, that does no harm."""
 FILLED = re.compile(r"\S")
 
 
@@ -172,10 +171,11 @@ def find_table(
         if isinstance(error, IndexError) and file.form in CAPTURE_FORMS:
             raise NoSamplesError(f"{file.source} holds no table of numbers.") from None
         raise InputError(f"{file.source} is not a table: {error}.") from None
-    if len(names) > (MAX_COLUMNS_OF_A_WINDOW if reading.rows_are_windows else MAX_COLUMNS):
+    check_width(file.source, len(names), reading)
+    if len(names) * body.most_rows > max(MAX_UNFILLED_CELLS, MAX_CELLS_PER_CHARACTER * body.size):
         raise InputError(
-            f"{file.source} has {len(names):,} columns; the limit is {MAX_CHANNELS:,} channels. "
-            "If each row is a window, pass --rows-are-windows."
+            f"{file.source} has {body.most_rows:,} lines of {len(names):,} columns, but most are empty or short. "
+            "Take those out."
         )
     return Delimited(layout, body, names, '"' in text)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile
 
+from edge_ml.data.options import MAX_VALUES
 from edge_ml.errors import InputError
 
 MAX_FILE_BYTES = 2**30
@@ -22,6 +23,10 @@ class NoSamplesError(InputError):
 
 def too_large(source: object) -> InputError:
     return InputError(f"{source} holds over {MAX_FILE_BYTES:,} bytes. Split it into several files.")
+
+
+def too_many_values(source: object) -> InputError:
+    return InputError(f"{source} holds over {MAX_VALUES:,} values. Split it into several files.")
 
 
 @dataclass(frozen=True)

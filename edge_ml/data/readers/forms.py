@@ -11,12 +11,12 @@ from edge_ml.data.readers.files import File
 from edge_ml.data.readers.json_text import JSON, read_json
 from edge_ml.data.readers.named_values import is_named, read_named
 from edge_ml.data.readers.numbers import with_numbers
+from edge_ml.data.readers.parquet import read_parquet
 from edge_ml.data.readers.text import head_of, read_text
 
 TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".jsonl", ".ndjson")
 """These are told apart by what they hold. So is a file of any other ending that the user names."""
-ARRAY_FORMS = {".npy": binary.read_npy, ".npz": binary.read_npz}
-BINARY_FORMS = {".parquet": binary.read_parquet, ".cbor": binary.read_cbor}
+BINARY_FORMS = {".npy": binary.read_npy, ".npz": binary.read_npz, ".parquet": read_parquet, ".cbor": binary.read_cbor}
 SOUND_FORMS = (".wav",)
 """`wav.read_wav` reads these, and gives a rate in place of a column of times."""
 MOST_BYTES_IN_MEMORY = 2**25
@@ -50,8 +50,4 @@ def from_text(file: File, reading: Reading) -> pd.DataFrame:
 
 
 def read_frame(file: File, reading: Reading) -> pd.DataFrame:
-    if file.form in ARRAY_FORMS:
-        return ARRAY_FORMS[file.form](file, reading.known_tensor)
-    if file.form in BINARY_FORMS:
-        return BINARY_FORMS[file.form](file)
-    return from_text(file, reading)
+    return BINARY_FORMS.get(file.form, from_text)(file, reading)

@@ -9,11 +9,11 @@ from typing import Any
 
 from edge_ml.data.readers.containers import workbook_sheets, zip_members
 from edge_ml.data.readers.files import File
-from edge_ml.data.readers.forms import ARRAY_FORMS, BINARY_FORMS, SOUND_FORMS, TEXT_FORMS
+from edge_ml.data.readers.forms import BINARY_FORMS, SOUND_FORMS, TEXT_FORMS
 from edge_ml.errors import InputError
 
 MAX_FILES = 100_000
-FORMS = (*TEXT_FORMS, *ARRAY_FORMS, *BINARY_FORMS, *SOUND_FORMS)
+FORMS = (*TEXT_FORMS, *BINARY_FORMS, *SOUND_FORMS)
 DATA = re.compile(rf"({'|'.join(map(re.escape, FORMS))})(\.gz)?$", re.IGNORECASE)
 ASIDE = re.compile(
     r"\..*|__macosx|~\$.*|(readme|licen[cs]e|meta|metadata( \w+)?)(\..*)?"

@@ -12,9 +12,8 @@ from scipy.io import wavfile
 from edge_ml.data.options import MAX_VALUES
 from edge_ml.data.readers.binary import as_channels
 from edge_ml.data.readers.containers import explaining
-from edge_ml.data.readers.files import File, NoSamplesError
+from edge_ml.data.readers.files import File, NoSamplesError, too_many_values
 from edge_ml.data.readers.wav_header import repaired
-from edge_ml.errors import InputError
 
 FULL_SCALE = 2**15
 """Sound of any depth is read on the scale of 16-bit samples, which is what a microphone's driver gives."""
@@ -41,7 +40,7 @@ def read_wav(file: File) -> Sound:
     if not len(samples):
         raise NoSamplesError(f"{file.source} is empty.")
     if samples.size > MAX_VALUES:
-        raise InputError(f"{file.source} holds over {MAX_VALUES:,} values. Split it into several files.")
+        raise too_many_values(file.source)
     values = samples.astype(np.float32).reshape(len(samples), -1)
     if samples.dtype.kind == "u":  # 8-bit sound has its silence at 128
         values -= 128
