@@ -1,4 +1,4 @@
-"""Microseconds for a window on each engine, alone and in a batch, from counts to all outputs.
+"""Microseconds for a window on each engine, alone and in a batch, from counts to all outputs; and in `predict`.
 
 python -m benchmarks.engines
 """
@@ -30,13 +30,15 @@ def microseconds(engine, counts):
 def main():
     logging.disable(logging.WARNING)
     recordings = motor(machines=6)
-    print(f"| Model | Windows a call | {' | '.join(ENGINES)} |\n|{'---|' * (len(ENGINES) + 2)}")
+    print(f"| Model | Windows a call | {' | '.join(ENGINES)} | `predict` |\n|{'---|' * (len(ENGINES) + 3)}")
     for name, options in MODELS.items():
         model = edge_ml.train(recordings, **options)
-        counts = np.concatenate(list(examples_for(model, recordings).counts(model.contract)))
+        windows = np.concatenate(list(examples_for(model, recordings).batches()))
         engines = [open_engine(model, engine)[1] for engine in ENGINES]
         for size in (1, BATCH):
-            times = (microseconds(engine, counts[:: len(counts) // size][:size]) for engine in engines)
+            some = windows[:: len(windows) // size][:size].copy()
+            times = [microseconds(engine, model.quantize(some)) for engine in engines]
+            times.append(microseconds(model.predict, some))
             print(f"| {name} | {size} | {' | '.join(f'{time:,.1f}' for time in times)} |", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""How often the range guard fires on test files: as they were recorded, and with accelerations in m/s² for g."""
+"""How often the range guard fires on test files: as they were recorded, and with accelerations in a wrong unit."""
 
 import os
 from dataclasses import replace
@@ -14,23 +14,26 @@ WINDOWS = {
     "cwru_bearing": (1024, 512),
     "occupancy": (1, 1),
     "gas_drift": (1, 1),
+    "power_plant": (1, 1),
 }
 
 
-def shares(folder: Path, name: str) -> tuple[float, float | None]:
+def shares(folder: Path, name: str) -> list[float]:
+    """As recorded and, for a set of accelerations, with those times 9.81 and over 9.81."""
     window, hop = WINDOWS[name]
-    model = edge_ml.train(folder / name / "train.csv.gz", model="lda", features="mean", window=window, hop=hop)
+    kind = "linear" if name == "power_plant" else "lda"
+    model = edge_ml.train(folder / name / "train.csv.gz", model=kind, features="mean", window=window, hop=hop)
     examples = examples_for(model, folder / name / "test.csv.gz")
-    as_recorded = examples.out_of_range(model).examples / len(examples)
-    if "ax" not in model.contract.names:
-        return as_recorded, None
-    factors = [9.81 if channel in ("ax", "ay", "az") else 1 for channel in model.contract.names]
-    scaled = replace(examples, recordings=replace(examples.recordings, values=examples.recordings.values * factors))
-    return as_recorded, scaled.out_of_range(model).examples / len(examples)
+    found = []
+    for factor in (1, 9.81, 1 / 9.81) if "ax" in model.contract.names else (1,):
+        factors = [factor if channel in ("ax", "ay", "az") else 1 for channel in model.contract.names]
+        recordings = replace(examples.recordings, values=examples.recordings.values * factors)
+        found.append(replace(examples, recordings=recordings).outputs(model)["out_of_range"].mean())
+    return found
 
 
 if __name__ == "__main__":
-    print("| Data | As recorded | Accelerations × 9.81 |\n|---|---|---|")
+    print("| Data | As recorded | Accelerations × 9.81 | Accelerations ÷ 9.81 |\n|---|---|---|---|")
     for name in WINDOWS:
-        found = shares(Path(os.environ["EDGE_ML_DATA"]), name)
-        print(f"| {name} | {' | '.join('' if share is None else f'{share:.2%}' for share in found)} |", flush=True)
+        cells = [f"{share:.2%}" for share in shares(Path(os.environ["EDGE_ML_DATA"]), name)]
+        print(f"| {name} | {' | '.join([*cells, '', ''][:3])} |", flush=True)

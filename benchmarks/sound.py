@@ -31,7 +31,8 @@ def front_end_alone():
     counts = counts_of(contract)
     frames = FrontEnd.of("mfcc:frame=256/bands=20/coefficients=13", contract).frames(counts, RATE).node
     scores = build.reshape(frames, 1, frames.size)
-    graph = Graph(counts.node, {"prediction": build.take(scores, [0], axis=1), "scores": scores})
+    outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores, "out_of_range": build.constant(0)}
+    graph = Graph(counts.node, outputs)
     return Model(contract, Task.REGRESS, tuple(range(scores.size)), ((1, 0),) * scores.size, graph)
 
 

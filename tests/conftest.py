@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -60,6 +61,14 @@ def private_user_folders(tmp_path_factory):
         patch.setenv("ZIG_GLOBAL_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "zig"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def numpy_is_the_reference():
+    """In this process, a model's `predict` never turns to the native engine, unless a test allows it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("edge_ml.engines.fastest.PATIENCE_SECONDS", math.inf)
         yield
 
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+FLAGS = ("false", "true")
+
 
 def as_cells(report: dict[str, Any]) -> dict[str, Any]:
     """Several labels or targets share the prediction's cell, and each target gets a column too."""
@@ -24,7 +26,14 @@ def as_cells(report: dict[str, Any]) -> dict[str, Any]:
     targets = {f"prediction_{name}": value for name, value in answer.items()} if isinstance(answer, dict) else {}
     if isinstance(answer, list | dict):
         answer = "|".join(map(str, targets.values() or answer))
-    return {key: value for key, value in report.items() if value is not None} | {"prediction": answer} | targets
+    cells = {key: value for key, value in report.items() if value is not None} | {"prediction": answer} | targets
+    flag = cells.pop("out_of_range")
+    return cells | {"out_of_range": FLAGS[flag]}
+
+
+def warn(notes: list[str]) -> None:
+    for note in notes:
+        log.warning(show.plain(note))
 
 
 def print_events(runner: "Runner", examples: "Examples", columns: list[str]) -> None:
@@ -32,13 +41,16 @@ def print_events(runner: "Runner", examples: "Examples", columns: list[str]) -> 
     from edge_ml.data.events import answers_over_time, events_in
 
     model = runner.interface
-    events = events_in(answers_over_time(model, examples, runner.run), model.event_rule)
+    answers = answers_over_time(model, examples, runner.run)
+    warn(examples[examples.starts.argsort()].out_of_range(model, answers.out_of_range).notes)
+    events = events_in(answers, model.event_rule)
     about = examples.recordings.about
     places = about.filter(columns).dropna(axis=1, how="all").assign(sample=about.groupby("take").cumcount())
     rows = places.iloc[[event.row for event in events]].astype(object).fillna("")
     rows["prediction"] = [model.labels[event.label] for event in events]
     if "confidence" in model.task.traits.outputs:
         rows["confidence"] = [event.confidence / 100 for event in events]
+    rows["out_of_range"] = [FLAGS[event.out_of_range] for event in events]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerows(map(as_text, row) for row in [list(rows), *rows.to_numpy().tolist()])
 
@@ -67,15 +79,16 @@ def predict(
     loaded = runner.interface
     reading["label_from"] = "column"  # no label is needed, so none is sought in names
     examples = examples_for(loaded, data, reading=Reading(**reading), pads=not events)
-    for note in examples.notes + examples.out_of_range(loaded).notes:
-        log.warning(show.plain(note))
+    warn(examples.notes)
     columns = ["recording", "subject", "t"]
     if examples.recordings.about["file"].nunique() > 1:
         columns.insert(0, "file")
     if events:
         return print_events(runner, examples, columns)
     about = examples.about.filter(columns).dropna(axis=1, how="all")
-    reports = list(map(as_cells, loaded.reports(joined(map(runner.run, examples.batches())))))
+    outputs = joined(map(runner.run, examples.batches()))
+    warn(examples.out_of_range(loaded, outputs["out_of_range"]).notes)
+    reports = list(map(as_cells, loaded.reports(outputs)))
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(as_text, [*about, *reports[0]]))
     for place, report in zip(about.astype(object).fillna("").to_numpy().tolist(), reports, strict=True):

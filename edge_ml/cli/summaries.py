@@ -1,6 +1,7 @@
 """What the commands say of a model."""
 
 from collections import Counter
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import edge_ml
@@ -39,9 +40,9 @@ def purpose(model: "Interface") -> str:
 
 
 def describe_interface(model: "Interface") -> dict[str, Any]:
-    contract = model.contract.described()
+    contract = asdict(model.contract)
     inputs = contract | {"channels": model.contract.names, "counts": contract["channels"]}
-    return inputs | {"task": model.task, "labels": model.labels} | model.described_events
+    return inputs | {key: part for key, part in model.description.items() if key in ("task", "labels", "events")}
 
 
 def describe_model(model: "edge_ml.Model") -> dict[str, Any]:

@@ -17,6 +17,7 @@ from edge_ml.lowering.families.anomaly import raised_above
 from edge_ml.lowering.outputs import against, assemble
 from edge_ml.lowering.reconstruction import NormalRange, beyond_range, reconstruction_error
 from edge_ml.model import Contract, Model, Task
+from edge_ml.model.guard import fit_guard
 from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.normal import normal_for_training
 from edge_ml.model.ranges import training_ranges
@@ -169,5 +170,6 @@ class Detection:
             ranges=training_ranges(contract, self.normal.batches(), np.zeros(len(self.normal), np.int64)),
         )
         decision = against(raised_above(error, limit, outside), limit)
-        model = assemble(contract, Task.ANOMALY, targets.DETECTIONS, decision, facts)
+        guard = fit_guard(contract, self.examples.counts(contract), self.is_normal, Task.ANOMALY)
+        model = assemble(contract, Task.ANOMALY, targets.DETECTIONS, decision, facts, guard=guard)
         return Detector(model, scores, beyond > 0)

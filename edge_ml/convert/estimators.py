@@ -18,7 +18,7 @@ from edge_ml.lowering.outputs import AGREEMENT, Agreement, against, agreement, a
 from edge_ml.lowering.registry import lowers, transform_with_truth, transformed, transforms
 from edge_ml.lowering.wrappers import stages
 from edge_ml.model import Channel, Contract, Label, Model, Task
-from edge_ml.model.guard import fit_guard, level_margin
+from edge_ml.model.guard.fitting import fit_guard, level_margin
 from edge_ml.model.interface import MAX_LABELS
 from edge_ml.model.metadata import Facts
 from edge_ml.quantize.counts import counts_of, fit_contract, spanning
@@ -286,7 +286,7 @@ class Converter:
         """Returns the input's scales for a format, and the rows on which to calibrate the later stages."""
         bits = number_format.count_bits
         if only_compares(self.learner_input):
-            guarded = self.original.task == Task.CLASSIFY and not number_format.saturates_outliers
+            guarded = not number_format.saturates_outliers
             return for_thresholds(self.first_contract, self.learner_input, bits, self.rows, guarded), self.rows
         rows = without_outliers(self.rows) if number_format.saturates_outliers else self.rows
         return fit_contract([Channel(name) for name in self.names], rows, bits=bits), rows
@@ -346,7 +346,6 @@ def convert(original: Original, names: list[str], rows: Floats, expected: NDArra
         "examples": len(rows),
         "float_agreement": chosen.on_rows.share,
     }
-    guard = None
-    if original.task == Task.CLASSIFY:
-        guard = fit_guard(chosen.contract, [chosen.contract.quantize(rows)[:, None]], expected)
+    classes = expected if original.task == Task.CLASSIFY else None
+    guard = fit_guard(chosen.contract, [chosen.contract.quantize(rows)[:, None]], classes, original.task)
     return assemble(chosen.contract, original.task, original.labels, chosen.scores, facts, guard=guard)

@@ -116,9 +116,8 @@ class Importer:
             if self.original.network.rounds:
                 scores = with_ties_broken(scores)
             scores = -scores if scores.width == 1 else scores[order]
-        guard = None
-        if reference.task == Task.CLASSIFY:
-            guard = fit_guard(contract, self.original.examples.counts(contract), reference.expected.ravel())
+        classes = reference.expected.ravel() if reference.task == Task.CLASSIFY else None
+        guard = fit_guard(contract, self.original.examples.counts(contract), classes, reference.task)
         try:
             return assemble(contract, reference.task, [reference.names[at] for at in order], scores, {}, guard=guard)
         except GraphError as error:

@@ -10,6 +10,7 @@ from edge_ml.data.windows import Examples
 from edge_ml.ir import Ints, Outputs
 from edge_ml.model import Interface
 from edge_ml.model.events import NO_LABEL, EventRule, EventState
+from edge_ml.model.guard import OUT_OF_RANGE
 
 
 class Answers(NamedTuple):
@@ -21,6 +22,7 @@ class Answers(NamedTuple):
     """Whether it is the first of its recording, or after a gap."""
     predictions: Ints
     confidences: Ints
+    out_of_range: NDArray[np.bool_]
 
 
 class Event(NamedTuple):
@@ -28,6 +30,7 @@ class Event(NamedTuple):
     """The row in the recordings of the sample at which it fired."""
     label: int
     confidence: int
+    out_of_range: bool
 
 
 def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArray[Any]], Outputs]) -> Answers:
@@ -36,24 +39,26 @@ def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArr
     examples = examples[np.argsort(examples.starts)]
     predictions = np.full(len(examples), rule.background)
     confidences = np.full(len(examples), 100)
+    out_of_range = np.zeros(len(examples), bool)
     done = 0
     for values in examples.batches():
         active = np.flatnonzero(rule.triggered(model.contract.quantize(values)))
         if len(active):
             outputs = run(values[active])
             predictions[done + active] = outputs["prediction"][:, 0]
+            out_of_range[done + active] = outputs[OUT_OF_RANGE][:, 0]
             if "confidence" in outputs:
                 confidences[done + active] = outputs["confidence"][:, 0]
         done += len(values)
     first = np.isin(examples.starts, examples.recordings.stretches)
-    return Answers(examples.starts + examples.window - 1, first, predictions, confidences)
+    return Answers(examples.starts + examples.window - 1, first, predictions, confidences, out_of_range)
 
 
 def events_in(answers: Answers, rule: EventRule) -> list[Event]:
     events = []
     state = EventState()
-    for end, first, prediction, confidence in zip(*(column.tolist() for column in answers), strict=True):
+    for end, first, prediction, confidence, is_out in zip(*(column.tolist() for column in answers), strict=True):
         state, label = rule.step(EventState() if first else state, prediction, confidence)
         if label != NO_LABEL:
-            events.append(Event(end, label, confidence))
+            events.append(Event(end, label, confidence, is_out))
     return events

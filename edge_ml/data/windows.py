@@ -20,9 +20,9 @@ from edge_ml.data.takes import padded
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import Engine, joined
-from edge_ml.model import Contract, Interface, Label, Task
+from edge_ml.model import Contract, Interface, Label, Model, Task
 from edge_ml.model.contract import MAX_WINDOW, check_window
-from edge_ml.model.guard import Hits, count_hits
+from edge_ml.model.guard.causes import Hits, count_hits
 from edge_ml.model.names import folded, identity
 from edge_ml.model.normal import trained_normal
 from edge_ml.model.units import units_agree
@@ -32,8 +32,6 @@ log = logging.getLogger(__name__)
 BATCH_VALUES = 2**21
 COARSER_CLOCK = 1.5
 """Recordings keep their own limit for a gap, in place of the model's, if it is at least this many times as long."""
-MOST_SATURATED = 0.05
-"""The share of values that may lie beyond an int8 network's input range without a warning."""
 
 
 @dataclass(frozen=True)
@@ -78,11 +76,12 @@ class Examples:
     def run(self, contract: Contract, engine: Engine) -> Outputs:
         return joined(map(engine, self.counts(contract)))
 
-    def out_of_range(self, model: Interface) -> Hits:
-        """The examples on which the model's guard fires."""
-        if not model.guard:
-            return Hits(len(self), 0, {})
-        return count_hits(model.guard, model.contract, self.counts(model.contract))
+    def outputs(self, model: Model) -> Outputs:
+        return joined(model.outputs_of(model.engine, windows) for windows in self.batches())
+
+    def out_of_range(self, model: Interface, flags: NDArray[Any]) -> Hits:
+        """Counts the examples that the model has flagged as out of range, and their causes."""
+        return count_hits(model, len(self), self[np.flatnonzero(flags)].batches())
 
     def commonest(self, codes: Ints) -> Ints:
         """Takes a code for each sample (-1 for none), and returns the commonest code of each window."""
@@ -134,26 +133,8 @@ def cut(recordings: Recordings, window: int, hop: int, longest: int = MAX_WINDOW
     return Examples(recordings, window=window, hop=hop, starts=starts, notes=notes + hints)
 
 
-def saturation_notes(contract: Contract, recordings: Recordings) -> list[str]:
-    """An int8 network has no range guard, so this is what shows a wrong unit or scaling."""
-    lo, hi = contract.reals(np.array(contract.limits)[:, None] + [[-1], [1]])
-    shares = ((recordings.values < lo) | (recordings.values > hi)).mean(axis=0)
-    if shares.mean() <= MOST_SATURATED:
-        return []
-    worst = int(shares.argmax())
-    least, greatest = contract.reals(np.array(contract.limits)[:, None])[:, worst]
-    return [
-        f'{shares[worst]:.0%} of the values of "{contract.names[worst]}" lie outside the network\'s input range, '
-        f"{least:.4g} to {greatest:.4g}. If it was trained on scaled input, give `import` "
-        "its --input-mean and --input-std."
-    ]
-
-
 def cut_for(contract: Contract, recordings: Recordings) -> Examples:
-    examples = cut(recordings, contract.window, contract.hop, longest=contract.window)
-    if contract.bits != 8:
-        return examples
-    return replace(examples, notes=examples.notes + saturation_notes(contract, recordings))
+    return cut(recordings, contract.window, contract.hop, longest=contract.window)
 
 
 def with_named_classes(examples: Examples, model: Interface) -> Examples:
@@ -173,7 +154,7 @@ def with_named_classes(examples: Examples, model: Interface) -> Examples:
 
 def reading_for(model: Interface, reading: Reading) -> Reading:
     """Adds to the user's options what the model knows: its channels, states, rate, labels and missing codes."""
-    facts = getattr(model, "facts", {})
+    facts = model.facts
     labels = [*model.labels, *trained_normal(facts), *facts.get("anomalies", ())] if model.chooses else []
     return replace(
         reading,
@@ -182,7 +163,7 @@ def reading_for(model: Interface, reading: Reading) -> Reading:
         known_rate=model.contract.rate_hz,
         known_tensor=model.contract if model.contract.bits == 8 else None,
         known_labels=reading.known_labels or labels,  # what the user names comes first
-        missing_value=[*reading.missing_codes, *facts.get("missing_codes", ())],
+        missing_value=[*reading.missing_codes, *model.missing_codes],
     )
 
 
@@ -203,7 +184,7 @@ def examples_for(
     model of clips of sound each clip is placed in one, unless `pads` is false.
     """
     contract = model.contract
-    known_pattern = getattr(model, "facts", {}).get("label_pattern")
+    known_pattern = model.facts.get("label_pattern")
     recordings = read_recordings(data, y, reading_for(model, reading or Reading()), known_pattern)
     check_units(recordings, contract)
     if contract.gap_seconds and (recordings.gap_seconds or 0) < COARSER_CLOCK * contract.gap_seconds:
@@ -214,7 +195,7 @@ def examples_for(
             log.warning(
                 "%s has no time, so it is taken to be at the model's %g Hz.", recordings.source, contract.rate_hz
             )
-    if getattr(model, "facts", {}).get("clips") and pads:
+    if model.facts.get("clips") and pads:
         recordings = placed(recordings, contract.window)
     if model.events and pads:
         recordings = padded(recordings, contract.window)

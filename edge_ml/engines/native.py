@@ -19,7 +19,8 @@ import edge_ml.ir
 import firmware_export.codegen
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
-from edge_ml.ir import Graph, Ints, Outputs
+from edge_ml.ir import Graph, Outputs
+from edge_ml.ir.graph import Engine
 from edge_ml.model import file_format
 from firmware_export.targets.compiler import host_compiler
 
@@ -81,32 +82,44 @@ def cached_library(graph: Graph) -> Path:
     return library
 
 
-def split_results(graph: Graph, rows: Ints) -> Outputs:
-    """From rows of outputs, as `run_batch` and NAME_run write them, to each output by its name."""
-    ends = list(accumulate(node.size for node in graph.outputs.values()))
-    return {name: rows[:, start:end] for name, (start, end) in zip(graph.outputs, pairwise([0, *ends]), strict=True)}
+def output_columns(graph: Graph) -> dict[str, slice]:
+    """Where each output lies in a row of results, as `run_batch` writes it."""
+    ends = accumulate((node.size for node in graph.outputs.values()), initial=0)
+    return {name: slice(start, end) for name, (start, end) in zip(graph.outputs, pairwise(ends), strict=True)}
+
+
+def check_engine(name: str, engine: Engine, graph: Graph, counts: NDArray[Any]) -> None:
+    actual, expected = engine(counts), graph.run(counts)
+    if not all(np.array_equal(actual[key], expected[key]) for key in expected):
+        raise InputError(f"The {name} engine fails this model's check vectors. Use --engine numpy.")
 
 
 class NativeEngine:
+    """Each call brings its own working memory, so that a large model needs no large stack and threads may share it."""
+
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.dtype = f"int{graph.input.op.attributes['bits']}"
+        self.input_size = graph.input.size
+        self.dtype = np.dtype(f"int{graph.input.op.attributes['bits']}")
+        self.columns = output_columns(graph)
         self.width = sum(node.size for node in graph.outputs.values())
         try:
-            self.run_batch = ctypes.CDLL(str(cached_library(graph))).run_batch
+            library = ctypes.CDLL(str(cached_library(graph)))
         except OSError as error:
             raise InputError(f"The native engine cannot be built or loaded: {error}. Use --engine numpy.") from None
-        self.run_batch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32]
+        self.work_type = ctypes.c_int32 * library.work_words()
+        self.run_batch = library.run_batch
+        self.run_batch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p]
         self.run_batch.restype = None
 
     def __call__(self, counts: NDArray[Any]) -> Outputs:
-        windows = np.ascontiguousarray(counts, self.dtype).reshape(len(counts), self.graph.input.size)
+        windows = np.ascontiguousarray(counts, self.dtype).reshape(len(counts), self.input_size)
         results = np.empty((len(windows), self.width), np.int32)
-        self.run_batch(windows.ctypes.data, results.ctypes.data, len(windows))
-        return split_results(self.graph, results.astype(np.int64))
+        self.run_batch(windows.ctypes.data, results.ctypes.data, len(windows), self.work_type())
+        rows = results.astype(np.int64)
+        return {name: rows[:, columns] for name, columns in self.columns.items()}
 
 
 if __name__ == "__main__":
     from firmware_export.codegen.source import batch_source
 
-    print(batch_source(file_format.rebuild_graph(file_format.unpack(sys.stdin.buffer.read(), "the graph")["graph"])))
+    print(batch_source(file_format.rebuild_graph(file_format.unpack(sys.stdin.buffer.read(), "the graph")[1]["graph"])))

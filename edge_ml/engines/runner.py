@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.engines.native import NativeEngine
+from edge_ml.engines.native import NativeEngine, check_engine
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import graph_engine, open_exported
 from edge_ml.interchange.foreign import Foreign, hop_for
@@ -21,6 +21,7 @@ from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
 from edge_ml.ir import Graph, Outputs
 from edge_ml.ir.graph import Engine
 from edge_ml.model import Channel, Contract, Interface, Model, Task, load
+from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.learning.learner import Learner
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Runner(NamedTuple):
 
     @classmethod
     def on_counts(cls, interface: Interface, model_id: str, name: str, engine: Engine) -> "Runner":
-        return cls(interface, model_id, name, lambda windows: engine(interface.contract.quantize(windows)))
+        return cls(interface, model_id, name, partial(interface.outputs_of, engine))
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,6 @@ class Declaration:
     window: int | None = None
     hop: int | None = None
     layout: str | None = None
-
-
-def check_engine(name: str, engine: Engine, graph: Graph, counts: NDArray[Any]) -> None:
-    actual, expected = engine(counts), graph.run(counts)
-    if not all(np.array_equal(actual[key], expected[key]) for key in expected):
-        raise InputError(f"The {name} engine fails this model's check vectors. Use --engine numpy.")
 
 
 def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
@@ -111,7 +106,8 @@ def open_foreign(path: Path, form: str, declared: Declaration, rate: float | Non
     head = Head.of(path, foreign.probed(), typed(labels), has_table=bool(CLASS_TABLE.search(content)))
 
     def run(windows: NDArray[Any]) -> Outputs:
-        return head.read(foreign.outputs(windows))
+        in_range = np.zeros((len(windows), 1), np.int64)  # nothing is known of its training data
+        return head.read(foreign.outputs(windows)) | {OUT_OF_RANGE: in_range}
 
     run(np.zeros((1, foreign.window, len(channels)), np.float32))  # what does not fit shows now, and not on live data
     interface = Interface(contract, Task.CLASSIFY, head.labels, ((1.0, 0.0),) * len(head.labels))

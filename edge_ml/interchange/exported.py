@@ -16,10 +16,9 @@ from edge_ml.interchange.runtimes import OPENERS, explaining
 from edge_ml.ir import Graph, Outputs
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.graph import Engine, joined
-from edge_ml.model import Contract, Interface, Model
+from edge_ml.model import Contract, Interface, Model, upgrade
+from edge_ml.model.file_format import FORMAT_VERSION
 
-METADATA_VERSION = 2
-"""Only a model with an event rule needs 2. The others are written as 1, which older releases read."""
 OPENING = re.compile(rb'\{"edge-ml": \d+, "sha256": "([0-9a-f]{64})"')
 """How our metadata begins. Both formats hold it as plain bytes, so it is read before any runtime sees the file."""
 BLANK = "0" * 64
@@ -60,15 +59,11 @@ def check_counts(contract: Contract) -> NDArray[Any]:
 
 def export(model: Model, form: str) -> bytes:
     description = {
-        "edge-ml": METADATA_VERSION if model.events else 1,
+        "edge-ml": FORMAT_VERSION,
         "sha256": BLANK,
         "model": model.id,
-        **model.contract.described(),
-        "task": model.task,
-        "labels": model.labels,
-        "scale": model.scale,
-        "guard": model.guard and asdict(model.guard),
-        **model.described_events,
+        **asdict(model.contract),
+        **model.description,
         "facts": {key: fact for key, fact in model.facts.items() if key in INPUT_FACTS},
         "largest_tensor": largest_tensor(model.graph),
         "checks": {name: rows.tolist() for name, rows in model.graph.run(check_counts(model.contract)).items()},
@@ -104,10 +99,12 @@ def open_exported(content: bytes, form: str, source: object) -> tuple[Interface,
         raise InputError(f"{source} is damaged: it is cut off or was changed. Copy or export it again.")
     with explaining(source):
         about = json.JSONDecoder().raw_decode(content[opening.start() :].decode("latin-1"))[0]
-        if about["edge-ml"] > METADATA_VERSION:
+        if about["edge-ml"] > FORMAT_VERSION:
             raise InputError(f"{source} was exported by a newer edge-ml. Upgrade edge-ml.")
         interface = Interface.described(about | {"contract": about})
         engine = engine_for(content, form, about["largest_tensor"], source)
         if {name: rows.tolist() for name, rows in engine(check_counts(interface.contract)).items()} != about["checks"]:
             raise InputError(f"{source} fails its check vectors in this runtime. Use the .edgeml file instead.")
+        if about["edge-ml"] < upgrade.SINCE_VERSION:
+            interface, engine = upgrade.upgraded_export(interface, engine)
     return interface, about["model"], engine

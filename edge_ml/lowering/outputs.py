@@ -1,7 +1,6 @@
 """From a learner's scores to a model, for each task."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Smallest, Sum
 from edge_ml.model import Contract, Label, Model, Task
-from edge_ml.model.guard import Guard
+from edge_ml.model.guard import OUT_OF_RANGE, Guard
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.metadata import Facts
 from edge_ml.quantize.value import SAFE, Value, rescale, side_by_side
@@ -85,22 +84,21 @@ def with_unknown(scores: Value, strange: Node, unknown: int) -> Value:
 
 
 def trusted(
-    scores: Value, outputs: dict[str, Node], trust: Trust, outside: Node | None
+    scores: Value, outputs: dict[str, Node], trust: Trust, is_beyond: Node | None, is_out: Node
 ) -> tuple[Value, dict[str, Node]]:
-    """Applies the calibration of confidence, and sets it to 0 where a window is strange or `outside` the guard.
+    """Applies the calibration of confidence, and sets it to 0 where a window is strange or out of range.
 
-    If the model has the label "unknown", such a window also gets that label.
+    If the model has the label "unknown", a window gets it that is strange or beyond the limits on its channels.
     """
     sure = outputs["confidence"]
     if trust.leads is not None:
         sure = Bucketize(build.ints(np.ceil(trust.leads / scores.step[0]).clip(0, 2 * SAFE + 1)))(lead(scores).node)
-    doubts = [flag for flag in (trust.strange, outside) if flag is not None]
-    if doubts:
-        doubted = reduce(Max(), doubts)
-        sure = build.mul(sure, build.sub(build.constant(1), doubted))
+    doubted = is_out
     if trust.strange is not None:
-        scores = with_unknown(scores, doubted, trust.unknown)
+        doubted = Max()(trust.strange, is_out)
+        scores = with_unknown(scores, Max()(trust.strange, is_beyond) if is_beyond else trust.strange, trust.unknown)
         outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
+    sure = build.mul(sure, build.sub(build.constant(1), doubted))
     return scores, outputs | {"confidence": sure.named("confidence")}
 
 
@@ -168,12 +166,15 @@ def assemble(
     trust: Trust | None = None,
     guard: Guard | None = None,
 ) -> Model:
-    """Builds the model that decides on these scores. `trust` and `guard` are only for a classifier."""
+    """Builds the model that decides on these scores. `trust` is only for a classifier."""
+    guard = guard or Guard()
     scores, outputs = decide(task, scores, len(labels))
     window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
-    if trust or guard:
-        outside = guard.fires(contract, window) if guard else None
-        scores, outputs = trusted(scores, outputs, trust or Trust(), outside)
+    is_beyond = guard.beyond(contract, window)
+    is_out = guard.fires(contract, window, is_beyond)
+    if task == Task.CLASSIFY:
+        scores, outputs = trusted(scores, outputs, trust or Trust(), is_beyond, is_out)
         labels = [*labels, UNKNOWN][: scores.width]
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
-    return Model(contract, task, tuple(labels), scale, Graph(window, outputs), facts=facts, guard=guard)
+    graph = Graph(window, outputs | {OUT_OF_RANGE: is_out})
+    return Model(contract, task, tuple(labels), scale, graph, facts=facts, guard=guard)

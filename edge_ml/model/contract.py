@@ -1,7 +1,9 @@
 """What a model takes, and how real values become counts."""
 
 import math
-from dataclasses import asdict, dataclass
+import re
+from collections import defaultdict
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +27,8 @@ GAP_PERIODS = 2.5
 RATE_TOLERANCE = 0.1
 """The share by which the rate of data may differ from a model's."""
 LIMITS = {8: (-(2**7), 2**7 - 1), 16: (-(2**15), 2**15 - 1), 32: (-(2**30), 2**30)}
+COUNT_TYPES = {8: np.int8, 16: np.int16, 32: np.int32}
+AXIS = re.compile(r"(?<![a-z])[xyz](?![a-z])|[xyz]$|^[xyz]")
 BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 """Adding it to a float32's magnitude and truncating rounds half away from zero. 0.5 itself would round it up too."""
 
@@ -90,6 +94,29 @@ class Contract:
         return [channel.name for channel in self.channels]
 
     @cached_property
+    def numeric(self) -> list[int]:
+        """The indices of the channels that hold numbers, and not states."""
+        return [at for at, channel in enumerate(self.channels) if not channel.states]
+
+    @cached_property
+    def sensors(self) -> list[tuple[int, ...]]:
+        """The channels whose names differ only in x, y and z; failing that, three or six channels in threes."""
+        channels = self.numeric
+        found = defaultdict(list)
+        for at in channels:
+            if AXIS.search(name := folded(self.channels[at].name)):
+                found[AXIS.sub("*", name, count=1), self.channels[at].unit].append(at)
+        named = [tuple(axes) for axes in found.values() if len(axes) in (2, 3)]
+        if named or len(channels) not in (3, 6):
+            return named
+        return [tuple(channels[at : at + 3]) for at in range(0, len(channels), 3)]
+
+    @cached_property
+    def origins(self) -> NDArray[np.float64]:
+        """Each channel's real value at a count of 0."""
+        return np.asarray(self.offsets - self.zeros * self.steps.astype(np.float64))
+
+    @cached_property
     def offsets(self) -> NDArray[np.float32]:
         return np.array([channel.offset for channel in self.channels], np.float32)
 
@@ -114,14 +141,6 @@ class Contract:
     def window_bytes(self) -> int:
         return self.window * len(self.channels) * self.bits // 8
 
-    def described(self) -> dict[str, Any]:
-        """As files hold it. Only counts of 8 bits state a zero point, so older releases can read all others."""
-        document = asdict(self)
-        if self.bits != 8:
-            for channel in document["channels"]:
-                del channel["zero"]
-        return document
-
     def input(self) -> Node:
         return Input(self.window, len(self.channels), self.bits)()
 
@@ -130,7 +149,7 @@ class Contract:
         headers = [name for name in getattr(X, "columns", ()) if isinstance(name, str)]
         if headers:
             X = X[self.headers_among(headers)]
-        if any(channel.states for channel in self.channels) and np.shape(X)[-1:] == (len(self.channels),):
+        if len(self.numeric) < len(self.channels) and np.shape(X)[-1:] == (len(self.channels),):
             X = np.array(X, object)
             for at, channel in enumerate(self.channels):
                 if channel.states:
@@ -167,6 +186,9 @@ class Contract:
     def quantize(self, values: ArrayLike) -> NDArray[Any]:
         """Counts of the same shape, by the same float32 operations as the generated C."""
         numbers = as_numbers(values)
+        if not np.isfinite(numbers).all():
+            place = np.argwhere(~np.isfinite(numbers))[0].tolist()
+            raise InputError(f"X{place} is NaN or infinite. Fill it in, or leave that example out.")
         if numbers.shape[-1:] != (len(self.channels),):
             raise InputError(f"The model takes {len(self.channels)} channels, but X has the shape {numbers.shape}.")
         offsets, steps = self.offsets, self.steps
@@ -179,21 +201,18 @@ class Contract:
             scaled = np.trunc(scaled + np.copysign(BELOW_HALF, scaled)) + self.zeros
         else:
             scaled += np.float32(0.5)
-        scaled.clip(*self.limits, out=scaled)
-        counts: NDArray[Any] = np.floor(scaled, out=scaled).astype(f"int{self.bits}", order="C")
+        bottom, top = self.limits
+        np.minimum(np.maximum(scaled, bottom, out=scaled), top, out=scaled)
+        counts: NDArray[Any] = np.floor(scaled, out=scaled).astype(COUNT_TYPES[self.bits], order="C")
         return counts
 
 
 def as_numbers(values: ArrayLike) -> NDArray[np.floating[Any]]:
     try:
         numbers = np.asarray(values)
-        numbers = numbers if numbers.dtype.kind == "f" else numbers.astype(np.float64)
+        return numbers if numbers.dtype.kind == "f" else numbers.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"X is not an array of numbers: {error}.") from None
-    if not np.isfinite(numbers).all():
-        place = np.argwhere(~np.isfinite(numbers))[0].tolist()
-        raise InputError(f"X{place} is NaN or infinite. Fill it in, or leave that example out.")
-    return numbers
 
 
 def check_window(window: int, hop: int, channels: int, longest: int = MAX_WINDOW) -> None:

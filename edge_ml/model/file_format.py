@@ -12,10 +12,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import OPS, Graph, Node
 from edge_ml.ir.node import narrowest, require
 
-FORMAT_VERSION = 2
-OPS_SINCE_VERSION_2 = frozenset(
-    {"kernel_shares", "log_mel", "conv", "max_pool", "sum_pool", "transpose", "requantize", "softmax"}
-)
+FORMAT_VERSION = 3
 MAGIC = b"EDGEML"
 PREFIX = struct.Struct("<6sHI")  # magic, format version, the document's length
 CHECKSUM_BYTES = 4
@@ -29,14 +26,7 @@ def checksum(body: bytes) -> bytes:
     return zlib.crc32(body).to_bytes(CHECKSUM_BYTES, "little")
 
 
-def version_for(graph: Graph, has_new_parts: bool = False) -> int:
-    """The oldest format that holds the graph, so that older releases read all that they can run."""
-    has_8_bit_counts = graph.input.op.attributes["bits"] == 8
-    has_new_ops = any(node.op.kind in OPS_SINCE_VERSION_2 for node in graph.nodes)
-    return 2 if has_8_bit_counts or has_new_ops or has_new_parts else 1
-
-
-def pack(document: dict[str, Any], version: int = 1) -> bytes:
+def pack(document: dict[str, Any]) -> bytes:
     arrays = bytearray()
 
     def place(array: Any) -> Any:
@@ -47,13 +37,14 @@ def pack(document: dict[str, Any], version: int = 1) -> bytes:
         return {"$array": dtype, "shape": array.shape}
 
     text = json.dumps(document, default=place, separators=(",", ":"), allow_nan=False).encode()
-    body = PREFIX.pack(MAGIC, version, len(text)) + text + arrays
+    body = PREFIX.pack(MAGIC, FORMAT_VERSION, len(text)) + text + arrays
     if len(body) + CHECKSUM_BYTES > MAX_BYTES:
         raise InputError(f"The model would take {len(body):,} bytes; a model file holds at most {MAX_BYTES:,}.")
     return body + checksum(body)
 
 
-def unpack(content: bytes, source: str) -> Any:
+def unpack(content: bytes, source: str) -> tuple[int, Any]:
+    """Returns the format version and the document."""
     if not content.startswith(MAGIC):
         raise InputError(f"{source} is not an edge-ml model. Make one with `edge-ml train`.")
     if len(content) > MAX_BYTES:
@@ -73,7 +64,7 @@ def unpack(content: bytes, source: str) -> Any:
         position += array.nbytes
         return array.reshape(item["shape"]).astype(np.int64)
 
-    return json.loads(content[PREFIX.size : position], object_hook=fetch)
+    return version, json.loads(content[PREFIX.size : position], object_hook=fetch)
 
 
 def describe_graph(graph: Graph) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a model takes, and what the integers that it gives mean."""
 
-import math
-from dataclasses import asdict, astuple, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Outputs
+from edge_ml.ir.graph import Engine
 from edge_ml.ir.node import require
 from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.events import EventRule
-from edge_ml.model.guard import Guard
+from edge_ml.model.guard.limits import OUT_OF_RANGE, Guard, overflows
 from edge_ml.model.metadata import Facts, check_facts
 from edge_ml.model.names import Label
 from edge_ml.model.tasks import Task
@@ -29,14 +30,15 @@ class Interface:
 
     `prediction` is the index of the greatest score; for `regress`, where the labels name the targets, it is the first
     score; for `multilabel`, it has a bit for each score above 0. A classifier also has a `confidence`, in percent.
+    `out_of_range` is 1 for a window that lies far outside the training data.
     """
 
     contract: Contract
     task: Task
     labels: tuple[Label, ...]
     scale: tuple[tuple[float, float], ...] = field(repr=False)
-    guard: Guard | None = field(default=None, repr=False, kw_only=True)
-    """The range limits that a classifier's graph tests, so that a host can tell which one an input exceeded."""
+    guard: Guard = field(default=Guard(), repr=False, kw_only=True)
+    """The range limits that the graph tests, so that a host can tell which one an input exceeded."""
     events: EventRule | None = field(default=None, repr=False, kw_only=True)
     """Only a model that was trained for events has a rule of its own."""
     facts: Facts = field(default_factory=Facts, repr=False, kw_only=True)
@@ -49,9 +51,7 @@ class Interface:
         scale = np.array(self.scale, np.float64)
         require(scale.shape == (len(self.labels), 2), "its scales do not fit its labels")
         require(np.isfinite(scale).all() and scale[:, 0].min() > 0, "a score has no scale")
-        if self.guard:
-            limits = np.array(astuple(self.guard))
-            require(limits.dtype.kind == "i" and limits.shape == (4, len(self.contract.channels)), "its guard is wrong")
+        self.guard.check(self.contract)
         if self.events:
             require(self.task is Task.CLASSIFY, "only a classifier has an event rule")
             self.events.check(self.contract, len(self.labels))
@@ -62,8 +62,7 @@ class Interface:
         settings = {setting.name: document["contract"][setting.name] for setting in fields(Contract)}
         channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in settings.pop("channels"))
         scale = tuple((float(step), float(zero)) for step, zero in document["scale"])
-        limits = document.get("guard")
-        guard = Guard(**{key: tuple(row) for key, row in limits.items()}) if limits else None
+        guard = Guard.described(document.get("guard") or {})
         rule = document.get("events")
         events = EventRule(**rule | {"trigger": tuple(rule["trigger"])}) if rule else None
         contract = Contract(channels, **settings)
@@ -91,15 +90,36 @@ class Interface:
         return self.events or EventRule.debouncing(self.contract)
 
     @property
-    def described_events(self) -> dict[str, Any]:
-        """What a file's document holds of the rule. Other models have no such key, so older releases can read them."""
-        return {"events": asdict(self.events)} if self.events else {}
+    def description(self) -> dict[str, Any]:
+        """What a file's document holds of it, beside the contract and the facts."""
+        about = {"task": self.task, "labels": self.labels, "scale": self.scale, "guard": asdict(self.guard)}
+        return about | ({"events": asdict(self.events)} if self.events else {})
+
+    def outputs_of(self, engine: Engine, windows: NDArray[Any]) -> Outputs:
+        """Runs an engine on real values. Those show a window to be out of range where 8-bit counts cannot."""
+        outputs = engine(self.contract.quantize(windows))
+        if self.contract.bits == 8 and (is_out := overflows(self.contract, windows)).any():
+            outputs[OUT_OF_RANGE][is_out] = 1
+            if "confidence" in outputs and self.guard.zeroes_confidence:
+                outputs["confidence"][is_out] = 0
+        return outputs
+
+    @cached_property
+    def label_array(self) -> NDArray[Any]:
+        is_mixed = len(set(map(type, self.labels))) > 1
+        return np.array(self.labels, object if is_mixed else None)
+
+    @cached_property
+    def scale_rows(self) -> Floats:
+        """For each score: its step, its zero point, and the two powers of ten that round it, of which one is 1."""
+        steps, zeros = np.array(self.scale, np.float64).T
+        decimals = 1 - np.floor(np.log10(steps))
+        return np.array([steps, zeros, 10 ** decimals.clip(min=0), 10 ** -decimals.clip(max=0)])
 
     def real(self, outputs: Outputs) -> Floats:
         """The scores, without the decimals that lie far below one step."""
-        columns = zip(outputs["scores"].T, self.scale, strict=True)
-        rounded = [(column * step + zero).round(1 - math.floor(math.log10(step))) for column, (step, zero) in columns]
-        return np.stack(rounded, axis=1)
+        steps, zeros, finer, coarser = self.scale_rows
+        return np.asarray(np.rint((outputs["scores"] * steps + zeros) * finer / coarser) / finer * coarser)
 
     def answers(self, outputs: Outputs) -> NDArray[Any]:
         """What an engine's outputs mean."""
@@ -107,8 +127,7 @@ class Interface:
             return self.real(outputs)[:, 0] if len(self.labels) == 1 else self.real(outputs)
         if self.task is Task.MULTILABEL:
             return outputs["prediction"] >> np.arange(len(self.labels)) & 1
-        mixed = len(set(map(type, self.labels))) > 1
-        return np.array(self.labels, object if mixed else None)[outputs["prediction"][:, 0]]
+        return self.label_array[outputs["prediction"][:, 0]]
 
     def reports(self, outputs: Outputs) -> list[dict[str, Any]]:
         """For each example, the fields that `predict` prints and a gateway publishes."""
@@ -121,4 +140,5 @@ class Interface:
         fields = {"prediction": answers, "confidence": sure}
         if self.task is Task.ANOMALY:
             fields["score"] = self.real(outputs)[:, 0].tolist()
+        fields[OUT_OF_RANGE] = outputs[OUT_OF_RANGE][:, 0].astype(bool).tolist()
         return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,11 @@ from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.extremes import extreme_counts
+from edge_ml.ir.graph import Engine
 from edge_ml.ir.node import require
-from edge_ml.model import file_format
+from edge_ml.model import file_format, upgrade
+from edge_ml.model.contract import as_numbers
+from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.interface import Interface
 from edge_ml.model.learning.learner import Learner
 from edge_ml.model.metadata import check_columns
@@ -45,6 +48,8 @@ class Model(Interface):
         require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
         lo, hi = outputs["prediction"].bounds
         require(not self.chooses or (lo.min() >= 0 and hi.max() < count), "it could predict a class that has no label")
+        lo, hi = outputs[OUT_OF_RANGE].bounds
+        require(lo.min() >= 0 and hi.max() <= 1, "its output out_of_range is no flag")
         if self.learning:
             require(self.learning.task is self.task and not self.events, "its way to learn does not fit it")
 
@@ -54,19 +59,34 @@ class Model(Interface):
             return X
         return self.contract.quantize(self.contract.values_of(X))
 
-    def _counts(self, X: ArrayLike) -> NDArray[Any]:
-        if self.contract.bits == 8 and isinstance(X, np.ndarray):
-            X = self.contract.as_windows(X)
-        counts = self.quantize(X)
+    def _examples(self, X: ArrayLike) -> NDArray[Any]:
+        """X as examples of the model's shape. They are real values, or an int8 network's own input tensors."""
+        contract = self.contract
+        if contract.bits == 8 and isinstance(X, np.ndarray):
+            X = contract.as_windows(X)
+        is_tensor = isinstance(X, np.ndarray) and contract.holds_counts(X)
+        examples = np.asarray(X) if is_tensor else as_numbers(contract.values_of(X))
         window, channels = self.graph.input.shape
-        if counts.shape[1:] != (window, channels) and not (window == 1 and counts.ndim == 2):
+        if examples.shape[-1:] != (channels,):
+            raise InputError(f"The model takes {channels} channels, but X has the shape {examples.shape}.")
+        if examples.shape[1:] != (window, channels) and not (window == 1 and examples.ndim == 2):
             shape = f"{window} samples × {channels} channels" if window > 1 else f"{channels} channels"
-            raise InputError(f"The model takes examples × {shape}, but X has the shape {counts.shape}.")
-        return counts
+            raise InputError(f"The model takes examples × {shape}, but X has the shape {examples.shape}.")
+        return examples
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Runs the graph on counts, in the fastest exact way that works on this host."""
+        from edge_ml.engines.fastest import FastestEngine
+
+        return FastestEngine(self.graph, self.check_counts)
 
     def run(self, X: ArrayLike) -> Outputs:
         """Every output integer, for examples × channels or examples × window × channels."""
-        return self.graph.run(self._counts(X))
+        examples = self._examples(X)
+        if self.contract.holds_counts(examples):
+            return self.engine(examples)
+        return self.outputs_of(self.engine, examples)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """For each example: the user's own label, the targets' values, or a 0 or 1 for each of several labels."""
@@ -81,6 +101,10 @@ class Model(Interface):
         if self.task is not Task.CLASSIFY:
             raise InputError(f"Only a classifier has a confidence; this model's task is {self.task}. Use scores().")
         return self.run(X)["confidence"][:, 0] / 100
+
+    def out_of_range(self, X: ArrayLike) -> NDArray[np.bool_]:
+        """For each example, whether it lies so far outside the training data that its answer cannot be trusted."""
+        return self.run(X)[OUT_OF_RANGE][:, 0].astype(bool)
 
     @cached_property
     def learner(self) -> Learner:
@@ -97,7 +121,7 @@ class Model(Interface):
         """
         from edge_ml.model.learning.teaching import labels_in, taught
 
-        return taught(self, self._counts(X), labels_in(X) if y is None else y, normal)
+        return taught(self, self.quantize(self._examples(X)), labels_in(X) if y is None else y, normal)
 
     @cached_property
     def check_counts(self) -> Ints:
@@ -115,18 +139,13 @@ class Model(Interface):
             learning = {"learning": stored.described(self.learning)}
         return file_format.pack(
             {
-                "contract": self.contract.described(),
-                "task": self.task,
-                "labels": self.labels,
-                "scale": self.scale,
-                "guard": self.guard and asdict(self.guard),
-                **self.described_events,
+                "contract": asdict(self.contract),
+                **self.description,
                 **learning,
                 "facts": self.facts,
                 "graph": file_format.describe_graph(graph),
                 "checks": {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)},
-            },
-            file_format.version_for(graph, has_new_parts=bool(self.events or self.learning)),
+            }
         )
 
     @cached_property
@@ -150,7 +169,7 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def from_bytes(content: bytes, source: str) -> Model:
     try:
-        document = file_format.unpack(content, source)
+        version, document = file_format.unpack(content, source)
         interface = Interface.described(document)
         graph = file_format.rebuild_graph(document["graph"])
         learning = None
@@ -160,16 +179,21 @@ def from_bytes(content: bytes, source: str) -> Model:
             outputs = dict(graph.outputs)
             learning = stored.rebuilt(document["learning"], interface.task, outputs.pop(stored.SPACE))
             graph = Graph(graph.input, outputs)
+        stored_outputs = list(graph.outputs)
+        if version < upgrade.SINCE_VERSION:
+            interface, graph = upgrade.upgraded(interface, graph, learns=bool(learning))
         if "columns" in document["facts"]:
             check_columns(document["facts"]["columns"], graph)
-        model = Model(**vars(interface), graph=graph, learning=learning)
+        parts = {each.name: getattr(interface, each.name) for each in fields(Interface)}
+        model = Model(**parts, graph=graph, learning=learning)
         if learning:
             require(model.learner.layout.words, "it has no memory")  # building its graphs proves them
         counts = document["checks"]["counts"]
         expected = document["checks"]["outputs"]
         require(0 < len(counts) <= MOST_CHECK_VECTORS, "it has no check vectors, or too many")
         replayed = graph.run(counts.astype(f"int{model.contract.bits}"))
-        require(all(np.array_equal(replayed[name], expected[name]) for name in replayed), "its check vectors fail")
+        agrees = all(np.array_equal(replayed[name], expected[name]) for name in stored_outputs)
+        require(agrees, "its check vectors fail")
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         if isinstance(error, InputError) and str(error).startswith(source):
             raise

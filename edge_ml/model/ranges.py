@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edge_ml.ir import Floats
 from edge_ml.model.contract import Contract
+from edge_ml.model.metadata import Facts
 
 TAIL = 0.001
 """The share at each end that is taken for glitches."""
@@ -74,6 +75,13 @@ def training_ranges(contract: Contract, batches: Iterable[NDArray[Any]], classes
             high = max(high * FACTOR, TINY)
             ranges.append([rounded(low, low or 1, math.floor), rounded(high, high, math.ceil)])
     return ranges
+
+
+def stored_ranges(contract: Contract, facts: Facts) -> Floats:
+    """Returns a low and a high for each measure; or no rows, unless the model has a range for each."""
+    stated = facts.get("ranges", [])
+    is_whole = [len(ends) for ends in stated] == [2] * len(measures(contract))
+    return np.array(stated if is_whole else [], np.float64).reshape(-1, 2)
 
 
 def rounded(value: float, size: float, direction: Callable[[float], int]) -> float:

@@ -45,7 +45,7 @@ class Task(StrEnum):
 CLASS_SCORES = ("accuracy", "macro_f1", "classes", "kept_apart")
 TRAITS = {
     Task.CLASSIFY: Traits(
-        outputs=("prediction", "scores", "confidence"),
+        outputs=("prediction", "scores", "confidence", "out_of_range"),
         chooses=True,
         supervised=True,
         metrics=("macro_f1", "accuracy"),
@@ -57,7 +57,7 @@ TRAITS = {
         c_entries=("confidence",),
     ),
     Task.REGRESS: Traits(
-        outputs=("prediction", "scores"),
+        outputs=("prediction", "scores", "out_of_range"),
         chooses=False,
         supervised=True,
         metrics=("r2", "rmse"),
@@ -69,7 +69,7 @@ TRAITS = {
         c_entries=("values",),
     ),
     Task.MULTILABEL: Traits(
-        outputs=("prediction", "scores"),
+        outputs=("prediction", "scores", "out_of_range"),
         chooses=False,
         supervised=True,
         metrics=("macro_f1", "accuracy"),
@@ -80,7 +80,7 @@ TRAITS = {
         c_scores="a label holds if its score is above 0",
     ),
     Task.CLUSTER: Traits(
-        outputs=("prediction", "scores"),
+        outputs=("prediction", "scores", "out_of_range"),
         chooses=True,
         supervised=False,
         metrics=("silhouette", "adjusted_rand"),
@@ -91,7 +91,7 @@ TRAITS = {
         c_scores="the greatest wins",
     ),
     Task.ANOMALY: Traits(
-        outputs=("prediction", "scores"),
+        outputs=("prediction", "scores", "out_of_range"),
         chooses=True,
         supervised=False,
         metrics=("f1", "false_alarms", "auc"),

@@ -9,6 +9,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Graph, Ints, Node, build
 from edge_ml.ir.ops.elementwise import Bucketize
 from edge_ml.model import Channel, Contract, Model, Task
+from edge_ml.model.guard import OUT_OF_RANGE, Guard
 from edge_ml.model.metadata import Facts
 from edge_ml.policies.process import Space, StateReading
 
@@ -60,14 +61,15 @@ def looked_up(table: Ints, state: Node) -> Node:
 
 
 def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
-    """A reading beyond its range counts as the nearest level, and takes the confidence from 100 to 0."""
+    """A reading beyond its range counts as the nearest level. It is out of range, with a confidence of 0."""
     contract = contract_of(space.readings)
     counts = contract.input()
     state = None
-    confidence = build.constant(100)
+    ranges = np.array([[reading.low, reading.high] for reading in space.readings]) / contract.steps[:, None]
+    lows, highs = build.ints(ranges.clip(*contract.limits)).T.tolist()
     for at, (reading, channel) in enumerate(zip(space.readings, contract.channels, strict=True)):
         count = build.take(counts, [at], axis=1)
-        low, high = build.ints(np.clip(np.array([reading.low, reading.high]) / channel.step, *contract.limits))
+        low, high = lows[at], highs[at]
         if reading.edges is None:
             level = build.sub(build.clamp(count, low, high), low)
         elif reading.edges:
@@ -75,13 +77,18 @@ def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
         else:
             level = build.clamp(count, 0, 0)
         state = level if state is None else build.add(build.mul(state, reading.levels), level)
-        if math.isfinite(reading.low):
-            in_range = build.lookup([0, 1, 0], Bucketize(np.array([low, high + 1]))(count))
-            confidence = build.mul(confidence, in_range)
     assert state is not None
     labels = sorted(space.actions)
     table = np.array([labels.index(action) for action in space.actions])[choices.ravel()]
     action = looked_up(table, state.named("state")).named("decision")
-    outputs = {"prediction": action, "scores": build.lookup(np.eye(len(labels)), action), "confidence": confidence}
+    guard = Guard(tuple(lows), tuple(highs))
+    is_out = guard.fires(contract, counts)
+    outputs = {
+        "prediction": action,
+        "scores": build.lookup(np.eye(len(labels)), action),
+        "confidence": build.lookup([100, 0], is_out),
+        OUT_OF_RANGE: is_out,
+    }
     scale = ((1.0, 0.0),) * len(labels)
-    return Model(contract, Task.CLASSIFY, tuple(labels), scale, Graph(counts, outputs), facts=cast(Facts, facts))
+    graph = Graph(counts, outputs)
+    return Model(contract, Task.CLASSIFY, tuple(labels), scale, graph, guard=guard, facts=cast(Facts, facts))

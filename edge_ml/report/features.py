@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from edge_ml.features.groups import Group
 from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.model import Model
-from edge_ml.model.guard import OUT_OF_RANGE
+from edge_ml.model.guard.limits import BEYOND_LIMITS
 from edge_ml.model.metadata import FEATURE_ROW
 
 
@@ -21,7 +21,7 @@ class Row(NamedTuple):
 
 def guard_nodes(model: Model) -> list[Node]:
     """The range guard reads the samples themselves, beside the features."""
-    return [node for node in model.graph.nodes if node.name == OUT_OF_RANGE]
+    return [node for node in model.graph.nodes if node.name == BEYOND_LIMITS]
 
 
 def feature_row(model: Model, counts: NDArray[Any]) -> Row | None:

@@ -13,7 +13,7 @@ from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints, Outputs
 from edge_ml.model import Model, Task
-from edge_ml.model.guard import Hits
+from edge_ml.model.guard.causes import Hits
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, spelled_out, trained_normal
 from edge_ml.quantize.counts import fit_contract
@@ -61,7 +61,7 @@ class Study:
 
     @cached_property
     def outputs(self) -> Outputs:
-        return self.examples.run(self.model.contract, self.model.graph.run)
+        return self.examples.outputs(self.model)
 
     @cached_property
     def predicted(self) -> NDArray[Any]:
@@ -107,7 +107,7 @@ class Study:
     def scores(self) -> metrics.Report | None:
         """What `evaluate` gives."""
         if self.model.task == Task.CLUSTER:
-            return metrics.clustering(self.model, self.examples)
+            return metrics.clustering(self.model, self.examples) | {"out_of_range": self.hits.report}
         if not self.truth:
             return None
         report = metrics.scored(self.model, self.truth._replace(labels=tuple(self.labels)), self.outputs)
@@ -120,7 +120,7 @@ class Study:
 
     @cached_property
     def hits(self) -> Hits:
-        return self.examples.out_of_range(self.model)
+        return self.examples.out_of_range(self.model, self.outputs["out_of_range"])
 
     @property
     def alarms(self) -> int:

@@ -168,8 +168,10 @@ def evaluate(
     if events and model.task is not Task.CLASSIFY:
         raise InputError(f"--events scores a classifier, and this model's task is {model.task}.")
     examples = labelled_examples(model, data, y, normal, Reading(**reading))
+    outputs = examples.outputs(model)
+    hits = examples.out_of_range(model, outputs["out_of_range"])
     if model.task is Task.CLUSTER:
-        return clustering(model, examples) | {"notes": examples.notes}
+        return clustering(model, examples) | {"out_of_range": hits.report, "notes": examples.notes + hits.notes}
     truth = truth_of(model, examples, normal)
     notes = list(examples.notes)
     if not truth.given.any():
@@ -180,8 +182,7 @@ def evaluate(
     notes += [f'The model does not know the label "{label}".' for label in truth.labels[len(model.labels) :]]
     if not truth.given.all():
         notes.append(f"Left out {(~truth.given).sum():,} examples with no label.")
-    hits = examples.out_of_range(model)
-    report = scored(model, truth, examples.run(model.contract, model.graph.run))
+    report = scored(model, truth, outputs)
     if events or model.events:
         report["events"] = event_scores(model, examples.recordings)
     return report | {"out_of_range": hits.report, "notes": notes + hits.notes}

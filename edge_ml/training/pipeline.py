@@ -136,7 +136,7 @@ def build(recordings: Recordings, contract: Contract, recipe: Recipe, jobs: int 
     if task is Task.ANOMALY:
         facts["normal"] = [str(name) for name in normal]
         facts["anomalies"] = [str(name) for name in names if name not in normal]
-    guard = fit_guard(contract, examples.counts(contract), classes) if task is Task.CLASSIFY else None
+    guard = fit_guard(contract, examples.counts(contract), classes, task)
     model = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
     if feature_row:
         model = with_columns(model, list(compress(feature_row.columns, outcome.columns)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_ml.ir import Node
+from edge_ml.ir import Graph, Node
 from firmware_export.codegen import ops as ops  # importing it registers each op's writer
 from firmware_export.codegen import printer
 from firmware_export.codegen.builder import Builder
@@ -30,7 +30,6 @@ class Invocation(NamedTuple):
     """An int8 network that runs in memory of the caller's."""
 
     arenas: list[Buffer]
-    """The fields of the caller's struct, the widest type first. Each is whole words, so that none is padded."""
     body: Block
     input: Address
     output: Address
@@ -64,9 +63,20 @@ class Entry(Builder):
     def arenas_on_the_stack(self) -> dict[str, Buffer]:
         return {dtype: self.array(f"work_{dtype}", dtype, size) for dtype, size in sorted(self.plan.arenas.items())}
 
-    def give(self, outputs: Mapping[str, Node], places: Mapping[str, Expression]) -> None:
-        """Computes the outputs, with arenas on the stack, and leaves each at its place."""
-        self.fill_buffers(self.arenas_on_the_stack())
+    def arenas_in(self, struct: str) -> dict[str, Buffer]:
+        """They are fields of the caller's struct, the widest type first. Each is whole words, so none is padded."""
+        arenas = {}
+        for dtype in sorted(self.plan.arenas, key=lambda dtype: -np.dtype(dtype).itemsize):
+            in_a_word = WORD_BYTES // np.dtype(dtype).itemsize
+            size = -(-self.plan.arenas[dtype] // in_a_word) * in_a_word
+            arenas[dtype] = Buffer(f"{struct}->work_{dtype}", dtype, size)
+        return arenas
+
+    def give(
+        self, outputs: Mapping[str, Node], places: Mapping[str, Expression], arenas: Mapping[str, Buffer] | None = None
+    ) -> None:
+        """Computes the outputs, by default with arenas on the stack, and leaves each at its place."""
+        self.fill_buffers(self.arenas_on_the_stack() if arenas is None else arenas)
         for name, node in outputs.items():
             place = places[name]
             self.call_stage(node, place.memory.dtype if isinstance(place, Address) else "int32", place, copies=True)
@@ -102,16 +112,22 @@ def entry(
     return code.body
 
 
+def entry_with_work(program: Program, graph: Graph, places: Mapping[str, Expression]) -> tuple[list[Buffer], Block]:
+    """As `entry`, with the arenas in the caller's `work`. Returns them too."""
+    outputs = fused(graph.outputs, branches=program.speed and len(graph.outputs) == 1)
+    code = Entry(program, outputs, schedule(outputs))
+    counts_type = f"int{graph.input.op.attributes['bits']}"
+    code.addresses[graph.input] = Buffer("window", counts_type, graph.input.size, writable=False).address()
+    arenas = code.arenas_in("work")
+    code.give(outputs, places, arenas)
+    return list(arenas.values()), code.body
+
+
 def invocation(program: Program, window: Node, tensor: Node) -> Invocation:
     """The statements that turn the input in the caller's `arena` into the output tensor."""
     outputs = fused({"tensor": tensor}, branches=False)
-    plan = schedule(outputs, window)
-    arenas: dict[str, Buffer] = {}
-    for dtype in ("int32", "int16", "int8"):
-        if dtype in plan.arenas:
-            in_a_word = WORD_BYTES // np.dtype(dtype).itemsize
-            arenas[dtype] = Buffer(f"arena->work_{dtype}", dtype, -(-plan.arenas[dtype] // in_a_word) * in_a_word)
-    code = Entry(program, outputs, plan)
+    code = Entry(program, outputs, schedule(outputs, window))
+    arenas = code.arenas_in("arena")
     code.fill_buffers(arenas)
     output = code.addresses[beneath_reshapes(outputs["tensor"])]
     return Invocation(list(arenas.values()), code.body, code.addresses[window], output)

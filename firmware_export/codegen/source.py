@@ -12,8 +12,9 @@ from edge_ml.ir import Graph, Node, build
 from edge_ml.ir.graph import ordered, rewritten
 from edge_ml.ir.ops.layout import Input
 from edge_ml.model import Model
+from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.metadata import OUTPUT_TENSOR
-from firmware_export.codegen.entries import definitions, entry, invocation
+from firmware_export.codegen.entries import definitions, entry, entry_with_work, invocation
 from firmware_export.codegen.learning import learning_code, learning_outputs
 from firmware_export.codegen.loops import Buffer, Member
 from firmware_export.codegen.panes import streamed
@@ -47,13 +48,24 @@ def output_tensor(model: Model) -> Node | None:
 
 
 def from_tensor(model: Model) -> Graph | None:
-    """What NAME_interpret computes: the outputs from the output tensor alone. A detector's need the window too."""
-    tensor = output_tensor(model)
-    if tensor is None or model.graph.input in ordered(model.graph.outputs.values(), known={tensor}):
+    """What NAME_interpret computes: the outputs for input that is in range, from the output tensor alone.
+
+    A detector's need the window too.
+    """
+    tensor, outputs = output_tensor(model), model.graph.outputs
+    if tensor is None or model.graph.input in ordered(outputs.values(), known={tensor, outputs[OUT_OF_RANGE]}):
         return None
     given = Input(*tensor.shape, 8)()
     held = build.clamp(given, tensor.bounds.lo.min(), tensor.bounds.hi.max())
-    return Graph(given, rewritten(model.graph.outputs, lambda old, new: held if old is tensor else new))
+    replaced = {tensor: held, outputs[OUT_OF_RANGE]: build.constant(0)}
+    return Graph(given, rewritten(outputs, lambda old, new: replaced.get(old, new)))
+
+
+def stream_outputs(model: Model) -> dict[str, Node]:
+    """All that the functions of a stream compute from its state."""
+    rule, graph = model.events, model.graph
+    triggers = {"trigger": rule.trigger_node(graph.input)} if rule and rule.trigger else {}
+    return {**graph.outputs, **triggers, **learning_outputs(model)}
 
 
 def model_sources(model: Model, name: str, optimize: str | None = None, self_test: bool = False) -> dict[str, str]:
@@ -64,15 +76,17 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
     predict = entry(program, graph.input, prediction, only_prediction)
     members = {key: Member("result", key, is_array=key == "scores") for key in graph.outputs}
     run = entry(program, graph.input, graph.outputs, members)
+    flag = {OUT_OF_RANGE: graph.outputs[OUT_OF_RANGE]}
+    out_of_range = entry(program, graph.input, flag, {OUT_OF_RANGE: Buffer(OUT_OF_RANGE, "int32", 1).address()})
     tensor = output_tensor(model)
     network = invocation(program, graph.input, tensor) if tensor else None
     ending = from_tensor(model)
     interpret = entry(program, ending.input, ending.outputs, members, "output") if ending else None
-    triggers = {"trigger": model.events.trigger_node(graph.input)} if model.events and model.events.trigger else {}
-    parts = streamed(graph.input, {**graph.outputs, **triggers, **learning_outputs(model)}, model.contract.hop)
+    parts = streamed(graph.input, stream_outputs(model), model.contract.hop)
     stream = stream_of(program, parts)
     answers = [answer_from(program, parts, places) for places in (only_prediction, members)]
-    trigger = triggers and answer_from(program, parts, {"trigger": Buffer("triggered", "int32", 1).address()})
+    triggered = {"trigger": Buffer("triggered", "int32", 1).address()}
+    trigger = answer_from(program, parts, triggered) if "trigger" in parts.outputs else None
     learning = learning_code(program, model, parts) if model.learning else None
     scales = [(channel.offset, channel.step, channel.zero) for channel in model.contract.channels]
     context = {
@@ -86,6 +100,7 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
         "definitions": list(definitions(program)),
         "predict": predict,
         "run": run,
+        "out_of_range": out_of_range,
         "stream": stream,
         "answers": answers,
         "trigger": trigger,
@@ -100,16 +115,16 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
 
 
 def batch_source(graph: Graph, speed: bool = False) -> str:
-    """The same stages behind `run_batch(windows, results, count)`, which writes each window's outputs in a row.
+    """The same stages behind `run_batch(windows, results, count, work)`, which writes each window's outputs in a row.
 
     A host's compiler vectorises the plain loops better than those that are written for speed on a chip.
     """
     *starts, width = accumulate((node.size for node in graph.outputs.values()), initial=0)
     result, program = Buffer("result", "int32", width), Program(speed)
     places = {key: result.address(start) for key, start in zip(graph.outputs, starts, strict=True)}
-    run = entry(program, graph.input, graph.outputs, places)
+    arenas, run = entry_with_work(program, graph, places)
     return templates.get_template("batch.c.j2").render(
-        graph=graph, definitions=definitions(program), run=run, width=width
+        graph=graph, definitions=definitions(program), arenas=arenas, run=run, width=width
     )
 
 

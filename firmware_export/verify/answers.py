@@ -7,13 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir import Graph, Outputs
+from edge_ml.model.guard import OUT_OF_RANGE
+from firmware_export.codegen.source import from_tensor
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.verify.build import Build
+
+RESULT_FIELDS = ("prediction", "confidence", "scores", OUT_OF_RANGE)
+"""In the order of a NAME_result_t."""
 
 
 def result_rows(outputs: Outputs) -> NDArray[Any]:
     """For each example, the fields of a NAME_result_t."""
-    return np.hstack([outputs[key] for key in ("prediction", "confidence", "scores") if key in outputs]).astype("<i4")
+    return np.hstack([outputs[key] for key in RESULT_FIELDS if key in outputs]).astype("<i4")
+
+
+def outputs_in(rows: NDArray[Any], graph: Graph) -> Outputs:
+    """The inverse of `result_rows`."""
+    sizes = {key: graph.outputs[key].size for key in RESULT_FIELDS if key in graph.outputs}
+    return dict(zip(sizes, np.split(rows.astype(np.int64), np.cumsum([*sizes.values()])[:-1], axis=1), strict=True))
 
 
 def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int:
@@ -26,7 +37,7 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
         chip = build.runner if entry == build.entry else full
         return chip.run(build.call(window, entry) for window in counts)
 
-    def wrong_results(entry: str, given: NDArray[Any]) -> list[bool]:
+    def wrong_results(entry: str, given: NDArray[Any], rows: NDArray[Any]) -> list[bool]:
         """A result starts as the inverse of the right one, so that a field which the C leaves alone shows."""
         calls = (
             Call(f"{build.name}_{entry}", x.tobytes(), (~row).tobytes()) for x, row in zip(given, rows, strict=True)
@@ -34,12 +45,13 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
         return [result.second != row.tobytes() for result, row in zip(full.run(calls), rows, strict=True)]
 
     wrong = np.array([prediction.returned for prediction in answers("predict")]) != rows[:, 0]
-    wrong |= wrong_results("run", counts.astype(build.dtype))
+    wrong |= wrong_results("run", counts.astype(build.dtype), rows)
+    wrong |= np.array([flag.returned for flag in answers(OUT_OF_RANGE)]) != outputs[OUT_OF_RANGE][:, 0]
     tensors = outputs["tensor"].astype(np.int8)
     if build.tensor:
         wrong |= [result.pointed != row.tobytes() for result, row in zip(answers("invoke"), tensors, strict=True)]
-    if "interpret" in build.others:
-        wrong |= wrong_results("interpret", tensors)
+    if ending := from_tensor(build.model):
+        wrong |= wrong_results("interpret", tensors, result_rows(ending.run(tensors)))
     return int(wrong.sum())
 
 

@@ -19,7 +19,7 @@ from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import Image, compile_object, link
 
-OTHER_ENTRIES = ("quantize", "label", "run", "scores", "stream_push")
+OTHER_ENTRIES = ("quantize", "label", "run", "scores", "out_of_range", "stream_push")
 TABLE = re.compile(r"^static const u?int(\d+)_t \w+\[(\d+)\]", re.MULTILINE)
 """Sizes the tables of a file that the compiler refused, which may be any that the user gives as --source."""
 ARENA_MACRO = re.compile(r"^#define \w+_(ARENA_BYTES|INPUT_OFFSET) (\d+)", re.MULTILINE)
@@ -181,8 +181,9 @@ class Build(Compiled):
         return self.arena.size if self.arena and self.entry == "invoke" else super().held_bytes(folder)
 
     def call(self, window: NDArray[Any], entry: str = "") -> Call:
-        """Of NAME_predict or NAME_invoke; by default, of the one that is measured."""
+        """Of a function that reads a window or an arena; by default, of the one that is measured."""
         counts = window.astype(self.dtype).tobytes()
-        if self.arena and self.tensor and (entry or self.entry) == "invoke":
+        entry = entry or self.entry
+        if self.arena and self.tensor and entry == "invoke":
             return Call(f"{self.name}_invoke", self.arena.holding(counts), pointed=self.tensor.size)
-        return Call(f"{self.name}_predict", counts)
+        return Call(f"{self.name}_{entry}", counts)

@@ -132,7 +132,8 @@ class LearningBuild:
         for at, label in enumerate(labels.tolist()):
             window, result = of_windows(observed, [at]), trained[at]
             if learner.ready(memory)[0]:
-                result = result_rows(learner.answer(memory, window))[0, : len(result)]
+                outputs = learner.answer(memory, window)
+                result = result_rows(outputs | {"scores": outputs["scores"][:, : len(model.labels)]})[0]
             before = learner.layout.pack(memory[0], model.id)
             status = int(learner.step(memory, window, label)[0])
             after = learner.layout.pack(memory[0], model.id)

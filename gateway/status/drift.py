@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
-from edge_ml.model.ranges import measured, measures
-from gateway.streams.limits import stored_ranges
+from edge_ml.model.ranges import measured, measures, stored_ranges
 
 RECENT = 500
 """The number of a route's windows that are kept."""
@@ -29,7 +28,7 @@ class Drift:
         self.runner = runner
         self.contract = runner.interface.contract
         self.measures = measures(self.contract)
-        self.ranges = stored_ranges(runner.interface)
+        self.ranges = stored_ranges(self.contract, runner.interface.facts)
         self.recent = np.empty((0, len(self.ranges)))
         self.strays: dict[str, tuple[int, int]] = {}
         """For devices with a recent window outside: a bit for each window, and the measure that was furthest out."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
 from edge_ml.model import Interface
+from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.learning.learner import Observed, of_windows
 from edge_ml.model.learning.memory import HEADER, Status, Words
 from gateway.streams.memories import Lesson, Memories, Phase, Record
@@ -16,7 +17,8 @@ from gateway.streams.roster import Progress, Standing, State
 
 LEARNING = "learning"
 """The prediction for a window that is learned."""
-WHILE_LEARNING = {"prediction": LEARNING, "confidence": None}
+WHILE_LEARNING = {"prediction": LEARNING, "confidence": None, OUT_OF_RANGE: False}
+WHILE_OUT_OF_REACH = WHILE_LEARNING | {OUT_OF_RANGE: True}
 OUT_OF_REACH = (
     "windows cannot be learned, as their values lie beyond what the model's counts hold. "
     "Check the units, or train on such a device"
@@ -127,7 +129,7 @@ class Learning:
         for device, lesson, row, status in zip(devices, lessons, words, statuses, strict=True):
             if status == Status.OUT_OF_REACH:
                 self.counts["out_of_reach"] += 1
-                answers.append(OwnAnswer(WHILE_LEARNING, OUT_OF_REACH))
+                answers.append(OwnAnswer(WHILE_OUT_OF_REACH, OUT_OF_REACH))
                 continue
             answers.append(OwnAnswer(WHILE_LEARNING, None))
             memory = layout.pack(row, self.model_id)
@@ -144,10 +146,9 @@ class Learning:
         outputs = self.learner.answer(self.words_of([self.memories.learned(device) for device in devices]), observed)
         reports = self.interface.reports(outputs)
         thresholds = self.interface.real(outputs)[:, 1].tolist()
-        outside = outputs["outside"][:, 0].tolist()
         return [
-            OwnAnswer(report | {"threshold": threshold}, BEYOND_MEMORY if is_outside else None)
-            for report, threshold, is_outside in zip(reports, thresholds, outside, strict=True)
+            OwnAnswer(report | {"threshold": threshold}, BEYOND_MEMORY if report[OUT_OF_RANGE] else None)
+            for report, threshold in zip(reports, thresholds, strict=True)
         ]
 
     def words_of(self, memories: list[bytes]) -> Words:

@@ -1,4 +1,4 @@
-"""Finds the windows that are out of a model's ranges, and the devices that stay so."""
+"""Finds the devices whose windows stay out of range, and the likely cause."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
-from gateway.streams.limits import Limits, beyond, limits_of
-from gateway.streams.units import Finding, explain
+from edge_ml.model.guard import OUT_OF_RANGE
+from edge_ml.model.guard.mistakes import Explainer, Finding
 
 IN_A_ROW = 5
 """This many windows outside put a device out of range, and this many inside bring it back."""
@@ -39,7 +39,7 @@ class RangeCheck:
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.limits = limits_of(runner.interface)
+        self.explainer = Explainer(runner.interface)
         self.suspects: dict[str, Suspect] = {}
 
     def stored(self) -> bytes:
@@ -56,39 +56,26 @@ class RangeCheck:
         suspect = self.suspects.get(device)
         return suspect.finding.reason if suspect and suspect.finding else None
 
-    def outside(self, windows: NDArray[np.float32], answers: Answers, limits: Limits) -> set[int]:
-        if not self.runner.interface.guard:
-            return set(np.flatnonzero(beyond(limits.measure(windows), limits.allowed).any(axis=1)).tolist())
-        # The guard has tested each window already. But a confidence of 0 may also mean an unknown class.
-        doubted = [at for at, answer in enumerate(answers) if answer and answer["confidence"] == 0]
-        if not doubted:
-            return set()
-        is_out = beyond(limits.measure(windows[doubted]), limits.trained).any(axis=1)
-        return {doubted[at] for at in np.flatnonzero(is_out)}
-
     def check(self, devices: list[str], windows: NDArray[np.float32], answers: Answers) -> set[int]:
         """Returns the indices of the windows that deserve no confidence."""
-        limits = self.limits
-        if not limits:
-            return set()
-        outside = self.outside(windows, answers, limits)
+        outside = {at for at, answer in enumerate(answers) if answer and answer[OUT_OF_RANGE]}
         if not outside and not self.suspects:
             return outside
         for at, device in enumerate(devices):
             if at in outside:
-                self.went_outside(device, windows[at], limits)
-            elif device in self.suspects and self.still_wrong(device, windows[at], limits):
+                self.went_outside(device, windows[at])
+            elif device in self.suspects and self.still_wrong(device, windows[at]):
                 outside.add(at)
         return outside
 
-    def went_outside(self, device: str, window: NDArray[np.float32], limits: Limits) -> None:
+    def went_outside(self, device: str, window: NDArray[np.float32]) -> None:
         suspect = self.suspects.setdefault(device, Suspect())
         suspect.outside += 1
         suspect.inside = 0
         # The first window may have been a mixture, or the fault may have changed: look again, but ever more rarely.
         rounds, rest = divmod(suspect.outside, IN_A_ROW)
-        if rest == 0 and rounds.bit_count() == 1 and not self.unit_fits(suspect, window, limits):
-            suspect.finding = explain(window, self.runner.interface.contract.channels, limits)
+        if rest == 0 and rounds.bit_count() == 1 and not self.unit_fits(suspect, window):
+            suspect.finding = self.explainer.explain(window)
 
     def follow_memory(self, device: str, reason: str | None) -> None:
         """Takes a window of a device that has its own normal, with the reason if it is out of range for that."""
@@ -105,16 +92,20 @@ class RangeCheck:
             if not suspect.finding or suspect.inside >= IN_A_ROW:
                 del self.suspects[device]
 
-    def unit_fits(self, suspect: Suspect, window: NDArray[np.float32], limits: Limits) -> bool:
-        corrections = suspect.finding.corrections if suspect.finding else []
-        return bool(corrections) and all(each.fits(window, limits, limits.allowed) for each in corrections)
+    def unit_fits(self, suspect: Suspect, window: NDArray[np.float32]) -> bool:
+        """Whether the window would be in range if the suspect's wrong units were corrected."""
+        if not suspect.finding or not suspect.finding.corrections:
+            return False
+        for correction in suspect.finding.corrections:
+            window = correction.applied_to(window).astype(np.float32)
+        return not self.runner.run(window[None])[OUT_OF_RANGE].item()
 
-    def still_wrong(self, device: str, window: NDArray[np.float32], limits: Limits) -> bool:
+    def still_wrong(self, device: str, window: NDArray[np.float32]) -> bool:
         """Takes a suspect's window that is inside the ranges. Returns whether its wrong unit accounts for it too."""
         suspect = self.suspects[device]
         suspect.outside = 0
         suspect.inside += 1
-        if suspect.inside < LONGEST_HOLD and self.unit_fits(suspect, window, limits):
+        if suspect.inside < LONGEST_HOLD and self.unit_fits(suspect, window):
             return True
         if suspect.finding and suspect.inside < IN_A_ROW:
             suspect.finding = suspect.finding._replace(corrections=[])

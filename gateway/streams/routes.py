@@ -26,7 +26,7 @@ from gateway.mqtt import topics
 from gateway.streams.cadence import Cadence
 from gateway.streams.continuity import follows
 from gateway.streams.events import event_filter
-from gateway.streams.learning import LEARNING, MEMORY_LIMIT, OUT_OF_REACH, WHILE_LEARNING, Learning
+from gateway.streams.learning import MEMORY_LIMIT, OUT_OF_REACH, WHILE_LEARNING, WHILE_OUT_OF_REACH, Learning
 from gateway.streams.missing import MissingValues, change_codes
 from gateway.streams.places import long_silent
 from gateway.streams.range_check import Answers
@@ -383,8 +383,8 @@ class Route:
         for at, ((device, stream, window), answer) in enumerate(zip(waiting, answers, strict=True)):
             if answer is None:
                 continue
-            if answer is WHILE_LEARNING:
-                self.say_learning(device, stream, window)
+            if answer is WHILE_LEARNING or answer is WHILE_OUT_OF_REACH:
+                self.say_learning(device, stream, window, answer)
                 continue
             restarts = window.first and not self.whole_messages
             if self.events and not self.events.fires(stream, answer, triggered[at], restarts):
@@ -409,14 +409,14 @@ class Route:
             except Exception as error:
                 self.failed("error", self.name, error)
 
-    def say_learning(self, device: str, stream: Stream, window: FullWindow) -> None:
+    def say_learning(self, device: str, stream: Stream, window: FullWindow, answer: dict[str, Any]) -> None:
         """This answer has no vote and no debouncing. Where only changes are published, it is said once."""
         stream.forget_answers()
-        was_said = stream.shown and stream.shown["prediction"] == LEARNING
+        was_said = stream.shown and same_answer(stream.shown, answer)
         if was_said and (self.events or self.settings.on_change):
             self.counts["unchanged"] += 1
         else:
-            self.add_result(device, stream, window, WHILE_LEARNING)
+            self.add_result(device, stream, window, answer)
 
     def add_result(self, device: str, stream: Stream, window: FullWindow, answer: dict[str, Any]) -> None:
         model_id = self.runner.id

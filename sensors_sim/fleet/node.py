@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from edge_ml.model import Model
 from firmware_export.emulators.calls import Call
 from firmware_export.targets.chips import Chip
+from firmware_export.verify.answers import outputs_in
 from firmware_export.verify.stream import StreamBuild
 from gateway.mqtt import topics
 from sensors_sim.fleet.timeline import Emission, Timeline
@@ -30,9 +31,7 @@ class VirtualNode:
             self.model = model
             self.build = StreamBuild(model, chip, Path(scratch), None, None)
             self.chip = self.build.full_runner()
-        self.leading = [key for key in ("prediction", "confidence") if key in model.graph.outputs]
-        """The fields of a result that come before its scores."""
-        result = bytes(4 * (len(self.leading) + len(model.labels)))
+        result = bytes(4 * sum(node.size for node in model.graph.outputs.values()))
         self.answer = Call(f"{self.build.name}_answer_result", b"", result)
 
     def quantized(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -53,9 +52,8 @@ class VirtualNode:
 
     def reports(self, results: Iterable[bytes]) -> list[dict[str, Any]]:
         """Returns the results as a gateway reports them."""
-        rows = np.array([np.frombuffer(result, "<i4") for result in results], np.int64)
-        outputs = {key: rows[:, [at]] for at, key in enumerate(self.leading)}
-        return self.model.reports(outputs | {"scores": rows[:, len(self.leading) :]})
+        rows = np.array([np.frombuffer(result, "<i4") for result in results])
+        return self.model.reports(outputs_in(rows, self.model.graph))
 
     def emissions(self, timeline: Timeline) -> Iterator[Emission]:
         """Yields the device's results, as a gateway would publish them."""

@@ -43,7 +43,8 @@ def test_a_softmax_classifies_with_its_own_confidence(imported):
     shares = (litert_outputs(net.content(), counts).astype(int) + 128) / 256
     assert (model.task, model.labels, model.contract.names) == ("classify", (0, 1, 2, 3), ["ch1", "ch2", "ch3"])
     assert_array_equal(model.predict(reals(counts)), shares.argmax(axis=1))
-    assert_array_equal(model.confidence(reals(counts)), np.floor(100 * shares.max(axis=1) + 0.5) / 100)
+    is_in_range = counts.min(axis=(1, 2)) < 127
+    assert_array_equal(model.confidence(reals(counts)), is_in_range * np.floor(100 * shares.max(axis=1) + 0.5) / 100)
     assert_array_equal(model.predict(counts), shares.argmax(axis=1))
 
 
@@ -130,17 +131,47 @@ def test_recordings_give_names_units_a_rate_and_a_score(imported):
 @pytest.mark.parametrize("form", [lambda x: x, reals, lambda x: x.reshape(30, -1), lambda x: x[..., 0]])
 def test_an_array_file_may_hold_the_tensor_itself_and_classes_by_index(form, imported, tmp_path):
     net = dense_network((1, 6, 8, 1))
-    counts = varied_inputs((6, 8, 1), 30)
+    counts = np.delete(varied_inputs((6, 8, 1), 31), 1, axis=0)  # all at the upper end is out of range
     np.savez(tmp_path / "x.npz", x=form(counts), y=litert_outputs(net.content(), counts).argmax(axis=1))
     model = imported(net, labels="up,down,left,right", channels="grey")
     report = edge_ml.evaluate(model, tmp_path / "x.npz")
     assert (report["examples"], report["accuracy"], report["notes"]) == (30, 1, [])
 
 
-def test_input_that_saturates_is_warned_of(imported):
+def usual_counts(count, shape=(16, 3)):
+    return np.random.default_rng(0).normal(ZERO + 40, 20, (count, *shape)).clip(-128, 127).round().astype(np.int8)
+
+
+def test_input_far_beyond_the_range_is_out_of_range_with_no_confidence(imported):
+    model = imported(dense_network((1, 20, 3)))
+    counts = usual_counts(30, (20, 3))
+    assert not model.out_of_range(reals(counts)).any() and model.confidence(reals(counts)).min() > 0
+    for wrong in (100 * reals(counts), counts.astype(np.int32)):
+        for given in (wrong, model.quantize(wrong)):
+            assert model.out_of_range(given).all() and not model.confidence(given).any()
+    (note,) = edge_ml.evaluate(model, 100 * reals(counts[:4]), [0, 1, 2, 3])["notes"]
+    assert "4 are beyond the network's input range. Likely values 100 times too large" in note
+    assert "not bytes" in edge_ml.evaluate(model, counts[:4].astype(np.int32), [0, 1, 2, 3])["notes"][0]
+
+
+def test_a_host_tells_what_counts_cannot(imported):
+    """The lower end may be black or silence, but no real value lies far below it."""
     model = imported(dense_network())
-    (note,) = edge_ml.evaluate(model, 100 * reals(varied_inputs((16, 3), 4)), [0, 1, 2, 3])["notes"]
-    assert "lie outside the network's input range, -2.035 to 2.326" in note
+    floor = np.full((1, 16, 3), -128, np.int8)
+    assert model.out_of_range(np.concatenate([reals(floor), 3 * reals(floor)])).tolist() == [False, True]
+    assert not model.out_of_range(floor).any()
+
+
+def test_a_picture_may_be_mostly_white(imported):
+    model = imported(dense_network((1, 8, 8, 1)))
+    page = np.where(np.arange(64) < 8, -128, 127).astype(np.int8).reshape(1, 8, 8, 1)
+    assert model.out_of_range(np.concatenate([page, np.full_like(page, 127)])).tolist() == [False, True]
+
+
+def test_recordings_give_an_int8_network_the_whole_guard(imported):
+    windows = reals(usual_counts(100))
+    model = imported(dense_network(ending=None), windows, task="regress")
+    assert not model.out_of_range(windows).any() and model.out_of_range(windows / 9.81).all()
 
 
 def test_a_buffer_may_follow_the_flatbuffer_and_a_bias_may_name_its_weights_axis(imported, tmp_path):
@@ -223,6 +254,15 @@ def test_keywords_scores_as_in_litert(shared_data, command):
     assert json.loads(report)["accuracy"] == 0.901
 
 
+def test_keywords_in_a_wrong_scale_are_out_of_range(shared_data):
+    model = edge_ml.from_tflite(shared_data / "networks/keywords.tflite")
+    counts = np.load(shared_data / "networks/keywords_inputs.npz")["x"][:100].reshape(100, -1, 1)
+    values = model.contract.reals(counts)
+    given = values, values * 100, counts.astype(np.int32)
+    assert [model.out_of_range(each).mean() for each in given] == [0, 1, 1]
+    assert model.out_of_range(model.quantize(values * 100)).mean() > 0.9
+
+
 @pytest.mark.slow
 def test_every_command_takes_the_model(command, tmp_path):
     net = dense_network()
@@ -234,7 +274,7 @@ def test_every_command_takes_the_model(command, tmp_path):
     assert "accuracy 1.000" in command("import", "net.tflite", "x.csv", "--hop", 16, "-o", "m.edgeml").stdout
     assert "count = (value - offset) / step - 9" in command("inspect", "m.edgeml").stdout
     rows = command("predict", "m.edgeml", "x.csv").stdout.splitlines()[1:]
-    assert [int(row.split(",")[-2]) for row in rows] == answers.tolist()
+    assert [int(row.split(",")[-3]) for row in rows] == answers.tolist()
     assert "accuracy 1.000" in command("robustness", "m.edgeml", "x.csv").stdout
     command("report", "m.edgeml", "x.csv", "-o", "m.html")
     page = (tmp_path / "m.html").read_text()

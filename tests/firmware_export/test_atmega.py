@@ -54,7 +54,7 @@ def test_a_wild_jump_is_an_error(tmp_path):
 
 def computed(value, x, counts, speed, folder):
     """The real values that the chip arrives at."""
-    entry = "void one(const int16_t *window, int32_t *result) { run_batch(window, result, 1); }"
+    entry = "void one(const int16_t *window, int32_t *result) { work_t work; run_batch(window, result, 1, &work); }"
     chip = simulator(batch_source(Graph(x.node, {"y": value.node}), speed) + entry, folder, "one")
     (answer,) = chip.run([Call("one", counts.astype("<i2").tobytes(), bytes(4 * value.node.size))])
     np.testing.assert_array_equal(np.frombuffer(answer.second, "<i4"), value.seen.ravel())

@@ -83,7 +83,7 @@ def test_fused_loops_and_dsp_instructions_equal_the_reference(seed, tmp_path):
     graph, chip = fused_graph(seed), CHIPS["cortex-m4"]
     counts = extreme_counts(graph.input, seed=seed).astype(np.int16)
     assert_same_outputs(run_sanitized(graph, counts, tmp_path, speed=bool(seed % 2)), expected := graph.run(counts))
-    entry = "void one(const int16_t *window, int32_t *result) { run_batch(window, result, 1); }"
+    entry = "void one(const int16_t *window, int32_t *result) { work_t work; run_batch(window, result, 1, &work); }"
     (tmp_path / "m.c").write_text(batch_source(graph, speed=True) + entry)
     compiler = cross_compiler(chip)
     core = Emulator(chip, link(compiler, compile_object(compiler, tmp_path / "m.c", tmp_path), ["one"]))

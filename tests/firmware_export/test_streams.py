@@ -58,7 +58,7 @@ def as_model(graph, hop):
     rows, columns = graph.input.shape
     scores = build.concat([build.reshape(node, 1, node.size) for node in graph.outputs.values()], axis=1)
     contract = Contract(tuple(Channel(f"c{at}") for at in range(columns)), rows, hop, bits=graph.input.op.bits)
-    outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores}
+    outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores, "out_of_range": build.constant(0)}
     return Model(
         contract, Task.REGRESS, tuple(range(scores.size)), ((1, 0),) * scores.size, Graph(graph.input, outputs)
     )
@@ -85,7 +85,9 @@ def assert_streams_as_the_reference(model, folder, seed=0):
     flags = ["-std=c99", "-Wall", "-Werror", "-fsanitize=undefined,address", "-fno-sanitize-recover=all"]
     subprocess.run([program("gcc"), *flags, "m.c", "main.c"], cwd=folder, check=True)
     outputs = model.graph.run(np.array(windows))
-    expected = np.hstack([outputs[key] for key in ("prediction", "confidence", "scores") if key in outputs])
+    expected = np.hstack(
+        [outputs[key] for key in ("prediction", "confidence", "scores", "out_of_range") if key in outputs]
+    )
     assert_array_equal(
         np.frombuffer(subprocess.check_output([folder / "a.out"], input=fed), np.int32), expected.ravel()
     )

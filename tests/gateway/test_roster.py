@@ -182,6 +182,24 @@ def test_a_wrong_unit_gets_no_confidence_and_is_logged_once(bench, caplog, relea
     assert site.states()["wrong"] == "working"
 
 
+@pytest.mark.parametrize("family", ["linear-svm", "linear regression", "kmeans", "mahalanobis anomaly"])
+@pytest.mark.parametrize(("factor", "named"), [(9.81, "m/s² for g"), (1 / 9.81, "g for m/s²")])
+def test_every_result_says_whether_it_is_out_of_range(bench, family, factor, named):
+    site = bench(fitted(family))
+    site.run(7, lambda n: [block("right", n), block("wrong", n, factor)])
+    flags = {(each["device"], each["out_of_range"]) for each in outbox(site.gateway.intake)}
+    assert flags == {("right", False), ("wrong", True)}
+    assert site.states() == {"right": "working", "wrong": "out of range"}
+    assert named in site.rows()["wrong"]["reason"]
+
+
+def test_leaving_the_range_is_a_change_that_no_vote_hides(bench):
+    site = bench(fitted("mahalanobis anomaly"), smooth=9, on_change=True)
+    site.run(5, lambda n: [block("a", n)])
+    site.run(1, lambda n: [block("a", n, 9.81)])
+    assert [each["out_of_range"] for each in outbox(site.gateway.intake)] == [False, True]
+
+
 def test_an_anomaly_comes_before_sound_devices_and_is_not_out_of_range(bench):
     def shaking(n):
         body = json.loads(block("z", n).payload)
@@ -222,14 +240,19 @@ def hapt(shared_data):
     return model, [np.concatenate(list(examples_for(model, frame).batches())) for _, frame in people]
 
 
-@pytest.mark.parametrize("guarded", [True, False])
 @pytest.mark.parametrize(
     ("acceleration", "rotation", "named"),
-    [(1, 1, None), (9.81, 1, "m/s² for g"), (1, 1 / 57.3, "rad/s for °/s"), (1, 57.3, "°/s for rad/s")],
+    [
+        (1, 1, None),
+        (9.81, 1, "m/s² for g"),
+        (1 / 9.81, 1, "g for m/s²"),
+        (1, 1 / 57.3, "rad/s for °/s"),
+        (1, 57.3, "°/s for rad/s"),
+    ],
 )
-def test_real_people_are_out_of_range_only_in_a_wrong_unit(hapt, guarded, acceleration, rotation, named):
+def test_real_people_are_out_of_range_only_in_a_wrong_unit(hapt, acceleration, rotation, named):
     model, people = hapt
-    runner = Runner.on_counts(model if guarded else replace(model, guard=None), "", "numpy", model.graph.run)
+    runner = Runner.on_counts(model, "", "numpy", model.graph.run)
     doubted, reasons = 0, []
     for windows in people:
         check = RangeCheck(runner)

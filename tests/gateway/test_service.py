@@ -57,7 +57,7 @@ def test_bad_payloads_are_counted_and_never_stop_it(broker, tmp_path):
     causes = dict.fromkeys(["not_json", "empty", "not_utf8", "not_a_number", "missing_channel"], 1)
     assert closing["counts"] == {"taken": 2, "results": 2} | causes
     for result in results.values():
-        assert list(result) == ["id", "device", "t", "prediction", "confidence", "model"]
+        assert list(result) == ["id", "device", "t", "prediction", "confidence", "out_of_range", "model"]
         assert (result["device"], result["model"]) == ("a", fitted("tree").id)
 
 

@@ -58,7 +58,6 @@ def test_a_learned_model_is_an_ordinary_one_that_answers_as_its_memory_does(engi
         memories = np.tile(memory_of(model, counts[:40], np.full(40, label)), (len(X), 1))
         expected = model.learner.answer(memories, model.learner.observe(counts))
         expected["scores"] = expected["scores"][:, : len(learned.labels)]
-        del expected["outside"]
         assert_same_outputs(open_engine(learned, engine)[1](counts), expected)
         assert (
             learned.facts["learned"] == {"model": model.id, "windows": 40, "slots": 1}
@@ -93,7 +92,7 @@ def test_a_model_that_is_not_adaptive_says_so():
     ],
 )
 def test_a_malformed_way_to_learn_is_refused(model, change):
-    document = file_format.unpack(model().content, "")
+    document = file_format.unpack(model().content, "")[1]
     document["learning"]["with"] |= change
     with pytest.raises(InputError, match="m is damaged"):
-        from_bytes(file_format.pack(document, 2), "m")
+        from_bytes(file_format.pack(document), "m")

@@ -46,8 +46,7 @@ def test_a_taught_class_is_not_out_of_range_and_all_else_still_is():
     assert classifier().confidence(X).max() == 0 < learned.confidence(X).min()
     beyond = X * [1, 1, 4]
     assert learned.confidence(beyond).max() == 0
-    frame = pd.DataFrame(np.concatenate([X, beyond]), columns=learned.contract.names)
-    assert examples_for(learned, frame).out_of_range(learned).examples == 100
+    assert learned.out_of_range(np.concatenate([X, beyond])).tolist() == [False] * 100 + [True] * 100
     lows, highs = np.array(learned.facts["ranges"])[:3].T
     assert (lows < np.minimum(0, X[:10].min(axis=0))).all() and (highs > np.maximum(0, X[:10].max(axis=0))).all()
 

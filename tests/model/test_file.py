@@ -51,20 +51,27 @@ def test_format_2_still_opens():
     recorded = np.load(FIXTURES / "sound-v2.npz")
     assert of_sound.content[6:8] == b"\2\0" and of_sound.events.trigger
     assert np.array_equal(of_sound.run(recorded["values"])["scores"], recorded["scores"])
-    assert {node.op.kind for each in (model, of_sound) for node in each.graph.nodes} >= file_format.OPS_SINCE_VERSION_2
+    new_ops = {"kernel_shares", "log_mel", "conv", "max_pool", "sum_pool", "transpose", "requantize", "softmax"}
+    assert {node.op.kind for each in (model, of_sound) for node in each.graph.nodes} >= new_ops
 
 
-def test_a_model_that_needs_nothing_new_is_written_as_format_1():
-    content = fitted("linear-svm").content
-    assert content[6:8] == b"\1\0" and b'"zero"' not in content
+def test_format_3_opens():
+    model = edge_ml.load(FIXTURES / "model-v3.edgeml")
+    recorded = dict(np.load(FIXTURES / "model-v3.npz"))
+    assert model.content[6:8] == fitted("linear-svm").content[6:8] == b"\3\0"
+    assert_same_outputs(model.graph.run(recorded.pop("counts")), recorded)
 
 
 def sealed(body):
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 
+def as_version(version, content):
+    return sealed(content[:6] + bytes([version]) + content[7:-4])
+
+
 def edited(change):
-    document = file_format.unpack(fitted("linear-svm").content, "")
+    document = file_format.unpack(fitted("linear-svm").content, "")[1]
     change(document, next(node["with"] for node in document["graph"]["nodes"] if node["op"] == "dense"))
     return file_format.pack(document)
 
@@ -76,7 +83,7 @@ def edited(change):
         (lambda content: content[:7], "cut off"),
         (lambda content: content[:900] + bytes([content[900] ^ 1]) + content[901:], "was changed"),
         (lambda content: b"t,ax\n", "not an edge-ml model"),
-        (lambda content: sealed(content[:6] + b"\x03" + content[7:-4]), "format version 3, newer"),
+        (lambda content: as_version(4, content), "format version 4, newer"),
         (lambda _: edited(lambda _, dense: dense.update(weights=dense["weights"] * 2**20)), "overflow"),
         (lambda _: edited(lambda _, dense: dense.update(bias=dense["bias"] + 1)), "check vectors"),
         (lambda _: edited(lambda file, _: file["graph"]["nodes"][0]["with"].update(rows=2**30)), "size"),
@@ -134,15 +141,15 @@ def places(value, path=()):
 @pytest.mark.parametrize("name", ["searched", "dbscan", "forest-anomaly", "boosting-regression"])
 def test_malformed_facts_are_refused_or_do_no_harm(name, tmp_path, capsys):
     content, refused = (FIXTURES / "v1" / f"{name}.edgeml").read_bytes(), 0
-    for *path, last in places(file_format.unpack(content, "")["facts"]):
+    for *path, last in places(file_format.unpack(content, "")[1]["facts"]):
         for odd in ("gone", "text", [], [[]], {}, None):
-            document = file_format.unpack(content, "")
+            document = file_format.unpack(content, "")[1]
             holder = reduce(operator.getitem, path, document["facts"])
             if odd == "gone":
                 del holder[last]
             else:
                 holder[last] = odd
-            (tmp_path / "m.edgeml").write_bytes(file_format.pack(document))
+            (tmp_path / "m.edgeml").write_bytes(as_version(1, file_format.pack(document)))
             try:
                 inspect(paths=[tmp_path / "m.edgeml"], **dict.fromkeys(READING))
             except InputError as error:

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from edge_ml.engines.native import split_results
+from edge_ml.engines.native import output_columns
 from firmware_export.codegen.source import batch_source
 from firmware_export.emulators.calls import Call
 from firmware_export.targets.chips import CHIPS
@@ -50,12 +50,17 @@ int main(void) {
     static int%d_t window[%d];
     static int32_t result[%d];
     while (fread(window, sizeof window, 1, stdin)) {
-        run_batch(window, result, 1);
+        work_t work;
+        run_batch(window, result, 1, &work);
         fwrite(result, sizeof result, 1, stdout);
     }
     return 0;
 }
 """
+
+
+def split_results(graph, rows):
+    return {name: rows[:, columns] for name, columns in output_columns(graph).items()}
 
 
 def run_sanitized(graph, counts, folder, speed=True):
@@ -68,7 +73,7 @@ def run_sanitized(graph, counts, folder, speed=True):
 
 
 def run_on_chip(graph, counts, chip, folder, speed=True):
-    entry = "void one(const void *window, int32_t *result) { run_batch(window, result, 1); }"
+    entry = "void one(const void *window, int32_t *result) { work_t work; run_batch(window, result, 1, &work); }"
     (folder / "m.c").write_text(batch_source(graph, speed) + entry)
     compiler, width = cross_compiler(chip), sum(node.size for node in graph.outputs.values())
     core = runner(chip, link(compiler, compile_object(compiler, folder / "m.c", folder), ["one"]))

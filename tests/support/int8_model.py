@@ -35,4 +35,5 @@ def every_kind_of_layer():
     exps = build.ints(np.exp(-np.arange(256) / 16) * INT32_MAX)
     tensor = Softmax(exps)(logits).named(OUTPUT_TENSOR)
     outputs = {"prediction": Argmax(1)(tensor), "scores": tensor, "confidence": build.constant(100)}
+    outputs["out_of_range"] = build.constant(0)
     return Model(contract, Task.CLASSIFY, (0, 1, 2), ((1 / 256, 0.5),) * 3, Graph(x, outputs))

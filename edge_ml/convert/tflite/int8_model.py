@@ -4,7 +4,10 @@ import logging
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from edge_ml.convert.answers import answer_names, lists_labels
+from edge_ml.convert.calibration import LEAST_EXAMPLES
 from edge_ml.convert.detectors import suggest_detector
 from edge_ml.convert.options import ImportOptions, given_labels
 from edge_ml.convert.scaling import Truth
@@ -13,8 +16,11 @@ from edge_ml.convert.tflite.network import Int8Network, refusing
 from edge_ml.data import Examples, Reading, Source
 from edge_ml.data.windows import with_named_classes
 from edge_ml.errors import InputError
+from edge_ml.ir import Outputs
 from edge_ml.lowering.outputs import assemble
 from edge_ml.model import Label, Model, Task
+from edge_ml.model.guard.fitting import fit_guard, most_saturated
+from edge_ml.model.guard.limits import MOST_OVERFLOWING, Guard, overflows
 from edge_ml.model.interface import MAX_LABELS
 from edge_ml.model.metadata import Facts
 from edge_ml.quantize.value import Value
@@ -79,12 +85,25 @@ def as_scores(network: Int8Network, output: Value, task: Task) -> Value:
     return replace(output.scaled(1, -0.5), probabilities=output)
 
 
-def scores_on(model: Model, examples: Examples) -> Facts:
+def guard_for(model: Model, examples: Examples, outputs: Outputs) -> Guard:
+    """Fits the guard to the recordings, as far as they can stand for those that the network was trained on."""
+    contract = model.contract
+    overflowing = np.concatenate([overflows(contract, windows) for windows in examples.batches()])
+    if overflowing.mean() > MOST_OVERFLOWING:
+        return model.guard
+    classes = outputs["prediction"][:, 0] if model.chooses else None
+    has_all_classes = classes is None or len(np.unique(classes)) == len(model.labels)
+    guard = Guard()
+    if len(examples) >= LEAST_EXAMPLES and has_all_classes:
+        guard = fit_guard(contract, examples.counts(contract), classes, model.task)
+    return replace(guard, most_saturated=most_saturated(contract, examples[~overflowing].counts(contract)))
+
+
+def scores_on(model: Model, examples: Examples, outputs: Outputs) -> Facts:
     """The accuracy or R², if the recordings have answers that go with the outputs."""
     truth = Truth.of(with_named_classes(examples, model), model.task, model.labels)
     if not truth:
         return Facts()
-    outputs = examples.run(model.contract, model.graph.run)
     score = truth.score(outputs["prediction"] if model.chooses else model.answers(outputs))
     if doubt := truth.doubt(score, standardized=score):
         log.warning(doubt)
@@ -103,11 +122,18 @@ def int8_model(network: Int8Network, data: Source | None, options: ImportOptions
     given = given_labels(options.labels)
     task = Task(options.task or guessed_task(network, output.width, given, examples))
     labels = name_outputs(network, task, output.width, given, examples)
-    with refusing(network.file, "its output"):
-        model = assemble(contract, task, labels, as_scores(network, output, task), {"kind": "imported int8 network"})
+
+    def with_guard(guard: Guard, facts: Facts) -> Model:
+        with refusing(network.file, "its output"):
+            return assemble(contract, task, labels, as_scores(network, output, task), facts, guard=guard)
+
+    model = with_guard(Guard(most_saturated=most_saturated(contract)), Facts(kind="imported int8 network"))
     if not examples:
         return model
-    for note in examples.notes:
+    outputs = examples.outputs(model)
+    facts = Facts(examples=len(examples)) | scores_on(model, examples, outputs)
+    facts |= reading_facts(examples.recordings, reading)
+    model = with_guard(guard_for(model, examples, outputs), model.facts | facts)
+    for note in examples.notes + examples.out_of_range(model, examples.outputs(model)["out_of_range"]).notes:
         log.warning("%s", note)
-    facts = Facts(examples=len(examples)) | scores_on(model, examples) | reading_facts(examples.recordings, reading)
-    return replace(model, facts=model.facts | facts)
+    return model

@@ -16,7 +16,7 @@ from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import Abs, Max, Sqrt, Square
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.model.contract import Contract
-from edge_ml.model.guard import beyond
+from edge_ml.model.guard.limits import OUT_OF_RANGE, beyond
 from edge_ml.model.interface import Interface
 from edge_ml.model.learning import slots
 from edge_ml.model.learning.flags import above, choice, negated
@@ -178,15 +178,15 @@ class Baseline:
             clipped = Max()(clipped, saturates(interface.contract, trained.input))
 
         both = build.concat([self.score, build.add(self.threshold, 1)], axis=1).named("score_and_threshold")
+        is_out = beyond(interface.contract, trained.input, seen.limits)
         return Graphs(
             updates=updates | seen.updates,
             slot=slot.number,
             status=choice(clipped, Status.OUT_OF_REACH, enough).named("status"),
             ready=above(self.scored, WINDOWS_NEEDED - SETTLED - 1).named("ready"),
-            outputs={"prediction": Argmax(1)(both).named("decision"), "scores": both},
+            outputs={"prediction": Argmax(1)(both).named("decision"), "scores": both, OUT_OF_RANGE: is_out},
             scale=((self.score_step, 0.0),) * 2,
             limits=seen.limits,
-            outside=beyond(interface.contract, trained.input, seen.limits),
         )
 
 

@@ -1,14 +1,14 @@
 """From a memory that is ready to a model that answers as it does, and needs none."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edge_ml.ir import Graph, Node, build
 from edge_ml.ir.graph import rewritten
 from edge_ml.ir.ops.layout import Constant
-from edge_ml.model.guard import Guard
+from edge_ml.model.guard.limits import ROWS, Guard
 from edge_ml.model.learning.memory import Words
 from edge_ml.model.learning.prototypes import Prototypes
 from edge_ml.model.names import Label
@@ -39,9 +39,17 @@ def frozen(model: "Model", memory: Words) -> dict[str, Node]:
     return rewritten(graphs.outputs, rule)
 
 
+def learned_limits(model: "Model", memory: Words) -> dict[str, Any]:
+    """The fields of a guard that has this memory's limits."""
+    limits = model.learner.values(dict(zip(ROWS, model.learner.graphs.limits, strict=True)), memory[None])
+    return {name: tuple(row[0].tolist()) for name, row in limits.items()}
+
+
 def with_baseline(model: "Model", memory: Words) -> "Model":
     graph = Graph(model.graph.input, frozen(model, memory))
-    learned = replace(model, graph=graph, scale=model.learner.graphs.scale)
+    learned = replace(
+        model, graph=graph, scale=model.learner.graphs.scale, guard=Guard(**learned_limits(model, memory))
+    )
     threshold = learned.real(graph.run(model.check_counts[:1]))[0, 1]
     return replace(learned, facts=model.facts | {"threshold": float(threshold), "kind": "baseline"})
 
@@ -54,12 +62,11 @@ def with_prototypes(model: "Model", way: Prototypes, memory: Words, labels: tupl
     outputs["prediction"] = build.clamp(outputs["prediction"], 0, len(labels) - 1)
     found = learner.values({"points": way.points, "settled": way.settled}, memory[None])
     points = found["points"].reshape(way.points.shape)[found["settled"][0] == 1]
-    limits = learner.values(learner.graphs.limits._asdict(), memory[None])
     return replace(
         model,
         graph=Graph(model.graph.input, outputs),
         labels=labels,
         scale=learner.graphs.scale[: len(labels)],
-        guard=Guard(**{name: tuple(row[0].tolist()) for name, row in limits.items()}),
+        guard=replace(model.guard, **learned_limits(model, memory)),
         learning=replace(way, known=np.vstack([way.known, points])),
     )

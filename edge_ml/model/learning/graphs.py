@@ -6,7 +6,7 @@ from functools import cached_property
 
 from edge_ml.ir import Node
 from edge_ml.ir.ops.layout import Input
-from edge_ml.model.guard import Limits
+from edge_ml.model.guard.limits import Limits
 from edge_ml.model.learning.memory import Layout
 
 LABEL = Node(Input(1, 1, 32), name="label")
@@ -31,8 +31,6 @@ class Graphs:
     """For each of their scores, as in a model."""
     limits: Limits
     """The range guard's, once it knows what was learned. They read only the memory."""
-    outside: Node
-    """1 for a window beyond those limits."""
 
     @cached_property
     def layout(self) -> Layout:

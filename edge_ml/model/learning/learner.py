@@ -35,7 +35,7 @@ class Learner:
     def __init__(self, window: Node, graphs: Graphs, engine: Callable[[Graph], Engine] | None = None) -> None:
         self.graphs = graphs
         self.layout = graphs.layout
-        outputs = [*graphs.step.values(), *graphs.outputs.values(), graphs.outside]
+        outputs = [*graphs.step.values(), *graphs.outputs.values()]
         learned = readers_of([*self.layout.fields, LABEL], outputs)
         read = dict.fromkeys(x for node in ordered(outputs) if node in learned for x in node.inputs)
         observed = [node for node in read if node not in learned and not isinstance(node.op, Constant)]
@@ -71,5 +71,5 @@ class Learner:
         return np.asarray(self.values({"ready": self.graphs.ready}, memories)["ready"][:, 0] == 1)
 
     def answer(self, memories: Words, observed: Observed) -> Outputs:
-        """Each ready memory's outputs for its window, and `outside`: 1 beyond the ranges that it allows."""
-        return self.values({**self.graphs.outputs, "outside": self.graphs.outside}, memories, observed)
+        """Each ready memory's outputs for its window."""
+        return self.values(self.graphs.outputs, memories, observed)

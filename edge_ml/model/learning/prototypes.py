@@ -16,7 +16,7 @@ from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import LOG_BITS, Log2, Max, Min, Sqrt, Square
 from edge_ml.ir.ops.layers import Distance
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
-from edge_ml.model.guard import OUT_OF_RANGE, Limits, beyond
+from edge_ml.model.guard.limits import BEYOND_LIMITS, OUT_OF_RANGE, ROWS, TOO_SHORT, beyond
 from edge_ml.model.interface import UNKNOWN, Interface
 from edge_ml.model.learning import slots
 from edge_ml.model.learning.flags import above, choice, equal, negated
@@ -133,7 +133,7 @@ class Prototypes:
         rival = Min()(known, slots.least(weighted, build.mul(eligible, negated(equal(self.labels, label)))))
         return Contest(label, above(known, own).named("taught_wins"), own, rival)
 
-    def outputs(self, labels: Sequence[Label], trained: dict[str, Node], outside: Node) -> dict[str, Node]:
+    def outputs(self, labels: Sequence[Label], trained: dict[str, Node]) -> dict[str, Node]:
         """The scores have a column more for each slot, since each may hold a new class."""
         contest = self.contest(labels, trained["prediction"])
         lo, hi = trained["scores"].bounds.lo.min(), trained["scores"].bounds.hi.max()
@@ -142,9 +142,23 @@ class Prototypes:
         scores = Max()(wide, raised).named("taught_scores")
 
         overrules = build.mul(contest.wins, negated(equal(contest.label, trained["prediction"])))
-        of_taught = build.mul(build.mul(contest.wins, negated(outside)), contest.confidence())
+        of_taught = build.mul(build.mul(contest.wins, negated(trained[OUT_OF_RANGE])), contest.confidence())
         confidence = Max()(of_taught, build.mul(negated(overrules), trained["confidence"])).named("confidence")
-        return {"prediction": Argmax(1)(scores).named("decision"), "scores": scores, "confidence": confidence}
+        return trained | {"prediction": Argmax(1)(scores).named("decision"), "scores": scores, "confidence": confidence}
+
+    def guarded(self, trained: Graph, is_beyond: Node) -> dict[str, Node]:
+        """Returns the trained outputs with a guard that lets the taught windows pass.
+
+        A memory holds no lengths, so a window is not too short if it lies within a taught prototype's reach.
+        """
+        is_taught = Greatest(0)(build.mul(self.settled, negated(self.too_far))).named("within_reach")
+
+        def rule(old: Node, new: Node) -> Node:
+            if old.name == TOO_SHORT:
+                return build.mul(new, negated(is_taught))
+            return is_beyond if old.name == BEYOND_LIMITS else new
+
+        return rewritten(trained.outputs, rule)
 
     def graphs(self, interface: Interface, trained: Graph) -> Graphs:
         room = len(interface.labels) + self.slots
@@ -168,20 +182,17 @@ class Prototypes:
         no_slot = above(Least(0)(ranks), slots.FREE)
         full = Max()(no_slot, negated(equal(label, build.clamp(label, 0, room - 1))))
 
-        require(interface.guard, "it has no range guard")
-        assert interface.guard
+        require(len(interface.guard.rows) == len(ROWS), "it has no range guard")
         seen = Seen(interface.contract, trained.input)
         wider = Min(), Max(), Min(), Max()
-        limits = Limits(*(op(a, b) for op, a, b in zip(wider, interface.guard.limits, seen.limits, strict=True)))
-        outside = beyond(interface.contract, trained.input, limits).named(OUT_OF_RANGE)
-        guarded = rewritten(trained.outputs, lambda old, new: outside if old.name == OUT_OF_RANGE else new)
+        limits = [op(a, b) for op, a, b in zip(wider, interface.guard.limits, seen.limits, strict=True)]
+        guarded = self.guarded(trained, beyond(interface.contract, trained.input, limits))
         return Graphs(
             updates=updates | seen.updates,
             slot=slot.number,
             status=choice(full, Status.MEMORY_FULL, above(count, WINDOWS_NEEDED - 2)).named("status"),
             ready=Greatest(0)(self.settled).named("ready"),
-            outputs=self.outputs(interface.labels, guarded, outside),
+            outputs=self.outputs(interface.labels, guarded),
             scale=interface.scale + interface.scale[:1] * self.slots,
             limits=limits,
-            outside=outside,
         )

@@ -7,7 +7,8 @@ import numpy as np
 from edge_ml.ir import Node, build
 from edge_ml.ir.ops.elementwise import Max, Min
 from edge_ml.model.contract import Contract
-from edge_ml.model.guard import LEVEL_FACTOR, SWING_FACTOR, WIDEST_SWING, Limits, sums_and_swings
+from edge_ml.model.guard.fitting import LEVEL_FACTOR, SWING_FACTOR
+from edge_ml.model.guard.limits import WIDEST_SWING, Limits, sums_and_swings
 from edge_ml.model.learning.memory import WORD, field
 
 UNIT_BITS = 14
@@ -68,4 +69,4 @@ class Seen:
         lowest, highest = bottom * contract.window, top * contract.window
         least_sums = build.clamp(Min()(least, sums.whole(sums.low)), lowest, highest - 1)
         greatest_sums = build.clamp(Max()(greatest, sums.whole(sums.high)), lowest + 1, highest)
-        return Limits(least_sums, greatest_sums, least_swings, greatest_swings)
+        return least_sums, greatest_sums, least_swings, greatest_swings

@@ -76,7 +76,8 @@ def with_cost_of_learning(budget: Budget, slots: int | None) -> Budget:
             features = evaluate([row], {model.graph.input: counts})[0][:, 0]
             with repeatable():
                 way = fit_prototypes(row, features, y, y, slots)
-            model = replace(model, learning=way, guard=model.guard or fit_guard(model.contract, [counts], y))
+            guard = model.guard if model.guard.rows else fit_guard(model.contract, [counts], y)
+            model = replace(model, learning=way, guard=guard)
         return budget.meter(model, counts, optimize)
 
     return replace(budget, meter=meter) if budget.chip else budget

@@ -1,0 +1,58 @@
+"""Brings a model from a file of version 1 or 2 up to date. It gains `out_of_range`; its other outputs stay."""
+
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from edge_ml.ir import Graph, Node, Outputs, build
+from edge_ml.ir.graph import Engine, rewritten
+from edge_ml.model.guard.fitting import from_ranges, has_room, most_saturated, with_stored_length
+from edge_ml.model.guard.limits import BEYOND_LIMITS, OUT_OF_RANGE
+from edge_ml.model.interface import Interface
+from edge_ml.model.ranges import stored_ranges
+from edge_ml.model.tasks import Task
+
+SINCE_VERSION = 3
+"""Model files and exports of this version, and later ones, need no upgrade."""
+
+
+def with_guard(interface: Interface, learns: bool = False) -> Interface:
+    """Completes the guard from the ranges that the model holds."""
+    contract, guard = interface.contract, interface.guard
+    ranges = stored_ranges(contract, interface.facts)
+    if not has_room(contract):
+        return interface
+    if len(ranges) and not guard.rows:
+        guard = from_ranges(contract, interface.task, ranges)
+    if not (learns and interface.task is Task.CLASSIFY):  # there, the flag would change a taught class's confidence
+        guard = with_stored_length(guard, contract, ranges)
+    if contract.bits == 8:
+        guard = replace(guard, most_saturated=most_saturated(contract))
+    return replace(interface, guard=replace(guard, zeroes_confidence=False))
+
+
+def upgraded(interface: Interface, graph: Graph, learns: bool) -> tuple[Interface, Graph]:
+    """A classifier's graph may have the test of its limits already, under the name that the output has now."""
+    interface = with_guard(interface, learns)
+
+    def renamed(old: Node, new: Node) -> Node:
+        return new.named(BEYOND_LIMITS) if old.name == OUT_OF_RANGE else new
+
+    graph = Graph(graph.input, rewritten(graph.outputs, renamed))
+    flag = interface.guard.fires(interface.contract, graph.input, graph.node_named(BEYOND_LIMITS))
+    if "discount" in interface.facts:  # a policy has no confidence exactly where a reading is out of range
+        flag = build.sub(build.constant(1), build.clamp(graph.outputs["confidence"], 0, 1))
+    return interface, Graph(graph.input, {**graph.outputs, OUT_OF_RANGE: flag})
+
+
+def upgraded_export(interface: Interface, engine: Engine) -> tuple[Interface, Engine]:
+    """The runtime cannot give the new output, so NumPy computes it."""
+    interface = with_guard(interface)
+    window = interface.contract.input()
+    guard = Graph(window, {OUT_OF_RANGE: interface.guard.fires(interface.contract, window)})
+
+    def run(counts: NDArray[Any]) -> Outputs:
+        return engine(counts) | guard.run(counts)
+
+    return interface, run
