@@ -11,7 +11,7 @@ from edge_ml.ir import Node, build
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.reductions import Greatest, Least
 from edge_ml.model.contract import Contract
-from edge_ml.model.guard import WIDEST_SWING
+from edge_ml.model.guard.limits import WIDEST_SWING
 
 NO_LABEL = -1
 MOST_WINDOWS = 2**15 - 1
@@ -75,12 +75,15 @@ class EventRule:
         swings = build.sub(Greatest(0)(window), Least(0)(window))
         return build.clamp(Greatest(1)(build.sub(swings, self.trigger)), 0, 1).named("trigger")
 
-    def step(self, state: EventState, prediction: int, confidence: int) -> tuple[EventState, int]:
-        """Takes one window's answer. Returns the next state, and the label of a new event or NO_LABEL."""
-        counts = prediction == self.background or (confidence >= self.confidence and state.pause == 0)
+    def step(self, state: EventState, prediction: int, confidence: int, passed: int = 1) -> tuple[EventState, int]:
+        """Takes the answer for the last of `passed` windows, which counts for them all.
+
+        Returns the next state, and the label of a new event or NO_LABEL.
+        """
+        counts = prediction == self.background or (confidence >= self.confidence and state.pause < passed)
         label = prediction if counts else NO_LABEL
-        streak = min(state.streak + 1, self.streak) if label == state.candidate else 1
-        pause = max(state.pause - 1, 0)
+        streak = min(passed + (state.streak if label == state.candidate else 0), self.streak)
+        pause = max(state.pause - passed, 0)
         if label in (NO_LABEL, state.settled) or streak < self.streak:
             return EventState(label, streak, state.settled, pause), NO_LABEL
         if label == self.background:

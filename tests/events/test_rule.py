@@ -10,11 +10,11 @@ from edge_ml.model.events import NO_LABEL, EventRule, EventState
 GESTURES = EventRule(confidence=70, streak=2, pause=4, background=0)
 
 
-def fired(rule, answers):
+def fired(rule, answers, passed=1):
     """A digit is a sure answer, and ? is an unsure 1. Returns each event's digit in its place."""
     state, marks = EventState(), ""
     for answer in answers:
-        state, label = rule.step(state, *((1, rule.confidence - 1) if answer == "?" else (int(answer), 70)))
+        state, label = rule.step(state, *((1, rule.confidence - 1) if answer == "?" else (int(answer), 70)), passed)
         marks += "." if label == NO_LABEL else str(label)
     return marks
 
@@ -33,6 +33,11 @@ def fired(rule, answers):
 )
 def test_events_of_gestures(answers, events):
     assert fired(GESTURES, answers) == events
+
+
+def test_an_answer_counts_for_all_the_windows_that_passed():
+    assert fired(GESTURES, "0120", passed=2) == ".1.."
+    assert fired(GESTURES, "01222", passed=2) == ".1..2"
 
 
 def test_a_lasting_state_gives_its_changes_and_no_glitch():
