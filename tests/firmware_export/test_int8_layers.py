@@ -18,7 +18,7 @@ from firmware_export.codegen.schedule import schedule
 from firmware_export.codegen.source import batch_source, model_sources, write_sources
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets.chips import CHIPS
-from firmware_export.targets.compiler import cross_compiler
+from firmware_export.targets.compiler import Compiler, cross_compiler
 from firmware_export.targets.image import link
 from firmware_export.verify.verification import verify
 from tests.support.chips import EVERY_CHIP, STRICT, WARY, installed, run_on_chip, run_sanitized
@@ -110,10 +110,30 @@ def test_a_table_that_no_stage_reads_is_left_out():
     subprocess.run([program("gcc"), *STRICT, "-S", "-o", "-", "-xc", "-"], input=source, text=True, check=True)
 
 
+PROTECTED = ["-O0 -fstack-protector-all", "-O2 -fstack-protector-all", "-Os -fstack-protector-strong"]
 ARM_BUILDS = {
-    "gcc": ["-O0", "-Os", "-O3", "-O2 -DEML_PLAIN_C", "-Os -fno-omit-frame-pointer -ffixed-r9", "-O2 -x c++"],
-    "zig": ["-O0", "-Os", "-O3"],
+    "gcc": [
+        *["-O0", "-Os", "-O3", "-O2 -DEML_PLAIN_C", "-Os -fno-omit-frame-pointer -ffixed-r9", "-O2 -x c++"],
+        *["-O2 -ffixed-r9 -DEML_KEEP_R9", "-O2 -finstrument-functions", *PROTECTED],
+    ],
+    "zig": ["-O0", "-Os", "-O3", "-O2 -DEML_KEEP_R9"],
+    "clang": PROTECTED,
 }
+RUNTIME = """
+#ifdef __cplusplus
+extern "C" {
+#endif
+#define HOOK(name, ...) __attribute__((no_instrument_function, used)) void name(__VA_ARGS__)
+extern const uintptr_t __stack_chk_guard;
+const uintptr_t __stack_chk_guard = 0x5bd1e995;
+HOOK(__stack_chk_fail, void) { __builtin_trap(); }
+HOOK(__cyg_profile_func_enter, void *function, void *caller) { (void)function; (void)caller; }
+HOOK(__cyg_profile_func_exit, void *function, void *caller) { (void)function; (void)caller; }
+#ifdef __cplusplus
+}
+#endif
+"""
+CLANG_TARGETS = {"cortex-m0": "--target=thumbv6m-none-eabi", "cortex-m4": "--target=thumbv7em-none-eabi"}
 
 
 @pytest.mark.slow
@@ -122,10 +142,23 @@ ARM_BUILDS = {
 def test_the_assembly_is_right_with_any_compiler_and_flags(compiler, flags, chip, tmp_path, monkeypatch):
     if compiler == "zig":
         monkeypatch.setenv("PATH", "")
-    cross = cross_compiler(CHIPS[chip])
+    linker = cross = cross_compiler(CHIPS[chip])
+    if compiler == "clang":
+        cross = Compiler((program("clang"), CLANG_TARGETS[chip]))
     source = write_sources(model_sources(every_kind_of_layer(), "m", self_test=True), tmp_path)[1]
+    source.write_text(source.read_text() + RUNTIME)
     cross.run(*flags.split(), "-ffreestanding", "-fno-exceptions", *STRICT, "-c", source, "-o", tmp_path / "m.o")
-    assert Emulator(CHIPS[chip], link(cross, tmp_path / "m.o", ["m_self_test"])).call("m_self_test") == 0
+    assert Emulator(CHIPS[chip], link(linker, tmp_path / "m.o", ["m_self_test"])).call("m_self_test") == 0
+
+
+@pytest.mark.parametrize("chip", ["cortex-m0", "cortex-m4"])
+@pytest.mark.parametrize("flags", ["-ffixed-r9 -DEML_KEEP_R9", "-fpic -msingle-pic-base -mpic-register=r9"])
+def test_r9_can_be_kept(flags, chip, tmp_path):
+    program("arm-none-eabi-gcc")
+    source = write_sources(model_sources(every_kind_of_layer(), "m"), tmp_path)[1]
+    assembly = cross_compiler(CHIPS[chip]).run("-O2", *flags.split(), "-ffreestanding", "-S", source, "-o", "-")
+    assert "eml_two_pixels" in assembly
+    assert not re.search(r"^\s*\w+(\.\w)?\s+r9,|\{[^}]*(r9|r[4-8]-r1[01])", assembly, re.MULTILINE)
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ SIGNED_HALVES = kernel("signed_halves")
 COPY = kernel("copy", PAIR, PIN)
 ONE_PIXEL = kernel("one_pixel", NAKED, MAC8)
 TIMES = kernel("times")
-TWO_PIXELS = kernel("two_pixels", NAKED, TIMES)
+TWO_PIXELS = kernel("two_pixels", NAKED, TIMES, PAIR, SMLAD)
 
 ADD_DISTANCE = kernel("add_distance", ABS)
 HAAR = kernel("haar", ADD_DISTANCE)

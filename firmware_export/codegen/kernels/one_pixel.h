@@ -1,6 +1,6 @@
 /* For each of `outputs` outputs, its sum of weight * input.
  * `depth` and `outputs` are multiples of 4. The weights are unsigned, in tiles of 4 outputs by 4 inputs. */
-#if defined(EML_DSP)
+#if defined(EML_DSP) && !defined(EML_KEEP_R9)
 /* r4 to r7 hold the sums, r8 to r11 a tile, and r2 and r3 its inputs. */
 EML_NAKED void eml_one_pixel(const uint8_t *weights EML_UNNAMED, const int8_t *inputs EML_UNNAMED,
                              int32_t *sums EML_UNNAMED, int depth EML_UNNAMED, int outputs EML_UNNAMED)

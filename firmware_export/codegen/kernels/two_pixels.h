@@ -1,6 +1,31 @@
 /* For each of `outputs` outputs, its sum of weight * input for one pixel and then for the other.
  * `depth` and `outputs` are multiples of 4. The weights are unsigned, in tiles of 4 outputs by 4 inputs. */
-#if defined(EML_DSP)
+#if defined(EML_DSP) && defined(EML_KEEP_R9)
+/* `column` has two inputs of one pixel in a word, then those of the other. */
+EML_STAGE void eml_two_pixels(const uint8_t *weights, const int32_t *column, int32_t *sums, int depth, int outputs)
+{
+    for (int output = 0; output < outputs; output += 2) {
+        const uint8_t *const tiles = &weights[((output & ~3) * depth) + ((output & 2) * 2)];
+        int32_t sum0 = 0;
+        int32_t sum1 = 0;
+        int32_t sum2 = 0;
+        int32_t sum3 = 0;
+        for (int k = 0; k < depth; k += 2) {
+            const int32_t word = eml_pair(&tiles[4 * k]);
+            const int32_t first = word & 0x00FF00FF;
+            const int32_t second = (word >> 8) & 0x00FF00FF;
+            sum0 = eml_smlad(sum0, first, column[k]);
+            sum1 = eml_smlad(sum1, first, column[k + 1]);
+            sum2 = eml_smlad(sum2, second, column[k]);
+            sum3 = eml_smlad(sum3, second, column[k + 1]);
+        }
+        sums[2 * output] = sum0;
+        sums[(2 * output) + 1] = sum1;
+        sums[(2 * output) + 2] = sum2;
+        sums[(2 * output) + 3] = sum3;
+    }
+}
+#elif defined(EML_DSP)
 /* `column` has two inputs of one pixel in a word, then those of the other. r4 to r11 hold the sums. */
 EML_NAKED void eml_two_pixels(const uint8_t *weights EML_UNNAMED, const int32_t *column EML_UNNAMED,
                               int32_t *sums EML_UNNAMED, int depth EML_UNNAMED, int outputs EML_UNNAMED)
@@ -39,7 +64,7 @@ EML_NAKED void eml_two_pixels(const uint8_t *weights EML_UNNAMED, const int32_t 
             "add sp, #20\n"
             "pop {r4-r11, pc}\n" EML_CLOBBERS);
 }
-#elif defined(EML_THUMB1)
+#elif defined(EML_THUMB1) && !defined(EML_KEEP_R9)
 /* A word of `column` has an input of both pixels, so one multiplication gives both products. r4 to r7 add up whole
  * words, and r8 to r11 their upper halves: the second pixel's sums, which then tell the first's. */
 EML_NAKED void eml_two_pixels(const uint8_t *weights EML_UNNAMED, const int32_t *column EML_UNNAMED,
