@@ -5,6 +5,7 @@ import threading
 import time
 import zipfile
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -17,9 +18,12 @@ from edge_ml import InputError
 from edge_ml.ir import Graph, build
 from edge_ml.model import Task
 from edge_ml.model.events import EventRule
-from firmware_export.codegen.source import model_sources
+from firmware_export.codegen.source import model_sources, write_sources
+from firmware_export.emulators.calls import Call
 from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
 from firmware_export.targets.chips import chip_named
+from firmware_export.targets.image import compile_object, link
+from firmware_export.verify.build import Build, runner
 from firmware_export.verify.verification import verify
 from tests.support.environment import program
 from tests.support.families import fitted
@@ -127,7 +131,7 @@ def test_the_sketch_runs_an_int8_network_in_its_arena(task, on_uno):
     model = every_kind_of_layer()
     scores = model.graph.outputs["scores"]
     if task == Task.REGRESS:
-        outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores}
+        outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores, "out_of_range": build.constant(0)}
         model = replace(model, task=task, graph=Graph(model.graph.input, outputs))
     model = replace(model, contract=replace(model.contract, rate_hz=500.0))
     answer = model.predict(np.zeros((1, 30, 3)))[0]
@@ -183,6 +187,79 @@ def test_the_sketch_prints_the_events_of_a_model_that_has_them(on_uno):
     model = replace(model, contract=replace(model.contract, rate_hz=500.0), events=EventRule(confidence=60, streak=2))
     edit = reading("values[0] = taken / 100 % 2 * 10 + taken % 4 - 1.5;")
     assert on_uno(model, 6, [edit])[2:] == ["low", "high", "low", "high"]
+
+
+@cache
+def wide_window(**options):
+    """Its window takes 1,536 of an Uno's 2,048 bytes."""
+    windows = np.random.default_rng(0).normal(size=(40, 128, 6)) * np.tile([1, 5], 20)[:, None, None]
+    model = edge_ml.train(windows, ["calm", "rough"] * 20, model="logistic", hop=64, **options)
+    return replace(model, contract=replace(model.contract, rate_hz=500.0))
+
+
+def example_of(model):
+    return package_files(model, "arduino", "m")["examples/m_stream/m_stream.ino"].decode()
+
+
+def test_the_self_test_needs_no_window_beside_the_examples_state(on_uno):
+    assert on_uno(wide_window(features="mean,stdev,haar"), 3)[::2] == ["self-test passed", "calm 0%"]
+
+
+@pytest.mark.parametrize(
+    ("options", "called"),
+    [
+        ({"ram": "2k"}, {"stream_push", "predict"}),
+        ({"ram": "2600", "stream": True}, {"feed", "answer"}),
+        ({"flash": "2k", "stream": True}, {"feed", "answer"}),
+        ({"ram": "4k"}, {"feed", "answer_result"}),
+    ],
+    ids=["window", "stream in little RAM", "stream in little flash", "ample room"],
+)
+def test_the_example_calls_what_the_budget_holds(options, called):
+    model = wide_window(features="std", chip="cortex-m0", **options)
+    code = re.sub(r"/\*.*?\*/", "", example_of(model), flags=re.DOTALL)
+    assert set(re.findall(r"m_(stream_push|predict|run|feed|answer|answer_result)\(", code)) == called
+    if "answer_result" in called:
+        whole = verify(model, chip_named("cortex-m0"), block=1)
+        assert whole.ram_bytes + whole.run_stack_bytes <= 4096
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first_line", ["", "#define SAMPLE_IN_LOOP\n"])
+def test_an_example_with_a_window_gives_the_same_answers(first_line, slow_regression, on_uno):
+    """From the timer, the samples that come during an answer wait in a queue."""
+    found = verify(slow_regression, chip_named("uno"))
+    cost = {"chip": "uno"} | {key: getattr(found, key) for key in ("flash_bytes", "ram_bytes", "instructions")}
+    facts = slow_regression.facts | {"cost": cost, "options": {"ram": found.ram_bytes}}
+    model = replace(slow_regression, facts=facts)
+    assert "m_predict(window)" in example_of(model)
+    edits = [("^", first_line), reading("values[0] = taken * taken % 101 * (taken + 20) / 400;")]
+    self_test, _, *lines = on_uno(model, 8, edits)
+    printed = [float(line.partition(":")[2]) for line in lines if not line.startswith("samples are read late")]
+    taken = np.arange(64 + 5 * 32)
+    windows = sliding_window_view(taken * taken % 101 * (taken + 20) // 400, 64)[::32, :, None]
+    assert self_test == "self-test passed" and len(printed) == (5 if first_line else 6)
+    assert printed == pytest.approx(model.predict(windows).ravel()[: len(printed)], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_the_example_says_when_its_input_stays_out_of_range(on_uno):
+    model = fitted("kmeans")
+    lines = on_uno(replace(model, contract=replace(model.contract, rate_hz=500.0)), 15)
+    assert [at for at, line in enumerate(lines) if line.startswith("out of range")] == [12]
+
+
+def test_the_self_test_of_a_network_needs_no_second_arena(tmp_path):
+    build = Build(every_kind_of_layer(), chip_named("cortex-m4"), tmp_path, None, None)
+    check = """
+    static uint32_t now(void) { return 0; }
+    int32_t check(m_arena_t *arena) { uint32_t longest; return m_self_test_arena(arena, now, &longest); }
+    """
+    source = write_sources(model_sources(build.model, "m", self_test=True), tmp_path)[1]
+    source.write_text(source.read_text() + check)
+    chip = runner(build.chip, link(build.compiler, compile_object(build.compiler, source, tmp_path), ["check"]))
+    assert next(chip.run([Call("check", bytes(build.window_bytes))])).returned == 0
+    assert chip.peak_stack < build.stack_bytes + 128 < build.window_bytes
 
 
 def test_the_arduino_manifests_agree():

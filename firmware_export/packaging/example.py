@@ -1,0 +1,49 @@
+"""Which of a model's functions its example calls, so that the example holds to the budget that the model met."""
+
+import math
+from typing import NamedTuple
+
+from edge_ml.model import Model, Task
+from firmware_export.codegen.panes import streamed
+from firmware_export.codegen.source import from_tensor, stream_outputs
+
+FLASH_FACTOR = 2
+MORE_FLASH = 4096
+MORE_RAM = 256
+"""A stream with the whole result takes no more flash than twice that of the budgeted function and 4,096 bytes, and no
+more RAM than its state, a second stack as deep as that function's, and 256 bytes."""
+CYCLES_IN_AN_INSTRUCTION = 3
+"""It leaves room for slow flash, and for a build that is optimized for size."""
+
+
+class Example(NamedTuple):
+    memory: str
+    """What holds the samples: a "state", a "window", or a window and an "arena"."""
+    whole_result: bool
+    """Whether it asks for more than the prediction."""
+    answer_cycles: float = 0
+    """About how long an answer takes, during which no sample can go into a window."""
+
+
+def has_room_for_all(model: Model) -> bool:
+    """Whether the budget's limits surely hold a stream with the whole result too."""
+    if "cost" not in model.facts:
+        return True
+    cost, options = model.facts["cost"], model.facts.get("options", {})
+    state = streamed(model.graph.input, stream_outputs(model), model.contract.hop).state_bytes
+    stack = cost["ram_bytes"] - (state if options.get("stream") else model.contract.window_bytes)
+    has_flash = FLASH_FACTOR * cost["flash_bytes"] + MORE_FLASH <= options.get("flash", math.inf)
+    return bool(has_flash and state + 2 * stack + MORE_RAM <= options.get("ram", math.inf))
+
+
+def example_for(model: Model) -> Example:
+    if model.events:
+        return Example("state", whole_result=False)
+    if from_tensor(model):
+        return Example("arena", whole_result=True)
+    if has_room_for_all(model):
+        return Example("state", whole_result=True)
+    has_more_targets = model.task is Task.REGRESS and len(model.labels) > 1
+    if model.facts.get("options", {}).get("stream"):
+        return Example("state", whole_result=has_more_targets)
+    return Example("window", has_more_targets, CYCLES_IN_AN_INSTRUCTION * model.facts["cost"]["instructions"])
