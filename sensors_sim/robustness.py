@@ -96,10 +96,13 @@ def chosen_runs(model: Model, examples: Examples, truth: Targets, block: int, se
 
 
 class TracedRoute(Route):
-    """Notes which message completed each window. It may be one that was held back."""
+    """Notes which message completed each window. It may be one that was held back.
+
+    It answers every window, also for a model of events.
+    """
 
     def __init__(self, runner: Runner) -> None:
-        super().__init__(config.RouteSettings(model="model"), runner)
+        super().__init__(config.RouteSettings(model="model", events=False), runner)
         self.muted = True
         self.completing: list[bytes] = []
         """The fingerprint of that message, for each window."""

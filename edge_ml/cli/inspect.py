@@ -135,7 +135,7 @@ def inspect(
     """Show what a model holds, or what was understood of recordings."""
     from edge_ml.interchange.runtimes import format_of
 
-    if form := format_of(paths[0]):
+    if len(paths) == 1 and (form := format_of(paths[0])):
         return inspect_exported(paths[0], form, json)
     if len(paths) == 1 and is_model(paths[0]):
         model = edge_ml.load(paths[0])

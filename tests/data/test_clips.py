@@ -67,6 +67,17 @@ def test_of_stereo_the_first_channel_is_used(tmp_path, caplog):
     assert "stereo" in caplog.text
 
 
+def test_a_model_names_the_channel_of_stereo_that_it_takes(model, tmp_path, caplog):
+    files = list(write_clips(tmp_path, 2).rglob("*.wav"))
+    mono = examples_for(model, tmp_path).recordings.values
+    assert "stereo" not in caplog.text
+    for file in files[1:]:
+        sound = wavfile.read(file)[1]
+        wavfile.write(file, RATE, np.column_stack([sound, sound[::-1]]))
+    assert np.array_equal(examples_for(model, tmp_path).recordings.values, mono)
+    assert caplog.text.count("is stereo, and only ch1 is used") == 1
+
+
 def test_a_cut_off_file_is_named(tmp_path, caplog):
     file = write_clips(tmp_path, 1) / "up" / "0.wav"
     file.write_bytes(file.read_bytes()[:1044])

@@ -118,3 +118,12 @@ def test_from_a_folder_for_each_class_to_predictions(logs, command):
     }
     report = json.loads(command("inspect", "logs", "--json").stdout)
     assert [report[key] for key in ("rows", "recordings", "rate_hz", "labels")] == [1600, 4, 50, ["idle", "run"]]
+
+
+@pytest.mark.parametrize("name", ["b.edgeml", "b.ONNX", "b.tflite"])
+def test_a_model_that_is_named_among_recordings_is_refused(tmp_path, name):
+    (tmp_path / "a.csv").write_text("x\n1\n2\n")
+    (tmp_path / name).write_bytes(b"a model")
+    assert read_recordings(tmp_path).files == 1
+    with pytest.raises(InputError, match=f"{name} is a model, not a recording"):
+        read_recordings([tmp_path / name, tmp_path / "a.csv"])

@@ -10,6 +10,7 @@ from sensors_sim import robustness as trials
 from sensors_sim.faults import Faults
 from sensors_sim.robustness import robustness
 from sensors_sim.signals import scenario
+from tests.support import knocks
 from tests.support.families import fitted, motors
 
 HARMLESS = Faults(duplicates=0.3, delay=1, skew=0.0001)
@@ -57,6 +58,14 @@ def test_results_that_survive_are_held_to_their_own_truth(fault):
     report = robustness(model, levels(), Faults(**{fault: 0.3}), block=3)
     assert report["clean"]["accuracy"] == report["together"]["accuracy"] == 1
     assert (report["together"]["missing"] > 0) == (fault != "reordering")
+
+
+@pytest.mark.parametrize("data", [knocks.takes(seed=1), knocks.stream()[0]], ids=["takes", "stream"])
+def test_a_model_of_events_is_scored_on_its_windows(data):
+    report = robustness(knocks.door(), data, HARMLESS)
+    assert report["together"] == report["clean"]
+    assert report["clean"]["macro_f1"] == edge_ml.evaluate(knocks.door(), data)["macro_f1"]
+    assert robustness(knocks.door(), data, Faults(loss=0.1))["together"]["missing"] > 0
 
 
 def test_a_dead_link_has_no_score():

@@ -20,6 +20,7 @@ ASIDE = re.compile(
     r"|.*\.(md|edgeml|onnx|tflite|html|pdf|png|jpe?g|py)",
     re.IGNORECASE,
 )
+MODELS = (".edgeml", ".onnx", ".tflite")
 TRAINING = ("train", "training")
 TESTING = ("test", "testing")
 
@@ -117,6 +118,10 @@ def find_files(paths: list[Path]) -> Found:
             members = sorted(map(Path, glob.glob(str(path.expanduser()), recursive=True)))  # noqa: PTH207
             if not members:
                 raise InputError(f"No file matches {path}.")
+        elif path.suffix.lower() in MODELS:
+            raise InputError(
+                f"{path} is a model, not a recording. Give one model at a time, and only recordings as DATA."
+            )
         elif len(paths) > 1 and path.exists() and ASIDE.fullmatch(path.name):  # from a pattern that the shell filled in
             members = [path]
         else:

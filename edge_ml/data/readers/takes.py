@@ -38,6 +38,11 @@ class Take:
     files: int = 1
 
 
+def note_on_channels(count: int, used: list[str]) -> str:
+    sound = "is stereo" if count == 2 else f"has {count} channels"
+    return f"The sound {sound}, and only {', '.join(used)} {'are' if used[1:] else 'is'} used, as in training."
+
+
 @dataclass
 class Contents:
     """What the files hold."""
@@ -47,6 +52,7 @@ class Contents:
     ranges: list[RangeTable] = field(default_factory=list)
     skipped: list[File] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     values: int = 0
 
     def read(self, file: File, sensor: Sensor | None, reading: Reading, may_label: bool) -> None:
@@ -67,6 +73,8 @@ class Contents:
             del frame
             narrow_samples(table)
             self.takes.append(Take(file, table, file.path))
+        if sound and reading.known_states and 0 < len(table.channels) < sound.values.shape[1]:
+            self.notes.append(note_on_channels(sound.values.shape[1], list(table.channels)))
         if len(table) > LONG_FILE_ROWS:
             trim_heap()
         self.values += len(table) * len(table.channels)
@@ -144,6 +152,7 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
     contents = read_contents(found.files, sensors, found, reading)
     if contents.sensors and not needs_joining([part.sensor for part in contents.sensors], reading):
         contents = read_contents(found.files, {}, found, reading)  # the other sensors' files were empty
+    decisions += dict.fromkeys(contents.notes)
     decisions += contents.repairs[:MOST_NOTED_REPAIRS]
     if others := len(contents.repairs[MOST_NOTED_REPAIRS:]):
         decisions.append(f"Other such faults in the headers of WAV files were mended too: {others:,}.")
