@@ -144,7 +144,7 @@ class Trial:
         rows = np.concatenate(spans)
         lengths = list(map(len, spans))
         firsts = np.cumsum([0, *lengths[:-1]])
-        part = replace(whole, values=whole.values[rows], about=whole.about.iloc[rows], answers=whole.answers.iloc[rows])
+        part = whole.of_rows(rows, whole.values[rows])
         starts = np.concatenate([run - run[0] + first for run, first in zip(runs, firsts, strict=True)])
         self.examples = replace(examples, recordings=part, starts=starts)
         self.runner = Runner.on_counts(model, model.id, *open_engine(model))

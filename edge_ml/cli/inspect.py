@@ -1,6 +1,5 @@
 """edge-ml inspect."""
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,19 +20,21 @@ MAX_LABELS = 256
 
 def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
     from edge_ml.data.health import faults
-    from edge_ml.data.labels import encode
+    from edge_ml.data.labels import encode_runs
 
-    about = recordings.about
-    codes, labels = encode(recordings.answers.iloc[:, 0]) if recordings.answers.shape[1] == 1 else ((), ())
-    if len(labels) > MAX_LABELS:
-        labels = ()
-    rows = Counter(map(int, codes))
+    about = recordings.origins.runs
+    label_rows = []
+    labels: tuple[Any, ...] = ()
+    if recordings.answers.shape[1] == 1:
+        codes, found = encode_runs(recordings.answers.iloc[:, 0])
+        labels = found if len(found) <= MAX_LABELS else ()
+        label_rows = [int((codes == at).sum()) for at in range(len(labels))]
     steps = recordings.timing.steps.iloc[recordings.stretches[:-1]].tolist() if recordings.timing else []
     notes = [*recordings.decisions, *recordings.notes]
     if held_out := int(recordings.held_out.sum()):
         notes.append(f"{held_out:,} of these rows lie in a test folder: train keeps them out, and scores on them.")
     return {
-        "rows": len(about),
+        "rows": len(recordings.values),
         "files": recordings.files,
         "recordings": recordings.count,
         "subjects": int(about["subject"].nunique()) if "subject" in about else None,
@@ -47,7 +48,7 @@ def describe_recordings(recordings: "Recordings") -> dict[str, Any]:
         "greatest": recordings.values.max(axis=0).tolist(),
         "rate_hz": recordings.rate_hz,
         "labels": labels,
-        "label_rows": [rows[at] for at in range(len(labels))],
+        "label_rows": label_rows,
         "label_from": recordings.label_from,
         "held_out_rows": held_out,
         "notes": notes,

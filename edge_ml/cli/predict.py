@@ -12,7 +12,9 @@ from edge_ml.cli import show
 from edge_ml.files import as_text
 
 if TYPE_CHECKING:
-    from edge_ml.data import Examples
+    import pandas as pd
+
+    from edge_ml.data import Examples, Recordings
     from edge_ml.engines.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -36,17 +38,23 @@ def warn(notes: list[str]) -> None:
         log.warning(show.plain(note))
 
 
+def places_of(recordings: "Recordings", rows: list[int], columns: list[str]) -> "pd.DataFrame":
+    """Those of the columns that any recording fills, and `sample`, which counts from 0 in each recording."""
+    origins = recordings.origins
+    about = origins.at(rows)
+    unfilled = [name for name in columns if name in origins.runs and origins.runs[name].isna().all()]
+    firsts = origins.first_rows(origins.runs["take"].searchsorted(about["take"]))
+    return about.filter(columns).drop(columns=unfilled).assign(sample=rows - firsts).astype(object).fillna("")
+
+
 def print_events(runner: "Runner", examples: "Examples", columns: list[str]) -> None:
-    """`sample` counts from 0 in each recording."""
     from edge_ml.data.events import answers_over_time, events_in
 
     model = runner.interface
     answers = answers_over_time(model, examples, runner.run)
     warn(examples[examples.starts.argsort()].out_of_range(model, answers.out_of_range).notes)
     events = events_in(answers, model.event_rule)
-    about = examples.recordings.about
-    places = about.filter(columns).dropna(axis=1, how="all").assign(sample=about.groupby("take").cumcount())
-    rows = places.iloc[[event.row for event in events]].astype(object).fillna("")
+    rows = places_of(examples.recordings, [event.row for event in events], columns)
     rows["prediction"] = [model.labels[event.label] for event in events]
     if "confidence" in model.task.traits.outputs:
         rows["confidence"] = [event.confidence / 100 for event in events]
@@ -81,7 +89,7 @@ def predict(
     examples = examples_for(loaded, data, reading=Reading(**reading), pads=not events)
     warn(examples.notes)
     columns = ["recording", "subject", "t"]
-    if examples.recordings.about["file"].nunique() > 1:
+    if examples.recordings.origins.runs["file"].nunique() > 1:
         columns.insert(0, "file")
     if events:
         return print_events(runner, examples, columns)

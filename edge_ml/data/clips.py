@@ -1,12 +1,13 @@
 """Clips of sound, such as spoken words: each is one example, whatever its length."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
+from edge_ml.data.labels import rearranged
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.takes import Samples, made_up, takes_of
 from edge_ml.ir import Floats, Ints
@@ -19,8 +20,10 @@ HELD_WHOLE = 0.95
 """A window is as long as this share of the clips."""
 HELD_ENERGY = 0.9
 """A longer clip is cut to one window if that holds this share of its energy."""
+BLOCK = 2**18
+"""The energy of so many samples is computed at once."""
 COPY = "copy"
-"""The column of `Recordings.about` that marks varied copies, which are trained on but never held out."""
+"""The column of `Recordings.origins` that marks varied copies, which are trained on but never held out."""
 MOST_COPIES = 3
 MOST_VALUES = 2**25
 SHIFT = 0.1
@@ -55,26 +58,40 @@ def clip_length(recordings: Recordings) -> int | None:
     return int(np.quantile(of_clips, HELD_WHOLE)) if are_labelled and 2 * len(of_clips) > len(lengths) else None
 
 
-def energy_of(clip: Samples) -> Floats:
-    """The share of each sample."""
-    energy = (clip[:, 0] - clip.mean()).astype(np.float64) ** 2 + 1e-30
-    return np.asarray(energy / energy.sum())
+def energies(clip: Samples) -> Callable[[int, int], Floats]:
+    """A function from a span of samples to each one's share of the clip's energy. An hour's are too many to hold."""
+    mean = clip.mean()
+
+    def energy(first: int, end: int) -> Floats:
+        return np.asarray((clip[first:end, 0] - mean).astype(np.float64) ** 2 + 1e-30)
+
+    total = sum(energy(at, at + BLOCK).sum() for at in range(0, len(clip), BLOCK))
+    return lambda first, end: energy(first, end) / total
 
 
-def places_in(clip: Samples, window: int, shift: int = 0) -> Ints:
-    """The clip's samples in a window around the centre of its energy. Outside the clip they are below 0, or past it.
+def start_in(clip: Samples, window: int) -> int:
+    """Where a window starts that lies around the centre of the clip's energy. Before the clip, that is below 0.
 
     The window is moved as little as it must to hold the whole clip, or to lie within a longer one.
     """
-    centre = int(energy_of(clip) @ np.arange(len(clip)))
+    shares = energies(clip)
+    blocks = pairwise([*range(0, len(clip), BLOCK), len(clip)])
+    centre = int(sum(shares(first, end) @ np.arange(first, end) for first, end in blocks))
     earliest, latest = sorted((0, len(clip) - window))
-    start = min(max(centre - window // 2, earliest), latest)
-    return np.asarray(start + shift + np.arange(window))
+    return min(max(centre - window // 2, earliest), latest)
+
+
+def places_in(clip: Samples, window: int, shift: int = 0) -> Ints:
+    """The clip's samples in that window. Outside the clip they are below 0, or past it."""
+    return start_in(clip, window) + shift + np.arange(window, dtype=np.int64)
 
 
 def fits_in(clip: Samples, window: int) -> bool:
     """Not so a lasting sound, or several words."""
-    return len(clip) <= window or energy_of(clip)[places_in(clip, window)].sum() >= HELD_ENERGY
+    if len(clip) <= window:
+        return True
+    start = start_in(clip, window)
+    return bool(energies(clip)(start, start + window).sum() >= HELD_ENERGY)
 
 
 def pieces_of(clip: Samples, window: int) -> list[Samples]:
@@ -91,21 +108,17 @@ def in_silence(clip: Samples, places: Ints) -> Samples:
 
 def placed(recordings: Recordings, window: int) -> Recordings:
     """Each clip as one window. A recording that does not fit in one stays as it is."""
-    rows = []
-    values = []
-    ahead = []
-    for first, end in pairwise(recordings.stretches.tolist()):
-        clip = recordings.values[first:end]
-        places = places_in(clip, window) if fits_in(clip, window) else np.arange(len(clip))
-        rows.append(first + places.clip(0, len(clip) - 1))
-        values.append(in_silence(clip, places))
-        ahead.append(first + places - rows[-1])
-    every_row = np.concatenate(rows)
-    changes = {"parted": np.concatenate([np.arange(len(run)) == 0 for run in rows])}
-    if "t" in recordings.about and recordings.rate_hz:
-        changes["t"] = recordings.about["t"].to_numpy()[every_row] + np.concatenate(ahead) / recordings.rate_hz
-    moved = recordings.of_rows(every_row, np.concatenate(values, dtype=np.float32), **changes)
-    return replace(moved, gap_seconds=recordings.gap_seconds)
+    clips = np.split(recordings.values, recordings.stretches[1:-1])
+    fitting = np.array([fits_in(clip, window) for clip in clips])
+    if not fitting.any():
+        return recordings
+    lengths = np.where(fitting, window, np.diff(recordings.stretches))
+    starts = np.zeros(len(clips), np.int64)
+    values = np.empty((lengths.sum(), recordings.values.shape[1]), np.float32)
+    for at, (clip, new) in enumerate(zip(clips, np.split(values, lengths.cumsum()[:-1]), strict=True)):
+        starts[at] = start_in(clip, window) if fitting[at] else 0
+        new[:] = in_silence(clip, starts[at] + np.arange(window)) if fitting[at] else clip
+    return recordings.refitted(starts, lengths, values)
 
 
 def variants(clip: Samples, window: int, copies: int, rng: np.random.Generator) -> Iterator[Samples]:
@@ -137,12 +150,10 @@ def with_copies(recordings: Recordings, window: int, seed: int) -> Recordings:
     values = np.empty((len(clips), each, window, 1), np.float32)
     for row, piece in zip(values, pieces, strict=True):
         row[:] = list(variants(piece, window, each - 1, rng))
-    rows = np.repeat(firsts, each * window)
-    made = made_up(
-        recordings, rows, values.reshape(-1, 1), np.repeat(numbers, each * window), recordings.answers.iloc[rows]
-    )
-    made.about["parted"] = np.tile(np.arange(window) == 0, len(clips) * each)
-    made.about[COPY] = np.tile(np.arange(each).repeat(window) > 0, len(clips))
+    rows = np.repeat(firsts, each)
+    labels = rearranged(recordings.answers, len(rows) * window, lambda codes: codes[rows].repeat(window))
+    about = {"take": np.repeat(numbers, each), "parted": True, COPY: np.tile(np.arange(each) > 0, len(clips))}
+    made = made_up(recordings, rows, np.full(len(rows), window), values.reshape(-1, 1), labels, **about)
     log.info(
         "Placed %s clips in windows of %d samples, each with %d varied copies", f"{len(clips):,}", window, each - 1
     )

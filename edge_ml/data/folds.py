@@ -46,9 +46,9 @@ def by_group(groups: Ints, y: Ints, seed: int) -> Ints:
 
 def clear_of(examples: Examples, held: Ints) -> Ints:
     """The examples that lie a window's gap or more from every held-out one of their recording."""
-    timed = examples.window > 1 or "t" in examples.recordings.about
+    timed = examples.window > 1 or "t" in examples.recordings.origins
     reach = 2 * examples.window if timed else 1
-    if COPY in examples.recordings.about:
+    if COPY in examples.recordings.origins:
         reach = (MOST_COPIES + 1) * examples.window
     place = examples.places + examples.about["take"].to_numpy(np.int64) * reach
     taken = np.sort(place[held])
@@ -84,7 +84,7 @@ def make_folds(examples: Examples, y: Ints, seed: int) -> Folds:
     pairs = []
     for number in range(count):
         train, held = train_and_held(examples, y, np.flatnonzero(fold == number))
-        if COPY in examples.recordings.about:
+        if COPY in examples.recordings.origins:
             held = held[~examples[held].about[COPY].to_numpy()]
         if len(held):
             pairs.append((train, held))

@@ -1,14 +1,20 @@
 """Signs that a sensor, or its range, is at fault."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.data.recordings import Recordings
+from edge_ml.ir import Ints
 
 STUCK_ROWS = 50
 """A channel is stuck if one value lasts this many times as long as its values usually do."""
+USUAL_SHARE = 0.9
+"""So many of the runs of one value are no longer than the usual one."""
+BLOCK = 2**20
 FEW_LEVELS = 8
 """A channel with no more levels than this is a switch or a mode, and cannot clip."""
 CLIPPED_SHARE = 0.002
@@ -17,16 +23,30 @@ CLIPPED_RATIO = 3
 """A clipped level holds at least that share and number of rows, and this many times those of the levels next to it."""
 
 
+def runs_of_one_value(values: NDArray[Any]) -> Iterator[tuple[Ints, Ints]]:
+    """Yields their starts and lengths, a block at a time."""
+    first = 0
+    for at in range(1, len(values), BLOCK):
+        block = values[at - 1 : at + BLOCK]
+        edges = np.append(first, at + np.flatnonzero(block[1:] != block[:-1]))
+        first = int(edges[-1])
+        yield edges[:-1], np.diff(edges)
+    yield np.array([first]), np.array([len(values) - first])
+
+
 def stuck(values: NDArray[Any]) -> tuple[int, int] | None:
     """The start and length of a long run of one value, in a channel that changes often otherwise, or never."""
-    starts = np.flatnonzero(np.diff(values, prepend=np.nan))
-    lengths = np.diff(starts, append=len(values))
-    longest = int(lengths.argmax())
-    constant = len(starts) == 1 and len(values) > 1
-    usual_length = np.quantile(lengths, 0.9, method="lower")
-    if constant or lengths[longest] >= STUCK_ROWS * usual_length:
-        return int(starts[longest]), int(lengths[longest])
-    return None
+    lengths: Counter[int] = Counter()
+    longest = (0, 0)
+    for starts, own in runs_of_one_value(values):
+        lengths.update(dict(zip(*(each.tolist() for each in np.unique(own, return_counts=True)), strict=True)))
+        if own.max(initial=0) > longest[1]:
+            longest = int(starts[own.argmax()]), int(own.max())
+    rising = sorted(lengths)
+    place = int(USUAL_SHARE * (lengths.total() - 1))
+    usual_length = rising[np.searchsorted(np.cumsum([lengths[length] for length in rising]), place, "right")]
+    constant = lengths.total() == 1 and len(values) > 1
+    return longest if constant or longest[1] >= STUCK_ROWS * usual_length else None
 
 
 def clipped(values: NDArray[Any]) -> list[tuple[float, int]]:

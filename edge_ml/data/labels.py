@@ -1,10 +1,11 @@
 """Labels as people type them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.ir import Ints
 from edge_ml.model import Label
@@ -21,17 +22,42 @@ def run_starts(frame: pd.DataFrame) -> Ints:
     return np.flatnonzero(starts)
 
 
-def encode(
+def categorical(cells: NDArray[Any]) -> "pd.Categorical[Any]":
+    codes, distinct = pd.factorize(cells)
+    return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object))
+
+
+def rearranged(answers: pd.DataFrame, rows: int, move: Callable[[NDArray[Any]], NDArray[Any]]) -> pd.DataFrame:
+    """The columns as categories, whose narrow codes `move` makes into so many rows. A code of -1 is an empty cell."""
+    columns = {}
+    for name, cells in answers.items():
+        coded = cells.array if isinstance(cells.array, pd.Categorical) else categorical(cells.to_numpy(object))
+        columns[name] = pd.Categorical.from_codes(move(coded.codes), dtype=coded.dtype)
+    return pd.DataFrame(columns, pd.RangeIndex(rows), copy=False)
+
+
+def encode_runs(
     cells: "pd.Series[Any]", known: Sequence[Label] = (), from_text: bool = True
+) -> tuple[NDArray[np.signedinteger[Any]], tuple[Label, ...]]:
+    """As `encode`, for labels that last. Each run is looked up once, and the indices are as narrow as can be."""
+    firsts = run_starts(cells.to_frame())
+    lengths = np.diff(firsts, append=len(cells))
+    codes, labels = encode(cells.iloc[firsts], known, from_text, lengths)
+    return codes.astype(np.min_scalar_type(-2 - len(labels))).repeat(lengths), labels
+
+
+def encode(
+    cells: "pd.Series[Any]", known: Sequence[Label] = (), from_text: bool = True, repeats: Ints | None = None
 ) -> tuple[Ints, tuple[Label, ...]]:
     """Each cell's index into the labels (-1 if empty or NaN), and the labels: the known ones, then the rest sorted.
 
     Each label gets its commonest spelling. With `from_text`, labels that are all whole numbers become numbers.
+    `repeats` says how many rows each cell stands for.
     """
     codes, distinct = pd.factorize(cells)
     codes += 1  # an empty cell is now 0
     spellings: dict[str, Label] = {}
-    for cell in distinct[np.argsort(-np.bincount(codes, minlength=1)[1:], kind="stable")].tolist():
+    for cell in distinct[np.argsort(-np.bincount(codes, repeats, minlength=1)[1:], kind="stable")].tolist():
         spellings.setdefault(identity(cell), cell.strip() if isinstance(cell, str) else cell)
     for key in ("", "nan", *map(identity, known)):
         spellings.pop(key, None)
@@ -43,4 +69,4 @@ def encode(
     index = {identity(label): at for at, label in enumerate(labels)}
     index |= {str(label): at for at, label in enumerate(labels)}
     places = [index.get(str(cell), index.get(identity(cell), -1)) for cell in distinct.tolist()]
-    return np.array([-1, *places], np.int64).take(codes, out=codes, mode="clip"), labels
+    return np.array([-1, *places], np.int64).take(codes), labels

@@ -3,6 +3,7 @@
 import logging
 import re
 import shlex
+import statistics
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +12,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.data.heap import trim_heap
-from edge_ml.data.labels import encode, run_starts
+from edge_ml.data.labels import categorical, encode, run_starts
 from edge_ml.data.missing import complete, filled
 from edge_ml.data.options import Reading
+from edge_ml.data.origins import FIRST, LENGTH, RATE, Origins, edges_of
 from edge_ml.data.readers.columns import frame_of
 from edge_ml.data.readers.sources import Source, read_tables
 from edge_ml.data.readers.table import Part, Table
@@ -22,7 +24,7 @@ from edge_ml.data.resampling import resampled
 from edge_ml.data.timing import Timing
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
-from edge_ml.model.contract import MAX_STATES, MIN_WINDOWED_HZ
+from edge_ml.model.contract import GAP_PERIODS, MAX_STATES, MIN_WINDOWED_HZ
 from edge_ml.model.names import folded
 from edge_ml.model.units import units_agree
 
@@ -75,11 +77,6 @@ def stacked(parts: list[Part], order: "pd.Index[int]") -> pd.DataFrame:
     return frame_of(columns).reindex(order) if columns else pd.DataFrame(index=order)
 
 
-def categorical(cells: NDArray[Any]) -> "pd.Categorical[Any]":
-    codes, distinct = pd.factorize(cells)
-    return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=object))
-
-
 def with_coded_answers(recordings: Recordings) -> Recordings:
     """Answers of text as categories, which take a byte for each row in place of eight, and are quick to go through."""
     answers = recordings.answers
@@ -94,7 +91,7 @@ def take_numbers(groups: pd.DataFrame) -> NDArray[np.int32]:
     return np.asarray(numbers, np.int32).repeat(np.diff(firsts, append=len(groups)))
 
 
-def origins(tables: list[Table]) -> pd.DataFrame:
+def joined_about(tables: list[Table]) -> pd.DataFrame:
     """Takes out what the tables know about each row, and returns it recording after recording."""
     lengths = list(map(len, tables))
     columns: dict[str, Any] = {}
@@ -159,18 +156,59 @@ def channels_and_values(
     return channels, values
 
 
+def source_of(tables: list[Table]) -> str:
+    return f"{tables[0].source} and {len(tables) - 1} more" if len(tables) > 1 else tables[0].source
+
+
+def in_categories(pieces: list[NDArray[Any]]) -> "pd.Categorical[Any]":
+    """Joins cells that seldom change, with no array of objects as long as them all."""
+    firsts = [np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1) for cells in pieces]
+    lengths = [np.diff(at, append=len(cells)) for cells, at in zip(pieces, firsts, strict=True)]
+    changes = np.concatenate([cells[at] for cells, at in zip(pieces, firsts, strict=True)])
+    return categorical(changes).repeat(np.concatenate(lengths))
+
+
+def join_sounds(tables: list[Table], reading: Reading) -> Recordings:
+    """As `join_tables`, for tables that have a rate. All that their `about` says holds for the whole of each."""
+    lengths = list(map(len, tables))
+    runs: dict[str, Any] = {}
+    for key in tables[0].about:
+        cells = np.concatenate([table.about[key][:1] for table in tables])
+        runs[key] = categorical(cells) if cells.dtype == object else cells
+    runs["file"] = categorical(np.array([table.source for table in tables], object))
+    runs |= {"parted": False, "take": np.arange(len(tables), dtype=np.int32)}
+    runs |= {RATE: [table.rate for table in tables], FIRST: 0, LENGTH: lengths}
+    answers = {name: in_categories([table.answers[name] for table in tables]) for name in tables[0].answers}
+    names = list(tables[0].channels)
+    values = np.empty((sum(lengths), len(names)), np.float32)
+    for table, rows in zip(tables, np.split(values, edges_of(lengths)[1:-1]), strict=True):
+        for at, name in enumerate(names):
+            rows[:, at] = table.channels.pop(name)
+    return Recordings(
+        source=source_of(tables),
+        channels=list(map(Channel, names)),
+        values=values,
+        origins=Origins(pd.DataFrame(runs), edges_of(lengths)),
+        answers=pd.DataFrame(answers, pd.RangeIndex(len(values)), copy=False),
+        timing=None,
+        stated_rate=reading.rate,
+        gap_seconds=float(f"{GAP_PERIODS / statistics.mode(runs[RATE]):.5g}"),
+        notes=[],
+    )
+
+
 def join_tables(tables: list[Table], reading: Reading) -> Recordings:
     """Puts the tables' rows together, recording after recording. Values may still be missing.
 
     It empties the tables as it goes, so that no column is held twice.
     """
-    source = tables[0].source
-    if len(tables) > 1:
-        source += f" and {len(tables) - 1} more"
+    source = source_of(tables)
     check_alike(tables)
     check_same_columns(tables, [table.channels for table in tables])
     check_same_columns(tables, [table.answers for table in tables])
-    about = origins(tables)
+    if tables[0].rate:
+        return join_sounds(tables, reading)
+    about = joined_about(tables)
     trim_heap()
     columns = stacked([table.channels for table in tables], about.index)
     answers = stacked([table.answers for table in tables], about.index)
@@ -192,7 +230,7 @@ def join_tables(tables: list[Table], reading: Reading) -> Recordings:
         source=source,
         channels=channels,
         values=values,
-        about=about,
+        origins=Origins(about),
         answers=answers,
         timing=timing,
         stated_rate=reading.rate,
@@ -207,6 +245,8 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
     recordings = join_tables(tables, reading)
     trim_heap()
     recordings = replace(recordings, label_from=label_from, files=files, decisions=decisions)
+    if recordings.origins.are_sound:  # it is whole, and at the rate that is asked for
+        return recordings
     if reading.missing == "fill":
         recordings = filled(recordings)
     recordings = complete(recordings)

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from edge_ml.data.labels import rearranged
+from edge_ml.data.origins import FIRST, PADDING, RATE, Origins, edges_of
 from edge_ml.data.timing import CLOSE, Timing
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
@@ -24,11 +26,11 @@ class Recordings:
     """Names, units and states; their counts are not chosen yet."""
     values: NDArray[np.float32]
     """Samples × channels. A state is stored as its index."""
-    about: pd.DataFrame
-    """For each sample: `take` (its recording's number), `file`, and what its table said. Indexed in file order."""
+    origins: Origins
     answers: pd.DataFrame
     """The columns of labels or targets."""
     timing: Timing | None
+    """Of time stamps. WAV files need none, as their origins give their rates."""
     stated_rate: float | None
     gap_seconds: float | None
     notes: list[str]
@@ -48,17 +50,25 @@ class Recordings:
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
+    @cached_property
+    def about(self) -> pd.DataFrame:
+        """The origins with a row for each sample. For sound, that takes ten times the memory of the values."""
+        return self.origins.runs if self.origins.edges is None else self.origins.at(np.arange(len(self.values)))
+
     @property
     def count(self) -> int:
-        return int(self.about["take"].nunique())
+        return int(self.origins.runs["take"].nunique())
 
     @cached_property
     def are_wav_files(self) -> bool:
         """Their rates are exact, where those of a log are measured."""
-        return self.from_files and all(str(file).casefold().endswith(".wav") for file in self.about["file"].unique())
+        files = self.origins.runs["file"]
+        return self.from_files and all(str(file).casefold().endswith(".wav") for file in files.unique())
 
-    @property
+    @cached_property
     def rate_hz(self) -> float | None:
+        if self.origins.are_sound:
+            return float(self.origins.runs[RATE].mode()[0])
         if self.timing and self.are_wav_files:
             return self.timing.commonest_rate
         return (self.timing and self.timing.rate_hz) or self.stated_rate
@@ -70,42 +80,83 @@ class Recordings:
     @cached_property
     def stretches(self) -> Ints:
         """The first row of each run of samples without a gap, followed by the number of samples."""
-        takes = self.about["take"].to_numpy()
-        starts = np.append(True, takes[1:] != takes[:-1]) | self.about["parted"].to_numpy()
+        takes = self.origins.runs["take"].to_numpy()
+        starts = np.append(True, takes[1:] != takes[:-1]) | self.origins.runs["parted"].to_numpy()
         if self.timing and self.gap_seconds:
             steps = self.timing.steps.to_numpy()
             starts |= (steps > self.gap_seconds) | (steps < -self.gap_seconds)
-        return np.append(np.flatnonzero(starts), len(starts))
+        return self.origins.first_rows(np.append(np.flatnonzero(starts), len(starts)).astype(np.int64))
 
     def of_rows(self, rows: Ints, values: NDArray[np.float32], **changes: Any) -> "Recordings":
         """These rows, which may repeat, with new values and with changes to what is known about them."""
-        order = np.argsort(np.argsort(self.about.index.to_numpy()[rows], kind="stable"))
-        about, answers = (part.iloc[rows].set_axis(order) for part in (self.about, self.answers))
-        about = about.assign(**changes)
-        timing = self.timing and Timing(about["t"], about["take"])
+        order = np.argsort(np.argsort(self.origins.in_file_order(rows), kind="stable"))
+        about = self.origins.at(rows).set_axis(order).assign(**changes)
+        answers = self.answers.iloc[rows].set_axis(order)
+        timing = Timing(about["t"], about["take"]) if "t" in about else None
         gap = timing.gap_seconds if timing else None
-        return replace(self, values=values, about=about, answers=answers, timing=timing, gap_seconds=gap)
+        return replace(self, values=values, origins=Origins(about), answers=answers, timing=timing, gap_seconds=gap)
+
+    def held(self, cells: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
+        """Of each stretch, so many cells from its start on, counted from its first. Its ends are held beyond it."""
+        edges = edges_of(lengths)
+        result = np.empty((edges[-1], *cells.shape[1:]), cells.dtype)
+        for old, new, start in zip(
+            np.split(cells, self.stretches[1:-1]), np.split(result, edges[1:-1]), starts, strict=True
+        ):
+            before = max(0, -start)
+            inside = old[start + before :][: max(0, len(new) - before)]
+            new[:before] = old[0]
+            new[before : before + len(inside)] = inside
+            new[before + len(inside) :] = old[-1]
+        return result
+
+    def refitted(
+        self, starts: Ints, lengths: Ints, values: NDArray[np.float32] | None = None, marks_padding: bool = False
+    ) -> "Recordings":
+        """Each stretch cut or padded as by `held`, perhaps with new values. Time runs on through the padding."""
+        values = self.held(self.values, starts, lengths) if values is None else values
+        if self.origins.are_sound:
+            runs = self.origins.runs.assign(**{FIRST: self.origins.runs[FIRST] + starts})
+            if marks_padding:
+                runs[PADDING] = True
+            origins = Origins(runs[lengths > 0], edges_of(lengths[lengths > 0]))
+            answers = rearranged(self.answers, len(values), lambda codes: self.held(codes, starts, lengths))
+            return replace(self, values=values, origins=origins, answers=answers)
+        rows = self.held(np.arange(len(self.values), dtype=np.int64), starts, lengths)
+        since = np.arange(len(rows)) - edges_of(lengths)[:-1].repeat(lengths)
+        beyond = (self.stretches[:-1] + starts).repeat(lengths) + since - rows
+        changes = {"parted": since == 0} | ({PADDING: beyond != 0} if marks_padding else {})
+        if "t" in self.origins and self.rate_hz:
+            changes["t"] = self.about["t"].to_numpy()[rows] + beyond / self.rate_hz
+        return replace(self.of_rows(rows, values, **changes), gap_seconds=self.gap_seconds)
 
     @property
     def held_out(self) -> NDArray[np.bool_]:
         """Marks the rows that come from a test folder."""
-        return self.about["held_out"].to_numpy(bool) if "held_out" in self.about else np.zeros(len(self.about), bool)
+        if "held_out" not in self.origins:
+            return np.zeros(len(self.values), bool)
+        return self.origins.for_each_sample(self.origins.runs["held_out"].to_numpy(bool))
 
     def only(self, chosen: NDArray[np.bool_]) -> "Recordings":
+        kept = chosen[self.stretches[:-1]]
+        if self.origins.are_sound and np.array_equal(self.origins.for_each_sample(kept), chosen):
+            return self.refitted(np.zeros(len(kept), np.int64), np.diff(self.stretches) * kept)
         rows = np.flatnonzero(chosen)
         return self.of_rows(rows, self.values[rows])
 
     def place(self, row: int, key: str = "line") -> str:
         """Names a row's file, and its line or recording, for a message."""
-        about = self.about.iloc[row]
+        about = self.origins.at([row]).iloc[0]
         return f"{about['file']}, {key} {about[key]}" if pd.notna(about.get(key)) else str(about["file"])
 
     def check_rate(self, expected: float | None, whose: str) -> None:
         """Refuses recordings at another rate than `expected`, since a window's features depend on the rate."""
         if not expected:
             return
-        if self.timing:
-            way_out = f"Pass --rate {expected:.5g} to resample it."
+        way_out = f"Pass --rate {expected:.5g} to resample it."
+        if self.origins.are_sound:
+            rates = dict(zip(self.stretches[:-1].tolist(), self.origins.runs[RATE], strict=True))
+        elif self.timing:
             for row, pace in self.timing.paces.items():
                 if pace.uneven:
                     raise InputError(f"{self.place(row, 'recording')} is sampled at irregular times. {way_out}")

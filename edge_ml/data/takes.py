@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,14 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edge_ml.data.labels import run_starts
+from edge_ml.data.labels import rearranged, run_starts
+from edge_ml.data.origins import FIRST, LENGTH, PADDING, Origins, edges_of
 from edge_ml.data.recordings import Recordings
 from edge_ml.ir import Ints
 
 Samples = NDArray[np.floating[Any]]
 """Real values, with a column for each channel."""
-PADDING = "padding"
-"""The column of `Recordings.about` that marks made-up samples."""
 NOISE_SHARES = (0.002, 0.15)
 """The least and the greatest noise of made-up rest, as shares of a channel's standard deviation in the takes."""
 NOISELESS = 0.15
@@ -80,14 +80,19 @@ class Rests:
         return self.noisy(np.linspace(earlier[-1], later[0], length))
 
 
-def made_up(recordings: Recordings, rows: Ints, values: Samples, takes: Ints, labels: pd.DataFrame) -> Recordings:
-    """New recordings at the same rate. Each sample has the file and subject of its row, and its number in `takes`."""
-    about = recordings.about.filter(["file", "subject"]).iloc[rows].reset_index(drop=True)
+def made_up(
+    recordings: Recordings, rows: Ints, lengths: Ints, values: Samples, labels: pd.DataFrame, **about: Any
+) -> Recordings:
+    """New recordings at the same rate, from runs of these lengths. Each has the file and the subject of its row.
+
+    `about` gives each run's `take`, and whether it is `parted` from the one before. `labels` are for each sample.
+    """
+    runs = recordings.origins.at(rows).filter(["file", "subject"]).reset_index(drop=True)
     return replace(
         recordings,
-        values=values.astype(np.float32),
-        about=about.assign(take=takes, parted=False),
-        answers=labels.reset_index(drop=True),
+        values=values.astype(np.float32, copy=False),
+        origins=Origins(runs.assign(**about), edges_of(lengths)),
+        answers=labels,
         timing=None,
         stated_rate=recordings.stated_rate or recordings.rate_hz,
     )
@@ -99,39 +104,42 @@ def with_rest(recordings: Recordings, takes: Sequence[Take], shortest: int, long
     rests = Rests(recordings.values, takes, rng)
     order = [takes[at] for at in rng.permutation(len(takes))]
     pieces = [recordings.values[first:end] for first, end in order]
-    lengths = rng.integers(shortest, longest + 1, len(order) + 1)
-    values = [rests.between(pieces[0][:1], pieces[0], lengths[0])]
-    rows = [np.full(lengths[0], -1)]
-    for take, piece, following, length in zip(order, pieces, [*pieces[1:], pieces[-1][-1:]], lengths[1:], strict=True):
-        values += [piece, rests.between(piece, following, length)]
-        rows += [np.arange(*take), np.full(length, -1)]
-    source = np.concatenate(rows)
-    labels = recordings.answers.iloc[source].astype(object)
-    labels.iloc[np.flatnonzero(source < 0)] = None
-    return made_up(recordings, source, np.concatenate(values), np.zeros(len(source), np.int64), labels)
+    lengths = np.empty(2 * len(order) + 1, np.int64)  # rests and takes in turn
+    lengths[::2] = rng.integers(shortest, longest + 1, len(order) + 1)
+    lengths[1::2] = [take.length for take in order]
+    edges = edges_of(lengths)
+
+    def with_takes(cells: NDArray[Any], between: int) -> NDArray[Any]:
+        stream = np.full((edges[-1], *cells.shape[1:]), between, cells.dtype)
+        for (first, end), at in zip(order, edges[1:-1:2], strict=True):
+            stream[at : at + end - first] = cells[first:end]
+        return stream
+
+    values = with_takes(recordings.values, 0)
+    neighbours = pairwise([pieces[0][:1], *pieces, pieces[-1][-1:]])
+    for rest, (earlier, later) in zip(np.split(values, edges[1:-1])[::2], neighbours, strict=True):
+        rest[:] = rests.between(earlier, later, len(rest))
+    labels = rearranged(recordings.answers, len(values), partial(with_takes, between=-1))
+    rows = np.full(len(lengths), len(recordings.values) - 1)
+    rows[1::2] = [take.first for take in order]
+    return made_up(recordings, rows, lengths, values, labels, take=0, parted=False)
 
 
 def padded(recordings: Recordings, window: int) -> Recordings:
     """Holds the first and the last sample of each run that is shorter than the window, until it fills one."""
-    edges = recordings.stretches
-    if np.diff(edges).min() >= window:
+    lengths = np.diff(recordings.stretches)
+    if lengths.min() >= window:
         return recordings
-    runs = []
-    for first, end in pairwise(edges.tolist()):
-        length = max(window, end - first)
-        runs.append((first, end, first - (length - (end - first)) // 2 + np.arange(length)))
-    places = np.concatenate([run for _, _, run in runs])
-    rows = np.concatenate([run.clip(first, end - 1) for first, end, run in runs])
-    changes = {PADDING: places != rows, "parted": np.concatenate([run == run[0] for _, _, run in runs])}
-    if "t" in recordings.about and recordings.rate_hz:
-        changes["t"] = recordings.about["t"].to_numpy()[rows] + (places - rows) / recordings.rate_hz
-    longer = recordings.of_rows(rows, recordings.values[rows], **changes)
-    return replace(longer, gap_seconds=recordings.gap_seconds)
+    missing = (window - lengths).clip(min=0)
+    return recordings.refitted(-(missing // 2), lengths + missing, marks_padding=True)
 
 
 def unpadded(recordings: Recordings) -> Recordings:
-    if PADDING not in recordings.about:
+    origins = recordings.origins
+    if PADDING not in origins:
         return recordings
+    if origins.are_sound:
+        return recordings.refitted(-origins.runs[FIRST].to_numpy(), origins.runs[LENGTH].to_numpy())
     real = np.flatnonzero(~recordings.about[PADDING].to_numpy(bool))
     run = np.searchsorted(recordings.stretches, real, "right")
     return recordings.of_rows(real, recordings.values[real], parted=np.diff(run, prepend=0) > 0)

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.data.clips import placed
-from edge_ml.data.labels import encode
+from edge_ml.data.labels import encode_runs
 from edge_ml.data.loading import read_recordings
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.paths import paths_in
@@ -53,14 +53,14 @@ class Examples:
     @property
     def about(self) -> pd.DataFrame:
         """What is known of each window's last sample."""
-        return self.recordings.about.iloc[self.starts + self.window - 1]
+        return self.recordings.origins.at(self.starts + self.window - 1)
 
     @property
     def places(self) -> Ints:
         """Where each window lies in its recording's time. Single rows may have been saved in any order."""
-        about = self.recordings.about
-        if self.window > 1 or "t" not in about:
+        if self.window > 1 or not self.recordings.timing:
             return self.starts
+        about = self.recordings.about
         return np.argsort(np.lexsort((about["t"], about["take"])))[self.starts]
 
     def batches(self) -> Iterator[NDArray[Any]]:
@@ -83,11 +83,11 @@ class Examples:
         """Counts the examples that the model has flagged as out of range, and their causes."""
         return count_hits(model, len(self), self[np.flatnonzero(flags)].batches())
 
-    def commonest(self, codes: Ints) -> Ints:
+    def commonest(self, codes: NDArray[np.signedinteger[Any]]) -> Ints:
         """Takes a code for each sample (-1 for none), and returns the commonest code of each window."""
         changes = np.flatnonzero(codes[1:] != codes[:-1])
         mixed = np.searchsorted(changes, self.starts + self.window - 1) != np.searchsorted(changes, self.starts)
-        commonest = codes[self.starts]
+        commonest = codes[self.starts].astype(np.int64)
         for at in np.flatnonzero(mixed):
             commonest[at] = np.bincount(codes[self.starts[at] :][: self.window] + 1).argmax() - 1
         return commonest
@@ -105,7 +105,7 @@ class Examples:
         """Each window's commonest label, as an index (-1 for none) into the labels that come with it."""
         if self.answers.shape[1] > 1:
             raise InputError("Several columns of labels need --task multilabel or --task regress.")
-        codes, labels = encode(self.answers.iloc[:, 0], known, self.recordings.from_files)
+        codes, labels = encode_runs(self.answers.iloc[:, 0], known, self.recordings.from_files)
         return self.commonest(codes), labels
 
 
@@ -124,7 +124,7 @@ def cut(recordings: Recordings, window: int, hop: int, longest: int = MAX_WINDOW
         )
         raise InputError(" ".join([problem, *hints]))
     starts = np.concatenate([np.arange(a, a + n - window + 1, hop) for a, n in zip(edges, lengths, strict=False)])
-    starts = starts[np.argsort(recordings.about.index[starts + window - 1].to_numpy())]
+    starts = starts[np.argsort(recordings.origins.in_file_order(starts + window - 1))]
     notes = list(recordings.notes)
     if short := (lengths < window).sum():
         notes.append(

@@ -40,6 +40,8 @@ SPAN = 2.01
 """Counts span this many times the reach: both sides of the centre, and 0.5% more on each."""
 CENTRE_TOLERANCE = 0.004
 """Rounding may move the centre by this share of the reach, which is within that 0.5%."""
+BLOCK = 2**20
+"""So many values are looked at together, which bounds the memory that it takes."""
 
 
 def power_of_two_above(step: float) -> float:
@@ -52,26 +54,28 @@ def rounded_offset(centre: float, step: float, integers: bool) -> float:
     return float(np.float32(np.rint(centre / unit) * unit)) + 0.0  # adding 0 turns -0 into 0
 
 
+def in_blocks(column: NDArray[Any]) -> list[NDArray[Any]]:
+    return np.split(column, range(BLOCK, len(column), BLOCK))
+
+
 def fit_channel(channel: Channel, column: NDArray[Any], window: int, bits: int) -> Channel:
     """Returns the channel with a step and an offset at which its counts hold the column, with headroom."""
     if channel.states:
         return channel
-    centre = np.median(column.astype(np.float64), overwrite_input=True)
-    distances = np.subtract(column, centre, dtype=np.float64)
-    np.abs(distances, out=distances)
-    reach = distances.max() or abs(centre) or SILENT_REACH
-    if window > 1 and len(column) > GLITCH_LEAST_VALUES:
-        distances.partition(-GLITCHES - 1)
-        usual_reach = distances[-GLITCHES - 1]
-        if usual_reach:
-            reach = min(reach, GLITCH_FACTOR * usual_reach)
+    rising = np.sort(column)
+    centre = rising[(len(rising) - 1) // 2 : len(rising) // 2 + 1].mean(dtype=np.float64)
+    outermost = np.append(rising[: GLITCHES + 1], rising[-GLITCHES - 1 :])
+    distances = np.sort(np.abs(outermost.astype(np.float64) - centre))
+    reach = distances[-1] or abs(centre) or SILENT_REACH
+    if window > 1 and len(column) > GLITCH_LEAST_VALUES and (usual_reach := distances[-GLITCHES - 1]):
+        reach = min(reach, GLITCH_FACTOR * usual_reach)
     offset = centre if abs(centre) > reach else 0.0
     step = HEADROOM * (reach + abs(centre - offset)) / 2 ** min(bits - 1, FLOAT32_BITS)
     if window == 1 and bits == 16:
-        deviation = (distances**2).mean() ** 0.5
+        deviation = (np.subtract(column, centre, dtype=np.float64) ** 2).mean() ** 0.5
         step = max(step, deviation / ROW_STEPS_PER_DEVIATION or reach / ROW_STEPS_IF_CONSTANT)
     step = power_of_two_above(step)
-    integers = bool((column == np.rint(column)).all())
+    integers = all((block == np.rint(block)).all() for block in in_blocks(rising))
     return replace(channel, offset=rounded_offset(offset, step, integers), step=step)
 
 
@@ -108,9 +112,16 @@ def blurred(contract: Contract, values: NDArray[Any]) -> Floats:
     """For each channel, the greatest share of its distinct values that fall on one count."""
     shares = []
     for channel, column in zip(contract.channels, values.T, strict=True):
-        distinct = np.unique(column)
-        counts = replace(contract, channels=(channel,)).quantize(distinct[:, None])
-        shares.append((np.unique(counts, return_counts=True)[1].max() - 1) / len(distinct))
+        alone = replace(contract, channels=(channel,))
+        tallies = []
+        last = np.nan
+        for block in in_blocks(np.sort(column)):
+            distinct = block[block != np.append(last, block[:-1])]
+            tallies.append(np.unique(alone.quantize(distinct[:, None]), return_counts=True))
+            last = block[-1]
+        counts, repeats = map(np.concatenate, zip(*tallies, strict=True))
+        on_each_count = np.bincount(np.unique(counts, return_inverse=True)[1], repeats)
+        shares.append((on_each_count.max() - 1) / on_each_count.sum())
     return np.array(shares)
 
 

@@ -50,7 +50,8 @@ def replayed(recordings: Recordings, device: Device) -> Timeline:
     clock = []
     due = []
     for first, end in device.stretches:
-        t = recordings.about["t"].to_numpy()[first:end] if "t" in recordings.about else np.arange(end - first) * period
+        rows = np.arange(first, end)
+        t = recordings.origins.at(rows)["t"].to_numpy() if "t" in recordings.origins else (rows - first) * period
         if recordings.rate_hz and t[0] < free:
             t = t - t[0] + free
         free = np.ceil(t[-1] + max(shortest_pause, (t[-1] - t[0]) / RUN_TO_PAUSE))

@@ -97,22 +97,31 @@ def ranges_in(table: RangeTable, rows: pd.DataFrame, reading: Reading) -> Ranges
     return Ranges(source, starts, ends, rows[table.columns["label"]].tolist(), "row" if unit in ROW_UNITS else unit)
 
 
-def labels_at(places: Floats, ranges: Ranges, scale: float = 1) -> NDArray[Any]:
-    order = np.argsort(places, kind="stable")
-    firsts = np.searchsorted(places[order], ranges.starts / scale - SLACK)
-    ends = np.searchsorted(places[order], ranges.ends / scale + SLACK, "right")
-    labels = np.full(len(places), None, object)
+def ranges_at(places: Floats, ranges: Ranges, scale: float = 1) -> NDArray[np.int32]:
+    """For each place, the number of the range that holds it and starts last, or -1."""
+    order = None if (places[1:] >= places[:-1]).all() else np.argsort(places, kind="stable")
+    firsts = np.searchsorted(places, ranges.starts / scale - SLACK, sorter=order)
+    ends = np.searchsorted(places, ranges.ends / scale + SLACK, "right", sorter=order)
+    numbers = np.full(len(places), -1, np.int32)
     for at in np.argsort(ranges.starts, kind="stable"):
-        labels[order[firsts[at] : ends[at]]] = ranges.labels[at]
-    return labels
+        inside = slice(firsts[at], ends[at])
+        numbers[inside if order is None else order[inside]] = at
+    return numbers
 
 
 def row_labels(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[Any], str]:
     """Each row's label or None, and in words what the ranges were taken to count."""
-    rows = np.arange(len(table), dtype=np.float64)
-    t = table.about.get("t", rows / reading.rate if reading.rate else None)
+    numbers, counted = row_ranges(table, ranges, reading)
+    return np.array([*ranges.labels, None], object)[numbers], counted
+
+
+def row_ranges(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[np.int32], str]:
+    rate = table.rate or reading.rate
+    t = table.about.get("t")
+    if t is None and rate:
+        t = np.arange(len(table)) / rate
     if ranges.unit == "row" or (t is None and not ranges.unit and not (ranges.ends % 1).any()):
-        return labels_at(rows, ranges), "rows"
+        return ranges_at(np.arange(len(table), dtype=np.float64), ranges), "rows"
     if t is None:
         raise InputError(f"{ranges.source} gives times, but {table.source} has none. Pass --time or --rate.")
     unit = clocks.unit_spelled(ranges.unit) or reading.time_unit or clocks.unit_by_size(float(np.median(ranges.starts)))
@@ -125,8 +134,9 @@ def row_labels(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[
             f"{ranges.source} spans {span:g} s, but {table.source} only {np.nanmax(t) - first:g} s. "
             'State the unit in its header: "start_s", "start_ms" or "start_row".'
         )
-    on_clock, from_start = labels_at(t, ranges, scale), labels_at(t - first, ranges, scale)
-    if not pd.notna(on_clock).any() or pd.notna(from_start).mean() > 2 * pd.notna(on_clock).mean():
+    on_clock = ranges_at(t, ranges, scale)
+    from_start = ranges_at(t - first, ranges, scale) if first else on_clock
+    if not (on_clock >= 0).any() or (from_start >= 0).mean() > 2 * (on_clock >= 0).mean():
         return from_start, "time since the recording's start"
     return on_clock, "the recording's own time"
 

@@ -76,7 +76,7 @@ def add_labels(takes: list[Take], naming: Naming) -> str:
     """Returns the choice in words."""
     for take, label in zip(takes, naming.labels, strict=True):
         take.table.answers.clear()
-        take.table.answers["label"] = np.full(len(take.table), label, object)
+        take.table.answers["label"] = take.table.throughout(label)
     counts = [
         f"{label!r} ({n:,} {'files' if n > 1 else 'file'})" for label, n in sorted(Counter(naming.labels).items())
     ]
@@ -88,7 +88,7 @@ def add_subjects(takes: list[Take], labels: list[str], decisions: list[str]) -> 
         return
     if subjects := subjects_of(full_paths([take.path for take in takes]), labels):
         for take, subject in zip(takes, subjects, strict=True):
-            take.table.about["subject"] = np.full(len(take.table), subject, object)
+            take.table.about["subject"] = take.table.throughout(subject)
         decisions.append(f"Subjects are taken from the paths: {some(sorted(set(subjects)), 5)}.")
 
 
@@ -108,7 +108,7 @@ def add_ranges(takes: list[Take], found: dict[int, Ranges], reading: Reading, de
     naming = labels_of(full_paths([take.path for take in unlisted]), None, known) if unlisted else None
     for at, take in enumerate(unlisted):
         label = naming.labels[at] if naming and identity(naming.labels[at]) in known else None
-        take.table.answers["label"] = np.full(len(take.table), label, object)
+        take.table.answers["label"] = take.table.throughout(label)
     if unlisted:
         names = some([take.file.source for take in unlisted], 3)
         decisions.append(f"No label file lists {names}. A path that names a listed class gives the label there.")

@@ -47,7 +47,7 @@ def read_files(paths: list[Path], reading: Reading, known_pattern: str | None) -
     held_out = in_test_folder([take.file.path for take in takes], paths)
     if any(held_out):
         for take, is_held_out in zip(takes, held_out, strict=True):
-            take.table.about["held_out"] = np.full(len(take.table), is_held_out)
+            take.table.about["held_out"] = take.table.throughout(is_held_out, bool)
     return Tables([take.table for take in takes], label_from, decisions, sum(take.files for take in takes))
 
 

@@ -1,7 +1,7 @@
 """What each column of one table is: time, a label, a group, a channel, or none of these."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,23 @@ class Table:
     notes: list[str]
     held: bool
     """Whether a value stands until the next, as in a log of changes."""
+    rate: int | None = None
+    """A WAV file's, which then stands for each row's `line` and `t`."""
 
     def __len__(self) -> int:
-        return len(self.about["line"])
+        return len(next(iter(self.channels.values())) if self.rate else self.about["line"])
+
+    def throughout(self, cell: object, dtype: type = object) -> NDArray[Any]:
+        """A column with one cell in every row, which takes no memory."""
+        return np.broadcast_to(np.array(cell, dtype), len(self))
+
+    def with_times(self) -> "Table":
+        """With a `line` and a `t` for each row in place of its rate, as tables of other forms have."""
+        if not self.rate:
+            return self
+        rows = np.arange(len(self), dtype=np.int32)
+        times: Part = {"line": rows + 1, "t": rows / self.rate}
+        return replace(self, about=times | self.about, rate=None)
 
 
 def blank_rows(columns: list[Column]) -> Mask:

@@ -1,11 +1,14 @@
 """Files read as takes: one table for each file, or for each set of sensor files."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from edge_ml.data.heap import trim_heap
 from edge_ml.data.options import MAX_VALUES, Reading
@@ -56,25 +59,12 @@ class Contents:
     values: int = 0
 
     def read(self, file: File, sensor: Sensor | None, reading: Reading, may_label: bool) -> None:
-        sound = read_wav(file) if file.form in SOUND_FORMS else None
-        if sound:
-            self.repairs += sound.repairs
-        frame = sound.as_frame() if sound else read_frame(file, reading)
-        if may_label and (ranges := range_table(file, frame)):
-            self.ranges.append(ranges)
-            return
-        asked = own_names(sensor, listed(reading.channels)) if sensor else []
-        # A column may itself be called acc.x, also in a file called acc.jsonl.
-        if sensor and not (asked and f"{folded(sensor.name)}.{asked[0]}" in column_keys(frame)):
-            self.sensors.append(read_sensor(file, sensor, frame, reading))
-            table = self.sensors[-1].table
+        if file.form in SOUND_FORMS:
+            table = self.read_sound(file, sensor, reading)
         else:
-            table = with_roles(file.source, frame, reading)
-            del frame
-            narrow_samples(table)
-            self.takes.append(Take(file, table, file.path))
-        if sound and reading.known_states and 0 < len(table.channels) < sound.values.shape[1]:
-            self.notes.append(note_on_channels(sound.values.shape[1], list(table.channels)))
+            table = self.read_columns(file, partial(read_frame, file, reading), sensor, reading, may_label)
+        if table is None:
+            return
         if len(table) > LONG_FILE_ROWS:
             trim_heap()
         self.values += len(table) * len(table.channels)
@@ -82,6 +72,37 @@ class Contents:
             raise InputError(
                 f"With {file.source}, the files hold over {MAX_VALUES:,} values. Take fewer files or --channels."
             )
+
+    def read_sound(self, file: File, sensor: Sensor | None, reading: Reading) -> Table | None:
+        sound = read_wav(file)
+        self.repairs += sound.repairs
+        table = None if sensor else sound.as_table(file.source, reading)
+        if table:
+            self.takes.append(Take(file, table, file.path))
+        else:
+            table = self.read_columns(file, sound.as_frame, sensor, reading, may_label=False)
+        if table and reading.known_states and 0 < len(table.channels) < sound.values.shape[1]:
+            self.notes.append(note_on_channels(sound.values.shape[1], list(table.channels)))
+        return table
+
+    def read_columns(
+        self, file: File, read: Callable[[], pd.DataFrame], sensor: Sensor | None, reading: Reading, may_label: bool
+    ) -> Table | None:
+        """None for a table of labels. The frame is read here, so that nothing else keeps it in memory."""
+        frame = read()
+        if may_label and (ranges := range_table(file, frame)):
+            self.ranges.append(ranges)
+            return None
+        asked = own_names(sensor, listed(reading.channels)) if sensor else []
+        # A column may itself be called acc.x, also in a file called acc.jsonl.
+        if sensor and not (asked and f"{folded(sensor.name)}.{asked[0]}" in column_keys(frame)):
+            self.sensors.append(read_sensor(file, sensor, frame, reading))
+            return self.sensors[-1].table
+        table = with_roles(file.source, frame, reading)
+        del frame
+        narrow_samples(table)
+        self.takes.append(Take(file, table, file.path))
+        return table
 
 
 def read_contents(files: list[File], sensors: dict[File, Sensor], found: Found, reading: Reading) -> Contents:
@@ -156,6 +177,8 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
     decisions += contents.repairs[:MOST_NOTED_REPAIRS]
     if others := len(contents.repairs[MOST_NOTED_REPAIRS:]):
         decisions.append(f"Other such faults in the headers of WAV files were mended too: {others:,}.")
+    if contents.sensors or not all(take.table.rate for take in contents.takes):
+        contents.takes = [replace(take, table=take.table.with_times()) for take in contents.takes]
     if not contents.sensors and all(map(share_no_channel, by_folder(contents.takes))):
         contents.sensors = [SensorTable(take.file, whole_name(take.file), take.table) for take in contents.takes]
         contents.takes = []

@@ -9,11 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.io import wavfile
 
-from edge_ml.data.options import MAX_VALUES
+from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.binary import as_channels
+from edge_ml.data.readers.columns import FLOAT32_LIMIT
 from edge_ml.data.readers.containers import explaining
 from edge_ml.data.readers.files import File, NoSamplesError, too_many_values
+from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.wav_header import repaired
+from edge_ml.model.names import folded, listed
 
 FULL_SCALE = 2**15
 """Sound of any depth is read on the scale of 16-bit samples, which is what a microphone's driver gives."""
@@ -28,6 +31,18 @@ class Sound(NamedTuple):
 
     def as_frame(self) -> pd.DataFrame:
         return as_channels(self.values).assign(**{"t [s]": np.arange(len(self.values)) / self.rate})
+
+    def as_table(self, source: str, reading: Reading) -> Table | None:
+        """With no column of times. None if a sample is missing, or if the options do more than choose channels."""
+        columns = {f"ch{at + 1}": cells for at, cells in enumerate(self.values.T)}
+        asked = [folded(name) for name in listed(reading.channels)] or list(columns)
+        gives_roles = reading.label or reading.time or reading.subject or reading.state_columns
+        changes_samples = reading.rows_are_windows or reading.missing_codes or reading.rate not in (None, self.rate)
+        is_whole = -FLOAT32_LIMIT < self.values.min() <= self.values.max() < FLOAT32_LIMIT
+        if gives_roles or changes_samples or not is_whole or not columns.keys() >= set(asked):
+            return None
+        channels = {name: columns[name] for name in asked}
+        return Table(source, channels, units={}, texts={}, answers={}, about={}, notes=[], held=False, rate=self.rate)
 
 
 def read_wav(file: File) -> Sound:

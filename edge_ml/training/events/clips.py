@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from edge_ml.data import Recordings
-from edge_ml.data.labels import encode
+from edge_ml.data.heap import trim_heap
+from edge_ml.data.labels import categorical, encode_runs
 from edge_ml.data.takes import Rests, Samples, Take, made_up, takes_of
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
@@ -43,6 +44,7 @@ FAINT = 0.25
 WANTED_CLIPS = 3600
 FEWEST_SHIFTS, MOST_SHIFTS = 2, 40
 MOST_VALUES = 2**24
+CLIPS_BETWEEN_TRIMS = 1000
 PURE_REST = 0.25
 """The share of the made-up background that holds no part of a take."""
 
@@ -63,7 +65,7 @@ class Takes:
             raise InputError(f"--events needs one label for each take of {recordings.source}. See --label.")
         if states := [channel.name for channel in recordings.channels if channel.states]:
             raise InputError(f'--events reads signals, and "{states[0]}" holds states. Leave it out with --channels.')
-        codes, labels = encode(recordings.answers.iloc[:, 0], (), recordings.from_files)
+        codes, labels = encode_runs(recordings.answers.iloc[:, 0], (), recordings.from_files)
         named = [
             label for label in labels if identity(label) == identity(NOTHING if background is None else background)
         ]
@@ -144,7 +146,17 @@ def clips_of(take: Samples, rests: Rests, window: int, count: int) -> Iterator[t
     chosen += [(len(take), False)] * pure
     for start, shows_event in chosen:
         stream = np.concatenate([rests.before(take, window), take, rests.after(take, window)])
-        yield stream[window + start :][:window], shows_event
+        yield stream[window + start :][:window].astype(np.float32), shows_event
+
+
+def emptied(clips: list[tuple[Take, Samples, Label]]) -> Samples:
+    """Their samples, end to end. Each leaves the list as it is copied, so that they are never held twice."""
+    values = np.empty((len(clips), *clips[0][1].shape), np.float32)
+    for at in reversed(range(len(clips))):
+        values[at] = clips.pop()[1]
+        if at % CLIPS_BETWEEN_TRIMS == 0:
+            trim_heap()
+    return values.reshape(-1, values.shape[2])
 
 
 def shifted_clips(takes: Takes, window: int, seed: int) -> Recordings:
@@ -162,15 +174,16 @@ def shifted_clips(takes: Takes, window: int, seed: int) -> Recordings:
     for take in takes.quiet:
         values = recordings.values[slice(*take)]
         missing = max(0, window - take.length)
-        stream = np.concatenate([rests.before(values, missing), values, rests.after(values, missing)])
+        stream = np.concatenate([rests.before(values, missing), values, rests.after(values, missing)], dtype=np.float32)
         share = math.ceil(count * len(takes.events) / 2 * take.length / quiet_samples)
         for start in np.unique(spread_over(np.arange(len(stream) - window + 1), share, rng)):
-            clips.append((take, stream[start : start + window], takes.background))
+            clips.append((take, stream[start : start + window].copy(), takes.background))
     clips.sort(key=lambda clip: clip[0])
-    rows = np.repeat([take.first for take, _, _ in clips], window)
-    labels = pd.Series([label for _, _, label in clips], name=recordings.answers.columns[0], dtype=object)
-    values = np.concatenate([clip for _, clip, _ in clips])
-    made = made_up(recordings, rows, values, np.unique(rows, return_inverse=True)[1], labels.repeat(window).to_frame())
-    made.about["parted"] = np.arange(len(rows)) % window == 0
-    log.info("Made %s shifted windows of %d samples from %d takes", f"{len(clips):,}", window, len(takes.events))
+    rows = np.array([take.first for take, _, _ in clips], np.int64)
+    cells = categorical(np.array([label for _, _, label in clips], object)).repeat(window)
+    labels = pd.DataFrame({recordings.answers.columns[0]: cells})
+    values = emptied(clips)
+    numbers = np.unique(rows, return_inverse=True)[1]
+    made = made_up(recordings, rows, np.full(len(rows), window), values, labels, take=numbers, parted=True)
+    log.info("Made %s shifted windows of %d samples from %d takes", f"{len(rows):,}", window, len(takes.events))
     return made

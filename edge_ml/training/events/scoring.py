@@ -25,8 +25,9 @@ class Matches(NamedTuple):
 
 def labelled_takes(model: Model, stream: Recordings) -> dict[Take, int]:
     """The takes that should give an event, with their labels. One that the model does not know is background."""
-    codes = encode(stream.answers.iloc[:, 0], model.labels, stream.from_files)[0]
-    labels = {take: int(codes[take.first]) for take in takes_of(stream)}
+    takes = takes_of(stream)
+    cells = stream.answers.iloc[:, 0].iloc[[take.first for take in takes]]
+    labels = dict(zip(takes, encode(cells, model.labels, stream.from_files)[0].tolist(), strict=True))
     wanted = set(range(len(model.labels))) - {model.event_rule.background}
     return {take: label for take, label in labels.items() if label in wanted}
 

@@ -33,9 +33,12 @@ FEWEST_TAKES = 30
 
 def trigger_for(contract: Contract, takes: Takes) -> tuple[int, ...]:
     """Each channel's level is the same share of its usual swing. Channels that hold only noise are left out."""
-    counts = [contract.quantize(takes.recordings.values[slice(*take)]).astype(int) for take, _ in takes.events]
-    swings = np.array([np.ptp(each, axis=0) for each in counts])
-    steps = np.median([np.median(np.abs(np.diff(each, axis=0)), axis=0) for each in counts], axis=0)
+    swings, typical_steps = np.empty((2, len(takes.events), len(contract.channels)))
+    for at, (take, _) in enumerate(takes.events):
+        counts = contract.quantize(takes.recordings.values[slice(*take)]).astype(np.int64)
+        swings[at] = np.ptp(counts, axis=0)
+        typical_steps[at] = np.median(np.abs(np.diff(counts, axis=0)), axis=0)
+    steps = np.median(typical_steps, axis=0)
     labels = np.array([identity(label) for _, label in takes.events])
     usual = np.max([np.median(swings[labels == label], axis=0) for label in np.unique(labels)], axis=0)
     used = usual > NOISE_SWING * steps
