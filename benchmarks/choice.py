@@ -7,7 +7,6 @@ turns out best over all the folds, and beside the choice from a list that lacks 
 """
 
 import logging
-import math
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -26,21 +25,19 @@ from edge_ml.training.search.trial import attempt, credits
 from edge_ml.training.workers import workers
 
 BUDGET = budget_for("cortex-m0", "16k", "8k", None)
-SECONDS = 25
-"""It only sets the size of the sample, to 2,000 windows."""
 
 
 def sample_of(path, **options):
     with patch.object(trainer, "best_model", side_effect=InterruptedError) as search:
         try:
-            edge_ml.train(path, time_limit=SECONDS, **options)
+            edge_ml.train(path, **options)
         except InterruptedError:
             return search.call_args.args[0]
 
 
 def tried(bench, candidate, outer):
     """The candidate's result on the inner splits, and its right answers on each outer fold."""
-    result = attempt(bench, candidate, BUDGET, math.inf)
+    result = attempt(bench, candidate, BUDGET)
     if result and result.credits:
         return result, [credits(bench, result.candidate, *split) for split in outer]
 

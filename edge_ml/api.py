@@ -46,7 +46,7 @@ def train(
     false_rejections: float | None = None,
     false_alarms: float = 0.01,
     normal: Normal = None,
-    time_limit: float = 60,
+    time_limit: float | None = None,
     max_examples: int | None = None,
     seed: int = 0,
     # The chip and the budget

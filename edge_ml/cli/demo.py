@@ -38,7 +38,7 @@ def demo(
     task: opt.Task = None,
     window: opt.Window = None,
     hop: opt.Hop = None,
-    time_limit: Annotated[float, Option(metavar="SECONDS", help="For --model auto.")] = 10,
+    time_limit: opt.TimeLimit = None,
     seed: opt.Seed = 0,
     json: opt.Json = False,
     *,

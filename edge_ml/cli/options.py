@@ -29,6 +29,14 @@ Kind = Annotated[
         "for anomalies mahalanobis, pca-residual, kmeans or forest.",
     ),
 ]
+TimeLimit = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help="For --model auto: start no more candidates after this time. The preferred one is always finished. "
+        "[default: none, so that the model does not depend on the machine's speed]",
+    ),
+]
 Task = Annotated[
     str | None, Option(help="classify, regress, multilabel, cluster or anomaly. [default: by the kind and the labels]")
 ]

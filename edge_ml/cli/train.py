@@ -27,7 +27,7 @@ def train(
     stream: Annotated[
         bool, Option("--stream", help="The limits are for NAME_feed and NAME_answer, over one hop.")
     ] = False,
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For --model auto. [default: 60]")] = None,
+    time_limit: opt.TimeLimit = None,
     unknown: Annotated[bool, Option("--unknown", help='Answer "unknown" for input unlike the training data.')] = False,
     false_rejections: Annotated[
         float | None, Option(help="The share of known input that --unknown may reject. [default: 0.02]")

@@ -44,7 +44,7 @@ class Request:
     false_rejections: float | None
     false_alarms: float
     normal: Normal
-    time_limit: float
+    time_limit: float | None
     max_examples: int | None
     seed: int
     learner_options: LearnerOptions
@@ -58,7 +58,7 @@ class Request:
         for option, share in {"--false-alarms": self.false_alarms, "--false-rejections": self.rejections}.items():
             if share is not None and not 0 < share < 1:
                 raise InputError(f"{option} is a share between 0 and 1, such as 0.01, not {share}.")
-        if not (self.bands >= 1 and self.time_limit > 0 and (self.max_examples is None or self.max_examples > 0)):
+        if not (self.bands >= 1 and all(limit is None or limit > 0 for limit in (self.time_limit, self.max_examples))):
             raise InputError("--bands, --time-limit and --max-examples are above 0.")
         if self.keep is not None and not (isinstance(self.keep, Integral) and 1 <= self.keep <= DRAWN):
             raise InputError(f"--keep is 1 to {DRAWN:,} kernel features, not {self.keep}.")

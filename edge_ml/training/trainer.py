@@ -1,6 +1,7 @@
 """From what the user asks for to a recipe, or to a search for one."""
 
 import logging
+import math
 import operator
 import time
 from dataclasses import replace
@@ -27,6 +28,7 @@ from edge_ml.training.adaptive.counts import with_room
 from edge_ml.training.budget import Budget
 from edge_ml.training.events.clips import EVENT_FEATURES, Takes, shifted_clips
 from edge_ml.training.events.tuning import with_events, with_trigger
+from edge_ml.training.fitting import repeatable
 from edge_ml.training.learners.kinds import KINDS, learner_for
 from edge_ml.training.measuring import first_to_fit
 from edge_ml.training.pipeline import choose_contract
@@ -34,7 +36,6 @@ from edge_ml.training.recipe import Recipe, usual_hop
 from edge_ml.training.request import Request
 from edge_ml.training.search import best_model
 from edge_ml.training.search.candidates import BASIC, LASTING_SOUND, LEVELS
-from edge_ml.training.search.clock import Clock
 from edge_ml.training.search.sample import Sample, windows_near
 from edge_ml.training.sound import are_clips, for_sound, is_sound, names_a_front_end
 from edge_ml.training.usual_window import Framing, usual_framing
@@ -121,15 +122,15 @@ def fallbacks(request: Request, recipe: Recipe, windows: list[int]) -> list[Reci
 
 
 def choose_model(
-    request: Request, examples: Examples, contract: Contract, recipe: Recipe, budget: Budget, started: float
+    request: Request, examples: Examples, contract: Contract, recipe: Recipe, budget: Budget, deadline: float
 ) -> Model:
-    """`--model auto`. `started` is when the time limit began, by `time.monotonic`."""
+    """`--model auto`. `deadline` is when the time limit ends, by `time.monotonic`."""
     recordings = examples.recordings
     windows = windows_near(examples, contract, budget) if request.window is None else [recipe.window]
     if recipe.task.traits.supervised:
         sample = Sample.of(recordings, contract, recipe, windows, request)
         if sample.splits:
-            return best_model(sample, budget, Clock(sample, started, request.time_limit))
+            return best_model(sample, budget, deadline)
         log.info("There are too few examples to choose among models.")
     return first_to_fit(recordings, contract, fallbacks(request, recipe, windows), budget, named=False)
 
@@ -169,9 +170,10 @@ def check_one_rate(recordings: Recordings, reading: Reading) -> None:
     recordings.check_rate(reading.rate or recordings.rate_hz, "--rate" if reading.rate else "the rest")
 
 
+@repeatable()
 def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading, budget: Budget) -> Model:
     """See `edge_ml.train`."""
-    started = time.monotonic()
+    deadline = time.monotonic() + (request.time_limit or math.inf)
     recordings = with_coded_answers(read_recordings(data, y, reading))
     testing = None
     if (held_out := recordings.held_out).any():
@@ -219,7 +221,7 @@ def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading,
     if takes:
         budget = with_trigger(budget, contract, takes)
     if request.automatic:
-        model = choose_model(request, examples, contract, recipe, budget, started)
+        model = choose_model(request, examples, contract, recipe, budget, deadline)
     else:
         model = first_to_fit(recordings, contract, [recipe], budget, named=True)
     if takes:

@@ -17,7 +17,7 @@ def test_a_dask_cluster_tries_the_candidates_and_finds_the_same_model(monkeypatc
 
     def trained_on(backend):
         with joblib.parallel_config(backend=backend):
-            edge_ml.train(motors(), window=64, chip="cortex-m0", time_limit=600).save(tmp_path / backend)
+            edge_ml.train(motors(), window=64, chip="cortex-m0").save(tmp_path / backend)
         return (tmp_path / backend).read_bytes()
 
     cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)

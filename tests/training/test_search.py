@@ -5,21 +5,22 @@ import shlex
 import signal
 import subprocess
 import sys
-from dataclasses import replace
+import time
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from joblib import parallel_config
+from threadpoolctl import threadpool_limits
 
 import edge_ml
 from edge_ml import InputError
 from edge_ml.training import search
-from edge_ml.training.search import Search, candidates
+from edge_ml.training.search import Search, candidates, work
 from edge_ml.training.search.choice import View
-from edge_ml.training.search.clock import Clock
 from edge_ml.training.search.trial import Result
 from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.verification import verify
@@ -30,16 +31,16 @@ from tests.support.shapes import ramps
 
 @pytest.fixture
 def short_search(monkeypatch):
-    """The first candidates and the last resort, with no clock to cut them."""
+    """The first candidates and the last resort."""
 
-    def train(*data, depth=4, **options):
+    def train(*data, depth=4, backend="sequential", **options):
         def first_few(*given):
             *others, last = candidates.propose(*given)
             return [*others[:depth], last]
 
         monkeypatch.setattr(search, "propose", first_few)
-        with parallel_config(backend="sequential"):
-            return edge_ml.train(*data, time_limit=600, **options)
+        with parallel_config(backend=backend):
+            return edge_ml.train(*data, **options)
 
     return train
 
@@ -58,6 +59,17 @@ def unstarted(monkeypatch):
         return stopped.value.args[0]
 
     return make
+
+
+def slow_down(monkeypatch):
+    """As on a machine so slow that an hour passes between any two looks at the clock."""
+    monkeypatch.setattr(time, "monotonic", partial(next, count(time.monotonic(), 3600)))
+
+
+def quadrants(examples):
+    """Two classes that no linear model tells apart."""
+    X = np.random.default_rng(0).normal(size=(examples, 2))
+    return X, X[:, 0] * X[:, 1] > 0
 
 
 def waves(classes, each, length=64, seed=0):
@@ -85,52 +97,70 @@ def test_an_impossible_budget_names_one_that_works(short_search):
     assert short_search(X, y, depth=0, flash=flash, ram=ram).facts["cost"]["flash_bytes"] <= int(flash)
 
 
-def test_a_budget_that_nothing_meets_does_not_outlast_the_time_limit(monkeypatch):
-    tried, tell = [], Search.tell
-    monkeypatch.setattr(Search, "tell", lambda *given: tried.append(given) or tell(*given))
-    with parallel_config(backend="sequential"), pytest.raises(InputError, match="The smallest model needs"):
-        edge_ml.train(*waves([5, 12], 20), flash=20, time_limit=0.001)
-    assert len(tried) == 1
+def test_the_smallest_model_keeps_enough_features_for_a_given_pca(short_search):
+    with pytest.raises(InputError, match="The smallest model needs"):
+        short_search(*waves([5, 12], 20), depth=0, pca=3, flash=20)
 
 
-def test_the_smallest_model_keeps_enough_features_for_a_given_pca():
-    with parallel_config(backend="sequential"), pytest.raises(InputError, match="The smallest model needs"):
-        edge_ml.train(*waves([5, 12], 20), pca=3, flash=20, time_limit=0.001)
+def test_a_slow_machine_finds_the_same_model(short_search, monkeypatch):
+    quick = short_search(*quadrants(200), depth=2)
+    slow_down(monkeypatch)
+    assert short_search(*quadrants(200), depth=2).content == quick.content and quick.facts["kind"] == "forest"
 
 
-def test_a_late_result_counts_if_it_is_as_quick_to_finish(unstarted):
-    clock = replace(unstarted(*waves([5, 12], 20)).clock, seconds=0)
-    quick = Result(None, None, None, [], width=1, feature_seconds=0.1, fit_seconds=0.1)
-    assert clock.can_finish(replace(quick), [quick]) and not clock.can_finish(replace(quick, fit_seconds=1.1), [quick])
+def test_the_number_of_threads_changes_no_byte(short_search):
+    """BLAS splits a long sum among its threads, which rounds it otherwise."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 3))
+    y = X[:, 0] + rng.normal(size=len(X))
+
+    def with_threads(threads):
+        with threadpool_limits(threads):
+            return short_search(X, y, depth=1).content
+
+    assert with_threads(1) == with_threads(2)
 
 
-def test_a_better_model_that_there_was_no_time_for_is_named(short_search, monkeypatch, caplog):
-    monkeypatch.setattr(Clock, "can_finish", lambda _, result, _beside: result.candidate.kind == "blend")
-    X = np.random.default_rng(0).normal(size=(200, 2))
-    assert short_search(X, X[:, 0] * X[:, 1] > 0, depth=2).facts["kind"] == "blend"
-    assert re.search(r"scored 0\.9\d+ where this model has 0\.[3-6].*longer --time-limit", caplog.text)
+@pytest.mark.slow
+def test_workers_find_the_model_that_one_process_finds(short_search):
+    options = {"window": 64, "chip": "cortex-m0", "flash": "4k", "depth": 3}
+    assert short_search(motors(), backend="loky", **options).content == short_search(motors(), **options).content
 
 
-def test_a_model_that_there_was_no_time_for_is_not_named_if_it_scored_no_better(unstarted, monkeypatch, caplog):
-    found = unstarted(*waves([5, 12], 20))
-    credits = [np.ones(len(held)) for _, held in found.sample.splits]
-    found.results[:2] = [Result(candidate, None, None, credits, 1, 0, 0) for candidate in found.candidates[:2]]
-    monkeypatch.setattr(Clock, "can_finish", lambda _, result, _beside: result is found.results[1])
-    assert found.in_time() == [found.results[1]] and "longer --time-limit" not in caplog.text
+def test_a_time_limit_cuts_the_list_and_the_preferred_model_is_trained_in_full(short_search, monkeypatch, caplog):
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    whole = short_search(X, X[:, 0] > 0, depth=1)
+    slow_down(monkeypatch)
+    cut = short_search(X, X[:, 0] > 0, depth=1, time_limit=1)
+    assert (whole.facts["search"]["tried"], cut.facts["search"]["tried"]) == (2, 1) and "time ran out" in caplog.text
+    assert cut.facts["options"] == whole.facts["options"] and (cut.scores(X) == whole.scores(X)).all()
 
 
-def test_on_much_data_the_quick_candidates_follow_the_first(unstarted):
-    found = unstarted(*waves([5, 12], 250, length=16), time_limit=1)
-    first, *rest = (candidate for _, candidate in candidates.in_turn(found.sample, found.candidates))
-    assert first == found.candidates[0] and {first, *rest} == set(found.candidates)
-    assert [each.kind for each in rest[-5:]] == [*candidates.SLOW_KINDS, "ridge"]
+def test_a_time_limit_that_is_not_reached_changes_nothing(short_search):
+    X, y = quadrants(12_000)
+    assert short_search(X, y, depth=1, time_limit=1e6).content == short_search(X, y, depth=1).content
 
 
-def test_once_the_time_is_up_each_worker_gets_only_one_candidate(unstarted, monkeypatch):
-    found = unstarted(*waves([5, 12], 20))
-    found.clock = replace(found.clock, seconds=0)
-    monkeypatch.setattr(search, "effective_n_jobs", lambda _: 2)
-    assert len(list(found.jobs())) == 2
+def test_a_quicker_model_does_not_displace_the_preferred_one_when_the_time_is_up(short_search, shared_data):
+    folder = shared_data / "archive" / "CricketX"
+    model = short_search(folder / "train.csv.gz", flash="16k", ram="8k", time_limit=1e-9, backend="loky")
+    assert edge_ml.evaluate(model, folder / "test.csv.gz")["accuracy"] > 0.75
+
+
+@pytest.mark.parametrize(("fits", "keep", "goes_on"), [(True, 500, False), (True, 50, True), (False, 500, True)])
+def test_a_time_limit_ends_the_list_only_at_a_model_that_fits_and_is_trusted(fits, keep, goes_on, unstarted):
+    found = unstarted(*waves([5, 12], 20), time_limit=1e-9)
+    jobs = found.jobs()
+    next(jobs)
+    found.results[0] = Result(found.candidates[0]._replace(keep=keep), None, None, [np.ones(1)] * fits)
+    assert (next(jobs, None) is not None) == goes_on
+
+
+@pytest.mark.parametrize(("classes", "left_out"), [(2, []), (100, ["boosting", "knn", "svm"])])
+def test_slow_kinds_are_left_out_where_they_are_too_much_work(classes, left_out, unstarted):
+    found = unstarted(np.random.default_rng(0).normal(size=(9000, 12)), np.arange(9000) % classes, task="classify")
+    drawn = [arguments[2] for _, arguments, _ in found.jobs()]
+    assert [candidate.kind for candidate in found.candidates if candidate not in drawn] == left_out
 
 
 def test_a_small_number_to_keep_is_still_tried(unstarted):
@@ -143,7 +173,7 @@ def test_only_a_clear_lead_overturns_the_most_trusted_candidate(gains, losses, w
 
     def wrong_on(examples):
         credits = [1.0 - np.isin(held, examples) for _, held in found.sample.splits]
-        return Result(found.candidates[0], None, None, credits, width=1, feature_seconds=0, fit_seconds=0)
+        return Result(found.candidates[0], None, None, credits)
 
     trusted, other = wrong_on(np.arange(gains)), wrong_on(39 - np.arange(losses))
     assert found.view.preferred([trusted, other])[0] is (other if wins else trusted)
@@ -266,7 +296,7 @@ def test_every_candidate_serves_other_tasks(options, short_search, monkeypatch):
 @pytest.mark.slow
 def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     motors().to_csv(tmp_path / "m.csv", index=False)
-    words = [sys.executable, "-m", "edge_ml", "train", "m.csv", "-o", "m.edgeml", "--time-limit", "600"]
+    words = [sys.executable, "-m", "edge_ml", "train", "m.csv", "-o", "m.edgeml"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job would ignore it
     with subprocess.Popen(words, cwd=tmp_path, start_new_session=True, preexec_fn=heed, **pipes) as process:
@@ -331,11 +361,12 @@ def test_confidence_is_how_often_the_answer_is_right(kind):
     assert np.ptp(sure) > 0.4
 
 
-def test_a_winner_too_slow_for_all_examples_is_trained_on_a_sample(short_search, monkeypatch):
-    monkeypatch.setattr(Clock, "to_finish", lambda _clock, _result, examples: 0 if examples < 40_000 else 1e9)
-    X = np.random.default_rng(0).normal(size=(70_000, 2))
+def test_a_winner_that_is_too_much_work_is_trained_on_a_sample_unless_told_otherwise(short_search, monkeypatch):
+    monkeypatch.setattr(work, "MOST_WORK", 25_000 * (2 + work.WORK_OF_AN_EXAMPLE))
+    X = np.random.default_rng(0).normal(size=(40_000, 2))
+    assert short_search(X, X[:, 0] > 0, depth=1, max_examples=30_000).facts["options"]["max_examples"] == 30_000
     model = short_search(X, X[:, 0] > 0, depth=1)
-    assert model.facts["options"]["max_examples"] == 35_000
+    assert model.facts["options"]["max_examples"] == 25_000
     assert (edge_ml.train(X, X[:, 0] > 0, **model.facts["options"]).scores(X) == model.scores(X)).all()
 
 

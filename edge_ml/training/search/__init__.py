@@ -1,43 +1,41 @@
-"""`--model auto`: propose candidates, measure and score each, and choose one, within a budget and a time."""
+"""`--model auto`: propose candidates, measure and score each, and choose one, within a budget."""
 
 import logging
-import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from joblib import delayed, effective_n_jobs
+from joblib import delayed
 
 from edge_ml.model import Model
 from edge_ml.model.metadata import SearchResult
 from edge_ml.training.budget import Budget
 from edge_ml.training.measuring import nothing_fits
-from edge_ml.training.search.candidates import Candidate, in_turn, propose
-from edge_ml.training.search.choice import View
-from edge_ml.training.search.clock import Clock
+from edge_ml.training.search.candidates import Candidate, propose
+from edge_ml.training.search.choice import View, is_trusted
 from edge_ml.training.search.finishing import nested_scores, pareto_front, trained
 from edge_ml.training.search.sample import Bench, Sample
 from edge_ml.training.search.trial import Result, attempt, shrunk
+from edge_ml.training.search.work import MOST_WORK, work_of_trying
 from edge_ml.training.workers import workers
 
 log = logging.getLogger(__name__)
 
 FINALISTS = 3
 """So many are trained in turn, until one fits."""
-OVERTIME = 0.1
-"""The last training may pass the time limit by this share of it."""
 
 
-def numbered(number: int, bench: Bench, candidate: Candidate, budget: Budget, seconds: float) -> tuple[int, Any]:
-    return number, attempt(bench, candidate, budget, seconds)
+def numbered(number: int, bench: Bench, candidate: Candidate, budget: Budget) -> tuple[int, Result | None]:
+    return number, attempt(bench, candidate, budget)
 
 
 class Search:
-    def __init__(self, sample: Sample, budget: Budget, clock: Clock) -> None:
+    def __init__(self, sample: Sample, budget: Budget, deadline: float) -> None:
         self.sample = sample
         self.budget = budget
-        self.clock = clock
+        self.deadline = deadline
         self.view = View(sample, np.arange(len(sample.rows)))
         self.candidates = propose(sample, budget)
         self.results: list[Result | None] = [None] * len(self.candidates)
@@ -47,17 +45,27 @@ class Search:
         """Those that fit the budget, in the order in which they were proposed."""
         return [result for result in self.results if result and result.credits]
 
+    @property
+    def tried(self) -> int:
+        return sum(result is not None for result in self.results)
+
     def jobs(self) -> Iterator[Any]:
-        """Each is drawn when a worker is free, and gets the time that is left then. A worker's first is finished."""
-        first_round = effective_n_jobs(-1)
-        for turn, (number, candidate) in enumerate(in_turn(self.sample, self.candidates)):
-            leader = next(iter(self.view.preferred(self.scored)), None)
-            left = math.inf if turn < first_round else self.clock.left_to_search(leader)
-            if left <= 0:
-                log.info("The time ran out before every model was tried. A longer --time-limit may find a better one.")
+        """The candidates that there is work left for. Each is drawn when a worker is free, and is then finished.
+
+        The deadline ends the list only once it has reached the preferred candidate.
+        """
+        left = MOST_WORK
+        for number, candidate in enumerate(self.candidates):
+            if time.monotonic() > self.deadline and any(map(is_trusted, self.scored)):
+                log.warning("The time ran out before every model was tried. Without --time-limit a better one may win.")
                 return
+            work = work_of_trying(self.sample, candidate)
+            if number and work > left:
+                log.info("Left out one %s, which is too much work on this data. --model trains it.", candidate.kind)
+                continue
+            left -= work
             bench = self.sample.bench(candidate.window, candidate.features)
-            yield delayed(numbered)(number, bench, candidate, self.budget, left)
+            yield delayed(numbered)(number, bench, candidate, self.budget)
 
     def run(self) -> None:
         for number, result in workers(pre_dispatch="n_jobs", return_as="generator_unordered")(self.jobs()):
@@ -70,22 +78,7 @@ class Search:
         names = ",".join(dict.fromkeys(term.partition(":")[0] for term in result.recipe.features or ()))
         figures = "{:7,.0f} B flash {:6,.0f} B RAM {:9,.0f} instr.".format(*result.cost)
         what = f"{result.candidate.kind} on {result.recipe.window} × {names}"
-        log.info("%4.0f s  %s %s  %s", self.clock.elapsed, score, figures, what)
-
-    def in_time(self) -> list[Result]:
-        """The scored results that there is time to train."""
-        found = [result for result in self.scored if self.clock.can_finish(result, self.scored)]
-        for best in self.view.preferred(self.scored)[:1]:
-            instead = self.view.preferred(found)[0]
-            if best not in found and self.view.score(best) > self.view.score(instead):
-                log.warning(
-                    "One %s scored %.3f where this model has %.3f, but takes longer to train. "
-                    "Give a longer --time-limit.",
-                    best.candidate.kind,
-                    self.view.score(best),
-                    self.view.score(instead),
-                )
-        return found
+        log.info("%2d of %d  %s %s  %s", self.tried, len(self.candidates), score, figures, what)
 
     def winner(self, results: list[Result]) -> tuple[Model, Result | None]:
         """The first choice that still fits once it is trained on all the data, if need be a little smaller.
@@ -94,27 +87,25 @@ class Search:
         """
         sample = self.sample
         budget = self.budget
-        clock = self.clock
         for result in self.view.preferred(results)[:FINALISTS]:
             candidate = result.candidate
-            examples = clock.affordable(result, clock.left + OVERTIME * clock.seconds)
-            model, cost = trained(sample, candidate, budget, examples)
+            model, cost = trained(sample, candidate, budget)
             share = candidate.share if sample.chooses_features else 0
             if not budget.allows(cost) and (smaller := shrunk(candidate, share, model, cost, budget)):
-                model, cost = trained(sample, smaller, budget, examples)
+                model, cost = trained(sample, smaller, budget)
             if budget.allows(cost):
                 return model, result
         log.info("None of the models that were tried fits, which leaves the smallest.")
-        model, cost = trained(sample, self.candidates[-1], budget, sample.count)
+        model, cost = trained(sample, self.candidates[-1], budget)
         if not budget.allows(cost):
             raise nothing_fits(model, cost, budget)
         return model, None
 
     def finished(self) -> Model:
-        results = self.in_time()
+        results = self.scored
         model, chosen = self.winner(results)
         found: SearchResult = {
-            "tried": sum(result is not None for result in self.results),
+            "tried": self.tried,
             "chip": self.budget.chip,
             "front": pareto_front(self.view, results, chosen, model) if chosen else [],
         }
@@ -122,9 +113,10 @@ class Search:
         return replace(model, facts=model.facts | {"search": found, "validation": validation})
 
 
-def best_model(sample: Sample, budget: Budget, clock: Clock) -> Model:
-    log.info("Searching for up to %g s; Ctrl-C keeps the best so far.", clock.seconds)
-    search = Search(sample, budget, clock)
+def best_model(sample: Sample, budget: Budget, deadline: float) -> Model:
+    """`deadline` is by `time.monotonic`. Where it is infinite, no clock has a part in the result."""
+    search = Search(sample, budget, deadline)
+    log.info("Searching among %d models; Ctrl-C keeps the best so far.", len(search.candidates))
     try:
         search.run()
         return search.finished()

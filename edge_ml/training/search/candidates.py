@@ -27,8 +27,6 @@ MOST_GROUPS = 300
 """A wider set of features would take too long to compute and to thin out."""
 SIZES = ("trees", "leaves", "hidden", "prototypes")
 """The options that make a learner larger."""
-SLOW_KINDS = ("forest", "mlp", "boosting", "knn")
-"""On thousands of examples, each takes about three times as long to try as a linear model."""
 
 SHORTEST_FOR_FRAMES = 0.1
 """In seconds. A shorter window holds too few frames of sound."""
@@ -168,14 +166,3 @@ def propose(sample: Sample, budget: Budget) -> list[Candidate]:
     else:
         listed = on_any_features(sample, limits, budget.stream)
     return list(dict.fromkeys([*listed, smallest(sample)]))
-
-
-def in_turn(sample: Sample, candidates: list[Candidate]) -> list[tuple[int, Candidate]]:
-    """The candidates with their places in the list, in the order in which they are tried.
-
-    On much data the time may not do for all. So the quick ones follow the first, and more kernels come last.
-    """
-    first, *rest = enumerate(candidates)
-    if sample.count > len(sample.rows):
-        rest.sort(key=lambda each: (bool(each[1].keep), each[1].kind in SLOW_KINDS))
-    return [first, *rest]

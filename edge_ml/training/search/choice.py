@@ -24,6 +24,10 @@ def expense(result: Result) -> float:
     return result.cost.flash_bytes * result.cost.ram_bytes * result.cost.instructions
 
 
+def is_trusted(result: Result) -> bool:
+    return (result.candidate.keep or TRUSTED_KERNELS) >= TRUSTED_KERNELS
+
+
 class View:
     """Sees only some examples, and only through models that were trained on none but those."""
 
@@ -54,7 +58,7 @@ class View:
 
     def preferred(self, results: Sequence[Result]) -> list[Result]:
         """Those that clearly beat the trusted result, by score; then that one, which is the first; then the rest."""
-        results = sorted(results, key=lambda result: (result.candidate.keep or TRUSTED_KERNELS) < TRUSTED_KERNELS)
+        results = sorted(results, key=lambda result: not is_trusted(result))
         by_score = sorted(results, key=lambda result: -self.score(result))
         ahead = [result for result in by_score if self.clearly_beats(result, results[0])]
         return list(dict.fromkeys([*ahead, *results[:1], *by_score]))

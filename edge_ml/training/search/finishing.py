@@ -20,18 +20,19 @@ from edge_ml.training.search.candidates import Candidate
 from edge_ml.training.search.choice import View
 from edge_ml.training.search.sample import Bench, Sample
 from edge_ml.training.search.trial import Result, integer_model, prepare
+from edge_ml.training.search.work import most_examples
 from edge_ml.training.workers import workers
 
 log = logging.getLogger(__name__)
 
 
-def trained(sample: Sample, candidate: Candidate, budget: Budget, examples: int) -> tuple[Model, Cost]:
-    """Trains the candidate on about so many examples, and measures it."""
+def trained(sample: Sample, candidate: Candidate, budget: Budget) -> tuple[Model, Cost]:
+    """Trains the candidate and measures it. Very many examples are sampled, unless the user has given their number."""
     recordings = sample.examples[candidate.window].recordings
     bench = sample.bench(candidate.window, candidate.features)
     recipe = prepare(bench, candidate, np.arange(len(sample.rows))).recipe
-    if examples < min(sample.count, recipe.max_examples or sample.count):
-        log.warning("There is time and room to train on %s examples only. See --max-examples.", f"{examples:,}")
+    if not recipe.max_examples and (examples := most_examples(sample, candidate)) < sample.count:
+        log.warning("Training on about %s of the examples. --max-examples sets their number.", f"{examples:,}")
         recipe = replace(recipe, max_examples=examples)
     return measured(build(recordings, sample.contract, recipe, jobs=-1), recordings, budget)
 

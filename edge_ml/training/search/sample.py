@@ -1,6 +1,5 @@
 """The examples that candidates are compared on, and how they are split."""
 
-import time
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -33,8 +32,11 @@ Split = tuple[Ints, Ints]
 FEWEST_EXAMPLES = 16
 REPEATED_UP_TO = 500
 """So few examples are quick to fit on, and luck in their splits weighs more. They get two more cross-validations."""
-MOST_VALUES = 2**23
-"""In all the windows of a sample."""
+MOST_EXAMPLES = 3_100
+MOST_SMALL_EXAMPLES, FEW_VALUES = 9_300, 16
+"""A sample may have more examples if each has only so few values."""
+MOST_VALUES, LEAST_SAMPLE = 2**23, 400
+"""The windows of a sample hold no more values together, unless that would leave fewer than so many windows."""
 SOUND_SAVING = 4
 """Sound is read as frames, which takes so many times less work for each sample."""
 WINDOW_SHARE_OF_RAM = 0.7
@@ -69,12 +71,11 @@ def inner_splits(examples: Examples, strata: Ints, folds: Folds, seed: int) -> l
     return [(t[a], t[b]) for t, _ in folds.pairs for a, b in make_folds(examples[t], strata[t], seed).pairs]
 
 
-def sample_size(window_values: int, seconds: float) -> int:
-    """How many examples candidates are fitted on. It grows with the root of the time limit, up to an hour."""
-    for_one_second = 1200 if window_values <= 16 else 400
-    by_time = for_one_second * min(max(seconds, 1), 3600) ** 0.5
-    by_memory = max(400, MOST_VALUES / window_values)
-    return int(min(by_time, by_memory))
+def sample_size(window_values: int) -> int:
+    """How many examples candidates are fitted on."""
+    if window_values <= FEW_VALUES:
+        return MOST_SMALL_EXAMPLES
+    return min(MOST_EXAMPLES, max(LEAST_SAMPLE, MOST_VALUES // window_values))
 
 
 def class_weights(strata: Ints, rows: Ints) -> Floats:
@@ -92,8 +93,6 @@ class Bench(NamedTuple):
     """The graph's input."""
     row: FeatureRow
     """The candidate's features, with their integers on the sample."""
-    seconds: float
-    """How long those took to compute."""
     may_thin: bool
     targets: targets.Targets
     weights: Floats
@@ -154,7 +153,7 @@ class Sample:
         strata = targets.strata(task, answers[windows[0]].y)
         folds = make_folds(anchors, strata, recipe.seed)
         values = longest * len(contract.channels) // (SOUND_SAVING if request.sound else 1)
-        rows = sampled(strata, sample_size(values, request.time_limit), recipe.seed)
+        rows = sampled(strata, sample_size(values), recipe.seed)
 
         def within(some: Ints) -> Ints:
             return np.flatnonzero(np.isin(rows, some))
@@ -204,34 +203,32 @@ class Sample:
     def is_imbalanced(self) -> bool:
         return bool(np.ptp(np.log2(self.weights)) > 1)
 
-    def known_kernels(self, window: int, row: Value) -> tuple[dict[Node, NDArray[Any]], float]:
-        """The integers of the row's kernels, if an earlier bench has the same ones, and the seconds that bench took."""
+    def known_kernels(self, window: int, row: Value) -> dict[Node, NDArray[Any]]:
+        """The integers of the row's kernels, if an earlier bench has the same ones."""
         wanted = [part for part in parts_of(row.node) if isinstance(part.op, KernelShares)]
         for (length, _), bench in self.benches.items():
             earlier = bench.row.value
             if len(wanted) == 1 and length == window and (columns := kernel_columns(earlier)).any():
-                return {wanted[0]: earlier.known[earlier.node][:, :, columns]}, bench.seconds
-        return {}, 0
+                return {wanted[0]: earlier.known[earlier.node][:, :, columns]}
+        return {}
 
     def bench(self, window: int, features: str) -> Bench:
         """The features are computed once, and kept."""
         if (window, features) in self.benches:
             return self.benches[window, features]
         trim_heap()
-        started = time.monotonic()
         contract = self.contract_for(window)
         examples = self.examples[window][self.rows]
         counts = counts_of(contract)
         typical = typical_counts(cut(examples.recordings, window, contract.hop), contract)
         row = lower_features(contract, counts, groups_of(contract, features.split(",")), self.recipe.bands, typical)
-        known, saved_seconds = self.known_kernels(window, row.value)
+        known = self.known_kernels(window, row.value)
         values = integers_of(row.value.node, counts.node, examples, contract, known)
         self.benches[window, features] = Bench(
             contract=contract,
             recipe=replace(self.recipe, window=window, hop=contract.hop),
             counts=counts,
             row=row._replace(value=replace(row.value, known={row.value.node: values})),
-            seconds=max(saved_seconds, time.monotonic() - started),
             may_thin=self.chooses_features,
             targets=self.answers[window].of_rows(self.rows),
             weights=self.weights,

@@ -1,7 +1,6 @@
 """Trying one candidate: measuring it, making it fit, and scoring it. This is what the workers do."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -47,11 +46,6 @@ class Result:
     cost: Cost
     credits: list[Floats]
     """For each split, each held-out example's score. Empty if the candidate does not fit."""
-    width: int
-    """How many features training computes."""
-    feature_seconds: float
-    fit_seconds: float
-    """Both are for the sample."""
 
 
 class Prepared(NamedTuple):
@@ -134,17 +128,15 @@ def credits(bench: Bench, candidate: Candidate, train: Ints, held: Ints) -> Floa
     return np.asarray(each.reshape(len(held), -1).mean(axis=1))
 
 
-def measured(bench: Bench, candidate: Candidate, budget: Budget, deadline: float) -> Result:
+def measured(bench: Bench, candidate: Candidate, budget: Budget) -> Result:
     """Shrinks the candidate until it fits, or can shrink no more. The result has no score yet."""
     rows = np.arange(len(bench.weights))
     for _ in range(MOST_TRIES):
-        started = time.monotonic()
         prepared = prepare(bench, candidate, rows)
         model = integer_model(bench, prepared, rows, guarded=True)
-        took = time.monotonic() - started
         cost, _ = budget.measure(model, bench.windows)
-        result = Result(candidate, prepared.recipe, cost, [], prepared.row.value.width, bench.seconds, took)
-        if budget.allows(cost) or time.monotonic() >= deadline:
+        result = Result(candidate, prepared.recipe, cost, [])
+        if budget.allows(cost):
             break
         smaller = shrunk(candidate, share_of_price(bench, prepared.row), model, cost, budget)
         if not smaller or (bench.recipe.keep and smaller.keep != bench.recipe.keep):
@@ -153,18 +145,12 @@ def measured(bench: Bench, candidate: Candidate, budget: Budget, deadline: float
     return result
 
 
-def attempt(bench: Bench, candidate: Candidate, budget: Budget, seconds: float) -> Result | None:
-    """It has no result if it cannot be built, or if time runs out."""
-    deadline = time.monotonic() + seconds
+def attempt(bench: Bench, candidate: Candidate, budget: Budget) -> Result | None:
+    """It has no result if it cannot be built."""
     try:
-        result = measured(bench, candidate, budget, deadline)
+        result = measured(bench, candidate, budget)
         if not budget.allows(result.cost):
             return result
-        scores = []
-        for train, held in bench.splits:
-            if time.monotonic() + result.fit_seconds / 2 > deadline:
-                return None
-            scores.append(credits(bench, result.candidate, train, held))
+        return replace(result, credits=[credits(bench, result.candidate, *split) for split in bench.splits])
     except (GraphError, InputError):
         return None
-    return replace(result, credits=scores)
