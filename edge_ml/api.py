@@ -55,6 +55,7 @@ def train(
     ram: int | str | None = None,
     instructions: int | None = None,
     stream: bool = False,
+    mhz: float | None = None,
     # Reading the recordings
     label: Names = None,
     label_from: str | None = None,
@@ -95,7 +96,7 @@ def train(
     examples × window × channels with its answers in `y`. The options are those of `edge-ml train`, whose `--help`
     describes each. A learner's option that is None has the default of that kind of model.
     """
-    budget = budget_for(chip, flash, ram, instructions, stream)
+    budget = budget_for(chip, flash, ram, instructions, stream, mhz)
     learner_options = LearnerOptions(
         neighbors=neighbors,
         metric=metric,
@@ -160,21 +161,30 @@ def train(
 
 
 def budget_for(
-    chip: str | None, flash: int | str | None, ram: int | str | None, instructions: int | None, stream: bool = False
+    chip: str | None,
+    flash: int | str | None,
+    ram: int | str | None,
+    instructions: int | None,
+    stream: bool = False,
+    mhz: float | None = None,
 ) -> Budget:
-    """With no chip and no limit, costs are estimated. A limit or a stream with no chip is for a Cortex-M0."""
-    if chip is None and flash is None and ram is None and instructions is None and not stream:
+    """With no chip and no limit, costs are estimated. A limit, a stream or a clock with no chip is for a Cortex-M0.
+
+    As in `verify`, a model is refused for its pace only if it is a stream and its clock is known.
+    """
+    if not stream and all(option is None for option in (chip, flash, ram, instructions, mhz)):
         return Budget()
     from firmware_export.targets.compiler import cross_compiler
 
-    target = chip_named(chip or "cortex-m0")
+    target = chip_named(chip or "cortex-m0").at(mhz)
     cross_compiler(target)  # reports a missing compiler before the training starts
     room = target.within(size_in_bytes(flash, "--flash"), size_in_bytes(ram, "--ram"))
-    given = room.flash_bytes, room.ram_bytes, instructions
-    limits = Cost._make([*(math.inf if limit is None else limit for limit in given), 1])  # all of the processor
+    given = room.flash_bytes, room.ram_bytes, instructions, 1 if stream and target.clock_hz else None
+    limits = Cost._make(math.inf if limit is None else limit for limit in given)
     if min(limits) <= 0:
         raise InputError("--flash, --ram and --instructions are above 0.")
-    return Budget(target.name, limits, partial(cost_on, target, stream), stream)
+    target = target.clocked
+    return Budget(target.name, limits, partial(cost_on, target, stream), stream, target.clock_hz or 0, mhz is not None)
 
 
 def size_in_bytes(size: int | str | None, option: str) -> int | None:
@@ -182,10 +192,16 @@ def size_in_bytes(size: int | str | None, option: str) -> int | None:
 
 
 def cost_on(chip: Chip, stream: bool, model: Model, counts: NDArray[Any], optimize: str) -> Cost:
-    """A model that is too large to run has its sizes, and no instructions."""
+    """A model that is too large to run has its sizes, and no instructions.
+
+    Events come only from a stream, so a model of them has the pace of its stream.
+    """
     from firmware_export.verify.cost import cost
 
     try:
-        return cost(model, chip, counts, optimize, stream)
+        found = cost(model, chip, counts, optimize, stream)
+        if model.events and model.contract.rate_hz and not stream:
+            return found._replace(processor_share=cost(model, chip, counts, optimize, stream=True).processor_share)
+        return found
     except DoesNotFitError as error:
         return Cost(error.flash_bytes, error.ram_bytes, 0)

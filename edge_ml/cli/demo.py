@@ -14,10 +14,11 @@ import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.cli.scores import figures, print_validation
-from edge_ml.cli.summaries import headline
-from edge_ml.cli.verify import print_verification
+from edge_ml.cli.summaries import headline, pace
+from edge_ml.cli.verify import print_verification, with_pace
 from edge_ml.files import check_writable, replacing
 
+CHIP = "cortex-m0"
 MOTOR_WINDOW = 256
 STREAM_SECONDS = 6
 VERIFIED_EXAMPLES = 500
@@ -91,7 +92,7 @@ def whole_path(
         print(f"Wrote {data[0]}")
 
     heading("Train")
-    model = edge_ml.train(data, **settings, **reading)
+    model = edge_ml.train(data, chip=CHIP, stream=True, **settings, **reading)
     model.save(path)
     validation = dict(model.facts["validation"])
     print_validation(validation)
@@ -100,7 +101,7 @@ def whole_path(
     header, source = write_sources(model_sources(model, "model"), folder)
     examples = examples_for(model, data, reading=Reading(**reading))
     sample = examples[:: 1 + len(examples) // VERIFIED_EXAMPLES]
-    chip = asdict(verify(model, CHIPS["cortex-m0"], sample.counts(model.contract), source))
+    chip = with_pace(verify(model, CHIPS[CHIP], sample.counts(model.contract), source, block=1), model, CHIPS[CHIP])
     print_verification(chip)
 
     heading("Stream the recordings through a broker and the gateway (a line when a device's answer changes)")
@@ -110,12 +111,14 @@ def whole_path(
     cost = (
         f"{chip['flash_bytes']:,} bytes of flash, {chip['ram_bytes']:,} of RAM, {chip['instructions']:,} instructions"
     )
+    share = chip["processor_share"]
     equal = f"{live.equal:,} of {live.expected:,} results equal `edge-ml predict`"
     show.table(
         [
             ["Model", headline(model)],
             ["Validation", figures(validation) or "none"],
-            ["Cortex-M0", f"{chip['mismatches']} mismatches; {cost} for model_predict (emulated)"],
+            ["Cortex-M0", f"{chip['mismatches']} mismatches; {cost} for a hop (emulated)"],
+            ["Pace", pace(share, chip["usual_clock_hz"], is_usual=False) if share else "The rate is not known."],
             ["Gateway", f"{equal}; {live.devices} devices, {live.broker}, {live.engine} engine"],
             ["In firmware", "give each sample to model_feed; when that returns 1, call model_answer"],
             ["Yours to read", show.names([path, header, source])],

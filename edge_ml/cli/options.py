@@ -29,6 +29,10 @@ Kind = Annotated[
         "for anomalies mahalanobis, pca-residual, kmeans or forest.",
     ),
 ]
+Mhz = Annotated[
+    float | None,
+    Option(help="The chip's clock, at which the model is to keep up. [default: a board's, or a core's usual one]"),
+]
 TimeLimit = Annotated[
     float | None,
     Option(

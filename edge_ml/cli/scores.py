@@ -18,7 +18,7 @@ FIGURES = {
 """The printed name of each headline score."""
 COLUMNS = FIGURES | {"label": "", "f1": "F1"}
 """The headings in a table of classes, targets or clusters."""
-SHARED_OPTIONS = ("task", "chip", "flash", "ram", "instructions")
+SHARED_OPTIONS = ("task", "chip", "flash", "ram", "instructions", "mhz")
 """These are the same for every model of a search, so its table leaves them out."""
 
 

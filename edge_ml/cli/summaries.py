@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import edge_ml
 from edge_ml.cli import show
 from edge_ml.cli.scores import print_scores, print_validation
-from firmware_export.targets.chips import unit_of
+from firmware_export.targets.chips import CHIPS, unit_of
 
 if TYPE_CHECKING:
     from edge_ml.model import Interface
@@ -53,6 +53,13 @@ def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
     return model.facts | describe_interface(model) | own
 
 
+def pace(share: float, clock_hz: int, is_usual: bool) -> str:
+    """A sentence on how much of the processor a model takes."""
+    clock = f"{clock_hz / 1e6:g} MHz" + (" (usual for this core; --mhz gives yours)" if is_usual else "")
+    percent = f"{100 * share:.3g}" if share < 1 else f"{100 * share:,.0f}"
+    return f"At {clock}, an answer for every hop takes {percent}% of the processor."
+
+
 def print_cost(report: dict[str, Any]) -> None:
     """Prints what the model costs on its chip, its memory, and what --unknown costs in rejected input."""
     if learning := report.get("learning"):
@@ -63,6 +70,9 @@ def print_cost(report: dict[str, Any]) -> None:
         hop = " for a hop and its answer" if report.get("options", {}).get("stream") else ""
         memory = f"{cost['flash_bytes']:,} bytes of flash, {cost['ram_bytes']:,} of RAM"
         print(f"On an emulated {cost['chip']}: {memory}, {cost['instructions']:,} {unit}{hop}.")
+        if cost.keys() >= {"processor_share", "clock_hz"}:
+            is_usual = cost["chip"] in CHIPS and "mhz" not in report.get("options", {})
+            print(pace(cost["processor_share"], cost["clock_hz"], is_usual))
     if rate := report.get("false_rejections"):
         print(f'It answers "unknown" for about {100 * rate:g}% of input of known classes, which the scores leave out.')
 

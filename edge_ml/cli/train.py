@@ -27,6 +27,7 @@ def train(
     stream: Annotated[
         bool, Option("--stream", help="The limits are for NAME_feed and NAME_answer, over one hop.")
     ] = False,
+    mhz: opt.Mhz = None,
     time_limit: opt.TimeLimit = None,
     unknown: Annotated[bool, Option("--unknown", help='Answer "unknown" for input unlike the training data.')] = False,
     false_rejections: Annotated[

@@ -1,15 +1,54 @@
 """edge-ml verify."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
+from edge_ml.cli.summaries import pace
+from firmware_export.targets.chips import Chip, chip_named, parse_size
+
+if TYPE_CHECKING:
+    from firmware_export.verify.verification import Verification
+
+log = logging.getLogger(__name__)
+
+
+def trained_mhz(model: "edge_ml.Model", chip: Chip) -> float | None:
+    """The clock that `train` was given, if that was for this chip."""
+    cost = model.facts.get("cost")
+    if cost and cost["chip"] == chip.name and "clock_hz" in cost and "mhz" in model.facts.get("options", {}):
+        return cost["clock_hz"] / 1e6
+    return None
+
+
+def with_pace(verification: "Verification", model: "edge_ml.Model", chip: Chip) -> dict[str, Any]:
+    """The report, with the share of the processor as `train` counts it. Warns of a model that falls behind."""
+    from firmware_export.targets.pace import processor_share
+
+    report = asdict(verification) | {"usual_clock_hz": None if chip.clock_hz else chip.clocked.clock_hz}
+    is_for_a_stream = model.events or model.facts.get("options", {}).get("stream")
+    if is_for_a_stream and verification.worst_feed is None:
+        log.info("This model is made for a stream, so only --stream tells whether it keeps up.")
+        return report
+    cycles: float = verification.cycles
+    if learning := verification.learning:
+        cycles *= 1 + max(0, learning.answer_instructions - learning.trained_instructions) / verification.instructions
+    share = processor_share(cycles, model.contract, chip.clocked.clock_hz)
+    if share and share > 1:
+        log.warning(
+            "The model cannot keep up with its rate on this %s. Train with --chip %s, a longer --hop or a lower "
+            "--rate, or give a faster --chip or --mhz.",
+            chip.name,
+            chip.name,
+        )
+    return report | {"processor_share": share}
 
 
 def time_rows(report: dict[str, Any]) -> list[list[Any]]:
@@ -84,7 +123,8 @@ def print_verification(report: dict[str, Any]) -> None:
     if report["instructions_per_second"]:
         print(f"At the model's rate, the stream takes {report['instructions_per_second']:,} {unit} a second.")
     if report["processor_share"]:
-        print(f"That is {100 * report['processor_share']:.3g}% of the processor.")
+        usual = report["usual_clock_hz"]
+        print(pace(report["processor_share"], usual or report["clock_hz"], bool(usual)))
     if report["learning"]:
         print_learning(report["learning"], unit, held, streams)
 
@@ -102,6 +142,7 @@ def verify(
         str | None, Option(metavar="SIZE", help="Refuse a model that needs more flash, as in 16k.")
     ] = None,
     ram: Annotated[str | None, Option(metavar="SIZE", help="Refuse a model that needs more RAM, as in 2048.")] = None,
+    mhz: opt.Mhz = None,
     stream: Annotated[
         bool, Option("--stream", help="Check and measure NAME_feed with NAME_answer or NAME_event.")
     ] = False,
@@ -111,7 +152,6 @@ def verify(
     reading: opt.Reading,
 ) -> None:
     """Run the C on an emulated chip, compare every output with the reference, and measure its cost."""
-    from firmware_export.targets.chips import chip_named, parse_size
     from firmware_export.verify.verification import verify as verify_on
 
     if block is not None and not stream:
@@ -120,12 +160,13 @@ def verify(
         block = 1
     loaded = edge_ml.load(model)
     target = chip_named(chip).within(parse_size(flash, "--flash"), parse_size(ram, "--ram"))
+    target = target.at(trained_mhz(loaded, target) if mhz is None else mhz)
     batches: Iterable[Any] = ()
     if data:
         from edge_ml.data import Reading, examples_for
 
         batches = examples_for(loaded, data, reading=Reading(**reading)).counts(loaded.contract)
-    report = asdict(verify_on(loaded, target, batches, source, optimize, block=block))
+    report = with_pace(verify_on(loaded, target, batches, source, optimize, block=block), loaded, target)
     if json:
         show.as_json(report)
     else:

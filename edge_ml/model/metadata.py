@@ -1,7 +1,7 @@
 """A model's metadata: how it was made, and how well it did. `model.facts` is a plain dict of this form."""
 
 from types import UnionType
-from typing import Any, Literal, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from edge_ml.ir import Graph
 from edge_ml.ir.node import require
@@ -62,6 +62,9 @@ class MeasuredCost(TypedDict):
     flash_bytes: float
     ram_bytes: float
     instructions: float
+    clock_hz: NotRequired[int]
+    processor_share: NotRequired[float]
+    """The share of the processor's time that the model takes at its rate and that clock. Both need a known rate."""
 
 
 class FrontPoint(TypedDict):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -86,15 +86,23 @@ def with_margins(cost: Cost) -> Cost:
 @dataclass(frozen=True)
 class Budget:
     chip: str | None = None
-    limits: Cost = Cost(math.inf, math.inf, math.inf, processor_share=1)  # noqa: RUF009
+    limits: Cost = Cost(math.inf, math.inf, math.inf, math.inf)  # noqa: RUF009
     meter: Meter = estimate
     stream: bool = False
     """Whether the meter measures NAME_feed and NAME_answer (or NAME_event) over one hop, and not NAME_predict."""
+    clock_hz: int = 0
+    """The meter gives the share of the processor at this clock."""
+    clock_is_given: bool = False
+    """Whether that clock is the user's, and not the chip's own or usual one."""
+
+    def within_share(self, share: float) -> "Budget":
+        """The same budget, with that share of the processor's time."""
+        return replace(self, limits=self.limits._replace(processor_share=share))
 
     def excess(self, cost: Cost) -> Cost:
         """Each figure over its limit: the model fits if none is above 1.
 
-        A stream that is too slow has too many instructions, so that the search cures both in one way.
+        A model that is too slow has too many instructions, so that the search cures both in one way.
         """
         flash, ram, instructions, share = np.divide(with_margins(cost), self.limits).tolist()
         return Cost(flash, ram, max(instructions, share))
@@ -114,16 +122,23 @@ class Budget:
                 return cost, "speed"
         return self.meter(model, counts, "size"), "size"
 
+    def is_too_slow(self, cost: Cost) -> bool:
+        return with_margins(cost).processor_share > self.limits.processor_share
+
+    def falling_behind(self, share: float) -> str:
+        """What a model does that needs so much of the processor, and the ways out."""
+        return (
+            f"cannot keep up with its rate on this {self.chip} at {self.clock_hz / 1e6:g} MHz: it needs {share:.0%} of "
+            "the processor. Try a longer --hop, a lower --rate, or a faster --chip or --mhz"
+        )
+
     def shortfall(self, model: Model, cost: Cost) -> str:
         """What a model needs that it does not have, and the options with which it fits."""
         window = "" if self.stream else f" (the window alone takes {model.contract.window_bytes:,})"
         nouns = {"flash": "bytes of flash", "ram": f"bytes of RAM{window}", "instructions": "instructions"}
         needed = with_margins(cost)
-        if needed.processor_share > self.limits.processor_share:
-            return (
-                f"cannot keep up with its rate on this {self.chip}: it needs {needed.processor_share:.0%} of the "
-                "processor. Try a longer --hop, a lower --rate or a faster board"
-            )
+        if self.is_too_slow(cost):
+            return self.falling_behind(needed.processor_share)
         figures = zip(nouns.items(), needed, self.limits, strict=False)
         short = [(option, noun, need, limit) for (option, noun), need, limit in figures if need > limit]
         needs = " and ".join(f"{need:,.0f} {noun}, where there are {limit:,.0f}" for _, noun, need, limit in short)

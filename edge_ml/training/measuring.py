@@ -1,6 +1,8 @@
 """Holding finished models against a budget."""
 
+import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from edge_ml.data import Recordings, cut
@@ -12,7 +14,15 @@ from edge_ml.training.budget import Budget
 from edge_ml.training.pipeline import build
 from edge_ml.training.recipe import Recipe
 
+log = logging.getLogger(__name__)
+
 MEASURED_EXAMPLES = 200
+SEARCHED_SHARE = 0.8
+"""A search spends no more of the processor. The rest is for the sensor, wait states and the firmware's other work."""
+
+
+class TooSlowError(InputError):
+    """Not even the smallest model keeps within its share of the processor."""
 
 
 def measured(model: Model, recordings: Recordings, budget: Budget) -> tuple[Model, Cost]:
@@ -27,9 +37,13 @@ def measured(model: Model, recordings: Recordings, budget: Budget) -> tuple[Mode
     options = model.facts["options"] | {"chip": budget.chip} | limits
     if budget.stream:
         options["stream"] = True
+    if budget.clock_is_given:
+        options["mhz"] = budget.clock_hz / 1e6
     on_chip = MeasuredCost(
         chip=budget.chip, flash_bytes=cost.flash_bytes, ram_bytes=cost.ram_bytes, instructions=cost.instructions
     )
+    if cost.processor_share:
+        on_chip |= {"clock_hz": budget.clock_hz, "processor_share": cost.processor_share}
     facts = Facts(cost=on_chip, optimize=optimize, options=options)
     return replace(model, facts=model.facts | facts), cost
 
@@ -37,7 +51,22 @@ def measured(model: Model, recordings: Recordings, budget: Budget) -> tuple[Mode
 def nothing_fits(model: Model, cost: Cost, budget: Budget) -> InputError:
     window_would_help = budget.excess(cost).ram_bytes > 1 and model.contract.window > 1
     hint = ", or try a shorter --window" if window_would_help else ""
-    return InputError(f"The smallest model {budget.shortfall(model, cost)}{hint}.")
+    error = TooSlowError if budget.is_too_slow(cost) else InputError
+    return error(f"The smallest model {budget.shortfall(model, cost)}{hint}.")
+
+
+def keeping_up(choose: Callable[[Budget], Model], budget: Budget) -> Model:
+    """Chooses a model that keeps up with time to spare. If none does, it chooses within the budget alone."""
+    try:
+        return choose(budget.within_share(SEARCHED_SHARE))
+    except TooSlowError:
+        log.info("No model keeps within %.0f%% of the processor. Choosing again without that.", 100 * SEARCHED_SHARE)
+        return choose(budget)
+
+
+def warn_of_pace(model: Model, budget: Budget) -> None:
+    if (share := model.facts.get("cost", {}).get("processor_share", 0)) > 1:
+        log.warning("This model %s.", budget.falling_behind(share))
 
 
 def first_to_fit(

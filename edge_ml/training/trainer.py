@@ -5,6 +5,7 @@ import math
 import operator
 import time
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -30,7 +31,7 @@ from edge_ml.training.events.clips import EVENT_FEATURES, Takes, shifted_clips
 from edge_ml.training.events.tuning import with_events, with_trigger
 from edge_ml.training.fitting import repeatable
 from edge_ml.training.learners.kinds import KINDS, learner_for
-from edge_ml.training.measuring import first_to_fit
+from edge_ml.training.measuring import first_to_fit, keeping_up, warn_of_pace
 from edge_ml.training.pipeline import choose_contract
 from edge_ml.training.recipe import Recipe, usual_hop
 from edge_ml.training.request import Request
@@ -122,7 +123,7 @@ def fallbacks(request: Request, recipe: Recipe, windows: list[int]) -> list[Reci
 
 
 def choose_model(
-    request: Request, examples: Examples, contract: Contract, recipe: Recipe, budget: Budget, deadline: float
+    request: Request, examples: Examples, contract: Contract, recipe: Recipe, deadline: float, budget: Budget
 ) -> Model:
     """`--model auto`. `deadline` is when the time limit ends, by `time.monotonic`."""
     recordings = examples.recordings
@@ -221,9 +222,10 @@ def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading,
     if takes:
         budget = with_trigger(budget, contract, takes)
     if request.automatic:
-        model = choose_model(request, examples, contract, recipe, budget, deadline)
+        model = keeping_up(partial(choose_model, request, examples, contract, recipe, deadline), budget)
     else:
         model = first_to_fit(recordings, contract, [recipe], budget, named=True)
+    warn_of_pace(model, budget)
     if takes:
         model = with_events(model, takes, request.seed)
     facts = model.facts | reading_facts(recordings, reading)

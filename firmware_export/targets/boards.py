@@ -29,6 +29,8 @@ BOARDS = {
     "stm32u5": Board("cortex-m33", 160, 2048, 786),  # STM32U575ZI
     "esp32-c3": Board("rv32imc", 160, 4096, 400),  # with the usual module's flash
 }
+USUAL_MHZ = {"atmega328p": 16, "cortex-m0": 48, "cortex-m4": 64, "cortex-m33": 128, "rv32imc": 160}
+"""A core is taken to run as fast as a common part that has it: an uno, samd21, nrf52840, nrf5340 or esp32-c3."""
 OTHER_NAMES = {
     "cortex-m0+": "cortex-m0",
     "cortex-m0plus": "cortex-m0",

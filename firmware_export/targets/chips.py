@@ -6,7 +6,9 @@ from fractions import Fraction
 from typing import Literal
 
 from edge_ml.errors import InputError
-from firmware_export.targets.boards import BOARDS, OTHER_NAMES
+from firmware_export.targets.boards import BOARDS, OTHER_NAMES, USUAL_MHZ
+
+SLOWEST_MHZ, FASTEST_MHZ = 0.001, 10_000
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Chip:
     """None for a core, which comes with memories of many sizes."""
     ram_bytes: int | None = None
     clock_hz: int | None = None
-    """Only a board has one."""
+    """None for a core, unless the user gives one."""
 
     @property
     def core(self) -> str:
@@ -34,6 +36,19 @@ class Chip:
     def unit(self) -> str:
         """What its emulator counts."""
         return "cycles" if self.architecture == "avr" else "instructions"
+
+    def at(self, mhz: float | None) -> "Chip":
+        """The same chip at this clock, if one is given."""
+        if mhz is None:
+            return self
+        if not SLOWEST_MHZ <= mhz <= FASTEST_MHZ:
+            raise InputError(f"--mhz is the clock in megahertz, {SLOWEST_MHZ} to {FASTEST_MHZ:,}, not {mhz:g}.")
+        return replace(self, clock_hz=round(mhz * 10**6))
+
+    @property
+    def clocked(self) -> "Chip":
+        """The same chip with its own clock, or else with the usual one of its core."""
+        return self if self.clock_hz else self.at(USUAL_MHZ[self.core])
 
     def within(self, flash: int | None, ram: int | None) -> "Chip":
         """The same chip with no more memory than this."""
