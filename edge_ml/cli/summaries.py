@@ -87,6 +87,8 @@ def print_model(title: str, report: dict[str, Any]) -> None:
     labels = list(report["labels"])
     is_numbered = len(labels) > MOST_NAMED and labels == list(range(len(labels)))
     print(f"{title}\nid {report['id']}\nlabels: {f'0 to {labels[-1]}' if is_numbered else show.names(labels)}")
+    if missed := report.get("never_found"):
+        print(f"never finds: {show.names(missed)}")
     if report.get("features"):
         pca = f"; PCA {report['pca']}" if report.get("pca") else ""
         print(f"features: {show.names(report['features'])}{pca}")

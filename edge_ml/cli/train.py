@@ -1,5 +1,6 @@
 """edge-ml train."""
 
+import logging
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -107,14 +108,20 @@ def train(
     reading: opt.Reading,
 ) -> None:
     """Learn a model from recordings."""
+    from edge_ml.training import unfound
+
     check_writable(output, keeping=data)
+    logging.getLogger(unfound.__name__).disabled = not json  # the printed report starts with that warning
     trained = edge_ml.train(data, **opt.given(context), **reading)
     trained.save(output)
     columns = {key: value for key, value in {"channels": channels, "states": states}.items() if value}
     report: dict[str, Any] = describe_model(trained)
     report["command"] = command(data, output, trained.facts["options"] | reading | columns)
+    report["notes"] = unfound.unfound_notes(trained)
     if json:
         return show.as_json(report)
+    for note in report["notes"]:
+        print(f"{note}\n")
     if report.get("search", {}).get("front"):
         print_front(report["search"])
     print_validation(report["validation"])

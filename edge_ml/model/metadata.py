@@ -122,6 +122,8 @@ class Facts(TypedDict, total=False):
     validation: Validation
     testing: Validation
     """Scores on the test folder, which was kept out of training."""
+    never_found: list[Label]
+    """The classes that it found in none of their held-out examples, or finds in none of their training examples."""
     float_agreement: float | None
     accuracy: float
     r2: float

@@ -39,6 +39,7 @@ from edge_ml.training.search import best_model
 from edge_ml.training.search.candidates import BASIC, LASTING_SOUND, LEVELS
 from edge_ml.training.search.sample import Sample, windows_near
 from edge_ml.training.sound import are_clips, for_sound, is_sound, names_a_front_end
+from edge_ml.training.unfound import quoted, with_no_recall, with_unfound
 from edge_ml.training.usual_window import Framing, usual_framing
 
 log = logging.getLogger(__name__)
@@ -154,6 +155,8 @@ def scores_on(model: Model, testing: Recordings) -> Facts:
         return {}
     for label in truth.labels[len(model.labels) :]:
         log.warning('The test folder has the label "%s", which the training data lacks.', label)
+    if missed := [label for label in with_no_recall(report) if label in model.labels]:
+        log.warning("In the test folder the model never finds %s.", quoted(missed))
     return {"testing": cast(Validation, report | {"kept_apart": "test folder"})}
 
 
@@ -236,4 +239,4 @@ def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading,
     if testing:
         testing = in_mono(testing) if len(contract.channels) == 1 else testing
         facts |= scores_on(model, placed(testing, window) if clips else testing)
-    return replace(model, facts=facts)
+    return with_unfound(replace(model, facts=facts), recordings)
