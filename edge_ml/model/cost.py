@@ -10,4 +10,4 @@ class Cost(NamedTuple):
     ram_bytes: float
     instructions: float
     processor_share: float = 0
-    """Of a board's time, what a stream takes at its rate. It is 0 for any other cost."""
+    """The share of the processor's time that an answer for every hop takes. It is 0 without a clock or a rate."""

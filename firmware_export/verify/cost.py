@@ -12,6 +12,7 @@ from edge_ml.model import Model
 from edge_ml.model.cost import Cost
 from firmware_export.emulators.calls import Call, EmulatedChip
 from firmware_export.targets.chips import Chip
+from firmware_export.targets.pace import processor_share
 from firmware_export.verify.build import Build
 from firmware_export.verify.learning import LearningBuild
 from firmware_export.verify.stream import StreamBuild
@@ -47,11 +48,9 @@ def cost(model: Model, chip: Chip, counts: NDArray[Any], optimize: str | None = 
     with tempfile.TemporaryDirectory() as scratch:
         build = (StreamBuild if stream else Build)(model, chip, Path(scratch), None, optimize)
         learning = LearningBuild(build) if model.learning else None
-    if isinstance(build, StreamBuild):
-        hop = build.hop_cost(counts)
-        instructions, share = hop.instructions, build.processor_share(hop.cycles) or 0
-    else:
-        instructions, share = mean_cost(build.runner, build.call, counts).instructions, 0
+    spent = build.hop_cost(counts) if isinstance(build, StreamBuild) else mean_cost(build.runner, build.call, counts)
+    instructions = spent.instructions
+    share = processor_share(spent.cycles, model.contract, chip.clock_hz) or 0
     if not learning:
         return Cost(build.image.flash_bytes, build.ram_bytes(), instructions, share)
     found = learning.report(counts, compares=False)

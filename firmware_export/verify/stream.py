@@ -16,6 +16,7 @@ from firmware_export.emulators import simavr
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.image import compile_object, link
+from firmware_export.targets.pace import processor_share
 from firmware_export.verify.answers import result_rows
 from firmware_export.verify.build import Compiled, runner
 
@@ -164,10 +165,7 @@ class StreamBuild(Compiled):
 
     def processor_share(self, cycles: int) -> float | None:
         """Of a stream that takes so many cycles for a hop. None without a board's clock or the model's rate."""
-        contract = self.model.contract
-        if not self.chip.clock_hz or not contract.rate_hz:
-            return None
-        return cycles * contract.rate_hz / contract.hop / self.chip.clock_hz
+        return processor_share(cycles, self.model.contract, self.chip.clock_hz)
 
     def check_pace(self, cycles: int) -> None:
         """Refuses a model whose hop takes longer than its samples take to come."""

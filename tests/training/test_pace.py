@@ -37,7 +37,7 @@ def first_and_last(monkeypatch):
 
 
 @pytest.mark.usefixtures("first_and_last")
-@pytest.mark.parametrize("stream", [True])
+@pytest.mark.parametrize("stream", [False, True])
 def test_the_searchs_choice_for_a_bare_core_keeps_up_on_a_usual_board(stream):
     model = edge_ml.train(motors(), window=64, chip="cortex-m0", stream=stream)
     assert 0.5 < verify(model, chip_named("samd21"), block=1).processor_share < 0.9
@@ -65,7 +65,7 @@ def test_a_stream_that_falls_behind_a_clock_that_was_given_is_refused():
 @pytest.mark.parametrize(
     ("hz", "clock", "keeps_up"), [(2000, [], True), (100_000, [], False), (2000, ["--mhz", 9], True)]
 )
-@pytest.mark.parametrize("stream", [["--stream"]])
+@pytest.mark.parametrize("stream", [[], ["--stream"]])
 def test_train_and_verify_tell_the_same_pace(stream, hz, clock, keeps_up, command, tmp_path):
     at_rate(hz).to_csv(tmp_path / "m.csv", index=False)
     options = [f"--{name}={value}" for name, value in DEAR.items()]
