@@ -19,6 +19,7 @@ from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, normal_for_scoring, spelled_out
 from edge_ml.training import targets
 from edge_ml.training.events.scoring import event_scores
+from edge_ml.training.unfound import quoted, with_no_recall
 
 Report = dict[str, Any]
 SILHOUETTE_ROWS = 3000
@@ -183,6 +184,8 @@ def evaluate(
     if not truth.given.all():
         notes.append(f"Left out {(~truth.given).sum():,} examples with no label.")
     report = scored(model, truth, outputs)
+    if missed := with_no_recall(model, report):
+        notes.insert(0, f"In these recordings the model never finds {quoted(missed)}.")
     if events or model.events:
         report["events"] = event_scores(model, examples.recordings)
     return report | {"out_of_range": hits.report, "notes": notes + hits.notes}

@@ -155,7 +155,7 @@ def scores_on(model: Model, testing: Recordings) -> Facts:
         return {}
     for label in truth.labels[len(model.labels) :]:
         log.warning('The test folder has the label "%s", which the training data lacks.', label)
-    if missed := [label for label in with_no_recall(report) if label in model.labels]:
+    if missed := with_no_recall(model, report):
         log.warning("In the test folder the model never finds %s.", quoted(missed))
     return {"testing": cast(Validation, report | {"kept_apart": "test folder"})}
 

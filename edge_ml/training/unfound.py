@@ -18,9 +18,10 @@ TRIED_EXAMPLES = (16, 5000)
 """A class is sought in about so many of its examples: first in a few, which mostly do, and then in many."""
 
 
-def with_no_recall(scores: Mapping[str, Any]) -> list[Label]:
-    """The classes that occur among the scored examples, and of which none was found."""
-    return [each["label"] for each in scores.get("classes", ()) if each["examples"] and not each["recall"]]
+def with_no_recall(model: Model, scores: Mapping[str, Any]) -> list[Label]:
+    """The model's classes that occur among the scored examples, and of which none was found."""
+    missed = [each["label"] for each in scores.get("classes", ()) if each["examples"] and not each["recall"]]
+    return [label for label in missed if label in model.labels]
 
 
 def missed_in_training(model: Model, recordings: Recordings) -> list[Label]:
@@ -47,7 +48,7 @@ def never_found(model: Model, recordings: Recordings) -> list[Label]:
 
     Validation alone does not tell: each fold's model may leave out other classes than the last one does.
     """
-    missed = with_no_recall(model.facts["validation"])
+    missed = with_no_recall(model, model.facts["validation"])
     if model.task in (Task.CLASSIFY, Task.MULTILABEL):
         missed += missed_in_training(model, recordings)
     return [label for label in model.labels if label in missed]

@@ -77,6 +77,12 @@ def test_a_class_that_is_never_found_in_the_test_folder_is_named(tmp_path, caplo
     assert "In the test folder the model never finds 'b'." in caplog.text
 
 
+def test_evaluate_names_the_classes_that_it_never_saw_found():
+    model = edge_ml.train(rows(rare=0), model="tree")
+    notes = edge_ml.evaluate(model, rows(rare=0).assign(x=0.0))["notes"]
+    assert notes[0] == "In these recordings the model never finds 'b'."
+
+
 @pytest.mark.slow
 def test_the_command_says_it_first_and_once(command, tmp_path):
     rows().to_csv(tmp_path / "rows.csv", index=False)
