@@ -17,8 +17,8 @@ RATE, FIRST, LENGTH = "rate", "first", "length"
 
 
 def edges_of(lengths: Sequence[int] | Ints) -> Ints:
-    """Where each of these runs starts, and then where the last ends."""
-    return np.append(0, np.cumsum(lengths, dtype=np.int64))
+    """Where each of these runs starts, and then where the last ends, in the host's own integers, as `repeat` needs."""
+    return np.append(0, np.cumsum(lengths, dtype=np.intp))
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class Recordings:
         if self.timing and self.gap_seconds:
             steps = self.timing.steps.to_numpy()
             starts |= (steps > self.gap_seconds) | (steps < -self.gap_seconds)
-        return self.origins.first_rows(np.append(np.flatnonzero(starts), len(starts)).astype(np.int64))
+        return self.origins.first_rows(np.append(np.flatnonzero(starts), len(starts)))
 
     def of_rows(self, rows: Ints, values: NDArray[np.float32], **changes: Any) -> "Recordings":
         """These rows, which may repeat, with new values and with changes to what is known about them."""
@@ -122,9 +122,11 @@ class Recordings:
             origins = Origins(runs[lengths > 0], edges_of(lengths[lengths > 0]))
             answers = rearranged(self.answers, len(values), lambda codes: self.held(codes, starts, lengths))
             return replace(self, values=values, origins=origins, answers=answers)
-        rows = self.held(np.arange(len(self.values), dtype=np.int64), starts, lengths)
-        since = np.arange(len(rows)) - edges_of(lengths)[:-1].repeat(lengths)
-        beyond = (self.stretches[:-1] + starts).repeat(lengths) + since - rows
+        rows = self.held(np.arange(len(self.values)), starts, lengths)
+        edges = edges_of(lengths)
+        stretch = np.arange(len(lengths)).repeat(np.diff(edges))
+        since = np.arange(len(rows)) - edges[stretch]
+        beyond = (self.stretches[:-1] + starts)[stretch] + since - rows
         changes = {"parted": since == 0} | ({PADDING: beyond != 0} if marks_padding else {})
         if "t" in self.origins and self.rate_hz:
             changes["t"] = self.about["t"].to_numpy()[rows] + beyond / self.rate_hz

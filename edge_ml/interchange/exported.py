@@ -51,7 +51,7 @@ def largest_tensor(graph: Graph) -> int:
 
 def check_counts(contract: Contract) -> NDArray[Any]:
     """Inputs that any reader can make again: the extremes, and a ramp with a large stride."""
-    places = np.arange(contract.window * len(contract.channels)).reshape(contract.window, -1)
+    places = np.arange(contract.window * len(contract.channels), dtype=np.int64).reshape(contract.window, -1)
     ramp = places * RAMP_STRIDE % (2 * RAMP_REACH + 1) - RAMP_REACH
     counts = contract.input()
     return np.array([*extreme_counts(counts, random=0)[:2], ramp.clip(*counts.bounds)])

@@ -58,7 +58,10 @@ OPS: dict[str, type["Op"]] = {}
 
 @dataclass(frozen=True, eq=False)
 class Op(ABC):
-    """An integer function of matrices. Its fields are ints, strings and integer arrays. Its meaning never changes."""
+    """An integer function of matrices. Its fields are ints, strings and integer arrays. Its meaning never changes.
+
+    Arrays are widened to 64 bits, as NumPy's own integers have only 32 on some hosts.
+    """
 
     kind: ClassVar[str]
 
@@ -71,7 +74,8 @@ class Op(ABC):
         for attribute in fields(self):
             value = getattr(self, attribute.name)
             if attribute.type == Ints:
-                require(isinstance(value, np.ndarray) and value.dtype == np.int64, f"{attribute.name} is no array")
+                require(isinstance(value, np.ndarray) and value.dtype.kind == "i", f"{attribute.name} is no array")
+                object.__setattr__(self, attribute.name, value.astype(np.int64, copy=False))
             else:
                 require(type(value) is attribute.type, f"{attribute.name} has the wrong type")
             if attribute.type is not str and np.size(value):

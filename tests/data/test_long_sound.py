@@ -50,7 +50,8 @@ def test_runs_give_what_a_column_of_times_gives(tmp_path, step):
     assert_array_equal(by_runs.stretches, by_rows.stretches)
     assert (by_runs.rate_hz, by_runs.gap_seconds) == (by_rows.rate_hz, by_rows.gap_seconds)
     ours, theirs = cut(by_runs, 100, 7), cut(by_rows, 100, 7)
-    pd.testing.assert_frame_equal(ours.about, theirs.about, check_like=True, check_dtype=False, check_exact=True)
+    any_types = {"check_dtype": False, "check_index_type": False}
+    pd.testing.assert_frame_equal(ours.about, theirs.about, check_like=True, check_exact=True, **any_types)
     assert_array_equal(ours.labels()[0], theirs.labels()[0])
 
 

@@ -66,7 +66,9 @@ def count_bank(
 @writes_block(KernelShares)
 def kernel_shares(stage: Stage, op: KernelShares, node: Node) -> None:
     (x,), out = node.inputs, stage.out
-    starts = stage.table("first_features", np.append(0, np.bincount(op.banks).cumsum()), "Where each bank starts.")
+    starts = stage.table(
+        "first_features", op.banks.searchsorted(np.arange(len(op.columns) + 1)), "Where each bank starts."
+    )
     block = stage.array("block", "int32", (TAPS + 1) * AT_ONCE)
     with stage.loop("k", block.size) as k:
         stage.store(block, k, 0)
