@@ -77,7 +77,7 @@ def stream_of(takes: pd.DataFrame, channels: list[str], kind: str, noise: float)
 def score(model: Model, takes: pd.DataFrame, kind: str, noise: float) -> Score:
     values, truth = stream_of(takes, model.contract.names, kind, noise)
     examples = examples_for(model, pd.DataFrame(values, columns=model.contract.names))
-    events = events_in(answers_over_time(model, examples, model.run), model.event_rule)
+    events = events_in(answers_over_time(model, examples, model.run), model.decision)
     exact = 0
     delays = []
     for (first, end, label), following in zip(truth.to_numpy(), [*truth["first"][1:], len(values)], strict=True):

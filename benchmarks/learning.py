@@ -104,7 +104,9 @@ def costs(data):
             figures = cost.memory_bytes, cost.flash_bytes, cost.ram_bytes
             figures += cost.learn_instructions, cost.answer_instructions, cost.trained_instructions
             print(f"| {name} | {chip} | {' | '.join(f'{figure:,}' for figure in figures)} |", flush=True)
-            is_small = model.task != "anomaly" or (model.learning.space.size == 40 and cost.memory_bytes <= MOST_MEMORY)
+            is_small = model.task != "anomaly" or (
+                model.learning.head.space.size == 40 and cost.memory_bytes <= MOST_MEMORY
+            )
             is_cheap = cost.learn_instructions <= MOST_PREDICTIONS * cost.trained_instructions
             passed &= is_small and is_cheap and not report.mismatches
     return passed

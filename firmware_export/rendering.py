@@ -20,6 +20,5 @@ templates.filters.update(
     string=syntax.string_literal,
     comment=syntax.comment,
     feature_list=feature_list,
-    expression=printer.text,
-    body=printer.body,
+    routine=printer.routine,
 )

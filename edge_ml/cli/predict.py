@@ -52,8 +52,8 @@ def print_events(runner: "Runner", examples: "Examples", columns: list[str]) -> 
 
     model = runner.interface
     answers = answers_over_time(model, examples, runner.run)
-    warn(examples[examples.starts.argsort()].out_of_range(model, answers.out_of_range).notes)
-    events = events_in(answers, model.event_rule)
+    warn(examples[examples.starts.argsort()].out_of_range(model, answers.values["out_of_range"]).notes)
+    events = events_in(answers, model.decision)
     rows = places_of(examples.recordings, [event.row for event in events], columns)
     rows["prediction"] = [model.labels[event.label] for event in events]
     if "confidence" in model.task.traits.outputs:

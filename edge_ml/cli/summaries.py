@@ -49,7 +49,7 @@ def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
     ops = Counter(node.op.kind for node in model.graph.nodes)
     own: dict[str, Any] = {"id": model.id, "file_bytes": len(model.content), "ops": ops}
     if model.learning:
-        own["learning"] = {"slots": model.learning.slots, "memory_bytes": model.learner.layout.size}
+        own["learning"] = {"slots": model.learning.head.slots, "memory_bytes": model.learning.memory.size}
     return model.facts | describe_interface(model) | own
 
 

@@ -7,22 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.data.windows import Examples
-from edge_ml.ir import Ints, Outputs
+from edge_ml.ir import Function, Ints, Outputs
 from edge_ml.model import Interface
-from edge_ml.model.events import NO_LABEL, EventRule, EventState
+from edge_ml.model.events import NO_LABEL
 from edge_ml.model.guard import OUT_OF_RANGE
+from edge_ml.model.hosting import fastest
 
 
 class Answers(NamedTuple):
-    """What the state machine reads: one element for each window, in the order of time."""
+    """What a decision reads, with one element for each window, in the order of time."""
 
     ends: Ints
     """The row of the window's last sample in the recordings."""
-    first: NDArray[np.bool_]
-    """Whether it is the first of its recording, or after a gap."""
-    predictions: Ints
-    confidences: Ints
-    out_of_range: NDArray[np.bool_]
+    stretches: Ints
+    """The number of its stretch of samples. After each gap, a decision starts anew."""
+    values: dict[str, Ints]
+    """The decision's arguments, by their names."""
 
 
 class Event(NamedTuple):
@@ -35,30 +35,36 @@ class Event(NamedTuple):
 
 def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArray[Any]], Outputs]) -> Answers:
     """`run` takes real values. It sees only the windows that pass the trigger."""
-    rule = model.event_rule
     examples = examples[np.argsort(examples.starts)]
-    predictions = np.full(len(examples), rule.background)
-    confidences = np.full(len(examples), 100)
-    out_of_range = np.zeros(len(examples), bool)
+    outputs = [name for name in model.task.traits.outputs if name != "scores"]
+    found = {name: np.zeros(len(examples), np.int64) for name in (*outputs, "triggered")}
+    trigger = fastest(model.trigger) if model.event_rule.trigger else None
     done = 0
-    for values in examples.batches():
-        active = np.flatnonzero(rule.triggered(model.contract.quantize(values)))
+    for windows in examples.batches():
+        active = (
+            np.flatnonzero(trigger(model.contract.quantize(windows))["triggered"])
+            if trigger
+            else np.arange(len(windows))
+        )
+        found["triggered"][done + active] = 1
         if len(active):
-            outputs = run(values[active])
-            predictions[done + active] = outputs["prediction"][:, 0]
-            out_of_range[done + active] = outputs[OUT_OF_RANGE][:, 0]
-            if "confidence" in outputs:
-                confidences[done + active] = outputs["confidence"][:, 0]
-        done += len(values)
-    first = np.isin(examples.starts, examples.recordings.stretches)
-    return Answers(examples.starts + examples.window - 1, first, predictions, confidences, out_of_range)
+            answers = run(windows[active])
+            for name in outputs:
+                found[name][done + active] = answers[name][:, 0]
+        done += len(windows)
+    stretches = np.searchsorted(examples.recordings.stretches, examples.starts, "right") - 1
+    return Answers(examples.starts + examples.window - 1, stretches, found | {"passed": np.ones_like(stretches)})
 
 
-def events_in(answers: Answers, rule: EventRule) -> list[Event]:
-    events = []
-    state = EventState()
-    for end, first, prediction, confidence, is_out in zip(*(column.tolist() for column in answers), strict=True):
-        state, label = rule.step(EventState() if first else state, prediction, confidence)
-        if label != NO_LABEL:
-            events.append(Event(end, label, confidence, is_out))
-    return events
+def events_at(answers: Answers, labels: Ints) -> list[Event]:
+    """Lists the events among a decision's labels, of which each window has one."""
+    at = np.flatnonzero(labels != NO_LABEL)
+    confidences = answers.values.get("confidence", np.full(len(labels), 100))
+    columns = answers.ends, labels, confidences, answers.values[OUT_OF_RANGE] == 1
+    return list(map(Event, *(column[at].tolist() for column in columns)))
+
+
+def events_in(answers: Answers, decision: Function) -> list[Event]:
+    states = decision.layout.start(answers.stretches.max(initial=0) + 1)
+    outputs = fastest(decision)(*decision.arguments(answers.values), states=states, owners=answers.stretches)
+    return events_at(answers, outputs["event"][:, 0])

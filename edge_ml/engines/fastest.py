@@ -1,4 +1,4 @@
-"""The engine behind `Model.predict`: NumPy at once, and the native one as soon as that is built."""
+"""The engine on which Python runs a model's functions: NumPy at once, and the native one as soon as that is built."""
 
 import logging
 import time
@@ -7,15 +7,17 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from edge_ml.engines.native import NativeEngine, check_engine
+from edge_ml.engines.native import NativeEngine, checked
 from edge_ml.errors import InputError
-from edge_ml.ir import Graph, Outputs
+from edge_ml.ir import Function, Ints, Outputs, Words
 from edge_ml.ir.graph import BATCH_ELEMENTS, Engine, joined
 
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 0.02
 """A model that has kept NumPy busy for less is not worth a compiler's time."""
+MOST_TURNS = 256
+"""NumPy takes the steps of a function with state one by one, so it looks for the native engine after so many."""
 
 
 class FastestEngine:
@@ -24,29 +26,27 @@ class FastestEngine:
     builder: ClassVar[Thread | None] = None
     """One library is built at a time."""
 
-    def __init__(self, graph: Graph, check_counts: NDArray[Any]) -> None:
-        self.graph = graph
-        self.check_counts = check_counts
-        self.batch = max(1, BATCH_ELEMENTS // sum(node.size for node in graph.nodes))
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        by_turns = MOST_TURNS if function.updates else BATCH_ELEMENTS
+        self.batch = max(1, min(by_turns, BATCH_ELEMENTS // sum(node.size for node in function.nodes)))
         self.seconds = 0.0
         self.chosen: Engine | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A loaded library cannot be pickled."""
-        return FastestEngine, (self.graph, self.check_counts)
+        return FastestEngine, (self.function,)
 
     def choose(self) -> None:
         try:
-            native = NativeEngine(self.graph)
-            check_engine("native", native, self.graph, self.check_counts)
-            self.chosen = native
+            self.chosen = checked("native", NativeEngine(self.function), self.function)
         except InputError as error:
             log.debug("Using the NumPy engine, which gives the same answers. %s", error)
-            self.chosen = self.graph.run
+            self.chosen = self.function.run
 
-    def on_numpy(self, counts: NDArray[Any]) -> Outputs:
+    def on_numpy(self, *arguments: NDArray[Any], **state: Any) -> Outputs:
         started = time.perf_counter()
-        outputs = self.graph.run(counts)
+        outputs = self.function.run(*arguments, **state)
         self.seconds += time.perf_counter() - started
         is_building = FastestEngine.builder and FastestEngine.builder.is_alive()
         if self.seconds > PATIENCE_SECONDS and not is_building and not self.chosen:
@@ -54,13 +54,15 @@ class FastestEngine:
             FastestEngine.builder.start()
         return outputs
 
-    def __call__(self, counts: NDArray[Any]) -> Outputs:
+    def __call__(self, *arguments: NDArray[Any], states: Words | None = None, owners: Ints | None = None) -> Outputs:
         if self.chosen:
-            return self.chosen(counts)
-        parts = [self.on_numpy(counts[: self.batch])]
-        for start in range(self.batch, len(counts), self.batch):
-            if self.chosen:
-                parts.append(self.chosen(counts[start:]))
+            return self.chosen(*arguments, states=states, owners=owners)
+        parts = []
+        for start in range(0, len(arguments[0]) or 1, self.batch):
+            chosen = self.chosen
+            some = slice(start, None if chosen else start + self.batch)
+            state = {"states": states, "owners": None if owners is None else owners[some]}
+            parts.append((chosen or self.on_numpy)(*(x[some] for x in arguments), **state))
+            if chosen:
                 break
-            parts.append(self.on_numpy(counts[start : start + self.batch]))
         return joined(parts)

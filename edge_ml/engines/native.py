@@ -19,7 +19,8 @@ import edge_ml.ir
 import firmware_export.codegen
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
-from edge_ml.ir import Graph, Outputs
+from edge_ml.ir import Function, Ints, Outputs, Program, Words
+from edge_ml.ir.extremes import check_values
 from edge_ml.ir.graph import Engine
 from edge_ml.model import file_format
 from firmware_export.targets.compiler import host_compiler
@@ -50,11 +51,11 @@ def is_intact(library: Path) -> bool:
         return False
 
 
-def build(packed_graph: bytes) -> bytes:
-    """Returns a graph's shared library. Another process writes the C, so that a gateway never holds the generator."""
+def build(packed_function: bytes) -> bytes:
+    """Returns a shared library. Another process writes the C, so that a gateway never holds the generator."""
     compiler = host_compiler()
     root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, "-m", __name__], input=packed_graph, capture_output=True, cwd=root)
+    done = subprocess.run([sys.executable, "-m", __name__], input=packed_function, capture_output=True, cwd=root)
     if done.returncode:
         raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
     with TemporaryDirectory() as scratch:
@@ -64,10 +65,10 @@ def build(packed_graph: bytes) -> bytes:
         return library.read_bytes()
 
 
-def cached_library(graph: Graph) -> Path:
-    """Returns the graph's library, built once for each user. Only that user can open the cache: it holds code."""
+def cached_library(function: Function) -> Path:
+    """Returns the function's library, built once for each user. Only that user can open the cache: it holds code."""
     folder = user_cache_path("edge-ml")
-    packed = file_format.pack({"graph": file_format.describe_graph(graph)})
+    packed = file_format.pack(Program({"run": function}).description())
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     key = digest(generator_digest() + f"{platform.machine()} {sys.maxsize}".encode() + packed)
     for library in folder.glob(f"{key}-*.so"):
@@ -82,39 +83,58 @@ def cached_library(graph: Graph) -> Path:
     return library
 
 
-def output_columns(graph: Graph) -> dict[str, slice]:
+def output_columns(function: Function) -> dict[str, slice]:
     """Where each output lies in a row of results, as `run_batch` writes it."""
-    ends = accumulate((node.size for node in graph.outputs.values()), initial=0)
-    return {name: slice(start, end) for name, (start, end) in zip(graph.outputs, pairwise(ends), strict=True)}
+    ends = accumulate((node.size for node in function.outputs.values()), initial=0)
+    return {name: slice(start, end) for name, (start, end) in zip(function.outputs, pairwise(ends), strict=True)}
 
 
-def check_engine(name: str, engine: Engine, graph: Graph, counts: NDArray[Any]) -> None:
-    actual, expected = engine(counts), graph.run(counts)
-    if not all(np.array_equal(actual[key], expected[key]) for key in expected):
+def checked(name: str, engine: Engine, function: Function) -> Engine:
+    """Returns the engine, once it has given the reference's outputs and states for some extreme arguments."""
+    arguments = [check_values(node) for node in function.inputs.values()]
+
+    def results(run: Engine) -> list[NDArray[Any]]:
+        if not function.states:
+            outputs = run(*arguments)
+            return [outputs[key] for key in function.outputs]
+        states = function.layout.start(1)
+        return [*run(*arguments, states=states, owners=np.zeros(len(arguments[0]), np.int64)).values(), states]
+
+    if not all(map(np.array_equal, results(engine), results(function.run))):
         raise InputError(f"The {name} engine fails this model's check vectors. Use --engine numpy.")
+    return engine
 
 
 class NativeEngine:
     """Each call brings its own working memory, so that a large model needs no large stack and threads may share it."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.input_size = graph.input.size
-        self.dtype = np.dtype(f"int{graph.input.op.attributes['bits']}")
-        self.columns = output_columns(graph)
-        self.width = sum(node.size for node in graph.outputs.values())
+    def __init__(self, function: Function) -> None:
+        self.layout = function.layout
+        self.inputs = [(np.dtype(f"int{node.op.attributes['bits']}"), node.size) for node in function.inputs.values()]
+        self.columns = output_columns(function)
+        self.width = sum(node.size for node in function.outputs.values())
         try:
-            library = ctypes.CDLL(str(cached_library(graph)))
+            library = ctypes.CDLL(str(cached_library(function)))
         except OSError as error:
             raise InputError(f"The native engine cannot be built or loaded: {error}. Use --engine numpy.") from None
         self.work_type = ctypes.c_int32 * library.work_words()
         self.run_batch = library.run_batch
-        self.run_batch.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p]
+        pointers = [ctypes.c_void_p] * (len(self.inputs) + 2 * bool(function.states))
+        self.run_batch.argtypes = [*pointers, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p]
         self.run_batch.restype = None
 
-    def __call__(self, counts: NDArray[Any]) -> Outputs:
-        windows = np.ascontiguousarray(counts, self.dtype).reshape(len(counts), self.input_size)
-        results = np.empty((len(windows), self.width), np.int32)
-        self.run_batch(windows.ctypes.data, results.ctypes.data, len(windows), self.work_type())
+    def __call__(self, *arguments: NDArray[Any], states: Words | None = None, owners: Ints | None = None) -> Outputs:
+        count = len(arguments[0])
+        pairs = zip(arguments, self.inputs, strict=True)
+        arrays = [np.ascontiguousarray(x, dtype).reshape(count, size) for x, (dtype, size) in pairs]
+        if self.layout.states:
+            assert states is not None and owners is not None
+            assert (
+                states.flags.carray and states.dtype == self.layout.dtype and states.shape[1:] == (self.layout.words,)
+            )
+            arrays += [states, np.arange(len(states), dtype=np.int32)[owners].reshape(count)]
+        results = np.empty((count, self.width), np.int32)
+        self.run_batch(*[x.ctypes.data for x in arrays], results.ctypes.data, count, self.work_type())
         rows = results.astype(np.int64)
         return {name: rows[:, columns] for name, columns in self.columns.items()}
 
@@ -122,4 +142,5 @@ class NativeEngine:
 if __name__ == "__main__":
     from firmware_export.codegen.source import batch_source
 
-    print(batch_source(file_format.rebuild_graph(file_format.unpack(sys.stdin.buffer.read(), "the graph")[1]["graph"])))
+    _, description = file_format.unpack(sys.stdin.buffer.read(), "the function")
+    print(batch_source(Program.described(description).functions["run"]))

@@ -3,26 +3,27 @@
 import hashlib
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.engines.native import NativeEngine, check_engine
+from edge_ml.engines.native import NativeEngine, checked
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import graph_engine, open_exported
 from edge_ml.interchange.foreign import Foreign, hop_for
 from edge_ml.interchange.heads import Head, typed
 from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
-from edge_ml.ir import Graph, Outputs
+from edge_ml.ir import Function, Graph, Outputs
 from edge_ml.ir.graph import Engine
 from edge_ml.model import Channel, Contract, Interface, Model, Task, load
 from edge_ml.model.guard import OUT_OF_RANGE
-from edge_ml.model.learning.learner import Learner
+from edge_ml.model.learning.functions import Learning
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +44,21 @@ class Runner(NamedTuple):
     id: str
     engine: str
     run: Callable[[NDArray[Any]], Outputs]
-    learner: Learner | None = None
-    """Only from `with_learner`."""
+    others: Mapping[Function, Engine] = MappingProxyType({})
 
     @classmethod
     def on_counts(cls, interface: Interface, model_id: str, name: str, engine: Engine) -> "Runner":
         return cls(interface, model_id, name, partial(interface.outputs_of, engine))
+
+    def prepared(self, *functions: Function) -> "Runner":
+        """Returns the runner with engines for more of the model's functions. ONNX and TFLite leave those to NumPy."""
+        if self.engine != "native":
+            return self
+        built = {function: checked("native", NativeEngine(function), function) for function in functions}
+        return self._replace(others={**self.others, **built})
+
+    def engine_for(self, function: Function) -> Engine:
+        return self.others.get(function, function.run)
 
 
 @dataclass(frozen=True)
@@ -72,14 +82,11 @@ def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
             name = "numpy"
     if name not in ENGINES:
         raise InputError(f'There is no engine "{name}". Choose from auto, {", ".join(ENGINES)}.')
-    engine = ENGINES[name](model.graph)
-    check_engine(name, engine, model.graph, model.check_counts)
-    return name, engine
+    return name, checked(name, ENGINES[name](model.graph), model.graph)
 
 
-def with_learner(runner: Runner) -> Runner:
-    """The same runner, able to learn normal from windows with no labels. Its engine computes their features."""
-    model = runner.interface
+def learning_of(model: Interface) -> Learning:
+    """Returns the functions with which a model learns normal from windows with no labels, or refuses it."""
     if model.task is not Task.ANOMALY:
         raise InputError(
             f"Only an anomaly detector can learn without labels, and this model's task is {model.task}. "
@@ -89,9 +96,7 @@ def with_learner(runner: Runner) -> Runner:
         raise InputError("An ONNX or TFLite file holds only the trained model, and cannot learn. Use the .edgeml file.")
     if not model.learning:
         raise InputError("This model cannot learn. Train it again with --adaptive, or do without learn.")
-    learner = Learner(model.graph.input, model.learner.graphs, ENGINES[runner.engine])
-    check_engine(runner.engine, learner.engine, learner.observer, model.check_counts)
-    return runner._replace(learner=learner)
+    return model.learning
 
 
 def open_foreign(path: Path, form: str, declared: Declaration, rate: float | None) -> Runner:

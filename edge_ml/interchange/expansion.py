@@ -1,6 +1,6 @@
 """Rewrites each op of a graph in primitives. Ranges were proved before this pass, and no step here goes beyond them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ from edge_ml.ir import Graph, Ints, Node
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.elementwise import LOG_BEND, LOG_ONE, Elementwise
 from edge_ml.ir.ops.kernels import TAPS, taps_of
+from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.mel import TAPER_BITS
 from edge_ml.ir.ops.sliding import Sliding
 
-SCALAR_OUTPUTS = ("prediction", "confidence")
+SCALAR_OUTPUTS = ("prediction", "confidence", "out_of_range")
 """These outputs have one integer for each example. Any other has a row."""
 
 
@@ -198,6 +199,20 @@ def kernel_shares(n: Node, op: Any, x: Tensor) -> Tensor:
     return concat(shares, axis=1)
 
 
+def scan(n: Node, op: Any, x: Tensor) -> Tensor:
+    """Unrolls the steps, since the runtimes have no loop in common."""
+    body = op.body
+    starts = body.layout.parts(body.layout.start(1))
+    steps = Expansion({state: constant(start[0].astype(np.int64)) for state, start in starts.items()}, x)
+    rows = []
+    for at in range(n.shape[0]):
+        steps.tensors[op.row] = x.take([at])
+        steps.add(body.nodes)
+        rows.append(steps.batched(op.result))
+        steps.tensors.update({state: steps.tensors[update.value] for state, update in body.updates.items()})
+    return concat(rows)
+
+
 EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("add", "sub", "mul", "min", "max"), lambda n, op, a, b: a.pair(op.kind, b)),
     **dict.fromkeys(("sum", "least", "greatest", "argmax"), lambda n, op, x: x.reduce(op.kind, op.axis)),
@@ -215,28 +230,42 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     **{expand.__name__: expand for expand in (conv, max_pool, sum_pool, transpose, requantize, softmax)},
     "kernel_shares": kernel_shares,
     "log_mel": log_mel,
+    "scan": scan,
 }
+
+
+class Expansion:
+    """The tensors of some nodes. `example` is any tensor that has the batch."""
+
+    def __init__(self, given: dict[Node, Tensor], example: Tensor) -> None:
+        self.tensors = given
+        self.zero = example.take([0]).take([0], axis=1) * 0
+
+    def batched(self, node: Node) -> Tensor:
+        """Returns the node's tensor. A constant is repeated for each example of the batch."""
+        tensor = self.tensors[node]
+        return self.zero + tensor if tensor.op == "constant" else tensor
+
+    def add(self, nodes: Iterable[Node]) -> None:
+        tensors = self.tensors
+        for node in nodes:
+            if isinstance(node.op, Input):
+                continue
+            if all(tensors[x].op == "constant" for x in node.inputs):
+                tensors[node] = constant(node.op.run(*(np.asarray(tensors[x].values) for x in node.inputs))[0])
+            else:
+                inputs = (tensors[x] if isinstance(node.op, Elementwise) else self.batched(x) for x in node.inputs)
+                tensors[node] = EXPANSIONS[node.op.kind](node, node.op, *inputs)
 
 
 def expand(graph: Graph) -> Expanded:
     counts = Tensor("input", graph.input.shape)
     lo, hi = (int(bound.flat[0]) for bound in graph.input.bounds)
     # The proofs hold only for counts of the model's type, so the input is clamped to it.
-    tensors = {graph.input: counts.pair("max", lo).pair("min", hi)}
-    zero = counts.take([0]).take([0], axis=1) * 0
-
-    def batched(node: Node) -> Tensor:
-        """Returns the node's tensor. A constant is repeated for each example of the batch."""
-        return zero + tensors[node] if tensors[node].op == "constant" else tensors[node]
-
-    for node in graph.nodes[1:]:
-        if all(tensors[x].op == "constant" for x in node.inputs):
-            tensors[node] = constant(node.op.run(*(np.asarray(tensors[x].values) for x in node.inputs))[0])
-        else:
-            inputs = (tensors[x] if isinstance(node.op, Elementwise) else batched(x) for x in node.inputs)
-            tensors[node] = EXPANSIONS[node.op.kind](node, node.op, *inputs)
+    expansion = Expansion({graph.input: counts.pair("max", lo).pair("min", hi)}, counts)
+    expansion.add(graph.nodes)
     outputs = {
-        name: batched(node).reshape() if name in SCALAR_OUTPUTS else batched(node).reshape(node.size)
+        name: expansion.batched(node).reshape(*(() if name in SCALAR_OUTPUTS else (node.size,)))
         for name, node in graph.outputs.items()
     }
     return Expanded(counts, outputs, ordered([counts, *outputs.values()]))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import math
 import re
 from dataclasses import asdict
@@ -18,6 +19,8 @@ from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.graph import Engine, joined
 from edge_ml.model import Contract, Interface, Model, upgrade
 from edge_ml.model.file_format import FORMAT_VERSION
+
+log = logging.getLogger(__name__)
 
 OPENING = re.compile(rb'\{"edge-ml": \d+, "sha256": "([0-9a-f]{64})"')
 """How our metadata begins. Both formats hold it as plain bytes, so it is read before any runtime sees the file."""
@@ -58,6 +61,12 @@ def check_counts(contract: Contract) -> NDArray[Any]:
 
 
 def export(model: Model, form: str) -> bytes:
+    if model.learning:
+        log.warning(
+            "The %s file gives this model's answers as they are now, and cannot learn. To learn, use the .edgeml file "
+            "or the C. To export what was learned, export the model that `edge-ml learn` gives.",
+            form,
+        )
     description = {
         "edge-ml": FORMAT_VERSION,
         "sha256": BLANK,

@@ -16,3 +16,8 @@ def extreme_counts(window: Node, random: int = 32, seed: int = 0) -> Ints:
     shapes += [rng.choice([lo, hi], window.shape) for _ in range(random // 4)]
     shapes += [rng.integers(lo, hi + 1, window.shape) >> rng.integers(hi.bit_length()) for _ in range(random)]
     return np.array(shapes, np.int64)
+
+
+def check_values(node: Node) -> Ints:
+    """A few of those, with which to check a back end: a flat window, a square wave, and noise."""
+    return extreme_counts(node, random=4)[[0, 4, -3, -2, -1]]

@@ -1,21 +1,18 @@
-"""A graph is its named outputs and all that they depend on."""
+"""Walks, rewrites and evaluates the nodes on which some outputs depend."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir.node import Ints, Node, require
-from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.node import Ints, Node
 
 Outputs = dict[str, Ints]
 """For each output's name, an array of examples × elements."""
 
-Engine = Callable[[NDArray[Any]], Outputs]
-"""Anything that runs a graph on counts of examples × window × channels."""
+Engine = Callable[..., Outputs]
+"""Anything that does what a function's `run` does. For a graph, it takes counts of examples × window × channels."""
 
 BATCH_ELEMENTS = 2**21
 
@@ -75,27 +72,3 @@ def evaluate(wanted: Iterable[Node], given: Mapping[Node, NDArray[Any]]) -> list
         for node, result in zip(wanted, results, strict=True):
             result[start : start + batch] = values[node]
     return results
-
-
-@dataclass(frozen=True, eq=False)
-class Graph:
-    input: Node
-    outputs: Mapping[str, Node]
-
-    def __post_init__(self) -> None:
-        require([n for n in self.nodes if isinstance(n.op, Input)] == [self.input], "a graph has exactly one input")
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        return ordered([self.input, *self.outputs.values()])
-
-    def node_named(self, name: str) -> Node | None:
-        return next((node for node in self.nodes if node.name == name), None)
-
-    def run(self, counts: NDArray[Any]) -> Outputs:
-        """The reference that every back end must equal."""
-        values = evaluate(self.outputs.values(), {self.input: counts.reshape(len(counts), *self.input.shape)})
-        return {
-            name: value.reshape(len(counts), node.size)
-            for (name, node), value in zip(self.outputs.items(), values, strict=True)
-        }

@@ -58,7 +58,7 @@ OPS: dict[str, type["Op"]] = {}
 
 @dataclass(frozen=True, eq=False)
 class Op(ABC):
-    """An integer function of matrices. Its fields are ints, strings and integer arrays. Its meaning never changes.
+    """An integer function of matrices, whose meaning never changes. Its fields are ints, strings, arrays or a function.
 
     Arrays are widened to 64 bits, as NumPy's own integers have only 32 on some hosts.
     """
@@ -78,7 +78,7 @@ class Op(ABC):
                 object.__setattr__(self, attribute.name, value.astype(np.int64, copy=False))
             else:
                 require(type(value) is attribute.type, f"{attribute.name} has the wrong type")
-            if attribute.type is not str and np.size(value):
+            if attribute.type in (int, Ints) and np.size(value):
                 require_int32(attribute.name, value)
 
     @property

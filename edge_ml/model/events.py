@@ -1,15 +1,17 @@
-"""The state machine that turns a stream of answers into events. NAME_event, in event.c.j2, is its twin in C."""
+"""The decision that turns a stream of answers into events. Every back end runs the one function that is built here."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from edge_ml.ir import Node, build
+from edge_ml.ir import Function, Node, Update, build
+from edge_ml.ir.build import Operand
+from edge_ml.ir.flags import above, equal, negated, select
+from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import require
+from edge_ml.ir.ops.elementwise import Max
+from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.reductions import Greatest, Least
+from edge_ml.ir.state import state
 from edge_ml.model.contract import Contract
 from edge_ml.model.guard.limits import WIDEST_SWING
 
@@ -19,17 +21,47 @@ MOST_WINDOWS = 2**15 - 1
 USUAL_CONFIDENCE = 50
 
 
-class EventState(NamedTuple):
-    """What the machine remembers from one window to the next. The defaults are the start of a stream."""
+def argument(name: str, lo: int, hi: int) -> Node:
+    """Returns a number that the caller gives under that name, held within its range."""
+    return build.clamp(Node(Input(1, 1, 32), name=name), lo, hi)
 
-    candidate: int = NO_LABEL
-    """The last window's label."""
-    streak: int = 0
-    """How many windows in a row have had it."""
-    settled: int = NO_LABEL
-    """The last label whose streak was long enough."""
-    pause: int = 0
-    """The windows that are left of the pause after an event."""
+
+def event_machine(
+    labels: int, background: int, least_confidence: Operand | None, streak: Operand, pause: Operand
+) -> Function:
+    """Returns the function that takes one answer, and gives the label of a new event or `NO_LABEL`.
+
+    The answer counts for the last `passed` windows. It is the background unless the window `triggered`, and it may be
+    `NO_LABEL`. The three numbers of the rule may be nodes of further arguments, so that many rules can run at once.
+    """
+    bits = 16 if labels <= MOST_WINDOWS else 32
+    candidate = state("candidate", (1, 1), NO_LABEL, labels - 1, NO_LABEL, bits)  # the last window's label
+    in_a_row = state("streak", (1, 1), 0, MOST_WINDOWS, 0, bits)  # the windows that have had it
+    settled = state("settled", (1, 1), NO_LABEL, labels - 1, NO_LABEL, bits)  # the last with a long enough streak
+    to_wait = state("pause", (1, 1), 0, MOST_WINDOWS, 0, bits)  # the windows that are left of the pause
+
+    passed = argument("passed", 1, MOST_WINDOWS)
+    answer = select(argument("triggered", 0, 1), argument("prediction", NO_LABEL, labels - 1), background)
+    is_background = equal(answer, background).named("is_background")
+    counts = above(passed, to_wait)
+    if least_confidence is not None:
+        counts = build.mul(counts, above(build.add(argument("confidence", 0, 100), 1), least_confidence))
+    label = select(Max()(counts, is_background), answer, NO_LABEL).named("label")
+
+    length = build.minimum(build.add(build.mul(in_a_row, equal(label, candidate)), passed), streak)
+    is_new = build.mul(above(label, NO_LABEL), negated(equal(label, settled)))
+    settles = build.mul(is_new, equal(length, streak)).named("settles")
+    fires = build.mul(settles, negated(is_background)).named("fires")
+    updates = {
+        candidate: Update(label),
+        in_a_row: Update(length),
+        settled: Update(select(settles, label, settled)),
+        to_wait: Update(select(fires, pause, Max()(build.sub(to_wait, passed), build.constant(0)))),
+    }
+    event = select(fires, label, NO_LABEL).named("event")
+    read = ordered([event, *(update.value for update in updates.values())])
+    inputs = {node.name: node for node in read if type(node.op) is Input}
+    return Function(inputs, {"event": event}, list(updates), updates)
 
 
 @dataclass(frozen=True)
@@ -63,29 +95,13 @@ class EventRule:
             levels_fit = all(0 <= level <= WIDEST_SWING for level in self.trigger)
             require(fits and levels_fit and self.background != NO_LABEL, "its trigger is wrong")
 
-    def triggered(self, counts: NDArray[Any]) -> NDArray[np.bool_]:
-        """For examples × window × channels, which need the classifier."""
-        if not self.trigger:
-            return np.ones(len(counts), bool)
-        swings = counts.max(axis=1).astype(np.int64) - counts.min(axis=1)
-        return np.asarray((swings > self.trigger).any(axis=1))
-
     def trigger_node(self, window: Node) -> Node:
-        """The same test as a part of a graph: 1 or 0."""
+        """Returns the flag that a window needs the classifier."""
+        if not self.trigger:
+            return build.constant(1)
         swings = build.sub(Greatest(0)(window), Least(0)(window))
-        return build.clamp(Greatest(1)(build.sub(swings, self.trigger)), 0, 1).named("trigger")
+        return above(Greatest(1)(build.sub(swings, self.trigger)), 0).named("trigger")
 
-    def step(self, state: EventState, prediction: int, confidence: int, passed: int = 1) -> tuple[EventState, int]:
-        """Takes the answer for the last of `passed` windows, which counts for them all.
-
-        Returns the next state, and the label of a new event or NO_LABEL.
-        """
-        counts = prediction == self.background or (confidence >= self.confidence and state.pause < passed)
-        label = prediction if counts else NO_LABEL
-        streak = min(passed + (state.streak if label == state.candidate else 0), self.streak)
-        pause = max(state.pause - passed, 0)
-        if label in (NO_LABEL, state.settled) or streak < self.streak:
-            return EventState(label, streak, state.settled, pause), NO_LABEL
-        if label == self.background:
-            return EventState(label, streak, label, pause), NO_LABEL
-        return EventState(label, streak, label, self.pause), label
+    def function(self, labels: int, has_confidence: bool) -> Function:
+        least_confidence = self.confidence if has_confidence else None
+        return event_machine(labels, self.background, least_confidence, self.streak, self.pause)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from edge_ml.errors import InputError
-from edge_ml.ir import OPS, Graph, Node
 from edge_ml.ir.node import narrowest, require
 
 FORMAT_VERSION = 3
@@ -17,8 +16,6 @@ MAGIC = b"EDGEML"
 PREFIX = struct.Struct("<6sHI")  # magic, format version, the document's length
 CHECKSUM_BYTES = 4
 MAX_BYTES = 2**26
-MAX_NODES = 10_000
-MAX_TOTAL_ELEMENTS = 2**25
 DTYPES = {name: np.dtype(name).newbyteorder("<") for name in ("int8", "uint8", "int16", "uint16", "int32")}
 
 
@@ -65,25 +62,3 @@ def unpack(content: bytes, source: str) -> tuple[int, Any]:
         return array.reshape(item["shape"]).astype(np.int64)
 
     return version, json.loads(content[PREFIX.size : position], object_hook=fetch)
-
-
-def describe_graph(graph: Graph) -> dict[str, Any]:
-    index = {node: number for number, node in enumerate(graph.nodes)}
-    nodes = [
-        {"op": node.op.kind, "name": node.name, "inputs": [index[x] for x in node.inputs], "with": node.op.attributes}
-        for node in graph.nodes
-    ]
-    return {"nodes": nodes, "outputs": {name: index[node] for name, node in graph.outputs.items()}}
-
-
-def rebuild_graph(description: dict[str, Any]) -> Graph:
-    """Builds the nodes anew, which proves every range again."""
-    require(len(description["nodes"]) <= MAX_NODES, f"it has over {MAX_NODES:,} nodes")
-    nodes: list[Node] = []
-    elements = 0
-    for entry in description["nodes"]:
-        require(entry["op"] in OPS, f"it uses the op {entry['op']!r}, which may need a newer edge-ml")
-        nodes.append(Node(OPS[entry["op"]](**entry["with"]), tuple(nodes[x] for x in entry["inputs"]), entry["name"]))
-        elements += nodes[-1].size
-        require(elements <= MAX_TOTAL_ELEMENTS, f"its graph holds over {MAX_TOTAL_ELEMENTS:,} values")
-    return Graph(nodes[0], {name: nodes[number] for name, number in description["outputs"].items()})

@@ -1,5 +1,6 @@
 """What a model takes, and what the integers that it gives mean."""
 
+import math
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from itertools import compress
@@ -9,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Outputs
+from edge_ml.ir import Floats, Function, Graph, Node, Outputs
 from edge_ml.ir.graph import Engine
 from edge_ml.ir.node import require
 from edge_ml.model.contract import Channel, Contract
-from edge_ml.model.events import EventRule
+from edge_ml.model.events import NO_LABEL, EventRule
 from edge_ml.model.guard.limits import OUT_OF_RANGE, Guard, overflows
 from edge_ml.model.metadata import Facts, check_facts
 from edge_ml.model.names import Label
@@ -22,6 +23,15 @@ from edge_ml.model.tasks import Task
 UNKNOWN = "unknown"
 MAX_LABELS = 30
 """A multilabel prediction has a bit for each label."""
+
+Scale = tuple[tuple[float, float], ...]
+"""A step and a zero point for each score."""
+
+
+def scale_of(pairs: Any) -> Scale:
+    scale = tuple((float(step), float(zero)) for step, zero in pairs)
+    require(all(0 < step < math.inf and math.isfinite(zero) for step, zero in scale), "a score has no scale")
+    return scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +46,7 @@ class Interface:
     contract: Contract
     task: Task
     labels: tuple[Label, ...]
-    scale: tuple[tuple[float, float], ...] = field(repr=False)
+    scale: Scale = field(repr=False)
     guard: Guard = field(default=Guard(), repr=False, kw_only=True)
     """The range limits that the graph tests, so that a host can tell which one an input exceeded."""
     events: EventRule | None = field(default=None, repr=False, kw_only=True)
@@ -48,9 +58,7 @@ class Interface:
         require(self.task in list(Task), f"it has the task {self.task!r}, which may need a newer edge-ml")
         object.__setattr__(self, "task", Task(self.task))
         require(all(isinstance(label, Label) for label in self.labels), "a label is neither text nor a number")
-        scale = np.array(self.scale, np.float64)
-        require(scale.shape == (len(self.labels), 2), "its scales do not fit its labels")
-        require(np.isfinite(scale).all() and scale[:, 0].min() > 0, "a score has no scale")
+        require(len(scale_of(self.scale)) == len(self.labels) > 0, "its scales do not fit its labels")
         self.guard.check(self.contract)
         if self.events:
             require(self.task is Task.CLASSIFY, "only a classifier has an event rule")
@@ -61,7 +69,7 @@ class Interface:
         """Returns the interface that a model file's JSON document describes."""
         settings = {setting.name: document["contract"][setting.name] for setting in fields(Contract)}
         channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in settings.pop("channels"))
-        scale = tuple((float(step), float(zero)) for step, zero in document["scale"])
+        scale = scale_of(document["scale"])
         guard = Guard.described(document.get("guard") or {})
         rule = document.get("events")
         events = EventRule(**rule | {"trigger": tuple(rule["trigger"])}) if rule else None
@@ -88,6 +96,41 @@ class Interface:
         if not self.chooses:
             raise InputError(f"Events need a model that chooses one label, and this model's task is {self.task}.")
         return self.events or EventRule.debouncing(self.contract)
+
+    @cached_property
+    def input(self) -> Node:
+        """The window that its functions read."""
+        return self.contract.input()
+
+    @property
+    def possible_labels(self) -> int:
+        """How many labels a prediction may choose from. A model that learns has room for new ones."""
+        return len(self.labels)
+
+    @cached_property
+    def trigger(self) -> Graph:
+        """The function that says whether a window is `triggered`, and so needs the classifier."""
+        return Graph(self.input, {"triggered": self.event_rule.trigger_node(self.input)})
+
+    @cached_property
+    def decision(self) -> Function:
+        """The function with state that turns each result into an `event`."""
+        return self.event_rule.function(self.possible_labels, "confidence" in self.task.traits.outputs)
+
+    def check_decision(self, trigger: Function, decision: Function) -> None:
+        """Refuses functions from a file that the back ends could not call as they call those above."""
+        shapes = {name: node.shape for name, node in trigger.outputs.items()}
+        reads_the_window = isinstance(trigger, Graph) and trigger.input is self.input
+        known = {*self.task.traits.outputs, "triggered", "passed"} - {"scores"}
+        is_numbers = all(node.size == 1 and node.op.attributes["bits"] == 32 for node in decision.inputs.values())
+        takes_a_result = "prediction" in decision.inputs and set(decision.inputs) <= known and is_numbers
+        (event,) = decision.outputs.values()
+        is_a_label = (
+            event.size == 1 and NO_LABEL <= event.bounds.lo.min() <= event.bounds.hi.max() < self.possible_labels
+        )
+        gives_an_event = "event" in decision.outputs and is_a_label and decision.layout.is_uniform
+        is_right = shapes == {"triggered": (1, 1)} and reads_the_window and takes_a_result and gives_an_event
+        require(is_right, "its decision is wrong")
 
     @property
     def description(self) -> dict[str, Any]:

@@ -1,20 +1,27 @@
-"""Brings a model from a file of version 1 or 2 up to date. It gains `out_of_range`; its other outputs stay."""
+"""Brings a model from a file of version 1 or 2 up to date.
+
+It gains `out_of_range`, and keeps its id, its other outputs, and the memories that devices have learned with it.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
 
-from edge_ml.ir import Graph, Node, Outputs, build
+from edge_ml.ir import Graph, Node, Outputs, Program, build
 from edge_ml.ir.graph import Engine, rewritten
+from edge_ml.ir.node import require
 from edge_ml.model.guard.fitting import from_ranges, has_room, most_saturated, with_stored_length
 from edge_ml.model.guard.limits import BEYOND_LIMITS, OUT_OF_RANGE
 from edge_ml.model.interface import Interface
+from edge_ml.model.learning.functions import Learning
+from edge_ml.model.learning.memory import ID_BYTES
 from edge_ml.model.ranges import stored_ranges
 from edge_ml.model.tasks import Task
 
 SINCE_VERSION = 3
 """Model files and exports of this version, and later ones, need no upgrade."""
+FIRST_HEADS = {Task.ANOMALY: "baseline", Task.CLASSIFY: "prototypes"}
 
 
 def with_guard(interface: Interface, learns: bool = False) -> Interface:
@@ -32,9 +39,27 @@ def with_guard(interface: Interface, learns: bool = False) -> Interface:
     return replace(interface, guard=replace(guard, zeroes_confidence=False))
 
 
-def upgraded(interface: Interface, graph: Graph, learns: bool) -> tuple[Interface, Graph]:
+def upgraded(document: dict[str, Any], model_id: str) -> tuple[Interface, Graph, Learning | None]:
+    """Such a file holds one graph. That of an adaptive model has its head's space as one more output."""
+    function = {"inputs": {"window": 0}, "outputs": document["graph"]["outputs"], "states": []}
+    stored = Program.described({"nodes": document["graph"]["nodes"], "functions": {"run": function}}).functions["run"]
+    outputs = dict(stored.outputs)
+    about = document.get("learning")
+    space = outputs.pop("space") if about else None
+    interface = with_guard(Interface.described(document), learns=bool(about))
+    graph = with_flag(interface, Graph(stored.inputs["window"], outputs))
+    if not about or not space:
+        return interface, graph, None
+
+    from edge_ml.model.learning.heads import head_from
+
+    require(about["version"] == 1, "it learns in a way that needs a newer edge-ml")
+    head = head_from(FIRST_HEADS[interface.task], space, about["with"])
+    return interface, graph, Learning.of(head, interface, graph, owner=model_id[: 2 * ID_BYTES])
+
+
+def with_flag(interface: Interface, graph: Graph) -> Graph:
     """A classifier's graph may have the test of its limits already, under the name that the output has now."""
-    interface = with_guard(interface, learns)
 
     def renamed(old: Node, new: Node) -> Node:
         return new.named(BEYOND_LIMITS) if old.name == OUT_OF_RANGE else new
@@ -43,7 +68,7 @@ def upgraded(interface: Interface, graph: Graph, learns: bool) -> tuple[Interfac
     flag = interface.guard.fires(interface.contract, graph.input, graph.node_named(BEYOND_LIMITS))
     if "discount" in interface.facts:  # a policy has no confidence exactly where a reading is out of range
         flag = build.sub(build.constant(1), build.clamp(graph.outputs["confidence"], 0, 1))
-    return interface, Graph(graph.input, {**graph.outputs, OUT_OF_RANGE: flag})
+    return Graph(graph.input, {**graph.outputs, OUT_OF_RANGE: flag})
 
 
 def upgraded_export(interface: Interface, engine: Engine) -> tuple[Interface, Engine]:

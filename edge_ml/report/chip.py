@@ -11,6 +11,7 @@ from edge_ml.report.study import Study
 from firmware_export.targets.chips import Chip
 
 if TYPE_CHECKING:
+    from firmware_export.verify.learning import LearningReport
     from firmware_export.verify.verification import Verification
 
 COMPARED = 100
@@ -25,6 +26,11 @@ class Measured(NamedTuple):
     obstacle: str = ""
     """Why there are no figures, and the way out."""
 
+    @property
+    def total(self) -> "Verification | LearningReport | None":
+        """The flash and the RAM of all the functions that this model is for. An adaptive one is for learning too."""
+        return self.figures and (self.figures.learning or self.figures)
+
     def front(self, model: Model) -> list[dict[str, Any]]:
         """The search's points. The chosen one is this model, and so has the cost that was just measured.
 
@@ -33,7 +39,8 @@ class Measured(NamedTuple):
         points = []
         for point in model.facts.get("search", {}).get("front", []):
             if point["chosen"] and self.figures:
-                measured = {key: getattr(self.figures, key) for key in ("flash_bytes", "ram_bytes", "instructions")}
+                measured = {key: getattr(self.total, key) for key in ("flash_bytes", "ram_bytes")}
+                measured["instructions"] = self.figures.instructions
                 points.append(point | measured | {"estimated": False})
             else:
                 points.append(point | {"estimated": True})
@@ -45,7 +52,8 @@ def measure(study: Study, chip: Chip) -> Measured:
         from firmware_export.verify.verification import verify
 
         model = study.model
-        block = 1 if model.facts.get("options", {}).get("stream") else None  # as its budget was met
+        streams = model.events or model.facts.get("options", {}).get("stream")
+        block = 1 if streams else None
         counts = study.examples.counts(model.contract)
         return Measured(chip.name, verify(model, chip, counts, most_compared=COMPARED, block=block))
     except ModuleNotFoundError:

@@ -1,156 +1,219 @@
-"""The body of an entry point: its arenas, and a call of each stage."""
+"""A model's entry points: each of its functions on a window and on a stream, as routines of the loop IR.
 
-from collections.abc import Iterator, Mapping
+The templates add only what no function can say: the handshake with an interrupt, and a memory's checksum.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from edge_ml.ir import Graph, Node
-from firmware_export.codegen import ops as ops  # importing it registers each op's writer
-from firmware_export.codegen import printer
-from firmware_export.codegen.builder import Builder
-from firmware_export.codegen.byte_layers import beneath_reshapes
-from firmware_export.codegen.fusion import fused
-from firmware_export.codegen.kernels import PLATFORM, Kernel, with_needs
-from firmware_export.codegen.loops import Address, Block, Buffer, Expression, Table, Unused, walk
-from firmware_export.codegen.naming import purposes
-from firmware_export.codegen.schedule import Schedule, schedule
-from firmware_export.codegen.stages import Program, Stage
+from edge_ml.ir import Graph, Node, build
+from edge_ml.ir.graph import ordered, rewritten
+from edge_ml.ir.ops.layout import Input
+from edge_ml.model import Model
+from edge_ml.model.guard import OUT_OF_RANGE
+from edge_ml.model.metadata import OUTPUT_TENSOR
+from firmware_export.codegen.loops import Address, Buffer, Expression, Member, Routine, Variable, flat, index
+from firmware_export.codegen.panes import Streamed, streamed
+from firmware_export.codegen.routines import Body, Change, Given, Places, addresses_in, dtype_of
+from firmware_export.codegen.stages import Unit
 
-WORD_BYTES = 4
-AVR_POINTER_REACH = 64_000
-"""The first 64 kB of flash, less room for the vectors."""
-BEYOND_AVR_POINTERS = """#if defined(__AVR__)
-#error "These weights are too large for an AVR, whose pointers reach only 64 kB of flash."
-#endif
-"""
+PUBLIC = ("predict", "run", OUT_OF_RANGE, "input", "invoke", "interpret")
+"""The routines that users call as they are. The templates wrap the others."""
+SLOT, POSITION, OLDEST = Variable("slot", "int"), Variable("position", "int"), Variable("oldest", "int")
+"""Parameters: the pane that is being filled, the chunk's number in it, and the pane at which a window starts."""
 
 
-class Invocation(NamedTuple):
-    """An int8 network that runs in memory of the caller's."""
+def output_tensor(model: Model) -> Node | None:
+    """What NAME_invoke gives. Only an imported int8 network has it."""
+    return model.graph.node_named(OUTPUT_TENSOR) if model.contract.bits == 8 else None
 
-    arenas: list[Buffer]
-    body: Block
+
+def from_tensor(model: Model) -> Graph | None:
+    """What NAME_interpret computes: the outputs for input that is in range, from the output tensor alone.
+
+    A detector's need the window too.
+    """
+    tensor, outputs = output_tensor(model), model.graph.outputs
+    if tensor is None or model.graph.input in ordered(outputs.values(), known={tensor, outputs[OUT_OF_RANGE]}):
+        return None
+    given = Input(*tensor.shape, 8)()
+    held = build.clamp(given, tensor.bounds.lo.min(), tensor.bounds.hi.max())
+    replaced = {tensor: held, outputs[OUT_OF_RANGE]: build.constant(0)}
+    return Graph(given, rewritten(outputs, lambda old, new: replaced.get(old, new)))
+
+
+def readings(model: Model) -> dict[str, Mapping[str, Node]]:
+    """Returns the outputs of each function that reads a window, as C gives them."""
+    found = {"run": model.graph.outputs}
+    if model.events and model.events.trigger:
+        found["trigger"] = model.trigger.outputs
+    if learning := model.learning:
+        known_scores = build.take(learning.answer.outputs["scores"], np.arange(len(model.labels)), axis=1)
+        found["run_with"] = {**learning.answer.outputs, "scores": known_scores}
+        found["learn"] = Change(learning.step).outputs
+    return found
+
+
+def stream_of(model: Model, read: Mapping[str, Mapping[str, Node]] | None = None) -> Streamed:
+    """Returns the one stream that serves all these functions."""
+    functions = (read or readings(model)).items()
+    outputs = {f"{function}_{name}": node for function, nodes in functions for name, node in nodes.items()}
+    return streamed(model.input, outputs, model.contract.hop)
+
+
+def field_of(ring: Node) -> Buffer:
+    return Buffer(f"state->{ring.name}", dtype_of(ring), ring.size)
+
+
+class Source(NamedTuple):
+    """Where a routine finds the window."""
+
+    name: str
+    parameters: tuple[str, ...]
+    given: Given
+    outputs: Mapping[str, Mapping[str, Node]]
+    """Those of `readings`, as they are computed from there."""
+
+
+class Arena(NamedTuple):
+    """The struct in which an int8 network runs."""
+
+    fields: list[Buffer]
     input: Address
-    output: Address
 
     @property
-    def arena_bytes(self) -> int:
-        return sum(arena.size * np.dtype(arena.dtype).itemsize for arena in self.arenas)
+    def size(self) -> int:
+        return sum(field.size * np.dtype(field.dtype).itemsize for field in self.fields)
 
     @property
     def input_offset(self) -> int:
         """The bytes come last."""
-        return self.arena_bytes - self.arenas[-1].size + self.input.at.offset
+        return self.size - self.fields[-1].size + self.input.at.offset
 
 
-class Entry(Builder):
-    """Calls stages on the buffers of a schedule."""
+class Entries:
+    """Writes the routines, and keeps what the header must say of their memory."""
 
-    def __init__(self, program: Program, outputs: Mapping[str, Node], plan: Schedule) -> None:
-        super().__init__()
-        self.program = program
-        self.plan = plan
-        self.serves = purposes(outputs)
-        self.addresses: dict[Node, Address] = {}
+    def __init__(self, model: Model, name: str, unit: Unit) -> None:
+        self.model = model
+        self.name = name
+        self.unit = unit
+        self.result = f"{name}_result_t *result"
+        self.members = {key: Member("result", key, is_array=key == "scores") for key in model.graph.outputs}
+        read = readings(model)
+        self.stream = stream_of(model, read)
 
-    def call_stage(self, node: Node, dtype: str, *places: Expression, copies: bool = False) -> None:
-        """`places` are its scratch memory, and then its result."""
-        stage = Stage(self.program, self.plan, node, Buffer("out", dtype, node.size), self.serves[node], copies)
-        function = stage.function()
-        self.do(function, *(self.addresses[x] for x in stage.parameters), *places)
+        samples = Buffer("window", dtype_of(model.input), model.input.size, writable=False).address()
+        window = Source("window", (f"const {name}_input_t *window",), {model.input: samples}, read)
+        self.number(window, "run", "prediction", "predict")
+        self.fill(window, "run", self.members, self.result, "run")
+        self.number(window, "run", OUT_OF_RANGE, OUT_OF_RANGE)
+        self.arena = self.network()
+        self.state_fields = self.feeding()
+        stream = self.from_rings(read)
+        self.number(stream, "run", "prediction", "prediction_of_stream")
+        self.fill(stream, "run", self.members, self.result, "result_of_stream")
+        if "trigger" in read:
+            self.number(stream, "trigger", "triggered", "trigger_of_stream")
+        if model.chooses:
+            self.deciding()
+        if model.learning:
+            self.learning(window, stream)
 
-    def arenas_on_the_stack(self) -> dict[str, Buffer]:
-        return {dtype: self.array(f"work_{dtype}", dtype, size) for dtype, size in sorted(self.plan.arenas.items())}
+    def add(self, name: str, parameters: tuple[str, ...], body: Body, returned: Expression | None = None) -> None:
+        self.unit.routines.append(Routine(f"{self.name}_{name}", parameters, body.body, returned, name in PUBLIC))
 
-    def arenas_in(self, struct: str) -> dict[str, Buffer]:
-        """They are fields of the caller's struct, the widest type first. Each is whole words, so none is padded."""
-        arenas = {}
-        for dtype in sorted(self.plan.arenas, key=lambda dtype: -np.dtype(dtype).itemsize):
-            in_a_word = WORD_BYTES // np.dtype(dtype).itemsize
-            size = -(-self.plan.arenas[dtype] // in_a_word) * in_a_word
-            arenas[dtype] = Buffer(f"{struct}->work_{dtype}", dtype, size)
-        return arenas
+    def number(self, source: Source, function: str, output: str, name: str) -> None:
+        """Adds a routine that returns one output."""
+        body = Body(self.unit, source.given)
+        value = body.array(output, "int32", 1)
+        body.compute(source.outputs[function], {output: value.address()})
+        self.add(name, source.parameters, body, value[0])
 
-    def give(
-        self, outputs: Mapping[str, Node], places: Mapping[str, Expression], arenas: Mapping[str, Buffer] | None = None
-    ) -> None:
-        """Computes the outputs, by default with arenas on the stack, and leaves each at its place."""
-        self.fill_buffers(self.arenas_on_the_stack() if arenas is None else arenas)
-        for name, node in outputs.items():
-            place = places[name]
-            self.call_stage(node, place.memory.dtype if isinstance(place, Address) else "int32", place, copies=True)
+    def fill(self, source: Source, function: str, places: Places, parameter: str, name: str) -> None:
+        """Adds a routine that leaves outputs behind the last parameter."""
+        body = Body(self.unit, source.given)
+        body.compute(source.outputs[function], places)
+        self.add(name, (*source.parameters, parameter), body)
 
-    def fill_buffers(self, arenas: Mapping[str, Buffer]) -> None:
-        for node, slot in self.plan.buffers.items():
-            self.addresses[node] = arenas[slot.dtype].address(slot.offset)
-            if node.inputs:
-                scratch = [arenas[dtype].address(offset) for dtype, offset in self.plan.scratch[node]]
-                self.call_stage(node, slot.dtype, *scratch, self.addresses[node])
+    def network(self) -> Arena | None:
+        """Adds NAME_input, NAME_invoke and NAME_interpret for an int8 network."""
+        if not (tensor := output_tensor(self.model)):
+            return None
+        arena = (f"{self.name}_arena_t *arena",)
+        body = Body(self.unit, {}, struct="arena")
+        start, end = body.compute_in_arena(self.model.input, tensor)
+        assert isinstance(end.memory, Buffer)
+        self.add("input", arena, Body(self.unit, {}), start)
+        self.add("invoke", arena, body, replace(end, memory=replace(end.memory, writable=False)))
+        if ending := from_tensor(self.model):
+            given = {ending.input: Buffer("output", "int8", tensor.size, writable=False).address()}
+            output = Source("output", ("const int8_t *output",), given, {"run": ending.outputs})
+            self.fill(output, "run", self.members, self.result, "interpret")
+        return Arena(list(body.arenas.values()), start)
 
+    def feeding(self) -> list[Buffer]:
+        """Adds the routine that gives a chunk to the rings. Returns the fields of the state that it writes."""
+        stream = self.stream
+        rings = {ring: field_of(ring) for ring in stream.step.updates}
+        given: dict[Node, Expression] = {ring: field.address() for ring, field in rings.items()}
+        given[stream.chunk] = Buffer("chunk", dtype_of(stream.chunk), stream.chunk.size, writable=False).address()
+        given[stream.position] = POSITION
+        given[stream.pane_slot] = SLOT
+        given[stream.chunk_slot] = flat(SLOT, POSITION, stream.cut.pane // stream.cut.chunk)
+        body = Body(self.unit, given)
+        body.append(stream.step)
+        parameters = f"{self.name}_state_t *state", f"const {self.name}_input_t *chunk", "int slot", "int position"
+        self.add("add_chunk", parameters, body)
+        return [*rings.values(), *body.fields]
 
-def entry(
-    program: Program,
-    window: Node,
-    outputs: Mapping[str, Node],
-    places: Mapping[str, Expression],
-    parameter: str = "window",
-    inputs: Mapping[Node, Address] | None = None,
-) -> Block:
-    """The statements that read `window` through that parameter, and leave each output at its place, an address.
+    def from_rings(self, read: Mapping[str, Mapping[str, Node]]) -> Source:
+        stream = self.stream
+        given: dict[Node, Expression] = {}
+        for ring, oldest in stream.oldest.items():
+            given[ring] = field_of(ring).address()
+            given[oldest] = index(OLDEST).times(ring.shape[0] // stream.slots)
+        outputs = {
+            function: {name: stream.outputs[f"{function}_{name}"] for name in read[function]} for function in read
+        }
+        return Source("stream", (f"const {self.name}_state_t *state", "int oldest"), given, outputs)
 
-    `inputs` tells where any other inputs lie."""
-    outputs = fused(outputs, branches=program.speed and len(outputs) == 1)
-    plan = schedule(outputs)
-    code = Entry(program, outputs, plan)
-    samples = Buffer(parameter, f"int{window.op.attributes['bits']}", window.size, writable=False)
-    code.addresses[window] = samples.address()
-    code.addresses.update(inputs or {})
-    code.give(outputs, places)
-    if not any(isinstance(item, Address) and item.memory == samples for item in walk(code.body)):
-        code.add(Unused(samples))
-    return code.body
+    def deciding(self) -> None:
+        """Adds the routines that start the decision, and that give it a result."""
+        decision = self.model.decision
+        state = f"{self.name}_state_t *state"
+        words = addresses_in(Buffer("state->decision", decision.layout.dtype, decision.layout.words), decision.layout)
+        body = Body(self.unit, words)
+        body.start(decision.states)
+        self.add("start_decision", (state,), body)
 
+        names = {name: f"result->{name}" if name in self.members else name for name in decision.inputs}
+        body = Body(self.unit, {**words, **{node: Variable(names[name]) for name, node in decision.inputs.items()}})
+        event = body.array("event", "int32", 1)
+        body.call(decision, {"event": event.address()})
+        self.add("decide", (state, f"const {self.result}", "int32_t triggered", "int32_t passed"), body, event[0])
 
-def entry_with_work(program: Program, graph: Graph, places: Mapping[str, Expression]) -> tuple[list[Buffer], Block]:
-    """As `entry`, with the arenas in the caller's `work`. Returns them too."""
-    outputs = fused(graph.outputs, branches=program.speed and len(graph.outputs) == 1)
-    code = Entry(program, outputs, schedule(outputs))
-    counts_type = f"int{graph.input.op.attributes['bits']}"
-    code.addresses[graph.input] = Buffer("window", counts_type, graph.input.size, writable=False).address()
-    arenas = code.arenas_in("work")
-    code.give(outputs, places, arenas)
-    return list(arenas.values()), code.body
+    def learning(self, *sources: Source) -> None:
+        """Adds the routines that read a memory, and the one that commits a step to it."""
+        learning = self.model.learning
+        assert learning
+        layout, change = learning.step.layout, Change(learning.step)
+        words = addresses_in(Buffer("memory->words", layout.dtype, layout.words), layout)
+        memory = f"{self.name}_memory_t *memory"
+        numbers, rows = Buffer("change", "int32", len(change.numbers)), Buffer("rows", layout.dtype, change.words)
 
-
-def invocation(program: Program, window: Node, tensor: Node) -> Invocation:
-    """The statements that turn the input in the caller's `arena` into the output tensor."""
-    outputs = fused({"tensor": tensor}, branches=False)
-    code = Entry(program, outputs, schedule(outputs, window))
-    arenas = code.arenas_in("arena")
-    code.fill_buffers(arenas)
-    output = code.addresses[beneath_reshapes(outputs["tensor"])]
-    return Invocation(list(arenas.values()), code.body, code.addresses[window], output)
-
-
-def kernels_of(program: Program) -> list[Kernel]:
-    bodies = tuple(function.body for function in program.functions.values())
-    return with_needs([PLATFORM, *(item for item in walk(bodies) if isinstance(item, Kernel))])
-
-
-def tables_of(program: Program) -> list[Table]:
-    """Those that a stage reads. An index into an axis of length 1 is dropped, and its table with it."""
-    bodies = tuple(function.body for function in program.functions.values())
-    read = {item.name for item in walk(bodies) if isinstance(item, Table)}
-    return [table for table in program.tables.values() if table.name in read]
-
-
-def definitions(program: Program) -> Iterator[str]:
-    """The C that the entry points need before them: kernels, tables and stages."""
-    tables = tables_of(program)
-    low = [table for table in tables if table.for_kernel]
-    if sum(table.values.size * np.dtype(table.dtype).itemsize for table in low) > AVR_POINTER_REACH:
-        yield BEYOND_AVR_POINTERS
-    yield from (kernel.source for kernel in kernels_of(program))
-    yield from map(printer.table, tables)
-    yield from map(printer.function, program.functions.values())
+        alone = Source("memory", (f"const {memory}",), words, {"ready": learning.ready.outputs})
+        self.number(alone, "ready", "ready", "is_ready")
+        for source in sources:
+            given = {**source.given, **words, learning.step.inputs["label"]: Variable("label")}
+            source = source._replace(parameters=(f"const {memory}", *source.parameters), given=given)
+            self.number(source, "run_with", "prediction", f"learned_prediction_of_{source.name}")
+            self.fill(source, "run_with", self.members, self.result, f"learned_result_of_{source.name}")
+            parameters = "int32_t label, int32_t *change, int16_t *rows"
+            self.fill(source, "learn", change.places(numbers, rows), parameters, f"change_of_{source.name}")
+        body = Body(self.unit, words)
+        body.commit(change, numbers, rows)
+        self.add("commit", (memory, "const int32_t *change", "const int16_t *rows"), body)

@@ -295,11 +295,6 @@ class Do(Statement):
 
 
 @dataclass(frozen=True)
-class Unused(Statement):
-    parameter: Buffer
-
-
-@dataclass(frozen=True)
 class For(Statement):
     counter: Variable
     start: int
@@ -357,6 +352,18 @@ class Function:
     """For its comment."""
     parameters: tuple[Buffer, ...]
     body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A function that a user or a template calls. Its parameters are C's declarations, as they name a model's types."""
+
+    name: str
+    parameters: tuple[str, ...]
+    body: Block
+    returned: Expression | None = None
+    """A number, or an address."""
+    is_public: bool = False
 
 
 def without_unused(block: Block) -> Block:

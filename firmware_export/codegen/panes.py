@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from edge_ml.ir import GraphError, Ints, Node, Op, build
+from edge_ml.ir import Function, GraphError, Ints, Node, Op, Update, build
 from edge_ml.ir.graph import ordered, rewritten
 from edge_ml.ir.node import narrowest
 from edge_ml.ir.ops.elementwise import Elementwise
@@ -24,8 +24,9 @@ from edge_ml.ir.ops.layout import Concat, Constant, Input, Take
 from edge_ml.ir.ops.mel import LogMel
 from edge_ml.ir.ops.reductions import Greatest, Least
 from edge_ml.ir.ops.spectral import Haar
+from edge_ml.ir.state import state
 from firmware_export.codegen.fusion import STATISTICS, sweep_for, sweeps_down
-from firmware_export.codegen.rings import Accumulate, Memory, Ring, Rotated
+from firmware_export.codegen.rings import Accumulate, Rotated
 
 MOST_AT_ONCE = 8
 """So many samples wait until they are added to their pane. More would make that one call too long for an interrupt."""
@@ -107,17 +108,29 @@ class Streamed:
     """The input of each step."""
     position: Node
     """The number of that chunk in its pane."""
-    steps: dict[Ring, Node]
+    pane_slot: Node
+    chunk_slot: Node
+    """These two tell where in the rings that pane, and that chunk, lie. The feed's counters give all three."""
+    updates: dict[Node, Update]
     """What each step gives to each ring."""
-    oldest: dict[Ring, Node]
+    oldest: dict[Node, Node]
     """The row of each ring at which the window starts."""
     outputs: dict[str, Node]
     """From the rings."""
 
+    @cached_property
+    def step(self) -> Function:
+        counters = [self.position, self.pane_slot, self.chunk_slot]
+        return Function({"chunk": self.chunk}, {}, [*self.updates, *counters], self.updates)
+
     @property
     def state_bytes(self) -> int:
-        waiting = self.chunk.size * self.chunk.op.attributes["bits"] // 8 if self.chunk.shape[0] > 1 else 0
-        return waiting + sum(ring.bytes for ring in self.steps)
+        held = [*self.updates, *[self.chunk] * (self.chunk.shape[0] > 1)]
+        return sum(node.size * int(node.op.attributes["bits"]) // 8 for node in held)
+
+
+def counter(name: str, last: int) -> Node:
+    return state(name, (1, 1), 0, last, bits=32)
 
 
 class Pass:
@@ -139,9 +152,11 @@ class Pass:
             if source and source in self.rows and cut.serves(node.op, self.rows[source]) and can_start_empty(node):
                 self.reduced[source].append(node)
         self.chunk = Input(cut.history + cut.chunk, window.shape[1], window.op.attributes["bits"])()
-        self.position = Memory.of(0, cut.pane // cut.chunk - 1, "chunk_number")
-        self.steps: dict[Ring, Node] = {}
-        self.oldest: dict[Ring, Node] = {}
+        self.position = counter("chunk_number", cut.pane // cut.chunk - 1)
+        self.pane_slot = counter("pane_slot", self.slots - 1)
+        self.chunk_slot = counter("chunk_slot", self.slots * (cut.pane // cut.chunk) - 1)
+        self.updates: dict[Node, Update] = {}
+        self.oldest: dict[Node, Node] = {}
         self.on_chunk: dict[Node, Node] = {window: build.take(self.chunk, cut.history + np.arange(cut.chunk), axis=0)}
         self.made: dict[tuple[object, ...], Node] = {}
 
@@ -157,15 +172,16 @@ class Pass:
                 self.on_chunk[each] = Node(each.op, inputs, each.name) if inputs else each
         return self.on_chunk[node]
 
-    def ring_of(self, step: Node, stem: str, times_in_a_pane: int, bits: int) -> Node:
-        """Keeps what the steps give. Returns the part of it that lies in the window."""
-        name = f"{stem}{len(self.steps) + 1}"
-        rows_in_a_pane = times_in_a_pane * step.shape[0]
-        lo, hi = (np.tile(end, (self.slots * times_in_a_pane, 1)) for end in step.bounds)
-        ring = Ring(Memory.of(lo, hi, name, bits), rows_in_a_pane)
-        self.steps[ring] = step
-        self.oldest[ring] = Memory.of(0, (self.slots - 1) * rows_in_a_pane, f"oldest_of_{name}")
-        return Rotated(self.window.shape[0] // self.cut.pane * rows_in_a_pane)(ring.memory, self.oldest[ring])
+    def ring_of(self, step: Node, stem: str, slot: Node, bits: int) -> Node:
+        """Keeps what the steps give, each in the block that `slot` names. Returns the part that lies in the window."""
+        name = f"{stem}{len(self.updates) + 1}"
+        blocks = int(slot.bounds.hi.item()) + 1
+        lo, hi = (np.tile(end, (blocks, 1)) for end in step.bounds)
+        ring = state(name, (blocks * step.shape[0], step.shape[1]), lo, hi, start=lo, bits=bits)
+        rows_in_a_pane = ring.shape[0] // self.slots
+        self.updates[ring] = Update(step, slot)
+        self.oldest[ring] = counter(f"oldest_of_{name}", (self.slots - 1) * rows_in_a_pane)
+        return Rotated(self.window.shape[0] // self.cut.pane * rows_in_a_pane)(ring, self.oldest[ring])
 
     def from_panes(self) -> dict[Node, Node]:
         """Each reduction that panes serve, as it is put together from them."""
@@ -179,7 +195,7 @@ class Pass:
             levels = min(whole.levels, doublings(in_pane))
             sweep = replace(whole, sums=whole.sums or levels < whole.levels, levels=levels)
             step = Accumulate(**sweep.attributes, rows_in_a_pane=in_pane)(x, self.position).named("pane")
-            panes = self.ring_of(step, "panes", times_in_a_pane=1, bits=32)
+            panes = self.ring_of(step, "panes", self.pane_slot, bits=32)
             for node in reductions:
                 rows = self.rows[node.inputs[0]]
                 own = rows.start // self.cut.pane + np.arange(len(rows) // in_pane)
@@ -196,7 +212,7 @@ class Pass:
             read = {*self.outputs.values(), *(x for node in self.nodes if node not in framewise for x in node.inputs)}
             for node in (node for node in self.nodes if node in framewise and node in read):
                 bits = 8 * np.dtype(narrowest(*node.bounds, among=("int16", "int32"))).itemsize
-                ring = self.ring_of(self.for_a_chunk(node), "frames", self.cut.pane // self.cut.chunk, bits)
+                ring = self.ring_of(self.for_a_chunk(node), "frames", self.chunk_slot, bits)
                 found[node] = build.take(ring, self.cut.history // self.cut.chunk + np.arange(len(whole)), axis=0)
         return found
 
@@ -219,11 +235,12 @@ class Pass:
         replaced = self.from_panes() | self.from_frames()
         if len(channels := self.channels_read(replaced)):
             step = Take(1, channels)(self.on_chunk[self.window]).named("kept_samples")
-            kept = self.ring_of(step, "samples", self.cut.pane // self.cut.chunk, self.window.op.attributes["bits"])
+            kept = self.ring_of(step, "samples", self.chunk_slot, self.window.op.attributes["bits"])
             places = np.searchsorted(channels, np.arange(self.window.shape[1])).clip(max=len(channels) - 1)
             replaced[self.window] = build.take(kept, places, axis=1)
         outputs = rewritten(self.outputs, lambda old, new: replaced.get(old, new))
-        return Streamed(self.cut, self.slots, self.chunk, self.position, self.steps, self.oldest, outputs)
+        counters = self.position, self.pane_slot, self.chunk_slot
+        return Streamed(self.cut, self.slots, self.chunk, *counters, self.updates, self.oldest, outputs)
 
 
 def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node:

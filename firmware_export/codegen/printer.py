@@ -1,6 +1,8 @@
 """The loop IR as C text. Every operation inside another stands in parentheses, as MISRA asks."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from firmware_export.codegen import loops as ir
 from firmware_export.codegen.syntax import comment, literal, literals
@@ -84,8 +86,6 @@ def simple(statement: ir.Statement) -> str:
             return f"{array}[{text(at)}] {operator} {text(value)};"
         case ir.Do(value):
             return f"{text(value)};"
-        case ir.Unused(parameter):
-            return f"(void){parameter.name};"
         case ir.Goto(label):
             return f"goto {label.name};"
         case ir.Return():
@@ -127,16 +127,31 @@ def lines(block: ir.Block, depth: int) -> Iterator[str]:
                 yield margin + simple(statement)
 
 
-def body(block: ir.Block) -> str:
-    """The inside of a function."""
-    return "\n".join(lines(block, 1))
+def braced(parameters: str, statements: Iterable[str]) -> str:
+    """A function's parameters and its body, which first marks those that it does not use."""
+    inside = "\n".join(statements)
+    names = re.findall(r"(\w+)(?:,|$)", parameters)
+    unused = "".join(f"{INDENT}(void){name};\n" for name in names if not re.search(rf"(?<![\w>]){name}\b", inside))
+    return f"({parameters})\n{{\n{unused}{inside}\n}}\n"
 
 
 def function(printed: ir.Function) -> str:
     parameters = ", ".join(map(pointer, printed.parameters))
-    return (
-        f"/* {comment(printed.title)} */\nEML_STAGE void {printed.name}({parameters})\n{{\n{body(printed.body)}\n}}\n"
-    )
+    return f"/* {comment(printed.title)} */\nEML_STAGE void {printed.name}{braced(parameters, lines(printed.body, 1))}"
+
+
+def routine(printed: ir.Routine) -> str:
+    statements = list(lines(printed.body, 1))
+    match printed.returned:
+        case None:
+            declared = f"void {printed.name}"
+        case ir.Address(ir.Buffer() as memory):
+            declared = pointer(replace(memory, name=printed.name))
+        case _:
+            declared = f"int32_t {printed.name}"
+    if printed.returned is not None:
+        statements.append(f"{INDENT}return {text(printed.returned)};")
+    return f"{'' if printed.is_public else 'static '}{declared}{braced(', '.join(printed.parameters), statements)}"
 
 
 def table(printed: ir.Table) -> str:

@@ -21,17 +21,18 @@ from edge_ml.ir.ops.mel import LogMel
 from edge_ml.ir.ops.reductions import Reduction, Smallest
 from edge_ml.ir.ops.sliding import Sliding
 from edge_ml.ir.ops.spectral import FftBands
+from edge_ml.ir.scan import Scan
 from firmware_export.codegen.byte_layers import ByteLayer, Scratch, beneath_reshapes, fits_bytes
 from firmware_export.codegen.fusion import Sweep, Trees
 from firmware_export.codegen.in_place import overlap
 from firmware_export.codegen.placement import Lifetime, Overlap, arena_size, placed
 from firmware_export.codegen.rings import Accumulate, Rotated
 
-BLOCKS = (Concat, Smallest, Trees, Sweep, FftBands, ByteLayer, Softmax, Transpose, KernelShares, LogMel)
+BLOCKS = (Concat, Smallest, Trees, Sweep, FftBands, ByteLayer, Softmax, Transpose, KernelShares, LogMel, Scan)
 """Ops whose kernels fill a buffer. Every other kernel gives one element."""
 FROM_MEMORY = (Sliding, ByteLayer, Transpose)
 """Ops that count their input's elements in their own way."""
-SINGLE_PASS = (Reduction, Smallest, Concat, Sweep, FftBands)
+SINGLE_PASS = (Reduction, Smallest, Concat, Sweep, FftBands, Scan)
 """Ops that read each element of their input once."""
 REPEATED = "repeated"
 """Stands for the loops of a reader that wants some element more than once."""
@@ -76,9 +77,14 @@ def is_flat_view(node: Node) -> bool:
     return isinstance(node.op, Frames) or (isinstance(node.op, Reshape) and not is_view(node))
 
 
+def joins_numbers(node: Node) -> bool:
+    """Whether a node puts single numbers together. Its stage has no loop, so what they share needs no buffer."""
+    return isinstance(node.op, Concat) and all(x.size == 1 for x in node.inputs)
+
+
 def loops_for_input(node: Node, place: int, loops: set[object], read_once: bool) -> set[object]:
     """The loops in which a node, itself wanted in `loops`, wants its input at that place."""
-    op, own_loop = node.op, (node, place)
+    op, own_loop = node.op, (node, 0 if joins_numbers(node) else place)
     if isinstance(op, FROM_MEMORY):
         return {IN_MEMORY}
     if isinstance(op, Elementwise) and node.inputs[place].shape == node.shape:

@@ -2,26 +2,33 @@
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
+
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
-from edge_ml.ir import Graph, Node, build
-from edge_ml.ir.graph import ordered, rewritten
-from edge_ml.ir.ops.layout import Input
+from edge_ml.ir import Function
 from edge_ml.model import Model
-from edge_ml.model.guard import OUT_OF_RANGE
-from edge_ml.model.metadata import OUTPUT_TENSOR
-from firmware_export.codegen.entries import definitions, entry, entry_with_work, invocation
-from firmware_export.codegen.learning import learning_code, learning_outputs
-from firmware_export.codegen.loops import Buffer, Member
-from firmware_export.codegen.panes import streamed
-from firmware_export.codegen.stages import Program
-from firmware_export.codegen.streams import answer_from, stream_of
+from edge_ml.model.learning.memory import MEMORY_VERSION, Status
+from firmware_export.codegen import ops as ops  # importing it registers each op's writer
+from firmware_export.codegen import printer
+from firmware_export.codegen.entries import Entries, from_tensor, output_tensor
+from firmware_export.codegen.kernels import PLATFORM, Kernel, with_needs
+from firmware_export.codegen.loops import Buffer, Routine, Table, walk
+from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of
+from firmware_export.codegen.stages import Unit
 from firmware_export.rendering import templates
 
+AVR_POINTER_REACH = 64_000
+"""The first 64 kB of flash, less room for the vectors."""
+BEYOND_AVR_POINTERS = """#if defined(__AVR__)
+#error "These weights are too large for an AVR, whose pointers reach only 64 kB of flash."
+#endif
+"""
 NAME = re.compile(r"(?!stdint$|eml(_|$))[A-Za-z][A-Za-z0-9_]{0,39}", re.IGNORECASE | re.ASCII)
 
 
@@ -42,52 +49,24 @@ def optimization(model: Model, wanted: str | None) -> str:
     return str(chosen)
 
 
-def output_tensor(model: Model) -> Node | None:
-    """What NAME_invoke gives. Only an imported int8 network has it."""
-    return model.graph.node_named(OUTPUT_TENSOR) if model.contract.bits == 8 else None
-
-
-def from_tensor(model: Model) -> Graph | None:
-    """What NAME_interpret computes: the outputs for input that is in range, from the output tensor alone.
-
-    A detector's need the window too.
-    """
-    tensor, outputs = output_tensor(model), model.graph.outputs
-    if tensor is None or model.graph.input in ordered(outputs.values(), known={tensor, outputs[OUT_OF_RANGE]}):
-        return None
-    given = Input(*tensor.shape, 8)()
-    held = build.clamp(given, tensor.bounds.lo.min(), tensor.bounds.hi.max())
-    replaced = {tensor: held, outputs[OUT_OF_RANGE]: build.constant(0)}
-    return Graph(given, rewritten(outputs, lambda old, new: replaced.get(old, new)))
-
-
-def stream_outputs(model: Model) -> dict[str, Node]:
-    """All that the functions of a stream compute from its state."""
-    rule, graph = model.events, model.graph
-    triggers = {"trigger": rule.trigger_node(graph.input)} if rule and rule.trigger else {}
-    return {**graph.outputs, **triggers, **learning_outputs(model)}
+def definitions(unit: Unit) -> Iterator[str]:
+    """The C that the routines need before them: kernels, tables and stages."""
+    bodies = [function.body for function in unit.functions.values()] + [routine.body for routine in unit.routines]
+    used = list(walk(tuple(bodies)))
+    read = {item.name for item in used if isinstance(item, Table)}  # an index into an axis of 1 takes its table along
+    tables = [table for table in unit.tables.values() if table.name in read]
+    low = [table for table in tables if table.for_kernel]
+    if sum(table.values.size * np.dtype(table.dtype).itemsize for table in low) > AVR_POINTER_REACH:
+        yield BEYOND_AVR_POINTERS
+    yield from (kernel.source for kernel in with_needs([PLATFORM, *(x for x in used if isinstance(x, Kernel))]))
+    yield from map(printer.table, tables)
+    yield from map(printer.function, unit.functions.values())
 
 
 def model_sources(model: Model, name: str, optimize: str | None = None, self_test: bool = False) -> dict[str, str]:
     """NAME.h and NAME.c."""
-    graph, program = model.graph, Program(speed=optimization(model, optimize) == "speed")
-    prediction = {"prediction": graph.outputs["prediction"]}
-    only_prediction = {"prediction": Buffer("prediction", "int32", 1).address()}
-    predict = entry(program, graph.input, prediction, only_prediction)
-    members = {key: Member("result", key, is_array=key == "scores") for key in graph.outputs}
-    run = entry(program, graph.input, graph.outputs, members)
-    flag = {OUT_OF_RANGE: graph.outputs[OUT_OF_RANGE]}
-    out_of_range = entry(program, graph.input, flag, {OUT_OF_RANGE: Buffer(OUT_OF_RANGE, "int32", 1).address()})
-    tensor = output_tensor(model)
-    network = invocation(program, graph.input, tensor) if tensor else None
-    ending = from_tensor(model)
-    interpret = entry(program, ending.input, ending.outputs, members, "output") if ending else None
-    parts = streamed(graph.input, stream_outputs(model), model.contract.hop)
-    stream = stream_of(program, parts)
-    answers = [answer_from(program, parts, places) for places in (only_prediction, members)]
-    triggered = {"trigger": Buffer("triggered", "int32", 1).address()}
-    trigger = answer_from(program, parts, triggered) if "trigger" in parts.outputs else None
-    learning = learning_code(program, model, parts) if model.learning else None
+    unit = Unit(speed=optimization(model, optimize) == "speed")
+    entries = Entries(model, name, unit)
     scales = [(channel.offset, channel.step, channel.zero) for channel in model.contract.channels]
     context = {
         "name": name,
@@ -97,35 +76,39 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
         "contract": model.contract,
         "exponents": [round(math.log2(channel.step)) for channel in model.contract.channels],
         "scales": scales[:1] if len(set(scales)) == 1 else scales,
-        "definitions": list(definitions(program)),
-        "predict": predict,
-        "run": run,
-        "out_of_range": out_of_range,
-        "stream": stream,
-        "answers": answers,
-        "trigger": trigger,
-        "learning": learning,
-        "label_type": "int16_t" if len(model.labels) < 2**15 else "int32_t",
-        "network": network,
-        "tensor": tensor,
-        "interpret": interpret,
-        "checks": {"windows": model.check_counts, **graph.run(model.check_counts)} if self_test else {},
+        "definitions": [*definitions(unit), *map(printer.routine, unit.routines)],
+        "stream": entries.stream,
+        "state_fields": entries.state_fields,
+        "trigger": bool(model.events and model.events.trigger),
+        "arena": entries.arena,
+        "tensor": output_tensor(model),
+        "interpret": from_tensor(model) is not None,
+        "learning": model.learning,
+        "checks": {"windows": model.check_counts, **model.graph.run(model.check_counts)} if self_test else {},
     }
+    if learning := model.learning:
+        header = [MEMORY_VERSION, *np.frombuffer(bytes.fromhex(learning.owner), "<u2").tolist()]
+        context |= {"change": Change(learning.step), "header": header, "Status": Status}
     return {f"{name}.{end}": templates.get_template(f"model.{end}.j2").render(context) for end in "hc"}
 
 
-def batch_source(graph: Graph, speed: bool = False) -> str:
-    """The same stages behind `run_batch(windows, results, count, work)`, which writes each window's outputs in a row.
+def batch_source(function: Function, speed: bool = False) -> str:
+    """The same stages behind `run_batch`, which writes each example's outputs in a row.
 
     A host's compiler vectorises the plain loops better than those that are written for speed on a chip.
     """
-    *starts, width = accumulate((node.size for node in graph.outputs.values()), initial=0)
-    result, program = Buffer("result", "int32", width), Program(speed)
-    places = {key: result.address(start) for key, start in zip(graph.outputs, starts, strict=True)}
-    arenas, run = entry_with_work(program, graph, places)
-    return templates.get_template("batch.c.j2").render(
-        graph=graph, definitions=definitions(program), arenas=arenas, run=run, width=width
-    )
+    unit, layout = Unit(speed), function.layout
+    *starts, width = accumulate((node.size for node in function.outputs.values()), initial=0)
+    nodes = function.inputs.values()
+    inputs = [Buffer(f"input{at + 1}", dtype_of(x), x.size, writable=False) for at, x in enumerate(nodes)]
+    words, result = Buffer("words", layout.dtype, layout.words), Buffer("result", "int32", width)
+    given = {node: buffer.address() for node, buffer in zip(nodes, inputs, strict=True)} | addresses_in(words, layout)
+    body = Body(unit, given, struct="work")
+    body.call(function, {key: result.address(start) for key, start in zip(function.outputs, starts, strict=True)})
+    parameters = map(printer.pointer, [*inputs, *[words] * bool(words.size), result])
+    unit.routines.append(run := Routine("run_one", (*parameters, "work_t *work"), body.body))
+    context = {"inputs": inputs, "words": words, "width": width, "arenas": body.arenas.values(), "run": run}
+    return templates.get_template("batch.c.j2").render(context, definitions=definitions(unit))
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """From a schedule to the loop IR: one function, a stage, for each stored node. `ops/` writes what each op does."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from firmware_export.codegen.loops import (
     Index,
     Number,
     Operand,
+    Routine,
     Table,
     flat,
     index,
@@ -31,13 +32,14 @@ from firmware_export.codegen.schedule import Schedule, is_flat_view, scratch_of
 
 
 @dataclass
-class Program:
-    """The tables and functions of all entry points. What two of them share is kept once."""
+class Unit:
+    """A translation unit: the routines, with their stages and tables. What two of them share is kept once."""
 
     speed: bool
     """Whether to spend flash on speed."""
     tables: dict[tuple[str, str, bytes], Table] = field(default_factory=dict)
     functions: dict[tuple[tuple[Buffer, ...], Block], Function] = field(default_factory=dict)
+    routines: list[Routine] = field(default_factory=list)
     names: Counter[str] = field(default_factory=Counter)
 
     def unique(self, name: str) -> str:
@@ -90,13 +92,13 @@ def writes_block(*ops: type[Op]) -> Callable[[Any], Any]:
 class Stage(Builder):
     """One function, which fills `out` with its root. Nodes that are not stored are computed in passing."""
 
-    def __init__(self, program: Program, plan: Schedule, root: Node, out: Buffer, purpose: str, copies: bool) -> None:
+    def __init__(self, unit: Unit, plan: Schedule, root: Node, dtype: str, purpose: str, copies: bool) -> None:
         """A stage that `copies` gives an output: it reads its root from the root's own buffer, if there is one."""
         super().__init__()
-        self.program = program
+        self.unit = unit
         self.plan = plan
         self.root = root
-        self.out = out
+        self.out = Buffer("out", dtype, root.size)
         self.copies = copies
         self.parameters: dict[Node, Buffer] = {}
         needed = [] if copies else scratch_of(root)
@@ -120,7 +122,7 @@ class Stage(Builder):
         rows, columns = self.root.shape
         title = f"{', '.join(self.steps or [self.name]).replace('_', ' ').capitalize()}: {rows} x {columns}."
         parameters = (*self.parameters.values(), *self.scratch.values(), self.out)
-        return self.program.function(self.name, title, parameters, without_unused(self.body))
+        return self.unit.function(self.name, title, parameters, without_unused(self.body))
 
     def fill(self, node: Node, top: int = 0, left: int = 0) -> None:
         """Stores each element of a node in `out`, from that row and column on."""
@@ -134,7 +136,7 @@ class Stage(Builder):
         self, role: str, values: Ints, holds: str, dtype: str = "", for_kernel: bool = False, aligned: bool = False
     ) -> Table:
         wanted = Table(role, dtype or narrowest(values), values, holds, for_kernel, aligned)
-        return self.program.table(self.name, wanted)
+        return self.unit.table(self.name, wanted)
 
     def once(self, node: Node, write: Callable[[], Expression]) -> Expression:
         """What `write` gave when this was first asked of that node."""
@@ -170,6 +172,13 @@ class Stage(Builder):
         value = self.element(node, index(row), index(column))
         self.computed.pop()
         return value
+
+    def read_numbers(self, nodes: Sequence[Node]) -> list[Expression]:
+        """The values of nodes of one element each. What they share is computed once."""
+        self.computed.append({})
+        values = [self.element(node, Index(), Index()) for node in nodes]
+        self.computed.pop()
+        return values
 
     def element(self, node: Node, row: Index, column: Index, reader: Node | None = None) -> Expression:
         """As `read`, for an operand of the element that is being written: what two operands share is computed once."""

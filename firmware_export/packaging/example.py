@@ -4,8 +4,7 @@ import math
 from typing import NamedTuple
 
 from edge_ml.model import Model, Task
-from firmware_export.codegen.panes import streamed
-from firmware_export.codegen.source import from_tensor, stream_outputs
+from firmware_export.codegen.entries import from_tensor, stream_of
 
 FLASH_FACTOR = 2
 MORE_FLASH = 4096
@@ -30,7 +29,7 @@ def has_room_for_all(model: Model) -> bool:
     if "cost" not in model.facts:
         return True
     cost, options = model.facts["cost"], model.facts.get("options", {})
-    state = streamed(model.graph.input, stream_outputs(model), model.contract.hop).state_bytes
+    state = stream_of(model).state_bytes
     stack = cost["ram_bytes"] - (state if options.get("stream") else model.contract.window_bytes)
     has_flash = FLASH_FACTOR * cost["flash_bytes"] + MORE_FLASH <= options.get("flash", math.inf)
     return bool(has_flash and state + 2 * stack + MORE_RAM <= options.get("ram", math.inf))

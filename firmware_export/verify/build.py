@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from edge_ml.errors import InputError
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Model
-from firmware_export.codegen.source import from_tensor, model_sources, optimization, output_tensor, write_sources
+from firmware_export.codegen.entries import from_tensor, output_tensor
+from firmware_export.codegen.source import model_sources, optimization, write_sources
 from firmware_export.emulators import simavr
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.emulators.unicorn import Emulator
@@ -125,7 +126,8 @@ class Compiled:
         entries = [f"{self.name}_{entry}" for entry in wanted]
         image = link(self.compiler, self.compiled, entries)
         if missing := [entry for entry in entries if entry not in image.symbols]:
-            raise InputError(f"{self.source} does not define {missing[0]}. Export this model with --name {self.name}.")
+            way_out = f"Export this model again, with --name {self.name}"
+            raise InputError(f"{self.source} does not define {missing[0]}. {way_out}.")
         return image
 
     def full_runner(self) -> EmulatedChip:

@@ -7,22 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir import Ints
+from edge_ml.ir import Ints, Outputs, Words
 from edge_ml.model import Model, Task
 from edge_ml.model.learning.baseline import SETTLED, WINDOWS_NEEDED
-from edge_ml.model.learning.learner import of_windows
 from edge_ml.model.learning.memory import HEADER, Status
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
-from firmware_export.verify.answers import result_rows
 from firmware_export.verify.build import Compiled, runner
-from firmware_export.verify.stream import StreamBuild, as_one_recording, windows_in
+from firmware_export.verify.checks import Check, failures, filling, result_rows
+from firmware_export.verify.stream import StreamBuild, as_one_recording, events_of, windows_in
 
 USUAL_STEPS = WINDOWS_NEEDED + 2 * SETTLED
 EXTREME_STEPS = 16
 COUNTED_STEPS = 3
 MADE_UP_NOISE = 64
 """In counts, of the windows that stand in for the user's."""
-WORD_BYTES = 4
+EVENT_STEPS = 32
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,9 @@ class LearningReport:
     learn_instructions: int
     """Of NAME_learn, or of NAME_learn_last without the feeding."""
     answer_instructions: int
-    """Likewise, of NAME_predict_with or NAME_answer_with."""
+    """Likewise, of NAME_predict_with, NAME_answer_with or NAME_event_with."""
     trained_instructions: int
-    """Likewise, of NAME_predict or NAME_answer."""
+    """Likewise, of NAME_predict, NAME_answer or NAME_event."""
 
 
 class Entries(NamedTuple):
@@ -85,7 +84,7 @@ def lesson_labels(model: Model, predictions: Ints) -> Ints:
     assert model.learning
     classes = len(model.labels)
     labels = np.where(predictions == predictions[0], classes, predictions)
-    beyond = np.linspace(-1, classes + model.learning.slots, len(labels) - USUAL_STEPS).round()
+    beyond = np.linspace(-1, classes + model.learning.head.slots, len(labels) - USUAL_STEPS).round()
     return np.concatenate([labels[:USUAL_STEPS], beyond]).astype(np.int64)
 
 
@@ -93,12 +92,19 @@ class LearningBuild:
     """Links what it needs, so it is made while the build's folder exists."""
 
     def __init__(self, build: Compiled) -> None:
+        assert build.model.learning
         self.build = build
-        self.entries = OF_STREAMS if isinstance(build, StreamBuild) else OF_WINDOWS
-        measured = [self.entries.learn, self.entries.answer, *(["feed"] if isinstance(build, StreamBuild) else [])]
+        self.learning = build.model.learning
+        self.memory_bytes = self.learning.memory.size
+        self.entries = OF_WINDOWS
+        measured = [self.entries.learn, self.entries.answer]
+        others = ["memory_status", "forget"]
+        if isinstance(build, StreamBuild):
+            self.entries = OF_STREAMS
+            measured = [self.entries.learn, f"{build.entry}_with", "feed"]
+            others += ["event_with", build.entry]
         self.image = build.link_only(*measured)
-        self.memory_bytes = build.model.learner.layout.size
-        self.full_image = build.link_only(*self.entries, "memory_status", "forget")
+        self.full_image = build.link_only(*self.entries, *others)
 
     @cached_property
     def runner(self) -> EmulatedChip:
@@ -121,23 +127,26 @@ class LearningBuild:
         states = [result.kept for result, (_, end) in zip(results, calls, strict=True) if end]
         return windows_in(build.model, samples), states
 
-    def steps(self, windows: NDArray[Any]) -> list[Step]:
+    def result_of(self, memory: Words, windows: NDArray[Any]) -> Outputs:
+        """Returns the reference's outputs with a memory. C has no scores for new classes."""
         model = self.build.model
-        learner = model.learner
+        if not self.learning.is_ready(memory):
+            return model.graph.run(windows)
+        outputs = self.learning.answers(memory, windows)
+        return outputs | {"scores": outputs["scores"][:, : len(model.labels)]}
+
+    def steps(self, windows: NDArray[Any]) -> list[Step]:
+        model, learning = self.build.model, self.learning
         windows, given = self.as_given(windows)
-        observed, trained = learner.observe(windows), result_rows(model.graph.run(windows))
+        trained = result_rows(model.graph.run(windows))
         labels = lesson_labels(model, trained[:, 0]) if model.task is Task.CLASSIFY else np.zeros(len(windows), int)
-        memory = learner.layout.empty(1)
+        memory, owner = learning.memory.empty(), np.zeros(1, np.int64)
         steps = []
         for at, label in enumerate(labels.tolist()):
-            window, result = of_windows(observed, [at]), trained[at]
-            if learner.ready(memory)[0]:
-                outputs = learner.answer(memory, window)
-                result = result_rows(outputs | {"scores": outputs["scores"][:, : len(model.labels)]})[0]
-            before = learner.layout.pack(memory[0], model.id)
-            status = int(learner.step(memory, window, label)[0])
-            after = learner.layout.pack(memory[0], model.id)
-            steps.append(Step(given[at], label, before, after, status, result, trained[at]))
+            result = result_rows(self.result_of(memory, windows[[at]]))[0]
+            before = learning.memory.pack(memory)
+            status = learning.step.run(windows[[at]], labels[[at]], states=memory[None], owners=owner)["status"].item()
+            steps.append(Step(given[at], label, before, learning.memory.pack(memory), status, result, trained[at]))
         return steps
 
     def damaged(self, step: Step) -> list[Step]:
@@ -152,57 +161,63 @@ class LearningBuild:
         return Call(f"{self.build.name}_{entry}", step.before, step.given, third=step.label, third_type="int32")
 
     def wrong_steps(self, steps: list[Step]) -> int:
-        calls = [self.call(self.entries.learn, step)._replace(kept=self.memory_bytes) for step in steps]
-        found = [(self.build.as_int(result), result.kept) for result in self.runner.run(calls)]
-        return sum(actual != (step.status, step.after) for actual, step in zip(found, steps, strict=True))
-
-    def wrong_answers(self, steps: list[Step]) -> int:
-        """A result lies behind the window, and starts as the inverse of the right one."""
-        answers = self.runner.run([self.call(self.entries.answer, step) for step in steps])
-        wrong = sum(answer.returned != step.result[0] for answer, step in zip(answers, steps, strict=True))
-        start = -(-len(steps[0].given) // WORD_BYTES) * WORD_BYTES
-        calls = [
-            self.call(self.entries.result, step)._replace(
-                second=step.given.ljust(start, b"\0") + (~step.result).tobytes(), third=start, third_type="pointer"
-            )
-            for step in steps
-        ]
-        results = [result.second[start:] for result in self.full.run(calls)]
-        return int(wrong) + sum(result != step.result.tobytes() for result, step in zip(results, steps, strict=True))
+        """Counts the calls that learn or answer otherwise than the reference."""
+        build, entries = self.build, self.entries
+        learns = [self.call(entries.learn, step)._replace(kept=self.memory_bytes) for step in steps]
+        checks = [Check(call, status=step.status, kept=step.after) for call, step in zip(learns, steps, strict=True)]
+        answers = [Check(self.call(entries.answer, step), step.result[0]) for step in steps]
+        results = [filling(self.call(entries.result, step), step.result) for step in steps]
+        (results if build.entry == "event" else checks).extend(answers)  # the measured image has only NAME_event_with
+        return int(failures(build, self.runner, checks).sum() + failures(build, self.full, results).sum())
 
     def wrong_around(self, learned: bytes, damaged: bytes) -> int:
-        """How often NAME_memory_status and NAME_forget go wrong."""
-        name = self.build.name
-        model = self.build.model
-        empty = bytes(self.memory_bytes)
-        is_ready = model.learner.ready(model.learner.layout.unpack(learned, model.id)[None])[0]
-        expected = {empty: Status.MORE_NEEDED, learned: Status(int(is_ready)), damaged: Status.WRONG_MEMORY}
-        statuses = self.full.run([Call(f"{name}_memory_status", memory) for memory in expected])
-        wrong = sum(self.build.as_int(found) != right for found, right in zip(statuses, expected.values(), strict=True))
-        (forgotten,) = self.full.run([Call(f"{name}_forget", learned, kept=self.memory_bytes)])
-        return wrong + (forgotten.kept != empty)
+        """Counts the calls of NAME_memory_status and NAME_forget that go wrong."""
+        name, empty = self.build.name, bytes(self.memory_bytes)
+        is_ready = self.learning.is_ready(self.learning.memory.unpack(learned))
+        statuses = {empty: Status.MORE_NEEDED, learned: Status(is_ready), damaged: Status.WRONG_MEMORY}
+        checks = [Check(Call(f"{name}_memory_status", memory), status=status) for memory, status in statuses.items()]
+        checks.append(Check(Call(f"{name}_forget", learned, kept=self.memory_bytes), kept=empty))
+        return int(failures(self.build, self.full, checks).sum())
+
+    def wrong_events(self, build: StreamBuild, memory: bytes, samples: NDArray[Any]) -> int:
+        """Counts the windows for which NAME_event_with goes wrong. The state passes from each call to the next."""
+        windows = windows_in(build.model, samples)
+        events = events_of(build.model, windows, self.result_of(self.learning.memory.unpack(memory), windows))
+        ends = build.model.contract.window + build.model.contract.hop * np.arange(len(windows))
+        stream, wrong = build.stream(build.feeder), 0
+        for end, event in zip(ends, events, strict=True):
+            list(stream.run([call for call, _ in stream.calls(samples[stream.fed : end], None)]))
+            (result,) = self.full.run([Call(f"{build.name}_event_with", memory, stream.state)])
+            stream.state = result.second
+            wrong += bool(result.returned != event)
+        return wrong
 
     def report(self, typical: NDArray[Any] | None, compares: bool = True) -> LearningReport:
         """It refuses a model that does not fit with its memory."""
         build, entries = self.build, self.entries
         held = self.image.static_bytes + build.window_bytes + self.memory_bytes
         build.check_fit(self.image.flash_bytes, held + build.stack_bytes, "at least ", "To learn, it")
-        steps = self.steps(lesson_windows(build, typical))
+        windows = lesson_windows(build, typical)
+        steps = self.steps(windows)
+        answer = f"{build.entry}_with" if isinstance(build, StreamBuild) else entries.answer
         counted = steps[USUAL_STEPS - COUNTED_STEPS : USUAL_STEPS]
         mismatches = 0
         if compares:
             damaged = self.damaged(steps[-1])
-            mismatches = self.wrong_steps(steps + damaged) + self.wrong_answers(steps + damaged)
-            mismatches += self.wrong_around(steps[-1].after, damaged[0].before)
-        else:
-            list(self.runner.run([self.call(entries.answer, steps[0])]))  # the trained model's stack counts too
+            mismatches = self.wrong_steps(steps + damaged) + self.wrong_around(steps[-1].after, damaged[0].before)
+            if isinstance(build, StreamBuild):
+                samples = as_one_recording(windows[:EVENT_STEPS], build.model.contract.hop)
+                mismatches += self.wrong_events(build, counted[-1].after, samples)
+        list(self.runner.run([self.call(answer, steps[0])]))  # the trained model's stack counts too
 
         def mean(results: list[CallResult]) -> int:
             return round(sum(result.spent for result in results) / len(results))
 
         learning = mean(self.runner.counted([self.call(entries.learn, step) for step in counted]))
-        answering = mean(self.runner.counted([self.call(entries.answer, step) for step in counted]))
-        trained = mean(self.full.counted([Call(f"{build.name}_{entries.trained}", step.given) for step in counted]))
+        answering = mean(self.runner.counted([self.call(answer, step) for step in counted]))
+        trained = mean(
+            self.full.counted([Call(f"{build.name}_{answer.removesuffix('_with')}", step.given) for step in counted])
+        )
         stack = self.runner.peak_stack + (build.feeder.peak_stack if isinstance(build, StreamBuild) else 0)
         build.check_fit(self.image.flash_bytes, held + stack, "", "To learn, it")
         return LearningReport(

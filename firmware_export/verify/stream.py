@@ -10,15 +10,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
+from edge_ml.ir import Ints, Outputs
 from edge_ml.model import Model
-from edge_ml.model.events import EventState
 from firmware_export.emulators import simavr
 from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.image import compile_object, link
 from firmware_export.targets.pace import processor_share
-from firmware_export.verify.answers import result_rows
 from firmware_export.verify.build import Compiled, runner
+from firmware_export.verify.checks import Check, failures, filling, result_rows
 
 COUNTED_INSTRUCTIONS = 1_000_000
 MOST_COUNTED_HOPS = 32
@@ -133,7 +133,7 @@ class StreamBuild(Compiled):
         rule = self.model.events
         if not rule or not rule.trigger:
             return windows
-        if not rule.triggered(windows).any():
+        if not self.model.trigger.run(windows)["triggered"].any():
             windows = self.extremes
         excess = np.ptp(windows.astype(np.int64), axis=1) - rule.trigger
         return windows[[excess.max(axis=1).argmax()]]
@@ -195,37 +195,26 @@ def windows_in(model: Model, samples: NDArray[Any]) -> NDArray[Any]:
     return sliding_window_view(samples, model.contract.window, axis=0)[:: model.contract.hop].swapaxes(1, 2)
 
 
-def wrong_events(build: StreamBuild, samples: NDArray[Any]) -> int:
-    """For how many windows NAME_event differs from the model's rule."""
-    rule, windows = build.model.event_rule, windows_in(build.model, samples)
-    outputs = build.model.graph.run(windows)
-    predictions = np.where(rule.triggered(windows), outputs["prediction"][:, 0], rule.background)
-    stream = build.stream(build.runner)
-    calls = [call for call, _ in stream.calls(samples, build.answer)]
-    events = [result.returned for call, result in zip(calls, stream.run(calls), strict=True) if call is build.answer]
-    state, wrong = EventState(), 0
-    for event, prediction, confidence in zip(events, predictions, outputs["confidence"][:, 0], strict=True):
-        state, expected = rule.step(state, int(prediction), int(confidence))
-        wrong += event != expected
-    return wrong
+def events_of(model: Model, windows: NDArray[Any], outputs: Outputs) -> Ints:
+    """Returns the reference's event for each window of one stream, from their outputs."""
+    decision = model.decision
+    given = outputs | model.trigger.run(windows) | {"passed": np.ones(len(windows), np.int64)}
+    owners = np.zeros(len(windows), np.int64)
+    return decision.run(*decision.arguments(given), states=decision.layout.start(1), owners=owners)["event"][:, 0]
 
 
-def wrong_in_stream(build: StreamBuild, chip: EmulatedChip, samples: NDArray[Any], whole: bool) -> int:
-    """Returns how many calls went wrong. `whole` asks for NAME_answer_result."""
-    model, contract = build.model, build.model.contract
-    rows = result_rows(model.graph.run(windows_in(model, samples)))
-    answer = Call(f"{build.name}_answer", b"")
-    if whole:
-        answer = Call(f"{build.name}_answer_result", b"", bytes(rows[0].nbytes))
+def wrong_in_stream(build: StreamBuild, chip: EmulatedChip, samples: NDArray[Any], entry: str) -> int:
+    """Feeds the samples, calls that entry point for each window, and counts the calls that go wrong."""
+    model = build.model
+    windows = windows_in(model, samples)
+    outputs = model.graph.run(windows)
+    answer = Call(f"{build.name}_{entry}", b"")
+    if entry == "answer_result":
+        expected = (filling(answer, row)._replace(status=1) for row in result_rows(outputs))
+    else:
+        numbers = events_of(model, windows, outputs) if entry == "event" else outputs["prediction"][:, 0]
+        expected = (Check(answer, number) for number in numbers)
     stream = build.stream(chip)
-    calls = list(stream.calls(samples, answer))
-    wrong = 0
-    for (call, end), result in zip(calls, stream.run([call for call, _ in calls]), strict=True):
-        row = rows[(end - contract.window) // contract.hop] if end else rows[0]
-        if call is not answer:
-            wrong += bool(build.as_int(result)) != bool(end)
-        elif whole:
-            wrong += not build.as_int(result) or result.second != row.tobytes()
-        else:
-            wrong += bool(result.returned != row[0])
-    return wrong
+    calls = stream.calls(samples, answer)
+    checks = (next(expected) if call is answer else Check(call, status=int(end > 0)) for call, end in calls)
+    return int(failures(build, stream, checks).sum())

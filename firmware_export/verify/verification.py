@@ -26,7 +26,6 @@ from firmware_export.verify.stream import (
     StreamBuild,
     as_one_recording,
     with_rests,
-    wrong_events,
     wrong_in_stream,
 )
 
@@ -131,15 +130,15 @@ def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]]
 def on_a_stream(build: StreamBuild, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: Sample) -> Measured:
     hop = build.model.contract.hop
     examples = 0
-    wrong = wrong_in_stream(build, full, as_one_recording(build.extremes, hop), whole=True)
+    wrong = wrong_in_stream(build, full, as_one_recording(build.extremes, hop), "answer_result")
     for counts in chain([build.extremes], batches):
         examples += len(counts)
         samples = as_one_recording(counts, hop)
-        wrong += wrong_in_stream(build, full if build.model.events else build.runner, samples, whole=False)
+        wrong += wrong_in_stream(build, full if build.model.events else build.runner, samples, "answer")
         if build.model.events:
-            wrong += wrong_events(build, samples)
+            wrong += wrong_in_stream(build, build.runner, samples, "event")
     if build.model.events and len(build.model.check_counts):
-        wrong += wrong_events(build, with_rests(build.model.check_counts))
+        wrong += wrong_in_stream(build, build.runner, with_rests(build.model.check_counts), "event")
     typical = np.concatenate(sample or [build.extremes])
     typical = typical[:: 1 + len(typical) // MOST_COUNTED_HOPS]
     result = bytes(4 * sum(node.size for node in build.model.graph.outputs.values()))

@@ -1,39 +1,66 @@
 """A route that publishes events, as NAME_event gives them on a device."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_ml.engines.runner import Runner
 from edge_ml.model import Interface
-from edge_ml.model.events import NO_LABEL, EventState
+from edge_ml.model.events import NO_LABEL
 from gateway.config import RouteSettings
 from gateway.streams.windows import Stream
 
 
-class EventFilter:
-    """The state lies in each stream, so the journal keeps it across a crash."""
+class Answered(NamedTuple):
+    stream: Stream
+    answer: dict[str, Any] | None
+    restarts: bool
+    """Whether a gap lies before its window."""
 
-    def __init__(self, model: Interface) -> None:
+
+class EventFilter:
+    """The decision's state lies in each stream, so the journal keeps it across a crash."""
+
+    def __init__(self, runner: Runner) -> None:
+        model = runner.interface
         self.contract = model.contract
-        self.rule = model.event_rule
+        self.decision = model.decision
+        self.trigger = runner.engine_for(model.trigger)
+        self.decide = runner.engine_for(model.decision)
         self.indices = {label: index for index, label in enumerate(model.labels)}
 
-    def triggered(self, windows: NDArray[np.float32]) -> list[bool]:
-        return list(self.rule.triggered(self.contract.quantize(windows)).tolist())
+    def fired(self, answers: Sequence[Answered], windows: NDArray[np.float32]) -> set[int]:
+        """Takes some devices' next answers, and returns the indices of those that are new events.
 
-    def fires(self, stream: Stream, answer: dict[str, Any], triggered: bool, restarts: bool) -> bool:
-        """Takes a device's next answer, and tells whether it is a new event."""
-        state = EventState() if restarts or stream.events is None else EventState(*stream.events)
-        prediction = self.indices[answer["prediction"]] if triggered else self.rule.background
-        confidence = 100 if answer["confidence"] is None else round(100 * answer["confidence"])
-        state, label = self.rule.step(state, prediction, confidence)
-        stream.events = (state.candidate, state.streak, state.settled, state.pause)
-        return label != NO_LABEL
+        An answer that is no label, as while a device learns, starts its decision anew.
+        """
+        start = self.decision.layout.first_words
+        words: list[Any] = []
+        rows: dict[int, int] = {}  # for each stream's identity, its row of words
+        steps = []
+        for at, (stream, answer, restarts) in enumerate(answers):
+            if answer is None:
+                continue
+            is_a_label = answer["prediction"] in self.indices
+            if restarts or not is_a_label or id(stream) not in rows:
+                rows[id(stream)] = len(words)
+                words.append(stream.events if stream.events and is_a_label and not restarts else start)
+            if is_a_label:
+                confidence = round(100 * (answer["confidence"] or 0))
+                steps.append((at, rows[id(stream)], self.indices[answer["prediction"]], confidence))
+        places, owners, predictions, confidences = np.array(steps, np.int64).reshape(-1, 4).T
+        given = {"prediction": predictions, "confidence": confidences, "passed": np.ones_like(places)}
+        given |= self.trigger(self.contract.quantize(windows[places]))
+        states = np.reshape(words, (-1, len(start))).clip(*self.decision.layout.bounds).astype(start.dtype)
+        events = self.decide(*self.decision.arguments(given), states=states, owners=owners)["event"][:, 0]
+        for stream, answer, _ in answers:
+            if answer is not None:
+                stream.events = tuple(states[rows[id(stream)]].tolist())
+        return set(places[events != NO_LABEL].tolist())
 
 
-def event_filter(model: Interface, settings: RouteSettings) -> EventFilter | None:
-    """Raises InputError if the route wants events, and the model chooses no label."""
+def publishes_events(model: Interface, settings: RouteSettings) -> bool:
     by_default = model.events is not None and not settings.whole_messages
-    wanted = by_default if settings.events is None else settings.events
-    return EventFilter(model) if wanted else None
+    return by_default if settings.events is None else settings.events

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.engines.runner import Runner
+from edge_ml.engines.runner import Runner, learning_of
+from edge_ml.ir import Words
 from edge_ml.model import Interface
 from edge_ml.model.guard import OUT_OF_RANGE
-from edge_ml.model.learning.learner import Observed, of_windows
-from edge_ml.model.learning.memory import HEADER, Status, Words
+from edge_ml.model.learning.memory import HEADER, Status
 from gateway.streams.memories import Lesson, Memories, Phase, Record
 from gateway.streams.roster import Progress, Standing, State
 
@@ -49,17 +49,17 @@ class Learning:
         self.memories = Memories(max_devices)
 
     def swap(self, runner: Runner) -> None:
-        assert runner.learner
-        self.model_id = runner.id
-        self.learner = runner.learner
         trained = runner.interface
-        self.interface = Interface(trained.contract, trained.task, trained.labels, self.learner.graphs.scale)
+        learning = learning_of(trained)
+        self.format = learning.memory
+        self.run_step, self.run_answer = runner.engine_for(learning.step), runner.engine_for(learning.answer)
+        self.interface = Interface(trained.contract, trained.task, trained.labels, learning.scale)
         """Gives their meaning to a memory's outputs."""
-        self.memories.use_model(runner.id, self.learner.layout)
+        self.memories.use_model(self.format)
 
     def restore(self, records: dict[str, Record]) -> None:
         self.memories.records = records
-        self.memories.use_model(self.model_id, self.learner.layout)
+        self.memories.use_model(self.format)
 
     def has_own_normal(self, device: str) -> bool:
         """Whether the training data says nothing of this device. Any thread may call it."""
@@ -87,10 +87,10 @@ class Learning:
         if not own:
             return {}
         owners = [devices[at] for at in own]
-        observed = self.learner.observe(self.interface.contract.quantize(windows[own]))
-        found = self.learn(owners, observed)
+        counts = self.interface.contract.quantize(windows[own])
+        found = self.learn(owners, counts)
         if rest := [row for row in range(len(own)) if row not in found]:
-            found.update(zip(rest, self.recall([owners[row] for row in rest], of_windows(observed, rest)), strict=True))
+            found.update(zip(rest, self.recall([owners[row] for row in rest], counts[rest]), strict=True))
         return {at: found[row] for row, at in enumerate(own)}
 
     def admit(self, device: str) -> None:
@@ -102,7 +102,7 @@ class Learning:
         else:
             self.memories.relearn([device])
 
-    def learn(self, devices: list[str], observed: Observed) -> dict[int, OwnAnswer]:
+    def learn(self, devices: list[str], counts: NDArray[Any]) -> dict[int, OwnAnswer]:
         """Returns an answer for each row that went into a lesson.
 
         A step costs about the same for any number of devices, so it takes the next window of each.
@@ -116,15 +116,16 @@ class Learning:
             rows = [row for row in turn if row is not None and self.memories.phase(devices[row]) is Phase.LEARNING]
             if not rows:
                 break
-            found.update(zip(rows, self.step([devices[row] for row in rows], of_windows(observed, rows)), strict=True))
+            found.update(zip(rows, self.step([devices[row] for row in rows], counts[rows]), strict=True))
         return found
 
-    def step(self, devices: list[str], observed: Observed) -> list[OwnAnswer]:
+    def step(self, devices: list[str], counts: NDArray[Any]) -> list[OwnAnswer]:
         """Each of these devices learns one window."""
-        memories, layout = self.memories, self.learner.layout
+        memories = self.memories
         lessons = [memories.lesson(device) for device in devices]
-        words = self.words_of([lesson.memory or bytes(layout.size) for lesson in lessons])
-        statuses = self.learner.step(words, observed).tolist()
+        words = self.words_of([lesson.memory or bytes(self.format.size) for lesson in lessons])
+        owners = np.arange(len(devices))
+        statuses = self.run_step(counts, np.zeros_like(owners), states=words, owners=owners)["status"][:, 0].tolist()
         answers = []
         for device, lesson, row, status in zip(devices, lessons, words, statuses, strict=True):
             if status == Status.OUT_OF_REACH:
@@ -132,7 +133,7 @@ class Learning:
                 answers.append(OwnAnswer(WHILE_OUT_OF_REACH, OUT_OF_REACH))
                 continue
             answers.append(OwnAnswer(WHILE_LEARNING, None))
-            memory = layout.pack(row, self.model_id)
+            memory = self.format.pack(row)
             windows = lesson.windows + 1
             if windows >= self.needed and status == Status.ENOUGH:
                 memories.keep(device, memory)
@@ -141,9 +142,10 @@ class Learning:
                 memories.set_lesson(device, Lesson(memories.model, memory, windows))
         return answers
 
-    def recall(self, devices: list[str], observed: Observed) -> list[OwnAnswer]:
+    def recall(self, devices: list[str], counts: NDArray[Any]) -> list[OwnAnswer]:
         """Each device's memory answers for its window. A report has the threshold, as each device has its own."""
-        outputs = self.learner.answer(self.words_of([self.memories.learned(device) for device in devices]), observed)
+        words = self.words_of([self.memories.learned(device) for device in devices])
+        outputs = self.run_answer(counts, states=words, owners=np.arange(len(devices)))
         reports = self.interface.reports(outputs)
         thresholds = self.interface.real(outputs)[:, 1].tolist()
         return [

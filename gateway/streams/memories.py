@@ -12,7 +12,7 @@ from enum import StrEnum
 import msgspec
 
 from edge_ml.errors import InputError
-from edge_ml.model.learning.memory import ID_BYTES, Layout
+from edge_ml.model.learning.memory import MemoryFormat
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,10 @@ class Lesson(msgspec.Struct, array_like=True, gc=False):
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
-    """One device's memories, as `Layout.pack` gives them. The journal stores it as an array too."""
+    """One device's memories, as `MemoryFormat.pack` gives them. The journal stores it as an array too."""
 
     learned: dict[str, bytes] = {}
-    """By the start of their model's id. The one that was used last comes last."""
+    """By the id that they carry. The one that was used last comes last."""
     lesson: Lesson | None = None
 
 
@@ -53,21 +53,21 @@ class Memories:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.model = ""
-        """The start of the id of the model that runs."""
+        """The id that the memories of the model that runs carry."""
         self.records: dict[str, Record] = {}
         self.changed: set[str] = set()
         """Devices whose record has changed since the last snapshot."""
 
-    def use_model(self, model_id: str, layout: Layout) -> None:
+    def use_model(self, memory_format: MemoryFormat) -> None:
         """From here on this model's memories count. Those that are damaged are dropped.
 
         A lesson under another model ends if the device has a memory of this one, as after a rollback.
         """
-        self.model = model = model_id[: 2 * ID_BYTES]
+        self.model = model = memory_format.owner
 
         def is_sound(device: str, memory: bytes) -> bool:
             try:
-                layout.unpack(memory, model_id)
+                memory_format.unpack(memory)
             except InputError as error:
                 log.warning("Dropped the memory of the device %.200r. %s", device, error)
                 self.changed.add(device)

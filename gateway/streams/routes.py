@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from paho.mqtt.client import topic_matches_sub
 
-from edge_ml.engines.runner import Declaration, Runner, open_runner, with_learner
+from edge_ml.engines.runner import Declaration, Runner, learning_of, open_runner
 from edge_ml.model.tasks import Task
 from gateway import config
 from gateway.decoding import Joiner, Rejected, Samples, decoder_for
@@ -25,7 +25,7 @@ from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, check_device_name, payl
 from gateway.mqtt import topics
 from gateway.streams.cadence import Cadence
 from gateway.streams.continuity import follows
-from gateway.streams.events import event_filter
+from gateway.streams.events import Answered, EventFilter, publishes_events
 from gateway.streams.learning import MEMORY_LIMIT, OUT_OF_REACH, WHILE_LEARNING, WHILE_OUT_OF_REACH, Learning
 from gateway.streams.missing import MissingValues, change_codes
 from gateway.streams.places import long_silent
@@ -75,7 +75,10 @@ def runner_for(settings: config.RouteSettings, path: Path | None = None) -> Runn
         labels = ",".join(settings.labels) or None
     declared = Declaration(channels, labels, settings.window, settings.hop, settings.layout)
     runner = open_runner(path or Path(settings.model), settings.engine, declared, settings.rate)
-    return with_learner(runner) if settings.learn else runner
+    model = runner.interface
+    if settings.learn:
+        runner = runner.prepared(learning_of(model).step, learning_of(model).answer)
+    return runner.prepared(model.trigger, model.decision) if publishes_events(model, settings) else runner
 
 
 def routes_for(topic: str, routes: Iterable["Route"]) -> list[tuple["Route", str]]:
@@ -149,7 +152,6 @@ class Route:
         """Raises InputError unless this model can take over the route's streams."""
         old, new = self.runner.interface.contract, runner.interface.contract
         check_takeover(old, new, self.settings, self.shared_subscription)
-        event_filter(runner.interface, self.settings)
 
     def swap(self, runner: Runner) -> None:
         """Changes the model. The samples that wait in the streams go into the new model's first windows."""
@@ -166,7 +168,7 @@ class Route:
         self.sequencer = Sequencer(self.cadence, self.faults)
         self.full_until = -math.inf
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
-        self.events = event_filter(runner.interface, self.settings)
+        self.events = EventFilter(runner) if publishes_events(runner.interface, self.settings) else None
         if self.learning:
             self.learning.swap(runner)
         for stream in self.streams.values():
@@ -379,22 +381,23 @@ class Route:
             answers = self.reports(devices, values)
             outside = self.roster.ranges_of(runner).check(devices, values, answers)
         self.roster.note_answers(devices, answers)
-        triggered = self.events.triggered(values) if self.events else []
+        restarting = [window.first and not self.whole_messages for _, _, window in waiting]
+        streams = (stream for _, stream, _ in waiting)
+        fired = self.events.fired(list(map(Answered, streams, answers, restarting)), values) if self.events else ()
         for at, ((device, stream, window), answer) in enumerate(zip(waiting, answers, strict=True)):
             if answer is None:
                 continue
             if answer is WHILE_LEARNING or answer is WHILE_OUT_OF_REACH:
                 self.say_learning(device, stream, window, answer)
                 continue
-            restarts = window.first and not self.whole_messages
-            if self.events and not self.events.fires(stream, answer, triggered[at], restarts):
+            if self.events and at not in fired:
                 self.counts["unchanged"] += 1
                 continue
             doubted = at in outside and answer["confidence"] is not None
             if doubted:
                 answer["confidence"] = 0.0
             if settings.smooth > 1 and not self.events:
-                earlier = [] if restarts else stream.answers[1 - settings.smooth :]
+                earlier = [] if restarting[at] else stream.answers[1 - settings.smooth :]
                 stream.answers = [*earlier, answer]
                 answer = smoothed(stream.answers, numeric)
                 if doubted:  # the vote may have gone to an earlier window
@@ -411,7 +414,7 @@ class Route:
 
     def say_learning(self, device: str, stream: Stream, window: FullWindow, answer: dict[str, Any]) -> None:
         """This answer has no vote and no debouncing. Where only changes are published, it is said once."""
-        stream.forget_answers()
+        stream.answers = []
         was_said = stream.shown and same_answer(stream.shown, answer)
         if was_said and (self.events or self.settings.on_change):
             self.counts["unchanged"] += 1

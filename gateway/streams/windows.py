@@ -148,8 +148,8 @@ class Stream(msgspec.Struct, array_like=True, gc=False):
     """How far such a clock has advanced since its pace was last judged."""
     sample_seconds: float = 0.0
     """The length of the samples that came meanwhile."""
-    events: tuple[int, int, int, int] | None = None
-    """The `EventState`, on a route that publishes events."""
+    events: tuple[int, ...] | None = None
+    """The words of the decision's state, on a route that publishes events."""
     last_samples: LastSamples | None = None
     """Only for a model with codes for a missing value."""
 

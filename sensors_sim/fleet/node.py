@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from edge_ml.model import Model
 from firmware_export.emulators.calls import Call
 from firmware_export.targets.chips import Chip
-from firmware_export.verify.answers import outputs_in
+from firmware_export.verify.checks import outputs_in
 from firmware_export.verify.stream import StreamBuild
 from gateway.mqtt import topics
 from sensors_sim.fleet.timeline import Emission, Timeline

@@ -193,5 +193,6 @@ def test_an_int8_tflite_network_gets_its_quantization_applied(command, tmp_path)
     (tmp_path / "own.tflite").write_bytes(int8_network())
     (tmp_path / "rows.csv").write_text("b,a\n104,105\n110,100\n100,100.5\n")
     printed = command("predict", "own.tflite", "rows.csv", "--channels", "a,b", "--labels", "up,down").stdout
-    assert list(csv.reader(io.StringIO(printed)))[1:] == [["up", "0.88"], ["down", "1.0"], ["up", "0.73"]]
+    rows = list(csv.reader(io.StringIO(printed)))[1:]
+    assert rows == [["up", "0.88", "false"], ["down", "1.0", "false"], ["up", "0.73", "false"]]
     assert "--channels and --labels" in command("predict", "own.tflite", "rows.csv", expect=2).stderr

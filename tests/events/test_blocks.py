@@ -9,7 +9,6 @@ import pytest
 
 import edge_ml
 from benchmarks.events import stream_of
-from edge_ml.model.events import EventState
 from firmware_export.codegen.source import model_sources, write_sources
 from firmware_export.verify.stream import windows_in
 from tests.support import knocks
@@ -39,18 +38,14 @@ def in_c(model, counts, block, folder):
 
 
 def by_the_rule(model, counts, block):
-    rule, contract, windows = model.event_rule, model.contract, windows_in(model, counts)
-    outputs = model.graph.run(windows)
-    predictions = np.where(rule.triggered(windows), outputs["prediction"][:, 0], rule.background)
-    state, judged, events = EventState(), None, []
-    for fed in range(block, len(counts) + 1, block):
-        last = (fed - contract.window) // contract.hop
-        if last >= 0 and last != judged:
-            passed = 1 if judged is None else last - judged
-            state, label = rule.step(state, predictions[last], outputs["confidence"][last, 0], passed)
-            events += [(fed, label)] if label >= 0 else []
-            judged = last
-    return events
+    contract, decision = model.contract, model.decision
+    fed = np.arange(block, len(counts) + 1, block)
+    last, first_block = np.unique((fed - contract.window) // contract.hop, return_index=True)
+    fed, last = fed[first_block][last >= 0], last[last >= 0]
+    windows = windows_in(model, counts)[last]
+    given = model.graph.run(windows) | model.trigger.run(windows) | {"passed": np.diff(last, prepend=last[0] - 1)}
+    events = decision.run(*decision.arguments(given), states=decision.layout.start(1), owners=0 * last)["event"]
+    return [(at, label) for at, label in zip(fed, events.ravel(), strict=True) if label >= 0]
 
 
 @pytest.mark.parametrize("hops", [0.6, 2.5, 4])

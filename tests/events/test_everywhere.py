@@ -30,7 +30,7 @@ MAIN = """
 #include "m.c"
 static long classified;
 __attribute__((no_instrument_function)) void __cyg_profile_func_enter(void *function, void *caller) {
-    classified += function == (void *)m_result_from;
+    classified += function == (void *)m_result_of_stream;
 }
 __attribute__((no_instrument_function)) void __cyg_profile_func_exit(void *function, void *caller) {}
 int main(void) {
@@ -59,7 +59,7 @@ def hurried():
 
 def in_python(model, frame):
     answers = answers_over_time(model, examples_for(model, frame, pads=False), model.run)
-    return [(event.row, event.label) for event in events_in(answers, model.event_rule)]
+    return [(event.row, event.label) for event in events_in(answers, model.decision)]
 
 
 def in_c(model, frame, folder):
@@ -105,7 +105,7 @@ def test_a_lasting_state_changes_alike_in_c(family, tmp_path):
 def test_the_classifier_runs_only_for_windows_that_trip_the_trigger(tmp_path):
     model, frame = knocks.door(), knocks.stream()[0]
     counts = np.concatenate(list(examples_for(model, frame).counts(model.contract)))
-    assert in_c(model, frame, tmp_path)[1] == model.events.triggered(counts).sum() < len(counts) / 2
+    assert in_c(model, frame, tmp_path)[1] == model.trigger.run(counts)["triggered"].sum() < len(counts) / 2
 
 
 @pytest.mark.parametrize("form", ["edgeml", "onnx", "tflite"])

@@ -2,21 +2,27 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from edge_ml.model import Channel, Contract
-from edge_ml.model.events import NO_LABEL, EventRule, EventState
+from edge_ml.model.events import NO_LABEL, EventRule
 
 GESTURES = EventRule(confidence=70, streak=2, pause=4, background=0)
 
 
 def fired(rule, answers, passed=1):
     """A digit is a sure answer, and ? is an unsure 1. Returns each event's digit in its place."""
-    state, marks = EventState(), ""
-    for answer in answers:
-        state, label = rule.step(state, *((1, rule.confidence - 1) if answer == "?" else (int(answer), 70)), passed)
-        marks += "." if label == NO_LABEL else str(label)
-    return marks
+    given = {
+        "prediction": np.array([1 if answer == "?" else int(answer) for answer in answers]),
+        "confidence": np.array([rule.confidence - 1 if answer == "?" else 70 for answer in answers]),
+        "triggered": np.ones(len(answers), int),
+        "passed": np.full(len(answers), passed),
+    }
+    machine = rule.function(labels=3, has_confidence=True)
+    owners = np.zeros(len(answers), int)
+    events = machine.run(*machine.arguments(given), states=machine.layout.start(1), owners=owners)["event"]
+    return "".join("." if label == NO_LABEL else str(label) for label in events.ravel())
 
 
 @pytest.mark.parametrize(

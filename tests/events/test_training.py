@@ -11,7 +11,6 @@ from benchmarks import events as benchmark
 from edge_ml.data import cut, read_recordings
 from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
-from edge_ml.model.file_format import PREFIX
 from edge_ml.training.events.clips import Takes, shifted_clips
 from tests.support import knocks
 from tests.support.families import fitted, motors
@@ -63,15 +62,14 @@ def test_a_recorded_background_gives_no_events_though_it_trips_the_trigger():
     data = pd.concat([knocks.takes(), steps(0)], ignore_index=True)
     model = edge_ml.train(data, events=True, background="walking", model="logistic")
     assert model.labels == ("double", "rattle", "single", "walking")
-    assert model.events.triggered(model.quantize(steps(1)[:88])[None]).all()
+    assert model.trigger.run(model.quantize(steps(1)[:88])[None])["triggered"].all()
     assert edge_ml.evaluate(model, steps(1))["events"]["false"] == 0
     assert edge_ml.evaluate(model, knocks.stream()[0])["events"]["caught"] >= 27
 
 
-def test_only_a_model_of_events_needs_the_second_file_format(tmp_path):
+def test_a_file_keeps_the_rule(tmp_path):
     knocks.door().save(tmp_path / "door.edgeml")
     assert edge_ml.load(tmp_path / "door.edgeml").events == knocks.door().events
-    assert [PREFIX.unpack_from(model.content)[1] for model in (knocks.door(), fitted("linear-svm"))] == [2, 1]
 
 
 @pytest.mark.parametrize(

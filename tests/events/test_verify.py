@@ -33,7 +33,7 @@ def test_the_events_on_a_chip_are_those_of_python(chip):
 def test_a_wrong_event_is_a_mismatch(with_examples, tmp_path):
     model = knocks.door()
     sources = model_sources(model, "m")
-    write_sources(sources | {"m.c": sources["m.c"].replace("event = label;", "event = 77;")}, tmp_path)
+    write_sources(sources | {"m.c": sources["m.c"].replace("event = m_decide(", "event = 77 + m_decide(")}, tmp_path)
     assert verify(model, M0, counts_of(model) if with_examples else (), tmp_path, block=8).mismatches > 0
 
 

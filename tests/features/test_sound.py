@@ -68,7 +68,7 @@ def test_silence_and_clipping_stay_within_the_proved_ranges(term):
 def test_a_stream_computes_each_frame_once_where_the_stride_allows(term, window, hop, has_samples, tmp_path):
     samples, frames = frames_of(term, window)
     graph = Graph(samples, {"frames": frames.node})
-    assert any("samples" in ring.memory.name for ring in streamed(samples, graph.outputs, hop).steps) == has_samples
+    assert any("samples" in ring.name for ring in streamed(samples, graph.outputs, hop).updates) == has_samples
     assert_streams_as_the_reference(as_model(graph, hop), tmp_path)
 
 

@@ -88,7 +88,7 @@ def test_what_does_not_depend_on_a_loop_is_hoisted_out_of_it():
         with code.hoisted(code.depth(row)):
             twice = code.let("twice", row.times(2))
         code.store(out, flat(row, column + once, 3), twice)
-    assert printer.body(code.body).splitlines() == [
+    assert list(printer.lines(code.body, 1)) == [
         "    for (int row = 0; row < 2; row++) {",
         "        const int32_t twice = row * 2;",
         "        for (int column = 0; column < 3; column++) {",

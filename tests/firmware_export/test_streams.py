@@ -131,8 +131,8 @@ def test_sums_over_time_stream_as_the_reference(seed, tmp_path):
 
 def test_many_of_those_sums_are_kept_in_panes():
     models = [sums_over_time(seed) for seed in range(60)]
-    rings = [streamed(each.graph.input, each.graph.outputs, each.contract.hop).steps for each in models]
-    assert sum(any("panes" in ring.memory.name for ring in found) for found in rings) > 20
+    rings = [streamed(each.graph.input, each.graph.outputs, each.contract.hop).updates for each in models]
+    assert sum(any("panes" in ring.name for ring in found) for found in rings) > 20
 
 
 @pytest.mark.slow

@@ -22,20 +22,19 @@ def test_what_is_learned_replaces_the_trained_normal(centre, spread):
 
 def test_the_centre_and_the_spread_are_those_of_the_windows():
     model, X = detector(slots=1), noise(600, [5, -40, 0], [1, 3, 0.5])
-    learner, features = model.learner, model.learning.features
-    memory = learner.layout.empty(1)
-    learner.learn(memory[0], learner.observe(model.quantize(X)), np.zeros(len(X), int))
-    words = learner.layout.parts(memory)
+    learning, features = model.learning, model.learning.head.features
+    memory = learning.memory.empty()
+    learning.learn(memory, model.quantize(X))
+    words = learning.step.layout.parts(memory[None])
     centres = model.contract.reals(words[features.centres][0, 0])
-    spreads = 2 ** (words[features.widths][0, 0] / 2048 + model.learning.spreads / 256 - 11) * model.contract.steps
+    spreads = 2 ** (words[features.widths][0, 0] / 2048 + learning.head.spreads / 256 - 11) * model.contract.steps
     assert (np.abs(centres - X.mean(axis=0)) < 0.1 * X.std(axis=0)).all()
     assert spreads == pytest.approx(np.abs(X - X.mean(axis=0)).mean(axis=0), rel=0.08)
 
 
 def test_it_says_when_it_has_seen_enough():
     model = detector()
-    memory = model.learner.layout.empty(1)[0]
-    statuses = model.learner.learn(memory, model.learner.observe(model.quantize(noise(34))), np.zeros(34, int))
+    statuses = model.learning.learn(model.learning.memory.empty(), model.quantize(noise(34)))
     assert statuses.tolist() == [Status.MORE_NEEDED] * 31 + [Status.ENOUGH] * 3
     with pytest.raises(InputError, match=r"takes 32 steady windows.* the 31 here are too few"):
         model.learn(noise(31))
@@ -144,14 +143,14 @@ def test_a_motor_that_is_mounted_on_its_side_is_normal_once_it_has_learned():
 
 @pytest.mark.slow
 def test_a_memory_for_40_features_takes_at_most_512_bytes():
-    assert detector(width=40).learner.layout.size <= 512
+    assert detector(width=40).learning.memory.size <= 512
 
 
 @pytest.mark.slow
 def test_a_memory_has_the_slots_that_training_shows_and_spare_ones_if_it_is_small():
     X = noise(400, width=40) + 30 * (np.arange(400) // 50 % 2)[:, None]
     in_states = edge_ml.train(X, task="anomaly", window=1, adaptive=True)
-    assert [model.learning.slots for model in (in_states, detector(width=40), detector())] == [2, 1, 4]
+    assert [model.learning.head.slots for model in (in_states, detector(width=40), detector())] == [2, 1, 4]
 
 
 def test_the_pump_has_one_model_for_all_its_recordings(shared_data):

@@ -9,14 +9,13 @@ from unicorn import UC_HOOK_BLOCK
 
 import edge_ml
 from edge_ml.ir.extremes import extreme_counts
-from edge_ml.model.learning.learner import of_windows
 from edge_ml.model.learning.memory import Status
 from firmware_export.codegen.source import model_sources, write_sources
 from firmware_export.emulators.unicorn import ARGUMENTS, Emulator
 from firmware_export.targets.chips import CHIPS, DoesNotFitError
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import compile_object, link
-from firmware_export.verify.answers import result_rows
+from firmware_export.verify.checks import result_rows
 from firmware_export.verify.verification import verify
 from tests.support.adaptive import ON_MOTORS, alarms, classifier, counts_for, detector, noise, on_motors, rows_of
 from tests.support.chips import STRICT, WARY, installed
@@ -68,7 +67,7 @@ def test_verify_compares_every_step_and_measures_it():
     assert (report.mismatches, report.float_or_division, learning.memory_bytes) == (
         0,
         [],
-        detector().learner.layout.size,
+        detector().learning.memory.size,
     )
     assert learning.steps > 32 and learning.learn_instructions > learning.answer_instructions > 0
     assert learning.ram_bytes == report.window_bytes + learning.memory_bytes + learning.stack_bytes
@@ -95,29 +94,29 @@ def test_each_chip_learns_as_the_reference(stem, chip, block):
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_words_in_a_memory_can_make_a_step_overflow(kind, tmp_path):
     model, rng = on_motors(kind), np.random.default_rng(0)
-    learner, learn = model.learner, sanitized(model, tmp_path)
-    layout, pool = learner.layout, extreme_counts(model.graph.input)
+    learning, learn = model.learning, sanitized(model, tmp_path)
+    layout, pool = learning.step.layout, extreme_counts(model.graph.input)
     for words in (
         *np.full((2, layout.words), [[-(2**15)], [2**15 - 1]]),
         *rng.choice([-(2**15), 0, 1, 9, 2**15 - 1], (4, layout.words)),
         *rng.integers(-(2**15), 2**15, (4, layout.words)) >> rng.integers(12, size=(4, 1)),
     ):
-        memory = words.astype(np.int16)[None]
+        memory = words.astype(np.int16)
         counts, labels = pool[rng.integers(len(pool), size=12)], rng.integers(-1, 10, 12)
-        rows, last = learn(layout.pack(memory[0], model.id), counts, labels)
-        observed = learner.observe(counts)
+        rows, last = learn(learning.memory.pack(memory), counts, labels)
         for at, label in enumerate(labels):
-            window = of_windows(observed, [at])
-            assert learner.step(memory, window, label)[0] == rows[at, 0]
-            outputs = learner.answer(memory, window) if learner.ready(memory)[0] else model.graph.run(counts[[at]])
-            assert result_rows(outputs)[0, : rows.shape[1] - 1].tolist() == rows[at, 1:].tolist()
-        assert last == layout.pack(memory[0], model.id)
+            window = counts[[at]]
+            assert learning.learn(memory, window, label)[0] == rows[at, 0]
+            outputs = learning.answers(memory, window) if learning.is_ready(memory) else model.graph.run(window)
+            outputs["scores"] = outputs["scores"][:, : len(model.labels)]
+            assert result_rows(outputs)[0].tolist() == rows[at, 1:].tolist()
+        assert last == learning.memory.pack(memory)
 
 
 @pytest.mark.slow
 def test_learning_goes_on_well_beyond_what_a_counter_holds(tmp_path):
     model, X = detector(), noise(100_000, 30, 2)
-    rows, _ = sanitized(model, tmp_path)(bytes(model.learner.layout.size), model.quantize(X), np.zeros(len(X)))
+    rows, _ = sanitized(model, tmp_path)(bytes(model.learning.memory.size), model.quantize(X), np.zeros(len(X)))
     assert set(rows[31:, 0]) == {Status.ENOUGH}
     assert 0.002 < (rows[-20_000:, 1] == model.labels.index("anomaly")).mean() < 0.02
 
@@ -126,7 +125,7 @@ def test_learning_goes_on_well_beyond_what_a_counter_holds(tmp_path):
 def test_the_host_learns_what_the_device_does(tmp_path):
     model, X = classifier(), np.concatenate([rows_of("leak", 5), rows_of("far", 5), noise(200, 0, 30)])
     labels = [3] * 5 + [4] * 5 + [-1] * 200
-    rows, _ = sanitized(model, tmp_path)(bytes(model.learner.layout.size), model.quantize(X), labels)
+    rows, _ = sanitized(model, tmp_path)(bytes(model.learning.memory.size), model.quantize(X), labels)
     outputs = model.learn(X[:10], ["leak"] * 5 + ["far"] * 5).run(X[10:])
     assert np.array_equal(rows[10:, 1:3], result_rows(outputs)[:, :2])
     assert set(rows[10:, 1]) == set(range(5))
@@ -140,7 +139,7 @@ def test_a_window_that_the_samples_overtake_is_not_learned(tmp_path):
     image = link(compiler, compile_object(compiler, source, tmp_path), ["m_feed", "m_learn_last"])
     main, handler = Emulator(chip, image), Emulator(chip, image)
     samples = np.concatenate(counts_for("detector")[:6:2])
-    layout, size, arrivals = model.learner.layout, 2048, []
+    layout, size, arrivals = model.learning.memory, 2048, []
 
     def fed(state, block):
         handler.write(0, state)
@@ -159,9 +158,9 @@ def test_a_window_that_the_samples_overtake_is_not_learned(tmp_path):
         return main.call("m_learn_last"), main.read(ARGUMENTS[0], layout.size)
 
     def after(window):
-        memory = layout.empty(1)
-        model.learner.step(memory, model.learner.observe(window[None]))
-        return Status.MORE_NEEDED, layout.pack(memory[0], model.id)
+        memory = layout.empty()
+        model.learning.learn(memory, window[None])
+        return Status.MORE_NEEDED, layout.pack(memory)
 
     main.core.hook_add(UC_HOOK_BLOCK, interrupt)
     state, nothing = fed(bytes(size), samples[:32]), (Status.NO_WINDOW, bytes(layout.size))
@@ -185,7 +184,7 @@ def test_the_c_builds_with_no_warning(compiler, tmp_path):
     ("old", "new"),
     [
         ("(differs == 0u) ? 1 : 0", "(differs == 0u) ? 1 : 1"),
-        ("if (change->status >= 0)", "if (change->status >= -9)"),
+        ("if (change->numbers[0] >= 0)", "if (change->numbers[0] >= -9)"),
         ("m_memory_status(memory) == M_ENOUGH", "m_memory_status(memory) > M_ENOUGH"),
         ("memory->words)[i] = 0;", "memory->words)[i] = 1;"),
     ],
@@ -253,3 +252,58 @@ def test_the_command_learns_only_normal_rows(command, tmp_path):
     assert learned.id == detector().learn(X, ["calm"] * 50 + ["loud"] * 20, normal="calm").id
     assert np.array_equal(learned.scores(X), detector().learn(X[:50]).scores(X)) and alarms(learned, X[50:]) == 1
     assert json.loads(command("evaluate", "own.edgeml", "own.csv", "--json").stdout)["auc"] == 1
+
+
+EVENTS_WITH = """
+#include <stdio.h>
+#include "m.h"
+int main(void) {
+    static m_state_t trained, state;
+    static m_memory_t memory;
+    m_input_t sample[M_CHANNELS];
+    for (int at = 0; fread(sample, sizeof sample, 1, stdin); at++) {
+        m_feed(&trained, sample, 1);
+        m_feed(&state, sample, 1);
+        if (at < 100) {
+            m_learn_last(&memory, &state, M_CLASSES);
+            continue;
+        }
+        const int before = m_event(&trained), after = m_event_with(&memory, &state);
+        if (before >= 0) printf("trained %s\\n", m_label(before));
+        if (after >= 0) printf("learned %s\\n", after == M_CLASSES ? "new" : m_label(after));
+    }
+    return 0;
+}
+"""
+
+
+def events_with(model, rows, folder):
+    write_sources(model_sources(model, "m") | {"main.c": EVENTS_WITH}, folder)
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover"]
+    subprocess.run([program("gcc"), *flags, "main.c", "m.c", "-o", "main"], cwd=folder, check=True)
+    lines = subprocess.check_output([folder / "main"], input=model.quantize(rows).tobytes()).decode().splitlines()
+    return {who: [line.split()[1] for line in lines if line.startswith(who)] for who in ("trained", "learned")}
+
+
+def test_a_detector_that_has_learned_is_debounced(tmp_path):
+    """A single stray row is no event, and a lasting fault is one."""
+    rows = noise(200, centre=3, spread=0.1, seed=2)
+    rows[120] += 2
+    rows[150:170] += 2
+    model = detector()
+    assert events_with(model, rows, tmp_path) == {"trained": ["anomaly"], "learned": ["normal", "anomaly", "normal"]}
+
+
+def test_a_taught_class_gives_events(tmp_path):
+    rows = np.concatenate([rows_of("leak", 100), rows_of("run", 20), rows_of("leak", 20, seed=5)])
+    assert events_with(classifier(), rows, tmp_path)["learned"] == ["run", "new"]
+
+
+@pytest.mark.slow
+def test_a_wrong_event_with_a_memory_is_a_mismatch(tmp_path):
+    model = classifier(slots=2)
+    sources = model_sources(model, "m")
+    head, _, tail = sources["m.c"].rpartition("status == M_ENOUGH")
+    write_sources(sources | {"m.c": f"{head}status > M_ENOUGH{tail}"}, tmp_path)
+    counts = [model.quantize(rows_of("leak", 80))[:, None]]
+    assert verify(model, CHIPS["cortex-m0"], counts, source=tmp_path, block=1).learning.mismatches > 0

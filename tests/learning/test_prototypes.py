@@ -18,8 +18,8 @@ def recall(model, label, X=None):
 
 
 def steps(model, X, labels):
-    memory = model.learner.layout.empty(1)[0]
-    return model.learner.learn(memory, model.learner.observe(model.quantize(X)), np.array(labels)).tolist(), memory
+    memory = model.learning.memory.empty()
+    return model.learning.learn(memory, model.quantize(X), labels).tolist(), memory
 
 
 def test_a_few_windows_add_a_class_and_the_others_stay():

@@ -35,7 +35,7 @@ def test_no_call_waits_for_the_compiler_and_later_ones_are_native(model, monkeyp
         assert_same_outputs(model.run(windows), expected)
     may_finish.set()
     FastestEngine.builder.join()
-    monkeypatch.setattr(Graph, "run", None)
+    monkeypatch.setattr(Graph, "run", None, raising=False)
     assert isinstance(model.engine.chosen, NativeEngine)
     assert_same_outputs(model.run(windows), expected)
     assert model.predict(windows[:0]).shape == (0,)
@@ -46,9 +46,9 @@ def test_a_long_call_changes_engines_on_its_way(model, monkeypatch):
     engine.batch = 7
     on_numpy, sizes = engine.on_numpy, []
 
-    def slowly(some):
+    def slowly(some, **state):
         sizes.append(len(some))
-        outputs = on_numpy(some)
+        outputs = on_numpy(some, **state)
         FastestEngine.builder.join()
         return outputs
 

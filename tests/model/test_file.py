@@ -72,7 +72,7 @@ def as_version(version, content):
 
 def edited(change):
     document = file_format.unpack(fitted("linear-svm").content, "")[1]
-    change(document, next(node["with"] for node in document["graph"]["nodes"] if node["op"] == "dense"))
+    change(document, next(node["with"] for node in document["program"]["nodes"] if node["op"] == "dense"))
     return file_format.pack(document)
 
 
@@ -86,8 +86,8 @@ def edited(change):
         (lambda content: as_version(4, content), "format version 4, newer"),
         (lambda _: edited(lambda _, dense: dense.update(weights=dense["weights"] * 2**20)), "overflow"),
         (lambda _: edited(lambda _, dense: dense.update(bias=dense["bias"] + 1)), "check vectors"),
-        (lambda _: edited(lambda file, _: file["graph"]["nodes"][0]["with"].update(rows=2**30)), "size"),
-        (lambda _: edited(lambda file, _: file["graph"]["nodes"][3].update(name="*/ x")), "plain word"),
+        (lambda _: edited(lambda file, _: file["program"]["nodes"][0]["with"].update(rows=2**30)), "size"),
+        (lambda _: edited(lambda file, _: file["program"]["nodes"][3].update(name="*/ x")), "plain word"),
         (lambda _: edited(lambda file, _: file["labels"].pop()), "labels"),
     ],
 )

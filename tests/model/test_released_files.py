@@ -72,7 +72,7 @@ def test_a_released_export_keeps_its_integers(stem, form):
 def test_a_released_model_of_events_keeps_its_events():
     model = edge_ml.load(FIXTURES / "v2" / "events.edgeml")
     examples = examples_for(model, knocks.stream(seed=2, count=40, rests=(5, 160))[0], pads=False)
-    events = events_in(answers_over_time(model, examples, model.run), model.event_rule)
+    events = events_in(answers_over_time(model, examples, model.run), model.decision)
     assert [[event.row, event.label] for event in events] == json.loads((FIXTURES / "v2" / "events.json").read_text())
 
 

@@ -18,6 +18,8 @@ from edge_ml.report.study import Study
 from firmware_export.targets.chips import chip_named
 from firmware_export.verify.verification import verify
 from sensors_sim.scenarios.motor import motor
+from tests.support import knocks
+from tests.support.adaptive import on_motors
 from tests.support.environment import FIXTURES
 from tests.support.families import FAMILIES, annotated_motors, fitted, motors
 
@@ -252,3 +254,17 @@ def test_on_a_phone_a_matrix_of_12_classes_shows_every_column_and_name(browser, 
     shown = browser.find_element("css selector", ".counts").text
     browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     assert right <= 390 - 24 and all(name in shown for name in set(frame["label"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["events", "adaptive"])
+def test_the_cost_is_that_of_the_functions_that_the_model_is_for(kind):
+    m0 = chip_named("cortex-m0")
+    if kind == "events":
+        model, frame = knocks.door(), knocks.takes()
+        needed = verify(model, m0, block=1)
+    else:
+        model, frame = on_motors("detector"), motors()
+        needed = verify(model, m0).learning
+    study = Study.of(model, frame)
+    assert f"{needed.flash_bytes:,} bytes of flash for" in text(page(study, chip.measure(study, m0)))

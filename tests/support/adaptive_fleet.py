@@ -58,7 +58,6 @@ def answers(model, of):
 
 def after_learning(model, of):
     """What a device says that learns the first of these windows, until it has enough, and answers the rest."""
-    learner = model.learner
-    statuses = learner.learn(learner.layout.empty(1)[0], learner.observe(model.quantize(of)), np.zeros(len(of), int))
+    statuses = model.learning.learn(model.learning.memory.empty(), model.quantize(of))
     count = max(LEARN, statuses.tolist().index(Status.ENOUGH) + 1)
     return [("learning", None)] * count + answers(model.learn(of[:count]), of[count:])

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_ml.features.kernels import DRAWN, drawn
 from edge_ml.features.sound import FrontEnd
-from edge_ml.ir import Graph, GraphError, build
+from edge_ml.ir import Function, Graph, GraphError, Update, build
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.ops import elementwise as ew
 from edge_ml.ir.ops.fixed_point import Requantize, Softmax
@@ -17,6 +17,8 @@ from edge_ml.ir.ops.layout import Concat, Constant, Frames, Input, Reshape, Take
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Smallest, Sum
 from edge_ml.ir.ops.sliding import Axis, Conv, MaxPool, SumPool, axes
 from edge_ml.ir.ops.spectral import FftBands, Haar
+from edge_ml.ir.scan import Scan
+from edge_ml.ir.state import state
 from edge_ml.quantize.multipliers import fixed_point
 
 
@@ -140,6 +142,29 @@ class Draw:
         height = self.divisor(x.shape[0])
         return Transpose(np.array([height, x.shape[0] // height, x.shape[1]]), self.rng.permutation(3))(x)
 
+    def scan(self, x):
+        """Its body is random too, with a row of the input and up to three states."""
+        x = build.take(self.narrowed(x), np.arange(min(x.shape[0], 8)), axis=0)
+        body = Draw(self.count(0, 2**32))
+        row = Input(1, x.shape[1], 32 if x.bounds.peak.max() >= 2**15 else 16)()
+        states = []
+        for at in range(self.count(1, 3)):
+            bits, width = self.choice([8, 16, 32]), self.choice([1, x.shape[1]])
+            reach = 2 ** self.count(1, min(bits - 1, 20)) - 1
+            start = self.rng.integers(-reach, reach, self.choice([1, width]))
+            states.append(state(f"state{at}", (1, width), -reach, reach, start, bits))
+        body.nodes = [build.clamp(row, -(2**20), 2**20), *states]
+        for _ in range(6):
+            with suppress(GraphError):
+                body.nodes.append(body.choice(BINARY)()(body.node(), body.node()))
+
+        def update(held):
+            value = body.node()
+            value = build.add(Sum(1)(value) if held.size == 1 else value, held)
+            return Update(build.clamp(value, held.op.lo.item(), held.op.hi.item()))
+
+        return Scan(Function({"row": row}, {"y": body.node()}, states, {held: update(held) for held in states}))(x)
+
     def step(self, x):
         makers = [
             *(lambda x, op=op: op()(*[x, self.operand(x)][:: self.choice([1, -1])]) for op in BINARY),
@@ -170,6 +195,7 @@ class Draw:
             self.softmax,
             self.transpose,
             self.mel,
+            self.scan,
             lambda x: self.kernels(self.narrowed(x)),
         ]
         return self.choice(makers)(x)

@@ -16,8 +16,8 @@ from edge_ml.ir import GraphError, Ints, Node, build
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.layout import Reshape
+from edge_ml.ir.program import MAX_NODES, MAX_TOTAL_ELEMENTS
 from edge_ml.model import Contract
-from edge_ml.model.file_format import MAX_NODES, MAX_TOTAL_ELEMENTS
 from edge_ml.model.metadata import OUTPUT_TENSOR
 from edge_ml.quantize.value import Value
 

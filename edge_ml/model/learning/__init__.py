@@ -1,4 +1,4 @@
-"""Learning where a model runs: integer graphs that read a window and a small memory, and give the memory's next words.
+"""Learning where a model runs: functions whose state is a small memory.
 
-A detector learns a `Baseline`, and a classifier is taught `Prototypes`. `Learner` runs either on a host.
+A detector's head is a `Baseline`, and a classifier's is `Prototypes`. Each builds the functions of a `Learning`.
 """

@@ -12,6 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from edge_ml.ir import Graph, Ints, Node, build
+from edge_ml.ir.flags import above, choice, negated
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import Abs, Max, Sqrt, Square
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
@@ -19,8 +20,7 @@ from edge_ml.model.contract import Contract
 from edge_ml.model.guard.limits import OUT_OF_RANGE, beyond
 from edge_ml.model.interface import Interface
 from edge_ml.model.learning import slots
-from edge_ml.model.learning.flags import above, choice, negated
-from edge_ml.model.learning.graphs import Graphs
+from edge_ml.model.learning.functions import Nodes
 from edge_ml.model.learning.memory import WORD, Status, field
 from edge_ml.model.learning.running import Z_ONE, Z_TABLE, Running, log_of, z_scores
 from edge_ml.model.learning.seen import Seen
@@ -57,6 +57,7 @@ MOST_MARGIN = 2**10
 class Baseline:
     """What the host fixes for a detector."""
 
+    kind: ClassVar[str] = "baseline"
     task: ClassVar[Task] = Task.ANOMALY
 
     space: Node
@@ -74,6 +75,7 @@ class Baseline:
         rows, width = self.space.shape
         require(rows == 1 and self.space.bounds.peak.max() <= FEATURE_LIMIT + 1, "its features do not fit words")
         require(self.spreads.shape == self.allowances.shape == (width,), "its spreads do not fit its features")
+        require(np.abs([self.spreads, self.allowances]).max() <= WORD[1], "its spreads are out of range")
         require(type(self.slots) is int and 1 <= self.slots <= MOST_STATES, "it has too many slots, or none")
         require(type(self.margin) is int and 0 <= self.margin <= MOST_MARGIN, "its margin is out of range")
 
@@ -170,7 +172,7 @@ class Baseline:
         updates |= self.scores.after(self.scored, slot, is_scored)
         return slot, updates, above(build.add(self.scored, is_scored), WINDOWS_NEEDED - SETTLED - 1)
 
-    def graphs(self, interface: Interface, trained: Graph) -> Graphs:
+    def nodes(self, interface: Interface, trained: Graph) -> Nodes:
         slot, updates, enough = self.step()
         seen = Seen(interface.contract, trained.input)
         clipped = reaches(self.space, FEATURE_LIMIT)
@@ -179,7 +181,7 @@ class Baseline:
 
         both = build.concat([self.score, build.add(self.threshold, 1)], axis=1).named("score_and_threshold")
         is_out = beyond(interface.contract, trained.input, seen.limits)
-        return Graphs(
+        return Nodes(
             updates=updates | seen.updates,
             slot=slot.number,
             status=choice(clipped, Status.OUT_OF_REACH, enough).named("status"),

@@ -1,72 +1,67 @@
 """From a memory that is ready to a model that answers as it does, and needs none."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from edge_ml.ir import Graph, Node, build
-from edge_ml.ir.graph import rewritten
-from edge_ml.ir.ops.layout import Constant
+from edge_ml.ir import Graph, Ints, Node, Words, build, evaluate
+from edge_ml.ir.freeze import frozen
+from edge_ml.ir.state import Layout
+from edge_ml.model.definition import Definition
 from edge_ml.model.guard.limits import ROWS, Guard
-from edge_ml.model.learning.memory import Words
+from edge_ml.model.learning.baseline import Baseline
+from edge_ml.model.learning.functions import Learning
 from edge_ml.model.learning.prototypes import Prototypes
 from edge_ml.model.names import Label
 
-if TYPE_CHECKING:
-    from edge_ml.model.model import Model
+AnyModel = TypeVar("AnyModel", bound=Definition)
 
 
-def frozen(model: "Model", memory: Words) -> dict[str, Node]:
-    """The outputs with this memory's words as constants, and all that follows from those worked out.
+class Lesson:
+    """What one memory holds, as its head sees it."""
 
-    They are built for only the slots that answer, so the others cost nothing.
-    """
-    way, learner = model.learning, model.learner
-    assert way
-    settled = learner.values({"settled": way.settled}, memory[None])["settled"][0] == 1
-    graphs = replace(way, slots=int(settled.sum())).graphs(model, model.graph)
-    fields = zip(graphs.layout.fields, learner.layout.parts(memory[None]).values(), strict=True)
-    words = {field: rows[settled] if len(rows) > 1 else rows for field, (rows,) in fields}
+    def __init__(self, model: Definition, head: Baseline | Prototypes, memory: Words) -> None:
+        self.model = model
+        self.head = head
+        self.nodes = head.nodes(model, model.graph)
+        self.fields = Layout(list(self.nodes.updates)).parts(memory[None])
+        self.settled = self.value(head.settled)[:, 0] == 1
 
-    def rule(old: Node, node: Node) -> Node:
-        if old in words:
-            return build.constant(words[old])
-        if node is not old and all(isinstance(x.op, Constant) for x in node.inputs):
-            return build.constant(node.op.run(*(x.op.run() for x in node.inputs))[0])
-        return node
+    def value(self, node: Node) -> Ints:
+        """Returns the value of a node that reads only the memory."""
+        return np.asarray(evaluate([node], self.fields)[0][0])
 
-    return rewritten(graphs.outputs, rule)
+    def outputs(self) -> dict[str, Node]:
+        """Returns outputs that need no memory. They are built for the slots that answer, so the others cost nothing."""
+        nodes = replace(self.head, slots=int(self.settled.sum())).nodes(self.model, self.model.graph)
+        kept = [rows[self.settled] if len(rows) > 1 else rows for (rows,) in self.fields.values()]
+        return frozen(nodes.outputs, dict(zip(nodes.updates, kept, strict=True)))
 
-
-def learned_limits(model: "Model", memory: Words) -> dict[str, Any]:
-    """The fields of a guard that has this memory's limits."""
-    limits = model.learner.values(dict(zip(ROWS, model.learner.graphs.limits, strict=True)), memory[None])
-    return {name: tuple(row[0].tolist()) for name, row in limits.items()}
+    def limits(self) -> dict[str, Any]:
+        """Returns the fields of a guard that has this memory's limits."""
+        return {name: tuple(self.value(row)[0].tolist()) for name, row in zip(ROWS, self.nodes.limits, strict=True)}
 
 
-def with_baseline(model: "Model", memory: Words) -> "Model":
-    graph = Graph(model.graph.input, frozen(model, memory))
-    learned = replace(
-        model, graph=graph, scale=model.learner.graphs.scale, guard=Guard(**learned_limits(model, memory))
-    )
-    threshold = learned.real(graph.run(model.check_counts[:1]))[0, 1]
-    return replace(learned, facts=model.facts | {"threshold": float(threshold), "kind": "baseline"})
+def with_baseline(model: AnyModel, lesson: Lesson) -> AnyModel:
+    graph = Graph(model.input, lesson.outputs())
+    model = replace(model, graph=graph, scale=lesson.nodes.scale, guard=Guard(**lesson.limits()))
+    threshold = model.real(graph.run(model.check_counts[:1]))[0, 1]
+    return replace(model, facts=model.facts | {"threshold": float(threshold), "kind": "baseline"})
 
 
-def with_prototypes(model: "Model", way: Prototypes, memory: Words, labels: tuple[Label, ...]) -> "Model":
+def with_prototypes(model: AnyModel, head: Prototypes, lesson: Lesson, labels: tuple[Label, ...]) -> AnyModel:
     """The taught prototypes become known ones, so the new model can be taught again with all its slots."""
-    learner = model.learner
-    outputs = frozen(model, memory)
+    outputs = lesson.outputs()
     outputs["scores"] = build.take(outputs["scores"], np.arange(len(labels)), axis=1)
     outputs["prediction"] = build.clamp(outputs["prediction"], 0, len(labels) - 1)
-    found = learner.values({"points": way.points, "settled": way.settled}, memory[None])
-    points = found["points"].reshape(way.points.shape)[found["settled"][0] == 1]
-    return replace(
+    model = replace(
         model,
-        graph=Graph(model.graph.input, outputs),
+        graph=Graph(model.input, outputs),
         labels=labels,
-        scale=learner.graphs.scale[: len(labels)],
-        guard=replace(model.guard, **learned_limits(model, memory)),
-        learning=replace(way, known=np.vstack([way.known, points])),
+        scale=lesson.nodes.scale[: len(labels)],
+        guard=replace(model.guard, **lesson.limits()),
+        learning=None,
     )
+    known = np.vstack([head.known, lesson.value(head.points)[lesson.settled]])
+    return replace(model, learning=Learning.of(replace(head, known=known), model, model.graph))

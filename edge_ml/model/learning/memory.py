@@ -1,32 +1,26 @@
-"""A memory: its fields as inputs of a graph, and its bytes. learning.c.j2 reads and writes the same bytes.
+"""A memory: its fields as states, and its bytes. learning.c.j2 reads and writes the same bytes.
 
-Every field is int16, and a graph's proofs hold for any words in it. So they hold after any number of steps.
+Every field is int16, and may hold any words. So the proofs hold even for a memory that was forged.
 """
 
+import re
 import struct
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.ir import Node
+from edge_ml.ir import Node, Words
 from edge_ml.ir.node import require
-from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.state import Layout, state
 
 MEMORY_VERSION = 1
 ID_BYTES = 8
-HEADER = struct.Struct(f"<H{ID_BYTES}sII")  # the version, the start of the model's id, and the checksum's two sums
+HEADER = struct.Struct(f"<H{ID_BYTES}sII")  # the version, its owner's id, and the checksum's two sums
 MOST_WORDS = 16_000
 """A struct on an AVR has under 32 kB."""
 WORD = (-(2**15), 2**15 - 1)
-
-Words = NDArray[np.int16]
-"""One memory without its header, or a row for each of several."""
 
 
 class Status(IntEnum):
@@ -42,7 +36,7 @@ class Status(IntEnum):
 
 def field(name: str, rows: int, columns: int) -> Node:
     """A part of the memory. It has one row, or one for each slot."""
-    return Node(Input(rows, columns, 16), name=name)
+    return state(name, (rows, columns), *WORD)
 
 
 def checksum(words: Words) -> tuple[int, int]:
@@ -52,50 +46,41 @@ def checksum(words: Words) -> tuple[int, int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """The fields lie one after another, each row after row."""
+class MemoryFormat:
+    """The bytes of one model's memories: a header, and then the words of the fields."""
 
-    fields: Sequence[Node]
+    layout: Layout
+    owner: str
+    """The id in the header, as hexadecimal digits."""
 
     def __post_init__(self) -> None:
-        require(self.words <= MOST_WORDS, f"its memory would take over {2 * MOST_WORDS:,} bytes")
-
-    @cached_property
-    def starts(self) -> dict[Node, int]:
-        return dict(zip(self.fields, accumulate((each.size for each in self.fields), initial=0), strict=False))
-
-    @property
-    def words(self) -> int:
-        return sum(each.size for each in self.fields)
+        layout = self.layout
+        require(layout.words <= MOST_WORDS, f"its memory would take over {2 * MOST_WORDS:,} bytes")
+        holds_any_word = all((bound == end).all() for bound, end in zip(layout.bounds, WORD, strict=True))
+        is_plain = layout.dtype == "int16" and holds_any_word and not layout.first_words.any()
+        require(is_plain and re.fullmatch(f"[0-9a-f]{{{2 * ID_BYTES}}}", self.owner), "its memory is wrong")
 
     @property
     def size(self) -> int:
         """In bytes, with the header."""
-        return HEADER.size + 2 * self.words
+        return HEADER.size + 2 * self.layout.words
 
-    def empty(self, count: int) -> Words:
-        return np.zeros((count, self.words), np.int16)
+    def empty(self) -> Words:
+        return np.zeros(self.layout.words, np.int16)
 
-    def parts(self, memories: Words) -> dict[Node, Words]:
-        """Views of each field, as memories × rows × columns."""
-        return {
-            each: memories[:, start : start + each.size].reshape(len(memories), *each.shape)
-            for each, start in self.starts.items()
-        }
-
-    def pack(self, words: Words, model_id: str) -> bytes:
+    def pack(self, words: Words) -> bytes:
         """An empty memory is all zeros, and belongs to any model."""
         if not words.any():
             return bytes(self.size)
-        return HEADER.pack(MEMORY_VERSION, bytes.fromhex(model_id), *checksum(words)) + words.astype("<i2").tobytes()
+        return HEADER.pack(MEMORY_VERSION, bytes.fromhex(self.owner), *checksum(words)) + words.astype("<i2").tobytes()
 
-    def unpack(self, content: bytes, model_id: str) -> Words:
+    def unpack(self, content: bytes) -> Words:
         version, owner, *_ = HEADER.unpack_from(content.ljust(HEADER.size, b"\0"))
-        if version == MEMORY_VERSION and not model_id.startswith(owner.hex()):
-            raise InputError(f"The memory is that of the model {owner.hex()}, and this is {model_id[: 2 * ID_BYTES]}.")
+        if version == MEMORY_VERSION and owner.hex() != self.owner:
+            raise InputError(f"The memory is that of the model {owner.hex()}, and this is {self.owner}.")
         if len(content) != self.size:
             raise InputError(f"The memory has {len(content):,} bytes, and this model's has {self.size:,}.")
         words = np.frombuffer(content, "<i2", offset=HEADER.size).astype(np.int16)
-        if content != self.pack(words, model_id):
+        if content != self.pack(words):
             raise InputError("The memory is damaged, or of a newer version.")
         return words

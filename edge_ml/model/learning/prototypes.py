@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from edge_ml.ir import Graph, Ints, Node, build
+from edge_ml.ir.flags import above, choice, equal, negated
 from edge_ml.ir.graph import rewritten
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import LOG_BITS, Log2, Max, Min, Sqrt, Square
@@ -19,8 +20,7 @@ from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.model.guard.limits import BEYOND_LIMITS, OUT_OF_RANGE, ROWS, TOO_SHORT, beyond
 from edge_ml.model.interface import UNKNOWN, Interface
 from edge_ml.model.learning import slots
-from edge_ml.model.learning.flags import above, choice, equal, negated
-from edge_ml.model.learning.graphs import LABEL, Graphs
+from edge_ml.model.learning.functions import LABEL, Nodes
 from edge_ml.model.learning.memory import WORD, Status, field
 from edge_ml.model.learning.seen import Seen
 from edge_ml.model.names import Label, identity
@@ -63,6 +63,7 @@ class Contest(NamedTuple):
 class Prototypes:
     """What the host fixes for a classifier."""
 
+    kind: ClassVar[str] = "prototypes"
     task: ClassVar[Task] = Task.CLASSIFY
 
     space: Node
@@ -76,6 +77,7 @@ class Prototypes:
     def __post_init__(self) -> None:
         rows, width = self.space.shape
         fits = self.space.bounds.peak.max() <= SPACE_LIMIT and np.abs(self.known).max() <= SPACE_LIMIT + 1
+        require(np.shape(self.known)[1:] == (width,), "its prototypes do not fit its space")
         require(rows == 1 and width <= MOST_DIMENSIONS and fits, "its space for prototypes is too large")
         require(type(self.slots) is int and 1 <= self.slots <= MOST_SLOTS, "it has too many slots, or none")
         require(type(self.radius) is int and 1 <= self.radius <= WORD[1], "its radius is out of range")
@@ -160,7 +162,7 @@ class Prototypes:
 
         return rewritten(trained.outputs, rule)
 
-    def graphs(self, interface: Interface, trained: Graph) -> Graphs:
+    def nodes(self, interface: Interface, trained: Graph) -> Nodes:
         room = len(interface.labels) + self.slots
         label = build.clamp(LABEL, -1, room)
         accepts = build.mul(equal(self.labels, label), negated(build.mul(self.settled, self.too_far)))
@@ -187,7 +189,7 @@ class Prototypes:
         wider = Min(), Max(), Min(), Max()
         limits = [op(a, b) for op, a, b in zip(wider, interface.guard.limits, seen.limits, strict=True)]
         guarded = self.guarded(trained, beyond(interface.contract, trained.input, limits))
-        return Graphs(
+        return Nodes(
             updates=updates | seen.updates,
             slot=slot.number,
             status=choice(full, Status.MEMORY_FULL, above(count, WINDOWS_NEEDED - 2)).named("status"),

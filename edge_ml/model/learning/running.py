@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.ir import Ints, Node, build
+from edge_ml.ir.flags import above
 from edge_ml.ir.ops.elementwise import LOG_BITS, LOG_ONE, Abs, Log2, Max
-from edge_ml.model.learning.flags import above
 from edge_ml.model.learning.memory import WORD, field
 from edge_ml.model.learning.slots import MOST_WEIGHT_BITS, Slot, weight_bits
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_ml.ir import Node, build
+from edge_ml.ir.flags import above, choice, equal, negated
 from edge_ml.ir.ops.elementwise import LOG_BITS, Log2, Max
 from edge_ml.ir.ops.reductions import Argmax, Least, Sum
-from edge_ml.model.learning.flags import above, choice, equal, negated
 from edge_ml.model.learning.memory import WORD
 
 NEVER = 2**30

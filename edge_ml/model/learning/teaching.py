@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,15 +15,12 @@ from edge_ml.ir import Floats, Ints
 from edge_ml.ir.graph import BATCH_ELEMENTS
 from edge_ml.model.contract import Contract
 from edge_ml.model.learning import baseline, prototypes
-from edge_ml.model.learning.freezing import with_baseline, with_prototypes
-from edge_ml.model.learning.memory import Status, Words
+from edge_ml.model.learning.freezing import AnyModel, Lesson, with_baseline, with_prototypes
+from edge_ml.model.learning.memory import Status
 from edge_ml.model.metadata import Facts, Learned
 from edge_ml.model.names import Label, folded, identity
 from edge_ml.model.normal import Normal, among, normal_for_scoring, trained_normal
 from edge_ml.model.ranges import training_ranges
-
-if TYPE_CHECKING:
-    from edge_ml.model.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -96,10 +93,10 @@ def ranges_of(contract: Contract, counts: NDArray[Any], classes: Ints) -> Floats
     return np.reshape(training_ranges(contract, map(contract.reals, batches), classes), (-1, 2))
 
 
-def finished(model: "Model", learned: "Model", memory: Words, ranges: Floats, facts: Facts) -> "Model":
-    assert model.learning
-    found = model.learner.values({"counts": model.learning.counts, "settled": model.learning.settled}, memory[None])
-    about = Learned(model=model.id, windows=int(found["counts"].sum()), slots=int(found["settled"].sum()))
+def finished(model: AnyModel, learned: AnyModel, lesson: Lesson, ranges: Floats, facts: Facts) -> AnyModel:
+    about = Learned(
+        model=model.id, windows=int(lesson.value(lesson.head.counts).sum()), slots=int(lesson.settled.sum())
+    )
     kept = cast(Facts, {key: fact for key, fact in learned.facts.items() if key not in OUTDATED})
     return replace(learned, facts=kept | facts | {"ranges": ranges.tolist(), "learned": about})
 
@@ -113,7 +110,9 @@ def normal_facts(facts: Facts, labels: list[Label], normal: list[Label]) -> Fact
     return Facts(normal=names, anomalies=[label for label in others if not among([label], names)])
 
 
-def learned_normal(model: "Model", way: baseline.Baseline, counts: NDArray[Any], y: Cells, normal: Normal) -> "Model":
+def learned_normal(
+    model: AnyModel, head: baseline.Baseline, counts: NDArray[Any], y: Cells, normal: Normal
+) -> AnyModel:
     """A window with no label is normal."""
     labels = [label for label in dict.fromkeys(y) if label is not None]
     if normal is not None and not labels:
@@ -126,19 +125,20 @@ def learned_normal(model: "Model", way: baseline.Baseline, counts: NDArray[Any],
         log.warning("Left out %s windows that are not normal.", f"{(~is_normal).sum():,}")
     counts, one_class = counts[is_normal], np.zeros(is_normal.sum(), np.int64)
 
-    learner = model.learner
-    memory = learner.layout.empty(1)[0]
-    check_steps(learner.learn(memory, learner.observe(counts), one_class), "normal", NEEDED_FOR_NORMAL)
-    learned = with_baseline(model, memory)
+    assert model.learning
+    memory = model.learning.memory.empty()
+    check_steps(model.learning.learn(memory, counts), "normal", NEEDED_FOR_NORMAL)
+    lesson = Lesson(model, head, memory)
+    learned = with_baseline(model, lesson)
     advice = "If the machine has more operating states than the memory has slots, train with more --slots."
-    if set_aside := learner.layout.parts(memory[None])[way.set_aside].item():
+    if set_aside := lesson.value(head.set_aside).item():
         log.warning("Set aside %s windows that fit no operating state. %s", f"{set_aside:,}", advice)
     check_answers(learned.answers(learned.graph.run(counts)) == "normal", "normal", advice)
     facts = normal_facts(model.facts, labels, normal_labels)
-    return finished(model, learned, memory, ranges_of(model.contract, counts, one_class), facts)
+    return finished(model, learned, lesson, ranges_of(model.contract, counts, one_class), facts)
 
 
-def learned_classes(model: "Model", way: prototypes.Prototypes, counts: NDArray[Any], y: Cells) -> "Model":
+def learned_classes(model: AnyModel, head: prototypes.Prototypes, counts: NDArray[Any], y: Cells) -> AnyModel:
     """A window with no label is left out."""
     has_label = [label is not None for label in y]
     if not any(has_label):
@@ -146,13 +146,14 @@ def learned_classes(model: "Model", way: prototypes.Prototypes, counts: NDArray[
     counts = counts[has_label]
     indices, labels = numbered(model.labels, cast(list[Label], list(compress(y, has_label))))
 
-    learner = model.learner
-    memory = learner.layout.empty(1)[0]
-    statuses = learner.learn(memory, learner.observe(counts), indices)
+    assert model.learning
+    memory = model.learning.memory.empty()
+    statuses = model.learning.learn(memory, counts, indices)
     names = {index: f'"{labels[index]}"' for index in indices.tolist()}
     for index, name in names.items():
         check_steps(statuses[indices == index], name, f"{prototypes.WINDOWS_NEEDED} windows alike")
-    learned = with_prototypes(model, way, memory, labels)
+    lesson = Lesson(model, head, memory)
+    learned = with_prototypes(model, head, lesson, labels)
     predictions = learned.graph.run(counts)["prediction"][:, 0]
     for index, name in names.items():
         check_answers(predictions[indices == index] == index, name, "To its features they look like another class.")
@@ -160,15 +161,18 @@ def learned_classes(model: "Model", way: prototypes.Prototypes, counts: NDArray[
     ranges = ranges_of(model.contract, counts, indices)
     trained = np.reshape(model.facts.get("ranges", ranges), ranges.shape)
     both = np.column_stack([np.minimum(ranges, trained)[:, 0], np.maximum(ranges, trained)[:, 1]])
-    return finished(model, learned, memory, both, {})
+    return finished(model, learned, lesson, both, {})
 
 
-def taught(model: "Model", counts: NDArray[Any], y: ArrayLike | None, normal: Normal) -> "Model":
-    counts = counts.reshape(len(counts), *model.learner.observer.input.shape)  # it refuses a model that cannot learn
+def taught(model: AnyModel, counts: NDArray[Any], y: ArrayLike | None, normal: Normal) -> AnyModel:
+    if not model.learning:
+        raise InputError("This model cannot learn. Train it again with --adaptive.")
+    counts = counts.reshape(len(counts), *model.input.shape)
     cells = as_cells(y, len(counts))
-    if isinstance(model.learning, baseline.Baseline):
-        return learned_normal(model, model.learning, counts, cells, normal)
-    assert model.learning
+    head = model.learning.head
+    if isinstance(head, baseline.Baseline):
+        return learned_normal(model, head, counts, cells, normal)
+    assert isinstance(head, prototypes.Prototypes)
     if normal is not None:
         raise InputError("--normal is only for a detector.")
-    return learned_classes(model, model.learning, counts, cells)
+    return learned_classes(model, head, counts, cells)

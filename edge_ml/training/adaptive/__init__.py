@@ -13,6 +13,7 @@ from edge_ml.ir import GraphError, Ints, Node, evaluate
 from edge_ml.model import Model, Task
 from edge_ml.model.cost import Cost
 from edge_ml.model.guard import fit_guard
+from edge_ml.model.learning.functions import Head, Learning
 from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.training.adaptive.baseline import fit_baseline, machines_in
 from edge_ml.training.adaptive.prototypes import fit_prototypes
@@ -39,9 +40,13 @@ def features_of(model: Model, examples: Examples) -> Ints:
     return integers_of(feature_row(model), model.graph.input, examples, model.contract)[:, 0].astype(np.int64)
 
 
+def with_head(model: Model, head: Head) -> Model:
+    return replace(model, learning=Learning.of(head, model, model.graph))
+
+
 def adaptive_detector(model: Model, normal: Examples, recipe: Recipe) -> Model:
     machines = [features_of(model, windows) for windows in machines_in(normal)]
-    return replace(model, learning=fit_baseline(model, feature_row(model), machines, recipe))
+    return with_head(model, fit_baseline(model, feature_row(model), machines, recipe))
 
 
 def adaptive_classifier(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model:
@@ -49,8 +54,8 @@ def adaptive_classifier(model: Model, examples: Examples, y: Ints, recipe: Recip
     rows = labelled[sampled(y[labelled], MOST_EXAMPLES, recipe.seed)]
     takes = examples[rows].about["take"].to_numpy()
     with repeatable():
-        way = fit_prototypes(feature_row(model), features_of(model, examples[rows]), y[rows], takes, recipe.slots)
-    return replace(model, learning=way)
+        head = fit_prototypes(feature_row(model), features_of(model, examples[rows]), y[rows], takes, recipe.slots)
+    return with_head(model, head)
 
 
 def adaptive(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model:
@@ -60,7 +65,8 @@ def adaptive(model: Model, examples: Examples, y: Ints, recipe: Recipe) -> Model
             model = adaptive_detector(model, examples[y == model.labels.index("normal")], recipe)
         else:
             model = adaptive_classifier(model, examples, y, recipe)
-        log.info("Its memory takes %s bytes", f"{model.learner.layout.size:,}")
+        assert model.learning
+        log.info("Its memory takes %s bytes", f"{model.learning.memory.size:,}")
     except GraphError as error:
         raise InputError(f"This model cannot be made adaptive: {error}. Give fewer --features or --slots.") from None
     return model
@@ -75,9 +81,9 @@ def with_cost_of_learning(budget: Budget, slots: int | None) -> Budget:
             row = feature_row(model)
             features = evaluate([row], {model.graph.input: counts})[0][:, 0]
             with repeatable():
-                way = fit_prototypes(row, features, y, y, slots)
+                head = fit_prototypes(row, features, y, y, slots)
             guard = model.guard if model.guard.rows else fit_guard(model.contract, [counts], y)
-            model = replace(model, learning=way, guard=guard)
+            model = with_head(replace(model, guard=guard), head)
         return budget.meter(model, counts, optimize)
 
     return replace(budget, meter=meter) if budget.chip else budget

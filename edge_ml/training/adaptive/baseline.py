@@ -6,12 +6,13 @@ from statistics import NormalDist
 import numpy as np
 
 from edge_ml.data import Examples
-from edge_ml.ir import Floats, Ints, Node, Outputs, build, evaluate
+from edge_ml.ir import Floats, Function, Ints, Node, Outputs, Words, build, evaluate
 from edge_ml.ir.ops.elementwise import LOG_ONE
+from edge_ml.ir.ops.layout import Input
 from edge_ml.model import Model
-from edge_ml.model.learning.baseline import FEATURE_LIMIT, MARGIN_BITS, SETTLED, WINDOWS_NEEDED, Baseline
-from edge_ml.model.learning.learner import Learner, Observed
-from edge_ml.model.learning.memory import MOST_WORDS, WORD, Words
+from edge_ml.model.learning.baseline import FEATURE_LIMIT, MARGIN_BITS, SETTLED, WINDOWS_NEEDED, Baseline, reaches
+from edge_ml.model.learning.functions import in_slot
+from edge_ml.model.learning.memory import HEADER, MOST_WORDS, WORD
 from edge_ml.model.learning.running import Z_ONE, log_of, z_scores
 from edge_ml.quantize.counts import HEADROOM
 from edge_ml.quantize.value import SAFE
@@ -72,46 +73,40 @@ def in_words(row: Node, machines: list[Ints]) -> Node:
 
 
 class Trial:
-    """The integer graphs themselves, with a memory for each of several runs of features."""
+    """The integer functions themselves, with a memory for each of several runs of features."""
 
-    def __init__(self, model: Model, way: Baseline) -> None:
-        self.window = model.graph.input
-        self.way = way
-        self.learner = Learner(self.window, way.graphs(model, model.graph))
+    def __init__(self, head: Baseline) -> None:
+        self.head = replace(head, space=Input(*head.space.shape, 16)())
+        slot, updates, _ = self.head.step()
+        refusal = build.mul(reaches(self.head.space, FEATURE_LIMIT), -1)
+        self.inputs = {"features": self.head.space}
+        self.step = Function(self.inputs, {"slot": slot.number}, list(updates), in_slot(updates, slot.number), refusal)
 
-    def observed(self, features: Ints) -> Observed:
-        """The window itself only goes into the ranges, which do not matter here."""
-        blank = np.broadcast_to(np.int16(0), (len(features), *self.window.shape))
-        return {self.window: blank} | {self.way.space: features[:, None]}  # the two may be one node
+    def run(self, function: Function, memories: Words, runs: list[Ints]) -> list[Outputs]:
+        """Returns the function's outputs for each run, with that run's memory."""
+        owners = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+        outputs = function.run(np.concatenate(runs), states=memories, owners=owners)
+        return [{name: values[owners == at] for name, values in outputs.items()} for at in range(len(runs))]
 
-    def learn(self, runs: list[Ints]) -> tuple[Words, list[Ints]]:
-        """Returns the memories, and for each run the slot that took each window."""
-        layout = self.learner.layout
-        memories = layout.empty(len(runs))
-        slots = [np.zeros(len(run), np.int64) for run in runs]
-        for at in range(max(map(len, runs))):
-            going = [number for number, run in enumerate(runs) if at < len(run)]
-            moved = memories[going]
-            self.learner.step(moved, self.observed(np.array([runs[number][at] for number in going])))
-            gains = layout.parts(moved)[self.way.counts] - layout.parts(memories[going])[self.way.counts]
-            memories[going] = moved
-            for number, slot in zip(going, gains[:, :, 0].argmax(axis=1), strict=True):
-                slots[number][at] = slot
-        return memories, slots
+    def slots(self, runs: list[Ints]) -> list[Ints]:
+        """Returns, for each run, the slot that took each window."""
+        return [outputs["slot"][:, 0] for outputs in self.run(self.step, self.step.layout.start(len(runs)), runs)]
 
     def later(self, runs: list[Ints], wanted: dict[str, Node]) -> list[Outputs]:
         """Each run's first half is learned. Returns, for each, the wanted nodes on the windows of its second half."""
         halves = [np.split(run, [max(WINDOWS_NEEDED, len(run) // 2)]) for run in runs]
-        memories, _ = self.learn([first for first, _ in halves])
-        return [
-            self.learner.values(wanted, np.tile(memory, (len(rest), 1)), self.observed(rest))
-            for memory, (_, rest) in zip(memories, halves, strict=True)
-        ]
+        memories = self.step.layout.start(len(runs))
+        self.run(self.step, memories, [first for first, _ in halves])
+        return self.run(Function(self.inputs, wanted, self.step.states), memories, [rest for _, rest in halves])
 
 
-def states_of(model: Model, way: Baseline, machines: list[Ints]) -> tuple[int, list[Ints]]:
+def memory_bytes(model: Model, head: Baseline) -> int:
+    return HEADER.size + 2 * sum(field.size for field in head.nodes(model, model.graph).updates)
+
+
+def states_of(head: Baseline, machines: list[Ints]) -> tuple[int, list[Ints]]:
     """Returns how many operating states a machine usually shows, and a run of features for each machine and state."""
-    _, slots = Trial(model, replace(way, slots=MOST_FOUND_STATES)).learn(machines)
+    slots = Trial(replace(head, slots=MOST_FOUND_STATES)).slots(machines)
     shown = [(np.bincount(taken) >= SETTLED).sum() for taken in slots]
     runs = [rows[taken == slot] for rows, taken in zip(machines, slots, strict=True) for slot in np.unique(taken)]
     return int(np.median(shown)), runs
@@ -132,19 +127,21 @@ def fit_baseline(model: Model, row: Node, machines: list[Ints], recipe: Recipe) 
     machines = [evaluate([space], {row: rows[:, None]})[0][:, 0] for rows in machines]
     spreads = log_of(usual_spreads(machines))
     least, most = np.multiply(MARGIN_RANGE, max(0, NORMAL.inv_cdf(1 - recipe.false_alarms)) / MEAN_DEVIATION)
-    way = Baseline(space, 1, spreads, allowances=np.zeros_like(spreads), margin=round(least * 2**MARGIN_BITS))
+    head = Baseline(space, 1, spreads, allowances=np.zeros_like(spreads), margin=round(least * 2**MARGIN_BITS))
 
-    fitting = MOST_WORDS // way.graphs(model, model.graph).layout.words
-    states, runs = states_of(model, way, machines) if fitting >= MOST_FOUND_STATES else (1, machines)
+    fitting = 2 * MOST_WORDS // (memory_bytes(model, head) - HEADER.size)
+    states, runs = states_of(head, machines) if fitting >= MOST_FOUND_STATES else (1, machines)
     named = len(model.facts["normal"])
     if runs := [run for run in runs if len(run) >= SHORTEST_TRIAL]:
-        later = Trial(model, way).later(runs, {"z": way.z_scores})
-        way = replace(way, allowances=allowances_for(np.concatenate([each["z"] for each in later]) / Z_ONE))
-        later = Trial(model, way).later(runs, {"error": way.scores.errors, "z": z_scores(way.scores.logs)})
+        trial = Trial(head)
+        later = trial.later(runs, {"z": trial.head.z_scores})
+        head = replace(head, allowances=allowances_for(np.concatenate([each["z"] for each in later]) / Z_ONE))
+        trial = Trial(head)
+        later = trial.later(runs, {"error": trial.head.scores.errors, "z": z_scores(trial.head.scores.logs)})
         # The median machine's, since one that wanders off would else raise the threshold of all.
         margins = [np.quantile(np.sign(each["error"]) * each["z"] / Z_ONE, 1 - recipe.false_alarms) for each in later]
         margin = np.median(margins).clip(least, most)
-        way = replace(way, margin=round(margin * 2**MARGIN_BITS))
+        head = replace(head, margin=round(margin * 2**MARGIN_BITS))
     choices = range(1, min(MOST_FOUND_STATES, fitting) + 1)
-    small = [n for n in choices if replace(way, slots=n).graphs(model, model.graph).layout.size <= USUAL_BYTES]
-    return replace(way, slots=recipe.slots or min(max(1, states, named, *small), choices[-1]))
+    small = [n for n in choices if memory_bytes(model, replace(head, slots=n)) <= USUAL_BYTES]
+    return replace(head, slots=recipe.slots or min(max(1, states, named, *small), choices[-1]))

@@ -68,7 +68,7 @@ def event_scores(model: Model, recordings: Recordings) -> dict[str, Any]:
     made_up_rest = are_takes and model.events is not None
     stream = played(model, stream, takes) if made_up_rest else recordings
     truth = labelled_takes(model, stream)
-    events = events_in(answers_of(model, stream), model.event_rule)
+    events = events_in(answers_of(model, stream), model.decision)
     delays, false = matched(truth, events, stream, model.contract.window * (1 if model.events else 2))
     if not model.events:  # a lasting state is late from its start on
         delays = {take: delay + take.length - 1 for take, delay in delays.items()}

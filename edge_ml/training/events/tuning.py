@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_ml.data.events import events_in
+from edge_ml.data.events import Answers, Event, events_at
 from edge_ml.model import Contract, Model
-from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
+from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule, argument, event_machine
 from edge_ml.model.guard import WIDEST_SWING
+from edge_ml.model.hosting import fastest
 from edge_ml.model.metadata import Facts
 from edge_ml.model.names import identity
 from edge_ml.training.budget import Budget
@@ -74,6 +75,19 @@ def with_trigger(budget: Budget, contract: Contract, takes: Takes) -> Budget:
     return replace(budget, meter=lambda model, *rest: budget.meter(with_usual_rule(model), *rest))
 
 
+def events_by(rules: list[EventRule], answers: Answers, labels: int) -> list[list[Event]]:
+    """Returns the events of each rule. The rules' numbers are arguments of one machine, so all run at once."""
+    numbers = {"least_confidence": [rule.confidence for rule in rules]}
+    numbers |= {"needed_streak": [rule.streak for rule in rules], "first_pause": [rule.pause for rule in rules]}
+    machine = event_machine(labels, rules[0].background, *(argument(name, 0, MOST_WINDOWS) for name in numbers))
+    values = {name: np.repeat(column, len(rules)) for name, column in answers.values.items()}
+    values |= {name: np.tile(column, len(answers.ends)) for name, column in numbers.items()}
+    owners = (answers.stretches[:, None] * len(rules) + np.arange(len(rules))).ravel()
+    states = machine.layout.start(owners.max() + 1)
+    events = fastest(machine)(*machine.arguments(values), states=states, owners=owners)["event"]
+    return [events_at(answers, column) for column in events.reshape(-1, len(rules)).T]
+
+
 def tuned(model: Model, takes: Takes, seed: int) -> EventRule:
     """Plays training takes with rest between them, and takes the most usual of the rules with few mistakes."""
     contract = model.contract
@@ -86,13 +100,13 @@ def tuned(model: Model, takes: Takes, seed: int) -> EventRule:
     truth = labelled_takes(model, stream)
     answers = answers_of(model, stream)
 
-    def mistakes(rule: EventRule) -> int:
-        delays, false = matched(truth, events_in(answers, rule), stream, contract.window)
+    def mistakes(events: list[Event]) -> int:
+        delays, false = matched(truth, events, stream, contract.window)
         return len(truth) - len(delays) + len(false)
 
     streaks = np.unique(np.linspace(1, max(1, hops - 2), MOST_STREAKS).astype(int)).tolist()
     rules = [replace(plain, confidence=sure, streak=n, pause=hops - n) for n in streaks for sure in CONFIDENCES]
-    counted = list(map(mistakes, rules))
+    counted = list(map(mistakes, events_by(rules, answers, len(model.labels))))
     best = [
         rule
         for rule, number in zip(rules, counted, strict=True)

@@ -38,6 +38,7 @@ MAC8 = kernel("mac8")
 SQRT = kernel("sqrt")
 LOG2 = kernel("log2", SHIFT)
 BUCKETIZE = kernel("bucketize")
+COPY_WORDS = kernel("copy_words")
 
 SLIDE_TAPS = kernel("slide_taps")
 COUNT_ABOVE = kernel("count_above")

@@ -40,8 +40,8 @@ def whole_row(stage: Stage, node: Node, tiles: Tiles, width: int) -> Function:
     """A function from one row of int16 inputs to all the layer's sums. Every stage that needs them calls it."""
     name = naming.identifier(f"{node.name or stage.name}_layer")
     holds = f"The weights, in tiles of {tiles.rows} outputs by {INPUTS_AT_ONCE} inputs."
-    weights = stage.program.table(name, Table("tiles", tiles.dtype, tiles.weights, holds))
-    bias = stage.program.table(name, Table("bias", tiles.bias_dtype, tiles.bias, "The bias of each output."))
+    weights = stage.unit.table(name, Table("tiles", tiles.dtype, tiles.weights, holds))
+    bias = stage.unit.table(name, Table("bias", tiles.bias_dtype, tiles.bias, "The bias of each output."))
     inputs, out = Buffer("inputs", "int16", width, writable=False), Buffer("out", "int32", tiles.bias.size)
     code, left_over = Builder(), width % INPUTS_AT_ONCE
     weight = code.cursor("weight", weights.address())
@@ -61,7 +61,7 @@ def whole_row(stage: Stage, node: Node, tiles: Tiles, width: int) -> Function:
         for row, total in enumerate(sums):
             code.store(out, output + row, total)
     title = f"A dense layer: {node.shape[1]} weighted sums of {width} inputs."
-    return stage.program.function(name, title, (inputs, out), code.body)
+    return stage.unit.function(name, title, (inputs, out), code.body)
 
 
 def row_in_memory(stage: Stage, at: Element) -> Address | None:
@@ -82,7 +82,7 @@ def row_in_memory(stage: Stage, at: Element) -> Address | None:
 def dense(stage: Stage, op: Dense, at: Element) -> Expression:
     """For speed, a whole row of sums is computed at once, ahead of the loop over its columns."""
     (x,), width = at.node.inputs, op.weights.shape[1]
-    can_hoist = stage.program.speed and stage.depth(at.row) < stage.depth(at.column)
+    can_hoist = stage.unit.speed and stage.depth(at.row) < stage.depth(at.column)
     if can_hoist and (tiles := tiled(op)) and (start := row_in_memory(stage, at)):
         with stage.hoisted(stage.depth(at.row)):
             sums = stage.array("sums", "int32", tiles.bias.size)

@@ -8,6 +8,7 @@ from edge_ml.ir.ops.layout import Concat
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Reduction, Smallest, Sum
 from firmware_export.codegen import kernels
 from firmware_export.codegen.loops import Assign, Expression, Index, Number, call, cast, flat
+from firmware_export.codegen.schedule import joins_numbers
 from firmware_export.codegen.stages import Element, Stage, writes_block, writes_element
 
 
@@ -48,6 +49,10 @@ def argmax(stage: Stage, op: Argmax, at: Element) -> Expression:
 
 @writes_block(Concat)
 def concat(stage: Stage, op: Concat, node: Node) -> None:
+    if joins_numbers(node):
+        for at, value in enumerate(stage.read_numbers(node.inputs)):
+            stage.store(stage.out, at, value)
+        return
     start = 0
     for x in node.inputs:
         stage.fill(x, top=0 if op.axis else start, left=start if op.axis else 0)

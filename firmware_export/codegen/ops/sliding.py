@@ -129,7 +129,7 @@ def gather(stage: Stage, op: Conv, source: Memory, first: Place, patch: Address)
 def whole_pixel(stage: Stage, op: Conv, at: Element) -> Expression | None:
     """For speed, all the sums of a pixel are computed at once by a dense layer, ahead of the loop over them."""
     x = beneath_reshapes(at.node.inputs[0])
-    if not stage.program.speed or op.groups > 1 or stage.depth(at.row) >= stage.depth(at.column):
+    if not stage.unit.speed or op.groups > 1 or stage.depth(at.row) >= stage.depth(at.column):
         return None
     if not fits_16_bits(x) or abs(op.fill).max() >= 2**15 or isinstance(x.op, Constant):
         return None

@@ -90,7 +90,7 @@ def scalar_pass(stage: Stage, op: Sweep, x: Node, after_lanes: bool) -> None:
     if after_lanes:
         at_once = min(op.levels, LEVELS_AFTER_LANES)
     else:
-        at_once = LEVELS_FOR_SPEED if stage.program.speed and op.levels > 1 else 1
+        at_once = LEVELS_FOR_SPEED if stage.unit.speed and op.levels > 1 else 1
     runs = rows >> at_once
     sums = stage.array("sums", "int32", runs) if op.levels > at_once else None
     with stage.loop("column", x.shape[1]) as at:
@@ -206,7 +206,7 @@ def lanes_pass(stage: Stage, op: Sweep, x: Node, source: Strided, with_sums: boo
 @writes_block(Sweep)
 def sweep(stage: Stage, op: Sweep, node: Node) -> None:
     (x,) = node.inputs
-    source = in_memory(stage, x) if stage.program.speed and op.tracks_extremes and min(x.shape) > 1 else None
+    source = in_memory(stage, x) if stage.unit.speed and op.tracks_extremes and min(x.shape) > 1 else None
     if not source:
         scalar_pass(stage, op, x, after_lanes=False)
         return

@@ -1,7 +1,8 @@
 """Decisions in a graph, which has no branches: a flag is a node that is 0 or 1."""
 
-from edge_ml.ir import Node, build
+from edge_ml.ir import build
 from edge_ml.ir.build import Operand
+from edge_ml.ir.node import Node
 from edge_ml.ir.ops.elementwise import Abs
 
 
@@ -19,3 +20,10 @@ def equal(x: Node, y: Operand) -> Node:
 
 def choice(flag: Node, if_set: Operand, otherwise: Node) -> Node:
     return build.add(build.mul(flag, if_set), build.mul(negated(flag), otherwise))
+
+
+def select(flag: Node, if_set: Operand, otherwise: Operand) -> Node:
+    """A `choice` that is known to lie within the bounds of its two values, as an update of state must be."""
+    a, b = (x if isinstance(x, Node) else build.constant(x) for x in (if_set, otherwise))
+    chosen = build.add(build.mul(flag, build.sub(a, otherwise)), otherwise)
+    return build.clamp(chosen, min(a.bounds.lo.min(), b.bounds.lo.min()), max(a.bounds.hi.max(), b.bounds.hi.max()))

@@ -1,0 +1,121 @@
+"""All that defines a model, and the document that its file holds."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from edge_ml.ir import Function, Graph, Ints, Node, Program
+from edge_ml.ir.extremes import check_values
+from edge_ml.ir.node import require
+from edge_ml.model import file_format
+from edge_ml.model.guard import OUT_OF_RANGE
+from edge_ml.model.interface import Interface, scale_of
+from edge_ml.model.learning.functions import Learning
+from edge_ml.model.metadata import check_columns
+
+MOST_CHECK_VECTORS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Definition(Interface):
+    graph: Graph = field(repr=False)
+    """The function from a window to its result."""
+    learning: Learning | None = field(default=None, repr=False, kw_only=True)
+    """Only an adaptive model can go on learning."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.graph.input.op.attributes == self.contract.input().op.attributes, "its input is not as stated")
+        self.check_outputs(self.graph.outputs, len(self.labels))
+        if learning := self.learning:
+            windows = {function.inputs["window"] for function in (self.graph, learning.step, learning.answer)}
+            require(learning.head.task is self.task and len(windows) == 1, "its way to learn does not fit it")
+            require(len(learning.scale) >= len(self.labels), "its learned scores do not fit its labels")
+            self.check_outputs(learning.answer.outputs, len(learning.scale))
+
+    def check_outputs(self, outputs: Mapping[str, Node], scores: int) -> None:
+        shapes = {name: (1, scores) if name == "scores" else (1, 1) for name in self.task.traits.outputs}
+        require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
+        lo, hi = outputs["prediction"].bounds
+        require(not self.chooses or (lo.min() >= 0 and hi.max() < scores), "it could predict a class that has no label")
+        lo, hi = outputs[OUT_OF_RANGE].bounds
+        require(lo.min() >= 0 and hi.max() <= 1, "its output out_of_range is no flag")
+
+    @property
+    def input(self) -> Node:
+        return self.graph.input
+
+    @property
+    def possible_labels(self) -> int:
+        return len(self.learning.scale if self.learning else self.labels)
+
+    @property
+    def program(self) -> Program:
+        functions: dict[str, Function] = {"run": self.graph}
+        if self.chooses:
+            functions |= {"trigger": self.trigger, "decide": self.decision}
+        if learning := self.learning:
+            functions |= {"learn": learning.step, "run_with": learning.answer, "ready": learning.ready}
+            functions["space"] = Graph(self.input, {"space": learning.head.space})
+        return Program(functions)
+
+    @cached_property
+    def check_counts(self) -> Ints:
+        """Inputs whose outputs the file stores. They are made up, so the file holds none of the user's samples."""
+        return check_values(self.input)
+
+    @cached_property
+    def content(self) -> bytes:
+        """The bytes of the model's file."""
+        document = {"contract": asdict(self.contract), **self.description, "facts": self.facts}
+        if learning := self.learning:
+            from edge_ml.model.learning.heads import numbers_of
+
+            head = {"head": learning.head.kind, "with": numbers_of(learning.head)}
+            document["learning"] = head | {"scale": learning.scale, "owner": learning.owner}
+        checks = {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)}
+        return file_format.pack(document | {"program": self.program.description(), "checks": checks})
+
+    @cached_property
+    def id(self) -> str:
+        """The SHA-256 of the model's file."""
+        return hashlib.sha256(self.content).hexdigest()
+
+    @classmethod
+    def of(cls, interface: Interface, graph: Graph, learning: Learning | None = None) -> Self:
+        parts = {each.name: getattr(interface, each.name) for each in fields(Interface)}
+        return cls(**parts, graph=graph, learning=learning)
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        """The model runs the functions that its file holds, and builds none anew."""
+        functions = Program.described(document["program"]).functions
+        learning = None
+        if about := document.get("learning"):
+            from edge_ml.model.learning.heads import head_from  # a gateway that does not learn saves its memory
+
+            head = head_from(about["head"], functions["space"].outputs["space"], about["with"])
+            step, answer, ready = (functions[name] for name in ("learn", "run_with", "ready"))
+            learning = Learning(head, step, answer, ready, scale_of(about["scale"]), about["owner"])
+        graph = functions["run"]
+        require(isinstance(graph, Graph), "it has no graph")
+        model = cls.of(Interface.described(document), graph, learning)  # type: ignore[arg-type]
+        if model.chooses:
+            model.check_decision(functions["trigger"], functions["decide"])
+            vars(model).update(trigger=functions["trigger"], decision=functions["decide"])
+        return model
+
+    def keep_file(self, content: bytes, document: dict[str, Any]) -> None:
+        """Replays the file's check vectors, and takes its bytes as the model's own, so that it has the file's id."""
+        if "columns" in self.facts:
+            check_columns(self.facts["columns"], self.graph)
+        counts, expected = document["checks"]["counts"], document["checks"]["outputs"]
+        require(0 < len(counts) <= MOST_CHECK_VECTORS, "it has no check vectors, or too many")
+        replayed = self.graph.run(counts.astype(f"int{self.contract.bits}"))
+        agrees = all(np.array_equal(replayed[name], expected[name]) for name in {"prediction", "scores", *expected})
+        require(agrees, "its check vectors fail")
+        vars(self).update(content=content, check_counts=counts)

@@ -1,0 +1,10 @@
+"""How a model runs its own functions on a host."""
+
+from edge_ml.ir import Engine, Function
+
+
+def fastest(function: Function) -> Engine:
+    """Returns the fastest exact engine that works here. It is imported late, as a model needs only NumPy."""
+    from edge_ml.engines.fastest import FastestEngine
+
+    return FastestEngine(function)

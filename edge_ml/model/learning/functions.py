@@ -1,0 +1,130 @@
+"""The functions of a model that learns. Back ends run these, and know nothing of the head that built them."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edge_ml.ir import Engine, Function, Graph, Ints, Node, Outputs, Program, Update, Words
+from edge_ml.ir.node import require
+from edge_ml.ir.ops.layout import Input
+from edge_ml.model import file_format
+from edge_ml.model.guard.limits import Limits
+from edge_ml.model.hosting import fastest
+from edge_ml.model.interface import Interface, Scale
+from edge_ml.model.learning.memory import ID_BYTES, MemoryFormat
+from edge_ml.model.tasks import Task
+
+LABEL = Node(Input(1, 1, 32), name="label")
+"""The index of the class that a window is taught as."""
+
+
+class Nodes(NamedTuple):
+    """What a head builds. They read the model's window, the memory's fields and, in a step, `LABEL`."""
+
+    updates: Mapping[Node, Node]
+    """For each field, its row after a step."""
+    slot: Node
+    """Which row that is, in the fields that have several."""
+    status: Node
+    """The step's `Status`."""
+    ready: Node
+    """1 if the memory has learned enough to answer. It reads only the memory."""
+    outputs: Mapping[str, Node]
+    """The outputs of the model's task, from a memory that is ready."""
+    scale: Scale
+    """The scale of their scores."""
+    limits: Limits
+    """The range guard's limits, once it knows what was learned. They read only the memory."""
+
+
+class Head(Protocol):
+    """The numbers that the host fixed for a way to learn. A head of a given kind always builds the same functions."""
+
+    kind: ClassVar[str]
+    task: ClassVar[Task]
+
+    @property
+    def space(self) -> Node:
+        """The row that it learns on."""
+
+    @property
+    def slots(self) -> int: ...
+
+    @property
+    def counts(self) -> Node:
+        """For each slot, the windows that it has taken."""
+
+    @property
+    def settled(self) -> Node:
+        """For each slot, 1 if it has a say in an answer."""
+
+    def nodes(self, interface: Interface, trained: Graph) -> Nodes: ...
+
+
+def in_slot(updates: Mapping[Node, Node], slot: Node) -> dict[Node, Update]:
+    """Each row replaces that slot's in a field that has several."""
+    return {field: Update(row, slot if field.shape[0] > 1 else None) for field, row in updates.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Learning:
+    head: Head
+    step: Function
+    """It learns one window with its label, and gives a status."""
+    answer: Function
+    """It gives the outputs of the model's task. A classifier's scores have a column more for each slot."""
+    ready: Function
+    """It gives 1 if a memory has learned enough to answer. Until then, the trained model does."""
+    scale: Scale
+    owner: str
+    """The id that its memories carry."""
+
+    def __post_init__(self) -> None:
+        step, answer, ready = self.step, self.answer, self.ready
+        signatures = [list(each.inputs) for each in (step, answer, ready)], list(step.outputs), list(ready.outputs)
+        share_a_memory = list(step.states) == list(answer.states) == list(ready.states)
+        only_read = not answer.updates and not ready.updates and step.status is step.outputs.get("status")
+        fits = signatures == ([["window", "label"], ["window"], []], ["status"], ["ready"])
+        takes_a_label = fits and step.inputs["label"].op.attributes == LABEL.op.attributes
+        gives_a_flag = fits and ready.outputs["ready"].size == 1
+        require(share_a_memory and only_read and takes_a_label and gives_a_flag, "its functions to learn are wrong")
+        require(self.memory.size and step.states[0].shape == self.head.counts.shape, "its memory does not fit its head")
+
+    @staticmethod
+    def of(head: Head, interface: Interface, trained: Graph, owner: str = "") -> "Learning":
+        """By default, a memory belongs to the step that writes it. So it outlives a change to all else in a model."""
+        nodes = head.nodes(interface, trained)
+        fields, updates = list(nodes.updates), in_slot(nodes.updates, nodes.slot)
+        step = Function(trained.inputs | {"label": LABEL}, {"status": nodes.status}, fields, updates, nodes.status)
+        if not owner:
+            meaning = {"channels": asdict(interface.contract)["channels"], "labels": interface.labels}
+            content = file_format.pack(meaning | Program({"learn": step}).description())
+            owner = hashlib.sha256(content).hexdigest()[: 2 * ID_BYTES]
+        answer = Function(trained.inputs, nodes.outputs, fields)
+        return Learning(head, step, answer, Function({}, {"ready": nodes.ready}, fields), nodes.scale, owner)
+
+    @cached_property
+    def memory(self) -> MemoryFormat:
+        return MemoryFormat(self.step.layout, self.owner)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return fastest(self.step)
+
+    def learn(self, memory: Words, counts: NDArray[Any], labels: ArrayLike = 0) -> Ints:
+        """One memory, in place, learns the windows in turn. Returns each step's `Status`."""
+        owners = np.zeros(len(counts), np.int64)
+        given = np.broadcast_to(labels, len(counts))
+        return self.engine(counts, given, states=memory[None], owners=owners)["status"][:, 0]
+
+    def answers(self, memory: Words, counts: NDArray[Any]) -> Outputs:
+        """Returns the outputs of one memory that is ready."""
+        return self.answer.run(counts, states=memory[None], owners=np.zeros(len(counts), np.int64))
+
+    def is_ready(self, memory: Words) -> bool:
+        return bool(self.ready.run(states=memory[None], owners=np.zeros(1, np.int64))["ready"].item())

@@ -1,0 +1,210 @@
+"""From a function of the IR to the body of a C routine: its arenas, a call of each stage, and its updates of state."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from edge_ml.ir import Function, Node, build
+from edge_ml.ir.graph import ordered
+from edge_ml.ir.node import narrowest
+from edge_ml.ir.ops.layout import Concat
+from edge_ml.ir.state import Layout
+from firmware_export.codegen import kernels
+from firmware_export.codegen.builder import Builder
+from firmware_export.codegen.byte_layers import beneath_reshapes
+from firmware_export.codegen.fusion import fused
+from firmware_export.codegen.loops import Address, Buffer, Expression, Table, index
+from firmware_export.codegen.naming import purposes
+from firmware_export.codegen.rings import Accumulate
+from firmware_export.codegen.schedule import Schedule, schedule, scratch_of
+from firmware_export.codegen.stages import Stage, Unit
+
+WORD_BYTES = 4
+
+Given = Mapping[Node, Expression]
+"""For each input and state, its address or, if it is one number, its value."""
+Places = Mapping[str, Expression]
+"""For each output that is wanted, the address at which to leave it."""
+
+
+def dtype_of(node: Node) -> str:
+    """Returns the type of an input or a state."""
+    return f"int{node.op.attributes['bits']}"
+
+
+def addresses_in(words: Buffer, layout: Layout) -> dict[Node, Address]:
+    return {state: words.address(offset) for state, offset in layout.offsets.items()}
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a call would do to the states. It is computed apart from them, since all updates read their old values."""
+
+    function: Function
+
+    @cached_property
+    def numbers(self) -> list[Node]:
+        """The single numbers, which one stage computes. They are the status, and then updates and outputs."""
+        nodes = dict.fromkeys([*self.function.changes, *self.function.outputs.values()])
+        return [node for node in nodes if node.size == 1]
+
+    @cached_property
+    def rows(self) -> dict[Node, int]:
+        """For each state whose update is larger, where that starts among the change's rows."""
+        sizes = {state: update.value.size for state, update in self.function.updates.items() if update.value.size > 1}
+        return dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+
+    @property
+    def words(self) -> int:
+        return sum(self.function.updates[state].value.size for state in self.rows)
+
+    @cached_property
+    def outputs(self) -> dict[str, Node]:
+        """The nodes that make up the change."""
+        numbers = {"change": build.concat(self.numbers, axis=1)} if self.numbers else {}
+        return numbers | {f"next_{at}": self.function.updates[state].value for state, at in self.rows.items()}
+
+    def places(self, numbers: Buffer, rows: Buffer) -> dict[str, Expression]:
+        addresses = [numbers.address()] * bool(self.numbers) + [rows.address(at) for at in self.rows.values()]
+        return dict(zip(self.outputs, addresses, strict=True))
+
+
+class Body(Builder):
+    """The statements of one routine. Its arenas lie on the stack or, if that is named, in a struct of the caller's."""
+
+    def __init__(self, unit: Unit, given: Given, struct: str = "") -> None:
+        super().__init__()
+        self.unit = unit
+        self.given = given
+        self.struct = struct
+        self.arenas: dict[str, Buffer] = {}
+        self.fields: list[Buffer] = []
+        """The memory that its stages keep from one call to the next, beside the states."""
+        self.addresses: dict[Node, Address] = {}
+
+    def make_arenas(self, plan: Schedule) -> None:
+        """In a struct the widest type comes first, and each arena is whole words, so that none is padded."""
+        for dtype, size in sorted(plan.arenas.items(), key=lambda arena: -np.dtype(arena[0]).itemsize):
+            if self.struct:
+                in_a_word = WORD_BYTES // np.dtype(dtype).itemsize
+                self.arenas[dtype] = Buffer(f"{self.struct}->work_{dtype}", dtype, -(-size // in_a_word) * in_a_word)
+            else:
+                self.arenas[dtype] = self.array(f"work_{dtype}", dtype, size)
+
+    def bind(self, nodes: Collection[Node]) -> None:
+        """Stages read all their inputs from memory, so a given number is stored first."""
+        for node, value in self.given.items():
+            if isinstance(value, Address):
+                self.addresses[node] = value
+            elif node in nodes:
+                held = self.array(f"given_{node.name}", dtype_of(node), 1)
+                self.store(held, 0, value)
+                self.addresses[node] = held.address()
+
+    def call_stage(self, stage: Stage, *places: Expression) -> None:
+        """`places` are its scratch memory, and then its result."""
+        function = stage.function()
+        self.do(function, *(self.addresses[x] for x in stage.parameters), *places)
+
+    def fill_buffers(self, plan: Schedule, serves: Mapping[Node, str]) -> None:
+        self.make_arenas(plan)
+        for node, slot in plan.buffers.items():
+            self.addresses[node] = place = self.arenas[slot.dtype].address(slot.offset)
+            if node.inputs:
+                scratch = [self.arenas[dtype].address(offset) for dtype, offset in plan.scratch[node]]
+                self.call_stage(Stage(self.unit, plan, node, slot.dtype, serves[node], copies=False), *scratch, place)
+
+    def compute(self, outputs: Mapping[str, Node], places: Places) -> None:
+        """Leaves each output that has a place there. One that accumulates adds to what its place holds."""
+        wanted = fused({name: outputs[name] for name in places}, branches=self.unit.speed and len(places) == 1)
+        nodes = ordered(wanted.values())
+        read = {x for node in nodes for x in node.inputs}
+        in_place = [node for node in wanted.values() if isinstance(node.op, Accumulate | Concat) and node not in read]
+        plan, serves = schedule(wanted, outside=in_place), purposes(wanted)
+        self.bind(set(nodes))
+        self.fill_buffers(plan, serves)
+        for name, node in wanted.items():
+            place = places[name]
+            dtype, kept = "int32", []
+            if isinstance(place, Address):
+                dtype, field = place.memory.dtype, place.memory.name
+                scratch = scratch_of(node) if node in in_place else []
+                kept = [Buffer(f"{field}_{each.name}", each.dtype, each.size) for each in scratch]
+            self.fields += kept
+            stage = Stage(self.unit, plan, node, dtype, serves[node], copies=node not in in_place)
+            self.call_stage(stage, *(each.address() for each in kept), place)
+
+    def compute_in_arena(self, window: Node, output: Node) -> tuple[Address, Address]:
+        """Turns the window, which lies in the arena, into the output. Returns the addresses of both."""
+        wanted = fused({"tensor": output}, branches=False)
+        self.fill_buffers(schedule(wanted, window), purposes(wanted))
+        return self.addresses[window], self.addresses[beneath_reshapes(wanted["tensor"])]
+
+    def block_of(self, state: Node, number: Expression | int, size: int) -> Address:
+        """Returns the address of a block of so many of a state's elements."""
+        start = self.given[state]
+        assert isinstance(start, Address)
+        return start.memory.address(start.at + index(number).times(size))
+
+    def append(self, function: Function) -> None:
+        """Writes updates that read no state straight into their blocks, whose numbers are given."""
+        outputs, places = {}, {}
+        for state, (value, block) in function.updates.items():
+            outputs[state.name] = value
+            places[state.name] = self.block_of(state, self.given[block] if block else 0, value.size)
+        self.compute(outputs, places)
+
+    def commit(self, change: Change, numbers: Buffer, rows: Buffer) -> None:
+        """Copies a change into the states. Rows that follow each other in both are copied together."""
+        copies: list[tuple[Address, int, int]] = []
+        for state, (value, block) in change.function.updates.items():
+            place = self.block_of(state, numbers[change.numbers.index(block)] if block else 0, value.size)
+            if state not in change.rows:
+                self.store(place.memory, place.at, numbers[change.numbers.index(value)])
+            elif copies and copies[-1][0].memory.address(copies[-1][0].at + copies[-1][2]) == place:
+                copies[-1] = (*copies[-1][:2], copies[-1][2] + value.size)
+            else:
+                copies.append((place, change.rows[state], value.size))
+        for place, start, size in copies:
+            if place.memory.dtype == rows.dtype == "int16":
+                self.do(kernels.COPY_WORDS, place, rows.address(start), size)
+            else:
+                with self.loop("k", size) as k:
+                    self.store(place.memory, place.at + k, rows[k + start])
+
+    def call(self, function: Function, places: Mapping[str, Address]) -> None:
+        """Leaves the wanted outputs at their places, and updates the states."""
+        if not function.updates:
+            return self.compute(function.outputs, places)
+        change = Change(function)
+        numbers, rows = (
+            Buffer("change", "int32", len(change.numbers)),
+            Buffer("rows", function.layout.dtype, change.words),
+        )
+        for buffer in (numbers, rows):
+            if buffer.size:
+                self.array(buffer.name, buffer.dtype, buffer.size)
+        larger = {name: place for name, place in places.items() if function.outputs[name].size > 1}
+        self.compute({**function.outputs, **change.outputs}, larger | change.places(numbers, rows))
+        for name, place in places.items():
+            if name not in larger:
+                self.store(place.memory, place.at, numbers[change.numbers.index(function.outputs[name])])
+        if function.status:
+            with self.when(numbers[0] >= 0):
+                self.commit(change, numbers, rows)
+        else:
+            self.commit(change, numbers, rows)
+
+    def start(self, states: Collection[Node]) -> None:
+        """Gives states their first values."""
+        for state in states:
+            place, first = self.block_of(state, 0, 0), np.broadcast_to(state.op.attributes["start"], state.shape)
+            with self.loop("k", state.size) as k:
+                if first.min() == first.max():
+                    self.store(place.memory, place.at + k, int(first.min()))
+                else:
+                    table = Table("start", narrowest(first), first, f"The first values of {state.name}.")
+                    self.store(place.memory, place.at + k, self.unit.table(state.name, table)[k])

@@ -1,0 +1,65 @@
+"""A check is a call on a chip with what it must give. The reference is always one of the model's own functions."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.ir import Graph, Outputs
+from edge_ml.model.guard import OUT_OF_RANGE
+from firmware_export.emulators.calls import Call, CallResult
+from firmware_export.verify.build import Compiled
+
+RESULT_FIELDS = ("prediction", "confidence", "scores", OUT_OF_RANGE)
+"""In the order of a NAME_result_t."""
+WORD_BYTES = 4
+
+
+class Check(NamedTuple):
+    """Each part that is None may be anything."""
+
+    call: Call
+    returned: int | None = None
+    """An int32_t."""
+    status: int | None = None
+    """An int, which has fewer bits on an AVR."""
+    second: bytes | None = None
+    pointed: bytes | None = None
+    kept: bytes | None = None
+
+
+class Runs(Protocol):
+    def run(self, calls: list[Call], /) -> Iterator[CallResult]: ...
+
+
+def failures(build: Compiled, chip: Runs, checks: Iterable[Check]) -> NDArray[np.bool_]:
+    """Makes the calls in their order, and says for each whether it went wrong."""
+    checks = list(checks)
+    wrong = []
+    for check, result in zip(checks, chip.run([check.call for check in checks]), strict=True):
+        found = result.returned, build.as_int(result), result.second, result.pointed, result.kept
+        wrong.append(any(right is not None and right != actual for right, actual in zip(check[1:], found, strict=True)))
+    return np.array(wrong, bool)
+
+
+def filling(call: Call, content: NDArray[Any]) -> Check:
+    """Returns the check that a call leaves this content behind all that it is given through its second pointer.
+
+    The place starts as the inverse of the content, so that a field which the C leaves alone shows.
+    """
+    given = call.second.ljust(-(-len(call.second) // WORD_BYTES) * WORD_BYTES, b"\0")
+    if given:
+        call = call._replace(third=len(given), third_type="pointer")
+    return Check(call._replace(second=given + (~content).tobytes()), second=given + content.tobytes())
+
+
+def result_rows(outputs: Outputs) -> NDArray[Any]:
+    """For each example, the fields of a NAME_result_t."""
+    return np.hstack([outputs[key] for key in RESULT_FIELDS if key in outputs]).astype("<i4")
+
+
+def outputs_in(rows: NDArray[Any], graph: Graph) -> Outputs:
+    """The inverse of `result_rows`."""
+    sizes = {key: graph.outputs[key].size for key in RESULT_FIELDS if key in graph.outputs}
+    return dict(zip(sizes, np.split(rows.astype(np.int64), np.cumsum([*sizes.values()])[:-1], axis=1), strict=True))
