@@ -7,8 +7,8 @@ import pytest
 
 import edge_ml
 from edge_ml.interchange.exported import export
+from edge_ml.ir import Program
 from edge_ml.ir.extremes import extreme_counts
-from edge_ml.model import file_format
 from firmware_export.codegen.source import batch_source, model_sources
 from tests.learning.test_memory import memory_of
 from tests.support.environment import FIXTURES
@@ -70,11 +70,11 @@ def test_a_model_learns_alike(on_both_hosts, name):
 
 
 def test_every_op_is_proved_run_and_written_alike(on_both_hosts):
-    described = [file_format.describe_graph(random_graph(seed)) for seed in range(12)]
+    described = [Program({"run": random_graph(seed)}).description() for seed in range(12)]
 
     def work():
         found = []
-        for graph in map(file_format.rebuild_graph, described):
+        for graph in (Program.described(each).functions["run"] for each in described):
             outputs = graph.run(extreme_counts(graph.input, random=4)).values()
             bounds = [bound for node in graph.nodes for bound in node.bounds]
             found.append(([each.tolist() for each in (*outputs, *bounds)], batch_source(graph, speed=True)))
