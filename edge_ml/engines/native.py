@@ -55,7 +55,8 @@ def build(packed_function: bytes) -> bytes:
     """Returns a shared library. Another process writes the C, so that a gateway never holds the generator."""
     compiler = host_compiler()
     root = Path(__file__).parents[2]
-    done = subprocess.run([sys.executable, "-m", __name__], input=packed_function, capture_output=True, cwd=root)
+    generator = [sys.executable, "-m", firmware_export.codegen.__name__]
+    done = subprocess.run(generator, input=packed_function, capture_output=True, cwd=root)
     if done.returncode:
         raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
     with TemporaryDirectory() as scratch:
@@ -137,10 +138,3 @@ class NativeEngine:
         self.run_batch(*[x.ctypes.data for x in arrays], results.ctypes.data, count, self.work_type())
         rows = results.astype(np.int64)
         return {name: rows[:, columns] for name, columns in self.columns.items()}
-
-
-if __name__ == "__main__":
-    from firmware_export.codegen.source import batch_source
-
-    _, description = file_format.unpack(sys.stdin.buffer.read(), "the function")
-    print(batch_source(Program.described(description).functions["run"]))

@@ -1,0 +1,11 @@
+"""Reads a packed program from standard input, and prints the C of its function `run` for the native engine."""
+
+import sys
+
+from edge_ml.ir import Program
+from edge_ml.model import file_format
+from firmware_export.codegen.source import batch_source
+
+if __name__ == "__main__":
+    _, description = file_format.unpack(sys.stdin.buffer.read(), "the function")
+    print(batch_source(Program.described(description).functions["run"]))
