@@ -1,4 +1,4 @@
-"""The integer program: functions, states and ops, with their range proofs and their NumPy reference."""
+"""Defines the integer program: functions, states and ops, with their range proofs and their NumPy reference."""
 
 from edge_ml.ir.function import Function, Graph
 from edge_ml.ir.graph import Engine, Outputs, evaluate

@@ -1,4 +1,4 @@
-"""Shorthand for writing graphs. Numbers become constants, and steps that change nothing are left out."""
+"""Offers shorthand for writing graphs. Numbers become constants, and steps that change nothing are left out."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ Operand = Node | ArrayLike
 
 
 def ints(values: ArrayLike) -> Ints:
-    """The nearest whole numbers."""
+    """Rounds values to the nearest integers, and refuses any that are too large for 32 bits."""
     rounded = np.rint(np.asarray(values, np.float64))
     require((np.abs(rounded) <= 2**31).all(), "a constant does not fit 32 bits")
     return rounded.astype(np.int64)

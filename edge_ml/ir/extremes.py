@@ -1,4 +1,4 @@
-"""Inputs that push a graph to its limits."""
+"""Makes test inputs that push a graph to the limits of its ranges."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from edge_ml.ir.node import Ints, Node
 
 
 def extreme_counts(window: Node, random: int = 32, seed: int = 0) -> Ints:
-    """Flat windows, square waves and spikes at the ends of the range, then noise at every loudness."""
+    """Returns flat windows, square waves and spikes at the ends of the range, then noise at every loudness."""
     rng = np.random.default_rng(seed)
     lo, hi = int(window.bounds.lo.min()), int(window.bounds.hi.max())
     time = np.indices(window.shape)[0]
@@ -19,5 +19,5 @@ def extreme_counts(window: Node, random: int = 32, seed: int = 0) -> Ints:
 
 
 def check_values(node: Node) -> Ints:
-    """A few of those, with which to check a back end: a flat window, a square wave, and noise."""
+    """Returns five inputs with which to check a back end: a flat window, a square wave, and three of noise."""
     return extreme_counts(node, random=4)[[0, 4, -3, -2, -1]]

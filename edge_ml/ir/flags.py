@@ -1,4 +1,4 @@
-"""Decisions in a graph, which has no branches: a flag is a node that is 0 or 1."""
+"""Writes decisions in a graph, which has no branches. A flag is a node that is 0 or 1."""
 
 from edge_ml.ir import build
 from edge_ml.ir.build import Operand
@@ -23,7 +23,7 @@ def choice(flag: Node, if_set: Operand, otherwise: Node) -> Node:
 
 
 def select(flag: Node, if_set: Operand, otherwise: Operand) -> Node:
-    """A `choice` that is known to lie within the bounds of its two values, as an update of state must be."""
+    """Chooses as `choice` does, and clamps the result to its two values' bounds, so that it can update a state."""
     a, b = (x if isinstance(x, Node) else build.constant(x) for x in (if_set, otherwise))
     chosen = build.add(build.mul(flag, build.sub(a, otherwise)), otherwise)
     return build.clamp(chosen, min(a.bounds.lo.min(), b.bounds.lo.min()), max(a.bounds.hi.max(), b.bounds.hi.max()))

@@ -1,4 +1,4 @@
-"""Turns states into constants, and works out all that follows from them."""
+"""Turns states into constants, and folds the constants that follow from them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from edge_ml.ir.ops.layout import Constant
 
 
 def frozen(outputs: Mapping[str, Node], values: Mapping[Node, NDArray[Any]]) -> dict[str, Node]:
-    """Returns the outputs as they are while these states hold these values."""
+    """Returns the outputs rebuilt with each state in `values` replaced by a constant."""
 
     def rule(old: Node, node: Node) -> Node:
         if old in values:

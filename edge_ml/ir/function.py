@@ -23,7 +23,10 @@ def turns(owners: Ints) -> Iterator[Ints]:
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Outputs and updates all read the states as they were before the call. Making a function proves its updates."""
+    """Computes outputs and updates of state, all from the states as they were before the call.
+
+    Making a function proves that its updates stay inside the states' bounds.
+    """
 
     inputs: dict[str, Node]
     outputs: Mapping[str, Node]
@@ -45,7 +48,7 @@ class Function:
 
     @cached_property
     def changes(self) -> list[Node]:
-        """The nodes that tell how the states change."""
+        """Returns the nodes that tell how the states change: the status, and each update's value and block."""
         parts = [self.status, *(part for update in self.updates.values() for part in update)]
         return list(dict.fromkeys(filter(None, parts)))
 
@@ -66,7 +69,7 @@ class Function:
 
     @cached_property
     def known_ahead(self) -> list[Node]:
-        """The last nodes that depend on no state. They can be computed for all steps at once."""
+        """Returns the last nodes that depend on no state, which a scan computes for all its steps at once."""
         stateful = set(self.states)
         for node in self.nodes:
             if stateful.intersection(node.inputs):
@@ -79,7 +82,7 @@ class Function:
         return [node for node in dict.fromkeys(read) if node not in stateful and not isinstance(node.op, Constant)]
 
     def run(self, *arguments: NDArray[Any], states: Words | None = None, owners: Ints | None = None) -> Outputs:
-        """The reference that every back end must equal. Each argument has a value of one input for each example.
+        """Runs the reference, which every back end must equal. Each argument holds one input, for every example.
 
         With state, this is a scan over time: the examples take turns in their order, and each reads and updates, in
         place, the row of `states` that `owners` names for it.
@@ -95,7 +98,7 @@ class Function:
         return {name: value.reshape(count, node.size) for (name, node), value in outputs}
 
     def scan(self, given: Mapping[Node, NDArray[Any]], states: Words, owners: Ints) -> list[Ints]:
-        """Different owners' steps are independent, so each turn takes one step of them all."""
+        """Runs each owner's examples in order. Owners are independent, so each turn takes one step of them all."""
         ahead = dict(zip(self.known_ahead, evaluate(self.known_ahead, given), strict=True)) if self.known_ahead else {}
         wanted = [*self.outputs.values(), *self.changes]
         results = [np.empty((len(owners), *node.shape), np.int64) for node in self.outputs.values()]
@@ -119,7 +122,7 @@ class Function:
 
 
 class Graph(Function):
-    """A function of one window, with no state."""
+    """A graph is a function of one window, with no state."""
 
     def __init__(self, window: Node, outputs: Mapping[str, Node]) -> None:
         super().__init__({"window": window}, outputs)

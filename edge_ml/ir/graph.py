@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from edge_ml.ir.node import Ints, Node
 
 Outputs = dict[str, Ints]
-"""For each output's name, an array of examples × elements."""
+"""Maps each output's name to an array of examples × elements."""
 
 Engine = Callable[..., Outputs]
-"""Anything that does what a function's `run` does. For a graph, it takes counts of examples × window × channels."""
+"""An engine does what a function's `run` does. For a graph, it takes counts of examples × window × channels."""
 
 BATCH_ELEMENTS = 2**21
 
@@ -26,7 +26,7 @@ Vertex = TypeVar("Vertex", bound=HasInputs)
 
 
 def ordered(roots: Iterable[Vertex], known: Container[Vertex] = ()) -> list[Vertex]:
-    """The roots and their ancestors short of the `known` ones, each after its inputs."""
+    """Returns the roots and their ancestors, each after its inputs. The walk stops at `known` nodes, and omits them."""
     done: dict[Vertex, None] = {}
     pending = list(roots)[::-1]
     while pending:
@@ -41,7 +41,7 @@ def ordered(roots: Iterable[Vertex], known: Container[Vertex] = ()) -> list[Vert
 
 
 def rewritten(outputs: Mapping[str, Node], rule: Callable[[Node, Node], Node]) -> dict[str, Node]:
-    """The graph built anew. The rule sees each old node, and that node on the new inputs, and says what replaces it."""
+    """Rebuilds a graph. The rule is given each old node and its copy on the new inputs, and returns its replacement."""
     new: dict[Node, Node] = {}
     for node in ordered(outputs.values()):
         new[node] = rule(node, node.on(tuple(new[x] for x in node.inputs)))
@@ -54,7 +54,10 @@ def joined(batches: Iterable[Outputs]) -> Outputs:
 
 
 def evaluate(wanted: Iterable[Node], given: Mapping[Node, NDArray[Any]]) -> list[Ints]:
-    """The wanted nodes' values from the given ones', a bounded batch at a time. A value goes after its last use."""
+    """Computes the wanted nodes from the given ones, in batches of bounded size.
+
+    A value is freed after its last use.
+    """
     wanted = list(wanted)
     nodes = ordered(wanted, given)
     examples = len(next(iter(given.values())))

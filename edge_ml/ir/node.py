@@ -35,7 +35,7 @@ def require_plain(name: str) -> None:
 
 
 class Bounds(NamedTuple):
-    """The least and the greatest value of each element, over every possible input."""
+    """Holds the least and the greatest value of each element, over every possible input."""
 
     lo: Ints
     hi: Ints
@@ -46,7 +46,7 @@ class Bounds(NamedTuple):
 
 
 def spread(bound: Ints, shape: Shape) -> Ints:
-    """The bound of each element. Rows that are all alike share the memory of one."""
+    """Broadcasts a bound to every element of a shape. Rows that are all alike share the memory of one."""
     whole = np.broadcast_to(bound, shape)
     if shape[0] > 1 and (whole == whole[0]).all():
         return np.broadcast_to(whole[0].astype(np.int64), shape)
@@ -58,9 +58,10 @@ OPS: dict[str, type["Op"]] = {}
 
 @dataclass(frozen=True, eq=False)
 class Op(ABC):
-    """An integer function of matrices, whose meaning never changes. Its fields are ints, strings, arrays or a function.
+    """An op is an integer function of matrices, whose meaning never changes.
 
-    Arrays are widened to 64 bits, as NumPy's own integers have only 32 on some hosts.
+    Its fields are ints, strings, arrays or a function. Arrays are widened to 64 bits, as NumPy's own integers have only
+    32 on some hosts.
     """
 
     kind: ClassVar[str]
@@ -90,20 +91,20 @@ class Op(ABC):
 
     @abstractmethod
     def shape(self, *inputs: Shape) -> Shape:
-        """Rows and columns of the result. Refuses inputs and attributes that do not fit each other."""
+        """Returns the rows and columns of the result. Refuses inputs and attributes that do not fit each other."""
 
     @abstractmethod
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """The range rule. Refuses inputs for which any step inside the op could leave int32."""
+        """Returns the range of the result. Refuses inputs for which any step inside the op could leave int32."""
 
     @abstractmethod
     def run(self, *inputs: Ints) -> Ints:
-        """The reference, on arrays of batch × rows × columns. A constant has a batch of 1."""
+        """Runs the reference on arrays of batch × rows × columns. A constant has a batch of 1."""
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An integer matrix: rows are time, columns are channels or features."""
+    """A node stands for an integer matrix, whose rows are time and whose columns are channels or features."""
 
     op: Op
     inputs: tuple["Node", ...] = field(default=(), repr=False)
@@ -125,18 +126,18 @@ class Node:
         return self.shape[0] * self.shape[1]
 
     def restated(self, op: Op, inputs: tuple["Node", ...], name: str) -> "Node":
-        """A node that is known to have this one's range, and so shares its proof and the memory of its bounds."""
+        """Returns a copy with another op, inputs and name, without a new proof: it must have this node's range."""
         require_plain(name)
         twin = copy(self)
         vars(twin).update(op=op, inputs=inputs, name=name)
         return twin
 
     def named(self, name: str) -> "Node":
-        """This node under a name, which the generated C gives to its stage."""
+        """Returns this node under a name, which the generated C gives to its stage."""
         return self.restated(self.op, self.inputs, name) if self.inputs else self
 
     def on(self, inputs: tuple["Node", ...]) -> "Node":
-        """This node on other inputs. It is proved again only if their bounds differ from those of its own."""
+        """Returns this node on other inputs. It is proved again only if their bounds differ from those of its own."""
         if inputs == self.inputs:
             return self
         if all(same_bounds(old.bounds, new.bounds) for old, new in zip(self.inputs, inputs, strict=True)):
@@ -149,6 +150,6 @@ def same_bounds(a: Bounds, b: Bounds) -> bool:
 
 
 def narrowest(*values: Ints, among: tuple[str, ...] = ("int8", "uint8", "int16", "uint16", "int32")) -> str:
-    """The first integer type that holds all the values."""
+    """Returns the name of the first integer type in `among` that holds all the values."""
     lo, hi = min(v.min(initial=0) for v in values), max(v.max(initial=0) for v in values)
     return next(dtype for dtype in among if np.iinfo(dtype).min <= lo and hi <= np.iinfo(dtype).max)

@@ -19,7 +19,7 @@ class Program:
     functions: Mapping[str, Function]
 
     def description(self) -> dict[str, Any]:
-        """Returns JSON's types and integer arrays. Nodes are given by their numbers."""
+        """Returns the program as JSON's types and integer arrays, in which nodes refer to each other by number."""
         nodes = ordered(node for function in self.functions.values() for node in function.nodes)
         numbers: dict[Node | None, int | None] = {node: number for number, node in enumerate(nodes)}
         numbers[None] = None
@@ -48,7 +48,7 @@ class Program:
 
 
 class Reader:
-    """Holds a description to the limits on its size, in which the bodies of scans count too."""
+    """Builds a program from its description, within the limits on size. The bodies of scans count towards them."""
 
     def __init__(self) -> None:
         self.nodes = 0

@@ -1,4 +1,4 @@
-"""The op that runs a function with state down the rows of a window, as a recurrent layer or a running mean does."""
+"""Defines the op that runs a function with state down the rows of a window, as a recurrent layer does."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from edge_ml.ir.node import MAX_ELEMENTS, Bounds, Ints, Node, Op, Shape, require
 
 @dataclass(frozen=True, eq=False)
 class Scan(Op):
-    """Gives a row for each row of its input: the body's output for it. The body's states start anew for each window."""
+    """Runs `body` on each row in turn, and gives its outputs as rows. Its states start anew for each window."""
 
     body: Function
 

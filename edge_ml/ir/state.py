@@ -1,4 +1,4 @@
-"""State: values that last from one call of a function to the next."""
+"""Defines states, which are values that last from one call of a function to the next, and their updates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from edge_ml.ir.node import Bounds, Ints, Node, require
 from edge_ml.ir.ops.layout import Input
 
 Words = NDArray[np.signedinteger[Any]]
-"""Some states' values as a row of a `Layout`, or a row for each of several owners, such as devices."""
+"""Holds the values of a `Layout`'s states in one row, or in a row for each of several owners, such as devices."""
 
 
 @dataclass(frozen=True, eq=False)
 class State(Input, abstract=True):
-    """An input with declared bounds. Each update is proved to stay inside them, so they hold after any number."""
+    """A state is an input with declared bounds. Each update is proved to stay inside them, so they always hold."""
 
     kind = "state"
     lo: Ints
@@ -42,11 +42,11 @@ def state(
 
 
 class Update(NamedTuple):
-    """A state's next value, or that of one block of its rows."""
+    """Holds a state's next value, or that of one block of its rows."""
 
     value: Node
     block: Node | None = None
-    """The number of the block, if the state has several of the value's shape."""
+    """This node says which block to replace, counting from 0, if the state has several of the value's shape."""
 
     def prove(self, state: Node) -> None:
         rows, columns = self.value.shape
@@ -64,7 +64,7 @@ class Update(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """States that lie one after another in an array of words, each row after row."""
+    """Places states one after another in an array of words, each in row-major order."""
 
     states: Sequence[Node]
 
@@ -82,7 +82,7 @@ class Layout:
 
     @property
     def is_uniform(self) -> bool:
-        """Whether all states have the same type, so that C can keep them in one array too."""
+        """Says whether all states have the same type, so that C can keep them in one array too."""
         return len({each.op.attributes["bits"] for each in self.states}) == 1
 
     @cached_property
@@ -91,7 +91,7 @@ class Layout:
         return np.concatenate(starts, dtype=self.dtype)
 
     def start(self, owners: int) -> Words:
-        """Returns a row of the first values for each of so many owners."""
+        """Returns the states' initial values, in a row for each owner."""
         return np.tile(self.first_words, (owners, 1))
 
     def parts(self, words: Words) -> dict[Node, Words]:
@@ -103,5 +103,5 @@ class Layout:
 
     @cached_property
     def bounds(self) -> Bounds:
-        """The least and the greatest value of each word."""
+        """Returns the least and the greatest value of each word."""
         return Bounds(*(np.concatenate([each.bounds[end].ravel() for each in self.states]) for end in (0, 1)))

@@ -1,1 +1,1 @@
-"""The ops, by kind. Each has a shape rule, a range rule and a NumPy reference."""
+"""Holds the ops, by kind. Each has a shape rule, a range rule and a NumPy reference."""

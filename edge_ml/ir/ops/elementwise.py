@@ -1,4 +1,4 @@
-"""Ops on each element by itself. A single row or column is repeated to fit the other operand."""
+"""Defines the ops that work on each element by itself. A single row or column is broadcast to fit the other operand."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -9,10 +9,13 @@ import numpy as np
 from edge_ml.ir.node import Bounds, Ints, Op, Shape, require, require_int32
 
 LOG_ONE = 256
-"""What `Log2` adds for each doubling."""
+"""`Log2` adds this much for each doubling."""
 LOG_BITS = LOG_ONE.bit_length() - 1
 LOG_BEND = 89
-"""The parabola's bend, in 256ths: log2(1 + f) is close to f + 0.348 f (1 - f). It is part of the op's meaning."""
+"""This is the bend of `Log2`'s parabola, in 256ths: log2(1 + f) ≈ f + 0.348 f (1 - f).
+
+It is part of the op's meaning.
+"""
 
 
 class Elementwise(Op, abstract=True):
@@ -24,7 +27,7 @@ class Elementwise(Op, abstract=True):
         return rows, columns
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """Holds for ops that are monotonic in each operand, whose extremes lie at the corners."""
+        """Tries every combination of the operands' ends, which is enough for an op that is monotonic in each."""
         corners = [self.run(*corner) for corner in product(*inputs)]
         return Bounds(np.min(corners, axis=0), np.max(corners, axis=0))
 
@@ -55,12 +58,12 @@ class Max(Elementwise):
 
 
 def shifted(x: Ints, bits: Ints | int) -> Ints:
-    """The one rounding rule: x / 2^bits, half up."""
+    """Returns x / 2^bits, rounded half up, which is how the IR rounds a shift."""
     return (x + (1 << bits >> 1)) >> bits
 
 
 class Shift(Elementwise):
-    """The first operand divided by two to the power of the second, rounded half up."""
+    """Divides the first operand by two to the power of the second, and rounds half up."""
 
     def bounds(self, *inputs: Bounds) -> Bounds:
         x, bits = inputs
@@ -78,7 +81,7 @@ class Unary(Elementwise, abstract=True):
 
 @dataclass(frozen=True, eq=False)
 class Clamp(Unary):
-    """Saturation; with `lo` at 0, the ReLU."""
+    """Saturates at `lo` and `hi`. With `lo` at 0, it is the ReLU."""
 
     lo: int
     hi: int
@@ -106,7 +109,7 @@ class Square(Abs):
 
 
 class Sqrt(Unary):
-    """The square root, rounded down."""
+    """Takes the square root, rounded down."""
 
     def bounds(self, *inputs: Bounds) -> Bounds:
         require(inputs[0].lo.min() >= 0, "sqrt could see a negative number")
@@ -117,7 +120,7 @@ class Sqrt(Unary):
 
 
 class Log2(Unary):
-    """256 log2(x), within 4: the top bit's place, and a parabola through the next eight bits."""
+    """Computes 256 log2(x) to within 4, from the top bit's position and a parabola through the next eight bits."""
 
     def bounds(self, *inputs: Bounds) -> Bounds:
         require(inputs[0].lo.min() >= 1, "log2 could see a number below 1")
@@ -131,7 +134,7 @@ class Log2(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Bucketize(Unary):
-    """How many of the rising `edges` are at or below x."""
+    """Counts how many of the rising `edges` are at or below x."""
 
     edges: Ints
 
@@ -145,7 +148,7 @@ class Bucketize(Unary):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Unary):
-    """table[x, column]. A table of one column serves every column; an x of one column picks whole rows."""
+    """Gives table[x, column]. A table of one column serves every column; an x of one column picks whole rows."""
 
     table: Ints
 

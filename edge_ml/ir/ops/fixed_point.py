@@ -1,4 +1,4 @@
-"""The fixed-point arithmetic of int8 networks, which rounds as the reference kernels of LiteRT do."""
+"""Defines the fixed-point ops of int8 networks, which round as the reference kernels of LiteRT do."""
 
 from dataclasses import dataclass
 
@@ -12,26 +12,26 @@ MAX_SHIFT = 62
 
 
 def high_product(a: Ints | int, b: Ints | int) -> Ints:
-    """a × b / 2^31, rounded half up."""
+    """Returns a × b / 2^31, rounded half up."""
     return shifted(np.multiply(a, b, dtype=np.int64), FRACTION_BITS)
 
 
 def shifted_away(x: Ints, bits: Ints | int) -> Ints:
-    """x / 2^bits, rounded half away from zero."""
+    """Returns x / 2^bits, rounded half away from zero."""
     return np.sign(x) * shifted(np.abs(x), bits)
 
 
 @dataclass(frozen=True, eq=False)
 class Requantize(Unary):
-    """zero + x × multiplier / 2^shift, held within lo and hi. The product has 64 bits.
+    """Computes zero + x × multiplier / 2^shift, clamped to `lo` and `hi`. The product has 64 bits.
 
-    With one of `roundings`, it is rounded half away from zero. With two, it is rounded half up at bit 31 (or at
-    `shift`, if that is less), and what remains of the shift is rounded half away from zero.
+    If `roundings` is 1, it is rounded half away from zero. If it is 2, it is rounded half up at bit 31 (or at `shift`,
+    if that is less), and what remains of the shift is rounded half away from zero.
     """
 
     multipliers: Ints
     shifts: Ints
-    """Two matrices of one shape. A single row or column is repeated to fit x."""
+    """`multipliers` and `shifts` are matrices of one shape. A single row or column is broadcast to fit x."""
     roundings: int
     zero: int
     lo: int
@@ -48,7 +48,7 @@ class Requantize(Unary):
         return shape
 
     def scaled(self, x: Ints) -> Ints:
-        """Before the zero point and the limits."""
+        """Returns x × multiplier / 2^shift, rounded, before the zero point is added and the result is clamped."""
         if self.roundings == 1:
             return shifted_away(x * self.multipliers, self.shifts)
         first = np.minimum(self.shifts, FRACTION_BITS)
@@ -66,12 +66,12 @@ class Requantize(Unary):
 SUM_INTEGER_BITS = 12
 """The softmax adds its terms with this many bits before the point, which limits a row's length."""
 RECIPROCAL_START, RECIPROCAL_SLOPE = round(48 / 17 * 2**29), round(-32 / 17 * 2**29)
-"""The line from which Newton's method starts, with 29 fraction bits."""
+"""Newton's method takes its first guess from this line, with 29 fraction bits."""
 NEWTON_STEPS = 3
 
 
 def reciprocal(half: Ints) -> Ints:
-    """1 / (2 × half), for a half from 0.5 to 1. Both have 31 fraction bits."""
+    """Returns 1 / (2 × half), for a half from 0.5 to 1. Argument and result have 31 fraction bits."""
     x = RECIPROCAL_START + high_product(half, RECIPROCAL_SLOPE)
     for _ in range(NEWTON_STEPS):
         x = x + 4 * high_product(x, 2**29 - high_product(half, x))
@@ -80,10 +80,13 @@ def reciprocal(half: Ints) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Op):
-    """Along each row, each element's share in 256ths, less 128."""
+    """Computes the softmax of each row as int8, with a scale of 1/256 and a zero point of -128."""
 
     exps: Ints
-    """The term, with 31 fraction bits, of an element that is so far below its row's greatest. The last serves on."""
+    """Entry d is the exponential of an element d below its row's greatest, with 31 fraction bits.
+
+    The last entry serves for every larger d.
+    """
 
     def shape(self, *inputs: Shape) -> Shape:
         ((rows, columns),) = inputs

@@ -1,4 +1,4 @@
-"""Decision trees."""
+"""Defines the op that walks decision trees."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ BATCH_VALUES = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Forest(Op):
-    """The sum of one row of `leaves` from each tree.
+    """Sums one row of `leaves` from each tree.
 
     Split s goes to children[s, 0] when x[feature[s]] <= threshold[s], else to children[s, 1]. In `roots` and
     `children`, a number from 0 up is a split and a negative one, n, is leaf ~n.
@@ -27,7 +27,7 @@ class Forest(Op):
 
     @property
     def depth(self) -> int:
-        """The most splits on a way from a root to a leaf."""
+        """Returns the most splits on any path from a root to a leaf."""
         depth = 0
         reached = self.roots
         while len(reached := reached[reached >= 0]):

@@ -1,4 +1,4 @@
-"""Add-only convolution kernels, after MiniRocket (Dempster, Schmidt and Webb, 2021)."""
+"""Defines add-only convolution kernels, after MiniRocket (Dempster, Schmidt and Webb, 2021)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,24 +13,24 @@ from edge_ml.ir.node import Bounds, Ints, Op, Shape, require, require_int32
 TAPS = 9
 HALF = TAPS // 2
 RAISED_TAPS = 3
-"""So many taps weigh 2, and the others -1."""
+"""This many of a kernel's taps have the weight 2, and the others -1."""
 WHOLE_SHARE = 4096
-"""About what a feature is when every output lies above its threshold."""
+"""A feature has about this value when every output lies above its threshold."""
 MAX_LENGTH = 2**15 - 1
-"""A count has 16 bits."""
+"""A window has at most this many samples, so that a count of outputs fits 16 bits."""
 MAX_SHIFT = 14
 MAX_WORK = 2**30
 LONG_WINDOW = 1024
-"""NumPy is fast along what is adjacent in memory. From this length on that is time, and below it the batch."""
+"""NumPy is fast along the axis that is adjacent in memory: make it time from this length on, and the batch below it."""
 
 
 def positions(length: int, dilation: Any, padded: Any) -> Any:
-    """How many outputs a kernel has."""
+    """Returns how many outputs a kernel has on a signal of this length."""
     return length - (1 - padded) * (TAPS - 1) * dilation
 
 
 def taps_of(signal: NDArray[Any], dilation: int, padded: int) -> list[NDArray[Any]]:
-    """What passes through each tap, for a signal with time down its first axis."""
+    """Returns the samples that pass through each tap, for a signal with time down its first axis."""
     count = positions(len(signal), dilation, padded)
     margin = padded * HALF * dilation
     whole = np.zeros_like(signal, shape=(len(signal) + 2 * margin, *signal.shape[1:]))  # in the same memory order
@@ -39,7 +39,7 @@ def taps_of(signal: NDArray[Any], dilation: int, padded: int) -> list[NDArray[An
 
 
 def count_above(output: NDArray[np.int32], threshold: int) -> NDArray[Any]:
-    """For each column."""
+    """Counts the outputs above the threshold in each column."""
     above = output > threshold
     if len(output) >= LONG_WINDOW and above.flags.f_contiguous:
         return np.array([np.count_nonzero(column) for column in above.T])
@@ -49,7 +49,7 @@ def count_above(output: NDArray[np.int32], threshold: int) -> NDArray[Any]:
 
 @dataclass(frozen=True, eq=False)
 class KernelShares(Op):
-    """For each feature, the share of a kernel's outputs that lie above a threshold: the proportion of positive values.
+    """Gives as each feature the share of a kernel's outputs above a threshold: the proportion of positive values.
 
     Kernels come in banks. A bank reads one column at one dilation, with or without padding by zeros, and
     shifts its outputs right. Each output above the threshold adds `WHOLE_SHARE` / `positions`, rounded up.
@@ -61,9 +61,9 @@ class KernelShares(Op):
     shifts: Ints
     """These four have a number for each bank."""
     banks: Ints
-    """For each feature, its bank. They never fall, and every bank has a feature."""
+    """This is each feature's bank. The numbers never fall, and every bank has a feature."""
     raised: Ints
-    """For each feature, the taps that weigh 2, rising."""
+    """Each feature has a row here, which lists its taps of weight 2 in rising order."""
     thresholds: Ints
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -86,24 +86,24 @@ class KernelShares(Op):
         return 1, features
 
     def increments(self, length: int) -> Ints:
-        """What one output adds, for each bank."""
+        """Returns, for each bank, what one output above the threshold adds to a feature."""
         return np.asarray(-(-WHOLE_SHARE // positions(length, self.dilations, self.padded)))
 
     @property
     def is_new_kernel(self) -> NDArray[np.bool_]:
-        """For each feature, whether its kernel differs from the last one's."""
+        """Says for each feature whether its kernel differs from that of the feature before it."""
         kernels = np.column_stack([self.banks, self.raised])
         return np.asarray(np.diff(kernels, axis=0, prepend=-1).any(axis=1))
 
     def keeping(self, features: Ints) -> "KernelShares":
-        """With only these features, in rising order, and only the banks that they need."""
+        """Returns the op with only these features, given in rising order, and only the banks that they need."""
         used, banks = np.unique(self.banks[features], return_inverse=True)
         by_bank = {name: getattr(self, name)[used] for name in ("columns", "dilations", "padded", "shifts")}
         by_feature = {"raised": self.raised[features], "thresholds": self.thresholds[features]}
         return replace(self, **by_bank, **by_feature, banks=banks.astype(np.int64))
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """An output is three times the raised taps less all nine. It keeps two bits spare."""
+        """Proves that an output, three times the raised taps less all nine, fits int32 with two bits to spare."""
         (x,) = inputs
         require_int32("a kernel's output", 4 * TAPS * x.peak[:, self.columns])
         length = len(x.lo)
@@ -111,7 +111,7 @@ class KernelShares(Op):
         return Bounds(np.array(0), most[self.banks])
 
     def outputs(self, x: Ints) -> Iterator[NDArray[np.int32]]:
-        """For each feature, its kernel's outputs: positions × batch."""
+        """Yields the outputs of each feature's kernel, as positions × batch."""
         is_new_bank = np.diff(self.banks, prepend=-1) > 0
         for bank, raised, new_bank, new_kernel in zip(
             self.banks.tolist(), self.raised.tolist(), is_new_bank, self.is_new_kernel, strict=True

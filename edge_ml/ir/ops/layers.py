@@ -1,4 +1,4 @@
-"""Dense layers and distances: ops that combine a row of the input with each row of a table."""
+"""Defines dense layers and distances, the ops that combine a row of the input with each row of a table."""
 
 from dataclasses import dataclass
 
@@ -8,14 +8,14 @@ from edge_ml.ir.node import Bounds, Floats, Ints, Op, Shape, require, require_in
 
 
 def times(x: Ints, weights: Ints) -> Floats:
-    """x · weightsᵀ. Doubles are exact here, since every partial sum is proved inside int32, and far faster."""
+    """Returns x · weightsᵀ. Doubles are far faster, and exact here, as every partial sum is proved inside int32."""
     product = x.reshape(-1, x.shape[-1]).astype(np.float64) @ weights.T.astype(np.float64)
     return product.reshape(*x.shape[:-1], -1)
 
 
 @dataclass(frozen=True, eq=False)
 class Dense(Op):
-    """x · weightsᵀ + bias, for each row of x."""
+    """Computes x · weightsᵀ + bias for each row of x."""
 
     weights: Ints
     bias: Ints
@@ -27,7 +27,7 @@ class Dense(Op):
         return rows, outputs
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """Partial sums are proved for any order of adding."""
+        """Proves the partial sums for any order of adding."""
         (x,) = inputs
         require_int32("a partial sum", times(x.peak, np.abs(self.weights)) + np.abs(self.bias))
         rising, falling = np.maximum(self.weights, 0), np.minimum(self.weights, 0)
@@ -40,7 +40,7 @@ class Dense(Op):
 
 @dataclass(frozen=True, eq=False)
 class Distance(Op):
-    """From one row to each of `points`, the sum of |difference|^power: Manhattan (1) or squared Euclidean (2)."""
+    """Sums |difference|^power from one row to each of `points`: Manhattan (1) or squared Euclidean (2) distance."""
 
     points: Ints
     power: int

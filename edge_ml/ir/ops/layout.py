@@ -1,4 +1,4 @@
-"""Ops that bring values in or move them about."""
+"""Defines the ops that bring values in or move them about."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ def with_length(shape: Shape, axis: int, length: int) -> Shape:
 
 @dataclass(frozen=True, eq=False)
 class Input(Op):
-    """A window of counts. Any value of its type may arrive."""
+    """Stands for what the caller gives, such as a window of counts. Any value of its type may arrive."""
 
     rows: int
     columns: int
@@ -51,7 +51,7 @@ class Constant(Op):
 
 
 class Monotonic(Op, abstract=True):
-    """An op whose results never fall when an input rises: its reference is its range rule."""
+    """A monotonic op's results never fall when an input rises, so its reference is also its range rule."""
 
     def bounds(self, *inputs: Bounds) -> Bounds:
         lo, hi = self.run(*(np.stack(x) for x in inputs))
@@ -60,7 +60,7 @@ class Monotonic(Op, abstract=True):
 
 @dataclass(frozen=True, eq=False)
 class Reshape(Monotonic):
-    """The same elements, row after row, in another shape."""
+    """Gives the same elements, in row-major order, in another shape."""
 
     rows: int
     columns: int
@@ -76,7 +76,7 @@ class Reshape(Monotonic):
 
 @dataclass(frozen=True, eq=False)
 class Transpose(Monotonic):
-    """The elements as a tensor of `sizes`, with its axes put in that `order`. The new last axis is the columns."""
+    """Reads the elements as a tensor of `sizes`, and puts its axes in `order`. The new last axis is the columns."""
 
     sizes: Ints
     order: Ints
@@ -97,7 +97,7 @@ class Transpose(Monotonic):
 
 @dataclass(frozen=True, eq=False)
 class Take(Monotonic):
-    """The rows (axis 0) or columns (axis 1) at `indices`."""
+    """Picks the rows (axis 0) or columns (axis 1) at `indices`."""
 
     axis: int
     indices: Ints
@@ -128,7 +128,7 @@ class Concat(Monotonic):
 
 @dataclass(frozen=True, eq=False)
 class Frames(Monotonic):
-    """Each run of `size` rows, every `stride` rows, laid out as one row. A dense layer on them is a convolution."""
+    """Lays out each run of `size` rows, every `stride` rows, as one row. A dense layer on them is a convolution."""
 
     size: int
     stride: int

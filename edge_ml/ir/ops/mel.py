@@ -1,4 +1,4 @@
-"""The front end for sound: a log mel spectrogram."""
+"""Defines the front end for sound, a log mel spectrogram."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +12,12 @@ from edge_ml.ir.ops.spectral import FftBands
 
 TAPER_BITS = 15
 MAX_WORK = 2**24
-"""The most samples in all the frames of a window."""
+"""All the frames of a window may hold at most this many samples together."""
 
 
 @dataclass(frozen=True, eq=False)
 class LogMel(Op):
-    """For each frame of one column of 16-bit samples, a row of 256 log2 of the magnitudes in triangular bands.
+    """Turns each frame of a column of 16-bit samples into a row: 256 log2 of the magnitudes in triangular bands.
 
     Each frame has its own gain (block floating point). With s the bits of its largest sample, it is multiplied by
     `taper` and shifted so that 2^s would become 2^`sample_bits`. The FFT and its magnitudes are those of `FftBands`.
@@ -26,23 +26,26 @@ class LogMel(Op):
 
     stride: int
     taper: Ints
-    """The window function, for a frame whose length is a power of two."""
+    """This is the window function. Its length is the frame's, a power of two."""
     sample_bits: int
     twiddle_bits: int
     corners: Ints
-    """Band b rises from bin corners[b] up to, but without, corners[b + 1], and falls up to corners[b + 2]."""
+    """Band b rises from bin corners[b] to just before corners[b + 1], and falls from there to corners[b + 2]."""
     rising: Ints
-    """For each bin from the first corner on, its weight in the band that rises there. The rest is the falling one's."""
+    """Each bin from the first corner on has this weight in the band that rises there.
+
+    It has the rest of `whole_weight` in the band that falls there.
+    """
     whole_weight: int
 
     @cached_property
     def transform(self) -> FftBands:
-        """With a band for each bin between the corners."""
+        """Returns the FFT that gives the magnitude of each bin from the first corner to the last."""
         return FftBands(len(self.taper), self.twiddle_bits, np.arange(self.corners[0], self.corners[-1] + 1))
 
     @property
     def weights(self) -> Ints:
-        """Bands × those bins."""
+        """Returns the mel filter bank, as bands × the bins of `transform`."""
         sides = np.searchsorted(self.corners, self.transform.edges[:-1], side="right") - 1
         bands = np.arange(len(self.corners) - 2)[:, None]
         return np.asarray((sides == bands) * self.rising + (sides == bands + 1) * (self.whole_weight - self.rising))

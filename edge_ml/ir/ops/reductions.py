@@ -1,4 +1,4 @@
-"""Ops that sum up a row or a column."""
+"""Defines the ops that reduce a row or a column, such as sums and extremes."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Reduction(Op, abstract=True):
 
 class Sum(Reduction, Monotonic):
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """Partial sums are proved for any order of adding."""
+        """Proves the partial sums for any order of adding."""
         (x,) = inputs
         require_int32("a partial sum", np.minimum(x.lo, 0).sum(self.axis), np.maximum(x.hi, 0).sum(self.axis))
         return super().bounds(x)
@@ -41,7 +41,7 @@ class Greatest(Reduction, Monotonic):
 
 
 class Argmax(Reduction):
-    """The place of the greatest element; the lowest index wins ties."""
+    """Gives the index of the greatest element. The lowest index wins ties."""
 
     def bounds(self, *inputs: Bounds) -> Bounds:
         return Bounds(np.array(0), np.array(inputs[0].lo.shape[self.axis] - 1))
@@ -52,7 +52,10 @@ class Argmax(Reduction):
 
 @dataclass(frozen=True, eq=False)
 class Smallest(Op):
-    """A row for each of a row's k smallest elements, rising: its index, then its value. The lowest index wins ties."""
+    """Finds a row's k smallest elements, and gives a row for each, rising: its index, then its value.
+
+    The lowest index wins ties.
+    """
 
     k: int
 

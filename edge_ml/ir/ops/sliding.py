@@ -1,4 +1,4 @@
-"""Ops that slide a window over an image: convolution and pooling.
+"""Defines the ops that slide a window over an image: convolution and pooling.
 
 An image is a matrix with a row for each pixel, line after line, and a column for each channel. A signal in time is an
 image of one line.
@@ -18,11 +18,11 @@ from edge_ml.ir.ops.layout import Monotonic
 
 MAX_TAPS = 2**15
 MAX_WORK = 2**30
-"""The most values that all of an op's windows and outputs may combine."""
+"""An op may combine at most this many values, over all its windows and outputs."""
 
 
 class Axis(NamedTuple):
-    """How a window of `size` taps moves along one side of an image, which is padded `before` and `after`."""
+    """Says how a window of `size` taps moves along one side of an image, which is padded `before` and `after`."""
 
     length: int = 1
     size: int = 1
@@ -33,7 +33,7 @@ class Axis(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """From the window's first tap to its last, both included."""
+        """Returns how many positions the window spans, from its first tap to its last, both included."""
         return (self.size - 1) * self.dilation + 1
 
     @property
@@ -46,17 +46,17 @@ class Axis(NamedTuple):
 
     @property
     def places(self) -> Ints:
-        """For each output and each tap, the place that it reads. Padding lies below 0, and from `length` on."""
+        """Returns the position that each tap reads for each output. Padding lies below 0, and from `length` on."""
         starts = np.arange(self.outputs, dtype=np.int64) * self.stride - self.before
         return starts[:, None] + np.arange(self.size) * self.dilation
 
     @property
     def inside(self) -> np.ndarray:
-        """For each output and each tap, whether it reads the image rather than its padding."""
+        """Says for each output and each tap whether it reads the image rather than its padding."""
         return (self.places >= 0) & (self.places < self.length)
 
     def passing(self, tap: int) -> slice:
-        """The places in the padded image that pass through one tap."""
+        """Returns the positions in the padded image that pass through one tap."""
         first = tap * self.dilation
         return slice(first, first + (self.outputs - 1) * self.stride + 1, self.stride)
 
@@ -68,7 +68,7 @@ def axes(down: Axis, across: Axis) -> Ints:
 @dataclass(frozen=True, eq=False)
 class Sliding(Op, abstract=True):
     axes: Ints
-    """An `Axis` down the image, and one across it."""
+    """The first row is the `Axis` down the image, and the second the one across it."""
 
     @property
     def down(self) -> Axis:
@@ -84,12 +84,12 @@ class Sliding(Op, abstract=True):
 
     @property
     def pixels(self) -> int:
-        """Of the result."""
+        """Returns the number of pixels in the result."""
         return self.down.outputs * self.across.outputs
 
     @property
     def taps_inside(self) -> Ints:
-        """A column that says, for each pixel of the result, how many taps read the image rather than its padding."""
+        """Returns a column that counts, for each pixel of the result, the taps that read the image, not its padding."""
         return np.outer(self.down.inside.sum(axis=1), self.across.inside.sum(axis=1)).reshape(-1, 1)
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -105,7 +105,7 @@ class Sliding(Op, abstract=True):
         return self.pixels, columns
 
     def through_taps(self, x: np.ndarray, fill: ArrayLike) -> Iterator[np.ndarray]:
-        """For each tap, line after line, what it reads: batch × the result's pixels × channels."""
+        """Yields what each tap reads, in row-major order of the taps, as batch × the result's pixels × channels."""
         down, across = self.down, self.across
         image = np.full((len(x), down.padded, across.padded, x.shape[2]), fill, x.dtype)
         lines = slice(down.before, down.before + down.length)
@@ -117,13 +117,13 @@ class Sliding(Op, abstract=True):
 
 @dataclass(frozen=True, eq=False)
 class Conv(Sliding):
-    """A convolution. With as many groups as channels it is depthwise."""
+    """Convolves an image. With as many groups as channels, the convolution is depthwise."""
 
     weights: Ints
-    """Outputs × taps × the channels of one group. Each group of outputs reads its own group of channels."""
+    """The shape is outputs × taps × the channels of one group. Each group of outputs reads its own channels."""
     bias: Ints
     fill: Ints
-    """What the padding holds, for each channel."""
+    """The padding holds this value, one for each channel."""
 
     @property
     def groups(self) -> int:
@@ -138,7 +138,7 @@ class Conv(Sliding):
         return pixels, outputs
 
     def products(self, x: Ints, weights: Ints, fill: Ints) -> Floats:
-        """Doubles are exact here, since every partial sum is proved inside int32, and far faster."""
+        """Convolves without the bias. Doubles are far faster, and exact, as each partial sum is proved inside int32."""
         outputs, taps, each = weights.shape
         by_tap = weights.reshape(self.groups, -1, taps, each).transpose(2, 0, 3, 1).astype(np.float64)
         total = np.zeros((len(x) * self.pixels, self.groups, outputs // self.groups))
@@ -151,7 +151,7 @@ class Conv(Sliding):
         return total.reshape(len(x), self.pixels, outputs)
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """Partial sums are proved for any order of adding."""
+        """Proves the partial sums for any order of adding."""
         (x,) = inputs
         largest = self.products(x.peak[None], np.abs(self.weights), np.abs(self.fill))
         require_int32("a partial sum", largest + np.abs(self.bias))
@@ -165,7 +165,7 @@ class Conv(Sliding):
 
 
 class MaxPool(Sliding, Monotonic):
-    """The greatest value in each window, for each channel. Padding is left out."""
+    """Gives the greatest value in each window, for each channel. Padding is left out."""
 
     def shape(self, *inputs: Shape) -> Shape:
         shape = super().shape(*inputs)
@@ -177,10 +177,10 @@ class MaxPool(Sliding, Monotonic):
 
 
 class SumPool(Sliding, Monotonic):
-    """The sum over each window, for each channel. Padding is left out."""
+    """Gives the sum over each window, for each channel. Padding is left out."""
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """Partial sums are proved for any order of adding."""
+        """Proves the partial sums for any order of adding."""
         (x,) = inputs
         require_int32("a partial sum", self.run(np.stack([np.minimum(x.lo, 0), np.maximum(x.hi, 0)])))
         return super().bounds(x)

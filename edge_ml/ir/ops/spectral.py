@@ -1,4 +1,4 @@
-"""Ops that split each column into frequency bands."""
+"""Defines the ops that split each column into frequency bands."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +13,7 @@ MAX_FFT = 2**15
 
 @dataclass(frozen=True, eq=False)
 class Haar(Op):
-    """For each level, finest first, the sum of |a - b| over neighbouring pairs.
+    """Gives a row for each level of a Haar transform, finest first: the sum of |a - b| over neighbouring pairs.
 
     The next level works on the pairs' sums. An element without a partner is dropped.
     """
@@ -41,7 +41,7 @@ class Haar(Op):
 
 @dataclass(frozen=True, eq=False)
 class FftBands(Op):
-    """Twice the magnitudes of a real FFT, summed from bin edges[b] up to but without edges[b + 1].
+    """Sums twice the magnitudes of a real FFT in bands. Band b has the bins from edges[b] to just before edges[b + 1].
 
     Each column is padded with zeros to `size`, a power of two. Its pairs go as complex numbers through radix-2
     butterflies that never scale down, and a last step parts the even samples from the odd. A magnitude is the
@@ -54,19 +54,19 @@ class FftBands(Op):
 
     @property
     def sines(self) -> Ints:
-        """A quarter of a turn, in steps of 2π / size."""
+        """Returns the sines of a quarter of a turn, in steps of 2π / size, with `twiddle_bits` fraction bits."""
         angles = 2 * np.pi * np.arange(self.size // 4 + 1) / self.size
         return np.asarray(np.rint(np.sin(angles) * 2**self.twiddle_bits), np.int64)
 
     @property
     def twiddles(self) -> tuple[Ints, Ints]:
-        """Cosines and sines of half a turn."""
+        """Returns the cosines and the sines of half a turn."""
         sines = self.sines
         return np.append(sines[::-1], -sines[1:-1]), np.append(sines, sines[-2:0:-1])
 
     @property
     def order(self) -> Ints:
-        """The pairs' indices with their bits reversed."""
+        """Returns the indices of the pairs of samples in bit-reversed order."""
         order = np.zeros(1, np.int64)
         while len(order) < self.size // 2:
             order = np.append(2 * order, 2 * order + 1)
@@ -81,7 +81,7 @@ class FftBands(Op):
         return count - 1, columns
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """Follows the largest complex length, which also bounds each part and each product."""
+        """Tracks the largest complex modulus through the stages, which also bounds each part and each product."""
         one = 2**self.twiddle_bits
         turned = 1 + 1 / one  # the most that a rounded twiddle stretches
         length = inputs[0].peak.max(axis=0) * 2**0.5
