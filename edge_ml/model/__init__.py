@@ -1,4 +1,4 @@
-"""A model: what it takes, the graph, and what its answers mean."""
+"""Defines a model: what it takes, its graph, and what its answers mean."""
 
 from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.interface import Interface

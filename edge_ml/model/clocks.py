@@ -1,4 +1,4 @@
-"""Which names are clocks, and what unit a clock counts in. Files and messages follow the same rule."""
+"""Decides which names are clocks, and what unit a clock counts in. Files and messages follow the same rules."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from edge_ml.model.names import folded
 
 DAY = 86_400
 UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-"""The usual units, as ticks in a second."""
+"""Maps each of the usual units to its ticks in a second."""
 TICKS_PER_SECOND = UNITS | {"min": 1 / 60, "h": 1 / 3600, "d": 1 / DAY}
 SPELLINGS = {
     "s": "s|secs?|seconds?",
@@ -33,12 +33,12 @@ CLOCK_WORD = re.compile(
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|#")
 
 UNIX_SECONDS = (9e8, 5e9)
-"""The years 1998 to 2128. A time stamp that lies between them in one of the units is taken for Unix time."""
+"""These are the years 1998 to 2128. A time stamp between them, in one of the units, is taken for Unix time."""
 SERIAL_DAYS = (32_874, 73_051)
-"""The years 1990 to 2099, as a spreadsheet counts days."""
+"""These are the years 1990 to 2099, as a spreadsheet counts days."""
 SERIAL_1970 = 25_569
 ROUND_PERIODS = (1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1200, 1800, 3600)
-"""The seconds between rows that people set a slow logger to."""
+"""People usually set a slow logger to one of these periods, in seconds."""
 SLOW_SECONDS = 300
 SLOW_JITTER = 15
 WRONG_RATE_FACTOR = 8
@@ -47,18 +47,18 @@ WRONG_RATE_FACTOR = 8
 
 @lru_cache(maxsize=1024)
 def words(name: str) -> tuple[str, ...]:
-    """`SampleTimeFine` and `sample_time_fine` have the same three words."""
+    """Splits a name into lower-case words. `SampleTimeFine` and `sample_time_fine` have the same three."""
     return tuple(map(folded, WORD.findall(name)))
 
 
 def is_clock(name: str) -> bool:
-    """Whether the name alone says that this is the time."""
+    """Says whether the name alone shows that a column or a field is the time."""
     return bool(CLOCK_NAME.fullmatch(folded(name)))
 
 
 @lru_cache(maxsize=1024)
 def may_be_clock(name: str) -> bool:
-    """Whether this is a clock if its values keep rising. `SampleTimeFine` does, and `reaction_time` does not."""
+    """Says whether the name may be a clock's, if its values keep rising: `SampleTimeFine`, but also `reaction_time`."""
     return any(map(CLOCK_WORD.fullmatch, words(name))) or (len(name) > 1 and unit_spelled(name) in UNITS)
 
 
@@ -68,7 +68,7 @@ def unit_spelled(text: str) -> str | None:
 
 
 def unit_in_name(name: str) -> str | None:
-    """The unit of `time_us`, `timeMs` or `millis`."""
+    """Returns the unit that a name states, as `time_us`, `timeMs` and `millis` do."""
     if match := CLOCK_NAME.fullmatch(folded(name)):
         return unit_spelled(match["unit"] or match["alone"] or "")
     parts = words(name)
@@ -78,13 +78,13 @@ def unit_in_name(name: str) -> str | None:
 
 
 def unit_by_size(stamp: float) -> str | None:
-    """The unit in which the stamp is a Unix time of our age."""
+    """Returns the unit in which the stamp is a Unix time within `UNIX_SECONDS`, if there is one."""
     earliest, latest = UNIX_SECONDS
     return next((unit for unit, scale in UNITS.items() if earliest < stamp / scale < latest), None)
 
 
 def is_logging_period(seconds: float) -> bool:
-    """Whether a logger would be set to this period.
+    """Says whether someone would set a logger to this period.
 
     A 32-bit count of microseconds can have the size of a Unix time, but its steps would then be odd hours.
     """
@@ -92,7 +92,7 @@ def is_logging_period(seconds: float) -> bool:
 
 
 def is_serial_date(name: str, stamp: float, step: float) -> bool:
-    """Whether a clock counts days as a spreadsheet does. Its name says so, or its step is a round time only in days."""
+    """Says whether a clock counts a spreadsheet's days: its name says "date", or its step in days is a round time."""
     earliest, latest = SERIAL_DAYS
     if not earliest <= stamp < latest:
         return False
@@ -102,7 +102,7 @@ def is_serial_date(name: str, stamp: float, step: float) -> bool:
 
 
 def unit_by_rate(step: float, rates: Iterable[float | None]) -> str | None:
-    """The unit in which a clock that advances by `step` for each sample runs at one of the known rates."""
+    """Returns the unit in which a clock that advances by `step` for each sample runs at one of the known rates."""
     for rate in filter(None, rates):
         for unit, scale in UNITS.items():
             if abs(step * rate / scale - 1) <= RATE_TOLERANCE:
@@ -111,13 +111,13 @@ def unit_by_rate(step: float, rates: Iterable[float | None]) -> str | None:
 
 
 def unit_near_rate(step: float, rate: float) -> str | None:
-    """As `unit_by_rate`, for a device that may run at the wrong rate."""
+    """Returns the unit in which the clock runs within `WRONG_RATE_FACTOR` of the rate, as a device set wrongly may."""
     near = (unit for unit, scale in UNITS.items() if 1 / WRONG_RATE_FACTOR <= step * rate / scale <= WRONG_RATE_FACTOR)
     return next(near, None)
 
 
 def unit_by_custom(name: str, whole_numbers: bool) -> str | None:
-    """The last resort: `t` is in seconds, and a `timestamp` of whole numbers is in milliseconds."""
+    """Guesses a unit by convention, as a last resort: `t` is in seconds, and a whole `timestamp` in milliseconds."""
     if folded(name) == "t":
         return "s"
     return "ms" if folded(name) == "timestamp" and whole_numbers else None

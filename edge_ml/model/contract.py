@@ -1,4 +1,4 @@
-"""What a model takes, and how real values become counts."""
+"""Defines the input that a model takes, and how real values become counts."""
 
 import math
 import re
@@ -23,19 +23,22 @@ MAX_STATES = 256
 MIN_WINDOWED_HZ = 5
 """Below this rate, a sensor counts as slow: each row is an example of its own."""
 GAP_PERIODS = 2.5
-"""A gap is longer than this many usual steps."""
+"""A step between samples is a gap if it is longer than this many usual steps."""
 RATE_TOLERANCE = 0.1
-"""The share by which the rate of data may differ from a model's."""
+"""The rate of data may differ from a model's by this share."""
 LIMITS = {8: (-(2**7), 2**7 - 1), 16: (-(2**15), 2**15 - 1), 32: (-(2**30), 2**30)}
 COUNT_TYPES = {8: np.int8, 16: np.int16, 32: np.int32}
 AXIS = re.compile(r"(?<![a-z])[xyz](?![a-z])|[xyz]$|^[xyz]")
 BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
-"""Adding it to a float32's magnitude and truncating rounds half away from zero. 0.5 itself would round it up too."""
+"""Adding this to a float32's magnitude and truncating rounds half away from zero.
+
+With 0.5, this very value would be rounded up.
+"""
 
 
 @dataclass(frozen=True)
 class Channel:
-    """count = (value - offset) / step, rounded half up and saturated.
+    """Describes one input channel, whose count is (value - offset) / step, rounded half up and saturated.
 
     The step is a power of two, so dividing by it is exact and no compiler's fused multiply-add can change a count.
     Counts of 8 bits are a TFLite network's input tensor. They keep its scale as their step, are rounded half away from
@@ -47,9 +50,9 @@ class Channel:
     offset: float = 0.0
     step: float = 1.0
     states: tuple[str, ...] = ()
-    """For a channel that holds one of a few states. Its value is the state's index."""
+    """These name the states of a categorical channel, whose value is then the index of its state."""
     zero: int = 0
-    """The count of `offset`. Only counts of 8 bits have one other than 0."""
+    """This zero point is the count that stands for `offset`. It is 0 unless the counts have 8 bits."""
 
     def __post_init__(self) -> None:
         if not all(isinstance(text, str) for text in (self.name, self.unit, *self.states)):
@@ -95,12 +98,12 @@ class Contract:
 
     @cached_property
     def numeric(self) -> list[int]:
-        """The indices of the channels that hold numbers, and not states."""
+        """Returns the indices of the channels that hold numbers, and not states."""
         return [at for at, channel in enumerate(self.channels) if not channel.states]
 
     @cached_property
     def sensors(self) -> list[tuple[int, ...]]:
-        """The channels whose names differ only in x, y and z; failing that, three or six channels in threes."""
+        """Groups the channels whose names differ only in x, y and z. Failing that, groups three or six in threes."""
         channels = self.numeric
         found = defaultdict(list)
         for at in channels:
@@ -113,7 +116,7 @@ class Contract:
 
     @cached_property
     def origins(self) -> NDArray[np.float64]:
-        """Each channel's real value at a count of 0."""
+        """Returns each channel's real value at a count of 0."""
         return np.asarray(self.offsets - self.zeros * self.steps.astype(np.float64))
 
     @cached_property
@@ -134,7 +137,7 @@ class Contract:
 
     @property
     def limits(self) -> tuple[int, int]:
-        """Where counts saturate. Both are exact as float32."""
+        """Returns the two counts at which quantizing saturates. Both are exact as float32."""
         return LIMITS[self.bits]
 
     @property
@@ -145,7 +148,7 @@ class Contract:
         return Input(self.window, len(self.channels), self.bits)()
 
     def values_of(self, X: Any) -> Any:
-        """A DataFrame's columns in the channels' order, and states as their indices."""
+        """Puts a DataFrame's columns in the channels' order, and replaces states by their indices."""
         headers = [name for name in getattr(X, "columns", ()) if isinstance(name, str)]
         if headers:
             X = X[self.headers_among(headers)]
@@ -157,7 +160,7 @@ class Contract:
         return X
 
     def headers_among(self, headers: list[str]) -> list[str]:
-        """Each channel's header: its very name, or else one that differs in case or unit and fits no other channel."""
+        """Finds each channel's header: its exact name, or one that differs in case or unit and fits no other."""
         loosely = {folded(name_and_unit(header)[0]): header for header in headers} | {folded(h): h for h in headers}
         found = [name if name in headers else loosely.get(folded(name), "") for name in self.names]
         for name, header in zip(self.names, found, strict=True):
@@ -166,7 +169,10 @@ class Contract:
         return found
 
     def as_windows(self, X: NDArray[Any]) -> NDArray[Any]:
-        """Tensors in a network's own shape, such as images, as examples × window × channels. Others stay as is."""
+        """Reshapes a network's own tensors, such as images, to examples × window × channels.
+
+        Leaves other arrays alone.
+        """
         channels = len(self.channels)
         size = self.window * channels
         long_axes = [length for length in X.shape if length > 1]
@@ -176,15 +182,15 @@ class Contract:
         return X
 
     def holds_counts(self, X: NDArray[Any]) -> bool:
-        """An int8 network takes an array of int8 as its input tensor, as LiteRT does."""
+        """Says whether X is already quantized: an int8 network takes int8 as its input tensor, as in LiteRT."""
         return self.bits == 8 and X.dtype == np.int8 and X.shape[-1:] == (len(self.channels),)
 
     def reals(self, counts: ArrayLike) -> NDArray[np.float32]:
-        """The values for which these counts stand."""
+        """Dequantizes counts to the real values for which they stand."""
         return np.asarray((np.asarray(counts) - self.zeros) * self.steps + self.offsets, np.float32)
 
     def quantize(self, values: ArrayLike) -> NDArray[Any]:
-        """Counts of the same shape, by the same float32 operations as the generated C."""
+        """Turns real values into counts of the same shape, by the same float32 operations as the generated C."""
         numbers = as_numbers(values)
         if not np.isfinite(numbers).all():
             place = np.argwhere(~np.isfinite(numbers))[0].tolist()

@@ -1,13 +1,13 @@
-"""What a model takes on a chip."""
+"""Defines what a model costs on a chip."""
 
 from typing import NamedTuple
 
 
 class Cost(NamedTuple):
-    """Of NAME_predict. `instructions` is in the chip's unit. As a limit, a figure may be infinite."""
+    """Holds the cost of NAME_predict, or a limit on it, which may be infinite. `instructions` is in the chip's unit."""
 
     flash_bytes: float
     ram_bytes: float
     instructions: float
     processor_share: float = 0
-    """The share of the processor's time that an answer for every hop takes. It is 0 without a clock or a rate."""
+    """An answer for every hop takes this share of the processor's time. It is 0 without a clock or a rate."""

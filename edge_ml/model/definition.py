@@ -1,4 +1,4 @@
-"""All that defines a model, and the document that its file holds."""
+"""Holds all that defines a model, and turns it into its file's document and back."""
 
 import hashlib
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ MOST_CHECK_VECTORS = 16
 @dataclass(frozen=True, eq=False)
 class Definition(Interface):
     graph: Graph = field(repr=False)
-    """The function from a window to its result."""
+    """This function turns a window into its result."""
     learning: Learning | None = field(default=None, repr=False, kw_only=True)
     """Only an adaptive model can go on learning."""
 
@@ -65,12 +65,15 @@ class Definition(Interface):
 
     @cached_property
     def check_counts(self) -> Ints:
-        """Inputs whose outputs the file stores. They are made up, so the file holds none of the user's samples."""
+        """Returns the inputs whose outputs the file stores.
+
+        They are made up, so it holds none of the user's samples.
+        """
         return check_values(self.input)
 
     @cached_property
     def content(self) -> bytes:
-        """The bytes of the model's file."""
+        """Returns the bytes of the model's file."""
         document = {"contract": asdict(self.contract), **self.description, "facts": self.facts}
         if learning := self.learning:
             from edge_ml.model.learning.heads import numbers_of
@@ -82,7 +85,7 @@ class Definition(Interface):
 
     @cached_property
     def id(self) -> str:
-        """The SHA-256 of the model's file."""
+        """Returns the SHA-256 of the model's file."""
         return hashlib.sha256(self.content).hexdigest()
 
     @classmethod
@@ -92,11 +95,11 @@ class Definition(Interface):
 
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> Self:
-        """The model runs the functions that its file holds, and builds none anew."""
+        """Builds a model from its file's document. It runs the functions that the file holds, and builds none anew."""
         functions = Program.described(document["program"]).functions
         learning = None
         if about := document.get("learning"):
-            from edge_ml.model.learning.heads import head_from  # a gateway that does not learn saves its memory
+            from edge_ml.model.learning.heads import head_from  # imported late, to save RAM where nothing learns
 
             head = head_from(about["head"], functions["space"].outputs["space"], about["with"])
             step, answer, ready = (functions[name] for name in ("learn", "run_with", "ready"))

@@ -1,4 +1,4 @@
-"""The decision that turns a stream of answers into events. Every back end runs the one function that is built here."""
+"""Builds the decision that turns a stream of answers into events. Every back end runs this one function."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ USUAL_CONFIDENCE = 50
 
 
 def argument(name: str, lo: int, hi: int) -> Node:
-    """Returns a number that the caller gives under that name, held within its range."""
+    """Returns an input of one number under that name, clamped to its range."""
     return build.clamp(Node(Input(1, 1, 32), name=name), lo, hi)
 
 
@@ -31,13 +31,13 @@ def event_machine(
 ) -> Function:
     """Returns the function that takes one answer, and gives the label of a new event or `NO_LABEL`.
 
-    The answer counts for the last `passed` windows. It is the background unless the window `triggered`, and it may be
-    `NO_LABEL`. The three numbers of the rule may be nodes of further arguments, so that many rules can run at once.
+    The answer counts for the last `passed` windows, and may be `NO_LABEL`. Unless the window `triggered`, the
+    background takes its place. Confidence, streak and pause may be further inputs, so that many rules can run at once.
     """
     bits = 16 if labels <= MOST_WINDOWS else 32
     candidate = state("candidate", (1, 1), NO_LABEL, labels - 1, NO_LABEL, bits)  # the last window's label
-    in_a_row = state("streak", (1, 1), 0, MOST_WINDOWS, 0, bits)  # the windows that have had it
-    settled = state("settled", (1, 1), NO_LABEL, labels - 1, NO_LABEL, bits)  # the last with a long enough streak
+    in_a_row = state("streak", (1, 1), 0, MOST_WINDOWS, 0, bits)  # how many windows in a row have had it
+    settled = state("settled", (1, 1), NO_LABEL, labels - 1, NO_LABEL, bits)  # the last label with a full streak
     to_wait = state("pause", (1, 1), 0, MOST_WINDOWS, 0, bits)  # the windows that are left of the pause
 
     passed = argument("passed", 1, MOST_WINDOWS)
@@ -66,22 +66,22 @@ def event_machine(
 
 @dataclass(frozen=True)
 class EventRule:
-    """An event is a change of the settled label, to any but the background."""
+    """Says when answers make an event, which is a change of the settled label to any but the background."""
 
     confidence: int
-    """The percent that an answer must reach to count. The background needs none."""
+    """An answer counts only with at least this confidence, in percent. The background needs none."""
     streak: int
-    """A label settles when so many windows in a row have it."""
+    """A label settles when this many windows in a row have it."""
     pause: int = 0
-    """For so many windows after an event, only the background counts."""
+    """For this many windows after an event, only the background counts."""
     background: int = NO_LABEL
-    """The label that means that nothing is happening."""
+    """This label means that nothing is happening."""
     trigger: tuple[int, ...] = ()
-    """For each channel, a peak-to-peak in counts. A window that exceeds none is background, with no classifier run."""
+    """Each channel has a peak-to-peak threshold, in counts. A window that exceeds none is background, unclassified."""
 
     @staticmethod
     def debouncing(contract: Contract) -> "EventRule":
-        """For lasting states. The streak is one window more than a single bad sample can spoil."""
+        """Returns the rule for lasting states, whose streak is one window more than a single bad sample can spoil."""
         return EventRule(USUAL_CONFIDENCE, min(math.ceil(contract.window / contract.hop) + 1, MOST_WINDOWS))
 
     def check(self, contract: Contract, labels: int) -> None:

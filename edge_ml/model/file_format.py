@@ -1,4 +1,4 @@
-"""The bytes of a `.edgeml` file: a versioned JSON document, its integer arrays, and a checksum. Data, never code."""
+"""Packs and unpacks a `.edgeml` file: a versioned JSON document, its integer arrays and a checksum, but never code."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""How a model runs its own functions on a host."""
+"""Gives a model the engine that runs its functions on a host."""
 
 from edge_ml.ir import Engine, Function
 

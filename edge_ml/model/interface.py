@@ -1,4 +1,4 @@
-"""What a model takes, and what the integers that it gives mean."""
+"""Describes what a model takes, and what the integers that it gives mean."""
 
 import math
 from dataclasses import asdict, dataclass, field, fields
@@ -25,7 +25,7 @@ MAX_LABELS = 30
 """A multilabel prediction has a bit for each label."""
 
 Scale = tuple[tuple[float, float], ...]
-"""A step and a zero point for each score."""
+"""Holds a scale (step) and a zero point for each score: its real value is score × step + zero."""
 
 
 def scale_of(pairs: Any) -> Scale:
@@ -36,7 +36,9 @@ def scale_of(pairs: Any) -> Scale:
 
 @dataclass(frozen=True, eq=False)
 class Interface:
-    """The `scores` output has an integer for each of `labels`, which `scale` (a step and a zero point each) makes real.
+    """Describes a model's input and outputs, without its graph.
+
+    The `scores` output has an integer for each of `labels`, which `scale` (a step and a zero point each) makes real.
 
     `prediction` is the index of the greatest score; for `regress`, where the labels name the targets, it is the first
     score; for `multilabel`, it has a bit for each score above 0. A classifier also has a `confidence`, in percent.
@@ -48,11 +50,11 @@ class Interface:
     labels: tuple[Label, ...]
     scale: Scale = field(repr=False)
     guard: Guard = field(default=Guard(), repr=False, kw_only=True)
-    """The range limits that the graph tests, so that a host can tell which one an input exceeded."""
+    """The graph tests these range limits. They are kept here so that a host can tell which one an input exceeded."""
     events: EventRule | None = field(default=None, repr=False, kw_only=True)
     """Only a model that was trained for events has a rule of its own."""
     facts: Facts = field(default_factory=Facts, repr=False, kw_only=True)
-    """How the model was made and how well it did. An export has only those that tell how to read its input."""
+    """These tell how the model was made and how well it did. An export keeps only those needed to read its input."""
 
     def __post_init__(self) -> None:
         require(self.task in list(Task), f"it has the task {self.task!r}, which may need a newer edge-ml")
@@ -82,43 +84,43 @@ class Interface:
 
     @property
     def missing_codes(self) -> tuple[float, ...]:
-        """The numbers that stood for a missing value in the training data."""
+        """Returns the numbers that stood for a missing value in the training data."""
         return tuple(self.facts.get("missing_codes", ()))
 
     @property
     def chooses(self) -> bool:
-        """Whether the answer is one of the labels."""
+        """Says whether the answer is one of the labels."""
         return self.task.traits.chooses
 
     @property
     def event_rule(self) -> EventRule:
-        """Its own, or else one that gives the debounced changes of a lasting state."""
+        """Returns the model's own event rule, or else one that gives the debounced changes of a lasting state."""
         if not self.chooses:
             raise InputError(f"Events need a model that chooses one label, and this model's task is {self.task}.")
         return self.events or EventRule.debouncing(self.contract)
 
     @cached_property
     def input(self) -> Node:
-        """The window that its functions read."""
+        """Returns the node of the window, which the model's functions share."""
         return self.contract.input()
 
     @property
     def possible_labels(self) -> int:
-        """How many labels a prediction may choose from. A model that learns has room for new ones."""
+        """Returns how many labels a prediction may choose from. A model that learns has room for new ones."""
         return len(self.labels)
 
     @cached_property
     def trigger(self) -> Graph:
-        """The function that says whether a window is `triggered`, and so needs the classifier."""
+        """Returns the function that says whether a window is `triggered`, and so needs the classifier."""
         return Graph(self.input, {"triggered": self.event_rule.trigger_node(self.input)})
 
     @cached_property
     def decision(self) -> Function:
-        """The function with state that turns each result into an `event`."""
+        """Returns the function with state that turns each result into an `event`."""
         return self.event_rule.function(self.possible_labels, "confidence" in self.task.traits.outputs)
 
     def check_decision(self, trigger: Function, decision: Function) -> None:
-        """Refuses functions from a file that the back ends could not call as they call those above."""
+        """Refuses a file's trigger and decision unless their inputs and outputs are what the back ends expect."""
         shapes = {name: node.shape for name, node in trigger.outputs.items()}
         reads_the_window = isinstance(trigger, Graph) and trigger.input is self.input
         known = {*self.task.traits.outputs, "triggered", "passed"} - {"scores"}
@@ -134,12 +136,12 @@ class Interface:
 
     @property
     def description(self) -> dict[str, Any]:
-        """What a file's document holds of it, beside the contract and the facts."""
+        """Returns this interface's part of a file's document, apart from the contract and the facts."""
         about = {"task": self.task, "labels": self.labels, "scale": self.scale, "guard": asdict(self.guard)}
         return about | ({"events": asdict(self.events)} if self.events else {})
 
     def outputs_of(self, engine: Engine, windows: NDArray[Any]) -> Outputs:
-        """Runs an engine on real values. Those show a window to be out of range where 8-bit counts cannot."""
+        """Runs an engine on real values, and also flags the windows that lie far beyond what 8-bit counts can hold."""
         outputs = engine(self.contract.quantize(windows))
         if self.contract.bits == 8 and (is_out := overflows(self.contract, windows)).any():
             outputs[OUT_OF_RANGE][is_out] = 1
@@ -154,18 +156,21 @@ class Interface:
 
     @cached_property
     def scale_rows(self) -> Floats:
-        """For each score: its step, its zero point, and the two powers of ten that round it, of which one is 1."""
+        """Returns four rows: the scores' steps, their zero points, and the powers of ten that round them.
+
+        A score is multiplied by the third and divided by the fourth before it is rounded. One of the two is 1.
+        """
         steps, zeros = np.array(self.scale, np.float64).T
         decimals = 1 - np.floor(np.log10(steps))
         return np.array([steps, zeros, 10 ** decimals.clip(min=0), 10 ** -decimals.clip(max=0)])
 
     def real(self, outputs: Outputs) -> Floats:
-        """The scores, without the decimals that lie far below one step."""
+        """Dequantizes the scores, and rounds away the decimals that lie far below one step."""
         steps, zeros, finer, coarser = self.scale_rows
         return np.asarray(np.rint((outputs["scores"] * steps + zeros) * finer / coarser) / finer * coarser)
 
     def answers(self, outputs: Outputs) -> NDArray[Any]:
-        """What an engine's outputs mean."""
+        """Turns an engine's outputs into labels, the targets' values, or a 0 or 1 for each of several labels."""
         if self.task is Task.REGRESS:
             return self.real(outputs)[:, 0] if len(self.labels) == 1 else self.real(outputs)
         if self.task is Task.MULTILABEL:
@@ -173,7 +178,7 @@ class Interface:
         return self.label_array[outputs["prediction"][:, 0]]
 
     def reports(self, outputs: Outputs) -> list[dict[str, Any]]:
-        """For each example, the fields that `predict` prints and a gateway publishes."""
+        """Returns, for each example, the fields that `predict` prints and a gateway publishes."""
         answers = self.answers(outputs).tolist()
         if self.task is Task.MULTILABEL:
             answers = [list(compress(self.labels, row)) for row in answers]

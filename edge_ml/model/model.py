@@ -1,4 +1,4 @@
-"""The model that users train, save, load and call."""
+"""Defines the model that users train, save, load and call."""
 
 import hashlib
 import os
@@ -22,16 +22,16 @@ from edge_ml.model.tasks import Task
 
 
 class Model(Definition):
-    """From raw samples to an answer."""
+    """Turns raw samples into answers, with the same integers as on a chip."""
 
     def quantize(self, X: ArrayLike) -> NDArray[Any]:
-        """The counts for real values, in the same shape. A DataFrame's columns are matched by name."""
+        """Turns real values into counts of the same shape. A DataFrame's columns are matched by name."""
         if isinstance(X, np.ndarray) and self.contract.holds_counts(X):
             return X
         return self.contract.quantize(self.contract.values_of(X))
 
     def _examples(self, X: ArrayLike) -> NDArray[Any]:
-        """X as examples of the model's shape. They are real values, or an int8 network's own input tensors."""
+        """Checks X's shape, and returns it as an array of real values, or of an int8 network's own input tensors."""
         contract = self.contract
         if contract.bits == 8 and isinstance(X, np.ndarray):
             X = contract.as_windows(X)
@@ -47,39 +47,40 @@ class Model(Definition):
 
     @cached_property
     def engine(self) -> Engine:
-        """Runs the graph on counts, in the fastest exact way that works on this host."""
+        """Returns the engine that runs the graph on counts, in the fastest exact way that works on this host."""
         return fastest(self.graph)
 
     def run(self, X: ArrayLike) -> Outputs:
-        """Every output integer, for examples × channels or examples × window × channels."""
+        """Returns every output integer, for X of examples × channels or examples × window × channels."""
         examples = self._examples(X)
         if self.contract.holds_counts(examples):
             return self.engine(examples)
         return self.outputs_of(self.engine, examples)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """For each example: the user's own label, the targets' values, or a 0 or 1 for each of several labels."""
+        """Returns each example's label as the user wrote it, its targets' values, or a 0 or 1 for each label."""
         return self.answers(self.run(X))
 
     def scores(self, X: ArrayLike) -> Floats:
-        """For each example, a real score for each label."""
+        """Returns a real score for each example and each label."""
         return self.real(self.run(X))
 
     def confidence(self, X: ArrayLike) -> Floats:
-        """How sure a classifier is of each prediction, from 0 to 1."""
+        """Returns how sure a classifier is of each prediction, from 0 to 1."""
         if self.task is not Task.CLASSIFY:
             raise InputError(f"Only a classifier has a confidence; this model's task is {self.task}. Use scores().")
         return self.run(X)["confidence"][:, 0] / 100
 
     def out_of_range(self, X: ArrayLike) -> NDArray[np.bool_]:
-        """For each example, whether it lies so far outside the training data that its answer cannot be trusted."""
+        """Says for each example whether it lies so far outside the training data that its answer cannot be trusted."""
         return self.run(X)[OUT_OF_RANGE][:, 0].astype(bool)
 
     def learn(self, X: ArrayLike, y: ArrayLike | None = None, *, normal: Normal = None) -> "Model":
-        """A new model that answers as a device does, once its empty memory has learned these examples in turn.
+        """Returns a new model that answers as a device does, once its empty memory has learned these examples in turn.
 
-        A classifier is taught each as its label in `y`, which may be new. A detector takes them all for normal or,
-        with `y`, those whose label is, which `normal` may name. A DataFrame's column "label" stands for `y`.
+        A classifier is taught each example as its label in `y`, which may be new. A detector learns them all as normal
+        or, with `y`, only those with a normal label, which `normal` may name. A DataFrame's column "label" stands for
+        `y`.
         """
         from edge_ml.model.learning.teaching import labels_in, taught
 
@@ -91,7 +92,7 @@ class Model(Definition):
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model, prove its ranges again and replay its check vectors."""
+    """Reads a model, proves its ranges again and replays its check vectors."""
     try:
         with Path(path).open("rb") as file:
             return from_bytes(file.read(file_format.MAX_BYTES + 1), str(path))

@@ -1,4 +1,4 @@
-"""When two spellings are one name."""
+"""Decides when two spellings are one name."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 Label = str | int | float | bool
 Names = str | Sequence[str] | None
-"""Several names, or one text with commas between them."""
+"""Users give several names as a sequence, or as one text with commas between them."""
 
 WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
 HEADER = re.compile(
@@ -15,14 +15,14 @@ HEADER = re.compile(
 
 
 def folded(name: str) -> str:
-    """What is left of a name when letter case, Unicode forms and stray spaces do not count."""
+    """Normalises a name, so that letter case, Unicode forms and stray spaces do not count."""
     if name.isascii() and name.isidentifier():  # most names, several times faster
         return name.lower()
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def identity(label: object) -> str:
-    """The key by which labels are compared: `Idle ` is `idle`, and `3.0` is `3`."""
+    """Returns the key by which labels are compared: `Idle ` is `idle`, and `3.0` is `3`."""
     text = folded(str(label))
     return whole[1] if (whole := WHOLE.fullmatch(text)) else text
 

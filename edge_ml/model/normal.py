@@ -1,4 +1,4 @@
-"""Which labels mean normal to a detector. Every other label is an anomaly."""
+"""Decides which labels mean normal to a detector. Every other label is an anomaly."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from edge_ml.errors import InputError
 from edge_ml.model.names import Label, identity, listed
 
 Normal = Label | Sequence[Label] | None
-"""One label, several, or a text with commas between them."""
+"""Users give the normal labels as one label, a sequence, or a text with commas between them."""
 
 PLAINLY_NORMAL = ("normal", "ok", "good", "healthy", "nominal", "0", "false", "no")
 
@@ -23,7 +23,7 @@ def spelled_out(normal: Normal, labels: Sequence[Label] = ()) -> list[str]:
 
 
 def among(labels: Sequence[Label], names: Sequence[str]) -> list[Label]:
-    """The labels that have one of these names."""
+    """Returns the labels that have one of these names."""
     keys = set(map(identity, names))
     return [label for label in labels if identity(label) in keys]
 
@@ -48,7 +48,7 @@ def check_named(normal: Normal, labels: Sequence[Label]) -> None:
 
 
 def normal_for_training(labels: Sequence[Label], normal: Normal) -> list[Label]:
-    """Those that the user names; else the only label, or the one that is plainly normal."""
+    """Returns the normal labels: those that the user names, or else the only label, or the one plainly normal."""
     if normal is not None:
         check_named(normal, labels)
         return among(labels, spelled_out(normal, labels))
@@ -59,13 +59,13 @@ def normal_for_training(labels: Sequence[Label], normal: Normal) -> list[Label]:
 
 
 def normal_for_scoring(labels: Sequence[Label], normal: Normal, facts: Mapping[str, Any], typed: bool) -> list[Label]:
-    """Those that the user names; else those of training, and any new one that is plainly normal.
+    """Returns the normal labels: those that the user names, or else those of training and any new plainly normal one.
 
     No label is normal if training knew them all as anomalies. The same holds for one new label that was `typed` into
     a column, if training knew another as normal.
     """
     trained = trained_normal(facts)
-    knows_its_labels = "anomalies" in facts  # files of the first release hold only the normal one, or "normal"
+    knows_its_labels = "anomalies" in facts  # older files hold only the normal label, or "normal"
     if normal is not None:
         named = among(labels, spelled_out(normal, labels))
         if named or (trained and knows_its_labels):  # else the name may be that of other data than this

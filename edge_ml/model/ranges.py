@@ -1,4 +1,4 @@
-"""The ranges that a model's training windows kept to, with which a gateway detects drift."""
+"""Measures the ranges of a model's training windows, with which a gateway detects drift."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -12,13 +12,13 @@ from edge_ml.model.contract import Contract
 from edge_ml.model.metadata import Facts
 
 TAIL = 0.001
-"""The share at each end that is taken for glitches."""
+"""This share of the values at each end is taken for glitches."""
 MARGIN = 0.25
-"""Of the range's width. Also keeps the limits from being anyone's samples."""
+"""A level's range is widened at each end by this share of its width, which also keeps users' samples out of it."""
 FACTOR = 1.5
-"""The margin of a spread or a magnitude, whose small values matter as much as its large ones."""
+"""The range of a spread or a magnitude is widened by this factor, as its small values matter as much as its large."""
 LEAST_MARGIN = 1e-5
-"""Of the level itself, for a channel that never varied: well above the rounding of a float32."""
+"""A level's margin is at least this share of the level, well above a float32's rounding, even if it never varied."""
 TINY = 1e-30
 
 
@@ -29,7 +29,7 @@ class Measure(NamedTuple):
 
 
 def measures(contract: Contract) -> list[Measure]:
-    """What is measured of each window. A channel of states has no measure, since a new state is refused."""
+    """Lists what is measured of each window. A channel of states has no measure, since a new state is refused."""
     channels = [channel for channel in contract.channels if not channel.states]
     names = ("level", "spread") if contract.window > 1 else ("level",)
     found = [Measure(channel.name, name, channel.unit) for name in names for channel in channels]
@@ -39,7 +39,10 @@ def measures(contract: Contract) -> list[Measure]:
 
 
 def measured(contract: Contract, windows: NDArray[Any]) -> Floats:
-    """Windows × measures. The magnitude shows a wrong unit even where each axis may take any share of gravity."""
+    """Returns windows × measures: each channel's mean (level) and standard deviation (spread), and the magnitude.
+
+    The magnitude shows a wrong unit even where each axis may take any share of gravity.
+    """
     numeric = [not channel.states for channel in contract.channels]
     values = np.ascontiguousarray(windows.transpose(0, 2, 1)[:, numeric], np.float64)
     level = values.mean(axis=2)
@@ -53,13 +56,13 @@ def measured(contract: Contract, windows: NDArray[Any]) -> Floats:
 
 
 def usual_range(values: NDArray[Any], classes: NDArray[Any]) -> tuple[Floats, Floats]:
-    """Each column's low and high, without glitches. Tails are cut class by class, so a rare class is no glitch."""
+    """Returns each column's low and high, without glitches. Tails are cut class by class, so a rare class is kept."""
     ends = np.stack([np.quantile(values[classes == each], [TAIL, 1 - TAIL], axis=0) for each in np.unique(classes)])
     return ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
 
 
 def training_ranges(contract: Contract, batches: Iterable[NDArray[Any]], classes: NDArray[Any]) -> list[list[float]]:
-    """A low and a high for each measure."""
+    """Returns a low and a high for each measure, with their margins."""
     values = np.concatenate([measured(contract, batch) for batch in batches])
     if not values.size:
         return []
@@ -78,7 +81,7 @@ def training_ranges(contract: Contract, batches: Iterable[NDArray[Any]], classes
 
 
 def stored_ranges(contract: Contract, facts: Facts) -> Floats:
-    """Returns a low and a high for each measure; or no rows, unless the model has a range for each."""
+    """Returns the stored low and high of each measure, or no rows unless the model has a range for every one."""
     stated = facts.get("ranges", [])
     is_whole = [len(ends) for ends in stated] == [2] * len(measures(contract))
     return np.array(stated if is_whole else [], np.float64).reshape(-1, 2)

@@ -1,4 +1,4 @@
-"""The tasks that a model can have, and what follows from each."""
+"""Lists the tasks that a model can have, and what follows from each."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,29 +7,29 @@ from enum import StrEnum
 @dataclass(frozen=True)
 class Traits:
     outputs: tuple[str, ...]
-    """The names of its graph's outputs."""
+    """These name the outputs of the task's graph."""
     chooses: bool
-    """Whether the answer is one of the labels."""
+    """This is true if the answer is one of the labels."""
     supervised: bool
-    """Whether it is fitted to the recordings' answers."""
+    """This is true if the model is fitted to the recordings' answers."""
     metrics: tuple[str, ...]
-    """The keys of its headline scores in `evaluate`, the main one first."""
+    """These are the keys of the task's headline scores in `evaluate`, the main one first."""
     validation_keys: tuple[str, ...]
-    """What a model's `facts["validation"]` holds, if any example was held out."""
+    """A model's `facts["validation"]` holds these keys, if any example was held out."""
     noun: str
-    """What its labels are, in the plural."""
+    """Messages call the task's labels by this plural noun."""
     c_count: str
-    """The end of the C macro that counts its labels."""
+    """The name of the C macro that counts the labels ends with this word."""
     c_prediction: str
-    """What NAME_predict returns, for the header."""
+    """The C header says with these words what NAME_predict returns."""
     c_scores: str
-    """What its scores mean, for the header."""
+    """The C header says with these words what the scores mean."""
     c_entries: tuple[str, ...] = ()
-    """The C functions that only this task has."""
+    """Only this task has these C functions."""
 
 
 class Task(StrEnum):
-    """Equal to its name, which is how users and files give it."""
+    """Names what a model does. A member equals its text, which is how users and files give it."""
 
     CLASSIFY = "classify"
     REGRESS = "regress"

@@ -1,4 +1,4 @@
-"""Whether two spellings mean one unit. Nothing is converted."""
+"""Decides whether two spellings mean one unit. Nothing is converted."""
 
 import unicodedata
 
@@ -16,11 +16,11 @@ SPELLINGS = {
 }
 UNITS = {spelling: unit for unit, spellings in SPELLINGS.items() for spelling in spellings}
 PERCENTAGES = ("%rh", "%el")
-"""Of humidity and of a battery's energy. A plain % may be either."""
+"""These are percent of relative humidity and of a battery's energy. A plain % may be either."""
 
 
 def tidied(unit: str) -> str:
-    """`µg/m³` and `ug / m^3` are both `ug/m3`."""
+    """Normalises a unit's spelling: `µg/m³` and `ug / m^3` both become `ug/m3`."""
     plain = unicodedata.normalize("NFKC", unit).replace("\N{GREEK SMALL LETTER MU}", "u")
     return "".join(plain.replace("^", "").split())
 
@@ -30,7 +30,7 @@ def milli_against_mega(one: str, other: str) -> bool:
 
 
 def units_agree(one: str, other: str) -> bool:
-    """Letter case counts only where it tells `mW` from `MW`. No unit agrees with any."""
+    """Says whether two units may be the same. Case counts only to tell `mW` from `MW`. An empty unit fits any."""
     one, other = tidied(one), tidied(other)
     if milli_against_mega(one, other):
         return False

@@ -40,7 +40,7 @@ def with_guard(interface: Interface, learns: bool = False) -> Interface:
 
 
 def upgraded(document: dict[str, Any], model_id: str) -> tuple[Interface, Graph, Learning | None]:
-    """Such a file holds one graph. That of an adaptive model has its head's space as one more output."""
+    """Reads an older file's document. It holds one graph, with an adaptive model's embedding as the output `space`."""
     function = {"inputs": {"window": 0}, "outputs": document["graph"]["outputs"], "states": []}
     stored = Program.described({"nodes": document["graph"]["nodes"], "functions": {"run": function}}).functions["run"]
     outputs = dict(stored.outputs)
@@ -59,7 +59,7 @@ def upgraded(document: dict[str, Any], model_id: str) -> tuple[Interface, Graph,
 
 
 def with_flag(interface: Interface, graph: Graph) -> Graph:
-    """A classifier's graph may have the test of its limits already, under the name that the output has now."""
+    """Adds the output `out_of_range`. An older classifier may test its limits under that name, which is reused."""
 
     def renamed(old: Node, new: Node) -> Node:
         return new.named(BEYOND_LIMITS) if old.name == OUT_OF_RANGE else new
@@ -72,7 +72,7 @@ def with_flag(interface: Interface, graph: Graph) -> Graph:
 
 
 def upgraded_export(interface: Interface, engine: Engine) -> tuple[Interface, Engine]:
-    """The runtime cannot give the new output, so NumPy computes it."""
+    """Adds `out_of_range` to an older export. Its runtime cannot give that output, so NumPy computes it."""
     interface = with_guard(interface)
     window = interface.contract.input()
     guard = Graph(window, {OUT_OF_RANGE: interface.guard.fires(interface.contract, window)})

@@ -1,4 +1,4 @@
-"""The range guard: a cheap test for windows that lie far outside the training data, such as those in another unit.
+"""Holds the range guard: a cheap test for windows far outside the training data, such as those in another unit.
 
 It is the output `out_of_range` of every model's graph, so it is the same on every back end.
 """

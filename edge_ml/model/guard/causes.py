@@ -15,20 +15,20 @@ from edge_ml.model.interface import Interface
 
 CAUSES_SHOWN = 6
 EXPLAINED = 25
-"""The likeliest mistake is the commonest among this many windows."""
+"""The advice is the one that is commonest in a sample of about this many windows."""
 SATURATED = "all channels", "beyond the network's input range"
 
 
 @dataclass(frozen=True)
 class Hits:
-    """How often a guard fired."""
+    """Tells how often a guard fired, and why."""
 
     of: int
-    """How many examples were tested."""
+    """This many examples were tested."""
     examples: int
-    """On how many of them it fired."""
+    """The guard fired on this many of them."""
     causes: dict[tuple[str, str], int]
-    """For a channel and its way to be out of range, the number of examples. The commonest comes first."""
+    """Maps a channel and its way of being out of range to a number of examples. The commonest comes first."""
     advice: str
 
     @property

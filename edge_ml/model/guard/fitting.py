@@ -18,26 +18,26 @@ from edge_ml.model.tasks import Task
 LEVEL_FACTOR = 3
 """A level may be this many times as far from zero as in training. The seasons stay within that; most units do not."""
 SWING_FACTOR = 4
-"""A channel's peak-to-peak may be this many times as large, or as small, as in training."""
+"""A channel's peak-to-peak may be this many times larger, or smaller, than in training."""
 LENGTH_FACTOR = 2
-"""An x, y, z sensor's vector may be this many times as short as in training."""
+"""An x, y, z sensor's vector may be this many times shorter than in training."""
 LEAST_VARYING = 0.1
-"""A channel that leaves its usual value in fewer of the windows has shown no scale, and is not tested."""
+"""A channel that varies in less than this share of the windows has shown no scale, and is not tested."""
 SWINGS_OF_A_SPREAD = (2, 8)
 """A peak-to-peak is at least 2 standard deviations, and seldom over 8."""
 CONSTANT_WIDTH = 4
 """A level's stored range is at most this many of its least margins wide if the channel never varied."""
 
 FEWEST_TO_SATURATE = 32
-"""In a window of fewer values, any number of them may be at the end of their range."""
+"""In a window of fewer values than this, any number of them may be saturated."""
 MOST_SATURATED = 1 / 8
 MOST_WHITE = 15 / 16
-"""The shares of an int8 network's input that may be at the upper end: in general, and where that end means white."""
+"""These shares of an int8 network's input may saturate at the top: in general, and in a picture, where it is white."""
 WHITES = (1, 127, 255)
 
 
 def has_room(contract: Contract) -> bool:
-    """Whether a window's sums fit 32 bits. Only a quantized ONNX network in its widest format has no room."""
+    """Says whether a window's sums fit 32 bits. They fail to only for a quantized ONNX network in its widest format."""
     return contract.bits < 32 or contract.window == 1
 
 
@@ -76,7 +76,7 @@ def vectors(contract: Contract) -> list[tuple[int, ...]]:
 
 
 def lengths(levels: Floats, swings: Floats) -> Floats:
-    """Returns the guard's estimate of a root mean square length. Both are real values, with the axes last."""
+    """Estimates a vector's root mean square length from its axes' real means and peak-to-peaks, with the axes last."""
     return np.asarray(np.sqrt((levels**2 + (swings / SWING_IN_DEVIATIONS) ** 2).sum(axis=-1)))
 
 
@@ -135,7 +135,7 @@ def with_stored_length(guard: Guard, contract: Contract, ranges: Floats) -> Guar
 
 
 def is_picture(contract: Contract) -> bool:
-    """Whether a network's input seems to be pixels, by its greatest value or by a square of grey or coloured ones."""
+    """Guesses whether a network's input is pixels: its size is a grey or colour square's, or its top value white."""
     size = contract.window * len(contract.channels)
     tops = contract.reals([contract.limits[1]] * len(contract.channels))
     is_square = any(math.isqrt(size // colours) ** 2 * colours == size for colours in (1, 3))

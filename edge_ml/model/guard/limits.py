@@ -1,4 +1,4 @@
-"""A guard's limits, and the part of a graph that tests them."""
+"""Defines a guard's limits, and builds the part of a graph that tests them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,24 +15,24 @@ from edge_ml.ir.ops.reductions import Greatest, Least, Sum
 from edge_ml.model.contract import Contract
 
 OUT_OF_RANGE = "out_of_range"
-"""The output that is 1 for a window that is out of range, and else 0."""
+"""This output is 1 for a window that is out of range, and else 0."""
 BEYOND_LIMITS = "beyond_limits"
 TOO_SHORT = "too_short"
 """These two name the flags that go into that output, so that a memory can replace them."""
 ROWS = ("least_sums", "greatest_sums", "least_swings", "greatest_swings")
-"""The fields of a guard that hold a limit for each channel."""
+"""These fields of a guard hold a limit for each channel."""
 WIDEST_SWING = 2**16 - 1
 """No 16-bit channel exceeds it, so a limit at this level is off."""
 SWING_IN_DEVIATIONS = 4
-"""A peak-to-peak counts as this many standard deviations. So a length needs no sum of squares over the samples."""
+"""A peak-to-peak is taken for this many standard deviations, so that a length needs no sum of squared samples."""
 LENGTH_BITS = 8
-"""A length is computed in units of which its limit has 2^8."""
+"""A length is computed in fixed point, as a share of its limit, with this many fraction bits."""
 MOST_OVERFLOWING = 0.05
 OVERFLOW_MARGIN = 0.25
 """Up to 5% of a window's values may lie beyond what 8-bit counts hold by more than a quarter of their range."""
 
 Limits = Sequence[Node]
-"""The nodes of `ROWS`, or of the first two. They are constants, or what a memory has widened those to."""
+"""Holds a node for each of `ROWS`, or for the first two. They are constants, or limits that a memory has widened."""
 
 
 def sums_and_swings(contract: Contract, window: Node) -> tuple[Node, Node | None]:
@@ -64,7 +64,7 @@ def beyond(contract: Contract, window: Node, limits: Limits) -> Node:
 
 
 def as_share(x: Node, zeros: NDArray[Any], reaches: NDArray[Any]) -> Node:
-    """Returns (x - zero) / reach for each column, with `LENGTH_BITS` after the point, saturated at ±1."""
+    """Returns (x - zero) / reach for each column, with `LENGTH_BITS` fraction bits, saturated at ±1."""
     one = 2**LENGTH_BITS
     lo, hi = np.clip([np.floor(zeros - reaches), np.ceil(zeros + reaches)], x.bounds.lo[0], x.bounds.hi[0])
     centres = (lo + hi) // 2
@@ -77,21 +77,21 @@ def as_share(x: Node, zeros: NDArray[Any], reaches: NDArray[Any]) -> Node:
 
 @dataclass(frozen=True)
 class Guard:
-    """Each test is off where its limits are left out."""
+    """Holds the limits beyond which a window is out of range. A test is off if its limits are left out."""
 
     least_sums: tuple[int, ...] = ()
     greatest_sums: tuple[int, ...] = ()
     least_swings: tuple[int, ...] = ()
     greatest_swings: tuple[int, ...] = ()
-    """These four are in counts, with a limit for each channel."""
+    """These four limit each channel's sum and peak-to-peak (swing) over a window, in counts."""
     sensors: tuple[tuple[int, ...], ...] = ()
-    """The channels of each vector whose length is tested. All have equally many."""
+    """Each entry lists the channels of a vector whose length is tested. All have equally many."""
     least_lengths: tuple[float, ...] = ()
-    """The limit on each one's root mean square length, in the channels' unit."""
+    """Each sensor's root mean square length must be at least this, in its channels' unit."""
     most_saturated: int | None = None
-    """How many of a window's counts may be at their upper end."""
+    """At most this many of a window's counts may be at their upper end."""
     zeroes_confidence: bool = True
-    """Whether a classifier's confidence is 0 out of range. A model from an older file keeps the one that it had."""
+    """If true, a classifier's confidence is 0 out of range. A model from an older file keeps its confidence there."""
 
     @staticmethod
     def described(fields: dict[str, Any]) -> "Guard":
@@ -101,7 +101,7 @@ class Guard:
 
     @property
     def rows(self) -> list[tuple[int, ...]]:
-        """The limits on each channel that are on."""
+        """Returns those of the four rows of limits that are set."""
         return [row for name in ROWS if (row := getattr(self, name))]
 
     def check(self, contract: Contract) -> None:

@@ -23,7 +23,7 @@ MOST_GROUPS = 32
 
 
 class Mistake(NamedTuple):
-    """What was sent is the right value × factor + offset."""
+    """Describes a wrong unit: what was sent is the right value × factor + offset."""
 
     factor: float
     units: str = ""
@@ -57,7 +57,7 @@ QUANTITIES = (
     (ROTATION, r"(rad|deg|°)/s|dps", r"g[xyz]|.*gyr.*"),
     (TEMPERATURE, r"°?[cf]|deg[cf]|cel", r".*temp.*"),
 )
-"""The usual mistakes for a quantity, and patterns for its units and for its channels' names."""
+"""Each entry holds a quantity's usual mistakes, and patterns for its units and for its channels' names."""
 
 
 class Correction(NamedTuple):
@@ -66,7 +66,7 @@ class Correction(NamedTuple):
     mistake: Mistake
     channels: list[int]
     tested: list[int]
-    """The measures that tell whether it fits a window."""
+    """The correction fits a window if it brings the measures at these indices into their ranges."""
 
     def applied_to(self, window: NDArray[Any]) -> Floats:
         corrected = window.astype(np.float64)
@@ -77,7 +77,7 @@ class Correction(NamedTuple):
 class Finding(NamedTuple):
     reason: str
     corrections: list[Correction]
-    """Those for a known pair of units. A power of ten is only a guess, and is not among them."""
+    """These correct a known pair of units. A power of ten is only a guess, and is not among them."""
 
 
 def usual_mistakes(channel: Channel) -> tuple[Mistake, ...]:
@@ -97,7 +97,7 @@ def of_channels(contract: Contract, *names: str) -> list[Measure]:
 
 
 class Explainer:
-    """Holds a window against the closest ranges that a model has. Only the guard decides what is out of range."""
+    """Compares a window with the tightest ranges that a model has. Only the guard decides what is out of range."""
 
     def __init__(self, model: Interface) -> None:
         contract, guard = model.contract, model.guard
@@ -120,7 +120,7 @@ class Explainer:
         self.measures += [Measure(names_of(contract, axes), "length", "") for axes in self.vectors]
         shortest = np.multiply(guard.least_lengths, LENGTH_FACTOR / FACTOR)
         self.ranges = np.hstack([*ranges, [shortest, np.full_like(shortest, np.inf)]])
-        """A row of lows and a row of highs, with a column for each measure."""
+        """This has a row of lows and a row of highs, with a column for each measure."""
 
     def levels_and_spreads(self, window: Floats) -> Floats:
         return np.asarray(measured(self.contract, window[None])[0])
@@ -186,7 +186,7 @@ class Explainer:
         return "Check the unit, the gain and the mounting", found
 
     def furthest_out(self, window: NDArray[Any]) -> int:
-        """Returns the index of the measure that is furthest out. That of all channels together comes last."""
+        """Returns the index of the measure that is furthest out. The magnitude is chosen only if no other is out."""
         distances = self.distances(window)
         ranks = [(far > 0, each.name != "magnitude", far) for each, far in zip(self.measures, distances, strict=True)]
         return ranks.index(max(ranks))
