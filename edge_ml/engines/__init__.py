@@ -1,1 +1,1 @@
-"""How a host runs a model."""
+"""Runs models on a host."""

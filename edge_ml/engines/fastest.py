@@ -1,4 +1,4 @@
-"""The engine on which Python runs a model's functions: NumPy at once, and the native one as soon as that is built."""
+"""Runs a model's functions for Python: on NumPy at once, and on the native engine as soon as that is built."""
 
 import logging
 import time
@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 0.02
 """A model that has kept NumPy busy for less is not worth a compiler's time."""
 MOST_TURNS = 256
-"""NumPy takes the steps of a function with state one by one, so it looks for the native engine after so many."""
+"""NumPy runs a function with state step by step, so it checks for the native engine after this many steps."""
 
 
 class FastestEngine:
-    """No call waits for the compiler, which runs beside it. Both engines give the same integers."""
+    """Runs on NumPy while a thread compiles the native engine, so no call waits. Both give the same integers."""
 
     builder: ClassVar[Thread | None] = None
     """One library is built at a time."""
@@ -34,7 +34,7 @@ class FastestEngine:
         self.chosen: Engine | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A loaded library cannot be pickled."""
+        """Pickles only the function, since a loaded library cannot be pickled."""
         return FastestEngine, (self.function,)
 
     def choose(self) -> None:

@@ -1,4 +1,4 @@
-"""The ways to run a model on this host. All give the same integers."""
+"""Opens a model file on one of the host's engines. All of them give the same integers."""
 
 import hashlib
 import logging
@@ -34,11 +34,11 @@ ENGINES: dict[str, Callable[[Graph], Engine]] = {
     "tflite": partial(graph_engine, form="tflite"),
 }
 CLASS_TABLE = re.compile(rb"ArrayFeatureExtractor|classlabels_")
-"""What an ONNX file holds if it answers with its own labels. A gateway has no ONNX parser."""
+"""An ONNX file holds one of these names if it answers with its own labels. A gateway has no parser to ask."""
 
 
 class Runner(NamedTuple):
-    """Any model file, ready to answer for real values of examples × window × channels."""
+    """Holds any model file, ready to answer for real values of examples × window × channels."""
 
     interface: Interface
     id: str
@@ -63,7 +63,7 @@ class Runner(NamedTuple):
 
 @dataclass(frozen=True)
 class Declaration:
-    """What the user says of a network that edge-ml did not make."""
+    """Holds what the user says about a network that edge-ml did not make."""
 
     channels: str | None = None
     labels: str | None = None
@@ -73,7 +73,7 @@ class Declaration:
 
 
 def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
-    """An engine that has passed the model's check vectors, and its name. `auto` is native where that builds."""
+    """Returns an engine's name and the engine, which has passed the check vectors. `auto` is native if that builds."""
     if name == "auto":
         try:
             return open_engine(model, "native")
@@ -120,7 +120,7 @@ def open_foreign(path: Path, form: str, declared: Declaration, rate: float | Non
 
 
 def open_runner(path: Path, engine: str, declared: Declaration, rate: float | None = None) -> Runner:
-    """A .edgeml file on any engine; or an ONNX or TFLite file, ours or the user's own, in its runtime."""
+    """Opens a .edgeml file on any engine, or an ONNX or TFLite file, ours or the user's own, in its runtime."""
     if form := format_of(path):
         if engine not in ("auto", form):
             raise InputError(f"{path} runs only on the {form} engine. For another, give the .edgeml file.")

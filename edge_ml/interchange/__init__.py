@@ -1,1 +1,1 @@
-"""ONNX and TFLite, out and in. Each module imports only the libraries that its own job needs."""
+"""Writes and runs ONNX and TFLite files. Each module imports only the libraries that its own job needs."""

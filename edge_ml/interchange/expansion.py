@@ -25,7 +25,7 @@ class Expanded(NamedTuple):
     input: Tensor
     outputs: dict[str, Tensor]
     tensors: list[Tensor]
-    """Each after its inputs."""
+    """Each tensor comes after its inputs."""
 
 
 def shifted(x: Tensor, bits: int) -> Tensor:
@@ -77,7 +77,7 @@ def smallest(n: Node, op: Any, x: Tensor) -> Tensor:
 
 
 def forest(n: Node, op: Any, x: Tensor) -> Tensor:
-    """All trees step together. Leaves are numbered after the splits, and lead to themselves."""
+    """Walks all trees a level at a time. Leaves are numbered after the splits, and lead to themselves."""
     splits, leaves = len(op.feature), len(op.leaves)
     roots, children = (np.where(links < 0, splits + ~links, links) for links in (op.roots, op.children))
     children = np.append(children, np.repeat(splits + np.arange(leaves), 2))
@@ -100,7 +100,7 @@ def haar(n: Node, op: Any, x: Tensor) -> Tensor:
 
 
 def magnitudes(op: Any, x: Tensor) -> Tensor:
-    """Of all the bins, a row for each."""
+    """Returns the FFT's magnitudes, with a row for each bin."""
     half = op.size // 2
     cosines, sines = op.twiddles
 
@@ -137,7 +137,7 @@ def transposed(x: Tensor) -> Tensor:
 
 
 def log_mel(n: Node, op: Any, x: Tensor) -> Tensor:
-    """Each frame is a column until its bands are summed."""
+    """Expands `LogMel`. Each frame is a column until its bands are summed."""
     size, count = len(op.taper), n.shape[0]
     frames = x.take(np.arange(size)[:, None] + op.stride * np.arange(count)).reshape(size, count)
     bits = count_edges(frames.pair("max", frames * -1 - 1).reduce("greatest", 0), 1 << np.arange(TAPER_BITS))
@@ -147,7 +147,7 @@ def log_mel(n: Node, op: Any, x: Tensor) -> Tensor:
 
 
 def windows(op: Sliding, x: Tensor, fill: ArrayLike) -> Tensor:
-    """What each tap reads: the result's pixels × taps × channels."""
+    """Returns what each tap reads, as the result's pixels × taps × channels."""
     down, across = op.down, op.across
     pixels = down.places[:, None, :, None] * across.length + across.places[None, :, None, :]
     inside = down.inside[:, None, :, None] & across.inside[None, :, None, :]
@@ -235,7 +235,7 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
 
 
 class Expansion:
-    """The tensors of some nodes. `example` is any tensor that has the batch."""
+    """Expands nodes into tensors, and keeps them. `example` is any tensor that has the batch axis."""
 
     def __init__(self, given: dict[Node, Tensor], example: Tensor) -> None:
         self.tensors = given

@@ -23,24 +23,24 @@ from edge_ml.model.file_format import FORMAT_VERSION
 log = logging.getLogger(__name__)
 
 OPENING = re.compile(rb'\{"edge-ml": \d+, "sha256": "([0-9a-f]{64})"')
-"""How our metadata begins. Both formats hold it as plain bytes, so it is read before any runtime sees the file."""
+"""Our metadata begins like this. Both formats hold it as plain bytes, so it is read before a runtime sees the file."""
 BLANK = "0" * 64
 BATCH_ELEMENTS = 2**22
 RAMP_STRIDE = 2654435761
-"""Knuth's multiplicative hash, which scatters the ramp's values. Exported files depend on it, and on the next."""
+"""Knuth's multiplicative hash scatters the ramp's values. Exported files depend on this number and on `RAMP_REACH`."""
 RAMP_REACH = 2000
 INPUT_FACTS = ("ranges", "missing_codes", "label_pattern", "clips", "normal", "anomalies")
-"""The facts that an export keeps, so that recordings and messages are read for it as they are for its model."""
+"""An export keeps these facts, so that recordings and messages are read for it as they are for its model."""
 
 
 def serialize(graph: Graph, form: str, metadata: dict[str, str]) -> bytes:
-    from edge_ml.interchange.expansion import expand  # a gateway on another engine saves its memory
+    from edge_ml.interchange.expansion import expand  # imported late, to save RAM on other engines
 
     return bytes(import_module(f"edge_ml.interchange.{form}_writer").write(expand(graph), metadata))
 
 
 def largest_tensor(graph: Graph) -> int:
-    """The most elements that any tensor holds for one example."""
+    """Returns the most elements that any tensor holds for one example."""
     from edge_ml.interchange.expansion import expand
 
     sizes = []
@@ -53,7 +53,7 @@ def largest_tensor(graph: Graph) -> int:
 
 
 def check_counts(contract: Contract) -> NDArray[Any]:
-    """Inputs that any reader can make again: the extremes, and a ramp with a large stride."""
+    """Returns check inputs that any reader can make again: the two extremes, and a ramp with a large stride."""
     places = np.arange(contract.window * len(contract.channels), dtype=np.int64).reshape(contract.window, -1)
     ramp = places * RAMP_STRIDE % (2 * RAMP_REACH + 1) - RAMP_REACH
     counts = contract.input()
@@ -100,7 +100,7 @@ def graph_engine(graph: Graph, form: str) -> Engine:
 
 
 def open_exported(content: bytes, form: str, source: object) -> tuple[Interface, str, Engine] | None:
-    """What the file takes and gives, its model's id, and its engine; None if it is not one of ours."""
+    """Returns an export's interface, its model's id and its engine, or None if edge-ml did not write the file."""
     if not (opening := OPENING.search(content)):
         return None
     blanked = content[: opening.start(1)] + BLANK.encode() + content[opening.end(1) :]

@@ -16,7 +16,7 @@ LAYOUTS = ("channels-last", "channels-first")
 BATCH = 256
 MAX_BATCH_VALUES = 2**24
 PROBES = 64
-"""How many windows of noise show what a network's outputs mean. Their loudness runs from 0.01 to 10,000."""
+"""This many windows of noise show what a network's outputs mean. Their loudness runs from 0.01 to 10,000."""
 
 
 def example_shape(source: object, session: Session, channels: int, window: int | None) -> tuple[int, ...]:
@@ -39,7 +39,7 @@ def example_shape(source: object, session: Session, channels: int, window: int |
 
 
 def hop_for(input_shape: tuple[int, ...], window: int) -> int:
-    """A signal's windows overlap by half. An image, whose samples fill two axes, does not overlap the next."""
+    """Returns the default hop: half a window for a signal, and a whole one for an image, which fills two axes."""
     is_signal = window in input_shape or math.prod(input_shape) in input_shape
     return max(1, window // 2) if is_signal else window
 
@@ -50,14 +50,14 @@ class Foreign:
     session: Session
     window: int
     shape: tuple[int, ...]
-    """Of one example, as the network takes it."""
+    """This is the shape of one example, as the network takes it."""
     channels_first: bool
 
     @classmethod
     def fitted(
         cls, source: object, session: Session, channels: int, window: int | None, layout: str | None
     ) -> "Foreign":
-        """Works out from the input's shape how windows of so many channels go into it."""
+        """Works out from the input's shape how windows of this many channels go into it."""
         shape = example_shape(source, session, channels, window)
         samples, left_over = divmod(math.prod(shape), channels)
         wide = [length for length in shape if length > 1]
@@ -101,7 +101,7 @@ class Foreign:
         return (values.astype(np.int64) if values.dtype == bool else values).reshape(batch, -1)
 
     def probed(self) -> Results:
-        """The outputs for noise, from very quiet to very loud."""
+        """Returns the network's outputs for noise, from very quiet to very loud."""
         loudness = 10.0 ** np.linspace(-2, 4, PROBES)[:, None, None]
         noise = np.random.default_rng(0).normal(size=(PROBES, self.window + 1, math.prod(self.shape) // self.window))
         return self.outputs((noise[:, 1:] + noise[:, :1]) * loudness)

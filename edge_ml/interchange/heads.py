@@ -1,4 +1,4 @@
-"""Which output of a user's own network is its answer, and how it is read."""
+"""Works out which output of a user's own network is its answer, and reads it."""
 
 import logging
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from edge_ml.model.names import WHOLE, identity
 log = logging.getLogger(__name__)
 
 Results = dict[str, NDArray[Any]]
-"""Each output by its name, with a row for each example."""
+"""Maps each output's name to its values, with a row for each example."""
 SUM_TOLERANCE = 0.05
 """Scores are probabilities if they sum to 1 within this, which allows for an 8-bit output's rounding."""
 
@@ -41,7 +41,7 @@ def widths(results: Results) -> str:
 
 
 def fitting(source: object, results: Results, count: int) -> str | None:
-    """The output with a score for each of so many labels; for two, a single score will do."""
+    """Names the output with a score for each of `count` labels, if there is one. For two, a single score will do."""
     found = {name: rows for name, rows in scoring(results).items() if rows.shape[1] == count}
     found = found or {name: rows for name, rows in scoring(results).items() if (rows.shape[1], count) == (1, 2)}
     if len(found) > 1:  # logits and their probabilities are one answer: the same one is the greatest in both
@@ -55,21 +55,24 @@ def fitting(source: object, results: Results, count: int) -> str | None:
 
 @dataclass(frozen=True)
 class Head:
-    """A classifier's answer: the greatest of its `scores`, unless an output of `names` has to give the class."""
+    """Reads a classifier's answer: the greatest of its `scores`, unless the output `names` has to give the class."""
 
     labels: tuple[Label, ...]
     scores: str | None
     squashed: bool
-    """Whether a single score is the second class's probability; otherwise it is its logit."""
+    """This is true if a single score is the second class's probability, and false if it is its logit."""
     names: str | None = None
     index: dict[str, int] = field(default_factory=dict)
-    """The label that each value of `names` stands for."""
+    """Maps each value of the output `names` to the index of its label."""
     strangers: set[str] = field(default_factory=set)
-    """The first answers that no label stands for. They are kept so that the warning comes only once."""
+    """These are the first answers that no label stands for. They are kept so that the warning comes only once."""
 
     @classmethod
     def of(cls, source: object, probed: Results, labels: tuple[Label, ...], has_table: bool) -> "Head":
-        """Works out the head from the results for noise. Whole numbers are indices, unless the file `has_table`."""
+        """Works out how to read the answer from the results for noise.
+
+        Whole numbers are indices, unless `has_table`.
+        """
         scores = fitting(source, probed, len(labels))
         names = next((name for name, rows in probed.items() if rows.dtype.kind != "f" and rows.shape[1] == 1), None)
         squashed = scores is not None and not ((probed[scores] < 0) | (probed[scores] > 1)).any()

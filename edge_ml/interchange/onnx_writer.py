@@ -1,4 +1,4 @@
-"""Primitives as an ONNX file of standard ops."""
+"""Writes primitives as an ONNX file of standard ops."""
 
 from typing import Any
 

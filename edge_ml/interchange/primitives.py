@@ -1,4 +1,4 @@
-"""The few int32 tensor operations that are exact in every ONNX and TFLite runtime."""
+"""Defines the primitives: the few int32 tensor operations that are exact in every ONNX and TFLite runtime."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ SMALL_TABLE = 64
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`shape` leaves out the batch, which comes first, and so does `axis`. With it, the rank is at most 4."""
+    """Stands for a primitive's result. `shape` and `axis` leave out the batch, which is the first of at most 4 axes."""
 
     op: str
     shape: tuple[int, ...]
@@ -52,7 +52,7 @@ class Tensor:
         return Tensor(op, (*self.shape[:axis], length, *self.shape[axis + 1 :]), tuple(inputs), axis, values)
 
     def reduce(self, op: str, axis: int) -> "Tensor":
-        """sum, least, greatest or argmax. The axis stays, with a length of 1."""
+        """Takes the sum, least, greatest or argmax along an axis, which stays with a length of 1."""
         return self.resized(op, axis, 1, [self])
 
     def take(self, indices: ArrayLike, axis: int = 0) -> "Tensor":
@@ -62,15 +62,15 @@ class Tensor:
         return Tensor("reshape", shape, (self,))
 
     def pick(self, indices: "Tensor") -> "Tensor":
-        """Each example's own elements of a vector."""
+        """Gathers elements of a vector, at indices that differ from one example to the next."""
         return Tensor("pick", indices.shape, (self, indices))
 
     def into(self, table: ArrayLike) -> "Tensor":
-        """table[self]."""
+        """Looks up table[self]."""
         return Tensor("lookup", self.shape + np.shape(table)[1:], (self,), values=np.asarray(table))
 
     def times(self, weights: NDArray[Any]) -> "Tensor":
-        """A matrix · weightsᵀ."""
+        """Multiplies this matrix by weightsᵀ."""
         return self.resized("matmul", 1, len(weights), [self], weights)
 
 
@@ -84,5 +84,5 @@ def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 
 def stored(values: NDArray[Any]) -> NDArray[Any]:
-    """A table as a file holds it: narrow, if it is large enough to pay for the cast."""
+    """Returns a table as a file holds it: in a narrow type, if it is large enough to pay for the cast."""
     return values.astype(narrowest(values, among=("int8", "int16", "int32")) if values.size > SMALL_TABLE else "int32")

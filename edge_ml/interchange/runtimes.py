@@ -1,4 +1,4 @@
-"""One way to call onnxruntime, LiteRT and tflite-runtime."""
+"""Calls onnxruntime, LiteRT and tflite-runtime through one interface."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,15 +17,15 @@ from edge_ml.errors import InputError
 MAX_FILE_BYTES = 2**28
 FORMATS = ("onnx", "tflite")
 ONNX_FLOATS = {"float": "float32", "double": "float64"}
-"""The element types whose names in NumPy differ from those in ONNX."""
+"""These element types have other names in NumPy than in ONNX."""
 
 
 @dataclass(frozen=True)
 class Session:
-    """A network with one input. Quantized inputs and outputs are real numbers here."""
+    """Runs a network with one input. Quantized inputs and outputs are real numbers here."""
 
     shape: tuple[int | None, ...]
-    """None where a length is free."""
+    """This is the input's shape, with None where a length is free."""
     run: Callable[[NDArray[Any]], dict[str, Any]]
 
 
@@ -58,7 +58,7 @@ def one_input(inputs: list[Any], source: object) -> Any:
 
 
 def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -> Session:
-    """A path lets the runtime find weights that lie beside the file.
+    """Opens a network in onnxruntime. Given a path, the runtime finds weights that lie beside the file.
 
     `as_written` turns off the rewriting of quantized networks, which is faster but changes their answers.
     """
@@ -102,7 +102,7 @@ def open_tflite(network: bytes | Path, source: object) -> Session:
     allocated: tuple[int, ...] = ()
 
     def run(batch: NDArray[Any]) -> dict[str, Any]:
-        """No window may see the state that a recurrent layer kept of another."""
+        """Runs from a fresh state, so that no window sees what a recurrent layer kept of another."""
         nonlocal interpreter, allocated
         if has_resources:  # `reset_all_variables` leaves these as they are
             interpreter = fresh()

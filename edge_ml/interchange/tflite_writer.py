@@ -1,4 +1,4 @@
-"""Primitives as a TFLite file of builtin ops, written without TensorFlow."""
+"""Writes primitives as a TFLite file of builtin ops, without TensorFlow."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ class TfliteWriter:
         return len(self.buffers) - 1
 
     def tensor(self, shape: Sequence[int], dtype: str = "int32", buffer: int = 0) -> int:
-        """A first length of -1 is the batch."""
+        """Adds a tensor, and returns its index. A first length of -1 is the batch."""
         kind = getattr(schema.TensorType, dtype.upper())
         name = f"t{len(self.tensors)}"
         self.tensors.append(

@@ -1,4 +1,4 @@
-"""The fixed-point ops in int32 primitives. Their 64-bit products are made by long multiplication, in limbs."""
+"""Writes the fixed-point ops in int32 primitives. Their 64-bit products are made by long multiplication, in limbs."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ HALF = 1 << (FRACTION_BITS - 1)
 
 
 def limbs(x: Tensor) -> list[Tensor]:
-    """The three limbs of an int32, from the lowest up. The last has the sign."""
+    """Splits an int32 into three limbs, from the lowest up. The last has the sign."""
     if x.op == "constant":
         whole = np.asarray(x.values)[0]
         return [constant(part) for part in (whole % LIMB, whole // LIMB % LIMB, whole // LIMB**2)]
@@ -26,9 +26,10 @@ def limbs(x: Tensor) -> list[Tensor]:
 
 
 def rounded_product(x: Tensor, factor: Tensor, addend: ArrayLike, shifts: ArrayLike, half_up: bool) -> Tensor:
-    """(|x| × factor + addend) >> shifts, with the sign of x. The factor is not negative, and the result fits int32.
+    """Returns (|x| × factor + addend) >> shifts, with the sign of x.
 
-    With `half_up`, a negative x adds one less, so that its ties round towards zero.
+    The factor must not be negative, and the result must fit int32. With `half_up`, a negative x adds one less, so that
+    its ties round towards zero.
     """
     sign = (x > -1) * 2 - 1
     magnitude = [limb * sign for limb in limbs(x)]
@@ -70,7 +71,10 @@ def reciprocal(half: Tensor) -> Tensor:
 
 
 def softmax(n: Node, op: Softmax, x: Tensor) -> Tensor:
-    """Each rounding halves last, since adding a half first could overflow."""
+    """Expands `Softmax`.
+
+    Each rounding adds its 1 just before the last halving, as adding a half first could overflow.
+    """
     terms = (x.reduce("greatest", 1) - x).pair("min", len(op.exps) - 1).into(op.exps)
     total = ((terms // 2 ** (SUM_INTEGER_BITS - 1) + 1) // 2).reduce("sum", 1)
     least_length = FRACTION_BITS - SUM_INTEGER_BITS + 1  # the greatest element's term alone gives that many bits
