@@ -1,1 +1,1 @@
-"""Real numbers as integers: scales and zero points, and the arithmetic on them."""
+"""Quantizes real numbers to integers with scales and zero points, and does arithmetic on them."""

@@ -1,4 +1,4 @@
-"""Activation functions, and any other function of one number as an interpolated lookup table."""
+"""Builds activation functions, and any other function of one number as an interpolated lookup table."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,9 +10,9 @@ from edge_ml.quantize.dense import INT16_MAX, even_steps
 from edge_ml.quantize.value import SAFE, Value, rescale
 
 SEGMENT_BITS = {8: 6, 16: 8, 32: 11}
-"""For each precision of a value, the log2 of the most segments that a table may have."""
+"""Maps a value's precision to the log2 of the most segments that a table may have."""
 POSITION_BITS = 12
-"""The most bits of a position within a segment, so that its product with the segment's 17-bit rise fits 32 bits."""
+"""A position within a segment has at most this many bits, so that its product with the 17-bit rise fits 32 bits."""
 TANH_REACH = 5
 """Beyond this, tanh is within 0.01% of ±1."""
 
@@ -27,7 +27,7 @@ def with_one_scale(x: Value, lo: float, hi: float) -> Value:
 
 
 def interpolated(x: Value, formula: Callable[[Floats], Floats], lo: float, hi: float) -> Value:
-    """Applies the formula by linear interpolation in a table. Beyond lo and hi, the result is that at the end."""
+    """Applies the formula by linear interpolation in a table. Inputs beyond lo and hi are clamped to them."""
     x = with_one_scale(x, lo, hi)
     first, last = (int(np.clip(np.rint((end - x.zero[0]) / x.step[0]), -SAFE // 2, SAFE // 2)) for end in (lo, hi))
     length_bits = max(1, (last - first).bit_length() - SEGMENT_BITS[x.bits])

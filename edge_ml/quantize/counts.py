@@ -1,4 +1,4 @@
-"""Quantizing the input: each channel's scale (step) and zero point (offset), chosen from the training values."""
+"""Quantizes the input: chooses each channel's scale (step) and zero point (offset) from the training values."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ FLOAT32_BITS = 25
 MAX_EXPONENT = 120
 """A step lies between 2^-120 and 2^120, so that both it and its inverse are normal float32 numbers."""
 SILENT_REACH = 16.0
-"""The range of a channel that is 0 in all training values."""
+"""A channel that is 0 in all training values is quantized as if it reached this far."""
 
 GLITCHES = 3
 GLITCH_FACTOR = 16
@@ -28,7 +28,7 @@ GLITCH_LEAST_VALUES = 1000
 """Among more values than this, up to `GLITCHES` saturate if they are `GLITCH_FACTOR` times as far out as the rest."""
 
 ROW_STEPS_PER_DEVIATION = 1024
-"""Single rows get at most this many steps to a deviation, so that a dense layer can read the counts as they are."""
+"""Single rows get at most this many steps to a standard deviation, so that a dense layer can read them as they are."""
 ROW_STEPS_IF_CONSTANT = 4096
 """A constant channel has no deviation, so its range is cut into this many steps."""
 
@@ -41,7 +41,7 @@ SPAN = 2.01
 CENTRE_TOLERANCE = 0.004
 """Rounding may move the centre by this share of the reach, which is within that 0.5%."""
 BLOCK = 2**20
-"""So many values are looked at together, which bounds the memory that it takes."""
+"""Values are examined in blocks of this many, to bound the memory."""
 
 
 def power_of_two_above(step: float) -> float:
@@ -109,7 +109,7 @@ def fit_contract(channels: Sequence[Channel], values: NDArray[Any], window: int 
 
 
 def blurred(contract: Contract, values: NDArray[Any]) -> Floats:
-    """For each channel, the greatest share of its distinct values that fall on one count."""
+    """Returns, for each channel, the greatest share of its distinct values that quantizing merges into one count."""
     shares = []
     for channel, column in zip(contract.channels, values.T, strict=True):
         alone = replace(contract, channels=(channel,))
@@ -126,6 +126,6 @@ def blurred(contract: Contract, values: NDArray[Any]) -> Floats:
 
 
 def counts_of(contract: Contract) -> Value:
-    """The graph's input, as a value."""
+    """Returns the graph's input as a `Value`."""
     steps = contract.steps.astype(np.float64)
     return Value(contract.input(), steps, contract.offsets - contract.zeros * steps, {})

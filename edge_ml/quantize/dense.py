@@ -1,4 +1,4 @@
-"""Linear maps of values, with the shifts and roundings under which the proofs hold."""
+"""Quantizes dense layers, with shifts and roundings under which no sum can overflow."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -40,13 +40,13 @@ MAX_BLOCK_BITS = 4
 """There are at most 2^4 blocks, since each doubling costs the result a bit."""
 WIDENING = 1.05
 MOST_WIDENINGS = 200
-"""Rounded weights can outgrow the sums' room. Their step is then multiplied by `WIDENING`, up to so many times."""
+"""Rounded weights can overflow the sums. Their step is then multiplied by `WIDENING`, up to this many times."""
 
 
 def even_steps(x: Value, centre: ArrayLike) -> tuple[Floats, int]:
     """Returns a step for each column, and the integer at which to clamp.
 
-    The steps give all columns a like spread, so that weights of a few bits serve them all.
+    The steps give all columns a similar spread, so that weights of a few bits serve them all.
     """
     offsets = x.seen - (np.asarray(centre) - x.zero) / x.step
     deviation = np.sqrt((offsets**2).mean(axis=0))
@@ -65,7 +65,7 @@ def even_steps(x: Value, centre: ArrayLike) -> tuple[Floats, int]:
 
 
 def for_dense(x: Value) -> Value:
-    """Requantizes x to 16-bit integers of like spread, unless it already is that."""
+    """Requantizes x to 16-bit integers whose columns have a similar spread, unless it already is that."""
     if x.even:
         return x
     centre = x.real.mean(axis=0)
@@ -77,21 +77,21 @@ def for_dense(x: Value) -> Value:
 
 
 def weight_limit(bits: int) -> int:
-    """The largest weight in a table. A 32-bit weight is kept in two tables of 16 bits."""
+    """Returns the largest weight that a table may hold. A 32-bit weight is kept in two tables of 16 bits."""
     return (1 << (min(bits, 16) - 1)) - 1
 
 
 class Terms(NamedTuple):
-    """The integers that a layer's weights multiply."""
+    """Describes the integers that a layer's weights multiply."""
 
     seen: Ints
-    """A row for each sum in calibration."""
+    """These are the integers in calibration, with a row for each sum."""
     peak: Ints
-    """The proven greatest magnitude of each column."""
+    """Each column is proved never to exceed this magnitude."""
     bits: int
-    """The precision of the weights."""
+    """The weights have this many bits."""
     blocks: list[Ints]
-    """The columns that are summed together, in 32 bits of their own."""
+    """Each block lists the columns that are summed together, in 32 bits of their own."""
 
     @property
     def width(self) -> int:
@@ -99,7 +99,7 @@ class Terms(NamedTuple):
 
 
 def gptq_rounded(weights: Floats, x: Terms) -> Floats:
-    """GPTQ-style rounding: each weight's rounding error is passed on to the weights of correlated inputs."""
+    """Rounds weights as GPTQ does: each one's rounding error is passed on to the weights of correlated inputs."""
     if x.width > GPTQ_MAX_INPUTS:
         return np.rint(weights)
     limit = weight_limit(x.bits)
@@ -117,7 +117,7 @@ def gptq_rounded(weights: Floats, x: Terms) -> Floats:
 
 
 def linear(x: Value, weights: ArrayLike, bias: ArrayLike = 0.0, one_step: bool = False) -> Value:
-    """x · weightsᵀ + bias. With `one_step` all results share a step, so that they can be compared."""
+    """Returns x · weightsᵀ + bias. With `one_step` all results share a step, so that they can be compared."""
     weights = np.atleast_2d(np.asarray(weights, np.float64))
     bias = np.broadcast_to(np.asarray(bias, np.float64), len(weights))
     if x.origin:
@@ -130,18 +130,18 @@ def linear(x: Value, weights: ArrayLike, bias: ArrayLike = 0.0, one_step: bool =
 
 @dataclass(frozen=True)
 class WholeWeights:
-    """A layer's weights as integers: (whole + fraction / 2^fraction_bits) × step, with a step for each output."""
+    """Holds a layer's weights as integers: (whole + fraction / 2^fraction_bits) × step, with a step for each output."""
 
     whole: Floats
     fraction: Floats
     fraction_bits: int
-    """0 except at 32 bits, where a second table adds what rounding took from the first."""
+    """This is 0 except at 32 bits, where a second table adds what rounding took from the first."""
     bias: Floats
     step: Floats
 
 
 def block_bits(x: Value) -> int:
-    """The log2 of the number of blocks in which a layer's inputs are summed, each in 32 bits of its own."""
+    """Returns the log2 of the number of blocks in which a layer's inputs are summed, each in 32 bits of its own."""
     if x.bits == 8:
         return 0
     return min(MAX_BLOCK_BITS, (x.width // BLOCK_INPUTS).bit_length())
@@ -153,7 +153,7 @@ def terms_of(x: Value) -> Terms:
 
 
 def largest_sum(x: Terms, weights: Floats) -> Floats:
-    """For each output, the largest magnitude that any block's sum can reach."""
+    """Returns, for each output, the largest magnitude that any block's sum can reach."""
     return np.asarray(np.max([np.abs(weights[:, block]) @ x.peak[block] for block in x.blocks], axis=0))
 
 
@@ -193,7 +193,7 @@ def quantize_weights(
 def weighted_sums(
     x: Value, weights: Floats, bias: ArrayLike = 0.0, one_step: bool = False, levels: Ints | None = None
 ) -> Value:
-    """As `linear`, but on the integers of x as they are, with no requantization first."""
+    """Does what `linear` does, but on the integers of x as they are, with no requantization first."""
     terms = terms_of(x)
     slopes = weights * x.step
     intercepts = weights @ x.zero + np.asarray(bias)

@@ -1,4 +1,4 @@
-"""How far an example is from stored points."""
+"""Builds the distances from an example to stored points."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ SUM_BITS = 29
 
 
 def scaled_distances(x: Value, points: Floats, scales: ArrayLike, reach: float, power: int = 2) -> Value:
-    """For each point, Σ |(x - point) / scales|^power, where each difference saturates at `reach`.
+    """Returns Σ |(x - point) / scales|^power for each point, where each difference saturates at `reach`.
 
     It subtracts before it narrows, so small differences keep all their bits however far the points are spread.
     """
@@ -28,7 +28,10 @@ def scaled_distances(x: Value, points: Floats, scales: ArrayLike, reach: float, 
 
 
 def distances(x: Value, points: Floats, power: int = 2, reach: float = 0.0) -> Value:
-    """Squared Euclidean (power 2) or Manhattan (power 1). `reach`, if known, is the farthest that matters."""
+    """Returns the squared Euclidean (power 2) or Manhattan (power 1) distance to each point.
+
+    `reach`, if known, is the farthest that matters.
+    """
     centre = (points.min(axis=0) + points.max(axis=0)) / 2
     extent = np.abs(points - centre).max()
     seen = HEADROOM * np.abs(x.real - centre).max()
@@ -44,7 +47,7 @@ def distances(x: Value, points: Floats, power: int = 2, reach: float = 0.0) -> V
 
 
 def nearest_of_each(far: Value, owners: Ints) -> Value:
-    """Returns the least distance for each class or cluster. `owners` has that of each point, in rising order."""
+    """Returns the least distance for each class or cluster. `owners` gives each point's class, in rising order."""
     sizes = np.bincount(owners)
     if sizes.max() == 1:
         return far

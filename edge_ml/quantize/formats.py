@@ -1,4 +1,4 @@
-"""Number formats, and the search for the cheapest one in which a model keeps its answers."""
+"""Lists number formats, and searches for the cheapest one in which a model keeps its answers."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -11,37 +11,37 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """The widths of a model's integers."""
+    """Holds the widths of a model's integers."""
 
     weight_bits: int
-    """8, 16 or 32, for weights, stored points and the leaves of trees."""
+    """Weights, stored points and the leaves of trees have 8, 16 or 32 bits."""
     activation_bits: int = 16
-    """8 or 16, for the images and signals between a network's layers."""
+    """The images and signals between a network's layers have 8 or 16 bits."""
     count_bits: int = 16
-    """16 or 32, for the input. A caller whose counts are already fixed ignores it."""
+    """The input has 16 or 32 bits. A caller whose counts are already fixed ignores this."""
     saturates_outliers: bool = False
-    """Whether the ranges leave out a few outliers, to give the other examples finer steps."""
+    """If true, the ranges leave out a few outliers, to give the other examples finer steps."""
 
     def applied_to(self, x: Value) -> Value:
-        """x, with these widths for all that is made of it."""
+        """Returns x with these widths, which all values derived from it inherit."""
         return replace(x, bits=self.weight_bits, activation_bits=self.activation_bits)
 
 
 WEIGHT_FORMATS = (Format(weight_bits=8), Format(weight_bits=16), Format(weight_bits=32))
-"""The formats to try where only the weights can be widened."""
+"""These formats are tried where only the weights can be widened."""
 INT8 = Format(weight_bits=8, activation_bits=8)
-"""The format in which convolutions are fastest, and take the least RAM."""
+"""Convolutions are fastest in this format, and take the least RAM."""
 
 
 @dataclass(frozen=True)
 class Trial(Generic[Result]):
-    """What one format gave."""
+    """Holds what one format gave."""
 
     result: Result
     agreement: float
-    """The share of examples on which the result answers as the float model does."""
+    """The result answers as the float model does on this share of the examples."""
     good_enough: bool
-    """Whether there is no need to try a wider format."""
+    """If true, there is no need to try a wider format."""
 
 
 def widen(
@@ -52,7 +52,7 @@ def widen(
     margin: float = 0.0,
     sufficient: float = 1.0,
 ) -> Trial[Result]:
-    """Try the formats, which are listed from the cheapest up, until one is good enough. Then pick among those tried.
+    """Tries the formats, which are listed from the cheapest up, until one is good enough, and picks among those tried.
 
     `eligible` is given all the trials. It returns those that may be picked, or raises an error if there are none.
     The pick is the cheapest whose agreement is within `margin` of the best one's, or is at least `sufficient`.

@@ -1,4 +1,4 @@
-"""Float weights that were once int8, as in a network with quantized weights. Eight bits can hold those exactly."""
+"""Finds float weights that were once int8, as in a network with quantized weights, so that 8 bits hold them exactly."""
 
 import numpy as np
 
@@ -12,9 +12,10 @@ TOLERANCE = 1e-3
 
 
 def grid_levels(x: Value, weights: Floats) -> Ints | None:
-    """For each row of weights, the integer of its largest one on a grid of 8 bits that holds them all.
+    """Returns the int8 value that each row's largest weight had, from which the row's scale follows.
 
-    Returns None if a row has no such grid, or if x cannot use it: bytes need a step for each channel.
+    Returns None if some row's weights are not multiples of one scale, or if x cannot use them: 8-bit activations need a
+    step for each channel.
     """
     if x.bits > 8 or holds_bytes(x) or wants_bytes(x):
         return None

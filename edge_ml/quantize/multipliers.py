@@ -1,4 +1,4 @@
-"""Real factors as the multipliers and shifts of `Requantize`."""
+"""Turns real factors into the fixed-point multipliers and shifts of `Requantize`."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,9 @@ def fixed_point(factors: ArrayLike) -> tuple[Ints, Ints]:
 
 
 def requantize(x: Node, factors: ArrayLike, zero: int = 0, lo: int = -128, hi: int = 127) -> Node:
-    """zero + x × factors, within lo and hi. It rounds twice, as a TFLite convolution does, which is the fastest."""
+    """Returns zero + x × factors, clamped to lo and hi.
+
+    It rounds twice, like a TFLite convolution, which is fastest.
+    """
     multipliers, shifts = fixed_point(factors)
     return Requantize(multipliers, shifts, roundings=2, zero=int(zero), lo=int(lo), hi=int(hi))(x)

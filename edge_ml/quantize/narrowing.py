@@ -1,4 +1,4 @@
-"""A network's activations as its next layer reads them: 16-bit integers, or bytes with a scale for each channel."""
+"""Requantizes a network's activations for its next layer: to 16 bits, or to bytes with a scale for each channel."""
 
 from dataclasses import replace
 
@@ -30,14 +30,17 @@ def holds_bytes(x: Value) -> bool:
 
 
 def wants_bytes(x: Value) -> bool:
-    """The input keeps its 16 bits. So does a single row, which takes little RAM and is read once for each weight."""
+    """Says whether to requantize x to bytes, as a layer's output is in a network with 8-bit activations.
+
+    The input keeps its 16 bits. So does a single row, which takes little RAM and is read once for each weight.
+    """
     if x.activation_bits > 8 or x.node.shape[0] == 1:
         return False
     return any(isinstance(node.op, Conv | Dense) for node in ordered([x.node]))
 
 
 def offset_by(sums: Node, offsets: Floats) -> Node:
-    """sums + offsets, in the bias of the layer that made them if there is one."""
+    """Adds offsets to sums, by changing the bias of the layer that made them if there is one."""
     op = sums.op
     if isinstance(op, Conv | Dense):
         return replace(op, bias=op.bias + build.ints(offsets))(*sums.inputs).named(sums.name)
@@ -83,7 +86,7 @@ def narrowed(x: Value) -> Value:
 
 
 def clipped(x: Value, least: float, most: float) -> Value:
-    """Holds x within the limits, which may be infinite. With 0 and infinity, it is the ReLU."""
+    """Clamps x to the limits, which may be infinite. With 0 and infinity, it is the ReLU."""
     if holds_bytes(x):
         x = narrowed(x)
     elif wants_bytes(x):

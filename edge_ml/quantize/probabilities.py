@@ -1,4 +1,4 @@
-"""Class probabilities, for classifiers whose `predict_proba` is not the softmax of their scores."""
+"""Builds class probabilities, for classifiers whose `predict_proba` is not the softmax of their scores."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from edge_ml.quantize.value import Value, rescale
 SIGMOID_REACH = 11
 """Beyond this, the sigmoid is 0 or 1 in 15 bits."""
 LAST_OCTAVE = 15
-"""After this many halvings, 1 is the last step of a 15-bit fraction."""
+"""After this many halvings, 1 has shrunk to the last step of a 15-bit fraction."""
 
 
 def sigmoid(x: Value) -> Value:
@@ -23,17 +23,17 @@ def sigmoid(x: Value) -> Value:
 
 
 def halved(octaves: Value) -> Value:
-    """2 to the power of -octaves, for octaves from 0 up."""
+    """Returns 2^-octaves, for octaves from 0 up."""
     return interpolated(replace(octaves, bits=16), lambda behind: 2**-behind, 0, LAST_OCTAVE)
 
 
 def as_fraction(x: Value) -> Value:
-    """x saturated at 0 and 1, in 15 bits."""
+    """Requantizes x to a 15-bit fraction, saturated at 0 and 1."""
     return x.derive(rescale(x, 1 / INT16_MAX, 0, 0, INT16_MAX, exact=True).node, 1 / INT16_MAX)
 
 
 def normalised(fractions: Value) -> Value:
-    """Each column over the sum of all, or equal shares if all are 0. A ratio is a difference of logs: no division.
+    """Divides each column by the sum of all, as a difference of logarithms. If all are 0, the shares are equal.
 
     A single column is the probability of the second of two classes, and stays as it is.
     """

@@ -1,4 +1,4 @@
-"""Real numbers held as integers, with a scale and zero point for each column (affine, per-channel quantization).
+"""Holds real numbers as integers, with a scale and zero point for each column (affine, per-channel quantization).
 
 The scale is called `step`. The zero point is kept as `zero`, the real number for which the integer 0 stands.
 A value keeps its own, so that a lowering reads like its formula.
@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.ir import Floats, Ints, Node, build, evaluate
 
 CALIBRATION_VALUES = 2**19
-"""About how many input values a network is calibrated on."""
+"""A network is calibrated on about this many input values."""
 SAFE = 2**30 - 1
 """Sums stay below this, which leaves room to round them or to subtract two."""
 MAX_SHIFT = 30
-"""The most bits by which an int32 is shifted."""
+"""An int32 is shifted by at most this many bits."""
 SCORE_HEADROOM = 4
 """Scores that are given a common scale saturate at this many times the largest one in calibration."""
 
@@ -27,7 +27,7 @@ MAX_MULTIPLIER_BITS = 14
 MULTIPLIER_BITS = 13
 """An exact requantization's multiplier gets up to 13 bits, which meets the scale within 0.03%."""
 FRACTION_BITS = 12
-"""The most bits of that multiplier below its binary point, beside the bits that a narrow result leaves spare."""
+"""That multiplier has at most this many fraction bits, besides the bits that a narrow result leaves spare."""
 OCTAVE_TOLERANCE = 1e-4
 """A ratio of scales whose log2 is this close to a whole number counts as a power of two, and needs only a shift."""
 LEAST_MULTIPLIER = 1.5
@@ -38,7 +38,7 @@ BYTE_MULTIPLIER_INPUT = 2**21
 
 
 class LinearMap(NamedTuple):
-    """source · weightsᵀ + bias, in real numbers."""
+    """Describes the map source · weightsᵀ + bias, in real numbers."""
 
     source: "Value"
     weights: Floats
@@ -46,37 +46,37 @@ class LinearMap(NamedTuple):
 
 
 class Split(NamedTuple):
-    """The thresholds with which trees compare one column."""
+    """Holds the thresholds with which trees compare one column."""
 
     column: int
     thresholds: Floats
     resolved: bool
-    """Whether the column's integers separate all calibration examples that the thresholds separate."""
+    """This is true if the column's integers separate all calibration examples that the thresholds separate."""
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """real = node × step + zero, with a step and a zero for each column."""
+    """Gives a node a real meaning: real = node × step + zero, with a step and a zero for each column."""
 
     node: Node
     step: Floats
     zero: Floats
     known: dict[Node, NDArray[Any]] = field(repr=False)
-    """A cache of nodes' integers on the calibration examples. All values of one lowering share it."""
+    """Caches nodes' integers on the calibration examples. All values of one lowering share this cache."""
     bits: int = 8
-    """The precision, 8, 16 or 32, of the weights, points or leaves that are applied to this value."""
+    """The weights, points or leaves that are applied to this value have this many bits: 8, 16 or 32."""
     activation_bits: int = 16
-    """8 or 16: the width in which a network keeps the images and signals between its layers."""
+    """A network keeps the images and signals between its layers in this many bits: 8 or 16."""
     shares_steps: bool = False
-    """Whether a network's 16-bit activations get one step for all channels, as weights that were once int8 need."""
+    """If true, a network's 16-bit activations get one step for all channels, as weights that were once int8 need."""
     probabilities: "Value | None" = field(default=None, repr=False)
-    """For a classifier's scores: each class's probability, or only the second's. None means the scores' softmax."""
+    """A classifier's scores carry each class's probability here, or only the second's. None means their softmax."""
     origin: LinearMap | None = field(default=None, repr=False)
-    """The linear map that gave this value, if one did, so that the next linear map can be folded into it."""
+    """This linear map gave the value, if one did. It is kept so that the next linear map can be folded into it."""
     even: bool = False
-    """Whether the columns are known to be 16-bit integers of like spread, as a dense layer wants them."""
+    """If true, the columns are known to be 16-bit integers of similar spread, as a dense layer wants them."""
     truth: Floats | None = field(default=None, repr=False)
-    """What a float pipeline has here on the calibration examples, where one is being converted."""
+    """While a float pipeline is converted, these are its own values at this point, on the calibration examples."""
     splits: list[Split] = field(default_factory=list, repr=False)
     """Trees that read this value record their splits here, so that conversion can fit the counts to them."""
 
@@ -86,7 +86,7 @@ class Value:
 
     @property
     def seen(self) -> Ints:
-        """The integers on the calibration examples, a row for each example and row of the node."""
+        """Returns the integers on the calibration examples, with a row for each example and each row of the node."""
         if self.node not in self.known:
             (self.known[self.node],) = evaluate([self.node], self.known)
         return self.known[self.node].reshape(-1, self.width).astype(np.int64, copy=False)
@@ -96,7 +96,7 @@ class Value:
         return self.seen * self.step + self.zero
 
     def on(self, rows: Any) -> "Value":
-        """The same, calibrated on some of the examples."""
+        """Returns this value with only some of its calibration examples."""
         return replace(self, known={self.node: self.known[self.node][rows]})
 
     def reals(self, given: Mapping[Node, NDArray[Any]]) -> Floats:
@@ -112,11 +112,11 @@ class Value:
         return replace(self, node=self.node.named(name))
 
     def as_votes(self) -> "Value":
-        """Scores that are shares of a vote, and so are their own probabilities."""
+        """Marks scores as shares of a vote, which are their own probabilities."""
         return replace(self, probabilities=self)
 
     def scaled(self, times: ArrayLike, plus: ArrayLike = 0.0) -> "Value":
-        """self × times + plus, for positive `times`. It costs nothing: only the meaning of the integers changes."""
+        """Returns self × times + plus, for positive `times`. It costs nothing: only the integers' meaning changes."""
         times, plus = np.asarray(times, np.float64), np.asarray(plus, np.float64)
         origin = self.origin
         if origin:
@@ -134,19 +134,19 @@ class Value:
         return replace(taken, origin=origin)
 
     def centred(self) -> "Value":
-        """The same with a zero of 0, so that the integers have the sign of the real numbers."""
+        """Returns this value with a zero of 0, so that the integers have the sign of the real numbers."""
         offsets = np.clip(self.zero / self.step, -SAFE, SAFE)
         return self.derive(build.clamp(build.add(self.node, offsets), -SAFE, SAFE), self.step)
 
     def comparable(self) -> "Value":
-        """The same with one step for all columns and a zero of 0, so that the greatest integer is the greatest."""
+        """Returns this value with one step for all columns and a zero of 0, so that their integers can be compared."""
         if np.ptp(self.step) <= 1e-9 * self.step[0]:
             return self.centred()
         step = SCORE_HEADROOM * np.abs(self.real).max() / 2**15 or 1.0
         return self.derive(rescale(self, step, 0, -(2**15), 2**15 - 1, exact=True).node, step)
 
     def quantize(self, real: ArrayLike) -> Ints:
-        """Real rows as this value would hold them."""
+        """Quantizes real rows with this value's steps and zeros."""
         return build.ints((np.asarray(real) - self.zero) / self.step)
 
 
