@@ -1,4 +1,4 @@
-"""Markov decision processes, and their best policies as ordinary models."""
+"""Solves Markov decision processes, and gives their best policies as ordinary models."""
 
 from edge_ml.policies.environments import NodeEnv
 from edge_ml.policies.node import BatteryNode, read_node

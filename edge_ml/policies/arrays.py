@@ -1,4 +1,4 @@
-"""A process from arrays, given in Python or in an .npz file."""
+"""Builds a decision process from arrays, given in Python or in an .npz file."""
 
 import math
 import zipfile

@@ -1,4 +1,4 @@
-"""Gymnasium's environments as decision processes, and ours as environments."""
+"""Reads Gymnasium's environments as decision processes, and offers ours as environments."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +24,7 @@ def make(name: str) -> Environment:
 
 
 def ranges_of(space: spaces.Space[Any]) -> list[range]:
-    """The values of each part of an observation."""
+    """Returns the values that each part of an observation can take."""
     if isinstance(space, spaces.Discrete):
         return [range(int(space.start), int(space.start) + int(space.n))]
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
@@ -126,7 +126,7 @@ class ProcessEnv(gymnasium.Env[Any, Any]):
 
 
 class NodeEnv(gymnasium.Env[Any, Any]):
-    """A node, step by step from midnight. Its battery holds joules, of which its gauge shows the nearest level.
+    """Simulates a node step by step from midnight. Its battery holds joules, and its gauge shows the nearest level.
 
     One seed gives the same weather and events whatever the node does. `reset` takes the option `battery`, in percent.
     Each info holds the `readings` that the node's policy takes.

@@ -1,4 +1,4 @@
-"""A table of actions to a model: readings → state → action."""
+"""Lowers a table of actions to a model, which goes from readings to a state, and from that to an action."""
 
 import math
 from typing import Any, cast
@@ -14,9 +14,9 @@ from edge_ml.model.metadata import Facts
 from edge_ml.policies.process import Space, StateReading
 
 MAX_RUNS = 4096
-"""ONNX and TFLite compare a state with the start of every run."""
+"""A run-length encoded table has fewer runs than this, since ONNX and TFLite compare a state with each one's start."""
 RANGE_BITS = {16: 14, 32: 22}
-"""For each width of counts, the bits that a real reading's range takes. They leave room for readings beyond it."""
+"""Maps a width of counts to the bits that a real reading's range takes. The rest is room for readings beyond it."""
 MAX_EXACT_COUNT = 2**23
 """A reading passes through float32, which cannot round larger numbers to the nearest count."""
 MIN_LEVEL_COUNTS = 16
@@ -24,7 +24,7 @@ MIN_LEVEL_COUNTS = 16
 
 
 def channel_of(reading: StateReading, bits: int) -> Channel:
-    """A whole number is its own count. A real one gets the finest step that leaves its edges within the counts."""
+    """Returns a reading's channel. A whole number is its own count; a real one gets the finest step that fits."""
     if reading.edges is None:
         return Channel(reading.name, reading.unit)
     marks = [mark for mark in (reading.low, *reading.edges, reading.high) if math.isfinite(mark)]
@@ -33,7 +33,7 @@ def channel_of(reading: StateReading, bits: int) -> Channel:
 
 
 def is_crowded(reading: StateReading, channel: Channel, contract: Contract) -> bool:
-    """Whether the contract's counts cannot keep the reading's levels apart."""
+    """Says whether the contract's counts are too coarse or too narrow to keep the reading's levels apart."""
     if reading.edges is None:
         return max(-reading.low, reading.high) >= min(contract.limits[1], MAX_EXACT_COUNT)
     return bool((np.diff(reading.edges) < MIN_LEVEL_COUNTS * channel.step).any())
@@ -61,7 +61,10 @@ def looked_up(table: Ints, state: Node) -> Node:
 
 
 def lower_policy(space: Space, choices: Ints, facts: dict[str, Any]) -> Model:
-    """A reading beyond its range counts as the nearest level. It is out of range, with a confidence of 0."""
+    """Builds a policy's model.
+
+    A reading beyond its range counts as the nearest level, but is flagged as out of range, with a confidence of 0.
+    """
     contract = contract_of(space.readings)
     counts = contract.input()
     state = None

@@ -1,4 +1,4 @@
-"""A node on a battery, as its TOML file has it, and as a decision process."""
+"""Reads a battery-powered node from its TOML file, and turns it into a decision process."""
 
 import math
 from itertools import pairwise, product
@@ -65,7 +65,7 @@ class Classifier(Section):
     model: str
     joules_per_instruction: Positive
     predictions: Positive
-    """How many it makes in one step."""
+    """The model makes this many predictions in one step."""
     chip: str | None = None
 
     def joules(self, folder: Path) -> float:
@@ -117,7 +117,7 @@ class BatteryNode(Section):
 
     @property
     def periods(self) -> int:
-        """Steps in a day."""
+        """Returns the number of steps in a day."""
         return DAY_MINUTES // self.step_minutes
 
     @property
@@ -126,7 +126,7 @@ class BatteryNode(Section):
 
     @property
     def space(self) -> Space:
-        """The battery comes last, so that the policy's table is long runs of one action."""
+        """Returns the readings and actions. The battery comes last, so that the policy has long runs of one action."""
         levels = self.battery.levels
         # Refuse a huge node before its edges are listed.
         parts = f" ({levels:,} of battery.levels × {self.periods:,} of step_minutes)"
@@ -143,7 +143,7 @@ class BatteryNode(Section):
         return Space(tuple(readings), ACTIONS)
 
     def per_step(self, hourly: float | list[float]) -> Floats:
-        """For each period of the day, its part of an amount that is given by the hour."""
+        """Spreads an amount that is given by the hour over the periods of the day."""
         by_minute = np.repeat(np.broadcast_to(hourly, 24), 60) / 60
         return np.asarray(by_minute.reshape(self.periods, -1).sum(axis=1))
 
@@ -171,20 +171,20 @@ class BatteryNode(Section):
 
 
 class Tables(Struct, frozen=True):
-    """A node's figures for one step."""
+    """Holds a node's figures for one step."""
 
     harvest: Floats
-    """Period × weather, in joules."""
+    """The node harvests this many joules, as period × weather."""
     weather: Floats
-    """Weather × next weather."""
+    """These are the chances of the next step's weather, as weather × next weather."""
     climate: Floats
-    """Each weather's share of the time."""
+    """Each weather has this share of the time."""
     events: Floats
-    """For each period, their mean number."""
+    """Each period has this many events on average."""
     needs: Floats
-    """For each action, joules."""
+    """Each action takes this many joules."""
     catches: Floats
-    """For each action, the share of events that it catches."""
+    """Each action catches this share of the events."""
     waiting_cost: float
     flat_cost: float
 
@@ -202,7 +202,10 @@ def read_node(path: str | PathLike[str]) -> BatteryNode:
 
 
 def from_node(node: BatteryNode) -> Process:
-    """A charge between two levels goes to either by chance, so that no energy is made or lost on average."""
+    """Builds a node's decision process.
+
+    A charge between two levels goes to either by chance, so that no energy is made or lost on average.
+    """
     space = node.space
     tables = node.tables()
     queue = node.events.queue
@@ -221,7 +224,7 @@ def from_node(node: BatteryNode) -> Process:
     mean = tables.events[period] * tables.catches[action] * ~flat
 
     def at_least(held: int) -> Floats:
-        """The chance that at least `held` events wait after the step."""
+        """Returns the chance that at least `held` events wait after the step."""
         return np.where(held <= kept, 1, pdtrc((held - kept - 1).clip(0), mean)) * (held <= queue)
 
     tails = [at_least(held) for held in range(queue + 2)]

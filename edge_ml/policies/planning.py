@@ -1,4 +1,4 @@
-"""From any description of a decision process to its policy."""
+"""Finds the policy for any description of a decision process."""
 
 import logging
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     space: Space
     env: Environment
     process: Process | None
-    """None where the probabilities are not known."""
+    """This is None where the probabilities are not known."""
     discount: float = 0.99
 
 
@@ -104,7 +104,7 @@ def policy(
     steps: int | None = None,
     seed: int = 0,
 ) -> Model:
-    """The best action for each state, as a model.
+    """Finds the best action for each state, and returns that policy as a model.
 
     `source` is a node or its TOML file, `gym:ID` or an environment, or arrays by name: a dict or an .npz file.
     With a `horizon`, the model's last reading is the `step`, from 0. `steps` and `seed` are for Q-learning.

@@ -1,4 +1,4 @@
-"""A Markov decision process, and the readings that tell its state."""
+"""Defines a Markov decision process, and the readings that tell its state."""
 
 import math
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ from edge_ml.model import Label
 MAX_STATES = 1_000_000
 MAX_ACTIONS = 256
 MAX_PAIRS = 8_000_000
-"""The most pairs of a state and an action."""
+"""A process has at most this many pairs of a state and an action."""
 SUM_TOLERANCE = 1e-6
 """Probabilities may miss a sum of 1 by this much, as those kept in float32 do."""
 
 
 @dataclass(frozen=True)
 class StateReading:
-    """One part of the state: a whole number from `low` to `high`, or a real one between them that `edges` cut up."""
+    """Describes one part of the state: a whole number from `low` to `high`, or a real one cut up by `edges`."""
 
     name: str
     low: float
@@ -36,7 +36,10 @@ class StateReading:
 
 @dataclass(frozen=True)
 class Space:
-    """States are numbered through the readings' levels, the last reading changing fastest."""
+    """Holds the readings and the actions.
+
+    States are numbered through the readings' levels, the last changing fastest.
+    """
 
     readings: tuple[StateReading, ...]
     actions: tuple[Label, ...]
@@ -60,11 +63,14 @@ class Space:
 class Process:
     space: Space
     transitions: csr_array
-    """(state × action) × next state. A row may sum to less than 1: the rest is the chance that the episode ends."""
+    """These are chances, as (state × action) × next state.
+
+    What a row lacks of 1 is the chance that the episode ends.
+    """
     rewards: Floats
-    """State × action: the mean reward of the step."""
+    """This is a step's mean reward, as state × action."""
     start: Floats
-    """For each state, the chance to begin there."""
+    """An episode begins in each state with this chance."""
     phases: int = 1
     """The states fall into this many equal blocks that follow each other in time, which speeds up the solvers."""
 

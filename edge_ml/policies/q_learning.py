@@ -1,4 +1,4 @@
-"""Tabular Q-learning, which needs no probabilities: it tries actions and sees what follows."""
+"""Learns a policy by tabular Q-learning, which needs no probabilities: it tries actions and sees what follows."""
 
 import math
 import random

@@ -1,4 +1,4 @@
-"""Exact methods, for a process whose probabilities are known."""
+"""Solves a process whose probabilities are known, by exact methods."""
 
 from dataclasses import replace
 
@@ -13,13 +13,13 @@ SETTLED = 1e-13
 TIE = 1e-9
 """Actions whose values differ by less than this share are equally good."""
 MAX_WORK = 5e10
-"""The most multiplications in the sweeps of one solution. Each takes about a nanosecond."""
+"""The sweeps of one solution may take this many multiplications, of about a nanosecond each."""
 BLOCK_WORK = 20_000
-"""Python's overhead for one block of a sweep, in multiplications."""
+"""Python's overhead for one block of a sweep counts as this many multiplications."""
 
 
 def action_values(process: Process, values: Floats, discount: float) -> Floats:
-    """The right side of Bellman's equation, before its maximum: state × action."""
+    """Returns the right side of Bellman's equation before its maximum, as state × action."""
     return np.asarray(process.rewards + discount * (process.transitions @ values).reshape(process.rewards.shape))
 
 
@@ -34,7 +34,7 @@ def greedy(q: Floats) -> Ints:
 
 
 def value_iteration(process: Process, discount: float, guess: Floats | None = None) -> Floats:
-    """Each state's optimal value. Phases are swept last to first, so one sweep carries a reward through them all."""
+    """Returns each state's optimal value. Phases are swept last to first, so one sweep carries a reward through all."""
     states, actions = process.rewards.shape
     values = np.zeros(states) if guess is None else guess.copy()
     size = states // process.phases
@@ -55,14 +55,14 @@ def value_iteration(process: Process, discount: float, guess: Floats | None = No
 
 
 def policy_values(process: Process, choices: Ints, discount: float, guess: Floats | None = None) -> Floats:
-    """Each state's value under a policy: the optimum of the process that offers no other action."""
+    """Returns each state's value under a policy, as the optimum of the process that offers no other action."""
     rows = np.arange(len(choices)) * process.rewards.shape[1] + choices
     fixed = replace(process, transitions=process.transitions[rows], rewards=process.rewards.reshape(-1, 1)[rows])
     return value_iteration(fixed, discount, guess)
 
 
 def policy_iteration(process: Process, discount: float) -> Floats:
-    """Each state's optimal value. It ends when a policy comes up again, which rounding cannot put off for ever."""
+    """Returns each state's optimal value. It stops when a policy comes up again, so rounding cannot make it loop."""
     choices = greedy(process.rewards)
     values = np.zeros(len(process.rewards))
     seen = set()
@@ -75,7 +75,7 @@ def policy_iteration(process: Process, discount: float) -> Floats:
 
 
 def backward_induction(process: Process, discount: float, horizon: int) -> tuple[Floats, Ints]:
-    """Each state's optimal value at step 0, and the best action for each state × step."""
+    """Returns each state's optimal value at step 0, and the best action for each state × step."""
     values = np.zeros(len(process.rewards))
     choices = np.empty((len(process.rewards), horizon), np.int64)
     for step in reversed(range(horizon)):
