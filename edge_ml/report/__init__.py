@@ -1,4 +1,4 @@
-"""One HTML page about a model and some recordings. It has no script and loads nothing."""
+"""Writes one HTML page about a model and some recordings. The page has no script and loads nothing."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ templates.filters.update(
 
 
 def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict[str, Any]], str]) -> str:
-    """`name` is the model's, and `spelled` writes keywords of `train` as the command's options."""
+    """Returns the page's HTML. `name` is the model's, and `spelled` writes keywords of `train` as command options."""
     model = study.model
     channels = importance.of_channels(study)
     parts = scores.by_part(study)

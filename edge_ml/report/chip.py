@@ -1,4 +1,4 @@
-"""A model on the chip: its measured cost, and what quantization to counts does to the samples."""
+"""Measures a model's cost on the chip, and what quantizing to counts does to the samples."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,17 +24,17 @@ class Measured(NamedTuple):
     chip: str
     figures: "Verification | None" = None
     obstacle: str = ""
-    """Why there are no figures, and the way out."""
+    """This says why there are no figures, and gives the way out."""
 
     @property
     def total(self) -> "Verification | LearningReport | None":
-        """The flash and the RAM of all the functions that this model is for. An adaptive one is for learning too."""
+        """Returns the flash and RAM of all the functions that the model is for, including any that learn."""
         return self.figures and (self.figures.learning or self.figures)
 
     def front(self, model: Model) -> list[dict[str, Any]]:
-        """The search's points. The chosen one is this model, and so has the cost that was just measured.
+        """Returns the points of the search's Pareto front. The chosen one is this model, with its measured cost.
 
-        The others are `estimated`: from the search's sample, and perhaps not on this chip.
+        The others are `estimated`: their costs come from the search's sample, and perhaps from another chip.
         """
         points = []
         for point in model.facts.get("search", {}).get("front", []):
@@ -67,11 +67,11 @@ class Resolution(NamedTuple):
     least: float
     greatest: float
     saturated: float
-    """The share of samples beyond what counts hold."""
+    """This share of the samples lies beyond what counts hold."""
 
 
 def resolution(study: Study) -> list[Resolution]:
-    """Over all samples, with the channels that saturate most first."""
+    """Returns each channel's range and saturation over all samples. The channels that saturate most come first."""
     contract = study.model.contract
     found = []
     for channel, values in zip(contract.channels, study.examples.recordings.values.T, strict=True):

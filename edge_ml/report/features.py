@@ -1,4 +1,4 @@
-"""The features that the report maps and ranks."""
+"""Finds the features that the report maps and ranks."""
 
 from typing import Any, NamedTuple
 
@@ -15,17 +15,17 @@ from edge_ml.model.metadata import FEATURE_ROW
 class Row(NamedTuple):
     node: Node
     groups: list[Group]
-    """For each column."""
+    """Each column comes from the feature and the channels that its entry here names."""
     values: Ints
 
 
 def guard_nodes(model: Model) -> list[Node]:
-    """The range guard reads the samples themselves, beside the features."""
+    """Returns the range guard's nodes, which read the samples themselves and not the features."""
     return [node for node in model.graph.nodes if node.name == BEYOND_LIMITS]
 
 
 def feature_row(model: Model, counts: NDArray[Any]) -> Row | None:
-    """The window features of these counts. None for single rows, raw samples and files of the first release."""
+    """Computes the window features of these counts. Returns None for single rows, raw samples and the oldest files."""
     if model.contract.window == 1 or "columns" not in model.facts:
         return None
     node = model.graph.node_named(FEATURE_ROW)
@@ -35,7 +35,7 @@ def feature_row(model: Model, counts: NDArray[Any]) -> Row | None:
 
 
 def described(counts: NDArray[Any]) -> Floats:
-    """For a model with no feature row: a row as it is, or each channel's level, spread and roughness."""
+    """Makes features for a model with none: a single row as it is, or each channel's level, spread and roughness."""
     x = counts.astype(np.float64)
     if x.shape[1] == 1:
         return x[:, 0]

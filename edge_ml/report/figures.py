@@ -1,4 +1,4 @@
-"""Plots of the data and of the answers."""
+"""Plots the data and the model's answers."""
 
 from typing import Any, NamedTuple
 
@@ -19,9 +19,9 @@ def titled(channel: Channel) -> str:
 
 
 def signals(study: Study, channels: list[int]) -> list[Any]:
-    """For single rows, a plot for each channel. For windows, each group's name and a plot for each channel.
+    """Plots the signals: a plot for each channel of single rows, or else each group's name with its typical window.
 
-    Sound has its spectrogram after that.
+    A window has a plot for each channel, and then a spectrogram if it is sound.
     """
     codes = study.groups.codes[study.rows]
     names = study.groups.names
@@ -62,7 +62,7 @@ def ranges(channel: Channel, names: list[str], values: list[Floats]) -> Plot:
 class Scatter(NamedTuple):
     plot: Plot
     kept: float
-    """The share of the variance that it shows."""
+    """The plot shows this share of the variance."""
 
 
 def scatter(study: Study) -> Scatter:
@@ -84,7 +84,7 @@ def scatter(study: Study) -> Scatter:
 
 
 def fits(study: Study) -> list[Plot]:
-    """A regression's answers against the true values."""
+    """Plots a regression's answers against the true values."""
     plots = []
     if study.model.task == Task.REGRESS and study.truth:
         for at, name in enumerate(study.labels[:MOST_TARGETS]):
@@ -97,7 +97,7 @@ def fits(study: Study) -> list[Plot]:
 
 
 def score_axis(study: Study) -> Axis:
-    """A detector's scores have no upper bound, so this ends at a few times the threshold."""
+    """Returns the axis for a detector's scores. They have no upper bound, so it ends at a few times the threshold."""
     scores = study.real[:, 0]
     threshold = study.real[0, 1]
     lo = min(scores.min(), threshold)
@@ -105,7 +105,7 @@ def score_axis(study: Study) -> Axis:
 
 
 def strangeness(study: Study) -> Plot | None:
-    """How a detector's scores are spread in each group."""
+    """Plots a histogram of a detector's scores for each group."""
     if study.model.task != Task.ANOMALY:
         return None
     x = score_axis(study)
@@ -120,7 +120,7 @@ def strangeness(study: Study) -> Plot | None:
 
 
 def front(points: list[dict[str, Any]]) -> list[Plot]:
-    """The search's scores against each cost."""
+    """Plots the search's scores against each cost."""
     if len(points) < 2:
         return []
     plots = []

@@ -1,4 +1,4 @@
-"""Features and stages in plain words."""
+"""Explains features and stages in plain words."""
 
 import re
 

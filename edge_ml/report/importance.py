@@ -1,4 +1,4 @@
-"""Permutation importance: how far a model's answers move when part of an example is swapped with another's."""
+"""Measures permutation importance: how far the answers move when part of an example is swapped with another's."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,14 +14,14 @@ from edge_ml.report.study import Study
 from edge_ml.training.budget import work
 
 WORK = 2e9
-"""For one ranking, in estimated instructions. It sets how many examples are used."""
+"""One ranking may take about this many estimated instructions, which sets how many examples are used."""
 FEWEST_EXAMPLES = 50
 MOST_EXAMPLES = 1000
 MOST_PARTS = 128
 LEADING = 6
 """The signals of this many channels are plotted."""
 NUMERIC_TASKS = (Task.REGRESS, Task.ANOMALY)
-"""For these, what moves is a number and not a label."""
+"""For these tasks, the answer that moves is a number and not a label."""
 
 
 class Effect(NamedTuple):
@@ -31,7 +31,7 @@ class Effect(NamedTuple):
 
 
 def answers(model: Model, node: Node, values: NDArray[Any]) -> Ints:
-    """A regression's values, a detector's score, or else the prediction. The range guard is left out."""
+    """Returns a regression's values, a detector's score, or else the prediction, with the range guard turned off."""
     output = model.graph.outputs["scores" if model.task in NUMERIC_TASKS else "prediction"]
     given = {guard: np.zeros((len(values), 1, 1)) for guard in guard_nodes(model)} | {node: values}
     found = evaluate([output], given)[0][:, 0]
@@ -39,7 +39,7 @@ def answers(model: Model, node: Node, values: NDArray[Any]) -> Ints:
 
 
 def moved(model: Model, before: Ints, after: Ints) -> float:
-    """The share of answers that changed; for a regression, their mean move over that between two examples.
+    """Returns the share of answers that changed, or a regression's mean move relative to that between two examples.
 
     A detector's score has no upper bound, and a mixed example can be far stranger than any real one. So its move is
     measured in ranks: as the share of the examples whose scores it passes.
@@ -56,8 +56,8 @@ def moved(model: Model, before: Ints, after: Ints) -> float:
 def ranked(model: Model, node: Node, values: NDArray[Any], parts: Mapping[str, Sequence[int]]) -> list[Effect]:
     """Ranks the parts, which are sets of the node's columns, by how far the answers move when each is swapped.
 
-    `values` are the node's, in random order, so each example can take from the one before it. For a numeric task, an
-    effect is a part's share of all the parts' moves.
+    `values` are the node's, in random order, so each example takes the part from the one before it. For a numeric task,
+    an effect is a part's share of all the parts' moves.
     """
     each = node.size + sum(map(work, ordered(model.graph.outputs.values(), {node})))
     values = values[: int(np.clip(WORK / (each * len(parts)), FEWEST_EXAMPLES, MOST_EXAMPLES))]
@@ -74,7 +74,7 @@ def ranked(model: Model, node: Node, values: NDArray[Any], parts: Mapping[str, S
 
 
 def of_channels(study: Study) -> list[Effect]:
-    """Ranks the channels, or the columns of frames of sound. Of very many, neighbours are ranked together."""
+    """Ranks the channels, or the columns of frames of sound. If there are very many, neighbours are ranked together."""
     hearing = study.hearing
     names = hearing.names if hearing else study.model.contract.names
     runs = np.array_split(np.arange(len(names)), min(len(names), MOST_PARTS))
@@ -90,7 +90,7 @@ def leading(channels: list[Effect]) -> list[int]:
 
 
 def of_features(study: Study) -> list[Effect]:
-    """Each kind of feature, over all the channels that have it."""
+    """Ranks the kinds of feature, each over all the channels that have it."""
     if not (row := study.feature_row):
         return []
     parts: dict[str, list[int]] = {}

@@ -1,4 +1,4 @@
-"""Plots as SVG paths in a square that the page stretches. Their text is HTML, so it keeps its size on a phone."""
+"""Draws plots as SVG paths in a square that the page stretches. Their text is HTML, so it keeps its size on a phone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from edge_ml.ir import Ints
 SIDE = 600
 """Positions are rounded to this many steps, which bounds a path however many points it has."""
 NARROW = 18
-"""The letters that fit beside a plot on a phone."""
+"""This many letters fit beside a plot on a phone."""
 COLOURS = (
     *("#2a6fdb", "#e8830c", "#1a9e6c", "#c2418f", "#7a5bd0", "#12a5c2", "#8f6233", "#9aa313"),
     *("#f08ab0", "#1d3f78", "#e0bc00", "#66747f", "#0b5d40", "#8ab8f5", "#7b1f3a", "#7fd39a"),
@@ -45,18 +45,18 @@ class Axis(NamedTuple):
     marks: Sequence[tuple[float, str]] = ()
 
     def place(self, values: ArrayLike) -> Ints:
-        """What lies beyond the axis is drawn at its end."""
+        """Maps values to positions from 0 to `SIDE`. What lies beyond the axis is drawn at its end."""
         shares = (np.ravel(values) - self.lo) / (self.hi - self.lo)
         return np.asarray(np.rint(SIDE * shares.clip(0, 1)), np.int64)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """Each one's place in percent, and its text."""
+        """Returns each tick's position in percent, and its text."""
         return [(round(100 * (at - self.lo) / (self.hi - self.lo), 1), text) for at, text in self.marks]
 
 
 def linear(title: str, values: ArrayLike, unit: str = "") -> Axis:
-    """An axis that holds the values, with a margin and up to six ticks at round numbers."""
+    """Returns a linear axis that holds the values, with a margin and up to six ticks at round numbers."""
     least, greatest = float(np.nanmin(values)), float(np.nanmax(values))
     margin = 0.04 * (greatest - least) or 0.01 * abs(least) or 1
     lo, hi = least - margin, greatest + margin
@@ -67,7 +67,7 @@ def linear(title: str, values: ArrayLike, unit: str = "") -> Axis:
 
 
 def logarithmic(title: str, values: ArrayLike) -> Axis:
-    """A logarithmic axis that holds the values. Points on it are given as their log10."""
+    """Returns a logarithmic axis that holds the values. Points on it are given as their log10."""
     axis = linear(title, np.log10(values))
     lo, hi = axis.lo - 0.15, axis.hi + 0.15
     decades = hi - lo
@@ -83,12 +83,12 @@ def logarithmic(title: str, values: ArrayLike) -> Axis:
 
 
 def shared_letters(a: str, b: str) -> int:
-    """The length of the two texts' common prefix."""
+    """Returns the length of the two texts' common prefix."""
     return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def shortened(names: Sequence[str]) -> list[str]:
-    """Names for a narrow place. Each keeps the part at which it begins to differ from the most alike of the others."""
+    """Shortens names for a narrow place. Each keeps the part where it begins to differ from the most similar other."""
 
     def shorten(name: str) -> str:
         shared = max((shared_letters(name, other) for other in names if other != name), default=0)
@@ -108,7 +108,7 @@ def shortened(names: Sequence[str]) -> list[str]:
 
 
 def lanes(names: Sequence[str]) -> Axis:
-    """An axis with a lane for each name, the first at the top. Points on it are given as indices into the names."""
+    """Returns an axis with a lane for each name, the first at the top. Points on it are given as the names' indices."""
     return Axis("", len(names) - 0.5, -0.5, list(enumerate(shortened(names))))
 
 

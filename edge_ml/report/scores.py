@@ -1,4 +1,4 @@
-"""Scores in detail: by subject, by pair of classes and by confidence."""
+"""Breaks the scores down by subject, by pair of classes and by confidence."""
 
 from typing import Any, NamedTuple
 
@@ -19,19 +19,19 @@ class ScoredPart(NamedTuple):
     name: str
     rows: Ints
     examples: int
-    """Those with a label."""
+    """This counts only the examples that have a label."""
     score: float | None
-    """The share of right answers, or a regression's RMSE."""
+    """This is the share of right answers, or a regression's RMSE."""
 
 
 class Parts(NamedTuple):
     noun: str
     each: list[ScoredPart]
-    """The worst first, and those with no label last."""
+    """The worst part comes first, and those with no label last."""
 
 
 def score_of(study: Study, rows: Ints) -> tuple[int, float | None]:
-    """How many of these examples have a label, and their share of right answers, or a regression's RMSE."""
+    """Returns how many of these examples have a label, and their share of right answers or a regression's RMSE."""
     if not study.truth:
         return 0, None
     given = rows[study.truth.given[rows]]
@@ -44,7 +44,7 @@ def score_of(study: Study, rows: Ints) -> tuple[int, float | None]:
 
 
 def by_part(study: Study) -> Parts:
-    """By subject, recording or file: the first of which there are several."""
+    """Scores each subject, recording or file: the first of these of which the data has several."""
     about = study.examples.about
     noun = next((key for key in ("subject", "recording") if key in about and about[key].nunique() > 1), "file")
     codes, names = pd.factorize(about[noun].astype(object).fillna("not stated"))
@@ -54,7 +54,7 @@ def by_part(study: Study) -> Parts:
 
 
 class Crosstab(NamedTuple):
-    """A row for each of the data's labels, and a column for each cluster."""
+    """Counts examples, with a row for each of the data's labels and a column for each cluster."""
 
     names: list[str]
     columns: list[str]
@@ -80,7 +80,7 @@ def clusters_by_label(study: Study) -> Crosstab | None:
 
 
 def answered(report: dict[str, Any]) -> list[bool]:
-    """For each class, whether it was ever the answer. If not, its precision is undefined."""
+    """Says for each class whether it was ever the answer. If not, its precision is undefined."""
     if "confusion" in report:
         return [any(column) for column in zip(*report["confusion"], strict=True)]
     return [each["label"] not in report.get("never_answered", ()) for each in report["classes"]]
@@ -92,11 +92,11 @@ class Confusion(NamedTuple):
     totals: list[int]
     left_out: int
     commonest: list[tuple[str, str, int]]
-    """Mistakes: the true class, the answer, and how often."""
+    """Each of these mistakes is the true class, the answer, and how often it was made."""
 
 
 def confusion(report: dict[str, Any]) -> Confusion:
-    """The confusion matrix. With many classes, it keeps those with the most mistakes."""
+    """Returns the confusion matrix. With many classes, it keeps those with the most mistakes."""
     counts = np.array(report["confusion"])
     names = [str(each["label"]) for each in report["classes"]]
     wrong = counts - np.diag(counts.diagonal())
@@ -114,11 +114,11 @@ def confusion(report: dict[str, Any]) -> Confusion:
 class Calibration(NamedTuple):
     plot: Plot | None
     cutoffs: list[tuple[int, float, float | None]]
-    """A least confidence, the share of answers that reach it, and the share of those that are right."""
+    """Each entry is a least confidence, the share of answers that reach it, and the share of those that are right."""
 
 
 def calibration(study: Study) -> Calibration | None:
-    """A classifier's reliability diagram, and what each cut-off of confidence would keep."""
+    """Returns a classifier's reliability diagram, and what each cut-off of confidence would keep."""
     if study.model.task != Task.CLASSIFY:
         return None
     given = study.truth.given if study.truth else slice(None)

@@ -1,4 +1,4 @@
-"""What a model with a front end for sound hears: its spectrograms, and the frames that its features read."""
+"""Shows what a model with a front end for sound hears: its spectrograms, and the frames that its features read."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from edge_ml.report.plots import Axis, Plot, linear
 SHADES = 10
 DECIBELS_IN_A_SHADE = 5
 MOST_CELLS = 64
-"""Along each side of a spectrogram. Beyond that, a cell shows the loudest of several frames or bands."""
+"""A spectrogram has at most this many cells a side. Beyond that, a cell shows the loudest of its frames or bands."""
 MARKED_HERTZ = (200, 500, 1000, 2000, 4000, 8000, 16000)
 
 
@@ -24,7 +24,7 @@ class Hearing(NamedTuple):
     op: LogMel
     log_mel: Node
     frames: Node
-    """The bands or the cepstral coefficients that the rest of the model reads."""
+    """The rest of the model reads these bands or cepstral coefficients."""
 
     @property
     def rate(self) -> float:
@@ -32,7 +32,10 @@ class Hearing(NamedTuple):
 
     @property
     def corners(self) -> Floats:
-        """In Hz. Band b begins at corner b, peaks at the next, and ends at the one after."""
+        """Returns the mel bands' corners in Hz.
+
+        Band b begins at corner b, peaks at the next, and ends at the one after.
+        """
         return np.asarray(self.op.corners * self.rate / len(self.op.taper))
 
     @property
@@ -41,7 +44,7 @@ class Hearing(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """For each column of the frames."""
+        """Names each column of the frames."""
         columns = range(self.frames.shape[1])
         if self.has_coefficients:
             return [f"c{at}" for at in columns]
@@ -51,7 +54,7 @@ class Hearing(NamedTuple):
         return evaluate([node], {self.model.graph.input: counts})[0]
 
     def spectrogram(self, counts: NDArray[Any]) -> Plot:
-        """Of one window, shaded down from its loudest cell."""
+        """Plots one window's spectrogram, shaded down from its loudest cell."""
         logs = self.values(self.log_mel, counts[None])[0]
         frames, bands = logs.shape
         in_time, in_bands = cell_edges(frames), cell_edges(bands)
@@ -72,7 +75,7 @@ class Hearing(NamedTuple):
 
     @property
     def frequency_axis(self) -> Axis:
-        """Each band is one unit high, so this is the mel scale."""
+        """Returns the axis of frequency. Each band is one unit high, so it has the mel scale."""
         peaks = self.corners[1:-1]
         middles = np.arange(len(peaks)) + 0.5
         marked = [hertz for hertz in MARKED_HERTZ if peaks[0] <= hertz <= peaks[-1]] or [peaks[0]]

@@ -1,4 +1,4 @@
-"""A model's answers for some recordings, beside the right ones where those are known."""
+"""Holds a model's answers for some recordings, beside the right ones where those are known."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,16 +26,16 @@ from edge_ml.training.targets import Targets
 
 SAMPLE_EXAMPLES = 2000
 SAMPLE_VALUES = 2**21
-"""The sample that the figures use has at most so many examples, and about so many values."""
+"""The sample that the figures use has at most this many examples, and about this many values."""
 MOST_GROUPS = 16
 MOST_UNKNOWN_LABELS = 10
 
 
 class Groups(NamedTuple):
-    """What figures tell apart by colour."""
+    """Sorts the examples into the groups that figures tell apart by colour."""
 
     codes: Ints
-    """For each example, an index into the names, or -1."""
+    """Each example has an index into the names here, or -1."""
     names: list[str]
     left_out: int
 
@@ -65,7 +65,7 @@ class Study:
 
     @cached_property
     def predicted(self) -> NDArray[Any]:
-        """An index into the labels, or a column for each label."""
+        """Returns each example's answer: an index into the labels, or a column for each label."""
         if self.model.chooses:
             return self.outputs["prediction"][:, 0]
         return self.model.answers(self.outputs).reshape(len(self.examples), -1)
@@ -76,7 +76,7 @@ class Study:
 
     @cached_property
     def truth(self) -> Targets | None:
-        """The right answers, in the form of `predicted`, or None if the data has none."""
+        """Returns the right answers, in the form of `predicted`, or None if the data has none."""
         recordings = self.examples.recordings
         if self.model.task == Task.CLUSTER or not recordings.answers.shape[1]:
             return None
@@ -87,7 +87,7 @@ class Study:
 
     @property
     def paths_are_labels(self) -> bool:
-        """Whether the names of files or folders mean something to this model: as a rule, if it knows one of them."""
+        """Says whether the names of files or folders are labels for this model. As a rule they are if it knows one."""
         model = self.model
         if model.task == Task.MULTILABEL:
             return True
@@ -99,13 +99,13 @@ class Study:
 
     @property
     def labels(self) -> list[str]:
-        """The model's, and then any others that the data has."""
+        """Returns the model's labels, and then any others that the data has."""
         labels = self.truth.labels if self.truth and self.model.chooses else self.model.labels
         return [f"cluster {x}" if self.model.task == Task.CLUSTER and x != "noise" else str(x) for x in labels]
 
     @cached_property
     def scores(self) -> metrics.Report | None:
-        """What `evaluate` gives."""
+        """Returns the scores that `evaluate` gives."""
         if self.model.task == Task.CLUSTER:
             return metrics.clustering(self.model, self.examples) | {"out_of_range": self.hits.report}
         if not self.truth:
@@ -115,7 +115,7 @@ class Study:
 
     @cached_property
     def events(self) -> metrics.Report | None:
-        """The scores on a stream, for a model that was trained for events."""
+        """Returns the scores on a stream, for a model that was trained for events."""
         return event_scores(self.model, self.examples.recordings) if self.model.events and self.truth else None
 
     @cached_property
@@ -124,18 +124,18 @@ class Study:
 
     @property
     def alarms(self) -> int:
-        """How many alarms a detector raises."""
+        """Returns how many alarms a detector raises."""
         return int((self.predicted == 0).sum())
 
     def badness(self, score: float | None) -> float:
-        """A sort key for a share of right answers or a regression's RMSE: greater is worse, and no score is least."""
+        """Returns a sort key for a share of right answers or an RMSE: greater is worse, and no score is least."""
         if score is None:
             return -np.inf
         return score if self.model.task == Task.REGRESS else -score
 
     @property
     def has_time(self) -> bool:
-        """Whether one example follows another, as windows do."""
+        """Says whether one example follows another in time, as windows do."""
         return bool(self.examples.recordings.rate_hz) or self.model.contract.window > 1
 
     @property
@@ -150,7 +150,7 @@ class Study:
 
     @cached_property
     def looks_like_training_data(self) -> bool:
-        """Compares what a model keeps of its training data: the number of examples, and each offset and step."""
+        """Guesses whether this is the training data, by the number of examples and by each offset and step."""
         facts = self.model.facts
         own = self.model.contract
         if len(self.examples) != facts.get("examples"):
@@ -163,7 +163,7 @@ class Study:
 
     @cached_property
     def groups(self) -> Groups:
-        """The commonest classes, sets of labels or quarters of the target: true ones, or else predicted."""
+        """Groups examples by the commonest classes, label sets or target quartiles: true ones, or else predicted."""
         y, given = self.truth[:2] if self.truth else (self.predicted, np.ones(len(self.examples), bool))
         names = self.labels
         if self.model.task == Task.REGRESS:
@@ -180,7 +180,7 @@ class Study:
 
     @cached_property
     def rows(self) -> Ints:
-        """A bounded sample in random order, and after it a few of each group, so that rare ones show."""
+        """Picks a bounded sample in random order, and after it a few of each group, so that rare ones show."""
         order = np.random.default_rng(0).permutation(len(self.examples))
         most = int(np.clip(SAMPLE_VALUES // self.model.graph.input.size, 8, SAMPLE_EXAMPLES))
         codes = self.groups.codes[order]
@@ -189,7 +189,7 @@ class Study:
 
     @cached_property
     def windows(self) -> Floats:
-        """The sample's real values."""
+        """Returns the sample's real values."""
         return np.concatenate(list(self.examples[self.rows].batches())).astype(np.float64)
 
     @cached_property
@@ -202,7 +202,7 @@ class Study:
 
     @cached_property
     def signals(self) -> NDArray[Any]:
-        """What the features are taken of: the sample's counts, or its frames of sound."""
+        """Returns what the features are computed from: the sample's counts, or its frames of sound."""
         return self.hearing.values(self.hearing.frames, self.counts) if self.hearing else self.counts
 
     @cached_property
@@ -211,6 +211,6 @@ class Study:
 
     @cached_property
     def features(self) -> Floats:
-        """The sample's features, standardised. They are the model's own, if it has any."""
+        """Returns the sample's features, standardised. They are the model's own, if it has any."""
         X = self.feature_row.values[:, 0] if self.feature_row else described(self.signals)
         return np.asarray((X - X.mean(axis=0)) / X.std(axis=0).clip(1e-9))

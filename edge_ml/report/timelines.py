@@ -1,4 +1,4 @@
-"""Predictions over time. Every example of a part is drawn, however many there are."""
+"""Plots predictions over time. Every example of a part is drawn, however many there are."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ MOST_POINTS = 4 * STRETCHES
 
 
 class Clock(NamedTuple):
-    """An axis, and from when to when each answer holds."""
+    """Holds a time axis, and from when to when each answer holds."""
 
     axis: Axis
     starts: Floats
@@ -36,7 +36,7 @@ class Recording(NamedTuple):
     start: float
     end: float
     examples: int
-    """Those with a label."""
+    """This counts only the examples that have a label."""
     score: float | None
 
 
@@ -44,7 +44,7 @@ class TimelineFigure(NamedTuple):
     part: ScoredPart
     plots: list[Plot]
     recordings: list[Recording]
-    """Empty unless the part has several. They are in the order of the plot."""
+    """These are in the order of the plot. The list is empty unless the part has several recordings."""
     unnamed: int
 
 
@@ -72,7 +72,7 @@ def timeline(study: Study, part: ScoredPart) -> TimelineFigure:
 
 
 def clock_of(study: Study, rows: Ints) -> Clock:
-    """Several recordings are laid end to end."""
+    """Places the examples on a time axis. Several recordings are laid end to end."""
     rate = study.examples.recordings.rate_hz
     places = np.arange(len(rows), dtype=np.float64)
     if not rate:
@@ -101,7 +101,7 @@ def recordings_of(study: Study, rows: Ints, clock: Clock) -> list[Recording]:
 
 
 def averaged(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """The means of `STRETCHES` stretches, where there are many more points."""
+    """Replaces more than `MOST_POINTS` points by the means of `STRETCHES` stretches."""
     if len(x) <= MOST_POINTS:
         return x, y
     stretches = np.array_split(np.arange(len(x)), STRETCHES)
@@ -131,7 +131,7 @@ def regression_plots(study: Study, rows: Ints, clock: Clock) -> Iterator[Plot]:
 
 
 def ranked_plots(study: Study, rows: Ints) -> Iterator[Plot]:
-    """Rows with no time have no order of their own, so a regression's are sorted by the true value, or the answer."""
+    """Plots a regression on rows with no time, sorted by the true value or, without one, by the answer."""
     if study.truth and study.truth.given[rows].any():
         rows = rows[study.truth.given[rows]]
         true = study.truth.y[rows]
