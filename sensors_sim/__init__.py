@@ -1,1 +1,1 @@
-"""Stands in for the hardware: signals, devices and a broker."""
+"""Simulates the hardware: signals, devices and a broker."""

@@ -1,4 +1,4 @@
-"""What goes wrong in a sensor and on its link."""
+"""Simulates what goes wrong in a sensor and on its link."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,45 +24,45 @@ RANGES = {
     "reordering": (0, 0.5),
     "delay": (0, 3600),
 }
-"""The least and the greatest strength. The faults that are not listed are shares, from 0 to 1."""
+"""Maps a fault to its least and greatest strength. The faults that are not listed are shares, from 0 to 1."""
 CLOCK = ("skew", "reboot")
 LINK = ("loss", "duplicates", "reordering", "delay", "outages", "garbage")
 BOOT_SECONDS = 2
 OUTAGE_MESSAGES = 20
-"""The mean length of an outage."""
+"""An outage lasts this many messages on average."""
 
 
 class Faults(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A strength for each fault, where 0 is none. A spread is a channel's standard deviation in the clean signal."""
+    """Holds each fault's strength, where 0 is none. A spread is a channel's standard deviation in the clean signal."""
 
     noise: float = 0
-    """White noise, in spreads."""
+    """White noise of this many spreads is added."""
     drift: float = 0
-    """An offset that grows to so many spreads by the end of a recording."""
+    """An offset grows to this many spreads by the end of a recording."""
     clipping: float = 0
-    """The share of each channel's samples that lie outside the sensor's range."""
+    """This share of each channel's samples lies outside the sensor's range."""
     adc: float = 0
-    """The converter's step, in spreads."""
+    """The converter's step is this many spreads."""
     stuck: float = 0
-    """The share of a recording for which one channel keeps its value."""
+    """One channel keeps its value for this share of a recording."""
     mounting: float = 0
-    """Degrees by which x, y and z channels are turned."""
+    """The x, y and z channels are rotated by this many degrees."""
     skew: float = 0
-    """The share by which the clock that stamps the samples runs fast."""
+    """The clock that stamps the samples runs fast by this share."""
     reboot: float = 0
-    """Reboots in a recording, on average. Each costs some samples, and starts the clock again from 0."""
+    """A recording has this many reboots on average. Each costs some samples, and starts the clock again from 0."""
     loss: float = 0
-    """The share of messages that are lost, one by one."""
+    """This share of the messages is lost, one by one."""
     duplicates: float = 0
-    """The share that come twice."""
+    """This share of the messages comes twice."""
     reordering: float = 0
-    """The share that the next one overtakes."""
+    """This share of the messages is overtaken by the next one."""
     delay: float = 0
-    """Seconds by which a message is held up, on average. Those behind it wait."""
+    """A message is held up by this many seconds on average. Those behind it wait."""
     outages: float = 0
-    """The share that are lost in runs."""
+    """This share of the messages is lost in runs."""
     garbage: float = 0
-    """The share that arrive unreadable."""
+    """This share of the messages arrives unreadable."""
 
     def __post_init__(self) -> None:
         for name, strength in msgspec.structs.asdict(self).items():
@@ -119,7 +119,7 @@ def in_sensor(frame: pd.DataFrame, faults: Faults, seed: Seed) -> pd.DataFrame:
     clock = true.copy()
     spread = np.nanstd(clean, axis=0)
     triples = vectors(list(map(str, names)))
-    # A generator for each fault, so that a stronger one strikes in the same places, whatever else is on.
+    # Each fault has its own generator, so that a stronger one strikes in the same places, whatever else is on.
     turning, drifting, hissing, sticking, booting = np.random.default_rng(seed).spawn(5)
     takes = frame["recording"].to_numpy() if "recording" in frame else np.zeros(len(frame))
     recordings = [np.asarray(rows) for rows in frame.groupby(takes, sort=False, dropna=False).indices.values()]
@@ -182,7 +182,8 @@ def on_link(emissions: Iterable["Emission"], faults: Faults, seed: Seed) -> Iter
         copies = [emission._replace(payload=payload)]
         if twice < faults.duplicates:
             copies.append(copies[0])
-        if not overtaken and slow < faults.reordering / (1 - faults.reordering):  # those that overtake get no turn
+        # One that overtakes cannot be overtaken.
+        if not overtaken and slow < faults.reordering / (1 - faults.reordering):
             overtaken = copies
         else:
             yield from (each._replace(due=due) for each in copies + overtaken)

@@ -1,4 +1,4 @@
-"""How a model's score falls as each fault grows."""
+"""Measures how a model's score falls as each fault grows."""
 
 import math
 import zlib
@@ -43,11 +43,11 @@ LADDERS = {
     **dict.fromkeys(LINK, ("of messages", SHARES)),
     "delay": ("seconds", (0.01, 0.1, 1, 10)),
 }
-"""For each fault, its unit and the four strengths that are tried."""
+"""Maps each fault to its unit and the four strengths that are tried."""
 CLASS_FIGURES = ("macro_f1", "accuracy")
 FIGURES = {Task.REGRESS: ("r2", "rmse"), Task.ANOMALY: ("f1", "caught", "false_alarms", "auc")}
 RUN_WINDOWS = 25
-"""The most successive windows that one device plays."""
+"""One device plays at most this many successive windows."""
 FEWEST_RUNS = 10
 """Where the limits allow few windows, runs are shortened so that there are about this many."""
 MAX_WINDOWS = 4000
@@ -64,9 +64,9 @@ FEWEST_RESULTS = 30
 class SentMessage(NamedTuple):
     emission: Emission
     t: float
-    """The time of its first sample, by the device's clock."""
+    """This is the time of the message's first sample, by the device's clock."""
     row: int
-    """That sample's index."""
+    """This is the index of that sample."""
 
 
 def chosen_runs(model: Model, examples: Examples, truth: Targets, block: int, seed: int) -> list[Ints]:
@@ -96,7 +96,7 @@ def chosen_runs(model: Model, examples: Examples, truth: Targets, block: int, se
 
 
 class TracedRoute(Route):
-    """Notes which message completed each window. It may be one that was held back.
+    """Notes which message completed each window, which may be one that the route held back.
 
     It answers every window, also for a model of events.
     """
@@ -105,7 +105,7 @@ class TracedRoute(Route):
         super().__init__(config.RouteSettings(model="model", events=False), runner)
         self.muted = True
         self.completing: list[bytes] = []
-        """The fingerprint of that message, for each window."""
+        """Each window has the fingerprint of its completing message here."""
 
     def send(self, device: str, came: Emission) -> None:
         self.expire(came.due, listening=0)
@@ -122,7 +122,7 @@ class TracedRoute(Route):
 
 
 class Trial:
-    """A model and a bounded part of the data, each run of which is played by a device of its own."""
+    """Scores a model under faults, on a bounded part of the data. Each run of it is played by a device of its own."""
 
     def __init__(self, model: Model, examples: Examples, block: int | None, seed: int, normal: Normal = None) -> None:
         contract = model.contract
@@ -203,7 +203,7 @@ class Trial:
         return np.array(ends, np.int64) - self.examples.window + 1, outputs
 
     def directly(self, faults: Faults) -> tuple[Ints, list[Outputs]]:
-        """As `through_gateway`, for faults that change only values and so leave every window in its place."""
+        """Returns what `through_gateway` does, for faults that change only values and leave every window in place."""
         frame = in_sensor(self.frame, faults, self.seed)
         contract = self.model.contract
         columns = [frame[c.name].cat.codes if c.states else frame[c.name] for c in contract.channels]

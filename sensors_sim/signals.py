@@ -1,4 +1,4 @@
-"""Seeded signals with their true labels: the built-in scenarios, and users' own."""
+"""Makes seeded signals with their true labels, from the built-in scenarios or from users' own."""
 
 import math
 import runpy
@@ -19,7 +19,7 @@ MAX_ROWS = 10_000_000
 MAX_SUBJECTS = 10_000
 
 Signal = Callable[[np.random.Generator, float], pd.DataFrame]
-"""Takes a generator and a number of seconds, and returns one device's samples: `t`, the channels and `label`."""
+"""A signal takes a generator and some seconds, and returns one device's samples: `t`, the channels and `label`."""
 
 
 class Scenario(NamedTuple):
@@ -49,7 +49,7 @@ SCENARIOS = {
 
 
 def is_scenario(name: str) -> bool:
-    """Whether this names a signal, and not recordings. A file of that name comes first; a folder does not."""
+    """Says whether this names a signal, and not recordings. A file of that name takes precedence; a folder does not."""
     home, _, function = name.rpartition(":")
     own = function.isidentifier() and (home.endswith(".py") or all(map(str.isidentifier, home.split("."))))
     return (name in SCENARIOS or own) and not Path(name).is_file()
@@ -102,7 +102,7 @@ def named(frame: pd.DataFrame, subject: str) -> pd.DataFrame:
 
 
 def scenario(name: str, seed: int = 0, subjects: int | None = None, seconds: float | None = None) -> pd.DataFrame:
-    """Labelled recordings to train on, each of `seconds`: recording, subject, t, the channels and label."""
+    """Returns labelled recordings to train on, each of `seconds`: recording, subject, t, the channels and label."""
     found = find(name)
     if subjects is None:
         subjects = found.subjects
@@ -120,7 +120,7 @@ def scenario(name: str, seed: int = 0, subjects: int | None = None, seconds: flo
 
 
 def live(name: str, seed: int, device: int | str, seconds: float) -> pd.DataFrame:
-    """One device's unbroken timeline, with the same columns. It is none of the subjects of `scenario`."""
+    """Returns one device's unbroken timeline, with the columns of `scenario`, but from none of its subjects."""
     found = find(name)
     check_size(name, found, seconds, recordings=1)
     rng = np.random.default_rng([seed, zlib.crc32(str(device).encode()), 1])

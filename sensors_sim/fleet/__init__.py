@@ -1,1 +1,1 @@
-"""Simulated devices on a broker, and the scores of their results."""
+"""Simulates devices on a broker, and scores their results."""

@@ -1,4 +1,4 @@
-"""A virtual node: a model's exported C on an emulated chip, fed one sample at a time as firmware would feed it."""
+"""Runs a model's exported C on an emulated chip, and feeds it one sample at a time as firmware would."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ TURN_SAMPLES = 512
 
 
 class VirtualNode:
-    """Many devices take turns on one chip. Between its turns, a device's state is kept here."""
+    """Lets many devices take turns on one emulated chip, and keeps each one's state between its turns."""
 
     def __init__(self, model: Model, chip: Chip) -> None:
         with TemporaryDirectory() as scratch:
@@ -35,7 +35,7 @@ class VirtualNode:
         self.answer = Call(f"{self.build.name}_answer_result", b"", result)
 
     def quantized(self, values: NDArray[Any]) -> NDArray[Any]:
-        """By NAME_quantize."""
+        """Turns real values into counts on the chip, with NAME_quantize."""
         build = self.build
         room = bytes(values.shape[1] * build.dtype.itemsize)
         results = self.chip.run(Call(f"{build.name}_quantize", row.tobytes(), room) for row in values.astype("<f4"))

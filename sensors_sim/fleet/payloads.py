@@ -1,4 +1,4 @@
-"""The shapes in which devices send their samples, each with the keys of the gateway's route that reads it."""
+"""Encodes samples in the payloads that devices send, and gives the keys of the gateway's route that reads each."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ class Block(Struct, gc=False):
     t: Floats
     names: list[str]
     values: NDArray[Any]
-    """Samples × channels."""
+    """The shape is samples × channels."""
     period: float
 
     @property
@@ -77,9 +77,9 @@ class Shape:
     payload: Payload = "json"
     topic: str | None = None
     block: int | None = None
-    """Samples in a message; by default a tenth of a second's."""
+    """A message holds this many samples. The default is those of a tenth of a second."""
     scale: float = 0.001
-    """What 1 stands for in int16."""
+    """An int16 of 1 stands for this real value."""
 
     def topic_of(self, device: str, channel: str = "") -> str:
         usual = "sensors/{device}/{channel}/state" if self.payload == "value" else topics.SAMPLES.format("{device}")
@@ -122,7 +122,7 @@ class Shape:
                 )
 
     def emissions(self, timeline: Timeline, one_label: bool = False) -> Iterator[Emission]:
-        """A message is due with its last sample. It spans no break and, with `one_label`, no change of label."""
+        """Yields the messages, each due with its last sample. None spans a break or, with `one_label`, two labels."""
         size = 1 if self.payload == "value" else self.block or max(1, round((timeline.rate_hz or 0) / 10))
         chunk = size * max(1, CHUNK_SAMPLES // size)
         period = 1 / (timeline.rate_hz or 1)

@@ -1,4 +1,4 @@
-"""A fleet, as its TOML file describes it."""
+"""Reads the plan of a fleet from its TOML file and the command's options."""
 
 import re
 from collections.abc import Container
@@ -20,7 +20,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 
 
 class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
-    """Devices of one kind."""
+    """Describes devices of one kind."""
 
     source: str | Annotated[list[str], Meta(min_length=1)]
     name: str = "sim"
@@ -30,10 +30,10 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
     block: Annotated[int, Meta(ge=1)] | None = None
     scale: Positive = 0.001
     rest: Annotated[float, Meta(gt=0, le=3600)] | None = None
-    """Recordings are played as takes, with one to two times so many seconds of made-up rest between them."""
+    """If set, recordings are played as takes, with one to two times this many seconds of made-up rest between them."""
     faults: Faults = field(default_factory=Faults)
     model: str | None = None
-    """The model that answers for these devices."""
+    """This model answers for these devices."""
     chip: str | None = None
     """With a chip, the devices run the model themselves."""
 
@@ -67,7 +67,7 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
 class Scoring(Limits, kw_only=True, forbid_unknown_fields=True):
     normal: str | None = None
     wait: Positive = 5
-    """Seconds without a result, after which no more are expected."""
+    """After this many seconds without a result, no more are expected."""
 
 
 class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -76,7 +76,7 @@ class Plan(Struct, kw_only=True, forbid_unknown_fields=True):
     seconds: Positive | None = None
     speed: Annotated[float, Meta(ge=0, le=1e9)] = 1
     truth: bool = False
-    """Whether the true labels are published, for `record`."""
+    """If true, the true labels are published too, for `record`."""
     score: Scoring | None = None
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Recordings and scenarios, as the timelines of devices."""
+"""Turns recordings and scenarios into the timelines of devices."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -16,7 +16,7 @@ from sensors_sim.faults import LINK, NO_CHANNELS, Faults, Seed, in_sensor
 from sensors_sim.fleet.timeline import Timeline
 
 PAUSE_PERIODS = 10
-"""The shortest pause between two runs, on a device's clock."""
+"""A pause between two runs lasts at least this many periods on a device's clock."""
 RUN_TO_PAUSE = 5
 """The pause is also at least a fifth of the run before it, so that a gateway cannot take it for a slow clock."""
 
@@ -25,7 +25,7 @@ RUN_TO_PAUSE = 5
 class Device:
     name: str
     stretches: list[tuple[int, int]]
-    """The first and the last-plus-one sample of each run that it plays."""
+    """Each pair is the first sample of a run that the device plays, and the sample after its last."""
 
     @property
     def samples(self) -> int:

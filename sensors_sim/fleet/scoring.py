@@ -52,14 +52,14 @@ class Score:
     events: int
     undetected: int
     detect_seconds: float | None
-    """The median over all events, so there is none if half of them went undetected."""
+    """This is the median over all events, so it is None if half of them went undetected."""
     slowest_detect_seconds: float | None
     false_alarm_share: float | None
-    """Of the wholly normal windows. A device that never stops alarming is only one false alarm, but shows here."""
+    """This share of the wholly normal windows alarmed. An endless alarm is only one false alarm, but it shows here."""
     learning: int
-    """Results that say so. They are not judged."""
+    """This many results say that the device is still learning. They are not judged."""
     learned_faults: int
-    """Devices that learned a window with a fault in it."""
+    """This many devices learned a window with a fault in it."""
     failures: list[str] = field(default_factory=list)
 
     def beyond(self, limits: Limits) -> Iterator[str]:
@@ -114,7 +114,7 @@ def located(timeline: Timeline, results: Iterable[ReceivedResult], sent_at: Floa
 
 
 def takes_in(timeline: Timeline, model: Model) -> dict[Take, str]:
-    """The runs of one label that should each give an event, with that label."""
+    """Finds the runs of one label that should each give an event, and returns each with its label."""
     background = model.event_rule.background
     wanted = {identity(label) for index, label in enumerate(model.labels) if index != background}
     names = [*map(identity, timeline.labels), ""]
@@ -125,13 +125,13 @@ def takes_in(timeline: Timeline, model: Model) -> dict[Take, str]:
 
 class AnswerKey(NamedTuple):
     answers: list[Any]
-    """The right prediction for each of a timeline's labels."""
+    """Each of a timeline's labels has its right prediction here."""
     normal: set[Any]
-    """The predictions that are no alarm."""
+    """These predictions are no alarm."""
 
 
 class Tally:
-    """`normal` names the labels that are no alarm. Every other state is an event from when it begins."""
+    """Adds up the devices' results. `normal` names the labels that are no alarm; a run of any other is an event."""
 
     def __init__(self, normal: str | None) -> None:
         self.normal = normal
@@ -154,7 +154,10 @@ class Tally:
         self.judge_windows(timeline, model.contract.window, key, said)
 
     def count_alarmed(self, timeline: Timeline, contract: Contract, key: AnswerKey, said: dict[int, Any]) -> None:
-        """Of the wholly normal windows. An answer stands until the next, as a route with on_change repeats none."""
+        """Counts the wholly normal windows, and those of them that alarm.
+
+        An answer stands until the next, since a route with on_change repeats none.
+        """
         is_normal = np.array([*(answer in key.normal for answer in key.answers), False])[timeline.truth]
         ends = timeline.window_ends(contract)
         predictions = [LEARNING, *said.values()]  # before the first, there is none to judge either
@@ -177,7 +180,7 @@ class Tally:
         self.normal_seconds -= np.count_nonzero(is_normal) / (timeline.rate_hz or 1)
 
     def add_events(self, timeline: Timeline, model: Model, predictions: dict[int, Any]) -> None:
-        """One event is due for each take, from its start until a window after its end. All others are false alarms."""
+        """Scores events. One is due for each take, from its start to a window after its end. All others are false."""
         takes = takes_in(timeline, model)
         left = {at: identity(prediction) for at, prediction in predictions.items()}
         for take, name in takes.items():

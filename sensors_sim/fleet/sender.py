@@ -19,18 +19,18 @@ MESSAGES_PER_FLUSH = 128
 
 
 class Sender(Link):
-    """Leaves no session at the broker. After a lost connection it sends again what was not acknowledged."""
+    """Publishes without a session at the broker. After a lost connection, it resends what was not acknowledged."""
 
     def __init__(self, access: Access) -> None:
         super().__init__(access, f"edge-ml-fleet-{time.time_ns() % 16**9:x}", persistent=False)
         self.waiting: dict[int, Emission] = {}
-        """The messages that the broker has yet to acknowledge, by packet id."""
+        """Maps packet ids to the messages that the broker has yet to acknowledge."""
         self.room = 0
-        """How many may be waiting; 0 while there is no connection."""
+        """This many messages may be waiting. It is 0 while there is no connection."""
         self.pause = 0.0
-        """Seconds to wait before connecting, which is none the first time."""
+        """The sender waits this many seconds before it connects, and none the first time."""
         self.silence = 0.0
-        """Seconds spent waiting for the broker since its last acknowledgement."""
+        """The sender has waited this many seconds for the broker since its last acknowledgement."""
         self.on_connect = self.connected
         self.on_answer = self.answered
 

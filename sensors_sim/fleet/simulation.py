@@ -1,4 +1,4 @@
-"""Many devices in one process: they publish over MQTT, and their results are scored."""
+"""Runs many devices in one process, which publish over MQTT, and scores their results."""
 
 import heapq
 import logging
@@ -38,11 +38,11 @@ from sensors_sim.fleet.timeline import Emission, Timeline
 log = logging.getLogger(__name__)
 
 MAX_VALUES = 2**27
-"""The most samples × channels of all devices. They are made beforehand, so that this does not slow the sending."""
+"""All devices together hold at most this many values. They are made beforehand, so as not to slow the sending."""
 LIVE_SECONDS = {"motor": 10, "wearable": 120}
 SENSOR_FAULTS_SEED = 2
 LINK_FAULTS_SEED = 3
-"""The last number of a device's seeds; its signal has 1."""
+"""These two are the last number of a device's seeds for its faults. That of its signal is 1."""
 GIVE_UP_WINDOWS = 4
 """An unanswered run plays at least this multiple of the time to its first result."""
 
@@ -52,16 +52,16 @@ class FleetRun:
     devices: int
     messages: int
     seconds: float
-    """How long the sending took."""
+    """The sending took this long."""
     late_seconds: float
     score: Score | None
 
 
 class SimulatedGroup:
-    """A group's devices, ready to play."""
+    """Holds a group's devices, ready to play."""
 
     def __init__(self, settings: DeviceGroup, plan: Plan, reading: Reading, room: int) -> None:
-        """`room` is the number of values that the fleet may still hold."""
+        """Makes the devices' timelines. `room` is the number of values that the fleet may still hold."""
         self.settings = settings
         self.plan = plan
         self.values = 0
@@ -89,11 +89,11 @@ class SimulatedGroup:
 
     @property
     def gets_events(self) -> bool:
-        """Whether its results are events, and not one for each window."""
+        """Says whether the group's results are events, and not one for each window."""
         return bool(self.model and self.model.events and not self.node)
 
     def result_samples(self, timeline: Timeline, model: Model) -> Ints:
-        """The samples at which a device's results are due."""
+        """Returns the samples at which a device's results are due."""
         if self.gets_events:
             return np.array([take.end - 1 for take in takes_in(timeline, model)], np.int64)
         return timeline.window_ends(model.contract)
@@ -183,7 +183,7 @@ class Fleet:
             if group.model and plan.score
             for each in group.timelines
         ]
-        """For each device that is scored, the times at which its results are due."""
+        """Each device that is scored has an array here, of the times at which its results are due."""
         if plan.score and not sum(map(len, self.due)):
             raise InputError(
                 "No device fills a window of its model, so there is nothing to score. Give more --seconds."

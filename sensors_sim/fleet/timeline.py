@@ -1,4 +1,4 @@
-"""What one device senses, and what is really going on meanwhile."""
+"""Holds what one device senses, and what is really going on meanwhile."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -16,11 +16,11 @@ from edge_ml.model.names import folded
 
 class Emission(NamedTuple):
     due: float
-    """Seconds since the fleet began, in real time."""
+    """The message is due this many true seconds after the fleet began."""
     topic: str
     payload: bytes
     label: str = ""
-    """The true label of its samples."""
+    """This is the true label of the message's samples."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,16 @@ class Timeline:
     rate_hz: float | None
     values: NDArray[np.float32]
     t: Floats
-    """Each sample's time by the device's clock."""
+    """This is each sample's time by the device's clock."""
     due: Floats
-    """True seconds since the fleet began."""
+    """This is each sample's true time, in seconds since the fleet began."""
     edges: Ints
-    """Where each unbroken run of samples starts, and at last the number of samples."""
+    """Each unbroken run starts at one of these samples. The last entry is the number of samples."""
     truth: NDArray[Any]
-    """For each sample, an index into `labels`, or -1."""
+    """Each sample has an index into `labels` here, or -1."""
     labels: tuple[str, ...]
     origin: float = 0.0
-    """Is added to `t` in messages."""
+    """Messages add this to `t`."""
 
     @property
     def runs(self) -> list[tuple[int, int]]:

@@ -1,1 +1,1 @@
-"""The built-in signals."""
+"""Holds the built-in signals."""

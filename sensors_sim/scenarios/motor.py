@@ -1,4 +1,4 @@
-"""Vibration of electric motors, as a three-axis accelerometer on the bearing housing feels it."""
+"""Simulates the vibration of electric motors, as a three-axis accelerometer on the bearing housing feels it."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from edge_ml.ir import Floats
 RATE_HZ = 2000
 STATES = ("normal", "imbalance", "misalignment", "inner_race", "outer_race")
 DEFECT_ORDERS = {"inner_race": 5.415, "outer_race": 3.585}
-"""Impacts for each turn of the shaft, for a bearing with nine balls."""
+"""A defect makes this many impacts for each turn of the shaft, in a bearing with nine balls."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Machine:
     shaft_hz: float
     resonance_hz: float
     mounting: Floats
-    """From radial, tangential and axial vibration to the sensor's axes."""
+    """This matrix maps radial, tangential and axial vibration to the sensor's axes."""
     noise: float
 
     @classmethod
@@ -35,7 +35,7 @@ def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generat
     wander = np.arcsin(np.sin(np.cumsum(rng.normal(0, 0.002, samples))))  # a random walk between two walls
     speed = machine.shaft_hz * (1 - 0.04 * load) + wander
     turns = np.cumsum(speed) / RATE_HZ + rng.random()
-    # In g. The rows are 1, 2 and 3 times the shaft's speed; the columns are radial, tangential and axial.
+    # These are in g. The rows are 1, 2 and 3 times the shaft's speed; the columns are radial, tangential and axial.
     harmonics = np.array([[0.06, 0.05, 0.02], [0.02, 0.02, 0.01], [0.01, 0.01, 0.01]]) * rng.uniform(0.6, 1.6, (3, 3))
     healthy = harmonics.copy()
     faulty = np.arange(samples) >= onset
@@ -61,7 +61,7 @@ def vibration(machine: Machine, state: str, samples: int, rng: np.random.Generat
 
 
 def motor(seed: int = 0, machines: int = 16, seconds: float = 1.5) -> pd.DataFrame:
-    """A labelled recording of each machine in each state."""
+    """Returns a labelled recording of each machine in each state."""
     rng = np.random.default_rng(seed)
     samples = round(seconds * RATE_HZ)
     recordings = []
@@ -76,7 +76,7 @@ def motor(seed: int = 0, machines: int = 16, seconds: float = 1.5) -> pd.DataFra
 
 
 def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
-    """One machine that starts healthy. Half of them develop a fault, between 20% and 80% of the way."""
+    """Simulates one machine that starts healthy. Half of them develop a fault, between 20% and 80% of the way."""
     machine = Machine.drawn(rng)
     at = np.arange(round(seconds * RATE_HZ))
     state = STATES[rng.integers(1, len(STATES)) if rng.random() < 0.5 else 0]

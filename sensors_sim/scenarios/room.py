@@ -1,4 +1,4 @@
-"""An office's air and light, minute by minute, as people come and go."""
+"""Simulates an office's air and light, minute by minute, as people come and go."""
 
 from itertools import accumulate
 
@@ -9,17 +9,17 @@ from edge_ml.ir import Floats
 
 RATE_HZ = 1 / 60
 DAY = 1440
-"""In minutes, and so in samples."""
+"""A day has this many minutes, and so this many samples."""
 OUTDOOR_PPM = 420
 BREATH_CO2 = 18_000
-"""What a seated person adds in an hour, in ppm × m³."""
+"""A seated person adds this much CO₂ in an hour, in ppm × m³."""
 BREATH_WATER = 50
-"""Grams an hour."""
+"""A seated person adds this many grams of water in an hour."""
 BODY_WATTS = 100
 
 
 def settling(towards: Floats, per_hour: Floats | float) -> Floats:
-    """A well-mixed store that moves towards a level at a rate: dx/dt = rate × (level - x)."""
+    """Returns a first-order lag, as of well-mixed air that moves towards a level: dx/dt = rate × (level - x)."""
     kept = np.broadcast_to(np.exp(-np.asarray(per_hour) / 60), towards.shape)
     steps = zip(towards.tolist(), kept.tolist(), strict=True)
     return np.array([*accumulate(steps, lambda x, step: step[0] + (x - step[0]) * step[1], initial=towards[0])][1:])
@@ -32,7 +32,7 @@ def spells(minutes: int, on: float, off: float, rng: np.random.Generator) -> Flo
 
 
 def presence(days: int, desks: int, rng: np.random.Generator) -> Floats:
-    """The number of people. Each has hours of their own, lunch and meetings elsewhere, and seldom works weekends."""
+    """Counts the people in each minute. Each has their own hours, lunch and meetings, and seldom works weekends."""
     hour = np.arange(DAY) / 60
     people = np.zeros(days * DAY)
     workday = (np.arange(days)[:, None] + rng.integers(7)) % 7 < 5
@@ -47,7 +47,7 @@ def presence(days: int, desks: int, rng: np.random.Generator) -> Floats:
 
 
 def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
-    """One room from a time of day of its own, in ppm, °C, % and lux. The hours before it let the air settle."""
+    """Simulates one room from a random time of day, in ppm, °C, % and lux. Earlier hours let the air settle."""
     first = int(rng.integers(DAY // 2, 3 * DAY // 2))
     samples = round(seconds * RATE_HZ)
     days = (first + samples) // DAY + 1
@@ -59,7 +59,7 @@ def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
     occupied = people > 0
 
     def weather(hours: float) -> Floats:
-        """Slow noise with a deviation of 1."""
+        """Returns slow noise with a standard deviation of 1."""
         return settling(np.append(0, rng.normal(0, (120 * hours) ** 0.5, minutes - 1)), 1 / hours)
 
     sun = np.maximum(0, np.cos((hour - 12.5) * np.pi / 12) + rng.uniform(-0.3, 0.3)) / (1 + np.exp(-1.5 * weather(3)))
@@ -67,7 +67,7 @@ def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
     # Lamps go on when it is dim. They stay on through short absences, and on some nights.
     wanted = pd.Series(occupied & (daylight < rng.uniform(150, 500))).rolling(int(rng.integers(10, 60)), 1).max()
     lamps = np.maximum(wanted.to_numpy(), spells(minutes, 300, 4000, rng))
-    changes = rng.uniform(0.4, 1.5) + 5 * spells(minutes, 20, 150, rng) * occupied  # of the air, in an hour
+    changes = rng.uniform(0.4, 1.5) + 5 * spells(minutes, 20, 150, rng) * occupied  # air changes in an hour
     flow = changes * volume
     co2 = settling(OUTDOOR_PPM + 10 * weather(6) + people * BREATH_CO2 / flow, changes)
     outdoors = rng.uniform(2, 16) + 4 * np.cos((hour - 15) * np.pi / 12) + 2 * weather(24)

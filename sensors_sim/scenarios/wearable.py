@@ -1,4 +1,4 @@
-"""People's activities, as an accelerometer and a gyroscope on the wrist feel them.
+"""Simulates people's activities, as an accelerometer and a gyroscope on the wrist feel them.
 
 The forearm is a pendulum on a body that bounces with each step. Its axis is x, and it swings about z.
 """
@@ -24,17 +24,17 @@ ACTIVITIES = {
     "cycling": (2.4, 1.0, 0.015, 0.04, 0.0, 0.09, 0.03),
 }
 BOUT_SPREAD = (0.06, 0.25, 0.25, 0.15, 0.25, 0.4, 0.4)
-"""How much each of those differs from one bout to the next, as the deviation of its logarithm."""
+"""An activity's numbers differ from one bout to the next by these standard deviations of their logarithms."""
 CHANNELS = ("ax", "ay", "az", "gx", "gy", "gz")
 
 
 @dataclass(frozen=True)
 class Person:
     habits: Floats
-    """Factors on an activity's numbers."""
+    """These factors multiply an activity's numbers for this person."""
     arm_metres: float
     strap: Floats
-    """From the forearm's axes to the sensor's."""
+    """This matrix rotates the forearm's axes to the sensor's."""
 
     @classmethod
     def drawn(cls, rng: np.random.Generator) -> "Person":
@@ -43,12 +43,15 @@ class Person:
 
 
 def motion(person: Person, activities: Ints, rng: np.random.Generator) -> pd.DataFrame:
-    """In g and degrees a second, from each sample's activity. One activity blends into the next in about a second."""
+    """Returns the signal for each sample's activity, in g and °/s.
+
+    Activities blend into each other in a second or so.
+    """
     samples = len(activities)
     bouts = np.cumsum(np.diff(activities, prepend=activities[0]) != 0)
 
     def wavering(seconds: float) -> Floats:
-        """Smooth noise with a deviation of 1."""
+        """Returns smooth noise with a standard deviation of 1."""
         width = seconds * RATE_HZ
         margin = int(4 * width) + 1
         smooth: Floats = gaussian_filter1d(rng.normal(0, (2 * np.pi**0.5 * width) ** 0.5, samples + 2 * margin), width)
@@ -78,7 +81,7 @@ def motion(person: Person, activities: Ints, rng: np.random.Generator) -> pd.Dat
 
 
 def wearable(seed: int, people: int, seconds: float) -> pd.DataFrame:
-    """A labelled recording of each person in each activity."""
+    """Returns a labelled recording of each person in each activity."""
     rng = np.random.default_rng(seed)
     recordings = {}
     for number in range(1, people + 1):
@@ -90,7 +93,7 @@ def wearable(seed: int, people: int, seconds: float) -> pd.DataFrame:
 
 
 def timeline(rng: np.random.Generator, seconds: float) -> pd.DataFrame:
-    """One person, who takes up another activity every 10 to 40 seconds."""
+    """Simulates one person, who takes up another activity every 10 to 40 seconds."""
     person = Person.drawn(rng)
     count = int(seconds / 10) + 2
     bouts = (rng.integers(len(ACTIVITIES)) + np.cumsum(rng.integers(1, len(ACTIVITIES), count))) % len(ACTIVITIES)
