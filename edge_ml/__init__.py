@@ -1,4 +1,4 @@
-"""One integer model, from raw sensor samples to label, that gives the same answer everywhere."""
+"""Builds one integer model, from raw sensor samples to label, that gives the same answer everywhere."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that a gateway never loads the training libraries."""
+    """Imports a name on first use, so that a gateway never loads the training libraries."""
     if name not in _HOMES:
         raise AttributeError(f"module 'edge_ml' has no attribute {name!r}")
     return getattr(import_module(f"edge_ml.{_HOMES[name]}"), name)

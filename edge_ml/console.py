@@ -1,4 +1,4 @@
-"""Running a command for a person: logs on stderr, and one line for a fault in the input."""
+"""Runs a command for a person, with logs on stderr and one line for a fault in the input."""
 
 import io
 import logging

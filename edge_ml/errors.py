@@ -1,5 +1,5 @@
-"""The error that users see."""
+"""Defines the error that users see."""
 
 
 class InputError(ValueError):
-    """A fault in what the user gave us. The message names the place, the cause and the way out."""
+    """Reports a fault in what the user gave us. The message names the place, the cause and the way out."""

@@ -1,4 +1,4 @@
-"""Writing outputs so that nobody sees a half-written one."""
+"""Writes output files so that nobody sees a half-written one."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 from edge_ml.errors import InputError
 
 OUTPUTS = (".edgeml", ".html")
-"""Suffixes that are never recordings. Any other file in a folder of recordings may be one, and is not overwritten."""
+"""These suffixes are never recordings. Any other file in a folder of recordings may be one, and is not overwritten."""
 
 
 def check_writable(path: Path, keeping: Iterable[Path] = ()) -> None:
@@ -28,14 +28,14 @@ def check_writable(path: Path, keeping: Iterable[Path] = ()) -> None:
 
 
 def as_text(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text."""
+    """Puts an apostrophe before a cell that starts like a formula, so that a spreadsheet does not run it."""
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if formula and not re.fullmatch(r"[-+\d.|e]+", str(value)) else value
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft beside `path` that takes its place once the block ends without an error."""
+    """Yields a temporary path beside `path`, whose file replaces it once the block ends without an error."""
     check_writable(path)
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Users' TOML files, with errors that name their key."""
+"""Reads users' TOML files, with errors that name their key."""
 
 import re
 import tomllib
