@@ -1,1 +1,1 @@
-"""From files to tables: one reader for each form, and what their columns mean."""
+"""Reads files into tables, with one reader for each form, and works out what their columns mean."""

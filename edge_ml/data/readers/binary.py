@@ -1,4 +1,4 @@
-"""Binary forms as named columns, each through its library: NumPy and CBOR."""
+"""Reads NumPy and CBOR files into named columns, each through its library."""
 
 import io
 import math
@@ -18,7 +18,7 @@ from edge_ml.errors import InputError
 from edge_ml.model import Contract
 
 NPZ_NAMES = {"x": "y", "x_train": "y_train", "arr_0": "arr_1"}
-"""The names of an .npz file's samples, and of the labels that go with them."""
+"""Maps the usual names of an .npz file's samples to those of the labels that go with them."""
 
 
 def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
@@ -31,7 +31,7 @@ def as_channels(values: NDArray[Any]) -> pd.DataFrame:
 
 
 def array_in(file: File, stream: IO[bytes], size: int) -> NDArray[Any]:
-    """NumPy makes room for the shape that a header states, so that is first held against the `size` in bytes."""
+    """Reads one array. Its header's shape is first checked against `size`, in bytes, as NumPy allocates by it."""
     with explaining(file):
         is_first_version = npy.read_magic(stream) == (1, 0)
         shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
@@ -49,9 +49,9 @@ def array_in(file: File, stream: IO[bytes], size: int) -> NDArray[Any]:
 
 
 def from_array(file: File, values: NDArray[Any], reading: Reading) -> pd.DataFrame:
-    """Samples, samples × channels, recordings × samples × channels, or records with named fields.
+    """Makes a frame of samples, samples × channels, recordings × samples × channels, or records with named fields.
 
-    Of images × height × width × channels, each image is a recording, and its pixels are the samples.
+    In an array of images × height × width × channels, each image is a recording, and its pixels are the samples.
     """
     if values.dtype.names:
         with explaining(file):
@@ -70,7 +70,7 @@ def from_array(file: File, values: NDArray[Any], reading: Reading) -> pd.DataFra
 
 
 def as_input(values: NDArray[Any], tensor: Contract | None) -> NDArray[Any]:
-    """For an int8 network: its own tensors as windows of real values."""
+    """Turns an int8 network's own input tensors into windows of real values. Leaves other arrays alone."""
     if not tensor or values.dtype.kind not in "biuf":
         return values
     values = tensor.as_windows(values)
@@ -79,7 +79,7 @@ def as_input(values: NDArray[Any], tensor: Contract | None) -> NDArray[Any]:
 
 
 def with_names(frame: pd.DataFrame, tensor: Contract | None) -> pd.DataFrame:
-    """An array's channels have no names, so they are taken to be in the network's order."""
+    """Names an array's channels after an int8 network's, as they are taken to be in its order."""
     numbered = [f"ch{column + 1}" for column in range(len(tensor.channels))] if tensor else []
     if not tensor or [name for name in frame.columns if name not in ("recording", "label")] != numbered:
         return frame
@@ -93,7 +93,7 @@ def read_npy(file: File, reading: Reading) -> pd.DataFrame:
 
 
 def as_labels(file: File, y: NDArray[Any], examples: int) -> NDArray[Any]:
-    """One label or target for each example. One-hot rows become their indices."""
+    """Returns one label or target for each example. One-hot rows become their indices."""
     if y.shape[:1] == (examples,) and y.size == examples:
         return y.ravel()
     if y.shape[:-1] == (examples,) and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
@@ -102,7 +102,7 @@ def as_labels(file: File, y: NDArray[Any], examples: int) -> NDArray[Any]:
 
 
 def read_npz(file: File, reading: Reading) -> pd.DataFrame:
-    """Its only array, or a pair of `NPZ_NAMES`."""
+    """Reads an .npz file's only array, or a pair of samples and labels from `NPZ_NAMES`."""
     archive = opened_zip(file, file.read())
     members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
     samples = next(iter(members)) if len(members) == 1 else next((key for key in NPZ_NAMES if key in members), None)
@@ -121,7 +121,7 @@ def read_npz(file: File, reading: Reading) -> pd.DataFrame:
 
 
 def holds_more_than(document: Any, most: int) -> bool:
-    """Whether it has more items, where one that stands in several places counts for each."""
+    """Says whether a document has over `most` items. One that stands in several places counts for each."""
     pending: list[Any] = [[document]]
     while pending and most >= 0:
         items = pending.pop()

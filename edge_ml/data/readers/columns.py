@@ -1,4 +1,4 @@
-"""One column of a table, and its cells as numbers."""
+"""Holds one column of a table, and reads its cells as numbers."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -20,14 +20,14 @@ from edge_ml.model.names import folded, name_and_unit
 FLOAT32_LIMIT = 2.0**127
 MAX_COLUMNS = 2 * MAX_CHANNELS
 MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
-"""The values of the largest window, and a label."""
+"""A row that is a window may hold the values of the largest window, and a label."""
 MAX_QUOTED = 40
 """A message shows this many characters of a cell."""
 UNAVAILABLE = ("unavailable", "unknown")
-"""What Home Assistant writes while a sensor is away. These are missing values that need no option."""
+"""Home Assistant writes these while a sensor is away. They are missing values that need no option."""
 NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "undefined", "-", "?", *UNAVAILABLE)
 NAMELESS = re.compile(r"ch\d+")
-"""The names that columns get in a file with no header."""
+"""Matches the names that columns get in a file with no header."""
 UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
 Mask = NDArray[np.bool_]
@@ -42,7 +42,7 @@ def check_width(source: str, columns: int, reading: Reading) -> None:
 
 
 def frame_of(columns: Mapping[Any, NDArray[Any]]) -> pd.DataFrame:
-    """Copies nothing. Text stays as objects, among which equal cells share one string."""
+    """Makes a frame of columns without copying them. Text stays as objects, so equal cells share one string."""
     series = {
         name: pd.Series(cells, dtype=object if cells.dtype == object else None, copy=False)
         for name, cells in columns.items()
@@ -51,14 +51,14 @@ def frame_of(columns: Mapping[Any, NDArray[Any]]) -> pd.DataFrame:
 
 
 def finite(numbers: Floats) -> Floats:
-    """With NaN for what a float32 cannot hold. If there is none, it is the same array."""
+    """Replaces what a float32 cannot hold by NaN. If there is nothing to replace, it returns the same array."""
     if not ((numbers >= FLOAT32_LIMIT).any() or (numbers <= -FLOAT32_LIMIT).any()):
         return numbers
     return np.where(np.abs(numbers) < FLOAT32_LIMIT, numbers, np.nan)
 
 
 def number_in(cell: object, decimal: str) -> float:
-    """NaN if there is none. Where the decimal mark is a comma, a typed dot is a fault."""
+    """Returns a cell's number, or NaN if it has none. Where the decimal mark is a comma, text with a dot has none."""
     text = str(cell).replace("\N{MINUS SIGN}", "-")
     if "_" in text or (decimal == "," and isinstance(cell, str) and "." in text):
         return np.nan
@@ -70,7 +70,7 @@ def number_in(cell: object, decimal: str) -> float:
 
 @dataclass(frozen=True)
 class Column:
-    """Its cells are a plain array, since a Series for each column of many small files is slow."""
+    """Holds a column's cells in a plain array, since a Series for each column of many small files is slow."""
 
     source: str
     name: str
@@ -78,7 +78,7 @@ class Column:
     cells: NDArray[Any]
     lines: NDArray[Any]
     counted: str
-    """What `lines` counts: a line or a row."""
+    """Messages call the numbers in `lines` by this word: "line" or "row"."""
     decimal: str
 
     def of_rows(self, rows: Ints | Mask) -> "Column":
@@ -94,13 +94,13 @@ class Column:
 
     @cached_property
     def distinct(self) -> tuple[Ints, list[Any]]:
-        """Each cell's index into the different cells (-1 if it is empty), and those. Text is judged once for each."""
+        """Returns each cell's code (-1 if it is empty) and the distinct cells, so that a text is judged only once."""
         codes, cells = pd.factorize(self.cells)
         return codes, list(cells)
 
     @cached_property
     def numbers(self) -> Floats:
-        """NaN where a cell is empty or no finite number."""
+        """Returns the cells as numbers, with NaN where one is empty or no finite number."""
         if not self.is_text:
             return finite(self.cells.astype(np.float64, copy=False))
         codes, cells = self.distinct
@@ -118,12 +118,12 @@ class Column:
 
     @property
     def vacant(self) -> Mask:
-        """Where a cell is empty, or says that it has no value."""
+        """Marks the cells that are empty, or say that they have no value."""
         return np.asarray(pd.isna(self.cells) | self.among(NO_VALUE))
 
     @cached_property
     def holds_numbers(self) -> bool:
-        """Whether at least half of the cells that have a value are numbers."""
+        """Says whether at least half of the cells that have a value are numbers."""
         count = self.number_count
         return count > 0 and (2 * count >= len(self.cells) or 2 * count >= int(np.count_nonzero(~self.vacant)))
 
@@ -141,11 +141,14 @@ class Column:
             raise InputError(f'{place}: "{self.name}" {fault}, or pass --missing drop or --missing fill.')
 
     def coded(self, reading: Reading) -> Mask:
-        """Where a cell holds a code for a missing value."""
+        """Marks the cells that hold a code for a missing value."""
         return np.isin(self.numbers.astype(np.float32), reading.missing_codes)
 
     def samples(self, reading: Reading) -> NDArray[Any]:
-        """NaN where one is missing. It may be the very array of the cells."""
+        """Returns the samples, with NaN for missing ones unless it refuses those.
+
+        The array may be that of the cells.
+        """
         values = self.numbers
         if reading.missing == "refuse" and self.number_count < len(values):
             self.refuse(np.isnan(values) & ~self.among(UNAVAILABLE), "is no number")
@@ -158,7 +161,7 @@ class Column:
 
 
 Columns = dict[str, Column]
-"""By folded name."""
+"""Maps folded names to a table's columns."""
 
 
 def without(columns: Columns, keys: Collection[str]) -> Columns:
@@ -170,7 +173,7 @@ def quoted(cell: object) -> str:
 
 
 def columns_of(source: str, frame: pd.DataFrame) -> list[Column]:
-    """Every column, under its whole header."""
+    """Returns every column of a frame, named by its whole header."""
     index = frame.index
     if isinstance(index, pd.RangeIndex):
         lines: NDArray[Any] = np.arange(index.start, index.stop, index.step, dtype=np.int32)
@@ -198,7 +201,7 @@ def by_name(columns: list[Column], asked: Collection[str]) -> Columns:
                 continue
         name, unit = name_and_unit(header)
         if folded(name) not in asked:
-            name = name.replace(", ", " ")  # options part their names by commas
+            name = name.replace(", ", " ")  # commas separate the names in options
         if folded(name) in named or folded(header) in asked:
             name = header
         if folded(name) in named:

@@ -1,4 +1,4 @@
-"""Files that hold other files: a zip, and a workbook with its sheets. Nothing is unpacked to disk."""
+"""Opens files that hold other files: a zip, and a workbook with its sheets. Nothing is unpacked to disk."""
 
 import codecs
 import csv
@@ -20,12 +20,12 @@ FEWEST_ROWS = 2
 NUMBER_FIRST = re.compile(r"\s*[-+]?[.,]?\d")
 ROWS_IN_A_SHEET = 2**20
 ROWS_TO_PEEK = 200
-"""A sheet is told by its first rows."""
+"""This many of a sheet's first rows decide whether it holds samples."""
 
 
 @contextmanager
 def explaining(file: File) -> Iterator[None]:
-    """Each library has errors of its own for a damaged file."""
+    """Turns the errors that each library has for a damaged file into an `InputError`."""
     try:
         yield
     except (InputError, ImportError, MemoryError):
@@ -36,7 +36,7 @@ def explaining(file: File) -> Iterator[None]:
 
 
 def opened_zip(file: File, content: bytes) -> ZipFile:
-    """A zip gives out no more of a member than its listing states, so the listing is held to the limit."""
+    """Opens a zip, and refuses one that lists too many bytes. No member unpacks to more than its listing states."""
     with explaining(file):
         archive = ZipFile(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
@@ -55,7 +55,7 @@ def zip_members(file: File) -> list[File]:
 
 
 def without_empty_end(row: Sequence[Any]) -> Sequence[Any]:
-    """A sheet gives every cell that has a format, however far it lies from the data."""
+    """Cuts the empty cells off a row's end. A sheet gives every cell that has a format, however far from the data."""
     unseen = len(row) - row.count(None)
     end = 0
     while unseen:
@@ -65,7 +65,7 @@ def without_empty_end(row: Sequence[Any]) -> Sequence[Any]:
 
 
 def filled_rows(sheet: Any) -> Iterator[Sequence[Any]]:
-    """Up to the last that holds a value."""
+    """Yields a sheet's rows, up to the last that holds a value."""
     waiting = 0
     for row in map(without_empty_end, sheet.iter_rows(values_only=True)):
         if row:
@@ -77,7 +77,7 @@ def filled_rows(sheet: Any) -> Iterator[Sequence[Any]]:
 
 
 def sheet_as_csv(file: File, sheet: Any) -> IO[bytes]:
-    """So that a title, a row of units and empty rows are read as in any other table."""
+    """Writes a sheet as CSV, so that a title, a row of units and empty rows are read as in any other table."""
     content = io.BytesIO()
     writer = csv.writer(codecs.getwriter("utf-8")(content), lineterminator="\n")
     one_line = cache(lambda text: " ".join(text.split()))  # a workbook stores a repeated text once
@@ -91,13 +91,13 @@ def sheet_as_csv(file: File, sheet: Any) -> IO[bytes]:
 
 
 def holds_samples(sheet: Any) -> bool:
-    """Whether it has rows of numbers, unlike a sheet of remarks with a date or a version among them."""
+    """Says whether a sheet has rows of numbers, unlike one of remarks with a date or a version among them."""
     rows = islice(filled_rows(sheet), ROWS_TO_PEEK)
     return sum(any(NUMBER_FIRST.match(str(cell)) for cell in row) for row in rows) >= FEWEST_ROWS
 
 
 def workbook_sheets(file: File) -> list[File]:
-    """A workbook with one sheet of data is one file. One with several is a folder of them."""
+    """Returns the sheets that hold data as files: one alone as the workbook itself, and several as a folder."""
     from openpyxl import load_workbook
 
     opened_zip(file, content := file.read())  # a workbook is a zip, and so has its limit

@@ -1,4 +1,4 @@
-"""Columns whose numbers count rows or ticks, and measure nothing."""
+"""Recognises columns whose numbers count rows or ticks, and measure nothing."""
 
 import re
 
@@ -12,7 +12,7 @@ COUNTER = re.compile(
     r"#|id|index|idx|n|no|nr|num|number|row|line|record|entry|samples?|seq|sequence|frame|packet|cnt|count|\w*counter"
 )
 MOSTLY = 0.9
-"""The other steps may be resets, overflows and the starts of recordings."""
+"""This share of a counter's steps must go one way. The others may be resets, overflows or new recordings."""
 EVENLY = 0.8
 MIN_EVEN_STEPS = 3
 MIN_NAMELESS_STEPS = 8
@@ -28,7 +28,7 @@ def steps_of(column: Column) -> Floats:
 
 
 def rises(column: Column) -> bool:
-    """In every row."""
+    """Says whether the column rises in every row."""
     return bool((column.numbers[1:] > column.numbers[:-1]).all())
 
 
@@ -49,7 +49,7 @@ def runs_one_way(steps: Floats) -> bool:
 
 
 def keeps_rising(column: Column) -> bool:
-    """As a clock does: in most rows or, if it is coarse, by even ticks."""
+    """Says whether the column rises as a clock does: in most rows or, if it is coarse, by even ticks."""
     steps = steps_of(column)
     moves = steps[steps != 0]
     if len(moves) < 2 or share(moves > 0) < MOSTLY:
@@ -58,7 +58,7 @@ def keeps_rising(column: Column) -> bool:
 
 
 def rises_steadily(column: Column) -> bool:
-    """So plainly that it is a clock or a counter, though it has no name."""
+    """Says whether the column rises so steadily that it is a clock or a counter, even without a name."""
     steps = steps_of(column)
     ticks = np.flatnonzero(steps)
     if len(ticks) > MIN_NAMELESS_STEPS and 2 * len(ticks) <= len(steps):  # a coarse clock ticks every so many rows
@@ -72,7 +72,7 @@ def rises_steadily(column: Column) -> bool:
 
 
 def is_counter(column: Column) -> bool:
-    """Whether it has a counter's name and counts, as `PacketCounter` and `entry_id` do, but not `people_count`."""
+    """Says whether a column is named as a counter and counts, like `PacketCounter` but unlike `people_count`."""
     parts = words(column.name)
     if not any(map(COUNTER.fullmatch, parts)) or not column.holds_numbers:
         return False

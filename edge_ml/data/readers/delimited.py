@@ -1,4 +1,4 @@
-"""From the text of a CSV file, as someone saved it, to named columns."""
+"""Reads the text of a CSV file, as someone saved it, into named columns."""
 
 import csv
 import re
@@ -27,24 +27,24 @@ SMALL_FILE_BYTES = 2**20
 """Up to this size a file is parsed in one piece, which is faster."""
 LONG_TABLE_ROWS = 2**20
 CHUNK_ROWS = 2**16
-"""A table with more rows than the first is parsed in chunks of the second, straight into its columns."""
+"""A table of over `LONG_TABLE_ROWS` is parsed in chunks of `CHUNK_ROWS`, straight into its columns."""
 MAX_UNFILLED_CELLS = 2**26
 """An empty line takes a byte in the file, but a cell in each column. Up to this many cells, that does no harm."""
 FILLED = re.compile(r"\S")
 
 
 class Body(NamedTuple):
-    """A table's rows, without the lines above and among them that are none."""
+    """Holds a table's rows, without the other lines above and among them."""
 
     content: IO[bytes]
     size: int
     most_rows: int
     removed: list[int]
-    """The lines that were taken out, counted from the first row."""
+    """These lines were taken out. They are counted from the first row."""
 
 
 class Delimited(NamedTuple):
-    """A table that is ready to be parsed."""
+    """Holds a table that is ready to be parsed."""
 
     layout: Layout
     body: Body
@@ -58,7 +58,7 @@ def copy_text(text: str, start: int, end: int, content: IO[bytes]) -> None:
 
 
 def find_body(source: str, text: str, layout: Layout, is_capture: bool, skipped: Skipped, content: IO[bytes]) -> Body:
-    """Writes the rows to `content`. An empty line stands in for each reboot, so that it parts recordings."""
+    """Writes the rows to `content`. An empty line stands in for each reboot, so that it separates recordings."""
     head = head_of(text)
     for at, line in enumerate(head[: layout.first_row if layout.header is None else layout.header]):
         skipped.add(at + 1, line)
@@ -84,7 +84,7 @@ def find_body(source: str, text: str, layout: Layout, is_capture: bool, skipped:
 
 
 def column_names(body: Body, layout: Layout) -> list[str]:
-    """A name for each cell of the widest row. It is empty where the header has none."""
+    """Returns a name for each cell of the widest row. A name is empty where the header has none."""
     rows = layout.rows[layout.first_row :]
     if body.removed or layout.header is None:
         body.content.seek(0)
@@ -110,7 +110,7 @@ def gathered(chunks: Iterable[pd.DataFrame], most_rows: int) -> pd.DataFrame:
             elif (dtype := columns[name].dtype) != cells.dtype:
                 are_numbers = dtype.kind in "iuf" and cells.dtype.kind in "iuf"
                 common = np.result_type(dtype, cells.dtype) if are_numbers else np.dtype(object)
-                with np.errstate(invalid="ignore"):  # of the rows that are not filled yet
+                with np.errstate(invalid="ignore"):  # the rows not yet filled hold anything
                     columns[name] = columns[name].astype(common, copy=False)
             columns[name][rows : rows + len(cells)] = cells
         rows += len(chunk)
@@ -145,7 +145,7 @@ def parse(body: Body, layout: Layout, width: int, as_typed: list[int]) -> pd.Dat
 
 
 def parser_fault(error: Exception, body: Body, layout: Layout) -> str:
-    """What the parser says, with the line's number as it is in the file."""
+    """Returns the parser's message, with the line's number as it is in the file."""
 
     def in_file(found: re.Match[str]) -> str:
         row = int(found[0]) - 1
@@ -160,7 +160,7 @@ def parser_fault(error: Exception, body: Body, layout: Layout) -> str:
 def find_table(
     file: File, text: str, reading: Reading, skipped: Skipped, is_capture: bool, content: IO[bytes]
 ) -> Delimited:
-    """Writes the table's rows to `content`, so that the text is no longer needed."""
+    """Finds the table in a text, and writes its rows to `content`, so that the text is no longer needed."""
     try:
         layout = find_layout(head_of(text), reading.text_columns, is_capture)
         if not layout.typical and file.form in CAPTURE_FORMS:
@@ -181,7 +181,7 @@ def find_table(
 
 
 def read_delimited(file: File, table: Delimited, reading: Reading) -> pd.DataFrame:
-    """The rows, indexed by line number, empty ones too. Labels, groups and states are kept as typed."""
+    """Parses the rows, empty ones too, and indexes them by line number. Labels, groups and states stay as typed."""
     layout, body, names, has_quotes = table
     as_typed = typed_columns(names, reading)
     try:

@@ -1,4 +1,4 @@
-"""A file of samples, wherever it lies: on disk, in a zip, or as a sheet of a workbook."""
+"""Reads a file's bytes, wherever it lies: on disk, in a zip, or as a sheet of a workbook."""
 
 import gzip
 import io
@@ -32,9 +32,9 @@ def too_many_values(source: object) -> InputError:
 @dataclass(frozen=True)
 class File:
     source: str
-    """What messages call it, such as calm.zip/acc.csv."""
+    """Messages call the file by this name, such as calm.zip/acc.csv."""
     path: Path
-    """Where it would lie if its container were a folder, such as calm/acc.csv. Its ending tells its form."""
+    """The file would lie here if its container were a folder, as in calm/acc.csv. The ending tells its form."""
     open: Callable[[], IO[bytes]] = field(compare=False, repr=False)
 
     @classmethod
@@ -43,11 +43,11 @@ class File:
 
     @cached_property
     def form(self) -> str:
-        """Its ending, without a .gz."""
+        """Returns the file's ending in lower case, without a .gz."""
         return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
     def blocks(self) -> Iterator[bytes]:
-        """Its bytes, piece by piece, unpacked if it is a .gz."""
+        """Yields the file's bytes piece by piece, unpacked if it is a .gz."""
         size = 0
         try:
             with self.open() as stream:
@@ -57,7 +57,8 @@ class File:
                     if size > MAX_FILE_BYTES:
                         raise too_large(self.source)
                     yield block
-        except (OSError, EOFError, zlib.error, BadZipFile, RuntimeError) as error:  # the last, for a zip's password
+        # RuntimeError is for a zip's password.
+        except (OSError, EOFError, zlib.error, BadZipFile, RuntimeError) as error:
             raise InputError(f"Cannot read {self.source}: {getattr(error, 'strerror', None) or error}.") from None
 
     def read(self) -> bytes:

@@ -1,4 +1,4 @@
-"""Which reader takes which file. Each returns named columns, indexed by line or row number."""
+"""Chooses the reader for each file. Each reader returns named columns, indexed by line or row number."""
 
 from tempfile import SpooledTemporaryFile
 
@@ -15,7 +15,7 @@ from edge_ml.data.readers.parquet import read_parquet
 from edge_ml.data.readers.text import head_of, read_text
 
 TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".jsonl", ".ndjson")
-"""These are told apart by what they hold. So is a file of any other ending that the user names."""
+"""Files with these endings are told apart by their content, as is one of any other ending that the user names."""
 BINARY_FORMS = {".npy": binary.read_npy, ".npz": binary.read_npz, ".parquet": read_parquet, ".cbor": binary.read_cbor}
 SOUND_FORMS = (".wav",)
 """`wav.read_wav` reads these, and gives a rate in place of a column of times."""

@@ -1,4 +1,4 @@
-"""From JSON to named columns: Edge Impulse's format, JSON Lines, or an array of rows."""
+"""Reads JSON into named columns: Edge Impulse's format, JSON Lines, or an array of rows."""
 
 import json
 import re
@@ -20,7 +20,7 @@ FILLED = re.compile(r"\S")
 MAX_DEPTH = 8
 MAX_INT64_DIGITS = 18
 MAX_CELLS_PER_CHARACTER = 16
-"""Rows that each have keys of their own would make a table far larger than the file."""
+"""Bounds a table's size by its file's, which rows that each have keys of their own would far exceed."""
 
 
 def parse_integer(digits: str) -> int | float:
@@ -28,7 +28,7 @@ def parse_integer(digits: str) -> int | float:
 
 
 def documents(source: str, text: str) -> Iterator[tuple[int, Any]]:
-    """Each JSON value in the text, with the line where it begins."""
+    """Yields each JSON value in the text, with the line where it begins."""
     decoder = json.JSONDecoder(parse_int=parse_integer)
     line = 1
     start = end = 0
@@ -46,7 +46,7 @@ def documents(source: str, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def cells(place: str, record: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """`{"acc": {"x": 1}}` gives the column `acc.x`."""
+    """Flattens a row's nested objects into named cells: `{"acc": {"x": 1}}` gives the column `acc.x`."""
     if depth > MAX_DEPTH:
         raise InputError(f"{place}: the JSON nests over {MAX_DEPTH} deep.")
     if not isinstance(record, dict):
@@ -79,7 +79,7 @@ def from_edge_impulse(source: str, payload: dict[str, Any]) -> pd.DataFrame:
 
 
 def from_rows(source: str, records: list[tuple[int, Any]], counted: str, size: int) -> pd.DataFrame:
-    """`counted` says what the records' numbers count, and `size` is the file's."""
+    """Makes a frame of numbered JSON objects. `counted` says what the numbers count, and `size` is the file's."""
     rows = [dict(cells(f"{source}, {counted} {at}", record)) for at, record in records]
     keys = set[str]().union(*rows)
     if len(keys) > MAX_CHANNELS or len(keys) * len(rows) > MAX_CELLS_PER_CHARACTER * size:
@@ -90,7 +90,7 @@ def from_rows(source: str, records: list[tuple[int, Any]], counted: str, size: i
 
 
 def from_document(source: str, document: Any, size: int) -> pd.DataFrame:
-    """A file that is one value: Edge Impulse's, or an array of rows."""
+    """Reads a file that is one value: in Edge Impulse's format, or an array of rows."""
     payload = document.get("payload", document) if isinstance(document, dict) else None
     if isinstance(payload, dict) and "values" in payload:
         return from_edge_impulse(source, payload)
@@ -100,7 +100,7 @@ def from_document(source: str, document: Any, size: int) -> pd.DataFrame:
 
 
 def read_json(file: File, text: str) -> pd.DataFrame:
-    """The rows, indexed by line or, where the file is one value, by their number."""
+    """Returns the rows, indexed by line or, where the file is one value, by their number."""
     found = list(documents(file.source, text))
     if len(found) == 1 and (file.form not in (".jsonl", ".ndjson") or isinstance(found[0][1], list)):
         return from_document(file.source, found[0][1], len(text))

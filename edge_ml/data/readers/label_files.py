@@ -1,4 +1,4 @@
-"""Files that label other files: Edge Impulse's .labels, and tables of start, end and label."""
+"""Reads files that label other files: Edge Impulse's .labels, and tables of start, end and label."""
 
 import json
 import os
@@ -38,25 +38,25 @@ SLACK = 1e-6
 
 
 class Ranges(NamedTuple):
-    """Both ends belong to a range. Where ranges meet or overlap, the one that starts later counts."""
+    """Holds labelled ranges, which include both ends. Where they meet or overlap, the one that starts later counts."""
 
     source: str
     starts: Floats
     ends: Floats
     labels: list[Any]
     unit: str
-    """`row`, counted from 0; a unit of time; or empty where the file does not say."""
+    """This is `row` (counted from 0), a unit of time, or empty where the file does not say."""
 
 
 class RangeTable(NamedTuple):
     file: File
     frame: pd.DataFrame
     columns: dict[str, str]
-    """The header for each of `ROLES` that it has."""
+    """Maps each of the `ROLES` that the table has to its header."""
 
 
 def range_table(file: File, frame: pd.DataFrame) -> RangeTable | None:
-    """A table with a start, an end and a label. If it has more, such as features, its name must say that it labels."""
+    """Recognises a table with a start, an end and a label. With more columns, its name must say that it labels."""
     headers = list(map(str, frame.columns))
     named_so = bool(NAME.search(file.path.name))
     if named_so and headers == ["ch1", "ch2", "ch3"] and not pd.api.types.is_numeric_dtype(frame["ch3"]):
@@ -72,7 +72,7 @@ def range_table(file: File, frame: pd.DataFrame) -> RangeTable | None:
 
 
 def edges(source: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Floats, bool]:
-    """The starts or the ends, and whether they were written as dates or clock times, and so are seconds."""
+    """Returns the starts or the ends, and whether they were written as dates or clock times, and so are seconds."""
     text = cells.astype("string").str.strip()
     written = bool(text.str.contains(r":|\d[-/]\d").any())
     if not written:
@@ -98,7 +98,7 @@ def ranges_in(table: RangeTable, rows: pd.DataFrame, reading: Reading) -> Ranges
 
 
 def ranges_at(places: Floats, ranges: Ranges, scale: float = 1) -> NDArray[np.int32]:
-    """For each place, the number of the range that holds it and starts last, or -1."""
+    """Returns, for each place, the number of the range that holds it and starts last, or -1."""
     order = None if (places[1:] >= places[:-1]).all() else np.argsort(places, kind="stable")
     firsts = np.searchsorted(places, ranges.starts / scale - SLACK, sorter=order)
     ends = np.searchsorted(places, ranges.ends / scale + SLACK, "right", sorter=order)
@@ -110,7 +110,7 @@ def ranges_at(places: Floats, ranges: Ranges, scale: float = 1) -> NDArray[np.in
 
 
 def row_labels(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[Any], str]:
-    """Each row's label or None, and in words what the ranges were taken to count."""
+    """Returns each row's label or None, and words that say what the ranges were taken to count."""
     numbers, counted = row_ranges(table, ranges, reading)
     return np.array([*ranges.labels, None], object)[numbers], counted
 
@@ -147,7 +147,7 @@ def from_indices(source: str, ranges: list[dict[str, Any]]) -> Ranges:
 
 
 def edge_impulse_labels(file: File) -> dict[str, Ranges]:
-    """By the path that the file states. One label for a whole recording is a range without an end."""
+    """Returns the ranges by the path that the file states. One label for a whole recording is an endless range."""
     try:
         document = json.loads(read_text(file))
         found = {name: from_indices(file.source, each) for name, each in document.get("structuredLabels", {}).items()}
@@ -163,10 +163,10 @@ def edge_impulse_labels(file: File) -> dict[str, Ranges]:
 
 
 class Recorded:
-    """The recordings' paths, for looking up the ones that a label file means."""
+    """Indexes the recordings' paths, for looking up the ones that a label file means."""
 
     def __init__(self, paths: list[set[Path]]) -> None:
-        """A take of sensor files goes by several paths."""
+        """Takes a set of paths for each recording, since one that is joined from sensors' files has several."""
         self.by_place = defaultdict(set)
         self.by_name = defaultdict(list)
         self.by_folder = defaultdict(set)
@@ -177,7 +177,7 @@ class Recorded:
                 self.by_folder[path.parent].add(at)
 
     def named(self, name: str, folder: Path) -> set[int]:
-        """At that path from the folder, whatever its ending; or else the only one of that name below the folder."""
+        """Finds the recordings at that path from the folder, with any ending, or the only one so named below it."""
         path = absolute(folder / name.replace("\\", "/"))
         key = folded(stem(path))
         if exact := self.by_place.get((path.parent, key)):
@@ -187,7 +187,10 @@ class Recorded:
 
 
 def meant_by(table: RangeTable, recorded: Recorded, reading: Reading) -> list[tuple[int, Ranges]]:
-    """A table's recording is in its `file` column, in its own name, or alone beside it. Dates may label several."""
+    """Finds the recordings that a table labels: by its `file` column, by its own name, or as the only one beside it.
+
+    Ranges that are dates may label all the recordings beside it.
+    """
     folder = absolute(table.file.path).parent
     rows = table.frame.dropna(how="all")
     if "file" in table.columns:
@@ -220,7 +223,10 @@ def absolute(path: Path) -> Path:
 def find_ranges(
     paths: list[set[Path]], lists: list[File], tables: list[RangeTable], reading: Reading
 ) -> dict[int, Ranges]:
-    """The ranges for each recording that has some, by its index in `paths`. Ranges overrule a whole file's label."""
+    """Returns the ranges of each recording that has some, by its index in `paths`.
+
+    They overrule a whole file's label.
+    """
     recorded = Recorded(paths)
     found: dict[int, Ranges] = {}
     for file in lists:

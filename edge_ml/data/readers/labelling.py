@@ -73,7 +73,7 @@ def labels_are_in_paths(tables: list[Table], reading: Reading) -> bool:
 
 
 def add_labels(takes: list[Take], naming: Naming) -> str:
-    """Returns the choice in words."""
+    """Gives each take its label from the naming, and returns that choice in words."""
     for take, label in zip(takes, naming.labels, strict=True):
         take.table.answers.clear()
         take.table.answers["label"] = take.table.throughout(label)
@@ -93,7 +93,10 @@ def add_subjects(takes: list[Take], labels: list[str], decisions: list[str]) -> 
 
 
 def add_ranges(takes: list[Take], found: dict[int, Ranges], reading: Reading, decisions: list[str]) -> None:
-    """A take that no label file lists is labelled by its path only if that gives one of the listed labels."""
+    """Labels takes by their ranges.
+
+    One that no label file lists is labelled by its path, if that gives a listed label.
+    """
     counted = set()
     for at, ranges in found.items():
         takes[at].table.answers["label"], counts = row_labels(takes[at].table, ranges, reading)
@@ -141,7 +144,7 @@ def found_naming(takes: list[Take], given: list[Path], reading: Reading, known_p
 def label_from_files(
     takes: list[Take], lists: list[File], tables: list[RangeTable], reading: Reading, decisions: list[str]
 ) -> bool:
-    """Returns whether the label files gave any labels. A take's own column comes before them."""
+    """Adds the label files' labels, and says whether there were any. A take's own column takes precedence."""
     if not lists and not tables:
         return False
     found: dict[int, Ranges] = {}

@@ -1,4 +1,4 @@
-"""Where a table's header and first row are."""
+"""Finds a table's header and its first row."""
 
 import re
 from collections.abc import Collection
@@ -12,14 +12,14 @@ from edge_ml.model.names import folded
 DATE_FORM = r"(?i:[ymdhs]{2,4}(?:[-/.: ][ymdhsf]{1,4})+)"
 UNIT = re.compile(rf"|-|\[.*\]|\(.*\)|°.?|\w+/\w+(\^2)?|{KNOWN_UNIT}|{DATE_FORM}")
 REMARK = re.compile(r"(#(?![,;\t])|//).*([:=]|\s\d)|#(group|datatype|default)\b|\"?sep=")
-"""A comment line, unlike a header that begins with #. InfluxDB's annotations and Excel's `sep=` are such lines."""
+"""Matches a comment line, but no header that begins with #. InfluxDB's annotations and Excel's `sep=` match too."""
 MESSAGE = re.compile(rf"{BOOT.pattern}|\b0x[\da-fA-F]+\b|(\.\.\.|!)\s*$")
 NAME = re.compile(r"(?!(?i:nan|inf|ovf|null|none|n/?a|err(or)?)$)[^\W\d].*")
 ROWS_TO_PEEK = 24
 MIN_SHARE_OF_ROWS = 0.2
 MAX_TITLE_ROWS = 5
 MAX_STALE_ROWS = 20
-"""A port's buffer may hold so many rows from before the reset at which the board prints its header."""
+"""A port's buffer may hold this many rows from before the reset at which the board prints its header."""
 
 
 class Layout(NamedTuple):
@@ -28,23 +28,23 @@ class Layout(NamedTuple):
     header: int | None
     first_row: int
     typical: list[str]
-    """A whole row of data, or nothing if the table has no numbers."""
+    """This is a whole row of data. It is empty if the table has no numbers."""
     rows: Rows
-    """The cells of the head's lines."""
+    """These are the cells of the file's first lines."""
 
 
 class Top(NamedTuple):
-    """The lines down to the first whole row that are wide enough to be a row or a header."""
+    """Sorts the lines down to the first whole row, if they are wide enough for a row or a header, by their content."""
 
     numeric: list[int]
     worded: list[int]
     first: int
     usual: int
-    """The number of filled cells in a whole row."""
+    """A whole row has this many filled cells."""
 
 
 def looks_like_data(rows: Rows, at: int, first: int) -> bool:
-    """Whether a row of text is data that lacks its number: it holds a time, or text that recurs from row `first` on."""
+    """Says whether a row with no number is still data: it holds a time, or text that recurs from row `first` on."""
     recurs = at > 0 and any(
         cell and row[column : column + 1] == [cell] for row in rows[first:] for column, cell in enumerate(rows[at])
     )
@@ -52,7 +52,7 @@ def looks_like_data(rows: Rows, at: int, first: int) -> bool:
 
 
 def is_unit_row(row: list[str], typical: list[str]) -> bool:
-    """Units are known by their spelling, or by the cell above the dates: it is empty, or a Campbell logger's TS."""
+    """Recognises a row of units by their spelling, or by its cell above the dates: empty, or a Campbell logger's TS."""
     if not any(row) or any(re.match(r"[-+.]?\d", cell) for cell in row):
         return False
     if all(UNIT.fullmatch(cell.strip()) for cell in row):
@@ -71,7 +71,7 @@ def filled_cells(row: list[str]) -> int:
 
 
 def is_preamble(line: str, row: list[str], marks: Marks) -> bool:
-    """Whether a line is a comment, a board's message or a setting such as `Rate:,60`."""
+    """Says whether a line is a comment, a board's message or a setting such as `Rate:,60`."""
     if REMARK.match(marks.separator.join(row)) or BOOT.search(line):
         return True
     is_setting = filled_cells(row) == 2 and row[0].endswith(":")
@@ -85,7 +85,7 @@ def header_cells(row: list[str], marks: Marks) -> list[str]:
 
 
 def is_sentence(cells: list[str], marks: Marks, width: int) -> bool:
-    """Whether words above a capture's rows are a message: they do not fit the columns, and are mostly phrases."""
+    """Says whether words above a capture's rows are a message: they do not fit the columns, and are mostly phrases."""
     if marks.separator == " ":
         return filled_cells(cells) != width or any(map(marks.number.fullmatch, cells))
     return len(cells) < width and 2 * sum(" " in cell for cell in cells) >= len(cells)
@@ -105,7 +105,7 @@ def late_header(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> int | N
 
 
 def leading_numbers(rows: Rows, marks: Marks) -> Rows:
-    """A capture's lower rows that begin with a number, if there are enough for its other lines to be messages."""
+    """Returns a capture's lower rows that begin with a number, if there are enough to take the rest for messages."""
     lower = [row for row in rows[len(rows) // 2 :][-ROWS_TO_PEEK:] if row]
     leading = [row for row in lower if marks.number.fullmatch(row[0])]
     return leading if len(leading) > MIN_SHARE_OF_ROWS * len(lower) else []
@@ -134,7 +134,7 @@ def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool, start
 
 
 def lines_of_words(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> list[int]:
-    """The lines above the first row that could be its header."""
+    """Returns the lines above the first row that could be its header."""
     above = [at for at in top.worded if at < top.first]
     if is_capture and top.numeric:
         return [at for at in above if not is_sentence(header_cells(rows[at], marks), marks, top.usual)]

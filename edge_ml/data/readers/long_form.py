@@ -1,4 +1,4 @@
-"""Long form, with a row for each reading of one entity, turned into a column for each entity."""
+"""Pivots a table in long form, which has a row for each reading of one entity, to a column for each entity."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -36,12 +36,12 @@ UNITS = ("unit", "units", "unit_of_measurement")
 SENSORS = ("sensor", "sensor_type", "sensor type", "sensortype", "sensor_name", "sensor name")
 """Under these names, an entity may have several columns of values, such as x, y and z."""
 BOOKKEEPING = ("result", "table", "_start", "_stop")
-"""InfluxDB's columns about the query."""
+"""InfluxDB adds these columns about the query."""
 
 
 @dataclass(frozen=True)
 class LongForm:
-    """The keys of its columns."""
+    """Holds the keys of a long table's columns: the one of entities, and those of values."""
 
     entity: str
     values: list[str]
@@ -62,7 +62,7 @@ def takes_turns(entities: Column) -> bool:
 
 
 def long_form(columns: Columns, asked: Collection[str], reading: Reading) -> LongForm | None:
-    """The columns of entities and of values, if the table has them and the user does not mean them as they are."""
+    """Finds the columns of entities and of values, if the table has them and the user did not name them as others."""
     entity = next((key for key in (*ENTITIES, *SENSORS) if key in columns and not columns[key].holds_numbers), None)
     if not entity or entity in asked or not (clocks := find_clocks(columns, reading)):
         return None
@@ -79,7 +79,7 @@ def long_form(columns: Columns, asked: Collection[str], reading: Reading) -> Lon
 
 
 def series_names(fields: Column, tags: Columns) -> "pd.Series[str]":
-    """InfluxDB's fields, with each tag that tells two series of one field apart, as in `heat.kitchen`."""
+    """Names InfluxDB's series by field, and by each tag that tells two of one field apart, as in `heat.kitchen`."""
     names = pd.Series(fields.cells, dtype=object)
     for tag in tags.values():
         cells = pd.Series(tag.cells)
@@ -90,7 +90,7 @@ def series_names(fields: Column, tags: Columns) -> "pd.Series[str]":
 
 
 def moments(t: Floats, entity: Ints, group: Ints) -> Ints:
-    """The last reading of each row. Readings of different entities share a row if they come close together."""
+    """Returns the index of each wide row's last reading. Different entities share a row if they come close together."""
     steps = pd.Series(t).groupby([group, entity]).diff()
     reach = np.nan_to_num(steps[steps > 0].groupby(entity[steps > 0]).median().min() / 2)
     ends = []
@@ -116,7 +116,7 @@ def groups_of(columns: Columns, rows: int, reading: Reading) -> Ints:
 
 
 def latest_readings(own: Ints, ends: Ints, group: Ints) -> Ints:
-    """For each row, the latest of one entity's `own` readings, or -1 if the row's group has had none yet."""
+    """Returns, for each row, the latest of one entity's `own` readings, or -1 if the row's group has had none yet."""
     own = np.append(-1, own)
     last = own[np.searchsorted(own, ends, "right") - 1]
     return np.where(group[last] == group[ends], last, -1)

@@ -1,4 +1,4 @@
-"""A table's separator and decimal mark."""
+"""Finds a table's separator and decimal mark."""
 
 import csv
 import re
@@ -12,7 +12,7 @@ Rows = list[list[str]]
 
 
 def cell_pattern(number: str) -> re.Pattern[str]:
-    """Matches one cell, or finds them in a text with a cell to a line."""
+    """Compiles a pattern that matches one cell, or finds such cells in a text with a cell on each line."""
     return re.compile(rf"^[^\S\n]*(?:{number})[^\S\n]*$", re.MULTILINE)
 
 
@@ -30,7 +30,7 @@ FRACTION = {
     mark: cell_pattern(rf"(?!{either_way(mark)}(?!\d))[-+]?[\d{OTHER_MARK[mark]}]*[{mark}]\d+(?: ?{KNOWN_UNIT})?")
     for mark in ".,"
 }
-"""A number whose mark cannot be a thousands separator."""
+"""Matches a number whose mark cannot be a thousands separator."""
 MIN_SHARE_OF_FRACTIONS = 0.25
 """The decimal mark is settled if there is such a number for this share of the rows."""
 
@@ -43,7 +43,7 @@ class Marks(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """How well a separator and a decimal mark read the text. The greater fit is the better one."""
+    """Rates how well a separator and a decimal mark read the text. The greater fit is the better one."""
 
     numbers: int
     share_of_numbers: float
@@ -86,7 +86,7 @@ def find_marks(lines: list[str]) -> tuple[Marks, Rows]:
         return Marks(",", ".", number["."]), tables[","]
     tried = [Marks(separator, decimal, number[decimal]) for separator in tables for decimal in ".,"]
     best, marks = max(((fit_of(tables[each.separator], each), each) for each in tried), key=lambda pair: pair[0])
-    if best.numbers < len(sample) / 2:  # spaces come last, since they also part the words of any text
+    if best.numbers < len(sample) / 2:  # spaces come last, since they also separate the words of any text
         rows = split_rows(lines, " ")
         lower = [[cell for cell in row if not STAMP.search(cell)] for row in split_rows(sample, " ")]
         spaced = max((Marks(" ", mark, number[mark]) for mark in ".,"), key=lambda each: fit_of(rows, each))

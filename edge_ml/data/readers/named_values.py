@@ -1,4 +1,4 @@
-"""From lines that name their values, such as `x:1.0 y:2.0` or `Depth = 80 cm`, to named columns."""
+"""Reads lines that name their values, such as `x:1.0 y:2.0` or `Depth = 80 cm`, into named columns."""
 
 import re
 from collections import Counter
@@ -18,9 +18,9 @@ from edge_ml.model.contract import MAX_CHANNELS
 
 PAIR = re.compile(r"(?<![\w:.-])[^\W\d]\w*+(?: ?[(\[][^()\[\]]{0,12}[)\]])?'? *+[:=]\s*+[(\[]?[-+]?\.?\d++(?![:\dx])")
 SPACED_PAIRS = re.compile(rf"\s*+(?:(?:[^\W\d]\S*+ ++|- )++{plain('.')}\S*+ *+)++[^\d]*+")
-"""Names with no sign after them, as in `X 1.0 Y 2.0`."""
+"""Matches a line whose names have no `:` or `=` after them, as in `X 1.0 Y 2.0`."""
 TAGGED = re.compile(r"\$?([^\W\d]\w*)[,;\t ]+[-+.\d][-+.\d,;\t ]*")
-"""A word and then numbers, as in `ACC,1.0,2.0`."""
+"""Matches a word and then numbers, as in `ACC,1.0,2.0`."""
 CELL = re.compile(r"[^,;\s]+")
 TABLE_ROW = re.compile(r"^\s*[-+]?\.?\d|[,;\t|] *[-+]?\.?\d")
 WORD = r"(?:(?<=[:=])|(?<=[:=] ))-?[^\W\d][\w-]*+(?=\s*(?:$|[,;|\t])|\s+\w+ ?[:=])"
@@ -38,11 +38,11 @@ ESP_LOG = re.compile(r"[IWEDV] \(")
 MIN_LINES = 2
 MIN_RUN = 3
 MIN_DIGITS_OF_A_COUNT = 3
-"""So many digits after a comma, never with a leading zero, are a value of their own, as in `adc: 512,498`."""
+"""This many digits after a comma, never with a leading zero, are a value of their own, as in `adc: 512,498`."""
 MIN_SHARE_OF_TURNS = 0.9
 MIN_UNSIGNED_LINES = 8
 MIN_SHARE = 0.2
-"""A kind of line that is rarer than this, against the commonest, is a message."""
+"""A kind of line is a message if it has less than this share of the commonest kind's count."""
 
 Names = tuple[str, ...]
 
@@ -55,7 +55,7 @@ class Line(NamedTuple):
 
 
 def has_spaced_pairs(head: list[str]) -> bool:
-    """Whether all lines have the same words between their numbers."""
+    """Says whether all lines have the same words between their numbers."""
     sample = sample_of(head)[:-1]
     if len(sample) < MIN_UNSIGNED_LINES or not all(SPACED_PAIRS.fullmatch(line) for line in sample):
         return False
@@ -63,7 +63,7 @@ def has_spaced_pairs(head: list[str]) -> bool:
 
 
 def has_tags_in_turn(head: list[str]) -> bool:
-    """Whether sensors take turns, each with a word of its own before its numbers."""
+    """Says whether sensors take turns, each with a word of its own before its numbers."""
     tags = [found[1] for line in head[:-1] if (found := TAGGED.fullmatch(line))]
     period = len(set(tags))
     if period < 2 or len(tags) < max(MIN_UNSIGNED_LINES * period, len(head) / 2):
@@ -73,7 +73,10 @@ def has_tags_in_turn(head: list[str]) -> bool:
 
 
 def is_named(head: list[str], is_capture: bool) -> bool:
-    """Names without `:` or `=` count only in a capture with no header. Elsewhere such words are a column of text."""
+    """Says whether the lines name their values.
+
+    Names without `:` or `=` count only in a capture with no header, since elsewhere such words are a column of text.
+    """
     if has_pairs(head):
         return True
     if not is_capture or names_columns(head):
@@ -82,13 +85,13 @@ def is_named(head: list[str], is_capture: bool) -> bool:
 
 
 def names_columns(head: list[str]) -> bool:
-    """Whether the first line is words in as many cells as the rows have."""
+    """Says whether the first line is a header: words, in as many cells as the rows have."""
     cells = CELL.findall(head[0])
     return not any(map(TABLE_ROW.match, cells)) and len(cells) == len(CELL.findall(head[len(head) // 2]))
 
 
 def has_pairs(head: list[str]) -> bool:
-    """Whether lines of named values outnumber a table's rows, and no header names their cells."""
+    """Says whether lines of named values outnumber a table's rows, and no header names their cells."""
     sample = sample_of(head)
     named = [line for line in sample if (":" in line or "=" in line) and PAIR.search(line)]
     if len(named) <= sum(bool(TABLE_ROW.search(line)) for line in sample if line not in named):
@@ -104,7 +107,7 @@ def has_pairs(head: list[str]) -> bool:
 
 
 def name_in(gap: str) -> str:
-    """The words before a value, without the log's tag and the punctuation around them."""
+    """Returns the words before a value, without the log's tag and the punctuation around them."""
     words = re.sub(r"^\s*[)\]]\s*(\w+: (?=.*\w))?|[(\[]\s*$", "", gap).strip(PUNCTUATION)
     return " ".join(re.sub(r"[:=,;|]|->", " ", words).split())
 
@@ -138,7 +141,7 @@ def split_line(number: int, text: str) -> Line:
 
 
 def with_decimal_points(text: str) -> str:
-    """Commas are decimal marks if each has equally many digits after it. Otherwise `x: 1,5` is a list."""
+    """Turns decimal commas into points, if each has equally many digits after it. Otherwise `x: 1,5` is a list."""
     head = "\n".join(sample_of(head_of(text), HEAD_LINES))
     fractions = [digits for _, digits in DECIMAL_COMMA.findall(head)]
     are_counts = all(len(digits) >= MIN_DIGITS_OF_A_COUNT and digits[0] != "0" for digits in fractions)
@@ -148,7 +151,7 @@ def with_decimal_points(text: str) -> str:
 
 
 def split_lines(text: str) -> Iterator[Line]:
-    """Headings that recur, such as `Accelerometer:` and `Gyroscope:`, become part of the names below them."""
+    """Splits each line into names and cells. Recurring headings, such as `Gyroscope:`, join the names below them."""
     texts = [line.strip() for line in text.split("\n")]
     counts = Counter(line for line in texts if line.endswith(":") and not VALUE.search(line))
     headings = {line for line, count in counts.items() if count >= max(MIN_LINES, MIN_SHARE * counts.total() / 2)}
@@ -167,7 +170,7 @@ def split_lines(text: str) -> Iterator[Line]:
 
 
 def row_kinds(lines: list[Line]) -> list[Names]:
-    """The kinds of line that make up a row. The one that begins a row comes first: it follows the pauses."""
+    """Returns the kinds of line that make up a row, starting with the one that follows the empty lines."""
     counts = Counter(line.names for line in lines if line.names)
     commonest = max(counts.values(), default=0)
     kinds = [names for names, count in counts.items() if count >= max(MIN_LINES, MIN_SHARE * commonest)]
@@ -182,7 +185,7 @@ def row_kinds(lines: list[Line]) -> list[Names]:
 
 
 def column_names(kinds: list[Names]) -> list[str]:
-    """A value with no name takes that of the value before. Names that recur are numbered."""
+    """Names the columns. A value with no name takes that of the value before, and names that recur are numbered."""
     stems: list[str] = []
     for names in kinds:
         stem = "ch"
@@ -224,7 +227,7 @@ def gather_rows(lines: list[Line], kinds: list[Names], skipped: Skipped) -> dict
 
 
 def read_named(source: str, text: str, skipped: Skipped) -> pd.DataFrame:
-    """The rows as text, indexed by line number. A row may run over several lines, one for each sensor."""
+    """Returns the rows as text, indexed by line number. A row may run over several lines, one for each sensor."""
     lines = list(split_lines(with_decimal_points(text)))
     kinds = row_kinds(lines)
     columns = column_names(kinds)

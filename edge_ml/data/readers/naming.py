@@ -1,4 +1,4 @@
-"""What the names of files and folders tell: the label, and the subject."""
+"""Finds labels and subjects in the names of files and folders."""
 
 import re
 from collections.abc import Collection
@@ -18,14 +18,14 @@ SPLIT = r"train(ing)?|test(ing)?|val(id|idation)?|eval|dev"
 NUMBER = r"\(?\d+\)?"
 LAST_NUMBER = r"[-_ ]?\d+$"
 KEEPING_NUMBERS = (r"([^/.]+)[^/]*$", r"([^/.]*?\d+)[^/]*$", r"([^/]+)/[^/]*$")
-"""Values of --label-pattern that keep the number in the name of a file, or of a workbook."""
+"""These values of --label-pattern keep the number in the name of a file, or of a workbook."""
 DROPPING_NUMBERS = (
     r"([^/.]+?)[-_ \d]*\.[^/]*$",
     r"([^/]+?)[-_ \d]*/[^/]*$",
     r"([^/]+?)[-_ \d]*/[^/]*/[^/]*$",
     r"([^/]+?)[-_ \d]*/[^/]*/[^/]*/[^/]*$",
 )
-"""Those that drop the number from the name of a file, or of one of the three folders above it."""
+"""These values of --label-pattern drop the number from a file's name, or from one of the three folders above it."""
 
 
 def fitting(pattern: str, name: str) -> bool:
@@ -33,7 +33,7 @@ def fitting(pattern: str, name: str) -> bool:
 
 
 def without(words: str, name: str) -> str:
-    """The name without any of these words at either end."""
+    """Strips these words from both ends of the name."""
     edge = re.compile(rf"^(?:{words})(?:[-_ ]+|$)|[-_ ]+(?:{words})$", re.IGNORECASE)
     while (shorter := edge.sub("", name, count=1)) != name:
         name = shorter
@@ -41,7 +41,7 @@ def without(words: str, name: str) -> str:
 
 
 def file_label(path: Path, splits: str = SPLIT) -> str:
-    """`idle` from idle.csv, idle_3.csv, idle3.csv, s01_idle_2024-05-01.csv and idle.1a2b3c.json."""
+    """Returns `idle` for idle.csv, idle_3.csv, idle3.csv, s01_idle_2024-05-01.csv and idle.1a2b3c.json."""
     name, dot, _ = re.sub(DATE, "", stem(path)).partition(".")
     words = rf"{SUBJECT}|({FILLER}|{splits})[-_ ]?\d*"
     name = name.strip("-_ ")
@@ -50,7 +50,7 @@ def file_label(path: Path, splits: str = SPLIT) -> str:
 
 class Naming(NamedTuple):
     origin: str
-    """`folder` or `file`."""
+    """The labels come from the names of a `folder` or of a `file`."""
     labels: list[str]
 
     @property
@@ -68,7 +68,7 @@ def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
     """Returns two lists of namings: the likely ones, best first, and those that only a user or a model can confirm."""
     folders = below_common_folder(files)
     names = {folded(name) for file, parts in zip(files, folders, strict=True) for name in (*parts, stem(file))}
-    # Beside `test`, `train` is a share of the data; beside `bus`, it is a class.
+    # Beside `test`, `train` is a split of the data; beside `bus`, it is a class.
     train_is_a_class = "train" in names and sum(fitting(SPLIT, name) for name in names) <= 1
     splits = "testing" if train_is_a_class else SPLIT
     plain = rf"{SUBJECT}|({FILLER}|{splits})[-_ ]?\d*|{DATE}"
@@ -94,7 +94,7 @@ def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
 
 
 def labels_of(files: list[Path], origin: str | None, known: Collection[Label] | None) -> Naming | None:
-    """The naming that fits a model's labels best or, with no model, the first that tells classes apart."""
+    """Returns the naming that fits a model's labels best or, with no model, the first that tells classes apart."""
     likely, others = namings(files)
     allowed = [naming for naming in likely + others if origin in (None, naming.origin) and all(naming.labels)]
     keys = set(map(identity, known or ()))
@@ -109,12 +109,15 @@ def labels_of(files: list[Path], origin: str | None, known: Collection[Label] | 
 
 
 def any_naming(files: list[Path], given: list[Path]) -> Naming | None:
-    """The naming that tells classes apart; else the name of the one folder, or of the files, that the user gave."""
+    """Returns the naming that tells classes apart, or else names them after the folder or files that the user gave."""
     return labels_of(files, None, None) or labels_of(files, "folder" if given[0].is_dir() else "file", None)
 
 
 def by_pattern(files: list[Path], pattern: str) -> Naming:
-    """The label is the pattern's first group, or all that it matches if it has none; empty where it does not match."""
+    """Labels each file by the pattern's first group, or by its whole match.
+
+    A file that does not match gets no label.
+    """
     try:
         compiled = re.compile(pattern)
     except re.error as error:
@@ -126,7 +129,7 @@ def by_pattern(files: list[Path], pattern: str) -> Naming:
 
 
 def pattern_for_numbers(files: list[Path], taken: Naming) -> tuple[str, list[str]] | None:
-    """Where numbers may have merged or split the classes: a --label-pattern for the other reading, and its labels."""
+    """Suggests a --label-pattern, with its labels, where numbers in the names may have merged or split the classes."""
 
     def unnumbered(labels: list[str]) -> list[str]:
         return [re.sub(LAST_NUMBER, "", label) for label in labels]
@@ -142,7 +145,7 @@ def pattern_for_numbers(files: list[Path], taken: Naming) -> tuple[str, list[str
 
 
 def subjects_of(files: list[Path], labels: list[str]) -> list[str] | None:
-    """From a folder or a part of a file's name such as `subject_03`, if every file has one that is not its label."""
+    """Finds subjects such as `subject_03` in the paths, if every file has one, and they are not the labels."""
     word = re.compile(rf"(?<![^\W_])(?:{SUBJECT})(?![^\W_])", re.IGNORECASE)
     places = ("/".join((*parts, stem(file))) for file, parts in zip(files, below_common_folder(files), strict=True))
     subjects = Naming("folder", [found[0] if (found := word.search(place)) else "" for place in places])

@@ -1,4 +1,4 @@
-"""Numbers as people print them: with a unit, a percent sign or thousands separators."""
+"""Reads numbers as people print them: with a unit, a percent sign or thousands separators."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ PREFIXES = {"": 1.0, "n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "c
 PREFIXES |= {"k": 1e3, "M": 1e6, "G": 1e9}
 BASE_UNITS = ("s", "g", "m", "V", "A", "W", "Wh", "Ah", "VA", "var", "J", "N", "Pa", "Hz", "bar", "T", "L", "Ω", "B")
 SCALED = {prefix + base: (base, scale) for base in BASE_UNITS for prefix, scale in PREFIXES.items()}
-"""For a unit such as kW: its base, and how many of those it is."""
+"""Maps a unit such as kW to its base unit, and to the factor between them."""
 KNOWN_UNIT = (
     rf"(?:[{''.join(PREFIXES)}]?(?:{'|'.join(BASE_UNITS)})|% ?RH|%H?|[°º*] ?[CF]?|\^[CF]|[CFKG℃℉]"
     r"|deg(?:rees)?(?: ?[CF])?"
@@ -31,17 +31,17 @@ CELLS_TO_PEEK = 32
 
 
 def plain(decimal: str) -> str:
-    """The pattern of a number with this decimal mark."""
+    """Returns the pattern of a number with this decimal mark."""
     return rf"[-+]?(?:\d++[{decimal}]?\d*+|[{decimal}]\d++)(?:[eE][-+]?\d++)?"
 
 
 def grouped(decimal: str) -> str:
-    """The pattern of a number with thousands separators."""
+    """Returns the pattern of a number with thousands separators."""
     return rf"[-+]?[1-9]\d{{0,2}}(?:[{OTHER_MARK[decimal]}{SPACERS}]\d{{3}})+(?:[{decimal}]\d+)?"
 
 
 def either_way(mark: str) -> str:
-    """The pattern of a number such as 1,234, whose mark may be of either kind."""
+    """Returns the pattern of a number such as 1,234, whose mark may separate thousands or decimals."""
     return rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
 
 
@@ -68,7 +68,7 @@ def quantity(cell: object, decimal: str) -> Quantity | None:
 
 
 def decimal_of(cells: NDArray[Any], decimal: str) -> str | None:
-    """The decimal mark with which most cells are numbers, if any, as a few from all over the column show.
+    """Returns the decimal mark with which most of a sample of the cells are numbers, if there is one.
 
     It is the file's, unless only the other reads them all. In a long file, pandas has made numbers of some already.
     """
@@ -82,7 +82,7 @@ def decimal_of(cells: NDArray[Any], decimal: str) -> str | None:
 
 
 def doubtful(found: dict[int, Quantity], decimal: str, is_settled: Callable[[], bool]) -> list[int]:
-    """The rows of numbers such as 1,234, unless the column or the file shows that the mark parts thousands."""
+    """Returns the rows of ambiguous numbers such as 1,234, unless the column or file shows that they are thousands."""
     other = OTHER_MARK[decimal]
     marked = [row for row, each in found.items() if other in each.digits]
     if not marked or not all(EITHER_WAY[other].fullmatch(found[row].digits) for row in marked):
@@ -118,12 +118,12 @@ def convert(cells: NDArray[Any], found: dict[int, Quantity], decimal: str) -> st
 
 
 def typed_columns(names: list[str], reading: Reading) -> list[int]:
-    """The places of labels, groups and states, which are kept as typed."""
+    """Returns the indices of the columns of labels, groups and states, which are kept as typed."""
     return [at for at, name in enumerate(names) if folded(name_and_unit(name)[0]) in reading.text_columns]
 
 
 def with_numbers(source: str, frame: pd.DataFrame, reading: Reading, is_settled: Callable[[], bool]) -> pd.DataFrame:
-    """Turns columns of such numbers into plain ones, and moves their unit to the header.
+    """Turns columns of numbers with units or separators into plain ones, and moves their unit to the header.
 
     A cell that does not fit stays as it is, to be refused by its line. `is_settled` tells whether the file shows its
     decimal mark beyond doubt.

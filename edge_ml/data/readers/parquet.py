@@ -1,4 +1,4 @@
-"""Parquet files. A few bytes of one can stand for gigabytes, so it is measured before it is read."""
+"""Reads Parquet files. A few bytes of one can stand for gigabytes, so it is measured before it is read."""
 
 import io
 from collections.abc import Iterator
@@ -16,11 +16,11 @@ from edge_ml.model.names import folded, listed
 
 DICTIONARIES = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 ROWS_OF_TEXT_AT_ONCE = 64
-"""Text that is stored as changes from the row before has to be unfolded to be measured."""
+"""Delta-encoded text has to be decoded to be measured, which is done this many rows at a time."""
 
 
 def flat_columns(file: File, schema: Any, reading: Reading) -> list[str]:
-    """A column of lists or records is refused, unless the channels are named and it is none of them."""
+    """Names the plain columns. One of lists or records is refused, unless --channels leaves it out."""
     asked = set(map(folded, listed(reading.channels)))
     for column in schema:
         if column.type.num_fields and (not asked or folded(column.name) in asked):

@@ -1,4 +1,4 @@
-"""From files, folders and patterns to the files that hold recordings."""
+"""Finds the files that hold recordings, from the files, folders and patterns that the user gives."""
 
 import glob
 import os
@@ -32,16 +32,16 @@ def stem(path: Path) -> str:
 @dataclass
 class Found:
     files: list[File] = field(default_factory=list)
-    """Each is listed once. A repeat could land on both sides of a validation split."""
+    """Each file is listed once. A repeat could land on both sides of a validation split."""
     named: set[File] = field(default_factory=set)
-    """Those that the user named one by one."""
+    """The user named these files one by one."""
     skipped: list[File] = field(default_factory=list)
     label_lists: list[File] = field(default_factory=list)
-    """Edge Impulse's .labels files."""
+    """These are Edge Impulse's .labels files."""
     seen: set[tuple[int, int] | str] = field(default_factory=set)
 
     def is_new(self, path: Path) -> bool:
-        """Links are followed, but not in a circle."""
+        """Says whether this is the first visit to a file or folder, so that links are followed, but not in a circle."""
         try:
             status = path.stat()
         except OSError:
@@ -52,7 +52,7 @@ class Found:
         return new
 
     def add(self, file: File, named: bool = False, packed: bool = False) -> None:
-        """A container stands for what it holds. A zip that is `packed` in another is not opened."""
+        """Adds a file or, for a container, what it holds. A zip that is `packed` in another is not opened."""
         if len(self.files) + len(self.skipped) + len(self.label_lists) >= MAX_FILES:
             raise InputError(f"With {file.source}, there are over {MAX_FILES:,} files. Name the folders that you mean.")
         form = file.form
@@ -78,7 +78,7 @@ class Found:
                 self.add(member, named=named and member.source == container.source, packed=True)
 
     def add_found(self, path: Path) -> None:
-        """What lies in a folder, or matches a pattern."""
+        """Adds a file or folder that lies in a folder or matches a pattern."""
         if ASIDE.fullmatch(path.name) or not (path.is_file() or path.is_dir()):
             self.skipped.append(File.on_disk(path))
         elif not self.is_new(path):
@@ -96,7 +96,7 @@ def paths_in(data: Any) -> list[Path]:
 
 
 def in_test_folder(files: list[Path], given: list[Path]) -> list[bool]:
-    """For each file, whether it lies in a test folder beside a training folder, both inside a given folder or zip."""
+    """Says for each file whether it lies in a test folder beside a training one, both inside a given folder or zip."""
     roots = {path.with_suffix("") if path.suffix.lower() == ".zip" else path for path in given}
     parents = [file.parent for file in files]
     folders = {folder for parent in set(parents) for folder in (parent, *parent.parents)}

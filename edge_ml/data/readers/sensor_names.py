@@ -1,4 +1,4 @@
-"""Which files are the sensors of one take, as their names tell."""
+"""Works out from their names which files are the sensors of one take."""
 
 import re
 from collections import defaultdict
@@ -24,13 +24,13 @@ AFTER = r"uncalibrated|vector|rate|wrist|ankle|chest|hip|waist|thigh|[xyz]"
 SETTINGS = r"_[\d.]+Hz(_[\d.]+)?"
 """MbientLab adds each sensor's rate, and the firmware's version."""
 DEVICE_AND_START = re.compile(r"(?<=.)_[^_]+_\d{4}-\d\d-\d\dT\d\d\.\d\d\.\d\d\.\d{3}(_[0-9A-F]{12})?$")
-"""What MbientLab puts between the name that the user typed and the sensor's."""
+"""Matches what MbientLab puts between the name that the user typed and the sensor's."""
 NAMELESS = "data"
-"""Stands for the name of a take that is a whole folder. It gives no label."""
+"""A take that is a whole folder gets this name, which gives no label."""
 
 
 def phrase(words: str) -> re.Pattern[str]:
-    """A sensor's whole name, which begins and ends where a word does, also in camel case."""
+    """Compiles a pattern for a sensor's whole name, which begins and ends where a word does, also in camel case."""
     edge = r"(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
     name = rf"(?:(?:{BEFORE})[-_ ]?)*(?P<word>{words})(?:[-_ ]?(?:{AFTER}))*"
     return re.compile(rf"[-_ .]?{edge}(?P<name>(?i:{name})){edge}(?:{SETTINGS})?")
@@ -43,14 +43,14 @@ LIKELY_NAME = phrase(LIKELY)
 class Sensor(NamedTuple):
     name: str
     take: Path
-    """The file's path without the sensor's name. The files of one take share it."""
+    """This is the file's path without the sensor's name. The files of one take share it."""
     kind: str = ""
-    """If the name surely is a sensor's: `acc` for acc, Accel and Accelerometer alike."""
+    """This is set if the name surely is a sensor's. It is `acc` for acc, Accel and Accelerometer alike."""
 
 
 @lru_cache(maxsize=256)
 def sensor_folder(folder: Path) -> Sensor | None:
-    """Where each sensor has a folder, as in gyro/idle.csv or gyro/idle/1.csv."""
+    """Finds the sensor that a folder is named after, as in gyro/idle.csv or gyro/idle/1.csv."""
     for named in (folder, folder.parent):
         if found := SURE_NAME.fullmatch(named.name):
             return Sensor(named.name, named.parent / folder.relative_to(named), found["word"][:3].lower())
@@ -73,25 +73,25 @@ def sensor_in(path: Path) -> Sensor | None:
 
 
 def whole_name(file: File) -> Sensor:
-    """A file as a sensor that we have no word for. Its folder is the take."""
+    """Takes a file's whole name for that of a sensor that we have no word for. Its folder is the take."""
     return Sensor(stem(file.path), file.path.with_name(f"{NAMELESS}.csv"))
 
 
 def label_path(sensor: Sensor, source: str) -> Path:
-    """The path that may tell the take's label. A workbook whose sheets are sensors counts as one file."""
+    """Returns the path that may tell the take's label. A workbook whose sheets are sensors counts as one file."""
     if sensor.take.stem == NAMELESS and ".xlsx/" in source.lower():
         return Path(f"{sensor.take.parent}.csv")
     return sensor.take.with_name(f"{DEVICE_AND_START.sub('', sensor.take.stem)}.csv")
 
 
 def own_names(sensor: Sensor, names: list[str]) -> list[str]:
-    """`x` from `Gyroscope.x`, for those of the names that are this sensor's."""
+    """Picks this sensor's channels from the names, and strips its prefix: `Gyroscope.x` gives `x`."""
     prefix = f"{folded(sensor.name)}."
     return [folded(name).removeprefix(prefix) for name in names if folded(name).startswith(prefix)]
 
 
 def find_sensors(files: list[File], reading: Reading) -> dict[File, Sensor]:
-    """The files that hold one sensor each.
+    """Finds the files that hold one sensor each.
 
     A word such as `light` names a sensor beside a sure one, or where all files of the folder are named so.
     """

@@ -1,4 +1,4 @@
-"""One file for each sensor: which of them are used, and their tables joined on time."""
+"""Chooses among files that hold one sensor each, and joins their tables on time."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ FAR_SLOWER = 5
 SAME_RATE = 0.99
 """Of the sensors that reach this share of the fastest rate, the first leads, so that jitter does not choose."""
 SAME_MOMENT = 1e-6
-"""Seconds. A float64 holds a Unix time no better."""
+"""Times within this many seconds are the same, as a float64 holds a Unix time no better."""
 ONE_SENSOR = "Or name the files of one sensor alone."
 
 
@@ -35,9 +35,9 @@ class SensorTable:
     sensor: Sensor
     table: Table
     fault: InputError | None = None
-    """A missing value, which matters only if the sensor is used."""
+    """This error about a missing value is raised only if the sensor is used."""
     files: int = 1
-    """How many files the table is joined from."""
+    """The table is joined from this many files."""
 
     @property
     def key(self) -> str:
@@ -79,7 +79,7 @@ def read_sensor(file: File, sensor: Sensor, frame: pd.DataFrame, reading: Readin
 
 
 def usual_rates(parts: list[SensorTable]) -> dict[str, float]:
-    """Each sensor's rate over all takes, so that they all use the same sensors."""
+    """Returns each sensor's median rate over all takes, so that they all use the same sensors."""
     rates = defaultdict(list)
     for part in parts:
         if part.table.channels:
@@ -104,7 +104,7 @@ def reason_to_leave_out(part: SensorTable, rates: dict[str, float]) -> str | Non
 
 
 def spread(t: Floats) -> Floats:
-    """Sorted stamps, with the samples that share one spaced evenly up to the next."""
+    """Spaces the samples that share a stamp evenly up to the next stamp. The stamps must be sorted."""
     stamps, firsts = np.unique(t, return_index=True)
     if len(stamps) in (1, len(t)):
         return t
@@ -113,7 +113,7 @@ def spread(t: Floats) -> Floats:
 
 
 def in_time_order(part: SensorTable) -> tuple[Ints, Floats]:
-    """The rows that have a time, oldest first, and their times."""
+    """Returns the rows that have a time, oldest first, and their times."""
     about = part.table.about
     rows = np.flatnonzero(~np.isnan(about["t"]))
     t = about["t"][rows]
@@ -131,7 +131,7 @@ def in_time_order(part: SensorTable) -> tuple[Ints, Floats]:
 
 
 def has_same_rows(part: SensorTable, lead: SensorTable) -> bool:
-    """Whether the two go together row by row. Refuses them if they do not, and one has no time."""
+    """Says whether two tables go together row by row. Refuses them if they do not, and one has no time."""
     mine, theirs = part.table.about.get("t"), lead.table.about.get("t")
     if mine is not None and theirs is not None:
         return np.array_equal(mine, theirs)
@@ -145,7 +145,7 @@ def has_same_rows(part: SensorTable, lead: SensorTable) -> bool:
 
 
 def at_times(part: SensorTable, grid: Floats, held: bool) -> tuple[Part, Part, NDArray[np.bool_]]:
-    """The sensor's channels and answers at these times, and at which of the times it was recording."""
+    """Resamples a sensor's channels and answers at these times, and marks the times at which it was recording."""
     rows, t = in_time_order(part)
     latest = np.searchsorted(t, grid + SAME_MOMENT, "right") - 1
     covered = latest >= 0
@@ -229,7 +229,7 @@ def in_asked_order(table: Table, asked: list[str]) -> Table:
 
 
 def check_named_columns(table: Table, reading: Reading) -> None:
-    """Each sensor's file may lack the columns of --label and --states, but not all of a take's files."""
+    """Refuses a name in --label or --states that is a column of none of a take's files."""
     present = {folded(name) for name in (*table.answers, *table.channels)}
     present |= {name.partition(".")[2] for name in present}
     for name in (*listed(reading.label), *listed(reading.states)):
@@ -238,7 +238,7 @@ def check_named_columns(table: Table, reading: Reading) -> None:
 
 
 def choose_sensors(parts: list[SensorTable], asked: list[str], decisions: list[str]) -> list[SensorTable]:
-    """Those that --channels names, or else all that are of use. One that is left out may still give the labels."""
+    """Picks the sensors that --channels names, or else all that are of use. One left out may still give the labels."""
     any_named = any(own_names(part.sensor, asked) for part in parts)
     rates = usual_rates(parts)
     chosen = []

@@ -1,4 +1,4 @@
-"""What a serial monitor and a booting board add to the rows: stamps, brackets and messages."""
+"""Handles what a serial monitor and a booting board add to the rows: stamps, brackets and messages."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,19 +13,19 @@ CAPTURE_FORMS = (".txt", ".log")
 """Such a file, or any with a monitor's stamps, is a capture: lines of words are usual in it."""
 CLOCK = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T])?\d\d?:\d\d?:\d\d?(?:[.:,]\d+)?"
 MARKED_STAMP = re.compile(rf'"?\[?({CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ')
-"""As the Arduino IDE, PlatformIO, Tera Term and minicom write it. A stamp that was cut has no group."""
+"""Matches a stamp as the Arduino IDE, PlatformIO, Tera Term and minicom write it. A cut stamp has no group."""
 BARE_STAMP = re.compile(rf"({CLOCK})(?::?[ \t]+|$)")
-"""As CoolTerm writes it. It is the monitor's only if the rest of the line is in another form."""
+"""Matches a stamp as CoolTerm writes it. It is the monitor's only if `OTHER_FORM` follows."""
 OTHER_FORM = re.compile(
     r":?\s*(?:(?:-?[\d.]+, ?){2}|-?\d+\.\d+, ?-?\d|-?\d+, ?-?\d+\.\d|[^\W\d][\w ]*[:=]\s*-?\d)"
     rf"|:? +-?\d[\d.,]*+ ?(?:{KNOWN_UNIT},|(?:{KNOWN_UNIT})? ?[;|\t]|(?<=, ))\s*-?\d"
 )
-"""What follows such a stamp: named values, or numbers that are parted otherwise than from the stamp."""
+"""Matches what follows a bare stamp: named values, or numbers with another separator than that after the stamp."""
 BOOT = re.compile(
     r"ets [A-Z][a-z]{2} |\brst(?: cause)?:|=~=~=|^(?:ESP-ROM|Build|configsip|SPIWP|clk_drv|Saved PC):|^mode:[DQ]"
     r"|^(?:load|entry|chksum|csum)[: ]0x|^(?:tail|ho) \d|^~ld$"
 )
-"""What the ROM of an ESP32 or ESP8266 prints, and the line with which PuTTY opens a log."""
+"""Matches what the ROM of an ESP32 or ESP8266 prints, and the line with which PuTTY opens a log."""
 BRACKETED = re.compile(r"^ *[(\[<{] *([-+.\d][^()\[\]<>{}\n]*)[)\]>}],? *$", re.MULTILINE)
 CLOSED = re.compile(r"[^;]+; *")
 CLOSING = re.compile(r",?; *$", re.MULTILINE)
@@ -33,12 +33,12 @@ ONE_NUMBER = re.compile(r"-?\d+(,\d+)?; *")
 MAX_QUOTED = 40
 
 Stamps = list[str | None]
-"""One for each line."""
+"""Holds each line's stamp, or None."""
 
 
 @dataclass
 class Skipped:
-    """The lines that hold no row, by their number."""
+    """Collects the lines that hold no row, by their number."""
 
     lines: dict[int, str] = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ def most(pattern: re.Pattern[str], lines: list[str]) -> bool:
 
 
 def stamp_pattern(head: list[str]) -> re.Pattern[str] | None:
-    """The form of the monitor's stamp, if the lines have one."""
+    """Returns the pattern of the monitor's stamp, if the lines have one."""
     sample = sample_of(head)
     if sum(bool(MARKED_STAMP.match(line)) for line in sample) > len(sample) / 2:
         return MARKED_STAMP

@@ -1,4 +1,4 @@
-"""Files, DataFrames and arrays as tables."""
+"""Reads files, DataFrames and arrays as tables."""
 
 import os
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFram
 class Tables(NamedTuple):
     tables: list[Table]
     label_from: str | None
-    """`column`, `folder`, `file` or `label file`."""
+    """The labels come from a `column`, a `folder`, a `file` or a `label file`."""
     decisions: list[str]
     files: int = 0
 
@@ -59,7 +59,7 @@ def as_array(X: Any) -> Any:
 
 
 def from_array(values: Any, names: list[str]) -> pd.DataFrame:
-    """examples × channels as rows, or examples × window × channels as a recording for each example."""
+    """Turns examples × channels into rows, or examples × window × channels into a recording for each example."""
     if values.ndim == 4 and values.size:  # images, whose pixels are the samples
         values = values.reshape(len(values), -1, values.shape[-1])
     if values.ndim not in (2, 3) or not values.size or (names and values.shape[-1] != len(names)):
@@ -82,7 +82,7 @@ def answers_from(y: Any, frame: pd.DataFrame, examples: int) -> pd.DataFrame:
 
 
 def read_tables(data: Source, y: ArrayLike | None, reading: Reading, known_pattern: str | None = None) -> Tables:
-    """`known_pattern` is the --label-pattern of a model's training, which is used if it fits every path."""
+    """Reads data as tables. `known_pattern` is a model's --label-pattern, which is used if it fits every path."""
     if paths := paths_in(data):
         if y is not None:
             raise InputError("Files hold their labels in a column; y goes with an array or a DataFrame.")

@@ -1,4 +1,4 @@
-"""Lines among a table's rows that are no rows: messages, a repeated header, and lines that were cut."""
+"""Finds the lines among a table's rows that are no rows: messages, a repeated header, and lines that were cut."""
 
 import re
 from collections.abc import Iterator
@@ -13,11 +13,11 @@ from edge_ml.model.names import folded
 STARTS_AS_NUMBER = r'[ \t"]*+[-+\N{MINUS SIGN}]?[.,]?\d'
 MAX_SHARE_RUN_TOGETHER = 0.01
 MIN_ROWS_OF_ONE_FORMAT = 20
-"""If so many rows have equally many decimals, a first or last line with fewer was cut."""
+"""If this many rows have equally many decimals, a first or last line with fewer was cut."""
 
 
 class Stray(NamedTuple):
-    """A line, by its offsets in the text."""
+    """Marks a stray line by its offsets in the text."""
 
     start: int
     end: int
@@ -47,7 +47,7 @@ def suspects(text: str, start: int, layout: Layout) -> Iterator[re.Match[str]]:
 
 
 def repeats_header(source: str, cells: list[str], layout: Layout) -> bool:
-    """A header that was cut counts too. One with other columns is refused, since its rows would be misread."""
+    """Says whether a line repeats the header, whole or cut. Refuses another header, whose rows would be misread."""
     if layout.header is None:
         return False
     header = [folded(cell) for cell in layout.rows[layout.header] if cell]
@@ -60,7 +60,7 @@ def repeats_header(source: str, cells: list[str], layout: Layout) -> bool:
 
 
 def is_message(line: str, cells: list[str], layout: Layout, is_capture: bool) -> bool:
-    """A line of words is a message, unless it fills a row's cells: then it is a row with faults."""
+    """Says whether a line is a message. Words that fill a row's cells are no message, but a row with faults."""
     numbers = count_numbers(cells, layout)
     if BOOT.search(line) or (REMARK.match(line) and not numbers):
         return True
@@ -77,12 +77,12 @@ def is_message(line: str, cells: list[str], layout: Layout, is_capture: bool) ->
 
 
 def is_short(cells: list[str], layout: Layout) -> bool:
-    """Whether a line ends before the last number of a row."""
+    """Says whether a line ends before the last number of a row."""
     return count_numbers(layout.typical[len(cells) :], layout) > 0
 
 
 def lacks_decimals(cell: str, column: int, layout: Layout) -> bool:
-    """Whether a cell has fewer decimals than the fixed number in the rest of its column."""
+    """Says whether a cell has fewer decimals than the fixed number in the rest of its column."""
     decimal = layout.marks.decimal
     rows = [row for row in layout.rows[layout.first_row + 1 : -1] if len(row) == len(layout.typical)]
     lengths = {len(row[column].partition(decimal)[2]) for row in rows}
@@ -90,7 +90,7 @@ def lacks_decimals(cell: str, column: int, layout: Layout) -> bool:
 
 
 def line_before(text: str, offset: int) -> Stray:
-    """The last filled line that ends at or before the offset."""
+    """Returns the last filled line that ends at or before the offset."""
     end = offset
     while end and text[end - 1] in " \n":
         end -= 1
@@ -98,7 +98,7 @@ def line_before(text: str, offset: int) -> Stray:
 
 
 def cut_ends(text: str, start: int, layout: Layout, is_capture: bool) -> Iterator[Stray]:
-    """The first line of a file with no header, and the last line of any, if the capture began or ended within it."""
+    """Yields the last line, and the first of a file with no header, if the recording ended or began within it."""
     if layout.header is None:
         cells = layout.rows[layout.first_row]
         is_damaged = is_capture and lacks_decimals(cells[0], 0, layout)
@@ -115,7 +115,10 @@ def cut_ends(text: str, start: int, layout: Layout, is_capture: bool) -> Iterato
 
 
 def run_together(text: str, start: int, layout: Layout) -> list[Stray]:
-    """A capture's lines with more cells than its rows, as when a line end was lost. Many such lines are a fault."""
+    """Finds a capture's lines with too many cells, as when a line end was lost.
+
+    If there are many, it returns none, as they are a fault.
+    """
     widths = sorted(len(row) for row in layout.rows[layout.first_row :] if row) or [0]
     width = max(widths[len(widths) // 2], len(layout.names), 1)
     separator = re.escape(layout.marks.separator)
@@ -129,7 +132,7 @@ def run_together(text: str, start: int, layout: Layout) -> list[Stray]:
 
 
 def find_strays(source: str, text: str, start: int, layout: Layout, is_capture: bool) -> list[Stray]:
-    """The stray lines from the offset `start` on, in order. A reboot shows in a line that also opened the file."""
+    """Returns the stray lines from the offset `start` on, in order. One that also opened the file marks a reboot."""
     if not layout.typical:
         return []
     strays = {stray.start: stray for stray in cut_ends(text, start, layout, is_capture)}

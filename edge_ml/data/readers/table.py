@@ -1,4 +1,4 @@
-"""What each column of one table is: time, a label, a group, a channel, or none of these."""
+"""Decides what each column of one table is: time, a label, a group, a channel, or none of these."""
 
 import re
 from dataclasses import dataclass, replace
@@ -20,46 +20,46 @@ from edge_ml.errors import InputError
 from edge_ml.model.names import folded, listed
 
 FOOTERS = ("total", "totals", "sum", "average", "mean")
-"""How a spreadsheet's last row begins when it sums up the others."""
+"""A spreadsheet's last row begins with one of these words when it sums up the others."""
 DECIMAL_COMMA = re.compile(r"^(\s*[-+]?\d*),(\d+([eE][-+]?\d+)?\s*)$")
 MIN_ROWS_PER_BLANK = 8
-"""Empty lines part recordings only if there are more rows than this for each. Otherwise they are just spacing."""
+"""Empty lines separate recordings only if there are more rows than this for each. Otherwise they are spacing."""
 MIN_RISING_ROWS = 100
 """In a shorter table, a real channel may well rise in every row."""
 NEWEST_FIRST_RATIO = 10
 """A table is read backwards if its time falls this many times as often as it rises."""
 
 Part = dict[str, NDArray[Any]]
-"""Columns by name. They are plain arrays, since a DataFrame for each of many small files is slow."""
+"""Maps names to columns. They are plain arrays, since a DataFrame for each of many small files is slow."""
 
 
 @dataclass(frozen=True)
 class Table:
     source: str
     channels: Part
-    """Numbers as float32, and states as typed; NaN where one is missing."""
+    """These hold numbers as float32, and states as typed, with NaN where one is missing."""
     units: dict[str, str]
     texts: Part
-    """The other columns."""
+    """These columns hold text, and have no role."""
     answers: Part
-    """The columns of labels or targets."""
+    """These columns hold the labels or targets."""
     about: Part
-    """Each row's `line`, and its `t`, `recording` and `subject`, if there are any."""
+    """These columns hold each row's `line`, and its `t`, `recording` and `subject`, if there are any."""
     notes: list[str]
     held: bool
-    """Whether a value stands until the next, as in a log of changes."""
+    """If true, a value stands until the next, as in a log of changes."""
     rate: int | None = None
-    """A WAV file's, which then stands for each row's `line` and `t`."""
+    """A WAV file has this sample rate in place of a `line` and a `t` for each row."""
 
     def __len__(self) -> int:
         return len(next(iter(self.channels.values())) if self.rate else self.about["line"])
 
     def throughout(self, cell: object, dtype: type = object) -> NDArray[Any]:
-        """A column with one cell in every row, which takes no memory."""
+        """Returns a column with the same cell in every row, which takes no memory."""
         return np.broadcast_to(np.array(cell, dtype), len(self))
 
     def with_times(self) -> "Table":
-        """With a `line` and a `t` for each row in place of its rate, as tables of other forms have."""
+        """Returns the table with a `line` and a `t` for each row in place of its rate, as other forms have."""
         if not self.rate:
             return self
         rows = np.arange(len(self), dtype=np.int32)
@@ -82,7 +82,7 @@ def blank_rows(columns: list[Column]) -> Mask:
 
 
 def typed(column: Column) -> NDArray[Any]:
-    """Labels, groups and states, with numbers in one spelling."""
+    """Returns labels, groups or states as they were typed, but with decimal commas turned into points."""
     if column.decimal != "," or not column.is_text:
         return column.cells
     codes, cells = column.distinct
@@ -126,7 +126,7 @@ def find_groups(columns: Columns, reading: Reading) -> Part:
 
 
 def recordings_between_blanks(blank: Mask, rows: int) -> Part:
-    """Returns each row's `recording` if empty lines part several, as serial loggers write them."""
+    """Returns each row's `recording` if empty lines separate several, as serial loggers write them."""
     numbers = blank.cumsum()[~blank]
     if blank.sum() * MIN_ROWS_PER_BLANK < rows and np.ptp(numbers):
         return {"recording": numbers}
@@ -134,7 +134,7 @@ def recordings_between_blanks(blank: Mask, rows: int) -> Part:
 
 
 def sparse_columns(numeric: Columns, reading: Reading) -> list[str]:
-    """The keys of sensors that are far slower than the others. With --missing, the user has said what to do."""
+    """Returns the keys of columns that are mostly empty, unless the user has said with --missing what to do."""
     sparse = [key for key, column in numeric.items() if 2 * column.number_count < len(column.cells)]
     return sparse if reading.missing == "refuse" and len(sparse) < len(numeric) else []
 
@@ -167,7 +167,7 @@ def guess_channels(columns: Columns, unclaimed: Columns, reading: Reading) -> tu
 
 
 def channel_values(key: str, column: Column, reading: Reading) -> NDArray[Any]:
-    """A column holds states if it is declared to, or if it has no numbers and no model says that it should."""
+    """Reads a channel: as states if it is declared so, or has no numbers and no model expects any; else as numbers."""
     if key in reading.state_columns or not (column.number_count or reading.known_states):
         return states_of(column, reading)
     return column.samples(reading)
@@ -182,13 +182,13 @@ def put_oldest_first(table: Table) -> None:
 
 
 def named_in(reading: Reading) -> list[str]:
-    """The columns that the user names."""
+    """Returns the names of the columns that the options mention."""
     subject = [reading.subject] if reading.subject else []
     return [*listed(reading.label), *listed(reading.channels), *listed(reading.states), *listed(reading.time), *subject]
 
 
 def narrow_samples(table: Table) -> None:
-    """To float32, one channel at a time, so that each frees its float64 column if nothing else holds that."""
+    """Converts the samples to float32, one channel at a time, so that each float64 column can be freed in turn."""
     for name in table.channels:
         if table.channels[name].dtype == np.float64:
             table.channels[name] = table.channels[name].astype(np.float32)

@@ -1,4 +1,4 @@
-"""Files read as takes: one table for each file, or for each set of sensor files."""
+"""Reads files as takes, with one table for each file or for each set of sensor files."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -34,10 +34,10 @@ MOST_NOTED_REPAIRS = 3
 @dataclass(frozen=True)
 class Take:
     file: File
-    """Of several sensors' files, the fastest one's."""
+    """Where several sensors' files are joined, this is the fastest one's."""
     table: Table
     path: Path
-    """What may tell its label and its subject: the file's path, without a sensor's name."""
+    """This is the file's path without a sensor's name. It may tell the label and the subject."""
     files: int = 1
 
 
@@ -48,7 +48,7 @@ def note_on_channels(count: int, used: list[str]) -> str:
 
 @dataclass
 class Contents:
-    """What the files hold."""
+    """Collects what the files hold, as they are read."""
 
     takes: list[Take] = field(default_factory=list)
     sensors: list[SensorTable] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Contents:
     def read_columns(
         self, file: File, read: Callable[[], pd.DataFrame], sensor: Sensor | None, reading: Reading, may_label: bool
     ) -> Table | None:
-        """None for a table of labels. The frame is read here, so that nothing else keeps it in memory."""
+        """Reads a file's table, or returns None if it holds labels. It calls `read` itself, so as to free the frame."""
         frame = read()
         if may_label and (ranges := range_table(file, frame)):
             self.ranges.append(ranges)
@@ -122,7 +122,7 @@ def read_contents(files: list[File], sensors: dict[File, Sensor], found: Found, 
 
 
 def needs_joining(sensors: list[Sensor], reading: Reading) -> bool:
-    """Otherwise they are all of one sensor, and keep their own columns' names."""
+    """Says whether the files must be joined. If not, they are all of one sensor, and keep their columns' names."""
     names = defaultdict(set)
     for sensor in sensors:
         names[sensor.take].add(folded(sensor.name))
@@ -142,7 +142,7 @@ def by_folder(takes: list[Take]) -> list[list[Take]]:
 
 
 def share_no_channel(takes: list[Take]) -> bool:
-    """Such files are sensors, whatever they are called."""
+    """Says whether timed files have no channel in common, which makes them sensors, whatever they are called."""
     if len(takes) < 2 or not all("t" in take.table.about and take.table.channels for take in takes):
         return False
     names = [folded(name) for take in takes for name in take.table.channels]
@@ -150,7 +150,7 @@ def share_no_channel(takes: list[Take]) -> bool:
 
 
 def simultaneous_note(takes: list[Take]) -> list[str]:
-    """Like files with one date and time may be two machines, or two sensors. Tells how to get the other reading."""
+    """Notes two files that cover the same time, which may be two machines or two sensors, and how to join them."""
     for folder in by_folder(takes):
         for a, b in pairwise(folder[:2]):
             if not all("t" in take.table.about and take.table.channels for take in (a, b)):
@@ -167,7 +167,7 @@ def simultaneous_note(takes: list[Take]) -> list[str]:
 
 
 def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents:
-    """The result has no `sensors` left: they are joined, and among its `takes`."""
+    """Reads all files. The result has no `sensors` left: they are joined, and among its `takes`."""
     named = find_sensors(found.files, reading)
     sensors = named if needs_joining(list(named.values()), reading) else {}
     contents = read_contents(found.files, sensors, found, reading)

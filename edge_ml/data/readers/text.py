@@ -1,4 +1,4 @@
-"""A file's text."""
+"""Decodes a file's text, and picks the lines from which its form is told."""
 
 import codecs
 import re
@@ -11,9 +11,9 @@ from edge_ml.errors import InputError
 HEAD_LINES = 200
 HEAD_CHARACTERS = 2**20
 MAX_HEAD_CHARACTERS = 2**25
-"""Enough for one row that holds the largest window."""
+"""This is enough for one row that holds the largest window."""
 MAX_SHARE_OF_NULS = 0.01
-"""A serial line gives a few when the board resets. A binary file has far more."""
+"""Text has at most this share of NUL bytes. A serial line gives a few at a reset, and a binary file far more."""
 CONTROLS = [chr(code) for code in (*range(32), 127) if chr(code) not in "\t\n\r"]
 CONTROL = re.compile(f"[{''.join(CONTROLS)}]")
 COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
@@ -21,7 +21,7 @@ CONTROL_IN_NUMBER = re.compile(rf"(?<=[\d.]){CONTROL.pattern}++(?=[\d.])")
 
 
 def without_controls(text: str) -> str:
-    """Control bytes inside a number leave a mark, since its two halves may not belong together."""
+    """Removes control codes. Those inside a number leave a mark, since its two halves may not belong together."""
     if not any(control in text for control in CONTROLS):  # far faster than a search by pattern
         return text
     text = CONTROL_IN_NUMBER.sub("\N{REPLACEMENT CHARACTER}", COLOUR_CODE.sub("", text))
@@ -29,7 +29,7 @@ def without_controls(text: str) -> str:
 
 
 def decoded(file: File) -> str | None:
-    """UTF-8 is decoded block by block, so that a large file's bytes are never held beside its text."""
+    """Decodes a file. UTF-8 goes block by block, so that a large file's bytes are never held beside its text."""
     text = ""
     try:
         for piece in codecs.iterdecode(file.blocks(), "utf-8-sig"):
@@ -54,13 +54,13 @@ def read_text(file: File) -> str:
 
 
 def head_of(text: str) -> list[str]:
-    """The first lines, from which a file's form is told. They are fewer where they are long."""
+    """Returns the first lines, from which a file's form is told. They are fewer where they are long."""
     end = text.find("\n", HEAD_CHARACTERS, MAX_HEAD_CHARACTERS)
     return text[: MAX_HEAD_CHARACTERS if end < 0 else end].split("\n", HEAD_LINES)[:HEAD_LINES]
 
 
 def sample_of(head: list[str], size: int = 16) -> list[str]:
-    """A few filled lines from both ends of the head's second half, which lies below any title."""
+    """Returns a few filled lines from both ends of the head's second half, which lies below any title."""
     filled = list(filter(str.strip, head))
     lower = filled[len(filled) // 2 :]
     return lower[: size // 2] + lower[size // 2 :][-size // 2 :]

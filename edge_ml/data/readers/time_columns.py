@@ -1,4 +1,4 @@
-"""Which columns of a table are clocks, and the time that the best of them gives."""
+"""Finds the columns of a table that are clocks, and reads the time from the best of them."""
 
 import re
 from dataclasses import dataclass
@@ -20,33 +20,33 @@ WORD = re.compile(r"\s*[^\W\d]")
 TIME_OF_DAY_NAME = re.compile(r"(?<!date)(?<!date.)(time|zeit)$")
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 COARSEST_TICK = 60
-"""Rows that share a stamp for longer than so many seconds carry the date of their recording, not their own time."""
+"""Rows that share a stamp for more seconds than this carry the date of their recording, not their own time."""
 MIN_CHANGING_SHARE = 0.02
 COMPACT_1900 = 1900_01_01_00_00_00
 
 
 @dataclass(frozen=True)
 class Time:
-    """What a table's clocks say."""
+    """Holds what a table's clocks say."""
 
     seconds: Floats | None
     keys: list[str]
-    """Every clock's column, whether it gave the time or not."""
+    """These are the keys of all the clocks' columns, whether they gave the time or not."""
     notes: list[str]
 
 
 @dataclass(frozen=True)
 class Told:
-    """The time by one clock, or by a date and its time of day."""
+    """Holds the time by one clock, or by a date and its time of day."""
 
     columns: list[Column]
     seconds: Floats
     how: str = ""
-    """The end of a note's sentence, if the unit had to be worked out."""
+    """This ends a note's sentence, if the unit had to be worked out."""
 
 
 def is_written(column: Column) -> bool:
-    """Digits alone, such as 20250304 or 20250304101500, are a date only under a name that fits."""
+    """Says whether a column holds dates or times of day. Digits alone, as in 20250304, need a name that fits."""
     if column.is_text:
         return bool(column.written_time)
     if "date" in folded(column.name):
@@ -55,7 +55,7 @@ def is_written(column: Column) -> bool:
 
 
 def step_of(column: Column) -> float:
-    """The usual ticks from one row to the next, or 0 if the clock stands still."""
+    """Returns the usual ticks from one row to the next, or 0 if the clock stands still."""
     steps = counters.steps_of(column)
     pace = pace_of(steps) or pace_of(-steps)
     return pace.period if pace else 0
@@ -79,7 +79,7 @@ def unix_unit(column: Column) -> str | None:
 
 
 def is_temperature(column: Column, has_rival: bool) -> bool:
-    """A capital T is one if there is another clock, or if it does not run one way."""
+    """Says whether a column `T` is a temperature. It is if there is another clock, or if it does not run one way."""
     if column.name != "T" or not column.holds_numbers:
         return False
     steps = counters.steps_of(column)
@@ -87,7 +87,7 @@ def is_temperature(column: Column, has_rival: bool) -> bool:
 
 
 def acts_as_clock(column: Column) -> bool:
-    """Whether a column of numbers is a clock, though its name alone does not say so."""
+    """Says whether a column of numbers is a clock, though its name alone does not say so."""
     if not column.holds_numbers:
         return False
     in_seconds = column.unit.islower() and clocks.unit_spelled(column.unit) in clocks.UNITS  # mS is a conductance
@@ -105,7 +105,7 @@ def acts_as_clock(column: Column) -> bool:
 
 
 def find_clocks(columns: Columns, reading: Reading) -> Columns:
-    """The columns that hold a time. Those that the user names come first, then `t`, then the usual names."""
+    """Returns the columns that hold a time. Those that the user names come first, then `t`, then the usual names."""
     named = {key: columns[key] for key in reading.time_columns if key in columns}
     usual = {key: column for key, column in columns.items() if clocks.is_clock(key)}
     others = {key: column for key, column in columns.items() if key not in usual and key not in named}
@@ -127,19 +127,19 @@ def advances(seconds: Floats) -> bool:
 
 
 def by_date_and_time(day: Column, time: Column, reading: Reading) -> Told:
-    """A spreadsheet gives a date as its midnight, so only the date's first word counts there."""
+    """Joins a column of dates and one of times. It drops the midnight that a spreadsheet adds to a date."""
     days = pd.Series(day.cells).astype("string").str.replace(r"[T ]00:00:00$", "", regex=True)
     cells = (days.str.strip() + " " + pd.Series(time.cells).astype("string").str.strip()).to_numpy(object)
     return Told([time, day], from_written(cells, reading.dates, day.source))
 
 
 def is_time_of_day(column: Column) -> bool:
-    """10.15.20 looks like a date, so there the name decides."""
+    """Says whether a column holds times of day. Its name may decide, since 10.15.20 looks like a date."""
     return column.written_time == Written.TIME or bool(TIME_OF_DAY_NAME.search(folded(column.name)))
 
 
 def by_writing(written: list[Column], reading: Reading) -> Told | None:
-    """The time from dates and times of day. Under an unusual name they count only if they advance."""
+    """Reads the time from dates and times of day. Under an unusual name they count only if they advance."""
     days = [column for column in written if column.written_time == Written.DATE or folded(column.name) == "date"]
     times = [column for column in written if is_time_of_day(column)]
     pairs = [(day, time) for day in days for time in times if day is not time and time.written_time != Written.BOTH]
@@ -165,7 +165,7 @@ def in_unit(column: Column, unit: str, how: str = "") -> Told:
 
 
 def by_own_unit(column: Column, reading: Reading) -> Told | None:
-    """The time from a clock whose unit is told by its header, by the user, or by its size."""
+    """Reads the time from a clock whose unit is told by its header, by the user, or by its size."""
     unit = clocks.unit_spelled(column.unit) or clocks.unit_in_name(column.name) or reading.time_unit
     if unit := unit or unix_unit(column):
         return in_unit(column, unit)
@@ -173,7 +173,7 @@ def by_own_unit(column: Column, reading: Reading) -> Told | None:
 
 
 def by_serial_date(column: Column, others: list[Column], reading: Reading) -> Told | None:
-    """The time from a spreadsheet's count of days. Whole days take their time of day from another clock."""
+    """Reads the time from a spreadsheet's count of days. Whole days take their time of day from another clock."""
     size = size_of(column)
     if folded(column.name) == "t" or size < clocks.SERIAL_DAYS[0]:
         return None
@@ -191,7 +191,7 @@ def by_serial_date(column: Column, others: list[Column], reading: Reading) -> To
 
 
 def by_known_rate(column: Column, stamps: Told | None, reading: Reading) -> Told | None:
-    """The time from a clock whose unit follows from the written stamps beside it, from --rate or from a model."""
+    """Reads the time from a clock whose unit follows from the written stamps beside it, from --rate or a model."""
     pace = pace_of(np.diff(stamps.seconds[~np.isnan(stamps.seconds)])) if stamps else None
     rates = [1 / pace.period] if pace else [reading.rate, reading.known_rate]
     if any(rates) and (unit := clocks.unit_by_rate(step_of(column), rates)):
@@ -205,13 +205,13 @@ def by_custom(column: Column) -> Told | None:
 
 
 def tells_time(column: Column) -> bool:
-    """Whether a clock advances, and is more than a nameless row number."""
+    """Says whether a clock advances, and is more than a nameless row number."""
     step = step_of(column)
     return step > 0 and not (column.nameless and step == 1 and not unix_unit(column))
 
 
 def best_time(found: list[Column], reading: Reading) -> Told | None:
-    """A device's own clock is better than stamps that were written on arrival, if its unit can be told."""
+    """Picks the best clock. A device's own beats stamps that were written on arrival, if its unit can be told."""
     numeric = [column for column in found if column.holds_numbers and not is_written(column)]
     written = [column for column in found if is_written(column) or not column.holds_numbers]
     sure = [column for column in numeric if reading.time or clocks.is_clock(column.name)]
@@ -243,7 +243,7 @@ def best_time(found: list[Column], reading: Reading) -> Told | None:
 
 
 def by_calendar(columns: Columns) -> Told | None:
-    """The time from a column each for the year, the month, the day and so on, if the rows are in order."""
+    """Reads the time from a column each for the year, the month, the day and so on, if the rows are in order."""
     parts = {key: columns[key] for key in CALENDAR if key in columns and columns[key].holds_numbers}
     if not parts.keys() >= set(CALENDAR[:3]):
         return None

@@ -1,4 +1,4 @@
-"""Dates and times of day, however they are written, as seconds."""
+"""Parses dates and times of day, however they are written, into seconds."""
 
 import re
 import warnings
@@ -35,7 +35,7 @@ TIME_OF_DAY = re.compile(
     r"(?!\d)\s*((?P<half>[AaPp])\.?[Mm]\.?)?\s*(Z|[A-Z]{3,4})?\s*((?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 )
 JOINT = re.compile(r"(T|_|,|-|:|@| at)$")
-"""What stands between a date and its time."""
+"""Matches what stands between a date and its time."""
 
 PARTS = np.dtype(
     [
@@ -80,13 +80,13 @@ def kind_of_text(text: str) -> Written | None:
 
 
 def some_texts(cells: NDArray[Any]) -> list[str]:
-    """A few cells that are not empty, from all over the column."""
+    """Returns a few cells that are not empty, from all over the column."""
     some = cells[:: max(1, len(cells) // JUDGED_CELLS)]
     return [str(cell).strip() for cell in some[~pd.isna(some)]]
 
 
 def kind_of(cells: NDArray[Any]) -> Written | None:
-    """What most cells hold, if that is a date or a time."""
+    """Says whether most cells hold a date, a time of day or both. Returns None if they hold none of these."""
     if cells.dtype.kind in "mM":
         return Written.BOTH
     if cells.dtype.kind in "bf":
@@ -105,7 +105,7 @@ def since_1970(texts: Any, form: str | None) -> Floats:
 
 
 def start_of_day(text: str, order: str) -> float:
-    """`order` counts only where the year does not plainly come first."""
+    """Returns a date's midnight in seconds since 1970, or NaN. `order` counts unless a 4-digit year comes first."""
     if days := DAY_COUNT.fullmatch(text):
         return int(days[1]) * DAY
     numeric = NUMERIC_DATE.fullmatch(text)
@@ -123,7 +123,7 @@ def start_of_day(text: str, order: str) -> float:
 
 
 def parts_of(text: str, days: dict[str, int]) -> tuple[float, ...]:
-    """One cell's `PARTS`. A date that is new is added to `days`, which numbers them."""
+    """Splits one cell into its `PARTS`. A date that is new is added to `days`, which numbers them."""
     day, time = split(text)
     number = days.setdefault(day, len(days))
     if not time:
@@ -142,13 +142,16 @@ def parts_of(text: str, days: dict[str, int]) -> tuple[float, ...]:
 
 
 def turns(seconds: Floats) -> int:
-    """How often time runs against its trend."""
+    """Counts how often time runs against its trend."""
     steps = np.diff(seconds)
     return int(min(np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)))
 
 
 def with_fractions(whole: Floats, parts: NDArray[Any]) -> Floats:
-    """A sketch that prints no leading zeros writes 20 ms as `.20`. The reading that keeps time in order is taken."""
+    """Adds the fractions of a second, read in the way that best keeps time in order.
+
+    A sketch that prints no leading zeros writes 20 ms as `.20`.
+    """
     decimal: Floats = whole + parts["fraction"] / 10.0 ** parts["fraction_digits"]
     counted: Floats = whole + parts["fraction"] / 10.0 ** int(parts["fraction_digits"].max())
     return min((counted, decimal) if parts["after_colon"].any() else (decimal, counted), key=turns)
@@ -197,7 +200,7 @@ def from_local_spelling(cells: NDArray[Any], order: str | None, place: str) -> F
 
 
 def from_written(cells: NDArray[Any], order: str | None, place: str) -> Floats:
-    """Seconds since 1970 (since midnight, with no date), or NaN where a cell is no time. No zone means UTC."""
+    """Returns seconds since 1970 (since midnight, with no date), or NaN where a cell is no time. No zone means UTC."""
     if cells.dtype.kind == "m":
         return np.asarray(cells / np.timedelta64(1, "s"), np.float64)
     if cells.dtype.kind == "M":

@@ -1,4 +1,4 @@
-"""WAV files."""
+"""Reads WAV files."""
 
 import io
 import warnings
@@ -24,16 +24,16 @@ FULL_SCALE = 2**15
 
 class Sound(NamedTuple):
     values: NDArray[np.float32]
-    """Samples × channels."""
+    """The shape is samples × channels."""
     rate: int
     repairs: list[str]
-    """Notes on what was wrong with the header."""
+    """These notes say what was wrong with the header."""
 
     def as_frame(self) -> pd.DataFrame:
         return as_channels(self.values).assign(**{"t [s]": np.arange(len(self.values)) / self.rate})
 
     def as_table(self, source: str, reading: Reading) -> Table | None:
-        """With no column of times. None if a sample is missing, or if the options do more than choose channels."""
+        """Returns a table with no times, or None if a sample is missing or the options do more than pick channels."""
         columns = {f"ch{at + 1}": cells for at, cells in enumerate(self.values.T)}
         asked = [folded(name) for name in listed(reading.channels)] or list(columns)
         gives_roles = reading.label or reading.time or reading.subject or reading.state_columns

@@ -1,4 +1,4 @@
-"""A WAV file's header, put right. A logger writes its sizes last, so after a power cut they are stale or empty."""
+"""Repairs a WAV file's header. A logger writes its sizes last, so after a power cut they are stale or empty."""
 
 import re
 import struct
@@ -12,12 +12,12 @@ FIRST_CHUNK = 12
 CHUNK_HEADER = 8
 MAX_CHUNKS = 1000
 UNCOMPRESSED = (1, 3, 0xFFFE)
-"""The encodings PCM, float and extensible."""
+"""These are the codes of the encodings PCM, float and extensible."""
 UNFILLED_SIZE = 2**31 - 2**16
 """A recorder that cannot go back to write a size leaves one above this."""
 CHUNK_NAME = re.compile(rb"[\w ]{4}")
 TAG = re.compile(rb"LIST|id3 |ID3[ \x02-\x04]|cue |smpl|bext|iXML|guan|JUNK")
-"""What editors and recorders put after the samples."""
+"""Matches the tags that editors and recorders put after the samples."""
 MAX_TAG_BYTES = 2**20
 ID3_V1_BYTES = 128
 
@@ -26,7 +26,7 @@ class Chunk(NamedTuple):
     name: bytes
     start: int
     size: int
-    """Of its body, as the file states it."""
+    """This is the size of the chunk's body, as the file states it."""
 
 
 class Format(NamedTuple):
@@ -48,7 +48,7 @@ def chunks(content: bytes, at: int, order: str) -> Iterator[Chunk]:
 
 
 def only_chunks_follow(content: bytes, at: int, order: str) -> bool:
-    """Whether whole chunks lead from there to the file's end, which samples never do by chance."""
+    """Says whether whole chunks lead from `at` to the file's end, which samples never do by chance."""
     for name, start, size in chunks(content, at, order):
         if not CHUNK_NAME.fullmatch(name) or start + size > len(content):
             return False
@@ -56,7 +56,7 @@ def only_chunks_follow(content: bytes, at: int, order: str) -> bool:
 
 
 def samples_end_at(content: bytes, end: int, order: str) -> bool:
-    """Whether only tags follow, or the blank rest of a file whose room was reserved."""
+    """Says whether only tags follow `end`, or the blank rest of a file whose room was reserved."""
     rest = len(content) - end
     is_outside = struct.unpack_from(f"{order}I", content, 4)[0] + CHUNK_HEADER <= end + 1
     if is_outside and any(content.count(blank, end) == rest for blank in (b"\0", b"\xff")):
@@ -67,7 +67,7 @@ def samples_end_at(content: bytes, end: int, order: str) -> bool:
 
 
 def size_of_samples(content: bytes, data: Chunk, order: str) -> int:
-    """The stated size if what follows bears it out. Else they run up to the file's tags, or to its end."""
+    """Returns the samples' size: as stated if what follows bears that out, or else up to the tags or the file's end."""
     if 0 < data.size <= len(content) - data.start and samples_end_at(content, data.start + data.size, order):
         return data.size
     for tag in TAG.finditer(content, max(data.start, len(content) - MAX_TAG_BYTES)):

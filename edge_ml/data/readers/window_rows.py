@@ -1,4 +1,4 @@
-"""Tables with a whole window in each row, as NanoEdge AI Studio and the UCR archive have them."""
+"""Reads tables with a whole window in each row, as NanoEdge AI Studio and the UCR archive have them."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ def whole_numbers(column: Column) -> bool:
 
 
 def starts_with_label(samples: list[Column], interleaved: int) -> bool:
-    """Whether the first column is plainly no sample: text, or whole numbers that repeat and stand out."""
+    """Says whether the first column is plainly no sample: text, or whole numbers that repeat and stand out."""
     first, *rest = samples
     if not first.nameless or not rest:
         return False
@@ -31,7 +31,7 @@ def starts_with_label(samples: list[Column], interleaved: int) -> bool:
 
 
 def suggestion(channels: list[Column]) -> list[str]:
-    """A note for a table with no time that looks like one window in each row."""
+    """Suggests --rows-are-windows for a table with no time that looks like one window in each row."""
     if len(channels) < MIN_SUGGESTED_COLUMNS or not all(column.nameless for column in channels):
         return []
     return [
@@ -41,7 +41,7 @@ def suggestion(channels: list[Column]) -> list[str]:
 
 
 def channel_names(reading: Reading) -> list[str]:
-    """The row has no names for its channels, so --channels may give them."""
+    """Names the interleaved channels. The row has no names for them, so --channels may give them."""
     given = listed(reading.channels)
     if len(given) == reading.interleaved and not any(NAMELESS.fullmatch(folded(name)) for name in given):
         return given
@@ -49,7 +49,7 @@ def channel_names(reading: Reading) -> list[str]:
 
 
 def row_lengths(samples: list[Column], interleaved: int) -> np.ndarray:
-    """The number of values in each row. Shorter windows are padded with empty cells or NaN."""
+    """Returns the number of values in each row. Shorter windows are padded with empty cells or NaN."""
     filled = ~np.column_stack([column.vacant for column in samples])
     lengths = np.where(filled.any(axis=1), len(samples) - filled[:, ::-1].argmax(axis=1), 0)
     if (uneven := np.flatnonzero(lengths % interleaved)).size:
