@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from edge_ml.api import train
     from edge_ml.convert.estimators import from_sklearn
-    from edge_ml.convert.float_import import from_onnx
-    from edge_ml.convert.tflite.importing import from_tflite
     from edge_ml.errors import InputError
     from edge_ml.model import Model, load
+    from edge_ml.networks.importing.driver import from_onnx, from_tflite
     from edge_ml.policies import policy
     from edge_ml.training import evaluate
 
@@ -20,8 +19,8 @@ _HOMES = {
     "Model": "model",
     "load": "model",
     "from_sklearn": "convert.estimators",
-    "from_onnx": "convert.float_import",
-    "from_tflite": "convert.tflite.importing",
+    "from_onnx": "networks.importing.driver",
+    "from_tflite": "networks.importing.driver",
     "evaluate": "training",
     "policy": "policies",
     "train": "api",

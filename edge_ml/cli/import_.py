@@ -1,4 +1,4 @@
-"""edge-ml import."""
+"""This is the command `edge-ml import`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,12 +10,11 @@ from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.cli.scores import figures
 from edge_ml.cli.summaries import describe_model, headline
-from edge_ml.errors import InputError
 from edge_ml.files import check_writable
 
 
 def is_tflite(path: Path) -> bool:
-    """By its name, or else by the mark that such a file starts with."""
+    """Tells a TFLite file by its name, or else by the mark that such a file starts with."""
     if path.suffix.lower() in (".tflite", ".onnx") or not path.is_file():
         return path.suffix.lower() == ".tflite"
     with path.open("rb") as file:
@@ -49,17 +48,12 @@ def import_network(
     """Turn a network that was trained elsewhere into an integer model. DATA is typical input; int8 needs none."""
     check_writable(output, keeping=[network, *(data or [])])
     options = opt.given(context, "network") | reading
-    if is_tflite(network):
-        model = edge_ml.from_tflite(network, data or None, **options)
-    elif data:
-        model = edge_ml.from_onnx(network, data, **options)
-    else:
-        raise InputError(f"{network} needs DATA: recordings of typical input, which set the ranges of its integers.")
+    importer, runtime = (edge_ml.from_tflite, "LiteRT") if is_tflite(network) else (edge_ml.from_onnx, "onnxruntime")
+    model = importer(network, data or None, **options)
     model.save(output)
     if json:
         return show.as_json(describe_model(model))
     if (share := model.facts.get("float_agreement")) is not None:
-        runtime = "LiteRT" if is_tflite(network) else "onnxruntime"
         print(f"It agrees with {runtime} on {share:.2%} of {model.facts['examples']:,} examples.")
     if "threshold" in model.facts:
         print(f"A mean squared error above {model.facts['threshold']:.4g} is an anomaly.")

@@ -1,1 +1,1 @@
-"""Models that were trained elsewhere, as integer models."""
+"""Estimators that were fitted with scikit-learn, XGBoost or LightGBM become integer models here."""

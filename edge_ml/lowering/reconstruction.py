@@ -1,4 +1,4 @@
-"""An autoencoder's anomaly score: the mean squared difference between its input and its output."""
+"""An autoencoder's anomaly score is the mean squared difference between its input and its output."""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.ir import Floats, Node, build
-from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.elementwise import Max, Square
-from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.reductions import Greatest, Least, Sum
 from edge_ml.quantize.dense import INT16_MAX
 from edge_ml.quantize.value import SAFE, Value, rescale
@@ -26,24 +24,20 @@ LONGEST_SUM = 1024
 
 @dataclass(frozen=True)
 class NormalRange:
-    """What normal input is like, in the network's units."""
+    """This says what normal input is like, in the network's units."""
 
     centre: Floats
     reach: Floats
-    """For each channel, the greatest distance of a sample from the centre."""
+    """This is each channel's greatest distance of a sample from the centre."""
     threshold: float
-    """About the greatest normal score."""
+    """This is about the greatest normal score."""
 
     def alarming(self, size: int) -> float:
-        """A difference that, in one of so many elements, gives four times the threshold by itself."""
+        """Returns the difference that, in one of so many elements, gives four times the threshold by itself."""
         return 2 * math.sqrt(size * self.threshold)
 
     def measured_reach(self, size: int) -> Floats:
         return RANGE_FACTOR * self.reach + self.alarming(size)
-
-
-def input_of(y: Value) -> Node:
-    return next(node for node in ordered([y.node]) if isinstance(node.op, Input))
 
 
 def beyond_range(x: Value, normal: NormalRange, ends: ArrayLike) -> Node:
@@ -79,7 +73,7 @@ def mean_square(difference: Node) -> tuple[Node, float]:
 
 
 def reconstruction_error(x: Value, y: Value, normal: NormalRange) -> Value:
-    """The mean of (x - y)², where y has the elements of x, in the same shape or as one row.
+    """Computes the mean of (x - y)², where y has the elements of x, in the same shape or as one row.
 
     Wherever y or a difference saturates, the score is above the threshold. For x, see `beyond_range`.
     """

@@ -1,4 +1,4 @@
-"""Convolutions of values. Each group of channels is rounded as a dense layer on its windows would be."""
+"""A convolution rounds the weights of each group of channels as a dense layer on its windows would."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,16 +14,16 @@ from edge_ml.quantize.value import Value
 MAX_FILL = 2**20
 """Padding is limited to this integer, so that a value far outside a layer's range cannot crowd out its weights."""
 SAMPLED_VALUES = 2**21
-"""About how many values of its windows guide the rounding of a layer's weights."""
+"""About this many values of its windows guide the rounding of a layer's weights."""
 
 
 def fill_for(x: Value, real: ArrayLike = 0.0) -> Ints:
-    """Each channel's integer for padding of that value."""
+    """Returns each channel's integer for padding of that value."""
     return build.ints(np.clip((np.asarray(real) - x.zero) / x.step, -MAX_FILL, MAX_FILL))
 
 
 def sampled_windows(x: Value, window: SumPool, fill: Ints) -> Ints:
-    """Some of the windows in calibration: windows × taps × channels."""
+    """Returns some of the windows in calibration, as windows × taps × channels."""
     images = x.seen.reshape(-1, *x.node.shape)
     count = len(images) * window.pixels
     chosen = np.random.default_rng(0).permutation(count)[: max(1, SAMPLED_VALUES // (window.taps * x.width))]

@@ -230,6 +230,20 @@ def dilated_in_batches(net, x, rng):
     return moved(net, "BATCH_TO_SPACE_ND", x, net.constant(blocks), net.constant(np.transpose([[0, 0], after])))
 
 
+def pooled_in_batches(net, x, rng):
+    """A dilated pool arrives so. Unlike a convolution, it stays between its blocks."""
+    blocks = rng.integers(1, 4, 2)
+    margins = np.transpose([blocks, -(x.shape[1:3] + blocks) % blocks])
+    x = moved(net, "SPACE_TO_BATCH_ND", x, net.constant(blocks), net.constant(margins))
+    options = {"padding": "VALID", "strideH": 1, "strideW": 1, "filterHeight": 2, "filterWidth": 2}
+    x = moved(net, "MAX_POOL_2D", x, table="Pool2D", **options)
+    return moved(net, "BATCH_TO_SPACE_ND", x, net.constant(blocks), net.constant(margins * [0, 1]))
+
+
+def pack(net, x, rng):
+    return moved(net, "PACK", x, moved(net, "RELU", x), table="Pack", valuesCount=2, axis=between(rng, -5, 4))
+
+
 def transpose_conv(net, x, rng):
     padding, outputs = pick(rng, ("SAME", "VALID")), between(rng, 1, 9)
     sizes, strides = rng.integers(1, 5, 2), rng.integers(1, 4, 2)
@@ -295,12 +309,13 @@ MAKERS = {
     **{maker.__name__: maker for maker in (through_floats, reshape, flatten_any_batch, transpose, expand_and_squeeze)},
     **{maker.__name__: maker for maker in (concatenation, pad, pad_and_slide, conv1d, strided_slice, plain_slice)},
     **{maker.__name__: maker for maker in (dilated_in_batches, transpose_conv, prelu, gather, tile, resize_nearest)},
-    "rows_of_any_batch": rows_of_any_batch,
+    **{maker.__name__: maker for maker in (rows_of_any_batch, pooled_in_batches, pack)},
     **{kind.lower(): partial(pool, kind) for kind in ("AVERAGE_POOL_2D", "MAX_POOL_2D")},
     **{kind.lower(): partial(reduce, kind) for kind in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")},
     **{kind.lower(): partial(arithmetic, kind) for kind in ("ADD", "SUB", "MUL")},
     **{kind.lower(): partial(choose, kind) for kind in ("MAXIMUM", "MINIMUM")},
     **{kind.lower(): partial(rescale, kind) for kind in ("RELU", "RELU6", "RELU_N1_TO_1", "HARD_SWISH", "QUANTIZE")},
+    "relu_0_to_1": partial(rescale, "RELU_0_TO_1"),
 }
 
 

@@ -1,11 +1,10 @@
-"""The layers of float networks, whether imported or trained here.
+"""A calibrated network's layers are built from these functions of values.
 
 A value has a row for each pixel and a column for each channel. A signal in time is an image of one line.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,18 +13,15 @@ from edge_ml.ir import Floats, Ints, Node, build
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.reductions import Greatest, Sum
 from edge_ml.ir.ops.sliding import Axis, Conv, MaxPool, Sliding, SumPool, axes
-from edge_ml.lowering.registry import lowers
-from edge_ml.quantize.convolution import convolution, fill_for
+from edge_ml.quantize.convolution import fill_for
 from edge_ml.quantize.dense import INT16_MAX, linear, weighted_sums
 from edge_ml.quantize.grids import grid_levels
 from edge_ml.quantize.multipliers import requantize
-from edge_ml.quantize.narrowing import clipped, holds_bytes, narrowed, wants_bytes, with_one_step
+from edge_ml.quantize.narrowing import holds_bytes, narrowed, wants_bytes, with_one_step
 from edge_ml.quantize.value import LinearMap, Value, rescale, side_by_side
 
 OPERAND_HEADROOM = 4
 """The 16-bit operands of a sum or a product saturate at this many times their largest value in calibration."""
-CNN_HEADROOM = 3
-"""The bytes of a trained network are calibrated for input this many times louder than its examples."""
 BYTE_SUM_BITS = 12
 """A sum of bytes has a step this many bits finer than the coarser of theirs."""
 
@@ -36,7 +32,7 @@ def keeping_scale(x: Value, node: Node) -> Value:
 
 
 def affine(x: Value, times: ArrayLike, plus: ArrayLike) -> Value:
-    """x × times + plus, for each column: folded into the layer before it, if that is a linear one."""
+    """Computes x × times + plus for each column. It is folded into the layer before it, if that is a linear one."""
     times, plus = np.full(x.width, times, np.float64), np.full(x.width, plus, np.float64)
     if x.origin:
         source, weights, bias = x.origin
@@ -46,7 +42,7 @@ def affine(x: Value, times: ArrayLike, plus: ArrayLike) -> Value:
 
 
 def normalization(x: Value, times: Floats, plus: Floats) -> Value:
-    """As `affine`, but a layer before it keeps its rounded weights, and only their signs change."""
+    """Works as `affine`, but a layer before it keeps its rounded weights, and only their signs change."""
     if (times > 0).all():
         return x.scaled(times, plus)
     op = x.node.op
@@ -74,7 +70,7 @@ def window_sums(x: Value, window: Ints, fill: Ints) -> Node:
 
 
 def padded(x: Value, window: Ints, real: float) -> Value:
-    """A copy of a narrowed x with the padding of a window of one tap."""
+    """Returns a copy of a narrowed x with the padding of a window of one tap."""
     return keeping_scale(x, window_sums(x, window, fill_for(x, real)).named("pad"))
 
 
@@ -90,7 +86,7 @@ def is_global(op: Sliding) -> bool:
 
 
 def whole_image(x: Value) -> Ints:
-    """The window of a global pooling."""
+    """Returns the window of a global pooling."""
     pixels = x.node.shape[0]
     return axes(Axis(), Axis(pixels, pixels))
 
@@ -128,7 +124,7 @@ def operand_step(x: Value) -> Floats:
 
 
 def plus(a: Value, b: Value) -> Value:
-    """b may be a single row."""
+    """Adds two values, of which b may be a single row."""
     a, b = (narrowed(x) if wants_bytes(x) else x for x in (a, b))
     if holds_bytes(a) and holds_bytes(b):
         step = np.maximum(a.step, b.step) / 2**BYTE_SUM_BITS
@@ -140,38 +136,13 @@ def plus(a: Value, b: Value) -> Value:
 
 
 def times(a: Value, b: Value) -> Value:
-    """b may be a single row."""
+    """Multiplies two values, of which b may be a single row."""
     a, b = (narrowed(x) if wants_bytes(x) else x for x in (a, b))
     a, b = (rescale(x, operand_step(x), 0, -INT16_MAX, INT16_MAX) for x in (a, b))
     return a.derive(build.mul(a.node, b.node).named("product"), a.step * b.step)
 
 
 def joined(parts: Sequence[Value]) -> Value:
-    """The channels of all the parts. Each keeps its own scale."""
+    """Joins the channels of all the parts. Each keeps its own scale."""
     parts = [narrowed(part) for part in parts]
     return replace(side_by_side(parts), even=len({holds_bytes(part) for part in parts}) == 1)
-
-
-def as_scores(x: Value) -> Value:
-    """If x comes from a linear layer, lowers that layer again with one step for all results, so that they compare."""
-    return linear(*x.origin, one_step=True).named("output") if x.origin else x
-
-
-def with_louder_copies(x: Value) -> Value:
-    """The same, calibrated also on half of its examples at a greater amplitude."""
-    examples = x.seen.reshape(-1, *x.node.shape)
-    centre = x.seen.mean(axis=0)
-    louder = build.ints(centre + (examples[::2] - centre) * CNN_HEADROOM).clip(*x.node.bounds)
-    return replace(x, known={x.node: np.concatenate([examples, louder])})
-
-
-@lowers("Cnn")
-def lower_cnn(cnn: Any, x: Value) -> Value:
-    if x.activation_bits == 8:
-        x = with_louder_copies(x)
-    for weights, bias, stride in cnn.convolutions_:
-        size = weights.shape[2]
-        window = axes(Axis(), Axis(x.node.shape[0], size, stride, before=size // 2, after=size // 2))
-        x = clipped(convolution(x, window, weights.transpose(0, 2, 1), bias), 0, np.inf).named("convolution")
-    weights, bias = cnn.output_
-    return linear(average_pool(x, whole_image(x)), weights, bias, one_step=True).named("output")

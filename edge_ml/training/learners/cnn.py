@@ -1,8 +1,9 @@
-"""A small convolutional network on raw windows, trained with PyTorch."""
+"""This small convolutional network is trained on raw windows, with PyTorch."""
 
 import copy
 import logging
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,15 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from tqdm import tqdm
 
-from edge_ml.ir import Floats, Ints
+from edge_ml.ir import Floats, Ints, build
+from edge_ml.ir.ops.sliding import Axis
+from edge_ml.lowering.registry import lowers
+from edge_ml.networks import encoder
+from edge_ml.networks.layers import Layer, Weights
+from edge_ml.networks.network import Network
+from edge_ml.networks.normalise.arithmetic import clipped, dense, reduced
+from edge_ml.networks.normalise.sliding import conv
+from edge_ml.quantize.value import Value
 from edge_ml.training.learners.job import Job
 
 log = logging.getLogger(__name__)
@@ -23,10 +32,12 @@ PATIENCE = 8
 """Early stopping waits this many epochs for a better one."""
 CLOSING_EPOCHS = 6
 LEARNING_RATE = 3e-3
+HEADROOM = 3
+"""The bytes of a trained network are calibrated for input this many times louder than its examples."""
 
 
 def stride_and_size(depth: int, steps: int) -> tuple[int, int]:
-    """For the convolution at this depth, whose input is so many steps long."""
+    """Returns the stride and the size of the convolution at this depth, whose input is so many steps long."""
     if depth == len(WIDTHS) - 1:
         return 1, 3
     if steps <= 16:
@@ -37,7 +48,7 @@ def stride_and_size(depth: int, steps: int) -> tuple[int, int]:
 
 
 def architecture(window: int, channels: int, classes: int) -> nn.Sequential:
-    """Strided convolutions down to 16 steps, one more that looks across those, and global average pooling."""
+    """Strided convolutions lead down to 16 steps, one more looks across those, and their average is classified."""
     layers: list[nn.Module] = []
     steps = window
     for depth, width in enumerate(WIDTHS):
@@ -52,8 +63,21 @@ def array(parameter: Any) -> Floats:
     return np.asarray(parameter.detach().numpy(), np.float64)
 
 
+def as_network(net: nn.Sequential, window: int, channels: int) -> Network:
+    """Translates a trained `architecture`. Each batch norm is folded into its convolution."""
+    modules: list[Any] = list(net.eval())
+    x = given = Layer("input", (), (1, window, channels))
+    for at in range(0, 3 * len(WIDTHS), 3):
+        fused: Any = fuse_conv_bn_eval(modules[at], modules[at + 1])
+        (size,), (stride,) = fused.kernel_size, fused.stride
+        side = Axis(x.shape[1], size, stride, before=size // 2, after=size // 2)
+        x = clipped(conv(x, [side], Weights(array(fused.weight).swapaxes(1, 2), array(fused.bias))), (0, math.inf))
+    last = Weights(array(modules[-1].weight), array(modules[-1].bias))
+    return Network("The CNN", given, dense(reduced("mean", x, [1], keeps_axes=False), last))
+
+
 class Cnn:
-    """Stops early on groups that it holds out, then closes with a few epochs on everything at a falling rate."""
+    """Training stops early on groups that it holds out, then closes with a few epochs on all, at a falling rate."""
 
     def __init__(self, job: Job, epochs: int) -> None:
         X = self.signals(job.X)
@@ -87,10 +111,7 @@ class Cnn:
             for rate in np.geomspace(LEARNING_RATE, LEARNING_RATE / 50, CLOSING_EPOCHS):
                 self.epoch(X, y, everything, rate)
         torch.set_num_threads(threads)
-        layers: list[Any] = list(self.net.eval())
-        fused = [fuse_conv_bn_eval(layers[at], layers[at + 1]) for at in range(0, 3 * len(WIDTHS), 3)]
-        self.convolutions_ = [(array(layer.weight), array(layer.bias), layer.stride[0]) for layer in fused]
-        self.output_ = array(layers[-1].weight), array(layers[-1].bias)
+        self.network = as_network(self.net, X.shape[2], X.shape[1])
 
     @staticmethod
     def signals(windows: Floats) -> torch.Tensor:
@@ -113,3 +134,16 @@ class Cnn:
 
     def predict(self, windows: Floats) -> Ints:
         return np.asarray(self.logits(self.signals(windows)).argmax(dim=1))
+
+
+def with_louder_copies(x: Value) -> Value:
+    """Returns x, calibrated also on half of its examples at a greater amplitude."""
+    examples = x.seen.reshape(-1, *x.node.shape)
+    centre = x.seen.mean(axis=0)
+    louder = build.ints(centre + (examples[::2] - centre) * HEADROOM).clip(*x.node.bounds)
+    return replace(x, known={x.node: np.concatenate([examples, louder])})
+
+
+@lowers("Cnn")
+def lower_cnn(cnn: Cnn, x: Value) -> Value:
+    return encoder.as_scores(encoder.lower(cnn.network, with_louder_copies(x) if x.activation_bits == 8 else x))

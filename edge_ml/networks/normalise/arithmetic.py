@@ -1,0 +1,54 @@
+"""These layers compute on single elements, along axes, or on rows."""
+
+from collections.abc import Iterable
+from itertools import zip_longest
+
+import numpy as np
+
+from edge_ml.ir.node import require
+from edge_ml.networks.layers import NO_LIMITS, Activation, AlongAxes, Dense, Grid, Layer, Weights
+from edge_ml.networks.normalise.layout import axis_in
+
+
+def activated(kind: str, x: Layer, factor: float = 1.0) -> Layer:
+    return Activation(kind, (x,), x.shape, factor)
+
+
+def clipped(x: Layer, limits: tuple[float, float]) -> Layer:
+    return Layer("clip", (x,), x.shape, limits=limits)
+
+
+def quantized(x: Layer, grid: Grid) -> Layer:
+    """Rounds x to a grid. The same layer does the work of a clip before it, so that x is rounded only once."""
+    limits = NO_LIMITS
+    if x.kind == "clip" and not x.grid and not any(np.ptp(grid.nearest(end)) for end in x.limits):
+        limits = x.limits
+        (x,) = x.inputs
+    return Layer("quantize", (x,), x.shape, grid=grid, limits=limits)
+
+
+def dequantized(x: Layer, grid: Grid | None) -> Layer:
+    """Gives the real numbers for which the integers of x stand."""
+    return Layer("dequantize", (x,), x.shape, grid=grid)
+
+
+def binary(kind: str, a: Layer, b: Layer) -> Layer:
+    """Combines two tensors element by element, with broadcasting."""
+    pairs = list(zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1))[::-1]
+    require(all(1 in pair or pair[0] == pair[1] for pair in pairs), f"the shapes {a.shape} and {b.shape} do not fit")
+    return Layer(kind, (a, b), tuple(second if first == 1 else first for first, second in pairs))
+
+
+def reduced(kind: str, x: Layer, axes: Iterable[int], keeps_axes: bool) -> Layer:
+    chosen = sorted({axis_in(len(x.shape), number) for number in axes})
+    lengths = [1 if axis in chosen else length for axis, length in enumerate(x.shape)]
+    shape = tuple(length for axis, length in enumerate(lengths) if keeps_axes or axis not in chosen)
+    return AlongAxes(kind, (x,), shape, tuple(chosen))
+
+
+def dense(x: Layer, weights: Weights) -> Layer:
+    require(weights.values.ndim == 2, f"its weights have the shape {weights.values.shape}")
+    outputs, inputs = weights.values.shape
+    require(x.shape[-1:] == (inputs,), f"it takes rows of {inputs} values, and gets the shape {x.shape}")
+    require(weights.bias.shape == (outputs,), "its bias is not one number for each output")
+    return Dense("dense", (x,), (*x.shape[:-1], outputs), weights)

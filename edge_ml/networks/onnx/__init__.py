@@ -1,0 +1,1 @@
+"""These modules read ONNX files, float or quantized."""

@@ -1,0 +1,278 @@
+"""Each ONNX operator is translated to layers. To support another, add it to `TRANSLATIONS`.
+
+A translation takes the node's attributes, with the file's "opset" among them, and then its inputs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from edge_ml.ir.node import MAX_ELEMENTS, require
+from edge_ml.ir.ops.sliding import Axis
+from edge_ml.networks.layers import Constant, Layer, Weights, beneath_moves, constant
+from edge_ml.networks.normalise import layout, sliding
+from edge_ml.networks.normalise.arithmetic import activated, binary, clipped, dense, reduced
+from edge_ml.networks.normalise.transposed import transposed_conv
+
+Attributes = dict[str, Any]
+Translation = Callable[..., Layer]
+
+
+def data_of(x: Layer | None, default: Any = None) -> Any:
+    """Returns the values of an input that must be a constant, or the default if the input is left out."""
+    require(x is None or isinstance(x, Constant), "only its first input may depend on the data")
+    return x.data if isinstance(x, Constant) else default
+
+
+def reals_of(x: Layer | None, default: float = 0.0) -> NDArray[np.float64]:
+    return np.asarray(data_of(x, default), np.float64)
+
+
+def weights_of(given: Layer, values: NDArray[Any], bias: NDArray[Any]) -> Weights:
+    """Makes the weights of a layer from the values of a constant, which are now in the order of `Weights`."""
+    biases = np.broadcast_to(bias.item(), len(values)) if bias.size == 1 else bias.ravel()
+    return Weights(values, biases, were_quantized=isinstance(given, Constant) and given.was_quantized)
+
+
+def channels_last(x: Layer) -> Layer:
+    return layout.transposed(x, (0, *range(2, len(x.shape)), 1))
+
+
+def channels_first(x: Layer) -> Layer:
+    return layout.transposed(x, (0, -1, *range(1, len(x.shape) - 1)))
+
+
+def sides_of(attributes: Attributes, lengths: Sequence[int], sizes: Sequence[int]) -> list[Axis]:
+    count = len(sizes)
+    strides, dilations = (attributes.get(key, [1] * count) for key in ("strides", "dilations"))
+    sides = sliding.sides_over(lengths, sizes, strides, dilations)
+    if (mode := attributes.get("auto_pad", b"")).startswith(b"SAME"):
+        return [sliding.with_same_padding(side, odd_one_before=mode == b"SAME_LOWER") for side in sides]
+    pads = attributes.get("pads", [0] * 2 * count)
+    return [side._replace(before=pads[at], after=pads[count + at]) for at, side in enumerate(sides)]
+
+
+def conv(attributes: Attributes, x: Layer, weights: Layer, bias: Layer | None = None) -> Layer:
+    sides = sides_of(attributes, x.shape[2:], weights.shape[2:])
+    values = np.moveaxis(data_of(weights), 1, -1)
+    return channels_first(sliding.conv(channels_last(x), sides, weights_of(weights, values, reals_of(bias))))
+
+
+def conv_transpose(attributes: Attributes, x: Layer, weights: Layer, bias: Layer | None = None) -> Layer:
+    is_plain = attributes.get("group", 1) == 1 and max(attributes.get("dilations", [1])) == 1
+    require(is_plain and "output_shape" not in attributes, "it has groups, a dilation or an output_shape")
+    is_same = attributes.get("auto_pad", b"").startswith(b"SAME")
+    reaches = np.add(weights.shape[2:], attributes.get("output_padding", 0)).tolist()
+    lengths = []
+    for side in sides_of(attributes, x.shape[2:], reaches):
+        whole = (side.length - 1) * side.stride + side.size
+        lengths.append(side.length * side.stride if is_same else whole - side.before - side.after)
+    values = np.moveaxis(data_of(weights), 0, -1)
+    undone = sides_of(attributes, lengths, reaches)
+    return channels_first(transposed_conv(channels_last(x), undone, weights_of(weights, values, reals_of(bias))))
+
+
+def with_last_window(side: Axis) -> Axis:
+    """Applies `ceil_mode`, by which a last window may hang over the padding unless it starts beyond the image."""
+    last = min(side.padded - side.reach + side.stride - 1, side.before + side.length - 1) // side.stride * side.stride
+    return side._replace(after=max(0, last + side.reach - side.before - side.length))
+
+
+def pool(kind: str, attributes: Attributes, x: Layer) -> Layer:
+    given = sides_of(attributes, x.shape[2:], attributes.get("kernel_shape", x.shape[2:]))
+    require(
+        all(side.dilation == 1 for side in given) or not attributes.get("auto_pad", b"").startswith(b"SAME"),
+        "runtimes differ on a dilation with auto_pad SAME. Export it with explicit pads",
+    )
+    sides = [with_last_window(side) for side in given] if attributes.get("ceil_mode") else given
+    counted = None
+    if attributes.get("count_include_pad"):
+        counted = tuple(
+            side._replace(length=own.padded, before=0, after=max(0, side.after - own.after))
+            for side, own in zip(sides, given, strict=True)
+        )
+    return channels_first(sliding.pool(kind, channels_last(x), sides, counted))
+
+
+def gemm(attributes: Attributes, x: Layer, weights: Layer, bias: Layer | None = None) -> Layer:
+    """Translates Gemm, and MatMul, which has none of its attributes."""
+    require(not attributes.get("transA"), "it transposes the batch")
+    values = data_of(weights) if attributes.get("transB") else data_of(weights).T
+    if attributes.get("alpha", 1) != 1:
+        values = values * np.float64(attributes["alpha"])
+    return dense(x, weights_of(weights, values, attributes.get("beta", 1) * reals_of(bias)))
+
+
+def batch_norm(attributes: Attributes, x: Layer, *given: Layer) -> Layer:
+    gain, bias, mean, variance = (reals_of(each).reshape(-1, *[1] * (len(x.shape) - 2)) for each in given)
+    gain = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+    return binary("add", binary("mul", x, constant(gain)), constant(bias - mean * gain))
+
+
+def scaler(attributes: Attributes, x: Layer) -> Layer:
+    return binary("mul", binary("sub", x, constant(attributes["offset"])), constant(attributes["scale"]))
+
+
+def clip(attributes: Attributes, x: Layer, least: Layer | None = None, most: Layer | None = None) -> Layer:
+    lo, hi = reals_of(least, attributes.get("min", -math.inf)), reals_of(most, attributes.get("max", math.inf))
+    return clipped(x, (lo.item(), hi.item()))
+
+
+def elementwise(kind: str, _attributes: Attributes, *operands: Layer) -> Layer:
+    return reduce(partial(binary, kind), operands)
+
+
+def activation(kind: str, _attributes: Attributes, x: Layer) -> Layer:
+    return activated(kind, x)
+
+
+def axes_of(attributes: Attributes, given: Layer | None) -> list[int]:
+    """Returns a node's axes, which are an attribute in older opsets and an input in newer ones."""
+    return list(np.ravel(data_of(given, attributes.get("axes", []))).tolist())
+
+
+def reduction(kind: str, attributes: Attributes, x: Layer, given: Layer | None = None) -> Layer:
+    axes = axes_of(attributes, given) or range(0 if attributes.get("noop_with_empty_axes") else len(x.shape))
+    return reduced(kind, x, axes, bool(attributes.get("keepdims", 1)))
+
+
+def pad(
+    attributes: Attributes, x: Layer, pads: Layer | None = None, fill: Layer | None = None, given: Layer | None = None
+) -> Layer:
+    """Negative pads cut the tensor short. Each mode but "constant" pads it with its own elements."""
+    widths = np.zeros((len(x.shape), 2), np.int64)
+    widths[axes_of({}, given) or layout.WHOLE] = np.reshape(data_of(pads, attributes.get("pads")), (2, -1)).T
+    x = layout.sliced(x, [slice(before, -after or None) for before, after in (-widths).clip(0).tolist()])
+    widths = widths.clip(0)
+    mode = attributes.get("mode", b"constant").decode()
+    if mode == "constant" and widths.any():
+        return layout.padded(x, widths, reals_of(fill, attributes.get("value", 0.0)).item())
+    require(widths.max() <= MAX_ELEMENTS, "it pads too much")
+    for axis in np.flatnonzero(widths.any(axis=1)).tolist():
+        x = layout.taken(x, axis, np.pad(layout.index_range(0, x.shape[axis]), widths[axis], mode))
+    return x
+
+
+def reshape(attributes: Attributes, x: Layer, given: Layer) -> Layer:
+    keeps = not attributes.get("allowzero")
+    return layout.reshaped(x, [x.shape[at] if keeps and not each else each for at, each in enumerate(data_of(given))])
+
+
+def flatten(attributes: Attributes, x: Layer) -> Layer:
+    axis = attributes.get("axis", 1)
+    return layout.reshaped(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def plain_slice(attributes: Attributes, x: Layer, *given: Layer | None) -> Layer:
+    inputs = dict(zip(("starts", "ends", "axes", "steps"), given, strict=False))
+    count = len(starts := data_of(inputs.get("starts"), attributes.get("starts")))
+    ends = data_of(inputs.get("ends"), attributes.get("ends"))
+    axes = axes_of(attributes, inputs.get("axes")) or range(count)
+    slices = [layout.WHOLE] * len(x.shape)
+    for axis, *span in zip(axes, starts, ends, data_of(inputs.get("steps"), [1] * count), strict=True):
+        slices[axis] = slice(*map(int, span))
+    return layout.sliced(x, slices)
+
+
+def resize(attributes: Attributes, x: Layer, *given: Layer | None) -> Layer:
+    """ONNX's own reference resizes the elements' indices, which shows what each of its many modes picks."""
+    from onnx.reference import ReferenceEvaluator
+
+    require(attributes.get("mode", b"nearest") == b"nearest", "it interpolates. Only its mode nearest is taken")
+    mode = attributes.get("coordinate_transformation_mode")
+    require(mode != b"tf_half_pixel_for_nn", "its mode tf_half_pixel_for_nn is not supported")
+    opset = attributes.pop("opset")
+    inputs = {"x": layout.index_range(0, x.size).reshape(x.shape)}
+    names = ["" if each is None else f"input{at}" for at, each in enumerate(given)]
+    inputs |= {name: data_of(each) for name, each in zip(names, given, strict=True) if name}
+    node = helper.make_node("Resize", ["x", *names], ["y"], **attributes)
+    takes, gives = (list(map(helper.make_empty_tensor_value_info, end)) for end in (inputs, ["y"]))
+    alone = helper.make_graph([node], "resize", takes, gives)  # a bare node would be run at the newest opset
+    picked = np.asarray(ReferenceEvaluator(alone, opsets={"": opset}).run(None, inputs)[0], np.int64)  # type: ignore[index]
+    for axis, indices in enumerate(np.unravel_index(picked, x.shape)):
+        x = layout.taken(x, axis, np.moveaxis(indices, axis, -1)[(0,) * (picked.ndim - 1)])
+    return x
+
+
+def cast(attributes: Attributes, x: Layer) -> Layer:
+    """A tensor may only be cast to a type that keeps its values, as PyTorch does after a QuantizeLinear."""
+    dtype = helper.tensor_dtype_to_np_dtype(attributes["to"])
+    if isinstance(x, Constant):
+        return constant(x.data.astype(dtype), was_quantized=x.was_quantized)
+    source = beneath_moves(x, "clip", "max_pool")
+    grid = source.grid if source.kind == "quantize" and dtype.kind in "iu" else None
+    keeps_integers = grid and np.iinfo(dtype).min <= grid.lo and grid.hi <= np.iinfo(dtype).max
+    require(keeps_integers or dtype.name in ("float32", "float64"), "it rounds")
+    return x
+
+
+def stated_constant(attributes: Attributes) -> Layer:
+    """Translates a Constant that holds plain numbers. One that holds a tensor is read as a weight is."""
+    ((name, value),) = (item for item in attributes.items() if item[0] != "opset")
+    require(name.startswith(("value_int", "value_float")), "it holds no dense numbers")
+    return constant(value)
+
+
+def constant_of_shape(attributes: Attributes, given: Layer) -> Layer:
+    value = numpy_helper.to_array(attributes["value"]).reshape(()) if "value" in attributes else np.float32(0)
+    require(math.prod(shape := data_of(given).tolist()) <= MAX_ELEMENTS, "it makes too large a constant")
+    return constant(np.full(shape, value))
+
+
+def remainder(attributes: Attributes, a: Layer, b: Layer) -> Layer:
+    require(isinstance(a, Constant), "it may only work out a shape")
+    return constant((np.fmod if attributes.get("fmod") else np.mod)(data_of(a), data_of(b)))
+
+
+TRANSLATIONS: dict[str, Translation] = {
+    "Conv": conv,
+    "ConvTranspose": conv_transpose,
+    "Gemm": gemm,
+    "MatMul": gemm,
+    "BatchNormalization": batch_norm,
+    "Scaler": scaler,
+    **dict.fromkeys(("MaxPool", "GlobalMaxPool"), partial(pool, "max_pool")),
+    **dict.fromkeys(("AveragePool", "GlobalAveragePool"), partial(pool, "average_pool")),
+    "ReduceMean": partial(reduction, "mean"),
+    "ReduceSum": partial(reduction, "sum"),
+    "ReduceMax": partial(reduction, "reduce_max"),
+    "ReduceMin": partial(reduction, "reduce_min"),
+    "ReduceProd": partial(reduction, "product"),
+    "Add": partial(elementwise, "add"),
+    "Sub": partial(elementwise, "sub"),
+    "Mul": partial(elementwise, "mul"),
+    "Div": partial(elementwise, "div"),
+    "Max": partial(elementwise, "maximum"),
+    "Min": partial(elementwise, "minimum"),
+    "PRelu": partial(elementwise, "prelu"),
+    "Relu": lambda _attributes, x: clipped(x, (0.0, math.inf)),
+    "Clip": clip,
+    "LeakyRelu": lambda attributes, x: activated("leaky_relu", x, attributes.get("alpha", 0.01)),
+    "HardSwish": partial(activation, "hard_swish"),
+    "Tanh": partial(activation, "tanh"),
+    "Sigmoid": partial(activation, "logistic"),
+    "Softmax": partial(activation, "softmax"),  # its axis does not matter, as a calibrated model stops before it
+    "LogSoftmax": partial(activation, "log_softmax"),
+    "Concat": lambda attributes, *parts: layout.joined(parts, attributes["axis"]),
+    "Pad": pad,
+    "Reshape": reshape,
+    "Flatten": flatten,
+    "Squeeze": lambda attributes, x, axes=None: layout.squeezed(x, axes_of(attributes, axes)),
+    "Unsqueeze": lambda attributes, x, axes=None: layout.expanded(x, axes_of(attributes, axes)),
+    "Transpose": lambda attributes, x: layout.transposed(x, attributes.get("perm", range(len(x.shape))[::-1])),
+    "Slice": plain_slice,
+    "Gather": lambda attributes, x, at: layout.taken(x, attributes.get("axis", 0), data_of(at).astype(np.int64)),
+    "Tile": lambda _attributes, x, times: layout.tiled(x, data_of(times).tolist()),
+    "Resize": resize,
+    "Cast": cast,
+    **dict.fromkeys(("Identity", "Dropout", "ZipMap"), lambda _attributes, x, *_: x),
+    "Shape": lambda attributes, x: constant(np.int64(x.shape[attributes.get("start") : attributes.get("end")])),
+    "Constant": stated_constant,
+    "ConstantOfShape": constant_of_shape,
+    "Mod": remainder,
+}

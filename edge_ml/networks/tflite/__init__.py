@@ -1,0 +1,1 @@
+"""These modules read TFLite files, float or int8."""

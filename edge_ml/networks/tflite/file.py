@@ -1,0 +1,118 @@
+"""Each operator of a .tflite file becomes an operation, and LiteRT gives the answers that a float network has."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+from edge_ml.errors import InputError
+from edge_ml.interchange.runtimes import Session, explaining, open_tflite
+from edge_ml.ir.node import require
+from edge_ml.networks.file import RECURRENT, UNKNOWN, NetworkFile, Operation
+from edge_ml.networks.network import refusing
+from edge_ml.networks.tflite.operands import Operands, grid_of, real_values
+from edge_ml.networks.tflite.operators import COMPUTING, KEEPING, translated
+from edge_ml.networks.tflite.records import IDENTIFIER, Operator, Subgraph, read_subgraph
+
+WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+STATEFUL = ("LSTM", "RNN", "SVDF", "WHILE", "VAR_HANDLE", "CALL_ONCE")
+"""These are parts of the names of the operators that loop or keep a state."""
+
+
+def wrong_type(operator: Operator, is_int8: bool) -> str:
+    """Says which of an operator's types does not belong in its network, if one does not."""
+    types = [tensor.dtype for tensor in operator.outputs]
+    if not is_int8:
+        odd = [dtype for dtype in types if dtype not in ("float32", "int32", "int64")]
+        return f"it computes in {odd[0]}, and not in float32" if odd else ""
+    if operator.kind in KEEPING:
+        return ""
+    types += [tensor.dtype for tensor in operator.inputs if tensor]
+    if odd := [dtype for dtype in types if dtype in ("float32", "uint8", "int16")]:
+        return f"it computes in {odd[0]}. Convert the whole network to int8"
+    weights = operator.input(1) if operator.kind in (*WEIGHTED, "TRANSPOSE_CONV") else None
+    return f"its weights are {weights.dtype}, and only int8 is taken" if weights and weights.dtype != "int8" else ""
+
+
+def operation(operator: Operator, is_int8: bool) -> Operation:
+    refusal = wrong_type(operator, is_int8)
+    return Operation(
+        str(operator),
+        operator.inputs,
+        operator.outputs,
+        lambda known: translated(Operands(operator, known, is_int8)),
+        refusal and f"cannot be imported: {refusal}",
+    )
+
+
+def with_float_weights(graph: Subgraph) -> bytes:
+    """Returns the file, with the real values of any int8 weights in their place.
+
+    Given int8 weights, LiteRT also rounds each layer's input to 8 bits, at a scale that it finds anew for each example.
+    That noise is no part of the network, and no fixed scale can follow it.
+    """
+    weights = {operator.number: operator.input(1) for operator in graph.operators if operator.kind in WEIGHTED}
+    quantized = {number: tensor for number, tensor in weights.items() if tensor and tensor.dtype != "float32"}
+    if not quantized:
+        return graph.content
+    model = schema.ModelT.InitFromPackedBuf(graph.content)
+    for buffer in model.buffers:
+        if buffer.offset > 1:  # its bytes follow the flatbuffer
+            buffer.data = np.frombuffer(graph.content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    main = model.subgraphs[0]
+    for number, tensor in quantized.items():
+        stored = main.tensors[main.operators[number].inputs[1]]
+        stored.type = schema.TensorType.FLOAT32
+        stored.quantization = None
+        stored.buffer = len(model.buffers)
+        model.buffers.append(schema.BufferT())
+        model.buffers[-1].data = np.frombuffer(real_values(tensor).astype("<f4").tobytes(), np.uint8)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), IDENTIFIER)
+    return bytes(builder.Output())
+
+
+def session_of(graph: Subgraph, path: Path) -> Session:
+    """Runs the file at its own batch size. LiteRT first sees it when it is run, which an int8 network never is."""
+    (given,) = graph.inputs
+
+    @cache
+    def opened() -> Session:
+        with explaining(path):
+            return open_tflite(with_float_weights(graph), path)
+
+    def run(batch: NDArray[Any]) -> dict[str, Any]:
+        with explaining(path):
+            return dict(zip((tensor.name for tensor in graph.outputs), opened().run(batch).values(), strict=True))
+
+    return Session(tuple(None if at and at in given.free_axes else size for at, size in enumerate(given.shape)), run)
+
+
+def read_tflite(path: Path) -> NetworkFile:
+    """Reads a file. An unknown operator is refused first, even one that no output needs, as it may set a state."""
+    graph = read_subgraph(path)
+    is_int8 = graph.is_int8
+    for operator in graph.operators:
+        if operator.kind not in COMPUTING and operator.kind not in KEEPING:
+            refusal = RECURRENT if any(part in operator.kind for part in STATEFUL) else UNKNOWN
+            raise InputError(f"{path}: {operator} {refusal}.")
+    if is_int8 and (len(graph.inputs), len(graph.outputs)) != (1, 1):
+        raise InputError(
+            f"{path} must have one input and one output, and has {len(graph.inputs)} and {len(graph.outputs)}. "
+            "Convert it with one of each."
+        )
+    if len(graph.inputs) != 1:
+        raise InputError(f"{path} has {len(graph.inputs)} inputs; only networks with one are supported.")
+    (given,) = graph.inputs
+    with refusing(path, "its input"):
+        require(is_int8 or given.dtype == "float32", f"it is {given.dtype}, and must be float32 or int8")
+        require(not is_int8 or given.free_axes in ((), (0,)), "its shape is not fixed. Convert it with a fixed one")
+        grid = None if given.dtype == "float32" else grid_of(given)
+    outputs = {tensor.name: tensor for tensor in graph.outputs}
+    operations = [operation(operator, is_int8) for operator in graph.operators]
+    return NetworkFile(path, "LiteRT", session_of(graph, path), given, outputs, operations, is_int8, grid)
