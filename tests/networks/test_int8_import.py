@@ -149,9 +149,10 @@ def test_input_far_beyond_the_range_is_out_of_range_with_no_confidence(imported)
     for wrong in (100 * reals(counts), counts.astype(np.int32)):
         for given in (wrong, model.quantize(wrong)):
             assert model.out_of_range(given).all() and not model.confidence(given).any()
-    (note,) = edge_ml.evaluate(model, 100 * reals(counts[:4]), [0, 1, 2, 3])["notes"]
+    unfound, note = edge_ml.evaluate(model, 100 * reals(counts[:4]), [0, 1, 2, 3])["notes"]
+    assert "never finds" in unfound
     assert "4 are beyond the network's input range. Likely values 100 times too large" in note
-    assert "not bytes" in edge_ml.evaluate(model, counts[:4].astype(np.int32), [0, 1, 2, 3])["notes"][0]
+    assert "not bytes" in edge_ml.evaluate(model, counts[:4].astype(np.int32), [0, 1, 2, 3])["notes"][-1]
 
 
 def test_a_host_tells_what_counts_cannot(imported):
