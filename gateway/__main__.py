@@ -15,7 +15,7 @@ def serve(settings: str, as_json: bool) -> None:
     stop = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    service = assemble(configured(json.loads(settings), "The settings"))
+    service = assemble(configured(json.loads(settings), "The settings"), stop)
     gc.freeze()  # what is loaded by now stays, so the collector need not go through it again and again
     counts = service.run(stop)
     if as_json:

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from threading import Event
 
 from edge_ml.errors import InputError
 from gateway import config as settings
@@ -26,7 +27,8 @@ def open_route(
         raise InputError(f'Route "{route.name}": {error}' if len(config.route) > 1 else str(error)) from None
 
 
-def assemble(config: settings.Config) -> Gateway:
+def assemble(config: settings.Config, stop: Event | None = None) -> Gateway:
+    """Also replays the journal. With `stop`, the gateway connects if that takes long, and gives up once it is set."""
     folder = state_folder(config)
     store = ModelStore(folder)
     follow_renaming(config.route, folder, store)
@@ -48,6 +50,9 @@ def assemble(config: settings.Config) -> Gateway:
         from gateway.status.server import StatusPage
 
         gateway.extensions.append(StatusPage(gateway, str(config.status)))
+    if stop:
+        gateway.serve_until(stop)
+    gateway.resume()
     for route in routes:
         log.info("%s: model %s on the %s engine", route.name, route.runner.id[:12], route.runner.engine)
         log_memories(route)

@@ -14,6 +14,8 @@ from gateway.mqtt import topics
 
 MAX_DEVICES = 50_000
 """The default for the number of devices that a route remembers."""
+BROKER_QUEUE = 1000
+"""mosquitto's default max_queued_messages."""
 Positive = Annotated[int, Meta(ge=1)]
 
 
@@ -98,6 +100,8 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
     split: Annotated[str, Meta(pattern=r"^[1-9]\d{0,3}/[1-9]\d{0,3}$")] = "1/1"
     """Which part of the devices this gateway takes: "2/3" is the second of three."""
     max_devices: Positive = MAX_DEVICES
+    broker_queue: Positive = BROKER_QUEUE
+    """How many messages the broker queues for a client, before it drops any."""
     sync: bool = False
     """Whether each commit waits for the disk."""
     status: str | int | None = None

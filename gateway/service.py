@@ -1,11 +1,15 @@
-"""The gateway's loop: take a batch, commit it, acknowledge it, and publish from the outbox."""
+"""The gateway's loop: take a batch, commit it, acknowledge it, and publish from the outbox.
+
+While the models do not keep up, messages are committed and acknowledged first, and taken from the journal later.
+"""
 
 import json
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -14,49 +18,53 @@ from paho.mqtt.client import MQTTMessage
 
 from edge_ml.errors import InputError
 from gateway.config import Config
-from gateway.mqtt import refusals, topics
-from gateway.mqtt.link import CHUNK_BYTES, FIRST_FAILURE, OWN_IN_FLIGHT
-from gateway.mqtt.pacing import Pacing
-from gateway.mqtt.packets import MessageFields
-from gateway.mqtt.result_check import ResultCheck
+from gateway.inbox import Inbox
+from gateway.mqtt import topics
+from gateway.mqtt.broker_queue import BURST_SECONDS
 from gateway.mqtt.session import REPORT_SECONDS, Session
-from gateway.storage.intake import Intake, OutboxEntry
+from gateway.sender import Sender
+from gateway.storage.intake import OUTBOX_IN_MEMORY, Intake
 from gateway.storage.journal import Journal
+from gateway.streams.parts import PART_SECONDS
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
-LINGER_SECONDS = 0.0003, 0.002, 0.005
-"""The successive waits for a batch to fill."""
-RESULTS_IN_FLIGHT = 200
 MAX_OUTBOX = 200_000
 """With more unsent results than this, messages are left waiting."""
-MAX_INBOX_BYTES = 2**24
-"""Only QoS 0 can fill this, as nothing holds it back. What comes beyond it is dropped."""
-MESSAGE_OVERHEAD_BYTES = 200
-"""About what a message takes in the inbox, beside its payload."""
-FIRST_RETRY_SECONDS = 0.1
-LONGEST_RETRY_SECONDS = 2.0
-RETRY_BACKOFF = 1.5
-STABLE_SECONDS = 10
-"""After a connection that lasted this long, the backoff starts again."""
 DRAIN_SECONDS = 5
 HEARTBEAT_SECONDS = 60
 """How often the journal notes that the gateway is online."""
+HEAVY_SECONDS = 0.00025
+"""If a message takes more CPU time than this, it is far quicker to store it than to take it."""
+LONG_BATCH_SECONDS = 0.25
+"""The connection is served in the middle of a batch that lasts longer."""
+SERVE_SECONDS = 0.1
+"""The longest that the models wait while the connection is served."""
+PATIENCE_SECONDS = 1
+"""Once the gateway is to stop, a batch that has lasted this long is left for the next start."""
+BEHIND_SECONDS = 3
+"""A gateway is behind once messages wait this long."""
+REMEDIES = "Use a longer hop, a smaller model, more samples in a message, or more gateways with split."
 
 
 class Extension:
-    """A feature such as updates or the status page. It runs on the gateway's thread, between batches."""
+    """A feature such as updates or the status page. It runs on the gateway's thread."""
 
     filters: tuple[str, ...] = ()
     """The topics that this extension subscribes to. Their messages are never samples."""
+    changes_routes = False
+    """If it is set, `tick` is called only between batches."""
+
+    def start(self) -> None:
+        """Is called once the journal has been replayed."""
 
     def online(self) -> None:
         """Is called after each connect."""
 
     def receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        """Is called with each message on one of `filters`. The message is acknowledged when this returns."""
+        """Is called between batches with each message on one of `filters`. It is not kept once this returns."""
 
     def tick(self) -> None:
         """Is called a few times a second, connected or not."""
@@ -65,39 +73,61 @@ class Extension:
         """Is called when the gateway stops."""
 
 
+class Interruption(BaseException):
+    """Leaves a batch unfinished, in order to stop or over its `__cause__`. A route would catch any Exception."""
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    try:
+        yield
+    except Interruption as interruption:
+        if error := interruption.__cause__:
+            raise error from error.__cause__
+
+
 class Gateway(Session):
     """One thread runs both paho and the models, so an error can never leave a deaf client behind."""
 
     def __init__(self, config: Config, routes: list[Route], journal: Journal) -> None:
+        """Add the extensions, and then call `resume` and `run`."""
         super().__init__(config, journal)
         self.routes = routes
-        self.intake = Intake(routes, journal)
-        if self.intake.replayed_until > self.listened_until:
-            self.note_listening(self.intake.replayed_until)
+        self.intake = Intake(routes, journal, resume=False)
+        self.waiting = self.intake.waiting
+        last_arrived = max((batch.arrived for batch in journal.since_snapshot()), default=0.0)
+        if last_arrived > self.listened_until:
+            self.note_listening(last_arrived)
+        self.sender = Sender(self, self.intake)
+        self.inbox = Inbox(self, self.waiting, self.sender.result_check)
         self.folder = Path(journal.path).parent
         self.extensions: list[Extension] = []
-        self.delivered_at = 0.0
-        """The time.monotonic() at which the broker last took a result; 0 if it has taken none."""
+        self.stop = Event()
+        self.was_behind = False
+        self.judged_at = time.thread_time(), 0
+        """The CPU time and the number of messages at the last call of `messages_are_heavy`."""
         self.ticked_at = 0.0
-        self.reported_at = time.monotonic()
-        self.inbox: list[MessageFields] = []
-        self.inbox_bytes = 0
-        self.pacing = Pacing()
-        self.in_flight: dict[int, OutboxEntry] = {}
-        """The results that await the broker's acknowledgement, by packet id, oldest first."""
-        self.max_in_flight = RESULTS_IN_FLIGHT
-        self.result_check = ResultCheck(self)
-        self.link.on_answer = self.delivered
-        self.link.on_sample = self.put_in_inbox
+        self.reported_at = self.served_at = time.monotonic()
 
     def wanted(self) -> Iterable[str]:
         yield from (route.settings.topic for route in self.routes)
-        for extension in self.extensions:
-            yield from extension.filters
+        yield from self.readers
+
+    @cached_property
+    def readers(self) -> dict[str, Extension]:
+        return {topic: extension for extension in self.extensions for topic in extension.filters}
 
     @property
     def totals(self) -> Counter[str]:
         return sum((route.counts for route in self.routes), self.counts.copy())
+
+    @property
+    def lag(self) -> float:
+        """The seconds for which the messages in hand have waited, here or at the broker. Any thread may read it."""
+        if self.intake.replaying and (began := self.intake.began):
+            return time.monotonic() - began
+        oldest = self.waiting.oldest
+        return max(self.inbox.queue.seconds, time.time() - oldest.arrived if oldest else 0.0)
 
     def attempt(self, call: Callable[..., None], *arguments: object) -> None:
         """Calls an extension. A bug in it does not stop the gateway, but an error of the disk does."""
@@ -109,9 +139,15 @@ class Gateway(Session):
             self.warn("error", f"{call.__qualname__} failed with {type(error).__name__}. The gateway goes on.")
 
     def came_online(self) -> None:
-        self.max_in_flight = min(RESULTS_IN_FLIGHT, max(1, self.receive_maximum - OWN_IN_FLIGHT))
+        self.inbox.listened_at = time.monotonic()
+        self.sender.came_online()
         for extension in self.extensions:
             self.attempt(extension.online)
+
+    def connection_ended(self) -> None:
+        self.settle()
+        self.sender.connection_ended()
+        self.inbox.start_connection()
 
     def received(self, _link: Any, _data: Any, message: MQTTMessage) -> None:
         try:
@@ -119,182 +155,191 @@ class Gateway(Session):
         except UnicodeDecodeError:
             topic = topics.OURS  # acknowledged, and read by no route
             self.warn("bad_topic", "The broker passes on topics that are not UTF-8. Their messages are dropped.")
-        self.put_in_inbox((topic, bytes(message.payload), message.mid, message.dup, message.retain))
+        self.inbox.put((topic, bytes(message.payload), message.mid, message.dup, message.retain))
 
-    def put_in_inbox(self, message: MessageFields) -> None:
-        _, payload, mid, _, _ = message
-        if mid or self.inbox_bytes < MAX_INBOX_BYTES:
-            self.inbox.append(message)
-            self.inbox_bytes += len(payload) + MESSAGE_OVERHEAD_BYTES
+    def take_first(self) -> None:
+        """Gives the first batch that waits to the routes, or to its extension."""
+        messages = self.waiting.first.messages
+        if len(messages) == 1 and (reader := self.readers.get(messages[0][0])):
+            topic, payload, _, _, retained = messages[0]
+            self.attempt(reader.receive, topic, payload, retained)
+            self.waiting.remove_first()
         else:
-            self.warn("overflow", "The broker is not taking results, so messages of QoS 0 are being dropped.")
-
-    def delivered(self, mid: int, code: int) -> None:
-        _, topic, _ = self.in_flight.pop(mid)
-        if code >= FIRST_FAILURE:
-            self.results_dropped = refusals.result(topic, code)
-            self.warn("result_refused", self.results_dropped, about="results")
-        elif self.link.mqtt5 or not self.results_dropped:
-            self.results_dropped = None
-            self.delivered_at = time.monotonic()
+            self.intake.take_first()
 
     def take(self, now: float) -> None:
-        """Gives the inbox to the routes and the extensions. It is committed here only if it gives a result."""
-        inbox = self.inbox
-        self.pacing.hold([mid for _, _, mid, _, _ in inbox if mid], self.inbox_bytes, now)
-        self.inbox = []
-        self.inbox_bytes = 0
-        if self.copies.may_come:
-            is_copy = self.copies.is_copy
-            inbox = [
-                (topic, payload, mid, dup, retained)
-                for topic, payload, mid, dup, retained in inbox
-                if retained or not is_copy(topic, payload, now)
-            ]
-        self.deal(inbox)
-        if self.result_check.awaited:
-            for topic, payload, _, _, _ in inbox:
-                self.result_check.heard(topic, payload)
+        """Gives the inbox to the routes and the extensions, or stores it behind the batches that wait."""
+        self.inbox.admit(self.readers, now)
+        if self.inbox.is_outpaced or self.waiting.oldest:
+            self.intake.store_progress()
+        while self.waiting.unstored:
+            self.take_first()
 
-    def deal(self, inbox: list[MessageFields]) -> None:
-        """An extension gets its message after the samples that came before it, and before those that came after."""
-        arrived = time.time()
-        listening = self.listening or arrived
-        readers = {topic: extension for extension in self.extensions for topic in extension.filters}
-        first = 0
-        if readers:
-            for end, (topic, payload, _, _, retained) in enumerate(inbox, 1):
-                if topic in readers:
-                    self.intake.take(inbox[first:end], arrived, listening)
-                    self.attempt(readers[topic].receive, topic, payload, retained)
-                    first = end
-        self.intake.take(inbox[first:], arrived, listening)
-
-    def commit(self, alive: bool, now: float) -> None:
-        """Stores what was taken. Then acknowledges it, if the connection is `alive`: packet ids end with theirs."""
+    def commit(self, now: float) -> None:
+        """Stores what was taken, and then acknowledges it."""
         self.intake.store([])
-        mids = self.pacing.release(now)
-        if alive:
-            self.link.acknowledge(mids)
+        self.inbox.acknowledge(now)
 
-    def settle(self, alive: bool) -> None:
+    def settle(self) -> None:
         """Takes and commits all that has come."""
         now = time.monotonic()
-        if self.inbox:
+        if self.inbox.messages:
             self.take(now)
-        self.commit(alive, now)
+        self.commit(now)
 
     def patience(self, has_room: bool) -> float:
         """Returns how many seconds the loop may wait for input."""
-        if self.online and self.intake.unsent and self.can_send():
+        if self.online and self.intake.unsent and self.sender.can_send():
             return 0
-        seconds = min(TICK_SECONDS, self.pacing.due - time.monotonic())
+        seconds = min(TICK_SECONDS, self.inbox.pacing.due - time.monotonic())
         if self.online and has_room:
             seconds = min(seconds, self.intake.due - time.time())
         return max(0, seconds)
 
-    def receive_batch(self, has_room: bool) -> bool:
-        """Reads messages into the inbox. Returns whether the connection is alive."""
-        alive = self.link.exchange(self.patience(has_room))
-        full = self.pacing.full_batch(time.monotonic())
-        for seconds in LINGER_SECONDS:
-            count = len(self.inbox)
-            if not (alive and 0 < count < full):
-                return alive
-            time.sleep(seconds)
-            alive = self.link.exchange(0)
-        if len(self.inbox) == count:
-            self.pacing.waited_in_vain(count, time.monotonic())
-        return alive
-
-    def last_delivered_batch(self) -> int:
-        """Returns the number of the journal's row up to which the broker has acknowledged every result."""
-        for number, _, _ in chain(self.in_flight.values(), self.intake.outbox):
-            return number - 1
-        return self.intake.loaded
-
-    def can_send(self) -> bool:
-        if self.link.limits.qos:
-            return len(self.in_flight) < self.max_in_flight
-        return len(self.link.wire.outgoing) < CHUNK_BYTES
-
-    def send_results(self) -> None:
-        self.intake.refill()
-        outbox = self.intake.outbox
-        if not (outbox and self.online and self.link.is_connected() and self.can_send()):
-            return
-        if self.result_check.is_due:
-            _, topic, payload = outbox[0]
-            with self.result_check.watching(topic, payload):
-                self.send_outbox(1)
-        self.send_outbox(len(outbox))
-
-    def send_outbox(self, most: int) -> None:
-        link = self.link
-        outbox = self.intake.outbox
-        in_flight = self.in_flight
-        if link.limits.qos:
-            for _ in range(min(most, self.max_in_flight - len(in_flight))):
-                _, topic, payload = entry = outbox.popleft()
-                in_flight[link.send(topic, payload)] = entry
-            return
-        for _ in range(most):
-            _, topic, payload = outbox.popleft()
-            link.send(topic, payload, qos=0)
-        if not self.results_dropped:
-            self.delivered_at = time.monotonic()
-
     def step(self, taking: bool = True) -> bool:
-        """Receives and takes one batch, commits if that is due, and publishes. Returns whether the link is alive."""
+        """Takes one batch, commits if that is due, and publishes. Returns whether the link is alive."""
         has_room = taking and self.intake.unsent < MAX_OUTBOX
-        alive = self.receive_batch(has_room)
-        self.journal.delivered = self.last_delivered_batch()
-        now = time.monotonic()
-        if has_room and (self.inbox or (alive and self.online and self.intake.due <= time.time())):
+        if has_room and self.waiting.oldest:
+            self.take_first()
+            if not self.waiting.oldest or time.monotonic() > self.served_at + PART_SECONDS:
+                self.serve()
+        else:
+            self.take_from_broker(has_room)
+        return bool(self.link.socket())
+
+    def take_from_broker(self, has_room: bool) -> None:
+        inbox = self.inbox
+        if not self.link.socket():
+            self.link.rest(min(TICK_SECONDS, max(0, self.retry_at - time.monotonic())))
+        alive = inbox.fill(self.patience(has_room))
+        self.journal.delivered = self.sender.last_delivered_batch()
+        now = self.served_at = time.monotonic()
+        is_outpaced = False
+        if has_room and (inbox.messages or (alive and self.online and self.intake.due <= time.time())):
+            expects_more = inbox.suggests_more()
+            light_until = now + len(inbox.messages) * HEAVY_SECONDS
             self.take(now)
-        if not self.intake.unstored or now >= self.pacing.due:
-            self.commit(alive, now)
-        self.send_results()
+            is_outpaced = expects_more and time.monotonic() > light_until and self.messages_are_heavy()
+        elif has_room:
+            inbox.listened_at = now
+        if not self.intake.unstored or now >= inbox.pacing.due:
+            self.commit(now)
+        self.sender.send()
+        if is_outpaced:
+            self.serve(expects_more=True)
+        self.tick_if_due()
+
+    def messages_are_heavy(self) -> bool:
+        """Judges the messages since the last call by CPU time, which is slow to read, but which no stall inflates."""
+        seconds, messages = self.judged_at
+        self.judged_at = time.thread_time(), self.inbox.queue.messages
+        return self.judged_at[0] - seconds > (self.judged_at[1] - messages) * HEAVY_SECONDS
+
+    def between_parts(self) -> None:
+        """Is called in the middle of a batch, after each run of a model."""
+        now = time.monotonic()
+        interval = PART_SECONDS if self.waiting.oldest else LONG_BATCH_SECONDS
+        if self.intake.began is None or now < self.served_at + interval:
+            return
+        try:
+            self.serve()
+        except Exception as error:
+            raise Interruption from error
+        if self.stop.is_set() and now > self.intake.began + PATIENCE_SECONDS:
+            raise Interruption
+
+    @property
+    def may_store(self) -> bool:
+        return self.intake.unsent < MAX_OUTBOX and not self.waiting.is_full and not self.stop.is_set()
+
+    def serve(self, expects_more: bool = False) -> None:
+        """Does all but run the models: it stores and acknowledges what the broker has, and publishes.
+
+        A broker sends only a few messages until they are acknowledged, so it may take many round trips to get them all.
+        """
+        inbox = self.inbox
+        inbox.is_outpaced = True
+        self.intake.store_progress()
+        self.keep_connected()
+        deadline = time.monotonic() + SERVE_SECONDS
+        inbox.exchange(0)
+        expects_more |= inbox.suggests_more()
+        self.store_and_send()
+        while self.online and self.link.socket() and (seconds := deadline - time.monotonic()) > 0:
+            if expects_more and self.may_store:
+                inbox.ping(time.monotonic())
+            elif self.intake.unsent <= OUTBOX_IN_MEMORY or inbox.is_flooded():
+                break
+            inbox.exchange(seconds)
+            expects_more &= bool(inbox.queue.ping) or inbox.queue.is_backed_up
+            self.store_and_send()
+        self.link.flush()
+        self.tick_if_due()
+        inbox.is_outpaced = False
+        self.served_at = time.monotonic()
+
+    def store_and_send(self) -> None:
+        now = time.monotonic()
+        self.journal.delivered = self.sender.last_delivered_batch()
+        if self.may_store:
+            if self.inbox.messages:
+                self.take(now)
+            self.inbox.listened_at = now
+        self.commit(now)
+        self.sender.send()
+
+    def tick_if_due(self) -> None:
         if time.monotonic() > self.ticked_at + TICK_SECONDS:
-            self.link.wire.flush()
+            self.link.flush()
             self.tick()
-            return alive and not self.link.loop_misc()
-        return alive
+            self.link.loop_misc()
 
     def tick(self) -> None:
         now = self.ticked_at = time.monotonic()
+        is_between_batches = not self.intake.in_batch
         report_is_due = now > self.reported_at + REPORT_SECONDS
         if report_is_due:
             self.reported_at = now
             self.warned_at = {message: at for message, at in self.warned_at.items() if at + REPORT_SECONDS > now}
             log.info("So far: %s", json.dumps(self.totals))
-        if (report_is_due and self.journal.logged_bytes) or self.intake.snapshot_is_due:
+        if is_between_batches and ((report_is_due and self.journal.logged_bytes) or self.intake.snapshot_is_due):
             self.intake.snapshot()
         if self.online and self.link.socket() and self.link.wire.heard > self.listened_until + HEARTBEAT_SECONDS:
             self.note_listening(self.link.wire.heard)
-        self.result_check.tick()
+        self.warn_if_behind()
+        self.sender.result_check.tick()
         for extension in self.extensions:
-            self.attempt(extension.tick)
+            if is_between_batches or not extension.changes_routes:
+                self.attempt(extension.tick)
 
-    def serve(self, stop: Event) -> None:
-        """Connects, and serves until the connection is lost or `stop` is set."""
-        self.intake.outbox.extendleft(reversed(self.in_flight.values()))
-        self.in_flight.clear()
-        self.pacing = Pacing()
-        if not self.connect():
-            return
-        while not stop.is_set():
-            if not self.step():
-                self.settle(alive=False)
-                self.disconnected()
-                return
+    def warn_if_behind(self) -> None:
+        lag = 0.0 if self.intake.replaying or self.intake.unsent >= MAX_OUTBOX else self.lag
+        if lag > BEHIND_SECONDS and not self.was_behind:
+            self.warn("fell_behind", f"The gateway is {int(lag):,} s behind: it cannot keep up. {REMEDIES}", "behind")
+        self.was_behind = lag > (BURST_SECONDS if self.was_behind else BEHIND_SECONDS)
+
+    def serve_until(self, stop: Event) -> None:
+        """From now on, the gateway connects and serves even in the middle of a long batch or replay."""
+        self.stop = stop
+        for route in self.routes:
+            route.between_parts = self.between_parts
+
+    def resume(self) -> None:
+        """Replays the journal, and starts the extensions."""
+        self.served_at = time.monotonic()
+        with interruptible():
+            self.intake.resume()
+            for extension in self.extensions:
+                extension.start()
 
     def say_goodbye(self) -> None:
         """Delivers the results that are left. Messages that come now are left to the broker, for the next start."""
         deadline = time.monotonic() + DRAIN_SECONDS
         link = self.link
-        alive = self.step()
-        self.commit(alive, time.monotonic())
+        with interruptible():
+            self.step(taking=not self.intake.in_batch)
+        alive = bool(link.socket())
+        self.commit(time.monotonic())
         if self.online:
             self.note_listening(time.time())
         if not link.is_connected():
@@ -302,29 +347,27 @@ class Gateway(Session):
         goodbye = link.publish(self.status_topic, "offline", link.limits.qos, link.limits.retain)
         while (
             alive
-            and (self.intake.unsent or self.in_flight or link.wire.outgoing or not goodbye.is_published())
+            and (self.intake.unsent or self.sender.in_flight or link.wire.outgoing or not goodbye.is_published())
             and time.monotonic() < deadline
         ):
             alive = self.step(taking=False)
-        self.journal.delivered = self.last_delivered_batch()
+        self.journal.delivered = self.sender.last_delivered_batch()
         link.disconnect()
 
     def run(self, stop: Event) -> Counter[str]:
         """Serves and reconnects until `stop` is set. Returns the counts."""
-        pause = FIRST_RETRY_SECONDS
+        self.serve_until(stop)
         try:
-            while not stop.is_set():
-                began = time.monotonic()
-                self.serve(stop)
-                if time.monotonic() > began + STABLE_SECONDS:
-                    pause = FIRST_RETRY_SECONDS
-                else:
-                    pause = min(RETRY_BACKOFF * pause, LONGEST_RETRY_SECONDS)
-                self.tick()
-                stop.wait(pause)
+            with interruptible():
+                while not stop.is_set():
+                    self.keep_connected()
+                    self.step()
             if self.link.is_connected():
                 self.say_goodbye()
-            self.intake.snapshot()
+            if self.intake.in_batch:
+                self.journal.remember("delivered", self.journal.delivered)
+            else:
+                self.intake.snapshot()
         finally:
             for extension in self.extensions:
                 extension.close()

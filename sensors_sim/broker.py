@@ -17,6 +17,8 @@ from gateway.mqtt.topics import Address
 
 HOST = "127.0.0.1"
 START_SECONDS = 30
+QUEUE_MESSAGES = 1_000_000
+"""How many it queues for a client, so that a fleet can be played at full speed."""
 
 
 def find_mosquitto() -> str | None:
@@ -42,7 +44,7 @@ class Broker:
             settings = [
                 f"listener {self.address.port} {HOST}",
                 "allow_anonymous true",
-                "max_queued_messages 1000000",
+                f"max_queued_messages {QUEUE_MESSAGES}",
                 "set_tcp_nodelay true",
                 "persistence true",
                 f"persistence_location {folder.absolute()}/",

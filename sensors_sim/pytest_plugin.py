@@ -28,13 +28,14 @@ def edge_broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
 @pytest.fixture
 def edge_gateway(edge_broker: Broker, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., None]]:
     """edge_gateway(MODEL or FILE.toml, *options) starts the real gateway, and returns once it is online."""
+    from sensors_sim.broker import QUEUE_MESSAGES
     from sensors_sim.gateway_process import running_gateway, with_defaults
 
     with ExitStack() as running:
 
         def start(model: Source, *options: object) -> None:
             folder = tmp_path_factory.mktemp("gateway")
-            words = with_defaults(options, {"--name": folder.name})
+            words = with_defaults(options, {"--name": folder.name, "--broker-queue": QUEUE_MESSAGES})
             running.enter_context(running_gateway(model, edge_broker.address, folder, *words))
 
         yield start

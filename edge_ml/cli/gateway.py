@@ -29,6 +29,9 @@ def gateway(
         str | None, Option(help="Names its topics and state; each gateway needs its own. [default: the host's]")
     ] = None,
     split: Annotated[str | None, Option(metavar="1/2", help="Take only this part of the devices.")] = None,
+    broker_queue: Annotated[
+        int | None, Option(metavar="N", help="How many messages the broker queues for a client. [default: 1000]")
+    ] = None,
     smooth: Annotated[int | None, Option(metavar="N", help="Publish the commonest of the last N answers.")] = None,
     on_change: Annotated[bool | None, Option("--on-change", help="Publish only when the answer changes.")] = None,
     events: Annotated[
@@ -79,6 +82,7 @@ def gateway(
         state=state,
         name=name,
         split=split,
+        broker_queue=broker_queue,
         status=status,
         home_assistant=home_assistant,
         update_key=update_key,

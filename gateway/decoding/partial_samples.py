@@ -75,6 +75,11 @@ class Joiner:
             counts["incomplete"] += 1
         return None
 
+    def drop_round(self, held: list[Any]) -> None:
+        """Keeps the values that wait from joining those of a later round, where some between them may be lost."""
+        if held:
+            self.end_round(held[1])
+
     def end_round(self, times: list[float]) -> None:
         for at in self.joined:
             times[at] = -math.inf

@@ -95,6 +95,8 @@ class Buffered:
         self.unread = 0
         """Bytes of `incoming` that paho has yet to read."""
         self.ended = False
+        self.owes_ack = False
+        """Whether nothing has been sent since the last read, so that TCP's acknowledgement of it may be delayed."""
         self.heard = time.time()
         """The Unix time of the last read that gave anything."""
         self.error = ""
@@ -116,6 +118,17 @@ class Buffered:
         self.ended = not chunk
         if chunk:
             self.heard = time.time()
+            self.owes_ack = True
+
+    def hurry(self) -> None:
+        """Sends TCP's delayed acknowledgement now, where the system can.
+
+        By default mosquitto holds its next messages back until it has that (Nagle's algorithm). A delay of 40 ms would
+        limit a gateway to 500 messages a second.
+        """
+        if self.owes_ack and hasattr(socket, "TCP_QUICKACK"):
+            self.owes_ack = False
+            self.wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def recv(self, count: int) -> bytes:
         if data := self.incoming.read(count):
@@ -136,6 +149,7 @@ class Buffered:
         try:
             while self.outgoing:
                 del self.outgoing[: self.wire.send(self.outgoing)]
+                self.owes_ack = False
         except NOT_NOW:
             pass
         except OSError:  # the next read tells why
@@ -157,6 +171,10 @@ class Link(Client):
     """Is called with the packet id and the reason code of each PUBACK for `send`."""
     on_sample: Callable[[packets.MessageFields], None] | None = None
     """If it is set, most messages on others' topics go to it, in order with the rest, which go to `on_message`."""
+    on_pong: Callable[[], None] | None = None
+    """Is called with each answer to a ping, in order with the messages."""
+    idle_seconds = 0.0
+    """The time that it has spent waiting."""
 
     def __init__(self, access: Access, client_id: str, persistent: bool = True) -> None:
         """With `persistent`, the broker keeps the session, and queues its messages, while the client is away."""
@@ -198,6 +216,21 @@ class Link(Client):
     def acknowledge(self, mids: list[int]) -> None:
         """Queues a PUBACK, which is the same in MQTT 3.1.1 and 5, for each packet id. Id 0 is QoS 0, and needs none."""
         self.wire.outgoing += b"".join([packets.puback(mid) for mid in mids if mid])
+
+    def flush(self) -> None:
+        if self.want_write():
+            self.loop_write()
+        if self.socket():
+            self.wire.flush()
+
+    def ping(self) -> None:
+        self.wire.outgoing += packets.PINGREQ
+
+    def rest(self, seconds: float) -> None:
+        if self.socket():
+            self.wire.hurry()
+        time.sleep(seconds)
+        self.idle_seconds += seconds
 
     def send(self, topic: str, payload: bytes, qos: int = 1) -> int:
         """Publishes and returns the packet id, or 0 for QoS 0. Unlike `publish`, it keeps no copy to send again.
@@ -241,6 +274,11 @@ class Link(Client):
         self.on_answer(mid, packet[2] if len(packet) > 2 else SUCCESS)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
+    def _handle_pingresp(self) -> MQTTErrorCode:
+        if self.on_pong:
+            self.on_pong()
+        return super()._handle_pingresp()
+
     def _handle_pubrec(self) -> MQTTErrorCode:
         if int.from_bytes(self._in_packet["packet"][:2]) in self.unanswered:
             return self._handle_pubackcomp("PUBREC")
@@ -258,7 +296,10 @@ class Link(Client):
             self.loop_write()
         wire.flush()
         if seconds and self.socket() and not (self.address.tls and wire.wire.pending()):
+            wire.hurry()
+            began = time.monotonic()
             select.select([wire], [wire] if wire.outgoing else [], [], seconds)
+            self.idle_seconds += min(seconds, time.monotonic() - began)
         wire.fill()
         while wire.unread or wire.ended:
             self.read_common_packets()

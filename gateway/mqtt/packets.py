@@ -14,6 +14,7 @@ NO_PROPERTIES = b"\0"
 MORE = 0x80
 """A variable byte integer has seven bits to a byte, and this one if more bytes follow."""
 MAX_LENGTH_BYTES = 4
+PINGREQ = b"\xc0\0"
 
 MessageFields = tuple[str, bytes, int, bool, bool]
 """A topic, a payload, a packet id (0 for QoS 0), and the flags DUP and RETAIN. A plain tuple is the fastest to make."""

@@ -38,6 +38,11 @@ FILTERS_PER_PACKET = 8
 STARTING_SECONDS = 5
 """A gateway that finds its name taken this soon after it first came online exits, as it would have before."""
 REPORT_SECONDS = 600
+FIRST_RETRY_SECONDS = 0.1
+LONGEST_RETRY_SECONDS = 2.0
+RETRY_BACKOFF = 1.5
+STABLE_SECONDS = 10
+"""After a connection that lasted this long, the backoff starts again."""
 
 
 def in_packets(filters: list[str]) -> list[list[str]]:
@@ -59,6 +64,12 @@ class Session:
         """Why the broker refuses the login or a subscription now."""
         self.results_dropped: str | None = None
         """Why results do not get past the broker, if that is known."""
+        self.delivered_at = 0.0
+        """The time.monotonic() at which the broker last took a result; 0 if it has taken none."""
+        self.opened_at: float | None = None
+        """The time.monotonic() at which the connection was opened; None once its end has been dealt with."""
+        self.retry_at = 0.0
+        self.retry_seconds = FIRST_RETRY_SECONDS
         self.listening = 0.0
         """The Unix time at which the present connection began; 0 before the first."""
         self.listened_until: float = journal.setting("listened") or 0.0
@@ -89,6 +100,9 @@ class Session:
         raise NotImplementedError
 
     def came_online(self) -> None:
+        raise NotImplementedError
+
+    def connection_ended(self) -> None:
         raise NotImplementedError
 
     @cached_property
@@ -123,6 +137,27 @@ class Session:
         link = self.link
         if link.is_connected():
             link.publish(topic, payload, link.limits.qos, retain and link.limits.retain)
+
+    def keep_connected(self) -> None:
+        """Deals with the end of a connection, and opens the next once that is due. Call it again and again."""
+        if self.link.socket():
+            return
+        if self.opened_at is not None:
+            was_stable = time.monotonic() > self.opened_at + STABLE_SECONDS
+            self.opened_at = None
+            self.connection_ended()
+            self.disconnected()
+            self.retry_later(was_stable)
+        elif time.monotonic() >= self.retry_at:
+            if self.connect():
+                self.opened_at = time.monotonic()
+            else:
+                self.retry_later(was_stable=False)
+
+    def retry_later(self, was_stable: bool) -> None:
+        longer = min(RETRY_BACKOFF * self.retry_seconds, LONGEST_RETRY_SECONDS)
+        self.retry_seconds = FIRST_RETRY_SECONDS if was_stable else longer
+        self.retry_at = time.monotonic() + self.retry_seconds
 
     def connect(self) -> bool:
         """Returns whether a connection was opened. The broker's answer comes later, to `connected`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from edge_ml.model import Task
 from gateway.service import Gateway
-from gateway.status.roll_call import standing_of
+from gateway.status.roll_call import own_times, standing_of
 from gateway.streams.memories import Phase
 from gateway.streams.roster import State, last_heard
 from gateway.streams.routes import Route
@@ -34,7 +34,8 @@ class DeviceTable:
         self.streams = route.streams.copy()
         self.drifting = drifting
         devices = self.roster.devices(self.streams)
-        self.standings = {device: standing_of(gateway, route, device, self.now) for device in devices}
+        times = own_times(gateway, route, self.now)
+        self.standings = {device: standing_of(route, device, *times) for device in devices}
         interface = route.runner.interface
         self.anomaly_label = interface.labels[0] if interface.task is Task.ANOMALY else None
 

@@ -1,14 +1,17 @@
 """Health means results: a gateway is unhealthy if messages keep coming and no result reaches the broker."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gateway.service import MAX_OUTBOX, Gateway
+from gateway.service import BEHIND_SECONDS, MAX_OUTBOX, REMEDIES, Gateway
 from gateway.streams.routes import ADVICE, NOT_FAULTS, Route
 
 STUCK_SECONDS = 30
+RECOVERY_SECONDS = 10
+"""A gateway that was behind stays unhealthy this long, as an overloaded one catches up whenever it loses messages."""
 FRUITLESS_SECONDS = 30
 FRUITLESS_WINDOWS = 3
 LEAST_ARRIVALS = 3
@@ -52,6 +55,8 @@ class Health:
         self.was_dropping = False
         self.droughts = self.fresh_droughts()
         self.fruitless: str | None = None
+        self.losses = 0
+        self.behind_at = -math.inf
 
     def fresh_droughts(self) -> dict[Route, Drought]:
         return {route: Drought(route.counts.copy(), traffic(route)) for route in self.gateway.routes}
@@ -61,7 +66,7 @@ class Health:
         gateway = self.gateway
         unchanged = sum(route.counts["unchanged"] for route in gateway.routes)
         delivered = gateway.delivered_at != self.delivered_at
-        up_to_date = unchanged != self.unchanged and not gateway.intake.unsent and not gateway.in_flight
+        up_to_date = unchanged != self.unchanged and not gateway.intake.unsent and not gateway.sender.in_flight
         was_dropping = self.was_dropping
         self.was_dropping = bool(gateway.results_dropped)
         self.delivered_at = gateway.delivered_at
@@ -70,7 +75,13 @@ class Health:
 
     def tick(self) -> None:
         now = self.ticked = self.clock()
-        if self.made_progress():
+        gateway = self.gateway
+        losses = gateway.counts["overflow"] + sum(route.counts["behind"] for route in gateway.routes)
+        is_behind = gateway.lag > BEHIND_SECONDS or losses > self.losses
+        self.losses = losses
+        if is_behind and not gateway.intake.replaying:
+            self.behind_at = now
+        if self.made_progress() or is_behind:
             self.droughts = self.fresh_droughts()
         found = [self.follow(route, drought, now) for route, drought in self.droughts.items()]
         self.fruitless = next(filter(None, found), None)
@@ -117,4 +128,9 @@ class Health:
             return gateway.refusal or "The gateway has no connection to its broker."
         if gateway.intake.unsent >= MAX_OUTBOX:
             return "The broker is not taking results."
+        if (lag := gateway.lag) > BEHIND_SECONDS:
+            doing = "it is replaying its journal." if gateway.intake.replaying else f"it cannot keep up. {REMEDIES}"
+            return f"The gateway is {int(lag):,} seconds behind: {doing}"
+        if self.clock() < self.behind_at + RECOVERY_SECONDS:
+            return f"The gateway has just been behind, and may have missed messages. {REMEDIES}"
         return self.fruitless

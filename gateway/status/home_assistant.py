@@ -90,7 +90,9 @@ class HomeAssistant(Extension):
         self.unsent: dict[str, str] = {}
         """Payloads by topic, in order of arrival. A newer payload takes the place of one that still waits."""
         self.fresh: dict[tuple[Route, str], Runner] = {}
-        for route in gateway.routes:
+
+    def start(self) -> None:
+        for route in self.gateway.routes:
             route.watchers.append(self.watch)
             known = [(s.heard, d) for d, s in route.streams.items() if s.shown and s.shown["model"] == route.runner.id]
             self.watch(route, [device for _, device in heapq.nlargest(MAX_DEVICES + 1, known)])

@@ -33,6 +33,8 @@ class Metrics(Collector):
         yield GaugeMetricFamily("edge_ml_healthy", "1 if the health check passes.", healthy)
         yield GaugeMetricFamily("edge_ml_connected", "1 while subscribed at the broker.", gateway.online)
         yield GaugeMetricFamily("edge_ml_outbox_results", "Results that wait to be sent.", gateway.intake.unsent)
+        yield GaugeMetricFamily("edge_ml_busy_ratio", "The share of recent time spent working.", self.monitor.busy())
+        yield GaugeMetricFamily("edge_ml_behind_seconds", "How long the messages in hand have waited.", gateway.lag)
         events = counter("events", "What happened to the gateway and its connection.", "event")
         for event, count in ({"disconnected": 0} | dict(gateway.counts)).items():
             events.add_metric([event], count)

@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ from gateway.streams.routes import ADVICE, NOT_FAULTS, TRAFFIC, Route
 POINT_SECONDS = 2
 POINTS = 150
 """The page's chart of rates has this many points, POINT_SECONDS apart."""
+RECENT_POINTS = 5
+"""A current figure is the mean over so many."""
 SHOWN_DEVICES = 100
 """For all routes together."""
 FEWEST_SHOWN_DEVICES = 10
@@ -26,6 +28,17 @@ FEWEST_SHOWN_DEVICES = 10
 SHOWN_MEASURES = 24
 STRAYS_PER_STREAM = 1.1
 """Above this ratio, the drift of devices that the route has forgotten is dropped."""
+
+
+class Point(NamedTuple):
+    """All but the first and the last are totals since the start."""
+
+    at: float
+    messages: int
+    results: int
+    faults: int
+    idle_seconds: float
+    lag: float
 
 
 def threshold_of(runner: Runner) -> float | None:
@@ -46,8 +59,7 @@ class Monitor:
         self.health = Health(gateway)
         self.drifts = {route: Drift(route.runner) for route in gateway.routes}
         self.thresholds = {route: threshold_of(route.runner) for route in gateway.routes}
-        self.points = deque([(self.began, 0, 0, 0)], POINTS)
-        """A time, and the messages, results and faults until then."""
+        self.points = deque([Point(self.began, 0, 0, 0, gateway.link.idle_seconds, 0.0)], POINTS)
         for route in gateway.routes:
             route.watchers.append(self.watch)
 
@@ -77,10 +89,18 @@ class Monitor:
             drift.update()
             if len(drift.strays) > STRAYS_PER_STREAM * len(route.streams):
                 drift.strays = {device: stray for device, stray in drift.strays.items() if device in route.streams}
-        if now >= self.points[-1][0] + POINT_SECONDS:
+        if now >= self.points[-1].at + POINT_SECONDS:
             taken, results = (sum(route.counts[key] for route in routes) for key in TRAFFIC)
             faults = sum(count for route in routes for cause, count in route.counts.items() if cause not in NOT_FAULTS)
-            self.points.append((now, taken, results, faults))
+            self.points.append(Point(now, taken, results, faults, self.gateway.link.idle_seconds, self.gateway.lag))
+
+    def busy(self) -> float:
+        """Returns the share of the last seconds in which the gateway's thread did not wait."""
+        recent = list(self.points.copy())[-1 - RECENT_POINTS :]
+        first, last = recent[0], recent[-1]
+        if first is last:
+            return 0.0
+        return max(0.0, 1 - (last.idle_seconds - first.idle_seconds) / (last.at - first.at))
 
     def route_report(self, route: Route, find: str, order: str) -> dict[str, Any]:
         drift = self.drifts[route]
@@ -115,8 +135,10 @@ class Monitor:
 
     def report(self, find: str = "", order: str = "") -> dict[str, Any]:
         gateway = self.gateway
-        steps = np.diff(np.array(self.points.copy()), axis=0)
-        rates = (steps[:, 1:] / steps[:, :1]).round(2).T.tolist()
+        points = np.array(self.points.copy())
+        steps = np.diff(points[:, :-1], axis=0)
+        *rates, idle = (steps[:, 1:] / steps[:, :1]).T
+        history = {"busy": (1 - idle).clip(0).round(3).tolist(), "behind_seconds": points[1:, -1].round(1).tolist()}
         return {
             "name": gateway.config.name,
             "broker": str(gateway.link.address),
@@ -124,6 +146,9 @@ class Monitor:
             "up_seconds": round(time.monotonic() - self.began),
             "outbox": gateway.intake.unsent,
             "events": dict(gateway.counts),
-            "rates": dict(zip(("messages", "results", "faults"), rates, strict=True)),
+            "rates": dict(zip(("messages", "results", "faults"), np.round(rates, 2).tolist(), strict=True)),
+            "busy": round(self.busy(), 3),
+            "behind_seconds": round(gateway.lag, 1),
+            "history": history,
             "routes": [self.route_report(route, find.casefold(), order) for route in gateway.routes],
         }

@@ -3,6 +3,8 @@
 
 const PAUSE_MS = 1000;
 const NOTABLE = 0.1; // of recent windows
+const NEARLY_FULL = 0.8; // of the gateway's time
+const BEHIND_SECONDS = 3; // from here on, the health check fails
 const STYLES = { rejected: "bad", "out of range": "bad", silent: "warn", "no window yet": "warn", learning: "busy", working: "good" };
 let answeredAt = null;
 const byId = (id) => document.getElementById(id);
@@ -35,15 +37,20 @@ function span([low, high], unit) {
   return `${figure(low, digits)} to ${figure(high, digits)} ${unit}`;
 }
 
-function rateTile(title, rates, style = "") {
+// The graph's scale reaches at least `least`, so that a figure near 0 draws a flat line.
+function tile(title, text, values, style = "", least = 0) {
   const [svg, line] = ["svg", "polyline"].map((name) => document.createElementNS("http://www.w3.org/2000/svg", name));
-  const top = Math.max(...rates) || 1, last = rates.slice(-5);
-  svg.setAttribute("viewBox", `0 0 ${Math.max(1, rates.length - 1)} 1`);
+  const top = Math.max(least, ...values) || 1;
+  svg.setAttribute("viewBox", `0 0 ${Math.max(1, values.length - 1)} 1`);
   svg.setAttribute("preserveAspectRatio", "none");
-  line.setAttribute("points", rates.map((rate, at) => `${at},${1 - rate / top}`).join(" "));
+  line.setAttribute("points", values.map((value, at) => `${at},${1 - value / top}`).join(" "));
   svg.append(line);
-  const mean = last.reduce((sum, rate) => sum + rate, 0) / last.length;
-  return tag("div.tile", tag("small", title), tag(`b.${mean ? style : ""}`, last.length ? figure(mean) : "–"), svg);
+  return tag("div.tile", tag("small", title), tag(`b.${style}`, values.length ? text : "–"), svg);
+}
+
+function rateTile(title, rates, style = "") {
+  const last = rates.slice(-5), mean = last.reduce((sum, rate) => sum + rate, 0) / last.length;
+  return tile(title, figure(mean), rates, mean ? style : "");
 }
 
 function rangeBar({ training, recent, outside }) {
@@ -232,6 +239,7 @@ function stateCounts(routes) {
 function show(status) {
   const events = Object.entries(status.events).map(([event, count]) => `${spaced(event)} ×${whole(count)}`);
   const waiting = status.outbox ? [`${counted(status.outbox, "result")} to send`] : [];
+  const { busy, behind_seconds: behind, history } = status;
   answeredAt = new Date();
   byId("held").hidden = true;
   document.title = `${status.name} · edge-ml gateway`;
@@ -241,7 +249,9 @@ function show(status) {
   fill("tiles",
     rateTile("Messages a second", status.rates.messages),
     rateTile("Results a second", status.rates.results),
-    rateTile("Faults a second", status.rates.faults, "bad"));
+    rateTile("Faults a second", status.rates.faults, "bad"),
+    tile("Busy", percent(busy), history.busy, busy >= NEARLY_FULL ? "warn" : "", 1),
+    tile("Behind", duration(behind), history.behind_seconds, behind > BEHIND_SECONDS ? "bad" : "", BEHIND_SECONDS));
   fill("states", ...stateCounts(status.routes));
   fill("devices", ...status.routes.map(deviceTable));
   fill("routes", ...status.routes.map(routeSection));

@@ -15,8 +15,17 @@ ROUND_SECONDS = 1
 MAX_LOGGED = 100
 
 
-def standing_of(gateway: Gateway, route: Route, device: str, now: float) -> Standing:
-    listening = gateway.listening if gateway.online else now
+def own_times(gateway: Gateway, route: Route, now: float) -> tuple[float, float]:
+    """Returns the time up to which a route has taken its messages, and that since which it has missed none.
+
+    So no device counts as silent because its messages wait, or were dropped.
+    """
+    taken_until = now - gateway.lag
+    return taken_until, max(gateway.listening, route.sequencer.lossy_until) if gateway.online else taken_until
+
+
+def standing_of(route: Route, device: str, now: float, listening: float) -> Standing:
+    """The times are those of `own_times`."""
     standing = route.roster.standing(device, route.streams.get(device), route.cadence, now, listening)
     return route.learning.standing(device, standing) if route.learning else standing
 
@@ -35,6 +44,8 @@ class RollCall(Extension):
         self.topics.send_again()
 
     def tick(self) -> None:
+        if self.gateway.intake.replaying:
+            return
         routes = self.gateway.routes
         now = routes[0].roster.clock()
         if not any(self.uncalled.values()) and abs(now - self.began) >= ROUND_SECONDS:
@@ -47,18 +58,19 @@ class RollCall(Extension):
             return
         room = DEVICES_PER_TICK
         for route, devices in self.uncalled.items():
+            times = own_times(self.gateway, route, now)
             while devices and room:
-                self.call(route, devices.pop(), now)
+                self.call(route, devices.pop(), *times)
                 room -= 1
         if not self.gateway.findings.hangs_up:
             self.topics.send(now)
 
-    def call(self, route: Route, device: str, now: float) -> None:
+    def call(self, route: Route, device: str, now: float, listening: float) -> None:
         stream = route.streams.get(device)
-        route.roster.review(device, stream, route.cadence, now, self.gateway.listening)
+        route.roster.review(device, stream, route.cadence, now, listening)
         if not stream and device not in route.roster.strangers:
             return
-        standing = standing_of(self.gateway, route, device, now)
+        standing = standing_of(route, device, now, listening)
         if standing.state is State.OUT_OF_RANGE:
             self.log_once(route, device, standing.reason)
         self.topics.update(route, device, standing, has_results=bool(stream and stream.shown))

@@ -1,14 +1,18 @@
 """Takes each message once: deals it to its routes, and commits it with its results."""
 
+import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
+
 from edge_ml.engines.runner import Runner
 from gateway.mqtt.packets import MessageFields
-from gateway.storage.journal import Batch, Journal
+from gateway.storage.journal import Batch, Journal, encode
 from gateway.storage.stored_memories import restore_memories
+from gateway.storage.waiting import Arrival, Waiting
 from gateway.streams.routes import Result, Route, routes_for
 
 PACKET_IDS = 2**16
@@ -16,12 +20,18 @@ PACKET_IDS = 2**16
 FINGERPRINT_BYTES = 4
 SNAPSHOT_BYTES = 2**22
 """The log grows to at least this size between two snapshots."""
+REPLAY_SECONDS = 30
+"""A snapshot is also due after this much work, which bounds the time of a replay."""
+GIVEN = "given"
+"""Under this key the journal has, for each route, how many results it holds of the first batch that waits."""
 OUTBOX_IN_MEMORY = 1000
 MAX_CACHED_TOPICS = 2**16
 MAX_CACHED_TOPIC_LENGTH = 1000
 
 OutboxEntry = tuple[int, str, bytes]
 """A result's row in the journal, its topic and payload."""
+Readers = tuple[int, list[tuple[Route, str]]]
+"""A topic's CRC, and what `routes_for` gives for it."""
 
 
 class Message(NamedTuple):
@@ -34,15 +44,26 @@ class Message(NamedTuple):
 
 
 class Intake:
-    def __init__(self, routes: list[Route], journal: Journal) -> None:
+    def __init__(self, routes: list[Route], journal: Journal, resume: bool = True) -> None:
+        """Without `resume`, the caller must call that method before any batch is taken."""
         self.routes = routes
         self.journal = journal
-        self.routes_by_topic: dict[str, list[tuple[Route, str]]] = {}
-        """A cache of `routes_for`."""
+        self.routes_by_topic: dict[str, Readers] = {}
+        """A cache of `match`."""
         self.unstored: list[Batch] = []
         """The batches that were taken since the last commit. They have no results."""
-        self.replayed_until = 0.0
-        """When the last batch in the journal had arrived; 0 if there was none to replay."""
+        self.waiting = Waiting(journal)
+        self.given: Counter[str] = Counter()
+        """What the journal has under GIVEN."""
+        self.repeats: Counter[str] = Counter()
+        """How many of those results each route will yet make again, after a crash in the middle of that batch."""
+        self.replaying = True
+        self.in_batch = False
+        """Whether the streams hold a part of a batch, and so must not be stored or changed."""
+        self.began: float | None = None
+        """The time.monotonic() at which the batch or the replay that is under way began."""
+        self.work_seconds = 0.0
+        """The time that batches have taken since the last snapshot."""
         stored = bytearray(journal.setting("seen") or b"")
         self.seen = memoryview(stored.ljust(FINGERPRINT_BYTES * PACKET_IDS, b"\0")).cast("I")
         """A fingerprint of the last message with each packet id."""
@@ -53,15 +74,23 @@ class Intake:
                 with journal.explaining():
                     route.roster.ranges_of(route.runner).restore(suspects)
         restore_memories(routes, journal)
-        self.replay()
         self.outbox: deque[OutboxEntry] = deque()
         """The next results to publish."""
         self.loaded = journal.delivered
         """The last row whose results were put in the outbox. Those of later ones wait on disk."""
         self.on_disk = sum(len(results) for _, results in journal.results_after(self.loaded))
         self.refill()
+        if resume:
+            self.resume()
+
+    def resume(self) -> None:
+        self.replay()
+        if given := self.journal.setting(GIVEN):
+            with self.journal.explaining():
+                self.given.update(msgspec.msgpack.decode(given, type=dict[str, int]))
+            self.repeats = self.given.copy()
         self.snapshot()
-        for route in routes:
+        for route in self.routes:
             self.follow_settings(route)
 
     def follow_settings(self, route: Route) -> None:
@@ -79,40 +108,47 @@ class Intake:
                 if before[f"reading {route.name}"] not in (None, reading):
                     stream.restart()
                     stream.held = []
-            route.changed.update(route.streams)
-            self.snapshot()
+            self.snapshot_after_change(route)
             for key, value in now.items():
                 self.journal.remember(key, value)
 
     def replay(self) -> None:
         """Replays the log into the streams, and drops the results, counts and warnings, which were given before."""
+        self.began = time.monotonic()
         for route in self.routes:
             route.muted = True
         for batch in self.journal.since_snapshot():
             messages = ((topic, payload, abs(mid), mid < 0, False) for topic, payload, mid in batch.messages)
-            self.deal(messages, batch.arrived, batch.listening)
-            self.replayed_until = batch.arrived
+            self.deal(messages, batch.arrived, batch.listening, batch.lossy_until)
         for route in self.routes:
             route.muted = False
             route.counts.clear()
+        self.replaying = False
+        self.began = None
 
-    def match(self, topic: str) -> list[tuple[Route, str]]:
+    def match(self, topic: str) -> Readers:
         if len(self.routes_by_topic) >= MAX_CACHED_TOPICS:
             self.routes_by_topic.clear()
-        found = routes_for(topic, self.routes)
+        found = zlib.crc32(topic.encode()), routes_for(topic, self.routes)
         if len(topic) < MAX_CACHED_TOPIC_LENGTH:
             self.routes_by_topic[topic] = found
         return found
 
-    def deal(self, messages: Iterable[MessageFields], arrived: float, listening: float) -> tuple[Batch, list[Result]]:
+    def deal(
+        self, messages: Iterable[MessageFields], arrived: float, listening: float, lossy_until: float
+    ) -> tuple[Batch, list[Result]]:
         """Gives each message to its routes. Returns the messages that a replay needs, and the results."""
         seen, routes_by_topic = self.seen, self.routes_by_topic
+        self.in_batch = True
+        for route in self.routes:
+            route.sequencer.lossy_until = min(lossy_until, arrived)
         kept = []
         for topic, payload, mid, dup, retain in messages:
-            fingerprint = zlib.crc32(payload, zlib.crc32(topic.encode()))
+            topic_crc, readers = routes_by_topic.get(topic) or self.match(topic)
+            fingerprint = zlib.crc32(payload, topic_crc)
             redelivered = dup and seen[mid] == fingerprint
             taken = False
-            for route, device in routes_by_topic.get(topic) or self.match(topic):
+            for route, device in readers:
                 if retain:
                     route.counts["retained"] += 1
                 else:
@@ -123,30 +159,78 @@ class Intake:
                 kept.append((topic, payload, -mid if dup else mid))
         for route in self.routes:
             route.expire(arrived, listening)
-        return Batch(arrived, listening, kept), [result for route in self.routes for result in route.finish()]
+        results = [result for route in self.routes for result in self.unrepeated(route, route.finish())]
+        self.in_batch = False
+        return Batch(arrived, listening, kept, lossy_until), results
+
+    def unrepeated(self, route: Route, results: list[Result]) -> list[Result]:
+        if not self.repeats:
+            return results
+        count = min(self.repeats[route.name], len(results))
+        self.repeats[route.name] -= count
+        return results[count:]
 
     @property
     def due(self) -> float:
         """The Unix time at which a route needs a batch, even one with no messages."""
         return min([route.due for route in self.routes])
 
-    def take(self, messages: Iterable[MessageFields], arrived: float, listening: float) -> None:
-        """Deals a batch, and stores it if it has results. Messages may be acknowledged once nothing is `unstored`."""
-        expires = self.due <= arrived
-        batch, results = self.deal(messages, arrived, listening)
+    def take_first(self) -> None:
+        """Deals the first batch that waits, and stores it if it has results.
+
+        Messages may be acknowledged once nothing is `unstored`, here or among those that wait.
+        """
+        began = self.began = time.monotonic()
+        arrival = self.waiting.first
+        expires = self.due <= arrival.arrived
+        batch, results = self.deal(arrival.messages, arrival.arrived, arrival.listening, arrival.lossy_until)
         if batch.messages or results or expires:
             self.unstored.append(batch)
-        if results:
+        seconds = time.monotonic() - began
+        self.began = None
+        self.work_seconds += seconds
+        if not self.waiting.oldest:
+            self.waiting.remove_first()
+            if results:
+                self.store(results)
+            return
+        with self.journal.transaction():
             self.store(results)
+            self.waiting.remove_first(seconds)
+            if self.given:
+                self.given.clear()
+                self.repeats.clear()
+                self.journal.remember(GIVEN, b"")
 
-    def commit(self, messages: Iterable[MessageFields], arrived: float, listening: float) -> None:
-        """Stores the messages with their results. Once this returns, they may be acknowledged."""
-        self.take(messages, arrived, listening)
+    def store_progress(self) -> None:
+        """Commits the batches that wait. In the middle of one, it adds the results so far, so that they can be sent."""
+        results = []
+        for route in self.routes:
+            made = self.unrepeated(route, route.hand_over())
+            if self.replaying:
+                route.counts.clear()
+            elif made:
+                self.given[route.name] += len(made)
+                results += made
+        if results or self.unstored or self.waiting.unstored:
+            with self.journal.transaction():
+                self.waiting.store(time.monotonic() - self.began if self.began and not self.replaying else 0.0)
+                self.store(results)
+                if results:
+                    self.journal.remember(GIVEN, encode(dict(self.given)))
+
+    def commit(
+        self, messages: Iterable[MessageFields], arrived: float, listening: float, lossy_until: float = 0.0
+    ) -> None:
+        """Takes and stores all that waits, and then these messages. Once this returns, they may be acknowledged."""
+        self.waiting.unstored.append(Arrival(arrived, listening, lossy_until, list(messages)))
+        while self.waiting.oldest or self.waiting.unstored:
+            self.take_first()
         self.store([])
 
     def store(self, results: list[Result]) -> None:
         """Commits the unstored batches, with the results of the last."""
-        if self.unstored:
+        if self.unstored or results:
             number = self.journal.append(self.unstored, results)
             self.unstored = []
             self.on_disk += len(results)
@@ -172,6 +256,8 @@ class Intake:
     @property
     def snapshot_is_due(self) -> bool:
         """Whether the log outweighs the changed streams. So a message costs the same for any number of devices."""
+        if self.work_seconds > REPLAY_SECONDS:
+            return True
         if self.journal.logged_bytes <= SNAPSHOT_BYTES:
             return False
         window_bytes = sum(len(route.changed) * route.cadence.window * route.cadence.size for route in self.routes)
@@ -185,6 +271,7 @@ class Intake:
         memories = {route.name: route.learning.memories for route in self.routes if route.learning}
         records = ((name, device, each.records[device]) for name, each in memories.items() for device in each.changed)
         self.journal.snapshot(changed, records, {"seen": self.seen, **suspects, **settings})
+        self.work_seconds = 0.0
         for route in self.routes:
             route.changed.clear()
         for each in memories.values():
@@ -193,5 +280,10 @@ class Intake:
     def swap(self, route: Route, runner: Runner) -> None:
         """Changes a route's model between two batches. The snapshot keeps old messages from a replay into it."""
         route.swap(runner)
+        self.snapshot_after_change(route)
+
+    def snapshot_after_change(self, route: Route) -> None:
+        """A route with another model or other settings makes other results, so none of them is a repeat."""
+        del self.given[route.name], self.repeats[route.name]
         route.changed.update(route.streams)
-        self.snapshot()
+        self.snapshot({GIVEN: encode(dict(self.given))})

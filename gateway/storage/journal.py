@@ -1,7 +1,8 @@
 """What a gateway keeps on disk: a row for each commit of messages and results, and now and then the streams.
 
 A commit appends one row, however many devices it touches. The streams as they were at the last snapshot, and the
-messages since, give the streams as they are. The same holds for the devices' memories.
+messages since, give the streams as they are. The same holds for the devices' memories. Messages that the routes have
+not taken yet wait in a table of their own.
 """
 
 import secrets
@@ -22,10 +23,10 @@ from gateway.streams.takeover import signatures_agree
 from gateway.streams.windows import Stream
 
 FILE_NAME = "journal.sqlite"
-FORMAT_VERSION = 3
-"""Version 2 has no memories. Version 1 also has no rows of several batches, and fewer fields in a stream.
+FORMAT_VERSION = 4
+"""Version 3 has no messages that wait, version 2 also no memories, and version 1 also no rows of several batches.
 
-Their rows are read as they are, so SCHEMA migrates both.
+Each has fewer fields in a stream. Their rows are read as they are, so SCHEMA migrates all.
 """
 ROUTE_KEYS = ("channels", "reading", "settings", "suspects")
 """The settings that each route has, under such a word and its name."""
@@ -37,6 +38,7 @@ CREATE TABLE IF NOT EXISTS batches (
     number INTEGER PRIMARY KEY, delivered INTEGER NOT NULL, messages BLOB, results BLOB
 );
 CREATE TABLE IF NOT EXISTS memories (route TEXT, device TEXT, record BLOB NOT NULL, PRIMARY KEY (route, device));
+CREATE TABLE IF NOT EXISTS waiting (number INTEGER PRIMARY KEY, arrival BLOB NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -61,6 +63,8 @@ class Batch(msgspec.Struct, array_like=True):
     """The Unix time since which the gateway had been connected."""
     messages: list[tuple[str, bytes, int]]
     """Each one's topic, payload and MQTT packet id, which is negative for a redelivery."""
+    lossy_until: float = 0.0
+    """The last Unix time at which messages may have been dropped because the gateway was behind; 0 if never."""
 
 
 def pack(batches: list[Batch]) -> tuple[bytes, int]:
@@ -150,6 +154,12 @@ class Journal:
         except (sqlite3.Error, msgspec.DecodeError, zlib.error) as error:
             raise self.explained(error) from error
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.explaining(), self.db:
+            self.db.execute("BEGIN")
+            yield
+
     def explained(self, error: Exception) -> InputError:
         if is_busy(error):
             return in_use_error(self.path.parent)
@@ -194,8 +204,7 @@ class Journal:
 
     def rename_route(self, old: str, new: str, settings: Mapping[str, bytes]) -> None:
         """What the new name had is dropped. `settings` are stored in the same transaction."""
-        with self.explaining(), self.db:
-            self.db.execute("BEGIN")
+        with self.transaction():
             self.db.execute("DELETE FROM streams WHERE route = ?", (new,))
             self.db.execute("UPDATE streams SET route = ? WHERE route = ?", (new, old))
             self.db.execute("UPDATE OR REPLACE memories SET route = ? WHERE route = ?", (new, old))
@@ -212,10 +221,27 @@ class Journal:
             self.db.execute("PRAGMA wal_checkpoint").fetchall()
 
     def since_snapshot(self) -> Iterator[Batch]:
+        """Holds no statement open between two batches, so the caller may commit meanwhile."""
         with self.explaining():
-            rows = self.db.execute("SELECT messages FROM batches WHERE number > ?", (self.setting("snapshot") or 0,))
-            for (messages,) in rows:
-                yield from unpack(messages)
+            for number in range((self.setting("snapshot") or 0) + 1, self.number + 1):
+                for (row,) in self.db.execute("SELECT messages FROM batches WHERE number = ?", (number,)).fetchall():
+                    yield from unpack(row)
+
+    def waiting_sizes(self) -> list[int]:
+        with self.explaining():
+            return [size for (size,) in self.db.execute("SELECT length(arrival) FROM waiting ORDER BY number")]
+
+    def oldest_waiting(self) -> bytes:
+        with self.explaining():
+            return bytes(self.db.execute("SELECT arrival FROM waiting ORDER BY number LIMIT 1").fetchall()[0][0])
+
+    def add_waiting(self, arrival: bytes) -> None:
+        with self.explaining():
+            self.db.execute("INSERT INTO waiting (arrival) VALUES (?)", (arrival,))
+
+    def drop_oldest_waiting(self) -> None:
+        with self.explaining():
+            self.db.execute("DELETE FROM waiting WHERE number = (SELECT min(number) FROM waiting)")
 
     def results_after(self, number: int) -> Iterator[tuple[int, list[Result]]]:
         with self.explaining():
@@ -245,8 +271,7 @@ class Journal:
 
         A stream that is None is forgotten.
         """
-        with self.explaining(), self.db:
-            self.db.execute("BEGIN")
+        with self.transaction():
             self.db.execute("DELETE FROM batches WHERE number <= ?", (self.delivered,))
             for route, device, stream in changed:
                 if stream:

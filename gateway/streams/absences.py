@@ -2,6 +2,7 @@
 
 Messages may be missing in two places. Those with QoS 0 were never queued, so the hole is before the first that comes.
 A broker whose queue is full drops the newest, so that hole is between its backlog and the live messages.
+While the listener is behind, that queue may be full at any time, and so a hole may be before any message.
 """
 
 import math
@@ -9,7 +10,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from edge_ml.model.contract import RATE_TOLERANCE
-from gateway.streams.cadence import Cadence
+from gateway.decoding import Samples
+from gateway.streams import continuity
+from gateway.streams.cadence import VALUE_BYTES, Cadence
 from gateway.streams.holes import HOLD_BYTES, HOLD_SECONDS
 from gateway.streams.windows import Backlog, Delivery, Stream
 
@@ -19,6 +22,34 @@ CONNECTING_SECONDS = 0.1
 """The broker may have queued live messages this long before the listener knew that it was connected."""
 MAX_SETTLING_SECONDS = 4
 MAX_TAIL_MESSAGES = 4096
+
+
+def shows_loss(stream: Stream, first: Samples, cadence: Cadence) -> bool | None:
+    """Whether a message's number or time leaves room for another one before it; None if they cannot tell."""
+    if first.seq is not None and stream.seq is not None and first.seq != stream.seq:
+        return continuity.break_in_numbers(stream, first.seq) in ("lost", "gap")
+    if first.t is None or not (stream.count and cadence.period) or cadence.coarse(stream.count) or stream.tick:
+        return None
+    pause = first.t - stream.ended
+    is_short = pause <= (1 + stream.count / 2) * cadence.period
+    return pause > 0 and not (is_short and continuity.is_in_step(stream, pause, cadence))
+
+
+def allow_for_loss(stream: Stream, first: Samples, cadence: Cadence, counts: Counter[str]) -> bool:
+    """Breaks the window before a message that may follow dropped ones, and returns whether it did.
+
+    Not even a single sample is bridged, and the hole is no fault of the device.
+    """
+    breaks = shows_loss(stream, first, cadence)
+    if breaks is None:
+        is_joining = cadence.partial and cadence.size > VALUE_BYTES
+        breaks = is_joining or (cadence.spans_messages and stream.count > 0)
+    if breaks:
+        counts["behind"] += 1
+        stream.break_window()
+        stream.count = 0
+        stream.seq = None
+    return breaks
 
 
 def note_absence(stream: Stream, cadence: Cadence, counts: Counter[str]) -> Iterator[Delivery]:
@@ -41,6 +72,7 @@ def take(
     """
     backlog = stream.backlog
     assert backlog
+    delivery.after_loss = False  # the time that the backlog accounts for tells more
     byte_seconds = cadence.period / cadence.size
     lasts = delivery.size * byte_seconds
     connected = max(0.0, delivery.arrived - listening)

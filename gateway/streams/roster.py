@@ -29,7 +29,7 @@ PERIOD_DECAY = 0.8
 OVERDUE_WINDOWS = 2
 REJECTION_SECONDS = 30
 """For this long, a break in the stream counts as the effect of a rejection, and does not replace it as the reason."""
-BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomplete"})
+BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomplete", "behind"})
 """The faults that keep a window from filling. Any other rejects a message or a window."""
 RESTARTS = ("clock_reset", "reboot")
 

@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import logging
 import math
+import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -23,11 +24,13 @@ from gateway.decoding import Joiner, Rejected, Samples, decoder_for
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, check_device_name, payload_too_large
 from gateway.mqtt import topics
+from gateway.streams.absences import allow_for_loss
 from gateway.streams.cadence import Cadence
 from gateway.streams.continuity import follows
 from gateway.streams.events import Answered, EventFilter, publishes_events
 from gateway.streams.learning import MEMORY_LIMIT, OUT_OF_REACH, WHILE_LEARNING, WHILE_OUT_OF_REACH, Learning
 from gateway.streams.missing import MissingValues, change_codes
+from gateway.streams.parts import PartSize
 from gateway.streams.places import long_silent
 from gateway.streams.range_check import Answers
 from gateway.streams.roster import Roster
@@ -45,6 +48,8 @@ FIRST_OF_ITS_CAUSE = "%.200r: %s. From here on this is only counted, as %s."
 ADVICE = {
     "duplicate": "a message came again, with the same time and values, and was dropped",
     "gap": "samples are missing, or come slower than the model's rate; no window spans an outage",
+    "behind": "the gateway was behind, so messages may have been dropped, and a window starts anew. "
+    "If the broker queues more than mosquitto's 1,000 messages, say so with --broker-queue",
     "wrong_rate": "samples do not come at the model's rate, or the clock stands still, so windows get no result; "
     'time = "" ignores the clock',
     "incomplete": "a row was dropped, as a channel has no value or too old a one; see join and carry",
@@ -125,6 +130,8 @@ class Route:
         """The causes that are not to be logged again."""
         self.muted = False
         self.watchers: list[Watcher] = []
+        self.between_parts: Callable[[], None] = lambda: None
+        """Is called after each run of the model. It must leave the streams as they are."""
         self.waiting: list[tuple[str, Stream, FullWindow]] = []
         self.results: list[Result] = []
         self.swap(runner)
@@ -165,6 +172,7 @@ class Route:
         self.add_samples = missing.add if missing else Stream.add
         self.runner = runner
         self.cadence = Cadence.of(contract, self.whole_messages, self.settings.partial)
+        self.part_size = PartSize()
         self.sequencer = Sequencer(self.cadence, self.faults)
         self.full_until = -math.inf
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
@@ -279,11 +287,18 @@ class Route:
     def feed(self, device: str, stream: Stream, ready: Iterable[Delivery], now: float, listening: float) -> None:
         """Cuts windows from the messages that the sequencer lets through."""
         cadence, faults = self.cadence, self.faults
+        listening = max(listening, self.sequencer.lossy_until)
         for delivery in ready:
+            is_broken = delivery.after_loss and allow_for_loss(stream, delivery.rows[0], cadence, faults)
+            if is_broken and self.joiner:
+                self.joiner.drop_round(stream.held)
             for samples in delivery.rows:
                 row: Samples | None = samples
                 if self.joiner:
-                    row = self.joiner.row(stream.held, samples, delivery.arrived, delivery.after_absence, faults)
+                    away = delivery.after_absence or is_broken
+                    row = self.joiner.row(
+                        stream.held, samples, delivery.arrived, away, Counter() if is_broken else faults
+                    )
                 if row and follows(stream, row, delivery.arrived, listening, cadence, faults):
                     self.queue(device, stream, self.add_samples(stream, row, cadence, faults))
         if faults:
@@ -366,10 +381,18 @@ class Route:
         return [own[at].report if at in own else trained[at] for at in range(len(devices))]
 
     def answer(self) -> None:
-        """Runs the model on the waiting windows, and makes their results."""
-        runner, settings = self.runner, self.settings
+        """Runs the model on the waiting windows, a part at a time, and makes their results."""
         waiting = self.waiting
         self.waiting = []
+        while part := waiting[: self.part_size.windows]:
+            del waiting[: len(part)]
+            began = time.perf_counter()
+            self.answer_part(part)
+            self.part_size.note(len(part), time.perf_counter() - began)
+            self.between_parts()
+
+    def answer_part(self, waiting: list[tuple[str, Stream, FullWindow]]) -> None:
+        runner, settings = self.runner, self.settings
         values = np.frombuffer(b"".join([window.values for _, _, window in waiting]), np.float32)
         values = values.reshape(len(waiting), self.cadence.window, -1)
         numeric = runner.interface.task is Task.REGRESS and len(runner.interface.labels) == 1
@@ -406,7 +429,7 @@ class Route:
                 self.counts["unchanged"] += 1
                 continue
             self.add_result(device, stream, window, answer)
-        for watcher in self.watchers:
+        for watcher in () if self.muted else self.watchers:
             try:
                 watcher(self, devices, values)
             except Exception as error:
@@ -442,6 +465,10 @@ class Route:
             self.answer()
         for cause in self.counts.keys() - self.logged:
             self.explain(cause, self.name, ADVICE.get(cause, cause.replace("_", " ")))
+        return self.hand_over()
+
+    def hand_over(self) -> list[Result]:
+        """Returns the results that were made since the last call."""
         results = self.results
         self.results = []
         if results:

@@ -36,6 +36,8 @@ class Sequencer:
 
     cadence: Cadence
     counts: Counter[str]
+    lossy_until: float = 0.0
+    """The last Unix time at which messages may have been dropped because the listener was behind; 0 if never."""
 
     def passes(self, stream: Stream, samples: Samples, fingerprint: bytes, arrived: float, listening: float) -> bool:
         """Does the work of `take` and `continuity.follows` for the usual message: one that is plainly the next.
@@ -57,6 +59,8 @@ class Sequencer:
             pause = t - stream.ended
             if pause > SILENCE_SECONDS or stream.heard < listening or stream.backlog:
                 return False
+            if seq is None and self.may_follow_loss(stream):
+                return False
         elif not 0 < (pause := t - stream.ended) <= LOST_PERIODS * cadence.period:
             return False
         if seq is not None:
@@ -76,6 +80,9 @@ class Sequencer:
         stream.ended = t if count == 1 else t + (count - 1) * (samples.period or cadence.period)
         return True
 
+    def may_follow_loss(self, stream: Stream) -> bool:
+        return 0 < stream.heard <= self.lossy_until
+
     def take(self, stream: Stream, delivery: Delivery, listening: float, devices: int = 1) -> Iterable[Delivery] | None:
         """Returns the messages that need not wait, or None if this one is a duplicate.
 
@@ -87,6 +94,7 @@ class Sequencer:
             was_heard = stream.heard > 0 or stream.count > 0
             host_clock_went_back = listening > delivery.arrived + holes.HOLD_SECONDS
             delivery.after_absence = was_heard and stream.heard < delivery.arrived and not host_clock_went_back
+        delivery.after_loss = self.may_follow_loss(stream)
         if first.ticks is not None:
             clock = stream.clock
             if clock and clock.sure:

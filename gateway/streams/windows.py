@@ -50,6 +50,8 @@ class Delivery(msgspec.Struct, array_like=True, gc=False):
     """For the recorder: the label at the time of arrival."""
     after_absence: bool = False
     """Whether the listener has been away since the device's last message."""
+    after_loss: bool = False
+    """Whether messages may have been dropped since then, because the listener was behind."""
 
     @property
     def size(self) -> int:

@@ -24,6 +24,8 @@ MAX_WAITING = 100
 
 
 class OrderHandler(Extension):
+    changes_routes = True
+
     def __init__(self, swapper: Swapper, key_file: Path) -> None:
         self.swapper = swapper
         self.gateway = swapper.gateway
@@ -36,6 +38,8 @@ class OrderHandler(Extension):
         self.filters = (topics.UPDATE.format(self.name),)
         self.inbox.mkdir(exist_ok=True)
         self.waiting = {int(path.name) for path in self.inbox.glob("[0-9]*")}
+
+    def start(self) -> None:
         if self.record.serial is None:  # a new or wiped state must not be open to every order there ever was
             self.record.serial = signing.next_serial() - CLOCK_SLACK_MS
             self.store.save()

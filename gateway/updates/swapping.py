@@ -85,6 +85,8 @@ def resume(
 class Swapper(Extension):
     """Watches the routes' files, and loads one model at a time."""
 
+    changes_routes = True
+
     def __init__(self, gateway: Gateway, store: ModelStore, fresh: list[Loaded | None]) -> None:
         """`fresh` is what `resume` gave for each route."""
         self.gateway = gateway
@@ -94,11 +96,15 @@ class Swapper(Extension):
         self.looked_at = 0.0
         self.stamps: dict[str, str] = {}
         """The stamp of each route's file at the last look."""
-        for route, loaded in zip(gateway.routes, fresh, strict=True):
+        self.fresh = fresh
+
+    def start(self) -> None:
+        for route, loaded in zip(self.gateway.routes, self.fresh, strict=True):
             if loaded:
-                self.take_over(route, store.keep(loaded))
+                self.take_over(route, self.store.keep(loaded))
                 self.entry(route).file = loaded.name
-        store.save()
+        self.fresh = []
+        self.store.save()
 
     def entry(self, route: Route) -> Entry:
         return self.store.record.routes[route.name]

@@ -17,7 +17,7 @@ from edge_ml.model import Model, load
 from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
-from sensors_sim.broker import Broker
+from sensors_sim.broker import QUEUE_MESSAGES, Broker
 from sensors_sim.fleet.payloads import Shape
 from sensors_sim.fleet.replay import Device, deal, replayed
 from sensors_sim.fleet.sender import Sender
@@ -97,7 +97,7 @@ def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Call
     with (
         TemporaryDirectory() as scratch,
         Broker(Path(scratch)) as broker,
-        running_gateway(path, broker.address, Path(scratch) / "state") as closing,
+        running_gateway(path, broker.address, Path(scratch) / "state", f"--broker-queue={QUEUE_MESSAGES}") as closing,
         connection(broker.address, topics.RESULTS.format("+"), listen),
     ):
         shape = Shape(block=min(model.contract.hop, MAX_BLOCK))

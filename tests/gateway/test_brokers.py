@@ -115,7 +115,9 @@ def test_dropped_results_are_noticed_and_unreadable_ones_are_not(rights, protoco
     (tmp_path / "acl").write_text(f"topic readwrite sensors/#\ntopic {rights} edge-ml/+/result\n")
     with Broker(tmp_path, extra=[f"acl_file {tmp_path}/acl"]) as broker, serving(broker, protocol=protocol) as gateway:
         send(broker, [block(0)])
-        wait_until(lambda: (gateway.delivered_at or gateway.results_dropped) and not gateway.result_check.awaited)
+        wait_until(
+            lambda: (gateway.delivered_at or gateway.results_dropped) and not gateway.sender.result_check.awaited
+        )
         if rights == "read":
             wait_until(lambda: "edge-ml/a/result: Not authorized" in (gateway.results_dropped or ""))
         else:

@@ -99,6 +99,7 @@ def test_a_fault_in_a_decoder_a_model_or_a_watcher_costs_only_its_own_message(tm
     route.decode = lambda topic, payload: decode(topic, payload) if payload else 1 / 0
     route.runner = route.runner._replace(run=lambda values: 1 / 0 if (values == 7).any() else run(values))
     route.watchers.append(lambda *_: 1 / 0)
+    route.part_size.windows = 3
     intake.commit([Message("sensors/a/data", p) for p in (b'{"ch1": 0}', b"", b'{"ch1": 7}', b'{"ch1": 1}')], 0, 0)
     assert [result["prediction"] for result in outbox(intake)] == ["shut", "open"]
     assert (route.counts["error"], route.counts["model_error"]) == (2, 1)
@@ -114,7 +115,7 @@ def test_a_broken_extension_and_a_broken_topic_end_no_gateway(broker, tmp_path):
     gateway.extensions.append(Broken())
     gateway.tick()
     gateway.received(None, None, MQTTMessage(1, b"sensors/\xff/data"))
-    gateway.settle(alive=False)
+    gateway.settle()
     assert gateway.run(stop) == {"error": 1, "bad_topic": 1}
 
 

@@ -57,8 +57,8 @@ class Site:
             self.gateway.journal.db.close()
 
     def receive(self, *messages):
-        self.gateway.inbox.extend(messages)
-        self.gateway.settle(alive=False)
+        self.gateway.inbox.messages.extend(messages)
+        self.gateway.settle()
         self.monitor.tick()
 
     def signed(self, **fields):

@@ -122,9 +122,9 @@ def test_a_full_disk_is_named_and_loses_nothing_that_was_committed(tmp_path):
     assert outbox(intake) == classify([block(0, 64), block(64, 640)])[0]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_state_format_still_opens(version, tmp_path):
-    """It holds one unsent result, a snapshot after 70 samples, and 10 samples since."""
+    """It holds one unsent result, a snapshot after 70 samples, and 10 samples since; in version 4, five wait."""
     shutil.copy(FIXTURES / f"journal-v{version}.sqlite", tmp_path / "journal.sqlite")
     intake = intake_in(tmp_path)
     intake.commit([block(80, 16)], 0, 0)
@@ -136,9 +136,9 @@ def test_state_that_cannot_be_used_says_why(tmp_path):
     first = Journal(tmp_path)
     with pytest.raises(InputError, match="Another gateway"):
         Journal(tmp_path)
-    first.db.execute("PRAGMA user_version = 4")
+    first.db.execute("PRAGMA user_version = 5")
     first.db.close()
-    with pytest.raises(InputError, match="format version 4"):
+    with pytest.raises(InputError, match="format version 5"):
         Journal(tmp_path)
 
 

@@ -12,6 +12,7 @@ from gateway.mqtt import topics
 from gateway.mqtt.pacing import Pacing
 from gateway.storage.journal import Journal
 from gateway.storage.state_folder import default_folder, old_key, state_folder
+from gateway.storage.waiting import Arrival
 from tests.support.families import fitted
 from tests.support.streams import block, classify, intake_in, outbox
 
@@ -81,7 +82,8 @@ def test_only_its_owner_can_read_a_journal(tmp_path):
 def test_only_results_force_a_commit_and_a_replay_gives_the_same(tmp_path):
     intake, messages = intake_in(tmp_path), [block(n) for n in range(128)]
     for message in messages[:100]:
-        intake.take([message], 0, 0)
+        intake.waiting.unstored.append(Arrival(0, 0, 0, [message]))
+        intake.take_first()
     assert (intake.journal.number, len(intake.unstored)) == (2, 4)
     intake.journal.db.close()
     (intake := intake_in(tmp_path)).commit(messages[96:], 0, 0)

@@ -76,8 +76,8 @@ class Site:
         return signing.sign(Order(**{"serial": self.serial, "gateways": ["g"]} | fields), key or self.key)
 
     def receive(self, message):
-        self.gateway.inbox.append((topics.UPDATE.format("g"), message, 1, False, False))
-        self.gateway.settle(alive=False)
+        self.gateway.inbox.messages.append((topics.UPDATE.format("g"), message, 1, False, False))
+        self.gateway.settle()
 
     def settle(self):
         for _ in range(8):

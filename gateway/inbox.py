@@ -1,0 +1,157 @@
+"""Reads messages from the broker, and makes batches of them that know when they arrived and what may be missing."""
+
+import time
+from collections.abc import Container
+from itertools import groupby
+
+from gateway.decoding.payloads import MAX_PAYLOAD_BYTES
+from gateway.mqtt.broker_queue import BURST_SECONDS, BrokerQueue
+from gateway.mqtt.link import RECEIVE_MAXIMUM
+from gateway.mqtt.pacing import Pacing
+from gateway.mqtt.packets import MessageFields
+from gateway.mqtt.result_check import ResultCheck
+from gateway.mqtt.session import Session
+from gateway.storage.waiting import Arrival, Waiting
+
+LINGER_SECONDS = 0.0003, 0.002, 0.005
+"""The successive waits for a batch to fill."""
+MAX_BYTES = 2**24
+"""Nothing holds QoS 0 back, so what comes of it beyond this is dropped."""
+FLOODED_BYTES = MAX_BYTES + 2 * MAX_PAYLOAD_BYTES
+MESSAGE_OVERHEAD_BYTES = 200
+"""About what a message takes in the inbox, beside its payload."""
+FULL_READ_BYTES = 2**13
+"""If one read gives this much, more may wait."""
+DEAF_SECONDS = 5
+"""If the gateway has taken no message for this long, the times of arrival say nothing of the devices."""
+
+
+def in_batches(messages: list[MessageFields], alone: Container[str]) -> list[list[MessageFields]]:
+    """Parts messages, in their order, so that each on one of the topics in `alone` is a batch by itself."""
+    batches = []
+    for is_alone, group in groupby(messages, lambda message: message[0] in alone):
+        run = list(group)
+        batches += [[message] for message in run] if is_alone else [run]
+    return batches
+
+
+class Inbox:
+    def __init__(self, session: Session, waiting: Waiting, result_check: ResultCheck) -> None:
+        self.session = session
+        self.link = session.link
+        self.waiting = waiting
+        self.result_check = result_check
+        self.messages: list[MessageFields] = []
+        self.bytes = 0
+        self.is_lossy = False
+        """Whether messages may have been dropped among or after these."""
+        self.lossy_until = 0.0
+        """The last Unix time at which messages may have been dropped because the gateway was behind."""
+        self.is_outpaced = False
+        """Whether the models are known not to keep up just now."""
+        self.listened_at = time.monotonic()
+        """When the gateway last took what had come, if only nothing."""
+        self.start_connection()
+        self.link.on_sample = self.put
+        self.link.on_pong = self.ponged
+
+    def start_connection(self) -> None:
+        self.pacing = Pacing()
+        self.queue = BrokerQueue(self.session.config.broker_queue)
+
+    def put(self, message: MessageFields) -> None:
+        _, payload, mid, _, _ = message
+        if mid or not self.is_full():
+            self.messages.append(message)
+            self.bytes += len(payload) + MESSAGE_OVERHEAD_BYTES
+        else:
+            self.is_lossy = True
+            why = "The gateway is behind" if self.waiting.is_full else "The broker is not taking results"
+            self.session.warn("overflow", f"{why}, so messages of QoS 0 are being dropped.")
+
+    def is_full(self) -> bool:
+        """While the journal takes no more, the inbox holds as many messages as the broker would."""
+        return self.bytes >= MAX_BYTES or (self.waiting.is_full and len(self.messages) >= self.queue.capacity)
+
+    def is_flooded(self) -> bool:
+        """Whether the broker sends QoS 1 without waiting for acknowledgements, as mosquitto 2.0.11 does at times."""
+        return self.waiting.is_full and self.bytes > FLOODED_BYTES and len(self.messages) > RECEIVE_MAXIMUM
+
+    def exchange(self, seconds: float) -> None:
+        """Sends and reads, but leaves a flood in the socket."""
+        if self.is_flooded():
+            self.link.flush()
+        else:
+            self.link.exchange(seconds)
+
+    def fill(self, patience: float) -> bool:
+        """Waits up to `patience` seconds for a message, and briefly for more. Returns whether the link is alive."""
+        alive = self.link.exchange(patience)
+        full = self.pacing.full_batch(time.monotonic())
+        for seconds in LINGER_SECONDS:
+            count = len(self.messages)
+            if not (alive and 0 < count < full):
+                return alive
+            self.link.rest(seconds)
+            alive = self.link.exchange(0)
+        if len(self.messages) == count:
+            self.pacing.waited_in_vain(count, time.monotonic())
+        return alive
+
+    def suggests_more(self) -> bool:
+        """Whether more messages may wait at the broker, behind those that have come."""
+        return len(self.messages) >= self.pacing.window or self.bytes > FULL_READ_BYTES or self.queue.is_backed_up
+
+    def has_overflowed(self, unnoted: int = 0) -> bool:
+        """Whether the broker's queue may have overflowed because of the gateway, and not just in a burst."""
+        is_behind = self.is_outpaced or self.waiting.oldest is not None or self.queue.seconds > BURST_SECONDS
+        return is_behind and self.queue.may_have_overflowed(unnoted)
+
+    def ping(self, now: float) -> None:
+        """Asks whether the broker's queue is empty. Call it right after `acknowledge`."""
+        if self.session.online and not self.messages and not self.queue.ping:
+            self.queue.pinged(now)
+            self.link.ping()
+
+    def ponged(self) -> None:
+        """The queue may be empty now, and have been full before."""
+        if self.messages and self.has_overflowed(len(self.messages)):
+            self.is_lossy = True
+        self.queue.answered(len(self.messages), sum(mid > 0 for _, _, mid, _, _ in self.messages))
+
+    def admit(self, alone: Container[str], now: float) -> None:
+        """Adds what has come to the batches that wait. With no message, it adds an empty one, as time has passed."""
+        session = self.session
+        messages = self.messages
+        arrived = time.time()
+        mids = [mid for _, _, mid, _, _ in messages if mid]
+        self.pacing.hold(mids, self.bytes, now)
+        if messages:
+            self.queue.note(len(messages), len(mids), len(self.pacing.mids), self.listened_at, now)
+            was_deaf = session.online and now > self.listened_at + DEAF_SECONDS
+            if self.is_lossy or was_deaf or self.has_overflowed():
+                self.lossy_until = arrived
+        self.messages = []
+        self.bytes = 0
+        self.is_lossy = False
+        self.listened_at = now
+        if session.copies.may_come:
+            is_copy = session.copies.is_copy
+            messages = [
+                (topic, payload, mid, dup, retained)
+                for topic, payload, mid, dup, retained in messages
+                if retained or not is_copy(topic, payload, now)
+            ]
+        if self.result_check.awaited:
+            for topic, payload, _, _, _ in messages:
+                self.result_check.heard(topic, payload)
+        for batch in in_batches(messages, alone) if messages and alone else [messages]:
+            self.waiting.unstored.append(Arrival(arrived, session.listening or arrived, self.lossy_until, batch))
+
+    def acknowledge(self, now: float) -> None:
+        """All that was admitted must have been committed. Packet ids end with their connection."""
+        mids = self.pacing.release(now)
+        if self.link.socket():
+            self.link.acknowledge(mids)
+            if self.queue.ping_is_due(now):
+                self.ping(now)
