@@ -121,7 +121,7 @@ class TracedRoute(Route):
             self.trace(delivery.fingerprint)
 
 
-class Trial:
+class FaultBench:
     """Scores a model under faults, on a bounded part of the data. Each run of it is played by a device of its own."""
 
     def __init__(self, model: Model, examples: Examples, block: int | None, seed: int, normal: Normal = None) -> None:
@@ -251,7 +251,7 @@ def robustness(
     if model.task is Task.CLUSTER:
         raise InputError("Clusters have no true answers to score. Give a classifier, a regression or a detector.")
     examples = metrics.labelled_examples(model, data, None, normal, Reading(**reading))
-    trial = Trial(model, examples, block, seed, normal)
-    report = {"examples": len(trial.examples), "of": len(examples), "block": trial.block, "notes": examples.notes}
-    found = {"faults": list(trial.ladders())} if faults is None else {"together": trial.score(faults)}
-    return report | {"clean": trial.score(Faults())} | found
+    bench = FaultBench(model, examples, block, seed, normal)
+    report = {"examples": len(bench.examples), "of": len(examples), "block": bench.block, "notes": examples.notes}
+    found = {"faults": list(bench.ladders())} if faults is None else {"together": bench.score(faults)}
+    return report | {"clean": bench.score(Faults())} | found

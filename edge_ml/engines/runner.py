@@ -17,7 +17,7 @@ from edge_ml.engines.native import NativeEngine, checked
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import graph_engine, open_exported
 from edge_ml.interchange.foreign import Foreign, hop_for
-from edge_ml.interchange.heads import Head, typed
+from edge_ml.interchange.heads import AnswerReader, typed
 from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
 from edge_ml.ir import Function, Graph, Outputs
 from edge_ml.ir.graph import Engine
@@ -108,14 +108,14 @@ def open_foreign(path: Path, form: str, declared: Declaration, rate: float | Non
     hop = hop_for(foreign.shape, foreign.window) if declared.hop is None else declared.hop
     contract = Contract(tuple(map(Channel, channels)), foreign.window, hop, rate)
     content = read_network(path)
-    head = Head.of(path, foreign.probed(), typed(labels), has_table=bool(CLASS_TABLE.search(content)))
+    reader = AnswerReader.of(path, foreign.probed(), typed(labels), has_table=bool(CLASS_TABLE.search(content)))
 
     def run(windows: NDArray[Any]) -> Outputs:
         in_range = np.zeros((len(windows), 1), np.int64)  # nothing is known of its training data
-        return head.read(foreign.outputs(windows)) | {OUT_OF_RANGE: in_range}
+        return reader.read(foreign.outputs(windows)) | {OUT_OF_RANGE: in_range}
 
     run(np.zeros((1, foreign.window, len(channels)), np.float32))  # what does not fit shows now, and not on live data
-    interface = Interface(contract, Task.CLASSIFY, head.labels, ((1.0, 0.0),) * len(head.labels))
+    interface = Interface(contract, Task.CLASSIFY, reader.labels, ((1.0, 0.0),) * len(reader.labels))
     return Runner(interface, hashlib.sha256(content).hexdigest(), form, run)
 
 

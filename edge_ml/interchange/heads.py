@@ -54,7 +54,7 @@ def fitting(source: object, results: Results, count: int) -> str | None:
 
 
 @dataclass(frozen=True)
-class Head:
+class AnswerReader:
     """Reads a classifier's answer: the greatest of its `scores`, unless the output `names` has to give the class."""
 
     labels: tuple[Label, ...]
@@ -68,7 +68,7 @@ class Head:
     """These are the first answers that no label stands for. They are kept so that the warning comes only once."""
 
     @classmethod
-    def of(cls, source: object, probed: Results, labels: tuple[Label, ...], has_table: bool) -> "Head":
+    def of(cls, source: object, probed: Results, labels: tuple[Label, ...], has_table: bool) -> "AnswerReader":
         """Works out how to read the answer from the results for noise.
 
         Whole numbers are indices, unless `has_table`.
@@ -76,26 +76,26 @@ class Head:
         scores = fitting(source, probed, len(labels))
         names = next((name for name, rows in probed.items() if rows.dtype.kind != "f" and rows.shape[1] == 1), None)
         squashed = scores is not None and not ((probed[scores] < 0) | (probed[scores] > 1)).any()
-        head = cls(labels, scores, squashed)
+        reader = cls(labels, scores, squashed)
         if names is None:
             if scores is None:
                 raise InputError(f"{source} gives {widths(probed)} scores, but --labels names {len(labels)} classes.")
-            return head
+            return reader
         column = probed[names][:, 0]
         known = list(map(identity, labels))
         seen = list(map(identity, np.unique(column)))
         is_text = column.dtype.kind in "OU"
         if scores is not None and not (is_text and set(seen) <= set(known)):
-            pairs = set(zip(column, head.read(probed)["prediction"][:, 0], strict=True))
+            pairs = set(zip(column, reader.read(probed)["prediction"][:, 0], strict=True))
             if len(pairs) == len(seen) == len({at for _, at in pairs}):  # not so for an SVM's scores of pairs
-                return head
+                return reader
         if not (is_text or has_table):
             known = list(map(str, range(len(labels))))
         elif len(seen) == len(labels) and set(seen) != set(known):
             known = seen
         if unknown := [name for name in seen if name not in known]:
             raise InputError(f'{source} answers "{unknown[0]}", which --labels does not name. List all its classes.')
-        return cls((*labels, UNKNOWN), scores, head.squashed, names, {name: at for at, name in enumerate(known)})
+        return cls((*labels, UNKNOWN), scores, reader.squashed, names, {name: at for at, name in enumerate(known)})
 
     def read(self, results: Results) -> Outputs:
         answers: dict[str, NDArray[Any]] = {}

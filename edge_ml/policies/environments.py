@@ -13,7 +13,7 @@ from edge_ml.policies.node import ACTIONS, TRANSMIT, BatteryNode
 from edge_ml.policies.process import Process, Space, StateReading, check_size, check_sums
 
 Environment = gymnasium.Env[Any, Any]
-Step = tuple[int, float, bool, bool, dict[str, Any]]
+StepResult = tuple[int, float, bool, bool, dict[str, Any]]
 
 
 def make(name: str) -> Environment:
@@ -116,7 +116,7 @@ class ProcessEnv(gymnasium.Env[Any, Any]):
         self.state = int(self.np_random.choice(len(self.process.start), p=self.process.start))
         return self.state, {}
 
-    def step(self, action: int) -> Step:
+    def step(self, action: int) -> StepResult:
         matrix = self.process.transitions
         rewards = self.process.rewards[self.state]
         first, end = matrix.indptr[self.state * len(rewards) + action :][:2]
@@ -164,7 +164,7 @@ class NodeEnv(gymnasium.Env[Any, Any]):
         }
         return state * (top + 1) + level, {"readings": {name: readings[name] for name in self.names}}
 
-    def step(self, action: int) -> Step:
+    def step(self, action: int) -> StepResult:
         node = self.node
         tables = self.tables
         period = self.time % node.periods

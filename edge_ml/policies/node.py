@@ -147,7 +147,7 @@ class BatteryNode(Section):
         by_minute = np.repeat(np.broadcast_to(hourly, 24), 60) / 60
         return np.asarray(by_minute.reshape(self.periods, -1).sum(axis=1))
 
-    def tables(self) -> "Tables":
+    def tables(self) -> "StepTables":
         hours = self.step_minutes / 60
         costs = self.costs
         energy = self.energy
@@ -158,7 +158,7 @@ class BatteryNode(Section):
             weather = same + change[:, None] * ((1 - same) / (len(days) - 1) - same)
         if not isinstance(energy.classify, int | float):
             raise InputError("energy.classify names a model that is not measured yet. Use read_node.")
-        return Tables(
+        return StepTables(
             harvest=np.outer(self.per_step(self.harvest.joules_per_hour), suns),
             weather=weather,
             climate=1 / change / (1 / change).sum(),
@@ -170,7 +170,7 @@ class BatteryNode(Section):
         )
 
 
-class Tables(Struct, frozen=True):
+class StepTables(Struct, frozen=True):
     """Holds a node's figures for one step."""
 
     harvest: Floats

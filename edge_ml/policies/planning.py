@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 SOLVERS = {"value-iteration": solvers.value_iteration, "policy-iteration": solvers.policy_iteration}
 METHODS = (*SOLVERS, "q-learning")
-Source = str | PathLike[str] | Mapping[str, Any] | BatteryNode | Environment
+ProblemSource = str | PathLike[str] | Mapping[str, Any] | BatteryNode | Environment
 
 
 class Problem(NamedTuple):
@@ -37,7 +37,7 @@ class Problem(NamedTuple):
     discount: float = 0.99
 
 
-def problem_of(source: Source, opened: ExitStack) -> Problem:
+def problem_of(source: ProblemSource, opened: ExitStack) -> Problem:
     name = str(source) if isinstance(source, str | PathLike) else "The source"
     if isinstance(source, str) and source.lower().startswith("gym:"):
         source = opened.enter_context(environments.make(source[len("gym:") :]))
@@ -96,7 +96,7 @@ def solved(process: Process, method: str, discount: float) -> tuple[Ints, dict[s
 
 
 def policy(
-    source: Source,
+    source: ProblemSource,
     *,
     method: str | None = None,
     discount: float | None = None,

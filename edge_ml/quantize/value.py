@@ -45,7 +45,7 @@ class LinearMap(NamedTuple):
     bias: Floats
 
 
-class Split(NamedTuple):
+class ColumnSplits(NamedTuple):
     """Holds the thresholds with which trees compare one column."""
 
     column: int
@@ -77,7 +77,7 @@ class Value:
     """If true, the columns are known to be 16-bit integers of similar spread, as a dense layer wants them."""
     truth: Floats | None = field(default=None, repr=False)
     """While a float pipeline is converted, these are its own values at this point, on the calibration examples."""
-    splits: list[Split] = field(default_factory=list, repr=False)
+    splits: list[ColumnSplits] = field(default_factory=list, repr=False)
     """Trees that read this value record their splits here, so that conversion can fit the counts to them."""
 
     @property

@@ -18,7 +18,7 @@ templates.filters.update(
 )
 
 
-def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict[str, Any]], str]) -> str:
+def render(study: Study, name: str, cost: chip.ChipCost, spelled: Callable[[dict[str, Any]], str]) -> str:
     """Returns the page's HTML. `name` is the model's, and `spelled` writes keywords of `train` as command options."""
     model = study.model
     channels = importance.of_channels(study)
@@ -34,7 +34,7 @@ def render(study: Study, name: str, cost: chip.Measured, spelled: Callable[[dict
         parts=parts,
         confusion=scores.confusion,
         crosstab=scores.clusters_by_label(study),
-        calibration=scores.calibration(study),
+        reliability=scores.reliability(study),
         signals=figures.signals(study, [0] if study.hearing else importance.leading(channels)),
         shading=(sound.SHADES, sound.DECIBELS_IN_A_SHADE),
         scatter=figures.scatter(study),

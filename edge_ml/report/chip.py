@@ -20,7 +20,7 @@ NUDGED = 500
 """Random rounding is tried on this many examples."""
 
 
-class Measured(NamedTuple):
+class ChipCost(NamedTuple):
     chip: str
     figures: "Verification | None" = None
     obstacle: str = ""
@@ -47,7 +47,7 @@ class Measured(NamedTuple):
         return points
 
 
-def measure(study: Study, chip: Chip) -> Measured:
+def measure(study: Study, chip: Chip) -> ChipCost:
     try:
         from firmware_export.verify.verification import verify
 
@@ -55,11 +55,11 @@ def measure(study: Study, chip: Chip) -> Measured:
         streams = model.events or model.facts.get("options", {}).get("stream")
         block = 1 if streams else None
         counts = study.examples.counts(model.contract)
-        return Measured(chip.name, verify(model, chip, counts, most_compared=COMPARED, block=block))
+        return ChipCost(chip.name, verify(model, chip, counts, most_compared=COMPARED, block=block))
     except ModuleNotFoundError:
-        return Measured(chip.name, obstacle="Install edge-ml with its [firmware] extra, which has the emulator.")
+        return ChipCost(chip.name, obstacle="Install edge-ml with its [firmware] extra, which has the emulator.")
     except InputError as error:
-        return Measured(chip.name, obstacle=str(error))
+        return ChipCost(chip.name, obstacle=str(error))
 
 
 class Resolution(NamedTuple):

@@ -7,7 +7,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from edge_ml.ir import Floats
 from edge_ml.model import Channel, Task
-from edge_ml.report.plots import Axis, Plot, lanes, linear, logarithmic, number
+from edge_ml.report.plots import Plot, PlotAxis, lanes, linear, logarithmic, number
 from edge_ml.report.study import Study
 
 MOST_TARGETS = 4
@@ -35,7 +35,7 @@ def signals(study: Study, channels: list[int]) -> list[Any]:
     ]
     windows = study.windows[typical]
     cards = []
-    time = Axis("", 0, windows.shape[1] - 1)
+    time = PlotAxis("", 0, windows.shape[1] - 1)
     for group, (name, window) in enumerate(zip(names, windows, strict=True)):
         plots = []
         for at in channels:
@@ -52,7 +52,9 @@ def ranges(channel: Channel, names: list[str], values: list[Floats]) -> Plot:
     quantiles = np.array([np.quantile(each, [0.05, 0.5, 0.95], method="nearest") for each in values])
     x = linear("", quantiles)
     if channel.states:
-        x = Axis("", -0.5, len(channel.states) - 0.5, list(enumerate(channel.states))[:: 1 + len(channel.states) // 6])
+        x = PlotAxis(
+            "", -0.5, len(channel.states) - 0.5, list(enumerate(channel.states))[:: 1 + len(channel.states) // 6]
+        )
     plot = Plot(x, lanes(names), titled(channel))
     for group, (lo, middle, hi) in enumerate(quantiles):
         plot.spans(lo, hi, group, "range", group).dots(middle, group, "big dot", group)
@@ -96,7 +98,7 @@ def fits(study: Study) -> list[Plot]:
     return plots
 
 
-def score_axis(study: Study) -> Axis:
+def score_axis(study: Study) -> PlotAxis:
     """Returns the axis for a detector's scores. They have no upper bound, so it ends at a few times the threshold."""
     scores = study.real[:, 0]
     threshold = study.real[0, 1]

@@ -38,7 +38,7 @@ def percent(share: float | None) -> str:
     return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text := f"{share:.1%}", text)
 
 
-class Axis(NamedTuple):
+class PlotAxis(NamedTuple):
     title: str
     lo: float
     hi: float
@@ -55,7 +55,7 @@ class Axis(NamedTuple):
         return [(round(100 * (at - self.lo) / (self.hi - self.lo), 1), text) for at, text in self.marks]
 
 
-def linear(title: str, values: ArrayLike, unit: str = "") -> Axis:
+def linear(title: str, values: ArrayLike, unit: str = "") -> PlotAxis:
     """Returns a linear axis that holds the values, with a margin and up to six ticks at round numbers."""
     least, greatest = float(np.nanmin(values)), float(np.nanmax(values))
     margin = 0.04 * (greatest - least) or 0.01 * abs(least) or 1
@@ -63,10 +63,10 @@ def linear(title: str, values: ArrayLike, unit: str = "") -> Axis:
     decade = 10 ** np.floor(np.log10((hi - lo) / 5))
     step = next(decade * times for times in (1, 2, 5, 10, 20) if (hi - lo) / (decade * times) <= 5.5)
     marks = step * np.arange(np.ceil(lo / step), hi / step) + 0  # adding 0 turns -0 into 0
-    return Axis(title, lo, hi, [(at, f"{at:,.8g}{unit}") for at in marks])
+    return PlotAxis(title, lo, hi, [(at, f"{at:,.8g}{unit}") for at in marks])
 
 
-def logarithmic(title: str, values: ArrayLike) -> Axis:
+def logarithmic(title: str, values: ArrayLike) -> PlotAxis:
     """Returns a logarithmic axis that holds the values. Points on it are given as their log10."""
     axis = linear(title, np.log10(values))
     lo, hi = axis.lo - 0.15, axis.hi + 0.15
@@ -79,7 +79,7 @@ def logarithmic(title: str, values: ArrayLike) -> Axis:
     else:
         each_decade = (1,)
     marks = [round(times * 10**decade) for decade in range(12) for times in each_decade]
-    return Axis(title, lo, hi, [(np.log10(at), f"{at:,}") for at in marks if lo <= np.log10(at) <= hi])
+    return PlotAxis(title, lo, hi, [(np.log10(at), f"{at:,}") for at in marks if lo <= np.log10(at) <= hi])
 
 
 def shared_letters(a: str, b: str) -> int:
@@ -107,9 +107,9 @@ def shortened(names: Sequence[str]) -> list[str]:
     return short
 
 
-def lanes(names: Sequence[str]) -> Axis:
+def lanes(names: Sequence[str]) -> PlotAxis:
     """Returns an axis with a lane for each name, the first at the top. Points on it are given as the names' indices."""
-    return Axis("", len(names) - 0.5, -0.5, list(enumerate(shortened(names))))
+    return PlotAxis("", len(names) - 0.5, -0.5, list(enumerate(shortened(names))))
 
 
 class Mark(NamedTuple):
@@ -120,8 +120,8 @@ class Mark(NamedTuple):
 
 @dataclass
 class Plot:
-    x: Axis
-    y: Axis
+    x: PlotAxis
+    y: PlotAxis
     title: str = ""
     marks: list[Mark] = field(default_factory=list)
 

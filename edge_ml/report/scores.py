@@ -111,20 +111,20 @@ def confusion(report: dict[str, Any]) -> Confusion:
     )
 
 
-class Calibration(NamedTuple):
+class Reliability(NamedTuple):
     plot: Plot | None
     cutoffs: list[tuple[int, float, float | None]]
     """Each entry is a least confidence, the share of answers that reach it, and the share of those that are right."""
 
 
-def calibration(study: Study) -> Calibration | None:
+def reliability(study: Study) -> Reliability | None:
     """Returns a classifier's reliability diagram, and what each cut-off of confidence would keep."""
     if study.model.task != Task.CLASSIFY:
         return None
     given = study.truth.given if study.truth else slice(None)
     sure = study.outputs["confidence"][given, 0]
     if not study.truth:
-        return Calibration(None, [(least, float((sure >= least).mean()), None) for least in CONFIDENCES])
+        return Reliability(None, [(least, float((sure >= least).mean()), None) for least in CONFIDENCES])
     frame = pd.DataFrame({"sure": sure, "right": (study.truth.y == study.predicted)[given]})
     cutoffs = [(least, frame["right"][sure >= least]) for least in CONFIDENCES]
     bins = frame[sure > 0].groupby(sure[sure > 0].clip(max=99) // 10)  # "unknown" has no confidence
@@ -132,7 +132,7 @@ def calibration(study: Study) -> Calibration | None:
     plot = Plot(linear("confidence", [0, 100], "%"), linear("right answers", [0, 100], "%"))
     points = means["sure"], 100 * means["right"]
     plot.line([0, 100], [0, 100], "guide").line(*points, "bold line", 0).dots(*points, "big dot", 0)
-    return Calibration(
+    return Reliability(
         plot if len(means) else None,
         [(least, len(right) / len(sure), float(right.mean()) if len(right) else None) for least, right in cutoffs],
     )

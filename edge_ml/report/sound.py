@@ -10,7 +10,7 @@ from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.ir.ops.elementwise import LOG_ONE
 from edge_ml.ir.ops.mel import LogMel
 from edge_ml.model import Model
-from edge_ml.report.plots import Axis, Plot, linear
+from edge_ml.report.plots import Plot, PlotAxis, linear
 
 SHADES = 10
 DECIBELS_IN_A_SHADE = 5
@@ -68,18 +68,18 @@ class Hearing(NamedTuple):
         return plot
 
     @property
-    def time_axis(self) -> Axis:
+    def time_axis(self) -> PlotAxis:
         seconds = self.model.contract.window / self.rate
         marks = [(at, text) for at, text in linear("", [0, seconds]).marks if 0 <= at <= seconds]
-        return Axis("seconds", 0, seconds, marks)
+        return PlotAxis("seconds", 0, seconds, marks)
 
     @property
-    def frequency_axis(self) -> Axis:
+    def frequency_axis(self) -> PlotAxis:
         """Returns the axis of frequency. Each band is one unit high, so it has the mel scale."""
         peaks = self.corners[1:-1]
         middles = np.arange(len(peaks)) + 0.5
         marked = [hertz for hertz in MARKED_HERTZ if peaks[0] <= hertz <= peaks[-1]] or [peaks[0]]
-        return Axis("Hz", 0, len(peaks), [(float(np.interp(at, peaks, middles)), f"{at:,.0f}") for at in marked])
+        return PlotAxis("Hz", 0, len(peaks), [(float(np.interp(at, peaks, middles)), f"{at:,.0f}") for at in marked])
 
 
 def cell_edges(count: int) -> Ints:

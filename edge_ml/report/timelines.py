@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Task
 from edge_ml.report.figures import MOST_TARGETS, score_axis
-from edge_ml.report.plots import Axis, Plot, lanes, linear
+from edge_ml.report.plots import Plot, PlotAxis, lanes, linear
 from edge_ml.report.scores import MOST_CLASSES, Parts, ScoredPart, score_of
 from edge_ml.report.study import Study
 
@@ -26,7 +26,7 @@ MOST_POINTS = 4 * STRETCHES
 class Clock(NamedTuple):
     """Holds a time axis, and from when to when each answer holds."""
 
-    axis: Axis
+    axis: PlotAxis
     starts: Floats
     ends: Floats
 

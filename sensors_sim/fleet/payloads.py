@@ -24,7 +24,7 @@ INT16 = np.iinfo(np.int16)
 INT16_HEADER = struct.Struct("<Q")
 
 
-class Block(Struct, gc=False):
+class SampleBlock(Struct, gc=False):
     t: Floats
     names: list[str]
     values: NDArray[Any]
@@ -41,7 +41,7 @@ class Block(Struct, gc=False):
         return self.values.tolist()
 
 
-def senml(block: Block) -> bytes:
+def senml(block: SampleBlock) -> bytes:
     records = [
         {"n": name, "t": round(t - block.t.item(0), 6), "vs" if isinstance(value, str) else "v": value}
         for t, row in zip(block.t.tolist(), block.rows, strict=True)
@@ -50,7 +50,7 @@ def senml(block: Block) -> bytes:
     return encode([{"bt": block.t.item(0)} | records[0], *records[1:]])
 
 
-def edge_impulse(block: Block) -> bytes:
+def edge_impulse(block: SampleBlock) -> bytes:
     sensors = [{"name": name, "units": "N/A"} for name in block.names]
     body = {"device_type": "edge-ml", "interval_ms": 1000 * block.period, "sensors": sensors, "values": block.rows}
     return encode(
@@ -58,11 +58,11 @@ def edge_impulse(block: Block) -> bytes:
     )
 
 
-def int16(block: Block) -> bytes:
+def int16(block: SampleBlock) -> bytes:
     return INT16_HEADER.pack(max(0, round(block.t.item(0) * 1e6))) + block.values.tobytes()
 
 
-ENCODERS: dict[str, Callable[[Block], bytes]] = {
+ENCODERS: dict[str, Callable[[SampleBlock], bytes]] = {
     "json": lambda block: encode({"t": block.t.item(0), **block.readings}),
     "nested": lambda block: encode({"header": {"time": block.t.item(0)}, "readings": block.readings}),
     "rows": lambda block: encode({"t": block.t.item(0), "data": block.rows}),
@@ -140,7 +140,7 @@ class Shape:
                 dues = [*timeline.due[start + size - 1 : end - 1 : size].tolist(), timeline.due.item(end - 1)]
                 for at, due in zip(range(0, end - start, size), dues, strict=True):
                     if encoder:
-                        block = Block(t[at : at + size], names, cells[at : at + size], period)
+                        block = SampleBlock(t[at : at + size], names, cells[at : at + size], period)
                         yield Emission(due, topic, encoder(block), label)
                     else:
                         for place, value in zip(channel_topics, cells[at].tolist(), strict=True):

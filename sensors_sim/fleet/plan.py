@@ -12,7 +12,7 @@ from edge_ml.settings import converted, read_toml
 from gateway.mqtt import topics
 from sensors_sim.faults import Faults
 from sensors_sim.fleet.payloads import Payload, Shape
-from sensors_sim.fleet.scoring import Limits
+from sensors_sim.fleet.scoring import ScoreLimits
 from sensors_sim.signals import is_scenario
 
 MAX_DEVICES = 100_000
@@ -64,7 +64,7 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
         return Shape(self.payload, self.topic, self.block, self.scale)
 
 
-class Scoring(Limits, kw_only=True, forbid_unknown_fields=True):
+class Scoring(ScoreLimits, kw_only=True, forbid_unknown_fields=True):
     normal: str | None = None
     wait: Positive = 5
     """After this many seconds without a result, no more are expected."""

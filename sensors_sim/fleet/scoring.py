@@ -34,7 +34,7 @@ class ReceivedResult(Struct):
     model: str
 
 
-class Limits(Struct, kw_only=True):
+class ScoreLimits(Struct, kw_only=True):
     min_accuracy: Share | None = None
     max_false_alarms: Amount | None = None
     max_detect_seconds: Amount | None = None
@@ -62,7 +62,7 @@ class Score:
     """This many devices learned a window with a fault in it."""
     failures: list[str] = field(default_factory=list)
 
-    def beyond(self, limits: Limits) -> Iterator[str]:
+    def beyond(self, limits: ScoreLimits) -> Iterator[str]:
         """Yields a sentence for each limit that this score does not meet."""
         for name, figure, limit, bad_side in [
             ("accuracy", self.accuracy, limits.min_accuracy, "under"),

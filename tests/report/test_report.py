@@ -13,7 +13,7 @@ import edge_ml
 from edge_ml.data import examples_for
 from edge_ml.errors import InputError
 from edge_ml.report import chip, importance, render, scores
-from edge_ml.report.plots import NARROW, SIDE, Axis, Plot, percent, shortened
+from edge_ml.report.plots import NARROW, SIDE, Plot, PlotAxis, percent, shortened
 from edge_ml.report.study import Study
 from firmware_export.targets.chips import chip_named
 from firmware_export.verify.verification import verify
@@ -29,7 +29,7 @@ HOSTILE = ["<script>document.title='x'</script>", "$x$ & {{7*7}}", '"><img src=x
 
 
 def page(study, cost=None):
-    return render(study, "model.edgeml", cost or chip.Measured("cortex-m0"), str)
+    return render(study, "model.edgeml", cost or chip.ChipCost("cortex-m0"), str)
 
 
 def text(markup):
@@ -112,7 +112,7 @@ def test_subjects_confusion_and_confidence_match_the_predictions():
         ("ann", right[:200].mean()),
     ]
     assert scores.confusion(study.scores).commonest[0] == ("low", "high", (~right & (frame["label"] == "low")).sum())
-    assert (90, sure.mean(), right[sure].mean()) in scores.calibration(study).cutoffs
+    assert (90, sure.mean(), right[sure].mean()) in scores.reliability(study).cutoffs
 
 
 def test_saturation_is_counted_and_said():
@@ -147,7 +147,7 @@ def test_the_front_lists_each_point_with_its_options():
 
 
 def test_a_plot_keeps_one_peak_and_one_event_among_a_million():
-    x, plot = np.arange(10**6), Plot(Axis("", 0, 10**6), Axis("", 0, 1))
+    x, plot = np.arange(10**6), Plot(PlotAxis("", 0, 10**6), PlotAxis("", 0, 1))
     line, span = plot.line(x, x == 500_000).spans(500_000, 500_001, 1, "").marks
     assert len(line.path) < 10 * SIDE
     assert re.search(rf"L{SIDE // 2} (0V{SIDE}|{SIDE}V0)L", line.path)

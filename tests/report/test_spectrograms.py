@@ -30,7 +30,7 @@ def test_a_tone_is_darkest_at_its_pitch_and_its_time(study):
 
 
 def test_the_page_has_a_spectrogram_for_each_class_and_ranks_the_frames_columns(study):
-    markup = render(study, "model.edgeml", chip.Measured("cortex-m0"), str)
+    markup = render(study, "model.edgeml", chip.ChipCost("cortex-m0"), str)
     assert markup.count('<figure class="spectrogram"') == 2
     names = {effect.name for effect in importance.of_channels(study)}
     if study.model.facts["options"]["features"].startswith("mfcc"):

@@ -23,7 +23,7 @@ from sensors_sim.fleet.node import VirtualNode
 from sensors_sim.fleet.payloads import Payload
 from sensors_sim.fleet.plan import planned
 from sensors_sim.fleet.replay import of_signal
-from sensors_sim.fleet.scoring import Limits, ReceivedResult, Tally, located
+from sensors_sim.fleet.scoring import ReceivedResult, ScoreLimits, Tally, located
 from sensors_sim.fleet.sender import Sender
 from sensors_sim.fleet.simulation import Fleet
 from sensors_sim.fleet.timeline import Emission
@@ -147,11 +147,9 @@ def test_a_score_worked_out_by_hand():
     assert (score.expected, score.missing, score.false_alarms, score.false_alarms_per_hour) == (24, 1, 2, 15)
     assert (score.events, score.undetected, score.slowest_detect_seconds, score.detect_seconds) == (2, 1, 95, None)
     assert score.accuracy == 13 / 23  # wrong: 127, 159, 255; 351 (a tie), 383; 511 (a tie); 703 to 799
-    assert not list(score.beyond(Limits(min_accuracy=0.56, max_false_alarms=15, max_missing=0.05)))
-    assert (
-        len(list(score.beyond(Limits(min_accuracy=0.6, max_false_alarms=14, max_missing=0, max_detect_seconds=999))))
-        == 4
-    )
+    assert not list(score.beyond(ScoreLimits(min_accuracy=0.56, max_false_alarms=15, max_missing=0.05)))
+    too_strict = ScoreLimits(min_accuracy=0.6, max_false_alarms=14, max_missing=0, max_detect_seconds=999)
+    assert len(list(score.beyond(too_strict))) == 4
 
 
 @pytest.mark.parametrize("said_once", [False, True])

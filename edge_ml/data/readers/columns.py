@@ -160,11 +160,11 @@ class Column:
         return values
 
 
-Columns = dict[str, Column]
+NamedColumns = dict[str, Column]
 """Maps folded names to a table's columns."""
 
 
-def without(columns: Columns, keys: Collection[str]) -> Columns:
+def without(columns: NamedColumns, keys: Collection[str]) -> NamedColumns:
     return {key: column for key, column in columns.items() if key not in keys}
 
 
@@ -185,9 +185,9 @@ def columns_of(source: str, frame: pd.DataFrame) -> list[Column]:
     return [Column(source, str(title), "", cells.to_numpy(), lines, counted, decimal) for title, cells in bare.items()]
 
 
-def by_name(columns: list[Column], asked: Collection[str]) -> Columns:
+def by_name(columns: list[Column], asked: Collection[str]) -> NamedColumns:
     """Returns the columns by folded name. A unit is split off the name, unless `asked` has the whole header."""
-    named: Columns = {}
+    named: NamedColumns = {}
     for at, column in enumerate(columns):
         header = column.name
         if UNNAMED.fullmatch(header):
@@ -210,7 +210,7 @@ def by_name(columns: list[Column], asked: Collection[str]) -> Columns:
     return named
 
 
-def check_present(columns: Columns, names: list[str]) -> None:
+def check_present(columns: NamedColumns, names: list[str]) -> None:
     for name in names:
         if folded(name) not in columns:
             source = next(iter(columns.values())).source

@@ -15,7 +15,7 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers.columns import check_width, frame_of
 from edge_ml.data.readers.files import BLOCK_BYTES, File, NoSamplesError
 from edge_ml.data.readers.json_text import MAX_CELLS_PER_CHARACTER
-from edge_ml.data.readers.layout import Layout, find_layout
+from edge_ml.data.readers.layout import TableLayout, find_layout
 from edge_ml.data.readers.marks import is_settled, split_rows
 from edge_ml.data.readers.numbers import typed_columns, with_numbers
 from edge_ml.data.readers.serial import CAPTURE_FORMS, Skipped
@@ -33,7 +33,7 @@ MAX_UNFILLED_CELLS = 2**26
 FILLED = re.compile(r"\S")
 
 
-class Body(NamedTuple):
+class TableBody(NamedTuple):
     """Holds a table's rows, without the other lines above and among them."""
 
     content: IO[bytes]
@@ -46,8 +46,8 @@ class Body(NamedTuple):
 class Delimited(NamedTuple):
     """Holds a table that is ready to be parsed."""
 
-    layout: Layout
-    body: Body
+    layout: TableLayout
+    body: TableBody
     names: list[str]
     has_quotes: bool
 
@@ -57,7 +57,9 @@ def copy_text(text: str, start: int, end: int, content: IO[bytes]) -> None:
         content.write(text[at : min(at + BLOCK_BYTES, end)].encode())
 
 
-def find_body(source: str, text: str, layout: Layout, is_capture: bool, skipped: Skipped, content: IO[bytes]) -> Body:
+def find_body(
+    source: str, text: str, layout: TableLayout, is_capture: bool, skipped: Skipped, content: IO[bytes]
+) -> TableBody:
     """Writes the rows to `content`. An empty line stands in for each reboot, so that it separates recordings."""
     head = head_of(text)
     for at, line in enumerate(head[: layout.first_row if layout.header is None else layout.header]):
@@ -80,10 +82,10 @@ def find_body(source: str, text: str, layout: Layout, is_capture: bool, skipped:
         row += 1
         start = stray.end + 1
     copy_text(text, start, len(text), content)
-    return Body(content, content.tell(), row + text.count("\n", start) + 1, removed)
+    return TableBody(content, content.tell(), row + text.count("\n", start) + 1, removed)
 
 
-def column_names(body: Body, layout: Layout) -> list[str]:
+def column_names(body: TableBody, layout: TableLayout) -> list[str]:
     """Returns a name for each cell of the widest row. A name is empty where the header has none."""
     rows = layout.rows[layout.first_row :]
     if body.removed or layout.header is None:
@@ -117,7 +119,7 @@ def gathered(chunks: Iterable[pd.DataFrame], most_rows: int) -> pd.DataFrame:
     return frame_of({name: cells[:rows] for name, cells in columns.items()})
 
 
-def parse(body: Body, layout: Layout, width: int, as_typed: list[int]) -> pd.DataFrame:
+def parse(body: TableBody, layout: TableLayout, width: int, as_typed: list[int]) -> pd.DataFrame:
     body.content.seek(0)
     with (
         warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
@@ -144,7 +146,7 @@ def parse(body: Body, layout: Layout, width: int, as_typed: list[int]) -> pd.Dat
     return frame
 
 
-def parser_fault(error: Exception, body: Body, layout: Layout) -> str:
+def parser_fault(error: Exception, body: TableBody, layout: TableLayout) -> str:
     """Returns the parser's message, with the line's number as it is in the file."""
 
     def in_file(found: re.Match[str]) -> str:

@@ -21,7 +21,7 @@ from edge_ml.data.readers.naming import (
     subjects_of,
 )
 from edge_ml.data.readers.table import Table
-from edge_ml.data.readers.takes import Take
+from edge_ml.data.readers.takes import TakeTable
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded, identity
 
@@ -44,7 +44,7 @@ def full_paths(paths: list[Path]) -> list[Path]:
     return [resolved(path.parent) / path.name for path in paths]
 
 
-def other_naming_hint(takes: list[Take], files: list[Path], taken: Naming, reading: Reading) -> str:
+def other_naming_hint(takes: list[TakeTable], files: list[Path], taken: Naming, reading: Reading) -> str:
     """Tells the user how to get the other labels that the paths could mean.
 
     The paths alone cannot decide: ann/idle.csv and bob/run.csv look just like idle/monday.csv and run/friday.csv.
@@ -72,7 +72,7 @@ def labels_are_in_paths(tables: list[Table], reading: Reading) -> bool:
     return not any(table.answers for table in tables) and not set(map(folded, columns)) & LIKE_LABELS
 
 
-def add_labels(takes: list[Take], naming: Naming) -> str:
+def add_labels(takes: list[TakeTable], naming: Naming) -> str:
     """Gives each take its label from the naming, and returns that choice in words."""
     for take, label in zip(takes, naming.labels, strict=True):
         take.table.answers.clear()
@@ -83,7 +83,7 @@ def add_labels(takes: list[Take], naming: Naming) -> str:
     return f"Labels are taken from the {naming.origin} names: {some(counts, 12)}."
 
 
-def add_subjects(takes: list[Take], labels: list[str], decisions: list[str]) -> None:
+def add_subjects(takes: list[TakeTable], labels: list[str], decisions: list[str]) -> None:
     if any("subject" in take.table.about for take in takes):
         return
     if subjects := subjects_of(full_paths([take.path for take in takes]), labels):
@@ -92,7 +92,7 @@ def add_subjects(takes: list[Take], labels: list[str], decisions: list[str]) -> 
         decisions.append(f"Subjects are taken from the paths: {some(sorted(set(subjects)), 5)}.")
 
 
-def add_ranges(takes: list[Take], found: dict[int, Ranges], reading: Reading, decisions: list[str]) -> None:
+def add_ranges(takes: list[TakeTable], found: dict[int, Ranges], reading: Reading, decisions: list[str]) -> None:
     """Labels takes by their ranges.
 
     One that no label file lists is labelled by its path, if that gives a listed label.
@@ -120,7 +120,7 @@ def add_ranges(takes: list[Take], found: dict[int, Ranges], reading: Reading, de
         decisions.append(f"{bare:,} of {sum(map(len, labels)):,} rows have no label.")
 
 
-def asked_naming(takes: list[Take], pattern: str, reading: Reading) -> Naming:
+def asked_naming(takes: list[TakeTable], pattern: str, reading: Reading) -> Naming:
     if reading.label or reading.label_from == "column":
         raise InputError("--label-pattern takes labels from paths, so it does not go with a column of labels.")
     naming = by_pattern([take.file.path for take in takes], pattern)
@@ -130,7 +130,9 @@ def asked_naming(takes: list[Take], pattern: str, reading: Reading) -> Naming:
     return naming
 
 
-def found_naming(takes: list[Take], given: list[Path], reading: Reading, known_pattern: str | None) -> Naming | None:
+def found_naming(
+    takes: list[TakeTable], given: list[Path], reading: Reading, known_pattern: str | None
+) -> Naming | None:
     whole = [take.file.path for take in takes]
     if known_pattern and not reading.label_from and all((naming := by_pattern(whole, known_pattern)).labels):
         return naming
@@ -142,7 +144,7 @@ def found_naming(takes: list[Take], given: list[Path], reading: Reading, known_p
 
 
 def label_from_files(
-    takes: list[Take], lists: list[File], tables: list[RangeTable], reading: Reading, decisions: list[str]
+    takes: list[TakeTable], lists: list[File], tables: list[RangeTable], reading: Reading, decisions: list[str]
 ) -> bool:
     """Adds the label files' labels, and says whether there were any. A take's own column takes precedence."""
     if not lists and not tables:
@@ -161,7 +163,7 @@ def label_from_files(
 
 
 def label_from_paths(
-    takes: list[Take], given: list[Path], reading: Reading, known_pattern: str | None, decisions: list[str]
+    takes: list[TakeTable], given: list[Path], reading: Reading, known_pattern: str | None, decisions: list[str]
 ) -> str | None:
     """Adds the labels and subjects that only the paths tell. Returns where the labels come from."""
     naming = None

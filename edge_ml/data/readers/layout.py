@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from edge_ml.data.readers.marks import STAMP, Marks, Rows, find_marks
+from edge_ml.data.readers.marks import STAMP, CellRows, Marks, find_marks
 from edge_ml.data.readers.numbers import KNOWN_UNIT
 from edge_ml.data.readers.serial import BOOT
 from edge_ml.model.names import folded
@@ -22,14 +22,14 @@ MAX_STALE_ROWS = 20
 """A port's buffer may hold this many rows from before the reset at which the board prints its header."""
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     marks: Marks
     names: list[str]
     header: int | None
     first_row: int
     typical: list[str]
     """This is a whole row of data. It is empty if the table has no numbers."""
-    rows: Rows
+    rows: CellRows
     """These are the cells of the file's first lines."""
 
 
@@ -43,7 +43,7 @@ class Top(NamedTuple):
     """A whole row has this many filled cells."""
 
 
-def looks_like_data(rows: Rows, at: int, first: int) -> bool:
+def looks_like_data(rows: CellRows, at: int, first: int) -> bool:
     """Says whether a row with no number is still data: it holds a time, or text that recurs from row `first` on."""
     recurs = at > 0 and any(
         cell and row[column : column + 1] == [cell] for row in rows[first:] for column, cell in enumerate(rows[at])
@@ -91,7 +91,7 @@ def is_sentence(cells: list[str], marks: Marks, width: int) -> bool:
     return len(cells) < width and 2 * sum(" " in cell for cell in cells) >= len(cells)
 
 
-def late_header(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> int | None:
+def late_header(rows: CellRows, top: Top, marks: Marks, is_capture: bool) -> int | None:
     """Finds a row of names just below numbers. Those are a capture's stale rows, or a title if they come with words."""
     if marks.separator == " " or not (is_capture or any(map(NAME.fullmatch, rows[top.first]))):
         return None
@@ -104,14 +104,14 @@ def late_header(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> int | N
     return None
 
 
-def leading_numbers(rows: Rows, marks: Marks) -> Rows:
+def leading_numbers(rows: CellRows, marks: Marks) -> CellRows:
     """Returns a capture's lower rows that begin with a number, if there are enough to take the rest for messages."""
     lower = [row for row in rows[len(rows) // 2 :][-ROWS_TO_PEEK:] if row]
     leading = [row for row in lower if marks.number.fullmatch(row[0])]
     return leading if len(leading) > MIN_SHARE_OF_ROWS * len(lower) else []
 
 
-def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool, start: int = 0) -> Top:
+def find_top(lines: list[str], rows: CellRows, marks: Marks, is_capture: bool, start: int = 0) -> Top:
     """Goes down the lines as far as the first that has numbers, and as many cells as usual."""
     leading = leading_numbers(rows, marks) if is_capture else []
     counts = sorted(filter(None, map(filled_cells, leading or rows))) or [0]
@@ -133,7 +133,7 @@ def find_top(lines: list[str], rows: Rows, marks: Marks, is_capture: bool, start
     return Top(numeric, worded, numeric[0] if numeric else worded[0] + 1, usual)
 
 
-def lines_of_words(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> list[int]:
+def lines_of_words(rows: CellRows, top: Top, marks: Marks, is_capture: bool) -> list[int]:
     """Returns the lines above the first row that could be its header."""
     above = [at for at in top.worded if at < top.first]
     if is_capture and top.numeric:
@@ -141,7 +141,7 @@ def lines_of_words(rows: Rows, top: Top, marks: Marks, is_capture: bool) -> list
     return above
 
 
-def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> Layout:
+def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> TableLayout:
     """Finds the first row of numbers, and the header above it. A row with a `known` column name is preferred."""
     marks, rows = find_marks(lines)
     top = find_top(lines, rows, marks, is_capture)
@@ -153,7 +153,7 @@ def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> L
     first = top.first
     typical = rows[first] if top.numeric else []
     if not named and not above:
-        return Layout(marks, [], None, first_row=top.numeric[0], typical=typical, rows=rows)
+        return TableLayout(marks, [], None, first_row=top.numeric[0], typical=typical, rows=rows)
 
     def likeness_to_header(at: int) -> tuple[bool, int, bool, int]:
         holds_units = at - 1 in above and is_unit_row(rows[at], typical)
@@ -169,4 +169,4 @@ def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> L
         names = with_units(names, rows[header + 1])
     if header == first and header + 1 < len(rows):
         typical = rows[header + 1]
-    return Layout(marks, names, header, first_row, typical, rows)
+    return TableLayout(marks, names, header, first_row, typical, rows)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from edge_ml.data.labels import encode
 from edge_ml.data.options import MAX_VALUES, Reading
-from edge_ml.data.readers.columns import UNAVAILABLE, Column, Columns, check_present, without
+from edge_ml.data.readers.columns import UNAVAILABLE, Column, NamedColumns, check_present, without
 from edge_ml.data.readers.counters import is_counter
 from edge_ml.data.readers.time_columns import find_clocks, read_time
 from edge_ml.errors import InputError
@@ -47,7 +47,7 @@ class LongForm:
     values: list[str]
 
 
-def without_bookkeeping(columns: Columns, asked: Collection[str]) -> Columns:
+def without_bookkeeping(columns: NamedColumns, asked: Collection[str]) -> NamedColumns:
     names_result = "result" in columns and bool(
         columns["result"].among(("_result",)).any() or columns["result"].vacant.all()
     )
@@ -61,7 +61,7 @@ def takes_turns(entities: Column) -> bool:
     return bool(np.count_nonzero(np.diff(codes)) > 2 * len(names))
 
 
-def long_form(columns: Columns, asked: Collection[str], reading: Reading) -> LongForm | None:
+def long_form(columns: NamedColumns, asked: Collection[str], reading: Reading) -> LongForm | None:
     """Finds the columns of entities and of values, if the table has them and the user did not name them as others."""
     entity = next((key for key in (*ENTITIES, *SENSORS) if key in columns and not columns[key].holds_numbers), None)
     if not entity or entity in asked or not (clocks := find_clocks(columns, reading)):
@@ -78,7 +78,7 @@ def long_form(columns: Columns, asked: Collection[str], reading: Reading) -> Lon
     return None
 
 
-def series_names(fields: Column, tags: Columns) -> "pd.Series[str]":
+def series_names(fields: Column, tags: NamedColumns) -> "pd.Series[str]":
     """Names InfluxDB's series by field, and by each tag that tells two of one field apart, as in `heat.kitchen`."""
     names = pd.Series(fields.cells, dtype=object)
     for tag in tags.values():
@@ -107,7 +107,7 @@ def moments(t: Floats, entity: Ints, group: Ints) -> Ints:
     return np.array([*ends, len(t) - 1])
 
 
-def groups_of(columns: Columns, rows: int, reading: Reading) -> Ints:
+def groups_of(columns: NamedColumns, rows: int, reading: Reading) -> Ints:
     """Numbers each combination of recording, subject and device."""
     group = np.zeros(rows, np.int64)
     for key in reading.groups.keys() & columns.keys():
@@ -129,7 +129,9 @@ def entity_column(values: Column, name: str, units: Column | None, rows: Ints) -
     )
 
 
-def widened(columns: Columns, form: LongForm, asked: Collection[str], reading: Reading) -> tuple[Columns, list[str]]:
+def widened(
+    columns: NamedColumns, form: LongForm, asked: Collection[str], reading: Reading
+) -> tuple[NamedColumns, list[str]]:
     """Pivots to wide form, and returns the columns and notes.
 
     Each entity keeps its value until its next reading (forward fill). Rows begin when all entities have a value.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from edge_ml.data.readers.numbers import KNOWN_UNIT, OTHER_MARK, either_way, grouped, plain
 from edge_ml.data.readers.text import sample_of
 
-Rows = list[list[str]]
+CellRows = list[list[str]]
 
 
 def cell_pattern(number: str) -> re.Pattern[str]:
@@ -50,18 +50,18 @@ class Fit(NamedTuple):
     cells: int
 
 
-def split_rows(lines: list[str], separator: str) -> Rows:
+def split_rows(lines: list[str], separator: str) -> CellRows:
     if not any(separator in line or '"' in line for line in lines):  # the csv module refuses a very long cell
         return [[line.lstrip(" ")] if line else [] for line in lines]
     return list(csv.reader([f"{line}\n" for line in lines], delimiter=separator, skipinitialspace=True))
 
 
-def is_settled(rows: Rows, decimal: str) -> bool:
+def is_settled(rows: CellRows, decimal: str) -> bool:
     fractions = FRACTION[decimal].findall("\n".join(chain.from_iterable(rows)))
     return len(fractions) > MIN_SHARE_OF_FRACTIONS * len(rows)
 
 
-def fit_of(rows: Rows, marks: Marks) -> Fit:
+def fit_of(rows: CellRows, marks: Marks) -> Fit:
     cells = list(filter(str.strip, chain.from_iterable(rows)))
     column = "\n".join(cells)
     if marks.decimal == "," and "," not in column:
@@ -75,7 +75,7 @@ def fit_of(rows: Rows, marks: Marks) -> Fit:
     return Fit(numbers, numbers / (len(cells) or 1), len(cells))
 
 
-def find_marks(lines: list[str]) -> tuple[Marks, Rows]:
+def find_marks(lines: list[str]) -> tuple[Marks, CellRows]:
     """Returns the separator and the decimal mark that yield the most numbers, and the rows that they give."""
     head = "".join(lines)
     sample = sample_of(lines)

@@ -44,13 +44,13 @@ MIN_UNSIGNED_LINES = 8
 MIN_SHARE = 0.2
 """A kind of line is a message if it has less than this share of the commonest kind's count."""
 
-Names = tuple[str, ...]
+LineNames = tuple[str, ...]
 
 
 class Line(NamedTuple):
     number: int
     text: str
-    names: Names
+    names: LineNames
     cells: list[str]
 
 
@@ -113,7 +113,7 @@ def name_in(gap: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def names_and_units(gaps: Names) -> tuple[Names, Names]:
+def names_and_units(gaps: tuple[str, ...]) -> tuple[LineNames, tuple[str, ...]]:
     """Reads the text around a line's values. Each gap may hold the last value's unit, and the next one's name."""
     names: list[str] = []
     units: list[str] = []
@@ -169,7 +169,7 @@ def split_lines(text: str) -> Iterator[Line]:
         yield line
 
 
-def row_kinds(lines: list[Line]) -> list[Names]:
+def row_kinds(lines: list[Line]) -> list[LineNames]:
     """Returns the kinds of line that make up a row, starting with the one that follows the empty lines."""
     counts = Counter(line.names for line in lines if line.names)
     commonest = max(counts.values(), default=0)
@@ -184,7 +184,7 @@ def row_kinds(lines: list[Line]) -> list[Names]:
     return kinds[at:] + kinds[:at]
 
 
-def column_names(kinds: list[Names]) -> list[str]:
+def column_names(kinds: list[LineNames]) -> list[str]:
     """Names the columns. A value with no name takes that of the value before, and names that recur are numbered."""
     stems: list[str] = []
     for names in kinds:
@@ -202,10 +202,10 @@ def column_names(kinds: list[Names]) -> list[str]:
     return columns
 
 
-def gather_rows(lines: list[Line], kinds: list[Names], skipped: Skipped) -> dict[int, dict[Names, Line]]:
+def gather_rows(lines: list[Line], kinds: list[LineNames], skipped: Skipped) -> dict[int, dict[LineNames, Line]]:
     """Returns each row's lines, by the number of its first. An empty line or a reboot gives an empty row."""
-    rows: dict[int, dict[Names, Line]] = {}
-    row: dict[Names, Line] = {}
+    rows: dict[int, dict[LineNames, Line]] = {}
+    row: dict[LineNames, Line] = {}
     opening: set[str] = set()
     wanted = set(kinds)
     pause = 0

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, Layout, filled_cells
+from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, TableLayout, filled_cells
 from edge_ml.data.readers.marks import STAMP, split_rows
 from edge_ml.data.readers.serial import BOOT
 from edge_ml.errors import InputError
@@ -24,19 +24,19 @@ class Stray(NamedTuple):
     is_reboot: bool = False
 
 
-def cells_of(line: str, layout: Layout) -> list[str]:
+def cells_of(line: str, layout: TableLayout) -> list[str]:
     return split_rows([line], layout.marks.separator)[0]
 
 
-def count_numbers(cells: list[str], layout: Layout) -> int:
+def count_numbers(cells: list[str], layout: TableLayout) -> int:
     return sum(bool(layout.marks.number.fullmatch(cell)) for cell in cells)
 
 
-def starts_with_number(layout: Layout) -> bool:
+def starts_with_number(layout: TableLayout) -> bool:
     return bool(re.match(STARTS_AS_NUMBER, layout.typical[0]))
 
 
-def suspects(text: str, start: int, layout: Layout) -> Iterator[re.Match[str]]:
+def suspects(text: str, start: int, layout: TableLayout) -> Iterator[re.Match[str]]:
     """Finds the lines that lack a number where rows have one. Only these few are looked at closely."""
     separator = re.escape(layout.marks.separator)
     number = STARTS_AS_NUMBER
@@ -46,7 +46,7 @@ def suspects(text: str, start: int, layout: Layout) -> Iterator[re.Match[str]]:
     return re.compile(rf"\n(?!{number})([^\n]+)").finditer(text, max(start - 1, 0))
 
 
-def repeats_header(source: str, cells: list[str], layout: Layout) -> bool:
+def repeats_header(source: str, cells: list[str], layout: TableLayout) -> bool:
     """Says whether a line repeats the header, whole or cut. Refuses another header, whose rows would be misread."""
     if layout.header is None:
         return False
@@ -59,7 +59,7 @@ def repeats_header(source: str, cells: list[str], layout: Layout) -> bool:
     return names[:1] == header[:1] and starts_with_number(layout)
 
 
-def is_message(line: str, cells: list[str], layout: Layout, is_capture: bool) -> bool:
+def is_message(line: str, cells: list[str], layout: TableLayout, is_capture: bool) -> bool:
     """Says whether a line is a message. Words that fill a row's cells are no message, but a row with faults."""
     numbers = count_numbers(cells, layout)
     if BOOT.search(line) or (REMARK.match(line) and not numbers):
@@ -76,12 +76,12 @@ def is_message(line: str, cells: list[str], layout: Layout, is_capture: bool) ->
     return len(cells) < len(layout.typical) and not is_short_row
 
 
-def is_short(cells: list[str], layout: Layout) -> bool:
+def is_short(cells: list[str], layout: TableLayout) -> bool:
     """Says whether a line ends before the last number of a row."""
     return count_numbers(layout.typical[len(cells) :], layout) > 0
 
 
-def lacks_decimals(cell: str, column: int, layout: Layout) -> bool:
+def lacks_decimals(cell: str, column: int, layout: TableLayout) -> bool:
     """Says whether a cell has fewer decimals than the fixed number in the rest of its column."""
     decimal = layout.marks.decimal
     rows = [row for row in layout.rows[layout.first_row + 1 : -1] if len(row) == len(layout.typical)]
@@ -97,7 +97,7 @@ def line_before(text: str, offset: int) -> Stray:
     return Stray(text.rfind("\n", 0, end) + 1, end)
 
 
-def cut_ends(text: str, start: int, layout: Layout, is_capture: bool) -> Iterator[Stray]:
+def cut_ends(text: str, start: int, layout: TableLayout, is_capture: bool) -> Iterator[Stray]:
     """Yields the last line, and the first of a file with no header, if the recording ended or began within it."""
     if layout.header is None:
         cells = layout.rows[layout.first_row]
@@ -114,7 +114,7 @@ def cut_ends(text: str, start: int, layout: Layout, is_capture: bool) -> Iterato
         yield last
 
 
-def run_together(text: str, start: int, layout: Layout) -> list[Stray]:
+def run_together(text: str, start: int, layout: TableLayout) -> list[Stray]:
     """Finds a capture's lines with too many cells, as when a line end was lost.
 
     If there are many, it returns none, as they are a fault.
@@ -131,7 +131,7 @@ def run_together(text: str, start: int, layout: Layout) -> list[Stray]:
     return strays if len(strays) <= 1 + MAX_SHARE_RUN_TOGETHER * text.count("\n") else []
 
 
-def find_strays(source: str, text: str, start: int, layout: Layout, is_capture: bool) -> list[Stray]:
+def find_strays(source: str, text: str, start: int, layout: TableLayout, is_capture: bool) -> list[Stray]:
     """Returns the stray lines from the offset `start` on, in order. One that also opened the file marks a reboot."""
     if not layout.typical:
         return []

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_ml.data.labels import encode
 from edge_ml.data.options import LABELS, Reading
-from edge_ml.data.readers.columns import Column, Columns, Mask, by_name, check_present, columns_of, without
+from edge_ml.data.readers.columns import Column, Mask, NamedColumns, by_name, check_present, columns_of, without
 from edge_ml.data.readers.counters import is_counter, rises
 from edge_ml.data.readers.files import NoSamplesError
 from edge_ml.data.readers.long_form import long_form, widened, without_bookkeeping
@@ -108,7 +108,7 @@ def states_of(column: Column, reading: Reading) -> NDArray[Any]:
     return cells.astype(object).mask(faulty).to_numpy()
 
 
-def find_labels(source: str, columns: Columns, asked: list[str], reading: Reading) -> list[str]:
+def find_labels(source: str, columns: NamedColumns, asked: list[str], reading: Reading) -> list[str]:
     """Returns the keys of the columns that the user named as labels, or else of the first with a usual name."""
     keys = [folded(name) for name in listed(reading.label)] or [key for key in LABELS if key in columns][:1]
     if taken := [key for key in asked if key in keys]:
@@ -116,7 +116,7 @@ def find_labels(source: str, columns: Columns, asked: list[str], reading: Readin
     return keys
 
 
-def find_groups(columns: Columns, reading: Reading) -> Part:
+def find_groups(columns: NamedColumns, reading: Reading) -> Part:
     """Returns each row's `recording` and `subject`. A second column that could be the subject becomes `device`."""
     groups: Part = {}
     for key, role in reading.groups.items():
@@ -133,13 +133,15 @@ def recordings_between_blanks(blank: Mask, rows: int) -> Part:
     return {}
 
 
-def sparse_columns(numeric: Columns, reading: Reading) -> list[str]:
+def sparse_columns(numeric: NamedColumns, reading: Reading) -> list[str]:
     """Returns the keys of columns that are mostly empty, unless the user has said with --missing what to do."""
     sparse = [key for key, column in numeric.items() if 2 * column.number_count < len(column.cells)]
     return sparse if reading.missing == "refuse" and len(sparse) < len(numeric) else []
 
 
-def guess_channels(columns: Columns, unclaimed: Columns, reading: Reading) -> tuple[list[str], Part, list[str]]:
+def guess_channels(
+    columns: NamedColumns, unclaimed: NamedColumns, reading: Reading
+) -> tuple[list[str], Part, list[str]]:
     """Returns the keys of the channels, the text columns and notes, for a user who did not give --channels."""
     counters = [key for key, column in unclaimed.items() if len(unclaimed) > 1 and is_counter(column)]
     empty = [key for key, column in unclaimed.items() if not column.number_count and pd.isna(column.cells).all()]

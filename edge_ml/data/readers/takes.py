@@ -32,7 +32,7 @@ MOST_NOTED_REPAIRS = 3
 
 
 @dataclass(frozen=True)
-class Take:
+class TakeTable:
     file: File
     """Where several sensors' files are joined, this is the fastest one's."""
     table: Table
@@ -50,7 +50,7 @@ def note_on_channels(count: int, used: list[str]) -> str:
 class Contents:
     """Collects what the files hold, as they are read."""
 
-    takes: list[Take] = field(default_factory=list)
+    takes: list[TakeTable] = field(default_factory=list)
     sensors: list[SensorTable] = field(default_factory=list)
     ranges: list[RangeTable] = field(default_factory=list)
     skipped: list[File] = field(default_factory=list)
@@ -78,7 +78,7 @@ class Contents:
         self.repairs += sound.repairs
         table = None if sensor else sound.as_table(file.source, reading)
         if table:
-            self.takes.append(Take(file, table, file.path))
+            self.takes.append(TakeTable(file, table, file.path))
         else:
             table = self.read_columns(file, sound.as_frame, sensor, reading, may_label=False)
         if table and reading.known_states and 0 < len(table.channels) < sound.values.shape[1]:
@@ -101,7 +101,7 @@ class Contents:
         table = with_roles(file.source, frame, reading)
         del frame
         narrow_samples(table)
-        self.takes.append(Take(file, table, file.path))
+        self.takes.append(TakeTable(file, table, file.path))
         return table
 
 
@@ -134,14 +134,14 @@ def needs_joining(sensors: list[Sensor], reading: Reading) -> bool:
     )
 
 
-def by_folder(takes: list[Take]) -> list[list[Take]]:
+def by_folder(takes: list[TakeTable]) -> list[list[TakeTable]]:
     folders = defaultdict(list)
     for take in takes:
         folders[take.file.path.parent].append(take)
     return list(folders.values())
 
 
-def share_no_channel(takes: list[Take]) -> bool:
+def share_no_channel(takes: list[TakeTable]) -> bool:
     """Says whether timed files have no channel in common, which makes them sensors, whatever they are called."""
     if len(takes) < 2 or not all("t" in take.table.about and take.table.channels for take in takes):
         return False
@@ -149,7 +149,7 @@ def share_no_channel(takes: list[Take]) -> bool:
     return len(set(names)) == len(names)
 
 
-def simultaneous_note(takes: list[Take]) -> list[str]:
+def simultaneous_note(takes: list[TakeTable]) -> list[str]:
     """Notes two files that cover the same time, which may be two machines or two sensors, and how to join them."""
     for folder in by_folder(takes):
         for a, b in pairwise(folder[:2]):
@@ -185,7 +185,7 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
     if contents.sensors:
         joined = join_sensors(contents.sensors, reading, decisions)
         contents.takes += [
-            Take(part.file, part.table, label_path(part.sensor, part.file.source), part.files) for part in joined
+            TakeTable(part.file, part.table, label_path(part.sensor, part.file.source), part.files) for part in joined
         ]
         contents.sensors = []
     elif all(take.file in named for take in contents.takes):

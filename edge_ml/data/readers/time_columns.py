@@ -8,7 +8,7 @@ import pandas as pd
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers import counters
-from edge_ml.data.readers.columns import Column, Columns
+from edge_ml.data.readers.columns import Column, NamedColumns
 from edge_ml.data.readers.times import Written, from_written
 from edge_ml.data.timing import pace_of
 from edge_ml.errors import InputError
@@ -104,7 +104,7 @@ def acts_as_clock(column: Column) -> bool:
     return not (counters.is_counter(column) and step_of(column) == 1)
 
 
-def find_clocks(columns: Columns, reading: Reading) -> Columns:
+def find_clocks(columns: NamedColumns, reading: Reading) -> NamedColumns:
     """Returns the columns that hold a time. Those that the user names come first, then `t`, then the usual names."""
     named = {key: columns[key] for key in reading.time_columns if key in columns}
     usual = {key: column for key, column in columns.items() if clocks.is_clock(key)}
@@ -242,7 +242,7 @@ def best_time(found: list[Column], reading: Reading) -> Told | None:
     return stamps
 
 
-def by_calendar(columns: Columns) -> Told | None:
+def by_calendar(columns: NamedColumns) -> Told | None:
     """Reads the time from a column each for the year, the month, the day and so on, if the rows are in order."""
     parts = {key: columns[key] for key in CALENDAR if key in columns and columns[key].holds_numbers}
     if not parts.keys() >= set(CALENDAR[:3]):
@@ -279,7 +279,7 @@ def note_on_unused(column: Column, has_time: bool) -> str:
     )
 
 
-def read_time(columns: Columns, reading: Reading) -> Time:
+def read_time(columns: NamedColumns, reading: Reading) -> Time:
     found = find_clocks(columns, reading)
     candidates = [found[key] for key in reading.time_columns] or list(found.values())
     told = best_time(candidates, reading) if found else None

@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
     """This is the size of the chunk's body, as the file states it."""
 
 
-class Format(NamedTuple):
+class WavFormat(NamedTuple):
     encoding: int
     channels: int
     rate: int
@@ -76,7 +76,7 @@ def size_of_samples(content: bytes, data: Chunk, order: str) -> int:
     return len(content) - data.start
 
 
-def check_format(source: str, stated: Format) -> None:
+def check_format(source: str, stated: WavFormat) -> None:
     if not (stated.channels and stated.rate and stated.bits):
         raise InputError(f"{source}: its header gives 0 as the rate, the channels or the bits. Mend the recorder.")
     packed = stated.channels * -(-stated.bits // 8)
@@ -116,7 +116,7 @@ def repaired(source: str, content: bytes) -> tuple[bytes, list[str]]:
     layout = struct.Struct(f"{order}HHIIHH")
     if b"data" not in starts or starts.get(b"fmt ", len(content)) + layout.size > data.start:
         raise InputError(f"{source} is cut off or damaged in its header, before any samples.")
-    stated = Format(*layout.unpack_from(content, starts[b"fmt "]))
+    stated = WavFormat(*layout.unpack_from(content, starts[b"fmt "]))
     if stated.encoding not in UNCOMPRESSED:
         return content, []
     check_format(source, stated)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.data.options import LABELS, Reading
-from edge_ml.data.readers.columns import NAMELESS, Column, Columns, check_present, without
+from edge_ml.data.readers.columns import NAMELESS, Column, NamedColumns, check_present, without
 from edge_ml.errors import InputError
 from edge_ml.model.clocks import is_clock
 from edge_ml.model.names import folded, listed
@@ -61,7 +61,7 @@ def row_lengths(samples: list[Column], interleaved: int) -> np.ndarray:
     return lengths
 
 
-def unrolled(columns: Columns, reading: Reading) -> tuple[Columns, Reading, list[str]]:
+def unrolled(columns: NamedColumns, reading: Reading) -> tuple[NamedColumns, Reading, list[str]]:
     """Returns the columns with a row for each sample, the options for reading those, and notes."""
     labels = [folded(name) for name in listed(reading.label)]
     check_present(columns, [*listed(reading.subject), *reading.time_columns, *(set(labels) - set(LABELS))])

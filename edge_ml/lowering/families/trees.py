@@ -9,7 +9,7 @@ from edge_ml.ir import Floats, Ints, build
 from edge_ml.ir.node import Bounds
 from edge_ml.ir.ops.forest import Forest
 from edge_ml.lowering.registry import lowers
-from edge_ml.quantize.value import SAFE, Split, Value
+from edge_ml.quantize.value import SAFE, ColumnSplits, Value
 
 
 class Tree(NamedTuple):
@@ -48,7 +48,7 @@ def whole_thresholds(x: Value, features: Ints, thresholds: Floats) -> Floats:
         last_left, first_right = counts[lefts], counts[lefts + 1]
         apart = last_left < first_right
         whole[here] = np.where(apart, np.clip(whole[here], last_left, first_right - 1), whole[here])
-        x.splits.append(Split(int(feature), thresholds[here], resolved=bool(apart.all())))
+        x.splits.append(ColumnSplits(int(feature), thresholds[here], resolved=bool(apart.all())))
     return whole
 
 

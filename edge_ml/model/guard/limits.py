@@ -31,7 +31,7 @@ MOST_OVERFLOWING = 0.05
 OVERFLOW_MARGIN = 0.25
 """Up to 5% of a window's values may lie beyond what 8-bit counts hold by more than a quarter of their range."""
 
-Limits = Sequence[Node]
+LimitNodes = Sequence[Node]
 """Holds a node for each of `ROWS`, or for the first two. They are constants, or limits that a memory has widened."""
 
 
@@ -43,7 +43,7 @@ def sums_and_swings(contract: Contract, window: Node) -> tuple[Node, Node | None
     return Sum(0)(counts), build.sub(Greatest(0)(counts), Least(0)(counts))
 
 
-def excesses(contract: Contract, window: Node, limits: Limits) -> dict[str, Node]:
+def excesses(contract: Contract, window: Node, limits: LimitNodes) -> dict[str, Node]:
     """Returns, for each way to be beyond the limits, a row that is above 0 for the channels that are."""
     sums, swings = sums_and_swings(contract, window)
     least, greatest, *on_swings = limits
@@ -58,7 +58,7 @@ def any_above_zero(*rows: Node) -> Node:
     return build.clamp(Greatest(1)(reduce(Max(), rows)), 0, 1)
 
 
-def beyond(contract: Contract, window: Node, limits: Limits) -> Node:
+def beyond(contract: Contract, window: Node, limits: LimitNodes) -> Node:
     """Returns the flag that a channel is beyond the limits."""
     return any_above_zero(*excesses(contract, window, limits).values()).named(BEYOND_LIMITS)
 
@@ -115,7 +115,7 @@ class Guard:
         require(are_whole and rows_fit and sensors_fit and lengths_fit, "its guard is wrong")
 
     @property
-    def limits(self) -> Limits:
+    def limits(self) -> LimitNodes:
         return [build.constant(row) for row in self.rows]
 
     def shortfalls(self, contract: Contract, window: Node) -> Node:

@@ -13,7 +13,7 @@ from edge_ml.ir import Engine, Function, Graph, Ints, Node, Outputs, Program, Up
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.layout import Input
 from edge_ml.model import file_format
-from edge_ml.model.guard.limits import Limits
+from edge_ml.model.guard.limits import LimitNodes
 from edge_ml.model.hosting import fastest
 from edge_ml.model.interface import Interface, Scale
 from edge_ml.model.learning.memory import ID_BYTES, MemoryFormat
@@ -38,7 +38,7 @@ class Nodes(NamedTuple):
     """The outputs of the model's task, from a memory that is ready."""
     scale: Scale
     """The scale of their scores."""
-    limits: Limits
+    limits: LimitNodes
     """The range guard's limits, once it knows what was learned. They read only the memory."""
 
 

@@ -8,7 +8,7 @@ from edge_ml.ir import Node, build
 from edge_ml.ir.ops.elementwise import Max, Min
 from edge_ml.model.contract import Contract
 from edge_ml.model.guard.fitting import LEVEL_FACTOR, SWING_FACTOR
-from edge_ml.model.guard.limits import WIDEST_SWING, Limits, sums_and_swings
+from edge_ml.model.guard.limits import WIDEST_SWING, LimitNodes, sums_and_swings
 from edge_ml.model.learning.memory import WORD, field
 
 UNIT_BITS = 14
@@ -48,7 +48,7 @@ class Seen:
         self.updates = self.sums.updates | (self.swings.updates if self.swings else {})
 
     @cached_property
-    def limits(self) -> Limits:
+    def limits(self) -> LimitNodes:
         """With the margins of `fit_guard`. As there, a margin stops one count short of saturation."""
         contract = self.contract
         sums = self.sums
