@@ -117,6 +117,17 @@ def test_options_that_do_not_fit_are_refused(options, message, imported):
         imported(dense_network(), **options)
 
 
+def test_a_class_that_the_network_never_finds_is_named(imported, caplog):
+    net, counts = dense_network(), varied_inputs((16, 3), 60)
+    answers = litert_outputs(net.content(), counts).argmax(axis=1)
+    rarest = np.bincount(answers).argmin()
+    labels = np.where(answers == rarest, (rarest + 1) % 4, answers)
+    labels[np.flatnonzero(answers != rarest)[:3]] = rarest
+    frame = pd.DataFrame(reals(counts).reshape(-1, 3), columns=list("xyz"))
+    imported(net, frame.assign(label=np.array(list("abcd"))[labels].repeat(16)), hop=16)
+    assert f"never finds {'abcd'[rarest]!r}. Check" in caplog.text
+
+
 def test_recordings_give_names_units_a_rate_and_a_score(imported):
     net = dense_network()
     counts = varied_inputs((16, 3), 60)

@@ -55,6 +55,12 @@ class Truth:
             return float(1 - (((answers - self.y) ** 2).mean(axis=0) / self.y.var(axis=0).clip(1e-30)).mean())
         return float((answers == self.y).all(axis=1).mean())
 
+    def never_found(self, answers: NDArray[Any]) -> list[int]:
+        """Returns the classes that the recordings have, and that a classifier finds in none of their examples."""
+        if self.task != Task.CLASSIFY:
+            return []
+        return list(np.setdiff1d(self.y, self.y[answers.reshape(len(answers), -1)[self.given] == self.y]).tolist())
+
     @property
     def chance(self) -> float:
         """Returns the score of always giving the commonest answer, or the mean."""

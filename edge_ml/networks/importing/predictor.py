@@ -106,6 +106,11 @@ class Predictor:
             has_every_class = check_coverage(examples, task, names, expected, doubt)
         if doubt:
             log.warning(doubt)
+        elif truth and (missed := truth.never_found(expected)):
+            log.warning(
+                "On these recordings the network never finds %s. Check the order of --labels, and the input's scaling.",
+                ", ".join(repr(names[at]) for at in missed),
+            )
         return Predictor(original, task, names, expected, truth, has_every_class)
 
     @property
