@@ -22,18 +22,18 @@ from edge_ml.model.guard.fitting import fit_guard, level_margin
 from edge_ml.model.interface import MAX_LABELS
 from edge_ml.model.metadata import Facts
 from edge_ml.quantize.counts import counts_of, fit_contract, spanning
-from edge_ml.quantize.formats import Format, Trial, widen
+from edge_ml.quantize.formats import FormatTrial, NumberFormat, widen
 from edge_ml.quantize.value import Value
 
 FORMATS = (
-    Format(count_bits=16, weight_bits=8),
-    Format(count_bits=16, weight_bits=16),
-    Format(count_bits=32, weight_bits=8),
-    Format(count_bits=32, weight_bits=16),
-    Format(count_bits=32, weight_bits=32),
+    NumberFormat(count_bits=16, weight_bits=8),
+    NumberFormat(count_bits=16, weight_bits=16),
+    NumberFormat(count_bits=32, weight_bits=8),
+    NumberFormat(count_bits=32, weight_bits=16),
+    NumberFormat(count_bits=32, weight_bits=32),
 )
 """From the cheapest up."""
-LAST_RESORT = Format(count_bits=32, weight_bits=32, saturates_outliers=True)
+LAST_RESORT = NumberFormat(count_bits=32, weight_bits=32, saturates_outliers=True)
 PROBES = 1500
 """How many rows of each kind are made up to test a format on input that it was not calibrated on."""
 PROBE_MARGIN = 0.001
@@ -282,7 +282,7 @@ class Converter:
         # A first lowering, on a few rows, shows whether the learner is trees and where they split.
         self.learner_input = original.lowered(self.first_contract, 8, rows[:100])[-2]
 
-    def calibrated(self, number_format: Format) -> tuple[Contract, Floats]:
+    def calibrated(self, number_format: NumberFormat) -> tuple[Contract, Floats]:
         """Returns the input's scales for a format, and the rows on which to calibrate the later stages."""
         bits = number_format.count_bits
         if only_compares(self.learner_input):
@@ -291,7 +291,7 @@ class Converter:
         rows = without_outliers(self.rows) if number_format.saturates_outliers else self.rows
         return fit_contract([Channel(name) for name in self.names], rows, bits=bits), rows
 
-    def attempt(self, number_format: Format) -> Trial[Conversion]:
+    def attempt(self, number_format: NumberFormat) -> FormatTrial[Conversion]:
         """The trial's agreement is that on the worst set of probes."""
         task = self.original.task
         contract, calibration = self.calibrated(number_format)
@@ -303,9 +303,9 @@ class Converter:
 
         conversion = Conversion(contract, values, agreement_on(self.rows, self.expected))
         on_probes = min(agreement_on(X, expected).share for X, expected in self.probes)
-        return Trial(conversion, on_probes, good_enough=conversion.meets_target and on_probes >= AGREEMENT)
+        return FormatTrial(conversion, on_probes, good_enough=conversion.meets_target and on_probes >= AGREEMENT)
 
-    def eligible(self, tried: list[Trial[Conversion]]) -> list[Trial[Conversion]]:
+    def eligible(self, tried: list[FormatTrial[Conversion]]) -> list[FormatTrial[Conversion]]:
         """Returns the trials that meet their target on X, else the acceptable ones. Refuses if there are none."""
         if on_target := [trial for trial in tried if trial.result.meets_target]:
             return on_target

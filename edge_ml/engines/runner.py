@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from edge_ml.engines.native import NativeEngine, checked
 from edge_ml.errors import InputError
+from edge_ml.interchange.answers import AnswerReader, typed
 from edge_ml.interchange.exported import graph_engine, open_exported
 from edge_ml.interchange.foreign import Foreign, hop_for
-from edge_ml.interchange.heads import AnswerReader, typed
 from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
 from edge_ml.ir import Function, Graph, Outputs
 from edge_ml.ir.graph import Engine

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.heads import Results
-from edge_ml.interchange.runtimes import Session
+from edge_ml.interchange.answers import Results
+from edge_ml.interchange.runtimes import RuntimeSession
 from edge_ml.model.contract import MAX_WINDOW_VALUES
 
 LAYOUTS = ("channels-last", "channels-first")
@@ -19,7 +19,7 @@ PROBES = 64
 """This many windows of noise show what a network's outputs mean. Their loudness runs from 0.01 to 10,000."""
 
 
-def example_shape(source: object, session: Session, channels: int, window: int | None) -> tuple[int, ...]:
+def example_shape(source: object, session: RuntimeSession, channels: int, window: int | None) -> tuple[int, ...]:
     """Returns the input's shape without the batch. One free length follows from the window; several become 0."""
     if not session.shape or 0 in session.shape:
         raise InputError(f"{source} takes a shape of {session.shape}, which holds no example.")
@@ -47,7 +47,7 @@ def hop_for(input_shape: tuple[int, ...], window: int) -> int:
 @dataclass(frozen=True)
 class Foreign:
     source: object
-    session: Session
+    session: RuntimeSession
     window: int
     shape: tuple[int, ...]
     """This is the shape of one example, as the network takes it."""
@@ -55,7 +55,7 @@ class Foreign:
 
     @classmethod
     def fitted(
-        cls, source: object, session: Session, channels: int, window: int | None, layout: str | None
+        cls, source: object, session: RuntimeSession, channels: int, window: int | None, layout: str | None
     ) -> "Foreign":
         """Works out from the input's shape how windows of this many channels go into it."""
         shape = example_shape(source, session, channels, window)

@@ -21,7 +21,7 @@ ONNX_FLOATS = {"float": "float32", "double": "float64"}
 
 
 @dataclass(frozen=True)
-class Session:
+class RuntimeSession:
     """Runs a network with one input. Quantized inputs and outputs are real numbers here."""
 
     shape: tuple[int | None, ...]
@@ -57,7 +57,7 @@ def one_input(inputs: list[Any], source: object) -> Any:
     return inputs[0]
 
 
-def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -> Session:
+def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -> RuntimeSession:
     """Opens a network in onnxruntime. Given a path, the runtime finds weights that lie beside the file.
 
     `as_written` turns off the rewriting of quantized networks, which is faster but changes their answers.
@@ -82,10 +82,10 @@ def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -
         with explaining(source):
             return dict(zip(names, session.run(names, {given.name: batch.astype(dtype)}), strict=True))
 
-    return Session(tuple(length if isinstance(length, int) else None for length in given.shape), run)
+    return RuntimeSession(tuple(length if isinstance(length, int) else None for length in given.shape), run)
 
 
-def open_tflite(network: bytes | Path, source: object) -> Session:
+def open_tflite(network: bytes | Path, source: object) -> RuntimeSession:
     package = "tflite_runtime" if find_spec("tflite_runtime") and not find_spec("ai_edge_litert") else "ai_edge_litert"
     runtime = import_module(f"{package}.interpreter")
     content = read_network(network) if isinstance(network, Path) else network
@@ -124,7 +124,7 @@ def open_tflite(network: bytes | Path, source: object) -> Session:
             results[output["name"]] = (values.astype(np.float32) - zero) * step if step else values
         return results
 
-    return Session(tuple(None if length < 0 else int(length) for length in given["shape_signature"]), run)
+    return RuntimeSession(tuple(None if length < 0 else int(length) for length in given["shape_signature"]), run)
 
 
-OPENERS: dict[str, Callable[[bytes | Path, object], Session]] = {"onnx": open_onnx, "tflite": open_tflite}
+OPENERS: dict[str, Callable[[bytes | Path, object], RuntimeSession]] = {"onnx": open_onnx, "tflite": open_tflite}

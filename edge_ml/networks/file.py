@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.runtimes import Session
+from edge_ml.interchange.runtimes import RuntimeSession
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import require
 from edge_ml.model import Label
@@ -41,7 +41,7 @@ class NetworkFile:
     path: Path
     runtime: str
     """This names the program in which `session` runs the file."""
-    session: Session
+    session: RuntimeSession
     input: Hashable
     outputs: Mapping[str, Hashable]
     """Each output's key stands under the name that `session` gives to that output."""

@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Format:
+class NumberFormat:
     """Holds the widths of a model's integers."""
 
     weight_bits: int
@@ -27,14 +27,14 @@ class Format:
         return replace(x, bits=self.weight_bits, activation_bits=self.activation_bits)
 
 
-WEIGHT_FORMATS = (Format(weight_bits=8), Format(weight_bits=16), Format(weight_bits=32))
+WEIGHT_FORMATS = (NumberFormat(weight_bits=8), NumberFormat(weight_bits=16), NumberFormat(weight_bits=32))
 """These formats are tried where only the weights can be widened."""
-INT8 = Format(weight_bits=8, activation_bits=8)
+INT8 = NumberFormat(weight_bits=8, activation_bits=8)
 """Convolutions are fastest in this format, and take the least RAM."""
 
 
 @dataclass(frozen=True)
-class Trial(Generic[Result]):
+class FormatTrial(Generic[Result]):
     """Holds what one format gave."""
 
     result: Result
@@ -45,13 +45,13 @@ class Trial(Generic[Result]):
 
 
 def widen(
-    formats: Iterable[Format],
-    attempt: Callable[[Format], Trial[Result]],
+    formats: Iterable[NumberFormat],
+    attempt: Callable[[NumberFormat], FormatTrial[Result]],
     *,
-    eligible: Callable[[list[Trial[Result]]], list[Trial[Result]]] = list,
+    eligible: Callable[[list[FormatTrial[Result]]], list[FormatTrial[Result]]] = list,
     margin: float = 0.0,
     sufficient: float = 1.0,
-) -> Trial[Result]:
+) -> FormatTrial[Result]:
     """Tries the formats, which are listed from the cheapest up, until one is good enough, and picks among those tried.
 
     `eligible` is given all the trials. It returns those that may be picked, or raises an error if there are none.

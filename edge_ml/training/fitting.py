@@ -23,7 +23,7 @@ from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.lowering import lower, transform
 from edge_ml.lowering.outputs import AGREEMENT, agreement, answers
 from edge_ml.model import Contract, Task
-from edge_ml.quantize.formats import INT8, WEIGHT_FORMATS, Format, Trial, widen
+from edge_ml.quantize.formats import INT8, WEIGHT_FORMATS, FormatTrial, NumberFormat, widen
 from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 from edge_ml.training.learners.job import Job
 from edge_ml.training.learners.kinds import TREES
@@ -155,10 +155,10 @@ def fit(features: Value, y: NDArray[Any], recipe: Recipe, examples: Examples | N
         classes = int(y.max()) + 1 if task is Task.CLASSIFY else 0
         expected = estimator.predict(X)
 
-        def attempt(number_format: Format) -> Trial[Value]:
+        def attempt(number_format: NumberFormat) -> FormatTrial[Value]:
             scores = lower(estimator, number_format.applied_to(x))
             share = agreement(task, answers(task, scores, classes, every_example), expected).share
-            return Trial(scores, share, good_enough=share >= AGREEMENT)
+            return FormatTrial(scores, share, good_enough=share >= AGREEMENT)
 
         chosen = widen((INT8, *WEIGHT_FORMATS) if X.ndim == 3 else WEIGHT_FORMATS, attempt)
     return Fitted(chosen.result, estimator, chosen.agreement)

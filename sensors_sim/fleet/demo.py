@@ -18,9 +18,9 @@ from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from sensors_sim.broker import QUEUE_MESSAGES, Broker
-from sensors_sim.fleet.payloads import Shape
+from sensors_sim.fleet.payloads import MessageFormat
 from sensors_sim.fleet.replay import Device, deal, replayed
-from sensors_sim.fleet.sender import Sender
+from sensors_sim.fleet.sender import FleetSender
 from sensors_sim.gateway_process import running_gateway
 
 DEVICES = 4
@@ -100,9 +100,9 @@ def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Call
         running_gateway(path, broker.address, Path(scratch) / "state", f"--broker-queue={QUEUE_MESSAGES}") as closing,
         connection(broker.address, topics.RESULTS.format("+"), listen),
     ):
-        shape = Shape(block=min(model.contract.hop, MAX_BLOCK))
-        sender = Sender(Access(broker=str(broker.address)))
-        emissions = heapq.merge(*(shape.emissions(replayed(recordings, device)) for device in devices))
+        message_format = MessageFormat(block=min(model.contract.hop, MAX_BLOCK))
+        sender = FleetSender(Access(broker=str(broker.address)))
+        emissions = heapq.merge(*(message_format.emissions(replayed(recordings, device)) for device in devices))
         messages, _ = sender.play(emissions, speed, time.monotonic())
         await_results(count, total)
     pairs = [pair for name in expected for pair in zip(expected[name], received[name].values(), strict=False)]

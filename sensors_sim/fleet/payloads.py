@@ -73,7 +73,7 @@ ENCODERS: dict[str, Callable[[SampleBlock], bytes]] = {
 
 
 @dataclass(frozen=True)
-class Shape:
+class MessageFormat:
     payload: Payload = "json"
     topic: str | None = None
     block: int | None = None

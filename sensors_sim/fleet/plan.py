@@ -11,7 +11,7 @@ from edge_ml.errors import InputError
 from edge_ml.settings import converted, read_toml
 from gateway.mqtt import topics
 from sensors_sim.faults import Faults
-from sensors_sim.fleet.payloads import Payload, Shape
+from sensors_sim.fleet.payloads import MessageFormat, Payload
 from sensors_sim.fleet.scoring import ScoreLimits
 from sensors_sim.signals import is_scenario
 
@@ -60,8 +60,8 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
         return self.sources[0] if len(self.sources) == 1 and is_scenario(self.sources[0]) else None
 
     @property
-    def shape(self) -> Shape:
-        return Shape(self.payload, self.topic, self.block, self.scale)
+    def message_format(self) -> MessageFormat:
+        return MessageFormat(self.payload, self.topic, self.block, self.scale)
 
 
 class Scoring(ScoreLimits, kw_only=True, forbid_unknown_fields=True):

@@ -18,7 +18,7 @@ MESSAGES_PER_FLUSH = 128
 """At full speed, the socket is written and read once for this many messages."""
 
 
-class Sender(Link):
+class FleetSender(Link):
     """Publishes without a session at the broker. After a lost connection, it resends what was not acknowledged."""
 
     def __init__(self, access: Access) -> None:

@@ -32,7 +32,7 @@ from sensors_sim.faults import on_link
 from sensors_sim.fleet.plan import DeviceGroup, Plan, Scoring
 from sensors_sim.fleet.replay import changes_samples, deal, of_signal, replayed, rested, with_faults
 from sensors_sim.fleet.scoring import ReceivedResult, Score, Tally, located, takes_in
-from sensors_sim.fleet.sender import Sender
+from sensors_sim.fleet.sender import FleetSender
 from sensors_sim.fleet.timeline import Emission, Timeline
 
 log = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ class SimulatedGroup:
                 needed = timeline.values.size * settings.devices if settings.scenario else self.values
                 if needed > room:
                     raise InputError(f"A fleet holds up to {MAX_VALUES:,} values. Ask for fewer devices or seconds.")
-                settings.shape.check(timeline)
+                settings.message_format.check(timeline)
             self.timelines.append(timeline)
         self.node = None
         if self.model:
@@ -135,7 +135,10 @@ class SimulatedGroup:
             self.timelines = [replace(each, origin=round(now - float(each.t.min()), 3)) for each in self.timelines]
 
     def emissions(self, timeline: Timeline) -> Iterator[Emission]:
-        sent = self.node.emissions(timeline) if self.node else self.settings.shape.emissions(timeline, self.plan.truth)
+        if self.node:
+            sent = self.node.emissions(timeline)
+        else:
+            sent = self.settings.message_format.emissions(timeline, self.plan.truth)
         carried = on_link(sent, self.settings.faults, self.seed_of(timeline, LINK_FAULTS_SEED))
         return labelled(carried, timeline.device) if self.plan.truth and not self.node else carried
 
@@ -147,7 +150,7 @@ def labelled(emissions: Iterable[Emission], device: str) -> Iterator[Emission]:
         yield emission
 
 
-class Inbox:
+class ResultInbox:
     """Collects the results for a fleet's devices from their own models. A repeated result counts once."""
 
     def __init__(self, groups: list[SimulatedGroup]) -> None:
@@ -207,7 +210,8 @@ class Fleet:
         for group in self.groups:
             if group.model and not group.node:
                 sent = [channel.name for channel in group.timelines[0].channels]
-                route = group.settings.shape.route(sent, group.model.contract.names) | {"model": group.settings.model}
+                route = group.settings.message_format.route(sent, group.model.contract.names)
+                route["model"] = group.settings.model
                 if route not in routes:
                     routes.append(route)
         return [route | {"name": f"route-{number}"} for number, route in enumerate(routes, 1)]
@@ -216,7 +220,7 @@ class Fleet:
         each = (group.emissions(timeline) for group in self.groups for timeline in group.timelines)
         return heapq.merge(*each, key=itemgetter(0))
 
-    def while_answered(self, inbox: Inbox, wait: float) -> Iterator[Emission]:
+    def while_answered(self, inbox: ResultInbox, wait: float) -> Iterator[Emission]:
         """Yields the fleet's messages, but gives a long run up if no result at all comes back."""
         first = min(due[0] for due in self.due if len(due))
         deadline = math.inf
@@ -227,7 +231,7 @@ class Fleet:
             if not inbox.count and time.monotonic() > deadline and emission.due > GIVE_UP_WINDOWS * first:
                 return
 
-    def await_results(self, inbox: Inbox, wait: float) -> None:
+    def await_results(self, inbox: ResultInbox, wait: float) -> None:
         """Returns once all results have come, or none has for `wait` seconds."""
         began = time.monotonic()
         expected = sum(map(len, self.due))
@@ -238,7 +242,7 @@ class Fleet:
 
     def run(self, access: Access) -> FleetRun:
         plan = self.plan
-        inbox = Inbox(self.groups)
+        inbox = ResultInbox(self.groups)
         for group in self.groups:
             group.start_clocks(time.time())
         with connection(access, topics.RESULTS.format("+") if plan.score else "", inbox.listen):
@@ -249,14 +253,14 @@ class Fleet:
             emissions = self.while_answered(inbox, plan.score.wait) if plan.score else self.emissions()
             epoch = time.time()
             began = time.monotonic()
-            messages, late = Sender(access).play(emissions, plan.speed, began)
+            messages, late = FleetSender(access).play(emissions, plan.speed, began)
             ended = time.monotonic()
             if plan.score:
                 self.await_results(inbox, plan.score.wait)
         score = self.score(plan.score, inbox, epoch, access) if plan.score else None
         return FleetRun(len(self.timelines), messages, ended - began, late, score)
 
-    def score(self, scoring: Scoring, inbox: Inbox, epoch: float, access: Access) -> Score:
+    def score(self, scoring: Scoring, inbox: ResultInbox, epoch: float, access: Access) -> Score:
         tally = Tally(scoring.normal)
         failures = []
         for group in self.groups:
@@ -284,7 +288,7 @@ class Fleet:
             failures.extend(score.beyond(scoring))
         return replace(score, failures=failures)
 
-    def silence(self, group: SimulatedGroup, inbox: Inbox, access: Access) -> str:
+    def silence(self, group: SimulatedGroup, inbox: ResultInbox, access: Access) -> str:
         """Explains why no result of a group could be scored."""
         name, model = group.settings.name, group.settings.model
         if any(inbox.results[each.device] for each in group.timelines):
@@ -295,5 +299,5 @@ class Fleet:
             return f"No gateway answered for {name} with {model}, but one runs the model {inbox.other_model[:12]}."
         return (
             f"No gateway answered for {name}. Start one with {model} at {access.broker}, on a route that reads "
-            f"{group.settings.payload} from {group.settings.shape.topic_of('+', '+')}."
+            f"{group.settings.payload} from {group.settings.message_format.topic_of('+', '+')}."
         )

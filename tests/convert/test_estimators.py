@@ -22,7 +22,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import edge_ml
 from benchmarks.agreement import ESTIMATORS, agreement, bundled, scaled
 from edge_ml import InputError
-from edge_ml.quantize.formats import Format
+from edge_ml.quantize.formats import NumberFormat
 from tests.support.back_ends import everywhere
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -158,7 +158,7 @@ def test_other_tasks_and_wrappers(estimator, y):
 
 
 def test_the_widest_formats_are_the_same_everywhere(monkeypatch):
-    monkeypatch.setattr("edge_ml.convert.estimators.FORMATS", [Format(count_bits=32, weight_bits=32)])
+    monkeypatch.setattr("edge_ml.convert.estimators.FORMATS", [NumberFormat(count_bits=32, weight_bits=32)])
     X, y, unseen = bundled(datasets.load_wine)
     original = scaled(PCA(5), neighbors.KNeighborsClassifier()).fit(X, y)
     assert everywhere(edge_ml.from_sklearn(original, X), unseen) == original.predict(unseen).tolist()

@@ -61,7 +61,7 @@ def test_what_a_device_sensed_is_what_is_recorded(payload):
     fleet = Fleet(planned(["motor"], payload=payload, scale=1e-4, seconds=0.4, devices=3, truth=True, faults=faults))
     fleet.groups[0].start_clocks(2e9)
     names = ["ax", "ay", "az"]
-    settings = converted(fleet.groups[0].settings.shape.route(names, names), Decoding, "")
+    settings = converted(fleet.groups[0].settings.message_format.route(names, names), Decoding, "")
     frame, _ = recorded([each[1:3] for each in fleet.emissions()], settings, names)
     assert frame["label"].nunique() > 1 and set(frame["recording"]) == {1}
     for timeline in fleet.timelines:

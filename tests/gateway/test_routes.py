@@ -5,7 +5,7 @@ import edge_ml
 from edge_ml.data import examples_for
 from gateway.mqtt import topics
 from gateway.storage.intake import Message
-from sensors_sim.fleet.payloads import Shape
+from sensors_sim.fleet.payloads import MessageFormat
 from sensors_sim.fleet.replay import deal, replayed
 from tests.support.families import annotated_motors, fitted, motors
 from tests.support.streams import PERIOD, SAMPLES, block, classify, ends
@@ -82,7 +82,7 @@ def test_coarse_and_jittery_clocks_give_the_offline_results(clock):
 def test_every_task_gives_its_offline_results(family):
     model, frame = fitted(family), annotated_motors()[:800]
     recordings = examples_for(model, frame).recordings
-    played = Shape(block=25).emissions(replayed(recordings, deal(recordings, 1)[0]))
+    played = MessageFormat(block=25).emissions(replayed(recordings, deal(recordings, 1)[0]))
     results, _ = classify([Message(emission.topic, emission.payload) for emission in played], model)
     offline = model.reports(examples_for(model, frame).run(model.contract, model.graph.run))
     assert [{key: result[key] for key in offline[0]} for result in results] == offline

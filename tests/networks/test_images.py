@@ -19,14 +19,19 @@ from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.layout import Input
 from edge_ml.networks.encoder import lower
 from edge_ml.networks.onnx.file import read_onnx
-from edge_ml.quantize.formats import INT8, Format
+from edge_ml.quantize.formats import INT8, NumberFormat
 from edge_ml.quantize.value import Value
 from tests.support.families import assert_same_outputs
 
 HEIGHT, WIDTH, CHANNELS = 7, 6, 4
 STEP = 2.0**-11
 COUNTS = np.rint(np.random.default_rng(0).normal(size=(40, HEIGHT * WIDTH, CHANNELS)) / STEP).astype(np.int64)
-ERRORS = {INT8: 0.03, Format(weight_bits=8): 0.02, Format(weight_bits=16): 0.003, Format(weight_bits=32): 0.002}
+ERRORS = {
+    INT8: 0.03,
+    NumberFormat(weight_bits=8): 0.02,
+    NumberFormat(weight_bits=16): 0.003,
+    NumberFormat(weight_bits=32): 0.002,
+}
 """The root mean square error that each format may make, as a share of the output's."""
 FIRST = "x = Transpose<perm=[0,3,1,2]>(image) c = Conv<pads=[1,1,1,1]>(x, w_4_4_3_3, b_4) h = Relu(c)"
 
@@ -155,7 +160,7 @@ def test_weights_that_were_int8_stay_exact_in_8_bits():
     body = f"""{FIRST} d = Conv<group=2>(h, w_6_2_3_3) r = Relu(d) e = Conv<group=6>(r, w_6_1_2_2)
         f = Flatten(e) g = Gemm<transB=1>(f, w_9_72) s = Add(g, b_9) t = Relu(s) y = Gemm<transB=1>(t, w_3_9)"""
     errors = [
-        error(model, lowered(model, Format(weight_bits=8))) for model in (network(body, grid=True), network(body))
+        error(model, lowered(model, NumberFormat(weight_bits=8))) for model in (network(body, grid=True), network(body))
     ]
     assert errors[0] < 0.001 < 0.004 < errors[1]
 

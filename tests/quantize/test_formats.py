@@ -1,6 +1,6 @@
 import pytest
 
-from edge_ml.quantize.formats import WEIGHT_FORMATS, Trial, widen
+from edge_ml.quantize.formats import WEIGHT_FORMATS, FormatTrial, widen
 
 
 def widened(agreements, **options):
@@ -10,7 +10,7 @@ def widened(agreements, **options):
     def attempt(number_format):
         agreement = agreements[len(tried)]
         tried.append(number_format.weight_bits)
-        return Trial(number_format.weight_bits, agreement, good_enough=agreement >= 0.995)
+        return FormatTrial(number_format.weight_bits, agreement, good_enough=agreement >= 0.995)
 
     return tried, widen(WEIGHT_FORMATS, attempt, **options).result
 

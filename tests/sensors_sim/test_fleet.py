@@ -24,7 +24,7 @@ from sensors_sim.fleet.payloads import Payload
 from sensors_sim.fleet.plan import planned
 from sensors_sim.fleet.replay import of_signal
 from sensors_sim.fleet.scoring import ReceivedResult, ScoreLimits, Tally, located
-from sensors_sim.fleet.sender import Sender
+from sensors_sim.fleet.sender import FleetSender
 from sensors_sim.fleet.simulation import Fleet
 from sensors_sim.fleet.timeline import Emission
 from sensors_sim.gateway_process import running_gateway
@@ -189,7 +189,7 @@ def test_the_sender_outlasts_a_broker_restart(broker, protocol):
                 starting.start()
             yield Emission(0, f"kept/{number}", b"x")
 
-    starting, sender = Thread(target=broker.start), Sender(Access(broker=str(broker.address), protocol=protocol))
+    starting, sender = Thread(target=broker.start), FleetSender(Access(broker=str(broker.address), protocol=protocol))
     answered, answer = set(), sender.on_answer
     sender.on_answer = lambda mid, reason: (answered.add(sender.waiting[mid].topic), answer(mid, reason))
     assert sender.play(emissions(), 0, 0)[0] == len(answered) == 2000

@@ -4,7 +4,7 @@ import pandas as pd
 
 import edge_ml
 from edge_ml.data import read_recordings
-from sensors_sim.fleet.payloads import Shape
+from sensors_sim.fleet.payloads import MessageFormat
 from sensors_sim.fleet.replay import deal, replayed
 from sensors_sim.scenarios.motor import STATES, motor
 from tests.support.families import motors
@@ -30,7 +30,7 @@ def test_a_scenario_is_written_the_same_for_the_same_seed(command, tmp_path):
 def test_devices_share_the_recordings_and_their_clocks_only_advance():
     recordings = read_recordings(motors())
     played = [
-        [json.loads(e.payload) for e in Shape(block=1).emissions(replayed(recordings, device))]
+        [json.loads(e.payload) for e in MessageFormat(block=1).emissions(replayed(recordings, device))]
         for device in deal(recordings, 3)
     ]
     assert sorted(message["ax"] for messages in played for message in messages) == sorted(motors()["ax"])

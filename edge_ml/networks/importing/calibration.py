@@ -15,7 +15,7 @@ from edge_ml.networks.importing.original import Original, on_grid, timed_as
 from edge_ml.networks.layers import Conv, Dense
 from edge_ml.networks.network import Network
 from edge_ml.quantize.counts import fit_contract
-from edge_ml.quantize.formats import INT8, Format, Trial, widen
+from edge_ml.quantize.formats import INT8, FormatTrial, NumberFormat, widen
 from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 
 LEAST_EXAMPLES = 50
@@ -107,10 +107,14 @@ def calibrate(examples: Examples, values: NDArray[Any], has_every_class: bool, c
     return Calibration(examples, windows, centre + (values - centre) * headroom, held_out, checks_bytes)
 
 
-def formats_to_try(network: Network, calibration: Calibration) -> list[Format]:
+def formats_to_try(network: Network, calibration: Calibration) -> list[NumberFormat]:
     """Lists the formats from the cheapest up. 8 bits are left out where the examples cannot check them."""
     widest_counts = 32 if calibration.examples.window == 1 or network.rounds else 16
-    formats = [Format(weight_bits=8), Format(weight_bits=16), Format(weight_bits=32, count_bits=widest_counts)]
+    formats = [
+        NumberFormat(weight_bits=8),
+        NumberFormat(weight_bits=16),
+        NumberFormat(weight_bits=32, count_bits=widest_counts),
+    ]
     weighted = [layer for layer in network.layers if isinstance(layer, Conv | Dense)]
     if network.rounds and all(layer.weights.were_quantized for layer in weighted):
         return formats  # 8 bits hold the file's own integers
@@ -130,14 +134,14 @@ def contract_for(original: Original, calibration: Calibration, count_bits: int) 
 def cheapest_model(original: Original, head: Head) -> Model:
     calibration = head.calibration()
 
-    def attempt(number_format: Format) -> Trial[Candidate]:
+    def attempt(number_format: NumberFormat) -> FormatTrial[Candidate]:
         contract = contract_for(original, calibration, number_format.count_bits)
         x = number_format.applied_to(original.input_of(contract))
         x.known[x.node] = contract.quantize(calibration.windows)
         candidate = head.candidate(contract, x, lower(head.network, x), calibration)
-        return Trial(candidate, candidate.worst.share, good_enough=candidate.worst.share >= AGREEMENT + MARGIN)
+        return FormatTrial(candidate, candidate.worst.share, good_enough=candidate.worst.share >= AGREEMENT + MARGIN)
 
-    def eligible(tried: list[Trial[Candidate]]) -> list[Trial[Candidate]]:
+    def eligible(tried: list[FormatTrial[Candidate]]) -> list[FormatTrial[Candidate]]:
         """Returns the acceptable trials that are about as good as the best one. Refuses if there are none."""
         best = max(trial.agreement for trial in tried)
         acceptable = [trial for trial in tried if trial.result.worst.acceptable]

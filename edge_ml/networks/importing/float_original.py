@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from edge_ml.data import Examples, Reading, Source, cut, read_recordings
 from edge_ml.errors import InputError
+from edge_ml.interchange.answers import Results, fitting, scoring, widths
 from edge_ml.interchange.foreign import BATCH, Foreign, example_shape, hop_for
-from edge_ml.interchange.heads import Results, fitting, scoring, widths
 from edge_ml.ir import Floats
 from edge_ml.model import Contract, Task
 from edge_ml.model.guard import Guard, fit_guard

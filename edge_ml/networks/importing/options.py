@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.heads import typed
+from edge_ml.interchange.answers import typed
 from edge_ml.model import Label, Task
 from edge_ml.model.names import listed
 from edge_ml.model.normal import Normal

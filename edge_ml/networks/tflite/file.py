@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.runtimes import Session, explaining, open_tflite
+from edge_ml.interchange.runtimes import RuntimeSession, explaining, open_tflite
 from edge_ml.ir.node import require
 from edge_ml.networks.file import RECURRENT, UNKNOWN, NetworkFile, Operation
 from edge_ml.networks.network import refusing
@@ -77,12 +77,12 @@ def with_float_weights(graph: Subgraph) -> bytes:
     return bytes(builder.Output())
 
 
-def session_of(graph: Subgraph, path: Path) -> Session:
+def session_of(graph: Subgraph, path: Path) -> RuntimeSession:
     """Runs the file at its own batch size. LiteRT first sees it when it is run, which an int8 network never is."""
     (given,) = graph.inputs
 
     @cache
-    def opened() -> Session:
+    def opened() -> RuntimeSession:
         with explaining(path):
             return open_tflite(with_float_weights(graph), path)
 
@@ -90,7 +90,9 @@ def session_of(graph: Subgraph, path: Path) -> Session:
         with explaining(path):
             return dict(zip((tensor.name for tensor in graph.outputs), opened().run(batch).values(), strict=True))
 
-    return Session(tuple(None if at and at in given.free_axes else size for at, size in enumerate(given.shape)), run)
+    return RuntimeSession(
+        tuple(None if at and at in given.free_axes else size for at, size in enumerate(given.shape)), run
+    )
 
 
 def read_tflite(path: Path) -> NetworkFile:
