@@ -43,7 +43,7 @@ def test_a_softmax_classifies_with_its_own_confidence(imported):
     shares = (litert_outputs(net.content(), counts).astype(int) + 128) / 256
     assert (model.task, model.labels, model.contract.names) == ("classify", (0, 1, 2, 3), ["ch1", "ch2", "ch3"])
     assert_array_equal(model.predict(reals(counts)), shares.argmax(axis=1))
-    is_in_range = counts.min(axis=(1, 2)) < 127
+    is_in_range = (counts == 127).mean(axis=(1, 2)) <= 1 / 8
     assert_array_equal(model.confidence(reals(counts)), is_in_range * np.floor(100 * shares.max(axis=1) + 0.5) / 100)
     assert_array_equal(model.predict(counts), shares.argmax(axis=1))
 
@@ -142,7 +142,7 @@ def test_recordings_give_names_units_a_rate_and_a_score(imported):
 @pytest.mark.parametrize("form", [lambda x: x, reals, lambda x: x.reshape(30, -1), lambda x: x[..., 0]])
 def test_an_array_file_may_hold_the_tensor_itself_and_classes_by_index(form, imported, tmp_path):
     net = dense_network((1, 6, 8, 1))
-    counts = np.delete(varied_inputs((6, 8, 1), 31), 1, axis=0)  # all at the upper end is out of range
+    counts = varied_inputs((6, 8, 1), 30).clip(max=126)  # many at the upper end are out of range
     np.savez(tmp_path / "x.npz", x=form(counts), y=litert_outputs(net.content(), counts).argmax(axis=1))
     model = imported(net, labels="up,down,left,right", channels="grey")
     report = edge_ml.evaluate(model, tmp_path / "x.npz")
@@ -154,8 +154,8 @@ def usual_counts(count, shape=(16, 3)):
 
 
 def test_input_far_beyond_the_range_is_out_of_range_with_no_confidence(imported):
-    model = imported(dense_network((1, 20, 3)))
-    counts = usual_counts(30, (20, 3))
+    model = imported(dense_network((1, 100, 3)))
+    counts = usual_counts(30, (100, 3))
     assert not model.out_of_range(reals(counts)).any() and model.confidence(reals(counts)).min() > 0
     for wrong in (100 * reals(counts), counts.astype(np.int32)):
         for given in (wrong, model.quantize(wrong)):

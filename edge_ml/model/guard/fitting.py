@@ -34,6 +34,8 @@ MOST_SATURATED = 1 / 8
 MOST_WHITE = 15 / 16
 """These shares of an int8 network's input may saturate at the top: in general, and in a picture, where it is white."""
 WHITES = (1, 127, 255)
+FEWEST_COLOURED_PIXELS = 24 * 24
+"""A shorter window of three channels is taken for a sensor's axes, even if its length is a square."""
 
 
 def has_room(contract: Contract) -> bool:
@@ -136,10 +138,12 @@ def with_stored_length(guard: Guard, contract: Contract, ranges: Floats) -> Guar
 
 def is_picture(contract: Contract) -> bool:
     """Guesses whether a network's input is pixels: its size is a grey or colour square's, or its top value white."""
-    size = contract.window * len(contract.channels)
-    tops = contract.reals([contract.limits[1]] * len(contract.channels))
-    is_square = any(math.isqrt(size // colours) ** 2 * colours == size for colours in (1, 3))
-    return is_square or bool(np.isclose(tops[:, None], WHITES, rtol=0.02).any())
+    channels = len(contract.channels)
+    side = math.isqrt(contract.window * channels)
+    is_grey = side**2 == contract.window * channels and channels in (1, side, side**2)
+    is_coloured = channels == 3 and math.isqrt(contract.window) ** 2 == contract.window >= FEWEST_COLOURED_PIXELS
+    tops = contract.reals([contract.limits[1]] * channels)
+    return is_grey or is_coloured or bool(np.isclose(tops[:, None], WHITES, rtol=0.02).any())
 
 
 def most_saturated(contract: Contract, batches: Iterable[NDArray[Any]] = ()) -> int | None:
