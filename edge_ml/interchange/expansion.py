@@ -137,13 +137,13 @@ def transposed(x: Tensor) -> Tensor:
 
 
 def log_mel(n: Node, op: Any, x: Tensor) -> Tensor:
-    """Expands `LogMel`. Each frame is a column until its bands are summed."""
-    size, count = len(op.taper), n.shape[0]
-    frames = x.take(np.arange(size)[:, None] + op.stride * np.arange(count)).reshape(size, count)
+    """Expands `LogMel`. Each frame of each channel is a column until its bands are summed."""
+    size, count = len(op.taper), n.shape[0] * x.shape[1]
+    frames = x.take(np.arange(size)[:, None] + op.stride * np.arange(n.shape[0])).reshape(size, count)
     bits = count_edges(frames.pair("max", frames * -1 - 1).reduce("greatest", 0), 1 << np.arange(TAPER_BITS))
     tapered = shift(n, op, frames * op.taper[:, None], bits + (TAPER_BITS - op.sample_bits))
     sums = transposed(magnitudes(op.transform, tapered).take(op.transform.edges[:-1])).times(op.weights)
-    return log2(n, op, sums + 1) + bits.reshape(count, 1) * LOG_ONE
+    return (log2(n, op, sums + 1) + bits.reshape(count, 1) * LOG_ONE).reshape(*n.shape)
 
 
 def windows(op: Sliding, x: Tensor, fill: ArrayLike) -> Tensor:

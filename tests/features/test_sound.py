@@ -72,6 +72,18 @@ def test_a_stream_computes_each_frame_once_where_the_stride_allows(term, window,
     assert_streams_as_the_reference(as_model(graph, hop), tmp_path)
 
 
+@pytest.mark.parametrize("stride", [pytest.param(24, marks=pytest.mark.slow), 32])
+def test_each_of_several_channels_gets_the_bands_that_it_has_alone_also_in_a_stream(stride, tmp_path):
+    alone, frames = frames_of(f"mel:frame=64/stride={stride}", 256)
+    op = Graph(alone, {"frames": frames.node}).node_named("log_mel").op
+    samples = Contract(tuple(map(Channel, "abc")), 256).input()
+    graph = Graph(samples, {"bands": op(samples)})
+    counts = extreme_counts(samples).astype(np.int64)
+    (together,) = evaluate([graph.outputs["bands"]], {samples: counts})
+    assert np.array_equal(together, np.concatenate([op.run(counts[:, :, [at]]) for at in range(3)], axis=2))
+    assert_streams_as_the_reference(as_model(graph, 64), tmp_path)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",

@@ -134,9 +134,10 @@ class Draw:
 
     def mel(self, x):
         frame = self.choice([4, 8, 16])
-        column = build.clamp(build.reshape(x, x.size, 1), -(2**15), 2**15 - 1)
+        channels = self.divisor(x.shape[1])
+        samples = build.clamp(build.reshape(x, x.size // channels, channels), -(2**15), 2**15 - 1)
         front = FrontEnd("mel", frame, self.count(1, frame), self.count(1, 4), 1, self.count(0, 999), 4000)
-        return front.log_mel(column, 8000)
+        return front.log_mel(samples, 8000)
 
     def transpose(self, x):
         height = self.divisor(x.shape[0])

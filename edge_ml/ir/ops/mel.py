@@ -17,11 +17,11 @@ MAX_WORK = 2**24
 
 @dataclass(frozen=True, eq=False)
 class LogMel(Op):
-    """Turns each frame of a column of 16-bit samples into a row: 256 log2 of the magnitudes in triangular bands.
+    """Turns each frame of 16-bit samples into a row: 256 log2 of the magnitudes in triangular bands of each column.
 
-    Each frame has its own gain (block floating point). With s the bits of its largest sample, it is multiplied by
-    `taper` and shifted so that 2^s would become 2^`sample_bits`. The FFT and its magnitudes are those of `FftBands`.
-    A band is 256 s more than the logarithm of 1 plus its weighted sum.
+    Each frame of each column has its own gain (block floating point). With s the bits of its largest sample, it is
+    multiplied by `taper` and shifted so that 2^s would become 2^`sample_bits`. The FFT and its magnitudes are those
+    of `FftBands`. A band is 256 s more than the logarithm of 1 plus its weighted sum.
     """
 
     stride: int
@@ -53,7 +53,7 @@ class LogMel(Op):
     def shape(self, *inputs: Shape) -> Shape:
         ((rows, columns),) = inputs
         (size,), (corners,) = self.taper.shape, self.corners.shape
-        require(columns == 1 and size <= rows and 0 < self.stride <= size, "frames must fit one column of samples")
+        require(size <= rows and 0 < self.stride <= size, "frames must fit the samples")
         require(corners > 2 and (np.diff(self.corners) >= 0).all(), "a mel band's corners must rise")
         require(self.corners[0] < self.corners[-1] <= size, "mel bands must lie within the spectrum")
         bins, _ = self.transform.shape((size, 1))
@@ -61,8 +61,8 @@ class LogMel(Op):
         require(fits and 0 < self.sample_bits < TAPER_BITS, "mel bands have the wrong weights")
         require(self.taper.min() >= 0 and self.taper.max() < 2**TAPER_BITS, "a taper lies between 0 and 1")
         frames = (rows - size) // self.stride + 1
-        require(frames * size <= MAX_WORK and bins * corners <= MAX_WORK, "there are too many frames or bands")
-        return frames, corners - 2
+        require(max(frames * columns * size, bins * corners) <= MAX_WORK, "there are too many frames or bands")
+        return frames, columns * (corners - 2)
 
     def bounds(self, *inputs: Bounds) -> Bounds:
         (x,) = inputs
@@ -76,9 +76,12 @@ class LogMel(Op):
 
     def run(self, *inputs: Ints) -> Ints:
         (x,) = inputs
-        frames: Ints = sliding_window_view(x[:, :, 0], len(self.taper), axis=1)[:, :: self.stride]
+        frames: Ints = sliding_window_view(x, len(self.taper), axis=1)[:, :: self.stride]
+        count = frames.shape[1]
+        frames = frames.reshape(len(x), count * x.shape[2], len(self.taper))
         bits = np.frexp(np.maximum(frames, ~frames).max(axis=2, keepdims=True))[1].astype(np.int64)
         tapered = shifted(frames * self.taper, TAPER_BITS + bits - self.sample_bits)
         magnitudes = self.transform.run(tapered.swapaxes(1, 2)).swapaxes(1, 2)
         sums = (magnitudes.astype(np.float64) @ self.weights.T.astype(np.float64)).astype(np.int64)
-        return np.asarray(Log2().run(sums + 1) + LOG_ONE * bits)
+        logs = Log2().run(sums + 1) + LOG_ONE * bits
+        return np.asarray(logs.reshape(len(x), count, x.shape[2] * logs.shape[2]))

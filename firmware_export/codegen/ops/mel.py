@@ -8,12 +8,12 @@ from firmware_export.codegen.loops import Binary, Buffer, Index, Variable, call,
 from firmware_export.codegen.stages import Stage, writes_block
 
 
-def frame_bits(stage: Stage, op: LogMel, x: Node, start: Index) -> Variable:
+def frame_bits(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index) -> Variable:
     """The bits of the frame's largest sample."""
     seen = stage.variable("seen", 0)
     with stage.loop("k", len(op.taper), step=4) as k:
         for ahead in range(4):
-            sample = stage.let("sample", stage.read(x, start + k + ahead, 0))
+            sample = stage.let("sample", stage.read(x, start + k + ahead, channel))
             stage.assign(seen, Binary("|", seen, sample ^ (sample >> 31)))
     bits = stage.variable("bits", 0)
     with stage.repeat((seen >> bits) > 0):
@@ -21,7 +21,7 @@ def frame_bits(stage: Stage, op: LogMel, x: Node, start: Index) -> Variable:
     return bits
 
 
-def load_frame(stage: Stage, op: LogMel, x: Node, start: Index, bits: Variable, z: Buffer) -> None:
+def load_frame(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index, bits: Variable, z: Buffer) -> None:
     """Pairs of tapered samples become complex numbers, in bit-reversed order. That puts an odd pair half a frame
     after the even one before it."""
     order = stage.table("order", 2 * op.transform.order, "Where each pair of samples enters the FFT.")
@@ -32,10 +32,10 @@ def load_frame(stage: Stage, op: LogMel, x: Node, start: Index, bits: Variable, 
         place = stage.cursor("place", z.address(order[pair]), moves=False, writable=True)
         for ahead, offset in enumerate((0, 1, len(op.taper) // 2, len(op.taper) // 2 + 1)):
             k = flat(pair, ahead, 2)
-            stage.store(place, offset, (stage.read(x, start + k, 0) * taper[k] + half) >> shift)
+            stage.store(place, offset, (stage.read(x, start + k, channel) * taper[k] + half) >> shift)
 
 
-def write_bands(stage: Stage, op: LogMel, frame: Index, bits: Variable, z: Buffer) -> None:
+def write_bands(stage: Stage, op: LogMel, frame: Index, channel: Index, bits: Variable, z: Buffer) -> None:
     """Between two corners one band rises while the one before it falls, so each bin is weighed once."""
     corners = stage.table("corners", op.corners, "The bins at which the triangular bands start, peak and end.")
     rising = stage.table("rising", op.rising, "Each bin's weight in the band that rises there.")
@@ -53,7 +53,8 @@ def write_bands(stage: Stage, op: LogMel, frame: Index, bits: Variable, z: Buffe
             stage.advance(weight, 1)
         with stage.when(side > 0):
             total = risen + (plain * op.whole_weight - weighted)
-            stage.put(frame, side + -1, call(kernels.LOG2, total + 1) + bits * LOG_ONE)
+            band = flat(channel, side + -1, len(op.corners) - 2)
+            stage.put(frame, band, call(kernels.LOG2, total + 1) + bits * LOG_ONE)
         stage.assign(risen, weighted)
 
 
@@ -62,10 +63,10 @@ def log_mel(stage: Stage, op: LogMel, node: Node) -> None:
     (x,), size = node.inputs, len(op.taper)
     sines = stage.table("sines", op.transform.sines, "The sines of a quarter of a turn.", "int16", for_kernel=True)
     z = stage.array("spectrum", "int32", size + 2)
-    with stage.loop("frame", node.shape[0]) as frame:
+    with stage.loop("frame", node.shape[0]) as frame, stage.loop("channel", x.shape[1]) as channel:
         start = frame.times(op.stride)
-        bits = frame_bits(stage, op, x, start)
-        load_frame(stage, op, x, start, bits, z)
+        bits = frame_bits(stage, op, x, start, channel)
+        load_frame(stage, op, x, start, channel, bits, z)
         for kernel in (kernels.FFT, kernels.UNPAIR):
             stage.do(kernel, z.address(), size // 2, sines.address(), op.twiddle_bits)
-        write_bands(stage, op, frame, bits, z)
+        write_bands(stage, op, frame, channel, bits, z)
