@@ -18,12 +18,13 @@ import pandas as pd
 import pytest
 
 import edge_ml
+from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from gateway.storage.intake import Message
 from gateway.storage.waiting import Arrival
 from sensors_sim.broker import Broker, find_mosquitto, free_port
-from tests.support.mqtt import send, wait_until
+from tests.support.mqtt import wait_until
 from tests.support.streams import classify, intake_in, outbox
 
 WINDOW = 8
@@ -149,13 +150,19 @@ class Site:
         self.folder = folder
         self.stack = stack
         self.broker = stack.enter_context(Broker(folder, extra=[*STOCK, *extra]))
+        self.access = Access(broker=str(self.broker.address), protocol="5")  # which follows any max_keepalive
         self.results = []
         self.port = free_port()
         counter_model().save(folder / "m.edgeml")
-        stack.enter_context(connection(self.broker.address, topics.RESULTS.format("+"), self.keep))
+        stack.enter_context(connection(self.access, topics.RESULTS.format("+"), self.keep))
 
     def keep(self, message):
         self.results.append(json.loads(message.payload))
+
+    def send(self, messages):
+        with connection(self.access) as client:
+            for sent in [client.publish(message.topic, message.payload, qos=1) for message in messages]:
+                sent.wait_for_publish(60)
 
     def start(self, window_seconds, work_seconds=30, **settings):
         route = {"model": str(self.folder / "m.edgeml"), "engine": "numpy"}
@@ -198,7 +205,7 @@ class Site:
                         client.publish(*counted(n, mark=mark, device=device)[:2], qos)
                 first += 3
 
-        with connection(self.broker.address) as client:
+        with connection(self.access) as client:
             (thread := Thread(target=play, args=[client])).start()
             try:
                 yield
@@ -246,7 +253,7 @@ def test_a_short_overload_loses_nothing_and_health_returns(site_with):
     """More messages wait than the broker could queue."""
     site = site_with()
     site.start(window_seconds=0.005, work_seconds=600)
-    with connection(site.broker.address) as client:
+    with connection(site.access) as client:
         for n in range(200):
             for device in "abcdefghij":
                 client.publish(*counted(n, mark=None, device=device)[:2], qos=1)
@@ -264,12 +271,12 @@ def test_after_a_stall_no_window_spans_what_the_broker_may_have_dropped(broker_q
     site = site_with(f"max_queued_messages {broker_queue}")
     site.start(window_seconds=0, broker_queue=broker_queue)
     os.kill(site.process.pid, signal.SIGSTOP)
-    send(site.broker, [counted(n, mark=None) for n in range(2000)])
+    site.send([counted(n, mark=None) for n in range(2000)])
     time.sleep(1)
     os.kill(site.process.pid, signal.SIGCONT)
     wait_until(lambda: json.loads(site.get("/status.json")[1])["routes"][0]["counts"]["taken"] >= 1000)
     time.sleep(1)
-    send(site.broker, [counted(n, mark=None) for n in range(2000, 2020)] + [counted(0, WINDOW, device="last")])
+    site.send([counted(n, mark=None) for n in range(2000, 2020)] + [counted(0, WINDOW, device="last")])
     wait_until(lambda: site.results[-1]["device"] == "last")
     assert {result["prediction"] for result in site.results} == {"whole"}
     assert ("behind" in site.stop(), len(site.results) < 2020 - WINDOW + 2) == (loses, loses)
@@ -287,12 +294,13 @@ def unbroken_ids(messages):
 
 @live
 def test_one_message_may_outlast_the_keep_alive(site_with):
+    """Under MQTT 3.1.1, mosquitto 2.0.11 would not hold the gateway to this keep-alive."""
     site = site_with("max_keepalive 10")
-    site.start(window_seconds=0.02)
+    site.start(window_seconds=0.025, protocol="5")
     messages = [counted(0, 1000), counted(0, 10, device="b")]
-    send(site.broker, messages)
-    wait_until(lambda: "seconds behind" in site.get("/health")[1])
-    assert 0 < len(site.results) < 900
+    site.send(messages)
+    wait_for_results(site, 500)
+    assert len(site.results) < 900 and "seconds behind" in site.get("/health")[1]
     wait_for_results(site, 996)
     assert [result["id"] for result in site.results] == unbroken_ids(messages)
     assert site.stop() == {"taken": 2, "results": 996, "fell_behind": 1}
@@ -303,7 +311,7 @@ def test_a_long_message_outlives_a_kill_a_stop_and_the_brokers_restart(site_with
     site = site_with()
     site.start(window_seconds=0.005)
     messages = [counted(0, 1500), counted(0, 10, device="b")]
-    send(site.broker, messages)
+    site.send(messages)
     wait_for_results(site, 100)
     site.process.kill()
     site.process.wait()
@@ -325,12 +333,12 @@ def test_the_connection_is_served_while_the_journal_is_replayed(site_with):
     site = site_with()
     site.start(window_seconds=0)
     messages = [counted(0, 1000), *(counted(n) for n in range(1000, 1010))]
-    send(site.broker, messages[:1])
+    site.send(messages[:1])
     wait_for_results(site, 993)
     site.process.kill()
     site.process.wait()
     site.start(window_seconds=0.008)
-    send(site.broker, messages[1:])
+    site.send(messages[1:])
     wait_until(lambda: "behind: it is replaying" in site.get("/health")[1])
     wait_for_results(site, 1003)
     assert site.ids() == unbroken_ids(messages)
