@@ -1,5 +1,7 @@
 """Makes test inputs that push a graph to the limits of its ranges."""
 
+import hashlib
+
 import numpy as np
 
 from edge_ml.ir.node import Ints, Node
@@ -19,5 +21,13 @@ def extreme_counts(window: Node, random: int = 32, seed: int = 0) -> Ints:
 
 
 def check_values(node: Node) -> Ints:
-    """Returns five inputs with which to check a back end: a flat window, a square wave, and three of noise."""
-    return extreme_counts(node, random=4)[[0, 4, -3, -2, -1]]
+    """Returns a few inputs with which to check a back end: a flat one, a square wave, and noise of three loudnesses.
+
+    The noise is a hash, since loading NumPy's random numbers would cost a gateway 2.5 MB.
+    """
+    lo, hi = int(node.bounds.lo.min()), int(node.bounds.hi.max())
+    words = np.frombuffer(hashlib.shake_128().digest(3 * 4 * node.size), "<u4").astype(np.int64)
+    noise = (lo + words % (hi - lo + 1)).reshape(3, *node.shape)
+    quieter = np.arange(3)[:, None, None] * (hi.bit_length() // 3)
+    square_wave = np.where(np.indices(node.shape)[0] % 2, lo, hi)
+    return np.array([np.full(node.shape, lo), square_wave, *noise >> quieter], np.int64)
