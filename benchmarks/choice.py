@@ -19,15 +19,15 @@ import edge_ml
 from benchmarks.search import ARCHIVE, SETS
 from edge_ml.api import budget_for
 from edge_ml.training import trainer
+from edge_ml.training.search.attempts import attempt, credits
 from edge_ml.training.search.candidates import propose
 from edge_ml.training.search.choice import View
-from edge_ml.training.search.trial import attempt, credits
-from edge_ml.training.workers import workers
+from edge_ml.workers import workers
 
 BUDGET = budget_for("cortex-m0", "16k", "8k", None)
 
 
-def sample_of(path, **options):
+def pool_of(path, **options):
     with patch.object(trainer, "best_model", side_effect=InterruptedError) as search:
         try:
             edge_ml.train(path, **options)
@@ -42,9 +42,9 @@ def tried(bench, candidate, outer):
         return result, [credits(bench, result.candidate, *split) for split in outer]
 
 
-def nested(sample, found):
+def nested(pool, found):
     """The accuracy of the choice among those results."""
-    choices = [View(sample, side).preferred(list(found))[0] for side in sample.sides]
+    choices = [View(pool, side).preferred(list(found))[0] for side in pool.sides]
     return np.concatenate([found[choice][fold] for fold, choice in enumerate(choices)]).mean()
 
 
@@ -54,17 +54,17 @@ def main(data):
     print("| Set | The choice | The best candidate |\n|---|---|---|")
     rows, losses = [], defaultdict(float)
     for name, (folder, options) in files.items():
-        sample = sample_of(folder / "train.csv.gz", **options)
-        held = [np.flatnonzero(np.isin(sample.rows, rows)) for _, rows in sample.folds.pairs]
-        outer = list(zip(sample.sides, held, strict=True))
-        candidates = propose(sample, BUDGET)
-        jobs = [delayed(tried)(sample.bench(each.window, each.features), each, outer) for each in candidates]
+        pool = pool_of(folder / "train.csv.gz", **options)
+        held = [np.flatnonzero(np.isin(pool.rows, rows)) for _, rows in pool.folds.pairs]
+        outer = list(zip(pool.sides, held, strict=True))
+        candidates = propose(pool, BUDGET)
+        jobs = [delayed(tried)(pool.bench(each.window, each.features), each, outer) for each in candidates]
         found = dict(filter(None, workers()(jobs)))
-        rows.append((nested(sample, found), max(np.concatenate(folds).mean() for folds in found.values())))
+        rows.append((nested(pool, found), max(np.concatenate(folds).mean() for folds in found.values())))
         print("| {} | {:.3f} | {:.3f} |".format(name, *rows[-1]), flush=True)
         for result in found:
             others = {other: folds for other, folds in found.items() if other is not result}
-            losses[result.candidate.kind, result.candidate.features] += rows[-1][0] - nested(sample, others)
+            losses[result.candidate.kind, result.candidate.features] += rows[-1][0] - nested(pool, others)
     print("| mean | {:.3f} | {:.3f} |\n\n| Without | Loss in the mean |\n|---|---|".format(*np.mean(rows, axis=0)))
     for (kind, features), loss in losses.items():
         print(f"| {kind} on {features} | {loss / len(rows):+.4f} |")

@@ -96,7 +96,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="gesture_takes")
     parser.add_argument("--model", default="auto")
-    parser.add_argument("--time-limit", type=float, default=60)
+    parser.add_argument("--time-limit", type=float)
     parser.add_argument("--hold-out", action="store_true", help="Score a quarter of the training takes instead.")
     options = parser.parse_args()
     folder = Path(os.environ["EDGE_ML_DATA"]) / options.data

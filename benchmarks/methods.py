@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score
 from sklearn.model_selection import train_test_split
 
 import edge_ml
-from edge_ml.training.learners.kinds import KINDS
+from edge_ml.stages.heads.learners.kinds import KINDS
 from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.verification import verify
 

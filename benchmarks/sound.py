@@ -10,7 +10,7 @@ from pathlib import Path
 
 import edge_ml
 from edge_ml.data import examples_for
-from edge_ml.features.sound import FrontEnd
+from edge_ml.features.sound import Spectrogram
 from edge_ml.ir import Graph, build
 from edge_ml.model import Channel, Contract, Model, Task
 from edge_ml.quantize.counts import counts_of
@@ -20,7 +20,7 @@ from firmware_export.verify.verification import verify
 RATE, STRIDE = 8000.0, 128
 FRAME_INSTRUCTIONS = {"cortex-m0": 40_000, "cortex-m4": 17_000}
 FRAME_FLASH = 4096
-DIGITS = {"stream": True, "chip": "cortex-m4", "flash": "32k", "ram": "12k", "time_limit": 120}
+DIGITS = {"stream": True, "chip": "cortex-m4", "flash": "32k", "ram": "12k"}
 ACCURACY = {"test_same_speakers": 0.97, "test_new_speakers": 0.72}
 BOARDS = ("rp2040", "nrf52840", "cortex-m33", "rv32imc")
 
@@ -29,7 +29,7 @@ def front_end_alone():
     """A model whose scores are the coefficients of three frames, of which one is new in each hop."""
     contract = Contract((Channel("sound"),), 4 * STRIDE, STRIDE, RATE)
     counts = counts_of(contract)
-    frames = FrontEnd.of("mfcc:frame=256/bands=20/coefficients=13", contract).frames(counts, RATE).node
+    frames = Spectrogram.of("mfcc:frame=256/bands=20/coefficients=13", contract).frames(counts, RATE).node
     scores = build.reshape(frames, 1, frames.size)
     outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores, "out_of_range": build.constant(0)}
     graph = Graph(counts.node, outputs)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from edge_ml.model import Model, load
     from edge_ml.networks.importing.driver import from_onnx, from_tflite
     from edge_ml.policies import policy
-    from edge_ml.training import evaluate
+    from edge_ml.scoring import evaluate
 
 __all__ = ["InputError", "Model", "evaluate", "from_onnx", "from_sklearn", "from_tflite", "load", "policy", "train"]
 
@@ -21,7 +21,7 @@ _HOMES = {
     "from_sklearn": "convert.estimators",
     "from_onnx": "networks.importing.driver",
     "from_tflite": "networks.importing.driver",
-    "evaluate": "training",
+    "evaluate": "scoring",
     "policy": "policies",
     "train": "api",
 }

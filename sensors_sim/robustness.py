@@ -21,8 +21,8 @@ from edge_ml.ir.graph import joined
 from edge_ml.model import Model
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
-from edge_ml.training import metrics, targets
-from edge_ml.training.targets import Targets
+from edge_ml.scoring import metrics, targets
+from edge_ml.scoring.targets import Targets
 from gateway import config
 from gateway.mqtt import topics
 from gateway.streams.routes import Route

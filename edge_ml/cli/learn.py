@@ -46,7 +46,7 @@ def learn(
     from edge_ml.data import Reading, examples_for
     from edge_ml.model import Task
     from edge_ml.model.learning.teaching import taught
-    from edge_ml.training.metrics import normal_labels
+    from edge_ml.scoring.metrics import normal_labels
 
     check_writable(output, keeping=[model, *data])
     loaded = edge_ml.load(model)

@@ -1,15 +1,29 @@
 """Arguments and options that several commands share."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Context, Option
 
+from edge_ml.stages.options import RECORDS, flag_of, plain_type
 from firmware_export.targets.boards import BOARDS
 from firmware_export.targets.chips import CHIPS
+
+DECLARED = {each.name: each for record in RECORDS for each in record.declared()}
+
+
+def declared(name: str) -> Any:
+    """Makes the command-line option that a record of `edge_ml.stages.options` declares."""
+    each = DECLARED[name]
+    default = f" [default: {each.default}]" if each.default else ""
+    is_a_pair = plain_type(each) is bool and each.default is None
+    flags = f"{flag_of(name)}/{flag_of('no_' + name)}" if is_a_pair else flag_of(name)
+    return Option(flags, help=each.metadata["help"] + default, metavar=each.metadata["metavar"], show_default=False)
+
 
 CHIP_NAMES = ", ".join([*CHIPS, *BOARDS])
 RECORDINGS = "Recordings: files, folders or patterns."
@@ -19,39 +33,17 @@ Data = Annotated[list[Path], Argument(metavar="DATA", help=RECORDINGS, show_defa
 OptionalData = Annotated[list[Path] | None, Argument(metavar="DATA", help=RECORDINGS)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
-Kind = Annotated[
-    str,
-    Option(
-        "--model",
-        metavar="KIND",
-        help="auto, linear, ridge, logistic, lda, blend, linear-svm, svm, knn, naive-bayes, tree, forest, boosting, "
-        "mlp or cnn; for clusters kmeans, hierarchical, dbscan or som; "
-        "for anomalies mahalanobis, pca-residual, kmeans or forest.",
-    ),
-]
 Mhz = Annotated[
     float | None,
     Option(help="The chip's clock, at which the model is to keep up. [default: a board's, or a core's usual one]"),
 ]
-TimeLimit = Annotated[
-    float | None,
-    Option(
-        metavar="SECONDS",
-        help="For --model auto: start no more candidates after this time. The preferred one is always finished. "
-        "[default: none, so that the model does not depend on the machine's speed]",
-    ),
-]
-Task = Annotated[
-    str | None, Option(help="classify, regress, multilabel, cluster or anomaly. [default: by the kind and the labels]")
-]
-Normal = Annotated[
-    str | None, Option(metavar="LABEL", help="For a detector: the labels that mean normal, with commas.")
-]
-FalseAlarms = Annotated[
-    float | None, Option(help="anomaly: the wanted share of normal examples that raise an alarm. [default: 0.01]")
-]
-Window = Annotated[int | None, Option(help="Samples in an example; 1 is one row. [default: near 2 s]")]
-Hop = Annotated[int | None, Option(help="Samples from one window to the next. [default: half a window]")]
+Kind = Annotated[str, declared("model")]
+Task = Annotated[str | None, declared("task")]
+Window = Annotated[int | None, declared("window")]
+Hop = Annotated[int | None, declared("hop")]
+TimeLimit = Annotated[float | None, declared("time_limit")]
+Normal = Annotated[str | None, declared("normal")]
+FalseAlarms = Annotated[float | None, declared("false_alarms")]
 Engine = Annotated[
     str, Option(help="native, numpy, onnx or tflite, with the same answers; auto is native if there is a C compiler.")
 ]
@@ -62,6 +54,7 @@ Layout = Annotated[str | None, Option(help="channels-first or channels-last, if 
 
 Reading = dict[str, Any]
 """What the user said about the recordings, as keywords for `edge_ml.data.Reading`."""
+READING_TITLE = "Reading the recordings"
 READING = {
     "label": Annotated[
         str | None,
@@ -121,8 +114,17 @@ def said(**options: Any) -> dict[str, Any]:
     return {key: str(v.absolute()) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
 
 
-def adding(keyword: str, shared: dict[str, Any]) -> Callable[[Command], Command]:
-    """Gives a command the shared options, and hands it those that the user gave as one dict."""
+def headed(title: str, annotation: Any) -> Any:
+    """Returns the option's annotation, with the heading under which `--help` shows it."""
+    kind, option = get_args(annotation)
+    option = copy(option)
+    option.rich_help_panel = title
+    return Annotated[kind, option]
+
+
+def adding(keyword: str, groups: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
+    """Gives a command groups of options, each under its title, and hands it those that the user gave as one dict."""
+    shared = {name: headed(title, kind) for title, group in groups.items() for name, kind in group.items()}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -140,8 +142,8 @@ def adding(keyword: str, shared: dict[str, Any]) -> Callable[[Command], Command]
     return decorate
 
 
-reads = adding("reading", READING)
-connects = adding("access", ACCESS)
+reads = adding("reading", {READING_TITLE: READING})
+connects = adding("access", {"The broker": ACCESS})
 
 
 def given(context: Context, *others: str) -> dict[str, Any]:

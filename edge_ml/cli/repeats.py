@@ -1,4 +1,4 @@
-"""Options that are given more than once. Left alone, the parser would keep only the last value."""
+"""Adds to Typer's commands what they lack: groups in the help, and options that are given more than once."""
 
 from copy import copy
 from typing import Any
@@ -32,6 +32,18 @@ def takes_one_value(parameter: Any) -> bool:
 
 
 class Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Shows each group of options under its heading, which Typer does only with Rich."""
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            usual = "Options" if parameter.param_type_name == "option" else "Arguments"
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or usual, []).append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
     def all_values(self, context: Any, arguments: list[str]) -> dict[str, Any]:
         """For each option, every value that it was given."""
         lenient = copy(self)
@@ -41,6 +53,7 @@ class Command(TyperCommand):
         return dict(lenient.make_parser(context).parse_args(list(arguments))[0])
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Joins or refuses a repeated option, of which the parser would keep only the last value."""
         given = self.all_values(ctx, args)
         rest = super().parse_args(ctx, args)
         for parameter in filter(takes_one_value, self.params):

@@ -87,6 +87,12 @@ class Recordings:
             starts |= (steps > self.gap_seconds) | (steps < -self.gap_seconds)
         return self.origins.first_rows(np.append(np.flatnonzero(starts), len(starts)))
 
+    @property
+    def typical_length(self) -> float:
+        """Returns the length of the stretch that a typical row lies in."""
+        lengths = np.diff(self.stretches)
+        return float(np.median(np.repeat(lengths, lengths)))
+
     def of_rows(self, rows: Ints, values: NDArray[np.float32], **changes: Any) -> "Recordings":
         """These rows, which may repeat, with new values and with changes to what is known about them."""
         order = np.argsort(np.argsort(self.origins.in_file_order(rows), kind="stable"))

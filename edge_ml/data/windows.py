@@ -175,14 +175,17 @@ def check_units(recordings: Recordings, contract: Contract) -> None:
             )
 
 
+def filling_windows(model: Interface, recordings: Recordings) -> Recordings:
+    """Pads each short take to a window for a model of events, and places each clip in one for a model of clips."""
+    if model.facts.get("clips"):
+        return placed(recordings, model.contract.window)
+    return padded(recordings, model.contract.window) if model.events else recordings
+
+
 def examples_for(
     model: Interface, data: Source, y: ArrayLike | None = None, reading: Reading | None = None, pads: bool = True
 ) -> Examples:
-    """The data as the model takes it: its channels, in its units, at its rate.
-
-    For a model of events, a take that is shorter than the window is padded to fill one, and for a
-    model of clips of sound each clip is placed in one, unless `pads` is false.
-    """
+    """Returns the data as the model takes it: its channels, in its units, at its rate. `pads` fills short windows."""
     contract = model.contract
     known_pattern = model.facts.get("label_pattern")
     recordings = read_recordings(data, y, reading_for(model, reading or Reading()), known_pattern)
@@ -195,10 +198,8 @@ def examples_for(
             log.warning(
                 "%s has no time, so it is taken to be at the model's %g Hz.", recordings.source, contract.rate_hz
             )
-    if model.facts.get("clips") and pads:
-        recordings = placed(recordings, contract.window)
-    if model.events and pads:
-        recordings = padded(recordings, contract.window)
+    if pads:
+        recordings = filling_windows(model, recordings)
     elif model.events and np.diff(recordings.stretches).max() < contract.window:
         raise InputError(
             f"{recordings.source} has only takes that are shorter than the window of {contract.window:,} samples. "

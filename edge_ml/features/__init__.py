@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from edge_ml.features.catalogue import CATALOGUE, KERNELS, STATES
 from edge_ml.features.groups import Group, numeric
-from edge_ml.features.sound import FrontEnd
+from edge_ml.features.series import TimeSeries
 from edge_ml.features.statistics import magnitudes, one_hot
 from edge_ml.features.window import Columns, Signals
-from edge_ml.ir import build, evaluate
-from edge_ml.model import Contract
+from edge_ml.ir import build
 from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.quantize.value import Value, side_by_side
 
@@ -21,15 +20,19 @@ from edge_ml.quantize.value import Value, side_by_side
 class FeatureRow(NamedTuple):
     """All the features of a window, as the one row that the learner reads."""
 
+    series: TimeSeries
     value: Value
     columns: list[tuple[Group, int]]
     """What each column is: its group, and which of its bands or states."""
 
+    @property
+    def groups(self) -> list[Group]:
+        return list(dict.fromkeys(group for group, _ in self.columns))
 
-def raw_samples(contract: Contract, counts: Value, front: str = "") -> Value:
-    """The numeric channels as they are, then a column for each state. Behind a front end for sound, its frames."""
-    if front:
-        return FrontEnd.of(front, contract).frames(counts, contract.rate_hz or 0)
+
+def raw_samples(series: TimeSeries) -> Value:
+    """Returns the numeric channels as they are, and then a column for each state."""
+    contract, counts = series.layout, series.value
     states = [one_hot(counts[[at]], len(c.states)) for at, c in enumerate(contract.channels) if c.states]
     return side_by_side([counts[numeric(contract)], *states] if numeric(contract) else states)
 
@@ -40,13 +43,10 @@ def every_nth(counts: Value, every: int) -> Value:
 
 
 def lower_features(
-    contract: Contract, counts: Value, groups: Sequence[Group], bands: int, typical: NDArray[Any] | None = None
+    series: TimeSeries, groups: Sequence[Group], bands: int, typical: NDArray[Any] | None = None
 ) -> FeatureRow:
-    """The groups must be `in_order`. Kernels need `typical`: the counts of some training windows."""
-    if groups[0].front:
-        frames = FrontEnd.of(groups[0].front, contract).frames(counts, contract.rate_hz or 0)
-        typical = None if typical is None else evaluate([frames.node], {counts.node: typical})[0]
-        counts = frames
+    """Builds the row of the groups, which must be `in_order`. Kernels need `typical`, the counts of some windows."""
+    contract, counts = series.layout, series.value
     of_numbers = [group for group in groups if group.feature not in (STATES, KERNELS)]
     of_states = [group for group in groups if group.feature is STATES]
     parts, columns = [], []
@@ -58,13 +58,13 @@ def lower_features(
     for group in (group for group in groups if group.feature is KERNELS):
         assert typical is not None
         samples = every_nth(counts, group.every)[list(group.channels)]
-        rows.append(KERNELS.formula(samples, typical[:, :: group.every, list(group.channels)].astype(np.int64)))
+        rows.append(KERNELS.formula(samples, series.on(typical)[:, :: group.every, list(group.channels)]))
         columns += [(group, kernel) for kernel in range(rows[-1].width)]
     for group in of_states:
         states = len(contract.channels[group.channels[0]].states)
         rows.append(STATES.formula(counts[list(group.channels)], states))
         columns += [(group, state) for state in range(states)]
-    return FeatureRow(side_by_side(rows).named(FEATURE_ROW), columns)
+    return FeatureRow(series, side_by_side(rows).named(FEATURE_ROW), columns)
 
 
 def lower_together(counts: Value, groups: Sequence[Group], bands: int) -> list[tuple[list[Group], Value]]:

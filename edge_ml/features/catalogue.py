@@ -87,4 +87,3 @@ CATALOGUE = {feature.name: feature for feature in (VALUE, *WINDOW_FEATURES, STAT
 FEATURES = tuple(feature.name for feature in WINDOW_FEATURES)
 """The names that a user chooses from."""
 DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")
-DEFAULT_BANDS = 8

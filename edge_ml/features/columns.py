@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edge_ml.features.groups import Group, seen_by
+from edge_ml.features.groups import Group
+from edge_ml.features.series import TimeSeries
 from edge_ml.model import Contract, Model
 from edge_ml.model.metadata import FEATURE_ROW, FeatureColumn
 
 
 def column_name(contract: Contract, group: Group, band: int) -> str:
     """As in "haar band 2 of ax". Bands count from 1 in the name, and a state goes by its own name."""
-    contract = seen_by(contract, group.front)
     names = [contract.names[at] for at in group.channels]
     signal = f"the magnitude of {'+'.join(names)}" if group.axes > 1 else " and ".join(names)
     states = contract.channels[group.channels[0]].states
@@ -19,7 +19,7 @@ def column_name(contract: Contract, group: Group, band: int) -> str:
     return f"{name}, on 1 sample in {group.every}" if group.every > 1 else name
 
 
-def with_columns(model: Model, columns: Sequence[tuple[Group, int]]) -> Model:
+def with_columns(model: Model, series: TimeSeries, columns: Sequence[tuple[Group, int]]) -> Model:
     """Returns the model with its feature row described in its facts.
 
     A model that reads its input as it is, or reads nothing, has no such row.
@@ -28,9 +28,9 @@ def with_columns(model: Model, columns: Sequence[tuple[Group, int]]) -> Model:
         return model
     described = [
         FeatureColumn(
-            name=column_name(model.contract, group, band),
+            name=column_name(series.layout, group, band),
             feature=group.name,
-            channels=[0] if group.front else list(group.channels),
+            channels=sorted(set(map(series.channel_of, group.channels))),
             every=group.every,
         )
         for group, band in columns

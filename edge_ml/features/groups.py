@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from edge_ml.errors import InputError
 from edge_ml.features.catalogue import CATALOGUE, FEATURES, STATES, VALUE, Feature
-from edge_ml.features.sound import FRONT_ENDS, POOLED, FrontEnd
+from edge_ml.features.sound import FRONT_ENDS
 from edge_ml.model import Contract
 from edge_ml.model.names import folded
 
@@ -27,8 +27,6 @@ class Group(NamedTuple):
     channels: tuple[int, ...]
     every: int = 1
     """The decimation: it reads one sample in this many."""
-    front: str = ""
-    """The term of the front end for sound whose frames it reads, if it does. Their bands are then its channels."""
 
     @property
     def feature(self) -> Feature:
@@ -116,15 +114,6 @@ def groups_of_term(contract: Contract, term: str, with_magnitudes: bool) -> list
     return [Group(feature.name, signal, int(every or 1)) for signal in signals]
 
 
-def seen_by(contract: Contract, front: str) -> Contract:
-    """What features read, behind that front end or none."""
-    return FrontEnd.of(front, contract).contract(contract) if front else contract
-
-
-def is_front_end(term: str) -> bool:
-    return term.strip().casefold().partition(":")[0] in FRONT_ENDS
-
-
 def groups_of(contract: Contract, terms: Sequence[str]) -> tuple[Group, ...]:
     """A term is `std`, or `std:ax/ay/ax+ay+az` for some signals only. `magnitude` adds each sensor's to the former.
 
@@ -132,11 +121,6 @@ def groups_of(contract: Contract, terms: Sequence[str]) -> tuple[Group, ...]:
     A window of one sample is its own features. A channel of states always has each state's share of the window.
     """
     terms = [term.strip().casefold() for term in terms]
-    if fronts := list(dict.fromkeys(filter(is_front_end, terms))):
-        if len(fronts) > 1:
-            raise InputError(f"--features takes one front end for sound, not {' and '.join(fronts)}.")
-        others = [term for term in terms if term not in fronts] or POOLED
-        return tuple(group._replace(front=fronts[0]) for group in groups_of(seen_by(contract, fronts[0]), others))
     groups = [Group(STATES.name, signal) for signal in usual_signals(contract, STATES)]
     for term in terms:
         if term != MAGNITUDE:
@@ -148,9 +132,6 @@ def groups_of(contract: Contract, terms: Sequence[str]) -> tuple[Group, ...]:
 
 def terms_of(contract: Contract, groups: Iterable[Group]) -> list[str]:
     """The terms that `groups_of` turns into these groups. Channels go by number unless all names are plain words."""
-    groups = list(groups)
-    if groups and (front := groups[0].front):
-        return [front, *terms_of(seen_by(contract, front), (group._replace(front="") for group in groups))]
     plain = all(re.fullmatch(r"[^\W\d]\w*", name) for name in contract.names)
     names = contract.names if plain else [str(at + 1) for at in range(len(contract.names))]
     ordered = sorted((g for g in groups if g.feature is not STATES), key=lambda g: (PLACES[g.name], g.every, g))

@@ -32,7 +32,7 @@ def mels(hertz: float) -> float:
 
 
 @dataclass(frozen=True)
-class FrontEnd:
+class Spectrogram:
     kind: str
     frame: int
     stride: int
@@ -44,13 +44,13 @@ class FrontEnd:
     """Both are in Hz."""
 
     @staticmethod
-    def of(term: str, contract: Contract) -> "FrontEnd":
+    def of(term: str, contract: Contract) -> "Spectrogram":
         """From a term such as `mfcc` or `mel:frame=512/bands=40`."""
         kind, _, written = term.partition(":")
         rate = contract.rate_hz
-        if not rate or len(contract.channels) != 1 or contract.channels[0].states:
-            raise InputError(f"--features {kind} takes one channel with a known rate. See --channels and --rate.")
-        names = [each.name for each in fields(FrontEnd)][1:]
+        if not rate:
+            raise InputError(f"--features {kind} takes samples at a known rate. Give it with --rate.")
+        names = [each.name for each in fields(Spectrogram)][1:]
         given = {}
         for setting in filter(None, written.split("/")):
             if not (found := SETTING.fullmatch(setting)) or found[1] not in names:
@@ -59,10 +59,10 @@ class FrontEnd:
         usual_frame = int(np.clip(2 ** round(np.log2(USUAL_FRAME_SECONDS * rate)), SHORTEST_FRAME, LONGEST_FRAME))
         frame = given.get("frame", usual_frame)
         bands = given.get("bands", min(frame // 4, 20 if rate <= 8000 else 32))
-        usual = FrontEnd(kind, frame, frame // 2, bands, min(13, bands), round(rate / 200), int(rate / 2))
+        usual = Spectrogram(kind, frame, frame // 2, bands, min(13, bands), round(rate / 200), int(rate / 2))
         return replace(usual, **given).checked(term, rate, contract.window)  # type: ignore[arg-type]
 
-    def checked(self, term: str, rate: float, window: int) -> "FrontEnd":
+    def checked(self, term: str, rate: float, window: int) -> "Spectrogram":
         needs = {
             f"a frame that is a power of two from {SHORTEST_FRAME} to {LONGEST_FRAME}": self.frame.bit_count() == 1
             and SHORTEST_FRAME <= self.frame <= LONGEST_FRAME,
@@ -78,12 +78,14 @@ class FrontEnd:
                 raise InputError(f"--features {term} needs {need}.")
         return self
 
-    def contract(self, of_samples: Contract) -> Contract:
-        """What the other features see: a row for each frame."""
+    def layout(self, of_samples: Contract) -> Contract:
+        """Describes the frames as the features see them. With several channels, each name starts with its own."""
         if self.kind == "mel":
             names = [f"band{number + 1}" for number in range(self.bands)]
         else:
             names = [f"c{number}" for number in range(self.coefficients)]
+        if len(of_samples.channels) > 1:
+            names = [f"{channel}_{name}" for channel in of_samples.names for name in names]
         return Contract(tuple(map(Channel, names)), (of_samples.window - self.frame) // self.stride + 1)
 
     def log_mel(self, samples: Node, rate: float) -> Node:
@@ -117,17 +119,19 @@ class FrontEnd:
         op = logs.op.attributes
         one_count = LOG_ONE * (op["sample_bits"] + op["whole_weight"].bit_length())  # the FFT gives twice the bins
         above_a_count = build.clamp(build.sub(logs, one_count), 0, 2**15 - 1)
-        step, zero = DECIBELS_IN_AN_OCTAVE / LOG_ONE, DECIBELS_IN_AN_OCTAVE * np.log2(counts.step[0])
+        step, zeros = DECIBELS_IN_AN_OCTAVE / LOG_ONE, DECIBELS_IN_AN_OCTAVE * np.log2(counts.step)
         if self.kind == "mel":
-            return counts.derive(above_a_count.named("mel"), step, zero)
+            return counts.derive(above_a_count.named("mel"), step, zeros.repeat(self.bands))
         dct = np.cos(np.pi * np.outer(np.arange(self.coefficients), np.arange(self.bands) + 0.5) / self.bands)
         dct *= np.sqrt(2 / self.bands)
         dct[0] /= np.sqrt(2)
         weights = build.ints(dct * 2**DCT_BITS)
         weights[1:, 0] -= weights[1:].sum(axis=1)  # so that loudness changes only the first coefficient
-        sums = Dense(weights, np.zeros(self.coefficients, np.int64))(above_a_count)
+        transform = Dense(weights, np.zeros(self.coefficients, np.int64))
+        of_each_channel = np.arange(logs.shape[1]).reshape(-1, self.bands)
+        sums = build.concat([transform(build.take(above_a_count, bands, axis=1)) for bands in of_each_channel], axis=1)
         down = int(sums.bounds.peak.max()).bit_length() - 15
         cepstra = build.clamp(build.shift(sums, down), -(2**15), 2**15 - 1).named("mfcc")
         steps = step * 2.0 ** (down - DCT_BITS) * np.ones(self.coefficients)
         steps[0] *= dct[0, 0] * 2**DCT_BITS / weights[0, 0]
-        return counts.derive(cepstra, steps, zero * dct.sum(axis=1))
+        return counts.derive(cepstra, np.tile(steps, len(zeros)), np.outer(zeros, dct.sum(axis=1)).ravel())

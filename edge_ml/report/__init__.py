@@ -35,7 +35,7 @@ def render(study: Study, name: str, cost: chip.ChipCost, spelled: Callable[[dict
         confusion=scores.confusion,
         crosstab=scores.clusters_by_label(study),
         reliability=scores.reliability(study),
-        signals=figures.signals(study, [0] if study.hearing else importance.leading(channels)),
+        signals=figures.signals(study, importance.leading(study, channels)),
         shading=(sound.SHADES, sound.DECIBELS_IN_A_SHADE),
         scatter=figures.scatter(study),
         fits=figures.fits(study),

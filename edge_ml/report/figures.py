@@ -42,8 +42,8 @@ def signals(study: Study, channels: list[int]) -> list[Any]:
             title = f"{titled(about[at])}: {number(window[:, at].min())} to {number(window[:, at].max())}"
             plot = Plot(time, linear("", windows[..., at])._replace(marks=()), title)
             plots.append(plot.line(np.arange(len(window)), window[:, at], group=group))
-        if study.hearing:
-            plots.append(study.hearing.spectrogram(study.counts[typical[group]]))
+            if study.hearing:
+                plots.append(study.hearing.spectrogram(study.counts[typical[group]], at))
         cards.append((name, plots))
     return cards
 

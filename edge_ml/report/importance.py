@@ -85,8 +85,10 @@ def of_channels(study: Study) -> list[Effect]:
     return ranked(study.model, hearing.frames if hearing else study.model.graph.input, study.signals, parts)
 
 
-def leading(channels: list[Effect]) -> list[int]:
-    return sorted(effect.columns[0] for effect in channels[:LEADING])
+def leading(study: Study, channels: list[Effect]) -> list[int]:
+    """Returns the channels that matter most. Each has equally many columns among the frames of sound."""
+    each = study.signals.shape[2] // len(study.model.contract.channels)
+    return sorted(list(dict.fromkeys(effect.columns[0] // each for effect in channels))[:LEADING])
 
 
 def of_features(study: Study) -> list[Effect]:

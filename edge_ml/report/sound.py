@@ -45,17 +45,25 @@ class Hearing(NamedTuple):
     @property
     def names(self) -> list[str]:
         """Names each column of the frames."""
-        columns = range(self.frames.shape[1])
+        channels, corners = self.model.contract.names, self.corners
+        columns = range(self.frames.shape[1] // len(channels))
         if self.has_coefficients:
-            return [f"c{at}" for at in columns]
-        return [f"band{at + 1}, {self.corners[at]:,.0f} to {self.corners[at + 2]:,.0f} Hz" for at in columns]
+            names = [f"c{at}" for at in columns]
+        else:
+            names = [f"band{at + 1}, {corners[at]:,.0f} to {corners[at + 2]:,.0f} Hz" for at in columns]
+        return [f"{channel}_{name}" for channel in channels for name in names] if len(channels) > 1 else names
+
+    @property
+    def bands(self) -> int:
+        """Returns how many mel bands each channel has."""
+        return len(self.op.corners) - 2
 
     def values(self, node: Node, counts: NDArray[Any]) -> Ints:
         return evaluate([node], {self.model.graph.input: counts})[0]
 
-    def spectrogram(self, counts: NDArray[Any]) -> Plot:
+    def spectrogram(self, counts: NDArray[Any], channel: int = 0) -> Plot:
         """Plots one window's spectrogram, shaded down from its loudest cell."""
-        logs = self.values(self.log_mel, counts[None])[0]
+        logs = self.values(self.log_mel, counts[None])[0][:, channel * self.bands :][:, : self.bands]
         frames, bands = logs.shape
         in_time, in_bands = cell_edges(frames), cell_edges(bands)
         cells = np.maximum.reduceat(np.maximum.reduceat(logs, in_time[:-1], axis=0), in_bands[:-1], axis=1)

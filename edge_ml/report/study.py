@@ -20,9 +20,9 @@ from edge_ml.quantize.counts import fit_contract
 from edge_ml.report.features import Row, described, feature_row
 from edge_ml.report.plots import number
 from edge_ml.report.sound import Hearing, hearing_of
-from edge_ml.training import metrics
-from edge_ml.training.events.scoring import event_scores
-from edge_ml.training.targets import Targets
+from edge_ml.scoring import metrics
+from edge_ml.scoring.events import event_scores
+from edge_ml.scoring.targets import Targets
 
 SAMPLE_EXAMPLES = 2000
 SAMPLE_VALUES = 2**21

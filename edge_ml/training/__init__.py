@@ -1,5 +1,1 @@
-"""Fitting and scoring. `trainer` is where a training starts."""
-
-from edge_ml.training.metrics import evaluate
-
-__all__ = ["evaluate"]
+"""Fits a chain of parts to recordings, or searches for the best chain. `trainer` is where a training starts."""

@@ -36,8 +36,8 @@ CODE_PER_NODE = 30
 CODE_PER_BRANCH = 12
 STACK = 100
 
-Meter = Callable[[Model, NDArray[Any], str], Cost]
-"""The cost on a chip, from a model, typical counts, and "speed" or "size"."""
+Meter = Callable[[Model, NDArray[Any], str, bool], Cost]
+"""A meter gives a cost from a model, typical counts, "speed" or "size", and whether it runs as a stream."""
 
 
 def work(node: Node) -> float:
@@ -66,7 +66,7 @@ def buffer_bytes(node: Node) -> int:
     return {"concat": 4, "kernel_shares": 2}.get(node.op.kind, 0) * node.size or 4
 
 
-def estimate(model: Model, _counts: NDArray[Any], optimize: str) -> Cost:
+def estimate(model: Model, _counts: NDArray[Any], optimize: str, _stream: bool = False) -> Cost:
     """A rough `Meter` for a Cortex-M0, good enough to rank by where there is no chip to measure on."""
     nodes = ordered([model.graph.outputs["prediction"]])
     arrays = [value for node in nodes for value in node.op.attributes.values() if isinstance(value, np.ndarray)]
@@ -94,6 +94,13 @@ class Budget:
     """The meter gives the share of the processor at this clock."""
     clock_is_given: bool = False
     """Whether that clock is the user's, and not the chip's own or usual one."""
+    clock_is_known: bool = False
+    """This is true for the user's clock and for a board's, but not for the usual one of a bare core."""
+
+    def on_a_stream(self) -> "Budget":
+        """Returns the same limits for a stream. As in `verify`, that must keep up if its clock is known."""
+        budget = replace(self, stream=True) if self.chip else self
+        return budget.within_share(1) if self.clock_is_known else budget
 
     def within_share(self, share: float) -> "Budget":
         """The same budget, with that share of the processor's time."""
@@ -116,11 +123,11 @@ class Budget:
         Fast code that cannot fit is not compiled, since large trees as branches are slow to compile.
         """
         if estimate(model, counts, "speed").flash_bytes < ESTIMATE_ERROR * self.limits.flash_bytes:
-            cost = self.meter(model, counts, "speed")
+            cost = self.meter(model, counts, "speed", self.stream)
             excess = self.excess(cost)
             if max(excess.flash_bytes, excess.ram_bytes) <= 1:
                 return cost, "speed"
-        return self.meter(model, counts, "size"), "size"
+        return self.meter(model, counts, "size", self.stream), "size"
 
     def is_too_slow(self, cost: Cost) -> bool:
         return with_margins(cost).processor_share > self.limits.processor_share

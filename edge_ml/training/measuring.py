@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from edge_ml.data import Recordings, cut
 from edge_ml.errors import InputError
-from edge_ml.model import Contract, Model
+from edge_ml.model import Model
 from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import Facts, MeasuredCost
+from edge_ml.stages.chain import Chain
 from edge_ml.training.budget import Budget
-from edge_ml.training.pipeline import build
-from edge_ml.training.recipe import Recipe
+from edge_ml.training.pipeline import TrainingSet, build
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +24,9 @@ class TooSlowError(InputError):
     """Not even the smallest model keeps within its share of the processor."""
 
 
-def measured(model: Model, recordings: Recordings, budget: Budget) -> tuple[Model, Cost]:
+def measured(model: Model, data: TrainingSet, budget: Budget) -> tuple[Model, Cost]:
     """Returns the model and its cost. A cost that was measured on a chip also goes into the model's facts."""
-    examples = cut(recordings, model.contract.window, model.contract.hop)
+    examples = data.examples(model.contract)
     counts = next(examples[:: 1 + len(examples) // MEASURED_EXAMPLES].counts(model.contract))
     cost, optimize = budget.measure(model, counts)
     if not budget.chip:
@@ -69,19 +68,15 @@ def warn_of_pace(model: Model, budget: Budget) -> None:
         log.warning("This model %s.", budget.falling_behind(share))
 
 
-def first_to_fit(
-    recordings: Recordings, contract: Contract, recipes: list[Recipe], budget: Budget, named: bool
-) -> Model:
-    """Returns the first recipe's model that is within the budget. `named` says that the user chose the kind."""
-    for recipe in recipes:
-        model = build(recordings, contract, recipe)
+def first_to_fit(data: TrainingSet, chains: list[Chain], budget: Budget, named: bool) -> Model:
+    """Returns the first chain's model that is within the budget. `named` says that the user chose the kind."""
+    for chain in chains:
+        model = build(data, chain)
         if not budget.chip:
             return model
-        model, cost = measured(model, recordings, budget)
+        model, cost = measured(model, data, budget)
         if budget.allows(cost):
             return model
     if not named:
         raise nothing_fits(model, cost, budget)
-    raise InputError(
-        f"This {recipe.learner.kind} {budget.shortfall(model, cost)}. Or leave the choice to --model auto."
-    )
+    raise InputError(f"This {chain.kind} {budget.shortfall(model, cost)}. Or leave the choice to --model auto.")

@@ -1,46 +1,42 @@
-"""From what the user asks for to a recipe, or to a search for one."""
+"""Turns what the user asks for into a chain of parts, and trains that or searches for a better one."""
 
 import logging
 import math
-import operator
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.data import Examples, Reading, Recordings, Source, cut, read_recordings
-from edge_ml.data.clips import in_mono, placed, with_copies
+from edge_ml.data import Reading, Recordings, Source, cut, read_recordings
+from edge_ml.data.clips import in_mono
 from edge_ml.data.loading import with_coded_answers
 from edge_ml.data.options import LABELS
 from edge_ml.data.readers.paths import paths_in
-from edge_ml.data.takes import padded
+from edge_ml.data.windows import filling_windows
 from edge_ml.errors import InputError
-from edge_ml.features.catalogue import DEFAULT_FEATURES, KERNELS, VALUE
-from edge_ml.features.groups import groups_of, terms_of
-from edge_ml.model import Contract, Model, Task
+from edge_ml.features.catalogue import DEFAULT_FEATURES
+from edge_ml.model import Model, Task
+from edge_ml.model.contract import check_window
 from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.names import folded, listed
-from edge_ml.training import metrics, targets
-from edge_ml.training.adaptive import with_cost_of_learning
-from edge_ml.training.adaptive.counts import with_room
+from edge_ml.scoring import metrics
+from edge_ml.scoring.unfound import quoted, with_no_recall, with_unfound
+from edge_ml.stages.catalogue import Catalogue, with_features
+from edge_ml.stages.chain import Chain, Plan
+from edge_ml.stages.fitting import repeatable
+from edge_ml.stages.heads.learners.kinds import kind_for
+from edge_ml.stages.options import AUTO, ModelOptions
 from edge_ml.training.budget import Budget
-from edge_ml.training.events.clips import EVENT_FEATURES, Takes, shifted_clips
-from edge_ml.training.events.tuning import with_events, with_trigger
-from edge_ml.training.fitting import repeatable
-from edge_ml.training.learners.kinds import KINDS, learner_for
 from edge_ml.training.measuring import first_to_fit, keeping_up, warn_of_pace
-from edge_ml.training.pipeline import choose_contract
-from edge_ml.training.recipe import Recipe, usual_hop
-from edge_ml.training.request import Request
+from edge_ml.training.pipeline import TrainingSet, choose_contract
 from edge_ml.training.search import best_model
-from edge_ml.training.search.candidates import BASIC, LASTING_SOUND, LEVELS
-from edge_ml.training.search.sample import Sample, windows_near
-from edge_ml.training.sound import are_clips, for_sound, is_sound, names_a_front_end
-from edge_ml.training.unfound import quoted, with_no_recall, with_unfound
-from edge_ml.training.usual_window import Framing, usual_framing
+from edge_ml.training.search.candidates import BASIC, LEVELS
+from edge_ml.training.search.pool import Pool, windows_near
+from edge_ml.training.usual_window import Framing, usual_framing, usual_hop
 
 log = logging.getLogger(__name__)
 
@@ -53,97 +49,75 @@ def window_of_array(data: Source) -> int | None:
     return shape[1] if len(shape) == 3 else None
 
 
-def choose_task(request: Request, examples: Examples) -> Task:
-    """The one that is asked for; else the one that the options imply; else the one that the answers look like."""
-    if request.task:
-        return Task(request.task)
-    if request.normal is not None:
-        return Task.ANOMALY
-    possible = [task for task, kinds in KINDS.items() if request.model in kinds] or list(Task)
-    if Task.CLASSIFY not in possible:
-        return possible[0]
-    guess = targets.guess_task(examples)
-    if guess is not Task.CLASSIFY and guess in possible:
-        log.info("The answers look like those of --task %s.", guess)
-        return guess
-    return Task.CLASSIFY
+def in_one_order(data: Source) -> Source:
+    """Sorts files and folders, so that the order in which they are named does not change the model."""
+    return sorted(paths, key=lambda path: path.absolute()) if (paths := paths_in(data)) else data
 
 
-def feature_terms(request: Request, task: Task, contract: Contract) -> tuple[str, ...] | None:
-    """None for a model that reads raw samples."""
-    if request.model == "cnn" and not request.features and not request.sound:
-        return None
-    usual = EVENT_FEATURES if request.events else DEFAULT_FEATURES
-    if request.sound:
-        usual = "mfcc" if task.traits.supervised else LASTING_SOUND
-    terms = tuple(listed(usual if request.features is None else request.features))
-    groups = groups_of(contract, terms)  # reports a mistake in them before the training starts
-    is_searched = request.automatic and request.features is None
-    if request.keep and not is_searched and not any(group.feature is KERNELS for group in groups):
-        raise InputError("--keep is the number of kernel features, so it needs --features kernels and a window.")
-    if contract.window > 1:
-        return terms
-    return tuple(terms_of(contract, groups)) or (VALUE.name,)
+def prepare(catalogue: Catalogue, plan: Plan) -> tuple[Plan, Chain, TrainingSet]:
+    """Lets the chosen parts fill in the plan. A window or a hop that it still lacks is open to the search."""
+    task = catalogue.task_for(plan)
+    plan = replace(plan, task=task)
+    parts = catalogue.chosen(plan)
+    for part in parts.values():
+        plan = part.planned(plan)
+    recordings = plan.recordings
+    window = plan.array_window if plan.window is None else plan.window
+    framing = usual_framing(recordings) if window is None else Framing(window, usual_hop(window, plan.stride))
+    window, hop = framing.window, framing.hop if plan.hop is None else plan.hop
+    check_window(window, hop, len(recordings.channels))
+    if not framing.searched:
+        plan = replace(plan, window=window, hop=hop)
+    catalogue.check_needs(list(parts.values()), plan)
+    if window > 1:
+        rate = plan.reading.rate
+        recordings.check_rate(rate or recordings.rate_hz, "--rate" if rate else "the rest")
 
-
-def recipe_for(request: Request, task: Task, contract: Contract, hop: int) -> Recipe:
-    return Recipe(
-        task=task,
-        learner=learner_for(task, request.model, request.learner_options),
-        window=contract.window,
-        hop=hop,
-        features=feature_terms(request, task, contract),
-        bands=request.bands,
-        keep=request.keep,
-        pca=None if request.pca is None else float(request.pca),
-        scale=request.scale,
-        balance=request.balance,
-        unlabelled=request.unlabelled,
-        false_rejections=request.rejections,
-        false_alarms=request.false_alarms,
-        normal=request.normal,
-        seed=operator.index(request.seed),
-        states=tuple(len(channel.states) for channel in contract.channels if channel.states),
-        max_examples=request.max_examples,
-        adaptive=request.adaptive,
-        slots=request.slots and operator.index(request.slots),
+    data = TrainingSet(
+        recordings, plan.augmentation.of(recordings, window, plan.seed) if plan.augmentation else recordings
     )
+    contract = replace(choose_contract(data.augmented, window), hop=hop)
+    for part in parts.values():
+        contract = part.widened(contract, data.augmented)
+    features = listed(
+        next(terms for terms in (plan.features, plan.usual_features, DEFAULT_FEATURES) if terms is not None)
+    )
+    kind = kind_for(task, plan.model)
+    return plan, Chain(contract=contract, task=task, kind=kind, features=features, seed=plan.seed, **parts), data
 
 
-def fallbacks(request: Request, recipe: Recipe, windows: list[int]) -> list[Recipe]:
-    """The recipe and ever cheaper ones, which `--model auto` tries in turn where it has no scores to choose by."""
-    feature_sets = [recipe.features]
-    if request.features is None and recipe.window > 1:
-        feature_sets += [tuple(terms.split(",")) for terms in (BASIC, LEVELS)]
+def fallbacks(plan: Plan, chain: Chain, windows: list[int]) -> list[Chain]:
+    """Returns the chain and ever cheaper ones, which `--model auto` tries in turn where it has no scores to go by."""
+    chains = [chain]
+    if plan.features is None and chain.contract.window > 1:
+        chains += [with_features(chain, listed(terms)) for terms in (BASIC, LEVELS)]
     return [
-        replace(recipe, window=window, hop=request.hop or usual_hop(window), features=terms)
+        each.framed(window, plan.hop or usual_hop(window))
         for window in windows
         if window <= windows[0]
-        for terms in feature_sets
+        for each in chains
     ]
 
 
-def choose_model(
-    request: Request, examples: Examples, contract: Contract, recipe: Recipe, deadline: float, budget: Budget
-) -> Model:
-    """`--model auto`. `deadline` is when the time limit ends, by `time.monotonic`."""
-    recordings = examples.recordings
-    windows = windows_near(examples, contract, budget) if request.window is None else [recipe.window]
-    if recipe.task.traits.supervised:
-        sample = Sample.of(recordings, contract, recipe, windows, request)
-        if sample.splits:
-            return best_model(sample, budget, deadline)
+def choose_model(plan: Plan, chain: Chain, data: TrainingSet, deadline: float, budget: Budget) -> Model:
+    """Does the work of `--model auto`. `deadline` is when the time limit ends, by `time.monotonic`."""
+    windows = [plan.window] if plan.window else windows_near(data.augmented, chain.contract, budget)
+    if chain.task.traits.supervised:
+        pool = Pool.of(data, chain, windows, plan)
+        if pool.splits:
+            return best_model(pool, budget, deadline)
         log.info("There are too few examples to choose among models.")
-    return first_to_fit(recordings, contract, fallbacks(request, recipe, windows), budget, named=False)
+    return first_to_fit(data, fallbacks(plan, chain, windows), budget, named=False)
 
 
 def scores_on(model: Model, testing: Recordings) -> Facts:
-    """The fact `testing`. A test folder that cannot be scored costs a warning, and not the model."""
+    """Returns the fact `testing`. A test folder that cannot be scored costs a warning, and not the model."""
     contract = model.contract
     try:
         if contract.window > 1:
             testing.check_rate(contract.rate_hz, "the model's rate")
-        examples = cut(padded(testing, contract.window) if model.events else testing, contract.window, contract.hop)
+        testing = in_mono(testing) if len(contract.channels) == 1 else testing
+        examples = cut(filling_windows(model, testing), contract.window, contract.hop)
         if model.task is Task.CLUSTER:
             return {"testing": cast(Validation, metrics.clustering(model, examples))}
         truth = metrics.truth_of(model, examples, None)
@@ -161,7 +135,7 @@ def scores_on(model: Model, testing: Recordings) -> Facts:
 
 
 def reading_facts(recordings: Recordings, reading: Reading) -> Facts:
-    """What a model remembers of how its recordings were read, so that later commands read theirs alike."""
+    """Returns what a model remembers of how its recordings were read, so that later commands read theirs alike."""
     columns = list(recordings.answers.columns)
     found_unasked = all(folded(name) in LABELS for name in columns)
     facts = Facts(label_columns=None if found_unasked else columns, missing_codes=reading.missing_codes)
@@ -170,73 +144,33 @@ def reading_facts(recordings: Recordings, reading: Reading) -> Facts:
     return facts
 
 
-def check_one_rate(recordings: Recordings, reading: Reading) -> None:
-    recordings.check_rate(reading.rate or recordings.rate_hz, "--rate" if reading.rate else "the rest")
+def without_test_folder(recordings: Recordings) -> tuple[Recordings, Recordings | None]:
+    """Returns the recordings to train on, and those of a test folder if there is one."""
+    if not (held_out := recordings.held_out).any():
+        return recordings, None
+    log.warning("The test folder's %s rows are kept out of training.", f"{held_out.sum():,}")
+    return recordings.only(~held_out), recordings.only(held_out)
 
 
 @repeatable()
-def train(data: Source, y: ArrayLike | None, request: Request, reading: Reading, budget: Budget) -> Model:
-    """See `edge_ml.train`."""
-    deadline = time.monotonic() + (request.time_limit or math.inf)
-    recordings = with_coded_answers(read_recordings(data, y, reading))
-    testing = None
-    if (held_out := recordings.held_out).any():
-        testing = recordings.only(held_out)
-        recordings = recordings.only(~held_out)
-        log.warning("The test folder's %s rows are kept out of training.", f"{held_out.sum():,}")
-    if not reading.channels and (not request.features or names_a_front_end(request)):
-        recordings = in_mono(recordings)
-    clips = False
-    if is_sound(recordings, request):
-        check_one_rate(recordings, reading)
-        request = for_sound(replace(request, window=request.window or window_of_array(data)), recordings)
-        if clips := are_clips(recordings, request):
-            recordings = with_copies(recordings, request.window or 0, request.seed)
-    takes = None
-    if request.events:
-        check_one_rate(recordings, reading)
-        takes = Takes.of(recordings, request.background)
-        window, hop = takes.framing(request.window, request.hop)
-        request = replace(request, task=Task.CLASSIFY, window=window, hop=hop)
-        recordings = shifted_clips(takes, window, request.seed)
-    if request.window is None:
-        request = replace(request, window=window_of_array(data))
-    framing = usual_framing(recordings) if request.window is None else Framing.of(operator.index(request.window))
-    window = framing.window
-    hop = framing.hop if request.hop is None else operator.index(request.hop)
-    if window > 1:
-        check_one_rate(recordings, reading)
-    examples = cut(recordings, window, hop)
-    task = choose_task(request, examples)
-    request.check_against(task, window)
-    if not framing.searched:
-        request = replace(request, window=window, hop=hop)
-    columns = list(recordings.answers.columns)
-    if request.normal is not None and not columns:
-        log.warning(
-            "%s has no labels for --normal to choose among, so all of it is taken for normal.", recordings.source
-        )
+def train(source: Source, y: ArrayLike | None, keywords: Mapping[str, Any], reading: Reading, budget: Budget) -> Model:
+    """Does the work of `edge_ml.train`, whose keywords it takes."""
+    asked, catalogue = ModelOptions.of(keywords), Catalogue(keywords)
+    deadline = time.monotonic() + (asked.time_limit or math.inf)
+    recordings, testing = without_test_folder(with_coded_answers(read_recordings(in_one_order(source), y, reading)))
+    plan = Plan(**vars(asked), recordings=recordings, reading=reading, array_window=window_of_array(source))
+    plan, chain, data = prepare(catalogue, plan)
+    if any(part.needs.stream for part in chain.parts):
+        budget = budget.on_a_stream()
 
-    contract = choose_contract(recordings, window)
-    if request.adaptive:
-        contract = with_room(contract, recordings.values)
-        budget = with_cost_of_learning(budget, request.slots)
-    recipe = recipe_for(request, task, contract, examples.hop)
-    if takes:
-        budget = with_trigger(budget, contract, takes)
-    if request.automatic:
-        model = keeping_up(partial(choose_model, request, examples, contract, recipe, deadline), budget)
+    if plan.model == AUTO:
+        model = keeping_up(partial(choose_model, plan, chain, data, deadline), budget)
     else:
-        model = first_to_fit(recordings, contract, [recipe], budget, named=True)
+        model = first_to_fit(data, [chain], budget, named=True)
     warn_of_pace(model, budget)
-    if takes:
-        model = with_events(model, takes, request.seed)
     facts = model.facts | reading_facts(recordings, reading)
-    if clips:
-        facts["clips"] = True
     if y is not None:
         facts["label_columns"] = None
     if testing:
-        testing = in_mono(testing) if len(contract.channels) == 1 else testing
-        facts |= scores_on(model, placed(testing, window) if clips else testing)
-    return with_unfound(replace(model, facts=facts), recordings)
+        facts |= scores_on(model, testing)
+    return with_unfound(replace(model, facts=facts), data.augmented)

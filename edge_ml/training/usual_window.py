@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_ml.data import Recordings
+from edge_ml.data.untimed import LONGEST_TAKE, SHORTEST_TAKE, Rows
 from edge_ml.model.contract import MIN_WINDOWED_HZ
-from edge_ml.training.recipe import usual_hop
-from edge_ml.training.untimed import LONGEST_TAKE, SHORTEST_TAKE, Rows
 
 log = logging.getLogger(__name__)
 
@@ -16,10 +15,15 @@ USUAL_SECONDS = 2
 LONGEST_USUAL_WINDOW = 1024
 
 
+def usual_hop(window: int, stride: int = 1) -> int:
+    """Returns half the window, in whole strides."""
+    return max(1, window // stride // 2) * stride
+
+
 class Framing(NamedTuple):
     window: int
     hop: int
-    searched: bool
+    searched: bool = False
     """Whether `--model auto` may try other windows near this one."""
 
     @staticmethod
@@ -27,16 +31,10 @@ class Framing(NamedTuple):
         return Framing(window, usual_hop(window), searched)
 
 
-def typical_length(recordings: Recordings) -> float:
-    """Of the stretch that a typical row lies in."""
-    lengths = np.diff(recordings.stretches)
-    return float(np.median(np.repeat(lengths, lengths)))
-
-
 def rows_of_a_gesture(recordings: Recordings) -> int | None:
     """Where the recordings are short and of like length, the shortest of them."""
     lengths = np.diff(recordings.stretches)
-    typical = typical_length(recordings)
+    typical = recordings.typical_length
     whole = lengths[lengths >= typical / 2]
     enough = 4 if np.ptp(whole) <= typical / 10 else 8  # the closer their lengths, the fewer it takes to tell
     alike = len(whole) >= max(enough, 0.8 * len(lengths))
@@ -54,7 +52,7 @@ def untimed_framing(recordings: Recordings) -> Framing:
             "For another length, give --window.",
             take,
         )
-        return Framing(take, take, searched=False)
+        return Framing(take, take)
     if gesture:
         log.info(
             "The recordings are short and of like length, so a window spans one: %d rows. "
@@ -80,6 +78,6 @@ def usual_framing(recordings: Recordings) -> Framing:
     if rate < MIN_WINDOWED_HZ:
         log.info("Each row is one example, as rows come at %g Hz. For signals, give --window.", rate)
         return Framing.of(1)
-    exponent = min(round(np.log2(USUAL_SECONDS * rate)), np.floor(np.log2(typical_length(recordings))))
+    exponent = min(round(np.log2(USUAL_SECONDS * rate)), np.floor(np.log2(recordings.typical_length)))
     window = int(min(2**exponent, LONGEST_USUAL_WINDOW))
     return Framing.of(window, searched=window > 1)

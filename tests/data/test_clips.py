@@ -11,8 +11,9 @@ from scipy.io import wavfile
 import edge_ml
 from edge_ml import InputError
 from edge_ml.data import Reading, cut, examples_for, read_recordings
-from edge_ml.data.clips import COPY, in_silence, places_in, with_copies
+from edge_ml.data.clips import COPY, in_silence, places_in
 from edge_ml.data.folds import make_folds
+from edge_ml.stages.front_ends.sound import for_clips
 from tests.support.sounds import RATE, chirp, write_clips
 
 
@@ -48,7 +49,7 @@ def test_clips_at_another_rate_are_refused_or_resampled(model, tmp_path):
 
 def test_copies_follow_the_seed_and_never_reach_validation(tmp_path):
     recordings = read_recordings(write_clips(tmp_path, 10), None, Reading())
-    first, again, other = (with_copies(recordings, 3072, seed) for seed in (1, 1, 2))
+    first, again, other = (for_clips(recordings).of(recordings, 3072, seed) for seed in (1, 1, 2))
     assert np.array_equal(first.values, again.values) and not np.array_equal(first.values, other.values)
     examples = cut(first, 3072, 3072)
     files, is_copy = examples.about["file"].to_numpy(), examples.about[COPY].to_numpy()

@@ -11,7 +11,8 @@ from benchmarks import events as benchmark
 from edge_ml.data import cut, read_recordings
 from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
-from edge_ml.training.events.clips import Takes, shifted_clips
+from edge_ml.stages.augmentation import Augmentation
+from edge_ml.stages.decisions.events.takes import Takes
 from tests.support import knocks
 from tests.support.families import fitted, motors
 
@@ -41,7 +42,8 @@ def test_no_fold_parts_the_copies_of_a_take():
     """Each take is given a level of its own, which its copies have at their loudest knock."""
     frame = knocks.takes()
     frame["mark"] = pd.factorize(frame["recording"])[0] * 1000.0 + np.arange(len(frame)) % 2
-    examples = cut(shifted_clips(Takes.of(read_recordings(frame), None), 88, seed=0), 88, 8)
+    recordings = read_recordings(frame)
+    examples = cut(Augmentation(Takes.of(recordings, None).shifted).of(recordings, 88, seed=0), 88, 8)
     codes, labels = examples.labels()
     shows_take = codes != labels.index("none")
     clips = np.concatenate(list(examples.batches()))

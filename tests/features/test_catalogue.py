@@ -2,21 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import get_type_hints
 
-from edge_ml.cli.train import train
-from edge_ml.features.catalogue import DEFAULT_BANDS, DEFAULT_FEATURES, FEATURES
-
-
-def help_of(option):
-    return get_type_hints(train, include_extras=True)[option].__metadata__[0].help
+from edge_ml.cli.options import DECLARED
+from edge_ml.features.catalogue import DEFAULT_FEATURES, FEATURES
+from edge_ml.features.kernels import DRAWN, USUALLY_KEPT
 
 
 def test_the_help_lists_every_feature_and_the_defaults():
     """The command cannot read the catalogue itself, as `--help` imports no NumPy."""
-    assert f"of {', '.join(FEATURES)} and magnitude;" in help_of("features")
-    assert help_of("features").endswith(f" {','.join(DEFAULT_FEATURES)}]")
-    assert help_of("bands").endswith(f"[default: {DEFAULT_BANDS}]")
+    features, keep = DECLARED["features"].metadata, DECLARED["keep"].metadata
+    assert f"of {', '.join(FEATURES)} and magnitude;" in features["help"]
+    assert features["help"].endswith(f" {','.join(DEFAULT_FEATURES)}]")
+    assert keep["help"].endswith(f"{DRAWN:,} features stay. [default: {USUALLY_KEPT}]")
+    assert keep["allowed"].test(DRAWN) and not keep["allowed"].test(DRAWN + 1)
 
 
 def test_the_docs_describe_every_feature():

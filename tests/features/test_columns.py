@@ -26,8 +26,10 @@ def feature_rows(model):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_column_of_the_feature_row_has_a_name_of_its_own(family):
     model = fitted(family)
-    if family in ("tree", "cnn", "policy"):  # these read their input as it is
+    if family in ("tree", "policy"):  # these read their input as it is
         assert "columns" not in model.facts and not feature_rows(model)
+    elif family == "cnn":  # its row holds what it has learned to look for, which has no names
+        assert "columns" not in model.facts and [node.shape for node in feature_rows(model)] == [(1, 32)]
     else:
         assert [node.shape for node in feature_rows(model)] == [(1, len(set(names(model))))]
 

@@ -1,11 +1,14 @@
 """The front ends for sound, against librosa's float formulas and on every back end."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import edge_ml
 from edge_ml import InputError
-from edge_ml.features.sound import FrontEnd
+from edge_ml.features.series import TimeSeries
+from edge_ml.features.sound import Spectrogram
 from edge_ml.ir import Graph, evaluate
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Channel, Contract
@@ -19,7 +22,7 @@ from tests.support.sounds import RATE, chirps
 def frames_of(term, window, rate=RATE):
     contract = Contract((Channel("sound"),), window, rate_hz=float(rate))
     counts = counts_of(contract)
-    return counts.node, FrontEnd.of(term, contract).frames(counts, rate)
+    return counts.node, Spectrogram.of(term, contract).frames(counts, rate)
 
 
 def voiced(rate, length):
@@ -37,7 +40,7 @@ def test_bands_and_coefficients_are_close_to_librosas(rate, settings, decibels):
     import librosa
 
     samples = np.rint(voiced(rate, 4096) * 10 ** (decibels / 20))
-    front = FrontEnd.of(f"mel:{settings}", Contract((Channel("sound"),), 4096, rate_hz=float(rate)))
+    front = Spectrogram.of(f"mel:{settings}", Contract((Channel("sound"),), 4096, rate_hz=float(rate)))
     framing = {"n_fft": front.frame, "hop_length": front.stride, "center": False, "power": 1}
     bank = {"n_mels": front.bands, "fmin": front.low, "fmax": front.high, "htk": True, "norm": None}
     bands = 20 * np.log10(librosa.feature.melspectrogram(y=samples, sr=rate, **framing, **bank))
@@ -102,6 +105,25 @@ def test_learners_on_frames_tell_a_rising_chirp_from_a_falling_one_on_every_back
     assert_streams_as_the_reference(model, tmp_path)
 
 
+@pytest.mark.parametrize("front_end", ["mel", "mfcc"])
+def test_a_front_end_keeps_the_channels_apart(front_end):
+    """Only the second channel tells the class, and it has other steps than the first."""
+
+    def stereo(each, seed):
+        X, y = chirps(each, seed)
+        return np.concatenate([np.random.default_rng(seed).permutation(X) / 100, X], axis=2), y
+
+    model = edge_ml.train(*stereo(12, seed=0), rate=RATE, model="tree", features=f"{front_end},parts")
+    X, y = stereo(10, seed=1)
+    assert np.mean(model.predict(X) == y) >= 0.9
+    assert any(column["channels"] == [1] and " of ch2_" in column["name"] for column in model.facts["columns"])
+    together = TimeSeries.of_sound(model.contract, front_end)
+    for at, channel in enumerate(model.contract.channels):
+        alone = TimeSeries.of_sound(replace(model.contract, channels=(channel,)), front_end)
+        own = np.split(together.on(model.quantize(X)) * together.value.step + together.value.zero, 2, axis=2)[at]
+        assert np.allclose(own, alone.on(model.quantize(X)[:, :, [at]]) * alone.value.step + alone.value.zero)
+
+
 @pytest.mark.slow
 def test_a_detector_hears_a_new_tone_in_a_machines_noise():
     rng = np.random.default_rng(0)
@@ -115,7 +137,7 @@ def test_a_detector_hears_a_new_tone_in_a_machines_noise():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"features": "mfcc", "rate": None}, "one channel with a known rate"),
+        ({"features": "mfcc", "rate": None}, "samples at a known rate"),
         ({"features": "mfcc:frame=100"}, "a power of two"),
         ({"features": "mfcc:size=64"}, "one of frame, stride, bands"),
         ({"features": "mfcc:frame=2048"}, "--window of at least 3072"),

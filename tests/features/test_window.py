@@ -6,19 +6,19 @@ from edge_ml import InputError
 from edge_ml.features import lower_features
 from edge_ml.features.catalogue import FEATURES
 from edge_ml.features.groups import groups_of, sensors, terms_of
+from edge_ml.features.series import TimeSeries
 from edge_ml.ir import Graph, evaluate
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Channel, Contract
-from edge_ml.quantize.counts import counts_of
 
 
 def feature(name, samples, bands=8, offset=0.0):
     samples = np.reshape(samples, (1, len(samples), -1))
     contract = Contract(tuple(Channel(axis, offset=offset) for axis in "xyz"[: samples.shape[2]]), samples.shape[1])
-    counts = counts_of(contract)
+    series = TimeSeries.of_samples(contract)
     windows = contract.quantize(samples)
-    value = lower_features(contract, counts, groups_of(contract, name.split(",")), bands, windows).value
-    value.known[counts.node] = windows
+    value = lower_features(series, groups_of(contract, name.split(",")), bands, windows).value
+    value.known[series.window] = windows
     return value.real[0]
 
 
@@ -64,10 +64,11 @@ def test_statistics_match_float_for_any_length(length, loudness):
 @pytest.mark.parametrize("bands", [1, 10**6])
 @pytest.mark.parametrize("length", [2, 3, 4, 9, 208, 1025, 32768])
 def test_no_feature_leaves_its_interval_on_extreme_windows(length, bands):
-    counts = counts_of(contract := Contract((Channel("x", offset=2.0**40), Channel("y", step=0.25)), window=length))
+    contract = Contract((Channel("x", offset=2.0**40), Channel("y", step=0.25)), window=length)
+    series = TimeSeries.of_samples(contract)
     groups = groups_of(contract, [*FEATURES, "magnitude"])
-    typical = extreme_counts(counts.node, 1)[-2:]
-    graph = Graph(counts.node, {"x": lower_features(contract, counts, groups, bands, typical).value.node})
+    typical = extreme_counts(series.window, 1)[-2:]
+    graph = Graph(series.window, {"x": lower_features(series, groups, bands, typical).value.node})
     for node, value in zip(
         graph.nodes, evaluate(graph.nodes, {graph.input: extreme_counts(graph.input, 4)}), strict=True
     ):

@@ -6,6 +6,7 @@ import pytest
 import edge_ml
 from edge_ml import InputError
 from edge_ml.features import Group, lower_features
+from edge_ml.features.series import TimeSeries
 from edge_ml.ir import Graph
 from edge_ml.model import Channel, Contract
 from edge_ml.quantize.counts import counts_of
@@ -71,7 +72,9 @@ def seeing(contract, counts):
 def test_energy_does_not_wrap_where_int_has_16_bits(speed, tmp_path):
     contract, counts = Contract((Channel("x"),), window=128, hop=128), np.full((1, 128, 1), -32768)
     x = seeing(contract, counts)
-    features = lower_features(contract, x, [Group(name, (0,)) for name in ("mean", "std", "rms")], 1).value
+    features = lower_features(
+        TimeSeries(x.node, x, contract), [Group(name, (0,)) for name in ("mean", "std", "rms")], 1
+    ).value
     assert computed(features, x, counts, speed, tmp_path) == pytest.approx([-32768, 0, 32768], rel=1e-3)
 
 

@@ -108,7 +108,7 @@ def test_no_compiler_warns(compiler, tmp_path):
 def test_a_feature_that_no_tree_reads_is_not_computed(monkeypatch):
     options = {"model": "tree", "window": 64, "leaves": 3, "features": "std,fft,crossings,haar,mean"}
     pruned = edge_ml.train(motors(), **options)
-    monkeypatch.setattr("edge_ml.training.pipeline.without_unread", lambda model, *_: model)
+    monkeypatch.setattr("edge_ml.stages.encoders.features.without_unread", lambda model, *_: model)
     whole, counts = edge_ml.train(motors(), **options), real_and_extreme_counts("knn")
     assert_same_outputs(pruned.graph.run(counts), whole.graph.run(counts))
     costs = [verify(model, CHIPS["cortex-m0"]) for model in (pruned, whole)]

@@ -115,8 +115,6 @@ def test_a_lesson_that_cannot_be_learned_is_refused(count, y, message):
         ({"adaptive": True, "slots": 0}, "1 to 64"),
         ({"adaptive": True, "slots": 9, "task": "anomaly"}, "1 to 8"),
         ({"adaptive": True, "task": "cluster"}, "classify or anomaly, not cluster"),
-        ({"adaptive": True, "events": True}, "no --events"),
-        ({"adaptive": True, "model": "cnn"}, "no cnn"),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(options, message):

@@ -97,7 +97,7 @@ def test_features_are_found_in_a_tree_that_dropped_some():
     X = rng.normal(size=(200, 32, 2)) * np.stack([np.ones(200), 1 + 9 * loud], axis=1)[:, None]
     model = edge_ml.train(X, loud, model="tree", features="mean,std")
     study = Study(model, examples_for(model, X, loud))
-    assert study.feature_row.groups == [("std", (1,), 1, "")]
+    assert study.feature_row.groups == [("std", (1,), 1)]
     assert [effect.name for effect in importance.of_features(study)] == ["std"]
 
 

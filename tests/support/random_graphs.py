@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.features.kernels import DRAWN, drawn
-from edge_ml.features.sound import FrontEnd
+from edge_ml.features.sound import Spectrogram
 from edge_ml.ir import Function, Graph, GraphError, Update, build
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.ops import elementwise as ew
@@ -136,7 +136,7 @@ class Draw:
         frame = self.choice([4, 8, 16])
         channels = self.divisor(x.shape[1])
         samples = build.clamp(build.reshape(x, x.size // channels, channels), -(2**15), 2**15 - 1)
-        front = FrontEnd("mel", frame, self.count(1, frame), self.count(1, 4), 1, self.count(0, 999), 4000)
+        front = Spectrogram("mel", frame, self.count(1, frame), self.count(1, 4), 1, self.count(0, 999), 4000)
         return front.log_mel(samples, 8000)
 
     def transpose(self, x):

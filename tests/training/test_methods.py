@@ -8,11 +8,11 @@ from sklearn.neighbors import KNeighborsClassifier
 import edge_ml
 from benchmarks import methods
 from edge_ml import InputError
-from edge_ml.training.learners.kinds import KINDS
+from edge_ml.stages.heads.learners.kinds import KINDS
 from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.verification import verify
 
-CLASSIFIERS = [kind for kind in KINDS["classify"] if kind != "cnn"]
+CLASSIFIERS = list(KINDS["classify"])
 
 
 def rows(seed, count=600):

@@ -77,11 +77,12 @@ def test_train_and_verify_tell_the_same_pace(stream, hz, clock, keeps_up, comman
     assert json.loads(verified.stdout)["processor_share"] == pytest.approx(share, rel=0.01)
 
 
-def test_a_model_of_events_has_the_pace_of_its_stream():
+def test_a_model_of_events_is_held_to_the_cost_of_its_stream_unasked():
     options = {"events": True, "model": "lda", "rate": 100, "chip": "cortex-m0"}
     costs = [edge_ml.train(knocks.takes(), stream=stream, **options).facts["cost"] for stream in (False, True)]
-    assert costs[0]["processor_share"] == costs[1]["processor_share"]
-    assert costs[0]["instructions"] != costs[1]["instructions"]
+    assert costs[0] == costs[1]
+    with pytest.raises(InputError, match="bytes of RAM"):
+        edge_ml.train(knocks.takes(), ram=costs[1]["ram_bytes"] - 1, **options)
 
 
 @pytest.mark.parametrize("mhz", [0, -48, 48e6, float("nan")])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import RidgeCV
 
-from edge_ml.training.learners.penalty import best_penalty
+from edge_ml.stages.heads.learners.penalty import best_penalty
 
 
 @pytest.mark.parametrize("noise", [0.1, 1, 3, 10])

@@ -20,8 +20,8 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.training import search
 from edge_ml.training.search import Search, candidates, work
+from edge_ml.training.search.attempts import Result
 from edge_ml.training.search.choice import View
-from edge_ml.training.search.trial import Result
 from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.verification import verify
 from sensors_sim.scenarios.motor import motor
@@ -172,7 +172,7 @@ def test_only_a_clear_lead_overturns_the_most_trusted_candidate(gains, losses, w
     found = unstarted(*waves([5, 12], 20))
 
     def wrong_on(examples):
-        credits = [1.0 - np.isin(held, examples) for _, held in found.sample.splits]
+        credits = [1.0 - np.isin(held, examples) for _, held in found.pool.splits]
         return Result(found.candidates[0], None, None, credits)
 
     trusted, other = wrong_on(np.arange(gains)), wrong_on(39 - np.arange(losses))
@@ -270,13 +270,13 @@ def test_a_search_on_noise_reports_chance(short_search):
 
 @pytest.mark.parametrize("machines", [2, 4])
 def test_the_choice_for_a_fold_sees_nothing_of_it(machines, unstarted):
-    sample = unstarted(motor(1, machines, seconds=0.3), window=32).sample
-    subjects = sample.examples[32].about["subject"].to_numpy()
-    assert len(sample.sides) == machines
-    for side, (_, held) in zip(sample.sides, sample.folds.pairs, strict=True):
-        view = View(sample, side)
-        used = [view.rows, *(train for (train, _), seen in zip(sample.splits, view.seen, strict=True) if seen.any())]
-        assert len(view.rows) and not set(subjects[sample.rows[np.concatenate(used)]]) & set(subjects[held])
+    pool = unstarted(motor(1, machines, seconds=0.3), window=32).pool
+    subjects = pool.examples[32].about["subject"].to_numpy()
+    assert len(pool.sides) == machines
+    for side, (_, held) in zip(pool.sides, pool.folds.pairs, strict=True):
+        view = View(pool, side)
+        used = [view.rows, *(train for (train, _), seen in zip(pool.splits, view.seen, strict=True) if seen.any())]
+        assert len(view.rows) and not set(subjects[pool.rows[np.concatenate(used)]]) & set(subjects[held])
 
 
 @pytest.mark.parametrize("options", [{"label": "wear,heat"}, {"label": "bearing,shaft"}])

@@ -24,7 +24,7 @@ REACH_QUANTILE = 0.99
 """Distances are scaled for this quantile of those to the farthest neighbour, so that outliers do not coarsen them."""
 
 
-@lowers("Prototypes")
+@lowers("MovedCentres")
 def lower_prototypes(model: Any, x: Value) -> Value:
     """A class scores by how near its nearest prototype is."""
     return (-nearest_of_each(distances(x, model.points_).named("prototypes"), model.owners_)).scaled(model.sharpness_)

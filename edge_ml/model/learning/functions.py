@@ -42,7 +42,7 @@ class Nodes(NamedTuple):
     """The range guard's limits, once it knows what was learned. They read only the memory."""
 
 
-class Head(Protocol):
+class LearningHead(Protocol):
     """The numbers that the host fixed for a way to learn. A head of a given kind always builds the same functions."""
 
     kind: ClassVar[str]
@@ -73,7 +73,7 @@ def in_slot(updates: Mapping[Node, Node], slot: Node) -> dict[Node, Update]:
 
 @dataclass(frozen=True, eq=False)
 class Learning:
-    head: Head
+    head: LearningHead
     step: Function
     """It learns one window with its label, and gives a status."""
     answer: Function
@@ -96,7 +96,7 @@ class Learning:
         require(self.memory.size and step.states[0].shape == self.head.counts.shape, "its memory does not fit its head")
 
     @staticmethod
-    def of(head: Head, interface: Interface, trained: Graph, owner: str = "") -> "Learning":
+    def of(head: LearningHead, interface: Interface, trained: Graph, owner: str = "") -> "Learning":
         """By default, a memory belongs to the step that writes it. So it outlives a change to all else in a model."""
         nodes = head.nodes(interface, trained)
         fields, updates = list(nodes.updates), in_slot(nodes.updates, nodes.slot)

@@ -6,17 +6,17 @@ from typing import Any
 from edge_ml.ir import Node
 from edge_ml.ir.node import require
 from edge_ml.model.learning.baseline import Baseline
-from edge_ml.model.learning.functions import Head
+from edge_ml.model.learning.functions import LearningHead
 from edge_ml.model.learning.prototypes import Prototypes
 
 HEADS: dict[str, Any] = {head.kind: head for head in (Baseline, Prototypes)}
 
 
-def numbers_of(head: Head) -> dict[str, Any]:
+def numbers_of(head: LearningHead) -> dict[str, Any]:
     return {each.name: getattr(head, each.name) for each in fields(HEADS[head.kind]) if each.name != "space"}
 
 
-def head_from(kind: str, space: Node, numbers: dict[str, Any]) -> Head:
+def head_from(kind: str, space: Node, numbers: dict[str, Any]) -> LearningHead:
     require(kind in HEADS, "it learns in a way that needs a newer edge-ml")
-    head: Head = HEADS[kind](space, **numbers)
+    head: LearningHead = HEADS[kind](space, **numbers)
     return head

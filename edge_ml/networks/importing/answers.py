@@ -10,7 +10,7 @@ from edge_ml.data import Examples
 from edge_ml.errors import InputError
 from edge_ml.model import Label, Task
 from edge_ml.model.names import identity
-from edge_ml.training.targets import SUPERVISED, flags, guess_task
+from edge_ml.scoring.targets import SUPERVISED, flags, guess_task
 
 NEAR_CHANCE = 0.1
 """A score is no better than chance if it gains only this share of the way from chance to a perfect score."""

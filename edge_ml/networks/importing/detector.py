@@ -20,7 +20,7 @@ from edge_ml.networks.importing.options import ImportOptions
 from edge_ml.networks.importing.original import Original
 from edge_ml.networks.network import Network, refusing
 from edge_ml.quantize.value import Value
-from edge_ml.training.targets import DETECTIONS
+from edge_ml.scoring.targets import DETECTIONS
 
 LEAST_THRESHOLD = 1e-20
 """This keeps the scales above 0 for a network that makes no error at all."""

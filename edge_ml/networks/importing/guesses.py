@@ -8,7 +8,7 @@ from edge_ml.model import Label, Task
 from edge_ml.model.interface import MAX_LABELS
 from edge_ml.networks.importing.answers import answer_names, lists_labels
 from edge_ml.networks.importing.original import Original
-from edge_ml.training.targets import guess_task
+from edge_ml.scoring.targets import guess_task
 
 log = logging.getLogger(__name__)
 

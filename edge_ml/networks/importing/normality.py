@@ -15,8 +15,10 @@ from edge_ml.model import Contract
 from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.normal import normal_for_training
 from edge_ml.networks.importing.options import ImportOptions
-from edge_ml.training import metrics, targets
-from edge_ml.training.tasks import FEWEST_NORMAL, describe, glitches, threshold
+from edge_ml.scoring import metrics, targets
+from edge_ml.scoring.metrics import describe_folds
+from edge_ml.stages.heads.calibration import threshold
+from edge_ml.stages.heads.detector import FEWEST_NORMAL, glitches
 
 log = logging.getLogger(__name__)
 
@@ -111,4 +113,4 @@ class Normality:
             alarms = beyond[rows] | (scores[rows] > threshold(scores[normal[others]], self.false_alarms))
             parts.append((self.is_normal[rows].astype(np.int64), alarms, scores[rows]))
         report = metrics.detection(*map(np.concatenate, zip(*parts, strict=True)))
-        return cast(Validation, report | describe(folds, ()))
+        return cast(Validation, report | describe_folds(folds, ()))

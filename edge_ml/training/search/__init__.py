@@ -13,13 +13,13 @@ from edge_ml.model import Model
 from edge_ml.model.metadata import SearchResult
 from edge_ml.training.budget import Budget
 from edge_ml.training.measuring import nothing_fits
+from edge_ml.training.search.attempts import Result, attempt, shrunk
 from edge_ml.training.search.candidates import Candidate, propose
 from edge_ml.training.search.choice import View, is_trusted
 from edge_ml.training.search.finishing import nested_scores, pareto_front, trained
-from edge_ml.training.search.sample import Bench, Sample
-from edge_ml.training.search.trial import Result, attempt, shrunk
+from edge_ml.training.search.pool import Bench, Pool
 from edge_ml.training.search.work import MOST_WORK, work_of_trying
-from edge_ml.training.workers import workers
+from edge_ml.workers import workers
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,12 @@ def numbered(number: int, bench: Bench, candidate: Candidate, budget: Budget) ->
 
 
 class Search:
-    def __init__(self, sample: Sample, budget: Budget, deadline: float) -> None:
-        self.sample = sample
+    def __init__(self, pool: Pool, budget: Budget, deadline: float) -> None:
+        self.pool = pool
         self.budget = budget
         self.deadline = deadline
-        self.view = View(sample, np.arange(len(sample.rows)))
-        self.candidates = propose(sample, budget)
+        self.view = View(pool, np.arange(len(pool.rows)))
+        self.candidates = propose(pool, budget)
         self.results: list[Result | None] = [None] * len(self.candidates)
 
     @property
@@ -59,12 +59,12 @@ class Search:
             if time.monotonic() > self.deadline and any(map(is_trusted, self.scored)):
                 log.warning("The time ran out before every model was tried. Without --time-limit a better one may win.")
                 return
-            work = work_of_trying(self.sample, candidate)
+            work = work_of_trying(self.pool, candidate)
             if number and work > left:
                 log.info("Left out one %s, which is too much work on this data. --model trains it.", candidate.kind)
                 continue
             left -= work
-            bench = self.sample.bench(candidate.window, candidate.features)
+            bench = self.pool.bench(candidate.window, candidate.features)
             yield delayed(numbered)(number, bench, candidate, self.budget)
 
     def run(self) -> None:
@@ -75,9 +75,9 @@ class Search:
 
     def tell(self, result: Result) -> None:
         score = f"{self.view.score(result):.3f}" if result.credits else "over "
-        names = ",".join(dict.fromkeys(term.partition(":")[0] for term in result.recipe.features or ()))
+        names = ",".join(dict.fromkeys(term.partition(":")[0] for term in result.chain.features))
         figures = "{:7,.0f} B flash {:6,.0f} B RAM {:9,.0f} instr.".format(*result.cost)
-        what = f"{result.candidate.kind} on {result.recipe.window} × {names}"
+        what = f"{result.candidate.kind} on {result.chain.contract.window} × {names}"
         log.info("%2d of %d  %s %s  %s", self.tried, len(self.candidates), score, figures, what)
 
     def winner(self, results: list[Result]) -> tuple[Model, Result | None]:
@@ -85,18 +85,18 @@ class Search:
 
         Failing that the smallest model, which no result stands for.
         """
-        sample = self.sample
+        pool = self.pool
         budget = self.budget
         for result in self.view.preferred(results)[:FINALISTS]:
             candidate = result.candidate
-            model, cost = trained(sample, candidate, budget)
-            share = candidate.share if sample.chooses_features else 0
+            model, cost = trained(pool, candidate, budget)
+            share = candidate.share if pool.chooses_features else 0
             if not budget.allows(cost) and (smaller := shrunk(candidate, share, model, cost, budget)):
-                model, cost = trained(sample, smaller, budget)
+                model, cost = trained(pool, smaller, budget)
             if budget.allows(cost):
                 return model, result
         log.info("None of the models that were tried fits, which leaves the smallest.")
-        model, cost = trained(sample, self.candidates[-1], budget)
+        model, cost = trained(pool, self.candidates[-1], budget)
         if not budget.allows(cost):
             raise nothing_fits(model, cost, budget)
         return model, None
@@ -109,13 +109,13 @@ class Search:
             "chip": self.budget.chip,
             "front": pareto_front(self.view, results, chosen, model) if chosen else [],
         }
-        validation = nested_scores(self.sample, results if chosen else [], self.candidates[-1])
+        validation = nested_scores(self.pool, results if chosen else [], self.candidates[-1])
         return replace(model, facts=model.facts | {"search": found, "validation": validation})
 
 
-def best_model(sample: Sample, budget: Budget, deadline: float) -> Model:
+def best_model(pool: Pool, budget: Budget, deadline: float) -> Model:
     """`deadline` is by `time.monotonic`. Where it is infinite, no clock has a part in the result."""
-    search = Search(sample, budget, deadline)
+    search = Search(pool, budget, deadline)
     log.info("Searching among %d models; Ctrl-C keeps the best so far.", len(search.candidates))
     try:
         search.run()

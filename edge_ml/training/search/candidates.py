@@ -4,13 +4,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from edge_ml.data.clips import has_rate_of_sound
-from edge_ml.features.groups import groups_of, seen_by
-from edge_ml.features.sound import FrontEnd
+from edge_ml.features.groups import groups_of
+from edge_ml.features.sound import Spectrogram
 from edge_ml.model import Task
 from edge_ml.model.cost import Cost
+from edge_ml.stages.encoders.features import groups_in
+from edge_ml.stages.front_ends.sound import LASTING_SOUND
+from edge_ml.stages.options import LearnerOptions
 from edge_ml.training.budget import PER_KERNEL_OUTPUT, Budget
-from edge_ml.training.learners.options import LearnerOptions
-from edge_ml.training.search.sample import Sample
+from edge_ml.training.search.pool import Pool
 
 LEVELS = "mean,min,max"
 BASIC = "mean,min,max,haar"
@@ -20,7 +22,6 @@ ONE_PASS = "mean,min,max,stdev,parts,haar"
 """All that a stream computes with no window."""
 WORDS = "mfcc:coefficients=8,std,parts"
 """The higher coefficients tell more of the speaker than of the word."""
-LASTING_SOUND = "mel,mean,std"
 SOUND_COST = 0.25
 """Of a ridge on sound. Leave-one-out would choose too little penalty, as each clip has its copies beside it."""
 MOST_GROUPS = 300
@@ -53,7 +54,7 @@ class Candidate(NamedTuple):
 
     def smaller(self, factor: float) -> "Candidate":
         """With a learner of about that share of its size."""
-        sizes = {name: size for name, size in self.options.given.items() if name in SIZES}
+        sizes = {name: size for name in SIZES if (size := getattr(self.options, name))}
         each = factor ** (1 / max(1, len(sizes)))
         scaled: dict[str, Any] = {name: max(2, int(size * each)) for name, size in sizes.items()}
         return self._replace(options=replace(self.options, **scaled))
@@ -92,77 +93,77 @@ def other_kinds(task: Task, base: Candidate, imbalanced: bool) -> list[Candidate
     ]
 
 
-def with_kernels(sample: Sample, window: int, features: str, limits: Cost) -> Candidate:
+def with_kernels(pool: Pool, window: int, features: str, limits: Cost) -> Candidate:
     """With as many as the limits hold if the rest of the model were free. Measuring it then takes some away."""
-    contract = sample.contract_for(window)
-    length = seen_by(contract, groups_of(contract, features.split(","))[0].front).window
-    outputs = 1 if sample.recipe.task is Task.CLASSIFY and len(sample.labels) == 2 else len(sample.labels)
+    length = pool.series(window, features).layout.window
+    outputs = 1 if pool.chain.task is Task.CLASSIFY and len(pool.labels) == 2 else len(pool.labels)
     room = min(MOST_KERNELS, MOST_KERNEL_OUTPUTS / length, *in_kernels(limits, cost_of_a_kernel(length, outputs)))
-    options = LearnerOptions(cost=SOUND_COST if sample.is_sound else None)
-    return Candidate(window, features, "ridge", options, keep=sample.recipe.keep or max(1, int(room)))
+    options = LearnerOptions(cost=SOUND_COST if pool.is_sound else None)
+    return Candidate(window, features, "ridge", options, keep=pool.chain.keywords.get("keep") or max(1, int(room)))
 
 
-def on_given_features(sample: Sample, limits: Cost) -> list[Candidate]:
-    task, features = sample.recipe.task, ",".join(sample.recipe.features or ())
-    if any(group.feature.of_all for group in groups_of(sample.contract, features.split(","))):
-        firsts = [with_kernels(sample, window, features, limits) for window in sample.windows]
+def on_given_features(pool: Pool, limits: Cost) -> list[Candidate]:
+    task, features = pool.chain.task, ",".join(pool.chain.features)
+    if any(group.feature.of_all for group in groups_in(pool.series(pool.windows[0], features), pool.chain.features)):
+        firsts = [with_kernels(pool, window, features, limits) for window in pool.windows]
     else:
-        firsts = [linear(task, window, features) for window in sample.windows]
-    return [*firsts, *other_kinds(task, firsts[0], sample.is_imbalanced)]
+        firsts = [linear(task, window, features) for window in pool.windows]
+    return [*firsts, *other_kinds(task, firsts[0], pool.is_imbalanced)]
 
 
-def on_sound(sample: Sample, limits: Cost) -> list[Candidate]:
-    task, window = sample.recipe.task, sample.windows[0]
-    half_stride = FrontEnd.of("mfcc", sample.contract_for(window)).stride // 2
+def on_sound(pool: Pool, limits: Cost) -> list[Candidate]:
+    task, window = pool.chain.task, pool.windows[0]
+    half_stride = Spectrogram.of("mfcc", pool.chain.contract).stride // 2
     closer = WORDS.replace(",", f"/stride={half_stride},", 1)
-    shaped = [with_kernels(sample, window, f"{features},kernels", limits) for features in (closer, WORDS, "mel,mean")]
+    shaped = [with_kernels(pool, window, f"{features},kernels", limits) for features in (closer, WORDS, "mel,mean")]
     pooled = [linear(task, window, features) for features in (WORDS, LASTING_SOUND, "mfcc")]
-    return [*shaped[:2], *pooled, shaped[2], *other_kinds(task, pooled[0], sample.is_imbalanced)[:2]]
+    return [*shaped[:2], *pooled, shaped[2], *other_kinds(task, pooled[0], pool.is_imbalanced)[:2]]
 
 
-def on_any_features(sample: Sample, limits: Cost, stream: bool) -> list[Candidate]:
-    task, usual = sample.recipe.task, sample.windows[0]
+def on_any_features(pool: Pool, limits: Cost, stream: bool) -> list[Candidate]:
+    task, contract, usual = pool.chain.task, pool.chain.contract, pool.windows[0]
 
     def is_narrow(features: str) -> bool:
-        return len(groups_of(sample.contract, features.split(","))) <= MOST_GROUPS
+        return len(groups_of(contract, features.split(","))) <= MOST_GROUPS
 
     plain = BASIC if is_narrow(BASIC) else LEVELS
     rich = RICH if is_narrow(RICH) else plain
     spectrum = SPECTRUM if is_narrow(SPECTRUM) else plain
-    shaped = [with_kernels(sample, window, f"kernels,{spectrum}", limits) for window in sample.windows]
-    shaped.append(with_kernels(sample, usual, f"kernels,{LEVELS}", limits))
-    shaped = [each for each in shaped if sample.recipe.keep or (each.keep or 0) >= FEWEST_KERNELS]
-    is_fast = has_rate_of_sound(sample.examples[usual].recordings) and usual >= SHORTEST_FOR_FRAMES * (
-        sample.contract.rate_hz or 0
-    )
+    shaped = [with_kernels(pool, window, f"kernels,{spectrum}", limits) for window in pool.windows]
+    shaped.append(with_kernels(pool, usual, f"kernels,{LEVELS}", limits))
+    shaped = [each for each in shaped if pool.chain.keywords.get("keep") or (each.keep or 0) >= FEWEST_KERNELS]
+    is_fast = has_rate_of_sound(pool.data.augmented) and usual >= SHORTEST_FOR_FRAMES * (contract.rate_hz or 0)
+    may_be_sound = is_fast and len(contract.channels) == 1 and not pool.chain.states
     return [
         *shaped[:1],
-        *(linear(task, window, plain) for window in sample.windows),
+        *(linear(task, window, plain) for window in pool.windows),
         *([linear(task, usual, ONE_PASS)] if stream and is_narrow(ONE_PASS) else []),
         *(linear(task, usual, features) for features in (rich, spectrum)),
         *shaped[1:],
-        *([linear(task, usual, LASTING_SOUND)] if is_fast else []),
-        *other_kinds(task, linear(task, usual, rich), sample.is_imbalanced),
+        *([linear(task, usual, LASTING_SOUND)] if may_be_sound else []),
+        *other_kinds(task, linear(task, usual, rich), pool.is_imbalanced),
         linear(task, usual, LEVELS),
     ]
 
 
-def smallest(sample: Sample) -> Candidate:
+def smallest(pool: Pool) -> Candidate:
     """The last resort, which tells what budget would do."""
-    may_thin = sample.chooses_features
-    leaves = max(2, len(sample.labels)) if sample.recipe.task is Task.CLASSIFY else 4
-    features = LEVELS if may_thin and sample.windows != [1] else ",".join(sample.recipe.features or ())
-    tree = Candidate(min(sample.windows), features, "tree", LearnerOptions(leaves=leaves), keep=sample.recipe.keep)
+    may_thin = pool.chooses_features
+    leaves = max(2, len(pool.labels)) if pool.chain.task is Task.CLASSIFY else 4
+    features = LEVELS if may_thin and pool.windows != [1] else ",".join(pool.chain.features)
+    tree = Candidate(
+        min(pool.windows), features, "tree", LearnerOptions(leaves=leaves), keep=pool.chain.keywords.get("keep")
+    )
     return tree._replace(share=0) if may_thin else tree
 
 
-def propose(sample: Sample, budget: Budget) -> list[Candidate]:
+def propose(pool: Pool, budget: Budget) -> list[Candidate]:
     limits = budget.limits
-    has_choice = sample.chooses_features and sample.windows != [1]
+    has_choice = pool.chooses_features and pool.windows != [1]
     if not has_choice:
-        listed = on_given_features(sample, limits)
-    elif sample.is_sound:
-        listed = on_sound(sample, limits)
+        listed = on_given_features(pool, limits)
+    elif pool.is_sound:
+        listed = on_sound(pool, limits)
     else:
-        listed = on_any_features(sample, limits, budget.stream)
-    return list(dict.fromkeys([*listed, smallest(sample)]))
+        listed = on_any_features(pool, limits, budget.stream)
+    return list(dict.fromkeys([*listed, smallest(pool)]))

@@ -6,8 +6,8 @@ import numpy as np
 
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Task
-from edge_ml.training.search.sample import Sample
-from edge_ml.training.search.trial import Result
+from edge_ml.training.search.attempts import Result
+from edge_ml.training.search.pool import Pool
 
 ERRORS_OVER_EXAMPLES, ERRORS_OVER_UNITS = 2.0, 1.0
 """By so many standard errors, a candidate must lead the most trusted one to take its place."""
@@ -31,12 +31,12 @@ def is_trusted(result: Result) -> bool:
 class View:
     """Sees only some examples, and only through models that were trained on none but those."""
 
-    def __init__(self, sample: Sample, rows: Ints) -> None:
-        self.seen = [np.isin(held, rows) & np.isin(train, rows).all() for train, held in sample.splits]
-        self.rows = np.concatenate([held[seen] for (_, held), seen in zip(sample.splits, self.seen, strict=True)])
-        self.weights = sample.weights[self.rows] / (sample.weights[self.rows].sum() or 1)
-        self.regresses = sample.recipe.task is Task.REGRESS
-        self.units = sample.units[self.rows]
+    def __init__(self, pool: Pool, rows: Ints) -> None:
+        self.seen = [np.isin(held, rows) & np.isin(train, rows).all() for train, held in pool.splits]
+        self.rows = np.concatenate([held[seen] for (_, held), seen in zip(pool.splits, self.seen, strict=True)])
+        self.weights = pool.weights[self.rows] / (pool.weights[self.rows].sum() or 1)
+        self.regresses = pool.chain.task is Task.REGRESS
+        self.units = pool.units[self.rows]
 
     def credits(self, result: Result) -> Floats:
         return np.concatenate([credits[seen] for credits, seen in zip(result.credits, self.seen, strict=True)])

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from joblib import delayed
@@ -11,53 +10,53 @@ from edge_ml.ir import Ints
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import FrontPoint, Validation
-from edge_ml.training import metrics, tasks
+from edge_ml.scoring import metrics
+from edge_ml.stages.heads.learners.job import sampled
+from edge_ml.stages.heads.supervised import FOLD_ROWS, learnable, validation
 from edge_ml.training.budget import Budget
-from edge_ml.training.learners.job import sampled
 from edge_ml.training.measuring import measured
 from edge_ml.training.pipeline import build
+from edge_ml.training.search.attempts import Result, integer_model, prepare
 from edge_ml.training.search.candidates import Candidate
 from edge_ml.training.search.choice import View
-from edge_ml.training.search.sample import Bench, Sample
-from edge_ml.training.search.trial import Result, integer_model, prepare
+from edge_ml.training.search.pool import Bench, Pool
 from edge_ml.training.search.work import most_examples
-from edge_ml.training.workers import workers
+from edge_ml.workers import workers
 
 log = logging.getLogger(__name__)
 
 
-def trained(sample: Sample, candidate: Candidate, budget: Budget) -> tuple[Model, Cost]:
+def trained(pool: Pool, candidate: Candidate, budget: Budget) -> tuple[Model, Cost]:
     """Trains the candidate and measures it. Very many examples are sampled, unless the user has given their number."""
-    recordings = sample.examples[candidate.window].recordings
-    bench = sample.bench(candidate.window, candidate.features)
-    recipe = prepare(bench, candidate, np.arange(len(sample.rows))).recipe
-    if not recipe.max_examples and (examples := most_examples(sample, candidate)) < sample.count:
+    bench = pool.bench(candidate.window, candidate.features)
+    chain = prepare(bench, candidate, np.arange(len(pool.rows))).chain
+    if "max_examples" not in chain.keywords and (examples := most_examples(pool, candidate)) < pool.count:
         log.warning("Training on about %s of the examples. --max-examples sets their number.", f"{examples:,}")
-        recipe = replace(recipe, max_examples=examples)
-    return measured(build(recordings, sample.contract, recipe, jobs=-1), recordings, budget)
+        chain = chain.with_options(max_examples=examples)
+    return measured(build(pool.data, chain, jobs=-1), pool.data, budget)
 
 
 def fold_model(bench: Bench, candidate: Candidate, rows: Ints) -> Model:
     return integer_model(bench, prepare(bench, candidate, rows), rows)
 
 
-def nested_scores(sample: Sample, results: Sequence[Result], last_resort: Candidate) -> Validation:
+def nested_scores(pool: Pool, results: Sequence[Result], last_resort: Candidate) -> Validation:
     """The winner's own score is too good, since it was chosen for it. So each outer fold is scored by the candidate
     that wins without that fold, as an integer model that never saw it."""
-    task = sample.recipe.task
+    task = pool.chain.task
     jobs = {}
-    for fold, side in enumerate(sample.sides):
-        candidate = View(sample, side).preferred(results)[0].candidate if results else last_resort
-        bench = sample.bench(candidate.window, candidate.features)
-        if tasks.learnable(task, bench.targets.y[side]):
+    for fold, side in enumerate(pool.sides):
+        candidate = View(pool, side).preferred(results)[0].candidate if results else last_resort
+        bench = pool.bench(candidate.window, candidate.features)
+        if learnable(task, bench.targets.y[side]):
             jobs[fold] = delayed(fold_model)(bench, candidate, side)
     parts = []
     for fold, model in zip(jobs, workers()(jobs.values()), strict=True):
-        held = sample.folds.pairs[fold][1]
-        held = held[sampled(np.zeros(len(held), np.int64), tasks.FOLD_ROWS // len(jobs), sample.recipe.seed)]
-        outputs = sample.examples[model.contract.window][held].run(model.contract, model.graph.run)
+        held = pool.folds.pairs[fold][1]
+        held = held[sampled(np.zeros(len(held), np.int64), FOLD_ROWS // len(jobs), pool.chain.seed)]
+        outputs = pool.examples[model.contract.window][held].run(model.contract, model.graph.run)
         parts.append((held, metrics.predictions(model, outputs)))
-    return tasks.validation(task, sample.answers[sample.windows[0]], sample.folds, parts)
+    return validation(task, pool.answers[pool.windows[0]], pool.folds, parts)
 
 
 def pareto_front(view: View, results: Sequence[Result], chosen: Result, model: Model) -> list[FrontPoint]:
@@ -73,7 +72,7 @@ def pareto_front(view: View, results: Sequence[Result], chosen: Result, model: M
                 flash_bytes=cost.flash_bytes,
                 ram_bytes=cost.ram_bytes,
                 instructions=cost.instructions,
-                options=model.facts["options"] if each is chosen else each.recipe.options,
+                options=model.facts["options"] if each is chosen else each.chain.keywords,
                 chosen=each is chosen,
             )
         )

@@ -16,9 +16,10 @@ from edge_ml.features.groups import Group, in_order
 from edge_ml.features.prices import price
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Task
-from edge_ml.training.fitting import repeatable
-from edge_ml.training.recipe import Recipe
-from edge_ml.training.search.sample import Bench
+from edge_ml.stages.chain import Chain
+from edge_ml.stages.fitting import repeatable
+from edge_ml.stages.heads.classifier import OpenSetClassifier
+from edge_ml.training.search.pool import Bench
 
 SHRINKAGE = 0.05
 SOFTENING = 0.5
@@ -89,23 +90,23 @@ def by_worth(loss: Measure, cost: Measure, groups: Sequence[Group]) -> list[Grou
 
 
 def priced(bench: Bench, groups: Collection[Group]) -> float:
-    return price(groups, bench.contract.window, Counter(group for group, _ in bench.row.columns))
+    return price(groups, bench.chain.contract.window, Counter(group for group, _ in bench.row.columns))
 
 
 def share_of_price(bench: Bench, row: FeatureRow) -> float:
     """What a thinned row costs, as a share of the whole one. 0 where the user chose the features, which then stay."""
-    return priced(bench, {group for group, _ in row.columns}) / priced(bench, bench.groups) if bench.may_thin else 0
+    return priced(bench, row.groups) / priced(bench, bench.row.groups) if bench.may_thin else 0
 
 
 def loss_on(bench: Bench, rows: Ints) -> Measure:
     """Returns the two-fold cross-validated loss on these rows, as a function of the chosen features."""
     X = bench.row.value.on(rows).seen.astype(np.float64)
     y = bench.targets.y[rows]
-    places = {group: np.flatnonzero([own == group for own, _ in bench.row.columns]) for group in bench.groups}
+    places = {group: np.flatnonzero([own == group for own, _ in bench.row.columns]) for group in bench.row.groups}
     held = [np.flatnonzero(np.isin(rows, unseen)) for _, unseen in bench.splits]
     halves = [half for half in held if 0.2 * len(rows) < len(half) < 0.8 * len(rows)] or [np.arange(len(rows) // 2)]
     sides = halves[0], np.setdiff1d(np.arange(len(rows)), halves[0])
-    classify = bench.recipe.task is Task.CLASSIFY
+    classify = bench.chain.task is Task.CLASSIFY
     weights = bench.weights[rows]
     losses = [
         held_out_loss(X, y, classify, a, b[:: 1 + len(b) // SELECTION_ROWS], weights) for a, b in (sides, sides[::-1])
@@ -113,10 +114,10 @@ def loss_on(bench: Bench, rows: Ints) -> Measure:
     return lambda groups: sum(loss(np.concatenate([places[group] for group in groups])) for loss in losses)
 
 
-def always_kept(group: Group, recipe: Recipe) -> bool:
+def always_kept(group: Group, chain: Chain) -> bool:
     if group.feature is STATES:
         return True
-    return bool(recipe.false_rejections) and group.name in KEPT_FOR_UNKNOWN and group.axes == 1
+    return isinstance(chain.head, OpenSetClassifier) and group.name in KEPT_FOR_UNKNOWN and group.axes == 1
 
 
 def thinned(bench: Bench, share: float, rows: Ints) -> FeatureRow:
@@ -124,16 +125,16 @@ def thinned(bench: Bench, share: float, rows: Ints) -> FeatureRow:
     if share == 1:
         return bench.row
     with repeatable():
-        order = by_worth(loss_on(bench, rows), partial(priced, bench), bench.groups)
-    fixed = [group for group in order if always_kept(group, bench.recipe)]
+        order = by_worth(loss_on(bench, rows), partial(priced, bench), bench.row.groups)
+    fixed = [group for group in order if always_kept(group, bench.chain)]
     rest = [group for group in order if group not in fixed]
     fewest = 1 if all(group.feature is STATES for group in fixed) else 0  # one feature of numbers must stay
     widths = Counter(group for group, _ in bench.row.columns)
-    while len(rest) > fewest and priced(bench, fixed + rest) > share * priced(bench, bench.groups):
-        if sum(widths[group] for group in fixed + rest[:-1]) < (bench.recipe.pca or 0):
+    while len(rest) > fewest and priced(bench, fixed + rest) > share * priced(bench, bench.row.groups):
+        if sum(widths[group] for group in fixed + rest[:-1]) < (bench.encoder.pca or 0):
             break
         rest.pop()
-    row = lower_features(bench.contract, bench.counts, in_order(fixed + rest), bench.recipe.bands)
+    row = lower_features(bench.row.series, in_order(fixed + rest), bench.encoder.bands)
     whole = bench.row.value
     values = whole.known[whole.node][:, :, [bench.row.columns.index(column) for column in row.columns]]
     return row._replace(value=replace(row.value, known={row.value.node: values}))

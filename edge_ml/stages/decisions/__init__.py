@@ -1,0 +1,1 @@
+"""A decision turns the answers of window after window into events."""

@@ -1,0 +1,107 @@
+"""Setting the trigger and the state machine of a model that was trained on shifted takes."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.data.events import Answers, Event, events_at
+from edge_ml.model import Contract, Label, Model
+from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule, argument, event_machine
+from edge_ml.model.guard import WIDEST_SWING
+from edge_ml.model.hosting import fastest
+from edge_ml.model.names import identity
+from edge_ml.scoring.events import answers_of, labelled_takes, matched, played
+from edge_ml.stages.decisions.events.takes import NOTHING, Takes
+
+TRIGGER_SHARE = 0.4
+"""The trigger lies at this share of the swing of the faintest takes."""
+FAINTEST = 0.02
+NOISE_SWING = 8
+"""White noise swings less than so many of its typical steps."""
+CONFIDENCES = (USUAL_CONFIDENCE, 70)
+USUAL_STREAK = 0.35
+"""As a share of the hops in a window."""
+EQUAL_MISTAKES = 0.02
+"""The model has seen these takes, so rules whose mistakes differ by this share of them are as good as each other."""
+MOST_STREAKS = 12
+MOST_WINDOW_VALUES = 2**22
+"""About so many values pass through the model, whatever the number of takes."""
+FEWEST_TAKES = 30
+
+
+def trigger_for(contract: Contract, takes: Takes) -> tuple[int, ...]:
+    """Each channel's level is the same share of its usual swing. Channels that hold only noise are left out."""
+    swings, typical_steps = np.empty((2, len(takes.events), len(contract.channels)))
+    for at, (take, _) in enumerate(takes.events):
+        counts = contract.quantize(takes.recordings.values[slice(*take)]).astype(np.int64)
+        swings[at] = np.ptp(counts, axis=0)
+        typical_steps[at] = np.median(np.abs(np.diff(counts, axis=0)), axis=0)
+    steps = np.median(typical_steps, axis=0)
+    labels = np.array([identity(label) for _, label in takes.events])
+    usual = np.max([np.median(swings[labels == label], axis=0) for label in np.unique(labels)], axis=0)
+    used = usual > NOISE_SWING * steps
+    if not used.any():
+        used = usual > 0
+    if not used.any():
+        return ()
+    faintest = np.quantile((swings[:, used] / usual[used]).max(axis=1), FAINTEST)
+    return tuple(np.where(used, TRIGGER_SHARE * faintest * usual, WIDEST_SWING).astype(int).tolist())
+
+
+def hops_in_window(contract: Contract) -> int:
+    return min(math.ceil(contract.window / contract.hop), MOST_WINDOWS)
+
+
+def background_of(model: Model, background: Label | None) -> int:
+    return list(map(identity, model.labels)).index(identity(NOTHING if background is None else background))
+
+
+def usual_rule(model: Model, background: Label | None, counts: NDArray[Any]) -> EventRule:
+    """Returns a rule that costs what a tuned one does, to a few bytes. Its trigger comes from these windows."""
+    hops = hops_in_window(model.contract)
+    streak = max(1, round(USUAL_STREAK * hops))
+    trigger = (TRIGGER_SHARE * np.ptp(counts.astype(np.int64), axis=1).mean(axis=0)).astype(int)
+    return EventRule(USUAL_CONFIDENCE, streak, hops - streak, background_of(model, background), tuple(trigger.tolist()))
+
+
+def events_by(rules: list[EventRule], answers: Answers, labels: int) -> list[list[Event]]:
+    """Returns the events of each rule. The rules' numbers are arguments of one machine, so all run at once."""
+    numbers = {"least_confidence": [rule.confidence for rule in rules]}
+    numbers |= {"needed_streak": [rule.streak for rule in rules], "first_pause": [rule.pause for rule in rules]}
+    machine = event_machine(labels, rules[0].background, *(argument(name, 0, MOST_WINDOWS) for name in numbers))
+    values = {name: np.repeat(column, len(rules)) for name, column in answers.values.items()}
+    values |= {name: np.tile(column, len(answers.ends)) for name, column in numbers.items()}
+    owners = (answers.stretches[:, None] * len(rules) + np.arange(len(rules))).ravel()
+    states = machine.layout.start(owners.max() + 1)
+    events = fastest(machine)(*machine.arguments(values), states=states, owners=owners)["event"]
+    return [events_at(answers, column) for column in events.reshape(-1, len(rules)).T]
+
+
+def tuned(model: Model, takes: Takes, seed: int) -> EventRule:
+    """Plays training takes with rest between them, and takes the most usual of the rules with few mistakes."""
+    contract = model.contract
+    hops = hops_in_window(contract)
+    plain = EventRule(USUAL_CONFIDENCE, 1, 0, background_of(model, takes.background), trigger_for(contract, takes))
+    model = replace(model, events=plain)
+    count = max(FEWEST_TAKES, MOST_WINDOW_VALUES // (2 * hops * contract.window * len(contract.channels)))
+    some = np.resize(np.random.default_rng(seed).permutation(len(takes.events)), min(count, 4 * len(takes.events)))
+    stream = played(model, takes.recordings, [takes.events[at][0] for at in some], seed)
+    truth = labelled_takes(model, stream)
+    answers = answers_of(model, stream)
+
+    def mistakes(events: list[Event]) -> int:
+        delays, false = matched(truth, events, stream, contract.window)
+        return len(truth) - len(delays) + len(false)
+
+    streaks = np.unique(np.linspace(1, max(1, hops - 2), MOST_STREAKS).astype(int)).tolist()
+    rules = [replace(plain, confidence=sure, streak=n, pause=hops - n) for n in streaks for sure in CONFIDENCES]
+    counted = list(map(mistakes, events_by(rules, answers, len(model.labels))))
+    best = [
+        rule
+        for rule, number in zip(rules, counted, strict=True)
+        if number <= min(counted) + EQUAL_MISTAKES * len(truth)
+    ]
+    return min(best, key=lambda rule: (abs(rule.streak - USUAL_STREAK * hops), rule.confidence))

@@ -1,0 +1,149 @@
+"""What a detector's baseline starts from. The host finds it by letting each machine of the training data learn."""
+
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+
+from edge_ml.data import Examples
+from edge_ml.ir import Floats, Function, Ints, Node, Outputs, Words, build, evaluate
+from edge_ml.ir.ops.elementwise import LOG_ONE
+from edge_ml.ir.ops.layout import Input
+from edge_ml.model import Model
+from edge_ml.model.learning.baseline import FEATURE_LIMIT, MARGIN_BITS, SETTLED, WINDOWS_NEEDED, Baseline, reaches
+from edge_ml.model.learning.functions import in_slot
+from edge_ml.model.learning.memory import HEADER, MOST_WORDS, WORD
+from edge_ml.model.learning.running import Z_ONE, log_of, z_scores
+from edge_ml.quantize.counts import HEADROOM
+from edge_ml.quantize.value import SAFE
+
+MOST_MACHINES = 48
+MOST_WINDOWS = 400
+"""Of each machine, evenly over its time."""
+MOST_FOUND_STATES = 4
+USUAL_BYTES = 512
+"""A memory gets spare slots, for states that training did not show, as far as it stays within this."""
+SHORTEST_MACHINE = 8
+SHORTEST_REHEARSAL = WINDOWS_NEEDED + 16
+STEPS_IN_A_SPREAD = 2
+"""A feature that has more bits than a word is cut to no fewer steps than this."""
+
+NORMAL = NormalDist()
+MEAN_DEVIATION = (2 / np.pi) ** 0.5
+"""Of the normal distribution, in standard deviations."""
+TAILS = {0.95: 1.0, 0.995: 2.0}
+"""A feature's allowance brings each of these quantiles of its errors within so many times the normal distribution's."""
+MOST_ALLOWANCE = 16
+MARGIN_RANGE = (1.2, 3.0)
+"""A margin lies within these multiples of the normal distribution's, since few or odd recordings may mislead."""
+
+
+def machines_in(normal: Examples) -> list[Examples]:
+    """Each subject's windows, or else each recording's, in their order. Very short recordings count as one machine."""
+    normal = normal[np.argsort(normal.places, kind="stable")]
+    about = normal.about
+    has_subjects = "subject" in about and about["subject"].notna().all()
+    codes = about["subject" if has_subjects else "take"].factorize()[0]
+    if np.median(np.bincount(codes)) < SHORTEST_MACHINE:
+        codes = np.zeros_like(codes)
+    every = 1 + codes.max() // MOST_MACHINES
+    machines = [np.flatnonzero(codes == code) for code in range(0, codes.max() + 1, every)]
+    return [normal[rows[:: -(-len(rows) // MOST_WINDOWS)]] for rows in machines]
+
+
+def usual_spreads(machines: list[Ints]) -> Floats:
+    """From one window to the next, so that neither drift nor a change of state counts. At least one step."""
+    changes = np.concatenate([np.abs(np.diff(rows, axis=0)) for rows in machines]) / 2**0.5
+    rarely_moving = changes.mean(axis=0) / 4  # has a median of 0
+    return np.asarray(np.maximum(np.median(changes, axis=0), rarely_moving).clip(min=1))
+
+
+def in_words(row: Node, machines: list[Ints]) -> Node:
+    """The features within a word's range. A wider one loses its lowest bits, and then saturates far out."""
+    features = np.concatenate(machines)
+    bits_to_fit = np.ceil(np.log2(row.bounds.peak[0].clip(min=1) / (FEATURE_LIMIT + 1))).clip(min=0)
+    centre = np.where(bits_to_fit > 0, np.median(features, axis=0), 0).clip(-SAFE // 2, SAFE // 2)
+    reach = HEADROOM * np.abs(features - centre).max(axis=0).clip(min=1)
+    least_bits = np.ceil(np.log2(reach / FEATURE_LIMIT))
+    spare_bits = np.floor(np.log2(usual_spreads(machines) / STEPS_IN_A_SPREAD))
+    bits = np.maximum(least_bits, spare_bits).clip(0, bits_to_fit)
+    shifted = build.shift(build.sub(build.clamp(row, -SAFE - 1, SAFE + 1), centre), bits)
+    return row if shifted is row else build.clamp(shifted, *WORD).named("space")
+
+
+class Rehearsal:
+    """The integer functions themselves, with a memory for each of several runs of features."""
+
+    def __init__(self, head: Baseline) -> None:
+        self.head = replace(head, space=Input(*head.space.shape, 16)())
+        slot, updates, _ = self.head.step()
+        refusal = build.mul(reaches(self.head.space, FEATURE_LIMIT), -1)
+        self.inputs = {"features": self.head.space}
+        self.step = Function(self.inputs, {"slot": slot.number}, list(updates), in_slot(updates, slot.number), refusal)
+
+    def run(self, function: Function, memories: Words, runs: list[Ints]) -> list[Outputs]:
+        """Returns the function's outputs for each run, with that run's memory."""
+        owners = np.repeat(np.arange(len(runs)), [len(run) for run in runs])
+        outputs = function.run(np.concatenate(runs), states=memories, owners=owners)
+        return [{name: values[owners == at] for name, values in outputs.items()} for at in range(len(runs))]
+
+    def slots(self, runs: list[Ints]) -> list[Ints]:
+        """Returns, for each run, the slot that took each window."""
+        return [outputs["slot"][:, 0] for outputs in self.run(self.step, self.step.layout.start(len(runs)), runs)]
+
+    def later(self, runs: list[Ints], wanted: dict[str, Node]) -> list[Outputs]:
+        """Each run's first half is learned. Returns, for each, the wanted nodes on the windows of its second half."""
+        halves = [np.split(run, [max(WINDOWS_NEEDED, len(run) // 2)]) for run in runs]
+        memories = self.step.layout.start(len(runs))
+        self.run(self.step, memories, [first for first, _ in halves])
+        return self.run(Function(self.inputs, wanted, self.step.states), memories, [rest for _, rest in halves])
+
+
+def memory_bytes(model: Model, head: Baseline) -> int:
+    return HEADER.size + 2 * sum(field.size for field in head.nodes(model, model.graph).updates)
+
+
+def states_of(head: Baseline, machines: list[Ints]) -> tuple[int, list[Ints]]:
+    """Returns how many operating states a machine usually shows, and a run of features for each machine and state."""
+    slots = Rehearsal(replace(head, slots=MOST_FOUND_STATES)).slots(machines)
+    shown = [(np.bincount(taken) >= SETTLED).sum() for taken in slots]
+    runs = [rows[taken == slot] for rows, taken in zip(machines, slots, strict=True) for slot in np.unique(taken)]
+    return int(np.median(shown)), runs
+
+
+def allowances_for(z: Floats) -> Ints:
+    """Features that drift, such as temperatures, count for less. They would else raise the threshold for all."""
+    ratios = [
+        np.quantile(z, share, axis=0) * MEAN_DEVIATION / NORMAL.inv_cdf((1 + share) / 2) / leeway
+        for share, leeway in TAILS.items()
+    ]
+    return build.ints(LOG_ONE * np.log2(np.max(ratios, axis=0).clip(1, MOST_ALLOWANCE)))
+
+
+def fit_baseline(model: Model, row: Node, machines: list[Ints], slots: int | None) -> Baseline:
+    """`machines` has the row's integers on each machine's normal windows."""
+    false_alarms = model.facts["false_alarms"]
+    space = in_words(row, machines)
+    machines = [evaluate([space], {row: rows[:, None]})[0][:, 0] for rows in machines]
+    spreads = log_of(usual_spreads(machines))
+    least, most = np.multiply(MARGIN_RANGE, max(0, NORMAL.inv_cdf(1 - false_alarms)) / MEAN_DEVIATION)
+    head = Baseline(space, 1, spreads, allowances=np.zeros_like(spreads), margin=round(least * 2**MARGIN_BITS))
+
+    fitting = 2 * MOST_WORDS // (memory_bytes(model, head) - HEADER.size)
+    states, runs = states_of(head, machines) if fitting >= MOST_FOUND_STATES else (1, machines)
+    named = len(model.facts["normal"])
+    if runs := [run for run in runs if len(run) >= SHORTEST_REHEARSAL]:
+        rehearsal = Rehearsal(head)
+        later = rehearsal.later(runs, {"z": rehearsal.head.z_scores})
+        head = replace(head, allowances=allowances_for(np.concatenate([each["z"] for each in later]) / Z_ONE))
+        rehearsal = Rehearsal(head)
+        later = rehearsal.later(
+            runs, {"error": rehearsal.head.scores.errors, "z": z_scores(rehearsal.head.scores.logs)}
+        )
+        # The median machine's, since one that wanders off would else raise the threshold of all.
+        margins = [np.quantile(np.sign(each["error"]) * each["z"] / Z_ONE, 1 - false_alarms) for each in later]
+        margin = np.median(margins).clip(least, most)
+        head = replace(head, margin=round(margin * 2**MARGIN_BITS))
+    choices = range(1, min(MOST_FOUND_STATES, fitting) + 1)
+    small = [n for n in choices if memory_bytes(model, replace(head, slots=n)) <= USUAL_BYTES]
+    return replace(head, slots=slots or min(max(1, states, named, *small), choices[-1]))

@@ -1,1 +1,0 @@
-"""`train --events`: from takes of single gestures, knocks or words to a model that finds them in a stream."""
