@@ -47,7 +47,7 @@ LIMITS = {  # flash; instructions on M0+ and on M4
     ("128-point real FFT", "speed"): (2000, 11_000, 4000),
     ("hapt, samples to label", "speed"): (2000, 17_200, 9500),
 }
-MLP_CYCLES = 119_000
+MLP_CYCLES = 75_000
 """The limit for the digits MLP on the ATmega328P."""
 STATED = {
     "digits MLP": "CMSIS-NN int8, as stated | 5,728 / 6,720 | | 19,308 / 6,889 | 99.3%",

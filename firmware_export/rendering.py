@@ -2,7 +2,7 @@
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from firmware_export.codegen import printer, syntax
+from firmware_export.codegen import syntax
 from firmware_export.codegen.feature_list import feature_list
 
 ROOMS = ("codegen", "targets", "emulators", "packaging")
@@ -20,5 +20,4 @@ templates.filters.update(
     string=syntax.string_literal,
     comment=syntax.comment,
     feature_list=feature_list,
-    routine=printer.routine,
 )

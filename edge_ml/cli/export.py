@@ -10,6 +10,7 @@ from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.errors import InputError
 from edge_ml.files import check_writable, replacing
+from firmware_export.targets.chips import chip_named
 
 
 def export(
@@ -23,6 +24,9 @@ def export(
     optimize: Annotated[
         str | None, Option(help="Write the C for speed or size. [default: what met the model's budget, else speed]")
     ] = None,
+    chip: Annotated[
+        str | None, Option(help="Write only the C that this core or board builds. [default: one file for every chip]")
+    ] = None,
     self_test: Annotated[bool, Option("--self-test", help="Add NAME_self_test, to run on your own board.")] = False,
     json: opt.Json = False,
 ) -> None:
@@ -33,14 +37,15 @@ def export(
 
     loaded = edge_ml.load(model)
     form = (form or runtimes.format_of(output) or "c").lower()
+    only_for = None if chip is None else chip_named(chip)
     if form == "c":
-        written = write_sources(model_sources(loaded, c_name(name, model), optimize, self_test), output)
+        written = write_sources(model_sources(loaded, c_name(name, model), optimize, self_test, only_for), output)
     elif form in LAYOUTS:
         name = c_name(name, model)
-        written = write_package(package_files(loaded, form, name, optimize, self_test), form, name, output)
+        written = write_package(package_files(loaded, form, name, optimize, self_test, only_for), form, name, output)
     elif form in runtimes.FORMATS:
-        if optimize or self_test:
-            raise InputError(f"--optimize and --self-test are for C. Leave them out for {form}.")
+        if optimize or chip or self_test:
+            raise InputError(f"--optimize, --chip and --self-test are for C. Leave them out for {form}.")
         written = [output / f"{name or model.stem}.{form}" if output.is_dir() else output]
         check_writable(written[0], keeping=[model])
         with replacing(written[0]) as draft:

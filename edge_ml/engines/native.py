@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 import edge_ml.ir
-import firmware_export.codegen
+import firmware_export
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.ir import Function, Ints, Outputs, Program, Words
@@ -34,7 +34,8 @@ def library_flags() -> list[str]:
 
 @cache
 def generator_digest() -> bytes:
-    folders = Path(firmware_export.codegen.__file__).parent, Path(edge_ml.ir.__file__).parent
+    generator = Path(firmware_export.__file__).parent
+    folders = generator / "codegen", generator / "kernels", Path(edge_ml.ir.__file__).parent
     files = sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".j2", ".h"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
 

@@ -17,9 +17,7 @@ from firmware_export.codegen.loops import (
     Do,
     Expression,
     For,
-    Function,
     If,
-    IfDsp,
     Index,
     Let,
     Load,
@@ -28,6 +26,7 @@ from firmware_export.codegen.loops import (
     Operand,
     Statement,
     Store,
+    Subroutine,
     Variable,
     While,
     call,
@@ -78,7 +77,7 @@ class Builder:
         self.add(Assign(variable, expression(by), "+="))
 
     def array(self, stem: str, dtype: str, size: int) -> Buffer:
-        self.add(Declare(buffer := Buffer(self.fresh(stem), dtype, size)))
+        self.add(Declare(buffer := Buffer(self.fresh(stem), dtype, size), size))
         return buffer
 
     def cursor(self, stem: str, start: Address, moves: bool = True, writable: bool = False) -> Cursor:
@@ -96,7 +95,7 @@ class Builder:
         narrowed = source if isinstance(source, Number) else cast(value, memory.dtype)
         self.add(Store(memory, index(at), narrowed, one_by_one=is_copy))
 
-    def do(self, callee: Kernel | Function, *arguments: Operand) -> None:
+    def do(self, callee: Kernel | Subroutine, *arguments: Operand) -> None:
         self.add(Do(call(callee, *arguments)))
 
     @contextmanager
@@ -122,13 +121,10 @@ class Builder:
     def when(self, condition: Expression) -> AbstractContextManager[None]:
         return self.nested(lambda body: If(condition, body))
 
-    def with_dsp(self) -> AbstractContextManager[None]:
-        return self.nested(IfDsp)
-
     def otherwise(self) -> AbstractContextManager[None]:
-        """The other branch of the `when` or `with_dsp` that has just ended."""
+        """The other branch of the `when` that has just ended."""
         first = self.scopes[-1].statements.pop()
-        assert isinstance(first, If | IfDsp)
+        assert isinstance(first, If)
         return self.nested(lambda body: replace(first, otherwise=body))
 
     def depth(self, value: Expression) -> int:

@@ -1,5 +1,7 @@
 """int8 layers as the C runs them: a convolution or a dense layer with its requantization, from bytes to bytes."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +12,8 @@ from edge_ml.ir.node import Bounds, Shape, narrowest
 from edge_ml.ir.ops.fixed_point import Requantize
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Constant, Reshape
-from edge_ml.ir.ops.sliding import Axis, Conv, axes
+from edge_ml.ir.ops.sliding import Axis, Conv, Sliding, axes
+from firmware_export.codegen.placement import Overlap
 
 TILE = 4
 """The kernels take this many outputs, and this many inputs, at once."""
@@ -41,8 +44,23 @@ def is_contiguous(conv: Conv) -> bool:
     return is_one_run and across.reach == across.size and bool(conv.taps_inside.min() == conv.taps)
 
 
+def sliding_lead(op: Sliding, node: Node, read_ahead: int) -> int:
+    """For a node that is written pixel by pixel, `read_ahead` of which are read whole before any is written."""
+    down, across = op.down, op.across
+    lines = down.places[:, 0].clip(0, down.length - 1)
+    columns = across.places[:, 0].clip(0, across.length - 1)
+    first_read = np.add.outer(lines * across.length, columns).ravel() * node.inputs[0].shape[1]
+    still_needed = np.minimum.accumulate(first_read[::-1])[::-1]
+    written = np.arange(op.pixels) * node.shape[1]
+    if read_ahead:
+        return int((written - still_needed)[::read_ahead].max(initial=0))
+    return int((written - still_needed).max()) + node.shape[1]
+
+
 @dataclass(frozen=True, eq=False)
 class ByteLayer(Op, abstract=True):
+    """Each subclass is one way to compute such a layer. A target lists those that it takes."""
+
     conv: Conv
     requantize: Requantize
     least_sum: int
@@ -65,14 +83,34 @@ class ByteLayer(Op, abstract=True):
         return np.asarray(self.conv.bias - RAISED * self.conv.weights.sum(axis=(1, 2)))
 
     @property
+    def fits_raised(self) -> bool:
+        """Tells whether every partial sum fits 32 bits when the inputs and the weights are raised."""
+        largest = np.abs(self.conv.bias) + 3 * RAISED * np.abs(self.conv.weights).sum(axis=(1, 2))
+        return bool(self.conv.weights[0].size <= MAX_DEPTH and largest.max() <= INT32_MAX)
+
+    @property
+    @abstractmethod
+    def serves(self) -> bool:
+        """Tells whether this way can compute its convolution."""
+
+    @property
+    @abstractmethod
     def scratch(self) -> list[Scratch]:
-        raise NotImplementedError
+        """Lists the memory that its stage needs."""
+
+    @abstractmethod
+    def overlap(self, node: Node) -> Overlap | None:
+        """Returns how the node's stage may write over its input, or None if it may not."""
 
 
 class TiledLayer(ByteLayer, abstract=True):
     """Every output reads every channel. Two pixels are computed at once, if it has more than one."""
 
     kind = "tiled_layer"
+
+    @property
+    def serves(self) -> bool:
+        return self.conv.groups == 1 and self.fits_raised
 
     @property
     def pixels_at_once(self) -> int:
@@ -102,6 +140,9 @@ class TiledLayer(ByteLayer, abstract=True):
             wanted.append(Scratch("widened", "int32", self.depth + 2))
         return wanted
 
+    def overlap(self, node: Node) -> Overlap | None:
+        return Overlap(sliding_lead(self.conv, node, read_ahead=self.pixels_at_once)) if self.scratch else None
+
     @property
     def tiles(self) -> Ints:
         """The raised weights, tile after tile.
@@ -121,9 +162,20 @@ class DepthwiseLayer(ByteLayer, abstract=True):
     kind = "depthwise_layer"
 
     @property
+    def serves(self) -> bool:
+        return self.conv.weights.shape[2] == 1 and self.fits_raised
+
+    @property
     def scratch(self) -> list[Scratch]:
         spare = TILE - 1  # taps are read four at a time
         return [Scratch("plane", "int8", self.conv.down.padded * self.conv.across.padded + spare)]
+
+    def overlap(self, node: Node) -> Overlap | None:
+        """A channel is copied before it is written, and the others stay as they are."""
+        return Overlap(period=node.shape[1]) if node.shape[1] == node.inputs[0].shape[1] else None
+
+
+BYTE_LAYERS = (TiledLayer, DepthwiseLayer)
 
 
 def fits_bytes(*values: Ints) -> bool:
@@ -144,7 +196,7 @@ def as_conv(sums: Node) -> Conv | None:
     return sums.op if isinstance(sums.op, Conv) else None
 
 
-def as_byte_layer(node: Node) -> Node:
+def as_byte_layer(node: Node, layers: Sequence[type[ByteLayer]]) -> Node:
     """One node for a requantization and the layer before it, where the kernels serve them. Else the node itself."""
     if not isinstance(node.op, Requantize) or len(node.op.multipliers) > 1:
         return node
@@ -154,11 +206,8 @@ def as_byte_layer(node: Node) -> Node:
         return node
     if not fits_bytes(*sums.inputs[0].bounds, conv.weights, conv.fill, *node.bounds):
         return node
-    if conv.weights[0].size > MAX_DEPTH or (conv.groups > 1 and conv.weights.shape[2] > 1):
-        return node
-    kind = TiledLayer if conv.groups == 1 else DepthwiseLayer
-    layer = kind(conv, node.op, int(sums.bounds.lo.min()), int(sums.bounds.hi.max()))
-    largest_partial_sum = np.abs(conv.bias) + 3 * RAISED * np.abs(conv.weights).sum(axis=(1, 2))
-    if largest_partial_sum.max() > INT32_MAX:
-        return node
-    return node.restated(layer, sums.inputs, node.name or sums.name)
+    for kind in layers:
+        layer = kind(conv, node.op, int(sums.bounds.lo.min()), int(sums.bounds.hi.max()))
+        if layer.serves:
+            return node.restated(layer, sums.inputs, node.name or sums.name)
+    return node

@@ -3,7 +3,7 @@
 The templates add only what no function can say: the handshake with an interrupt, and a memory's checksum.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,10 +15,19 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.model import Model
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.metadata import OUTPUT_TENSOR
-from firmware_export.codegen.loops import Address, Buffer, Expression, Member, Routine, Variable, flat, index
+from firmware_export.codegen.loops import Buffer, Expression, Member, Routine, Variable, flat, index
 from firmware_export.codegen.panes import Streamed, streamed
-from firmware_export.codegen.routines import Body, Change, Given, Places, addresses_in, dtype_of
-from firmware_export.codegen.stages import Unit
+from firmware_export.codegen.routines import (
+    Body,
+    Change,
+    Given,
+    Places,
+    addresses_in,
+    dtype_of,
+    fields_for_all,
+    planned,
+)
+from firmware_export.codegen.unit import Unit
 
 PUBLIC = ("predict", "run", OUT_OF_RANGE, "input", "invoke", "interpret")
 """The routines that users call as they are. The templates wrap the others."""
@@ -82,7 +91,8 @@ class Arena(NamedTuple):
     """The struct in which an int8 network runs."""
 
     fields: list[Buffer]
-    input: Address
+    start: int
+    """The input lies at this place among the bytes."""
 
     @property
     def size(self) -> int:
@@ -91,16 +101,16 @@ class Arena(NamedTuple):
     @property
     def input_offset(self) -> int:
         """The bytes come last."""
-        return self.size - self.fields[-1].size + self.input.at.offset
+        return self.size - self.fields[-1].size + self.start
 
 
 class Entries:
     """Writes the routines, and keeps what the header must say of their memory."""
 
-    def __init__(self, model: Model, name: str, unit: Unit) -> None:
+    def __init__(self, model: Model, name: str, units: Iterable[Unit]) -> None:
         self.model = model
         self.name = name
-        self.unit = unit
+        self.units = list(dict.fromkeys(units))
         self.result = f"{name}_result_t *result"
         self.members = {key: Member("result", key, is_array=key == "scores") for key in model.graph.outputs}
         read = readings(model)
@@ -123,37 +133,46 @@ class Entries:
         if model.learning:
             self.learning(window, stream)
 
+    def bodies(self, given: Given) -> Iterator[Body]:
+        """Yields an empty body for each unit."""
+        return (Body(unit, given) for unit in self.units)
+
     def add(self, name: str, parameters: tuple[str, ...], body: Body, returned: Expression | None = None) -> None:
-        self.unit.routines.append(Routine(f"{self.name}_{name}", parameters, body.body, returned, name in PUBLIC))
+        body.unit.routines.append(Routine(f"{self.name}_{name}", parameters, body.body, returned, name in PUBLIC))
 
     def number(self, source: Source, function: str, output: str, name: str) -> None:
         """Adds a routine that returns one output."""
-        body = Body(self.unit, source.given)
-        value = body.array(output, "int32", 1)
-        body.compute(source.outputs[function], {output: value.address()})
-        self.add(name, source.parameters, body, value[0])
+        for body in self.bodies(source.given):
+            value = body.array(output, "int32", 1)
+            body.compute(source.outputs[function], {output: value.address()})
+            self.add(name, source.parameters, body, value[0])
 
     def fill(self, source: Source, function: str, places: Places, parameter: str, name: str) -> None:
         """Adds a routine that leaves outputs behind the last parameter."""
-        body = Body(self.unit, source.given)
-        body.compute(source.outputs[function], places)
-        self.add(name, (*source.parameters, parameter), body)
+        for body in self.bodies(source.given):
+            body.compute(source.outputs[function], places)
+            self.add(name, (*source.parameters, parameter), body)
 
     def network(self) -> Arena | None:
-        """Adds NAME_input, NAME_invoke and NAME_interpret for an int8 network."""
+        """Adds NAME_input, NAME_invoke and NAME_interpret for an int8 network.
+
+        All targets get the same arena, with the input at the same place, so the header holds whatever the flags are.
+        """
         if not (tensor := output_tensor(self.model)):
             return None
-        arena = (f"{self.name}_arena_t *arena",)
-        body = Body(self.unit, {}, struct="arena")
-        start, end = body.compute_in_arena(self.model.input, tensor)
-        assert isinstance(end.memory, Buffer)
-        self.add("input", arena, Body(self.unit, {}), start)
-        self.add("invoke", arena, body, replace(end, memory=replace(end.memory, writable=False)))
+        window, arena = self.model.input, (f"{self.name}_arena_t *arena",)
+        plans = {Body(unit, {}, struct="arena"): planned(unit, {"tensor": tensor}, window) for unit in self.units}
+        offset = max(plan.schedule.buffers[window].offset for plan in plans.values())
+        for body, plan in plans.items():
+            start, end = body.compute_in_arena(plan, window, offset)
+            assert isinstance(end.memory, Buffer)
+            self.add("input", arena, Body(body.unit, {}), start)
+            self.add("invoke", arena, body, replace(end, memory=replace(end.memory, writable=False)))
         if ending := from_tensor(self.model):
             given = {ending.input: Buffer("output", "int8", tensor.size, writable=False).address()}
             output = Source("output", ("const int8_t *output",), given, {"run": ending.outputs})
             self.fill(output, "run", self.members, self.result, "interpret")
-        return Arena(list(body.arenas.values()), start)
+        return Arena(fields_for_all(plans), offset)
 
     def feeding(self) -> list[Buffer]:
         """Adds the routine that gives a chunk to the rings. Returns the fields of the state that it writes."""
@@ -164,10 +183,10 @@ class Entries:
         given[stream.position] = POSITION
         given[stream.pane_slot] = SLOT
         given[stream.chunk_slot] = flat(SLOT, POSITION, stream.cut.pane // stream.cut.chunk)
-        body = Body(self.unit, given)
-        body.append(stream.step)
         parameters = f"{self.name}_state_t *state", f"const {self.name}_input_t *chunk", "int slot", "int position"
-        self.add("add_chunk", parameters, body)
+        for body in self.bodies(given):
+            body.append(stream.step)
+            self.add("add_chunk", parameters, body)
         return [*rings.values(), *body.fields]
 
     def from_rings(self, read: Mapping[str, Mapping[str, Node]]) -> Source:
@@ -183,18 +202,19 @@ class Entries:
 
     def deciding(self) -> None:
         """Adds the routines that start the decision, and that give it a result."""
-        decision = self.model.decision
+        decision, change = self.model.decision, Change(self.model.decision)
         state = f"{self.name}_state_t *state"
         words = addresses_in(Buffer("state->decision", decision.layout.dtype, decision.layout.words), decision.layout)
-        body = Body(self.unit, words)
-        body.start(decision.states)
-        self.add("start_decision", (state,), body)
+        for body in self.bodies(words):
+            body.start(decision.states)
+            self.add("start_decision", (state,), body)
 
         names = {name: f"result->{name}" if name in self.members else name for name in decision.inputs}
-        body = Body(self.unit, {**words, **{node: Variable(names[name]) for name, node in decision.inputs.items()}})
-        event = body.array("event", "int32", 1)
-        body.call(decision, {"event": event.address()})
-        self.add("decide", (state, f"const {self.result}", "int32_t triggered", "int32_t passed"), body, event[0])
+        parameters = state, f"const {self.result}", "int32_t triggered", "int32_t passed"
+        for body in self.bodies({**words, **{node: Variable(names[name]) for name, node in decision.inputs.items()}}):
+            event = body.array("event", "int32", 1)
+            body.call(change, {"event": event.address()})
+            self.add("decide", parameters, body, event[0])
 
     def learning(self, *sources: Source) -> None:
         """Adds the routines that read a memory, and the one that commits a step to it."""
@@ -214,6 +234,6 @@ class Entries:
             self.fill(source, "run_with", self.members, self.result, f"learned_result_of_{source.name}")
             parameters = "int32_t label, int32_t *change, int16_t *rows"
             self.fill(source, "learn", change.places(numbers, rows), parameters, f"change_of_{source.name}")
-        body = Body(self.unit, words)
-        body.commit(change, numbers, rows)
-        self.add("commit", (memory, "const int32_t *change", "const int16_t *rows"), body)
+        for body in self.bodies(words):
+            body.commit(change, numbers, rows)
+            self.add("commit", (memory, "const int32_t *change", "const int16_t *rows"), body)

@@ -1,7 +1,7 @@
 """Nodes that the C computes faster together than apart. The answers stay the same; these ops are never saved."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from edge_ml.ir.ops.fixed_point import Requantize
 from edge_ml.ir.ops.forest import Forest
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Reduction, Sum
 from edge_ml.ir.ops.spectral import Haar
-from firmware_export.codegen.byte_layers import as_byte_layer
+from firmware_export.codegen.byte_layers import BYTE_LAYERS, ByteLayer, as_byte_layer
 
 MAX_BRANCHES, MAX_NESTING = 1200, 32
 """A forest of more splits, or a deeper one, is a table even for speed: branches take three times the flash."""
@@ -136,7 +136,9 @@ def sweep_for(ops: list[Op]) -> Sweep:
     return Sweep(sums, least, greatest, max(op.levels if isinstance(op, Haar) else 0 for op in ops))
 
 
-def fused(outputs: Mapping[str, Node], branches: bool) -> dict[str, Node]:
+def fused(
+    outputs: Mapping[str, Node], branches: bool, layers: Sequence[type[ByteLayer]] = BYTE_LAYERS
+) -> dict[str, Node]:
     """`branches` allows forests to be written as branches."""
     nodes = ordered(outputs.values())
     readers: defaultdict[Node, list[Node]] = defaultdict(list)
@@ -172,7 +174,7 @@ def fused(outputs: Mapping[str, Node], branches: bool) -> dict[str, Node]:
             if only_the_winner_counts and not votes.winner:
                 return Node(replace(votes, winner=True), node.inputs[0].inputs, "trees")
         if isinstance(node.op, Requantize) and len(readers[old.inputs[0]]) == 1:
-            return as_byte_layer(node)
+            return as_byte_layer(node, layers)
         return from_sweep(old, node) if sweeps_down(old) else node
 
     return rewritten(outputs, rule)

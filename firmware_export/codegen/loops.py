@@ -5,7 +5,8 @@ All of it is frozen and compared by value, so two functions that do the same are
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from edge_ml.ir import Ints
@@ -160,11 +161,11 @@ class Select(Expression):
 
 @dataclass(frozen=True)
 class Call(Expression):
-    callee: "Kernel | Function"
+    callee: "Kernel | Subroutine"
     arguments: tuple[Expression, ...]
 
 
-def call(callee: "Kernel | Function", *arguments: Operand) -> Call:
+def call(callee: "Kernel | Subroutine", *arguments: Operand) -> Call:
     return Call(callee, tuple(map(expression, arguments)))
 
 
@@ -270,6 +271,8 @@ class Let(Statement):
 @dataclass(frozen=True)
 class Declare(Statement):
     buffer: Buffer
+    size: int
+    """Buffers of any size compare as equal, and their declarations must not."""
 
 
 @dataclass(frozen=True)
@@ -318,14 +321,6 @@ class If(Statement):
 
 
 @dataclass(frozen=True)
-class IfDsp(Statement):
-    """Code for Arm's DSP instructions, and its twin in plain C that gives the same integers."""
-
-    body: Block
-    otherwise: Block = ()
-
-
-@dataclass(frozen=True)
 class Label(Statement):
     name: str
 
@@ -346,12 +341,16 @@ class Comment(Statement):
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class Subroutine:
     name: str
     title: str
     """For its comment."""
     parameters: tuple[Buffer, ...]
     body: Block
+
+    @cached_property
+    def names(self) -> list["Named"]:
+        return named_in(self.body)
 
 
 @dataclass(frozen=True, eq=False)
@@ -365,20 +364,32 @@ class Routine:
     """A number, or an address."""
     is_public: bool = False
 
+    @cached_property
+    def names(self) -> list["Named"]:
+        return named_in(self.body)
+
+
+Named = Kernel | Table | Subroutine
+
+
+def named_in(block: Block) -> list[Named]:
+    """Returns all that a block calls or reads and that the file must define, each once."""
+    return list(dict.fromkeys(item for item in walk(block) if type(item) in (Kernel, Table, Subroutine)))
+
 
 def without_unused(block: Block) -> Block:
     """Leaves out the constants that nothing reads, of which a compiler would warn."""
-    mentions = Counter(item for item in walk(block) if isinstance(item, Variable | Cursor))
-    unused = {variable for variable, count in mentions.items() if count == 1}
+    mentions = Counter(item.name for item in walk(block) if type(item) in (Variable, Cursor))
+    unused = {name for name, count in mentions.items() if count == 1}
 
     def kept(statements: Block) -> Block:
         found: list[Statement] = []
         for statement in statements:
-            if isinstance(statement, If | IfDsp):
+            if isinstance(statement, If):
                 found.append(replace(statement, body=kept(statement.body), otherwise=kept(statement.otherwise)))
             elif isinstance(statement, For | While):
                 found.append(replace(statement, body=kept(statement.body)))
-            elif not isinstance(statement, Let) or statement.target not in unused:
+            elif not isinstance(statement, Let) or statement.target.name not in unused:
                 found.append(statement)
         return tuple(found)
 
@@ -386,14 +397,17 @@ def without_unused(block: Block) -> Block:
     return block if shorter == block else without_unused(shorter)
 
 
+NO_PARTS, HAVE_PARTS = {int, str, bool}, (Expression, Statement, Cursor)
+
+
 def walk(item: Any) -> Iterator[Any]:
-    """An expression or a statement, or a tuple of them, and all inside it. It does not enter what is called."""
+    """Yields an expression, a statement or a tuple of them, and all inside it. It does not enter what is called."""
     pending = [item]
     while pending:
         item = pending.pop()
-        if isinstance(item, tuple):
-            pending += reversed(item)
-            continue
-        yield item
-        if isinstance(item, Expression | Statement | Cursor):
-            pending += [getattr(item, each.name) for each in reversed(fields(item))]  # type: ignore[arg-type]
+        if type(item) is tuple:
+            pending += item[::-1]
+        elif type(item) not in NO_PARTS:
+            yield item
+            if isinstance(item, HAVE_PARTS):
+                pending += reversed(vars(item).values())

@@ -6,10 +6,10 @@ together from its panes'. All else needs the samples, so the channels that it re
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -125,8 +125,13 @@ class Streamed:
 
     @property
     def state_bytes(self) -> int:
-        held = [*self.updates, *[self.chunk] * (self.chunk.shape[0] > 1)]
-        return sum(node.size * int(node.op.attributes["bits"]) // 8 for node in held)
+        return bytes_held(self.updates, self.chunk)
+
+
+def bytes_held(rings: Iterable[Node], chunk: Node) -> int:
+    """Returns the RAM of a stream's rings, and of the chunk in which its samples wait."""
+    held = [*rings, *[chunk] * (chunk.shape[0] > 1)]
+    return sum(node.size * int(node.op.attributes["bits"]) // 8 for node in held)
 
 
 def counter(name: str, last: int) -> Node:
@@ -134,7 +139,7 @@ def counter(name: str, last: int) -> Node:
 
 
 class Pass:
-    """Rewrites one graph for one cut."""
+    """A pass makes the rings for one cut. Only if that cut is good enough does `streamed` rewrite the graph."""
 
     def __init__(self, window: Node, outputs: Mapping[str, Node], hop: int, cut: Cut, reduces: bool) -> None:
         self.window = window
@@ -159,6 +164,11 @@ class Pass:
         self.oldest: dict[Node, Node] = {}
         self.on_chunk: dict[Node, Node] = {window: build.take(self.chunk, cut.history + np.arange(cut.chunk), axis=0)}
         self.made: dict[tuple[object, ...], Node] = {}
+        self.from_rings: dict[Node, Callable[[], Node]] = {}
+        """For each node that a ring serves, it builds what takes that node's place."""
+        self.keep_panes()
+        self.keep_frames()
+        self.keep_samples()
 
     def for_a_chunk(self, node: Node) -> Node:
         """The same formula on one chunk. Nodes that differ only in their samples become one."""
@@ -183,12 +193,11 @@ class Pass:
         self.oldest[ring] = counter(f"oldest_of_{name}", (self.slots - 1) * rows_in_a_pane)
         return Rotated(self.window.shape[0] // self.cut.pane * rows_in_a_pane)(ring, self.oldest[ring])
 
-    def from_panes(self) -> dict[Node, Node]:
-        """Each reduction that panes serve, as it is put together from them."""
+    def keep_panes(self) -> None:
+        """Adds a ring for the reductions that panes serve."""
         by_chunk: defaultdict[Node, list[Node]] = defaultdict(list)
         for source, reductions in self.reduced.items():
             by_chunk[self.for_a_chunk(source)] += reductions
-        found = {}
         for x, reductions in by_chunk.items():
             in_pane = x.shape[0] * self.cut.pane // self.cut.chunk
             whole = sweep_for([node.op for node in reductions])
@@ -199,12 +208,10 @@ class Pass:
             for node in reductions:
                 rows = self.rows[node.inputs[0]]
                 own = rows.start // self.cut.pane + np.arange(len(rows) // in_pane)
-                found[node] = put_together(node, step, panes, own * step.shape[0])
-        return found
+                self.from_rings[node] = partial(put_together, node, step, panes, own * step.shape[0])
 
-    def from_frames(self) -> dict[Node, Node]:
+    def keep_frames(self) -> None:
         """Each step computes the frame that ends with its chunk, and all that follows from that frame alone."""
-        found = {}
         for frames in (node for node in self.nodes if framing(node, self.window) == self.cut[1:]):
             self.on_chunk[frames] = Node(frames.op, (self.chunk,), frames.name)
             whole = range(frames.shape[0])
@@ -213,12 +220,12 @@ class Pass:
             for node in (node for node in self.nodes if node in framewise and node in read):
                 bits = 8 * np.dtype(narrowest(*node.bounds, among=("int16", "int32"))).itemsize
                 ring = self.ring_of(self.for_a_chunk(node), "frames", self.chunk_slot, bits)
-                found[node] = build.take(ring, self.cut.history // self.cut.chunk + np.arange(len(whole)), axis=0)
-        return found
+                rows = self.cut.history // self.cut.chunk + np.arange(len(whole))
+                self.from_rings[node] = partial(build.take, ring, rows, axis=0)
 
-    def channels_read(self, from_panes: Mapping[Node, Node]) -> Ints:
+    def channels_read(self) -> Ints:
         """By the nodes that panes do not serve."""
-        needed = ordered(self.outputs.values(), known=from_panes)
+        needed = ordered(self.outputs.values(), known=self.from_rings)
         wanted: defaultdict[Node, set[int]] = defaultdict(set)
         for node in self.outputs.values():
             wanted[node].update(range(node.shape[1]))
@@ -231,13 +238,16 @@ class Pass:
                     wanted[x].update(range(x.shape[1]))
         return np.array(sorted(wanted[self.window]), np.int64)
 
-    def streamed(self) -> Streamed:
-        replaced = self.from_panes() | self.from_frames()
-        if len(channels := self.channels_read(replaced)):
+    def keep_samples(self) -> None:
+        """Adds a ring for the channels that any other node reads."""
+        if len(channels := self.channels_read()):
             step = Take(1, channels)(self.on_chunk[self.window]).named("kept_samples")
             kept = self.ring_of(step, "samples", self.chunk_slot, self.window.op.attributes["bits"])
             places = np.searchsorted(channels, np.arange(self.window.shape[1])).clip(max=len(channels) - 1)
-            replaced[self.window] = build.take(kept, places, axis=1)
+            self.from_rings[self.window] = partial(build.take, kept, places, axis=1)
+
+    def streamed(self) -> Streamed:
+        replaced = {node: from_ring() for node, from_ring in self.from_rings.items()}
         outputs = rewritten(self.outputs, lambda old, new: replaced.get(old, new))
         counters = self.position, self.pane_slot, self.chunk_slot
         return Streamed(self.cut, self.slots, self.chunk, *counters, self.updates, self.oldest, outputs)
@@ -259,10 +269,8 @@ def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node
     return build.concat(bands, axis=0).named(reduction.name)
 
 
-def every_way(
-    window: Node, outputs: Mapping[str, Node], hop: int, framings: list[tuple[int, int]]
-) -> Iterator[Streamed]:
-    """Yields the stream of each cut that can be built, the longest panes first."""
+def every_way(window: Node, outputs: Mapping[str, Node], hop: int, framings: list[tuple[int, int]]) -> Iterator[Pass]:
+    """Yields the pass of each cut that can be built, the longest panes first."""
     common = math.gcd(window.shape[0], hop)
     for pane in (pane for pane in range(common, 0, -1) if common % pane == 0):
         halving = min(MOST_AT_ONCE, 1 << doublings(pane))
@@ -270,8 +278,8 @@ def every_way(
         framed = [Cut(pane, chunk, history) for chunk, history in framings if pane % chunk == 0]
         for cut in dict.fromkeys([*framed, Cut(pane, longest), Cut(pane, halving)]):
             with suppress(GraphError):  # its rings are too large
-                yield Pass(window, outputs, hop, cut, reduces=True).streamed()
-    yield Pass(window, outputs, hop, Cut(common, 1), reduces=False).streamed()
+                yield Pass(window, outputs, hop, cut, reduces=True)
+    yield Pass(window, outputs, hop, Cut(common, 1), reduces=False)
 
 
 def streamed(window: Node, outputs: Mapping[str, Node], hop: int) -> Streamed:
@@ -279,5 +287,11 @@ def streamed(window: Node, outputs: Mapping[str, Node], hop: int) -> Streamed:
 
     Frames of sound are too dear to compute again for each window, so a cut that keeps them goes before any other."""
     framings = [each for node in ordered(outputs.values()) if (each := framing(node, window))]
-    ways = every_way(window, outputs, hop, framings)
-    return min(ways, key=lambda each: (each.cut[1:] not in framings, each.state_bytes))
+    best: tuple[tuple[bool, int], Streamed] | None = None
+    for way in every_way(window, outputs, hop, framings):
+        cost = way.cut[1:] not in framings, bytes_held(way.updates, way.chunk)
+        if best is None or cost < best[0]:
+            with suppress(GraphError):  # what is put together from its panes could overflow
+                best = cost, way.streamed()
+    assert best  # the last way keeps only samples, which changes no range
+    return best[1]

@@ -77,8 +77,8 @@ def simple(statement: ir.Statement) -> str:
         case ir.Let(variable, value, changes):
             declaration = f"{c_type(variable.dtype)} {variable.name} = {text(value)};"
             return declaration if changes else f"const {declaration}"
-        case ir.Declare(buffer):
-            return f"{c_type(buffer.dtype)} {buffer.name}[{buffer.size}];"
+        case ir.Declare(buffer, size):
+            return f"{c_type(buffer.dtype)} {buffer.name}[{size}];"
         case ir.Assign(target, value, operator):
             return f"{target.name} {operator} {text(value)};"
         case ir.Store(memory, at, value, operator, one_by_one):
@@ -115,12 +115,6 @@ def lines(block: ir.Block, depth: int) -> Iterator[str]:
                     yield f"{margin}}} else {{"
                     yield from lines(otherwise, depth + 1)
                 yield f"{margin}}}"
-            case ir.IfDsp(body, otherwise):
-                yield "#if defined(EML_DSP)"
-                yield from lines(body, depth)
-                yield "#else"
-                yield from lines(otherwise, depth)
-                yield "#endif"
             case ir.Label(name):
                 yield f"{INDENT * (depth - 1)}{name}:"
             case _:
@@ -135,7 +129,7 @@ def braced(parameters: str, statements: Iterable[str]) -> str:
     return f"({parameters})\n{{\n{unused}{inside}\n}}\n"
 
 
-def function(printed: ir.Function) -> str:
+def subroutine(printed: ir.Subroutine) -> str:
     parameters = ", ".join(map(pointer, printed.parameters))
     return f"/* {comment(printed.title)} */\nEML_STAGE void {printed.name}{braced(parameters, lines(printed.body, 1))}"
 

@@ -1,9 +1,10 @@
 """From a function of the IR to the body of a C routine: its arenas, a call of each stage, and its updates of state."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from firmware_export.codegen.loops import Address, Buffer, Expression, Table, in
 from firmware_export.codegen.naming import purposes
 from firmware_export.codegen.rings import Accumulate
 from firmware_export.codegen.schedule import Schedule, schedule, scratch_of
-from firmware_export.codegen.stages import Stage, Unit
+from firmware_export.codegen.stages import Stage
+from firmware_export.codegen.unit import Unit
 
 WORD_BYTES = 4
 
@@ -72,6 +74,29 @@ class Change:
         return dict(zip(self.outputs, addresses, strict=True))
 
 
+class Plan(NamedTuple):
+    """A plan says how some outputs are computed."""
+
+    outputs: dict[str, Node]
+    """These are the nodes after fusion."""
+    in_place: list[Node]
+    """These outputs are computed at their places, and are not copied there."""
+    schedule: Schedule
+    purposes: dict[Node, str]
+
+
+def planned(unit: Unit, outputs: Mapping[str, Node], window: Node | None = None) -> Plan:
+    """Fuses and schedules the outputs. With a `window`, that input lies in the arena, and the outputs stay there."""
+    plans: dict[object, Plan] = unit.shared.plans
+    if (key := (*outputs.items(), window, unit.layers)) not in plans:
+        wanted = fused(outputs, branches=len(outputs) == 1, layers=unit.layers)
+        read = {x for node in ordered(wanted.values()) for x in node.inputs}
+        joins = [node for node in wanted.values() if isinstance(node.op, Accumulate | Concat) and node not in read]
+        in_place = [] if window else joins
+        plans[key] = Plan(wanted, in_place, schedule(wanted, window, outside=in_place), purposes(wanted))
+    return plans[key]
+
+
 class Body(Builder):
     """The statements of one routine. Its arenas lie on the stack or, if that is named, in a struct of the caller's."""
 
@@ -86,7 +111,7 @@ class Body(Builder):
         self.addresses: dict[Node, Address] = {}
 
     def make_arenas(self, plan: Schedule) -> None:
-        """In a struct the widest type comes first, and each arena is whole words, so that none is padded."""
+        """Makes the widest type come first. In a struct each arena is whole words, so that none is padded."""
         for dtype, size in sorted(plan.arenas.items(), key=lambda arena: -np.dtype(arena[0]).itemsize):
             if self.struct:
                 in_a_word = WORD_BYTES // np.dtype(dtype).itemsize
@@ -106,8 +131,12 @@ class Body(Builder):
 
     def call_stage(self, stage: Stage, *places: Expression) -> None:
         """`places` are its scratch memory, and then its result."""
-        function = stage.function()
-        self.do(function, *(self.addresses[x] for x in stage.parameters), *places)
+        written = self.unit.shared.stages
+        stage = written.get(stage.key, stage)
+        subroutine = self.unit.numbered(stage.finished)
+        if not stage.has_subroutines:  # those belong to its own unit
+            written[stage.key] = stage
+        self.do(subroutine, *(self.addresses[x] for x in stage.parameters), *places)
 
     def fill_buffers(self, plan: Schedule, serves: Mapping[Node, str]) -> None:
         self.make_arenas(plan)
@@ -119,12 +148,8 @@ class Body(Builder):
 
     def compute(self, outputs: Mapping[str, Node], places: Places) -> None:
         """Leaves each output that has a place there. One that accumulates adds to what its place holds."""
-        wanted = fused({name: outputs[name] for name in places}, branches=self.unit.speed and len(places) == 1)
-        nodes = ordered(wanted.values())
-        read = {x for node in nodes for x in node.inputs}
-        in_place = [node for node in wanted.values() if isinstance(node.op, Accumulate | Concat) and node not in read]
-        plan, serves = schedule(wanted, outside=in_place), purposes(wanted)
-        self.bind(set(nodes))
+        wanted, in_place, plan, serves = planned(self.unit, {name: outputs[name] for name in places})
+        self.bind(set(ordered(wanted.values())))
         self.fill_buffers(plan, serves)
         for name, node in wanted.items():
             place = places[name]
@@ -137,11 +162,11 @@ class Body(Builder):
             stage = Stage(self.unit, plan, node, dtype, serves[node], copies=node not in in_place)
             self.call_stage(stage, *(each.address() for each in kept), place)
 
-    def compute_in_arena(self, window: Node, output: Node) -> tuple[Address, Address]:
-        """Turns the window, which lies in the arena, into the output. Returns the addresses of both."""
-        wanted = fused({"tensor": output}, branches=False)
-        self.fill_buffers(schedule(wanted, window), purposes(wanted))
-        return self.addresses[window], self.addresses[beneath_reshapes(wanted["tensor"])]
+    def compute_in_arena(self, plan: Plan, window: Node, start: int) -> tuple[Address, Address]:
+        """Turns the window, which lies at `start` in its arena, into the one output. Returns the addresses of both."""
+        slot, (output,) = plan.schedule.buffers[window], plan.outputs.values()
+        self.fill_buffers(plan.schedule.moved(slot.dtype, start - slot.offset), plan.purposes)
+        return self.addresses[window], self.addresses[beneath_reshapes(output)]
 
     def block_of(self, state: Node, number: Expression | int, size: int) -> Address:
         """Returns the address of a block of so many of a state's elements."""
@@ -175,11 +200,11 @@ class Body(Builder):
                 with self.loop("k", size) as k:
                     self.store(place.memory, place.at + k, rows[k + start])
 
-    def call(self, function: Function, places: Mapping[str, Address]) -> None:
+    def call(self, change: Change, places: Mapping[str, Address]) -> None:
         """Leaves the wanted outputs at their places, and updates the states."""
+        function = change.function
         if not function.updates:
             return self.compute(function.outputs, places)
-        change = Change(function)
         numbers, rows = (
             Buffer("change", "int32", len(change.numbers)),
             Buffer("rows", function.layout.dtype, change.words),
@@ -208,3 +233,10 @@ class Body(Builder):
                 else:
                     table = Table("start", narrowest(first), first, f"The first values of {state.name}.")
                     self.store(place.memory, place.at + k, self.unit.table(state.name, table)[k])
+
+
+def fields_for_all(bodies: Iterable[Body]) -> list[Buffer]:
+    """Returns the fields of one struct that has room for the arenas of any of these bodies."""
+    arenas = [arena for body in bodies for arena in body.arenas.values()]
+    ranked = sorted(arenas, key=lambda arena: (-np.dtype(arena.dtype).itemsize, arena.size))
+    return list({arena.dtype: arena for arena in ranked}.values())

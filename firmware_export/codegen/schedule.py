@@ -49,13 +49,23 @@ class Slot(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     buffers: dict[Node, Slot]
     """The stored nodes, in the order of their stages."""
     scratch: dict[Node, list[Slot]]
     arenas: dict[str, int]
     """Elements for each type. Types share no memory, so C's aliasing rules hold."""
+
+    def moved(self, dtype: str, by: int) -> "Schedule":
+        """Returns the schedule in which all of one arena lies so many elements higher."""
+
+        def higher(slot: Slot) -> Slot:
+            return Slot(dtype, slot.offset + by) if slot.dtype == dtype else slot
+
+        buffers = {node: higher(slot) for node, slot in self.buffers.items()}
+        scratch = {node: list(map(higher, slots)) for node, slots in self.scratch.items()}
+        return Schedule(buffers, scratch, self.arenas | {dtype: self.arenas[dtype] + by}) if by else self
 
 
 def scratch_of(node: Node) -> list[Scratch]:

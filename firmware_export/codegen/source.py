@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
@@ -16,19 +16,16 @@ from edge_ml.model import Model
 from edge_ml.model.learning.memory import MEMORY_VERSION, Status
 from firmware_export.codegen import ops as ops  # importing it registers each op's writer
 from firmware_export.codegen import printer
+from firmware_export.codegen.definitions import definitions, routines
 from firmware_export.codegen.entries import Entries, from_tensor, output_tensor
-from firmware_export.codegen.kernels import PLATFORM, Kernel, with_needs
-from firmware_export.codegen.loops import Buffer, Routine, Table, walk
-from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of
-from firmware_export.codegen.stages import Unit
+from firmware_export.codegen.loops import Buffer, Routine
+from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of, fields_for_all
+from firmware_export.codegen.target import Target
+from firmware_export.codegen.unit import units_for
+from firmware_export.kernels.catalogue import FOR_CHIPS, TARGETS
 from firmware_export.rendering import templates
+from firmware_export.targets.chips import Chip
 
-AVR_POINTER_REACH = 64_000
-"""The first 64 kB of flash, less room for the vectors."""
-BEYOND_AVR_POINTERS = """#if defined(__AVR__)
-#error "These weights are too large for an AVR, whose pointers reach only 64 kB of flash."
-#endif
-"""
 NAME = re.compile(r"(?!stdint$|eml(_|$))[A-Za-z][A-Za-z0-9_]{0,39}", re.IGNORECASE | re.ASCII)
 
 
@@ -49,24 +46,12 @@ def optimization(model: Model, wanted: str | None) -> str:
     return str(chosen)
 
 
-def definitions(unit: Unit) -> Iterator[str]:
-    """The C that the routines need before them: kernels, tables and stages."""
-    bodies = [function.body for function in unit.functions.values()] + [routine.body for routine in unit.routines]
-    used = list(walk(tuple(bodies)))
-    read = {item.name for item in used if isinstance(item, Table)}  # an index into an axis of 1 takes its table along
-    tables = [table for table in unit.tables.values() if table.name in read]
-    low = [table for table in tables if table.for_kernel]
-    if sum(table.values.size * np.dtype(table.dtype).itemsize for table in low) > AVR_POINTER_REACH:
-        yield BEYOND_AVR_POINTERS
-    yield from (kernel.source for kernel in with_needs([PLATFORM, *(x for x in used if isinstance(x, Kernel))]))
-    yield from map(printer.table, tables)
-    yield from map(printer.function, unit.functions.values())
-
-
-def model_sources(model: Model, name: str, optimize: str | None = None, self_test: bool = False) -> dict[str, str]:
-    """NAME.h and NAME.c."""
-    unit = Unit(speed=optimization(model, optimize) == "speed")
-    entries = Entries(model, name, unit)
+def model_sources(
+    model: Model, name: str, optimize: str | None = None, self_test: bool = False, chip: Chip | None = None
+) -> dict[str, str]:
+    """Returns NAME.h and NAME.c. They hold the code of every target or, if a chip is given, only that chip's."""
+    units = units_for([TARGETS[chip.target]] if chip else FOR_CHIPS, speed=optimization(model, optimize) == "speed")
+    entries = Entries(model, name, units.values())
     scales = [(channel.offset, channel.step, channel.zero) for channel in model.contract.channels]
     context = {
         "name": name,
@@ -76,7 +61,7 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
         "contract": model.contract,
         "exponents": [round(math.log2(channel.step)) for channel in model.contract.channels],
         "scales": scales[:1] if len(set(scales)) == 1 else scales,
-        "definitions": [*definitions(unit), *map(printer.routine, unit.routines)],
+        "definitions": [*definitions(units), *routines(units)],
         "stream": entries.stream,
         "state_fields": entries.state_fields,
         "trigger": bool(model.events and model.events.trigger),
@@ -92,23 +77,25 @@ def model_sources(model: Model, name: str, optimize: str | None = None, self_tes
     return {f"{name}.{end}": templates.get_template(f"model.{end}.j2").render(context) for end in "hc"}
 
 
-def batch_source(function: Function, speed: bool = False) -> str:
-    """The same stages behind `run_batch`, which writes each example's outputs in a row.
-
-    A host's compiler vectorises the plain loops better than those that are written for speed on a chip.
-    """
-    unit, layout = Unit(speed), function.layout
+def batch_source(function: Function, speed: bool = False, targets: Sequence[Target] = FOR_CHIPS) -> str:
+    """Returns the C of any function, behind `run_batch`, which writes each example's outputs in a row."""
+    units, layout = units_for(targets, speed), function.layout
     *starts, width = accumulate((node.size for node in function.outputs.values()), initial=0)
     nodes = function.inputs.values()
     inputs = [Buffer(f"input{at + 1}", dtype_of(x), x.size, writable=False) for at, x in enumerate(nodes)]
     words, result = Buffer("words", layout.dtype, layout.words), Buffer("result", "int32", width)
     given = {node: buffer.address() for node, buffer in zip(nodes, inputs, strict=True)} | addresses_in(words, layout)
-    body = Body(unit, given, struct="work")
-    body.call(function, {key: result.address(start) for key, start in zip(function.outputs, starts, strict=True)})
-    parameters = map(printer.pointer, [*inputs, *[words] * bool(words.size), result])
-    unit.routines.append(run := Routine("run_one", (*parameters, "work_t *work"), body.body))
-    context = {"inputs": inputs, "words": words, "width": width, "arenas": body.arenas.values(), "run": run}
-    return templates.get_template("batch.c.j2").render(context, definitions=definitions(unit))
+    places = {key: result.address(start) for key, start in zip(function.outputs, starts, strict=True)}
+    parameters = *map(printer.pointer, [*inputs, *[words] * bool(words.size), result]), "work_t *work"
+    bodies = [Body(unit, given, struct="work") for unit in dict.fromkeys(units.values())]
+    change = Change(function)
+    for body in bodies:
+        body.call(change, places)
+        body.unit.routines.append(Routine("run_one", parameters, body.body))
+    context = {"inputs": inputs, "words": words, "width": width, "arenas": fields_for_all(bodies)}
+    return templates.get_template("batch.c.j2").render(
+        context, definitions=definitions(units), routines=routines(units)
+    )
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> list[Path]:

@@ -1,9 +1,9 @@
 """From a schedule to the loop IR: one function, a stage, for each stored node. `ops/` writes what each op does."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,44 +18,17 @@ from firmware_export.codegen.loops import (
     Block,
     Buffer,
     Expression,
-    Function,
     Index,
     Number,
     Operand,
-    Routine,
+    Subroutine,
     Table,
     flat,
     index,
     without_unused,
 )
 from firmware_export.codegen.schedule import Schedule, is_flat_view, scratch_of
-
-
-@dataclass
-class Unit:
-    """A translation unit: the routines, with their stages and tables. What two of them share is kept once."""
-
-    speed: bool
-    """Whether to spend flash on speed."""
-    tables: dict[tuple[str, str, bytes], Table] = field(default_factory=dict)
-    functions: dict[tuple[tuple[Buffer, ...], Block], Function] = field(default_factory=dict)
-    routines: list[Routine] = field(default_factory=list)
-    names: Counter[str] = field(default_factory=Counter)
-
-    def unique(self, name: str) -> str:
-        self.names[name] += 1
-        return name if self.names[name] == 1 else f"{name}_{self.names[name]}"
-
-    def table(self, owner: str, wanted: Table) -> Table:
-        """The wanted table, or an equal one. Its name so far is only its role."""
-        if (key := (wanted.name, wanted.dtype, wanted.values.tobytes())) not in self.tables:
-            name = self.unique(f"{owner}_{wanted.name}")
-            self.tables[key] = replace(wanted, name=name, values=wanted.values.ravel())
-        return self.tables[key]
-
-    def function(self, name: str, title: str, parameters: tuple[Buffer, ...], body: Block) -> Function:
-        numbered = Function(f"stage{len(self.functions) + 1}_{name}", title, parameters, body)
-        return self.functions.setdefault((parameters, body), numbered)
+from firmware_export.codegen.unit import Unit
 
 
 @dataclass(frozen=True)
@@ -66,6 +39,8 @@ class Element:
     row: Index
     column: Index
 
+
+Writer = TypeVar("Writer")
 
 ELEMENT_WRITERS: dict[type[Op], Callable[["Stage", Any, Element], Expression]] = {}
 """For ops that give one element at a time: writes the statements that it needs, and returns it."""
@@ -81,11 +56,11 @@ def registering(writers: dict[type[Op], Any], ops: tuple[type[Op], ...]) -> Call
     return register
 
 
-def writes_element(*ops: type[Op]) -> Callable[[Any], Any]:
+def writes_element(*ops: type[Op]) -> Callable[[Writer], Writer]:
     return registering(ELEMENT_WRITERS, ops)
 
 
-def writes_block(*ops: type[Op]) -> Callable[[Any], Any]:
+def writes_block(*ops: type[Op]) -> Callable[[Writer], Writer]:
     return registering(BLOCK_WRITERS, ops)
 
 
@@ -106,23 +81,40 @@ class Stage(Builder):
         self.written: dict[Node, Expression] = {}
         self.computed: list[dict[Element, Expression]] = []
         """For each element that is being written, those that it has computed on its way."""
-        self.inlined = ordered([root], known={node for node in plan.buffers if self.is_stored(node)})
+        self.inlined = ordered([root], known=plan.buffers.keys() - ([] if copies else [root]))
+        self.has_subroutines = False
         self.steps = naming.steps_named(self.inlined)
         if self.steps:
             self.name = naming.identifier(self.steps[-1])
         else:
             self.name = naming.identifier(f"{purpose}_{'copy' if self.is_stored(root) else naming.result_of(root)}")
 
-    def function(self) -> Function:
-        writer = BLOCK_WRITERS.get(type(self.root.op))
-        if writer and not self.copies:
-            writer(self, self.root.op, self.root)
+    def writer(self, op: Op) -> Callable[..., Any]:
+        """Returns the target's writer for the op, or else the op's own."""
+        return self.unit.writers.get(type(op)) or BLOCK_WRITERS.get(type(op)) or ELEMENT_WRITERS[type(op)]
+
+    @property
+    def key(self) -> Hashable:
+        """Stages that have the same key come out alike, whatever their targets are."""
+        own_writers = (self.unit.writers.get(type(node.op)) for node in self.inlined)
+        return self.plan, self.root, self.out, self.copies, *own_writers
+
+    def subroutine(self, name: str, title: str, parameters: tuple[Buffer, ...], body: Block) -> Subroutine:
+        """Adds a subroutine for this stage to call."""
+        self.has_subroutines = True
+        return self.unit.numbered(self.unit.subroutine(name, title, parameters, body))
+
+    @cached_property
+    def finished(self) -> Subroutine:
+        """Writes the stage."""
+        if type(self.root.op) in BLOCK_WRITERS and not self.copies:
+            self.writer(self.root.op)(self, self.root.op, self.root)
         else:
             self.fill(self.root)
         rows, columns = self.root.shape
         title = f"{', '.join(self.steps or [self.name]).replace('_', ' ').capitalize()}: {rows} x {columns}."
         parameters = (*self.parameters.values(), *self.scratch.values(), self.out)
-        return self.unit.function(self.name, title, parameters, without_unused(self.body))
+        return self.unit.subroutine(self.name, title, parameters, without_unused(self.body))
 
     def fill(self, node: Node, top: int = 0, left: int = 0) -> None:
         """Stores each element of a node in `out`, from that row and column on."""
@@ -199,7 +191,7 @@ class Stage(Builder):
             return self.element(node.inputs[0], row, self.taken(op, column))
         wanted, computed = Element(node, row, column), self.computed[-1]
         if wanted not in computed:
-            computed[wanted] = ELEMENT_WRITERS[type(op)](self, op, wanted)
+            computed[wanted] = self.writer(op)(self, op, wanted)
         return computed[wanted]
 
     def from_memory(self, node: Node, at: Index, reader: Node | None = None) -> Expression:

@@ -1,12 +1,12 @@
 """Numbers and users' text, written so that they are safe in C."""
 
 import re
-import textwrap
 from collections.abc import Iterable
 
 from edge_ml.ir import INT32_MIN
 
 PLAIN_BYTE = re.compile(rb"[ -~](?<![\"\\?*])")
+LINE = re.compile(r"(.{1,100})(?: |$)")
 
 
 def literal(value: int) -> str:
@@ -15,7 +15,7 @@ def literal(value: int) -> str:
 
 def literals(values: Iterable[int], indent: str = "") -> str:
     numbers = ", ".join(map(literal, values))
-    return textwrap.indent(textwrap.fill(numbers, 100, break_on_hyphens=False), indent)
+    return "\n".join(indent + line for line in LINE.findall(numbers))
 
 
 def float_literal(value: float) -> str:

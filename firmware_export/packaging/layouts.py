@@ -10,6 +10,7 @@ from edge_ml.model import Model
 from firmware_export.codegen.source import model_sources
 from firmware_export.packaging.example import example_for
 from firmware_export.rendering import templates
+from firmware_export.targets.chips import Chip
 
 LAYOUTS = {
     "arduino": {
@@ -32,10 +33,10 @@ LAYOUTS = {
 
 
 def package_files(
-    model: Model, form: str, name: str, optimize: str | None = None, self_test: bool = False
+    model: Model, form: str, name: str, optimize: str | None = None, self_test: bool = False, chip: Chip | None = None
 ) -> dict[str, bytes]:
     """By path within the package."""
-    sources = model_sources(model, name, optimize, self_test)
+    sources = model_sources(model, name, optimize, self_test, chip)
     context = {
         "name": name,
         "NAME": name.upper(),

@@ -15,6 +15,8 @@ SLOWEST_MHZ, FASTEST_MHZ = 0.001, 10_000
 class Chip:
     name: str
     architecture: Literal["arm", "riscv", "avr"]
+    target: str
+    """It names the `Target` that its compiler's flags choose."""
     gcc: str
     gcc_flags: str
     zig_flags: str = ""
@@ -65,6 +67,7 @@ CHIPS = {
         Chip(
             "cortex-m0",
             "arm",
+            "thumb1",
             "arm-none-eabi-gcc",
             "-mthumb -mcpu=cortex-m0plus",
             "-target thumb-freestanding-eabi -mcpu=cortex_m0plus",
@@ -73,6 +76,7 @@ CHIPS = {
         Chip(
             "cortex-m4",
             "arm",
+            "dsp",
             "arm-none-eabi-gcc",
             "-mthumb -mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
             "-target thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
@@ -81,6 +85,7 @@ CHIPS = {
         Chip(
             "cortex-m33",
             "arm",
+            "dsp",
             "arm-none-eabi-gcc",
             "-mthumb -mcpu=cortex-m33 -mfpu=fpv5-sp-d16 -mfloat-abi=hard",
             "-target thumb-freestanding-eabihf -mcpu=cortex_m33+dsp+fp_armv8d16sp",
@@ -89,12 +94,15 @@ CHIPS = {
         Chip(
             "rv32imc",
             "riscv",
+            "plain",
             "riscv64-unknown-elf-gcc",
             "-march=rv32imc -mabi=ilp32",
             "-target riscv32-freestanding-none -mcpu=generic_rv32+m+c",
             "UC_CPU_RISCV32_SIFIVE_E31",
         ),
-        Chip("atmega328p", "avr", "avr-gcc", "-mmcu=atmega328p -fstack-usage", flash_bytes=32_768, ram_bytes=2_048),
+        Chip(
+            "atmega328p", "avr", "avr", "avr-gcc", "-mmcu=atmega328p -fstack-usage", flash_bytes=32_768, ram_bytes=2_048
+        ),
     )
 }
 

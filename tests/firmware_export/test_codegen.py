@@ -13,13 +13,14 @@ from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
 from edge_ml.ir.ops.spectral import Haar
-from firmware_export.codegen import kernels, printer
+from firmware_export.codegen import printer
 from firmware_export.codegen.builder import Builder
 from firmware_export.codegen.fusion import Sweep, Trees, fused
 from firmware_export.codegen.loops import Buffer, Index, Number, Table, Variable, flat, index
 from firmware_export.codegen.schedule import schedule
 from firmware_export.codegen.source import batch_source, model_sources, write_sources
 from firmware_export.codegen.stages import BLOCK_WRITERS, ELEMENT_WRITERS
+from firmware_export.targets.chips import CHIPS
 from tests.support.environment import FIXTURES, program
 from tests.support.families import fitted
 from tests.support.random_graphs import Draw
@@ -114,15 +115,8 @@ def test_any_name_of_a_node_makes_good_c(name, tmp_path):
     )
 
 
-def test_each_kernel_names_all_that_it_needs():
-    for kernel in (value for value in vars(kernels).values() if isinstance(value, kernels.Kernel)):
-        given = {each.name for each in kernels.with_needs([kernel])}
-        own = set(re.findall(r"^static void (?:\(\*const volatile )?(eml_\w+)", kernel.source, re.MULTILINE))
-        assert set(re.findall(r"\b(eml_\w+|EML_PIN)\(", kernel.source)) <= given | own, kernel.name
-
-
 def test_a_dense_layer_is_printed_once_for_predict_and_run():
-    source = model_sources(fitted("linear-svm"), "m")["m.c"]
+    source = model_sources(fitted("linear-svm"), "m", chip=CHIPS["cortex-m4"])["m.c"]
     assert source.count("A dense layer:") == 1
     assert len(re.findall(r"^ +stage\d+_\w+_layer\(", source, re.MULTILINE)) == 2
 

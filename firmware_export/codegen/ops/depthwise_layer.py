@@ -10,14 +10,12 @@ from edge_ml.ir import Node
 from edge_ml.ir.ops.sliding import Conv
 from firmware_export.codegen import kernels
 from firmware_export.codegen.byte_layers import RAISED, TILE, DepthwiseLayer, beneath_reshapes
-from firmware_export.codegen.loops import Cursor, Expression, Index, Memory, Operand, Table, Variable, call, cast, flat
+from firmware_export.codegen.loops import Cursor, Expression, Index, Memory, Operand, Table, Variable, cast, flat
 from firmware_export.codegen.ops.elementwise import product as multiplied
 from firmware_export.codegen.ops.fixed_point import Requantizer, parameter
 from firmware_export.codegen.stages import Stage, writes_block
 
 MOST_UNROLLED_TAPS = 49
-LEAST_PAIRED_TAPS = 3
-"""A line of fewer taps gains nothing by SMLAD."""
 
 
 class Taps(NamedTuple):
@@ -27,6 +25,10 @@ class Taps(NamedTuple):
     """Adds to each sum the products of its window. The first one starts at that place in the plane."""
     at_once: int = 1
     """How many neighbours it sums."""
+
+
+TapLoader = Callable[[Stage, Conv, Table, Index], Taps]
+"""It loads the weights that start at that place in the table."""
 
 
 def load_plane(stage: Stage, conv: Conv, source: Memory, channel: Index) -> None:
@@ -75,28 +77,8 @@ def unrolled_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Tap
     return Taps(add)
 
 
-def paired_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Taps:
-    """Up to four taps of a line are one word, whose even and odd bytes each go through one SMLAD."""
-    width, words = conv.across.size, []
-    for line, column in product(range(conv.down.size), range(0, width, TILE)):
-        count = min(TILE, width - column)
-        word: Expression = call(kernels.PAIR, weights.address(start + line * width + column))
-        four = stage.let("taps", word if count == TILE else word & (2 ** (8 * count) - 1))
-        pairs = [stage.let("two_taps", call(kernels.SIGNED_HALVES, four, odd)) for odd in range(min(2, count))]
-        words.append((tap_place(conv, line, column), pairs))
-
-    def add(totals: list[Variable], window: Cursor) -> None:
-        for place, pairs in words:
-            four = stage.let("inputs", call(kernels.PAIR, window.address(place)))
-            halves = [stage.let("two_inputs", call(kernels.HALVES, four, odd)) for odd in range(len(pairs))]
-            for odd, pair in enumerate(pairs):
-                stage.assign(totals[0], call(kernels.SMLAD, totals[0], halves[odd], pair))
-                for neighbour in totals[1:]:  # its window is the word's last three bytes
-                    kernel = kernels.SMLADX if odd else kernels.SMLAD
-                    stage.assign(neighbour, call(kernel, neighbour, halves[1 - odd], pair))
-
-    word_holds_two_windows = width == TILE - 1 and conv.across.stride == 1
-    return Taps(add, at_once=2 if word_holds_two_windows else 1)
+def plain_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Taps:
+    return (unrolled_taps if conv.taps <= MOST_UNROLLED_TAPS else looped_taps)(stage, conv, weights, start)
 
 
 def slide(stage: Stage, op: DepthwiseLayer, output: Index, taps: Taps) -> None:
@@ -123,24 +105,14 @@ def slide(stage: Stage, op: DepthwiseLayer, output: Index, taps: Taps) -> None:
 
 
 @writes_block(DepthwiseLayer)
-def depthwise_layer(stage: Stage, op: DepthwiseLayer, node: Node) -> None:
+def depthwise_layer(stage: Stage, op: DepthwiseLayer, node: Node, load_taps: TapLoader = plain_taps) -> None:
     conv, channels = op.conv, len(op.conv.fill)
     source = stage.parameter(beneath_reshapes(node.inputs[0]))
     holds = f"The weights: {conv.taps} taps for each output, and spare ones, as they are read four at a time."
     weights = stage.table("taps", np.pad(conv.weights.ravel(), (0, TILE - 1)), holds, "int8")
-    is_unrolled = conv.taps <= MOST_UNROLLED_TAPS
-    is_paired = is_unrolled and conv.across.dilation == 1 and conv.across.size >= LEAST_PAIRED_TAPS
-    plain_taps = unrolled_taps if is_unrolled else looped_taps
     copies = node.shape[1] // channels
     with stage.loop("channel", channels) as channel:
         load_plane(stage, conv, source, channel)
         with stage.loop("copy", copies) as copy:
             output = flat(channel, copy, copies)
-            start = output.times(conv.taps)
-            if is_paired:
-                with stage.with_dsp():
-                    slide(stage, op, output, paired_taps(stage, conv, weights, start))
-                with stage.otherwise():
-                    slide(stage, op, output, plain_taps(stage, conv, weights, start))
-            else:
-                slide(stage, op, output, plain_taps(stage, conv, weights, start))
+            slide(stage, op, output, load_taps(stage, conv, weights, output.times(conv.taps)))

@@ -3,7 +3,7 @@
 from edge_ml.ir import Node
 from edge_ml.ir.scan import Scan
 from firmware_export.codegen.loops import Buffer
-from firmware_export.codegen.routines import Body, dtype_of
+from firmware_export.codegen.routines import Body, Change, dtype_of
 from firmware_export.codegen.stages import Stage, writes_block
 
 
@@ -16,10 +16,11 @@ def scan(stage: Stage, op: Scan, node: Node) -> None:
 
     start = Body(stage.unit, given)
     start.start(body.states)
-    first = stage.unit.function(f"{stage.name}_start", "A scan's first states.", (*states.values(),), start.body)
+    first = stage.subroutine(f"{stage.name}_start", "A scan's first states.", (*states.values(),), start.body)
     step = Body(stage.unit, given | {op.row: row.address()})
-    step.call(body, dict.fromkeys(body.outputs, out.address()))
-    each = stage.unit.function(f"{stage.name}_step", "One step of a scan.", (row, *states.values(), out), step.body)
+    step.call(Change(body), dict.fromkeys(body.outputs, out.address()))
+    parameters = row, *states.values(), out
+    each = stage.subroutine(f"{stage.name}_step", "One step of a scan.", parameters, step.body)
 
     held = [stage.array(buffer.name, buffer.dtype, buffer.size).address() for buffer in states.values()]
     current = stage.array("current", row.dtype, width)

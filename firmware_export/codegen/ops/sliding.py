@@ -6,17 +6,14 @@ from functools import reduce
 from typing import NamedTuple
 
 from edge_ml.ir import INT32_MIN, Node
-from edge_ml.ir.ops.layers import Dense
-from edge_ml.ir.ops.layout import Constant, Transpose
+from edge_ml.ir.ops.layout import Transpose
 from edge_ml.ir.ops.sliding import Axis, Conv, MaxPool, Sliding, SumPool
 from firmware_export.codegen import kernels
-from firmware_export.codegen.byte_layers import beneath_reshapes, is_contiguous
 from firmware_export.codegen.loops import Address, Expression, Index, Memory, call, cast, flat, index
 from firmware_export.codegen.ops.elementwise import fits_16_bits
 from firmware_export.codegen.ops.fixed_point import parameter
-from firmware_export.codegen.ops.layers import add_product, whole_row
+from firmware_export.codegen.ops.layers import add_product
 from firmware_export.codegen.stages import Element, Stage, writes_block, writes_element
-from firmware_export.codegen.tiles import tiled
 
 
 class Place(NamedTuple):
@@ -126,32 +123,8 @@ def gather(stage: Stage, op: Conv, source: Memory, first: Place, patch: Address)
             tap_by_tap()
 
 
-def whole_pixel(stage: Stage, op: Conv, at: Element) -> Expression | None:
-    """For speed, all the sums of a pixel are computed at once by a dense layer, ahead of the loop over them."""
-    x = beneath_reshapes(at.node.inputs[0])
-    if not stage.unit.speed or op.groups > 1 or stage.depth(at.row) >= stage.depth(at.column):
-        return None
-    if not fits_16_bits(x) or abs(op.fill).max() >= 2**15 or isinstance(x.op, Constant):
-        return None
-    width = op.weights[0].size
-    tiles = tiled(Dense(op.weights.reshape(-1, width), op.bias))
-    if tiles is None:
-        return None
-    with stage.hoisted(stage.depth(at.row)):
-        source, first = stage.parameter(x), corner(stage, op, at.row)
-        patch = source.address(first.start(op, len(op.fill)))
-        if not is_contiguous(op) or source.dtype != "int16":
-            patch = stage.array("patch", "int16", width).address()
-            gather(stage, op, source, first, patch)
-        sums = stage.array("sums", "int32", tiles.bias.size)
-        stage.do(whole_row(stage, at.node, tiles, width), patch, sums.address())
-    return sums[at.column]
-
-
 @writes_element(Conv)
 def conv(stage: Stage, op: Conv, at: Element) -> Expression:
-    if (from_tiles := whole_pixel(stage, op, at)) is not None:
-        return from_tiles
     (x,), (outputs, taps, each) = at.node.inputs, op.weights.shape
     weights = stage.table("weights", op.weights, f"The weights: for each output, {taps} taps of {each} channels.")
     narrow = fits_16_bits(x) and abs(op.fill).max() < 2**15

@@ -1,5 +1,7 @@
 """Forests: as branches for speed, or as a table for size."""
 
+from collections.abc import Callable
+
 from edge_ml.ir import Node
 from firmware_export.codegen import kernels
 from firmware_export.codegen.fusion import Trees
@@ -136,7 +138,12 @@ def as_table(stage: Stage, op: Trees, x: Node) -> None:
 
 
 @writes_block(Trees)
-def trees(stage: Stage, op: Trees, node: Node) -> None:
+def trees(stage: Stage, op: Trees, node: Node, walk: Callable[[Stage, Trees, Node], None] = as_table) -> None:
     if op.majority:
         stage.add(Comment("Votes start below 0 by a majority: a class that gets to 0 has won."))
-    (as_branches if op.branches else as_table)(stage, op, node.inputs[0])
+    walk(stage, op, node.inputs[0])
+
+
+def trees_as_branches(stage: Stage, op: Trees, node: Node) -> None:
+    """This writer is for speed. A forest that may not be branches stays a table."""
+    trees(stage, op, node, as_branches if op.branches else as_table)

@@ -1,0 +1,33 @@
+"""A target says all that the generator does otherwise for one kind of processor. `kernels/catalogue.py` lists them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from edge_ml.ir import Op
+from firmware_export.codegen.byte_layers import BYTE_LAYERS, ByteLayer
+
+Writers = Mapping[type[Op], Callable[..., Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    serves: str
+    """The C's comments and errors name the processors in these words."""
+    condition: str = ""
+    """The preprocessor chooses the target if this holds. A target without a condition builds anywhere."""
+    folders: tuple[str, ...] = ("plain",)
+    """Each kernel comes from the first of these folders of `kernels/` that has it."""
+    writers: Writers = field(default_factory=dict)
+    """These take the place of the ops' own writers. A writer packs the weights that its code reads."""
+    for_speed: Writers = field(default_factory=dict)
+    """These do so too, unless the C is optimized for size."""
+    layers: tuple[type[ByteLayer], ...] = BYTE_LAYERS
+    """An int8 layer is fused into the first of these ops that serves it. That op states its packing and its scratch."""
+    pointer_reach: int | None = None
+    """A kernel's pointers reach only so many bytes of tables, if there is a limit."""
+
+    @property
+    def macro(self) -> str:
+        return f"EML_{self.name.upper()}"

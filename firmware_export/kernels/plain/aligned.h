@@ -1,0 +1,1 @@
+#define EML_ALIGNED

@@ -1,0 +1,4 @@
+typedef struct {
+    int32_t re;
+    int32_t im;
+} eml_complex;
