@@ -65,5 +65,5 @@ def as_estimator(model: Any) -> Any:
         return model
     library = type(model).__module__.partition(".")[0]
     if library not in ("xgboost", "lightgbm"):
-        raise InputError(f"A Booster of {library} is not supported. docs/methods.md lists what is.")
+        raise InputError(f"A Booster of {library} is not supported. docs/networks.md lists what is.")
     return XGBoostBooster(model) if library == "xgboost" else LightGBMBooster(model)

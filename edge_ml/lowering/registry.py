@@ -29,7 +29,7 @@ class Registry(dict[str, Lowering]):
     def lowering_for(self, estimator: Any) -> Lowering:
         name = type(estimator).__name__
         if name not in self:
-            raise InputError(f"{name} is not supported as {self.role}. docs/methods.md lists what is.")
+            raise InputError(f"{name} is not supported as {self.role}. docs/networks.md lists what is.")
         return self[name]
 
 

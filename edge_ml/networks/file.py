@@ -17,7 +17,7 @@ from edge_ml.networks.normalise.folding import folded
 MAX_OPERATIONS = 1000
 MAX_WORKED_OUT = 2**26
 """Translation works out at most this many indices and constants, so that a small file cannot fill the memory."""
-UNKNOWN = "is not supported. docs/networks.md and docs/tflite.md list the operators that can be imported"
+UNKNOWN = "is not supported. docs/networks.md lists the operators that can be imported"
 RECURRENT = "is not supported. Recurrent layers, loops and state cannot be imported"
 
 Known = Mapping[Hashable, Layer]

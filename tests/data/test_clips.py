@@ -104,7 +104,7 @@ def test_one_word_gives_one_event(tmp_path):
 @pytest.mark.slow
 def test_the_tutorial_goes_from_a_folder_to_firmware(command, tmp_path):
     write_clips(tmp_path / "words", 10)
-    page = (Path(__file__).parents[2] / "docs" / "sound.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "events-and-sound.md").read_text(encoding="utf-8")
     for line in re.findall(r"^edge-ml (.*)", page.partition("## The front end")[0], re.MULTILINE):
         words = shlex.split(line, comments=True)
         command(*words, *["--time-limit", 1] * (words[0] == "train"))
