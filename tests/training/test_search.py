@@ -303,7 +303,7 @@ def test_ctrl_c_keeps_the_best_so_far(tmp_path):
         next(line for line in process.stderr if " B flash" in line)
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         rest = process.communicate()[1]
-    assert process.returncode == 0 and "Stopped." in rest and "Traceback" not in rest
+    assert process.returncode == 0 and "Stopped." in rest and "Traceback" not in rest and "Warning" not in rest
     assert edge_ml.load(tmp_path / "m.edgeml").facts["validation"]["examples"]
 
 

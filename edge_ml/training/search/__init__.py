@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from edge_ml.training.search.choice import View, is_trusted
 from edge_ml.training.search.finishing import nested_scores, pareto_front, trained
 from edge_ml.training.search.pool import Bench, Pool
 from edge_ml.training.search.work import MOST_WORK, work_of_trying
-from edge_ml.workers import workers
+from edge_ml.workers import cancelling_quietly, workers
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +69,11 @@ class Search:
             yield delayed(numbered)(number, bench, candidate, self.budget)
 
     def run(self) -> None:
-        for number, result in workers(pre_dispatch="n_jobs", return_as="generator_unordered")(self.jobs()):
-            self.results[number] = result
-            if result:
-                self.tell(result)
+        with closing(workers(pre_dispatch="n_jobs", return_as="generator_unordered")(self.jobs())) as finished:
+            for number, result in finished:
+                self.results[number] = result
+                if result:
+                    self.tell(result)
 
     def tell(self, result: Result) -> None:
         score = f"{self.view.score(result):.3f}" if result.credits else "over "
@@ -113,6 +115,7 @@ class Search:
         return replace(model, facts=model.facts | {"search": found, "validation": validation})
 
 
+@cancelling_quietly()
 def best_model(pool: Pool, budget: Budget, deadline: float) -> Model:
     """`deadline` is by `time.monotonic`. Where it is infinite, no clock has a part in the result."""
     search = Search(pool, budget, deadline)
