@@ -69,6 +69,7 @@ WINDOW_FEATURES = (
     Feature(
         "corr", "how channels move together", statistics.correlation, Price(33, 880), needs_energy=True, of_pairs=True
     ),
+    Feature("area", "which channel leads", statistics.area, Price(66, 1000), needs_energy=True, of_pairs=True),
     KERNELS,
 )
 VALUE = Feature("value", "the reading itself", statistics.value, needs_sweep=False, column_name="{signal}")

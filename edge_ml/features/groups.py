@@ -91,7 +91,7 @@ def signal_named(contract: Contract, feature: Feature, text: str) -> tuple[int, 
     else:
         allowed = [1, 2, 3]
     if len(channels) not in allowed:
-        raise InputError(f"{term}: corr takes two channels, a magnitude two or three, value one.")
+        raise InputError(f"{term}: corr and area take two channels, a magnitude two or three, value one.")
     return tuple(sorted(channels))
 
 

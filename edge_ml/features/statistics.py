@@ -208,17 +208,37 @@ def kurtosis(window: Window) -> Value:
     return log_ratio(window, logs, np.log2(window.samples) + 2 * bits).named("kurtosis")
 
 
-def correlation(first: Window, second: Window) -> Value:
-    """Pearson's r, with no division: a table gives |r| from log2(1 / r²), which is a difference of logarithms."""
+def over_energies(products: Node, first: Window, second: Window, name: str) -> Value:
+    """Divides a sum of products by the roots of both energies. A table does that, from a difference of logarithms."""
     one = 255
     entries_in_an_octave = 32
-    entries = 7 * entries_in_an_octave  # down to |r| = 1/128
-    bits = square_bits(first.samples)
-    products = Sum(0)(mul(normalised(first, bits), normalised(second, bits)))
+    entries = 7 * entries_in_an_octave  # down to 1/128
     logs = sub(add(log(energy(first).node), log(energy(second).node)), mul(log(Abs()(products)), 2))
     index = clamp(shift(logs, np.log2(2 * LOG_ONE / entries_in_an_octave)), 0, entries - 1)
     size = lookup(one * 2 ** (-np.arange(entries) / entries_in_an_octave), index)
-    return first.counts.derive(mul(size, clamp(products, -1, 1)).named("corr"), 1 / one)
+    return first.counts.derive(mul(size, clamp(products, -1, 1)).named(name), 1 / one)
+
+
+def correlation(first: Window, second: Window) -> Value:
+    """Gives Pearson's r."""
+    bits = square_bits(first.samples)
+    return over_energies(Sum(0)(mul(normalised(first, bits), normalised(second, bits))), first, second, "corr")
+
+
+def area(first: Window, second: Window) -> Value:
+    """Gives the signed area that two signals enclose, from -1 to 1. It is above 0 where the first leads the second.
+
+    That is half the difference of their correlations at a lag of a sixteenth of the window, one way and the other.
+    """
+    n = first.samples
+    bits, lag = square_bits(n), max(1, n // 16)
+
+    def lagged(leading: Window, following: Window) -> Node:
+        earlier = take(normalised(leading, bits), np.arange(n - lag), axis=0)
+        later = take(normalised(following, bits), np.arange(lag, n), axis=0)
+        return shift(Sum(0)(mul(earlier, later)), 1)
+
+    return over_energies(sub(lagged(first, second), lagged(second, first)), first, second, "area")
 
 
 def parts(window: Window) -> Value:

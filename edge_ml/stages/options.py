@@ -112,7 +112,7 @@ class ModelOptions(Options):
     hop: int | None = option("Samples from one window to the next. [default: half a window]")
     features: str | Sequence[str] | None = option(
         "With commas, of mean, min, max, p2p, std, stdev, rms, crossings, crest, kurtosis, parts, haar, fft, "
-        "fine, corr, kernels and magnitude; std:ax/ay is for those channels, and std@4 for every fourth sample. "
+        "fine, corr, area, kernels and magnitude; std:ax/ay is for those channels, and std@4 for every fourth sample. "
         "For sound, add mel or mfcc, whose frames the others then read. "
         "[default: searched; with a named kind, mean,min,max,std,fft]"
     )
