@@ -1,6 +1,6 @@
 """Events in a stream.
 
-EDGE_ML_DATA=path/to/data python -m benchmarks.events [--hold-out] [--model KIND] [--data NAME]
+EDGE_ML_DATA=path/to/data python -m benchmarks.events [--hold-out] [--model KIND] [--data NAME] [--teach LABEL]
 
 It trains with `--events`, and plays the test takes with each of several kinds of rest. That rest is made here, and
 shares no code with the rest that training makes up. It exits with 1 if any kind misses a limit.
@@ -29,6 +29,7 @@ REST_SAMPLES = (200, 400)
 """2 to 4 s at 100 Hz."""
 LEAST_EXACT = 0.9
 MOST_FALSE = 0.05
+TAUGHT_TAKES = 10
 
 
 class Score(NamedTuple):
@@ -92,11 +93,15 @@ def scores(model: Model, takes: pd.DataFrame) -> dict[tuple[str, float], Score]:
     return {(kind, noise): score(model, takes, kind, noise) for kind, noise in product(RESTS, NOISES)}
 
 
+def first_takes(takes: pd.DataFrame, label: str) -> pd.DataFrame:
+    return takes[takes["recording"].isin(takes["recording"][takes["label"] == label].unique()[:TAUGHT_TAKES])]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="gesture_takes")
     parser.add_argument("--model", default="auto")
-    parser.add_argument("--time-limit", type=float)
+    parser.add_argument("--teach", help="Leave this gesture out of the training, teach it ten takes, and score it.")
     parser.add_argument("--hold-out", action="store_true", help="Score a quarter of the training takes instead.")
     options = parser.parse_args()
     folder = Path(os.environ["EDGE_ML_DATA"]) / options.data
@@ -107,9 +112,11 @@ def main() -> int:
     else:
         testing = pd.read_csv(folder / "test.csv.gz")
     background = "idle" if "idle" in set(training["label"]) else None
-    model = edge_ml.train(
-        training, events=True, background=background, model=options.model, time_limit=options.time_limit
-    )
+    known = training[training["label"] != options.teach]
+    model = edge_ml.train(known, events=True, adaptive=bool(options.teach), background=background, model=options.model)
+    if options.teach:
+        model = model.learn(first_takes(training, options.teach))
+        testing = testing[testing["label"] == options.teach]
     print(f"{model.facts['kind']}, window {model.contract.window}, hop {model.contract.hop}, {model.events}\n")
     print("| Rest | Noise | Exactly one right event | False events | Delay in samples |\n|---|---|---|---|---|")
     found = scores(model, testing)

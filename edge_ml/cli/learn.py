@@ -1,6 +1,7 @@
 """edge-ml learn."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,8 +45,9 @@ def learn(
     import numpy as np
 
     from edge_ml.data import Reading, examples_for
+    from edge_ml.data.takes import takes_of
     from edge_ml.model import Task
-    from edge_ml.model.learning.teaching import taught
+    from edge_ml.model.learning.teaching import taught, taught_takes
     from edge_ml.scoring.metrics import normal_labels
 
     check_writable(output, keeping=[model, *data])
@@ -60,12 +62,18 @@ def learn(
     examples = examples_for(loaded, data, reading=Reading(**reading))
     for note in examples.notes:
         log.warning(show.plain(note))
+    if loaded.events:  # each take is an example, whatever its length
+        takes = takes_of(examples.recordings)
+        examples = replace(examples, window=1, starts=np.array([take.first for take in takes]))
     y = labels_of(examples, () if detects else loaded.labels) if taught_as is None else [taught_as] * len(examples)
     if not detects and set(y) == {None}:
         raise InputError("The recordings have no labels. Name their class with --as, or its column with --label.")
     if detects and normal is None and set(y) != {None}:
         normal_labels(loaded, examples, None)  # asks for --normal where the names of files leave it in doubt
-    learned = taught(loaded, np.concatenate(list(examples.counts(loaded.contract))), y, normal)
+    if loaded.events:
+        learned = taught_takes(loaded, [examples.recordings.values[slice(*take)] for take in takes], y, normal)
+    else:
+        learned = taught(loaded, np.concatenate(list(examples.counts(loaded.contract))), y, normal)
     learned.save(output)
     if json:
         return show.as_json(describe_model(learned))

@@ -26,6 +26,12 @@ def argument(name: str, lo: int, hi: int) -> Node:
     return build.clamp(Node(Input(1, 1, 32), name=name), lo, hi)
 
 
+def exceeds(window: Node, levels: Operand) -> Node:
+    """Returns the flag that some channel's peak-to-peak is above its level."""
+    swings = build.sub(Greatest(0)(window), Least(0)(window))
+    return above(Greatest(1)(build.sub(swings, levels)), 0).named("trigger")
+
+
 def event_machine(
     labels: int, background: int, least_confidence: Operand | None, streak: Operand, pause: Operand
 ) -> Function:
@@ -97,10 +103,7 @@ class EventRule:
 
     def trigger_node(self, window: Node) -> Node:
         """Returns the flag that a window needs the classifier."""
-        if not self.trigger:
-            return build.constant(1)
-        swings = build.sub(Greatest(0)(window), Least(0)(window))
-        return above(Greatest(1)(build.sub(swings, self.trigger)), 0).named("trigger")
+        return exceeds(window, self.trigger) if self.trigger else build.constant(1)
 
     def function(self, labels: int, has_confidence: bool) -> Function:
         least_confidence = self.confidence if has_confidence else None

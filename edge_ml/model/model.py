@@ -80,10 +80,12 @@ class Model(Definition):
 
         A classifier is taught each example as its label in `y`, which may be new. A detector learns them all as normal
         or, with `y`, only those with a normal label, which `normal` may name. A DataFrame's column "label" stands for
-        `y`.
+        `y`. A model of events is taught takes, which may have any lengths, or the recordings of a DataFrame.
         """
-        from edge_ml.model.learning.teaching import labels_in, taught
+        from edge_ml.model.learning.teaching import labels_in, takes_in, taught, taught_takes
 
+        if self.events:
+            return taught_takes(self, *takes_in(self.contract, X, y), normal)
         return taught(self, self.quantize(self._examples(X)), labels_in(X) if y is None else y, normal)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -33,8 +33,8 @@ PARTS: tuple[type[Part], ...] = (
     *(Sound, RawSamples),
     *(CnnEncoder, FeatureEncoder),
     *(OpenSetClassifier, Classifier, Regressor, Multilabel, Clustering, Detector),
-    Adaptive,
     *(EventSpotting, Debouncing),
+    Adaptive,
 )
 """Of each role, a chain gets the first part that is wanted."""
 

@@ -126,7 +126,7 @@ class Part(Options):
         """Returns the contract with the room that the part needs in the counts."""
         return contract
 
-    def sketched(self, model: Model, counts: NDArray[Any]) -> Model:
+    def sketched(self, model: Model, series: TimeSeries, counts: NDArray[Any]) -> Model:
         """Quickly adds something that costs what `finished` would add, so that the search can measure it."""
         return model
 
@@ -226,8 +226,9 @@ class Chain:
     front_end: FrontEnd
     encoder: Encoder
     head: Head
-    memory: Memory | None = None
     decision: Decision
+    memory: Memory | None = None
+    """It comes last, since it builds on what all the others have added."""
 
     @property
     def parts(self) -> list[Part]:

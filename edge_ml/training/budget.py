@@ -68,10 +68,12 @@ def buffer_bytes(node: Node) -> int:
 
 def estimate(model: Model, _counts: NDArray[Any], optimize: str, _stream: bool = False) -> Cost:
     """A rough `Meter` for a Cortex-M0, good enough to rank by where there is no chip to measure on."""
-    nodes = ordered([model.graph.outputs["prediction"]])
-    arrays = [value for node in nodes for value in node.op.attributes.values() if isinstance(value, np.ndarray)]
+    answer = (model.learning.answer if model.learning else model.graph).outputs["prediction"]
+    nodes = ordered([answer])
+    linked = {*nodes, *model.learning.step.nodes} if model.learning else nodes
+    arrays = [value for node in linked for value in node.op.attributes.values() if isinstance(value, np.ndarray)]
     tables = sum(np.count_nonzero(array) * np.dtype(narrowest(array)).itemsize for array in arrays)
-    code = CODE_PER_NODE * len(nodes)
+    code = CODE_PER_NODE * len(linked)
     if optimize == "speed":  # trees become branches
         code += CODE_PER_BRANCH * sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest))
     ram = model.contract.window_bytes + sum(buffer_bytes(node) for node in nodes if node.inputs) + STACK

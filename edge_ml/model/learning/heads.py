@@ -8,8 +8,9 @@ from edge_ml.ir.node import require
 from edge_ml.model.learning.baseline import Baseline
 from edge_ml.model.learning.functions import LearningHead
 from edge_ml.model.learning.prototypes import Prototypes
+from edge_ml.model.learning.takes import TakePrototypes
 
-HEADS: dict[str, Any] = {head.kind: head for head in (Baseline, Prototypes)}
+HEADS: dict[str, Any] = {head.kind: head for head in (Baseline, Prototypes, TakePrototypes)}
 
 
 def numbers_of(head: LearningHead) -> dict[str, Any]:

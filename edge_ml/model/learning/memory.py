@@ -32,6 +32,7 @@ class Status(IntEnum):
     WRONG_MEMORY = -2
     OUT_OF_REACH = -3
     NO_WINDOW = -4
+    TOO_QUIET = -5
 
 
 def field(name: str, rows: int, columns: int) -> Node:

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, groupby
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.ir.graph import BATCH_ELEMENTS
-from edge_ml.model.contract import Contract
+from edge_ml.model.contract import Contract, as_numbers
 from edge_ml.model.learning import baseline, prototypes
 from edge_ml.model.learning.freezing import AnyModel, Lesson, with_baseline, with_prototypes
 from edge_ml.model.learning.memory import Status
@@ -38,9 +38,13 @@ Cells = list[Label | None]
 """Each example's label, if it has one."""
 
 
+def column_of(X: Any, wanted: str) -> Any:
+    """Returns a DataFrame's column of that name, or None."""
+    return next((X[name] for name in getattr(X, "columns", ()) if folded(str(name)) == wanted), None)
+
+
 def labels_in(X: Any) -> Any:
-    """A DataFrame's column of labels, or None."""
-    return next((X[name] for name in getattr(X, "columns", ()) if folded(str(name)) == "label"), None)
+    return column_of(X, "label")
 
 
 def as_label(cell: Any) -> Label | None:
@@ -55,6 +59,29 @@ def as_cells(y: ArrayLike | None, count: int) -> Cells:
     if len(cells) != count:
         raise InputError(f"X has {count:,} examples, and y has {len(cells):,} labels.")
     return list(map(as_label, cells))
+
+
+def takes_in(contract: Contract, X: Any, y: ArrayLike | None) -> tuple[list[NDArray[Any]], Cells]:
+    """Returns the takes' samples and labels. In a DataFrame, a take ends where the recording or the label changes."""
+    if not hasattr(X, "columns"):
+        takes = [as_numbers(contract.values_of(take)) for take in X] if np.iterable(X) else []
+        return takes, as_cells(y, len(takes))
+    labels = as_cells(labels_in(X) if y is None else y, len(X))
+    rows = zip(labels, *(as_cells(column_of(X, name), len(X)) for name in ("recording", "subject")), strict=True)
+    lengths = [len(list(run)) for _, run in groupby(rows)]
+    ends = np.cumsum(lengths, dtype=np.intp)
+    return np.split(as_numbers(contract.values_of(X)), ends)[:-1], [labels[end - 1] for end in ends]
+
+
+def windows_of(take: NDArray[Any], contract: Contract) -> list[NDArray[Any]]:
+    """Returns counts. A short take lies in the middle of one window, with its ends held; a long one gives several."""
+    window, channels = contract.window, len(contract.channels)
+    if take.shape[1:] != (channels,) or not len(take):
+        raise InputError(f"A take is samples × {channels} channels, but one in X has the shape {take.shape}.")
+    missing = max(0, window - len(take))
+    take = np.pad(contract.quantize(take), ((missing // 2, missing - missing // 2), (0, 0)), "edge")
+    spare = len(take) - window
+    return [take[start : start + window] for start in range(spare % contract.hop // 2, spare + 1, contract.hop)]
 
 
 def numbered(known: Sequence[Label], taught: Sequence[Label]) -> tuple[Ints, tuple[Label, ...]]:
@@ -80,6 +107,8 @@ def check_steps(statuses: Ints, what: str, needed: str) -> None:
         if refused:
             log.warning(problem)
     if Status.ENOUGH not in statuses:
+        if quiet := (statuses == Status.TOO_QUIET).sum():
+            needed += f" that exceed the model's trigger, which {quiet:,} do not"
         raise InputError(f"Learning {what} takes {needed}, and the {len(statuses):,} here are too few.")
 
 
@@ -138,12 +167,14 @@ def learned_normal(
     return finished(model, learned, lesson, ranges_of(model.contract, counts, one_class), facts)
 
 
-def learned_classes(model: AnyModel, head: prototypes.Prototypes, counts: NDArray[Any], y: Cells) -> AnyModel:
-    """A window with no label is left out."""
+def learned_classes(
+    model: AnyModel, head: prototypes.Prototypes, counts: NDArray[Any], y: Cells, takes: Ints
+) -> AnyModel:
+    """A window with no label is left out. `takes` numbers the windows that go together, of which one must be right."""
     has_label = [label is not None for label in y]
     if not any(has_label):
         raise InputError("A classifier is taught from examples with labels, and there is none. Give them as y.")
-    counts = counts[has_label]
+    counts, takes = counts[has_label], takes[has_label]
     indices, labels = numbered(model.labels, cast(list[Label], list(compress(y, has_label))))
 
     assert model.learning
@@ -154,9 +185,9 @@ def learned_classes(model: AnyModel, head: prototypes.Prototypes, counts: NDArra
         check_steps(statuses[indices == index], name, f"{prototypes.WINDOWS_NEEDED} windows alike")
     lesson = Lesson(model, head, memory)
     learned = with_prototypes(model, head, lesson, labels)
-    predictions = learned.graph.run(counts)["prediction"][:, 0]
+    is_right = np.isin(takes, takes[learned.graph.run(counts)["prediction"][:, 0] == indices])
     for index, name in names.items():
-        check_answers(predictions[indices == index] == index, name, "To its features they look like another class.")
+        check_answers(is_right[indices == index], name, "To its features they look like another class.")
 
     ranges = ranges_of(model.contract, counts, indices)
     trained = np.reshape(model.facts.get("ranges", ranges), ranges.shape)
@@ -164,7 +195,7 @@ def learned_classes(model: AnyModel, head: prototypes.Prototypes, counts: NDArra
     return finished(model, learned, lesson, both, {})
 
 
-def taught(model: AnyModel, counts: NDArray[Any], y: ArrayLike | None, normal: Normal) -> AnyModel:
+def taught(model: AnyModel, counts: NDArray[Any], y: Any, normal: Normal, takes: Ints | None = None) -> AnyModel:
     if not model.learning:
         raise InputError("This model cannot learn. Train it again with --adaptive.")
     counts = counts.reshape(len(counts), *model.input.shape)
@@ -175,4 +206,13 @@ def taught(model: AnyModel, counts: NDArray[Any], y: ArrayLike | None, normal: N
     assert isinstance(head, prototypes.Prototypes)
     if normal is not None:
         raise InputError("--normal is only for a detector.")
-    return learned_classes(model, head, counts, cells)
+    return learned_classes(model, head, counts, cells, np.arange(len(counts)) if takes is None else takes)
+
+
+def taught_takes(model: AnyModel, takes: Sequence[NDArray[Any]], labels: Cells, normal: Normal = None) -> AnyModel:
+    """Teaches a model of events the windows that hold these takes of real values."""
+    contract = model.contract
+    windows = [windows_of(take, contract) for take in takes]
+    numbers = np.repeat(np.arange(len(takes)), list(map(len, windows))) if takes else np.zeros(0, np.int64)
+    counts = np.array([window for each in windows for window in each])
+    return taught(model, counts, [labels[number] for number in numbers], normal, numbers)

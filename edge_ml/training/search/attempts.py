@@ -68,7 +68,7 @@ def integer_model(bench: Bench, prepared: Prepared, rows: Ints, sketched: bool =
     model = assemble(chain.contract, chain.task, targets.labels, fit(x, targets.y, chain).scores, {}, trust, guard)
     model = bench.encoder.pruned(model, prepared.row, chain)
     for part in chain.parts if sketched else ():
-        model = part.sketched(model, bench.windows)
+        model = part.sketched(model, prepared.row.series, bench.windows)
     return model
 
 

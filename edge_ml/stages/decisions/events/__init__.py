@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from edge_ml.features.series import TimeSeries
 from edge_ml.model import Model, Task
 from edge_ml.stages.augmentation import Augmentation
 from edge_ml.stages.chain import Decision, Needs, Plan, Training
@@ -39,7 +40,7 @@ class EventSpotting(EventOptions, Decision):
         features = EVENT_FEATURES if plan.usual_features is None else plan.usual_features
         return replace(plan, window=window, hop=hop, usual_features=features, augmentation=Augmentation(takes.shifted))
 
-    def sketched(self, model: Model, counts: NDArray[Any]) -> Model:
+    def sketched(self, model: Model, series: TimeSeries, counts: NDArray[Any]) -> Model:
         return replace(model, events=usual_rule(model, self.background, counts))
 
     def finished(self, model: Model, training: Training) -> Model:

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from edge_ml.data import Examples, Recordings
 from edge_ml.errors import InputError
+from edge_ml.features import lower_features
+from edge_ml.features.groups import groups_of
+from edge_ml.features.series import TimeSeries
 from edge_ml.ir import GraphError, Ints, Node, evaluate
 from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
@@ -20,13 +23,14 @@ from edge_ml.stages.chain import Memory, Needs, Plan, Training
 from edge_ml.stages.fitting import integers_of, repeatable
 from edge_ml.stages.heads.adaptive.baseline import fit_baseline, machines_in
 from edge_ml.stages.heads.adaptive.counts import with_room
-from edge_ml.stages.heads.adaptive.prototypes import fit_prototypes
+from edge_ml.stages.heads.adaptive.prototypes import fit_prototypes, fit_take_prototypes
 from edge_ml.stages.heads.learners.job import sampled
 from edge_ml.stages.options import AdaptiveOptions, whole
 
 log = logging.getLogger(__name__)
 
 MOST_SLOTS_FOR = {Task.CLASSIFY: MOST_SLOTS, Task.ANOMALY: MOST_STATES}
+TAKE_FEATURES = ("min", "max", "std", "haar", "area")
 MOST_EXAMPLES = 6000
 """A classifier's space is fitted on no more."""
 
@@ -39,8 +43,15 @@ def feature_row(model: Model) -> Node:
     return row or model.graph.input
 
 
-def features_of(model: Model, examples: Examples) -> Ints:
-    return integers_of(feature_row(model), model.graph.input, examples, model.contract)[:, 0].astype(np.int64)
+def row_to_teach(model: Model, series: TimeSeries) -> Node:
+    """A take is taught at one place in the window and found at many, so events get features that ignore the place."""
+    if not model.events:
+        return feature_row(model)
+    return lower_features(series, groups_of(series.layout, TAKE_FEATURES), bands=1).value.node.named("take_features")
+
+
+def features_of(row: Node, model: Model, examples: Examples) -> Ints:
+    return integers_of(row, model.graph.input, examples, model.contract)[:, 0].astype(np.int64)
 
 
 def with_head(model: Model, head: LearningHead) -> Model:
@@ -61,29 +72,35 @@ class Adaptive(AdaptiveOptions, Memory):
     def widened(self, contract: Contract, recordings: Recordings) -> Contract:
         return with_room(contract, recordings.values)
 
-    def sketched(self, model: Model, counts: NDArray[Any]) -> Model:
+    def fit_classes(self, model: Model, row: Node, features: Ints, y: Ints, takes: Ints) -> LearningHead:
+        with repeatable():
+            if model.events:
+                return fit_take_prototypes(row, features, y, takes, self.slots, model.events, model.contract)
+            return fit_prototypes(row, features, y, takes, self.slots)
+
+    def sketched(self, model: Model, series: TimeSeries, counts: NDArray[Any]) -> Model:
         """Gives a classifier a space and a memory of the size that it would get. Detectors are never searched."""
         y = np.arange(len(counts)) % len(model.labels)
-        row = feature_row(model)
+        row = row_to_teach(model, series)
         features = evaluate([row], {model.graph.input: counts})[0][:, 0]
-        with repeatable():
-            head = fit_prototypes(row, features, y, y, self.slots)
         guard = model.guard if model.guard.rows else fit_guard(model.contract, [counts], y)
-        return with_head(replace(model, guard=guard), head)
+        return with_head(replace(model, guard=guard), self.fit_classes(model, row, features, y, y))
 
     def baseline(self, model: Model, training: Training) -> LearningHead:
+        row = feature_row(model)
         normal = training.examples[training.targets.y == model.labels.index("normal")]
-        machines = [features_of(model, windows) for windows in machines_in(normal)]
-        return fit_baseline(model, feature_row(model), machines, self.slots)
+        machines = [features_of(row, model, windows) for windows in machines_in(normal)]
+        return fit_baseline(model, row, machines, self.slots)
 
     def prototypes(self, model: Model, training: Training) -> LearningHead:
         y = training.targets.y
         labelled = np.flatnonzero(y >= 0)
         rows = labelled[sampled(y[labelled], MOST_EXAMPLES, training.chain.seed)]
         examples = training.examples[rows]
-        takes = examples.about["take"].to_numpy()
-        with repeatable():
-            return fit_prototypes(feature_row(model), features_of(model, examples), y[rows], takes, self.slots)
+        row = row_to_teach(model, training.row.series)
+        return self.fit_classes(
+            model, row, features_of(row, model, examples), y[rows], examples.about["take"].to_numpy()
+        )
 
     def finished(self, model: Model, training: Training) -> Model:
         fit_head = self.baseline if model.task is Task.ANOMALY else self.prototypes
