@@ -56,7 +56,7 @@ def build(packed_function: bytes) -> bytes:
     """Returns a shared library. Another process writes the C, so that a gateway never holds the generator."""
     compiler = host_compiler()
     root = Path(__file__).parents[2]
-    generator = [sys.executable, "-m", firmware_export.codegen.__name__]
+    generator = [sys.executable, "-m", "firmware_export.codegen"]
     done = subprocess.run(generator, input=packed_function, capture_output=True, cwd=root)
     if done.returncode:
         raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
