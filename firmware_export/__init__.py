@@ -1,1 +1,1 @@
-"""From a model to C, and from that C to measured runs on a chip or on this host."""
+"""This package turns a model into C, and runs and measures that C on emulated chips or on this host."""

@@ -1,4 +1,4 @@
-"""The Jinja templates of all rooms: headers, the functions around a model, packages, and what the emulators need."""
+"""This module loads the Jinja templates: headers, the functions around a model, packages and the emulators' files."""
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 

@@ -1,1 +1,1 @@
-"""From a graph to C."""
+"""This package turns a model's graph into C."""

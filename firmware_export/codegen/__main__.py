@@ -1,4 +1,4 @@
-"""Reads a packed program from standard input, and prints the C of its function `run` for the native engine."""
+"""This script reads a packed program from standard input, and prints the C of its `run` for the native engine."""
 
 import sys
 

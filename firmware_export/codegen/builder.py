@@ -1,4 +1,4 @@
-"""Writing the loop IR one statement after another, with `with` for each loop and branch."""
+"""A builder writes the loop IR one statement after another. Each loop and branch is a `with` block."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -44,7 +44,7 @@ class Scope:
 
 
 class Builder:
-    """The body of one function. Every name in it is given once."""
+    """A builder collects the body of one function, and gives each name in it only once."""
 
     def __init__(self) -> None:
         self.scopes = [Scope()]
@@ -62,7 +62,7 @@ class Builder:
         self.scopes[-1].statements.append(statement)
 
     def let(self, stem: str, value: Operand, dtype: str = "int32") -> Variable:
-        """A constant."""
+        """Declares a constant, and returns it."""
         self.add(Let(variable := Variable(self.fresh(stem), dtype), expression(value)))
         return variable
 
@@ -89,7 +89,7 @@ class Builder:
         self.add(Assign(cursor, cursor.address(by)))
 
     def store(self, memory: Memory, at: Operand, value: Operand) -> None:
-        """A plain copy or fill is stored one element at a time, so that it needs no libc."""
+        """Stores one element. A plain copy or fill is kept from becoming a call of libc."""
         source = value.value if isinstance(value, Cast) else expression(value)
         is_copy = isinstance(source, Load | Number) and isinstance(memory, Buffer) and memory.size > 1
         narrowed = source if isinstance(source, Number) else cast(value, memory.dtype)
@@ -107,7 +107,7 @@ class Builder:
 
     @contextmanager
     def loop(self, stem: str, stop: int, start: int = 0, step: int = 1) -> Iterator[Index]:
-        """Gives its counter. A single turn is written without a loop."""
+        """Opens a loop, and yields its counter. A single turn is written without a loop."""
         if len(range(start, stop, step)) == 1:
             yield index(start)
             return
@@ -122,13 +122,13 @@ class Builder:
         return self.nested(lambda body: If(condition, body))
 
     def otherwise(self) -> AbstractContextManager[None]:
-        """The other branch of the `when` that has just ended."""
+        """Opens the `else` branch of the `when` that has just ended."""
         first = self.scopes[-1].statements.pop()
         assert isinstance(first, If)
         return self.nested(lambda body: replace(first, otherwise=body))
 
     def depth(self, value: Expression) -> int:
-        """The innermost open loop on which a value depends; 0 for none."""
+        """Returns the depth of the innermost open loop on which a value depends, or 0 if there is none."""
         inside = [item for item in walk(value) if isinstance(item, Variable)]
         counters = [scope.counter for scope in self.scopes]
         if any(variable not in counters for variable in inside):  # it depends on data
@@ -137,7 +137,7 @@ class Builder:
 
     @contextmanager
     def hoisted(self, depth: int) -> Iterator[None]:
-        """What is written meanwhile goes into that loop's body, ahead of the loops that are open inside it."""
+        """Moves what is written meanwhile into the loop at that depth, ahead of the loops that are open inside it."""
         inner = self.scopes[depth + 1 :]
         del self.scopes[depth + 1 :]
         yield

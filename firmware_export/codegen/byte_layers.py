@@ -1,4 +1,4 @@
-"""int8 layers as the C runs them: a convolution or a dense layer with its requantization, from bytes to bytes."""
+"""A byte layer is an int8 convolution or dense layer fused with its requantization, so it maps bytes to bytes."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -18,15 +18,15 @@ from firmware_export.codegen.placement import Overlap
 TILE = 4
 """The kernels take this many outputs, and this many inputs, at once."""
 RAISED = 128
-"""The kernels see bytes raised by this. Unsigned bytes load in one instruction, and two products share a word."""
+"""The kernels add this to each byte. Unsigned bytes load in one instruction, and two products share a word."""
 MAX_DEPTH = 2**15 - TILE
-"""So many products of raised bytes still fit 32 bits."""
+"""A sum of this many products of raised bytes still fits 32 bits."""
 MOST_OUTPUTS_AT_ONCE = 32
-"""Their sums wait on the stack to be requantized."""
+"""At most this many sums wait on the stack to be requantized."""
 
 
 class Scratch(NamedTuple):
-    """Memory that a stage needs only while it runs."""
+    """Scratch is memory that a stage needs only while it runs."""
 
     name: str
     dtype: str
@@ -38,14 +38,17 @@ def whole_tiles(count: int) -> int:
 
 
 def is_contiguous(conv: Conv) -> bool:
-    """Whether each window lies in its input as one run."""
+    """Tells whether each window lies in its input as one unbroken run."""
     down, across = conv.down, conv.across
     is_one_run = down.size == 1 or (down.dilation == 1 and across.size == across.length)
     return is_one_run and across.reach == across.size and bool(conv.taps_inside.min() == conv.taps)
 
 
 def sliding_lead(op: Sliding, node: Node, read_ahead: int) -> int:
-    """For a node that is written pixel by pixel, `read_ahead` of which are read whole before any is written."""
+    """Returns how many elements below its input an output must start, so that it overwrites nothing still needed.
+
+    The node is written pixel by pixel, and `read_ahead` pixels are read whole before any of them is written.
+    """
     down, across = op.down, op.across
     lines = down.places[:, 0].clip(0, down.length - 1)
     columns = across.places[:, 0].clip(0, across.length - 1)
@@ -59,7 +62,7 @@ def sliding_lead(op: Sliding, node: Node, read_ahead: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class ByteLayer(Op, abstract=True):
-    """Each subclass is one way to compute such a layer. A target lists those that it takes."""
+    """Each subclass is one way to compute an int8 layer. A target lists the ways that it uses."""
 
     conv: Conv
     requantize: Requantize
@@ -67,7 +70,7 @@ class ByteLayer(Op, abstract=True):
     greatest_sum: int
 
     def __post_init__(self) -> None:
-        """Its parts were checked when they were made."""
+        """Checks nothing, since its parts were checked when they were made."""
 
     def shape(self, *inputs: Shape) -> Shape:
         return self.conv.shape(*inputs)
@@ -104,7 +107,7 @@ class ByteLayer(Op, abstract=True):
 
 
 class TiledLayer(ByteLayer, abstract=True):
-    """Every output reads every channel. Two pixels are computed at once, if it has more than one."""
+    """In this layer every output reads every channel. It computes two pixels at once, if it has more than one."""
 
     kind = "tiled_layer"
 
@@ -118,7 +121,7 @@ class TiledLayer(ByteLayer, abstract=True):
 
     @property
     def depth(self) -> int:
-        """The inputs of one output, in whole tiles."""
+        """Returns the number of inputs of one output, rounded up to whole tiles."""
         return whole_tiles(self.conv.weights[0].size)
 
     @property
@@ -128,7 +131,7 @@ class TiledLayer(ByteLayer, abstract=True):
 
     @property
     def reads_in_place(self) -> bool:
-        """Whether the kernels can take a window as it lies, and not a copy of it."""
+        """Tells whether the kernels can read a window where it lies, without a copy."""
         return is_contiguous(self.conv) and self.depth == self.conv.weights[0].size
 
     @property
@@ -145,7 +148,7 @@ class TiledLayer(ByteLayer, abstract=True):
 
     @property
     def tiles(self) -> Ints:
-        """The raised weights, tile after tile.
+        """Returns the raised weights, tile after tile.
 
         A tile has inputs 0 and 2 and then inputs 1 and 3, since UXTB16 widens every other byte. Each word holds
         two such inputs for two outputs.
@@ -157,7 +160,7 @@ class TiledLayer(ByteLayer, abstract=True):
 
 
 class DepthwiseLayer(ByteLayer, abstract=True):
-    """Each output reads one channel. That channel is first copied to a plane, which holds its padding too."""
+    """In this layer each output reads one channel. That channel is first copied to a plane, with its padding."""
 
     kind = "depthwise_layer"
 
@@ -171,7 +174,7 @@ class DepthwiseLayer(ByteLayer, abstract=True):
         return [Scratch("plane", "int8", self.conv.down.padded * self.conv.across.padded + spare)]
 
     def overlap(self, node: Node) -> Overlap | None:
-        """A channel is copied before it is written, and the others stay as they are."""
+        """Allows writing over the input, as a channel is copied before it is written and no other is touched."""
         return Overlap(period=node.shape[1]) if node.shape[1] == node.inputs[0].shape[1] else None
 
 
@@ -189,7 +192,7 @@ def beneath_reshapes(node: Node) -> Node:
 
 
 def as_conv(sums: Node) -> Conv | None:
-    """A dense layer is a convolution with one tap."""
+    """Returns the node's op as a convolution, if it is one. A dense layer is a convolution with one tap."""
     if isinstance(sums.op, Dense):
         rows, columns = sums.inputs[0].shape
         return Conv(axes(Axis(), Axis(rows)), sums.op.weights[:, None], sums.op.bias, np.zeros(columns, np.int64))
@@ -197,7 +200,7 @@ def as_conv(sums: Node) -> Conv | None:
 
 
 def as_byte_layer(node: Node, layers: Sequence[type[ByteLayer]]) -> Node:
-    """One node for a requantization and the layer before it, where the kernels serve them. Else the node itself."""
+    """Fuses a requantization with the layer before it. Returns the node unchanged if none of `layers` serves it."""
     if not isinstance(node.op, Requantize) or len(node.op.multipliers) > 1:
         return node
     (sums,) = node.inputs

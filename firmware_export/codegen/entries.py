@@ -1,4 +1,4 @@
-"""A model's entry points: each of its functions on a window and on a stream, as routines of the loop IR.
+"""This module writes a model's entry points, on a window and on a stream, as routines of the loop IR.
 
 The templates add only what no function can say: the handshake with an interrupt, and a memory's checksum.
 """
@@ -30,20 +30,20 @@ from firmware_export.codegen.routines import (
 from firmware_export.codegen.unit import Unit
 
 PUBLIC = ("predict", "run", OUT_OF_RANGE, "input", "invoke", "interpret")
-"""The routines that users call as they are. The templates wrap the others."""
+"""Users call these routines as they are. The templates wrap the others."""
 SLOT, POSITION, OLDEST = Variable("slot", "int"), Variable("position", "int"), Variable("oldest", "int")
-"""Parameters: the pane that is being filled, the chunk's number in it, and the pane at which a window starts."""
+"""These parameters name the pane being filled, the chunk's number in it, and the pane at which a window starts."""
 
 
 def output_tensor(model: Model) -> Node | None:
-    """What NAME_invoke gives. Only an imported int8 network has it."""
+    """Returns the node that NAME_invoke gives. Only an imported int8 network has one."""
     return model.graph.node_named(OUTPUT_TENSOR) if model.contract.bits == 8 else None
 
 
 def from_tensor(model: Model) -> Graph | None:
-    """What NAME_interpret computes: the outputs for input that is in range, from the output tensor alone.
+    """Returns the graph of NAME_interpret, which computes the outputs from the output tensor alone.
 
-    A detector's need the window too.
+    It takes the input to be in range. A detector has no such graph, since its outputs need the window too.
     """
     tensor, outputs = output_tensor(model), model.graph.outputs
     if tensor is None or model.graph.input in ordered(outputs.values(), known={tensor, outputs[OUT_OF_RANGE]}):
@@ -78,21 +78,21 @@ def field_of(ring: Node) -> Buffer:
 
 
 class Source(NamedTuple):
-    """Where a routine finds the window."""
+    """A source says where a routine finds the window: behind a pointer, or in a stream's rings."""
 
     name: str
     parameters: tuple[str, ...]
     given: Given
     outputs: Mapping[str, Mapping[str, Node]]
-    """Those of `readings`, as they are computed from there."""
+    """These are the outputs of `readings`, as they are computed from this source."""
 
 
 class Arena(NamedTuple):
-    """The struct in which an int8 network runs."""
+    """The arena is the struct in which an int8 network runs."""
 
     fields: list[Buffer]
     start: int
-    """The input lies at this place among the bytes."""
+    """The input starts at this index of the arena's int8 field."""
 
     @property
     def size(self) -> int:
@@ -100,12 +100,12 @@ class Arena(NamedTuple):
 
     @property
     def input_offset(self) -> int:
-        """The bytes come last."""
+        """Returns the input's offset in the struct, in bytes. The int8 field is the last one."""
         return self.size - self.fields[-1].size + self.start
 
 
 class Entries:
-    """Writes the routines, and keeps what the header must say of their memory."""
+    """This class writes a model's routines, and keeps what the header must say of their memory."""
 
     def __init__(self, model: Model, name: str, units: Iterable[Unit]) -> None:
         self.model = model

@@ -1,4 +1,4 @@
-"""The list of features at the top of a model's C."""
+"""This module makes the list of features that stands at the top of a model's C."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -7,7 +7,10 @@ from edge_ml.model.metadata import FeatureColumn
 
 
 def feature_list(columns: Sequence[FeatureColumn]) -> list[tuple[str, str]]:
-    """Each feature's place in the row, and its name. A run of kernels takes one line, as their names tell nothing."""
+    """Returns each feature's place in the row and its name.
+
+    The `kernels` features share a line, as their names tell nothing.
+    """
     lines = []
     for feature, run in groupby(enumerate(columns), key=lambda each: each[1]["feature"]):
         named = [(str(at), column["name"]) for at, column in run]

@@ -1,4 +1,4 @@
-"""Nodes that the C computes faster together than apart. The answers stay the same; these ops are never saved."""
+"""Fusion joins nodes that C computes faster together. The answers stay the same, and these ops are never saved."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,10 @@ STATISTICS: tuple[type[Reduction], ...] = (Sum, Least, Greatest)
 
 @dataclass(frozen=True, eq=False)
 class Sweep(Op, abstract=True):
-    """One pass down each column for some of its sum, least and greatest (a row each), then its Haar bands."""
+    """A sweep goes down each column once.
+
+    It gives a row for each of sum, least and greatest that is wanted, and then the Haar bands.
+    """
 
     kind = "sweep"
     sums: bool
@@ -38,12 +41,12 @@ class Sweep(Op, abstract=True):
 
     @property
     def statistics(self) -> int:
-        """How many rows come before the bands."""
+        """Returns how many rows come before the bands."""
         return self.sums + self.least + self.greatest
 
     @property
     def rows(self) -> list[int]:
-        """Where the sum, the least and the greatest go if it has them, and then each band."""
+        """Returns the rows of the sum, the least and the greatest, if it has them, and then each band's row."""
         return [0, int(self.sums), self.sums + self.least, *range(self.statistics, self.statistics + self.levels)]
 
     @property
@@ -67,7 +70,7 @@ class Sweep(Op, abstract=True):
 
 @dataclass(frozen=True, eq=False)
 class Trees(Forest, abstract=True):
-    """A forest as the C walks it: by `branches` or by a table, and giving its votes or only their `winner`."""
+    """This op is a forest that C walks by `branches` or by a table. It gives the votes, or only their `winner`."""
 
     kind = "trees"
     branches: bool
@@ -84,7 +87,7 @@ class Trees(Forest, abstract=True):
 
     @cached_property
     def majority(self) -> int:
-        """The votes with which a class has won whatever the other trees say; 0 if there is no such number."""
+        """Returns the votes with which a class has won whatever the other trees say, or 0 if none suffice."""
         total = len(self.roots) * int(self.leaves.sum(axis=1).max())
         return total // 2 + 1 if self.winner and len(self.roots) > 2 and self.leaves.min() >= 0 and total < 2**31 else 0
 
@@ -110,20 +113,23 @@ class Trees(Forest, abstract=True):
 
 
 class TreeTable(NamedTuple):
-    """Splits in the order of a walk that goes left first. In `roots` and `right`, a negative n is leaf ~n."""
+    """This table lists the splits in the order of a walk that goes left first.
+
+    In `roots` and `right`, a negative n is leaf ~n.
+    """
 
     roots: Ints
     feature: Ints
     threshold: Ints
     left: Ints
-    """0 for the next split, or 1 more than a leaf's number."""
+    """It holds 0 for the next split, or 1 more than a leaf's number."""
     right: Ints
     votes: Ints
-    """A row for each leaf or, where that is smaller, only the votes that are not 0."""
+    """It holds a row for each leaf or, where that is smaller, only the votes that are not 0."""
     entries: Ints | None
-    """For each such vote: 2 × its class, plus 1 if its leaf has more."""
+    """For each vote that is not 0, it holds twice the class, plus 1 if the leaf has more votes."""
     starts: Ints | None
-    """Each leaf's first entry."""
+    """It holds the index of each leaf's first entry."""
 
 
 def sweeps_down(node: Node) -> bool:
@@ -131,7 +137,7 @@ def sweeps_down(node: Node) -> bool:
 
 
 def sweep_for(ops: list[Op]) -> Sweep:
-    """The one pass that serves them all."""
+    """Returns the one sweep that serves all these ops."""
     sums, least, greatest = (any(isinstance(op, kind) for op in ops) for kind in STATISTICS)
     return Sweep(sums, least, greatest, max(op.levels if isinstance(op, Haar) else 0 for op in ops))
 
@@ -139,7 +145,7 @@ def sweep_for(ops: list[Op]) -> Sweep:
 def fused(
     outputs: Mapping[str, Node], branches: bool, layers: Sequence[type[ByteLayer]] = BYTE_LAYERS
 ) -> dict[str, Node]:
-    """`branches` allows forests to be written as branches."""
+    """Returns the outputs with sweeps, trees and int8 layers fused. `branches` lets forests be written as branches."""
     nodes = ordered(outputs.values())
     readers: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in nodes:

@@ -1,4 +1,4 @@
-"""Which stages may write over their input, and how far behind their reading they must stay."""
+"""This module finds which stages may write over their input, and how far behind their reading they must stay."""
 
 from collections.abc import Container
 
@@ -12,7 +12,7 @@ from firmware_export.codegen.placement import Overlap
 
 
 def overlap(root: Node, x: Node, stored: Container[Node]) -> Overlap | None:
-    """How the stage that fills `root` may write over the stored node x. None if it may not."""
+    """Returns how the stage that fills `root` may write over the stored node x, or None if it may not."""
     if isinstance(root.op, ByteLayer):
         return root.op.overlap(root)
     lead = 0

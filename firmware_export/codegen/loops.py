@@ -1,4 +1,4 @@
-"""The loop IR: what stands between a scheduled graph and its C. `printer.py` is the only place that writes it as text.
+"""The loop IR stands between a scheduled graph and its C. Only `printer.py` writes it as text.
 
 All of it is frozen and compared by value, so two functions that do the same are equal.
 """
@@ -16,7 +16,7 @@ from firmware_export.codegen.kernels import Kernel
 
 
 class Expression:
-    """Its operators build the same operations in C."""
+    """An expression gives a value. Python's operators on it build the same operations in C."""
 
     @property
     def dtype(self) -> str:
@@ -87,7 +87,7 @@ class Variable(Expression):
 
 @dataclass(frozen=True)
 class Index(Expression):
-    """An affine index: `offset` plus each term times its stride. Sums and multiples of indices are affine again."""
+    """An affine index is `offset` plus each term times its stride. Sums and multiples of indices are affine again."""
 
     offset: int = 0
     terms: tuple[tuple[Expression, int], ...] = ()
@@ -115,7 +115,7 @@ def index(operand: Operand) -> Index:
 
 
 def flat(row: Operand, column: Operand, width: int) -> Index:
-    """The place of an element in a matrix that is stored row after row."""
+    """Returns the index of an element in a matrix that is stored row after row."""
     return index(row).times(width) + column
 
 
@@ -177,7 +177,7 @@ class Memory:
     dtype: str
 
     def __getitem__(self, at: Operand) -> Expression:
-        """An element, widened to 32 bits."""
+        """Returns an element, widened to 32 bits."""
         return cast(Load(self, index(at)), "int32")
 
     def address(self, at: Operand = 0) -> "Address":
@@ -186,7 +186,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Buffer(Memory):
-    """An array in RAM: on the stack, or behind a parameter."""
+    """A buffer is an array in RAM, on the stack or behind a parameter."""
 
     name: str
     dtype: str
@@ -196,22 +196,22 @@ class Buffer(Memory):
 
 @dataclass(frozen=True, eq=False)
 class Table(Memory):
-    """Constants in flash."""
+    """A table is an array of constants in flash."""
 
     name: str
     dtype: str
     values: Ints
     holds: str
-    """For its comment."""
+    """The comment above the table says this."""
     for_kernel: bool = False
-    """Whether a kernel reads it through a plain pointer, which on a large AVR reaches only the first 64 kB."""
+    """It is true if a kernel reads the table through a plain pointer, which on a large AVR reaches only 64 kB."""
     aligned: bool = False
-    """Whether a kernel reads it in whole words."""
+    """It is true if a kernel reads the table in whole words."""
 
 
 @dataclass(frozen=True)
 class Cursor(Memory):
-    """A pointer into other memory."""
+    """A cursor is a pointer into a buffer or a table."""
 
     name: str
     dtype: str
@@ -230,7 +230,7 @@ class Load(Expression):
 
 
 def table_of(memory: Memory) -> Table | None:
-    """The table that this memory is, or points into."""
+    """Returns the table that this storage is or points into, or None if it lies in RAM."""
     if isinstance(memory, Cursor):
         return table_of(memory.into)
     return memory if isinstance(memory, Table) else None
@@ -244,7 +244,7 @@ class Address(Expression):
 
 @dataclass(frozen=True)
 class Member(Expression):
-    """The address of a field of the struct that a parameter points to."""
+    """This is the address of a field of the struct that a parameter points to."""
 
     parameter: str
     name: str
@@ -272,7 +272,7 @@ class Let(Statement):
 class Declare(Statement):
     buffer: Buffer
     size: int
-    """Buffers of any size compare as equal, and their declarations must not."""
+    """The size is repeated here, since buffers of any size compare as equal and their declarations must not."""
 
 
 @dataclass(frozen=True)
@@ -289,7 +289,7 @@ class Store(Statement):
     value: Expression
     operator: str = "="
     one_by_one: bool = False
-    """Keeps a compiler from turning a plain copy or fill into a call of memcpy or memset, which would need libc."""
+    """This keeps a compiler from turning a plain copy or fill into memcpy or memset, which would need libc."""
 
 
 @dataclass(frozen=True)
@@ -344,7 +344,7 @@ class Comment(Statement):
 class Subroutine:
     name: str
     title: str
-    """For its comment."""
+    """The comment above the subroutine says this."""
     parameters: tuple[Buffer, ...]
     body: Block
 
@@ -355,13 +355,13 @@ class Subroutine:
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """A function that a user or a template calls. Its parameters are C's declarations, as they name a model's types."""
+    """A routine is a function that a user or a template calls. Its parameters are C text, with a model's types."""
 
     name: str
     parameters: tuple[str, ...]
     body: Block
     returned: Expression | None = None
-    """A number, or an address."""
+    """The routine returns this number or address."""
     is_public: bool = False
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What things are called in the C: after the node that they compute, or that they serve."""
+"""This module names things in the C after the node that they compute or serve."""
 
 from collections.abc import Iterable, Mapping
 
@@ -30,7 +30,7 @@ RESULTS = {
     "conv": "weighted_sum",
     "requantize": "requantized",
 }
-"""What an op gives, where that is not the op's own name."""
+"""It holds the word for what an op gives, where that is not the op's own name."""
 OPERANDS = {
     "add": ("offsets", "What is added"),
     "sub": ("offsets", "The offset in a subtraction"),
@@ -39,7 +39,7 @@ OPERANDS = {
     "min": ("ceilings", "The upper limit"),
     "max": ("floors", "The lower limit"),
 }
-"""What a constant is to the op that reads it: a word for its table, and the start of its comment."""
+"""For an op that reads a constant, it holds a word for the constant's table and the start of its comment."""
 
 
 def result_of(node: Node) -> str:
@@ -47,12 +47,12 @@ def result_of(node: Node) -> str:
 
 
 def identifier(name: str) -> str:
-    """A node's name as the start of a C name. What follows it keeps it from being a keyword."""
+    """Returns a node's name as the start of a C name. What follows it keeps it from being a keyword."""
     return name if name[0].isalpha() else f"n{name}"
 
 
 def purposes(outputs: Mapping[str, Node]) -> dict[Node, str]:
-    """For each node: its own name, or else that of the nearest named node or output that it goes into."""
+    """Returns for each node its own name, or else that of the nearest named node or output that it goes into."""
     found = {node: node.name or name for name, node in outputs.items()}
     for node in reversed(ordered(outputs.values())):
         for x in node.inputs:

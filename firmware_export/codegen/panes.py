@@ -1,4 +1,4 @@
-"""Streaming, as a pass over the graph. It cuts time into panes, of which every window and every hop hold whole ones.
+"""This pass makes a graph stream. It cuts time into panes, so that every window and every hop is whole panes.
 
 Sums, extremes and Haar bands of what each sample gives by itself are kept for each pane, and a window's are then put
 together from its panes'. All else needs the samples, so the channels that it reads are kept in a ring.
@@ -29,7 +29,7 @@ from firmware_export.codegen.fusion import STATISTICS, sweep_for, sweeps_down
 from firmware_export.codegen.rings import Accumulate, Rotated
 
 MOST_AT_ONCE = 8
-"""So many samples wait until they are added to their pane. More would make that one call too long for an interrupt."""
+"""At most this many samples wait to be added to their pane. More would make that one call too long for an interrupt."""
 
 
 def as_range(rows: Ints) -> range | None:
@@ -45,7 +45,9 @@ def keeps_rows_apart(op: Op) -> bool:
 
 
 def samplewise(window: Node, nodes: list[Node]) -> dict[Node, range]:
-    """The nodes each of whose rows comes from one row of the window alone, by one formula, with those rows' places."""
+    """Returns the nodes that apply one formula to each sample by itself, each with the rows of the window that it
+    reads.
+    """
     found = {window: range(window.shape[0])}
     for node in nodes:
         varying = [x for x in node.inputs if not (isinstance(x.op, Constant) and x.shape[0] == 1)]
@@ -61,18 +63,18 @@ def samplewise(window: Node, nodes: list[Node]) -> dict[Node, range]:
 
 
 def can_start_empty(reduction: Node) -> bool:
-    """An answer that comes too late reads a pane that is being filled, so that too must lie within the bounds."""
+    """Tells whether a reduction's bounds also hold for a pane that is being filled, which a late answer reads."""
     lo, hi = reduction.inputs[0].bounds
     return isinstance(reduction.op, Least | Greatest) or bool(lo.max() <= 0 <= hi.min())
 
 
 def doublings(number: int) -> int:
-    """How often 2 divides it."""
+    """Returns how often 2 divides the number."""
     return (number & -number).bit_length() - 1
 
 
 def framing(node: Node, window: Node) -> tuple[int, int] | None:
-    """For frames of the window's samples, the chunk and the history with which each step gives one."""
+    """If the node cuts the window into frames, returns the chunk and history with which each step gives one."""
     op = node.op
     if not isinstance(op, LogMel) or node.inputs[0] is not window or op.stride == 1 or len(op.taper) % op.stride:
         return None
@@ -80,15 +82,15 @@ def framing(node: Node, window: Node) -> tuple[int, int] | None:
 
 
 class Cut(NamedTuple):
-    """Time in panes, and a pane in chunks. Both are in samples."""
+    """A cut divides time into panes, and a pane into chunks. Both sizes are in samples."""
 
     pane: int
     chunk: int
     history: int = 0
-    """The samples before a chunk that a step sees too, as frames of sound overlap."""
+    """A step also sees this many samples before its chunk, since frames of sound overlap."""
 
     def serves(self, op: Op, rows: range) -> bool:
-        """Whether the reduction over those samples can be put together from whole panes."""
+        """Tells whether the reduction over those samples can be put together from whole panes."""
         if rows.start % self.pane or self.chunk % rows.step or len(rows) * rows.step % self.pane:
             return False
         if not isinstance(op, Haar):
@@ -99,24 +101,24 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Streamed:
-    """A graph as a stream computes it."""
+    """This is a graph as a stream computes it: a step that fills rings, and outputs that read them."""
 
     cut: Cut
     slots: int
-    """The panes in each ring."""
+    """Each ring holds this many panes."""
     chunk: Node
-    """The input of each step."""
+    """This is the input of each step."""
     position: Node
-    """The number of that chunk in its pane."""
+    """This is the number of the chunk in its pane."""
     pane_slot: Node
     chunk_slot: Node
-    """These two tell where in the rings that pane, and that chunk, lie. The feed's counters give all three."""
+    """These two tell where in the rings the pane and the chunk lie. NAME_feed counts them, and the position too."""
     updates: dict[Node, Update]
-    """What each step gives to each ring."""
+    """It holds what each step writes to each ring."""
     oldest: dict[Node, Node]
-    """The row of each ring at which the window starts."""
+    """It holds the row of each ring at which the window starts."""
     outputs: dict[str, Node]
-    """From the rings."""
+    """These are the graph's outputs, computed from the rings."""
 
     @cached_property
     def step(self) -> Function:
@@ -151,7 +153,7 @@ class Pass:
         self.nodes = ordered(outputs.values())
         self.rows = samplewise(window, self.nodes)
         self.reduced: defaultdict[Node, list[Node]] = defaultdict(list)
-        """For each node, its reductions that panes serve."""
+        """For each node, it lists those of its reductions that panes serve."""
         for node in self.nodes:
             source = node.inputs[0] if reduces and sweeps_down(node) else None
             if source and source in self.rows and cut.serves(node.op, self.rows[source]) and can_start_empty(node):
@@ -171,7 +173,7 @@ class Pass:
         self.keep_samples()
 
     def for_a_chunk(self, node: Node) -> Node:
-        """The same formula on one chunk. Nodes that differ only in their samples become one."""
+        """Returns the node's formula applied to one chunk. Nodes that differ only in their samples become one."""
         for each in ordered([node], known=self.on_chunk):
             inputs = tuple(self.on_chunk[x] for x in each.inputs)
             if isinstance(each.op, Take) and each.op.axis == 0:
@@ -211,7 +213,10 @@ class Pass:
                 self.from_rings[node] = partial(put_together, node, step, panes, own * step.shape[0])
 
     def keep_frames(self) -> None:
-        """Each step computes the frame that ends with its chunk, and all that follows from that frame alone."""
+        """Adds rings for frames of sound.
+
+        Each step computes the frame that ends with its chunk, and all that follows from that frame alone.
+        """
         for frames in (node for node in self.nodes if framing(node, self.window) == self.cut[1:]):
             self.on_chunk[frames] = Node(frames.op, (self.chunk,), frames.name)
             whole = range(frames.shape[0])
@@ -224,7 +229,7 @@ class Pass:
                 self.from_rings[node] = partial(build.take, ring, rows, axis=0)
 
     def channels_read(self) -> Ints:
-        """By the nodes that panes do not serve."""
+        """Returns the channels that are read by the nodes which no ring serves yet."""
         needed = ordered(self.outputs.values(), known=self.from_rings)
         wanted: defaultdict[Node, set[int]] = defaultdict(set)
         for node in self.outputs.values():
@@ -254,7 +259,10 @@ class Pass:
 
 
 def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node:
-    """`panes` has the rows of `step` for each pane in turn. Those that the reduction covers begin at `starts`."""
+    """Builds a window's reduction from its panes.
+
+    `panes` has the rows of `step` for each pane in turn, and those that the reduction covers begin at `starts`.
+    """
     op, sweep = reduction.op, step.op
     assert isinstance(sweep, Accumulate)
     if not isinstance(op, Haar):
@@ -283,9 +291,10 @@ def every_way(window: Node, outputs: Mapping[str, Node], hop: int, framings: lis
 
 
 def streamed(window: Node, outputs: Mapping[str, Node], hop: int) -> Streamed:
-    """The cut that needs the least memory. Of those that need the same, the one with the longest panes.
+    """Returns the stream whose cut needs the least memory and, among equals, has the longest panes.
 
-    Frames of sound are too dear to compute again for each window, so a cut that keeps them goes before any other."""
+    Frames of sound cost too much to compute again for each window, so a cut that keeps them goes before any other.
+    """
     framings = [each for node in ordered(outputs.values()) if (each := framing(node, window))]
     best: tuple[tuple[bool, int], Streamed] | None = None
     for way in every_way(window, outputs, hop, framings):

@@ -1,4 +1,7 @@
-"""Where each buffer lies in its arena. Two share a place if they live at other times, or if a stage works in place."""
+"""This module places buffers in an arena.
+
+Two share a place if they live at different times, or if a stage works in place.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,20 +14,22 @@ from edge_ml.ir import Ints
 
 
 class Overlap(NamedTuple):
-    """How a stage's output may lie over an input that dies there: it starts at least `lead` elements lower, or as
-    many pixels of `period` elements away as it likes."""
+    """An overlap says how a stage's output may lie over an input that no later stage reads.
+
+    The output starts at least `lead` elements lower or, if there is a `period`, any whole number of periods away.
+    """
 
     lead: int = 0
     period: int = 0
 
     def allows(self, below: Ints) -> NDArray[np.bool_]:
-        """For each distance by which the output starts below the input."""
+        """Tells, for each distance by which the output might start below the input, whether that is allowed."""
         return np.asarray(below % self.period == 0 if self.period else below >= self.lead)
 
 
 @dataclass(frozen=True)
 class Lifetime:
-    """A buffer's size, the stage that fills it, and the last one that reads it."""
+    """A lifetime holds a buffer's size, the stage that fills it, and the last stage that reads it."""
 
     size: int
     first: int
@@ -32,7 +37,7 @@ class Lifetime:
 
 
 Overlaps = Mapping[tuple[Hashable, Hashable], Overlap]
-"""For an output and an input."""
+"""It holds the overlap that is allowed for each pair of an output and an input."""
 
 
 def placed_in_order(
@@ -68,7 +73,10 @@ def arena_size(offsets: Mapping[Hashable, int], lives: Mapping[Hashable, Lifetim
 
 
 def placed(lives: Mapping[Hashable, Lifetime], overlaps: Overlaps, alignment: int) -> dict[Hashable, int]:
-    """The best of a few orders: by time, by size, and outward from the largest buffer, each forward and backward."""
+    """Returns the offsets that give the smallest arena, of a few orders of placing.
+
+    The orders are by time, by size, and outward from the largest buffer, each forward and backward.
+    """
     orders = []
     for by_time in (list(lives), list(lives)[::-1]):
         by_size = sorted(by_time, key=lambda key: -lives[key].size)

@@ -1,4 +1,4 @@
-"""The loop IR as C text. Every operation inside another stands in parentheses, as MISRA asks."""
+"""This module prints the loop IR as C. Every operation inside another stands in parentheses, as MISRA asks."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ def c_type(dtype: str) -> str:
 
 
 def as_sum(at: ir.Index) -> ir.Expression:
-    """An index as plain arithmetic, with what is added before what is taken off."""
+    """Returns an index as plain arithmetic, with what is added before what is subtracted."""
     parts = [(term if abs(stride) == 1 else term * abs(stride), stride > 0) for term, stride in at.terms]
     if at.offset:
         parts.append((ir.Number(abs(at.offset)), at.offset > 0))
@@ -28,7 +28,7 @@ def as_sum(at: ir.Index) -> ir.Expression:
 
 
 def operand(value: ir.Expression, chained: str = "") -> str:
-    """`chained` is an operator that needs no parentheses here."""
+    """Returns an operand's text, in parentheses if it needs them. The operator `chained` needs none here."""
     value = as_sum(value) if isinstance(value, ir.Index) else value
     needs_parentheses = isinstance(value, ir.Select) or (isinstance(value, ir.Binary) and value.operator != chained)
     return f"({text(value)})" if needs_parentheses else text(value)
@@ -70,7 +70,7 @@ def pointer(memory: ir.Buffer | ir.Cursor, fixed: bool = False) -> str:
 
 
 def simple(statement: ir.Statement) -> str:
-    """A statement of one line."""
+    """Returns the text of a statement that takes one line."""
     match statement:
         case ir.Let(ir.Cursor() as cursor, value, changes):
             return f"{pointer(cursor, fixed=not changes)} = {text(value)};"
@@ -122,7 +122,7 @@ def lines(block: ir.Block, depth: int) -> Iterator[str]:
 
 
 def braced(parameters: str, statements: Iterable[str]) -> str:
-    """A function's parameters and its body, which first marks those that it does not use."""
+    """Returns a function's parameters and body. The body first casts each unused parameter to void."""
     inside = "\n".join(statements)
     names = re.findall(r"(\w+)(?:,|$)", parameters)
     unused = "".join(f"{INDENT}(void){name};\n" for name in names if not re.search(rf"(?<![\w>]){name}\b", inside))

@@ -1,4 +1,4 @@
-"""The ops that read and fill a stream's rings. Only the C knows them, and they are never saved."""
+"""These ops read and fill a stream's rings. Only the generator knows them, and they are never saved."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,10 @@ from firmware_export.codegen.fusion import Sweep
 
 @dataclass(frozen=True, eq=False)
 class Rotated(Op, abstract=True):
-    """So many rows of a ring, from the row that its second input names. After the last row comes the first."""
+    """This op reads `rows` rows of a ring, from the row that its second input names.
+
+    After the last row comes the first.
+    """
 
     kind = "rotated"
     rows: int
@@ -20,7 +23,7 @@ class Rotated(Op, abstract=True):
         return self.rows, inputs[0][1]
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """It starts at a pane, and all panes have the same bounds."""
+        """Returns the bounds of the ring's first rows, since it starts at a pane and all panes have the same bounds."""
         return Bounds(inputs[0].lo[: self.rows], inputs[0].hi[: self.rows])
 
     def run(self, *inputs: Ints) -> Ints:
@@ -30,7 +33,7 @@ class Rotated(Op, abstract=True):
 
 @dataclass(frozen=True, eq=False)
 class Accumulate(Sweep, abstract=True):
-    """Adds a chunk to the sweep of its pane. Its second input is the number of the chunk in that pane."""
+    """This op adds a chunk to the sweep of its pane. Its second input is the number of the chunk in that pane."""
 
     kind = "accumulate"
     rows_in_a_pane: int
@@ -39,10 +42,10 @@ class Accumulate(Sweep, abstract=True):
         return self.statistics + self.levels, inputs[0][1]
 
     def bounds(self, *inputs: Bounds) -> Bounds:
-        """Those of a whole pane."""
+        """Returns the bounds of a whole pane's sweep."""
         lo, hi = (np.tile(end, (self.rows_in_a_pane // len(end), 1)) for end in inputs[0])
         return super().bounds(Bounds(lo, hi))
 
     def waiting_levels(self, rows_in_a_chunk: int) -> int:
-        """The bands whose pairs reach across chunks. For each, the sum of a first half waits for the second."""
+        """Counts the bands whose pairs reach across chunks. For each, the sum of a first half waits for the second."""
         return max(0, self.levels - (rows_in_a_chunk.bit_length() - 1))

@@ -1,4 +1,4 @@
-"""From a function of the IR to the body of a C routine: its arenas, a call of each stage, and its updates of state."""
+"""This module turns a function of the IR into a C routine's body: arenas, calls of stages, and updates of state."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -27,9 +27,9 @@ from firmware_export.codegen.unit import Unit
 WORD_BYTES = 4
 
 Given = Mapping[Node, Expression]
-"""For each input and state, its address or, if it is one number, its value."""
+"""For each input and state, it holds the address or, for a single number, the value."""
 Places = Mapping[str, Expression]
-"""For each output that is wanted, the address at which to leave it."""
+"""For each output that is wanted, it holds the address at which to leave it."""
 
 
 def dtype_of(node: Node) -> str:
@@ -43,19 +43,19 @@ def addresses_in(words: Buffer, layout: Layout) -> dict[Node, Address]:
 
 @dataclass(frozen=True)
 class Change:
-    """What a call would do to the states. It is computed apart from them, since all updates read their old values."""
+    """A change is what a call would do to the states. It is computed apart, since all updates read the old values."""
 
     function: Function
 
     @cached_property
     def numbers(self) -> list[Node]:
-        """The single numbers, which one stage computes. They are the status, and then updates and outputs."""
+        """Lists the single numbers, which one stage computes: the status, and then updates and outputs."""
         nodes = dict.fromkeys([*self.function.changes, *self.function.outputs.values()])
         return [node for node in nodes if node.size == 1]
 
     @cached_property
     def rows(self) -> dict[Node, int]:
-        """For each state whose update is larger, where that starts among the change's rows."""
+        """Returns where each update of more than one number starts among the change's rows."""
         sizes = {state: update.value.size for state, update in self.function.updates.items() if update.value.size > 1}
         return dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
 
@@ -65,7 +65,7 @@ class Change:
 
     @cached_property
     def outputs(self) -> dict[str, Node]:
-        """The nodes that make up the change."""
+        """Returns the nodes that make up the change, by name."""
         numbers = {"change": build.concat(self.numbers, axis=1)} if self.numbers else {}
         return numbers | {f"next_{at}": self.function.updates[state].value for state, at in self.rows.items()}
 
@@ -75,7 +75,7 @@ class Change:
 
 
 class Plan(NamedTuple):
-    """A plan says how some outputs are computed."""
+    """This record says how some outputs are computed."""
 
     outputs: dict[str, Node]
     """These are the nodes after fusion."""
@@ -98,7 +98,10 @@ def planned(unit: Unit, outputs: Mapping[str, Node], window: Node | None = None)
 
 
 class Body(Builder):
-    """The statements of one routine. Its arenas lie on the stack or, if that is named, in a struct of the caller's."""
+    """A body holds one routine's statements.
+
+    Its arenas lie on the stack or, if `struct` names one, in the caller's struct.
+    """
 
     def __init__(self, unit: Unit, given: Given, struct: str = "") -> None:
         super().__init__()
@@ -107,11 +110,11 @@ class Body(Builder):
         self.struct = struct
         self.arenas: dict[str, Buffer] = {}
         self.fields: list[Buffer] = []
-        """The memory that its stages keep from one call to the next, beside the states."""
+        """Its stages keep these buffers from one call to the next, beside the states."""
         self.addresses: dict[Node, Address] = {}
 
     def make_arenas(self, plan: Schedule) -> None:
-        """Makes the widest type come first. In a struct each arena is whole words, so that none is padded."""
+        """Declares the arenas, the widest type first. In a struct each is whole words, so that none is padded."""
         for dtype, size in sorted(plan.arenas.items(), key=lambda arena: -np.dtype(arena[0]).itemsize):
             if self.struct:
                 in_a_word = WORD_BYTES // np.dtype(dtype).itemsize
@@ -120,7 +123,7 @@ class Body(Builder):
                 self.arenas[dtype] = self.array(f"work_{dtype}", dtype, size)
 
     def bind(self, nodes: Collection[Node]) -> None:
-        """Stages read all their inputs from memory, so a given number is stored first."""
+        """Gives each input and state an address. Stages read only from memory, so a given number is stored first."""
         for node, value in self.given.items():
             if isinstance(value, Address):
                 self.addresses[node] = value
@@ -130,7 +133,7 @@ class Body(Builder):
                 self.addresses[node] = held.address()
 
     def call_stage(self, stage: Stage, *places: Expression) -> None:
-        """`places` are its scratch memory, and then its result."""
+        """Adds a call of the stage. `places` are its scratch memory, and then its result."""
         written = self.unit.shared.stages
         stage = written.get(stage.key, stage)
         subroutine = self.unit.numbered(stage.finished)
@@ -169,7 +172,7 @@ class Body(Builder):
         return self.addresses[window], self.addresses[beneath_reshapes(output)]
 
     def block_of(self, state: Node, number: Expression | int, size: int) -> Address:
-        """Returns the address of a block of so many of a state's elements."""
+        """Returns the address of a state's block of that number, where each block has `size` elements."""
         start = self.given[state]
         assert isinstance(start, Address)
         return start.memory.address(start.at + index(number).times(size))

@@ -1,7 +1,7 @@
-"""Which nodes get a buffer, and where it lies.
+"""A schedule says which nodes get a buffer, and where each buffer lies.
 
-Most nodes get none: an element is computed where it is used, inside its consumer's loop. A node is stored only if
-its kernel fills a whole block, or if its elements would otherwise be computed more than once.
+Most nodes get none: an element is computed where it is used, inside its consumer's loop. A node is stored only if its
+writer fills a whole block, or if its elements would otherwise be computed more than once.
 """
 
 from collections import defaultdict
@@ -29,21 +29,21 @@ from firmware_export.codegen.placement import Lifetime, Overlap, arena_size, pla
 from firmware_export.codegen.rings import Accumulate, Rotated
 
 BLOCKS = (Concat, Smallest, Trees, Sweep, FftBands, ByteLayer, Softmax, Transpose, KernelShares, LogMel, Scan)
-"""Ops whose kernels fill a buffer. Every other kernel gives one element."""
+"""The writers of these ops fill a buffer. Every other writer gives one element."""
 FROM_MEMORY = (Sliding, ByteLayer, Transpose)
-"""Ops that count their input's elements in their own way."""
+"""These ops index their input in their own way, so it must lie in memory."""
 SINGLE_PASS = (Reduction, Smallest, Concat, Sweep, FftBands, Scan)
-"""Ops that read each element of their input once."""
+"""These ops read each element of their input once."""
 REPEATED = "repeated"
-"""Stands for the loops of a reader that wants some element more than once."""
+"""This stands for the loops of a reader that wants some element more than once."""
 IN_MEMORY = "in memory"
-"""Stands for a reader that counts the elements in other rows, and so needs them in a buffer."""
+"""This stands for a reader that counts the elements in other rows, and so needs them in a buffer."""
 ALIGNMENTS = {"int8": 4, "int16": 1, "int32": 1}
-"""In elements. Bytes are read a word at a time, which is faster at a word's address."""
+"""These alignments are in elements. Bytes are read a word at a time, which is faster at a word's address."""
 
 
 class Slot(NamedTuple):
-    """A stored node's place in the arena of its type."""
+    """This is where a stored node lies, in the arena of its type."""
 
     dtype: str
     offset: int
@@ -52,13 +52,13 @@ class Slot(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Schedule:
     buffers: dict[Node, Slot]
-    """The stored nodes, in the order of their stages."""
+    """It holds the stored nodes, in the order of their stages."""
     scratch: dict[Node, list[Slot]]
     arenas: dict[str, int]
-    """Elements for each type. Types share no memory, so C's aliasing rules hold."""
+    """It holds the number of elements for each type. Types share no memory, so C's aliasing rules hold."""
 
     def moved(self, dtype: str, by: int) -> "Schedule":
-        """Returns the schedule in which all of one arena lies so many elements higher."""
+        """Returns the schedule in which all of one type's arena lies `by` elements higher."""
 
         def higher(slot: Slot) -> Slot:
             return Slot(dtype, slot.offset + by) if slot.dtype == dtype else slot
@@ -77,23 +77,23 @@ def scratch_of(node: Node) -> list[Scratch]:
 
 
 def is_view(node: Node) -> bool:
-    """Whether a node only renumbers the rows or columns of its input."""
+    """Tells whether a node only renumbers the rows or columns of its input."""
     flipped = isinstance(node.op, Reshape) and 1 in node.shape and node.shape[::-1] == node.inputs[0].shape
     return flipped or isinstance(node.op, Take | Rotated)
 
 
 def is_flat_view(node: Node) -> bool:
-    """Whether a node is its input's memory, counted in other rows."""
+    """Tells whether a node is its input's memory, read in rows of another width."""
     return isinstance(node.op, Frames) or (isinstance(node.op, Reshape) and not is_view(node))
 
 
 def joins_numbers(node: Node) -> bool:
-    """Whether a node puts single numbers together. Its stage has no loop, so what they share needs no buffer."""
+    """Tells whether a node puts single numbers together. Its stage has no loop, so what they share needs no buffer."""
     return isinstance(node.op, Concat) and all(x.size == 1 for x in node.inputs)
 
 
 def loops_for_input(node: Node, place: int, loops: set[object], read_once: bool) -> set[object]:
-    """The loops in which a node, itself wanted in `loops`, wants its input at that place."""
+    """Returns the loops in which a node reads its input at that place, if the node itself is read in `loops`."""
     op, own_loop = node.op, (node, 0 if joins_numbers(node) else place)
     if isinstance(op, FROM_MEMORY):
         return {IN_MEMORY}
@@ -107,7 +107,10 @@ def loops_for_input(node: Node, place: int, loops: set[object], read_once: bool)
 
 
 def stored_nodes(outputs: Mapping[str, Node], in_arena: bool) -> list[Node]:
-    """Follows, from the outputs back, the loops in which each node is wanted. One loop needs no buffer."""
+    """Returns the nodes that need a buffer.
+
+    It follows, from the outputs back, the loops in which each node is read. A node that only one loop reads needs none.
+    """
     wanted: defaultdict[Node, set[object]] = defaultdict(set)
     for name, node in outputs.items():
         wanted[node].add(IN_MEMORY if in_arena else ("output", name))
@@ -133,7 +136,7 @@ def stored_nodes(outputs: Mapping[str, Node], in_arena: bool) -> list[Node]:
 
 
 def last_reads(stored: list[Node], outputs: Mapping[str, Node]) -> dict[Node, int]:
-    """For each node, the number of the last stage that reads it. The outputs are read after all stages."""
+    """Returns for each node the number of the last stage that reads it. The outputs are read after all stages."""
     found: dict[Node, int] = {}
     known = set(stored)
     for stage, roots in enumerate([*(node.inputs for node in stored), tuple(outputs.values())]):
@@ -143,7 +146,10 @@ def last_reads(stored: list[Node], outputs: Mapping[str, Node]) -> dict[Node, in
 
 
 def storage_types(outputs: Mapping[str, Node], stored: list[Node]) -> dict[Node, str]:
-    """Only an int8 network's values are stored as bytes, since the other kernels are fastest on 16 bits."""
+    """Returns each stored node's type.
+
+    Only an int8 network's values are bytes, since all other code is fastest on 16 bits.
+    """
     in_network: set[Node] = set()
     for node in ordered(outputs.values()):
         has_bytes = isinstance(node.op, Requantize | ByteLayer) or (isinstance(node.op, Input) and node.op.bits == 8)
@@ -160,8 +166,11 @@ def storage_types(outputs: Mapping[str, Node], stored: list[Node]) -> dict[Node,
 
 
 def schedule(outputs: Mapping[str, Node], window: Node | None = None, outside: Collection[Node] = ()) -> Schedule:
-    """With a `window`, that input lies in the arena too, and the outputs stay there. The outputs that are
-    `outside` fill memory of their own, and have no place in it."""
+    """Returns the schedule that computes these outputs.
+
+    With a `window`, that input lies in the arena too, and the outputs stay there. The outputs that are `outside` fill
+    memory of their own, and have no place in the arena.
+    """
     stored = stored_nodes(outputs, in_arena=window is not None)
     stored = [node for node in stored if node not in outside]
     last_read = last_reads(stored, outputs)

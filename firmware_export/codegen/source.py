@@ -1,4 +1,4 @@
-"""The C files for a model."""
+"""This module makes the C files of a model."""
 
 import math
 import re
@@ -30,7 +30,7 @@ NAME = re.compile(r"(?!stdint$|eml(_|$))[A-Za-z][A-Za-z0-9_]{0,39}", re.IGNORECA
 
 
 def c_name(wanted: str | None, model_path: Path) -> str:
-    """The name that the user gave, or else one made from the model's file name."""
+    """Returns the prefix of C names that the user gave, or else one made from the model's file name."""
     if wanted is None:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", model_path.stem).strip("_")[:32]
         return stem if NAME.fullmatch(stem) else f"model_{stem}".rstrip("_")
@@ -40,7 +40,7 @@ def c_name(wanted: str | None, model_path: Path) -> str:
 
 
 def optimization(model: Model, wanted: str | None) -> str:
-    """What the user asks for, else what the model's budget was met with, else speed."""
+    """Returns "speed" or "size": what the user asks for, else what met the model's budget, else speed."""
     if (chosen := wanted or model.facts.get("optimize") or "speed") not in ("speed", "size"):
         raise InputError(f"--optimize is speed or size, not {chosen}.")
     return str(chosen)
@@ -99,7 +99,7 @@ def batch_source(function: Function, speed: bool = False, targets: Sequence[Targ
 
 
 def write_sources(sources: dict[str, str], folder: Path) -> list[Path]:
-    """No file is replaced until all are written."""
+    """Writes the files into the folder, and returns their paths. No file is replaced until all are written."""
     with ExitStack() as drafts:
         for name, text in sources.items():
             drafts.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""From a schedule to the loop IR: one function, a stage, for each stored node. `ops/` writes what each op does."""
+"""A stage is the C function that fills one stored node. The writers in `ops/` say what each op does in it."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ from firmware_export.codegen.unit import Unit
 
 @dataclass(frozen=True)
 class Element:
-    """One element of a node."""
+    """This names one element of a node, by its row and column."""
 
     node: Node
     row: Index
@@ -43,9 +43,9 @@ class Element:
 Writer = TypeVar("Writer")
 
 ELEMENT_WRITERS: dict[type[Op], Callable[["Stage", Any, Element], Expression]] = {}
-"""For ops that give one element at a time: writes the statements that it needs, and returns it."""
+"""These writers give one element at a time. Each adds the statements that the element needs, and returns its value."""
 BLOCK_WRITERS: dict[type[Op], Callable[["Stage", Any, Node], None]] = {}
-"""For ops that fill a whole buffer: writes the statements that fill the stage's `out`."""
+"""These writers fill a whole buffer. Each adds the statements that fill the stage's `out`."""
 
 
 def registering(writers: dict[type[Op], Any], ops: tuple[type[Op], ...]) -> Callable[[Any], Any]:
@@ -65,7 +65,7 @@ def writes_block(*ops: type[Op]) -> Callable[[Writer], Writer]:
 
 
 class Stage(Builder):
-    """One function, which fills `out` with its root. Nodes that are not stored are computed in passing."""
+    """A stage is one function, which fills `out` with its root. Nodes that are not stored are computed in passing."""
 
     def __init__(self, unit: Unit, plan: Schedule, root: Node, dtype: str, purpose: str, copies: bool) -> None:
         """A stage that `copies` gives an output: it reads its root from the root's own buffer, if there is one."""
@@ -80,7 +80,7 @@ class Stage(Builder):
         self.scratch = {each.name: Buffer(self.fresh(each.name), each.dtype, each.size) for each in needed}
         self.written: dict[Node, Expression] = {}
         self.computed: list[dict[Element, Expression]] = []
-        """For each element that is being written, those that it has computed on its way."""
+        """For each element that is being written, it holds the elements that were computed on the way."""
         self.inlined = ordered([root], known=plan.buffers.keys() - ([] if copies else [root]))
         self.has_subroutines = False
         self.steps = naming.steps_named(self.inlined)
@@ -95,7 +95,7 @@ class Stage(Builder):
 
     @property
     def key(self) -> Hashable:
-        """Stages that have the same key come out alike, whatever their targets are."""
+        """Returns a key that is the same for stages that come out alike, whatever their targets are."""
         own_writers = (self.unit.writers.get(type(node.op)) for node in self.inlined)
         return self.plan, self.root, self.out, self.copies, *own_writers
 
@@ -106,7 +106,7 @@ class Stage(Builder):
 
     @cached_property
     def finished(self) -> Subroutine:
-        """Writes the stage."""
+        """Writes the stage's statements, and returns them as a subroutine."""
         if type(self.root.op) in BLOCK_WRITERS and not self.copies:
             self.writer(self.root.op)(self, self.root.op, self.root)
         else:
@@ -131,24 +131,24 @@ class Stage(Builder):
         return self.unit.table(self.name, wanted)
 
     def once(self, node: Node, write: Callable[[], Expression]) -> Expression:
-        """What `write` gave when this was first asked of that node."""
+        """Calls `write` the first time that it is asked about a node, and returns that same result from then on."""
         if node not in self.written:
             self.written[node] = write()
         return self.written[node]
 
     def stem(self, node: Node) -> str:
-        """For the variable that holds one of a node's elements."""
+        """Returns the start of the name of a variable that holds one of a node's elements."""
         return f"{naming.identifier(node.name)}_value" if node.name else naming.result_of(node)
 
     def is_stored(self, node: Node) -> bool:
         return isinstance(node.op, Input) or (node in self.plan.buffers and (node is not self.root or self.copies))
 
     def dtype_of(self, node: Node) -> str:
-        """Of a stored node."""
+        """Returns the type in which a stored node lies in memory."""
         return f"int{node.op.bits}" if isinstance(node.op, Input) else self.plan.buffers[node].dtype
 
     def parameter(self, node: Node) -> Buffer:
-        """Through which this stage reads a stored node."""
+        """Returns the parameter through which this stage reads a stored node."""
         if node not in self.parameters:
             name = (
                 "window"
@@ -159,21 +159,21 @@ class Stage(Builder):
         return self.parameters[node]
 
     def read(self, node: Node, row: Operand, column: Operand) -> Expression:
-        """One element, after the statements that compute it."""
+        """Adds the statements that compute one element, and returns its value."""
         self.computed.append({})
         value = self.element(node, index(row), index(column))
         self.computed.pop()
         return value
 
     def read_numbers(self, nodes: Sequence[Node]) -> list[Expression]:
-        """The values of nodes of one element each. What they share is computed once."""
+        """Returns the values of nodes that have one element each. What they share is computed once."""
         self.computed.append({})
         values = [self.element(node, Index(), Index()) for node in nodes]
         self.computed.pop()
         return values
 
     def element(self, node: Node, row: Index, column: Index, reader: Node | None = None) -> Expression:
-        """As `read`, for an operand of the element that is being written: what two operands share is computed once."""
+        """Reads an operand of the element that is being written. What two operands share is computed once."""
         op = node.op
         row = row if node.shape[0] > 1 else Index()
         column = column if node.shape[1] > 1 else Index()
@@ -206,7 +206,7 @@ class Stage(Builder):
         return self.table(role, values, f"{what} for each {self.column_noun(node)}.")[at]
 
     def column_noun(self, constant: Node) -> str:
-        """What a constant has one number for."""
+        """Returns the words for what a constant has one number for, such as "channel", to put in its comment."""
         rows, columns = constant.shape
         if rows > 1:
             return "row" if columns == 1 else f"element, in rows of {columns}"
@@ -216,7 +216,7 @@ class Stage(Builder):
         return "channel" if any(isinstance(x.op, Input) for x in sources) else f"column of {self.name}"
 
     def taken(self, take: Take, at: Index) -> Index:
-        """Where a row or a column of a Take lies in its input."""
+        """Returns where a row or a column of a Take lies in its input."""
         if not at.terms:
             return index(int(take.indices[at.offset]))
         if stride := even_stride(take.indices):
@@ -225,6 +225,6 @@ class Stage(Builder):
 
 
 def even_stride(indices: Ints) -> int:
-    """The step by which indices rise, or 0 if there is no one such step."""
+    """Returns the step by which the indices rise, or 0 if they do not rise evenly."""
     strides = np.unique(np.diff(indices))
     return int(strides[0]) if len(strides) == 1 and strides[0] > 0 else 0

@@ -1,4 +1,4 @@
-"""Numbers and users' text, written so that they are safe in C."""
+"""This module writes numbers and users' text so that they are safe in C."""
 
 import re
 from collections.abc import Iterable
@@ -19,17 +19,20 @@ def literals(values: Iterable[int], indent: str = "") -> str:
 
 
 def float_literal(value: float) -> str:
-    """Nine digits name a float32 exactly."""
+    """Returns a float literal with nine digits, which name a float32 exactly."""
     return f"{value:.8e}f"
 
 
 def string_literal(text: object) -> str:
-    """UTF-8, with an octal escape for every byte that could end a string or a comment, or begin a trigraph."""
+    """Returns the text as a C string in UTF-8.
+
+    Each byte that could end a string or a comment, or begin a trigraph, is an octal escape.
+    """
     content = str(text).encode(errors="replace")
     pieces = (chr(byte) if PLAIN_BYTE.match(bytes([byte])) else f"\\{byte:03o}" for byte in content)
     return f'"{"".join(pieces)}"'
 
 
 def comment(text: object) -> str:
-    """Text that stays inside a block comment."""
+    """Returns the text in a form that stays inside a block comment."""
     return re.sub(r"[^ -~]|[*?\\]", "_", str(text))

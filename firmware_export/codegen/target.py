@@ -1,4 +1,4 @@
-"""A target says all that the generator does otherwise for one kind of processor. `kernels/catalogue.py` lists them."""
+"""A target holds what the generator does differently for one kind of processor. `kernels/catalogue.py` lists them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -22,11 +22,11 @@ class Target:
     writers: Writers = field(default_factory=dict)
     """These take the place of the ops' own writers. A writer packs the weights that its code reads."""
     for_speed: Writers = field(default_factory=dict)
-    """These do so too, unless the C is optimized for size."""
+    """These writers also take the place of the ops' own, unless the C is optimized for size."""
     layers: tuple[type[ByteLayer], ...] = BYTE_LAYERS
     """An int8 layer is fused into the first of these ops that serves it. That op states its packing and its scratch."""
     pointer_reach: int | None = None
-    """A kernel's pointers reach only so many bytes of tables, if there is a limit."""
+    """A kernel's pointers reach only this many bytes of tables, if there is a limit."""
 
     @property
     def macro(self) -> str:

@@ -24,13 +24,13 @@ class Shared:
 
 @dataclass(eq=False)
 class Unit:
-    """It keeps the routines, and the subroutines that they call. Equal subroutines and tables are kept once."""
+    """A unit keeps the routines, and the subroutines that they call. Equal subroutines and tables are kept once."""
 
     writers: Writers
     layers: tuple[type[ByteLayer], ...]
     shared: Shared
     subroutines: dict[Subroutine, Subroutine] = field(default_factory=dict)
-    """For each of the shared ones that it calls, it holds the same under its number."""
+    """For each shared subroutine that this unit calls, it holds the copy whose name has a stage number."""
     routines: list[Routine] = field(default_factory=list)
 
     def table(self, owner: str, wanted: Table) -> Table:

@@ -1,1 +1,1 @@
-"""Emulated chips that run a linked image."""
+"""This package runs a linked image on an emulated chip."""

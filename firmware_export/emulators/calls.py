@@ -1,52 +1,52 @@
-"""What `verify` asks of an emulated chip."""
+"""This module defines the calls that `verify` makes on an emulated chip."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 
 class Call(NamedTuple):
-    """A call with two pointers, or with one int32."""
+    """This is a call of a C function on the chip. Its first arguments are two pointers, or one int32."""
 
     function: str
     first: bytes | int
-    """What lies behind the first pointer; empty to keep what the last call left there."""
+    """These bytes lie behind the first pointer. If they are empty, what the last call left there stays."""
     second: bytes = b""
     pointed: int = 0
-    """For a function that returns a pointer, how many bytes to read behind it."""
+    """If the function returns a pointer, this many bytes are read behind it."""
     third: int = 0
-    """An argument after the two pointers."""
+    """This argument follows the two pointers."""
     kept: int = 0
-    """How many bytes to read behind the first pointer afterwards."""
+    """This many bytes are read behind the first pointer after the call."""
     third_type: Literal["int", "int32", "pointer"] = "int"
-    """A pointer lies `third` bytes behind the second."""
+    """If the third argument is a pointer, it points `third` bytes past the second."""
 
 
 class CallResult(NamedTuple):
     returned: int
     second: bytes
-    """What lies behind the second pointer afterwards."""
+    """These bytes lie behind the second pointer after the call."""
     pointed: bytes
-    """Empty for a null pointer."""
+    """These bytes lie behind the returned pointer. They are empty for a null pointer."""
     kept: bytes
     spent: int
-    """Its instructions or cycles, where they are counted."""
+    """The call took this many instructions, or cycles on an AVR, if it was counted."""
     cycles: int
-    """Likewise. Where the emulator counts instructions, these are modelled."""
+    """The call took this many cycles, if it was counted. Where the emulator counts instructions, they are modelled."""
 
 
 class EmulatedChip(Protocol):
     def run(self, calls: Iterable[Call]) -> Iterator[CallResult]: ...
 
     def count(self, calls: Iterable[Call]) -> int:
-        """The instructions or cycles that these calls take together, each from its first instruction to its return."""
+        """Returns the instructions or cycles that these calls take together, each from its start to its return."""
         return sum(result.spent for result in self.counted(calls))
 
     def counted(self, calls: Iterable[Call]) -> list[CallResult]:
-        """As `run`, with what each call spends."""
+        """Runs the calls as `run` does, and counts what each spends."""
 
     def profile(self) -> Mapping[int, int]:
-        """For offsets in the image's code, their weights in the last count."""
+        """Returns how much of the last count was spent at each offset in the image's code, as relative weights."""
 
     @property
     def peak_stack(self) -> int:
-        """In bytes, over all calls so far."""
+        """Returns the most bytes of stack that any call so far has used."""

@@ -1,4 +1,4 @@
-"""Runs an ATmega328P image's functions in the simavr program, which counts cycles. This is not silicon.
+"""This module runs an ATmega328P image's functions in simavr, which counts cycles. This is not silicon.
 
 The simulated part is an ATmega1284P. It has the same instructions and timing, and room beside the largest model for
 templates/harness.c.j2 and a script of calls, so a model is measured up to the chip's last byte and beyond.
@@ -26,22 +26,22 @@ from firmware_export.targets.image import AVR_FLASH, AVR_RAM, Image
 
 PART = "atmega1284p"
 SCRIPT, SCRIPT_BYTES = 0x1_0000, 0xFF00
-"""Where in flash the script of calls lies, and its greatest size."""
+"""The script of calls lies at this address in flash, and has at most this size."""
 FLASH_ROOM, RAM_ROOM = SCRIPT - AVR_FLASH, 7_000
-"""The most flash, and the most RAM counting one stack frame, with which an image is sure to run."""
+"""An image is sure to run if it takes no more flash than this, and no more RAM with one stack frame counted."""
 RAM = AVR_RAM & 0xFFFF
 STEP = struct.Struct("<HIIHHHH")
-"""The harness's `struct step`."""
+"""This is the layout of the harness's `struct step`."""
 RET, RET_CYCLES = b"\x08\x95", 4
-"""The instruction that returns."""
+"""These are the code and the cycles of the instruction that returns."""
 EMPTY_FUNCTION = AVR_FLASH - len(RET)
 SAMPLES = 4_000
-"""About so many samples of the program counter make a profile."""
+"""A profile takes about this many samples of the program counter."""
 
 
 @cache
 def harness() -> bytes:
-    """The flash below an image."""
+    """Returns the compiled harness, which fills the flash below an image."""
     with tempfile.TemporaryDirectory() as scratch:
         source, target = Path(scratch, "harness.c"), Path(scratch, "harness.elf")
         source.write_text(templates.get_template("harness.c.j2").render(image=AVR_FLASH, script=SCRIPT, ram=RAM))
@@ -53,14 +53,17 @@ def harness() -> bytes:
 
 
 def largest_frame(compiled: Path, image: Image) -> int:
-    """Of the image's functions, by the compiler's own account: a floor under the peak stack."""
+    """Returns the largest stack frame of the image's functions, as the compiler states it.
+
+    The peak stack is no smaller.
+    """
     linked = {symbol.partition(".")[0] for symbol in image.symbols}
     frames = re.findall(r":(\w+)[\w.]*\t(\d+)\t", compiled.with_suffix(".su").read_text(errors="replace"))
     return max((int(size) for name, size in frames if name in linked), default=0)
 
 
 def intel_hex(segment: int, content: bytes | bytearray) -> str:
-    """The records for up to 64 kB of flash, from the start of such a segment."""
+    """Returns the Intel HEX records for up to 64 kB of flash, from the start of such a segment."""
     records = [struct.pack(">BHBH", 2, 0, 4, segment >> 16)]
     records += [
         struct.pack(">BHB", len(line := content[at : at + 32]), at, 0) + line for at in range(0, len(content), 32)
@@ -69,7 +72,7 @@ def intel_hex(segment: int, content: bytes | bytearray) -> str:
 
 
 def simulate(records: str) -> bytes:
-    """What the harness sends through its UART."""
+    """Runs simavr on that flash, and returns what the harness sends through its UART."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "flash.hex").write_text(records + ":00000001ff\n")
         command = ["simavr", "-m", PART, "-f", "16000000", "flash.hex"]
@@ -151,7 +154,7 @@ class Simulator(EmulatedChip):
         return self.deepest
 
     def profile(self) -> Counter[int]:
-        """Samples of the program counter, taken at random times: simavr has no trace."""
+        """Returns samples of the program counter, taken at random times, since simavr has no trace."""
         repeats = 1 + min(SAMPLES * 128 // self.cycles, SAMPLES // len(self.last_counted))
         spread = min(2 ** (self.cycles * repeats // SAMPLES).bit_length(), 2**15) - 1
         calls = [each for call in self.last_counted for each in [call] + [call._replace(first=b"")] * (repeats - 1)]

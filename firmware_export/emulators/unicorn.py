@@ -1,4 +1,7 @@
-"""Runs an image's functions in unicorn. It counts instructions and models their cycles: this is not silicon."""
+"""This module runs an image's functions in unicorn.
+
+It counts instructions and models their cycles: this is not silicon.
+"""
 
 import struct
 from collections import Counter
@@ -18,7 +21,7 @@ from firmware_export.targets.timing import TIMINGS, Encoding
 STACK_BYTES, AREA_BYTES = 2**22, 2**22
 STACK_TOP = RAM + AREA_BYTES + STACK_BYTES
 ARGUMENTS = (STACK_TOP, STACK_TOP + AREA_BYTES)
-"""Where the memory behind a call's first and second pointer lies."""
+"""A call's first and second pointer point to these addresses."""
 RETURN = FLASH - 0x1000
 PAINT = b"\xa5"
 
@@ -27,11 +30,11 @@ PAINT = b"\xa5"
 class InstructionSet:
     unicorn: tuple[int, int]
     registers: tuple[int, ...]
-    """Three arguments, the stack pointer and the return address."""
+    """These registers hold three arguments, the stack pointer and the return address."""
     mode_bit: int
-    """Set in every address that is jumped to."""
+    """This bit is set in every address that is jumped to."""
     is_wide: Callable[[int], bool]
-    """From an instruction's first 16 bits, whether 16 more follow."""
+    """It tells from an instruction's first 16 bits whether 16 more follow."""
 
     def split(self, code: bytes) -> list[Encoding]:
         halves = (half for (half,) in struct.iter_unpack("<H", code))
@@ -40,7 +43,7 @@ class InstructionSet:
 
 @dataclass(slots=True)
 class Block:
-    """A basic block."""
+    """This record holds what one basic block costs, and how often it has run."""
 
     instructions: int
     cycles: int
@@ -88,7 +91,7 @@ class Emulator(EmulatedChip):
         return bytes(self.core.mem_read(address, size))
 
     def call(self, function: str, first: int = ARGUMENTS[0], third: int = 0) -> int:
-        """Call a function with the two argument pointers, or a number first, and give what it returns as an int32."""
+        """Calls a function with the two argument pointers, or a number first, and returns its result as an int32."""
         values = first, ARGUMENTS[1], third, STACK_TOP, RETURN | self.isa.mode_bit
         for register, value in zip(self.isa.registers, values, strict=True):
             self.core.reg_write(register, value)
@@ -129,7 +132,7 @@ class Emulator(EmulatedChip):
 
     @property
     def peak_stack(self) -> int:
-        """How deep any call so far has disturbed the painted stack, in whole words."""
+        """Returns how deep any call so far has disturbed the painted stack, in bytes rounded up to whole words."""
         return -(-len(self.read(STACK_TOP - STACK_BYTES, STACK_BYTES).lstrip(PAINT)) // 4) * 4
 
     @contextmanager

@@ -1,1 +1,1 @@
-"""The C as a package for a framework."""
+"""This package lays out a model's C as a package for a framework."""

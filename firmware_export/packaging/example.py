@@ -1,4 +1,4 @@
-"""Which of a model's functions its example calls, so that the example holds to the budget that the model met."""
+"""This module chooses which functions a package's example calls, so that it holds to the model's budget."""
 
 import math
 from typing import NamedTuple
@@ -12,20 +12,20 @@ MORE_RAM = 256
 """A stream with the whole result takes no more flash than twice that of the budgeted function and 4,096 bytes, and no
 more RAM than its state, a second stack as deep as that function's, and 256 bytes."""
 CYCLES_IN_AN_INSTRUCTION = 3
-"""It leaves room for slow flash, and for a build that is optimized for size."""
+"""This many cycles to an instruction leave room for slow flash, and for a build that is optimized for size."""
 
 
 class Example(NamedTuple):
     memory: str
-    """What holds the samples: a "state", a "window", or a window and an "arena"."""
+    """It names what holds the samples: a "state", a "window", or a window and an "arena"."""
     whole_result: bool
-    """Whether it asks for more than the prediction."""
+    """It is true if the example asks for more than the prediction."""
     answer_cycles: float = 0
-    """About how long an answer takes, during which no sample can go into a window."""
+    """An answer takes about this many cycles, during which no sample can go into a window."""
 
 
 def has_room_for_all(model: Model) -> bool:
-    """Whether the budget's limits surely hold a stream with the whole result too."""
+    """Tells whether the budget's limits surely hold a stream with the whole result too."""
     if "cost" not in model.facts:
         return True
     cost, options = model.facts["cost"], model.facts.get("options", {})

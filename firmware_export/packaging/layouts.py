@@ -1,4 +1,4 @@
-"""A model's C, laid out as an Arduino library, a Zephyr module or an ESP-IDF component."""
+"""This module lays out a model's C as an Arduino library, a Zephyr module or an ESP-IDF component."""
 
 import io
 import zipfile
@@ -29,13 +29,13 @@ LAYOUTS = {
     },
     "esp-idf": {"include/NAME.h": "NAME.h", "src/NAME.c": "NAME.c", "CMakeLists.txt": "esp-idf.cmake.j2"},
 }
-"""For each format: a file's path, and the model's source or the template that fills it."""
+"""For each format, it maps a file's path to the model's source or the template that fills it."""
 
 
 def package_files(
     model: Model, form: str, name: str, optimize: str | None = None, self_test: bool = False, chip: Chip | None = None
 ) -> dict[str, bytes]:
-    """By path within the package."""
+    """Returns the content of each file, by its path within the package."""
     sources = model_sources(model, name, optimize, self_test, chip)
     context = {
         "name": name,
@@ -53,7 +53,10 @@ def package_files(
 
 
 def zipped(files: dict[str, bytes], folder: str) -> bytes:
-    """Uncompressed and undated, so that the bytes depend on neither the clock nor the host."""
+    """Returns the files as a zip.
+
+    It is uncompressed and undated, so its bytes depend on neither the clock nor the host.
+    """
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for path, content in files.items():
             entry = zipfile.ZipInfo(f"{folder}/{path}")
@@ -63,7 +66,7 @@ def zipped(files: dict[str, bytes], folder: str) -> bytes:
 
 
 def write_package(files: dict[str, bytes], form: str, name: str, output: Path) -> list[Path]:
-    """A folder, which for Arduino also holds itself as NAME.zip; or just the zip, if `output` names one.
+    """Writes a folder, which for Arduino also holds itself as NAME.zip, or just the zip if `output` names one.
 
     No file is replaced until all are written.
     """

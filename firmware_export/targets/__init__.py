@@ -1,1 +1,1 @@
-"""Chips, their compilers, and linked images."""
+"""This package describes chips, calls their compilers, and links images for them."""

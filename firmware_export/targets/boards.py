@@ -1,4 +1,4 @@
-"""The parts and boards that people know by name, with their makers' figures."""
+"""This module lists the parts and boards that people know by name, with their makers' figures."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Board(NamedTuple):
     core: str
     megahertz: int
-    """The highest rated clock."""
+    """This is the highest rated clock."""
     flash_kib: float
     ram_kib: float
 

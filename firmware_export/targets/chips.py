@@ -1,4 +1,4 @@
-"""The chips that we build for and emulate, and whether a model fits one."""
+"""This module lists the chips that we build for and emulate."""
 
 import re
 from dataclasses import dataclass, replace
@@ -22,10 +22,10 @@ class Chip:
     zig_flags: str = ""
     unicorn_cpu: str = ""
     flash_bytes: int | None = None
-    """None for a core, which comes with memories of many sizes."""
+    """It is None for a core, which comes with memories of many sizes."""
     ram_bytes: int | None = None
     clock_hz: int | None = None
-    """None for a core, unless the user gives one."""
+    """It is None for a core, unless the user gives a clock."""
 
     @property
     def core(self) -> str:
@@ -36,11 +36,11 @@ class Chip:
 
     @property
     def unit(self) -> str:
-        """What its emulator counts."""
+        """Returns what its emulator counts: "cycles" or "instructions"."""
         return "cycles" if self.architecture == "avr" else "instructions"
 
     def at(self, mhz: float | None) -> "Chip":
-        """The same chip at this clock, if one is given."""
+        """Returns the same chip at this clock, if one is given."""
         if mhz is None:
             return self
         if not SLOWEST_MHZ <= mhz <= FASTEST_MHZ:
@@ -49,11 +49,11 @@ class Chip:
 
     @property
     def clocked(self) -> "Chip":
-        """The same chip with its own clock, or else with the usual one of its core."""
+        """Returns the same chip with its own clock, or else with the usual one of its core."""
         return self if self.clock_hz else self.at(USUAL_MHZ[self.core])
 
     def within(self, flash: int | None, ram: int | None) -> "Chip":
-        """The same chip with no more memory than this."""
+        """Returns the same chip with no more memory than this."""
 
         def least(*sizes: int | None) -> int | None:
             return min((size for size in sizes if size is not None), default=None)
@@ -108,7 +108,7 @@ CHIPS = {
 
 
 def chip_named(name: str) -> Chip:
-    """A core or a board. Letter case, hyphens, underscores and spaces do not matter."""
+    """Returns the core or board of that name. Letter case, hyphens, underscores and spaces do not matter."""
 
     def plain(text: str) -> str:
         return re.sub(r"[-_ ]", "", text.lower())
@@ -131,13 +131,13 @@ def chip_named(name: str) -> Chip:
 
 
 def unit_of(name: str | None) -> str:
-    """What a cost that was stored under this chip's name counts. The chip may be one of a later release."""
+    """Returns the unit of a cost that was stored under this chip's name. The chip may be one of a later release."""
     core = BOARDS[name].core if name in BOARDS else name
     return CHIPS[core].unit if core in CHIPS else "instructions"
 
 
 def parse_size(text: str | None, option: str) -> int | None:
-    """Bytes, from the likes of 2048, 16k, 1.5 KiB and 1MB. A k is 1,024."""
+    """Returns the bytes in a size such as 2048, 16k, 1.5 KiB or 1MB. A k is 1,024."""
     if text is None:
         return None
     if not (match := re.fullmatch(r"(\d{1,12}(?:\.\d{1,12})?) ?(?:([km])i?)?b?", text.strip().lower())):

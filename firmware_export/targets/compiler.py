@@ -1,4 +1,4 @@
-"""Finding and calling C compilers."""
+"""This module finds and calls C compilers."""
 
 import os
 import shlex
@@ -38,7 +38,7 @@ class Compiler:
 
 
 def avr_compiler(chip: Chip) -> Compiler:
-    """avr-libc holds the float routines, and the headers for tables in flash."""
+    """Returns avr-gcc. It needs avr-libc, which holds the float routines and the headers for tables in flash."""
     missing = [program for program in (chip.gcc, "simavr") if not shutil.which(program)]
     compiler = Compiler((chip.gcc, *chip.gcc_flags.split()), ("-nostdlib", "-lm", "-lgcc"), avr=True)
     if missing or not Path(compiler.run("-print-file-name=libm.a").strip()).is_absolute():

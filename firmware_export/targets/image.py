@@ -1,4 +1,4 @@
-"""A model's C, linked for a chip with no start-up code, so that every byte in it is the model's."""
+"""An image is a model's C linked for a chip with no start-up code, so that every byte in it is the model's."""
 
 import struct
 from collections.abc import Sequence
@@ -14,19 +14,19 @@ FLASH, RAM = 0x0800_0000, 0x2000_0000
 AVR_FLASH, AVR_RAM = 0x800, 0x80_0100
 """The harness lies below the image in flash. The linker tells RAM from flash by bit 23."""
 TYPE_BITS, NO_TYPE, FUNCTION = 15, 0, 2
-"""Where an ELF symbol has its type, and STT_NOTYPE and STT_FUNC."""
+"""These are the mask of an ELF symbol's type, and the types STT_NOTYPE and STT_FUNC."""
 
 
 @dataclass(frozen=True)
 class Image:
     code: bytes
-    """Functions and constants, from the start of flash."""
+    """It holds the functions and constants, from the start of flash."""
     data: bytes
     static_bytes: int
     symbols: dict[str, int]
-    """The address of each function."""
+    """It holds the address of each function."""
     spans: dict[str, slice]
-    """Where in `code` each function and table lies."""
+    """It says where in `code` each function and table lies."""
 
     @property
     def flash_bytes(self) -> int:
@@ -41,7 +41,7 @@ def compile_object(compiler: Compiler, source: Path, folder: Path, level: str = 
 
 
 def link(compiler: Compiler, compiled: Path, entries: Sequence[str]) -> Image:
-    """Only what these entry points reach."""
+    """Links an image that holds only what these entry points reach."""
     script, target = compiled.with_suffix(".ld"), compiled.with_suffix(".elf")
     flash, ram = (AVR_FLASH, AVR_RAM) if compiler.avr else (FLASH, RAM)
     script.write_text(

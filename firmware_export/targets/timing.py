@@ -1,4 +1,4 @@
-"""A model of the cycles that a run of instructions takes on a core, from memory with no wait states.
+"""This module models the cycles that instructions take on a core, from memory with no wait states.
 
 The Cortex-M0+ and the Cortex-M4 follow the instruction summaries in Arm's technical reference manuals (DDI 0484 and
 100166). For the Cortex-M33 and for RV32 there is no such table, so theirs are assumed.
@@ -14,7 +14,7 @@ RV32_LOAD, RV32_MULTIPLY, RV32_DIVIDE = 2, 2, 34
 
 
 class Encoding(NamedTuple):
-    """An instruction's halfwords, as they lie in memory."""
+    """An encoding holds an instruction's halfwords, as they lie in memory."""
 
     first: int
     second: int = 0
@@ -23,20 +23,20 @@ class Encoding(NamedTuple):
 @dataclass(frozen=True)
 class Timing:
     straight: Callable[[Iterable[Encoding]], int]
-    """The cycles of a basic block, if no branch is taken."""
+    """It gives the cycles of a basic block, if no branch is taken."""
     refill: int
-    """What each taken branch, call and return adds."""
+    """Each taken branch, call and return adds this many cycles."""
     basis: str
 
 
 class Transfer(NamedTuple):
-    """A Thumb load or store of one register."""
+    """A transfer is a Thumb load or store of one register."""
 
     loads: bool
     register: int
     base: int
     offset: int | None = None
-    """The register that holds it, if one does."""
+    """This register holds the offset, if a register does."""
 
 
 def single_transfer(first: int, second: int) -> Transfer | None:
@@ -59,7 +59,7 @@ def single_transfer(first: int, second: int) -> Transfer | None:
 
 
 def words_moved(first: int, second: int) -> int:
-    """By a Thumb instruction that loads or stores several registers, or those of the FPU. For any other, 0."""
+    """Counts the words that a Thumb load or store of several registers, or of the FPU's, moves. Any other gives 0."""
     if first & 0xF600 == 0xB400:  # PUSH, POP
         return (first & 0x1FF).bit_count()
     if first >> 12 == 0b1100:  # LDM, STM
@@ -76,7 +76,7 @@ def words_moved(first: int, second: int) -> int:
 
 
 def on_cortex_m0plus(block: Iterable[Encoding]) -> int:
-    """With the multiplier that takes one cycle."""
+    """Returns a block's cycles on a Cortex-M0+ that has the one-cycle multiplier."""
     cycles = 0
     for first, second in block:
         cycles += 1 + words_moved(first, second)
@@ -88,7 +88,10 @@ def on_cortex_m0plus(block: Iterable[Encoding]) -> int:
 
 
 def on_cortex_m4(block: Iterable[Encoding]) -> int:
-    """A load or store overlaps the load before it, unless its address needs that. Float arithmetic is not modelled."""
+    """Returns a block's cycles on a Cortex-M4.
+
+    A load or store overlaps the load before it, unless its address needs that. Float arithmetic is not modelled.
+    """
     cycles = 0
     just_loaded = None
     for first, second in block:

@@ -1,1 +1,1 @@
-"""Holding the C to the reference on a chip, and measuring its cost."""
+"""This package compares the C on a chip with the reference, and measures its cost."""

@@ -1,4 +1,4 @@
-"""The checks of the functions that take a window, and of those around them."""
+"""This module checks the C functions that take a window, and those around them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,14 +38,14 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
 
 
 def input_checks(build: Build) -> Iterator[Check]:
-    """An int8 network's NAME_input points where its header says."""
+    """Yields the check that an int8 network's NAME_input points where its header says."""
     if build.arena:
         window = build.extremes[-1].astype(build.dtype).tobytes()
         yield Check(Call(f"{build.name}_input", build.arena.holding(window), pointed=len(window)), pointed=window)
 
 
 def quantize_checks(build: Build) -> Iterator[Check]:
-    """NAME_quantize gives Python's counts: at the extremes, and between two counts."""
+    """Yields checks that NAME_quantize gives Python's counts, at the extremes and between two counts."""
     contract, samples = build.model.contract, build.extremes[:, 0]
     between = np.linspace(-1, 1, len(samples))[:, None].round(1)
     for values in np.float32((samples - contract.zeros + between) * contract.steps) + contract.offsets:
@@ -54,7 +54,7 @@ def quantize_checks(build: Build) -> Iterator[Check]:
 
 
 def push_checks(build: Build) -> Iterator[Check]:
-    """NAME_stream_push gives each window at its time, over one window and one hop."""
+    """Yields checks that NAME_stream_push gives each window at its time, over one window and one hop."""
     window, hop = build.extremes[-1].astype(build.dtype), build.model.contract.hop
     stream = np.concatenate([window, window[::-1][:hop]])
     ends = range(len(window), len(stream) + 1, hop)
@@ -71,6 +71,6 @@ def label_checks(build: Build) -> Iterator[Check]:
 
 
 def wrong_around(build: Build, chip: EmulatedChip) -> int:
-    """Counts the calls that go wrong of the functions around a prediction: quantizing, streaming and naming."""
+    """Counts the wrong calls of the functions around a prediction: quantizing, streaming and naming."""
     kinds = quantize_checks, push_checks, label_checks, input_checks
     return sum(int(failures(build, chip, checks(build)).sum()) for checks in kinds)

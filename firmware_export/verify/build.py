@@ -1,4 +1,4 @@
-"""A model's C, built for a chip and found to fit it."""
+"""This module builds a model's C for a chip, and checks that it fits."""
 
 import re
 from functools import cached_property
@@ -22,7 +22,7 @@ from firmware_export.targets.image import Image, compile_object, link
 
 OTHER_ENTRIES = ("quantize", "label", "run", "scores", "out_of_range", "stream_push")
 TABLE = re.compile(r"^static const u?int(\d+)_t \w+\[(\d+)\]", re.MULTILINE)
-"""Sizes the tables of a file that the compiler refused, which may be any that the user gives as --source."""
+"""This finds the tables' sizes in a file that the compiler refused, which may be any that is given as --source."""
 ARENA_MACRO = re.compile(r"^#define \w+_(ARENA_BYTES|INPUT_OFFSET) (\d+)", re.MULTILINE)
 JUNK = b"\x5b"
 
@@ -35,7 +35,7 @@ def find_source(folder: Path) -> Path:
 
 
 class Arena(NamedTuple):
-    """NAME_arena_t, as the header of an int8 network states it."""
+    """This is the layout of NAME_arena_t, as the header of an int8 network states it."""
 
     size: int
     input_offset: int
@@ -48,22 +48,22 @@ class Arena(NamedTuple):
         return Arena(int(stated["ARENA_BYTES"]), int(stated["INPUT_OFFSET"]))
 
     def holding(self, window: bytes) -> bytes:
-        """All else in it is junk, on which no answer may depend."""
+        """Returns an arena that holds the window. All else in it is junk, on which no answer may depend."""
         return (JUNK * self.input_offset + window).ljust(self.size, JUNK)
 
 
 def runner(chip: Chip, image: Image) -> EmulatedChip:
-    """The emulator for that chip, with the image in its flash."""
+    """Returns the emulator for that chip, with the image in its flash."""
     return simavr.Simulator(image) if chip.architecture == "avr" else Emulator(chip, image)
 
 
 class Compiled:
-    """A model's C, compiled for a chip in a folder."""
+    """This class compiles a model's C for a chip, in a folder."""
 
     entry = ""
-    """The function whose cost is measured."""
+    """It names the function whose cost is measured."""
     held = "window"
-    """What its caller holds in RAM."""
+    """It names what that function's caller holds in RAM."""
 
     def __init__(self, model: Model, chip: Chip, folder: Path, source: Path | None, optimize: str | None) -> None:
         if source and optimize:
@@ -98,7 +98,7 @@ class Compiled:
 
     @property
     def measured(self) -> list[str]:
-        """The entry points that the figures are for."""
+        """Lists the entry points that the figures are for."""
         return [self.entry]
 
     @property
@@ -112,11 +112,11 @@ class Compiled:
 
     @property
     def stack_bytes(self) -> int:
-        """By the calls so far."""
+        """Returns the most stack that the calls so far have used."""
         return self.runner.peak_stack
 
     def as_int(self, result: CallResult) -> int:
-        """What a function of the type int returned. An AVR's lies in the upper two bytes."""
+        """Returns the result of a function of the type int. An AVR's lies in the upper two bytes."""
         return result.returned >> 16 if self.chip.architecture == "avr" else result.returned
 
     def link(self, *others: str) -> Image:
@@ -131,17 +131,17 @@ class Compiled:
         return image
 
     def full_runner(self) -> EmulatedChip:
-        """With the other entry points linked too."""
+        """Returns an emulator whose image has the other entry points too."""
         return runner(self.chip, self.link(*self.others))
 
     def ram_bytes(self) -> int:
-        """By the calls so far. Refuses a model that does not fit."""
+        """Returns the RAM that the calls so far have needed. Refuses a model that does not fit."""
         ram = self.image.static_bytes + self.window_bytes + self.stack_bytes
         self.check_fit(self.image.flash_bytes, ram)
         return ram
 
     def check_fit(self, flash: int, ram: int, bound: str = "", who: str = "It") -> None:
-        """`bound` stands before each figure in the message."""
+        """Refuses a model that needs more than the chip has. `bound` stands before each figure in the message."""
         chip = self.chip
         faults, remedies = [], []
         if chip.flash_bytes is not None and flash > chip.flash_bytes:
@@ -166,7 +166,7 @@ class Compiled:
 
 
 class Build(Compiled):
-    """With NAME_predict linked alone or, where an int8 network's output is the answer, NAME_invoke."""
+    """This build links NAME_predict alone or, where an int8 network's output is the answer, NAME_invoke."""
 
     def __init__(self, model: Model, chip: Chip, folder: Path, source: Path | None, optimize: str | None) -> None:
         self.entry, self.held = ("invoke", "arena") if from_tensor(model) else ("predict", "window")
@@ -183,7 +183,7 @@ class Build(Compiled):
         return self.arena.size if self.arena and self.entry == "invoke" else super().held_bytes(folder)
 
     def call(self, window: NDArray[Any], entry: str = "") -> Call:
-        """Of a function that reads a window or an arena; by default, of the one that is measured."""
+        """Returns the call of a function that reads a window or an arena. By default it is the one that is measured."""
         counts = window.astype(self.dtype).tobytes()
         entry = entry or self.entry
         if self.arena and self.tensor and entry == "invoke":

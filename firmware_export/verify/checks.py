@@ -12,18 +12,18 @@ from firmware_export.emulators.calls import Call, CallResult
 from firmware_export.verify.build import Compiled
 
 RESULT_FIELDS = ("prediction", "confidence", "scores", OUT_OF_RANGE)
-"""In the order of a NAME_result_t."""
+"""These are the fields of a NAME_result_t, in their order."""
 WORD_BYTES = 4
 
 
 class Check(NamedTuple):
-    """Each part that is None may be anything."""
+    """A check holds a call and what it must give. Each part that is None may be anything."""
 
     call: Call
     returned: int | None = None
-    """An int32_t."""
+    """The call must return this int32_t."""
     status: int | None = None
-    """An int, which has fewer bits on an AVR."""
+    """The call must return this int, which has fewer bits on an AVR."""
     second: bytes | None = None
     pointed: bytes | None = None
     kept: bytes | None = None
@@ -55,11 +55,11 @@ def filling(call: Call, content: NDArray[Any]) -> Check:
 
 
 def result_rows(outputs: Outputs) -> NDArray[Any]:
-    """For each example, the fields of a NAME_result_t."""
+    """Returns the fields of a NAME_result_t, in a row for each example."""
     return np.hstack([outputs[key] for key in RESULT_FIELDS if key in outputs]).astype("<i4")
 
 
 def outputs_in(rows: NDArray[Any], graph: Graph) -> Outputs:
-    """The inverse of `result_rows`."""
+    """Splits rows that `result_rows` made into the outputs again."""
     sizes = {key: graph.outputs[key].size for key in RESULT_FIELDS if key in graph.outputs}
     return dict(zip(sizes, np.split(rows.astype(np.int64), np.cumsum([*sizes.values()])[:-1], axis=1), strict=True))

@@ -1,4 +1,4 @@
-"""What one prediction costs on a chip."""
+"""This module measures what one prediction costs on a chip."""
 
 import tempfile
 from collections.abc import Callable
@@ -25,11 +25,11 @@ class CallCost(NamedTuple):
     instructions: int
     cycles: int
     windows: int
-    """How many those are the means of."""
+    """The figures are means over this many windows."""
 
 
 def mean_cost(chip: EmulatedChip, call: Callable[[NDArray[Any]], Call], windows: NDArray[Any]) -> CallCost:
-    """Of the call on each window."""
+    """Returns the mean cost of the call over the windows."""
     results = chip.counted([call(windows[0])])
     count = min(len(windows), max(2, COUNTED_INSTRUCTIONS // results[0].spent))
     others = windows[np.linspace(0, len(windows) - 1, count).astype(int)[1:]]
@@ -41,7 +41,9 @@ def mean_cost(chip: EmulatedChip, call: Callable[[NDArray[Any]], Call], windows:
 
 
 def cost(model: Model, chip: Chip, counts: NDArray[Any], optimize: str | None = None, stream: bool = False) -> Cost:
-    """What `verify` measures on these windows, with no answer checked. It too refuses a model that does not fit.
+    """Returns the cost that `verify` measures on these windows, but checks no answer.
+
+    Refuses a model that does not fit.
 
     An adaptive model's flash and RAM are with learning, and its instructions those of the dearer way to answer.
     """

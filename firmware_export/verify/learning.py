@@ -1,4 +1,4 @@
-"""An adaptive model on a chip: every step of learning held against the reference, and what it costs."""
+"""This module compares each step of learning on a chip with the reference, and measures what it costs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,7 @@ USUAL_STEPS = WINDOWS_NEEDED + 2 * SETTLED
 EXTREME_STEPS = 16
 COUNTED_STEPS = 3
 MADE_UP_NOISE = 64
-"""In counts, of the windows that stand in for the user's."""
+"""Where the user gives no windows, noise of this many counts stands in for them."""
 EVENT_STEPS = 32
 
 
@@ -30,17 +30,17 @@ class LearningReport:
 
     steps: int
     mismatches: int
-    """The calls that gave another status, memory or answer than the reference."""
+    """This many calls gave another status, memory or answer than the reference."""
     memory_bytes: int
     flash_bytes: int
     ram_bytes: int
     stack_bytes: int
     learn_instructions: int
-    """Of NAME_learn, or of NAME_learn_last without the feeding."""
+    """One call of NAME_learn takes this many instructions, or one of NAME_learn_last without the feeding."""
     answer_instructions: int
-    """Likewise, of NAME_predict_with, NAME_answer_with or NAME_event_with."""
+    """One call of NAME_predict_with, NAME_answer_with or NAME_event_with takes this many."""
     trained_instructions: int
-    """Likewise, of NAME_predict, NAME_answer or NAME_event."""
+    """One call of NAME_predict, NAME_answer or NAME_event takes this many."""
 
 
 class Entries(NamedTuple):
@@ -55,22 +55,22 @@ OF_STREAMS = Entries("learn_last", "answer_with", "answer_result_with", "answer"
 
 
 class Step(NamedTuple):
-    """By the reference. `before` and `after` are the memory's bytes."""
+    """This is one step of learning as the reference takes it. `before` and `after` are the memory's bytes."""
 
     given: bytes
-    """The window, or the state of the stream whose last window it is."""
+    """This is the window, or the state of the stream whose last window it is."""
     label: int
     before: bytes
     after: bytes
     status: int
     result: NDArray[Any]
-    """For this window, with the memory as it was before."""
+    """This is the window's result with the memory as it was before."""
     trained: NDArray[Any]
-    """For this window, with no memory."""
+    """This is the window's result with no memory."""
 
 
 def lesson_windows(build: Compiled, typical: NDArray[Any] | None) -> NDArray[Any]:
-    """The user's windows or, where there are none, noise; and then extreme ones."""
+    """Returns the windows to learn from: the user's or, where there are none, noise, and then extreme ones."""
     shape = USUAL_STEPS, *build.model.graph.input.shape
     if typical is None:
         typical = np.random.default_rng(0).integers(-MADE_UP_NOISE, MADE_UP_NOISE, shape)
@@ -80,7 +80,11 @@ def lesson_windows(build: Compiled, typical: NDArray[Any] | None) -> NDArray[Any
 
 
 def lesson_labels(model: Model, predictions: Ints) -> Ints:
-    """A new class for the first answer, the known one for the others, and at last labels up to beyond the slots."""
+    """Returns a label to teach for each window.
+
+    Windows that are answered like the first get a new class, and the others their own. The last labels run from -1 to
+    beyond the slots.
+    """
     assert model.learning
     classes = len(model.labels)
     labels = np.where(predictions == predictions[0], classes, predictions)
@@ -89,7 +93,7 @@ def lesson_labels(model: Model, predictions: Ints) -> Ints:
 
 
 class LearningBuild:
-    """Links what it needs, so it is made while the build's folder exists."""
+    """This class links the functions that learn, so it must be made while the build's folder exists."""
 
     def __init__(self, build: Compiled) -> None:
         assert build.model.learning
@@ -112,7 +116,7 @@ class LearningBuild:
 
     @cached_property
     def full(self) -> EmulatedChip:
-        """With all the functions that take a memory."""
+        """Returns an emulator whose image has all the functions that take a memory."""
         return runner(self.build.chip, self.full_image)
 
     def as_given(self, windows: NDArray[Any]) -> tuple[NDArray[Any], list[bytes]]:
@@ -150,7 +154,11 @@ class LearningBuild:
         return steps
 
     def damaged(self, step: Step) -> list[Step]:
-        """With a bit changed in the version, the id, the checksum, the first word and the last; and erased flash."""
+        """Returns the step with damaged memories, which must be refused.
+
+        One is erased flash. The others have a bit changed in the version, the id, the checksum, the first word or the
+        last.
+        """
         memories = [b"\xff" * self.memory_bytes]
         for at in (0, 2, HEADER.size - 1, HEADER.size, self.memory_bytes - 1):
             memories.append(step.before[:at] + bytes([step.before[at] ^ 0x10]) + step.before[at + 1 :])
@@ -193,7 +201,7 @@ class LearningBuild:
         return wrong
 
     def report(self, typical: NDArray[Any] | None, compares: bool = True) -> LearningReport:
-        """It refuses a model that does not fit with its memory."""
+        """Checks and measures learning on the chip. Refuses a model that does not fit with its memory."""
         build, entries = self.build, self.entries
         held = self.image.static_bytes + build.window_bytes + self.memory_bytes
         build.check_fit(self.image.flash_bytes, held + build.stack_bytes, "at least ", "To learn, it")

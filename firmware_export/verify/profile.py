@@ -1,4 +1,4 @@
-"""A linked image's flash and instructions, split by stage. It goes by the symbols, so it serves any exported C."""
+"""This module splits an image's flash and instructions by stage. It reads symbols, so it serves any exported C."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from firmware_export.targets.image import Image
 
 STAGE = re.compile(r"stage(\d+)_(\w+)")
 OTHER = "other"
-"""The row for the bytes that have no name."""
+"""This row counts the bytes that have no name."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class StageCost:
 
 
 def row_names(image: Image) -> dict[str, str]:
-    """For each symbol, the row that it counts in. A table is named after its stage, as in scale_multipliers."""
+    """Returns the row that each symbol counts in. A table is named after its stage, as in scale_multipliers."""
     plain = {symbol: symbol.partition(".")[0] for symbol in image.spans}  # a compiler adds .constprop.0 and the like
     stages = {found[2]: found[0] for symbol in image.symbols if (found := STAGE.fullmatch(plain.get(symbol, "")))}
     rows = {}
@@ -42,7 +42,7 @@ def in_order(name: str) -> tuple[float, str]:
 
 
 def stages(image: Image, profile: Mapping[int, int], instructions: int) -> list[StageCost]:
-    """A row for each stage with its tables, then for each other routine, and one for the bytes that have no name.
+    """Returns a row for each stage with its tables, then for each other routine, and one for the unnamed bytes.
 
     `instructions` is shared out in proportion to `profile`, whose keys are offsets in the code. Both columns sum
     to their totals.

@@ -1,4 +1,4 @@
-"""NAME_feed with NAME_answer or NAME_event on a chip: their answers, and what one hop of them costs."""
+"""This module checks NAME_feed with NAME_answer or NAME_event on a chip, and measures what one hop costs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,14 +30,14 @@ class HopCost(NamedTuple):
     instructions: int
     cycles: int
     hops: int
-    """How many that is the mean of."""
+    """The figures are means over this many hops."""
     worst_feed: int
     worst_feed_cycles: int
 
 
 @dataclass
 class Stream:
-    """A state on a chip, and the calls that fill it."""
+    """This class holds a stream's state on a chip, and makes the calls that fill it."""
 
     build: "StreamBuild"
     chip: EmulatedChip
@@ -69,7 +69,7 @@ class Stream:
 
 
 class StreamBuild(Compiled):
-    """With NAME_feed and NAME_answer, or an event model's NAME_event, linked alone. A feed takes `block` samples."""
+    """This build links only NAME_feed and NAME_answer, or an event model's NAME_event. A feed takes `block` samples."""
 
     held = "state"
 
@@ -82,7 +82,7 @@ class StreamBuild(Compiled):
         self.entry = "event" if model.events else "answer"
         super().__init__(model, chip, folder, source, optimize)
         self.answer = Call(f"{self.name}_{self.entry}", b"")
-        """What the main loop calls for each window."""
+        """The main loop makes this call for each window."""
         self.feeder = runner(chip, self.image)
         """It only feeds, so its stack is that of an interrupt."""
         some = np.concatenate(self.extremes[[0, 4, -2, -1]])
@@ -107,7 +107,7 @@ class StreamBuild(Compiled):
         return self.runner.peak_stack + self.feeder.peak_stack
 
     def held_bytes(self, folder: Path) -> int:
-        """As this chip's compiler lays the state out."""
+        """Returns the size of the state, as this chip's compiler lays it out."""
         header, probe = self.source.with_suffix(".h"), folder / "size.c"
         if not header.exists() or f"{self.name}_state_t" not in header.read_text(errors="replace"):
             raise InputError(f"{header} declares no {self.name}_state_t. Export the model again.")
@@ -126,7 +126,7 @@ class StreamBuild(Compiled):
         return Stream(self, chip, bytes(self.window_bytes))
 
     def past_the_trigger(self, windows: NDArray[Any]) -> NDArray[Any]:
-        """Windows that make NAME_event classify at every hop, when they are fed in a circle.
+        """Returns windows that make NAME_event classify at every hop, when they are fed in a circle.
 
         With a trigger that is a single window, since it keeps its swing wherever the circle is cut.
         """
@@ -139,7 +139,7 @@ class StreamBuild(Compiled):
         return windows[[excess.max(axis=1).argmax()]]
 
     def hop_cost(self, windows: NDArray[Any], answer: Call | None = None, chip: EmulatedChip | None = None) -> HopCost:
-        """On those windows, one after another, once the first has been fed."""
+        """Measures a hop while those windows are fed one after another, once the first is in."""
         contract = self.model.contract
         windows = self.past_the_trigger(windows)
         samples = np.concatenate(windows)
@@ -164,7 +164,7 @@ class StreamBuild(Compiled):
         )
 
     def processor_share(self, cycles: int) -> float | None:
-        """Of a stream that takes so many cycles for a hop. None without a board's clock or the model's rate."""
+        """Returns the share of the processor that these cycles in each hop take, or None without a clock or a rate."""
         return processor_share(cycles, self.model.contract, self.chip.clock_hz)
 
     def check_pace(self, cycles: int) -> None:
@@ -181,13 +181,13 @@ class StreamBuild(Compiled):
 
 
 def as_one_recording(windows: NDArray[Any], hop: int) -> NDArray[Any]:
-    """Samples in which each window that follows another by a hop comes again, as it does in its recording."""
+    """Joins windows into one recording, in which each window that follows another by a hop comes again."""
     newest = windows[1:].take(np.arange(-hop, 0), axis=1, mode="wrap")
     return np.concatenate([windows[0], *newest])
 
 
 def with_rests(windows: NDArray[Any]) -> NDArray[Any]:
-    """Samples in which each window is followed by as long a rest, so that a gesture in it gives an event."""
+    """Joins windows into one recording, each followed by as long a rest, so that a gesture in it gives an event."""
     return np.concatenate(np.pad(windows, ((0, 0), (0, windows.shape[1]), (0, 0)), mode="edge"))
 
 

@@ -1,4 +1,4 @@
-"""The report of `edge-ml verify`: a model's mismatches and costs on a chip."""
+"""This module makes the report of `edge-ml verify`, with a model's mismatches and costs on a chip."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 FLOAT_OR_DIVISION = re.compile(r"__(aeabi_(u?[il]2)?[fd]|aeabi_u?[il]div|u?(div|mod)|\w*[sd]f\d?$|fix|float)")
 KEPT_VALUES = 2**18
-"""Of each batch, about so many values are kept to count instructions on."""
+"""About this many values of each batch are kept to count instructions on."""
 
 Sample = list[NDArray[Any]]
 
@@ -49,46 +49,46 @@ class Verification:
     """It is predict; invoke for an int8 network; or answer or event, which is then together with feed, over one hop."""
     compiler: str
     optimize: str | None
-    """None for C that was exported earlier."""
+    """It is None for C that was exported earlier."""
     examples: int
-    """The user's examples, and the extreme inputs."""
+    """It counts the user's examples and the extreme inputs."""
     extreme_examples: int
     mismatches: int
     flash_bytes: int
     ram_bytes: int
     static_bytes: int
     window_bytes: int
-    """For invoke, the arena, which holds the window. For a stream, its state."""
+    """For invoke this is the size of the arena, which holds the window. For a stream it is that of the state."""
     stack_bytes: int
     instructions: int
     instructions_unit: str
-    """What every figure named for instructions holds: "instructions", or "cycles"."""
+    """It names the unit of every figure that is named for instructions: "instructions" or "cycles"."""
     cycles: int
     cycles_basis: str
-    """Where the cycles come from. Except on AVR they are a model, with no wait states."""
+    """It says where the cycles come from. Except on AVR they are a model, with no wait states."""
     milliseconds: float | None
-    """At a board's clock."""
+    """The cycles take this long at a board's clock."""
     counted_examples: int
     stages: list[StageCost]
     float_or_division: list[str]
     added_flash_bytes: dict[str, int]
-    """What each other entry point adds."""
+    """It holds the flash that each other entry point adds."""
     run_instructions: int
     run_stack_bytes: int
     """These two are for NAME_run or, in a stream, for a hop with NAME_answer_result."""
     worst_feed: int | None = None
-    """In a stream, the most that one call of NAME_feed took."""
+    """In a stream, this is the most that one call of NAME_feed took."""
     worst_feed_cycles: int | None = None
     instructions_per_second: int | None = None
-    """In a stream, at the model's rate."""
+    """A stream takes this many at the model's rate."""
     processor_share: float | None = None
-    """From 0 to 1: of a board's time, what the stream takes at the model's rate."""
+    """A stream takes this share of a board's time at the model's rate, from 0 to 1."""
     learning: LearningReport | None = None
-    """For an adaptive model. Its mismatches count in those above."""
+    """Only an adaptive model has this report. Its mismatches count in those above."""
 
 
 class Measured(NamedTuple):
-    """What depends on the examples."""
+    """This record holds the figures that depend on the examples."""
 
     examples: int
     mismatches: int
@@ -112,7 +112,7 @@ def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: Sample) 
 
 
 def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: Sample) -> Measured:
-    """`sample` is whole once `batches` have run out."""
+    """Checks and measures the functions that take a window. `sample` is whole once `batches` have run out."""
     examples = wrong = 0
     for counts in chain([build.extremes], batches):
         examples += len(counts)
@@ -166,10 +166,11 @@ def verify(
     most_compared: int | None = None,
     block: int | None = None,
 ) -> Verification:
-    """`batches` are the user's examples, as counts. `source` is exported C to check in place of fresh C.
+    """Runs the model's C on the chip, compares it with the reference, and measures its cost.
 
-    `most_compared` limits how many examples' outputs are compared. It leaves the costs as they are. With a `block`,
-    the examples go through NAME_feed, so many samples at a time.
+    `batches` are the user's examples, as counts. `source` is exported C to check in place of fresh C. `most_compared`
+    limits how many examples' outputs are compared, and leaves the costs as they are. With a `block`, the examples go
+    through NAME_feed, that many samples at a time.
     """
     with tempfile.TemporaryDirectory() as scratch:
         given = model, chip, Path(scratch), source, optimize

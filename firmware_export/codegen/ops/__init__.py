@@ -1,4 +1,4 @@
-"""What each op is in the loop IR. Importing a module registers its writers."""
+"""These modules hold the writers, which turn each op into the loop IR. Importing a module registers its writers."""
 
 from firmware_export.codegen.ops import (
     depthwise_layer,

@@ -1,4 +1,4 @@
-"""An int8 depthwise convolution, one channel at a time, so that its weights stay in registers."""
+"""An int8 depthwise convolution is computed one channel at a time, so that its weights stay in registers."""
 
 from collections.abc import Callable
 from itertools import product
@@ -19,12 +19,12 @@ MOST_UNROLLED_TAPS = 49
 
 
 class Taps(NamedTuple):
-    """One output channel's weights, ready to slide."""
+    """Taps are the weights of one output channel, loaded and ready to slide over the plane."""
 
     add: Callable[[list[Variable], Cursor], None]
-    """Adds to each sum the products of its window. The first one starts at that place in the plane."""
+    """It adds to each sum the products of its window. The first window starts at the cursor."""
     at_once: int = 1
-    """How many neighbours it sums."""
+    """It sums the windows of this many neighbouring pixels at once."""
 
 
 TapLoader = Callable[[Stage, Conv, Table, Index], Taps]

@@ -1,4 +1,4 @@
-"""Ops on each element by itself: an expression of their operands."""
+"""These writers serve the ops that act on each element by itself. Each gives an expression of its operands."""
 
 from collections.abc import Callable
 from functools import partial
@@ -35,7 +35,7 @@ def fits_16_bits(node: Node) -> bool:
 
 
 def product(a: Expression, b: Expression, narrow: bool) -> Expression:
-    """`narrow` says that both are proved to fit 16 bits."""
+    """Returns a times b. `narrow` says that both are proved to fit 16 bits."""
     if narrow and not isinstance(a, Number) and not isinstance(b, Number):
         return call(kernels.MUL16, a, b)
     return a * b
@@ -53,7 +53,10 @@ def multiply(stage: Stage, _op: ops.Elementwise, at: Element) -> Expression:
 
 
 def held_within(x: Expression, lo: int, hi: int, least: int, greatest: int) -> Expression:
-    """Only the limits that x can pass are tested. Those of a whole number of bits are one instruction on some chips."""
+    """Returns x clamped to lo..hi, testing only the limits that it can pass.
+
+    Limits that fill a whole number of bits are one instruction on some chips.
+    """
     can_fall, can_rise = least < lo, greatest > hi
     fills_bits = 0 < hi < 2**30 and (hi + 1).bit_count() == 1
     if can_fall and can_rise and fills_bits and lo == -hi - 1:

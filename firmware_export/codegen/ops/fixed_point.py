@@ -1,4 +1,4 @@
-"""Requantization and the softmax of int8 networks."""
+"""These writers serve the requantization and the softmax of int8 networks."""
 
 from typing import NamedTuple
 
@@ -12,25 +12,25 @@ from firmware_export.codegen.ops.elementwise import held_within, operands
 from firmware_export.codegen.stages import Element, Stage, writes_block, writes_element
 
 HALF = 2 ** (FRACTION_BITS - 1)
-"""As a multiplier."""
+"""This is the fixed-point multiplier that stands for one half."""
 
 
 def parameter(stage: Stage, role: str, values: Ints, holds: str, at: Index) -> Expression:
-    """An element of a table, or a plain number if all are the same."""
+    """Returns an element of a table of these values, or a plain number if all are the same."""
     if values.min() == values.max():
         return Number(int(values.min()))
     return stage.let(role, stage.table(role, values, holds)[at])
 
 
 def takes_upper_word(op: Requantize, least: int, greatest: int) -> bool:
-    """Whether the upper word of the product serves, as it does for the usual multiplier of any factor under a half."""
+    """Tells whether the product's upper word is enough, as it is for the usual multiplier of a factor under a half."""
     is_usual = (op.multipliers >= HALF) | ((op.multipliers == 0) & (op.shifts == MAX_SHIFT))
     has_room = max(-least, greatest) + 2 * abs(op.zero) < INT32_MAX
     return bool(is_usual.all() and op.shifts.min() > FRACTION_BITS and has_room)
 
 
 class Requantizer(NamedTuple):
-    """A requantization, for one row and column of its multipliers, of values from `least` to `greatest`."""
+    """A requantizer scales values from `least` to `greatest` by one of the op's multipliers."""
 
     stage: Stage
     op: Requantize
@@ -52,7 +52,7 @@ class Requantizer(NamedTuple):
         return Requantizer(stage, op, least, greatest, multiplier, shift)
 
     def in_halves(self, x: Expression) -> Expression:
-        """Twice the result, or 1 more, from the upper word. Below the zero point, a ReLU hides the rounding."""
+        """Returns twice the result, or 1 more, from the upper word. Below the zero point, a ReLU hides the rounding."""
         op = self.op
         half = op.roundings - 1
         if self.least >= 0 or op.lo >= op.zero:

@@ -1,4 +1,7 @@
-"""Add-only kernels. Nine taps slide over each phase of a dilation, and all the kernels of a bank share their sum."""
+"""This writer computes the `kernels` features, which are add-only convolutions.
+
+Nine taps slide over each phase of a dilation, and all the convolutions of a bank share their sum.
+"""
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from firmware_export.codegen.ops.fixed_point import parameter
 from firmware_export.codegen.stages import Stage, writes_block
 
 AT_ONCE = 8
-"""So many positions wait in a block, and each feature is read once for them all."""
+"""This many positions wait in a block, and each feature is read once for them all."""
 OUTWEIGHS_ALL = 2**30
 """As the sum of a column that holds no position, it puts every output below every threshold."""
 

@@ -1,4 +1,4 @@
-"""Dense layers and distances."""
+"""These writers serve dense layers and distances."""
 
 from edge_ml.ir.ops.layers import Dense, Distance
 from firmware_export.codegen import kernels
@@ -9,7 +9,7 @@ from firmware_export.codegen.stages import Element, Stage, writes_element
 
 
 def add_product(code: Builder, total: Variable, weight: Expression, x: Expression, weights: str, narrow: bool) -> None:
-    """`weights` is their type, and `narrow` says that x is proved to fit 16 bits."""
+    """Adds weight times x to the total. `weights` is their type, and `narrow` says that x is proved to fit 16 bits."""
     if narrow and weights == "int8":
         code.assign(total, call(kernels.MAC8, total, weight, x))
     else:

@@ -1,4 +1,4 @@
-"""A log mel spectrogram, one frame at a time."""
+"""This writer computes a log mel spectrogram, one frame at a time."""
 
 from edge_ml.ir import Node
 from edge_ml.ir.ops.elementwise import LOG_ONE
@@ -9,7 +9,7 @@ from firmware_export.codegen.stages import Stage, writes_block
 
 
 def frame_bits(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index) -> Variable:
-    """The bits of the frame's largest sample."""
+    """Returns a variable that holds how many bits the frame's largest sample has."""
     seen = stage.variable("seen", 0)
     with stage.loop("k", len(op.taper), step=4) as k:
         for ahead in range(4):
@@ -22,8 +22,10 @@ def frame_bits(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index) 
 
 
 def load_frame(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index, bits: Variable, z: Buffer) -> None:
-    """Pairs of tapered samples become complex numbers, in bit-reversed order. That puts an odd pair half a frame
-    after the even one before it."""
+    """Loads pairs of tapered samples as complex numbers, in bit-reversed order.
+
+    That puts an odd pair half a frame after the even one before it.
+    """
     order = stage.table("order", 2 * op.transform.order, "Where each pair of samples enters the FFT.")
     taper = stage.table("taper", op.taper, f"The window function, with {TAPER_BITS} fraction bits.", "uint16")
     shift = stage.let("shift", bits + (TAPER_BITS - op.sample_bits))
@@ -36,7 +38,10 @@ def load_frame(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index, 
 
 
 def write_bands(stage: Stage, op: LogMel, frame: Index, channel: Index, bits: Variable, z: Buffer) -> None:
-    """Between two corners one band rises while the one before it falls, so each bin is weighed once."""
+    """Writes a frame's bands.
+
+    Between two corners one band rises while the one before it falls, so each bin is weighed once.
+    """
     corners = stage.table("corners", op.corners, "The bins at which the triangular bands start, peak and end.")
     rising = stage.table("rising", op.rising, "Each bin's weight in the band that rises there.")
     risen = stage.variable("risen", 0)

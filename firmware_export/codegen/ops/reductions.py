@@ -1,4 +1,4 @@
-"""Ops that sum up a row or a column, or join several nodes."""
+"""These writers serve the ops that reduce a row or a column, or that join several nodes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from firmware_export.codegen.stages import Element, Stage, writes_block, writes_
 
 @contextmanager
 def along(stage: Stage, op: Reduction, at: Element) -> Iterator[tuple[Index, Expression]]:
-    """A loop over what is reduced. Gives each element's place and value."""
+    """Opens a loop over what is reduced, and yields each element's index and value."""
     (x,) = at.node.inputs
     with stage.loop("k", x.shape[op.axis]) as k:
         yield k, stage.read(x, at.row, k) if op.axis else stage.read(x, k, at.column)
@@ -61,7 +61,7 @@ def concat(stage: Stage, op: Concat, node: Node) -> None:
 
 @writes_block(Smallest)
 def smallest(stage: Stage, op: Smallest, node: Node) -> None:
-    """An insertion sort that keeps k rows, each a place and its value."""
+    """Writes an insertion sort that keeps k rows, each an index and its value."""
     (x,), out = node.inputs, stage.out
     with stage.loop("k", x.shape[1]) as k:
         value = stage.let("candidate", stage.read(x, 0, k))

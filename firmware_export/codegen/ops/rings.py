@@ -1,4 +1,4 @@
-"""Reading a stream's rings, and adding a chunk of samples to its pane."""
+"""These writers read a stream's rings, and add a chunk of samples to its pane."""
 
 import numpy as np
 
@@ -24,8 +24,10 @@ def rotated(stage: Stage, op: Rotated, at: Element) -> Expression:
 
 
 def place_of_runs(stage: Stage, position: Variable, levels: int) -> tuple[Cursor, Variable]:
-    """The coarser bands carry as a binary counter does. Returns the row where this chunk's sums will wait for their
-    partners, and how many of the rows before it they complete on their way."""
+    """Returns the row where this chunk's sums will wait for their partners, and how many earlier rows they complete.
+
+    The coarser bands carry as a binary counter does.
+    """
     width, waiting = stage.root.shape[1], stage.scratch["waiting"]
     completed = stage.variable("completed", 0)
     with stage.repeat((completed < levels).and_also(((position >> completed) & 1).differs_from(0))):

@@ -1,4 +1,4 @@
-"""A scan: a loop over the rows that calls its body, with the body's states on the stack."""
+"""A scan is written as a loop over the rows that calls its body. The body's states lie on the stack."""
 
 from edge_ml.ir import Node
 from edge_ml.ir.scan import Scan

@@ -1,4 +1,4 @@
-"""Convolutions and pools of any width, one element at a time, and the windows that they read."""
+"""These writers compute convolutions and pools of any width, one element at a time, and gather their windows."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +17,7 @@ from firmware_export.codegen.stages import Element, Stage, writes_block, writes_
 
 
 class Place(NamedTuple):
-    """A pixel of the input. In the padding it lies below 0, or beyond the last."""
+    """A place is a pixel of the input. In the padding it lies below 0, or beyond the last pixel."""
 
     line: Index
     column: Index
@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
 
 def quotient(stage: Stage, stem: str, at: Index, divisor: int, count: int) -> Index:
-    """at / divisor, rounded down, for an index below `count`. A multiplication saves the division."""
+    """Returns at / divisor, rounded down, for an index below `count`. A multiplication saves the division."""
     if divisor == 1:
         return at
     if count <= divisor or not at.terms:
@@ -43,7 +43,7 @@ def quotient(stage: Stage, stem: str, at: Index, divisor: int, count: int) -> In
 
 
 def corner(stage: Stage, op: Sliding, pixel: Index) -> Place:
-    """Where the first tap lies, for a pixel of the result."""
+    """Returns where the first tap lies, for a pixel of the result."""
     down, across = op.down, op.across
     with stage.hoisted(stage.depth(pixel)):
         line = quotient(stage, "line", pixel, across.outputs, op.pixels)
@@ -52,7 +52,9 @@ def corner(stage: Stage, op: Sliding, pixel: Index) -> Place:
 
 
 def limits(axis: Axis, first: Index, reach: int = 1) -> list[Expression]:
-    """The conditions under which `reach` places from `first` on are inside the image, of those that can fail."""
+    """Returns the conditions that `reach` places from `first` on lie inside the image, leaving out any that cannot
+    fail.
+    """
     found = []
     if axis.places.min() < 0:
         found.append(first >= 0)
@@ -62,7 +64,7 @@ def limits(axis: Axis, first: Index, reach: int = 1) -> list[Expression]:
 
 
 def inside(op: Sliding, place: Place, whole_window: bool = False) -> Expression | None:
-    """None where that always holds."""
+    """Returns the condition that a place, or its whole window, lies inside the image, or None if it always does."""
     down, across = op.down, op.across
     conditions = limits(down, place.line, down.reach if whole_window else 1)
     conditions += limits(across, place.column, across.reach if whole_window else 1)
@@ -71,7 +73,7 @@ def inside(op: Sliding, place: Place, whole_window: bool = False) -> Expression 
 
 @contextmanager
 def each_tap(stage: Stage, op: Sliding, first: Place) -> Iterator[tuple[Index, Place]]:
-    """Loops over a window. Gives each tap's number and place."""
+    """Opens a loop over a window, and yields each tap's number and place."""
     down, across = op.down, op.across
     with stage.loop("tap_line", down.size) as line, stage.loop("tap", across.size) as column:
         place = Place(first.line + line.times(down.dilation), first.column + column.times(across.dilation))

@@ -1,4 +1,4 @@
-"""The FFT and its bands."""
+"""This writer computes the FFT and sums its bands."""
 
 from edge_ml.ir import Node
 from edge_ml.ir.ops.spectral import FftBands
@@ -8,7 +8,7 @@ from firmware_export.codegen.stages import Stage, writes_block
 
 
 def load_samples(stage: Stage, op: FftBands, x: Node, column: Index, z: Buffer, order: Table) -> None:
-    """Pairs of samples become complex numbers, in bit-reversed order and padded with zeros."""
+    """Loads pairs of samples as complex numbers, in bit-reversed order and padded with zeros."""
     rows = x.shape[0]
     if rows < op.size:
         with stage.loop("pair", op.size // 2, start=rows // 2) as pair:

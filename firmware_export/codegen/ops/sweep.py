@@ -1,4 +1,4 @@
-"""The sweep: a window's sum, least, greatest and Haar bands, in as few passes down each column as the chip allows."""
+"""A sweep computes a window's sum, least, greatest and Haar bands, in as few passes as the chip allows."""
 
 from dataclasses import dataclass
 
@@ -16,12 +16,12 @@ from firmware_export.codegen.loops import (
 from firmware_export.codegen.stages import Stage, writes_block
 
 LEVELS_FOR_SPEED = 2
-"""So many Haar levels are done as the samples are read. More would not fit the registers of a Cortex-M0."""
+"""This many Haar levels are done as the samples are read. More would not fit the registers of a Cortex-M0."""
 
 
 @dataclass
 class Column:
-    """The pass down one column. A result that it does not compute is None."""
+    """This class writes the pass down one column. A result that it does not compute is None."""
 
     stage: Stage
     x: Node
@@ -30,10 +30,13 @@ class Column:
     least: Variable | None
     greatest: Variable | None
     bands: list[Variable | None]
-    """Finest first."""
+    """The finest band comes first."""
 
     def track(self, lesser: Expression, greater: Expression) -> None:
-        """A new extreme is rare, so a branch is cheaper than the conditional move that the pin prevents."""
+        """Updates the extremes.
+
+        A new extreme is rare, so a branch is cheaper than the conditional move that the pin prevents.
+        """
         stage = self.stage
         if self.least:
             with stage.when(lesser < self.least):
@@ -106,7 +109,7 @@ def scalar_pass(stage: Stage, op: Sweep, x: Node, at_once: int, after_lanes: boo
 
 
 def finish_column(column: Column, start: int, at_once: int) -> None:
-    """The rows that fill no whole run, in shorter and shorter runs."""
+    """Goes through the rows that fill no whole run, in shorter and shorter runs."""
     left_over = column.x.shape[0] - start
     for level in [level for level in reversed(range(at_once)) if left_over >> level & 1]:
         if column.total or column.least or column.greatest or any(column.bands[:level]):

@@ -48,7 +48,7 @@ def add_one_by_one(code: Builder, tiles: Tiles, sums: list[Variable], x: Cursor,
 
 
 def row_in_memory(stage: Stage, at: Element) -> Address | None:
-    """Where the layer's row of inputs starts, if it lies in memory as int16."""
+    """Returns where the layer's row of inputs starts, or None unless it lies in memory as int16."""
     (x,) = at.node.inputs
     width = x.shape[1]
     if isinstance(x.op, Frames) and not stage.is_stored(x):
@@ -68,7 +68,7 @@ class Tiling:
     add_tile: Callable[[Builder, Tiles, list[Variable], Cursor, Cursor], None]
     """It adds to each sum its products in the tile. It is given the place of the inputs, and then that of the tile."""
     row_choices: tuple[int, ...]
-    """The registers hold so many sums. Of two choices that cost the same, the first is taken."""
+    """The registers can hold any of these numbers of sums. Of two that cost the same, the first is taken."""
     orders: dict[str, tuple[int, ...]]
     """For each type of weight, it gives the `order` of the tiles."""
 

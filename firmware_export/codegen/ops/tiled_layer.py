@@ -1,4 +1,4 @@
-"""An int8 convolution or dense layer: each window is laid out once, summed by the kernels, and requantized."""
+"""In an int8 convolution or dense layer, each window is laid out once, summed by the kernels, and requantized."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ from firmware_export.codegen.stages import Stage, writes_block
 class Pixel(NamedTuple):
     out: Cursor
     excess: Expression
-    """What the raised weights add to each of its sums."""
+    """The raised weights add this much to each of the pixel's sums."""
 
 
 def window_of(stage: Stage, op: TiledLayer, x: Node, pixel: Index, turn: Index) -> Address:
-    """Where a pixel's inputs lie in a row. `turn` counts the pixels that are computed at once."""
+    """Returns where a pixel's inputs lie in one row. `turn` counts the pixels that are computed at once."""
     source, first = stage.parameter(x), corner(stage, op.conv, pixel)
     if op.reads_in_place:
         return source.address(first.start(op.conv, len(op.conv.fill)))
@@ -28,7 +28,7 @@ def window_of(stage: Stage, op: TiledLayer, x: Node, pixel: Index, turn: Index) 
 
 
 def clear_tails(stage: Stage, op: TiledLayer) -> None:
-    """The inputs that only fill a tile have weights of 0, but they are read."""
+    """Zeroes the inputs that only fill up a tile. Their weights are 0, but they are read."""
     for turn in range(op.pixels_at_once):
         for k in range(op.conv.weights[0].size, op.depth):
             stage.store(stage.scratch["patches"], turn * op.depth + k, 0)
@@ -64,7 +64,7 @@ def one_pixel(stage: Stage, op: TiledLayer, x: Node) -> None:
 
 
 def two_pixels_at_a_time(stage: Stage, op: TiledLayer, x: Node) -> None:
-    """A last pixel without a partner is computed twice."""
+    """Writes the loop over pairs of pixels. A last pixel without a partner is computed twice."""
     count, widened = op.conv.pixels, stage.scratch["widened"]
     with stage.loop("pixel", count, step=2) as first:
         second = first + 1

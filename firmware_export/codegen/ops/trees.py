@@ -1,4 +1,4 @@
-"""Forests: as branches for speed, or as a table for size."""
+"""These writers turn a forest into branches for speed, or into a table for size."""
 
 from collections.abc import Callable
 
@@ -36,7 +36,10 @@ def return_if_won(stage: Stage, votes: Buffer, chosen: Operand) -> None:
 
 
 def branch(stage: Stage, op: Trees, x: Node, at: int, tree: int, reached: dict[int, Label]) -> None:
-    """From that split or leaf down. Equal leaves share their code, whose labels are gathered in `reached`."""
+    """Writes a tree from that split or leaf down.
+
+    Equal leaves share their code, whose labels are gathered in `reached`.
+    """
     if at < 0:
         stage.add(Goto(reached.setdefault(~at, Label(f"tree{tree}_leaf{~at}"))))
         return
@@ -79,7 +82,7 @@ def as_branches(stage: Stage, op: Trees, x: Node) -> None:
 
 
 def walk_to_leaf(stage: Stage, op: Trees, x: Node, at: Variable) -> None:
-    """Leaves `at` below 0, at -1 - the leaf's number."""
+    """Writes the walk down one tree. It ends with `at` at -1 minus the leaf's number."""
     table = op.table
     feature = stage.table("features", table.feature, "The feature that each split tests.")
     threshold = stage.table("thresholds", table.threshold, "Up to this value, a split goes left.")

@@ -12,14 +12,14 @@ from firmware_export.codegen.stages import Stage, even_stride
 from firmware_export.kernels import dsp
 
 LEVELS_AFTER_LANES = 3
-"""The pass that follows has no extremes to keep, so its registers hold so many Haar levels."""
+"""The pass that follows has no extremes to keep, so its registers hold this many Haar levels."""
 BOTH_GREATEST, BOTH_LEAST = 0x7FFF_7FFF, -0x7FFF_8000
-"""Words of two int16 lanes."""
+"""These words hold the greatest int16 in both lanes, and the least."""
 
 
 @dataclass(frozen=True)
 class Strided:
-    """Rows of neighbouring int16 columns, in a stored node."""
+    """This says where rows of neighbouring int16 columns lie in a stored node."""
 
     node: Node
     first: int
@@ -40,7 +40,7 @@ def in_memory(stage: Stage, x: Node) -> Strided | None:
 
 
 def lane_pair(stage: Stage, stem: str) -> Buffer:
-    """An int32 for each lane, at 0."""
+    """Declares an int32 for each lane, starting at 0."""
     pair = stage.array(stem, "int32", 2)
     for lane in (0, 1):
         stage.add(Store(pair, index(lane), Number(0)))
@@ -52,7 +52,7 @@ def halves(word: Expression) -> tuple[Expression, Expression]:
 
 
 def lanes_pass(stage: Stage, op: Sweep, x: Node, source: Strided, with_sums: bool) -> None:
-    """The extremes and the finest band of two columns at once, as the two 16-bit lanes of a word."""
+    """Writes the pass that finds the extremes and the finest band of two columns at once, in the lanes of a word."""
     rows, columns = x.shape
     memory = stage.parameter(source.node)
     stage.add(Comment("Two columns at once, in the two halves of a word."))
