@@ -25,7 +25,7 @@ from edge_ml.ir.build import clamp
 from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.spectral import FftBands
 from firmware_export.codegen.source import batch_source
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.emulators.unicorn import ARGUMENTS, Emulator
 from firmware_export.targets.chips import CHIPS
 from firmware_export.targets.compiler import cross_compiler
@@ -123,7 +123,7 @@ def on_fft():
             (path := Path(scratch) / "fft.c").write_text(source + FFT)
             compiler = cross_compiler(core)
             chip = Emulator(core, link(compiler, compile_object(compiler, path, Path(scratch)), ["fft"]))
-        instructions = chip.count([Call("fft", samples.tobytes())])
+        instructions = chip.count([ChipCall("fft", samples.tobytes())])
         bins = np.frombuffer(chip.read(ARGUMENTS[1], 520), "<i4").reshape(-1, 2) @ [0.5, 0.5j]
         np.testing.assert_allclose(bins, np.fft.rfft(samples[0]), atol=20)
         costs.append((chip.image.flash_bytes, 256 + 520 + chip.peak_stack, instructions))

@@ -17,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets.chips import chip_named
 from firmware_export.targets.compiler import Compiler, cross_compiler
@@ -109,7 +109,7 @@ def on_chip(chip, source, inputs, expected):
         emulator.write(0, example.tobytes())
         answers.append(emulator.call("classify"))
     ram = image.static_bytes + inputs[0].nbytes + emulator.peak_stack
-    instructions = mean_cost(emulator, lambda row: Call("classify", row.tobytes()), inputs).instructions
+    instructions = mean_cost(emulator, lambda row: ChipCall("classify", row.tobytes()), inputs).instructions
     return image.flash_bytes, ram, instructions, np.mean(answers == expected)
 
 

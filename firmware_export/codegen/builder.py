@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from firmware_export.codegen.kernels import Kernel
 from firmware_export.codegen.loops import (
-    Address,
+    AddressOf,
     Assign,
     Block,
     Buffer,
@@ -21,10 +21,10 @@ from firmware_export.codegen.loops import (
     Index,
     Let,
     Load,
-    Memory,
     Number,
     Operand,
     Statement,
+    Storage,
     Store,
     Subroutine,
     Variable,
@@ -80,7 +80,7 @@ class Builder:
         self.add(Declare(buffer := Buffer(self.fresh(stem), dtype, size), size))
         return buffer
 
-    def cursor(self, stem: str, start: Address, moves: bool = True, writable: bool = False) -> Cursor:
+    def cursor(self, stem: str, start: AddressOf, moves: bool = True, writable: bool = False) -> Cursor:
         cursor = Cursor(self.fresh(stem), start.memory.dtype, start.memory, writable)
         self.add(Let(cursor, start, changes=moves))
         return cursor
@@ -88,7 +88,7 @@ class Builder:
     def advance(self, cursor: Cursor, by: int) -> None:
         self.add(Assign(cursor, cursor.address(by)))
 
-    def store(self, memory: Memory, at: Operand, value: Operand) -> None:
+    def store(self, memory: Storage, at: Operand, value: Operand) -> None:
         """Stores one element. A plain copy or fill is kept from becoming a call of libc."""
         source = value.value if isinstance(value, Cast) else expression(value)
         is_copy = isinstance(source, Load | Number) and isinstance(memory, Buffer) and memory.size > 1

@@ -9,8 +9,8 @@ import numpy as np
 
 from firmware_export.codegen import kernels, printer
 from firmware_export.codegen.kernels import Kernel
-from firmware_export.codegen.loops import Routine, Subroutine, Table
-from firmware_export.codegen.merging import Definition, choice_of_target, merged
+from firmware_export.codegen.loops import RomTable, Routine, Subroutine
+from firmware_export.codegen.merging import CDefinition, choice_of_target, merged
 from firmware_export.codegen.target import Target
 from firmware_export.codegen.unit import Unit
 
@@ -20,7 +20,7 @@ GUARDED = re.compile(r"#if ([^\n]+)\n(.*)#else\n#include_next \S+\n#endif\n", re
 
 
 @cache
-def kernel_definitions(stem: str, folders: tuple[str, ...]) -> list[Definition]:
+def kernel_definitions(stem: str, folders: tuple[str, ...]) -> list[CDefinition]:
     """Returns a kernel as the first of the folders has it, with all that it needs or falls back to."""
     for at, folder in enumerate(folders):
         if (path := KERNELS / folder / f"{stem}.h").is_file():
@@ -28,18 +28,18 @@ def kernel_definitions(stem: str, folders: tuple[str, ...]) -> list[Definition]:
             needs, text = tuple(INCLUDE.findall(source)), INCLUDE.sub("", source)
             needed = [each for need in needs for each in kernel_definitions(need, folders)]
             if guarded := GUARDED.fullmatch(text):
-                own = Definition(stem, guarded[2], needs, guard=guarded[1])
+                own = CDefinition(stem, guarded[2], needs, guard=guarded[1])
                 return [*needed, own, *kernel_definitions(stem, folders[at + 1 :])]
-            return [*needed, Definition(stem, text, needs)]
+            return [*needed, CDefinition(stem, text, needs)]
     raise LookupError(f"None of the folders {folders} holds the kernel {stem}.h.")
 
 
-def kernels_for(target: Target, called: list[Kernel], tables: list[Table]) -> Iterator[Definition]:
+def kernels_for(target: Target, called: list[Kernel], tables: list[RomTable]) -> Iterator[CDefinition]:
     """Yields the macros that those tables need, and then the kernels."""
     reached = sum(table.values.size * np.dtype(table.dtype).itemsize for table in tables if table.for_kernel)
     if target.pointer_reach and reached > target.pointer_reach:
         reach = f"whose pointers reach only {target.pointer_reach // 1000} kB of flash"
-        yield Definition("too large", f'#error "These weights are too large for {target.serves}, {reach}."\n')
+        yield CDefinition("too large", f'#error "These weights are too large for {target.serves}, {reach}."\n')
     aligned = [kernels.ALIGNED] if any(table.aligned for table in tables) else []
     for kernel in (kernels.ROM, *aligned, *called):
         yield from kernel_definitions(kernel.stem, target.folders)
@@ -49,11 +49,11 @@ def definitions(units: Mapping[Target, Unit]) -> Iterator[str]:
     """Yields the C that must stand before the routines."""
 
     @cache
-    def printed(item: Table | Subroutine) -> Definition:
-        if isinstance(item, Table):
-            return Definition(item.name, printer.table(item))
+    def printed(item: RomTable | Subroutine) -> CDefinition:
+        if isinstance(item, RomTable):
+            return CDefinition(item.name, printer.table(item))
         callees = tuple(each.name for each in item.names if isinstance(each, Subroutine))
-        return Definition(item.name, printer.subroutine(item), callees)
+        return CDefinition(item.name, printer.subroutine(item), callees)
 
     kernels_of, tables_of, subroutines_of = {}, {}, {}
     for target, unit in units.items():
@@ -72,4 +72,4 @@ def definitions(units: Mapping[Target, Unit]) -> Iterator[str]:
 def routines(units: Mapping[Target, Unit]) -> Iterator[str]:
     """Yields the C of the routines."""
     printed = cache(printer.routine)
-    return merged({target: [Definition(x.name, printed(x)) for x in unit.routines] for target, unit in units.items()})
+    return merged({target: [CDefinition(x.name, printed(x)) for x in unit.routines] for target, unit in units.items()})

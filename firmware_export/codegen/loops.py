@@ -160,19 +160,19 @@ class Select(Expression):
 
 
 @dataclass(frozen=True)
-class Call(Expression):
+class Invocation(Expression):
     callee: "Kernel | Subroutine"
     arguments: tuple[Expression, ...]
 
 
-def call(callee: "Kernel | Subroutine", *arguments: Operand) -> Call:
-    return Call(callee, tuple(map(expression, arguments)))
+def call(callee: "Kernel | Subroutine", *arguments: Operand) -> Invocation:
+    return Invocation(callee, tuple(map(expression, arguments)))
 
 
 # Memory.
 
 
-class Memory:
+class Storage:
     name: str
     dtype: str
 
@@ -180,12 +180,12 @@ class Memory:
         """Returns an element, widened to 32 bits."""
         return cast(Load(self, index(at)), "int32")
 
-    def address(self, at: Operand = 0) -> "Address":
-        return Address(self, index(at))
+    def address(self, at: Operand = 0) -> "AddressOf":
+        return AddressOf(self, index(at))
 
 
 @dataclass(frozen=True)
-class Buffer(Memory):
+class Buffer(Storage):
     """A buffer is an array in RAM, on the stack or behind a parameter."""
 
     name: str
@@ -195,7 +195,7 @@ class Buffer(Memory):
 
 
 @dataclass(frozen=True, eq=False)
-class Table(Memory):
+class RomTable(Storage):
     """A table is an array of constants in flash."""
 
     name: str
@@ -210,18 +210,18 @@ class Table(Memory):
 
 
 @dataclass(frozen=True)
-class Cursor(Memory):
+class Cursor(Storage):
     """A cursor is a pointer into a buffer or a table."""
 
     name: str
     dtype: str
-    into: Memory
+    into: Storage
     writable: bool = False
 
 
 @dataclass(frozen=True)
 class Load(Expression):
-    memory: Memory
+    memory: Storage
     at: Index
 
     @property
@@ -229,16 +229,16 @@ class Load(Expression):
         return "int32" if table_of(self.memory) else self.memory.dtype
 
 
-def table_of(memory: Memory) -> Table | None:
+def table_of(memory: Storage) -> RomTable | None:
     """Returns the table that this storage is or points into, or None if it lies in RAM."""
     if isinstance(memory, Cursor):
         return table_of(memory.into)
-    return memory if isinstance(memory, Table) else None
+    return memory if isinstance(memory, RomTable) else None
 
 
 @dataclass(frozen=True)
-class Address(Expression):
-    memory: Memory
+class AddressOf(Expression):
+    memory: Storage
     at: Index
 
 
@@ -284,7 +284,7 @@ class Assign(Statement):
 
 @dataclass(frozen=True)
 class Store(Statement):
-    memory: Memory
+    memory: Storage
     at: Index
     value: Expression
     operator: str = "="
@@ -294,7 +294,7 @@ class Store(Statement):
 
 @dataclass(frozen=True)
 class Do(Statement):
-    value: Call
+    value: Invocation
 
 
 @dataclass(frozen=True)
@@ -369,12 +369,12 @@ class Routine:
         return named_in(self.body)
 
 
-Named = Kernel | Table | Subroutine
+Named = Kernel | RomTable | Subroutine
 
 
 def named_in(block: Block) -> list[Named]:
     """Returns all that a block calls or reads and that the file must define, each once."""
-    return list(dict.fromkeys(item for item in walk(block) if type(item) in (Kernel, Table, Subroutine)))
+    return list(dict.fromkeys(item for item in walk(block) if type(item) in (Kernel, RomTable, Subroutine)))
 
 
 def without_unused(block: Block) -> Block:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from firmware_export.codegen.target import Target
 
 
-class Definition(NamedTuple):
+class CDefinition(NamedTuple):
     """A definition is the text of a kernel, a table or a function."""
 
     name: str
@@ -23,7 +23,7 @@ class Definition(NamedTuple):
     """If this condition fails, the target's next definition of the same name serves."""
 
 
-Versions = dict[Definition, set[Target]]
+Versions = dict[CDefinition, set[Target]]
 """These are the definitions of one name, each with the targets that have it."""
 
 
@@ -64,7 +64,7 @@ def ladder(versions: Versions, targets: Sequence[Target]) -> dict[str, str]:
     return rungs
 
 
-def merged(wanted: Mapping[Target, Iterable[Definition]]) -> Iterator[str]:
+def merged(wanted: Mapping[Target, Iterable[CDefinition]]) -> Iterator[str]:
     """Yields the C of each name that any target wants, after all that it needs. Neighbours share their `#if`."""
     pending: defaultdict[str, Versions] = defaultdict(dict)
     for target, definitions in wanted.items():

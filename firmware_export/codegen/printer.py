@@ -50,14 +50,14 @@ def text(value: ir.Expression) -> str:
             return f"({c_type(dtype)}){operand(inner)}"
         case ir.Select(condition, if_true, if_false):
             return f"{operand(condition)} ? {operand(if_true)} : {operand(if_false)}"
-        case ir.Call(callee, arguments):
+        case ir.Invocation(callee, arguments):
             return f"{callee.name}({', '.join(map(text, arguments))})"
-        case ir.Load(ir.Table(name), at):
+        case ir.Load(ir.RomTable(name), at):
             return f"EML_READ({name}, {text(at)})"
         case ir.Load(memory, at):
             element, table = f"{memory.name}[{text(at)}]", ir.table_of(memory)
             return f"EML_READ_IN({table.name}, {element})" if table else element
-        case ir.Address(memory, at):
+        case ir.AddressOf(memory, at):
             return memory.name if at == ir.Index() else f"&{memory.name}[{text(at)}]"
         case ir.Member(parameter, name, is_array):
             return f"{parameter}->{name}" if is_array else f"&{parameter}->{name}"
@@ -139,7 +139,7 @@ def routine(printed: ir.Routine) -> str:
     match printed.returned:
         case None:
             declared = f"void {printed.name}"
-        case ir.Address(ir.Buffer() as memory):
+        case ir.AddressOf(ir.Buffer() as memory):
             declared = pointer(replace(memory, name=printed.name))
         case _:
             declared = f"int32_t {printed.name}"
@@ -148,7 +148,7 @@ def routine(printed: ir.Routine) -> str:
     return f"{'' if printed.is_public else 'static '}{declared}{braced(', '.join(printed.parameters), statements)}"
 
 
-def table(printed: ir.Table) -> str:
+def table(printed: ir.RomTable) -> str:
     place = "EML_LOW_ROM" if printed.for_kernel else "EML_ROM"
     if printed.aligned:
         place += " EML_ALIGNED"

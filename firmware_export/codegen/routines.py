@@ -17,7 +17,7 @@ from firmware_export.codegen import kernels
 from firmware_export.codegen.builder import Builder
 from firmware_export.codegen.byte_layers import beneath_reshapes
 from firmware_export.codegen.fusion import fused
-from firmware_export.codegen.loops import Address, Buffer, Expression, Table, index
+from firmware_export.codegen.loops import AddressOf, Buffer, Expression, RomTable, index
 from firmware_export.codegen.naming import purposes
 from firmware_export.codegen.rings import Accumulate
 from firmware_export.codegen.schedule import Schedule, schedule, scratch_of
@@ -37,7 +37,7 @@ def dtype_of(node: Node) -> str:
     return f"int{node.op.attributes['bits']}"
 
 
-def addresses_in(words: Buffer, layout: Layout) -> dict[Node, Address]:
+def addresses_in(words: Buffer, layout: Layout) -> dict[Node, AddressOf]:
     return {state: words.address(offset) for state, offset in layout.offsets.items()}
 
 
@@ -74,7 +74,7 @@ class Change:
         return dict(zip(self.outputs, addresses, strict=True))
 
 
-class Plan(NamedTuple):
+class ScheduledOutputs(NamedTuple):
     """This record says how some outputs are computed."""
 
     outputs: dict[str, Node]
@@ -85,15 +85,15 @@ class Plan(NamedTuple):
     purposes: dict[Node, str]
 
 
-def planned(unit: Unit, outputs: Mapping[str, Node], window: Node | None = None) -> Plan:
+def planned(unit: Unit, outputs: Mapping[str, Node], window: Node | None = None) -> ScheduledOutputs:
     """Fuses and schedules the outputs. With a `window`, that input lies in the arena, and the outputs stay there."""
-    plans: dict[object, Plan] = unit.shared.plans
+    plans: dict[object, ScheduledOutputs] = unit.shared.plans
     if (key := (*outputs.items(), window, unit.layers)) not in plans:
         wanted = fused(outputs, branches=len(outputs) == 1, layers=unit.layers)
         read = {x for node in ordered(wanted.values()) for x in node.inputs}
         joins = [node for node in wanted.values() if isinstance(node.op, Accumulate | Concat) and node not in read]
         in_place = [] if window else joins
-        plans[key] = Plan(wanted, in_place, schedule(wanted, window, outside=in_place), purposes(wanted))
+        plans[key] = ScheduledOutputs(wanted, in_place, schedule(wanted, window, outside=in_place), purposes(wanted))
     return plans[key]
 
 
@@ -111,7 +111,7 @@ class Body(Builder):
         self.arenas: dict[str, Buffer] = {}
         self.fields: list[Buffer] = []
         """Its stages keep these buffers from one call to the next, beside the states."""
-        self.addresses: dict[Node, Address] = {}
+        self.addresses: dict[Node, AddressOf] = {}
 
     def make_arenas(self, plan: Schedule) -> None:
         """Declares the arenas, the widest type first. In a struct each is whole words, so that none is padded."""
@@ -125,7 +125,7 @@ class Body(Builder):
     def bind(self, nodes: Collection[Node]) -> None:
         """Gives each input and state an address. Stages read only from memory, so a given number is stored first."""
         for node, value in self.given.items():
-            if isinstance(value, Address):
+            if isinstance(value, AddressOf):
                 self.addresses[node] = value
             elif node in nodes:
                 held = self.array(f"given_{node.name}", dtype_of(node), 1)
@@ -157,7 +157,7 @@ class Body(Builder):
         for name, node in wanted.items():
             place = places[name]
             dtype, kept = "int32", []
-            if isinstance(place, Address):
+            if isinstance(place, AddressOf):
                 dtype, field = place.memory.dtype, place.memory.name
                 scratch = scratch_of(node) if node in in_place else []
                 kept = [Buffer(f"{field}_{each.name}", each.dtype, each.size) for each in scratch]
@@ -165,16 +165,16 @@ class Body(Builder):
             stage = Stage(self.unit, plan, node, dtype, serves[node], copies=node not in in_place)
             self.call_stage(stage, *(each.address() for each in kept), place)
 
-    def compute_in_arena(self, plan: Plan, window: Node, start: int) -> tuple[Address, Address]:
+    def compute_in_arena(self, plan: ScheduledOutputs, window: Node, start: int) -> tuple[AddressOf, AddressOf]:
         """Turns the window, which lies at `start` in its arena, into the one output. Returns the addresses of both."""
         slot, (output,) = plan.schedule.buffers[window], plan.outputs.values()
         self.fill_buffers(plan.schedule.moved(slot.dtype, start - slot.offset), plan.purposes)
         return self.addresses[window], self.addresses[beneath_reshapes(output)]
 
-    def block_of(self, state: Node, number: Expression | int, size: int) -> Address:
+    def block_of(self, state: Node, number: Expression | int, size: int) -> AddressOf:
         """Returns the address of a state's block of that number, where each block has `size` elements."""
         start = self.given[state]
-        assert isinstance(start, Address)
+        assert isinstance(start, AddressOf)
         return start.memory.address(start.at + index(number).times(size))
 
     def append(self, function: Function) -> None:
@@ -187,7 +187,7 @@ class Body(Builder):
 
     def commit(self, change: Change, numbers: Buffer, rows: Buffer) -> None:
         """Copies a change into the states. Rows that follow each other in both are copied together."""
-        copies: list[tuple[Address, int, int]] = []
+        copies: list[tuple[AddressOf, int, int]] = []
         for state, (value, block) in change.function.updates.items():
             place = self.block_of(state, numbers[change.numbers.index(block)] if block else 0, value.size)
             if state not in change.rows:
@@ -203,7 +203,7 @@ class Body(Builder):
                 with self.loop("k", size) as k:
                     self.store(place.memory, place.at + k, rows[k + start])
 
-    def call(self, change: Change, places: Mapping[str, Address]) -> None:
+    def call(self, change: Change, places: Mapping[str, AddressOf]) -> None:
         """Leaves the wanted outputs at their places, and updates the states."""
         function = change.function
         if not function.updates:
@@ -234,7 +234,7 @@ class Body(Builder):
                 if first.min() == first.max():
                     self.store(place.memory, place.at + k, int(first.min()))
                 else:
-                    table = Table("start", narrowest(first), first, f"The first values of {state.name}.")
+                    table = RomTable("start", narrowest(first), first, f"The first values of {state.name}.")
                     self.store(place.memory, place.at + k, self.unit.table(state.name, table)[k])
 
 

@@ -42,7 +42,7 @@ ALIGNMENTS = {"int8": 4, "int16": 1, "int32": 1}
 """These alignments are in elements. Bytes are read a word at a time, which is faster at a word's address."""
 
 
-class Slot(NamedTuple):
+class ArenaPlace(NamedTuple):
     """This is where a stored node lies, in the arena of its type."""
 
     dtype: str
@@ -51,17 +51,17 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    buffers: dict[Node, Slot]
+    buffers: dict[Node, ArenaPlace]
     """It holds the stored nodes, in the order of their stages."""
-    scratch: dict[Node, list[Slot]]
+    scratch: dict[Node, list[ArenaPlace]]
     arenas: dict[str, int]
     """It holds the number of elements for each type. Types share no memory, so C's aliasing rules hold."""
 
     def moved(self, dtype: str, by: int) -> "Schedule":
         """Returns the schedule in which all of one type's arena lies `by` elements higher."""
 
-        def higher(slot: Slot) -> Slot:
-            return Slot(dtype, slot.offset + by) if slot.dtype == dtype else slot
+        def higher(slot: ArenaPlace) -> ArenaPlace:
+            return ArenaPlace(dtype, slot.offset + by) if slot.dtype == dtype else slot
 
         buffers = {node: higher(slot) for node, slot in self.buffers.items()}
         scratch = {node: list(map(higher, slots)) for node, slots in self.scratch.items()}
@@ -192,11 +192,11 @@ def schedule(outputs: Mapping[str, Node], window: Node | None = None, outside: C
             if (allowed := overlap(reader, x, dtypes)) is not None:
                 overlaps[reader, x] = allowed
 
-    slots: dict[Hashable, Slot] = {}
+    slots: dict[Hashable, ArenaPlace] = {}
     arenas = {}
     for dtype, of_type in lives.items():
         offsets = placed(of_type, overlaps, ALIGNMENTS[dtype])
-        slots |= {key: Slot(dtype, offset) for key, offset in offsets.items()}
+        slots |= {key: ArenaPlace(dtype, offset) for key, offset in offsets.items()}
         arenas[dtype] = arena_size(offsets, of_type)
     scratch = {node: [slots[node, each] for each in scratch_of(node)] for node in stored}
     return Schedule({node: slots[node] for node in held}, scratch, arenas)

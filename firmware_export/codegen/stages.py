@@ -21,8 +21,8 @@ from firmware_export.codegen.loops import (
     Index,
     Number,
     Operand,
+    RomTable,
     Subroutine,
-    Table,
     flat,
     index,
     without_unused,
@@ -126,8 +126,8 @@ class Stage(Builder):
 
     def table(
         self, role: str, values: Ints, holds: str, dtype: str = "", for_kernel: bool = False, aligned: bool = False
-    ) -> Table:
-        wanted = Table(role, dtype or narrowest(values), values, holds, for_kernel, aligned)
+    ) -> RomTable:
+        wanted = RomTable(role, dtype or narrowest(values), values, holds, for_kernel, aligned)
         return self.unit.table(self.name, wanted)
 
     def once(self, node: Node, write: Callable[[], Expression]) -> Expression:

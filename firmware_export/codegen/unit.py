@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from firmware_export.codegen.byte_layers import ByteLayer
-from firmware_export.codegen.loops import Block, Buffer, Routine, Subroutine, Table
+from firmware_export.codegen.loops import Block, Buffer, RomTable, Routine, Subroutine
 from firmware_export.codegen.target import Target, Writers
 
 
@@ -14,7 +14,7 @@ from firmware_export.codegen.target import Target, Writers
 class Shared:
     """The units of one file share their tables, and they do only once what would come out alike in each."""
 
-    tables: dict[tuple[str, str, bytes], Table] = field(default_factory=dict)
+    tables: dict[tuple[str, str, bytes], RomTable] = field(default_factory=dict)
     table_names: Counter[str] = field(default_factory=Counter)
     subroutines: dict[tuple[tuple[Buffer, ...], Block], Subroutine] = field(default_factory=dict)
     plans: dict[Hashable, Any] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Unit:
     """For each shared subroutine that this unit calls, it holds the copy whose name has a stage number."""
     routines: list[Routine] = field(default_factory=list)
 
-    def table(self, owner: str, wanted: Table) -> Table:
+    def table(self, owner: str, wanted: RomTable) -> RomTable:
         """Returns the table, or an equal one. It is named after its owner and after its role, which `wanted` names."""
         tables, names = self.shared.tables, self.shared.table_names
         if (key := (wanted.name, wanted.dtype, wanted.values.tobytes())) not in tables:

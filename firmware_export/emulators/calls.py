@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 
-class Call(NamedTuple):
+class ChipCall(NamedTuple):
     """This is a call of a C function on the chip. Its first arguments are two pointers, or one int32."""
 
     function: str
@@ -35,13 +35,13 @@ class CallResult(NamedTuple):
 
 
 class EmulatedChip(Protocol):
-    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]: ...
+    def run(self, calls: Iterable[ChipCall]) -> Iterator[CallResult]: ...
 
-    def count(self, calls: Iterable[Call]) -> int:
+    def count(self, calls: Iterable[ChipCall]) -> int:
         """Returns the instructions or cycles that these calls take together, each from its start to its return."""
         return sum(result.spent for result in self.counted(calls))
 
-    def counted(self, calls: Iterable[Call]) -> list[CallResult]:
+    def counted(self, calls: Iterable[ChipCall]) -> list[CallResult]:
         """Runs the calls as `run` does, and counts what each spends."""
 
     def profile(self) -> Mapping[int, int]:

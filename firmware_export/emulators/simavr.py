@@ -19,7 +19,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from edge_ml.errors import InputError
-from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
+from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.rendering import templates
 from firmware_export.targets.compiler import Compiler
 from firmware_export.targets.image import AVR_FLASH, AVR_RAM, Image
@@ -99,10 +99,10 @@ class Simulator(EmulatedChip):
         self.image = image
         self.deepest = 0
         self.cycles = 0
-        self.last_counted: list[Call] = []
+        self.last_counted: list[ChipCall] = []
         self.records = intel_hex(0, (harness() + image.code).ljust(SCRIPT, b"\0"))  # simavr loads no flash with gaps
 
-    def scripts(self, calls: Sequence[Call], sampling: int = 0) -> list[tuple[list[Call], bytes]]:
+    def scripts(self, calls: Sequence[ChipCall], sampling: int = 0) -> list[tuple[list[ChipCall], bytes]]:
         """Simulates as many calls at a time as fit in flash, and gives them with what the harness sent.
 
         Each script begins with an empty function, whose time shows what the timing itself takes.
@@ -113,7 +113,7 @@ class Simulator(EmulatedChip):
         free = second + max((len(call.second) for call in calls), default=0)
         start = struct.pack("<5H", first, second, free, sampling, len(image.data)) + image.data
         start += STEP.pack(EMPTY_FUNCTION // 2, 0, 0, 0, 0, 0, 0)
-        parts: list[tuple[list[Call], bytearray]] = []
+        parts: list[tuple[list[ChipCall], bytearray]] = []
         for call in calls:
             number, content = (first << 16 | second, call.first) if isinstance(call.first, bytes) else (call.first, b"")
             sizes = len(content), len(call.second), call.pointed, call.kept
@@ -131,7 +131,7 @@ class Simulator(EmulatedChip):
             sent = pool.map(lambda part: simulate(self.records + intel_hex(SCRIPT, part[1] + bytes(STEP.size))), parts)
             return [(part, answers) for (part, _), answers in zip(parts, sent, strict=True)]
 
-    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
+    def run(self, calls: Iterable[ChipCall]) -> Iterator[CallResult]:
         for part, sent in self.scripts(list(calls)):
             self.deepest = max(self.deepest, int.from_bytes(sent[-2:], "little"))
             stream = BytesIO(sent)
@@ -144,7 +144,7 @@ class Simulator(EmulatedChip):
                 second, pointed = stream.read(len(call.second)), stream.read(call.pointed if pointer else 0)
                 yield CallResult(returned, second, pointed, stream.read(call.kept), cycles, cycles)
 
-    def counted(self, calls: Iterable[Call]) -> list[CallResult]:
+    def counted(self, calls: Iterable[ChipCall]) -> list[CallResult]:
         self.cycles = 0
         self.last_counted = list(calls)
         return list(self.run(self.last_counted))

@@ -13,7 +13,7 @@ import unicorn
 from unicorn import arm_const, riscv_const
 
 from edge_ml.errors import InputError
-from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
+from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.image import FLASH, RAM, Image
 from firmware_export.targets.timing import TIMINGS, Encoding
@@ -42,7 +42,7 @@ class InstructionSet:
 
 
 @dataclass(slots=True)
-class Block:
+class BasicBlock:
     """This record holds what one basic block costs, and how often it has run."""
 
     instructions: int
@@ -103,7 +103,7 @@ class Emulator(EmulatedChip):
         returned: int = self.core.reg_read(self.isa.registers[0])
         return returned - 2**32 if returned >= 2**31 else returned
 
-    def run(self, calls: Iterable[Call]) -> Iterator[CallResult]:
+    def run(self, calls: Iterable[ChipCall]) -> Iterator[CallResult]:
         for function, first, second, pointed, third, kept, third_type in calls:
             instructions, cycles = self.instructions, self.cycles
             self.write(1, second)
@@ -121,7 +121,7 @@ class Emulator(EmulatedChip):
                 self.cycles - cycles,
             )
 
-    def counted(self, calls: Iterable[Call]) -> list[CallResult]:
+    def counted(self, calls: Iterable[ChipCall]) -> list[CallResult]:
         self.instructions = self.cycles = 0
         self.by_offset = Counter()
         with self.counting():
@@ -138,13 +138,13 @@ class Emulator(EmulatedChip):
     @contextmanager
     def counting(self) -> Iterator[None]:
         """Adds to `instructions` and `cycles`, by block: a hook on each instruction would miss the skipped ones."""
-        blocks: dict[tuple[int, int], Block] = {}
+        blocks: dict[tuple[int, int], BasicBlock] = {}
         refill = self.timing.refill
 
         def count(_core: object, address: int, size: int, _data: object) -> None:
             if not (block := blocks.get((address, size))):
                 code = self.isa.split(self.read(address, size))
-                block = blocks[address, size] = Block(len(code), self.timing.straight(code))
+                block = blocks[address, size] = BasicBlock(len(code), self.timing.straight(code))
             block.visits += 1
             self.instructions += block.instructions
             self.cycles += block.cycles if address == self.block_end else block.cycles + refill

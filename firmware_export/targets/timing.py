@@ -21,7 +21,7 @@ class Encoding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timing:
+class CycleModel:
     straight: Callable[[Iterable[Encoding]], int]
     """It gives the cycles of a basic block, if no branch is taken."""
     refill: int
@@ -122,8 +122,8 @@ def on_rv32(block: Iterable[Encoding]) -> int:
 
 
 TIMINGS = {
-    "cortex-m0": Timing(on_cortex_m0plus, 1, "Arm's timings for the Cortex-M0+"),
-    "cortex-m4": Timing(on_cortex_m4, 2, "Arm's timings for the Cortex-M4"),  # Arm gives 1 to 3 for a refill
-    "cortex-m33": Timing(on_cortex_m4, 2, "the Cortex-M4's timings, assumed for the M33"),
-    "rv32imc": Timing(on_rv32, 2, "assumed timings of a small RV32 core"),
+    "cortex-m0": CycleModel(on_cortex_m0plus, 1, "Arm's timings for the Cortex-M0+"),
+    "cortex-m4": CycleModel(on_cortex_m4, 2, "Arm's timings for the Cortex-M4"),  # Arm gives 1 to 3 for a refill
+    "cortex-m33": CycleModel(on_cortex_m4, 2, "the Cortex-M4's timings, assumed for the M33"),
+    "rv32imc": CycleModel(on_rv32, 2, "assumed timings of a small RV32 core"),
 }

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from edge_ml.ir import Graph
 from edge_ml.model.guard import OUT_OF_RANGE
 from firmware_export.codegen.entries import from_tensor
-from firmware_export.emulators.calls import Call, EmulatedChip
+from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.verify.build import Build
 from firmware_export.verify.checks import Check, failures, filling, result_rows
 
@@ -20,7 +20,7 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
     outputs = Graph(graph.input, {**graph.outputs, "tensor": build.tensor or graph.outputs["prediction"]}).run(counts)
     tensors = outputs["tensor"].astype(np.int8)
 
-    def calls(entry: str) -> Iterator[Call]:
+    def calls(entry: str) -> Iterator[ChipCall]:
         return (build.call(window, entry) for window in counts)
 
     checks = {
@@ -31,7 +31,7 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
     if build.tensor:
         checks["invoke"] = map(lambda call, tensor: Check(call, pointed=tensor.tobytes()), calls("invoke"), tensors)
     if ending := from_tensor(build.model):
-        interprets = (Call(f"{build.name}_interpret", tensor.tobytes()) for tensor in tensors)
+        interprets = (ChipCall(f"{build.name}_interpret", tensor.tobytes()) for tensor in tensors)
         checks["interpret"] = map(filling, interprets, result_rows(ending.run(tensors)))
     wrong = [failures(build, build.runner if entry == build.entry else full, each) for entry, each in checks.items()]
     return int(np.any(wrong, axis=0).sum())
@@ -41,7 +41,7 @@ def input_checks(build: Build) -> Iterator[Check]:
     """Yields the check that an int8 network's NAME_input points where its header says."""
     if build.arena:
         window = build.extremes[-1].astype(build.dtype).tobytes()
-        yield Check(Call(f"{build.name}_input", build.arena.holding(window), pointed=len(window)), pointed=window)
+        yield Check(ChipCall(f"{build.name}_input", build.arena.holding(window), pointed=len(window)), pointed=window)
 
 
 def quantize_checks(build: Build) -> Iterator[Check]:
@@ -49,7 +49,7 @@ def quantize_checks(build: Build) -> Iterator[Check]:
     contract, samples = build.model.contract, build.extremes[:, 0]
     between = np.linspace(-1, 1, len(samples))[:, None].round(1)
     for values in np.float32((samples - contract.zeros + between) * contract.steps) + contract.offsets:
-        call = Call(f"{build.name}_quantize", values.astype("<f4").tobytes())
+        call = ChipCall(f"{build.name}_quantize", values.astype("<f4").tobytes())
         yield filling(call, contract.quantize(values).astype(build.dtype))
 
 
@@ -60,14 +60,14 @@ def push_checks(build: Build) -> Iterator[Check]:
     ends = range(len(window), len(stream) + 1, hop)
     for end, sample in enumerate(stream, start=1):
         empty_stream = bytes(window.nbytes + 8) if end == 1 else b""
-        call = Call(f"{build.name}_stream_push", empty_stream, sample.tobytes(), window.nbytes)
+        call = ChipCall(f"{build.name}_stream_push", empty_stream, sample.tobytes(), window.nbytes)
         yield Check(call, pointed=stream[end - len(window) : end].tobytes() if end in ends else b"")
 
 
 def label_checks(build: Build) -> Iterator[Check]:
     for index, label in enumerate(build.model.labels):
         text = str(label).encode(errors="replace") + b"\0"
-        yield Check(Call(f"{build.name}_label", index, b"", len(text)), pointed=text)
+        yield Check(ChipCall(f"{build.name}_label", index, b"", len(text)), pointed=text)
 
 
 def wrong_around(build: Build, chip: EmulatedChip) -> int:

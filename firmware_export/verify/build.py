@@ -14,7 +14,7 @@ from edge_ml.model import Model
 from firmware_export.codegen.entries import from_tensor, output_tensor
 from firmware_export.codegen.source import model_sources, optimization, write_sources
 from firmware_export.emulators import simavr
-from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
+from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.compiler import cross_compiler
@@ -34,18 +34,18 @@ def find_source(folder: Path) -> Path:
     return sources[0]
 
 
-class Arena(NamedTuple):
+class StatedArena(NamedTuple):
     """This is the layout of NAME_arena_t, as the header of an int8 network states it."""
 
     size: int
     input_offset: int
 
     @staticmethod
-    def stated_in(header: Path) -> "Arena":
+    def stated_in(header: Path) -> "StatedArena":
         stated = dict(ARENA_MACRO.findall(header.read_text(errors="replace") if header.exists() else ""))
         if len(stated) < 2:
             raise InputError(f"{header} declares no arena, so it is not this network's header. Export it again.")
-        return Arena(int(stated["ARENA_BYTES"]), int(stated["INPUT_OFFSET"]))
+        return StatedArena(int(stated["ARENA_BYTES"]), int(stated["INPUT_OFFSET"]))
 
     def holding(self, window: bytes) -> bytes:
         """Returns an arena that holds the window. All else in it is junk, on which no answer may depend."""
@@ -176,16 +176,16 @@ class Build(Compiled):
         list(self.runner.run([self.call(window) for window in tried]))
 
     @cached_property
-    def arena(self) -> Arena | None:
-        return Arena.stated_in(self.source.with_suffix(".h")) if self.tensor else None
+    def arena(self) -> StatedArena | None:
+        return StatedArena.stated_in(self.source.with_suffix(".h")) if self.tensor else None
 
     def held_bytes(self, folder: Path) -> int:
         return self.arena.size if self.arena and self.entry == "invoke" else super().held_bytes(folder)
 
-    def call(self, window: NDArray[Any], entry: str = "") -> Call:
+    def call(self, window: NDArray[Any], entry: str = "") -> ChipCall:
         """Returns the call of a function that reads a window or an arena. By default it is the one that is measured."""
         counts = window.astype(self.dtype).tobytes()
         entry = entry or self.entry
         if self.arena and self.tensor and entry == "invoke":
-            return Call(f"{self.name}_invoke", self.arena.holding(counts), pointed=self.tensor.size)
-        return Call(f"{self.name}_{entry}", counts)
+            return ChipCall(f"{self.name}_invoke", self.arena.holding(counts), pointed=self.tensor.size)
+        return ChipCall(f"{self.name}_{entry}", counts)

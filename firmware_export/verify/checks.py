@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from edge_ml.ir import Graph, Outputs
 from edge_ml.model.guard import OUT_OF_RANGE
-from firmware_export.emulators.calls import Call, CallResult
+from firmware_export.emulators.calls import CallResult, ChipCall
 from firmware_export.verify.build import Compiled
 
 RESULT_FIELDS = ("prediction", "confidence", "scores", OUT_OF_RANGE)
@@ -19,7 +19,7 @@ WORD_BYTES = 4
 class Check(NamedTuple):
     """A check holds a call and what it must give. Each part that is None may be anything."""
 
-    call: Call
+    call: ChipCall
     returned: int | None = None
     """The call must return this int32_t."""
     status: int | None = None
@@ -30,7 +30,7 @@ class Check(NamedTuple):
 
 
 class Runs(Protocol):
-    def run(self, calls: list[Call], /) -> Iterator[CallResult]: ...
+    def run(self, calls: list[ChipCall], /) -> Iterator[CallResult]: ...
 
 
 def failures(build: Compiled, chip: Runs, checks: Iterable[Check]) -> NDArray[np.bool_]:
@@ -43,7 +43,7 @@ def failures(build: Compiled, chip: Runs, checks: Iterable[Check]) -> NDArray[np
     return np.array(wrong, bool)
 
 
-def filling(call: Call, content: NDArray[Any]) -> Check:
+def filling(call: ChipCall, content: NDArray[Any]) -> Check:
     """Returns the check that a call leaves this content behind all that it is given through its second pointer.
 
     The place starts as the inverse of the content, so that a field which the C leaves alone shows.

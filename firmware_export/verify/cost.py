@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
-from firmware_export.emulators.calls import Call, EmulatedChip
+from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.pace import processor_share
 from firmware_export.verify.build import Build
@@ -28,7 +28,7 @@ class CallCost(NamedTuple):
     """The figures are means over this many windows."""
 
 
-def mean_cost(chip: EmulatedChip, call: Callable[[NDArray[Any]], Call], windows: NDArray[Any]) -> CallCost:
+def mean_cost(chip: EmulatedChip, call: Callable[[NDArray[Any]], ChipCall], windows: NDArray[Any]) -> CallCost:
     """Returns the mean cost of the call over the windows."""
     results = chip.counted([call(windows[0])])
     count = min(len(windows), max(2, COUNTED_INSTRUCTIONS // results[0].spent))

@@ -11,7 +11,7 @@ from edge_ml.ir import Ints, Outputs, Words
 from edge_ml.model import Model, Task
 from edge_ml.model.learning.baseline import SETTLED, WINDOWS_NEEDED
 from edge_ml.model.learning.memory import HEADER, Status
-from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
+from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.verify.build import Compiled, runner
 from firmware_export.verify.checks import Check, failures, filling, result_rows
 from firmware_export.verify.stream import StreamBuild, as_one_recording, events_of, windows_in
@@ -43,15 +43,15 @@ class LearningReport:
     """One call of NAME_predict, NAME_answer or NAME_event takes this many."""
 
 
-class Entries(NamedTuple):
+class EntryNames(NamedTuple):
     learn: str
     answer: str
     result: str
     trained: str
 
 
-OF_WINDOWS = Entries("learn", "predict_with", "run_with", "predict")
-OF_STREAMS = Entries("learn_last", "answer_with", "answer_result_with", "answer")
+OF_WINDOWS = EntryNames("learn", "predict_with", "run_with", "predict")
+OF_STREAMS = EntryNames("learn_last", "answer_with", "answer_result_with", "answer")
 
 
 class Step(NamedTuple):
@@ -165,8 +165,8 @@ class LearningBuild:
         refused = step._replace(status=Status.WRONG_MEMORY, result=step.trained)
         return [refused._replace(before=memory, after=memory) for memory in memories]
 
-    def call(self, entry: str, step: Step) -> Call:
-        return Call(f"{self.build.name}_{entry}", step.before, step.given, third=step.label, third_type="int32")
+    def call(self, entry: str, step: Step) -> ChipCall:
+        return ChipCall(f"{self.build.name}_{entry}", step.before, step.given, third=step.label, third_type="int32")
 
     def wrong_steps(self, steps: list[Step]) -> int:
         """Counts the calls that learn or answer otherwise than the reference."""
@@ -183,8 +183,10 @@ class LearningBuild:
         name, empty = self.build.name, bytes(self.memory_bytes)
         is_ready = self.learning.is_ready(self.learning.memory.unpack(learned))
         statuses = {empty: Status.MORE_NEEDED, learned: Status(is_ready), damaged: Status.WRONG_MEMORY}
-        checks = [Check(Call(f"{name}_memory_status", memory), status=status) for memory, status in statuses.items()]
-        checks.append(Check(Call(f"{name}_forget", learned, kept=self.memory_bytes), kept=empty))
+        checks = [
+            Check(ChipCall(f"{name}_memory_status", memory), status=status) for memory, status in statuses.items()
+        ]
+        checks.append(Check(ChipCall(f"{name}_forget", learned, kept=self.memory_bytes), kept=empty))
         return int(failures(self.build, self.full, checks).sum())
 
     def wrong_events(self, build: StreamBuild, memory: bytes, samples: NDArray[Any]) -> int:
@@ -195,7 +197,7 @@ class LearningBuild:
         stream, wrong = build.stream(build.feeder), 0
         for end, event in zip(ends, events, strict=True):
             list(stream.run([call for call, _ in stream.calls(samples[stream.fed : end], None)]))
-            (result,) = self.full.run([Call(f"{build.name}_event_with", memory, stream.state)])
+            (result,) = self.full.run([ChipCall(f"{build.name}_event_with", memory, stream.state)])
             stream.state = result.second
             wrong += bool(result.returned != event)
         return wrong
@@ -223,9 +225,8 @@ class LearningBuild:
 
         learning = mean(self.runner.counted([self.call(entries.learn, step) for step in counted]))
         answering = mean(self.runner.counted([self.call(answer, step) for step in counted]))
-        trained = mean(
-            self.full.counted([Call(f"{build.name}_{answer.removesuffix('_with')}", step.given) for step in counted])
-        )
+        without_memory = f"{build.name}_{answer.removesuffix('_with')}"
+        trained = mean(self.full.counted([ChipCall(without_memory, step.given) for step in counted]))
         stack = self.runner.peak_stack + (build.feeder.peak_stack if isinstance(build, StreamBuild) else 0)
         build.check_fit(self.image.flash_bytes, held + stack, "", "To learn, it")
         return LearningReport(

@@ -13,7 +13,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.model import Model
 from firmware_export.emulators import simavr
-from firmware_export.emulators.calls import Call, CallResult, EmulatedChip
+from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.image import compile_object, link
 from firmware_export.targets.pace import processor_share
@@ -36,7 +36,7 @@ class HopCost(NamedTuple):
 
 
 @dataclass
-class Stream:
+class ChipStream:
     """This class holds a stream's state on a chip, and makes the calls that fill it."""
 
     build: "StreamBuild"
@@ -44,7 +44,7 @@ class Stream:
     state: bytes
     fed: int = 0
 
-    def run(self, calls: list[Call], counted: bool = False) -> Iterator[CallResult]:
+    def run(self, calls: list[ChipCall], counted: bool = False) -> Iterator[CallResult]:
         sizes = np.cumsum([simavr.STEP.size + len(call.second) for call in calls])
         turns = sizes // TURN_BYTES if self.build.chip.architecture == "avr" else sizes * 0
         for own in np.split(np.arange(len(calls)), np.flatnonzero(np.diff(turns)) + 1) if calls else ():
@@ -55,7 +55,7 @@ class Stream:
             self.state = results[-1].kept
             yield from results
 
-    def calls(self, samples: NDArray[Any], answer: Call | None) -> Iterator[tuple[Call, int]]:
+    def calls(self, samples: NDArray[Any], answer: ChipCall | None) -> Iterator[tuple[ChipCall, int]]:
         """Feeds in blocks, and answers after each that completes a window. Each call comes with that window's end."""
         build, contract = self.build, self.build.model.contract
         for start in range(0, len(samples), build.block):
@@ -63,7 +63,7 @@ class Stream:
             self.fed += len(block)
             end = self.fed - (self.fed - contract.window) % contract.hop
             end = end if end >= contract.window and end > self.fed - len(block) else 0
-            yield Call(f"{build.name}_feed", b"", block.tobytes(), third=len(block)), end
+            yield ChipCall(f"{build.name}_feed", b"", block.tobytes(), third=len(block)), end
             if end and answer:
                 yield answer, end
 
@@ -81,7 +81,7 @@ class StreamBuild(Compiled):
         self.block = block
         self.entry = "event" if model.events else "answer"
         super().__init__(model, chip, folder, source, optimize)
-        self.answer = Call(f"{self.name}_{self.entry}", b"")
+        self.answer = ChipCall(f"{self.name}_{self.entry}", b"")
         """The main loop makes this call for each window."""
         self.feeder = runner(chip, self.image)
         """It only feeds, so its stack is that of an interrupt."""
@@ -120,10 +120,10 @@ class StreamBuild(Compiled):
             if "too large" in str(error):  # avr-gcc takes no struct of 32 kB
                 return 2**15
             raise
-        return next(runner(self.chip, image).run([Call("size", b"")])).returned
+        return next(runner(self.chip, image).run([ChipCall("size", b"")])).returned
 
-    def stream(self, chip: EmulatedChip) -> Stream:
-        return Stream(self, chip, bytes(self.window_bytes))
+    def stream(self, chip: EmulatedChip) -> ChipStream:
+        return ChipStream(self, chip, bytes(self.window_bytes))
 
     def past_the_trigger(self, windows: NDArray[Any]) -> NDArray[Any]:
         """Returns windows that make NAME_event classify at every hop, when they are fed in a circle.
@@ -138,7 +138,9 @@ class StreamBuild(Compiled):
         excess = np.ptp(windows.astype(np.int64), axis=1) - rule.trigger
         return windows[[excess.max(axis=1).argmax()]]
 
-    def hop_cost(self, windows: NDArray[Any], answer: Call | None = None, chip: EmulatedChip | None = None) -> HopCost:
+    def hop_cost(
+        self, windows: NDArray[Any], answer: ChipCall | None = None, chip: EmulatedChip | None = None
+    ) -> HopCost:
         """Measures a hop while those windows are fed one after another, once the first is in."""
         contract = self.model.contract
         windows = self.past_the_trigger(windows)
@@ -146,7 +148,7 @@ class StreamBuild(Compiled):
         stream = self.stream(chip or self.runner)
         list(stream.run([call for call, _ in stream.calls(windows[0], None)]))
 
-        def spent(hops: int) -> list[tuple[Call, CallResult]]:
+        def spent(hops: int) -> list[tuple[ChipCall, CallResult]]:
             some = samples.take(stream.fed + np.arange(hops * contract.hop), axis=0, mode="wrap")
             calls = [call for call, _ in stream.calls(some, answer or self.answer)]
             return list(zip(calls, stream.run(calls, counted=True), strict=True))
@@ -208,7 +210,7 @@ def wrong_in_stream(build: StreamBuild, chip: EmulatedChip, samples: NDArray[Any
     model = build.model
     windows = windows_in(model, samples)
     outputs = model.graph.run(windows)
-    answer = Call(f"{build.name}_{entry}", b"")
+    answer = ChipCall(f"{build.name}_{entry}", b"")
     if entry == "answer_result":
         expected = (filling(answer, row)._replace(status=1) for row in result_rows(outputs))
     else:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.model import Model
-from firmware_export.emulators.calls import Call, EmulatedChip
+from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.timing import TIMINGS
 from firmware_export.verify.answers import wrong_answers, wrong_around
@@ -35,7 +35,7 @@ FLOAT_OR_DIVISION = re.compile(r"__(aeabi_(u?[il]2)?[fd]|aeabi_u?[il]div|u?(div|
 KEPT_VALUES = 2**18
 """About this many values of each batch are kept to count instructions on."""
 
-Sample = list[NDArray[Any]]
+KeptExamples = list[NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Measured(NamedTuple):
     worst_feed_cycles: int | None = None
 
 
-def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: Sample) -> Iterator[NDArray[Any]]:
+def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: KeptExamples) -> Iterator[NDArray[Any]]:
     """Yields the examples to compare, and leaves some from all over the batches in `sample`."""
     for counts in batches:
         if most is None:
@@ -111,7 +111,7 @@ def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: Sample) 
         yield typical[:: -(-len(typical) // most)]
 
 
-def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: Sample) -> Measured:
+def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: KeptExamples) -> Measured:
     """Checks and measures the functions that take a window. `sample` is whole once `batches` have run out."""
     examples = wrong = 0
     for counts in chain([build.extremes], batches):
@@ -122,12 +122,14 @@ def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]]
     result = bytes(4 * sum(node.size for node in build.model.graph.outputs.values()))
     some = typical[:: 1 + len(typical) // min(8, counted)]
     run_instructions = round(
-        full.count(Call(f"{build.name}_run", window.tobytes(), result) for window in some) / len(some)
+        full.count(ChipCall(f"{build.name}_run", window.tobytes(), result) for window in some) / len(some)
     )
     return Measured(examples, wrong + wrong_around(build, full), instructions, cycles, counted, run_instructions)
 
 
-def on_a_stream(build: StreamBuild, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: Sample) -> Measured:
+def on_a_stream(
+    build: StreamBuild, full: EmulatedChip, batches: Iterable[NDArray[Any]], sample: KeptExamples
+) -> Measured:
     hop = build.model.contract.hop
     examples = 0
     wrong = wrong_in_stream(build, full, as_one_recording(build.extremes, hop), "answer_result")
@@ -142,7 +144,7 @@ def on_a_stream(build: StreamBuild, full: EmulatedChip, batches: Iterable[NDArra
     typical = np.concatenate(sample or [build.extremes])
     typical = typical[:: 1 + len(typical) // MOST_COUNTED_HOPS]
     result = bytes(4 * sum(node.size for node in build.model.graph.outputs.values()))
-    whole = build.hop_cost(typical[:2], Call(f"{build.name}_answer_result", b"", result), full)
+    whole = build.hop_cost(typical[:2], ChipCall(f"{build.name}_answer_result", b"", result), full)
     extreme = build.hop_cost(build.extremes[::-1])
     cost = build.hop_cost(typical)
     return Measured(
@@ -181,7 +183,7 @@ def verify(
         added = {entry: build.link(entry).flash_bytes - alone.flash_bytes for entry in build.others}
         adaptive = LearningBuild(build) if model.learning else None
 
-    sample: Sample = []
+    sample: KeptExamples = []
     batches = compared(batches, most_compared, sample)
     per_second = share = None
     if isinstance(build, StreamBuild):

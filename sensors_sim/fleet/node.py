@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.model import Model
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.targets.chips import Chip
 from firmware_export.verify.checks import outputs_in
 from firmware_export.verify.stream import StreamBuild
@@ -32,13 +32,13 @@ class VirtualNode:
             self.build = StreamBuild(model, chip, Path(scratch), None, None)
             self.chip = self.build.full_runner()
         result = bytes(4 * sum(node.size for node in model.graph.outputs.values()))
-        self.answer = Call(f"{self.build.name}_answer_result", b"", result)
+        self.answer = ChipCall(f"{self.build.name}_answer_result", b"", result)
 
     def quantized(self, values: NDArray[Any]) -> NDArray[Any]:
         """Turns real values into counts on the chip, with NAME_quantize."""
         build = self.build
         room = bytes(values.shape[1] * build.dtype.itemsize)
-        results = self.chip.run(Call(f"{build.name}_quantize", row.tobytes(), room) for row in values.astype("<f4"))
+        results = self.chip.run(ChipCall(f"{build.name}_quantize", row.tobytes(), room) for row in values.astype("<f4"))
         return np.array([np.frombuffer(result.second, build.dtype) for result in results])
 
     def results(self, timeline: Timeline) -> Iterator[dict[int, bytes]]:

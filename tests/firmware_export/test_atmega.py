@@ -12,7 +12,7 @@ from edge_ml.model import Channel, Contract
 from edge_ml.quantize.counts import counts_of
 from edge_ml.quantize.distances import distances
 from firmware_export.codegen.source import batch_source
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.emulators.simavr import Simulator
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import compile_object, link
@@ -35,14 +35,14 @@ def simulator(code, folder, *entries):
 def test_cycles_and_stack_are_exact_on_a_known_loop(tmp_path):
     chip = simulator(LOOP % "loop", tmp_path, "loop")
     for turns in (1, 10, 13_100, 13_106, 13_107, 200_000):  # the fine timer wraps at 65,536 cycles
-        assert chip.count([Call("loop", turns)]) == 2 + 5 * turns - 1 + 2 + 4
+        assert chip.count([ChipCall("loop", turns)]) == 2 + 5 * turns - 1 + 2 + 4
     assert chip.peak_stack == 2 + 1
 
 
 def test_sampled_cycles_fall_where_they_are_spent(tmp_path):
     both = "__attribute__((optimize(1))) void both(void) { stage1_a(1000); stage2_b(3000); }"
     chip = simulator(LOOP % "stage1_a" + LOOP % "stage2_b" + both, tmp_path, "both")
-    cycles = chip.count([Call("both", b"\0")])
+    cycles = chip.count([ChipCall("both", b"\0")])
     first, second, *_ = stages(chip.image, chip.profile(), cycles)
     assert [first.instructions, second.instructions] == pytest.approx([5_000, 15_000], abs=0.02 * cycles)
 
@@ -50,14 +50,14 @@ def test_sampled_cycles_fall_where_they_are_spent(tmp_path):
 def test_a_wild_jump_is_an_error(tmp_path):
     chip = simulator("void jump(long to) { ((void (*)(void))(int)to)(); }", tmp_path, "jump")
     with pytest.raises(InputError, match="crashed"):
-        list(chip.run([Call("jump", 0)]))
+        list(chip.run([ChipCall("jump", 0)]))
 
 
 def computed(value, x, counts, speed, folder):
     """The real values that the chip arrives at."""
     entry = "void one(const int16_t *window, int32_t *result) { work_t work; run_batch(window, result, 1, &work); }"
     chip = simulator(batch_source(Graph(x.node, {"y": value.node}), speed) + entry, folder, "one")
-    (answer,) = chip.run([Call("one", counts.astype("<i2").tobytes(), bytes(4 * value.node.size))])
+    (answer,) = chip.run([ChipCall("one", counts.astype("<i2").tobytes(), bytes(4 * value.node.size))])
     np.testing.assert_array_equal(np.frombuffer(answer.second, "<i4"), value.seen.ravel())
     return value.real.ravel()
 
@@ -102,4 +102,4 @@ def test_a_networks_weights_stay_in_flash(optimize):
 def test_a_table_that_is_not_kept_in_flash_counts_as_ram(tmp_path):
     code = "static const char table[300] = {[299] = 7}; long read(long at) { return table[at]; }"
     chip = simulator(code, tmp_path, "read")
-    assert (chip.image.static_bytes, next(chip.run([Call("read", 299)])).returned) == (300, 7)
+    assert (chip.image.static_bytes, next(chip.run([ChipCall("read", 299)])).returned) == (300, 7)

@@ -16,7 +16,7 @@ from edge_ml.ir.ops.spectral import Haar
 from firmware_export.codegen import printer
 from firmware_export.codegen.builder import Builder
 from firmware_export.codegen.fusion import Sweep, Trees, fused
-from firmware_export.codegen.loops import Buffer, Index, Number, Table, Variable, flat, index
+from firmware_export.codegen.loops import Buffer, Index, Number, RomTable, Variable, flat, index
 from firmware_export.codegen.schedule import schedule
 from firmware_export.codegen.source import batch_source, model_sources, write_sources
 from firmware_export.codegen.stages import BLOCK_WRITERS, ELEMENT_WRITERS
@@ -76,7 +76,7 @@ def test_indices_stay_affine():
         (Number(-(2**31)), "INT32_MIN"),
         (Buffer("x", "int16", 9)[ROW], "(int32_t)x[row]"),
         (Buffer("x", "int16", 9).address(3), "&x[3]"),
-        (Table("t", "int8", np.arange(3), "")[ROW], "EML_READ(t, row)"),
+        (RomTable("t", "int8", np.arange(3), "")[ROW], "EML_READ(t, row)"),
     ],
 )
 def test_expressions_are_printed_with_every_parenthesis(value, text):

@@ -19,7 +19,7 @@ from edge_ml.ir import Graph, build
 from edge_ml.model import Task
 from edge_ml.model.events import EventRule
 from firmware_export.codegen.source import model_sources, write_sources
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
 from firmware_export.targets.chips import chip_named
 from firmware_export.targets.image import compile_object, link
@@ -258,7 +258,7 @@ def test_the_self_test_of_a_network_needs_no_second_arena(tmp_path):
     source = write_sources(model_sources(build.model, "m", self_test=True), tmp_path)[1]
     source.write_text(source.read_text() + check)
     chip = runner(build.chip, link(build.compiler, compile_object(build.compiler, source, tmp_path), ["check"]))
-    assert next(chip.run([Call("check", bytes(build.window_bytes))])).returned == 0
+    assert next(chip.run([ChipCall("check", bytes(build.window_bytes))])).returned == 0
     assert chip.peak_stack < build.stack_bytes + 128 < build.window_bytes
 
 

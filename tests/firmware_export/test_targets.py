@@ -17,7 +17,7 @@ from firmware_export.codegen import kernels
 from firmware_export.codegen.byte_layers import ByteLayer, Scratch, beneath_reshapes
 from firmware_export.codegen.definitions import KERNELS, kernel_definitions
 from firmware_export.codegen.loops import flat
-from firmware_export.codegen.merging import Definition, choice_of_target, merged
+from firmware_export.codegen.merging import CDefinition, choice_of_target, merged
 from firmware_export.codegen.ops.fixed_point import Requantizer, parameter
 from firmware_export.codegen.ops.sliding import corner, gather
 from firmware_export.codegen.source import batch_source, model_sources, write_sources
@@ -41,12 +41,12 @@ def preprocessed(text, *flags):
 
 def test_each_build_sees_its_own_definitions_after_all_that_they_need():
     a, b, rest = Target("a", "A", "defined(A)"), Target("b", "B", "defined(B)"), Target("rest", "the rest")
-    shared, slow = Definition("shared", "shared\n"), Definition("sum", "slow_sum\n")
-    fast = Definition("sum", "fast_sum\n", needs=("pair",), guard="!defined(SLOWLY)")
+    shared, slow = CDefinition("shared", "shared\n"), CDefinition("sum", "slow_sum\n")
+    fast = CDefinition("sum", "fast_sum\n", needs=("pair",), guard="!defined(SLOWLY)")
     wanted = {
-        a: [shared, Definition("sum", "own_sum\n")],
-        b: [shared, Definition("pair", "pair\n"), fast, slow],
-        rest: [shared, slow, Definition("last", "last\n")],
+        a: [shared, CDefinition("sum", "own_sum\n")],
+        b: [shared, CDefinition("pair", "pair\n"), fast, slow],
+        rest: [shared, slow, CDefinition("last", "last\n")],
     }
     text = choice_of_target(list(wanted)) + "".join(merged(wanted))
     assert (text.count("shared"), text.count("slow_sum")) == (1, 1)

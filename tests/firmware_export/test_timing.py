@@ -9,7 +9,7 @@ from edge_ml import InputError
 from edge_ml.api import budget_for
 from edge_ml.model.cost import Cost
 from firmware_export.codegen.source import model_sources, write_sources
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets.boards import BOARDS
 from firmware_export.targets.chips import CHIPS, DoesNotFitError, chip_named, unit_of
@@ -64,7 +64,7 @@ def test_assembly_of_known_cost_takes_its_cycles(core, cases, to_return, tmp_pat
     )
     compiler = cross_compiler(CHIPS[core])
     chip = Emulator(CHIPS[core], link(compiler, compile_object(compiler, source, tmp_path), names))
-    results = chip.counted(Call(name, bytes(8), bytes(8)) for name in names)
+    results = chip.counted(ChipCall(name, bytes(8), bytes(8)) for name in names)
     assert {text: result.cycles - to_return for text, result in zip(cases, results, strict=True)} == cases
 
 

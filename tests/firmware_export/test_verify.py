@@ -8,7 +8,7 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.model.cost import Cost
 from firmware_export.codegen.source import model_sources, write_sources
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.targets.chips import CHIPS, DoesNotFitError, parse_size
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import compile_object, link
@@ -89,7 +89,7 @@ def test_the_self_test_passes_until_a_weight_changes(chip, tmp_path):
         compiler = cross_compiler(target)
         image = link(compiler, compile_object(compiler, source, tmp_path), ["m_self_test"])
         assert image.static_bytes == 0
-        return next(runner(target, image).run([Call("m_self_test", 0)])).returned
+        return next(runner(target, image).run([ChipCall("m_self_test", 0)])).returned
 
     assert failures() == 0
     source.write_text(with_a_changed_weight(source.read_text()))

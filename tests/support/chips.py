@@ -8,7 +8,7 @@ import pytest
 
 from edge_ml.engines.native import output_columns
 from firmware_export.codegen.source import batch_source
-from firmware_export.emulators.calls import Call
+from firmware_export.emulators.calls import ChipCall
 from firmware_export.targets.chips import CHIPS
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import compile_object, link
@@ -78,6 +78,6 @@ def run_on_chip(graph, counts, chip, folder, speed=True):
     compiler, width = cross_compiler(chip), sum(node.size for node in graph.outputs.values())
     core = runner(chip, link(compiler, compile_object(compiler, folder / "m.c", folder), ["one"]))
     results = core.run(
-        Call("one", window.astype(f"int{graph.input.op.bits}").tobytes(), bytes(4 * width)) for window in counts
+        ChipCall("one", window.astype(f"int{graph.input.op.bits}").tobytes(), bytes(4 * width)) for window in counts
     )
     return split_results(graph, np.array([np.frombuffer(result.second, "<i4") for result in results]))

@@ -10,7 +10,7 @@ from edge_ml.ir import Node
 from edge_ml.ir.ops.sliding import Conv
 from firmware_export.codegen import kernels
 from firmware_export.codegen.byte_layers import RAISED, TILE, DepthwiseLayer, beneath_reshapes
-from firmware_export.codegen.loops import Cursor, Expression, Index, Memory, Operand, Table, Variable, cast, flat
+from firmware_export.codegen.loops import Cursor, Expression, Index, Operand, RomTable, Storage, Variable, cast, flat
 from firmware_export.codegen.ops.elementwise import product as multiplied
 from firmware_export.codegen.ops.fixed_point import Requantizer, parameter
 from firmware_export.codegen.stages import Stage, writes_block
@@ -27,11 +27,11 @@ class Taps(NamedTuple):
     """It sums the windows of this many neighbouring pixels at once."""
 
 
-TapLoader = Callable[[Stage, Conv, Table, Index], Taps]
+TapLoader = Callable[[Stage, Conv, RomTable, Index], Taps]
 """It loads the weights that start at that place in the table."""
 
 
-def load_plane(stage: Stage, conv: Conv, source: Memory, channel: Index) -> None:
+def load_plane(stage: Stage, conv: Conv, source: Storage, channel: Index) -> None:
     """Copies one channel, as raised bytes, into the padding."""
     plane = stage.scratch["plane"]
     down, across = conv.down, conv.across
@@ -54,7 +54,7 @@ def raised_byte(window: Cursor, at: Index) -> Expression:
     return cast(cast(window[at], "uint8"), "int32")
 
 
-def looped_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Taps:
+def looped_taps(stage: Stage, conv: Conv, weights: RomTable, start: Index) -> Taps:
     def add(totals: list[Variable], window: Cursor) -> None:
         (total,) = totals
         with stage.loop("tap_line", conv.down.size) as line, stage.loop("tap", conv.across.size) as column:
@@ -64,7 +64,7 @@ def looped_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Taps:
     return Taps(add)
 
 
-def unrolled_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Taps:
+def unrolled_taps(stage: Stage, conv: Conv, weights: RomTable, start: Index) -> Taps:
     places = [tap_place(conv, *tap) for tap in product(range(conv.down.size), range(conv.across.size))]
     loaded = [stage.let("weight", weights[start + tap]) for tap in range(conv.taps)]
 
@@ -77,7 +77,7 @@ def unrolled_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Tap
     return Taps(add)
 
 
-def plain_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Taps:
+def plain_taps(stage: Stage, conv: Conv, weights: RomTable, start: Index) -> Taps:
     return (unrolled_taps if conv.taps <= MOST_UNROLLED_TAPS else looped_taps)(stage, conv, weights, start)
 
 

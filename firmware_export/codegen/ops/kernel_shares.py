@@ -28,7 +28,7 @@ def count_bank(
     """Counts the outputs above their thresholds, for the features from `first` up to `last`."""
     length = x.shape[0]
     codes = op.raised @ [1, 16, 256] * op.is_new_kernel
-    holds = "Each feature's kernel, as eml_count_above takes it, and its threshold."
+    holds = "Each feature's convolution, as eml_count_above takes it, and its threshold."
     features = stage.table("features", np.column_stack([codes, op.thresholds]), holds, "int16", for_kernel=True)
     column = of_bank(stage, "column", op.columns, "The column that is read", bank)
     dilation = of_bank(stage, "dilation", op.dilations, "The samples from one tap to the next", bank)

@@ -6,7 +6,7 @@ from edge_ml.ir import Node
 from firmware_export.codegen import kernels
 from firmware_export.codegen.loops import Cursor, Expression, Index, Let, Select, Store, Variable, call, flat, index
 from firmware_export.codegen.ops.fixed_point import parameter
-from firmware_export.codegen.ops.sweep import Column, finish_column
+from firmware_export.codegen.ops.sweep import ColumnPass, finish_column
 from firmware_export.codegen.rings import Accumulate, Rotated
 from firmware_export.codegen.stages import Element, Stage, writes_block, writes_element
 
@@ -68,7 +68,7 @@ def accumulate(stage: Stage, op: Accumulate, node: Node) -> None:
         greatest = stage.variable("greatest", own[op.rows[2] * width]) if op.greatest else None
         total = stage.variable("sum", 0) if op.sums else None
         bands: list[Variable | None] = [stage.variable("band", 0) for _ in range(in_chunk)]
-        column = Column(stage, x, at, total, least, greatest, bands)
+        column = ColumnPass(stage, x, at, total, least, greatest, bands)
         if carried:
             run = column.kept(column.run(Index(), in_chunk))
             stage.store(carried[0], at, run)

@@ -9,7 +9,7 @@ from edge_ml.ir import INT32_MIN, Node
 from edge_ml.ir.ops.layout import Transpose
 from edge_ml.ir.ops.sliding import Axis, Conv, MaxPool, Sliding, SumPool
 from firmware_export.codegen import kernels
-from firmware_export.codegen.loops import Address, Expression, Index, Memory, call, cast, flat, index
+from firmware_export.codegen.loops import AddressOf, Expression, Index, Storage, call, cast, flat, index
 from firmware_export.codegen.ops.elementwise import fits_16_bits
 from firmware_export.codegen.ops.fixed_point import parameter
 from firmware_export.codegen.ops.layers import add_product
@@ -92,7 +92,7 @@ def fill_of(stage: Stage, op: Conv, channel: Index) -> Expression:
     return parameter(stage, "fill", op.fill, "What the padding holds, for each channel.", channel)
 
 
-def copy_run(stage: Stage, to: Address, source: Memory, start: Index, count: int) -> None:
+def copy_run(stage: Stage, to: AddressOf, source: Storage, start: Index, count: int) -> None:
     if to.memory.dtype == source.dtype == "int8" and count > 1:
         stage.do(kernels.COPY, to, source.address(start), count)
         return
@@ -100,7 +100,7 @@ def copy_run(stage: Stage, to: Address, source: Memory, start: Index, count: int
         stage.store(to.memory, to.at + k, source[start + k])
 
 
-def gather(stage: Stage, op: Conv, source: Memory, first: Place, patch: Address) -> None:
+def gather(stage: Stage, op: Conv, source: Storage, first: Place, patch: AddressOf) -> None:
     """Copies one window to a patch. Away from the padding, it copies each line of taps as one run."""
     channels = len(op.fill)
     down, across = op.down, op.across

@@ -3,11 +3,11 @@
 from edge_ml.ir import Node
 from edge_ml.ir.ops.spectral import FftBands
 from firmware_export.codegen import kernels
-from firmware_export.codegen.loops import Buffer, Index, Table, call, flat, index
+from firmware_export.codegen.loops import Buffer, Index, RomTable, call, flat, index
 from firmware_export.codegen.stages import Stage, writes_block
 
 
-def load_samples(stage: Stage, op: FftBands, x: Node, column: Index, z: Buffer, order: Table) -> None:
+def load_samples(stage: Stage, op: FftBands, x: Node, column: Index, z: Buffer, order: RomTable) -> None:
     """Loads pairs of samples as complex numbers, in bit-reversed order and padded with zeros."""
     rows = x.shape[0]
     if rows < op.size:

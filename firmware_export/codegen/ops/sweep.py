@@ -20,7 +20,7 @@ LEVELS_FOR_SPEED = 2
 
 
 @dataclass
-class Column:
+class ColumnPass:
     """This class writes the pass down one column. A result that it does not compute is None."""
 
     stage: Stage
@@ -90,7 +90,7 @@ def scalar_pass(stage: Stage, op: Sweep, x: Node, at_once: int, after_lanes: boo
         greatest = stage.variable("greatest", INT32_MIN) if op.greatest and not after_lanes else None
         levels = range(min(op.levels, at_once))
         bands = [None if after_lanes and level == 0 else stage.variable(f"band{level}", 0) for level in levels]
-        column = Column(stage, x, at, total, least, greatest, bands)
+        column = ColumnPass(stage, x, at, total, least, greatest, bands)
         if runs:
             with stage.loop("k", runs) as k:
                 run = column.run(k.times(2**at_once), at_once)
@@ -108,7 +108,7 @@ def scalar_pass(stage: Stage, op: Sweep, x: Node, at_once: int, after_lanes: boo
                 stage.put(level + op.statistics, at, band)
 
 
-def finish_column(column: Column, start: int, at_once: int) -> None:
+def finish_column(column: ColumnPass, start: int, at_once: int) -> None:
     """Goes through the rows that fill no whole run, in shorter and shorter runs."""
     left_over = column.x.shape[0] - start
     for level in [level for level in reversed(range(at_once)) if left_over >> level & 1]:

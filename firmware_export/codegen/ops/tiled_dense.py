@@ -14,7 +14,7 @@ from edge_ml.ir.ops.sliding import Conv
 from firmware_export.codegen import kernels, naming
 from firmware_export.codegen.builder import Builder
 from firmware_export.codegen.byte_layers import beneath_reshapes, is_contiguous
-from firmware_export.codegen.loops import Address, Buffer, Cursor, Expression, Subroutine, Table, Variable
+from firmware_export.codegen.loops import AddressOf, Buffer, Cursor, Expression, RomTable, Subroutine, Variable
 from firmware_export.codegen.ops.elementwise import fits_16_bits
 from firmware_export.codegen.ops.layers import add_product, dense
 from firmware_export.codegen.ops.sliding import conv, corner, gather
@@ -47,7 +47,7 @@ def add_one_by_one(code: Builder, tiles: Tiles, sums: list[Variable], x: Cursor,
             code.do(kernels.PIN, total)
 
 
-def row_in_memory(stage: Stage, at: Element) -> Address | None:
+def row_in_memory(stage: Stage, at: Element) -> AddressOf | None:
     """Returns where the layer's row of inputs starts, or None unless it lies in memory as int16."""
     (x,) = at.node.inputs
     width = x.shape[1]
@@ -94,8 +94,8 @@ class Tiling:
         """Returns a subroutine from one row of inputs to all the layer's sums. Each stage that needs them calls it."""
         name, at_once = naming.identifier(f"{node.name or stage.name}_layer"), len(tiles.order)
         holds = f"The weights, in tiles of {tiles.rows} outputs by {at_once} inputs."
-        weights = stage.unit.table(name, Table("tiles", tiles.dtype, tiles.weights, holds))
-        bias = stage.unit.table(name, Table("bias", narrowest(tiles.bias), tiles.bias, "The bias of each output."))
+        weights = stage.unit.table(name, RomTable("tiles", tiles.dtype, tiles.weights, holds))
+        bias = stage.unit.table(name, RomTable("bias", narrowest(tiles.bias), tiles.bias, "The bias of each output."))
         inputs, out = Buffer("inputs", "int16", width, writable=False), Buffer("out", "int32", tiles.bias.size)
         code, left_over = Builder(), width % at_once
         weight = code.cursor("weight", weights.address())
@@ -117,7 +117,7 @@ class Tiling:
         title = f"A dense layer: {node.shape[1]} weighted sums of {width} inputs."
         return stage.subroutine(name, title, (inputs, out), code.body)
 
-    def all_sums(self, stage: Stage, node: Node, tiles: Tiles, inputs: Address, width: int) -> Buffer:
+    def all_sums(self, stage: Stage, node: Node, tiles: Tiles, inputs: AddressOf, width: int) -> Buffer:
         sums = stage.array("sums", "int32", tiles.bias.size)
         stage.do(self.whole_row(stage, node, tiles, width), inputs, sums.address())
         return sums

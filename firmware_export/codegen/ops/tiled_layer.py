@@ -5,7 +5,7 @@ from typing import NamedTuple
 from edge_ml.ir import Node
 from firmware_export.codegen import kernels
 from firmware_export.codegen.byte_layers import RAISED, TILE, TiledLayer, beneath_reshapes, whole_tiles
-from firmware_export.codegen.loops import Address, Cursor, Expression, Index, Select, cast, flat, index
+from firmware_export.codegen.loops import AddressOf, Cursor, Expression, Index, Select, cast, flat, index
 from firmware_export.codegen.ops.fixed_point import Requantizer, parameter
 from firmware_export.codegen.ops.sliding import corner, gather, only_if
 from firmware_export.codegen.stages import Stage, writes_block
@@ -17,7 +17,7 @@ class Pixel(NamedTuple):
     """The raised weights add this much to each of the pixel's sums."""
 
 
-def window_of(stage: Stage, op: TiledLayer, x: Node, pixel: Index, turn: Index) -> Address:
+def window_of(stage: Stage, op: TiledLayer, x: Node, pixel: Index, turn: Index) -> AddressOf:
     """Returns where a pixel's inputs lie in one row. `turn` counts the pixels that are computed at once."""
     source, first = stage.parameter(x), corner(stage, op.conv, pixel)
     if op.reads_in_place:
@@ -34,7 +34,7 @@ def clear_tails(stage: Stage, op: TiledLayer) -> None:
             stage.store(stage.scratch["patches"], turn * op.depth + k, 0)
 
 
-def write_outputs(stage: Stage, op: TiledLayer, inputs: Address, pixels: list[Pixel]) -> None:
+def write_outputs(stage: Stage, op: TiledLayer, inputs: AddressOf, pixels: list[Pixel]) -> None:
     outputs, at_once = len(op.conv.bias), op.outputs_at_once
     holds = f"The weights plus {RAISED}, in tiles of {TILE} outputs by {TILE} inputs."
     weights = stage.table("tiles", op.tiles, holds, "uint8", for_kernel=True, aligned=True)

@@ -5,7 +5,7 @@ from itertools import product
 from edge_ml.ir import Node
 from edge_ml.ir.ops.sliding import Conv
 from firmware_export.codegen.byte_layers import TILE, DepthwiseLayer
-from firmware_export.codegen.loops import Cursor, Expression, Index, Table, Variable, call
+from firmware_export.codegen.loops import Cursor, Expression, Index, RomTable, Variable, call
 from firmware_export.codegen.ops.depthwise_layer import MOST_UNROLLED_TAPS, Taps, depthwise_layer, plain_taps, tap_place
 from firmware_export.codegen.stages import Stage
 from firmware_export.kernels import dsp
@@ -14,7 +14,7 @@ LEAST_PAIRED_TAPS = 3
 """A line of fewer taps gains nothing by SMLAD."""
 
 
-def paired_taps(stage: Stage, conv: Conv, weights: Table, start: Index) -> Taps:
+def paired_taps(stage: Stage, conv: Conv, weights: RomTable, start: Index) -> Taps:
     """Up to four taps of a line are one word, whose even and odd bytes each go through one SMLAD."""
     width, words = conv.across.size, []
     for line, column in product(range(conv.down.size), range(0, width, TILE)):

@@ -1,5 +1,5 @@
 /* For each feature up to `end`, counts the 8 columns of a block whose output lies above its threshold.
- * A feature is two numbers. The first has the three taps that weigh 2, in 4 bits each, or is 0 for the kernel of the
+ * A feature is two numbers. The first has the three taps that weigh 2, in 4 bits each, or is 0 for the same taps as the
  * feature before it. The second is the threshold. */
 EML_STAGE void eml_count_above(const int32_t *block, int32_t shift, const int16_t *features, const int16_t *end,
                                int16_t *counts)
