@@ -3,6 +3,7 @@
 After a deliberate change: EDGE_ML_UPDATE_GOLDEN=1 pytest tests/firmware_export/test_golden.py
 """
 
+import hashlib
 import os
 
 import pytest
@@ -19,7 +20,15 @@ GOLDEN = {
     "mahalanobis-anomaly": "size",
     "network": "speed",
     "baseline-v2": "size",
+    "sound-v2": "speed",
+    "kernels": "speed",
+    "events": "speed",
+    "prototypes-v2": "speed",
+    "taught": "size",
+    "learned-normal": "speed",
 }
+AS_DIGEST = {"sound-v2", "kernels", "events", "prototypes-v2", "taught", "learned-normal"}
+"""Their NAME.c would add 11,000 lines, so only its digest is kept. To see a change, export with both versions."""
 
 
 @pytest.mark.parametrize("stem", GOLDEN)
@@ -27,6 +36,8 @@ def test_the_c_is_as_it_was_reviewed(stem):
     model = every_kind_of_layer() if stem == "network" else edge_ml.load(next(FIXTURES.rglob(f"{stem}.edgeml")))
     for name, text in model_sources(model, stem.replace("-", "_"), GOLDEN[stem]).items():
         path = FIXTURES / "golden" / name
+        if stem in AS_DIGEST and path.suffix == ".c":
+            path, text = path.with_suffix(".c.sha256"), hashlib.sha256(text.encode()).hexdigest() + "\n"
         if os.environ.get("EDGE_ML_UPDATE_GOLDEN"):
             path.write_text(text)
         assert text == path.read_text()
