@@ -67,7 +67,8 @@ class Change:
     def outputs(self) -> dict[str, Node]:
         """Returns the nodes that make up the change, by name."""
         numbers = {"change": build.concat(self.numbers, axis=1)} if self.numbers else {}
-        return numbers | {f"next_{at}": self.function.updates[state].value for state, at in self.rows.items()}
+        unique = Builder().fresh  # two states may have the same name
+        return numbers | {unique(f"next_{state.name}"): self.function.updates[state].value for state in self.rows}
 
     def places(self, numbers: Buffer, rows: Buffer) -> dict[str, Expression]:
         addresses = [numbers.address()] * bool(self.numbers) + [rows.address(at) for at in self.rows.values()]

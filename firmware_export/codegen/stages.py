@@ -86,8 +86,10 @@ class Stage(Builder):
         self.steps = naming.steps_named(self.inlined)
         if self.steps:
             self.name = naming.identifier(self.steps[-1])
+        elif self.is_stored(root):
+            self.name = naming.identifier(f"{purpose}_copy")
         else:
-            self.name = naming.identifier(f"{purpose}_{'copy' if self.is_stored(root) else naming.result_of(root)}")
+            self.name = naming.identifier(purpose if copies else f"{purpose}_{naming.result_of(root)}")
 
     def writer(self, op: Op) -> Callable[..., Any]:
         """Returns the target's writer for the op, or else the op's own."""
