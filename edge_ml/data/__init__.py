@@ -1,4 +1,4 @@
-"""Reading recordings, and cutting them into windows and folds."""
+"""Reads recordings, and cuts them into windows and folds."""
 
 from edge_ml.data.loading import read_recordings
 from edge_ml.data.options import Reading

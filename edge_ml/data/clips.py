@@ -1,4 +1,4 @@
-"""Clips of sound, such as spoken words: each is one example, whatever its length."""
+"""Turns clips of sound, such as spoken words, into one example each, whatever their length."""
 
 import logging
 from collections.abc import Callable
@@ -16,13 +16,13 @@ log = logging.getLogger(__name__)
 LOWEST_SOUND_RATE = 4000
 LONGEST_CLIP_SECONDS = 3
 HELD_WHOLE = 0.95
-"""A window is as long as this share of the clips."""
+"""The window is made long enough to hold this share of the clips whole."""
 HELD_ENERGY = 0.9
 """A longer clip is cut to one window if that holds this share of its energy."""
 BLOCK = 2**18
-"""The energy of so many samples is computed at once."""
+"""Energy is computed for this many samples at a time, to bound memory."""
 COPY = "copy"
-"""The column of `Recordings.origins` that marks varied copies, which are trained on but never held out."""
+"""This column of `Recordings.origins` marks augmented copies, which are trained on but never held out."""
 MOST_COPIES = 3
 
 
@@ -31,7 +31,7 @@ def has_rate_of_sound(recordings: Recordings) -> bool:
 
 
 def in_mono(recordings: Recordings) -> Recordings:
-    """Of stereo WAV files, the first channel."""
+    """Keeps only the first channel of stereo WAV files, with a warning. Leaves other recordings alone."""
     if len(recordings.channels) != 2 or not recordings.are_wav_files or not has_rate_of_sound(recordings):
         return recordings
     log.warning("The sound is stereo, and only ch1 is used. For the other, give --channels ch2; for both, ch1,ch2.")
@@ -39,7 +39,7 @@ def in_mono(recordings: Recordings) -> Recordings:
 
 
 def clip_length(recordings: Recordings) -> int | None:
-    """If most recordings are clips, and each has one label, the samples that nearly all clips fit in."""
+    """Returns a length in samples that nearly all clips fit in, or None unless most recordings are labelled clips."""
     lengths = np.diff(recordings.stretches)
     of_clips = lengths[lengths <= LONGEST_CLIP_SECONDS * (recordings.rate_hz or 0)]
     are_labelled = recordings.answers.shape[1] == 1 and len(takes_of(recordings)) == len(lengths)
@@ -47,7 +47,10 @@ def clip_length(recordings: Recordings) -> int | None:
 
 
 def energies(clip: Samples) -> Callable[[int, int], Floats]:
-    """A function from a span of samples to each one's share of the clip's energy. An hour's are too many to hold."""
+    """Returns a function that gives each sample's share of the clip's energy, for a span of samples.
+
+    It works on spans because the energies of a long recording would take too much memory at once.
+    """
     mean = clip.mean(axis=0)
 
     def energy(first: int, end: int) -> Floats:
@@ -58,7 +61,7 @@ def energies(clip: Samples) -> Callable[[int, int], Floats]:
 
 
 def start_in(clip: Samples, window: int) -> int:
-    """Where a window starts that lies around the centre of the clip's energy. Before the clip, that is below 0.
+    """Returns the start of a window around the centre of the clip's energy. It is below 0 if it lies before the clip.
 
     The window is moved as little as it must to hold the whole clip, or to lie within a longer one.
     """
@@ -70,12 +73,12 @@ def start_in(clip: Samples, window: int) -> int:
 
 
 def places_in(clip: Samples, window: int, shift: int = 0) -> Ints:
-    """The clip's samples in that window. Outside the clip they are below 0, or past it."""
+    """Returns the indices in the clip of the window that `start_in` chooses. Some may lie outside the clip."""
     return start_in(clip, window) + shift + np.arange(window, dtype=np.int64)
 
 
 def fits_in(clip: Samples, window: int) -> bool:
-    """Not so a lasting sound, or several words."""
+    """Says whether one window holds nearly all of the clip's energy. A lasting sound or several words do not fit."""
     if len(clip) <= window:
         return True
     start = start_in(clip, window)
@@ -95,7 +98,7 @@ def in_silence(clip: Samples, places: Ints) -> Samples:
 
 
 def placed(recordings: Recordings, window: int) -> Recordings:
-    """Each clip as one window. A recording that does not fit in one stays as it is."""
+    """Cuts or pads each clip to exactly one window. A recording that does not fit in one stays as it is."""
     clips = np.split(recordings.values, recordings.stretches[1:-1])
     fitting = np.array([fits_in(clip, window) for clip in clips])
     if not fitting.any():

@@ -1,4 +1,4 @@
-"""The events that a model finds in recordings, as a device would find them."""
+"""Finds a model's events in recordings, as a device would find them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,26 +15,26 @@ from edge_ml.model.hosting import fastest
 
 
 class Answers(NamedTuple):
-    """What a decision reads, with one element for each window, in the order of time."""
+    """Holds the inputs of a decision, with one element for each window, in order of time."""
 
     ends: Ints
-    """The row of the window's last sample in the recordings."""
+    """This is the row in the recordings of each window's last sample."""
     stretches: Ints
-    """The number of its stretch of samples. After each gap, a decision starts anew."""
+    """This numbers each window's stretch of samples. After each gap, a decision starts anew."""
     values: dict[str, Ints]
-    """The decision's arguments, by their names."""
+    """Maps the name of each of the decision's arguments to its values."""
 
 
 class Event(NamedTuple):
     row: int
-    """The row in the recordings of the sample at which it fired."""
+    """The event fired at this row of the recordings."""
     label: int
     confidence: int
     out_of_range: bool
 
 
 def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArray[Any]], Outputs]) -> Answers:
-    """`run` takes real values. It sees only the windows that pass the trigger."""
+    """Runs the model over the windows in order of time. `run` gets real values, of windows that pass the trigger."""
     examples = examples[np.argsort(examples.starts)]
     outputs = [name for name in model.task.traits.outputs if name != "scores"]
     found = {name: np.zeros(len(examples), np.int64) for name in (*outputs, "triggered")}

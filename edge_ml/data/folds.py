@@ -1,4 +1,4 @@
-"""Grouped cross-validation: folds keep subjects apart, or else recordings, or else stretches of time."""
+"""Makes folds for cross-validation that keep subjects apart, or else recordings, or else stretches of time."""
 
 import warnings
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ FOLDS = 4
 
 class Folds(NamedTuple):
     pairs: list[tuple[Ints, Ints]]
-    """For each fold, the examples to train on and those to hold out."""
+    """Each fold is a pair: the examples to train on, and those to hold out."""
     apart: str
-    """What the folds keep apart, in the plural."""
+    """Names what the folds keep apart, in the plural, such as "subjects"."""
     by_time: list[int]
-    """The classes with too few groups, which were split by time instead."""
+    """These classes had too few groups, so they were split by time instead."""
 
 
 def groupings(examples: Examples) -> Iterator[tuple[str, Ints]]:
@@ -45,7 +45,7 @@ def by_group(groups: Ints, y: Ints, seed: int) -> Ints:
 
 
 def clear_of(examples: Examples, held: Ints) -> Ints:
-    """The examples that lie a window's gap or more from every held-out one of their recording."""
+    """Returns the examples that lie at least a window's length clear of every held-out one of their recording."""
     timed = examples.window > 1 or "t" in examples.recordings.origins
     reach = 2 * examples.window if timed else 1
     if COPY in examples.recordings.origins:

@@ -1,4 +1,4 @@
-"""Signs that a sensor, or its range, is at fault."""
+"""Finds signs that a sensor is stuck, or that its range is too small for the signal."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,18 +13,18 @@ from edge_ml.ir import Ints
 STUCK_ROWS = 50
 """A channel is stuck if one value lasts this many times as long as its values usually do."""
 USUAL_SHARE = 0.9
-"""So many of the runs of one value are no longer than the usual one."""
+"""The usual length of a run of one value is this quantile of the lengths of all runs."""
 BLOCK = 2**20
 FEW_LEVELS = 8
 """A channel with no more levels than this is a switch or a mode, and cannot clip."""
 CLIPPED_SHARE = 0.002
 CLIPPED_ROWS = 5
 CLIPPED_RATIO = 3
-"""A clipped level holds at least that share and number of rows, and this many times those of the levels next to it."""
+"""A clipped level holds this many times the rows of the levels next to it, and meets the two minimums above."""
 
 
 def runs_of_one_value(values: NDArray[Any]) -> Iterator[tuple[Ints, Ints]]:
-    """Yields their starts and lengths, a block at a time."""
+    """Yields the starts and lengths of the runs of equal values, a block at a time."""
     first = 0
     for at in range(1, len(values), BLOCK):
         block = values[at - 1 : at + BLOCK]
@@ -35,7 +35,7 @@ def runs_of_one_value(values: NDArray[Any]) -> Iterator[tuple[Ints, Ints]]:
 
 
 def stuck(values: NDArray[Any]) -> tuple[int, int] | None:
-    """The start and length of a long run of one value, in a channel that changes often otherwise, or never."""
+    """Returns the start and length of a run of one value that is unusually long, or that is the whole channel."""
     lengths: Counter[int] = Counter()
     longest = (0, 0)
     for starts, own in runs_of_one_value(values):
@@ -50,7 +50,7 @@ def stuck(values: NDArray[Any]) -> tuple[int, int] | None:
 
 
 def clipped(values: NDArray[Any]) -> list[tuple[float, int]]:
-    """Each end of the range where samples pile up, and how many."""
+    """Returns each end of the range at which samples pile up, as its level and its number of samples."""
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) <= FEW_LEVELS:
         return []
@@ -63,7 +63,7 @@ def clipped(values: NDArray[Any]) -> list[tuple[float, int]]:
 
 
 def faults(recordings: Recordings) -> dict[str, dict[str, str]]:
-    """The `stuck` and the `clipped` channels, each with what was seen."""
+    """Returns the `stuck` and the `clipped` channels, each with a description of what was seen."""
     found: dict[str, dict[str, str]] = {"stuck": {}, "clipped": {}}
     for channel, values in zip(recordings.channels, recordings.values.T, strict=True):
         if channel.states:

@@ -1,4 +1,4 @@
-"""Labels as people type them."""
+"""Turns labels, however people have spelled them, into indices."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from edge_ml.model.names import WHOLE, identity
 
 
 def run_starts(frame: pd.DataFrame) -> Ints:
-    """The first row of each run of equal rows. Empty cells are equal."""
+    """Returns the first row of each run of equal rows. Empty cells count as equal."""
     starts = np.zeros(len(frame), bool)
     starts[:1] = True
     for _, cells in frame.items():
@@ -28,7 +28,10 @@ def categorical(cells: NDArray[Any]) -> "pd.Categorical[Any]":
 
 
 def rearranged(answers: pd.DataFrame, rows: int, move: Callable[[NDArray[Any]], NDArray[Any]]) -> pd.DataFrame:
-    """The columns as categories, whose narrow codes `move` makes into so many rows. A code of -1 is an empty cell."""
+    """Returns the label columns with their rows rearranged by `move`, which must give `rows` rows.
+
+    `move` works on each column's category codes, which take little memory. A code of -1 is an empty cell.
+    """
     columns = {}
     for name, cells in answers.items():
         coded = cells.array if isinstance(cells.array, pd.Categorical) else categorical(cells.to_numpy(object))
@@ -39,7 +42,7 @@ def rearranged(answers: pd.DataFrame, rows: int, move: Callable[[NDArray[Any]], 
 def encode_runs(
     cells: "pd.Series[Any]", known: Sequence[Label] = (), from_text: bool = True
 ) -> tuple[NDArray[np.signedinteger[Any]], tuple[Label, ...]]:
-    """As `encode`, for labels that last. Each run is looked up once, and the indices are as narrow as can be."""
+    """Does what `encode` does, but looks up each run of equal labels once, and returns the narrowest integer type."""
     firsts = run_starts(cells.to_frame())
     lengths = np.diff(firsts, append=len(cells))
     codes, labels = encode(cells.iloc[firsts], known, from_text, lengths)
@@ -49,7 +52,7 @@ def encode_runs(
 def encode(
     cells: "pd.Series[Any]", known: Sequence[Label] = (), from_text: bool = True, repeats: Ints | None = None
 ) -> tuple[Ints, tuple[Label, ...]]:
-    """Each cell's index into the labels (-1 if empty or NaN), and the labels: the known ones, then the rest sorted.
+    """Returns each cell's index into the labels (-1 if empty), and the labels: the known ones, then the rest sorted.
 
     Each label gets its commonest spelling. With `from_text`, labels that are all whole numbers become numbers.
     `repeats` says how many rows each cell stands for.

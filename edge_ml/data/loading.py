@@ -1,4 +1,4 @@
-"""Tables joined into recordings."""
+"""Joins the tables that the readers give into one `Recordings`."""
 
 import logging
 import re
@@ -51,7 +51,7 @@ def check_alike(tables: list[Table]) -> None:
 
 
 def check_same_columns(tables: list[Table], parts: list[Part]) -> None:
-    """Refuses tables whose parts, one for each table, have different columns."""
+    """Refuses tables that differ in their columns. `parts` holds the columns to compare, for each table."""
     names = [dict.fromkeys(map(folded, part)) for part in parts]
     for at in range(1, len(tables)):
         for has, lacks in ((0, at), (at, 0)):
@@ -78,7 +78,7 @@ def stacked(parts: list[Part], order: "pd.Index[int]") -> pd.DataFrame:
 
 
 def with_coded_answers(recordings: Recordings) -> Recordings:
-    """Answers of text as categories, which take a byte for each row in place of eight, and are quick to go through."""
+    """Stores text labels as pandas categories, which take a byte a row in place of eight, and are quick to scan."""
     answers = recordings.answers
     coded = {name: categorical(cells.to_numpy()) if cells.dtype == object else cells for name, cells in answers.items()}
     return replace(recordings, answers=pd.DataFrame(coded, answers.index, copy=False))
@@ -92,7 +92,7 @@ def take_numbers(groups: pd.DataFrame) -> NDArray[np.int32]:
 
 
 def joined_about(tables: list[Table]) -> pd.DataFrame:
-    """Takes out what the tables know about each row, and returns it recording after recording."""
+    """Moves the tables' `about` columns (time, subject and so on) into one frame, ordered by recording."""
     lengths = list(map(len, tables))
     columns: dict[str, Any] = {}
     for key in dict.fromkeys(key for table in tables for key in table.about):
@@ -107,7 +107,7 @@ def joined_about(tables: list[Table]) -> pd.DataFrame:
 
 
 def looks_like_states(name: str, cells: "pd.Series[Any]", others: list["pd.Series[Any]"]) -> bool:
-    """Whether a text column holds a few values that repeat, and is neither a remark nor a copy of one of `others`."""
+    """Says whether a text column holds a few values that repeat, and is neither a remark nor a copy of `others`."""
     few_values = 2 <= cells.nunique() <= min(MAX_GUESSED_STATES, len(cells) / 2)
     if REMARK.fullmatch(folded(name)) or cells.isna().any() or not few_values:
         return False
@@ -161,7 +161,7 @@ def source_of(tables: list[Table]) -> str:
 
 
 def in_categories(pieces: list[NDArray[Any]]) -> "pd.Categorical[Any]":
-    """Joins cells that seldom change, with no array of objects as long as them all."""
+    """Joins cells that seldom change into one categorical, without building an array of objects of the full length."""
     firsts = [np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1) for cells in pieces]
     lengths = [np.diff(at, append=len(cells)) for cells, at in zip(pieces, firsts, strict=True)]
     changes = np.concatenate([cells[at] for cells, at in zip(pieces, firsts, strict=True)])
@@ -169,7 +169,7 @@ def in_categories(pieces: list[NDArray[Any]]) -> "pd.Categorical[Any]":
 
 
 def join_sounds(tables: list[Table], reading: Reading) -> Recordings:
-    """As `join_tables`, for tables that have a rate. All that their `about` says holds for the whole of each."""
+    """Does the work of `join_tables` for sound. Each table has a rate, and one origin for all of its samples."""
     lengths = list(map(len, tables))
     runs: dict[str, Any] = {}
     for key in tables[0].about:
@@ -258,7 +258,7 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
 def read_recordings(
     data: Source, y: ArrayLike | None = None, reading: Reading | None = None, known_pattern: str | None = None
 ) -> Recordings:
-    """Also logs what was decided. `known_pattern` is the --label-pattern that a model was trained with."""
+    """Reads recordings, and logs what was decided. `known_pattern` is the --label-pattern of a model's training."""
     recordings = read_quietly(data, y, reading or Reading(), known_pattern)
     for decision in recordings.decisions:
         log.warning("%s", decision)

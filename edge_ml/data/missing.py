@@ -1,4 +1,4 @@
-"""Rows that lack a value: filled from their neighbours, or dropped."""
+"""Fills missing values from their neighbours, or drops the rows that lack them."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from edge_ml.data.recordings import Recordings
 from edge_ml.errors import InputError
 
 MAX_FILL = 10
-"""The longest run of missing values that is filled."""
+"""A run of missing values is filled only if it is no longer than this."""
 
 
 def filled(recordings: Recordings) -> Recordings:

@@ -1,4 +1,4 @@
-"""The options for reading recordings: what the user says where the files do not tell."""
+"""Holds the options for reading recordings, with which the user says what the files do not tell."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ CHOICES = {
     "label_from": ("column", "folder", "file"),
 }
 MAX_VALUES = 2**28
-"""Rows × channels, over all files and after resampling."""
+"""The data may hold this many values (rows × channels), over all files and after resampling."""
 
 
 @dataclass(frozen=True)
@@ -29,33 +29,33 @@ class Reading:
     label: Names = None
     channels: Names = None
     states: Names = None
-    """Channels that hold states, though they might pass for numbers or for remarks."""
+    """These channels hold states, though they might pass for numbers or for remarks."""
     rate: float | None = None
     time_unit: str | None = None
     dates: str | None = None
     missing: str = "refuse"
     missing_value: Names | float | Sequence[float] = None
-    """Numbers that a logger writes where it has no reading."""
+    """A logger writes these numbers where it has no reading."""
     label_from: str | None = None
     label_pattern: str | None = None
-    """A regular expression. Its first group, found in a file's path, is the label."""
+    """The first group of this regular expression, found in a file's path, is the label."""
     time: str | None = None
-    """The column that holds the time, or those of the date and the time of day with a comma between them."""
+    """Names the column that holds the time, or those of the date and the time of day with a comma between them."""
     subject: str | None = None
-    """The column that names the person or the machine."""
+    """Names the column that identifies the person or the machine."""
     rows_are_windows: bool = False
     interleaved: int = 1
-    """With `rows_are_windows`, the number of channels that take turns in a row."""
+    """With `rows_are_windows`, this many channels take turns in a row."""
     known_labels: Sequence[Label] | None = None
-    """A model's labels, which show what part of a path is the label."""
+    """These are a model's labels, which show what part of a path is the label."""
     needs_label: bool = False
-    """Whether to take labels from paths even if the model knows none of them, as with a detector and a new fault."""
+    """If set, labels are taken from paths even if the model knows none of them, as with a detector's new fault."""
     known_states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each of a model's channels, by its folded name: its states, or none for numbers."""
+    """Maps the folded name of each of a model's channels to its states. A channel of numbers has none."""
     known_rate: float | None = None
-    """A model's rate, which can tell a clock's unit. Unlike `rate`, it resamples nothing."""
+    """This is a model's rate, which can tell a clock's unit. Unlike `rate`, it resamples nothing."""
     known_tensor: Contract | None = None
-    """An int8 network's input. Arrays may have that tensor's own shape, and those of int8 hold its own integers."""
+    """This is an int8 network's input. Arrays may have that tensor's shape, and int8 arrays hold its own integers."""
 
     def __post_init__(self) -> None:
         for option, choices in CHOICES.items():
@@ -88,7 +88,7 @@ class Reading:
 
     @cached_property
     def groups(self) -> dict[str, str]:
-        """The role of each column that parts recordings. The user's subject comes first."""
+        """Maps each column that separates recordings to its role. The column named by --subject comes first."""
         if not self.subject:
             return GROUPS
         subject = folded(self.subject)

@@ -1,4 +1,4 @@
-"""Where each sample comes from. Sound has millions of samples to a file, so that is said once for each run of them."""
+"""Records where each sample comes from, once for each run of samples, since a sound file has millions of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,45 +11,48 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.ir import Ints
 
 PADDING = "padding"
-"""The column that marks made-up samples."""
+"""This column marks the samples that were added as padding."""
 RATE, FIRST, LENGTH = "rate", "first", "length"
-"""Columns of runs of sound: the file's rate, the run's first sample in it (below 0 in padding), and its samples."""
+"""These columns hold a run's rate, its first sample in its file (below 0 in padding), and the file's length."""
 
 
 def edges_of(lengths: Sequence[int] | Ints) -> Ints:
-    """Where each of these runs starts, and then where the last ends, in the host's own integers, as `repeat` needs."""
+    """Returns where each run starts, and then where the last one ends, as `np.intp`, which `repeat` needs."""
     return np.append(0, np.cumsum(lengths, dtype=np.intp))
 
 
 @dataclass(frozen=True)
 class Origins:
     runs: pd.DataFrame
-    """For each run: `take` (its recording's number), `file`, `parted` (whether a gap lies before it), and what else
-    its table said. Rows of single samples are indexed in file order."""
+    """Holds a row for each run of samples.
+
+    The columns are `take` (its recording's number), `file`, `parted` (whether a gap lies before it), and whatever else
+    its table said. If the runs are single samples, the index gives their order in the files.
+    """
     edges: Ints | None = None
-    """Each run's first sample, followed by the number of samples. Without it, each sample is a run."""
+    """Lists each run's first sample, and then the number of samples. If it is None, each sample is a run."""
 
     @property
     def are_sound(self) -> bool:
-        """Whether each run is a recording whose times follow from its rate."""
+        """Says whether each run is a recording of sound, whose times follow from its rate."""
         return RATE in self.runs
 
     def __contains__(self, column: str) -> bool:
         return column in self.runs or (self.are_sound and column in ("t", "line"))
 
     def first_rows(self, runs: Ints) -> Ints:
-        """The number of runs stands for the number of samples."""
+        """Returns the first sample of each of these runs. The index after the last run gives the number of samples."""
         return runs if self.edges is None else self.edges[runs]
 
     def for_each_sample(self, cells: NDArray[Any]) -> NDArray[Any]:
         return cells if self.edges is None else cells.repeat(np.diff(self.edges))
 
     def in_file_order(self, rows: Ints) -> Ints:
-        """Each sample's place in its files."""
+        """Returns the position that each of these samples had in the files, before rows were sorted by recording."""
         return self.runs.index[rows].to_numpy(np.int64) if self.edges is None else rows
 
     def at(self, rows: ArrayLike) -> pd.DataFrame:
-        """A row for each of these samples, indexed in file order."""
+        """Returns a frame with the origin of each of these samples, indexed by their order in the files."""
         rows = np.asarray(rows, np.int64)
         if self.edges is None:
             return self.runs.iloc[rows]

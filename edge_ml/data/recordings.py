@@ -1,4 +1,4 @@
-"""Samples with their times, labels and origins."""
+"""Defines `Recordings`, which holds samples with their times, labels and origins."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,31 +19,31 @@ from edge_ml.model.contract import RATE_TOLERANCE
 
 @dataclass(frozen=True)
 class Recordings:
-    """Samples, recording after recording."""
+    """Holds the samples of a data set, one recording after another."""
 
     source: str
     channels: list[Channel]
-    """Names, units and states; their counts are not chosen yet."""
+    """The channels have names, units and states. Their scale in counts is not chosen yet."""
     values: NDArray[np.float32]
-    """Samples × channels. A state is stored as its index."""
+    """The shape is samples × channels. A state is stored as its index."""
     origins: Origins
     answers: pd.DataFrame
-    """The columns of labels or targets."""
+    """Holds the columns of labels or targets."""
     timing: Timing | None
-    """Of time stamps. WAV files need none, as their origins give their rates."""
+    """Describes the time stamps, if there are any. WAV files need none, as their origins give their rates."""
     stated_rate: float | None
     gap_seconds: float | None
     notes: list[str]
     label_from: str | None = None
-    """`column`, `folder`, `file` or `label file`."""
+    """Says where the labels came from: `column`, `folder`, `file` or `label file`."""
     files: int = 0
-    """How many files were read into these."""
+    """This many files were read."""
     decisions: list[str] = field(default_factory=list)
-    """What was decided about the files as a whole. Unlike the notes, these are logged as soon as they are read."""
+    """Lists what was decided about the files as a whole. Unlike the notes, these are logged right after reading."""
 
     @property
     def from_files(self) -> bool:
-        """Labels in files are text, whereas those from Python have a type of their own."""
+        """Says whether the data came from files, where labels are text. Those from Python have a type of their own."""
         return self.files > 0
 
     @property
@@ -52,7 +52,7 @@ class Recordings:
 
     @cached_property
     def about(self) -> pd.DataFrame:
-        """The origins with a row for each sample. For sound, that takes ten times the memory of the values."""
+        """Returns the origins with a row for each sample. For sound, that takes ten times the memory of the values."""
         return self.origins.runs if self.origins.edges is None else self.origins.at(np.arange(len(self.values)))
 
     @property
@@ -61,7 +61,7 @@ class Recordings:
 
     @cached_property
     def are_wav_files(self) -> bool:
-        """Their rates are exact, where those of a log are measured."""
+        """Says whether all files are WAV files, whose rates are exact, whereas those of a log are measured."""
         files = self.origins.runs["file"]
         return self.from_files and all(str(file).casefold().endswith(".wav") for file in files.unique())
 
@@ -79,7 +79,7 @@ class Recordings:
 
     @cached_property
     def stretches(self) -> Ints:
-        """The first row of each run of samples without a gap, followed by the number of samples."""
+        """Returns the first row of each stretch (a run of samples without a gap), and then the number of samples."""
         takes = self.origins.runs["take"].to_numpy()
         starts = np.append(True, takes[1:] != takes[:-1]) | self.origins.runs["parted"].to_numpy()
         if self.timing and self.gap_seconds:
@@ -94,7 +94,10 @@ class Recordings:
         return float(np.median(np.repeat(lengths, lengths)))
 
     def of_rows(self, rows: Ints, values: NDArray[np.float32], **changes: Any) -> "Recordings":
-        """These rows, which may repeat, with new values and with changes to what is known about them."""
+        """Returns recordings of these rows, which may repeat, with new values.
+
+        `changes` sets columns of the origins.
+        """
         order = np.argsort(np.argsort(self.origins.in_file_order(rows), kind="stable"))
         about = self.origins.at(rows).set_axis(order).assign(**changes)
         answers = self.answers.iloc[rows].set_axis(order)
@@ -103,7 +106,10 @@ class Recordings:
         return replace(self, values=values, origins=Origins(about), answers=answers, timing=timing, gap_seconds=gap)
 
     def held(self, cells: NDArray[Any], starts: Ints, lengths: Ints) -> NDArray[Any]:
-        """Of each stretch, so many cells from its start on, counted from its first. Its ends are held beyond it."""
+        """Cuts or pads each stretch of `cells` to its new length, by repeating its first and last cell.
+
+        `starts` counts from each stretch's first cell, and is below 0 for padding in front.
+        """
         edges = edges_of(lengths)
         result = np.empty((edges[-1], *cells.shape[1:]), cells.dtype)
         for old, new, start in zip(
@@ -119,7 +125,7 @@ class Recordings:
     def refitted(
         self, starts: Ints, lengths: Ints, values: NDArray[np.float32] | None = None, marks_padding: bool = False
     ) -> "Recordings":
-        """Each stretch cut or padded as by `held`, perhaps with new values. Time runs on through the padding."""
+        """Cuts or pads each stretch as `held` does, perhaps with new values. Time runs on through the padding."""
         values = self.held(self.values, starts, lengths) if values is None else values
         if self.origins.are_sound:
             runs = self.origins.runs.assign(**{FIRST: self.origins.runs[FIRST] + starts})

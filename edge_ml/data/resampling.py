@@ -1,4 +1,4 @@
-"""Recordings brought to one even rate."""
+"""Resamples recordings to one even rate."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -19,12 +19,12 @@ SLACK = 0.01
 
 
 class Run(NamedTuple):
-    """Samples with no outage between them."""
+    """Holds consecutive samples with no outage between them."""
 
     rows: Ints
     t: Floats
     pace: Pace | None
-    """None if they are at the wanted rate already."""
+    """This is None if the samples are at the wanted rate already."""
 
 
 def is_at_rate(pace: Pace, rate: float) -> bool:
@@ -70,7 +70,7 @@ def channel_at(t: Floats, values: Floats, pace: Pace, grid: Floats, factor: int,
 
 
 def before(t: Floats, grid: Floats, pace: Pace) -> Ints:
-    """The latest sample at each moment of the grid."""
+    """Returns the index of the latest sample at each moment of the grid."""
     return np.searchsorted(t, grid + pace.period * SLACK, "right") - 1
 
 
@@ -101,7 +101,7 @@ def describe_rates(paces: list[Pace]) -> str:
 
 
 def resampled(recordings: Recordings, rate: float, held: bool) -> Recordings:
-    """Labels and states are those of the latest sample; so are all values of a log of changes, if `held`."""
+    """Resamples to `rate`. Labels and states are those of the latest sample, as are a change log's values if `held`."""
     plan = runs(recordings, rate)
     paces = [run.pace for run in plan if run.pace]
     if not paces:

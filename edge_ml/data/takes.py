@@ -1,4 +1,4 @@
-"""Takes of single gestures, knocks or words, and the made-up rest that turns them into a stream."""
+"""Finds the takes of single gestures, knocks or words, and joins them into a stream with synthetic rest between."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,19 +16,19 @@ from edge_ml.data.recordings import Recordings
 from edge_ml.ir import Ints
 
 Samples = NDArray[np.floating[Any]]
-"""Real values, with a column for each channel."""
+"""Samples are real values, with a column for each channel."""
 NOISE_SHARES = (0.002, 0.15)
-"""The least and the greatest noise of made-up rest, as shares of a channel's standard deviation in the takes."""
+"""The noise of synthetic rest lies between these shares of a channel's standard deviation in the takes."""
 NOISELESS = 0.15
-"""The share of rests that have no noise at all, as with a coarse sensor."""
+"""This share of rests has no noise at all, as with a coarse sensor."""
 DRIFTING = 0.4
-"""The share of rests that drift from one level to another."""
+"""This share of rests drifts from one level to another."""
 
 
 class Take(NamedTuple):
     first: int
     end: int
-    """Its rows in the recordings, as in a slice."""
+    """`first` and `end` bound the take's rows in the recordings, as in a slice."""
 
     @property
     def length(self) -> int:
@@ -36,7 +36,7 @@ class Take(NamedTuple):
 
 
 def takes_of(recordings: Recordings) -> list[Take]:
-    """Each run of samples with no gap and no change of label."""
+    """Splits recordings into takes: runs of samples with no gap and no change of label."""
     edges = recordings.stretches
     if recordings.answers.shape[1]:
         edges = np.union1d(edges, run_starts(recordings.answers))
@@ -44,7 +44,7 @@ def takes_of(recordings: Recordings) -> list[Take]:
 
 
 class Rests:
-    """Makes up what a sensor gives between takes. Nobody knows that, so it draws from many kinds of rest."""
+    """Simulates what a sensor gives between takes. As that is not recorded, it draws from many kinds of rest."""
 
     def __init__(self, values: Samples, takes: Sequence[Take], rng: np.random.Generator) -> None:
         self.rng = rng
@@ -54,7 +54,7 @@ class Rests:
         self.edges = values[[row for first, end in takes for row in (first, end - 1)]]
 
     def any_level(self) -> Samples:
-        """Where some take starts or ends, or the mean of all."""
+        """Draws a resting level: the first or last sample of some take, or the mean of all takes."""
         return np.asarray(self.edges[self.rng.integers(len(self.edges))] if self.rng.random() < 0.7 else self.mean)
 
     def noisy(self, path: Samples) -> Samples:
@@ -64,7 +64,7 @@ class Rests:
         return np.asarray(path + self.rng.normal(size=path.shape) * share * self.spread)
 
     def after(self, take: Samples, length: int) -> Samples:
-        """Rest that goes on from the take's last sample, or jumps to another level; and stays there, or drifts."""
+        """Draws rest to follow a take. It starts at the take's last sample or at another level, and stays or drifts."""
         levels = [take[-1], take[-1], take.mean(axis=0), self.any_level(), self.any_level()]
         start = levels[self.rng.integers(len(levels))]
         end = start
@@ -76,14 +76,14 @@ class Rests:
         return self.after(take[::-1], length)[::-1]
 
     def between(self, earlier: Samples, later: Samples, length: int) -> Samples:
-        """A slow drift from one take's end to the next one's start."""
+        """Draws rest that drifts slowly from the end of one take to the start of the next."""
         return self.noisy(np.linspace(earlier[-1], later[0], length))
 
 
 def made_up(
     recordings: Recordings, rows: Ints, lengths: Ints, values: Samples, labels: pd.DataFrame, **about: Any
 ) -> Recordings:
-    """New recordings at the same rate, from runs of these lengths. Each has the file and the subject of its row.
+    """Builds recordings at the same rate from runs of these lengths. Each run has the file and subject of its row.
 
     `about` gives each run's `take`, and whether it is `parted` from the one before. `labels` are for each sample.
     """
@@ -99,7 +99,7 @@ def made_up(
 
 
 def with_rest(recordings: Recordings, takes: Sequence[Take], shortest: int, longest: int, seed: int) -> Recordings:
-    """One recording of the takes in a random order, with so many samples of unlabelled rest around each."""
+    """Joins the takes in random order, with `shortest` to `longest` samples of unlabelled rest around each."""
     rng = np.random.default_rng(seed)
     rests = Rests(recordings.values, takes, rng)
     order = [takes[at] for at in rng.permutation(len(takes))]
@@ -126,7 +126,7 @@ def with_rest(recordings: Recordings, takes: Sequence[Take], shortest: int, long
 
 
 def padded(recordings: Recordings, window: int) -> Recordings:
-    """Holds the first and the last sample of each run that is shorter than the window, until it fills one."""
+    """Pads each stretch that is shorter than the window, by repeating its first and last sample."""
     lengths = np.diff(recordings.stretches)
     if lengths.min() >= window:
         return recordings

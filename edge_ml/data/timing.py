@@ -1,4 +1,4 @@
-"""The rate of recordings and their gaps, from their time stamps."""
+"""Works out the rate of recordings, and their gaps, from their time stamps."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import GAP_PERIODS
 
 BURST_SECONDS = 1
-"""The longest pause between two bursts of a radio that is not a gap."""
+"""A pause between two bursts of a radio may last this long without being a gap."""
 MIN_BURST_STEPS = 100
 """With fewer steps, a few gaps would pass for the pauses between bursts, so more of them must be pauses."""
 MIN_JUDGED_ROWS = 30
@@ -22,19 +22,19 @@ SHARED_STAMPS = 0.4
 MAX_LOST_SHARE = 0.03
 """Up to this share of double steps in an otherwise even recording are lost samples. More are part of its pace."""
 DRIFT_STEPS = 16
-"""A sum of this many independent errors spreads 4 times as widely as one. With jitter, it spreads no more than one."""
+"""Drift is judged on sums of this many steps. Independent errors then spread 4 times as widely; jitter does not."""
 UNEVEN_SHARE = 1 / 4
 """A recording is uneven only if more than this share of its steps stray from the period."""
 
 
 def median_tick(steps: Floats) -> float:
-    """Of the steps by which time advances; 0 if it never does."""
+    """Returns the median of the steps by which time advances, or 0 if it never does."""
     ticks = steps[steps > 0]
     return float(np.median(ticks, overwrite_input=True)) if len(ticks) else 0.0
 
 
 def usual_step(steps: Floats) -> float:
-    """The longest step that is no gap: the clock's tick if it is coarse, or the pause between a radio's bursts."""
+    """Returns the longest step that is no gap: the clock's tick, or the pause between a radio's bursts."""
     ticks = steps[steps > 0]
     tick = np.median(ticks, overwrite_input=True)
     pause = 0.0
@@ -48,7 +48,7 @@ def usual_step(steps: Floats) -> float:
 
 
 def between_ticks(steps: Floats, ticks: Ints) -> Floats:
-    """The steps from the first tick of each stretch to its last. `steps` is NaN at gaps.
+    """Returns the steps from the first tick of each stretch to its last. `steps` is NaN at gaps.
 
     A coarse clock does not tell how long the samples before the first tick and after the last one took.
     """
@@ -60,7 +60,7 @@ def between_ticks(steps: Floats, ticks: Ints) -> Floats:
 
 
 def span_of(steps: Floats, gap: float) -> tuple[float, int]:
-    """The seconds that one recording lasts without its gaps, and how many periods of its rate that is."""
+    """Returns the seconds that one recording lasts without its gaps, and how many periods of its rate that is."""
     is_usual = np.abs(steps) <= gap
     usual = steps[is_usual]
     seconds = float(usual.sum())
@@ -81,18 +81,18 @@ def span_of(steps: Floats, gap: float) -> tuple[float, int]:
 
 @dataclass(frozen=True)
 class Pace:
-    """How the samples of one recording follow each other."""
+    """Describes how the samples of one recording are spaced in time."""
 
     period: float
     gap: float
     outage: float
-    """The longest step to interpolate across. It exceeds `gap` in a log of changes, which slows down when idle."""
+    """Steps up to this long are interpolated across. It exceeds `gap` in a log of changes, which slows when idle."""
     bursts: bool
-    """Samples share a stamp, or nearly: the clock is coarse, or they were stamped on arrival."""
+    """This is set if samples share a stamp, or nearly: the clock is coarse, or they were stamped on arrival."""
     stray: float
-    """The share of steps that are off by over half a period."""
+    """This share of the steps is off by over half a period."""
     drifts: bool
-    """The steps' errors add up, whereas those of jitter cancel."""
+    """This is set if the steps' errors add up, whereas those of jitter cancel."""
 
     @property
     def uneven(self) -> bool:
@@ -145,7 +145,7 @@ class Timing:
 
     @property
     def steps(self) -> "pd.Series[float]":
-        """From the sample before, or NaN at the start of a recording. They are quick to compute, and large to keep."""
+        """Returns the time since the sample before, or NaN at a recording's start. It is too large to be cached."""
         t = self.t.to_numpy(np.float64)
         steps = np.empty(len(t))
         np.subtract(t[1:], t[:-1], out=steps[1:])
@@ -162,7 +162,7 @@ class Timing:
 
     @cached_property
     def spans(self) -> pd.DataFrame:
-        """For each recording, the `sum` of its steps without its own gaps, and the `count` of periods in that."""
+        """Returns, for each recording, the `sum` of its steps without its gaps, and the `count` of periods in that."""
         steps = np.asarray(self.steps, np.float64)
         recordings = (steps[a + 1 : b] for a, b in self.edges)
         spans = [span_of(own, max(GAP_PERIODS * median_tick(own), self.gap_seconds or 0)) for own in recordings]
@@ -171,17 +171,17 @@ class Timing:
 
     @cached_property
     def edges(self) -> list[tuple[int, int]]:
-        """The first row of each recording, and the row after its last."""
+        """Returns the first row of each recording, and the row after its last."""
         return list(pairwise([0, *(np.flatnonzero(np.diff(self.takes)) + 1).tolist(), len(self.takes)]))
 
     @cached_property
     def paces(self) -> dict[int, Pace]:
-        """The pace of each recording that is long enough to judge, keyed by its first row."""
+        """Returns the pace of each recording that is long enough to judge, keyed by its first row."""
         steps = np.asarray(self.steps, np.float64)
         return {a: pace for a, b in self.edges if b - a > MIN_JUDGED_ROWS and (pace := pace_of(steps[a + 1 : b]))}
 
     def rates_unlike(self, expected: float) -> dict[int, float]:
-        """The rate of each recording whose length does not fit the expected rate, keyed by its first row.
+        """Returns the rate of each recording whose length does not fit the expected rate, keyed by its first row.
 
         A clock tells a length only to within a tick or two, so a short recording fits many rates.
         """

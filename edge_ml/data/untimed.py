@@ -1,4 +1,4 @@
-"""What rows without a time tell of themselves: whether they are a signal, and whether it comes in equal takes."""
+"""Guesses whether rows without a time column are a signal, and whether that comes in takes of equal length."""
 
 from functools import cached_property
 
@@ -12,19 +12,25 @@ LONGEST_WINDOW = 64
 SHORTEST_TAKE = 8
 LONGEST_TAKE = 1024
 MOST_VALUES = 2**22
-"""Looked at, from the start of the data."""
+"""Only this many values are looked at, from the start of the data."""
 SMOOTH = 0.2
-"""Of `change` from row to row. Motion sensors at 50 Hz or more have 0.02 to 0.1; tables of measurements 0.3 to 1."""
+"""Rows are a smooth signal if their `change` from row to row is below this.
+
+Motion sensors at 50 Hz or more have 0.02 to 0.1; tables of measurements have 0.3 to 1.
+"""
 LIVELY = 0.5
-"""Of `change` over half a window. A room's temperature has less, and then a window tells no more than one row."""
+"""A signal gets a window only if its `change` over half a window is above this.
+
+A room's temperature changes less, and then a window tells no more than one row.
+"""
 JUMP = 2
-"""A step this many times as large as those beside it."""
+"""A step is a jump if it is over this many times the mean of the steps beside it."""
 BY_CHANCE = 1e-6
-"""The chance, for each of the lengths tried, that jumps which fall anywhere are mistaken for the ends of takes."""
+"""A take length is accepted if jumps at random places would fit it with less than this probability."""
 
 
 class Rows:
-    """The first rows of recordings, in the channels that hold numbers."""
+    """Holds the first rows of the recordings' numeric channels, and judges how they change."""
 
     def __init__(self, recordings: Recordings) -> None:
         numeric = [not channel.states for channel in recordings.channels]
@@ -34,11 +40,11 @@ class Rows:
         answers = recordings.answers.head(len(self.values)).reset_index(drop=True)
         marks = answers.assign(_stretch=self.stretches).astype(str)
         self.runs = marks.ne(marks.shift()).any(axis=1).cumsum()
-        """Of rows with one answer. Change is judged within them, since a table sorted by class would seem smooth."""
+        """Numbers the runs of one label. Change is judged within them, as a table sorted by class would seem smooth."""
         self.typical_run = float(self.runs.groupby(self.runs).transform("size").median())
 
     def change(self, rows: int) -> float:
-        """How far a typical channel moves in so many rows: 0 is not at all, and 1 as far as between unrelated rows."""
+        """Returns how far a typical channel moves in `rows` rows, from 0 (not at all) to 1 (as unrelated rows do)."""
         by_run = self.values.groupby(self.runs)
         spread = ((self.values - by_run.transform("mean")) ** 2).mean()
         moved = (by_run.diff(rows) ** 2).mean()
@@ -49,14 +55,14 @@ class Rows:
         return self.typical_run >= SHORTEST_TAKE and self.change(1) < SMOOTH
 
     def signal_window(self) -> int | None:
-        """A window that fits four times into a typical run, if the rows are a smooth signal that moves within it."""
+        """Returns a window that fits four times into a typical run, if the rows are smooth and move within it."""
         window = min(LONGEST_WINDOW, int(2 ** np.floor(np.log2(self.typical_run / 4))))
         if self.smooth and window >= SHORTEST_TAKE and self.change(window // 2) > LIVELY:
             return window
         return None
 
     def take_length(self) -> int | None:
-        """The period with which a smooth signal jumps, counted from the start of each stretch, if it has one."""
+        """Returns the period at which a smooth signal jumps, counted from the start of each stretch, or None."""
         if not self.smooth:
             return None
         steps = ((self.values / self.values.std()).diff() ** 2).sum(axis=1) ** 0.5

@@ -1,4 +1,4 @@
-"""Cutting recordings into examples, with a sliding window."""
+"""Cuts recordings into examples with a sliding window."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ COARSER_CLOCK = 1.5
 
 @dataclass(frozen=True)
 class Examples:
-    """Windows, held as places in the recordings so that overlap costs no memory."""
+    """Holds windows as their start rows in the recordings, so that overlap costs no memory."""
 
     recordings: Recordings
     window: int
@@ -52,19 +52,19 @@ class Examples:
 
     @property
     def about(self) -> pd.DataFrame:
-        """What is known of each window's last sample."""
+        """Returns the origin of each window's last sample: its file, time, subject and so on."""
         return self.recordings.origins.at(self.starts + self.window - 1)
 
     @property
     def places(self) -> Ints:
-        """Where each window lies in its recording's time. Single rows may have been saved in any order."""
+        """Returns each window's position in order of time. Single rows may have been saved in any order."""
         if self.window > 1 or not self.recordings.timing:
             return self.starts
         about = self.recordings.about
         return np.argsort(np.lexsort((about["t"], about["take"])))[self.starts]
 
     def batches(self) -> Iterator[NDArray[Any]]:
-        """Real values, as examples × window × channels."""
+        """Yields the windows' real values in batches, shaped examples × window × channels."""
         values = self.recordings.values
         batch = max(1, BATCH_VALUES // (self.window * values.shape[1]))
         for at in range(0, len(self), batch):
@@ -102,7 +102,7 @@ class Examples:
         return self.recordings.answers
 
     def labels(self, known: Sequence[Label] = ()) -> tuple[Ints, tuple[Label, ...]]:
-        """Each window's commonest label, as an index (-1 for none) into the labels that come with it."""
+        """Returns each window's commonest label as an index (-1 for none), and the labels that it indexes."""
         if self.answers.shape[1] > 1:
             raise InputError("Several columns of labels need --task multilabel or --task regress.")
         codes, labels = encode_runs(self.answers.iloc[:, 0], known, self.recordings.from_files)
@@ -110,7 +110,7 @@ class Examples:
 
 
 def cut(recordings: Recordings, window: int, hop: int, longest: int = MAX_WINDOW) -> Examples:
-    """Every window that spans no gap and no two recordings, in the files' order."""
+    """Cuts out every window that spans neither a gap nor two recordings, in the files' order."""
     check_window(window, hop, len(recordings.channels), longest)
     edges = recordings.stretches if window > 1 else np.array([0, len(recordings.values)])
     lengths = np.diff(edges)
@@ -138,7 +138,7 @@ def cut_for(contract: Contract, recordings: Recordings) -> Examples:
 
 
 def with_named_classes(examples: Examples, model: Interface) -> Examples:
-    """An int8 network's data often gives each class as its index. That stands for the model's label there."""
+    """Replaces class indices in the data by the model's labels, as an int8 network's data often has only indices."""
     answers = examples.recordings.answers
     if model.contract.bits != 8 or model.task is not Task.CLASSIFY or answers.shape[1] != 1:
         return examples
