@@ -18,7 +18,7 @@ from edge_ml.data.options import Reading
 from edge_ml.data.origins import FIRST, LENGTH, RATE, Origins, edges_of
 from edge_ml.data.readers.columns import frame_of
 from edge_ml.data.readers.sources import Source, read_tables
-from edge_ml.data.readers.table import Part, Table
+from edge_ml.data.readers.table import ColumnArrays, Table
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.resampling import resampled
 from edge_ml.data.timing import Timing
@@ -50,7 +50,7 @@ def check_alike(tables: list[Table]) -> None:
             raise InputError(f"Only one of {first.source} and {table.source} has a time column.")
 
 
-def check_same_columns(tables: list[Table], parts: list[Part]) -> None:
+def check_same_columns(tables: list[Table], parts: list[ColumnArrays]) -> None:
     """Refuses tables that differ in their columns. `parts` holds the columns to compare, for each table."""
     names = [dict.fromkeys(map(folded, part)) for part in parts]
     for at in range(1, len(tables)):
@@ -66,7 +66,7 @@ def end_to_end(pieces: list[NDArray[Any]]) -> NDArray[Any]:
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
-def stacked(parts: list[Part], order: "pd.Index[int]") -> pd.DataFrame:
+def stacked(parts: list[ColumnArrays], order: "pd.Index[int]") -> pd.DataFrame:
     """Takes out the columns that all parts have, joins them under the first part's names, and orders the rows."""
     spellings = [{folded(name): name for name in part} for part in parts]
     names = [name for name in parts[0] if all(folded(name) in spelled for spelled in spellings)]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.sensor_names import Sensor, own_names
-from edge_ml.data.readers.table import Part, Table, interpret
+from edge_ml.data.readers.table import ColumnArrays, Table, interpret
 from edge_ml.data.timing import Pace, pace_of
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
@@ -144,7 +144,7 @@ def has_same_rows(part: SensorTable, lead: SensorTable) -> bool:
     )
 
 
-def at_times(part: SensorTable, grid: Floats, held: bool) -> tuple[Part, Part, NDArray[np.bool_]]:
+def at_times(part: SensorTable, grid: Floats, held: bool) -> tuple[ColumnArrays, ColumnArrays, NDArray[np.bool_]]:
     """Resamples a sensor's channels and answers at these times, and marks the times at which it was recording."""
     rows, t = in_time_order(part)
     latest = np.searchsorted(t, grid + SAME_MOMENT, "right") - 1
@@ -153,7 +153,7 @@ def at_times(part: SensorTable, grid: Floats, held: bool) -> tuple[Part, Part, N
     if not held and part.pace:
         steps = np.diff(t, append=np.inf)
         covered &= (steps[latest] <= part.pace.outage) | (grid - t[latest] <= SAME_MOMENT)
-    channels: Part = {}
+    channels: ColumnArrays = {}
     for name, cells in part.table.channels.items():
         if held or cells.dtype != np.float32:
             channels[name] = cells[rows[latest]]
@@ -164,7 +164,7 @@ def at_times(part: SensorTable, grid: Floats, held: bool) -> tuple[Part, Part, N
 
 def join_take(parts: list[SensorTable], lead: SensorTable, slow: set[str]) -> Table:
     """Gives each row of `lead` the other sensors' values at its time. Rows that one of them missed are left out."""
-    channels: Part = {}
+    channels: ColumnArrays = {}
     units: dict[str, str] = {}
     answers = lead.table.answers
     kept = np.ones(len(lead.table), bool)
@@ -185,7 +185,7 @@ def join_take(parts: list[SensorTable], lead: SensorTable, slow: set[str]) -> Ta
         units |= zip(part.names, (part.table.units[name] for name in values), strict=True)
         answers = answers or labels
 
-    def of_kept(columns: dict[str, NDArray[Any]]) -> Part:
+    def of_kept(columns: dict[str, NDArray[Any]]) -> ColumnArrays:
         return {name: cells[kept] for name, cells in columns.items()}
 
     return replace(

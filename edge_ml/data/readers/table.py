@@ -29,21 +29,21 @@ MIN_RISING_ROWS = 100
 NEWEST_FIRST_RATIO = 10
 """A table is read backwards if its time falls this many times as often as it rises."""
 
-Part = dict[str, NDArray[Any]]
+ColumnArrays = dict[str, NDArray[Any]]
 """Maps names to columns. They are plain arrays, since a DataFrame for each of many small files is slow."""
 
 
 @dataclass(frozen=True)
 class Table:
     source: str
-    channels: Part
+    channels: ColumnArrays
     """These hold numbers as float32, and states as typed, with NaN where one is missing."""
     units: dict[str, str]
-    texts: Part
+    texts: ColumnArrays
     """These columns hold text, and have no role."""
-    answers: Part
+    answers: ColumnArrays
     """These columns hold the labels or targets."""
-    about: Part
+    about: ColumnArrays
     """These columns hold each row's `line`, and its `t`, `recording` and `subject`, if there are any."""
     notes: list[str]
     held: bool
@@ -63,7 +63,7 @@ class Table:
         if not self.rate:
             return self
         rows = np.arange(len(self), dtype=np.int32)
-        times: Part = {"line": rows + 1, "t": rows / self.rate}
+        times: ColumnArrays = {"line": rows + 1, "t": rows / self.rate}
         return replace(self, about=times | self.about, rate=None)
 
 
@@ -116,16 +116,16 @@ def find_labels(source: str, columns: NamedColumns, asked: list[str], reading: R
     return keys
 
 
-def find_groups(columns: NamedColumns, reading: Reading) -> Part:
+def find_groups(columns: NamedColumns, reading: Reading) -> ColumnArrays:
     """Returns each row's `recording` and `subject`. A second column that could be the subject becomes `device`."""
-    groups: Part = {}
+    groups: ColumnArrays = {}
     for key, role in reading.groups.items():
         if key in columns:
             groups["device" if role in groups else role] = typed(columns[key])
     return groups
 
 
-def recordings_between_blanks(blank: Mask, rows: int) -> Part:
+def recordings_between_blanks(blank: Mask, rows: int) -> ColumnArrays:
     """Returns each row's `recording` if empty lines separate several, as serial loggers write them."""
     numbers = blank.cumsum()[~blank]
     if blank.sum() * MIN_ROWS_PER_BLANK < rows and np.ptp(numbers):
@@ -141,7 +141,7 @@ def sparse_columns(numeric: NamedColumns, reading: Reading) -> list[str]:
 
 def guess_channels(
     columns: NamedColumns, unclaimed: NamedColumns, reading: Reading
-) -> tuple[list[str], Part, list[str]]:
+) -> tuple[list[str], ColumnArrays, list[str]]:
     """Returns the keys of the channels, the text columns and notes, for a user who did not give --channels."""
     counters = [key for key, column in unclaimed.items() if len(unclaimed) > 1 and is_counter(column)]
     empty = [key for key, column in unclaimed.items() if not column.number_count and pd.isna(column.cells).all()]
@@ -229,13 +229,13 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
 
     asked = [folded(name) for name in listed(reading.channels)]
     label_keys = find_labels(source, columns, asked, reading)
-    answers: Part = {}
+    answers: ColumnArrays = {}
     if reading.label_from in (None, "column"):
         answers = {columns[key].name: answers_of(columns[key], reading) for key in label_keys}
     unclaimed = without(columns, {*label_keys, *LABELS, *asked, *reading.state_columns})
 
     lines = next(iter(columns.values())).lines
-    about: Part = {"line": lines} | find_groups(unclaimed, reading)
+    about: ColumnArrays = {"line": lines} | find_groups(unclaimed, reading)
     unclaimed = without(unclaimed, reading.groups)
     time = read_time(unclaimed | {key: columns[key] for key in reading.time_columns}, reading)
     notes += time.notes
@@ -246,7 +246,7 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     unclaimed = without(unclaimed, time.keys)
 
     chosen = asked
-    texts: Part = {}
+    texts: ColumnArrays = {}
     if not asked:
         chosen, texts, remarks = guess_channels(columns, unclaimed, reading)
         notes += remarks

@@ -22,7 +22,7 @@ FULL_SCALE = 2**15
 """Sound of any depth is read on the scale of 16-bit samples, which is what a microphone's driver gives."""
 
 
-class Sound(NamedTuple):
+class WavContents(NamedTuple):
     values: NDArray[np.float32]
     """The shape is samples × channels."""
     rate: int
@@ -45,7 +45,7 @@ class Sound(NamedTuple):
         return Table(source, channels, units={}, texts={}, answers={}, about={}, notes=[], held=False, rate=self.rate)
 
 
-def read_wav(file: File) -> Sound:
+def read_wav(file: File) -> WavContents:
     if not (content := file.read()):
         raise NoSamplesError(f"{file.source} is empty.")
     content, repairs = repaired(file.source, content)
@@ -61,4 +61,4 @@ def read_wav(file: File) -> Sound:
         values -= 128
     full_scale = 1 if samples.dtype.kind == "f" else 2 ** (8 * samples.dtype.itemsize - 1)
     values *= np.float32(FULL_SCALE / full_scale)
-    return Sound(values, rate, repairs)
+    return WavContents(values, rate, repairs)
