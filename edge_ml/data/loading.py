@@ -21,12 +21,12 @@ from edge_ml.data.readers.sources import Source, read_tables
 from edge_ml.data.readers.table import ColumnArrays, Table
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.resampling import resampled
-from edge_ml.data.timing import Timing
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import GAP_PERIODS, MAX_STATES, MIN_WINDOWED_HZ
 from edge_ml.model.names import folded
 from edge_ml.model.units import units_agree
+from edge_ml.time.timing import Timing
 
 log = logging.getLogger(__name__)
 

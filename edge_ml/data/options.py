@@ -9,8 +9,8 @@ import numpy as np
 
 from edge_ml.errors import InputError
 from edge_ml.model import Contract, Label
-from edge_ml.model.clocks import TICKS_PER_SECOND
 from edge_ml.model.names import Names, folded, listed
+from edge_ml.time.clocks import TICKS_PER_SECOND
 
 GROUPS = {"recording": "recording", "subject": "subject", "device": "subject", "device_id": "subject"}
 LABELS = ("label", "target")

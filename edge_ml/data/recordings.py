@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from edge_ml.data.labels import rearranged
 from edge_ml.data.origins import FIRST, PADDING, RATE, Origins, edges_of
-from edge_ml.data.timing import CLOSE, Timing
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
 from edge_ml.model import Channel
 from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.time.pace import CLOSE
+from edge_ml.time.timing import Timing
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from edge_ml.data.options import MAX_VALUES
 from edge_ml.data.recordings import Recordings
-from edge_ml.data.timing import CLOSE, Pace, pace_of
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.time.pace import CLOSE, Pace, pace_of
 
 SLACK = 0.01
 """Times that differ by less than this share of a period count as equal, whatever their rounding."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edge_ml.model import Contract, clocks
+from edge_ml.model import Contract
+from edge_ml.time import clocks
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import Decoder, Rejected, Samples, refuse_presence
 from gateway.decoding.settings import FIELD_TYPES, Decoding, by_channel

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from edge_ml.model import Channel, Contract
-from edge_ml.model.clocks import UNIX_SECONDS
+from edge_ml.time.clocks import UNIX_SECONDS
 from gateway.decoding.payloads import FLOAT32_LIMIT, SEQ_LIMIT, Decoder, Samples, check_nesting
 from gateway.decoding.settings import Decoding
 from gateway.decoding.timestamps import Stamp, TimeFinder, from_number

@@ -1,4 +1,4 @@
-"""When a message's samples were taken. Its keys and units are those of a file: see `edge_ml.model.clocks`."""
+"""When a message's samples were taken. Its keys and units are those of a file: see `edge_ml.time.clocks`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from edge_ml.model import clocks
 from edge_ml.model.names import folded, name_and_unit
+from edge_ml.time import clocks
 from gateway.decoding.envelope import find
 from gateway.decoding.payloads import Rejected, is_number
 from gateway.decoding.settings import Decoding

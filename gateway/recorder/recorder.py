@@ -16,8 +16,8 @@ from paho.mqtt.client import MQTTMessage, topic_matches_sub
 from edge_ml.errors import InputError
 from edge_ml.files import as_text, check_writable
 from edge_ml.model import Channel, Contract
-from edge_ml.model.clocks import is_clock
 from edge_ml.model.names import folded
+from edge_ml.time.clocks import is_clock
 from gateway.config import MAX_DEVICES, Access
 from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
 from gateway.decoding.envelope import find

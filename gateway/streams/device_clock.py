@@ -5,7 +5,7 @@ from statistics import median_low
 
 import msgspec
 
-from edge_ml.model import clocks
+from edge_ml.time import clocks
 from gateway.decoding import Samples
 from gateway.streams.cadence import Cadence
 

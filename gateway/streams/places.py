@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from edge_ml.model.clocks import DAY
+from edge_ml.time.clocks import DAY
 from gateway.streams.cadence import Cadence
 from gateway.streams.windows import Stream
 

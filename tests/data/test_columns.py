@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import edge_ml
 from edge_ml import InputError
 from edge_ml.data import Reading, cut, read_recordings
-from edge_ml.model import clocks
+from edge_ml.time import clocks
 
 ROWS = 120
 X = np.round(np.sin(np.arange(ROWS)), 2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_ml.data.readers.columns import Column
 from edge_ml.ir import Floats
-from edge_ml.model.clocks import words
+from edge_ml.time.clocks import words
 
 COUNTER = re.compile(
     r"#|id|index|idx|n|no|nr|num|number|row|line|record|entry|samples?|seq|sequence|frame|packet|cnt|count|\w*counter"

@@ -19,8 +19,8 @@ from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.text import read_text
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.model import clocks
 from edge_ml.model.names import folded
+from edge_ml.time import clocks
 
 NAME = re.compile(r"[-_ .]*(label|annotation|segment|interval|range|event)s?[-_ .]*", re.IGNORECASE)
 UNIT = r"[ _]?(?:time(?:stamp)?)?[ _]?[(\[]?(s|sec|seconds|ms|us|ns|row|index|idx|sample|frame)?s?[)\]]?"
@@ -80,7 +80,7 @@ def edges(source: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Float
     elif text.str.fullmatch(r"\d+(:\d+){1,2}(\.\d+)?").all():  # [hours:]minutes:seconds
         values = np.array([np.polyval(list(map(float, cell.split(":"))), 60) for cell in text])
     else:
-        values = times.from_written(text.to_numpy(object), reading.dates, source)
+        values = times.from_written(text.to_numpy(object), reading.dates, source).seconds
     if (faulty := ~np.isfinite(values)).any():
         raise InputError(f'{source}, line {cells.index[faulty][0]}: "{cells.name}" is no time. Mend it.')
     return values, written

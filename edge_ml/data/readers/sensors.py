@@ -14,11 +14,11 @@ from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.sensor_names import Sensor, own_names
 from edge_ml.data.readers.table import ColumnArrays, Table, interpret
-from edge_ml.data.timing import Pace, pace_of
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MIN_WINDOWED_HZ
 from edge_ml.model.names import folded, listed, name_and_unit
+from edge_ml.time.pace import Pace, pace_of
 
 FAR_SLOWER = 5
 """A slow sensor is left out if another is this many times as fast."""

@@ -21,8 +21,8 @@ from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors,
 from edge_ml.data.readers.table import Table, narrow_samples, with_roles
 from edge_ml.data.readers.wav import read_wav
 from edge_ml.errors import InputError
-from edge_ml.model.clocks import UNIX_SECONDS
 from edge_ml.model.names import folded, listed
+from edge_ml.time.clocks import UNIX_SECONDS
 
 SAME_SPAN = 0.9
 """Two files cover the same time if they share this much of it."""

@@ -10,11 +10,11 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers import counters
 from edge_ml.data.readers.columns import Column, NamedColumns
 from edge_ml.data.readers.times import Written, from_written
-from edge_ml.data.timing import pace_of
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.model import clocks
 from edge_ml.model.names import folded
+from edge_ml.time import clocks
+from edge_ml.time.pace import pace_of
 
 WORD = re.compile(r"\s*[^\W\d]")
 TIME_OF_DAY_NAME = re.compile(r"(?<!date)(?<!date.)(time|zeit)$")
@@ -33,6 +33,14 @@ class Time:
     keys: list[str]
     """These are the keys of all the clocks' columns, whether they gave the time or not."""
     notes: list[str]
+    columns: tuple[str, ...] = ()
+    """These are the names of the columns that gave the time."""
+    unit: str | None = None
+    """This is the clock's unit as `--time-unit` takes it. Written times and a spreadsheet's dates have none."""
+    dates: str | None = None
+    """This is the order of day, month and year that was used, if the order could matter."""
+    dates_proved: bool = False
+    """This says that no other order can read the column."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,9 @@ class Told:
 
     columns: list[Column]
     seconds: Floats
+    dates: str | None = None
+    dates_proved: bool = False
+    unit: str | None = None
     how: str = ""
     """This ends a note's sentence, if the unit had to be worked out."""
 
@@ -130,7 +141,7 @@ def by_date_and_time(day: Column, time: Column, reading: Reading) -> Told:
     """Joins a column of dates and one of times. It drops the midnight that a spreadsheet adds to a date."""
     days = pd.Series(day.cells).astype("string").str.replace(r"[T ]00:00:00$", "", regex=True)
     cells = (days.str.strip() + " " + pd.Series(time.cells).astype("string").str.strip()).to_numpy(object)
-    return Told([time, day], from_written(cells, reading.dates, day.source))
+    return Told([time, day], *from_written(cells, reading.dates, day.source))
 
 
 def is_time_of_day(column: Column) -> bool:
@@ -154,14 +165,14 @@ def by_writing(written: list[Column], reading: Reading) -> Told | None:
         if not np.isnan(told.seconds).all() and counts(told):
             return told
     for column in alone:
-        if counts(told := Told([column], from_written(column.cells, reading.dates, column.source))):
+        if counts(told := Told([column], *from_written(column.cells, reading.dates, column.source))):
             return told
     return None
 
 
 def in_unit(column: Column, unit: str, how: str = "") -> Told:
     ticks = clocks.TICKS_PER_SECOND[unit]
-    return Told([column], column.numbers if ticks == 1 else column.numbers / ticks, how)
+    return Told([column], column.numbers if ticks == 1 else column.numbers / ticks, unit=unit, how=how)
 
 
 def by_own_unit(column: Column, reading: Reading) -> Told | None:
@@ -184,10 +195,11 @@ def by_serial_date(column: Column, others: list[Column], reading: Reading) -> To
     if not has_fractions(column):
         for other in others:
             if other.written_time == Written.TIME:
-                return Told([column, other], seconds + from_written(other.cells, None, other.source) % clocks.DAY, how)
+                of_day = from_written(other.cells, None, other.source).seconds % clocks.DAY
+                return Told([column, other], seconds + of_day, how=how)
             if other.holds_numbers and np.nanmax(other.numbers) < 1:
-                return Told([column, other], np.round(seconds + other.numbers * clocks.DAY, 3), how)
-    return Told([column], np.round(seconds, 3), how)
+                return Told([column, other], np.round(seconds + other.numbers * clocks.DAY, 3), how=how)
+    return Told([column], np.round(seconds, 3), how=how)
 
 
 def by_known_rate(column: Column, stamps: Told | None, reading: Reading) -> Told | None:
@@ -250,7 +262,7 @@ def by_calendar(columns: NamedColumns) -> Told | None:
     numbers = {key: column.numbers for key, column in parts.items()}
     numbers["year"] = np.where(numbers["year"] < 100, numbers["year"] + 2000, numbers["year"])
     stamps = pd.to_datetime(pd.DataFrame(numbers), errors="coerce")
-    seconds = from_written(stamps.to_numpy(), None, parts["year"].source)
+    seconds = from_written(stamps.to_numpy(), None, parts["year"].source).seconds
     return Told(list(parts.values()), seconds) if advances(seconds) else None
 
 
@@ -282,8 +294,10 @@ def note_on_unused(column: Column, has_time: bool) -> str:
 def read_time(columns: NamedColumns, reading: Reading) -> Time:
     found = find_clocks(columns, reading)
     candidates = [found[key] for key in reading.time_columns] or list(found.values())
-    told = best_time(candidates, reading) if found else None
-    if calendar := by_calendar(columns):
+    calendar = by_calendar(columns)
+    names_calendar = calendar and reading.time and set(reading.time_columns) <= set(CALENDAR)
+    told = None if names_calendar else best_time(candidates, reading)
+    if calendar:
         found |= {folded(column.name): column for column in calendar.columns}
         told = told or calendar
     used = [column.name for column in told.columns] if told else []
@@ -295,4 +309,6 @@ def read_time(columns: NamedColumns, reading: Reading) -> Time:
         notes += check_stamps(told, reading)
     if not reading.channels:
         notes += [note_on_unused(column, bool(told)) for column in found.values() if column.name not in used]
-    return Time(told.seconds if told else None, list(found), notes)
+    if not told:
+        return Time(None, list(found), notes)
+    return Time(told.seconds, list(found), notes, tuple(used), told.unit, told.dates, told.dates_proved)

@@ -4,15 +4,15 @@ import re
 import warnings
 from datetime import date
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edge_ml.errors import InputError
+from edge_ml.errors import AmbiguousDatesError
 from edge_ml.ir import Floats
-from edge_ml.model.clocks import DAY
+from edge_ml.time.clocks import DAY
 
 HOUR = 3600
 JUDGED_CELLS = 9
@@ -54,6 +54,14 @@ class Written(Enum):
     DATE = "date"
     TIME = "time of day"
     BOTH = "date and time"
+
+
+class Parsed(NamedTuple):
+    seconds: Floats
+    dates: str | None = None
+    """This is the order of day, month and year that was used, if the order could matter."""
+    dates_proved: bool = False
+    """This says that no other order can read the column."""
 
 
 def split(text: str) -> tuple[str, re.Match[str] | None]:
@@ -167,7 +175,7 @@ def past_midnight(seconds: Floats, cycle: int) -> Floats:
     return running
 
 
-def likeliest(readings: dict[str, Floats], place: str, example: str) -> Floats:
+def likeliest(readings: dict[str, Floats], place: str, example: str) -> str:
     """Chooses among the orders of day, month and year, or refuses if the choice matters and nothing tells."""
     fewest = min(np.isnan(seconds).sum() for seconds in readings.values())
     readable = {order: seconds for order, seconds in readings.items() if np.isnan(seconds).sum() == fewest}
@@ -176,11 +184,11 @@ def likeliest(readings: dict[str, Floats], place: str, example: str) -> Floats:
     runs_through_midnight = (steps[best] < DAY).all()
     contested = best != "ymd" and {"dmy", "mdy"} <= steps.keys()
     if contested and not runs_through_midnight and not np.allclose(steps["dmy"], steps["mdy"], rtol=0, atol=1):
-        raise InputError(f'{place}: in "{example}", either number may be the day. Pass --dates dmy or mdy.')
-    return readable[best]
+        raise AmbiguousDatesError(f'{place}: in "{example}", either number may be the day. Pass --dates dmy or mdy.')
+    return best
 
 
-def from_local_spelling(cells: NDArray[Any], order: str | None, place: str) -> Floats:
+def from_local_spelling(cells: NDArray[Any], order: str | None, place: str) -> Parsed:
     codes, texts = pd.factorize(cells)
     days = {"": 0}
     each = (parts_of(str(text), days) for text in [*texts, ""])  # an empty cell's code, -1, finds the last
@@ -188,30 +196,34 @@ def from_local_spelling(cells: NDArray[Any], order: str | None, place: str) -> F
     timed = ~np.isnan(parts["seconds"])
     if 2 * np.count_nonzero(timed & (parts["day"] == 0)) > np.count_nonzero(timed):  # times of day with no date
         if parts["lacks_hours"].any():
-            return past_midnight(with_fractions(parts["seconds_if_no_hours"], parts), HOUR)
-        return past_midnight(with_fractions(parts["seconds"], parts), DAY)
+            return Parsed(past_midnight(with_fractions(parts["seconds_if_no_hours"], parts), HOUR))
+        return Parsed(past_midnight(with_fractions(parts["seconds"], parts), DAY))
 
     seconds = with_fractions(np.nan_to_num(parts["seconds"]), parts)
     readings = {}
-    for tried in (order,) if order else ORDERS:
+    for tried in ORDERS:
         starts = np.array([start_of_day(day, tried) for day in days], np.float64)
         readings[tried] = starts[parts["day"]] + seconds
-    return likeliest(readings, place, str(cells[0]))
+    if not any((numeric := NUMERIC_DATE.fullmatch(day)) and len(numeric[1]) < 4 for day in days):
+        return Parsed(readings["ymd"])
+    order = order or likeliest(readings, place, str(cells[0]))
+    unread = {tried: np.isnan(seconds).sum() for tried, seconds in readings.items()}
+    return Parsed(readings[order], order, all(unread[other] > unread[order] for other in ORDERS if other != order))
 
 
-def from_written(cells: NDArray[Any], order: str | None, place: str) -> Floats:
+def from_written(cells: NDArray[Any], order: str | None, place: str) -> Parsed:
     """Returns seconds since 1970 (since midnight, with no date), or NaN where a cell is no time. No zone means UTC."""
     if cells.dtype.kind == "m":
-        return np.asarray(cells / np.timedelta64(1, "s"), np.float64)
+        return Parsed(np.asarray(cells / np.timedelta64(1, "s"), np.float64))
     if cells.dtype.kind == "M":
-        return since_1970(cells, "ISO8601")
+        return Parsed(since_1970(cells, "ISO8601"))
     texts = some_texts(cells)
     if all(map(COMPACT.fullmatch, texts)):
-        return since_1970([COMPACT_JOINT.sub(r"\1T", str(cell).strip()) for cell in cells], "ISO8601")
+        return Parsed(since_1970([COMPACT_JOINT.sub(r"\1T", str(cell).strip()) for cell in cells], "ISO8601"))
     if all(map(ISO.fullmatch, texts)):  # many times faster
         seconds = since_1970(cells, "ISO8601")
         if np.array_equal(np.isnan(seconds), pd.isna(cells)):
-            return seconds
+            return Parsed(seconds)
     if not any(map(kind_of_text, texts)):  # such as a month, 2025-03
-        return since_1970(cells, None)
+        return Parsed(since_1970(cells, None))
     return from_local_spelling(cells, order, place)

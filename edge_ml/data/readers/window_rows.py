@@ -7,8 +7,8 @@ import numpy as np
 from edge_ml.data.options import LABELS, Reading
 from edge_ml.data.readers.columns import NAMELESS, Column, NamedColumns, check_present, without
 from edge_ml.errors import InputError
-from edge_ml.model.clocks import is_clock
 from edge_ml.model.names import folded, listed
+from edge_ml.time.clocks import is_clock
 
 MIN_SUGGESTED_COLUMNS = 16
 """A device with this many channels would hardly log them with neither names nor a time."""

@@ -1,0 +1,1 @@
+"""Reads time stamps, and finds rates and gaps, by the same rules for files and for messages."""
