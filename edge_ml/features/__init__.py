@@ -1,4 +1,4 @@
-"""Window features, as fragments of the graph. `catalogue` lists them."""
+"""Builds the features of a window as parts of the graph. `catalogue` lists them."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -18,12 +18,12 @@ from edge_ml.quantize.value import Value, side_by_side
 
 
 class FeatureRow(NamedTuple):
-    """All the features of a window, as the one row that the learner reads."""
+    """Holds all the features of a window, as the one row that the learner reads."""
 
     series: TimeSeries
     value: Value
     columns: list[tuple[Group, int]]
-    """What each column is: its group, and which of its bands or states."""
+    """Gives each column's group, and which of the group's bands or states it is."""
 
     @property
     def groups(self) -> list[Group]:
@@ -68,7 +68,7 @@ def lower_features(
 
 
 def lower_together(counts: Value, groups: Sequence[Group], bands: int) -> list[tuple[list[Group], Value]]:
-    """For groups that read the same samples, and so share work. Returns each feature's groups, and its values."""
+    """Builds groups that read the same samples, and so share work. Returns each feature's groups, and its values."""
     samples = every_nth(counts, groups[0].every)
     reads: dict[Group, Columns] = {group: group.channels for group in groups}
     if groups[0].axes > 1:
@@ -91,7 +91,7 @@ def lower_together(counts: Value, groups: Sequence[Group], bands: int) -> list[t
 
 
 def flattened(parts: Sequence[Value]) -> Value:
-    """Parts of one width as one row, band after band."""
+    """Joins values of equal width into one row, band after band."""
     if len(parts) == 1 and parts[0].node.shape[0] == 1:
         return parts[0]
     stacked = build.concat([part.node for part in parts], axis=0).named("features")

@@ -1,4 +1,4 @@
-"""Every window feature, each in one record. To add one, write its formula and enter it here."""
+"""Lists every window feature, each in one record. To add one, write its formula and enter it here."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -9,7 +9,7 @@ from edge_ml.quantize.value import Value
 
 
 class Price(NamedTuple):
-    """As measured on a Cortex-M0+, for windows of 128."""
+    """Holds the cost of a feature, as measured on a Cortex-M0+ with windows of 128 samples."""
 
     instructions_per_sample: int
     code_bytes: int
@@ -18,26 +18,26 @@ class Price(NamedTuple):
 @dataclass(frozen=True)
 class Feature:
     name: str
-    """As `--features` spells it."""
+    """This is the name that `--features` takes."""
     meaning: str
-    """In plain words, for the report."""
+    """The report describes the feature with these plain words."""
     formula: Callable[..., Value]
-    """Takes a `Window`, or two for a feature of pairs."""
+    """The formula takes a `Window`, or two for a feature of pairs."""
     price: Price = Price(0, 0)  # noqa: RUF009
-    """Beyond that of the sweep and the energy, which features share."""
+    """The price leaves out the sweep and the energy, which features share."""
     _: KW_ONLY
     needs_sweep: bool = True
-    """Whether it needs the pass over the window that gives a signal's mean, min and max."""
+    """Says whether it needs the sweep: the pass over the window that gives a signal's mean, min and max."""
     joins_sweep: bool = False
-    """Whether the C computes it within that pass, which must then be over the very same signals."""
+    """Says whether the C computes it within the sweep, which must then be over the very same signals."""
     needs_energy: bool = False
-    """Whether it needs a signal's sum of squares."""
+    """Says whether it needs a signal's sum of squares."""
     of_pairs: bool = False
-    """Whether it relates two channels."""
+    """Says whether it relates two channels."""
     of_all: bool = False
-    """Whether it reads all its channels together. Its formula then takes their samples, and some training windows."""
+    """Says whether it reads all its channels together. Its formula then takes their samples and training windows."""
     column_name: str = "{feature} of {signal}"
-    """The name of one of its columns, which may also hold {band}."""
+    """This template names each of its columns, and may also hold {band}."""
 
 
 KERNELS = Feature(
@@ -73,7 +73,7 @@ WINDOW_FEATURES = (
     KERNELS,
 )
 VALUE = Feature("value", "the reading itself", statistics.value, needs_sweep=False, column_name="{signal}")
-"""The only feature of a window of one sample."""
+"""This is the only feature of a window of one sample."""
 STATES = Feature(
     "states",
     "time in each state",
@@ -81,10 +81,10 @@ STATES = Feature(
     needs_sweep=False,
     column_name="share of {signal} in state {band}",
 )
-"""Every channel of states has this, unasked. Its formula takes the channel's counts and its number of states."""
+"""Every channel of states gets this feature. Its formula takes the channel's counts and its number of states."""
 
 CATALOGUE = {feature.name: feature for feature in (VALUE, *WINDOW_FEATURES, STATES)}
-"""In the order of a model's columns."""
+"""Maps names to features, in the order of a model's columns."""
 FEATURES = tuple(feature.name for feature in WINDOW_FEATURES)
-"""The names that a user chooses from."""
+"""A user chooses features by these names."""
 DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")

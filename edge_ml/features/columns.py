@@ -1,4 +1,4 @@
-"""The names of a model's feature columns, for its metadata."""
+"""Names a model's feature columns, for its metadata."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from edge_ml.model.metadata import FEATURE_ROW, FeatureColumn
 
 
 def column_name(contract: Contract, group: Group, band: int) -> str:
-    """As in "haar band 2 of ax". Bands count from 1 in the name, and a state goes by its own name."""
+    """Returns a name such as "haar band 2 of ax". Bands count from 1 in it, and a state goes by its own name."""
     names = [contract.names[at] for at in group.channels]
     signal = f"the magnitude of {'+'.join(names)}" if group.axes > 1 else " and ".join(names)
     states = contract.channels[group.channels[0]].states

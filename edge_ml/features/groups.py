@@ -1,4 +1,4 @@
-"""Which features of which channels: as the user spells them, and as groups of columns."""
+"""Translates between the terms of `--features` and groups of feature columns."""
 
 import re
 from collections import defaultdict
@@ -14,19 +14,19 @@ from edge_ml.model.names import folded
 
 AXIS = re.compile(r"(?<![a-z])[xyz](?![a-z])|[xyz]$|^[xyz]")
 MAGNITUDE = "magnitude"
-"""The term that adds each sensor's magnitude to the signals of the other terms."""
+"""This term adds each sensor's magnitude to the signals of the other terms."""
 ALL_PAIRS_UP_TO = 6
 """With more channels, a feature of pairs is taken only within each sensor, or of neighbours."""
 PLACES = {name: place for place, name in enumerate(CATALOGUE)}
 
 
 class Group(NamedTuple):
-    """One feature, with all its bands or states: of a channel, of the magnitude across several, or corr of two."""
+    """Stands for the columns of one feature of one signal: a channel, a sensor's magnitude, or a pair of channels."""
 
     name: str
     channels: tuple[int, ...]
     every: int = 1
-    """The decimation: it reads one sample in this many."""
+    """The feature reads one sample in this many (decimation)."""
 
     @property
     def feature(self) -> Feature:
@@ -34,7 +34,7 @@ class Group(NamedTuple):
 
     @property
     def axes(self) -> int:
-        """How many channels make one of its signals."""
+        """Returns how many channels make up one of its signals. A magnitude has more than one."""
         return 1 if self.feature.of_pairs or self.feature.of_all else len(self.channels)
 
 
@@ -43,7 +43,7 @@ def numeric(contract: Contract) -> list[int]:
 
 
 def sensors(contract: Contract) -> list[tuple[int, ...]]:
-    """Channels whose names differ only in x, y and z; failing that, three or six channels in threes."""
+    """Groups the channels whose names differ only in x, y and z. Failing that, three or six channels go in threes."""
     channels = numeric(contract)
     found = defaultdict(list)
     for at in channels:
@@ -56,7 +56,7 @@ def sensors(contract: Contract) -> list[tuple[int, ...]]:
 
 
 def usual_signals(contract: Contract, feature: Feature) -> list[tuple[int, ...]]:
-    """Those that a feature's bare name stands for."""
+    """Returns the signals that a feature is taken of when the user names none."""
     channels = numeric(contract)
     if feature is STATES:
         return [(at,) for at, channel in enumerate(contract.channels) if channel.states]
@@ -69,12 +69,12 @@ def usual_signals(contract: Contract, feature: Feature) -> list[tuple[int, ...]]
 
 
 def in_order(groups: Iterable[Group]) -> tuple[Group, ...]:
-    """The order of a model's columns, in which states come last."""
+    """Sorts groups into the order of a model's columns, in which states come last."""
     return tuple(sorted(set(groups), key=lambda g: (-g.every, g.axes == 1, PLACES[g.name], g.channels)))
 
 
 def signal_named(contract: Contract, feature: Feature, text: str) -> tuple[int, ...]:
-    """The channels of `ax` or `ax+ay`. A channel goes by its name or by its number."""
+    """Returns the channels of a signal such as `ax` or `ax+ay`. A channel goes by its name or by its number."""
     by_number = {str(at + 1): at for at in numeric(contract)}
     by_name = {folded(contract.names[at]): at for at in numeric(contract)}
     places = by_number | by_name
@@ -115,10 +115,13 @@ def groups_of_term(contract: Contract, term: str, with_magnitudes: bool) -> list
 
 
 def groups_of(contract: Contract, terms: Sequence[str]) -> tuple[Group, ...]:
-    """A term is `std`, or `std:ax/ay/ax+ay+az` for some signals only. `magnitude` adds each sensor's to the former.
+    """Turns the terms of `--features` into groups of columns.
 
-    `std@4` reads every fourth sample.
-    A window of one sample is its own features. A channel of states always has each state's share of the window.
+    A term is `std`, or `std:ax/ay/ax+ay+az` for some signals only. `std@4` reads every fourth sample. The term
+    `magnitude` adds each sensor's magnitude to the terms that name no signals.
+
+    In a window of one sample, the features are the values. A channel of states always has each state's share of the
+    window.
     """
     terms = [term.strip().casefold() for term in terms]
     groups = [Group(STATES.name, signal) for signal in usual_signals(contract, STATES)]
@@ -131,7 +134,10 @@ def groups_of(contract: Contract, terms: Sequence[str]) -> tuple[Group, ...]:
 
 
 def terms_of(contract: Contract, groups: Iterable[Group]) -> list[str]:
-    """The terms that `groups_of` turns into these groups. Channels go by number unless all names are plain words."""
+    """Returns terms that `groups_of` turns into these groups.
+
+    Channels go by number unless all names are plain words.
+    """
     plain = all(re.fullmatch(r"[^\W\d]\w*", name) for name in contract.names)
     names = contract.names if plain else [str(at + 1) for at in range(len(contract.names))]
     ordered = sorted((g for g in groups if g.feature is not STATES), key=lambda g: (PLACES[g.name], g.every, g))

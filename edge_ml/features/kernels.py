@@ -1,4 +1,4 @@
-"""The feature `kernels`: many random add-only kernels are drawn, and training then keeps some of them."""
+"""Builds the feature `kernels`: it draws many random add-only kernels, of which training keeps some."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -15,18 +15,21 @@ from edge_ml.quantize.dense import INT16_MAX, for_dense
 from edge_ml.quantize.value import Value, side_by_side
 
 DILATIONS = 16
-"""From 1 up to the one that spans the window, evenly in their logarithm. Each has a padded bank and a plain one."""
+"""There are this many dilations, spaced logarithmically from 1 up to the one that spans the window.
+
+Each has a padded bank of kernels and a plain one.
+"""
 KERNELS_IN_A_BANK = 16
 THRESHOLDS_OF_A_KERNEL = 4
 DRAWN = 2 * DILATIONS * KERNELS_IN_A_BANK * THRESHOLDS_OF_A_KERNEL
 USUALLY_KEPT = 512
 TYPICAL_WINDOWS = 48
-"""The thresholds are quantiles of the outputs on about so many training windows."""
+"""The thresholds are quantiles of the outputs on about this many training windows."""
 ALL_KERNELS = np.array(list(combinations(range(TAPS), RAISED_TAPS)))
 
 
 def drawn(length: int, channels: int) -> KernelShares:
-    """Kernels for a window, with no thresholds yet. The channels take turns. The draw is always the same."""
+    """Draws kernels for a window, with no thresholds yet. The channels take turns, and the draw is always the same."""
     rng = np.random.default_rng(0)
     widest = (length - 1) // (TAPS - 1)
     dilations = np.geomspace(1, max(1, widest) + 0.5, DILATIONS).astype(np.int64).repeat(2)
@@ -46,7 +49,7 @@ def drawn(length: int, channels: int) -> KernelShares:
 
 
 def with_thresholds(op: KernelShares, typical: Ints) -> KernelShares:
-    """Each of a kernel's thresholds is a random quantile, from its own part of the range. All fit 16 bits."""
+    """Sets each of a kernel's thresholds to a random quantile, from its own part of the range. All fit 16 bits."""
     places = np.arange(DRAWN) % THRESHOLDS_OF_A_KERNEL + np.random.default_rng(0).random(DRAWN)
     found = []
     for output, is_new, place in zip(op.outputs(typical), op.is_new_kernel, places, strict=True):
@@ -60,7 +63,7 @@ def with_thresholds(op: KernelShares, typical: Ints) -> KernelShares:
 
 
 def kernel_shares(samples: Value, typical: Ints) -> Value:
-    """All that are drawn, as one row. `typical` holds the samples of some training windows."""
+    """Returns the outputs of all drawn kernels as one row. `typical` holds the samples of some training windows."""
     x = build.take(samples.node, np.arange(samples.node.shape[0])[:MAX_LENGTH], axis=0)
     op = with_thresholds(drawn(*x.shape), typical[:, :MAX_LENGTH])
     return samples.derive(op(x).named("kernels"), 1 / WHOLE_SHARE)
@@ -71,12 +74,12 @@ def parts_of(row: Node) -> tuple[Node, ...]:
 
 
 def kernel_columns(row: Value) -> NDArray[np.bool_]:
-    """For each column of a feature row, whether it is a kernel's."""
+    """Marks the columns of a feature row that come from kernels."""
     return np.concatenate([np.full(part.shape[1], isinstance(part.op, KernelShares)) for part in parts_of(row.node)])
 
 
 def narrowed(row: Value, kept: NDArray[np.bool_], fitted_on: Any) -> Value:
-    """A feature row that computes only the kernels of the kept columns, with its integers on the same examples.
+    """Returns a feature row that computes only the kept kernels, with its integers on the same examples.
 
     The other features are scaled on the rows `fitted_on` to the spread that the kernels have, so that a dense layer
     can read the whole row as it is.

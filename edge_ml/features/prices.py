@@ -1,4 +1,4 @@
-"""Roughly what features cost, to choose among them before anything is compiled."""
+"""Estimates what features cost, to choose among them before anything is compiled."""
 
 from collections.abc import Collection
 
@@ -6,14 +6,14 @@ from edge_ml.features.catalogue import CATALOGUE, Price
 from edge_ml.features.groups import Group
 
 SHARED_STEPS = {"sweep": Price(8, 260), "energy": Price(19, 200), "magnitude": Price(49, 100)}
-"""What several features of one signal need, and pay for once."""
+"""Several features of one signal need these steps, and pay for them once."""
 PRICES = SHARED_STEPS | {name: feature.price for name, feature in CATALOGUE.items()}
 COLUMN = 70
-"""The instructions that it takes to scale and weigh one more number."""
+"""It takes this many instructions to scale and weigh one more column."""
 
 
 def steps_of(group: Group) -> set[Group]:
-    """The group's own computation, and the shared steps before it."""
+    """Returns the group's own computation, and the shared steps that it needs."""
     feature = group.feature
     steps = {group}
     signals = [(at,) for at in group.channels] if feature.of_pairs else [group.channels]
@@ -27,7 +27,7 @@ def steps_of(group: Group) -> set[Group]:
 
 
 def price(groups: Collection[Group], window: int, widths: dict[Group, int]) -> float:
-    """Instructions, with each byte of code counted as one. `widths` holds each group's number of columns."""
+    """Returns the cost in instructions, with each byte of code counted as one. `widths` counts each group's columns."""
     steps = {step for group in groups for step in steps_of(group)}
     computing = sum(PRICES[step.name].instructions_per_sample * window / step.every for step in steps)
     weighing = COLUMN * sum(widths[group] for group in groups)

@@ -1,4 +1,4 @@
-"""Leaving out the features that a model never reads."""
+"""Leaves out the features that a model never reads."""
 
 from dataclasses import replace
 

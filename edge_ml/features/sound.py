@@ -1,4 +1,4 @@
-"""The front ends `mel` and `mfcc`. They turn sound into frames, whose bands the other features read as channels."""
+"""Builds the front ends `mel` and `mfcc`. They turn sound into frames, whose bands the features read as channels."""
 
 import re
 from dataclasses import dataclass, fields, replace
@@ -15,19 +15,19 @@ from edge_ml.quantize.value import Value
 
 FRONT_ENDS = ("mel", "mfcc")
 POOLED = ("mean", "std", "parts")
-"""What is taken of the frames where no other feature is named."""
+"""These features are taken of the frames if the user names no others."""
 USUAL_FRAME_SECONDS = 0.032
 SHORTEST_FRAME, LONGEST_FRAME = 32, 4096
 DECIBELS_IN_AN_OCTAVE = 20 * np.log10(2)
 WEIGHT_BITS = (7, 6, 5, 4, 3)
-"""Of a band's weights: the first for which no sum can overflow."""
+"""A band's weights get the first of these numbers of bits with which no sum can overflow."""
 DCT_BITS = 8
-"""The fraction bits of the DCT's weights, which then fit bytes from 9 bands on."""
+"""The DCT's weights have this many fraction bits, so they fit bytes if there are 9 bands or more."""
 SETTING = re.compile(r"([a-z]+)=(\d{1,6})")
 
 
 def mels(hertz: float) -> float:
-    """On the scale of HTK."""
+    """Converts a frequency to mels, by the formula of HTK."""
     return float(2595 * np.log10(1 + hertz / 700))
 
 
@@ -36,16 +36,16 @@ class Spectrogram:
     kind: str
     frame: int
     stride: int
-    """Both are in samples."""
+    """`frame` and `stride` are in samples."""
     bands: int
     coefficients: int
     low: int
     high: int
-    """Both are in Hz."""
+    """`low` and `high` are in Hz."""
 
     @staticmethod
     def of(term: str, contract: Contract) -> "Spectrogram":
-        """From a term such as `mfcc` or `mel:frame=512/bands=40`."""
+        """Parses a term such as `mfcc` or `mel:frame=512/bands=40`, and fills in the defaults."""
         kind, _, written = term.partition(":")
         rate = contract.rate_hz
         if not rate:
@@ -114,7 +114,7 @@ class Spectrogram:
         raise InputError(f"--features {self.kind}: the bands are too wide for frames this long. Give more bands.")
 
     def frames(self, counts: Value, rate: float) -> Value:
-        """In dB of the samples' own unit. No band reads below the magnitude of one count."""
+        """Builds the frames, in dB of the samples' own unit. No band reads below the magnitude of one count."""
         logs = self.log_mel(counts.node, rate).named("log_mel")
         op = logs.op.attributes
         one_count = LOG_ONE * (op["sample_bits"] + op["whole_weight"].bit_length())  # the FFT gives twice the bins

@@ -1,4 +1,4 @@
-"""The formulas of the frequency-domain features. Each gives a column for each signal, and a row for each band."""
+"""Defines the frequency-domain features. Each gives a column for each signal, and a row for each band."""
 
 import numpy as np
 
@@ -18,24 +18,24 @@ FLOOR_OCTAVES = 4
 
 
 def band_edges(bins: int, bands: int) -> Ints:
-    """Bands over bins 1 to `bins` that widen with frequency, each at least one bin wide."""
+    """Returns the edges of bands over bins 1 to `bins`. They widen with frequency, and each has at least one bin."""
     bands = min(bands, bins)
     return ints(1 + np.arange(bands + 1) + np.floor((bins - bands) * np.linspace(0, 1, bands + 1) ** 2 + 1e-9))
 
 
 def in_octaves(window: Window, logs: Node, one_count: float) -> Value:
-    """log2 of a real amplitude, where `logs` is `one_count` octaves for an amplitude of one count."""
+    """Scales `logs` as log2 of a real amplitude, given that it reads `one_count` octaves for one count."""
     return window.counts.derive(logs, 1 / LOG_ONE, np.log2(window.counts.step) - one_count)
 
 
 def haar(window: Window) -> Value:
-    """log2 of the summed detail magnitudes at each level of the Haar wavelet transform, finest first."""
+    """Gives log2 of the summed detail magnitudes at each level of the Haar wavelet transform, finest first."""
     levels = int(np.clip(window.samples.bit_length() - 2, 1, MAX_HAAR_LEVELS))
     return in_octaves(window, log(Haar(levels)(window.counts.node)), one_count=0)
 
 
 def fft_bands(window: Window, count: int) -> Value:
-    """log2 of the summed amplitudes in each band, lowest first. The FFT runs in block floating point."""
+    """Gives log2 of the summed amplitudes in each band, lowest first. The FFT runs in block floating point."""
     stages = max(2, (window.samples - 1).bit_length())
     twiddle_bits = (31 - stages) // 2
     bits_for_products = 30 - stages - twiddle_bits  # each stage adds a bit, and then comes a twiddle factor

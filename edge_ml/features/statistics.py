@@ -1,4 +1,4 @@
-"""The formulas of the time-domain features. Each gives a column for each signal, and a row for each of its bands.
+"""Defines the time-domain features. Each gives a column for each signal, and a row for each of its bands.
 
 Squares are summed in block floating point: each signal of each window is amplified by a power of two, so that a quiet
 one keeps its precision, and the result is scaled back by that exponent.
@@ -21,15 +21,15 @@ INT16 = (-(2**15), 2**15 - 1)
 PEAK_BITS = 16
 """A deviation from the mean has this many bits at most. The gain brings each signal's peak up to them."""
 ROOT_FRACTION_BITS = 6
-"""Added to a square root before the gain is taken off, so that a quiet signal's root keeps a fraction."""
+"""A square root gains this many bits before the gain is taken off, so that a quiet signal's root keeps a fraction."""
 LONGEST_AXIS = 18_900
-"""The root of three such squares still fits an int16."""
+"""An axis is clamped to this, so that the length of a vector of three still fits an int16."""
 PARTS = 8
 LIMB_BITS = 15
 
 
 def square_bits(rows: int) -> int:
-    """How many bits numbers may have, if the sum of so many of their squares is to fit an int32."""
+    """Returns how many bits numbers may have, if the sum of the squares of `rows` of them is to fit an int32."""
     return (31 - (rows - 1).bit_length()) // 2
 
 
@@ -40,12 +40,12 @@ def root(squares: Node, doublings: Node, rows: int) -> tuple[Node, float]:
 
 
 def log(x: Node) -> Node:
-    """log2(x + 1), in units of 1 / LOG_ONE."""
+    """Gives log2(x + 1), in units of 1 / LOG_ONE."""
     return Log2()(add(x, 1))
 
 
 def magnitudes(counts: Value, sensors: Sequence[tuple[int, ...]]) -> Value:
-    """Each sample's length across each sensor's axes, from the real zero, in a step that keeps it in 16 bits."""
+    """Gives each sensor's vector length at each sample, from the real zero, in a step that keeps it in 16 bits."""
     axes = [counts[list(channels)] for channels in zip(*sensors, strict=True)]
     reach = np.max([np.abs(axis.zero) + 2**15 * axis.step for axis in axes], axis=0)
     step = 2.0 ** np.ceil(np.log2(reach / LONGEST_AXIS))
@@ -55,18 +55,18 @@ def magnitudes(counts: Value, sensors: Sequence[tuple[int, ...]]) -> Value:
 
 
 def one_hot(counts: Value, states: int) -> Value:
-    """A column for each state of one channel: 1 while it is in that state."""
+    """Gives a column for each state of one channel, which is 1 while the channel is in that state."""
     distance = Abs()(sub(clamp(counts.node, -1, states), np.arange(states)))
     return counts.derive(sub(constant(1), clamp(distance, 0, 1)))
 
 
 def state_shares(counts: Value, states: int) -> Value:
-    """For one channel, the share of the window that it spends in each state."""
+    """Gives the share of the window that one channel spends in each of its states."""
     return counts.derive(Sum(0)(one_hot(counts, states).node).named("states"), 1 / counts.node.shape[0])
 
 
 def level(window: Window, node: Node) -> Value:
-    """A node that has the scale and zero point of the window's counts."""
+    """Wraps a node in a value that has the scale and zero point of the window's counts."""
     return window.counts.derive(node, window.counts.step, window.counts.zero)
 
 
@@ -76,7 +76,7 @@ def value(window: Window) -> Value:
 
 @in_sweeps
 def mean(window: Window) -> Value:
-    """With no division: by a shift, or else by a coarse reciprocal and then a fine one for the remainder."""
+    """Gives the mean with no division: by a shift, or by a coarse reciprocal and a fine one for the remainder."""
     coarse_bits = 14  # a 16-bit mean times a reciprocal of up to 2^15 fits an int32
     fine_bits = 28  # so does the remainder, of at most 4n, times 2^28 / n
     n = window.samples
@@ -105,31 +105,31 @@ def peak_to_peak(window: Window) -> Value:
 
 
 def deviations(window: Window, rows: slice = slice(None)) -> Node:
-    """The samples less their mean. Made anew for each use, so that the C needs no second window of RAM for them."""
+    """Gives the samples minus their mean. It is rebuilt for each use, so that the C needs no second window of RAM."""
     return sub(take(window.counts.node, np.arange(window.samples)[rows], axis=0), mean(window).node)
 
 
 @once
 def peak(window: Window) -> Value:
-    """The greatest distance of a sample from the mean."""
+    """Gives the greatest distance of a sample from the mean."""
     centre = mean(window).node
     return window.counts.derive(Max()(sub(maximum(window).node, centre), sub(centre, minimum(window).node)))
 
 
 @once
 def exponent(window: Window) -> Value:
-    """The block floating point exponent: how often each signal's deviations can be doubled within `PEAK_BITS`."""
+    """Gives the block floating point exponent: how often each signal's deviations can be doubled within `PEAK_BITS`."""
     return window.counts.derive(block_exponent(peak(window).node))
 
 
 def normalised(window: Window, bits: int) -> Node:
-    """The deviations, amplified to fill so many bits."""
+    """Gives the deviations from the mean, amplified to fill `bits` bits."""
     return amplified(deviations(window), exponent(window).node, bits)
 
 
 @in_squared_columns
 def energy(window: Window) -> Value:
-    """The sum of the squares of the amplified deviations."""
+    """Gives the sum of the squares of the amplified deviations."""
     return window.counts.derive(Sum(0)(Square()(normalised(window, square_bits(window.samples)))).named("energy"))
 
 
@@ -140,13 +140,13 @@ def std(window: Window) -> Value:
 
 
 def in_limbs(x: Node) -> tuple[Node, Node]:
-    """The upper and the lower part of a number, such that x = upper × 2^LIMB_BITS + lower."""
+    """Splits a number into two parts (limbs), such that x = upper × 2^LIMB_BITS + lower."""
     upper = shift(x, LIMB_BITS)
     return upper, clamp(sub(x, mul(upper, 2**LIMB_BITS)), -(2 ** (LIMB_BITS - 1)), 2 ** (LIMB_BITS - 1))
 
 
 def stdev(window: Window) -> Value:
-    """The standard deviation in one pass, from the sum of the squares, which is kept exactly in two limbs.
+    """Gives the standard deviation in one pass, from the sum of the squares, which is kept exactly in two limbs.
 
     With m the rounded mean and r what it leaves of the sum, Σ(x - m)² = Σx² - n m² - 2 m r.
     """
@@ -170,7 +170,7 @@ def stdev(window: Window) -> Value:
 
 
 def rms(window: Window) -> Value:
-    """√(mean² + std²), from the real zero and not from the channel's offset."""
+    """Gives √(mean² + std²), measured from the real zero and not from the channel's offset."""
     fraction_bits = 13  # of the factor that turns the std's steps into counts
     counts = window.counts
     zero = np.clip(counts.zero / counts.step, -(2**29), 2**29)
@@ -185,13 +185,13 @@ def rms(window: Window) -> Value:
 
 
 def log_ratio(window: Window, logs: Node, octaves: float) -> Value:
-    """logs + octaves, for a ratio that lies between 1 and the number of samples. A flat window has the ratio 1."""
+    """Gives logs + octaves, as log2 of a ratio between 1 and the number of samples. A flat window has the ratio 1."""
     logs = clamp(add(logs, round(octaves * LOG_ONE)), 0, LOG_ONE * window.samples.bit_length())
     return window.counts.derive(mul(logs, clamp(energy(window).node, 0, 1)), 1 / LOG_ONE)
 
 
 def crest(window: Window) -> Value:
-    """log2 of the crest factor: the peak deviation over the standard deviation."""
+    """Gives log2 of the crest factor: the peak deviation over the standard deviation."""
     extra_bits = 8  # so that the logarithm of a small peak is as precise as that of a large one
     log_peak = Log2()(mul(clamp(peak(window).node, 1, 2**PEAK_BITS), 2**extra_bits))
     logs = sub(add(log_peak, mul(exponent(window).node, LOG_ONE)), shift(log(energy(window).node), 1))
@@ -200,7 +200,7 @@ def crest(window: Window) -> Value:
 
 
 def kurtosis(window: Window) -> Value:
-    """log2 of the fourth moment over the squared second: of 3 for noise, and of more for knocks."""
+    """Gives log2 of the kurtosis (the fourth moment over the squared second), which is 3 for noise, more for knocks."""
     widest = square_bits(1)
     bits = square_bits(window.samples)
     squares = clamp(shift(Square()(normalised(window, widest)), 2 * widest - bits), 0, 2**bits - 1)
@@ -242,7 +242,7 @@ def area(first: Window, second: Window) -> Value:
 
 
 def parts(window: Window) -> Value:
-    """The mean of each part of the window, earliest first."""
+    """Gives the mean of each part of the window, earliest first."""
     counts = window.counts
     count = min(PARTS, window.samples)
     length = window.samples // count
@@ -252,7 +252,7 @@ def parts(window: Window) -> Value:
 
 
 def crossings(window: Window) -> Value:
-    """How often the signal crosses its own mean."""
+    """Counts how often the signal crosses its own mean."""
     was_above = clamp(deviations(window, slice(None, -1)), 0, 1)
     is_above = clamp(deviations(window, slice(1, None)), 0, 1)
     return window.counts.derive(Sum(0)(Abs()(sub(is_above, was_above))).named("crossings"))

@@ -1,4 +1,4 @@
-"""What a feature's formula reads: the samples of some signals, and what other formulas have computed from them."""
+"""Holds what a feature's formula reads: the samples of some signals, and what other formulas have computed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,15 +12,15 @@ Formula = Callable[["Window"], Value]
 
 @dataclass(frozen=True)
 class Signals:
-    """Samples with a column for each signal. A signal is a channel, or a sensor's magnitude."""
+    """Holds samples with a column for each signal. A signal is a channel, or a sensor's magnitude."""
 
     counts: Value
     bands: int
-    """How many FFT bands the user asked for."""
+    """The user asked for this many FFT bands."""
     sweeps: Sequence[Columns]
-    """The blocks of columns whose mean, min and max the C computes in one pass each."""
+    """For each of these blocks of columns, the C computes the mean, min and max in one pass."""
     squared: Columns
-    """The columns whose energy is computed."""
+    """The energy is computed for these columns."""
     windows: dict[Columns, "Window"] = field(default_factory=dict)
 
     def __getitem__(self, columns: Columns) -> "Window":
@@ -29,7 +29,7 @@ class Signals:
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """Some columns of the signals."""
+    """Selects some columns of the signals, and caches what formulas compute from them."""
 
     signals: Signals
     columns: Columns
@@ -45,7 +45,7 @@ class Window:
 
 
 def once(formula: Formula) -> Formula:
-    """Every use of the formula on one window gets the same nodes, so the model computes it once."""
+    """Caches a formula, so that every use on one window gets the same nodes and the model computes it once."""
 
     @wraps(formula)
     def remembered(window: Window) -> Value:
@@ -57,7 +57,10 @@ def once(formula: Formula) -> Formula:
 
 
 def in_blocks(blocks_of: Callable[[Signals], Sequence[Columns]]) -> Callable[[Formula], Formula]:
-    """The formula is computed once for each block of columns, and every other window picks its columns from those."""
+    """Makes a decorator that computes a formula once for each block of columns.
+
+    Other windows pick theirs from those.
+    """
 
     def decorate(formula: Formula) -> Formula:
         @once

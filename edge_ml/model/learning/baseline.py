@@ -29,47 +29,50 @@ from edge_ml.model.tasks import Task
 
 MOST_STATES = 8
 SETTLED = 16
-"""A state with fewer windows has no say in an answer."""
+"""An operating state affects answers only once it has learned this many windows."""
 WINDOWS_NEEDED = 32
-"""In one state. Each further state needs `SETTLED` more."""
+"""Learning normal takes this many windows in one operating state, and `SETTLED` more for each further state."""
 NEW_STATE_FACTOR = 1.5
-"""A window belongs to no state in which it scores so many times the threshold."""
+"""A window does not belong to a state in which its score is over this many times the threshold."""
 YOUNG_REACHES = (16, 16, 16, 16, 6)
-"""Until the threshold is known, this score is the limit, by a state's count. Its spreads start as a guess."""
+"""Until the threshold is known, a window belongs to a state up to this score, looked up by the state's count.
+
+The limits are wide because a new state's spreads start as a guess.
+"""
 SCORES_TO_KNOW = 8
 YOUNG_WEIGHT = 4
-"""The windows before a state settles count as so many, and the latest most, since a sensor may still be warming up."""
+"""A state's windows before it settles weigh as this many, the latest most, as a sensor may still be warming up."""
 SET_ASIDE, SET_ASIDE_SHARE_BITS = 24, 3
-"""So many windows, and one for every 2^3 that are learned, may be set aside as a start-up or a disturbance."""
+"""`SET_ASIDE` windows, and one more for every 2^3 learned, may be set aside as a start-up or a disturbance."""
 FEATURE_LIMIT = WORD[1]
 
 SQUARES_BITS = 29
-"""The root of a sum with so many bits fits a word."""
+"""A sum of squares is kept within this many bits, so that its root fits a 16-bit word."""
 
 USUAL_SCORE_SPREAD = 0.25
 LEAST_THRESHOLD = 1.0
-"""Both are scores. A window that lies one spread out in every feature is never an anomaly."""
+"""`USUAL_SCORE_SPREAD` and this are scores. A window one spread out in every feature is never an anomaly."""
 MARGIN_BITS = 4
 MOST_MARGIN = 2**10
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """What the host fixes for a detector."""
+    """Holds the numbers that training fixes for a detector that learns, and builds its functions from them."""
 
     kind: ClassVar[str] = "baseline"
     task: ClassVar[Task] = Task.ANOMALY
 
     space: Node
-    """The features, as a row of words."""
+    """Gives the features, as a row of 16-bit words."""
     slots: int
-    """How many operating states it can tell apart."""
+    """The detector can tell this many operating states apart."""
     spreads: Ints
-    """Each feature's usual spread, with which a state starts, as `log_of` gives it."""
+    """A new state starts with these usual spreads of the features, as `log_of` gives them."""
     allowances: Ints
-    """The logarithm, as `Log2` gives it, of how much farther each feature strays later than while it is learned."""
+    """Says how much farther each feature strays later than while it is learned, as a logarithm from `Log2`."""
     margin: int
-    """The threshold lies so many spreads of the score above its centre. It has `MARGIN_BITS`."""
+    """The threshold lies this many spreads of the score above its centre. It has `MARGIN_BITS` fraction bits."""
 
     def __post_init__(self) -> None:
         rows, width = self.space.shape
@@ -97,7 +100,7 @@ class Baseline:
 
     @cached_property
     def score(self) -> Node:
-        """In the nearest state that has settled."""
+        """Gives the window's score in the nearest state that has settled."""
         return build.minimum(slots.least(self.distances, self.settled), WORD[1]).named("score")
 
     @cached_property
@@ -114,17 +117,17 @@ class Baseline:
 
     @cached_property
     def z_scores(self) -> Node:
-        """A row for each state."""
+        """Gives the features' z-scores, with a row for each state."""
         return z_scores(self.features.logs, less=self.allowances)
 
     @cached_property
     def distances(self) -> Node:
-        """The window's score in each state."""
+        """Gives the window's score in each state."""
         return Sqrt()(Sum(1)(build.shift(Square()(self.z_scores), self.squares_shift))).named("state_scores")
 
     @cached_property
     def threshold(self) -> Node:
-        """The greatest score that is normal."""
+        """Gives the greatest score that is still normal."""
         usual_margin = self.margin / 2**MARGIN_BITS * USUAL_SCORE_SPREAD / self.score_step
         margin = build.shift(build.mul(z_scores(self.scores.log_widths), usual_margin), Z_ONE.bit_length() - 1)
         least = round(LEAST_THRESHOLD / self.score_step)
@@ -132,11 +135,11 @@ class Baseline:
 
     @cached_property
     def scored(self) -> Node:
-        """How many windows have gone into the threshold."""
+        """Counts the windows that have gone into the threshold."""
         return Sum(0)(build.clamp(build.sub(self.counts, SETTLED), 0, slots.MOST_COUNTED)).named("windows_scored")
 
     def too_far(self) -> Node:
-        """For each state, whether the window does not belong to it."""
+        """Gives a flag for each state, which is 1 if the window does not belong to it."""
         young = build.lookup(
             np.divide(YOUNG_REACHES, self.score_step), build.clamp(self.counts, 0, len(YOUNG_REACHES) - 1)
         )
@@ -197,6 +200,6 @@ def reaches(row: Node, limit: int) -> Node:
 
 
 def saturates(contract: Contract, window: Node) -> Node:
-    """1 if a count is at its limit. A normal that is learned there would hide all that lies beyond."""
+    """Gives 1 if a count is at its limit. A normal that was learned there would hide all that lies beyond."""
     extremes = build.concat([Least(0)(window), Greatest(0)(window)], axis=1)
     return reaches(extremes, contract.limits[1]).named("saturates")

@@ -1,4 +1,4 @@
-"""From a memory that is ready to a model that answers as it does, and needs none."""
+"""Freezes a learned memory into a model that gives the same answers without it."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ AnyModel = TypeVar("AnyModel", bound=Definition)
 
 
 class Lesson:
-    """What one memory holds, as its head sees it."""
+    """Reads what one memory has learned, by way of its head."""
 
     def __init__(self, model: Definition, head: Baseline | Prototypes, memory: Words) -> None:
         self.model = model
@@ -51,7 +51,7 @@ def with_baseline(model: AnyModel, lesson: Lesson) -> AnyModel:
 
 
 def with_prototypes(model: AnyModel, head: Prototypes, lesson: Lesson, labels: tuple[Label, ...]) -> AnyModel:
-    """The taught prototypes become known ones, so the new model can be taught again with all its slots."""
+    """Returns a model in which the taught prototypes are known ones, so it can be taught again with all its slots."""
     outputs = lesson.outputs()
     outputs["scores"] = build.take(outputs["scores"], np.arange(len(labels)), axis=1)
     outputs["prediction"] = build.clamp(outputs["prediction"], 0, len(labels) - 1)

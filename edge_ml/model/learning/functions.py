@@ -1,4 +1,4 @@
-"""The functions of a model that learns. Back ends run these, and know nothing of the head that built them."""
+"""Holds the functions of a model that learns. Back ends run these, and know nothing of the head that built them."""
 
 import hashlib
 from collections.abc import Mapping
@@ -20,54 +20,54 @@ from edge_ml.model.learning.memory import ID_BYTES, MemoryFormat
 from edge_ml.model.tasks import Task
 
 LABEL = Node(Input(1, 1, 32), name="label")
-"""The index of the class that a window is taught as."""
+"""This input is the index of the class that a window is taught as."""
 
 
 class Nodes(NamedTuple):
-    """What a head builds. They read the model's window, the memory's fields and, in a step, `LABEL`."""
+    """Holds the nodes that a head builds. They read the model's window, the memory's fields and, in a step, `LABEL`."""
 
     updates: Mapping[Node, Node]
-    """For each field, its row after a step."""
+    """Maps each field of the memory to its new row after a step."""
     slot: Node
-    """Which row that is, in the fields that have several."""
+    """Gives the row that a step replaces, in the fields that have several."""
     status: Node
-    """The step's `Status`."""
+    """Gives the step's `Status`."""
     ready: Node
-    """1 if the memory has learned enough to answer. It reads only the memory."""
+    """Gives 1 if the memory has learned enough to answer. It reads only the memory."""
     outputs: Mapping[str, Node]
-    """The outputs of the model's task, from a memory that is ready."""
+    """These are the outputs of the model's task once the memory is ready."""
     scale: Scale
-    """The scale of their scores."""
+    """This scale turns the output `scores` into real values."""
     limits: LimitNodes
-    """The range guard's limits, once it knows what was learned. They read only the memory."""
+    """These are the range guard's limits, given the windows that were learned. They read only the memory."""
 
 
 class LearningHead(Protocol):
-    """The numbers that the host fixed for a way to learn. A head of a given kind always builds the same functions."""
+    """Holds the numbers that training fixed for a way to learn. Each kind of head always builds the same functions."""
 
     kind: ClassVar[str]
     task: ClassVar[Task]
 
     @property
     def space(self) -> Node:
-        """The row that it learns on."""
+        """Gives the row of features that the head learns on."""
 
     @property
     def slots(self) -> int: ...
 
     @property
     def counts(self) -> Node:
-        """For each slot, the windows that it has taken."""
+        """Gives the number of windows that each slot has learned."""
 
     @property
     def settled(self) -> Node:
-        """For each slot, 1 if it has a say in an answer."""
+        """Gives 1 for each slot that has learned enough to affect an answer."""
 
     def nodes(self, interface: Interface, trained: Graph) -> Nodes: ...
 
 
 def in_slot(updates: Mapping[Node, Node], slot: Node) -> dict[Node, Update]:
-    """Each row replaces that slot's in a field that has several."""
+    """Makes updates of new rows. In a field with a row for each slot, only the row of `slot` is replaced."""
     return {field: Update(row, slot if field.shape[0] > 1 else None) for field, row in updates.items()}
 
 
@@ -75,14 +75,14 @@ def in_slot(updates: Mapping[Node, Node], slot: Node) -> dict[Node, Update]:
 class Learning:
     head: LearningHead
     step: Function
-    """It learns one window with its label, and gives a status."""
+    """Learns one window with its label, and gives a status."""
     answer: Function
-    """It gives the outputs of the model's task. A classifier's scores have a column more for each slot."""
+    """Gives the outputs of the model's task. A classifier's scores have one more column for each slot."""
     ready: Function
-    """It gives 1 if a memory has learned enough to answer. Until then, the trained model does."""
+    """Gives 1 if a memory has learned enough to answer. Until then, the trained model answers."""
     scale: Scale
     owner: str
-    """The id that its memories carry."""
+    """Every memory of this model carries this id."""
 
     def __post_init__(self) -> None:
         step, answer, ready = self.step, self.answer, self.ready
@@ -97,7 +97,11 @@ class Learning:
 
     @staticmethod
     def of(head: LearningHead, interface: Interface, trained: Graph, owner: str = "") -> "Learning":
-        """By default, a memory belongs to the step that writes it. So it outlives a change to all else in a model."""
+        """Builds the functions of a head.
+
+        By default the memory's id is a hash of the learning step, the channels and the labels, so a memory stays valid
+        when anything else in the model changes.
+        """
         nodes = head.nodes(interface, trained)
         fields, updates = list(nodes.updates), in_slot(nodes.updates, nodes.slot)
         step = Function(trained.inputs | {"label": LABEL}, {"status": nodes.status}, fields, updates, nodes.status)
@@ -117,7 +121,7 @@ class Learning:
         return fastest(self.step)
 
     def learn(self, memory: Words, counts: NDArray[Any], labels: ArrayLike = 0) -> Ints:
-        """One memory, in place, learns the windows in turn. Returns each step's `Status`."""
+        """Teaches one memory the windows in turn, in place. Returns each step's `Status`."""
         owners = np.zeros(len(counts), np.int64)
         given = np.broadcast_to(labels, len(counts))
         return self.engine(counts, given, states=memory[None], owners=owners)["status"][:, 0]

@@ -1,4 +1,4 @@
-"""The kinds of head that learn, and their numbers in a model's file."""
+"""Lists the kinds of head that learn, and converts them to and from their numbers in a model's file."""
 
 from dataclasses import fields
 from typing import Any

@@ -1,4 +1,4 @@
-"""A memory: its fields as states, and its bytes. learning.c.j2 reads and writes the same bytes.
+"""Defines a memory's fields as states, and its format in bytes. learning.c.j2 reads and writes the same bytes.
 
 Every field is int16, and may hold any words. So the proofs hold even for a memory that was forged.
 """
@@ -19,12 +19,12 @@ MEMORY_VERSION = 1
 ID_BYTES = 8
 HEADER = struct.Struct(f"<H{ID_BYTES}sII")  # the version, its owner's id, and the checksum's two sums
 MOST_WORDS = 16_000
-"""A struct on an AVR has under 32 kB."""
+"""A memory may have this many words, since a struct on an AVR must be under 32 kB."""
 WORD = (-(2**15), 2**15 - 1)
 
 
 class Status(IntEnum):
-    """What a learning step says. Below 0, the memory is as it was."""
+    """Lists the results of a learning step. A result below 0 leaves the memory unchanged."""
 
     MORE_NEEDED = 0
     ENOUGH = 1
@@ -36,23 +36,23 @@ class Status(IntEnum):
 
 
 def field(name: str, rows: int, columns: int) -> Node:
-    """A part of the memory. It has one row, or one for each slot."""
+    """Declares a field of the memory. It has one row, or one for each slot."""
     return state(name, (rows, columns), *WORD)
 
 
 def checksum(words: Words) -> tuple[int, int]:
-    """Fletcher's two sums, of unsigned words in 32 bits. They change if any one or two words do."""
+    """Returns Fletcher's two 32-bit sums of the unsigned words. They change if any one or two words do."""
     running = np.cumsum(words.astype(np.uint16), dtype=np.int64)
     return int(running[-1]) % 2**32, int(running.sum()) % 2**32
 
 
 @dataclass(frozen=True, eq=False)
 class MemoryFormat:
-    """The bytes of one model's memories: a header, and then the words of the fields."""
+    """Packs and unpacks one model's memories as bytes: a header, and then the words of the fields."""
 
     layout: Layout
     owner: str
-    """The id in the header, as hexadecimal digits."""
+    """This is the id in the header, as hexadecimal digits."""
 
     def __post_init__(self) -> None:
         layout = self.layout
@@ -63,14 +63,14 @@ class MemoryFormat:
 
     @property
     def size(self) -> int:
-        """In bytes, with the header."""
+        """Returns the size in bytes, including the header."""
         return HEADER.size + 2 * self.layout.words
 
     def empty(self) -> Words:
         return np.zeros(self.layout.words, np.int16)
 
     def pack(self, words: Words) -> bytes:
-        """An empty memory is all zeros, and belongs to any model."""
+        """Returns the memory's bytes. An empty memory is all zeros, and so belongs to any model."""
         if not words.any():
             return bytes(self.size)
         return HEADER.pack(MEMORY_VERSION, bytes.fromhex(self.owner), *checksum(words)) + words.astype("<i2").tobytes()

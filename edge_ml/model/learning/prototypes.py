@@ -30,26 +30,31 @@ MOST_SLOTS = 64
 MOST_DIMENSIONS = 32
 SPACE_LIMIT = 2**11 - 1
 FRACTION_BITS = 4
-"""Of a prototype, which with them fills a word."""
+"""A prototype's coordinates have this many fraction bits, with which they just fill a 16-bit word."""
 WINDOWS_NEEDED = 3
-"""A slot with fewer takes any window of its label that is nearest to it, and has no say in an answer."""
+"""A slot affects answers once it has this many windows. Until then, no window of its label is too far for it."""
 REACH_FACTOR = 3
-"""A prototype does not learn a window that is so many times as far from it as its own usually are. It answers for one
-only without its head start, and never where the trained model says "unknown"."""
+"""A window is out of a prototype's reach if it is over this many times as far from it as its own usually are.
+
+The prototype does not learn such a window. It answers for one only without its head start, and never where the trained
+model says "unknown".
+"""
 WEIGHT_BITS = 4
 NEW_CLASS_WEIGHT = 13
-"""In sixteenths, on the squared distance. The mean of a few windows lies off its class's centre, so it gets a head
-start."""
+"""A new class's squared distance is scaled by this many sixteenths, which gives it a head start.
+
+It needs one because the mean of a few windows lies off its class's centre.
+"""
 LEAST_CONFIDENCE, MOST_CONFIDENCE = 50, 99
 """A taught answer's confidence rises from one to the other as its rival's squared distance grows to twice its own."""
 
 
 class Contest(NamedTuple):
-    """The nearest taught prototype against all others. Distances are squared."""
+    """Holds the result of comparing the nearest taught prototype with all others. Distances are squared."""
 
     label: Node
     wins: Node
-    """1 if it is nearer than those of the trained classes."""
+    """Gives 1 if the taught prototype is nearer than those of the trained classes."""
     distance: Node
     rival_distance: Node
 
@@ -61,18 +66,18 @@ class Contest(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prototypes:
-    """What the host fixes for a classifier."""
+    """Holds the numbers that training fixes for a classifier that learns, and builds its functions from them."""
 
     kind: ClassVar[str] = "prototypes"
     task: ClassVar[Task] = Task.CLASSIFY
 
     space: Node
-    """A row in which distances are measured."""
+    """Gives the row of features in which distances are measured."""
     slots: int
     known: Ints
-    """The prototypes of the classes that the model has."""
+    """These are the prototypes of the classes that the model already has."""
     radius: int
-    """How far a window usually lies from its class's prototype."""
+    """A window usually lies this far from its class's prototype."""
 
     def __post_init__(self) -> None:
         rows, width = self.space.shape
@@ -100,12 +105,12 @@ class Prototypes:
 
     @cached_property
     def points(self) -> Node:
-        """The taught prototypes, in the space's own units."""
+        """Gives the taught prototypes without their fraction bits, in the units of `space`."""
         return build.shift(self.centres, FRACTION_BITS)
 
     @cached_property
     def squares(self) -> Node:
-        """The window's squared distance from each."""
+        """Gives the window's squared distance from each taught prototype."""
         return Sum(1)(Square()(build.sub(self.space, self.points))).named("taught_distances")
 
     @cached_property
@@ -121,7 +126,7 @@ class Prototypes:
         return above(self.distances, build.mul(build.clamp(self.radii, self.radius, WORD[1]), REACH_FACTOR))
 
     def contest(self, labels: Sequence[Label], trained: Node) -> Contest:
-        """`trained` is the trained model's prediction."""
+        """Compares the nearest taught prototype with its rivals. `trained` is the trained model's prediction."""
         has_a_start = build.mul(above(self.labels, len(labels) - 1), negated(self.too_far))
         weights = build.lookup([2**WEIGHT_BITS, NEW_CLASS_WEIGHT], has_a_start)
         weighted = build.mul(build.shift(self.squares, WEIGHT_BITS), weights).named("weighted_distances")
@@ -136,7 +141,7 @@ class Prototypes:
         return Contest(label, above(known, own).named("taught_wins"), own, rival)
 
     def outputs(self, labels: Sequence[Label], trained: dict[str, Node]) -> dict[str, Node]:
-        """The scores have a column more for each slot, since each may hold a new class."""
+        """Builds the outputs. The scores have one more column for each slot, since each may hold a new class."""
         contest = self.contest(labels, trained["prediction"])
         lo, hi = trained["scores"].bounds.lo.min(), trained["scores"].bounds.hi.max()
         wide = build.concat([trained["scores"], build.constant([lo] * self.slots)], axis=1)

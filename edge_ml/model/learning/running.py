@@ -1,4 +1,4 @@
-"""A running centre and spread (the mean absolute deviation) for each of some values, in fixed point.
+"""Keeps a running centre and spread (the mean absolute deviation) for each of some values, in fixed point.
 
 A spread is kept as its logarithm, so a z-score needs no division. It grows or shrinks until the mean z-score is 1.
 """
@@ -16,17 +16,17 @@ from edge_ml.model.learning.memory import WORD, field
 from edge_ml.model.learning.slots import MOST_WEIGHT_BITS, Slot, weight_bits
 
 FRACTION_BITS = 11
-"""Of a centre. They take a second word, without which a mean would stop moving after a few dozen windows."""
+"""A centre keeps this many fraction bits in a second word, or it would stop moving after a few dozen windows."""
 ONE = 2**FRACTION_BITS
 WIDTH_BITS = 3
-"""A width has so many more bits than `Log2` gives, for the same reason."""
+"""A width (a spread's logarithm) has this many more bits than `Log2` gives, so that it too keeps moving."""
 WIDTH_ONE = LOG_ONE * 2**WIDTH_BITS
 NARROWEST = -3 * WIDTH_ONE
-"""An eighth of the usual spread. A value that stood still while it was learned may yet move."""
+"""A spread never falls below an eighth of the usual one, as a value that stood still in learning may yet move."""
 GLITCH_OCTAVES = 3
-"""An error counts as no more than 2^3 spreads, so that one absurd reading does not blind a detector (as Huber's)."""
+"""An error counts as at most 2^3 spreads, as in Huber's method, so one absurd reading does not blind a detector."""
 LEAST_WIDTH_WEIGHT_BITS = 2
-"""No window has more than a quarter's weight in a width, which would else overshoot."""
+"""No window has more than a quarter's weight in a width, which would otherwise overshoot."""
 
 Z_ONE = 64
 Z_STEP_BITS = 4
@@ -36,18 +36,18 @@ Z_TABLE = np.append(0, Z_ONE * 2 ** (Z_LOGS[1:] / LOG_ONE))
 
 
 def z_scores(logs: Node, less: Ints | int = 0) -> Node:
-    """From their logarithms, as `Log2` gives them."""
+    """Looks up z-scores from their logarithms, as `Log2` gives them, after taking off `less`."""
     index = build.shift(build.sub(logs, less + Z_LOGS[0]), Z_STEP_BITS)
     return build.lookup(Z_TABLE, build.clamp(index, 0, len(Z_TABLE) - 1)).named("z_score")
 
 
 def log_of(spreads: ArrayLike) -> Ints:
-    """Spreads in the values' own units, as `Running` takes them."""
+    """Converts spreads in the values' own units to the logarithms that `Running` takes."""
     return build.ints(LOG_ONE * np.log2(np.multiply(spreads, ONE)))
 
 
 class Running:
-    """Of the row `x`. The fields, and what follows from them, have a row for each slot."""
+    """Tracks the centre and spread of each value in the row `x`. Fields and results have a row for each slot."""
 
     def __init__(self, name: str, x: Node, slots: int, usual_spreads: Ints) -> None:
         self.x = x
@@ -55,7 +55,7 @@ class Running:
         self.centres = field(f"{name}_centres", slots, x.size)
         self.fractions = field(f"{name}_fractions", slots, x.size)
         self.widths = field(f"{name}_widths", slots, x.size)
-        """The logarithm of each spread over the usual one, so that an empty memory starts from that."""
+        """Holds the logarithm of each spread over the usual one, so an empty memory starts with the usual spread."""
 
     @cached_property
     def log_widths(self) -> Node:
@@ -67,12 +67,15 @@ class Running:
 
     @cached_property
     def logs(self) -> Node:
-        """Of each error over its spread."""
+        """Gives the logarithm of each z-score, which is the error over its spread."""
         log_errors = Log2()(build.add(Abs()(self.errors), 1))
         return build.sub(build.sub(log_errors, self.log_widths), self.usual_spreads).named("log_z_score")
 
     def after(self, count: Node, slot: Slot, applies: Node) -> dict[Node, Node]:
-        """Each field's next row, when x follows `count` others. Where the flag `applies` is 0, they stay."""
+        """Returns each field's next row once x is learned after `count` others.
+
+        If `applies` is 0, nothing is learned.
+        """
         error, logs = slot.row_of(self.errors), slot.row_of(self.logs)
         follows = above(count, 1)  # the first is often a sensor's start-up, so the second sets the centre anew
         bits = weight_bits(build.sub(count, 1))

@@ -1,4 +1,4 @@
-"""The ranges of the windows that a memory learned, and the range guard's limits that follow from them."""
+"""Tracks the ranges of the windows that a memory has learned, and derives the range guard's limits from them."""
 
 from functools import cached_property, partial, reduce
 
@@ -12,21 +12,21 @@ from edge_ml.model.guard.limits import WIDEST_SWING, LimitNodes, sums_and_swings
 from edge_ml.model.learning.memory import WORD, field
 
 UNIT_BITS = 14
-"""A measure is cut to so many bits beside its sign."""
+"""A sum or a swing is shifted down to this many bits, plus its sign."""
 NOTHING = 2**UNIT_BITS
-"""Is added to it, so that the words of an empty memory lie below every measure."""
+"""This offset is added to each stored extreme, so that the zeros of an empty memory lie below all of them."""
 FARTHEST_ZERO = 2**20
 
 
 class Extremes:
-    """The least and the greatest of one measure of each channel, in units of 2^bits."""
+    """Tracks the least and the greatest value of one measure of each channel, in units of 2^bits."""
 
     def __init__(self, name: str, measure: Node) -> None:
         self.bits = max(0, int(measure.bounds.peak.max() - 1).bit_length() - UNIT_BITS)
         lows, highs = (field(f"{end}_{name}", *measure.shape) for end in ("least", "greatest"))
         self.low = build.sub(build.constant(NOTHING - 1), lows)
         self.high = build.sub(highs, NOTHING - 1)
-        """Both lie a unit outside what was seen, for the rounding."""
+        """`low` and `high` lie one unit outside what was seen, to allow for the rounding."""
         units = partial(build.shift, measure, self.bits)  # made anew for each use, so that the C stores none
         self.updates = {
             lows: build.clamp(Max()(lows, build.sub(build.constant(NOTHING), units())), *WORD),
@@ -38,7 +38,7 @@ class Extremes:
 
 
 class Seen:
-    """Of each channel's sum over a window and, if a window has several samples, of its swing."""
+    """Tracks the extremes of each channel's sum over a window and, if a window has several samples, of its swing."""
 
     def __init__(self, contract: Contract, window: Node) -> None:
         self.contract = contract
@@ -49,7 +49,7 @@ class Seen:
 
     @cached_property
     def limits(self) -> LimitNodes:
-        """With the margins of `fit_guard`. As there, a margin stops one count short of saturation."""
+        """Gives the guard's limits, with the margins of `fit_guard`, which stop one count short of saturation."""
         contract = self.contract
         sums = self.sums
         swings = self.swings

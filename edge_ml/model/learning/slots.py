@@ -1,4 +1,4 @@
-"""A memory's slots, each of which holds the running mean of the windows that it took: leader clustering.
+"""Chooses among a memory's slots, each of which holds the running mean of its windows (leader clustering).
 
 A column here has a row for each slot.
 """
@@ -14,18 +14,18 @@ from edge_ml.ir.ops.reductions import Argmax, Least, Sum
 from edge_ml.model.learning.memory import WORD
 
 NEVER = 2**30
-"""Farther than any distance."""
+"""This is greater than any distance."""
 MOST_COUNTED = 2**12 - 1
-"""Beyond so many windows a running mean is a moving one, since a smaller weight would be lost in rounding."""
+"""Counts stop here, since a smaller weight would be lost in rounding. A running mean then becomes a moving one."""
 ACCEPTS, FREE, REFUSES = range(3)
-"""The ranks of slots for a window."""
+"""A window prefers a slot that accepts it, then a free one, and last one that refuses it."""
 MOST_WEIGHT_BITS = MOST_COUNTED.bit_length()
 
 
 class Slot(NamedTuple):
     number: Node
     marks: Node
-    """A column that is 1 for this slot."""
+    """This column is 1 in the slot's own row, and 0 in the others."""
 
     @staticmethod
     def numbered(number: Node, slots: int) -> "Slot":
@@ -44,7 +44,7 @@ def counted(counts: Node) -> Node:
 
 
 def weight_bits(count: Node) -> Node:
-    """After `count` windows the next has the weight 1 / (count + 1). A shift by the nearest power of two gives it."""
+    """Gives the shift that is nearest to 1 / (count + 1), the weight of the window that follows `count` others."""
     return build.shift(Log2()(build.add(counted(count), 1)), LOG_BITS).named("weight")
 
 
@@ -53,7 +53,7 @@ def among(distances: Node, eligible: Node) -> Node:
 
 
 def least(distances: Node, eligible: Node) -> Node:
-    """`NEVER` if no slot is eligible."""
+    """Gives the least distance among the eligible slots, or `NEVER` if there is none."""
     return Least(0)(among(distances, eligible)).named("least_distance")
 
 
@@ -62,11 +62,11 @@ def nearest(distances: Node, eligible: Node) -> Node:
 
 
 def ranks_of(counts: Node, accepts: Node) -> Node:
-    """The flag `accepts` counts only for slots that are in use."""
+    """Ranks each slot as `ACCEPTS`, `FREE` or `REFUSES`. The flag `accepts` counts only for slots in use."""
     return choice(above(counts, 0), choice(accepts, ACCEPTS, build.constant(REFUSES)), build.constant(FREE))
 
 
 def slot_for(distances: Node, ranks: Node) -> Slot:
-    """Of the slots of the lowest rank, the nearest. A distance fits a word."""
+    """Chooses the nearest of the slots that have the lowest rank. Distances must fit a 16-bit word."""
     keys = build.add(build.mul(ranks, WORD[1] + 1), distances)
     return Slot.numbered(Argmax(0)(build.mul(keys, -1)).named("slot"), distances.shape[0])

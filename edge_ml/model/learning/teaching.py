@@ -1,4 +1,4 @@
-"""`Model.learn`: what a device would learn from some windows, and what a user should be told of it."""
+"""Implements `Model.learn`: it learns from windows as a device would, and tells the user how that went."""
 
 import logging
 import math
@@ -27,15 +27,15 @@ log = logging.getLogger(__name__)
 MOST_REFUSED = 0.25
 """If a greater share of a label's windows cannot be learned, no model is made."""
 MOST_MISSED = 0.2
-"""If the new model gives another answer for a greater share of them, that is said."""
+"""A warning is logged if the new model gets a greater share of a label's taught windows wrong."""
 NEEDED_FOR_NORMAL = (
     f"{baseline.WINDOWS_NEEDED} steady windows, and {baseline.SETTLED} more for each further operating state"
 )
 OUTDATED = ("validation", "testing", "search", "cost", "options", "float_agreement")
-"""The facts that no longer hold."""
+"""These facts of a model no longer hold once it has learned."""
 
 Cells = list[Label | None]
-"""Each example's label, if it has one."""
+"""Holds each example's label, or None if it has none."""
 
 
 def column_of(X: Any, wanted: str) -> Any:
@@ -54,7 +54,7 @@ def as_label(cell: Any) -> Label | None:
 
 
 def as_cells(y: ArrayLike | None, count: int) -> Cells:
-    """One label stands for all examples."""
+    """Returns a label or None for each of `count` examples. A single label stands for all of them."""
     cells = np.asarray(y, object).ravel().tolist() if np.ndim(y) else [y] * count  # type: ignore[arg-type]
     if len(cells) != count:
         raise InputError(f"X has {count:,} examples, and y has {len(cells):,} labels.")
@@ -74,7 +74,7 @@ def takes_in(contract: Contract, X: Any, y: ArrayLike | None) -> tuple[list[NDAr
 
 
 def windows_of(take: NDArray[Any], contract: Contract) -> list[NDArray[Any]]:
-    """Returns counts. A short take lies in the middle of one window, with its ends held; a long one gives several."""
+    """Returns a take's windows in counts. A short take is centred in one and padded; a long one gives several."""
     window, channels = contract.window, len(contract.channels)
     if take.shape[1:] != (channels,) or not len(take):
         raise InputError(f"A take is samples × {channels} channels, but one in X has the shape {take.shape}.")
@@ -94,7 +94,7 @@ def numbered(known: Sequence[Label], taught: Sequence[Label]) -> tuple[Ints, tup
 
 
 def check_steps(statuses: Ints, what: str, needed: str) -> None:
-    """For the windows of one label."""
+    """Checks the statuses of one label's windows. Refuses if too many could not be learned, or there were too few."""
     causes = {
         Status.MEMORY_FULL: "found no room, as the memory is full. Train with more --slots",
         Status.OUT_OF_REACH: "lie beyond what the model's counts can hold. Check the units, or train on some of them",
@@ -131,7 +131,7 @@ def finished(model: AnyModel, learned: AnyModel, lesson: Lesson, ranges: Floats,
 
 
 def normal_facts(facts: Facts, labels: list[Label], normal: list[Label]) -> Facts:
-    """A normal that goes by a new name replaces the trained one for `evaluate` too."""
+    """Returns the facts that let `evaluate` take a newly named normal label in place of the trained one."""
     if among(normal, trained_normal(facts)) == normal:
         return {}
     others = dict.fromkeys(map(str, [*facts.get("anomalies", ()), *labels]))
@@ -142,7 +142,7 @@ def normal_facts(facts: Facts, labels: list[Label], normal: list[Label]) -> Fact
 def learned_normal(
     model: AnyModel, head: baseline.Baseline, counts: NDArray[Any], y: Cells, normal: Normal
 ) -> AnyModel:
-    """A window with no label is normal."""
+    """Returns a detector that has learned the normal windows. A window with no label counts as normal."""
     labels = [label for label in dict.fromkeys(y) if label is not None]
     if normal is not None and not labels:
         log.warning("The data has no labels for --normal to choose among, so all of it is taken for normal.")
@@ -170,7 +170,10 @@ def learned_normal(
 def learned_classes(
     model: AnyModel, head: prototypes.Prototypes, counts: NDArray[Any], y: Cells, takes: Ints
 ) -> AnyModel:
-    """A window with no label is left out. `takes` numbers the windows that go together, of which one must be right."""
+    """Returns a classifier that has learned the labelled windows.
+
+    `takes` numbers the windows that go together. Such a take counts as right if one of its windows is.
+    """
     has_label = [label is not None for label in y]
     if not any(has_label):
         raise InputError("A classifier is taught from examples with labels, and there is none. Give them as y.")
