@@ -36,7 +36,7 @@ class Plan(ModelOptions):
     array_window: int | None = None
     """An array of examples × window × channels brings this window."""
     usual_features: str | None = None
-    """A named kind of model gets these, if the user names none."""
+    """If the user names a kind of model but no features, the model gets these."""
     stride: int = 1
     """A front end computes each frame once if the hop is a multiple of this."""
     augmentation: Augmentation | None = None
@@ -197,7 +197,7 @@ class Head(LearnerOptions, Part, ABC):
         return np.arange(len(y)), y
 
     def sketched_trust(self, row: Value, targets: Targets, chain: "Chain") -> Trust | None:
-        """Returns a trust that costs what that of `fit` would, with no validation."""
+        """Returns a `Trust` that costs as much on a chip as that of `fit` would, without any validation."""
         return None
 
 

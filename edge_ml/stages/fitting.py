@@ -1,4 +1,4 @@
-"""Fitting scaler, PCA and learner, each on the integers that the stage before it really gives."""
+"""Fits the scaler, the PCA and the learner, each on the integers that the stage before it really gives."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -29,7 +29,7 @@ from edge_ml.stages.heads.learners.kinds import TREES
 def integers_of(
     node: Node, window: Node, examples: Examples, contract: Contract, known: Mapping[Node, NDArray[Any]] | None = None
 ) -> NDArray[Any]:
-    """A node's values on each example, in 16 bits if they fit. Those of the `known` nodes are not computed again."""
+    """Computes a node's values on each example, in 16 bits if they fit. The `known` nodes are not computed again."""
     fits_16_bits = node.bounds.peak.max() <= np.iinfo(np.int16).max
     values = np.empty((len(examples), *node.shape), np.int16 if fits_16_bits else np.int32)
     done = 0
@@ -43,13 +43,16 @@ def integers_of(
 
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """One thread, so that sums are added in one order."""
+    """Limits the libraries to one thread, so that sums are always added in one order."""
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         yield
 
 
 def scaler_for(x: Value, chain: Chain) -> Any:
-    """Shares of states stay as they are. A kernel that hardly varies is not blown up, as its weight would be huge."""
+    """Fits a standard scaler that leaves the shares of states as they are.
+
+    A kernel that hardly varies is not scaled up in full, as its weight would be huge.
+    """
     scaler = StandardScaler().fit(x.real)
     state_shares = slice(x.width - sum(chain.states), None)
     scaler.mean_[state_shares] = 0
@@ -80,7 +83,7 @@ def as_examples(x: Value) -> Floats:
 
 
 def fit(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | None = None) -> Fitted:
-    """Weights get 8 bits, or more where 8 would change the answers."""
+    """Fits the learner and lowers it to integers. Weights get 8 bits, or more where 8 would change the answers."""
     task = chain.task
     x, estimator = learn(encoded, y, chain, examples)
     with repeatable():

@@ -1,4 +1,4 @@
-"""What a model may cost, and an estimate of what it does cost."""
+"""Defines what a model may cost, and estimates what it does cost."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,7 @@ PER_PRODUCT = 6.0
 PER_FFT_STAGE = 13
 PER_KERNEL_OUTPUT = 10
 PER_KERNEL_BANKS = 3000
-"""For each sample, to slide the taps of all banks."""
+"""It takes this many instructions for each sample to slide the taps of all banks."""
 PER_VALUE_READ = {"haar": 11.0, **dict.fromkeys(("sum", "least", "greatest", "argmax", "smallest"), 3.0)}
 PER_VALUE_MADE = {"sqrt": 45, "log2": 25, **dict.fromkeys(("input", "constant", "take", "reshape"), 0)}
 PER_OTHER_VALUE = 3
@@ -41,7 +41,7 @@ Meter = Callable[[Model, NDArray[Any], str, bool], Cost]
 
 
 def work(node: Node) -> float:
-    """About how many instructions the node takes."""
+    """Estimates how many instructions the node takes."""
     op = node.op
     read = sum(x.size for x in node.inputs)
     if isinstance(op, Forest):
@@ -60,14 +60,17 @@ def work(node: Node) -> float:
 
 
 def buffer_bytes(node: Node) -> int:
-    """About how much RAM the node takes. Most are computed in passing, in one int32."""
+    """Estimates how many bytes of RAM the node takes. Most nodes are computed in passing, in one int32."""
     if node.op.kind == "fft_bands":
         return 6 * node.inputs[0].shape[0]  # an int32 for each sample, and half as much for the padding
     return {"concat": 4, "kernel_shares": 2}.get(node.op.kind, 0) * node.size or 4
 
 
 def estimate(model: Model, _counts: NDArray[Any], optimize: str, _stream: bool = False) -> Cost:
-    """A rough `Meter` for a Cortex-M0, good enough to rank by where there is no chip to measure on."""
+    """Estimates the cost on a Cortex-M0.
+
+    This `Meter` is good enough to rank by where there is no chip to measure on.
+    """
     answer = (model.learning.answer if model.learning else model.graph).outputs["prediction"]
     nodes = ordered([answer])
     linked = {*nodes, *model.learning.step.nodes} if model.learning else nodes
@@ -91,11 +94,11 @@ class Budget:
     limits: Cost = Cost(math.inf, math.inf, math.inf, math.inf)  # noqa: RUF009
     meter: Meter = estimate
     stream: bool = False
-    """Whether the meter measures NAME_feed and NAME_answer (or NAME_event) over one hop, and not NAME_predict."""
+    """If set, the meter measures NAME_feed and NAME_answer (or NAME_event) over one hop, and not NAME_predict."""
     clock_hz: int = 0
     """The meter gives the share of the processor at this clock."""
     clock_is_given: bool = False
-    """Whether that clock is the user's, and not the chip's own or usual one."""
+    """This is true if the user gave the clock, and false if it is the chip's own or usual one."""
     clock_is_known: bool = False
     """This is true for the user's clock and for a board's, but not for the usual one of a bare core."""
 
@@ -105,11 +108,11 @@ class Budget:
         return budget.within_share(1) if self.clock_is_known else budget
 
     def within_share(self, share: float) -> "Budget":
-        """The same budget, with that share of the processor's time."""
+        """Returns the same budget, limited to that share of the processor's time."""
         return replace(self, limits=self.limits._replace(processor_share=share))
 
     def excess(self, cost: Cost) -> Cost:
-        """Each figure over its limit: the model fits if none is above 1.
+        """Returns each figure divided by its limit. The model fits if none is above 1.
 
         A model that is too slow has too many instructions, so that the search cures both in one way.
         """
@@ -135,14 +138,14 @@ class Budget:
         return with_margins(cost).processor_share > self.limits.processor_share
 
     def falling_behind(self, share: float) -> str:
-        """What a model does that needs so much of the processor, and the ways out."""
+        """Says, for a message, that a model with this share of the processor is too slow, and gives the ways out."""
         return (
             f"cannot keep up with its rate on this {self.chip} at {self.clock_hz / 1e6:g} MHz: it needs {share:.0%} of "
             "the processor. Try a longer --hop, a lower --rate, or a faster --chip or --mhz"
         )
 
     def shortfall(self, model: Model, cost: Cost) -> str:
-        """What a model needs that it does not have, and the options with which it fits."""
+        """Says, for a message, what a model needs beyond the budget, and with which options it would fit."""
         window = "" if self.stream else f" (the window alone takes {model.contract.window_bytes:,})"
         nouns = {"flash": "bytes of flash", "ram": f"bytes of RAM{window}", "instructions": "instructions"}
         needed = with_margins(cost)

@@ -1,4 +1,4 @@
-"""Holding finished models against a budget."""
+"""Measures finished models, and checks them against a budget."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 MEASURED_EXAMPLES = 200
 SEARCHED_SHARE = 0.8
-"""A search spends no more of the processor. The rest is for the sensor, wait states and the firmware's other work."""
+"""A search spends at most this share of the processor, leaving the rest to the sensor and the firmware."""
 
 
 class TooSlowError(InputError):

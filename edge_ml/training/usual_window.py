@@ -1,4 +1,4 @@
-"""The window that a model gets where the user gives none."""
+"""Chooses the window that a model gets if the user gives none."""
 
 import logging
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Framing(NamedTuple):
     window: int
     hop: int
     searched: bool = False
-    """Whether `--model auto` may try other windows near this one."""
+    """Says whether `--model auto` may try other windows near this one."""
 
     @staticmethod
     def of(window: int, searched: bool = False) -> "Framing":
@@ -32,7 +32,7 @@ class Framing(NamedTuple):
 
 
 def rows_of_a_gesture(recordings: Recordings) -> int | None:
-    """Where the recordings are short and of like length, the shortest of them."""
+    """Returns the length of the shortest whole recording, if the recordings are short and of like length."""
     lengths = np.diff(recordings.stretches)
     typical = recordings.typical_length
     whole = lengths[lengths >= typical / 2]
@@ -42,7 +42,7 @@ def rows_of_a_gesture(recordings: Recordings) -> int | None:
 
 
 def untimed_framing(recordings: Recordings) -> Framing:
-    """A whole gesture, if the rows come in gestures; some rows of a signal; else one row."""
+    """Chooses a window for rows with no rate: a whole gesture, or some rows of a smooth signal, or else one row."""
     rows = Rows(recordings) if recordings.from_files else None  # in a table from Python, a row is an example
     gesture = rows_of_a_gesture(recordings)
     take = rows.take_length() if rows else None
@@ -71,7 +71,7 @@ def untimed_framing(recordings: Recordings) -> Framing:
 
 
 def usual_framing(recordings: Recordings) -> Framing:
-    """About two seconds, within a typical recording. Slow rows stand alone."""
+    """Chooses a window of about two seconds that fits a typical recording. At a slow rate, each row is an example."""
     rate = recordings.rate_hz
     if not rate:
         return untimed_framing(recordings)

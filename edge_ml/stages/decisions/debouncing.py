@@ -1,4 +1,4 @@
-"""This decision is for lasting states."""
+"""Defines the decision for lasting states, which gives an event when the label changes and stays changed."""
 
 from dataclasses import dataclass
 

@@ -39,11 +39,11 @@ LEARNING_RATE = 3e-3
 VARIATIONS = (with_gain_errors,)
 """Each batch is varied afresh by these."""
 HEADROOM = 3
-"""The bytes of a trained network are calibrated for input this many times louder than its examples."""
+"""A trained network's 8-bit activations are calibrated for input this many times louder than its examples."""
 
 
 def stride_and_size(depth: int, steps: int) -> tuple[int, int]:
-    """Returns the stride and the size of the convolution at this depth, whose input is so many steps long."""
+    """Returns the stride and the size of the convolution at this depth, whose input is `steps` long."""
     if depth == len(WIDTHS) - 1:
         return 1, 3
     if steps <= 16:
@@ -125,7 +125,7 @@ class Cnn:
         return torch.from_numpy(windows.transpose(0, 2, 1).astype(np.float32, order="C"))
 
     def epoch(self, X: Samples, y: torch.Tensor, rows: Any, rate: float) -> None:
-        """Few examples are gone through several times."""
+        """Trains for one epoch. If there are few examples, it goes through them several times."""
         self.net.train()
         self.optimizer.param_groups[0]["lr"] = rate
         order = torch.from_numpy(rows)[torch.randperm(max(len(rows), BATCH * STEPS_IN_AN_EPOCH)) % len(rows)]
@@ -153,7 +153,7 @@ def with_louder_copies(x: Value) -> Value:
 
 @lowers("Cnn")
 def lower_cnn(cnn: Cnn, x: Value) -> Value:
-    """What the last layer reads is the model's feature row."""
+    """Lowers the trained network, and names the input of its last layer as the model's feature row."""
     logits = encoder.lower(cnn.network, with_louder_copies(x) if x.activation_bits == 8 else x)
     assert logits.origin
     pooled, weights, bias = logits.origin

@@ -1,4 +1,4 @@
-"""Which of the drawn kernels a model keeps: recursive feature elimination, by a ridge regression's weights."""
+"""Chooses which of the drawn kernels a model keeps, by recursive feature elimination with a ridge regression."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from edge_ml.stages.heads.learners.job import sampled
 
 MOST_ROWS = 1000
 PENALTY = 0.05
-"""Times the features' total variance."""
+"""The ridge penalty is this times the features' total variance."""
 
 
 def strongest(X: Floats, Y: Floats, removable: NDArray[np.bool_], count: int) -> NDArray[np.bool_]:

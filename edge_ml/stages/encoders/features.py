@@ -61,7 +61,7 @@ class FeatureEncoder(FeatureOptions, Encoder):
         return best_kernels(x, y, rows, self.keep or USUALLY_KEPT, chain)
 
     def prepared(self, x: Value, chain: Chain) -> Value:
-        """Trees read the integers themselves."""
+        """Fits the scaler and the PCA, if any. Trees without PCA need no scaling, and read the integers themselves."""
         on_trees = chain.kind in TREES
         pca = self.pca
         if self.scale is not False and (not on_trees or pca is not None):

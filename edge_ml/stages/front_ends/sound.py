@@ -32,14 +32,14 @@ LASTING_SOUND = "mel,mean,std"
 USUAL_SECONDS = 0.5
 """A window of lasting sound, such as a machine's, is about this long."""
 STRIDES_IN_A_STEP = 8
-"""A window is a multiple of so many strides, so that its usual hop is whole frames, and `parts` are nearly equal."""
+"""A window is a multiple of this many strides, so its usual hop is whole frames, and `parts` are nearly equal."""
 MOST_VALUES = 2**25
 """Clips get fewer copies where they would hold more values than this."""
 FULL_SCALE = 2**15 - 1
 SHIFT = 0.1
 """A copy lies up to this share of the window off its centre."""
 STRETCH = 0.12
-"""It is up to this much slower or faster, in natural logarithms."""
+"""A copy's speed changes by up to this much either way, as a natural logarithm."""
 
 
 def stretched(clip: Samples, rng: Generator) -> Samples:
@@ -63,7 +63,7 @@ def clips_and_copies(recordings: Recordings, window: int, rng: Generator) -> Ite
 
 
 def for_clips(recordings: Recordings) -> Augmentation:
-    """A loud copy clips as 16-bit samples do, so that it takes no room in the counts that sound never uses."""
+    """Returns the augmentation for clips. Loud copies clip as 16-bit samples do, so they do not coarsen the counts."""
     loudest = max(FULL_SCALE, recordings.values.max(), -recordings.values.min())
     return Augmentation(clips_and_copies, (at_any_loudness, with_hiss, clipping_at(loudest)))
 
@@ -105,7 +105,7 @@ class Sound(FrontEnd):
         return TimeSeries.of_sound(chain.contract, front_end_in(chain.features))
 
     def finished(self, model: Model, training: Training) -> Model:
-        """A model that was trained on clips says so, since its later input is to be placed in windows alike."""
+        """Marks a model that was trained on clips, since its later input must be placed in windows in the same way."""
         if COPY not in training.examples.recordings.origins:
             return model
         return replace(model, facts=model.facts | {"clips": True})

@@ -1,4 +1,4 @@
-"""Confidence calibration, and the novelty detection behind the answer "unknown"."""
+"""Calibrates a classifier's confidence, and builds the novelty score behind the answer "unknown"."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,13 @@ POWERS = np.array([0, 0.25, 1, 3])
 AXES = 16
 """Novelty is measured along this many principal axes."""
 POINTS = 24
-"""About how many centres it is measured from, over all classes."""
+"""Novelty is measured from about this many centres, over all classes."""
 MOST_POINTS_IN_A_CLASS = 4
 LEAST_SHRINKAGE = 0.05
 
 
 def calibration(leads: Floats, right: NDArray[np.bool_]) -> Floats:
-    """For each percent, the least lead over the runner-up with which held-out answers are that often right.
+    """Returns, for each percent, the least lead over the runner-up with which held-out answers are that often right.
 
     The log-odds are a rising curve in the lead. Two made-up answers with no lead, one right and one wrong, and half a
     mistake spread over the rest keep a few examples from promising too much.
@@ -50,7 +50,7 @@ def threshold(normal: Floats, false_alarms: float) -> float:
 
 
 def strangeness(x: Value, y: Ints, seed: int) -> Value:
-    """The novelty score: the squared Mahalanobis distance to the nearest of a few centres of each class."""
+    """Builds the novelty score: the squared Mahalanobis distance to the nearest of a few centres of each class."""
     with repeatable():
         X = x.real[y >= 0]
         y = y[y >= 0]

@@ -71,7 +71,7 @@ class Detector(DetectorOptions, Head):
         return normality(examples, self.named(examples)[0])
 
     def fit(self, encoded: Encoded, targets: Targets, chain: Chain, jobs: int) -> Outcome:
-        """Labelled anomalies only go into the scores that are reported."""
+        """Fits on the normal examples and sets the threshold. Labelled anomalies only go into the reported scores."""
         x, kept = chain.encoder.selected(encoded.value, targets.y, np.arange(len(targets.y)), chain)
         normal, anomalies = np.flatnonzero(targets.y == 1), np.flatnonzero(targets.y == 0)
         if len(normal):

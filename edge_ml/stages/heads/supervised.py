@@ -67,7 +67,7 @@ def main_score(task: Task, report: Mapping[str, Any]) -> float:
 
 
 def scalings(chain: Chain) -> list[Chain]:
-    """knn on single rows is also tried unscaled: columns in one unit, such as pixels, often do better as they are."""
+    """Returns the chains to try. knn on single rows is also tried unscaled, which often suits columns in one unit."""
     if chain.encoder.scale is None and chain.kind == "knn" and chain.contract.window == 1:
         return [chain, chain.with_options(scale=False)]
     return [chain]

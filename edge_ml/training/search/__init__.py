@@ -1,4 +1,4 @@
-"""`--model auto`: propose candidates, measure and score each, and choose one, within a budget."""
+"""Implements `--model auto`: it proposes candidates, measures and scores each, and chooses one within a budget."""
 
 import logging
 import time
@@ -25,7 +25,7 @@ from edge_ml.workers import cancelling_quietly, workers
 log = logging.getLogger(__name__)
 
 FINALISTS = 3
-"""So many are trained in turn, until one fits."""
+"""Up to this many of the best candidates are trained in turn, until one fits."""
 
 
 def numbered(number: int, bench: Bench, candidate: Candidate, budget: Budget) -> tuple[int, Result | None]:
@@ -43,7 +43,7 @@ class Search:
 
     @property
     def scored(self) -> list[Result]:
-        """Those that fit the budget, in the order in which they were proposed."""
+        """Returns the trials that fit the budget, in the order in which their candidates were proposed."""
         return [result for result in self.results if result and result.credits]
 
     @property
@@ -51,9 +51,9 @@ class Search:
         return sum(result is not None for result in self.results)
 
     def jobs(self) -> Iterator[Any]:
-        """The candidates that there is work left for. Each is drawn when a worker is free, and is then finished.
+        """Yields a job for each candidate that the limit on work allows. A job is drawn when a worker is free.
 
-        The deadline ends the list only once it has reached the preferred candidate.
+        A job that has started is always finished. The deadline ends the list only once a trusted candidate has a score.
         """
         left = MOST_WORK
         for number, candidate in enumerate(self.candidates):
@@ -83,9 +83,9 @@ class Search:
         log.info("%2d of %d  %s %s  %s", self.tried, len(self.candidates), score, figures, what)
 
     def winner(self, results: list[Result]) -> tuple[Model, Result | None]:
-        """The first choice that still fits once it is trained on all the data, if need be a little smaller.
+        """Returns the first choice that still fits once trained on all the data, if need be a little smaller.
 
-        Failing that the smallest model, which no result stands for.
+        It comes with its trial. If no choice fits, this returns the smallest model, and None.
         """
         pool = self.pool
         budget = self.budget
@@ -117,7 +117,7 @@ class Search:
 
 @cancelling_quietly()
 def best_model(pool: Pool, budget: Budget, deadline: float) -> Model:
-    """`deadline` is by `time.monotonic`. Where it is infinite, no clock has a part in the result."""
+    """Runs the search. `deadline` is by `time.monotonic`; if it is infinite, the result depends on no clock."""
     search = Search(pool, budget, deadline)
     log.info("Searching among %d models; Ctrl-C keeps the best so far.", len(search.candidates))
     try:

@@ -1,4 +1,4 @@
-"""Trying one candidate: measuring it, making it fit, and scoring it. This is what the workers do."""
+"""Tries one candidate in a worker: measures it, shrinks it until it fits, and scores it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -28,26 +28,26 @@ from edge_ml.training.search.thinning import share_of_price, thinned
 LEAST_SHARE = 0.08
 """A candidate is not shrunk to less than this share of its features' price."""
 KERNEL_MARGIN = 0.98
-"""Kernels are taken away until a model should need this share of the limits, so that one try mostly does."""
+"""Kernels are removed until a model should need this share of the limits, so that one try is mostly enough."""
 MOST_TRIES = 5
-"""To make one candidate fit."""
+"""A candidate is measured at most this many times while it is shrunk to fit."""
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
     candidate: Candidate
-    """As it was made to fit."""
+    """This is the candidate after any shrinking."""
     chain: Chain
     cost: Cost
     credits: list[Floats]
-    """For each split, each held-out example's score. Empty if the candidate does not fit."""
+    """Holds each held-out example's score, for each split. It is empty if the candidate does not fit."""
 
 
 class Prepared(NamedTuple):
     chain: Chain
     row: FeatureRow
     x: Value
-    """The row with only the kernels that are kept."""
+    """This is the row with only the kernels that are kept."""
 
 
 def prepare(bench: Bench, candidate: Candidate, rows: Ints) -> Prepared:
@@ -73,7 +73,7 @@ def integer_model(bench: Bench, prepared: Prepared, rows: Ints, sketched: bool =
 
 
 def weight_bytes(model: Model) -> int:
-    """What one more input of its widest dense layer would take."""
+    """Returns the bytes of weights that one more input of the model's widest dense layer would take."""
     layers = [node.op.weights for node in model.graph.nodes if isinstance(node.op, Dense)]
     widest = max(layers, key=lambda weights: weights.shape[1], default=np.zeros((0, 0), np.int64))
     return len(widest) * np.dtype(narrowest(widest)).itemsize
@@ -133,7 +133,7 @@ def measured(bench: Bench, candidate: Candidate, budget: Budget) -> Result:
 
 
 def attempt(bench: Bench, candidate: Candidate, budget: Budget) -> Result | None:
-    """It has no result if it cannot be built."""
+    """Measures the candidate, and scores it if it fits. Returns None if it cannot be built."""
     try:
         result = measured(bench, candidate, budget)
         if not budget.allows(result.cost):

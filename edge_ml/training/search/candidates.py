@@ -1,4 +1,4 @@
-"""What the search proposes: a fixed list, the most trusted first. No score changes it, so it cannot overfit."""
+"""Proposes the search's candidates as a fixed list, the most trusted first. No score changes the list."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,23 +19,23 @@ BASIC = "mean,min,max,haar"
 RICH = "mean,min,max,std,crest,kurtosis,parts,haar,fft,corr"
 SPECTRUM = "mean,min,max,std,crest,kurtosis,fine"
 ONE_PASS = "mean,min,max,stdev,parts,haar"
-"""All that a stream computes with no window."""
+"""A stream computes these features without storing the window."""
 WORDS = "mfcc:coefficients=8,std,parts"
-"""The higher coefficients tell more of the speaker than of the word."""
+"""Words get only 8 coefficients, since the higher ones tell more of the speaker than of the word."""
 SOUND_COST = 0.25
-"""Of a ridge on sound. Leave-one-out would choose too little penalty, as each clip has its copies beside it."""
+"""A ridge on sound has this cost. Leave-one-out would choose too little penalty, as clips have copies beside them."""
 MOST_GROUPS = 300
-"""A wider set of features would take too long to compute and to thin out."""
+"""A set of features may have this many groups. A wider one would take too long to compute and to thin out."""
 SIZES = ("trees", "leaves", "hidden", "prototypes")
-"""The options that make a learner larger."""
+"""These options make a learner larger."""
 
 SHORTEST_FOR_FRAMES = 0.1
-"""In seconds. A shorter window holds too few frames of sound."""
+"""A window of fewer seconds than this holds too few frames of sound."""
 MOST_KERNELS, FEWEST_KERNELS = 1024, 24
 MOST_KERNEL_OUTPUTS = 2**20
-"""In one window, which is about ten million instructions."""
+"""The kernels may compute this many outputs for one window, which takes about ten million instructions."""
 BYTES_OF_A_KERNEL = 4
-"""In RAM; and in flash, beside its weights."""
+"""A kernel takes this many bytes of RAM, and as many of flash beside its weights."""
 
 
 class Candidate(NamedTuple):
@@ -45,7 +45,7 @@ class Candidate(NamedTuple):
     options: LearnerOptions = LearnerOptions()
     keep: int | None = None
     share: float = 1
-    """How much of the features' price it spends. Below 1, some are dropped."""
+    """The candidate spends this share of its features' price. Below 1, some features are dropped."""
     scale: bool | None = None
     balance: bool = False
 
@@ -53,7 +53,7 @@ class Candidate(NamedTuple):
         return self._replace(kind=kind, options=LearnerOptions(**options))
 
     def smaller(self, factor: float) -> "Candidate":
-        """With a learner of about that share of its size."""
+        """Returns the candidate with its learner scaled to about `factor` times its size."""
         sizes = {name: size for name in SIZES if (size := getattr(self.options, name))}
         each = factor ** (1 / max(1, len(sizes)))
         scaled: dict[str, Any] = {name: max(2, int(size * each)) for name, size in sizes.items()}
@@ -65,7 +65,7 @@ def cost_of_a_kernel(window: int, weight_bytes: int) -> Cost:
 
 
 def in_kernels(cost: Cost, kernel: Cost) -> list[float]:
-    """How many kernels that flash, that RAM and those instructions each pay for."""
+    """Returns how many kernels the cost's flash, its RAM and its instructions would each pay for."""
     return [
         cost.flash_bytes / kernel.flash_bytes,
         cost.ram_bytes / kernel.ram_bytes,
@@ -79,7 +79,7 @@ def linear(task: Task, window: int, features: str) -> Candidate:
 
 
 def other_kinds(task: Task, base: Candidate, imbalanced: bool) -> list[Candidate]:
-    """On the same features."""
+    """Returns candidates with other kinds of learner on the same features as `base`."""
     regresses = task is Task.REGRESS
     found = [base._replace(balance=True)] if imbalanced and task is Task.CLASSIFY else []
     return [
@@ -94,7 +94,7 @@ def other_kinds(task: Task, base: Candidate, imbalanced: bool) -> list[Candidate
 
 
 def with_kernels(pool: Pool, window: int, features: str, limits: Cost) -> Candidate:
-    """With as many as the limits hold if the rest of the model were free. Measuring it then takes some away."""
+    """Proposes as many kernels as the limits allow if all else were free. Measuring it then takes some away."""
     length = pool.series(window, features).layout.window
     outputs = 1 if pool.chain.task is Task.CLASSIFY and len(pool.labels) == 2 else len(pool.labels)
     room = min(MOST_KERNELS, MOST_KERNEL_OUTPUTS / length, *in_kernels(limits, cost_of_a_kernel(length, outputs)))
@@ -147,7 +147,7 @@ def on_any_features(pool: Pool, limits: Cost, stream: bool) -> list[Candidate]:
 
 
 def smallest(pool: Pool) -> Candidate:
-    """The last resort, which tells what budget would do."""
+    """Returns the cheapest candidate. It is the last resort, and shows what budget would be enough."""
     may_thin = pool.chooses_features
     leaves = max(2, len(pool.labels)) if pool.chain.task is Task.CLASSIFY else 4
     features = LEVELS if may_thin and pool.windows != [1] else ",".join(pool.chain.features)

@@ -1,4 +1,4 @@
-"""Model selection: by all examples, or by one outer fold's training examples."""
+"""Chooses among the candidates that were tried, by all examples or by one outer fold's training examples."""
 
 from collections.abc import Sequence
 
@@ -10,17 +10,20 @@ from edge_ml.training.search.attempts import Result
 from edge_ml.training.search.pool import Pool
 
 ERRORS_OVER_EXAMPLES, ERRORS_OVER_UNITS = 2.0, 1.0
-"""By so many standard errors, a candidate must lead the most trusted one to take its place."""
+"""A candidate must lead the most trusted one by this many standard errors to take its place."""
 LEAST_LEAD = 0.01
-"""Where both are nearly always right, a few examples would pass. For a regression it is a share of the error."""
+"""It must also lead by this much, or a few examples would decide between two that are nearly always right.
+
+For a regression, this is a share of the error.
+"""
 TRUSTED_KERNELS = 128
 """A candidate that had room for fewer kernels is not trusted."""
 LEAST_GAIN = 0.001
-"""What a dearer point of the Pareto front must add to the score."""
+"""A more costly point of the Pareto front must add this much to the score."""
 
 
 def expense(result: Result) -> float:
-    """The three costs as one figure: half the flash is worth as much as half the RAM or instructions."""
+    """Multiplies the three costs, so that halving the flash is worth as much as halving the RAM or the instructions."""
     return result.cost.flash_bytes * result.cost.ram_bytes * result.cost.instructions
 
 
@@ -29,7 +32,7 @@ def is_trusted(result: Result) -> bool:
 
 
 class View:
-    """Sees only some examples, and only through models that were trained on none but those."""
+    """Compares trials on some examples alone, and only through models that were trained on none but those."""
 
     def __init__(self, pool: Pool, rows: Ints) -> None:
         self.seen = [np.isin(held, rows) & np.isin(train, rows).all() for train, held in pool.splits]
@@ -45,7 +48,7 @@ class View:
         return float(self.weights @ self.credits(result))
 
     def clearly_beats(self, result: Result, other: Result) -> bool:
-        """A paired test over the examples; and a milder one over the units, since their examples go together."""
+        """Says whether a trial's lead passes a paired test over the examples, and a milder one over the units."""
         gaps = self.credits(result) - self.credits(other)
         lead = self.weights @ gaps
 
@@ -57,14 +60,14 @@ class View:
         return bool(lead > max(least, ERRORS_OVER_EXAMPLES * error(self.rows), ERRORS_OVER_UNITS * error(self.units)))
 
     def preferred(self, results: Sequence[Result]) -> list[Result]:
-        """Those that clearly beat the trusted result, by score; then that one, which is the first; then the rest."""
+        """Ranks the trials: those that clearly beat the first trusted one, by score; then that one; then the rest."""
         results = sorted(results, key=lambda result: not is_trusted(result))
         by_score = sorted(results, key=lambda result: -self.score(result))
         ahead = [result for result in by_score if self.clearly_beats(result, results[0])]
         return list(dict.fromkeys([*ahead, *results[:1], *by_score]))
 
     def pareto_front(self, results: Sequence[Result], winner: Result) -> list[Result]:
-        """From the cheapest on, each that scores better than all before it; and the winner."""
+        """Returns the winner, and each trial that scores better than all cheaper ones, with the cheapest first."""
         found: list[Result] = []
         for result in sorted(results, key=expense):
             if result is winner or all(self.score(result) > self.score(other) + LEAST_GAIN for other in found):

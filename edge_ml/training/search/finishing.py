@@ -1,4 +1,4 @@
-"""After the search: the winner trained on all the data, the nested score, and the Pareto front."""
+"""Finishes a search: trains the winner on all the data, and computes the nested score and the Pareto front."""
 
 import logging
 from collections.abc import Sequence
@@ -41,8 +41,11 @@ def fold_model(bench: Bench, candidate: Candidate, rows: Ints) -> Model:
 
 
 def nested_scores(pool: Pool, results: Sequence[Result], last_resort: Candidate) -> Validation:
-    """The winner's own score is too good, since it was chosen for it. So each outer fold is scored by the candidate
-    that wins without that fold, as an integer model that never saw it."""
+    """Returns the scores of nested cross-validation.
+
+    The winner's own score is too good, since it was chosen for it. So each outer fold is scored by the candidate that
+    wins without that fold, as an integer model that never saw it.
+    """
     task = pool.chain.task
     jobs = {}
     for fold, side in enumerate(pool.sides):
@@ -60,7 +63,7 @@ def nested_scores(pool: Pool, results: Sequence[Result], last_resort: Candidate)
 
 
 def pareto_front(view: View, results: Sequence[Result], chosen: Result, model: Model) -> list[FrontPoint]:
-    """The chosen point has the options of the finished model and, on a chip, its cost."""
+    """Lists the Pareto front. The chosen point has the finished model's options and, on a chip, its cost."""
     points = []
     for each in view.pareto_front(results, chosen):
         cost = each.cost

@@ -1,4 +1,4 @@
-"""The examples that candidates are compared on, and how they are split."""
+"""Holds the examples that candidates are compared on, and splits them."""
 
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -35,23 +35,23 @@ from edge_ml.training.usual_window import usual_hop
 Split = tuple[Ints, Ints]
 FEWEST_EXAMPLES = 16
 REPEATED_UP_TO = 500
-"""So few examples are quick to fit on, and luck in their splits weighs more. They get two more cross-validations."""
+"""Up to this many examples get two more cross-validations, as they are quick to fit and luck weighs more."""
 MOST_EXAMPLES = 3_100
 MOST_SMALL_EXAMPLES, FEW_VALUES = 9_300, 16
-"""A sample may have more examples if each has only so few values."""
+"""A sample may have `MOST_SMALL_EXAMPLES` if each example has at most `FEW_VALUES` values."""
 MOST_VALUES, LEAST_SAMPLE = 2**23, 400
-"""The windows of a sample hold no more values together, unless that would leave fewer than so many windows."""
+"""A sample's windows hold at most `MOST_VALUES` values, unless that leaves fewer than `LEAST_SAMPLE` windows."""
 SOUND_SAVING = 4
-"""Sound is read as frames, which takes so many times less work for each sample."""
+"""Sound is read as frames, which takes this many times less work for each sample."""
 WINDOW_SHARE_OF_RAM = 0.7
 SHORTEST_WINDOW = 8
 TIME_BLOCKS = 20
-"""Where examples have no subjects or recordings, so many stretches of time stand in for them."""
+"""Where examples have no subjects or recordings, this many stretches of time stand in for them."""
 MEASURED_WINDOWS = 12
 
 
 def windows_near(recordings: Recordings, contract: Contract, budget: Budget) -> list[int]:
-    """The usual window, or as much as RAM allows; half of it; and twice, if nearly all runs of one label hold that."""
+    """Returns the windows to try: the usual one or what RAM allows, half of it, and twice if labels last that long."""
     window = contract.window
     longest = WINDOW_SHARE_OF_RAM * budget.limits.ram_bytes / (2 * len(contract.channels))  # 2 bytes for a count
     if budget.stream:  # a stream need not hold its window
@@ -68,48 +68,48 @@ def windows_near(recordings: Recordings, contract: Contract, budget: Budget) -> 
 
 
 def inner_splits(examples: Examples, strata: Ints, folds: Folds, seed: int) -> list[Split]:
-    """The inner splits of nested cross-validation. A model that leaves out two outer folds serves both of them."""
+    """Returns the inner splits of nested cross-validation. A model that leaves out two outer folds serves both."""
     if len(folds.pairs) > 2:
         return [(np.intersect1d(a, c), np.union1d(b, d)) for (a, b), (c, d) in combinations(folds.pairs, 2)]
     return [(t[a], t[b]) for t, _ in folds.pairs for a, b in make_folds(examples[t], strata[t], seed).pairs]
 
 
 def sample_size(window_values: int) -> int:
-    """How many examples candidates are fitted on."""
+    """Returns how many examples the candidates are fitted on."""
     if window_values <= FEW_VALUES:
         return MOST_SMALL_EXAMPLES
     return min(MOST_EXAMPLES, max(LEAST_SAMPLE, MOST_VALUES // window_values))
 
 
 def class_weights(strata: Ints, rows: Ints) -> Floats:
-    """For each row. A class counts as the root of its size: between accuracy, which forgets rare ones, and recall."""
+    """Returns each row's weight. A class counts as the root of its size, which is between accuracy and mean recall."""
     classes = np.unique(strata, return_inverse=True)[1]
     return np.asarray((np.bincount(classes) ** 0.5 / np.bincount(classes[rows]))[classes[rows]])
 
 
 class Bench(NamedTuple):
-    """All that a worker needs to try a candidate."""
+    """Holds all that a worker needs to try a candidate."""
 
     chain: Chain
     row: FeatureRow
-    """The candidate's features, with their integers on the pool."""
+    """Holds the candidate's features, with their integers on the pool's examples."""
     may_thin: bool
     targets: targets.Targets
     weights: Floats
     splits: list[Split]
     windows: NDArray[Any]
-    """The counts of a few, to measure instructions on."""
+    """Instructions are measured on the counts of these few windows."""
 
     @property
     def encoder(self) -> FeatureEncoder:
-        """Every candidate reads features."""
+        """Returns the chain's encoder, which in a search is always one of features."""
         assert isinstance(self.chain.encoder, FeatureEncoder)
         return self.chain.encoder
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pool:
-    """The examples of a search.
+    """Holds the examples of a search.
 
     Shorter windows lie in the middle of the longest ones, so that all candidates answer for the same moments.
     """
@@ -118,18 +118,18 @@ class Pool:
     chain: Chain
     hop: int | None
     examples: dict[int, Examples]
-    """For each window, every labelled example."""
+    """Maps each length of window to all the labelled examples, cut at that length."""
     answers: dict[int, targets.Targets]
     folds: Folds
     rows: Ints
-    """The examples that candidates are fitted on. What follows counts within these."""
+    """Candidates are fitted on these examples. The fields below index into them."""
     sides: list[Ints]
-    """What each outer fold trains on."""
+    """Lists the examples that each outer fold trains on."""
     splits: list[Split]
-    """The inner splits. There are none if the examples are too few."""
+    """These are the inner splits. There are none if the examples are too few."""
     weights: Floats
     units: Ints
-    """Examples of one unit, such as a subject, are no independent evidence."""
+    """Numbers each example's unit, such as its subject. Examples of one unit are not independent evidence."""
     chooses_features: bool
     is_sound: bool
     benches: dict[tuple[int, str], Bench] = field(default_factory=dict)
@@ -193,12 +193,12 @@ class Pool:
 
     @property
     def windows(self) -> list[int]:
-        """The usual one first."""
+        """Returns the lengths of window that are tried, with the usual one first."""
         return list(self.examples)
 
     @property
     def count(self) -> int:
-        """Of all labelled examples."""
+        """Returns the number of all labelled examples."""
         return len(self.examples[self.windows[0]])
 
     @property
@@ -210,7 +210,7 @@ class Pool:
         return bool(np.ptp(np.log2(self.weights)) > 1)
 
     def known_kernels(self, window: int, row: Value) -> dict[Node, NDArray[Any]]:
-        """The integers of the row's kernels, if an earlier bench has the same ones."""
+        """Returns the integers of the row's kernels, if an earlier bench has the same ones."""
         wanted = [part for part in parts_of(row.node) if isinstance(part.op, KernelShares)]
         for (length, _), bench in self.benches.items():
             earlier = bench.row.value
@@ -219,7 +219,7 @@ class Pool:
         return {}
 
     def bench(self, window: int, features: str) -> Bench:
-        """The features are computed once, and kept."""
+        """Returns the bench for this window and these features. The features are computed once, and cached."""
         if (window, features) in self.benches:
             return self.benches[window, features]
         trim_heap()

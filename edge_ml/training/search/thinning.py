@@ -1,4 +1,4 @@
-"""Making a set of features fit a budget: those go first that a linear model misses least for what they cost."""
+"""Thins out features to fit a budget. Those go first that a linear model misses least for what they cost."""
 
 import heapq
 from collections import Counter
@@ -23,9 +23,9 @@ from edge_ml.training.search.pool import Bench
 
 SHRINKAGE = 0.05
 SOFTENING = 0.5
-"""Discriminant analysis is too sure of itself, which would make its loss a mere count of errors."""
+"""Discriminant scores are scaled by this, as they are too sure, which would make the loss a mere count of errors."""
 LEAST_WORTH = 0.002
-"""Every group counts as lowering the loss by this share, so that of those that are not missed, the dearest goes."""
+"""Every group counts as lowering the loss by this share, so that of the useless groups the most costly goes first."""
 KEPT_FOR_UNKNOWN = ("value", "mean", "min", "max", "haar")
 """With --unknown these are never dropped: what the classes do not need may be what shows input to be unknown."""
 SELECTION_ROWS = 800
@@ -36,7 +36,7 @@ Measure = Callable[[Collection[Group]], float]
 def held_out_loss(
     X: Floats, y: NDArray[Any], classify: bool, train: Ints, held: Ints, weights: Floats
 ) -> Callable[[Ints], float]:
-    """The squared error for any choice of columns: of discriminant analysis, or else of least squares."""
+    """Returns a function from chosen columns to the held-out squared error, of LDA or else of least squares."""
     X = (X - X[train].mean(axis=0)) / (X[train].std(axis=0) + 1e-9)
     if classify:
         Y = np.eye(y.max() + 1)[y]
@@ -66,7 +66,7 @@ def held_out_loss(
 
 
 def by_worth(loss: Measure, cost: Measure, groups: Sequence[Group]) -> list[Group]:
-    """Backward elimination. Returns the groups, the most valuable first."""
+    """Ranks the groups by backward elimination, the most valuable first."""
     kept = set(range(len(groups)))
     dropped: list[int] = []
 
@@ -94,7 +94,7 @@ def priced(bench: Bench, groups: Collection[Group]) -> float:
 
 
 def share_of_price(bench: Bench, row: FeatureRow) -> float:
-    """What a thinned row costs, as a share of the whole one. 0 where the user chose the features, which then stay."""
+    """Returns a thinned row's price as a share of the whole row's, or 0 if the user chose the features, which stay."""
     return priced(bench, row.groups) / priced(bench, bench.row.groups) if bench.may_thin else 0
 
 
@@ -121,7 +121,7 @@ def always_kept(group: Group, chain: Chain) -> bool:
 
 
 def thinned(bench: Bench, share: float, rows: Ints) -> FeatureRow:
-    """The features that these examples, and no others, show to be most worth that share of the price."""
+    """Returns the features that are most worth that share of the price, as judged on these examples alone."""
     if share == 1:
         return bench.row
     with repeatable():

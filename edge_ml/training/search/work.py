@@ -1,29 +1,29 @@
-"""What bounds a search: work that is counted and never timed, so that every machine does the same."""
+"""Bounds a search by work that is counted and never timed, so that every machine does the same search."""
 
 from edge_ml.training.search.candidates import Candidate
 from edge_ml.training.search.pool import Pool
 
 MOST_WORK = 80_000_000
-"""The candidates share so much, and the winner's training has as much again. A unit takes about a microsecond."""
+"""The candidates share this much work, and the winner's training gets as much again. A unit is about a microsecond."""
 WORK_OF_AN_EXAMPLE = 20
-"""An example counts as so many features more than it has."""
+"""The overhead of one example counts as this many extra features."""
 SLOW_KINDS = ("forest", "mlp", "boosting", "knn", "svm")
-"""These work through the features once for each class or target."""
+"""These kinds work through the features once for each class or target."""
 FEWEST_PASSES = 8
-"""However few the classes are, a slow kind counts as so many passes."""
+"""However few the classes are, a slow kind counts as at least this many passes."""
 SAMPLES_PER_UNIT = 4
-"""Computing the features of so many of a window's values is one unit of work."""
+"""Computing the features of this many of a window's values is one unit of work."""
 
 MOST_FEATURE_VALUES = 20_000_000
-"""The winner's training holds no more in memory, over all its examples."""
+"""The winner's training holds at most this many feature values in memory, over all its examples."""
 SAMPLES_PER_VALUE = 2
-"""The recordings are charged to that memory too: so many of their values count as one."""
+"""The recordings are charged to that memory too, with this many of their values counted as one feature value."""
 FEWEST_FEATURE_VALUES = 2_400_000
-"""However large the recordings are, there is room for so many."""
+"""However large the recordings are, there is room for this many feature values."""
 
 
 def width_of(pool: Pool, candidate: Candidate) -> int:
-    """How many features training computes for it."""
+    """Returns how many features training computes for the candidate."""
     return pool.bench(candidate.window, candidate.features).row.value.width
 
 
@@ -37,7 +37,7 @@ def work_of_trying(pool: Pool, candidate: Candidate) -> int:
 
 
 def most_examples(pool: Pool, candidate: Candidate) -> int:
-    """How many examples the winner may be trained on. It is at least twice as many as it was chosen on."""
+    """Returns how many examples the winner may be trained on, which is at least twice those it was chosen on."""
     recordings = pool.data.augmented
     room = max(FEWEST_FEATURE_VALUES, MOST_FEATURE_VALUES - recordings.values.size // SAMPLES_PER_VALUE)
     computing = candidate.window * len(recordings.channels) // SAMPLES_PER_UNIT

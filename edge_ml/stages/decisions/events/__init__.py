@@ -14,7 +14,7 @@ from edge_ml.stages.decisions.events.tuning import tuned, usual_rule
 from edge_ml.stages.options import EventOptions
 
 EVENT_FEATURES = "mean,min,max,std,parts,haar,kurtosis"
-"""A named kind of model gets these. `parts` tells where in the window something happened, and in which order."""
+"""These are the features if the user names a kind of model. `parts` tells where in the window something happened."""
 
 
 @dataclass(frozen=True, kw_only=True)

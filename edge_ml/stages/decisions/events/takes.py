@@ -1,4 +1,4 @@
-"""Data augmentation for events: each take at many shifts in the window, with made-up rest around it."""
+"""Augments takes of events: it places each take at many shifts in the window, with synthetic rest around it."""
 
 import logging
 import math
@@ -22,11 +22,11 @@ from edge_ml.stages.augmentation import Placed
 log = logging.getLogger(__name__)
 
 NOTHING = "none"
-"""The background's label, where the user names none."""
+"""This is the background's label if the user names none."""
 NAMES_OF_REST = frozenset({"background", "idle", "noise", "rest", "silence", "still"})
 SHORTEST_TAKE = 4
 WINDOW_TO_TAKE = 1.2
-"""A window is so much longer than a take, so that several in a row hold all of it."""
+"""A window is this many times as long as a take, so that several windows in a row hold all of it."""
 HOPS_IN_A_WINDOW = 10
 HOPS_OF_FRAMES = 8
 """A window of frames has this many hops, each of which is whole frames."""
@@ -34,9 +34,9 @@ CHUNK = 8
 """NAME_feed is cheapest where the hop is a multiple of this."""
 LONGEST_EVENT_SECONDS = 4
 BOUT_WINDOW_SECONDS = 2
-"""A longer take is a bout of repeated movements, and this much of it tells which."""
+"""A take over `LONGEST_EVENT_SECONDS` is a bout of repeated movements, and gets a window of this length."""
 WHOLE = 0.8
-"""A window with this share of a take has its label."""
+"""A window that holds this share of a take gets the take's label."""
 PART = 0.5
 """A window with less than this share of a take's motion is background. Those in between are not trained on."""
 FAINT = 0.25
@@ -45,17 +45,17 @@ WANTED_WINDOWS = 3600
 FEWEST_SHIFTS, MOST_SHIFTS = 2, 40
 MOST_VALUES = 2**24
 PURE_REST = 0.25
-"""The share of the made-up background that holds no part of a take."""
+"""This share of the synthetic background windows holds no part of a take."""
 
 
 @dataclass(frozen=True)
 class Takes:
-    """The labelled takes of some recordings."""
+    """Holds the labelled takes of some recordings, split into events and background."""
 
     recordings: Recordings
     events: list[tuple[Take, Label]]
     quiet: list[Take]
-    """Those of the background."""
+    """These takes have the background's label."""
     background: Label
 
     @staticmethod
@@ -81,7 +81,7 @@ class Takes:
         return Takes(recordings, events, quiet, named[0] if named else NOTHING)
 
     def warn_of_rest(self) -> None:
-        """Warns of a label that sounds like the background's, where there is none."""
+        """Warns if a label sounds like the background, such as "idle", and no take is marked as background."""
         likely = [label for _, label in self.events if identity(label) in NAMES_OF_REST]
         if likely and not self.quiet:
             log.warning('"%s" will be an event. If it means that nothing happens, give it as --background.', likely[0])
@@ -130,7 +130,7 @@ def hop_near(samples: float) -> int:
 
 
 def single_takes(recordings: Recordings) -> list[Take]:
-    """A file with no times may hold take after take, with only a jump of the values between them."""
+    """Returns the takes. In a file with no times, where only a jump of the values parts them, it splits them there."""
     takes = takes_of(recordings)
     length = Rows(recordings).take_length() if recordings.from_files and not recordings.rate_hz else None
     if not length or np.median([take.length for take in takes]) < 3 * length:
@@ -139,7 +139,10 @@ def single_takes(recordings: Recordings) -> list[Take]:
 
 
 def shifts_of(take: Samples, spread: Samples, window: int) -> tuple[Ints, Ints]:
-    """The windows that show the event, and those that show too little of it, by their start within the take."""
+    """Returns the starts of the windows that show the event, and of those that show too little of it.
+
+    The starts count from the take's first sample.
+    """
     motion = (((take - np.median(take, axis=0)) / np.where(spread > 0, spread, 1)) ** 2).sum(axis=1)
     total = np.append(0, np.cumsum(motion + 1e-9))
     starts = np.arange(-window + 1, len(take))
@@ -155,7 +158,7 @@ def shifts_of(take: Samples, spread: Samples, window: int) -> tuple[Ints, Ints]:
 
 
 def spread_over(starts: Ints, count: int, rng: Generator) -> Ints:
-    """One from each of `count` equal parts."""
+    """Draws one start at random from each of `count` equal parts of `starts`."""
     return starts[((np.arange(count) + rng.random(count)) / count * len(starts)).astype(int)] if len(starts) else starts
 
 

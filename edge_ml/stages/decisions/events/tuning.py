@@ -1,4 +1,4 @@
-"""Setting the trigger and the state machine of a model that was trained on shifted takes."""
+"""Tunes the trigger and the event rule of a model that was trained on shifted takes."""
 
 import math
 from dataclasses import replace
@@ -20,20 +20,20 @@ TRIGGER_SHARE = 0.4
 """The trigger lies at this share of the swing of the faintest takes."""
 FAINTEST = 0.02
 NOISE_SWING = 8
-"""White noise swings less than so many of its typical steps."""
+"""The peak-to-peak of white noise is less than this many of its typical steps from sample to sample."""
 CONFIDENCES = (USUAL_CONFIDENCE, 70)
 USUAL_STREAK = 0.35
-"""As a share of the hops in a window."""
+"""The preferred streak is this share of the hops in a window."""
 EQUAL_MISTAKES = 0.02
-"""The model has seen these takes, so rules whose mistakes differ by this share of them are as good as each other."""
+"""Rules count as equally good if their mistakes differ by this share of the takes, which the model has seen."""
 MOST_STREAKS = 12
 MOST_WINDOW_VALUES = 2**22
-"""About so many values pass through the model, whatever the number of takes."""
+"""Tuning passes about this many values through the model, whatever the number of takes."""
 FEWEST_TAKES = 30
 
 
 def trigger_for(contract: Contract, takes: Takes) -> tuple[int, ...]:
-    """Each channel's level is the same share of its usual swing. Channels that hold only noise are left out."""
+    """Returns each channel's trigger level, all at one share of their usual swing. Channels of mere noise are off."""
     swings, typical_steps = np.empty((2, len(takes.events), len(contract.channels)))
     for at, (take, _) in enumerate(takes.events):
         counts = contract.quantize(takes.recordings.values[slice(*take)]).astype(np.int64)
@@ -81,7 +81,7 @@ def events_by(rules: list[EventRule], answers: Answers, labels: int) -> list[lis
 
 
 def tuned(model: Model, takes: Takes, seed: int) -> EventRule:
-    """Plays training takes with rest between them, and takes the most usual of the rules with few mistakes."""
+    """Plays training takes with rest between them, and returns the most usual of the rules that make few mistakes."""
     contract = model.contract
     hops = hops_in_window(contract)
     plain = EventRule(USUAL_CONFIDENCE, 1, 0, background_of(model, takes.background), trigger_for(contract, takes))

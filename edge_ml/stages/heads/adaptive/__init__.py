@@ -1,4 +1,4 @@
-"""`train --adaptive`: the host's part of learning. It fixes the features, their scales and the size of the memory."""
+"""Implements `train --adaptive`. It fixes the features to learn on, their scales and the size of the memory."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -32,11 +32,11 @@ log = logging.getLogger(__name__)
 MOST_SLOTS_FOR = {Task.CLASSIFY: MOST_SLOTS, Task.ANOMALY: MOST_STATES}
 TAKE_FEATURES = ("min", "max", "std", "haar", "area")
 MOST_EXAMPLES = 6000
-"""A classifier's space is fitted on no more."""
+"""A classifier's space of prototypes is fitted on about this many examples at most."""
 
 
 def feature_row(model: Model) -> Node:
-    """A model on single rows may read its input as it is."""
+    """Returns the model's feature row, or its input if it works on single rows and reads them as they are."""
     row = model.graph.node_named(FEATURE_ROW)
     if not row and model.contract.window > 1:
         raise InputError("This model reads no features, so it has none to learn on. Name another --model.")
@@ -44,7 +44,7 @@ def feature_row(model: Model) -> Node:
 
 
 def row_to_teach(model: Model, series: TimeSeries) -> Node:
-    """A take is taught at one place in the window and found at many, so events get features that ignore the place."""
+    """Returns the row to learn on. Events get features that ignore where in the window a take lies."""
     if not model.events:
         return feature_row(model)
     return lower_features(series, groups_of(series.layout, TAKE_FEATURES), bands=1).value.node.named("take_features")

@@ -1,4 +1,4 @@
-"""What a detector's baseline starts from. The host finds it by letting each machine of the training data learn."""
+"""Fits the starting values of a detector's baseline, by letting each machine of the training data learn."""
 
 from dataclasses import replace
 from statistics import NormalDist
@@ -19,27 +19,27 @@ from edge_ml.quantize.value import SAFE
 
 MOST_MACHINES = 48
 MOST_WINDOWS = 400
-"""Of each machine, evenly over its time."""
+"""At most this many windows of each machine are used, spread evenly over its time."""
 MOST_FOUND_STATES = 4
 USUAL_BYTES = 512
-"""A memory gets spare slots, for states that training did not show, as far as it stays within this."""
+"""A memory gets spare slots, for states that training did not show, as long as it stays within this many bytes."""
 SHORTEST_MACHINE = 8
 SHORTEST_REHEARSAL = WINDOWS_NEEDED + 16
 STEPS_IN_A_SPREAD = 2
-"""A feature that has more bits than a word is cut to no fewer steps than this."""
+"""A feature too wide for a 16-bit word loses low bits, but keeps this many steps in its spread if it can."""
 
 NORMAL = NormalDist()
 MEAN_DEVIATION = (2 / np.pi) ** 0.5
-"""Of the normal distribution, in standard deviations."""
+"""This is the mean absolute deviation of the normal distribution, in standard deviations."""
 TAILS = {0.95: 1.0, 0.995: 2.0}
-"""A feature's allowance brings each of these quantiles of its errors within so many times the normal distribution's."""
+"""A feature's allowance brings each of these quantiles of its errors within this factor of a normal distribution's."""
 MOST_ALLOWANCE = 16
 MARGIN_RANGE = (1.2, 3.0)
 """A margin lies within these multiples of the normal distribution's, since few or odd recordings may mislead."""
 
 
 def machines_in(normal: Examples) -> list[Examples]:
-    """Each subject's windows, or else each recording's, in their order. Very short recordings count as one machine."""
+    """Splits windows into machines: by subject, or else by recording. Very short recordings count as one machine."""
     normal = normal[np.argsort(normal.places, kind="stable")]
     about = normal.about
     has_subjects = "subject" in about and about["subject"].notna().all()
@@ -52,14 +52,17 @@ def machines_in(normal: Examples) -> list[Examples]:
 
 
 def usual_spreads(machines: list[Ints]) -> Floats:
-    """From one window to the next, so that neither drift nor a change of state counts. At least one step."""
+    """Returns each feature's spread from one window to the next, so drift and changes of state do not count.
+
+    A spread is at least one step.
+    """
     changes = np.concatenate([np.abs(np.diff(rows, axis=0)) for rows in machines]) / 2**0.5
     rarely_moving = changes.mean(axis=0) / 4  # has a median of 0
     return np.asarray(np.maximum(np.median(changes, axis=0), rarely_moving).clip(min=1))
 
 
 def in_words(row: Node, machines: list[Ints]) -> Node:
-    """The features within a word's range. A wider one loses its lowest bits, and then saturates far out."""
+    """Fits the features into 16-bit words. A wider feature loses its lowest bits, and saturates far out."""
     features = np.concatenate(machines)
     bits_to_fit = np.ceil(np.log2(row.bounds.peak[0].clip(min=1) / (FEATURE_LIMIT + 1))).clip(min=0)
     centre = np.where(bits_to_fit > 0, np.median(features, axis=0), 0).clip(-SAFE // 2, SAFE // 2)
@@ -72,7 +75,7 @@ def in_words(row: Node, machines: list[Ints]) -> Node:
 
 
 class Rehearsal:
-    """The integer functions themselves, with a memory for each of several runs of features."""
+    """Runs a baseline's integer functions on training features, with a memory of its own for each run of them."""
 
     def __init__(self, head: Baseline) -> None:
         self.head = replace(head, space=Input(*head.space.shape, 16)())
@@ -92,7 +95,7 @@ class Rehearsal:
         return [outputs["slot"][:, 0] for outputs in self.run(self.step, self.step.layout.start(len(runs)), runs)]
 
     def later(self, runs: list[Ints], wanted: dict[str, Node]) -> list[Outputs]:
-        """Each run's first half is learned. Returns, for each, the wanted nodes on the windows of its second half."""
+        """Learns the first half of each run, and returns the wanted nodes on the windows of its second half."""
         halves = [np.split(run, [max(WINDOWS_NEEDED, len(run) // 2)]) for run in runs]
         memories = self.step.layout.start(len(runs))
         self.run(self.step, memories, [first for first, _ in halves])
@@ -112,7 +115,7 @@ def states_of(head: Baseline, machines: list[Ints]) -> tuple[int, list[Ints]]:
 
 
 def allowances_for(z: Floats) -> Ints:
-    """Features that drift, such as temperatures, count for less. They would else raise the threshold for all."""
+    """Returns allowances that make drifting features count for less, so they do not raise the threshold for all."""
     ratios = [
         np.quantile(z, share, axis=0) * MEAN_DEVIATION / NORMAL.inv_cdf((1 + share) / 2) / leeway
         for share, leeway in TAILS.items()
@@ -121,7 +124,7 @@ def allowances_for(z: Floats) -> Ints:
 
 
 def fit_baseline(model: Model, row: Node, machines: list[Ints], slots: int | None) -> Baseline:
-    """`machines` has the row's integers on each machine's normal windows."""
+    """Fits a detector's baseline. `machines` holds the row's integers on each machine's normal windows."""
     false_alarms = model.facts["false_alarms"]
     space = in_words(row, machines)
     machines = [evaluate([space], {row: rows[:, None]})[0][:, 0] for rows in machines]

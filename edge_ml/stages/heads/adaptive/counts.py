@@ -1,4 +1,4 @@
-"""Counts with room for another machine or mounting, where gravity lies on another axis or all is louder."""
+"""Widens the counts' range for another machine or mounting, where gravity lies on another axis or all is louder."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,13 +14,13 @@ MOST_BLOCKS = 4096
 QUIET = 0.1
 """A channel's noise is the standard deviation that this share of its blocks of samples stays below."""
 WIDE_REACH, WIDE_STEPS = 16, 32
-"""Counts reach so many times the largest value of any channel, as far as that leaves the noise so many steps."""
+"""Counts reach `WIDE_REACH` times the largest value of any channel, if the noise keeps `WIDE_STEPS` steps."""
 OWN_REACH, OWN_STEPS = 4, 2
-"""Likewise for the channel's own largest value. This serves a level that is steady, and differs between machines."""
+"""The same rule holds for a channel's own largest value. It serves a steady level that differs between machines."""
 
 
 def noise_of(column: NDArray[Any], window: int) -> float:
-    """Infinite for a channel that never varies, since no step is too coarse for it."""
+    """Estimates a channel's noise. It is infinite if the channel never varies, since no step is too coarse for that."""
     length = min(max(window, SHORTEST_BLOCK), len(column))
     blocks = column[: len(column) // length * length].reshape(-1, length)
     blocks = blocks[:: 1 + len(blocks) // MOST_BLOCKS].astype(np.float64)
@@ -29,7 +29,10 @@ def noise_of(column: NDArray[Any], window: int) -> float:
 
 
 def with_room(contract: Contract, values: NDArray[Any]) -> Contract:
-    """Counts of 32 bits have room as they are."""
+    """Returns the contract with coarser steps where the noise allows.
+
+    Counts of 32 bits have enough room as they are.
+    """
     if contract.bits == 32:
         return contract
     magnitudes = np.maximum(values.max(axis=0), -values.min(axis=0)).astype(np.float64)

@@ -1,4 +1,4 @@
-"""The space in which a classifier's prototypes lie: whitened within classes, then cut to its principal components."""
+"""Fits the space of a classifier's prototypes: whitened within classes, then cut to its principal components."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,28 +18,30 @@ USUAL_SLOTS = 8
 TAKE_DIMENSIONS = 16
 POINTS_OF_AN_EVENT = 3
 POINTS_OF_THE_BACKGROUND = 8
-"""It holds rest and parts of every known take, which a taught class must not claim."""
+"""The background gets more prototypes, as it holds rest and parts of every take, which a new class must not claim."""
 SHRINKAGE = 0.1
 RECORDINGS_WEIGHT = 2
-"""How a class differs between recordings counts so many times more, as a user teaches it from one recording."""
+"""Differences between a class's recordings get this extra weight, as a user teaches a class from one recording."""
 FINEST_STEP = 1 / 16
-"""In standard deviations within a class. It is coarser where the known classes would else lie beyond the knee."""
+"""The space's step is this many within-class standard deviations, or more to keep known classes within `KNEE`."""
 KNEE = (SPACE_LIMIT + 1) // 2
 COARSER_BITS = 4
 LEAST_REACH = 4
-"""A feature saturates no sooner than at so many times its farthest value in training."""
+"""A feature does not saturate before this many times its farthest value in training."""
 
 
 def group_means(X: Floats, groups: Ints) -> Floats:
-    """`groups` counts from 0, and leaves none out."""
+    """Returns the mean of each group's rows. `groups` counts from 0, and skips no number."""
     sums = np.zeros((groups.max() + 1, X.shape[1]))
     np.add.at(sums, groups, X)
     return np.asarray(sums / np.bincount(groups)[:, None])
 
 
 def axes_for(X: Floats, y: Ints, takes: Ints, alike: Any, dimensions: int) -> Floats:
-    """Returns a row for each dimension, for centred features. Unlike LDA's, these also span what no known class
-    differs in. The spread within a class is taken from the rows `alike`.
+    """Returns the axes of the space for centred features, with a row for each dimension.
+
+    Unlike those of LDA, they also span directions in which no known classes differ. The spread within a class is taken
+    from the rows `alike`.
     """
     deviations = X.std(axis=0).clip(min=1)
     X = X / deviations
@@ -56,7 +58,7 @@ def axes_for(X: Floats, y: Ints, takes: Ints, alike: Any, dimensions: int) -> Fl
 
 
 def in_even_steps(x: Value, spreads: Floats) -> Value:
-    """Steps by the spread within a class, which leave a new class far more room than a dense layer's usual ones."""
+    """Rescales features by their spread within a class, which leaves a new class more room than the usual scaling."""
     centre = x.seen.mean(axis=0)
     reach = LEAST_REACH * np.abs(x.seen - centre).max(axis=0)
     steps = np.maximum(spreads.clip(min=1) * FINEST_STEP, reach / INT16_MAX)
@@ -64,7 +66,7 @@ def in_even_steps(x: Value, spreads: Floats) -> Value:
 
 
 def companded(wide: Value) -> Value:
-    """Beyond the knee the steps are coarser, so that classes which lie very far out stay apart."""
+    """Compresses values beyond `KNEE` into coarser steps, so that classes which lie very far out stay apart."""
     near = build.clamp(wide.node, -KNEE, KNEE)
     node = build.add(near, build.shift(build.sub(wide.node, near), COARSER_BITS))
     return wide.derive(build.clamp(node, -SPACE_LIMIT, SPACE_LIMIT).named("space"))
@@ -87,7 +89,7 @@ def space_for(row: Node, features: Ints, y: Ints, takes: Ints, alike: Any, dimen
 
 
 def fit_prototypes(row: Node, features: Ints, y: Ints, takes: Ints, slots: int | None) -> Prototypes:
-    """`features` are the row's integers on some examples, whose classes and recordings are `y` and `takes`."""
+    """Fits a classifier's prototypes. `features` are the row's integers on examples of classes `y`, from `takes`."""
     space, radius = space_for(row, features, y, takes, slice(None), MOST_DIMENSIONS)
     known = group_means(space.seen.astype(np.float64), np.unique(y, return_inverse=True)[1])
     return Prototypes(space.node, slots or USUAL_SLOTS, build.ints(known), radius)
@@ -96,7 +98,7 @@ def fit_prototypes(row: Node, features: Ints, y: Ints, takes: Ints, slots: int |
 def fit_take_prototypes(
     row: Node, features: Ints, y: Ints, takes: Ints, slots: int | None, rule: EventRule, contract: Contract
 ) -> TakePrototypes:
-    """Does the same for events. The background's windows are not alike, so only the others set the space's scale."""
+    """Fits prototypes for events. The background's windows are not alike, so only the others set the space's scale."""
     space, radius = space_for(row, features, y, takes, y != rule.background, TAKE_DIMENSIONS)
     known = []
     for label in np.unique(y):

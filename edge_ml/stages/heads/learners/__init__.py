@@ -1,1 +1,1 @@
-"""The methods that fit a model, and their options."""
+"""Holds the learners: the methods that fit a float model to examples."""

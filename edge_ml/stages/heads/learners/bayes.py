@@ -1,4 +1,4 @@
-"""Naive Bayes on numbers and states together, which scikit-learn has only apart."""
+"""Implements naive Bayes on numbers and states together, which scikit-learn offers only separately."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -11,7 +11,7 @@ from edge_ml.ir import Floats, Ints
 
 
 class NaiveBayes:
-    """The last columns are the shares of states: `states` tells how many for each such channel."""
+    """Classifies rows whose last columns are shares of states. `states` gives their number for each such channel."""
 
     def __init__(self, states: Sequence[int], smoothing: float) -> None:
         self.sizes = states

@@ -1,4 +1,4 @@
-"""Clustering. Whatever the method, a new point joins the cluster of the nearest stored point."""
+"""Holds the clustering methods. With each, a new point joins the cluster of the nearest stored point."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from edge_ml.stages.heads.learners.neighbours import condensed, squared_distance
 from edge_ml.stages.options import MAX_CLUSTERS
 
 MAX_ROWS = 5000
-"""Methods that compare all pairs see a sample of this many."""
+"""Methods that compare all pairs of rows see a sample of this many."""
 POINTS_FOR_EACH_CLUSTER = 16
 MAX_CORE_POINTS = 256
 
@@ -44,7 +44,7 @@ def check_count(count: int, X: Floats) -> int:
 
 
 def best_count(X: Floats, group: Any) -> int:
-    """Of 2 to 10 clusters, the number with the best silhouette."""
+    """Returns the number of clusters, from 2 to 10, that has the best silhouette."""
     counts = range(2, min(11, len(np.unique(X, axis=0)) + 1, len(X)))
     return max(counts, key=lambda count: silhouette_score(X, group(count)), default=1)
 
@@ -59,7 +59,7 @@ def kmeans(job: Job, clusters: int | None = None) -> Clusters:
 
 
 def top_down(X: Floats, count: int | None, distance: float | None, seed: int) -> Ints:
-    """Bisecting k-means: halves the cluster that is most spread or, given a distance, the one that is widest."""
+    """Runs bisecting k-means, which splits the most spread cluster or, given a distance, the widest one."""
 
     def size(rows: Floats) -> float:
         return float(pdist(rows).max(initial=0) if distance else rows.var(axis=0).sum() * len(rows))
@@ -78,7 +78,7 @@ def top_down(X: Floats, count: int | None, distance: float | None, seed: int) ->
 def hierarchical(
     job: Job, clusters: int | None = None, distance: float | None = None, direction: str = "bottom-up"
 ) -> Clusters:
-    """With `distance`, no two examples of a cluster are farther apart than that."""
+    """Clusters hierarchically. With `distance`, no two examples of a cluster are farther apart than that."""
     if clusters and distance:
         raise InputError("Give --clusters or --distance, not both.")
 
@@ -100,7 +100,11 @@ def hierarchical(
 
 
 def dbscan(job: Job, distance: float | None = None, neighbors: int = 5) -> Clusters:
-    """Keeps the core points; of too many, those that cover the rest best, with a radius that leaves as much noise."""
+    """Runs DBSCAN and keeps its core points.
+
+    If there are too many, it keeps those that cover the rest best, and widens the radius so that as many examples are
+    noise as before.
+    """
     X = job.subset(MAX_ROWS).X
     if distance is None:  # beyond the bulk of the examples' distances to their neighbours
         quartiles = np.quantile(
@@ -125,7 +129,7 @@ def dbscan(job: Job, distance: float | None = None, neighbors: int = 5) -> Clust
 
 
 def som(job: Job, grid: str = "3x3") -> Clusters:
-    """A self-organising map by the batch rule, started on the first two principal axes. Its cells count row by row."""
+    """Trains a self-organising map by the batch rule, from the first two principal axes. Cells count row by row."""
     sides = [int(side) for side in re.findall(r"\d+", str(grid))]
     if len(sides) != 2 or not 1 < sides[0] * sides[1] <= MAX_CLUSTERS:
         raise InputError(f"--grid is written ROWSxCOLUMNS, with 2 to {MAX_CLUSTERS} cells, not {grid}.")

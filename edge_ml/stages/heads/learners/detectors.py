@@ -1,4 +1,4 @@
-"""Anomaly detectors, fitted on normal examples only."""
+"""Holds the anomaly detectors, which are fitted on normal examples only."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,7 @@ class Projection:
 
 
 def principal_axes(X: Floats) -> tuple[Floats, Floats]:
-    """Variances, rising and never quite 0, and their axes."""
+    """Returns the principal variances, rising and never quite 0, and their axes."""
     shrinkage = max(1e-3, ledoit_wolf_shrinkage(X))
     variances, axes = np.linalg.eigh(ShrunkCovariance(store_precision=False, shrinkage=shrinkage).fit(X).covariance_)
     return variances.clip(1e-6), axes.T
@@ -43,7 +43,7 @@ def mahalanobis(job: Job) -> Projection:
 
 
 def pca_residual(job: Job) -> Projection:
-    """What the components that hold 90% of the variance leave over, and at least the weakest component."""
+    """Scores by what the components with 90% of the variance leave over, which is at least the weakest component."""
     if job.X.shape[1] < 2:
         raise InputError("pca-residual needs two features or more. Use --model mahalanobis.")
     variances, axes = principal_axes(job.X)

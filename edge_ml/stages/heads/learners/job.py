@@ -1,4 +1,4 @@
-"""What a learner is given."""
+"""Defines the `Job` that a learner is given."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from edge_ml.model import Task
 
 
 def sampled(strata: Ints, count: int, seed: int) -> Ints:
-    """A stratified sample of about `count` rows, in order. A rare class keeps more than its share."""
+    """Returns a stratified sample of about `count` rows, in order. A rare class keeps more than its share."""
     order = np.random.default_rng(seed).permutation(len(strata))
     members = [order[strata[order] == stratum] for stratum in np.unique(strata)]
     least = math.ceil(count / (4 * len(members)))  # a quarter of an even share
@@ -24,14 +24,14 @@ def sampled(strata: Ints, count: int, seed: int) -> Ints:
 class Job:
     task: Task
     X: Floats
-    """Examples × features, or examples × window × channels."""
+    """The shape is examples × features, or examples × window × channels."""
     y: NDArray[Any]
-    """Class indices, a 0 or 1 for each label, or the targets."""
+    """Holds class indices, or a 0 or 1 for each label, or the targets of a regression."""
     seed: int
     states: tuple[int, ...]
-    """How many of the last columns belong to each channel of states."""
+    """Says how many of the last columns belong to each channel of states."""
     split: Callable[[], tuple[Ints, Ints] | None]
-    """Examples to train on and to hold out, with their groups apart, if there are enough."""
+    """Returns examples to train on and to hold out, with their groups kept apart, or None if there are too few."""
 
     def subset(self, count: int) -> "Job":
         kinds = np.zeros(len(self.y)) if self.y.dtype.kind == "f" else self.y

@@ -1,4 +1,4 @@
-"""The kinds of model for each task, and the options that they take."""
+"""Lists the kinds of model for each task, and checks the options that they are given."""
 
 from inspect import signature
 
@@ -49,7 +49,7 @@ USUAL = {
     Task.CLUSTER: "kmeans",
     Task.ANOMALY: "mahalanobis",
 }
-"""What `auto` means where there are no answers to search by, or too few."""
+"""`--model auto` uses these kinds where there are no answers to search by, or too few."""
 TREES = ("tree", "forest", "boosting")
 
 

@@ -1,4 +1,4 @@
-"""Nearest neighbours on a few points that stand for the training set."""
+"""Implements nearest neighbours on a few points that stand for the training set."""
 
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ def squared_distances(X: Floats, points: Floats) -> Floats:
 
 
 def condensed(X: Floats, count: int, seed: int) -> tuple[Floats, Ints]:
-    """Up to `count` k-means centres, and each row's centre. Few rows are their own centres."""
+    """Returns up to `count` k-means centres, and each row's centre. If rows are that few, they are the centres."""
     if len(X) <= count:
         return X, np.arange(len(X))
     centres, owners = np.unique(X, axis=0, return_inverse=True)
@@ -28,7 +28,7 @@ def condensed(X: Floats, count: int, seed: int) -> tuple[Floats, Ints]:
 
 
 class MovedCentres:
-    """Soft learning vector quantization (LVQ): moves each class's k-means centres until the nearest tells the class."""
+    """Moves each class's k-means centres until the nearest tells the class (soft learning vector quantization)."""
 
     def __init__(self, per_class: int, seed: int) -> None:
         self.per_class = per_class
@@ -62,7 +62,7 @@ class MovedCentres:
 
 
 def fit_on_centres(neighbours: Any, X: Floats, y: NDArray[Any], count: int, seed: int) -> Any:
-    """Fits scikit-learn's k nearest neighbours on centres: `count` with their mean targets, or so many a class.
+    """Fits scikit-learn's k nearest neighbours on k-means centres: `count` for a regression, or about that a class.
 
     Classes get theirs in proportion to their size, or a rare one would win votes far outside its own ground.
     """

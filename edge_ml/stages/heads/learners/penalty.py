@@ -1,4 +1,4 @@
-"""A ridge regression's penalty, by leave-one-out cross-validation in closed form."""
+"""Chooses a ridge regression's penalty by leave-one-out cross-validation, in closed form."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from edge_ml.ir import Floats
 
 
 def best_penalty(X: Floats, Y: Floats, penalties: Floats) -> float:
-    """The one that scikit-learn's RidgeCV chooses, for more rows than columns.
+    """Returns the penalty that scikit-learn's RidgeCV would choose, for data with more rows than columns.
 
     The rows are rotated onto the principal axes once, where RidgeCV multiplies matrices of that size for each penalty.
     """

@@ -1,4 +1,4 @@
-"""The supervised methods, with settings that suit a small chip. A function's keywords are the user's options."""
+"""Holds the supervised methods, with settings that suit a small chip. Their keywords are the user's options."""
 
 from typing import Any
 
@@ -23,16 +23,22 @@ from edge_ml.stages.options import Layers
 MAX_SVM_ROWS = 4000
 """An SVM sees a sample of this many: its time grows with their square, and its size with their number."""
 LDA_WEIGHT = 0.3
-"""In a blend. LDA's scores run larger than those of logistic regression."""
+"""LDA has this weight in a blend, since its scores run larger than those of logistic regression."""
 CLASSIFIER_PENALTIES = np.array([0.01, 0.03, 0.1])
-"""Times the features' total variance. The squared error would often choose a larger one, which is less often right."""
+"""These are multiplied by the features' total variance.
+
+They stay small because the squared error would often choose a larger penalty, which is less often right.
+"""
 REGRESSOR_PENALTIES = np.logspace(-5, 1, 13)
 MOST_LEARNED_PROTOTYPES = 64
-"""For each class. More are left at their k-means centres."""
+"""Up to this many prototypes for each class are refined. More are left at their k-means centres."""
 
 
 def fitted(job: Job, classifier: Any, regressor: Any = None, each: bool = False) -> Any:
-    """Targets are standardised. With `each`, several labels or targets get an estimator each."""
+    """Fits the classifier, or the regressor on standardised targets.
+
+    With `each`, every output gets its own estimator.
+    """
     several = each and job.y.ndim > 1
     if job.task is not Task.REGRESS:
         return (multioutput.MultiOutputClassifier(classifier) if several else classifier).fit(job.X, job.y)
@@ -47,9 +53,10 @@ def linear(job: Job, cost: float | None = None) -> Any:
 
 
 def ridge(job: Job, cost: float | None = None) -> Any:
-    """Ridge regression, with the penalty that does best by leave-one-out, which has a closed form.
+    """Fits a ridge regression, with the penalty that does best by leave-one-out, which has a closed form.
 
-    With a `cost`, the penalty is the features' total variance over that."""
+    With a `cost`, the penalty is the features' total variance over that.
+    """
     variance = job.X.var(axis=0).sum() or 1
     if cost:
         return linear(job, cost / variance)
@@ -67,7 +74,7 @@ def ridge(job: Job, cost: float | None = None) -> Any:
 
 
 def lda(job: Job) -> Any:
-    """Linear discriminant analysis. The fewer the examples for each feature, the more its covariance is shrunk."""
+    """Fits linear discriminant analysis. The fewer the examples for each feature, the more its covariance is shrunk."""
     shrinkage = np.clip(job.X.shape[1] / len(job.y) / 2, 0.02, 0.5)
     blur = job.X.std(axis=0) / 10_000
     # Each row is taken twice, a hair apart: classes with one row, or with no spread, would leave it nothing to go by.
@@ -79,7 +86,7 @@ def logistic(job: Job, cost: float = 1) -> Any:
 
 
 def blend(job: Job) -> Any:
-    """An ensemble of logistic regression and LDA, which err in different ways, as one linear model."""
+    """Sums logistic regression and LDA, which err in different ways, into one linear model."""
     both = logistic(job)
     other = lda(job)
     both.coef_ = both.coef_ + LDA_WEIGHT * other.coef_
@@ -139,7 +146,7 @@ def forest(job: Job, criterion: str | None = None, trees: int = 30, leaves: int 
 
 
 def boosting(job: Job, trees: int | None = None, leaves: int | None = None) -> Any:
-    """`trees` is for each class or target."""
+    """Fits gradient-boosted trees. `trees` is their number for each class or target."""
     rounds = 100 if job.task is Task.REGRESS else 30
     size = 16 if job.task is Task.REGRESS else 8
     settings = {
