@@ -1,4 +1,4 @@
-"""`edge_ml.train`. It hands the training a way to measure cost, so that the training knows nothing of compilers."""
+"""Implements `edge_ml.train`. It hands the training a way to measure cost, so the training knows no compilers."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The processes that training shares its work among."""
+"""Starts the processes among which training shares its work."""
 
 import signal
 import threading
@@ -11,7 +11,7 @@ from joblib import Parallel
 
 
 def workers(jobs: int = -1, **settings: Any) -> Any:
-    """On every core, or on joblib's chosen back end. Ctrl-C is left to this process.
+    """Returns workers on every core, or on joblib's chosen back end. They leave Ctrl-C to this process.
 
     joblib keeps its processes, which are slow to start, only while every caller gives the same initializer.
     """

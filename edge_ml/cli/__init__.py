@@ -1,4 +1,4 @@
-"""The `edge-ml` command. Each subcommand imports what it needs when it runs, so that the help is instant."""
+"""Defines the `edge-ml` command. Each subcommand imports what it needs when it runs, so the help is instant."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""edge-ml demo."""
+"""Implements `edge-ml demo`."""
 
 import signal
 import sys

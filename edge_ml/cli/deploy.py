@@ -1,4 +1,4 @@
-"""edge-ml deploy."""
+"""Implements `edge-ml deploy`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""edge-ml evaluate."""
+"""Implements `edge-ml evaluate`."""
 
 import logging
 from typing import Annotated

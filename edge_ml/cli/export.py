@@ -1,4 +1,4 @@
-"""edge-ml export."""
+"""Implements `edge-ml export`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""edge-ml gateway."""
+"""Implements `edge-ml gateway`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""What `gateway --check` prints."""
+"""Prints the report of `edge-ml gateway --check`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gateway.config import Config
 
 SHOWN = 3
-"""How many of a message's samples, and of its results, are printed."""
+"""This many of a message's samples, and of its results, are printed."""
 
 
 def sample_line(sample: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""This is the command `edge-ml import`."""
+"""Implements `edge-ml import`."""
 
 from pathlib import Path
 from typing import Annotated

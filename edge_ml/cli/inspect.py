@@ -1,4 +1,4 @@
-"""edge-ml inspect."""
+"""Implements `edge-ml inspect`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any

@@ -1,4 +1,4 @@
-"""edge-ml learn."""
+"""Implements `edge-ml learn`."""
 
 import logging
 from dataclasses import replace
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def labels_of(examples: "Examples", known: tuple[Any, ...]) -> list[Any]:
-    """Each window's, or None where it has none."""
+    """Returns each window's label, or None where it has none."""
     if not examples.recordings.answers.shape[1]:
         return [None] * len(examples)
     y, labels = examples.labels(known)

@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""Declares the arguments and options that several commands share."""
 
 from collections.abc import Callable
 from copy import copy
@@ -53,7 +53,7 @@ OwnWindow = Annotated[int | None, Option(help="For your own network: samples in 
 Layout = Annotated[str | None, Option(help="channels-first or channels-last, if the network's shape does not tell.")]
 
 Reading = dict[str, Any]
-"""What the user said about the recordings, as keywords for `edge_ml.data.Reading`."""
+"""Holds what the user said about the recordings, as keywords for `edge_ml.data.Reading`."""
 READING_TITLE = "Reading the recordings"
 READING = {
     "label": Annotated[
@@ -93,7 +93,7 @@ READING = {
 
 
 Access = dict[str, Any]
-"""What the user said about the broker, as keywords for `gateway.config.Access`."""
+"""Holds what the user said about the broker, as keywords for `gateway.config.Access`."""
 ACCESS = {
     "broker": Annotated[
         str | None,
@@ -147,6 +147,6 @@ connects = adding("access", {"The broker": ACCESS})
 
 
 def given(context: Context, *others: str) -> dict[str, Any]:
-    """The command's own options that the user gave, as keywords for the Python API."""
+    """Returns the command's own options that the user gave, as keywords for the Python API."""
     own = ("data", "output", "json", *READING, *others)
     return {key: value for key, value in context.params.items() if value is not None and key not in own}

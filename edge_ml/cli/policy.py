@@ -1,4 +1,4 @@
-"""edge-ml policy."""
+"""Implements `edge-ml policy`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""edge-ml predict."""
+"""Implements `edge-ml predict`."""
 
 import csv
 import logging
@@ -23,7 +23,7 @@ FLAGS = ("false", "true")
 
 
 def as_cells(report: dict[str, Any]) -> dict[str, Any]:
-    """Several labels or targets share the prediction's cell, and each target gets a column too."""
+    """Turns a result into CSV cells. Several labels or targets share one cell, and each target gets a column too."""
     answer = report["prediction"]
     targets = {f"prediction_{name}": value for name, value in answer.items()} if isinstance(answer, dict) else {}
     if isinstance(answer, list | dict):
@@ -39,7 +39,7 @@ def warn(notes: list[str]) -> None:
 
 
 def places_of(recordings: "Recordings", rows: list[int], columns: list[str]) -> "pd.DataFrame":
-    """Those of the columns that any recording fills, and `sample`, which counts from 0 in each recording."""
+    """Returns where these rows lie: the `columns` that any recording fills, and `sample`, from 0 in each recording."""
     origins = recordings.origins
     about = origins.at(rows)
     unfilled = [name for name in columns if name in origins.runs and origins.runs[name].isna().all()]

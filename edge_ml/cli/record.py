@@ -1,4 +1,4 @@
-"""edge-ml record."""
+"""Implements `edge-ml record`."""
 
 import logging
 import signal

@@ -20,11 +20,11 @@ LISTS = (
     "normal",
     "states",
 )
-"""Options that take several values with commas. A repeat adds to them."""
+"""These options take several values with commas. Repeating one adds to its values."""
 NUMBERS = ("hidden", "input_mean", "input_std")
-"""The lists in which a value may appear twice."""
+"""In these lists a value may appear twice."""
 SINGLE = {"record": ("label",)}
-"""For each command, the options that are named like a list but take one value."""
+"""Lists, for each command, the options that are named like a list but take one value."""
 
 
 def takes_one_value(parameter: Any) -> bool:
@@ -45,7 +45,7 @@ class Command(TyperCommand):
                     formatter.write_dl(records)
 
     def all_values(self, context: Any, arguments: list[str]) -> dict[str, Any]:
-        """For each option, every value that it was given."""
+        """Maps each option to every value that it was given."""
         lenient = copy(self)
         lenient.params = [copy(parameter) for parameter in self.params]
         for parameter in filter(takes_one_value, lenient.params):

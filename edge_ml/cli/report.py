@@ -1,4 +1,4 @@
-"""edge-ml report."""
+"""Implements `edge-ml report`."""
 
 import logging
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""edge-ml robustness."""
+"""Implements `edge-ml robustness`."""
 
 import logging
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 TITLES = {"macro_f1": "Macro F1", "r2": "R²", "caught": "Anomalies caught", "false_alarms": "False alarms"}
 UNSEEN = 2**32
-"""Added to a scenario's seed. No --seed reaches that far, so no model was trained on these subjects."""
+"""This is added to a scenario's seed. No --seed reaches that far, so no model was trained on these subjects."""
 
 
 def print_by_strength(title: str, key: str, faults: list[dict[str, Any]]) -> None:

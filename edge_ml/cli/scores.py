@@ -1,4 +1,4 @@
-"""How the commands print scores: of an evaluation, of cross-validation and of the search."""
+"""Prints the scores of an evaluation, of cross-validation and of the search."""
 
 from typing import Any
 
@@ -15,15 +15,15 @@ FIGURES = {
     "silhouette": "silhouette",
     "adjusted_rand": "adjusted Rand",
 }
-"""The printed name of each headline score."""
+"""Maps each headline score to its printed name."""
 COLUMNS = FIGURES | {"label": "", "f1": "F1"}
-"""The headings in a table of classes, targets or clusters."""
+"""These are the headings in a table of classes, targets or clusters."""
 SHARED_OPTIONS = ("task", "chip", "flash", "ram", "instructions", "mhz")
 """These are the same for every model of a search, so its table leaves them out."""
 
 
 def figures(report: dict[str, Any]) -> str:
-    """The report's headline scores, on one line."""
+    """Returns the report's headline scores on one line."""
     return ", ".join(f"{name} {show.cell(report[key])}" for key, name in FIGURES.items() if report.get(key) is not None)
 
 

@@ -1,4 +1,4 @@
-"""How the commands format text, numbers, tables and options."""
+"""Formats text, numbers, tables and options for the commands."""
 
 import json
 import shlex
@@ -39,7 +39,7 @@ def names(items: Iterable[object]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 file" or "1,200 files"."""
+    """Returns a count with its noun, such as "1 file" or "1,200 files"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 

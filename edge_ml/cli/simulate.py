@@ -1,4 +1,4 @@
-"""edge-ml simulate."""
+"""Implements `edge-ml simulate`."""
 
 import logging
 from dataclasses import asdict

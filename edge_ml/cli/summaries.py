@@ -1,4 +1,4 @@
-"""What the commands say of a model."""
+"""Describes a model for the commands' output."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -54,7 +54,7 @@ def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
 
 
 def pace(share: float, clock_hz: int, is_usual: bool) -> str:
-    """A sentence on how much of the processor a model takes."""
+    """Returns a sentence on how much of the processor a model takes."""
     clock = f"{clock_hz / 1e6:g} MHz" + (" (usual for this core; --mhz gives yours)" if is_usual else "")
     percent = f"{100 * share:.3g}" if share < 1 else f"{100 * share:,.0f}"
     return f"At {clock}, an answer for every hop takes {percent}% of the processor."

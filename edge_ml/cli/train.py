@@ -1,4 +1,4 @@
-"""edge-ml train."""
+"""Implements `edge-ml train`."""
 
 import logging
 import shlex
@@ -77,5 +77,5 @@ def train(
 
 
 def command(data: list[Path], output: Path, options: dict[str, Any]) -> str:
-    """The command line that trains the same model again."""
+    """Returns the command line that trains the same model again."""
     return f"{shlex.join(['edge-ml', 'train', *map(str, data), '-o', str(output)])} {spelled(options)}"

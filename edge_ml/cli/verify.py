@@ -1,4 +1,4 @@
-"""edge-ml verify."""
+"""Implements `edge-ml verify`."""
 
 import logging
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def trained_mhz(model: "edge_ml.Model", chip: Chip) -> float | None:
-    """The clock that `train` was given, if that was for this chip."""
+    """Returns the clock in MHz that `train` was given, if that was for this chip."""
     cost = model.facts.get("cost")
     if cost and cost["chip"] == chip.name and "clock_hz" in cost and "mhz" in model.facts.get("options", {}):
         return cost["clock_hz"] / 1e6
@@ -29,7 +29,7 @@ def trained_mhz(model: "edge_ml.Model", chip: Chip) -> float | None:
 
 
 def with_pace(verification: "Verification", model: "edge_ml.Model", chip: Chip) -> dict[str, Any]:
-    """The report, with the share of the processor as `train` counts it. Warns of a model that falls behind."""
+    """Returns the report with the share of the processor as `train` counts it. Warns of a model that falls behind."""
     from firmware_export.targets.pace import processor_share
 
     report = asdict(verification) | {"usual_clock_hz": None if chip.clock_hz else chip.clocked.clock_hz}

@@ -1,4 +1,4 @@
-"""The Boosters of `xgboost.train` and `lightgbm.train`, with the face of a scikit-learn estimator.
+"""Wraps the Boosters of `xgboost.train` and `lightgbm.train`, so that they look like scikit-learn estimators.
 
 A Booster's objective decides its task: one for classes has `classes_`, and its `predict` gives classes.
 """
@@ -13,7 +13,7 @@ from edge_ml.errors import InputError
 
 
 def classes_from(answers: NDArray[Any], objective: str) -> NDArray[Any]:
-    """From what a Booster's own `predict` gives: probabilities or, for one objective, the classes already."""
+    """Returns classes from what a Booster's `predict` gives: probabilities or, for one objective, classes already."""
     if objective == "multi:softmax":
         return answers.astype(np.int64)
     if objective.startswith("binary"):
@@ -60,7 +60,7 @@ class LightGBMBooster:
 
 
 def as_estimator(model: Any) -> Any:
-    """A Booster wrapped, and anything else as it is."""
+    """Wraps a Booster as an estimator, and returns anything else as it is."""
     if type(model).__name__ != "Booster":
         return model
     library = type(model).__module__.partition(".")[0]

@@ -1,4 +1,4 @@
-"""From the user's own fitted estimator to an integer model that answers as it does."""
+"""Converts the user's own fitted estimator to an integer model that answers as it does."""
 
 import copy
 import warnings
@@ -32,21 +32,24 @@ FORMATS = (
     NumberFormat(count_bits=32, weight_bits=16),
     NumberFormat(count_bits=32, weight_bits=32),
 )
-"""From the cheapest up."""
+"""The number formats are tried in this order, from the cheapest up."""
 LAST_RESORT = NumberFormat(count_bits=32, weight_bits=32, saturates_outliers=True)
 PROBES = 1500
-"""How many rows of each kind are made up to test a format on input that it was not calibrated on."""
+"""This many rows of each kind are synthesised, to test a format on input that it was not calibrated on."""
 PROBE_MARGIN = 0.001
 """A wider format must agree on this much more of the probes to be worth its cost."""
 SPREAD_QUANTILE = 0.98
 """A column's spread is this quantile of its distances from the median, so that outliers do not set it."""
 KEPT_SHARE = 0.997
-"""The share of rows that are not outliers. The rest is less than the share on which a model may disagree."""
+"""This share of rows does not count as outliers. The rest is less than the share on which a model may disagree."""
 FLOAT32_LIMIT = 2.0**127
 
 
 def in_fitted_order(estimator: Any, X: Any) -> Any:
-    """A DataFrame's columns as the estimator was fitted on them. LightGBM writes a space in a name as _."""
+    """Puts a DataFrame's columns in the order that the estimator was fitted on.
+
+    LightGBM writes a space in a name as _.
+    """
     fitted_on = [str(name).replace(" ", "_") for name in getattr(estimator, "feature_names_in_", ())]
     columns = {str(name).replace(" ", "_"): name for name in getattr(X, "columns", ())}
     if fitted_on and len(set(fitted_on)) == len(fitted_on) and set(fitted_on) <= set(columns):
@@ -55,7 +58,7 @@ def in_fitted_order(estimator: Any, X: Any) -> Any:
 
 
 def read_rows(estimator: Any, X: Any) -> tuple[list[str], Floats]:
-    """The channels' names, and X as an array of our own."""
+    """Returns the channels' names, and a checked copy of X as an array."""
     fitted_on = [*getattr(estimator, "feature_names_in_", ())]
     table = np.asarray(X.toarray() if hasattr(X, "toarray") else X)
     if table.ndim != 2 or not table.size or table.shape[1] != getattr(estimator, "n_features_in_", table.shape[1]):
@@ -122,7 +125,7 @@ def task_and_labels(learner: Any, answers: NDArray[Any]) -> tuple[Task, tuple[La
 
 @dataclass(frozen=True)
 class Original:
-    """The user's estimator, and the stages that it consists of."""
+    """Holds the user's estimator, and the stages that it consists of."""
 
     estimator: Any
     steps: list[Any]
@@ -147,17 +150,17 @@ class Original:
         return np.asarray((predicted.reshape(-1, 1) == np.array(self.labels)).argmax(axis=1))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """What the user's own call gives."""
+        """Returns the answers of the estimator's own `predict`."""
         return self.as_answers(own_answers(self.estimator, X))
 
     def predict_from(self, first_step: int, rows: Floats) -> NDArray[Any]:
-        """What the stages from that one on make of rows."""
+        """Returns the answers that the stages from `first_step` on give for these rows."""
         for step in self.steps[first_step:]:
             rows = transformed(step, rows)
         return self.as_answers(own_answers(self.learner, rows))
 
     def lowered(self, contract: Contract, bits: int, rows: Floats) -> list[Value]:
-        """The counts, what each step makes of them, and the scores."""
+        """Lowers the estimator. Returns the counts, what each step makes of them, and the scores."""
         counts = counts_of(contract)
         counts.known[counts.node] = contract.quantize(rows)[:, None]
         values = [replace(counts, bits=bits, truth=rows)]
@@ -184,12 +187,12 @@ def channels_of(x: Value) -> list[int]:
 
 
 def only_compares(x: Value) -> bool:
-    """Whether x is plain channels, and went into trees."""
+    """Says whether x holds plain channels and went into trees, so that it is only compared with thresholds."""
     return bool(x.splits and channels_of(x))
 
 
 def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats, guarded: bool) -> Contract:
-    """Trees only compare, so counts span their thresholds, not the data; if `guarded`, also the guard's limits."""
+    """Scales the counts to span the trees' thresholds, not the data. If `guarded`, they span the guard's limits too."""
     columns = channels_of(x)
     found: list[list[float]] = [[] for _ in contract.channels]
     for feature, thresholds, _ in x.splits:
@@ -217,7 +220,7 @@ def blame(original: Original, values: list[Value], rows: Floats) -> str:
 
 
 def check_same_as_rows(original: Original, expected: NDArray[Any], rows: Floats) -> None:
-    """A model takes plain rows and is built from the stages, so together they must give the user's own answers."""
+    """Refuses an estimator whose stages, run on plain rows as a model runs them, do not give its own answers."""
     found = agreement(original.task, original.predict_from(0, rows), expected)
     if not found.acceptable:
         raise InputError(
@@ -247,11 +250,11 @@ def from_sklearn(estimator: Any, X: Any) -> Model:
 
 
 class Conversion(NamedTuple):
-    """The estimator in one number format."""
+    """Holds the estimator as lowered in one number format."""
 
     contract: Contract
     values: list[Value]
-    """The counts, what each step makes of them, and the scores."""
+    """Lists the counts, what each step makes of them, and the scores."""
     on_rows: Agreement
 
     @property
@@ -264,7 +267,10 @@ class Conversion(NamedTuple):
 
     @property
     def meets_target(self) -> bool:
-        """Trees on plain channels must agree on every row of X, since nothing forces them to round."""
+        """Says whether it agrees on enough of X.
+
+        Trees on plain channels must on all, as nothing forces them to round.
+        """
         target = 1.0 if only_compares(self.learner_input) else AGREEMENT
         return self.on_rows.share >= target
 
@@ -292,7 +298,7 @@ class Converter:
         return fit_contract([Channel(name) for name in self.names], rows, bits=bits), rows
 
     def attempt(self, number_format: NumberFormat) -> FormatTrial[Conversion]:
-        """The trial's agreement is that on the worst set of probes."""
+        """Builds the estimator in one number format. The trial's agreement is that on the worst set of probes."""
         task = self.original.task
         contract, calibration = self.calibrated(number_format)
         values = self.original.lowered(contract, number_format.weight_bits, calibration)

@@ -1,4 +1,4 @@
-"""The generated C, built for this host and called in batches."""
+"""Builds the generated C for this host, and calls it in batches."""
 
 import ctypes
 import hashlib
@@ -45,7 +45,7 @@ def digest(content: bytes) -> str:
 
 
 def is_intact(library: Path) -> bool:
-    """Whether a library's content gives the digest in its name. Loading a damaged one would crash the process."""
+    """Says whether a library's content gives the digest in its name. Loading a damaged one would crash the process."""
     try:
         return library.stem.endswith(digest(library.read_bytes()))
     except OSError:
@@ -86,7 +86,7 @@ def cached_library(function: Function) -> Path:
 
 
 def output_columns(function: Function) -> dict[str, slice]:
-    """Where each output lies in a row of results, as `run_batch` writes it."""
+    """Returns where each output lies in a row of results, as `run_batch` writes it."""
     ends = accumulate((node.size for node in function.outputs.values()), initial=0)
     return {name: slice(start, end) for name, (start, end) in zip(function.outputs, pairwise(ends), strict=True)}
 

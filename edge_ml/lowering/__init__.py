@@ -1,4 +1,4 @@
-"""From fitted parameters to the integer graph: one module for each family."""
+"""Lowers fitted estimators to the integer graph, with one module for each family."""
 
 from edge_ml.lowering import transformers, wrappers
 from edge_ml.lowering.families import anomaly, bayes, boosting, linear, mlp, neighbours, networks, svm, trees

@@ -1,4 +1,4 @@
-"""From a learner's scores to a model, for each task."""
+"""Turns a learner's scores into a model with the outputs of its task."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,9 +19,9 @@ from edge_ml.model.metadata import Facts
 from edge_ml.quantize.value import SAFE, Value, rescale, side_by_side
 
 AGREEMENT = 0.995
-"""The least share of examples on which an integer model must answer as its float self does."""
+"""An integer model must answer as the float model does on at least this share of examples."""
 TOLERANCE = 0.01
-"""For that, a regression's error must be under this share of the target's standard deviation."""
+"""A regression agrees if its error is under this share of the target's standard deviation."""
 FLOAT_NOISE = 1e-6
 """An error of this share of the target's size is always allowed, since float32 itself makes it."""
 EXP_STEPS = 32
@@ -29,12 +29,15 @@ EXP_STEPS = 32
 EXP_REACH = 8
 """From here on exp(-x) counts as 0: it is under 0.04%, and confidence is in whole percent."""
 EXP_ONE = 4096
-"""The table's integer for 1."""
+"""This integer stands for 1 in the table."""
 EXP_TABLE = np.append(EXP_ONE * np.exp(-np.arange(EXP_REACH * EXP_STEPS - 1) / EXP_STEPS), 0)
 
 
 def softmax_percent(scores: Value) -> Node:
-    """The winner's share of the softmax, in percent. A search among the sums for each percent saves the division."""
+    """Gives the winner's share of the softmax, in percent.
+
+    A search among the sums for each percent saves a division.
+    """
     behind = scores.derive(build.sub(Greatest(1)(scores.node).named("best_score"), scores.node), scores.step)
     behind = rescale(behind, 1 / EXP_STEPS, 0, 0, len(EXP_TABLE) - 1, exact=True)
     total = Sum(1)(build.lookup(EXP_TABLE, behind.node).named("exp")).named("softmax")
@@ -47,7 +50,7 @@ def as_percent(shares: Value) -> Node:
 
 
 def confidence(scores: Value, probabilities: Value | None, winner: Node) -> Node:
-    """The probability of the winning class, in percent."""
+    """Gives the probability of the winning class, in percent."""
     if probabilities is None:
         return softmax_percent(scores)
     if probabilities.node is scores.node:
@@ -60,18 +63,18 @@ def confidence(scores: Value, probabilities: Value | None, winner: Node) -> Node
 
 
 def lead(scores: Value) -> Value:
-    """How far the winner is ahead of the runner-up."""
+    """Gives how far the winner's score is ahead of the runner-up's."""
     two = build.take(Smallest(2)(build.mul(scores.node, -1)).named("best_two"), [1], axis=1)
     return scores.derive(build.sub(build.take(two, [1], axis=0), build.take(two, [0], axis=0)), scores.step[0])
 
 
 class Trust(NamedTuple):
-    """A classifier's calibration of confidence, and its test for unknown input. Both come from validation."""
+    """Holds a classifier's calibration of confidence, and its test for unknown input. Both come from validation."""
 
     leads: Floats | None = None
-    """For each percent of confidence, the least lead that earns it."""
+    """Lists, for each percent of confidence, the least lead that earns it."""
     strange: Node | None = None
-    """1 where the answer is the label `unknown`, else 0."""
+    """Gives 1 where the answer is the label `unknown`, and else 0."""
     unknown: int = 0
 
 
@@ -109,7 +112,7 @@ def against(score: Value, threshold: float) -> Value:
 
 
 def decide(task: Task, scores: Value, classes: int) -> tuple[Value, dict[str, Node]]:
-    """The scores as the model gives them, and the graph's outputs."""
+    """Returns the scores as the model gives them, and the graph's outputs."""
     if task == Task.REGRESS:
         return scores, {"prediction": scores[[0]].node, "scores": scores.node}
     if task == Task.MULTILABEL:
@@ -128,7 +131,7 @@ def decide(task: Task, scores: Value, classes: int) -> tuple[Value, dict[str, No
 
 
 def answers(task: Task, scores: Value, classes: int, given: dict[Node, NDArray[Any]] | None = None) -> NDArray[Any]:
-    """Class indices, labels as 0 or 1, or real values: on the calibration examples, or on what is given."""
+    """Returns class indices, labels as 0 or 1, or real values, for the calibration examples or for those `given`."""
     scores = decide(task, scores, classes)[0]
     whole = scores.seen if given is None else evaluate([scores.node], given)[0][:, 0]
     if task == Task.REGRESS:
@@ -140,9 +143,9 @@ def answers(task: Task, scores: Value, classes: int, given: dict[Node, NDArray[A
 
 class Agreement(NamedTuple):
     share: float
-    """The share of examples with the same answer; for a regression, with one within the tolerance."""
+    """This share of examples has the same answer or, for a regression, one within the tolerance."""
     acceptable: bool
-    """Whether that share is enough, or a regression's root mean square error is within the tolerance."""
+    """Says whether that share is enough, or a regression's root mean square error is within the tolerance."""
 
 
 def agreement(task: Task, actual: NDArray[Any], expected: NDArray[Any]) -> Agreement:

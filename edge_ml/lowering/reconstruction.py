@@ -19,7 +19,7 @@ INPUT_LIMIT = INT16_MAX // 2
 LEAST_DIFFERENCE_REACH = 256
 """A difference saturates no sooner than at this many times the root of the threshold."""
 LONGEST_SUM = 1024
-"""Each doubling of a sum's length costs its terms a bit, so longer ones are summed in two stages."""
+"""Each doubling of a sum's length costs its terms a bit, so sums longer than this are done in two stages."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class NormalRange:
     """This is about the greatest normal score."""
 
     def alarming(self, size: int) -> float:
-        """Returns the difference that, in one of so many elements, gives four times the threshold by itself."""
+        """Returns the difference that, in just one of `size` elements, gives four times the threshold."""
         return 2 * math.sqrt(size * self.threshold)
 
     def measured_reach(self, size: int) -> Floats:

@@ -1,4 +1,4 @@
-"""Which lowering serves which estimator. Estimators are known by class name, so no library is imported for it."""
+"""Finds the lowering for an estimator. Estimators are known by class name, so no library is imported for it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +14,7 @@ Lowering = Callable[[Any, Value], Value]
 
 
 class Registry(dict[str, Lowering]):
-    """Lowerings by the class name of their estimator. Call it, as a decorator, to add one."""
+    """Maps estimators' class names to their lowerings. Call it, as a decorator, to add one."""
 
     def __init__(self, role: str) -> None:
         self.role = role
@@ -38,12 +38,12 @@ transforms = Registry("a step before a model")
 
 
 def lower(learner: Any, x: Value) -> Value:
-    """The scores that a fitted learner gives x. For two classes, that may be just the second one's lead."""
+    """Builds the scores that a fitted learner gives x. For two classes, that may be just the second one's lead."""
     return lowers.lowering_for(learner)(learner, x)
 
 
 def transform(transformer: Any, x: Value) -> Value:
-    """What a fitted transformer makes of x."""
+    """Builds what a fitted transformer makes of x."""
     return transforms.lowering_for(transformer)(transformer, x)
 
 
@@ -53,7 +53,7 @@ def transformed(transformer: Any, rows: Floats) -> Floats:
 
 
 def transform_with_truth(transformer: Any, x: Value) -> Value:
-    """`transform`, with the float pipeline's values carried along."""
+    """Does what `transform` does, and carries the float pipeline's values along."""
     return replace(transform(transformer, x), truth=None if x.truth is None else transformed(transformer, x.truth))
 
 

@@ -1,4 +1,4 @@
-"""Scalers, projections and feature selectors."""
+"""Lowers scalers, projections and feature selectors."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Estimators that hold other estimators."""
+"""Lowers estimators that hold other estimators."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,7 +30,7 @@ def lower_inner(estimator: Any, x: Value) -> Value:
 
 
 def lead(scores: Value) -> Value:
-    """How far the second of two classes is ahead."""
+    """Gives how far the second of two classes is ahead."""
     if scores.width == 1:
         return scores
     both = scores.comparable()

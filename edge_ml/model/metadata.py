@@ -1,4 +1,4 @@
-"""A model's metadata: how it was made, and how well it did. `model.facts` is a plain dict of this form."""
+"""Defines a model's metadata: how it was made, and how well it did. `model.facts` is a plain dict of this form."""
 
 from types import UnionType
 from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
@@ -9,9 +9,9 @@ from edge_ml.model.names import Label
 from edge_ml.model.tasks import Task
 
 FEATURE_ROW = "feature_row"
-"""The name of the node that holds all the features of a window, as one row."""
+"""This names the node that holds all the features of a window, as one row."""
 OUTPUT_TENSOR = "output_tensor"
-"""The name of the node that holds the output of an imported int8 network, as its own file orders it."""
+"""This names the node that holds the output of an imported int8 network, as its own file orders it."""
 
 
 class ClassScores(TypedDict):
@@ -34,7 +34,7 @@ class ClusterSize(TypedDict):
 
 
 class Validation(TypedDict, total=False):
-    """Scores on held-out examples. `Traits.validation_keys` tells which of them each task has."""
+    """Holds scores on held-out examples. `Traits.validation_keys` tells which of them each task has."""
 
     examples: int
     accuracy: float | None
@@ -64,7 +64,7 @@ class MeasuredCost(TypedDict):
     instructions: float
     clock_hz: NotRequired[int]
     processor_share: NotRequired[float]
-    """The share of the processor's time that the model takes at its rate and that clock. Both need a known rate."""
+    """The model takes this share of the processor's time at its rate and `clock_hz`. Both keys need a known rate."""
 
 
 class FrontPoint(TypedDict):
@@ -79,60 +79,60 @@ class FrontPoint(TypedDict):
 class SearchResult(TypedDict):
     tried: int
     chip: str | None
-    """None where the costs are estimates."""
+    """This is None where the costs are estimates."""
     front: list[FrontPoint]
 
 
 class FeatureColumn(TypedDict):
-    """One number that the learner reads."""
+    """Describes one number that the learner reads."""
 
     name: str
-    """In words, as in "haar band 2 of ax"."""
+    """The name is in words, such as "haar band 2 of ax"."""
     feature: str
-    """Its name in the catalogue."""
+    """This is the feature's name in the catalogue."""
     channels: list[int]
-    """Indices into the contract's channels."""
+    """These are indices into the contract's channels."""
     every: int
-    """It reads one sample in this many."""
+    """The feature reads one sample in this many."""
 
 
 class Learned(TypedDict):
     model: str
-    """The id of the model that learned."""
+    """This is the id of the model that did the learning."""
     windows: int
-    """Those that its memory counted."""
+    """Its memory counted this many windows."""
     slots: int
-    """The operating states or prototypes that answer."""
+    """This many operating states or prototypes learned enough to answer."""
 
 
 class Facts(TypedDict, total=False):
-    """A model has those that apply to it. Keys that are not listed here are kept as they are."""
+    """Lists the facts that a model may have. Keys that are not listed here are kept as they are."""
 
     kind: str
     examples: int
     options: dict[str, Any]
-    """The keywords with which `train` builds it again."""
+    """With these keywords, `train` builds the model again."""
     features: list[str]
     columns: list[FeatureColumn]
-    """Those of the node named `FEATURE_ROW`, in order. Files of the first release lack them."""
+    """Describes the columns of the node named `FEATURE_ROW`, in order. Files of the first release lack this."""
     clips: bool
-    """Whether it was trained on clips of sound, each of which is placed in one window."""
+    """Says whether the model was trained on clips of sound, each of which is placed in one window."""
     bands: int
     pca: float | None
     validation: Validation
     testing: Validation
-    """Scores on the test folder, which was kept out of training."""
+    """Holds the scores on the test folder, which was kept out of training."""
     never_found: list[Label]
-    """The classes that it found in none of their held-out examples, or finds in none of their training examples."""
+    """The model found these classes in none of their held-out examples, or finds them in no training example."""
     float_agreement: float | None
     accuracy: float
     r2: float
-    """These two are an imported network's, on the answers of its recordings."""
+    """`accuracy` and `r2` score an imported network on the answers of its recordings."""
     search: SearchResult
     cost: MeasuredCost
     optimize: Literal["speed", "size"]
     ranges: list[list[float]]
-    """A low and a high for each of `ranges.measures`."""
+    """Holds a low and a high for each of `ranges.measures`."""
     label_columns: list[str] | None
     label_pattern: str
     missing_codes: list[float]
@@ -140,11 +140,11 @@ class Facts(TypedDict, total=False):
     false_alarms: float
     threshold: float
     normal: list[str] | str
-    """The labels that a detector took for normal. Files of the first release hold one, as text."""
+    """A detector took these labels for normal. Files of the first release hold one, as text."""
     anomalies: list[str]
-    """The other labels of its training data."""
+    """These are the other labels of a detector's training data."""
     learned: Learned
-    """Only for a model that `learn` gave."""
+    """Only a model that `learn` gave has this."""
     method: str
     """This and the keys below are a policy's."""
     states: int
@@ -156,7 +156,7 @@ class Facts(TypedDict, total=False):
 
 
 def conforms(value: Any, kind: Any) -> bool:
-    """Whether a value from JSON is of that type."""
+    """Says whether a value from JSON is of that type."""
     origin = get_origin(kind) or kind
     arguments = get_args(kind)
     if kind is Any:
@@ -177,7 +177,7 @@ def conforms(value: Any, kind: Any) -> bool:
 
 
 def is_whole(validation: dict[str, Any], task: Task) -> bool:
-    """Whether it has all the scores of its task, unless it is of no examples."""
+    """Says whether a validation has all the scores of its task. One of no examples needs none."""
     if not validation.get("examples"):
         return "examples" in validation
     parts = validation.get("classes") or validation.get("targets") or validation.get("clusters") or []

@@ -66,7 +66,7 @@ ON_WHOLE_BATCH = ("reshape", "transpose", "take", "clip", "tanh", "logistic")
 MIXING = "it mixes the examples of a batch"
 MAX_OUTPUTS = 2**18
 SPARE_NODES = 100
-"""So many of a model's nodes are left for what its task adds to the network."""
+"""This many of a model's nodes are left for what its task adds to the network."""
 
 
 def check(network: Network) -> None:

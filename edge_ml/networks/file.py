@@ -31,7 +31,7 @@ class Operation(NamedTuple):
     inputs: Sequence[Hashable]
     outputs: Sequence[Hashable]
     translate: Callable[[Known], Layer]
-    """It builds the layer for the first output, with the functions of `normalise`."""
+    """This function builds the layer for the first output, with the functions of `normalise`."""
     refusal: str = ""
     """If the operation cannot be imported whatever its input's shape, this ends a sentence that says why."""
 

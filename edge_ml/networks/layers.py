@@ -128,7 +128,7 @@ class Conv(Layer):
     """A convolution takes a batch of signals or images, with the channels last."""
 
     sides: tuple[Axis, ...]
-    """They say how the window moves along each axis between the batch and the channels."""
+    """The sides say how the window moves along each axis between the batch and the channels."""
     weights: Weights
 
 

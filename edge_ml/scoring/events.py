@@ -1,4 +1,4 @@
-"""How well a model finds events in a stream: caught, missed, false ones an hour, and delay."""
+"""Scores how well a model finds events in a stream: caught, missed, false ones an hour, and delay."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,18 +13,18 @@ from edge_ml.model import Model
 
 REST_SECONDS = (2, 4)
 REST_WINDOWS = (1.25, 2.5)
-"""Made-up rest lasts at least so long too, which is all that holds where there is no rate."""
+"""Synthetic rest also lasts at least this many windows, which is the only rule where there is no rate."""
 SECONDS_IN_AN_HOUR = 3600
 
 
 class Matches(NamedTuple):
     delays: dict[Take, int]
-    """For each take that was caught, the samples from its last one to the event. It is negative within the take."""
+    """Maps each take that was caught to the samples from its last one to the event, which is negative within it."""
     false: list[Event]
 
 
 def labelled_takes(model: Model, stream: Recordings) -> dict[Take, int]:
-    """The takes that should give an event, with their labels. One that the model does not know is background."""
+    """Returns the takes that should give an event, with their labels. A label that the model lacks is background."""
     takes = takes_of(stream)
     cells = stream.answers.iloc[:, 0].iloc[[take.first for take in takes]]
     labels = dict(zip(takes, encode(cells, model.labels, stream.from_files)[0].tolist(), strict=True))
@@ -33,7 +33,10 @@ def labelled_takes(model: Model, stream: Recordings) -> dict[Take, int]:
 
 
 def matched(truth: dict[Take, int], events: Sequence[Event], stream: Recordings, window: int) -> Matches:
-    """A take is caught by the first event of its label from its start until a window after its end."""
+    """Matches events to takes.
+
+    A take is caught by its label's first event, from its start to a window after its end.
+    """
     rows = [event.row for event in events]
     delays = {}
     used: set[int] = set()
@@ -47,7 +50,7 @@ def matched(truth: dict[Take, int], events: Sequence[Event], stream: Recordings,
 
 
 def played(model: Model, recordings: Recordings, takes: Sequence[Take], seed: int = 0) -> Recordings:
-    """The takes as one stream, with made-up rest."""
+    """Joins the takes into one stream, with synthetic rest between them."""
     contract = model.contract
     by_time = np.multiply(REST_SECONDS, contract.rate_hz or 0)
     shortest, longest = np.maximum(by_time, np.multiply(REST_WINDOWS, contract.window)).astype(int)
@@ -61,7 +64,10 @@ def answers_of(model: Model, stream: Recordings) -> Answers:
 
 
 def event_scores(model: Model, recordings: Recordings) -> dict[str, Any]:
-    """Recordings in which the label changes are streams already. Takes of single events are first joined by rest."""
+    """Scores the model's events.
+
+    Takes of single events are first joined by rest; other recordings are streams already.
+    """
     stream = unpadded(recordings)
     takes = takes_of(stream)
     are_takes = len(takes) == len(stream.stretches) - 1 and bool(labelled_takes(model, stream))

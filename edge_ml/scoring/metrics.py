@@ -1,4 +1,4 @@
-"""How well a model does, for each task."""
+"""Computes the metrics of each task."""
 
 import warnings
 from collections.abc import Sequence
@@ -40,7 +40,10 @@ def by_class(truth: Ints, predicted: Ints, labels: Sequence[Label], present: Int
 
 
 def classification(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
-    """Macro F1 is over the classes that occur or are predicted. The confusion matrix has a row for each true class."""
+    """Scores a classifier.
+
+    Macro F1 is over the classes that occur or are predicted. Confusion has a row for each true class.
+    """
     if not len(truth):
         return {"examples": 0, "accuracy": None, "macro_f1": None}
     present = np.union1d(truth, predicted)
@@ -50,7 +53,7 @@ def classification(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Rep
 
 
 def multilabel(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
-    """Accuracy is the share of examples with every label right."""
+    """Scores a multilabel model. Accuracy is the share of examples with every label right."""
     if not len(truth):
         return classification(truth, truth, ())
     never = [label for label, answers in zip(labels, predicted.T, strict=True) if not answers.any()]
@@ -58,7 +61,7 @@ def multilabel(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
 
 
 def regression(truth: Floats, predicted: Floats, labels: Sequence[Label]) -> Report:
-    """With several targets, `rmse` and `r2` are the means of theirs."""
+    """Scores a regression. With several targets, `rmse` and `r2` are the means over the targets."""
     if not len(truth):
         return {"examples": 0, "rmse": None, "r2": None}
     truth = truth.reshape(len(truth), -1)
@@ -70,7 +73,10 @@ def regression(truth: Floats, predicted: Floats, labels: Sequence[Label]) -> Rep
 
 
 def detection(normal: Ints, alarms: NDArray[np.bool_], strangeness: Floats) -> Report:
-    """`f1` is the anomalies'; `false_alarms` is the share of normal examples that raise one."""
+    """Scores a detector.
+
+    `f1` is that of the anomalies, and `false_alarms` the share of normal examples with an alarm.
+    """
     report = classification(normal, 1 - alarms, targets.DETECTIONS)
     both = 0 < normal.sum() < len(normal)
     return report | {
@@ -81,7 +87,7 @@ def detection(normal: Ints, alarms: NDArray[np.bool_], strangeness: Floats) -> R
 
 
 def clustering(model: Model, examples: Examples) -> Report:
-    """The silhouette is in the space where the model measures its distances, and leaves out noise."""
+    """Scores clusters. The silhouette is in the space where the model measures its distances, and leaves out noise."""
     space = next((node.inputs[0] for node in model.graph.nodes if isinstance(node.op, Distance)), model.graph.input)
     graph = Graph(model.graph.input, {"space": space, "prediction": model.graph.outputs["prediction"]})
     outputs = examples.run(model.contract, graph.run)
@@ -112,12 +118,12 @@ def describe_folds(folds: Folds, labels: Sequence[Label]) -> Report:
 
 
 def predictions(model: Model, outputs: Outputs) -> NDArray[Any]:
-    """For each example, an index into the labels, or the targets, or a 0 or 1 for each label."""
+    """Returns, for each example, an index into the labels, or the targets, or a 0 or 1 for each label."""
     return outputs["prediction"][:, 0] if model.chooses else model.answers(outputs)
 
 
 def labelled_examples(model: Model, data: Source, y: ArrayLike | None, normal: Normal, reading: Reading) -> Examples:
-    """The data as the model takes it, with its labels sought where training found them."""
+    """Returns the data as the model takes it, with its labels sought where training found them."""
     if normal is not None and model.task is not Task.ANOMALY:
         raise InputError(f"--normal is only for a detector, and this model's task is {model.task}.")
     label = reading.label or (None if reading.label_from in ("folder", "file") else model.facts.get("label_columns"))
@@ -131,7 +137,10 @@ def normal_labels(model: Model, examples: Examples, normal: Normal) -> list[Labe
 
 
 def truth_of(model: Model, examples: Examples, normal: Normal = None) -> targets.Targets:
-    """The examples' answers, by the model's labels. A new label comes after those, or is `unknown` if that is one."""
+    """Returns the examples' true answers, by the model's labels.
+
+    A new label is added, or is `unknown` if that is one.
+    """
     if model.task is Task.ANOMALY:
         return targets.normality(examples, normal_labels(model, examples, normal))
     y, given, labels = targets.SUPERVISED[model.task](examples, model.labels)
@@ -167,7 +176,9 @@ def evaluate(
     events: bool = False,
     **reading: Any,
 ) -> Report:
-    """The integer model's scores. A label that it does not know counts as missed, or as `unknown` if it has that.
+    """Returns the integer model's scores.
+
+    A label that it does not know counts as missed, or as `unknown` if it has that.
 
     For a detector, `normal` names the labels that are no anomaly. A model that was trained for events also gets
     their scores, under "events". With `events`, so does any classifier, for its changes of state.

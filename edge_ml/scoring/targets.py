@@ -1,4 +1,4 @@
-"""What the columns of answers say of each example, for each task."""
+"""Reads each example's true answer from the columns of labels or targets, for each task."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -21,13 +21,13 @@ YES_NO = dict.fromkeys(("1", "true", "yes", "y", "on", "x"), 1) | dict.fromkeys(
 DETECTIONS = ("anomaly", "normal")
 EMPTY = -1
 NEITHER = -2
-"""The code of a cell that says neither yes nor no."""
+"""This is the code of a cell that says neither yes nor no."""
 
 
 class Targets(NamedTuple):
     y: NDArray[Any]
     given: NDArray[np.bool_]
-    """Which examples have an answer."""
+    """Marks the examples that have an answer."""
     labels: tuple[Label, ...]
 
     def of_rows(self, rows: NDArray[Any]) -> "Targets":
@@ -46,7 +46,7 @@ def refuse(examples: Examples, cells: "pd.Series[Any]", faulty: Any, problem: st
 
 
 def guess_task(examples: Examples) -> Task:
-    """Numbers with fractions are a regression's, and so are many different whole ones."""
+    """Guesses the task from the answers. Numbers with fractions, or many different whole ones, mean a regression."""
     columns = [cells for _, cells in examples.answers.items()]
     distinct = [pd.Series(cells.dropna().unique()) for cells in columns]
     if len(columns) > 1:
@@ -76,7 +76,7 @@ def classes(examples: Examples, known: Sequence[Label]) -> Targets:
 
 
 def values(examples: Examples, _known: Sequence[Label]) -> Targets:
-    """A window's target is its mean."""
+    """Reads the targets of a regression. A window's target is the mean over its samples."""
     columns = []
     for _, cells in examples.answers.items():
         column = numbers(cells)
@@ -89,7 +89,7 @@ def values(examples: Examples, _known: Sequence[Label]) -> Targets:
 
 
 def flags(examples: Examples, known: Sequence[Label]) -> Targets:
-    """From a column of 0 and 1 for each label, or from one column that lists them, as in `leak|worn`."""
+    """Reads multilabel answers from a column of 0 and 1 for each label, or one that lists them, as in `leak|worn`."""
     answers = examples.answers
     if answers.shape[1] == 1:
         codes, lists = pd.factorize(answers.iloc[:, 0].astype("string").fillna(""))
@@ -114,12 +114,12 @@ def flags(examples: Examples, known: Sequence[Label]) -> Targets:
 
 
 def label_names(examples: Examples) -> tuple[Label, ...]:
-    """Empty for data with no labels."""
+    """Returns the data's labels, or nothing if it has none."""
     return classes(examples, ()).labels if examples.recordings.answers.shape[1] else ()
 
 
 def normality(examples: Examples, normal: Sequence[Label]) -> Targets:
-    """0 for an anomaly and 1 for the rest, as a detector predicts them. What has no label counts as normal."""
+    """Returns 0 for an anomaly and 1 for the rest, as a detector predicts them. What has no label counts as normal."""
     if not examples.recordings.answers.shape[1]:
         return Targets(np.ones(len(examples), np.int64), np.zeros(len(examples), bool), DETECTIONS)
     y, given, labels = classes(examples, ())
@@ -132,11 +132,11 @@ SUPERVISED: dict[str, Callable[[Examples, Sequence[Label]], Targets]] = {
     Task.REGRESS: values,
     Task.MULTILABEL: flags,
 }
-"""For each supervised task, what reads its targets, given the examples and the labels that are already known."""
+"""Maps each supervised task to the function that reads its targets, from the examples and the known labels."""
 
 
 def strata(task: Task, y: NDArray[Any]) -> Ints:
-    """What every fold must hold some of: each class, or each label where it is an example's rarest."""
+    """Returns the strata that every fold must hold some of: each example's class or, of several labels, its rarest."""
     if task is Task.MULTILABEL:
         return np.asarray(np.where(y.any(axis=1), (y / y.sum(axis=0)).argmax(axis=1), -1))
     return y if task is Task.CLASSIFY else np.zeros(len(y), np.int64)

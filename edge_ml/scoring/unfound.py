@@ -1,4 +1,4 @@
-"""The classes that a model never finds, and what to try about them."""
+"""Reports the classes that a model never finds, and what to try about them."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -15,17 +15,17 @@ from edge_ml.scoring import targets
 log = logging.getLogger(__name__)
 
 TRIED_EXAMPLES = (16, 5000)
-"""A class is sought in about so many of its examples: first in a few, which mostly do, and then in many."""
+"""A class is sought in about this many of its examples: first in a few, which mostly is enough, and then in many."""
 
 
 def with_no_recall(model: Model, scores: Mapping[str, Any]) -> list[Label]:
-    """The model's classes that occur among the scored examples, and of which none was found."""
+    """Returns the model's classes that occur among the scored examples, but were never found there."""
     missed = [each["label"] for each in scores.get("classes", ()) if each["examples"] and not each["recall"]]
     return [label for label in missed if label in model.labels]
 
 
 def missed_in_training(model: Model, recordings: Recordings) -> list[Label]:
-    """The classes that the model finds in none of their own training examples."""
+    """Returns the classes that the model finds in none of their own training examples."""
     examples = cut(recordings, model.contract.window, model.contract.hop)
     y, given, _ = targets.SUPERVISED[model.task](examples, model.labels)
     members = (np.flatnonzero(given & (y == at if model.chooses else y[:, at] == 1)) for at in range(len(model.labels)))
@@ -44,7 +44,7 @@ def missed_in_training(model: Model, recordings: Recordings) -> list[Label]:
 
 
 def never_found(model: Model, recordings: Recordings) -> list[Label]:
-    """The classes that were never found in validation, or that the model does not find in its training data.
+    """Returns the classes that were never found in validation, or that the model does not find in its training data.
 
     Validation alone does not tell: each fold's model may leave out other classes than the last one does.
     """
@@ -59,7 +59,7 @@ def quoted(labels: Sequence[Label]) -> str:
 
 
 def remedies(facts: Facts, task: Task) -> list[str]:
-    """What else `train` could be given."""
+    """Returns what else the user could try with `train`."""
     options = facts["options"]
     found = []
     if "search" not in facts and task.traits.supervised:
@@ -72,7 +72,7 @@ def remedies(facts: Facts, task: Task) -> list[str]:
 
 
 def unfound_notes(model: Model) -> list[str]:
-    """One note on the classes that a trained model never finds, if there are any."""
+    """Returns one note on the classes that a trained model never finds, if there are any."""
     if not (missed := model.facts.get("never_found")):
         return []
     return [

@@ -1,1 +1,1 @@
-"""One module for each family of models."""
+"""Holds one module for each family of models."""

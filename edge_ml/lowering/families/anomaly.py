@@ -1,4 +1,4 @@
-"""Detectors. Each gives one score, which is greater the stranger an example is."""
+"""Lowers anomaly detectors. Each gives one score, which is greater the stranger an example is."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ RANGE_FACTOR = 1.9
 RANGE_DEVIATIONS = 12
 """It must also be this many standard deviations out, since few examples show only a part of the normal range."""
 MAX_RANGE = 2**28
-"""The most that a range may be, so that subtracting it cannot overflow."""
+"""A range is capped at this, so that subtracting it cannot overflow."""
 
 
 def from_nearest(x: Value, points: Floats) -> Value:
@@ -31,7 +31,7 @@ def from_nearest(x: Value, points: Floats) -> Value:
 
 
 def or_out_of_range(score: Value, threshold: float, normal: Value) -> Value:
-    """The score, raised above the threshold where a feature lies far outside its normal range.
+    """Raises the score above the threshold where a feature lies far outside its normal range.
 
     Counts saturate out there and trees stop splitting, so the score alone could call an absurd reading normal.
     """
@@ -43,14 +43,14 @@ def or_out_of_range(score: Value, threshold: float, normal: Value) -> Value:
 
 
 def raised_above(score: Value, threshold: float, is_outside: Node) -> Value:
-    """The score, or where `is_outside` is 1, at least the first one that is above the threshold."""
+    """Raises the score to at least the first integer above the threshold, where `is_outside` is 1."""
     limit = min(SAFE + 1, whole_threshold(score, threshold) + 1)
     floor = build.lookup([score.node.bounds.lo.min(), limit], is_outside)
     return score.derive(Max()(score.node, floor), score.step, score.zero)
 
 
 def whole_threshold(score: Value, threshold: float) -> float:
-    """The greatest integer score that is not above the threshold."""
+    """Returns the greatest integer score that is not above the threshold."""
     return float(np.floor((threshold - score.zero[0]) / score.step[0]))
 
 
@@ -70,14 +70,14 @@ def lower_projection(model: Any, x: Value) -> Value:
 
 
 def usual_depth(samples: Any) -> Floats:
-    """How many random splits it takes, on average, to isolate one of so many samples."""
+    """Returns how many random splits it takes, on average, to isolate one sample among `samples`."""
     n = np.maximum(samples, 2.0)
     return np.asarray(np.where(samples > 2, 2 * (np.log(n - 1) + np.euler_gamma) - 2 * (n - 1) / n, samples - 1.0))
 
 
 @lowers("IsolationForest")
 def lower_isolation_forest(model: Any, x: Value) -> Value:
-    """The log2 of the usual anomaly score: minus the mean depth, over the usual one."""
+    """Gives log2 of the forest's anomaly score, which is minus the mean depth over the usual depth."""
     trees = []
     for estimator, columns in zip(model.estimators_, model.estimators_features_, strict=True):
         fitted = estimator.tree_

@@ -1,4 +1,4 @@
-"""Naive Bayes."""
+"""Lowers naive Bayes models."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,13 +15,13 @@ from edge_ml.quantize.distances import scaled_distances
 from edge_ml.quantize.value import Value, rescale
 
 LOG_STEP = 2.0**-9
-"""The scale of tabled log-probabilities. At this one, `NEVER` fits 16 bits."""
+"""Tabled log-probabilities have this step, with which `NEVER` fits 16 bits."""
 STATE_STEPS = 256
 """A state's log-likelihood is multiplied by its share of the window, so the sum's scale is this much finer."""
 LEAST_DEVIATIONS = 128.0
 """A distance from a class's mean saturates no sooner than at this many of its standard deviations."""
 NEVER = -60.0
-"""The log of a probability of 0."""
+"""This stands for the logarithm of a probability of 0."""
 
 
 def relative(logs: Floats) -> Floats:

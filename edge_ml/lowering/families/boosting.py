@@ -1,4 +1,4 @@
-"""Gradient boosting, from scikit-learn, XGBoost and LightGBM."""
+"""Lowers gradient boosting from scikit-learn, XGBoost and LightGBM."""
 
 import json
 from collections.abc import Callable, Sequence

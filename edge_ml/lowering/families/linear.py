@@ -1,4 +1,4 @@
-"""Linear models."""
+"""Lowers linear models."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Multi-layer perceptrons."""
+"""Lowers multi-layer perceptrons."""
 
 from typing import Any
 

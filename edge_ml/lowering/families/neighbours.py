@@ -1,4 +1,4 @@
-"""Models that answer by what is nearest: prototypes, clusters and k nearest neighbours."""
+"""Lowers models that answer by what is nearest: prototypes, clusters and k nearest neighbours."""
 
 from dataclasses import replace
 from typing import Any
@@ -47,7 +47,10 @@ def lower_clusters(model: Any, x: Value) -> Value:
 
 
 def inverse_distance_shares(x: Value, far: Node, power: int) -> Value:
-    """A column of shares that sum to 1, with no division: ratios are differences of logs. An exact match takes all."""
+    """Gives a column of inverse-distance weights that sum to 1, by logs and with no division.
+
+    An exact match takes all.
+    """
     logs = build.add(
         Log2()(build.clamp(far, 1, SAFE)), build.mul(build.clamp(far, 0, 1), EXACT_MATCH_OCTAVES * LOG_ONE)
     )

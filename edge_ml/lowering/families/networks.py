@@ -64,7 +64,7 @@ def dense(x: Value, weights: Floats, bias: Floats) -> Value:
 
 
 def window_sums(x: Value, window: Ints, fill: Ints) -> Node:
-    """Unlike `SumPool`, it counts padding as `fill`."""
+    """Sums each window as `SumPool` does, but counts padding as `fill`."""
     ones = np.ones((x.width, SumPool(window).taps, 1), np.int64)
     return Conv(window, ones, np.zeros(x.width, np.int64), fill)(x.node)
 
@@ -98,7 +98,7 @@ def max_pool(x: Value, window: Ints) -> Value:
 
 
 def average_pool(x: Value, window: Ints, counts: Ints | None = None) -> Value:
-    """`counts` is a column of each result's divisor, if padding counts too."""
+    """Averages each window. `counts` is a column of each result's divisor, if padding counts too."""
     x = narrowed(x)
     op = SumPool(window)
     zero = x.zero

@@ -1,4 +1,4 @@
-"""Support vector machines with kernels."""
+"""Lowers support vector machines with kernels."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -23,7 +23,7 @@ from edge_ml.quantize.value import MAX_SHIFT, SAFE, Value, rescale
 EXP_RANGE = 11.1
 """Beyond this, exp(-x) rounds to 0 in 15 bits."""
 KERNEL_BITS = 15
-"""The magnitude of a kernel's value and of its base, so that a product of two fits 30 bits."""
+"""A kernel's value and its base have this many bits, so that a product of two fits 30 bits."""
 SUM_BITS = 29
 """A plain sum of kernels may fill this many bits, which leaves one for the intercept."""
 PAIR_SHIFT = 2
@@ -32,7 +32,7 @@ PAIR_ROOM = 4
 """Each class's sum may fill a quarter of `SAFE`: two are added, and rounding can double a weight."""
 MAX_DEGREE = 6
 SHARPNESSES = np.linspace(0.8, 1.2, 9)
-"""The factors on the pairs' log-odds among which the closest to libsvm's probabilities is taken."""
+"""The pairs' log-odds are scaled by whichever of these factors comes closest to libsvm's probabilities."""
 
 
 def dense_array(matrix: Any) -> Floats:
@@ -70,7 +70,7 @@ def polynomial_kernel(base: Value, degree: int, bits: int) -> tuple[Value, Node]
 
 
 def pair_sums(kernel: Value, duals: Floats, counts: list[int]) -> Value:
-    """For each pair of classes, the weighted kernels of both classes' vectors. No other vector has a weight in it."""
+    """Sums, for each pair of classes, the weighted kernels of both classes' vectors. No other vector has a weight."""
     narrow = build.shift(kernel.node, PAIR_SHIFT)
     weights = duals * kernel.step * 2**PAIR_SHIFT
     blocks = np.split(np.arange(kernel.width), np.cumsum(counts)[:-1])
@@ -99,7 +99,9 @@ def votes(margins: Value, classes: int) -> Value:
 
 
 def coupled(logits: Value, classes: int) -> Value:
-    """Class probabilities from each pair's log-odds for its first class (Price, Knerr, Personnaz and Dreyfus, 1994).
+    """Couples the pairs' log-odds into class probabilities (Price, Knerr, Personnaz and Dreyfus, 1994).
+
+    `logits` holds each pair's log-odds for its first class.
 
     A class's weight is 1 / (1 + the sum of the odds against it). The sum is taken in octaves, from its greatest term.
     """
@@ -114,7 +116,7 @@ def coupled(logits: Value, classes: int) -> Value:
 
 
 def platt_probabilities(svm: Any, x: Value, margins: Value) -> Value:
-    """Platt scaling, as with `probability=True`. libsvm couples the pairs by iterating; this takes a closed form.
+    """Gives the probabilities of Platt scaling, as with `probability=True`. libsvm iterates; this uses a closed form.
 
     Its sharpness is fitted to libsvm's answers on the calibration examples.
     """
@@ -130,7 +132,7 @@ def platt_probabilities(svm: Any, x: Value, margins: Value) -> Value:
 
 
 def with_intercepts(sums: Value, excess: Node, intercepts: Floats, only_sign: bool) -> Value:
-    """sums / 2^excess + intercepts. If only the sign counts, a loud example's intercepts shrink instead."""
+    """Gives sums / 2^excess + intercepts. If only the sign counts, a loud example's intercepts shrink instead."""
     finer = 0
     if only_sign:
         room = SAFE / 2 * sums.step[0] / (np.abs(intercepts).max() or 1)

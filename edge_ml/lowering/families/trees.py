@@ -1,4 +1,4 @@
-"""Decision trees, and forests that average them."""
+"""Lowers decision trees, and forests that average them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Tree(NamedTuple):
 
 
 def float32_limit(thresholds: Any, inclusive: bool = True) -> Floats:
-    """The greatest number that is still at most (or below) each threshold once it is cast to float32."""
+    """Returns the greatest number that is still at most (or below) each threshold once it is cast to float32."""
     nearest = np.asarray(thresholds, np.float32)
     too_high = nearest > thresholds if inclusive else nearest >= thresholds
     last = np.where(too_high, np.nextafter(nearest, np.float32(-np.inf)), nearest)
@@ -31,12 +31,12 @@ def float32_limit(thresholds: Any, inclusive: bool = True) -> Floats:
 
 
 def from_arrays(tree: Any, value: Floats) -> Tree:
-    """scikit-learn's trees see their input as float32."""
+    """Makes a `Tree` of a scikit-learn tree, allowing for the fact that it sees its input as float32."""
     return Tree(tree.feature, float32_limit(tree.threshold), tree.children_left, tree.children_right, value)
 
 
 def whole_thresholds(x: Value, features: Ints, thresholds: Floats) -> Floats:
-    """The integer for each threshold, moved where need be so that every calibration row goes the way that it did."""
+    """Returns each threshold as an integer, moved where needed so that every calibration row goes the way it did."""
     whole = np.floor((thresholds - x.zero[features]) / x.step[features])
     seen = x.seen
     truth = x.real if x.truth is None else x.truth
@@ -63,7 +63,7 @@ class ForestTables:
         self.hi = bounds.hi[0]
         self.roots: list[int] = []
         self.splits: list[list[int]] = []
-        """Rows of feature, threshold, left link and right link."""
+        """Each row holds a feature, a threshold, the left link and the right link."""
         self.leaves: dict[tuple[int, ...], int] = {}
 
     def add(self, tree: Tree, thresholds: Floats, steps: Floats) -> None:
@@ -100,7 +100,7 @@ class ForestTables:
 
 
 def sum_of_trees(x: Value, trees: Sequence[Tree], step: float | None = None) -> Value:
-    """The sum of the trees' leaves, rounded to `step` or else to x.bits."""
+    """Gives the sum of the trees' leaves, rounded to `step` or else to x.bits."""
     if step is None:  # the middle of each tree's leaves goes into the zero point, where it needs no bits
         leaves = [tree.value[tree.left < 0] for tree in trees]
         middles = [(values.min(axis=0) + values.max(axis=0)) / 2 for values in leaves]
@@ -122,7 +122,7 @@ def sum_of_trees(x: Value, trees: Sequence[Tree], step: float | None = None) -> 
 
 
 def levels(x: Value, trees: Sequence[Tree]) -> int:
-    """How many steps the leaves may span: what x.bits hold, as long as their sum stays well below `SAFE`."""
+    """Returns how many steps the leaves may span: what x.bits hold, as long as their sum stays well below `SAFE`."""
     return int(min(2**x.bits - 2, SAFE // 4 // len(trees)))
 
 
@@ -132,7 +132,10 @@ def fitted_trees(model: Any) -> list[Any]:
 
 @lowers("DecisionTreeClassifier", "ExtraTreeClassifier", "RandomForestClassifier", "ExtraTreesClassifier")
 def lower_voting_trees(model: Any, x: Value) -> Value:
-    """The mean of the trees' class shares, as scikit-learn takes it; with several labels, each one's lead."""
+    """Gives the mean of the trees' class shares, as scikit-learn does.
+
+    With several labels, it gives each one's lead.
+    """
     if model.n_outputs_ > 1:  # a lead lies between -1 and 1
         trees = [from_arrays(tree, tree.value[:, :, 1] - tree.value[:, :, 0]) for tree in fitted_trees(model)]
         return sum_of_trees(x, trees, 2 / levels(x, trees)).scaled(1 / len(trees))

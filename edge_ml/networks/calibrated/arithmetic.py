@@ -15,7 +15,7 @@ from edge_ml.quantize.narrowing import clipped
 from edge_ml.quantize.value import Value
 
 Operand = View | Floats
-"""Of two operands, one may be a constant."""
+"""An operand is a view of a computed tensor, or a constant."""
 
 
 def combined(a: View, b: View, formula: Callable[[Value, Value], Value]) -> View:

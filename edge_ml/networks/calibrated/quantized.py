@@ -22,7 +22,7 @@ from edge_ml.quantize.value import SAFE, Value
 SAME_SCALE = 1e-6
 """Scales within this share of each other differ only by the rounding of a float32."""
 WHOLE = 1e-3
-"""An offset this near to a whole number of steps is one."""
+"""An offset that is this near to a whole number of steps counts as whole."""
 OFFSET_BITS = 8
 """A value is given this many fraction bits before any other offset is added to it."""
 MAX_TIE_TABLE = 2048

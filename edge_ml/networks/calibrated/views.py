@@ -30,7 +30,7 @@ class View:
 
     value: Value
     indices: Ints
-    """They have the tensor's shape, and are flat indices into the value."""
+    """These flat indices into the value have the tensor's shape."""
 
     @staticmethod
     def of(x: Value) -> "View":
@@ -52,7 +52,7 @@ class View:
         return len(shape) - 1
 
     def lengths(self, channel_axis: int) -> list[int]:
-        """Returns the lengths of the other axes."""
+        """Returns the lengths of all axes but the channels'."""
         return [length for axis, length in enumerate(self.indices.shape) if axis != channel_axis]
 
     def matrix(self, order: NDArray[Any]) -> Value:

@@ -33,7 +33,7 @@ EXP_REACH = 31
 
 
 def tabulated(layer: Layer, x: Node, results: ArrayLike) -> Node:
-    """`results` has the output for each of `LEVELS`. A table that only clips needs no lookup."""
+    """Looks x up in `results`, which has the output for each of `LEVELS`. A table that only clips needs no lookup."""
     table = saturated(results)
     if table[0] <= table[-1] and np.array_equal(table, LEVELS.clip(table[0], table[-1])):
         return build.clamp(x, table[0], table[-1])

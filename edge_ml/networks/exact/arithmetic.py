@@ -113,7 +113,10 @@ def centred_sums(layer: AlongAxes, x: Node, zero: int) -> Node:
 
 
 def mean(layer: AlongAxes, x: Node) -> Node:
-    """The multiplier is divided by the count as an integer, after a shift that keeps most of its bits."""
+    """Lowers a mean.
+
+    Its multiplier is divided by the count as an integer, after a shift that keeps most of its bits.
+    """
     given, own = grids_of(layer)
     count = x.size // layer.size
     multipliers, shifts = fixed_point(given.scale / own.scale)

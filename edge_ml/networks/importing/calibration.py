@@ -19,7 +19,7 @@ from edge_ml.quantize.formats import INT8, FormatTrial, NumberFormat, widen
 from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 
 LEAST_EXAMPLES = 50
-"""Half of them calibrate the ranges, and half are held out to check them."""
+"""Calibration needs this many examples: half of them set the ranges, and half are held out to check them."""
 HEADROOM = 4
 """The ranges are calibrated for input this many times louder than the recordings."""
 WIDE_HEADROOM = 16
@@ -36,9 +36,9 @@ class Calibration:
 
     examples: Examples
     windows: NDArray[Any]
-    """They set the range of each layer."""
+    """These windows set the range of each layer."""
     samples: NDArray[Any]
-    """They set the range of the counts."""
+    """These samples set the range of the counts."""
     held_out: NDArray[np.bool_]
     """This says for each example whether it was left out of `windows`."""
     checks_bytes: bool
@@ -46,7 +46,7 @@ class Calibration:
 
 
 class Candidate(NamedTuple):
-    """A candidate is the model in one number format, with its agreement on all examples and on the held-out ones."""
+    """Holds the model in one number format, with its agreement on all examples and on the held-out ones."""
 
     model: Model
     overall: Agreement
@@ -75,7 +75,7 @@ class Head(Protocol):
 
 
 def with_headroom(windows: NDArray[Any], centre: NDArray[Any], times: int) -> NDArray[Any]:
-    """Adds a quarter of the windows again, with each channel up to so many times louder, in either direction.
+    """Adds a quarter of the windows again, with each channel up to `times` times louder, in either direction.
 
     Over many channels such gains cancel, so in another eighth all channels are half as many times louder.
     """

@@ -36,7 +36,7 @@ def known_without_data(file: NetworkFile) -> Network | None:
 
 
 def choose_output(file: NetworkFile, results: Results, count: int) -> str:
-    """Returns the name of the output that holds the scores, of which so many are expected."""
+    """Returns the name of the output that holds the scores, of which `count` are expected."""
     if len(scores := scoring(results)) == 1:
         return next(iter(scores))
     if name := file.ranked or fitting(file.path, results, count):

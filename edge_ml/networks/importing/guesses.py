@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def task_of_answers(examples: Examples, width: int) -> tuple[Task, bool]:
-    """Returns the task that `train` would choose, and whether the answers can be those of so many outputs."""
+    """Returns the task that `train` would choose, and whether the answers fit the network's number of outputs."""
     columns = examples.answers.shape[1]
     if columns > 1:
         return guess_task(examples), columns == width

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 FALSE_ALARMS = 0.01
 LEAST_SATURATED = 2
-"""So many normal windows may always saturate the counts: those with the least and the greatest sample."""
+"""This many normal windows may always saturate the counts: those with the least and the greatest sample."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,11 @@ class Normality:
         return np.where(is_usual, [[lo - 1], [hi + 1]], [[lo], [hi]])
 
     def validation(self, scores: Floats, beyond: NDArray[np.bool_]) -> Validation:
-        """Each fold is judged by the other folds' threshold, or the rate would be the wanted one by construction."""
+        """Cross-validates the threshold.
+
+        Each fold is judged by the other folds' threshold, or the rate of false alarms would be the wanted one by
+        construction.
+        """
         normal = np.flatnonzero(self.is_normal)
         anomalies = np.flatnonzero(~self.is_normal)
         folds = make_folds(self.normal, np.zeros(len(normal), np.int64), seed=0)

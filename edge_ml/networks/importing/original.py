@@ -28,7 +28,7 @@ class Original(ABC):
     network: Network
     scaling: Scaling
     examples: Examples | None
-    """Only an int8 network may come without any."""
+    """These are None only for an int8 network, which may be imported without data."""
 
     @property
     @abstractmethod

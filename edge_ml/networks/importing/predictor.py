@@ -78,7 +78,7 @@ class Predictor:
     original: Original
     task: Task
     names: tuple[Label, ...]
-    """They are in the order of the outputs. One output may stand for two classes."""
+    """The names are in the order of the outputs. One output may stand for two classes."""
     expected: NDArray[Any]
     """These are the network's own answers for the examples."""
     truth: Truth | None = None

@@ -14,7 +14,9 @@ from edge_ml.networks.normalise.sliding import conv
 
 
 def transposed_conv(x: Layer, undone: Sequence[Axis], weights: Weights) -> Layer:
-    """`undone` holds the sides of the convolution that leads from the result's shape to that of x.
+    """Builds a transposed convolution.
+
+    `undone` holds the sides of the convolution that leads from the result's shape to that of x.
 
     The sub-pixel form multiplies fewer zeros, but copies its result, which can double an int8 network's RAM.
     """

@@ -46,7 +46,7 @@ class Form(NamedTuple):
 
     float_operator: str
     operands: tuple[int, ...]
-    """If there are none, all inputs from the third on are operands."""
+    """These inputs are the operands. If none is listed, all inputs from the third on are operands."""
     output_scale: int
     bias: int | None = None
     """The bias has the product of the two operands' scales as its own."""

@@ -48,7 +48,7 @@ class Tensor:
     """These are a constant's values. Any other tensor has None, and so has a constant that is sparse or packed."""
     scales: NDArray[np.float32]
     zeros: Ints
-    """Both are empty, or have one number, or one for each place along `axis`."""
+    """`scales` and `zeros` are empty, or have one number, or one for each place along `axis`."""
     axis: int
     free_axes: tuple[int, ...] = ()
 
@@ -62,7 +62,7 @@ class Operator:
     """None stands for an optional input that is left out."""
     outputs: tuple[Tensor, ...]
     options: Mapping[str, Any]
-    """They have the schema's names, such as "strideW". Those in `NAMED_OPTIONS` are words, such as "SAME"."""
+    """The options have the schema's names, such as "strideW". Those in `NAMED_OPTIONS` are words, such as "SAME"."""
 
     def input(self, at: int) -> Tensor | None:
         return self.inputs[at] if at < len(self.inputs) else None
