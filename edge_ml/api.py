@@ -66,6 +66,7 @@ def train(
     channels: Names = None,
     states: Names = None,
     rate: float | None = None,
+    hold: float | None = None,
     time_unit: str | None = None,
     dates: str | None = None,
     missing: str = "refuse",

@@ -80,6 +80,13 @@ READING = {
         Option(metavar="N", min=1, help="For --rows-are-windows: how many channels take turns. [default: 1]"),
     ],
     "rate": Annotated[float | None, Option(metavar="HZ", help="Resample to this rate; with no time column, the rate.")],
+    "hold": Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS",
+            help="For a sensor that reports on change: the longest that a reading holds. 0 is for a sampled signal.",
+        ),
+    ],
     "time_unit": Annotated[str | None, Option(help="s, ms, us, ns, min, h or d, where the time column does not tell.")],
     "dates": Annotated[str | None, Option(help="dmy, mdy or ymd, where the dates do not tell their order.")],
     "missing": Annotated[

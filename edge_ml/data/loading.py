@@ -20,7 +20,7 @@ from edge_ml.data.readers.columns import frame_of
 from edge_ml.data.readers.sources import Source, read_tables
 from edge_ml.data.readers.table import ColumnArrays, Table
 from edge_ml.data.recordings import Recordings
-from edge_ml.data.resampling import resampled
+from edge_ml.data.resampling import hold_for, resampled
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import GAP_PERIODS, MAX_STATES, MIN_WINDOWED_HZ
@@ -250,9 +250,11 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
     if reading.missing == "fill":
         recordings = filled(recordings)
     recordings = complete(recordings)
-    if recordings.timing and reading.rate:
-        recordings = resampled(recordings, reading.rate, tables[0].held)
-    return recordings
+    if not recordings.timing:
+        return recordings
+    hold = hold_for(recordings, tables[0].held) if reading.hold is None else reading.hold
+    recordings = replace(recordings, hold_seconds=hold or None)
+    return resampled(recordings, reading.rate) if reading.rate else recordings
 
 
 def read_recordings(

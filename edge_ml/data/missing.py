@@ -3,9 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from edge_ml.data.origins import UNTIL
 from edge_ml.data.recordings import Recordings
 from edge_ml.errors import InputError
+from edge_ml.ir import Floats
 
 MAX_FILL = 10
 """A run of missing values is filled only if it is no longer than this."""
@@ -33,11 +36,18 @@ def filled(recordings: Recordings) -> Recordings:
     return replace(recordings, values=values, notes=notes)
 
 
+def missing_from(recordings: Recordings, lacking: NDArray[np.bool_]) -> Floats:
+    """Returns, for each row that an incomplete one of its recording follows, the time of that one. Others get NaN."""
+    about = recordings.about
+    is_followed = np.append(lacking[1:] & (np.diff(about["take"]) == 0), False)
+    return np.where(is_followed, np.roll(about["t"], -1), about.get(UNTIL, np.nan))
+
+
 def complete(recordings: Recordings) -> Recordings:
     """Drops incomplete rows. If no time column shows the gap that this leaves, the next row is marked `parted`."""
     holes = np.isnan(recordings.values)
     timed = "t" in recordings.about
-    lacking = holes.any(axis=1)
+    lacking = np.asarray(holes.any(axis=1))
     if timed:
         lacking = lacking | recordings.about["t"].isna().to_numpy()
     if not lacking.any():
@@ -47,7 +57,8 @@ def complete(recordings: Recordings) -> Recordings:
         raise InputError(f"{recordings.source} has no complete row: {worst}. Leave it out with --channels.")
     rows = np.flatnonzero(~lacking)
     parted = np.zeros(len(rows), bool) if timed else np.diff(rows, prepend=0) > 1
-    whole = recordings.of_rows(rows, recordings.values[rows], parted=parted)
+    changes = {UNTIL: missing_from(recordings, lacking)[rows]} if timed else {}
+    whole = recordings.of_rows(rows, recordings.values[rows], parted=parted, **changes)
     note = f"Dropped {lacking.sum():,} of {len(holes):,} rows as incomplete"
     if holes.any():
         note += f"; {worst}"

@@ -31,6 +31,8 @@ class Reading:
     states: Names = None
     """These channels hold states, though they might pass for numbers or for remarks."""
     rate: float | None = None
+    hold: float | None = None
+    """In a log of changes, a reading holds for up to so many seconds. With 0, the data are a sampled signal."""
     time_unit: str | None = None
     dates: str | None = None
     missing: str = "refuse"
@@ -63,6 +65,8 @@ class Reading:
                 raise InputError(f"--{option.replace('_', '-')} is one of {', '.join(choices)}, not {chosen}.")
         if self.rate is not None and not 0 < self.rate < math.inf:
             raise InputError(f"--rate is a number of Hz above 0, not {self.rate}.")
+        if self.hold is not None and not 0 <= self.hold < math.inf:
+            raise InputError(f"--hold is a number of seconds, 0 or more, not {self.hold}.")
         if self.interleaved < 1:
             raise InputError(f"--interleaved is a number of channels, 1 or more, not {self.interleaved}.")
         if self.interleaved > 1 and not self.rows_are_windows:

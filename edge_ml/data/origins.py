@@ -12,6 +12,8 @@ from edge_ml.ir import Ints
 
 PADDING = "padding"
 """This column marks the samples that were added as padding."""
+UNTIL = "until"
+"""This column holds the time at which a reading was followed by a missing one, and so ceased to hold."""
 RATE, FIRST, LENGTH = "rate", "first", "length"
 """These columns hold a run's rate, its first sample in its file (below 0 in padding), and the file's length."""
 

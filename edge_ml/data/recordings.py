@@ -12,7 +12,7 @@ from edge_ml.data.labels import rearranged
 from edge_ml.data.origins import FIRST, PADDING, RATE, Origins, edges_of
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
-from edge_ml.model import Channel
+from edge_ml.model import Channel, Contract
 from edge_ml.model.contract import RATE_TOLERANCE
 from edge_ml.time.pace import CLOSE
 from edge_ml.time.timing import Timing
@@ -35,6 +35,8 @@ class Recordings:
     stated_rate: float | None
     gap_seconds: float | None
     notes: list[str]
+    hold_seconds: float | None = None
+    """This is set for a log of changes, in which a reading holds until the next, or for so long."""
     label_from: str | None = None
     """Says where the labels came from: `column`, `folder`, `file` or `label file`."""
     files: int = 0
@@ -46,6 +48,11 @@ class Recordings:
     def from_files(self) -> bool:
         """Says whether the data came from files, where labels are text. Those from Python have a type of their own."""
         return self.files > 0
+
+    @property
+    def is_held(self) -> bool:
+        """Says whether this is a log of changes that has been sampled at a rate."""
+        return bool(self.hold_seconds and self.stated_rate)
 
     @property
     def names(self) -> list[str]:
@@ -93,6 +100,11 @@ class Recordings:
         """Returns the length of the stretch that a typical row lies in."""
         lengths = np.diff(self.stretches)
         return float(np.median(np.repeat(lengths, lengths)))
+
+    def timed(self, contract: Contract) -> Contract:
+        """Returns the contract with the rate, the gaps and the hold of these recordings."""
+        rate, hold = self.stated_rate or self.rate_hz, self.hold_seconds if self.is_held else None
+        return replace(contract, rate_hz=rate, gap_seconds=self.gap_seconds, hold_seconds=hold)
 
     def of_rows(self, rows: Ints, values: NDArray[np.float32], **changes: Any) -> "Recordings":
         """Returns recordings of these rows, which may repeat, with new values.

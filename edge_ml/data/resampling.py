@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.data.options import MAX_VALUES
+from edge_ml.data.origins import UNTIL, edges_of
 from edge_ml.data.recordings import Recordings
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
-from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.model.contract import MIN_WINDOWED_HZ, RATE_TOLERANCE
+from edge_ml.time.holding import first_tick, longest_hold, reports_on_change, ticks_held
 from edge_ml.time.pace import CLOSE, Pace, pace_of
 
 SLACK = 0.01
@@ -53,17 +55,12 @@ def runs(recordings: Recordings, rate: float) -> list[Run]:
     return found
 
 
-def channel_at(t: Floats, values: Floats, pace: Pace, grid: Floats, factor: int, held: bool) -> Floats:
+def channel_at(t: Floats, values: Floats, pace: Pace, grid: Floats, factor: int) -> Floats:
     """Interpolates on `grid`, which has `factor` times the new rate, then low-pass filters and decimates."""
     from scipy.interpolate import CubicSpline
-    from scipy.ndimage import uniform_filter1d
     from scipy.signal import resample_poly
 
-    drawn: Floats
-    if held and not pace.steady:  # steps, which a sharp filter would make ring
-        drawn = uniform_filter1d(values[before(t, grid, pace)], factor, mode="nearest")[::factor]
-        return drawn
-    drawn = CubicSpline(t, values)(grid) if pace.smooth and len(t) > 3 else np.interp(grid, t, values)
+    drawn: Floats = CubicSpline(t, values)(grid) if pace.smooth and len(t) > 3 else np.interp(grid, t, values)
     if factor > 1:
         drawn = resample_poly(drawn, 1, factor, padtype="edge") if len(drawn) > factor else drawn.mean(keepdims=True)
     return drawn
@@ -74,7 +71,7 @@ def before(t: Floats, grid: Floats, pace: Pace) -> Ints:
     return np.searchsorted(t, grid + pace.period * SLACK, "right") - 1
 
 
-def resample_run(recordings: Recordings, run: Run, rate: float, held: bool) -> tuple[Ints, Floats, NDArray[np.float32]]:
+def resample_run(recordings: Recordings, run: Run, rate: float) -> tuple[Ints, Floats, NDArray[np.float32]]:
     """Returns, for each new sample, the latest old row, the time and the values."""
     rows, t, pace = run
     if not pace:
@@ -88,7 +85,7 @@ def resample_run(recordings: Recordings, run: Run, rate: float, held: bool) -> t
     for at, channel in enumerate(recordings.channels):
         if not channel.states:
             old = recordings.values[rows, at].astype(np.float64)
-            values[:, at] = channel_at(since, old, pace, grid=fine, factor=factor, held=held)
+            values[:, at] = channel_at(since, old, pace, grid=fine, factor=factor)
     return latest, t[0] + fine[::factor], values
 
 
@@ -100,16 +97,20 @@ def describe_rates(paces: list[Pace]) -> str:
     return f"{slowest} Hz" if slowest == fastest else f"{slowest} to {fastest} Hz"
 
 
-def resampled(recordings: Recordings, rate: float, held: bool) -> Recordings:
-    """Resamples to `rate`. Labels and states are those of the latest sample, as are a change log's values if `held`."""
+def check_size(recordings: Recordings, rate: float, samples: float) -> None:
+    if samples * len(recordings.channels) > MAX_VALUES:
+        raise InputError(f"{recordings.source} at {rate:g} Hz would take over {MAX_VALUES:,} values. Lower --rate.")
+
+
+def interpolated(recordings: Recordings, rate: float) -> Recordings:
+    """Resamples a sampled signal. Labels and states are those of the latest sample."""
     plan = runs(recordings, rate)
     paces = [run.pace for run in plan if run.pace]
     if not paces:
         return recordings
     drawn = sum(float(run.t[-1] - run.t[0]) * max(rate, 1 / run.pace.period) for run in plan if run.pace)
-    if drawn * len(recordings.channels) > MAX_VALUES:
-        raise InputError(f"{recordings.source} at {rate:g} Hz would take over {MAX_VALUES:,} values. Lower --rate.")
-    parts: list[tuple[Ints, Floats, NDArray[Any]]] = [resample_run(recordings, run, rate, held) for run in plan]
+    check_size(recordings, rate, drawn)
+    parts: list[tuple[Ints, Floats, NDArray[Any]]] = [resample_run(recordings, run, rate) for run in plan]
     rows, t, values = map(np.concatenate, zip(*parts, strict=True))
     parted = recordings.about["parted"].to_numpy()[rows]
     edges = np.cumsum([0, *(len(part[0]) for part in parts)])
@@ -119,3 +120,45 @@ def resampled(recordings: Recordings, rate: float, held: bool) -> Recordings:
             parted[first] = True
     decision = f"Resampled {recordings.source} from {describe_rates(paces)} to {rate:g} Hz."
     return replace(recordings.of_rows(rows, values, t=t, parted=parted), decisions=[*recordings.decisions, decision])
+
+
+def hold_for(recordings: Recordings, is_long_form: bool) -> float | None:
+    """Returns for how long a reading holds if the recordings are a log of changes, and else None."""
+    assert recordings.timing
+    if (recordings.rate_hz or 0) >= MIN_WINDOWED_HZ and not recordings.irregular:
+        return None
+    steps = np.abs(recordings.timing.steps.to_numpy()[1:])
+    values = recordings.values
+    changes = (np.abs(np.diff(values, axis=0)) / np.ptp(values, axis=0).clip(min=1e-30)).max(axis=1)
+    return longest_hold(steps) if reports_on_change(steps, changes, is_long_form) else None
+
+
+def held(recordings: Recordings, rate: float, hold_seconds: float) -> Recordings:
+    """Resamples a log of changes: each tick gets the latest reading, with its labels, unless that is too old."""
+    about = recordings.about
+    t = about["t"].to_numpy()
+    restarts = np.append(False, (np.diff(about["take"]) != 0) | (np.diff(t) < -hold_seconds))
+    order = np.lexsort((t, restarts.cumsum()))
+    t = t[order]
+    is_last = np.append(restarts[1:], True)
+    following = np.where(is_last, (first_tick(t, rate) + 0.5) / rate, np.roll(t, -1))
+    if UNTIL in about:
+        following = np.fmin(following, about[UNTIL].to_numpy()[order].clip(min=t))
+    counts = ticks_held(t, following, rate, hold_seconds)
+    check_size(recordings, rate, counts.sum(dtype=float))
+    rows = order.repeat(counts)
+    if not len(rows):
+        raise InputError(f"No reading of {recordings.source} holds until a sample at {rate:g} Hz. Raise --hold.")
+    ticks = np.arange(len(rows)) + (first_tick(t, rate) - edges_of(counts)[:-1]).repeat(counts)
+    parted = np.diff(ticks, prepend=ticks[0] - 1) != 1
+    decision = (
+        f"{recordings.source} is a log of changes, so each reading holds until the next, for up to {hold_seconds:g} s. "
+        f"It is sampled at {rate:g} Hz."
+    )
+    sampled = recordings.of_rows(rows, recordings.values[rows], t=ticks / rate, parted=parted)
+    return replace(sampled, stated_rate=rate, decisions=[*recordings.decisions, decision])
+
+
+def resampled(recordings: Recordings, rate: float) -> Recordings:
+    hold_seconds = recordings.hold_seconds
+    return held(recordings, rate, hold_seconds) if hold_seconds else interpolated(recordings, rate)

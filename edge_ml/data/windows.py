@@ -161,6 +161,8 @@ def reading_for(model: Interface, reading: Reading) -> Reading:
         channels=model.contract.names,
         known_states={folded(channel.name): channel.states for channel in model.contract.channels},
         known_rate=model.contract.rate_hz,
+        rate=model.contract.rate_hz if model.contract.hold_seconds else reading.rate,
+        hold=reading.hold or model.contract.hold_seconds or reading.hold,
         known_tensor=model.contract if model.contract.bits == 8 else None,
         known_labels=reading.known_labels or labels,  # what the user names comes first
         missing_value=[*reading.missing_codes, *model.missing_codes],

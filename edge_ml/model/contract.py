@@ -20,6 +20,7 @@ MAX_HOP = 2**30
 MAX_CHANNELS = 4096
 MAX_WINDOW_VALUES = 2**20
 MAX_STATES = 256
+MAX_HELD_SAMPLES = 2**24
 MIN_WINDOWED_HZ = 5
 """Below this rate, a sensor counts as slow: each row is an example of its own."""
 GAP_PERIODS = 2.5
@@ -83,14 +84,19 @@ class Contract:
     bits: int = 16
     gap_seconds: float | None = None
     """Samples further apart than this have a gap between them, which no window spans."""
+    hold_seconds: float | None = None
+    """If this is set, the sensor reports on change. Each reading then holds for up to so long, sampled at the rate."""
 
     def __post_init__(self) -> None:
         check_window(self.window, self.hop, len(self.channels), MAX_WINDOW_VALUES if self.bits == 8 else MAX_WINDOW)
         for channel in self.channels:
             if self.bits != 8 and (math.frexp(channel.step)[0] != 0.5 or channel.zero):
                 raise InputError(f'"{channel.name}" needs a step that is a power of two, and no zero point.')
-        if not all(number is None or 0 < number < math.inf for number in (self.rate_hz, self.gap_seconds)):
-            raise InputError("A rate and a gap are numbers above 0.")
+        times = self.rate_hz, self.gap_seconds, self.hold_seconds
+        if not all(number is None or 0 < number < math.inf for number in times):
+            raise InputError("A rate, a gap and a hold are numbers above 0.")
+        if self.hold_seconds and not 0 < self.hold_seconds * (self.rate_hz or 0) <= MAX_HELD_SAMPLES:
+            raise InputError(f"A reading may hold for up to {MAX_HELD_SAMPLES:,} samples of the rate. Lower --rate.")
 
     @property
     def names(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Describes what a model takes, and what the integers that it gives mean."""
 
 import math
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -69,7 +69,7 @@ class Interface:
     @staticmethod
     def described(document: dict[str, Any]) -> "Interface":
         """Returns the interface that a model file's JSON document describes."""
-        settings = {setting.name: document["contract"][setting.name] for setting in fields(Contract)}
+        settings = {name: value for name, value in document["contract"].items() if name in Contract.__annotations__}
         channels = tuple(Channel(**c | {"states": tuple(c["states"])}) for c in settings.pop("channels"))
         scale = scale_of(document["scale"])
         guard = Guard.described(document.get("guard") or {})

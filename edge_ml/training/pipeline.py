@@ -1,7 +1,6 @@
 """Builds a validated model from a chain and the recordings, by letting each part do its step."""
 
 import logging
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +44,7 @@ def choose_contract(data: Recordings, window: int) -> Contract:
         contract = fit_contract(data.channels, data.values, bits=32)
     elif coarse:
         log.warning("%r spans so much that its small values blur. Check it for codes such as -9999.", coarse[0])
-    return replace(contract, rate_hz=data.stated_rate or data.rate_hz, gap_seconds=data.gap_seconds)
+    return data.timed(contract)
 
 
 def typical_counts(examples: Examples, contract: Contract) -> NDArray[Any]:

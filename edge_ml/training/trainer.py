@@ -36,7 +36,7 @@ from edge_ml.training.pipeline import TrainingSet, choose_contract
 from edge_ml.training.search import best_model
 from edge_ml.training.search.candidates import BASIC, LEVELS
 from edge_ml.training.search.pool import Pool, windows_near
-from edge_ml.training.usual_window import Framing, usual_framing, usual_hop
+from edge_ml.training.usual_window import Framing, at_usual_rate, usual_framing, usual_hop
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,8 @@ def train(source: Source, y: ArrayLike | None, keywords: Mapping[str, Any], read
     """Does the work of `edge_ml.train`, whose keywords it takes."""
     asked, catalogue = ModelOptions.of(keywords), Catalogue(keywords)
     deadline = time.monotonic() + (asked.time_limit or math.inf)
-    recordings, testing = without_test_folder(with_coded_answers(read_recordings(in_one_order(source), y, reading)))
+    recordings = with_coded_answers(read_recordings(in_one_order(source), y, reading))
+    recordings, testing = without_test_folder(at_usual_rate(recordings, asked.window))
     plan = Plan(**vars(asked), recordings=recordings, reading=reading, array_window=window_of_array(source))
     plan, chain, data = prepare(catalogue, plan)
     if any(part.needs.stream for part in chain.parts):

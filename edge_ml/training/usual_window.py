@@ -4,15 +4,25 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from edge_ml.data import Recordings
+from edge_ml.data.labels import run_starts
+from edge_ml.data.resampling import resampled
 from edge_ml.data.untimed import LONGEST_TAKE, SHORTEST_TAKE, Rows
 from edge_ml.model.contract import MIN_WINDOWED_HZ
+from edge_ml.time.clocks import ROUND_PERIODS
 
 log = logging.getLogger(__name__)
 
 USUAL_SECONDS = 2
 LONGEST_USUAL_WINDOW = 1024
+HELD_WINDOW, HELD_HOPS = 64, 8
+"""A window of a log of changes has up to so many samples, and gives so many answers as it passes."""
+FEWEST_HELD_WINDOWS = 20
+FEWEST_STEPS_IN_A_SPAN = 2
+"""Where the answers change about as often as the readings, each row is an example of its own."""
+MOST_HELD_SAMPLES = 2**21
 
 
 def usual_hop(window: int, stride: int = 1) -> int:
@@ -70,11 +80,47 @@ def untimed_framing(recordings: Recordings) -> Framing:
     return Framing.of(1)
 
 
+def span_of_changes(recordings: Recordings) -> float:
+    """Returns the most seconds that a window of a log of changes may span, since it gets its commonest label.
+
+    That is as long as the briefest label usually lasts, and a small part of the whole log.
+    """
+    assert recordings.timing and recordings.hold_seconds
+    lasts = recordings.timing.steps.shift(-1).clip(0, recordings.hold_seconds).fillna(0).to_numpy()
+    span = lasts.sum() / FEWEST_HELD_WINDOWS
+    if recordings.answers.shape[1]:
+        firsts = run_starts(recordings.answers)
+        labels = recordings.answers.iloc[firsts].astype(str).agg(",".join, axis=1).to_numpy()
+        span = min(span, pd.Series(np.add.reduceat(lasts, firsts)).groupby(labels).median().min())
+    return float(span)
+
+
+def at_usual_rate(recordings: Recordings, window: int | None) -> Recordings:
+    """Samples a log of changes that has no rate yet, unless its rows are to stand alone."""
+    if not recordings.timing or not recordings.hold_seconds or recordings.is_held or window == 1:
+        return recordings
+    steps = recordings.timing.steps.to_numpy()
+    steps = steps[steps > 0]
+    span = span_of_changes(recordings)
+    if window is None and span < FEWEST_STEPS_IN_A_SPAN * np.quantile(steps, 0.25):
+        return recordings
+    # A full window fills the span, but samples come no faster than readings often do, and are not too many.
+    shortest = np.quantile(steps, 0.1).clip(max=span / HELD_HOPS)
+    wanted = np.max([span / HELD_WINDOW, shortest, steps.clip(max=recordings.hold_seconds).sum() / MOST_HELD_SAMPLES])
+    period = ROUND_PERIODS[np.abs(np.log(ROUND_PERIODS / wanted)).argmin()]
+    recordings = resampled(recordings, 1 / period)
+    log.warning("%s For another rate, give --rate; for single rows, --window 1.", recordings.decisions[-1])
+    return recordings
+
+
 def usual_framing(recordings: Recordings) -> Framing:
     """Chooses a window of about two seconds that fits a typical recording. At a slow rate, each row is an example."""
     rate = recordings.rate_hz
     if not rate:
         return untimed_framing(recordings)
+    if recordings.is_held:
+        window = int(2 ** np.floor(np.log2(np.clip(span_of_changes(recordings) * rate, 1, HELD_WINDOW))))
+        return Framing(window, max(1, window // HELD_HOPS))
     if rate < MIN_WINDOWED_HZ:
         log.info("Each row is one example, as rows come at %g Hz. For signals, give --window.", rate)
         return Framing.of(1)

@@ -131,8 +131,8 @@ def entity_column(values: Column, name: str, units: Column | None, rows: Ints) -
 
 def widened(
     columns: NamedColumns, form: LongForm, asked: Collection[str], reading: Reading
-) -> tuple[NamedColumns, list[str]]:
-    """Pivots to wide form, and returns the columns and notes.
+) -> tuple[NamedColumns, Floats, list[str]]:
+    """Pivots to wide form, and returns the columns, each row's `UNTIL`, and notes.
 
     Each entity keeps its value until its next reading (forward fill). Rows begin when all entities have a value.
     """
@@ -195,4 +195,5 @@ def widened(
             column = entity_column(columns[key], name, units, order[last[whole]])
             if len(form.values) == 1 or column.number_count:  # a sensor need not fill every column
                 wide[folded(name)] = column
-    return wide, notes
+    is_followed = np.append(~whole[1:] & (np.diff(group[ends]) == 0), False)
+    return wide, np.where(is_followed, np.roll(t[order[ends]], -1), np.nan)[whole], notes

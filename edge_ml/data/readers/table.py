@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edge_ml.data.labels import encode
 from edge_ml.data.options import LABELS, Reading
+from edge_ml.data.origins import UNTIL
 from edge_ml.data.readers.columns import Column, Mask, NamedColumns, by_name, check_present, columns_of, without
 from edge_ml.data.readers.counters import is_counter, rises
 from edge_ml.data.readers.files import NoSamplesError
@@ -223,7 +224,7 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         columns, reading, remarks = unrolled(columns, reading)
         notes += remarks
     elif long := long_form(columns, meant, reading):
-        columns, remarks = widened(columns, long, meant, reading)
+        columns, until, remarks = widened(columns, long, meant, reading)
         notes += remarks
     check_present(columns, named_in(reading))
 
@@ -236,6 +237,8 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
 
     lines = next(iter(columns.values())).lines
     about: ColumnArrays = {"line": lines} | find_groups(unclaimed, reading)
+    if long:
+        about[UNTIL] = until
     unclaimed = without(unclaimed, reading.groups)
     time = read_time(unclaimed | {key: columns[key] for key in reading.time_columns}, reading)
     notes += time.notes

@@ -73,4 +73,4 @@ def on_grid(contract: Contract, grid: Grid, scaling: Scaling) -> Contract:
 
 
 def timed_as(contract: Contract, recordings: Recordings) -> Contract:
-    return replace(contract, rate_hz=recordings.stated_rate or recordings.rate_hz, gap_seconds=recordings.gap_seconds)
+    return recordings.timed(contract)

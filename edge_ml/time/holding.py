@@ -1,0 +1,72 @@
+"""A log of changes has a reading whenever a value changes, and perhaps at a heartbeat. Each holds until the next.
+
+Its samples lie at the ticks, which are the whole multiples of the period. So a file and a stream of messages give the
+same samples, wherever each of them begins.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edge_ml.ir import Floats, Ints
+from edge_ml.model.contract import GAP_PERIODS, MIN_WINDOWED_HZ
+
+SLACK = 0.001
+"""A reading that comes less than this share of a period after a tick counts as being on it, whatever its rounding."""
+FEWEST_STEPS = 8
+ON_THE_BEAT = 0.05
+"""A heartbeat's steps differ by less than this share."""
+BEATING_SHARE = 0.5
+"""At least this share of the steps that last half a heartbeat or more are heartbeats."""
+SPREAD = 10
+"""With no heartbeat, most of the time passes in steps that are this many times as long as the shorter ones."""
+STRAY_SHARE = 0.25
+"""And more than this share of the steps differ from the median by over half of it."""
+
+
+def first_tick(t: ArrayLike, rate: float) -> Ints:
+    """Returns the number of the first tick that has a reading of this time. Tick k lies at k / rate seconds."""
+    return np.asarray(np.ceil(np.multiply(t, rate) - SLACK), np.int64)
+
+
+def ticks_held(t: ArrayLike, following: ArrayLike, rate: float, hold_seconds: float) -> Ints:
+    """Counts the ticks, from its first on, at which a reading holds: until the following one, or for `hold_seconds`."""
+    return first_tick(np.minimum(following, np.add(t, hold_seconds)), rate) - first_tick(t, rate)
+
+
+def typical_silence(steps: Floats) -> float:
+    """Returns the length of the step in which a typical second lies."""
+    rising = np.sort(steps)
+    return float(rising[np.searchsorted(rising.cumsum(), rising.sum() / 2)])
+
+
+def heartbeat_of(steps: Floats) -> float | None:
+    """Returns the period at which a quiet sensor reports, if it has one. Outages may be longer, but are fewer."""
+    long = np.sort(steps[steps >= typical_silence(np.minimum(steps, np.sort(steps)[-3])) / 2])
+    alike = np.searchsorted(long, long * (1 + ON_THE_BEAT), "right") - np.arange(len(long))
+    beats = long[alike.argmax() :][: alike.max()]
+    return float(np.median(beats)) if len(beats) >= max(3, BEATING_SHARE * len(long)) else None
+
+
+def reports_on_change(steps: Floats, changes: Floats, is_long_form: bool) -> bool:
+    """Tells a log of changes from a sampled signal, by each reading's time since the last and how much it differs.
+
+    A sampled signal moves the more the longer it waits, whereas only a change makes a sensor report early. Home
+    automation writes the long form, so there uneven steps are proof enough.
+    """
+    changes, steps = changes[steps > 0], steps[steps > 0]
+    if not len(steps) or typical_silence(steps) < 1 / MIN_WINDOWED_HZ:
+        return False
+    is_uneven = bool((np.abs(steps / np.median(steps) - 1) > 0.5).mean() > STRAY_SHARE)
+    if len(steps) < FEWEST_STEPS:
+        return is_uneven and is_long_form
+    if is_uneven and (is_long_form or typical_silence(steps) >= SPREAD * np.quantile(steps, 0.25)):
+        return True
+    is_early = steps < (1 - 2 * ON_THE_BEAT) * (heartbeat_of(steps) or 0)
+    return bool(is_early.any() and np.median(changes[is_early]) > np.quantile(changes[~is_early], 0.95))
+
+
+def longest_hold(steps: Floats) -> float:
+    """Returns for how long a value may hold: a few heartbeats or, with none, longer than any silence that was seen."""
+    steps = steps[steps > 0]
+    beat = heartbeat_of(steps) if len(steps) >= FEWEST_STEPS else None
+    return float(f"{GAP_PERIODS * (beat or steps.max()):.3g}")
