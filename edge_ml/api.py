@@ -61,6 +61,7 @@ def train(
     label_pattern: str | None = None,
     time: str | None = None,
     subject: str | None = None,
+    subject_pattern: str | None = None,
     rows_are_windows: bool = False,
     interleaved: int = 1,
     channels: Names = None,

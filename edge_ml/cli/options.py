@@ -72,6 +72,9 @@ READING = {
         str | None, Option(metavar="COLUMN", help="The column of times; with no header, ch1, ch2 and so on.")
     ],
     "subject": Annotated[str | None, Option(metavar="COLUMN", help="The column that names the person or machine.")],
+    "subject_pattern": Annotated[
+        str | None, Option(metavar="REGEX", help="Its first group, found in a file's path, is the person or machine.")
+    ],
     "rows_are_windows": Annotated[
         bool | None, Option("--rows-are-windows", help="Each row holds a whole window, sample after sample.")
     ],

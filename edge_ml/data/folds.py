@@ -28,7 +28,8 @@ def groupings(examples: Examples) -> Iterator[tuple[str, Ints]]:
     """Yields each way to group the examples, the strictest first: its name, and each example's group."""
     about = examples.about
     if "subject" in about:
-        yield "subjects", pd.factorize(about["subject"].astype("string").str.strip().str.casefold().fillna(""))[0]
+        subjects = about["subject"].astype("string").str.strip().str.casefold()
+        yield "subjects", pd.factorize(subjects.fillna(about["file"].astype("string")))[0]
     yield "recordings", about["take"].to_numpy()
 
 

@@ -45,6 +45,8 @@ class Reading:
     """Names the column that holds the time, or those of the date and the time of day with a comma between them."""
     subject: str | None = None
     """Names the column that identifies the person or the machine."""
+    subject_pattern: str | None = None
+    """A regular expression. Its first group, found in a file's path, is the subject."""
     rows_are_windows: bool = False
     interleaved: int = 1
     """With `rows_are_windows`, this many channels take turns in a row."""
@@ -71,6 +73,8 @@ class Reading:
             raise InputError(f"--interleaved is a number of channels, 1 or more, not {self.interleaved}.")
         if self.interleaved > 1 and not self.rows_are_windows:
             raise InputError("--interleaved goes with --rows-are-windows.")
+        if self.subject and self.subject_pattern:
+            raise InputError("--subject names a column, so it does not go with --subject-pattern.")
         if self.label and self.label_from in ("folder", "file"):
             raise InputError(f"--label names a column, so it does not go with --label-from {self.label_from}.")
 

@@ -18,8 +18,8 @@ from edge_ml.data.readers.naming import (
     labels_of,
     namings,
     pattern_for_numbers,
-    subjects_of,
 )
+from edge_ml.data.readers.subjects import anonymous, possible_subjects, usual_subjects
 from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.takes import TakeTable
 from edge_ml.errors import InputError
@@ -83,13 +83,53 @@ def add_labels(takes: list[TakeTable], naming: Naming) -> str:
     return f"Labels are taken from the {naming.origin} names: {some(counts, 12)}."
 
 
-def add_subjects(takes: list[TakeTable], labels: list[str], decisions: list[str]) -> None:
-    if any("subject" in take.table.about for take in takes):
+def asked_subjects(takes: list[TakeTable], pattern: str) -> list[str]:
+    subjects = by_pattern([take.file.path for take in takes], pattern, "--subject-pattern").labels
+    if not any(subjects):
+        path = takes[0].file.path.as_posix()
+        raise InputError(f"--subject-pattern {shlex.quote(pattern)} finds no subject in {path}, or in any other path.")
+    return subjects
+
+
+def naming_paths(takes: list[TakeTable], reading: Reading) -> list[Path]:
+    """Returns the paths that may tell the labels, without the subjects that --subject-pattern finds."""
+    files = full_paths([take.path for take in takes])
+    if not reading.subject_pattern:
+        return files
+    subjects = by_pattern([take.file.path for take in takes], reading.subject_pattern, "--subject-pattern").labels
+    return list(map(anonymous, files, subjects))
+
+
+def subject_hints(takes: list[TakeTable]) -> list[str]:
+    """Shows the option for each part of the paths that looks like a person or a machine."""
+    labels = [str(cells[len(cells) // 2]) for take in takes for cells in take.table.answers.values() if len(cells)]
+    if len(labels) != len(takes):
+        return []
+    return [
+        f"If {classes(names)} are people or machines, pass --subject-pattern {shlex.quote(pattern)}, "
+        "so that the score is for new ones."
+        for pattern, names in possible_subjects([take.file.path for take in takes], labels).items()
+    ]
+
+
+def add_subjects(takes: list[TakeTable], labels: list[str], reading: Reading, decisions: list[str]) -> None:
+    """Gives takes the subjects in their paths. A column of subjects gives way only to --subject-pattern."""
+    if reading.subject_pattern:
+        subjects = asked_subjects(takes, reading.subject_pattern)
+    elif any("subject" in take.table.about for take in takes):
         return
-    if subjects := subjects_of(full_paths([take.path for take in takes]), labels):
-        for take, subject in zip(takes, subjects, strict=True):
-            take.table.about["subject"] = take.table.throughout(subject)
-        decisions.append(f"Subjects are taken from the paths: {some(sorted(set(subjects)), 5)}.")
+    elif not (subjects := usual_subjects(full_paths([take.path for take in takes]), labels)):
+        if reading.known_labels is None:
+            decisions += subject_hints(takes)
+        return
+    for take, subject in zip(takes, subjects, strict=True):
+        about = take.table.about
+        if "subject" in about:  # it still parts the file's recordings
+            about.setdefault("device", about["subject"])
+        about["subject"] = take.table.throughout(subject or None)
+    decisions.append(f"Subjects are taken from the paths: {some(sorted(set(subjects) - {''}), 5)}.")
+    if unnamed := [take.file.source for take, subject in zip(takes, subjects, strict=True) if not subject]:
+        decisions.append(f"No subject is named in {some(unnamed, 3)}. Validation takes each for a subject of its own.")
 
 
 def add_ranges(takes: list[TakeTable], found: dict[int, Ranges], reading: Reading, decisions: list[str]) -> None:
@@ -108,7 +148,7 @@ def add_ranges(takes: list[TakeTable], found: dict[int, Ranges], reading: Readin
 
     known = {identity(label) for ranges in found.values() for label in ranges.labels}
     unlisted = [take for at, take in enumerate(takes) if at not in found and not take.table.answers]
-    naming = labels_of(full_paths([take.path for take in unlisted]), None, known) if unlisted else None
+    naming = labels_of(naming_paths(unlisted, reading), None, known) if unlisted else None
     for at, take in enumerate(unlisted):
         label = naming.labels[at] if naming and identity(naming.labels[at]) in known else None
         take.table.answers["label"] = take.table.throughout(label)
@@ -136,7 +176,7 @@ def found_naming(
     whole = [take.file.path for take in takes]
     if known_pattern and not reading.label_from and all((naming := by_pattern(whole, known_pattern)).labels):
         return naming
-    files = full_paths([take.path for take in takes])
+    files = naming_paths(takes, reading)
     found = labels_of(files, reading.label_from, reading.known_labels)
     if not found and reading.known_labels:  # the model's labels may hold a sensor's name
         found = labels_of(full_paths(whole), None, reading.known_labels) if not reading.label_from else None
@@ -158,7 +198,7 @@ def label_from_files(
         decisions.append(f"The labels in {some(names, 3)} are not used.")
         return False
     add_ranges(takes, found, reading, decisions)
-    add_subjects(takes, [], decisions)
+    add_subjects(takes, [], reading, decisions)
     return True
 
 
@@ -173,9 +213,9 @@ def label_from_paths(
     elif labels_are_in_paths([take.table for take in takes], reading):
         naming = found_naming(takes, given, reading, known_pattern)
         if naming:
-            hint = other_naming_hint(takes, full_paths([take.path for take in takes]), naming, reading)
+            hint = other_naming_hint(takes, naming_paths(takes, reading), naming, reading)
             decisions.append(add_labels(takes, naming) + hint)
-    add_subjects(takes, naming.labels if naming else [], decisions)
+    add_subjects(takes, naming.labels if naming else [], reading, decisions)
     if naming:
         return naming.origin
     return "column" if any(take.table.answers for take in takes) else None

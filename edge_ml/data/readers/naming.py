@@ -12,11 +12,16 @@ from edge_ml.model import Label
 from edge_ml.model.names import folded, identity
 
 DATE = r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_ T]*\d\d([-_.:]?\d\d){1,2})?"
-SUBJECT = r"(subject|subj|sub|user|person|participant|device|machine|node|[spu])[-_ ]?\d+"
+NAMED_SUBJECT = r"(?:subject|subj|sub|user|person|participant|volunteer|speaker|device|machine|node)[-_ ]?\d+"
+SHORT_SUBJECT = r"(?:id|[spu])[-_ ]?\d+"
+SUBJECT = rf"{NAMED_SUBJECT}|{SHORT_SUBJECT}|[^\W_]+_nohash"
 FILLER = r"data|raw|logs?|rec|recordings?|samples?|take|trial|session|day|part|file|copy"
 SPLIT = r"train(ing)?|test(ing)?|val(id|idation)?|eval|dev"
 NUMBER = r"\(?\d+\)?"
 LAST_NUMBER = r"[-_ ]?\d+$"
+INNER_SUBJECT = re.compile(rf"[-_ ](?:{SUBJECT})(?=[-_ ])", re.IGNORECASE)
+SUBJECT_AND_TAKE = re.compile(rf"[-_ ](?:{SUBJECT})[-_ ][rt]\d+$", re.IGNORECASE)
+"""In D01_U03_R02, these follow a class whose number is part of its name."""
 KEEPING_NUMBERS = (r"([^/.]+)[^/]*$", r"([^/.]*?\d+)[^/]*$", r"([^/]+)/[^/]*$")
 """These values of --label-pattern keep the number in the name of a file, or of a workbook."""
 DROPPING_NUMBERS = (
@@ -42,7 +47,8 @@ def without(words: str, name: str) -> str:
 
 def file_label(path: Path, splits: str = SPLIT) -> str:
     """Returns `idle` for idle.csv, idle_3.csv, idle3.csv, s01_idle_2024-05-01.csv and idle.1a2b3c.json."""
-    name, dot, _ = re.sub(DATE, "", stem(path)).partition(".")
+    name = SUBJECT_AND_TAKE.sub(".", re.sub(DATE, "", stem(path)))
+    name, dot, _ = INNER_SUBJECT.sub("", name).partition(".")
     words = rf"{SUBJECT}|({FILLER}|{splits})[-_ ]?\d*"
     name = name.strip("-_ ")
     return without(words, name) if dot else without(f"{words}|{NUMBER}", name).rstrip("0123456789")
@@ -90,6 +96,7 @@ def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
         Naming("file", [stem(file).partition(".")[0] for file in files]),
         Naming("file", list(map(stem, files))),
         Naming("folder", [re.sub(LAST_NUMBER, "", without(DATE, parent.name)) for parent in parents]),
+        Naming("file", [stem(file).partition("_")[0] for file in files]),
     ]
 
 
@@ -113,7 +120,7 @@ def any_naming(files: list[Path], given: list[Path]) -> Naming | None:
     return labels_of(files, None, None) or labels_of(files, "folder" if given[0].is_dir() else "file", None)
 
 
-def by_pattern(files: list[Path], pattern: str) -> Naming:
+def by_pattern(files: list[Path], pattern: str, option: str = "--label-pattern") -> Naming:
     """Labels each file by the pattern's first group, or by its whole match.
 
     A file that does not match gets no label.
@@ -121,7 +128,7 @@ def by_pattern(files: list[Path], pattern: str) -> Naming:
     try:
         compiled = re.compile(pattern)
     except re.error as error:
-        raise InputError(f"--label-pattern is no regular expression: {error}.") from None
+        raise InputError(f"{option} is no regular expression: {error}.") from None
     group = min(compiled.groups, 1)
     matches = [compiled.search(file.as_posix()) for file in files]
     in_folders = all(match and "/" in match.string[match.end(group) :] for match in matches)
@@ -142,11 +149,3 @@ def pattern_for_numbers(files: list[Path], taken: Naming) -> tuple[str, list[str
         if other.tells_apart and (splits or (may_be_split and other.labels == merged)):
             return pattern, other.labels
     return None
-
-
-def subjects_of(files: list[Path], labels: list[str]) -> list[str] | None:
-    """Finds subjects such as `subject_03` in the paths, if every file has one, and they are not the labels."""
-    word = re.compile(rf"(?<![^\W_])(?:{SUBJECT})(?![^\W_])", re.IGNORECASE)
-    places = ("/".join((*parts, stem(file))) for file, parts in zip(files, below_common_folder(files), strict=True))
-    subjects = Naming("folder", [found[0] if (found := word.search(place)) else "" for place in places])
-    return subjects.labels if subjects.tells_apart and subjects.labels != labels else None
