@@ -174,7 +174,8 @@ class Recordings:
     def place(self, row: int, key: str = "line") -> str:
         """Names a row's file, and its line or recording, for a message."""
         about = self.origins.at([row]).iloc[0]
-        return f"{about['file']}, {key} {about[key]}" if pd.notna(about.get(key)) else str(about["file"])
+        noun = "sample" if key == "line" and self.are_wav_files else key
+        return f"{about['file']}, {noun} {about[key]}" if pd.notna(about.get(key)) else str(about["file"])
 
     def check_rate(self, expected: float | None, whose: str) -> None:
         """Refuses recordings at another rate than `expected`, since a window's features depend on the rate."""

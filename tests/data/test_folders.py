@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.io import wavfile
 
 from edge_ml import InputError
 from edge_ml.data import Reading, read_recordings
@@ -102,6 +103,24 @@ def test_stuck_and_clipped_channels_are_named():
     columns = {"fine": noise, "coarse": (noise * 3).round(), "dead": 0.0, "frozen": frozen, "loud": noise.clip(max=2)}
     found = faults(read_recordings(pd.DataFrame(columns | {"switch": np.arange(2000) // 300 % 2})))
     assert (list(found["stuck"]), list(found["clipped"])) == (["dead", "frozen"], ["loud"])
+
+
+@pytest.mark.parametrize(("standby", "named"), [(0, False), (1.5, False), (-200, True), (900, True)])
+def test_an_idle_appliance_is_not_stuck(standby, named):
+    power = np.random.default_rng(0).integers(500, 2000, 1000).astype(float)
+    power[200:600] = standby
+    found = faults(read_recordings(pd.DataFrame({"t": np.arange(1000) * 10, "power": power})))
+    assert (bool(found["stuck"]), any(found.values())) == (named, named)
+
+
+def test_silence_is_not_stuck_and_sound_has_no_lines(tmp_path):
+    sound = np.random.default_rng(0).integers(-9000, 9000, 4000, np.int16)
+    sound[:2000] = 0
+    wavfile.write(tmp_path / "a.wav", 8000, sound)
+    assert not any(faults(read_recordings(tmp_path)).values())
+    sound[3000:3100] = 5000
+    wavfile.write(tmp_path / "a.wav", 8000, sound)
+    assert faults(read_recordings(tmp_path))["stuck"]["ch1"].endswith("a.wav, sample 3001")
 
 
 def test_from_a_folder_for_each_class_to_predictions(logs, command):

@@ -104,6 +104,20 @@ def test_classes_that_sound_like_sensors_stay_classes(write):
     assert (found.names, set(labels(found))) == (["x"], {"acceleration", "rotation", "braking"})
 
 
+def test_two_names_that_may_be_classes_or_sensors_are_asked_about(write):
+    folder = write({"rotation.csv": ramp(50), "motion.csv": ramp(50)})
+    with pytest.raises(InputError, match=r"pass --label-from file\..*--channels 'motion\.x,rotation\.x'"):
+        read(folder)
+    assert set(labels(read(folder, label_from="file"))) == {"rotation", "motion"}
+    assert set(labels(read(folder, channels="x", known_labels=["rotation", "motion"]))) == {"rotation", "motion"}
+    assert read(folder, channels="motion.x,rotation.x").names == ["motion.x", "rotation.x"]
+
+
+def test_such_names_are_sensors_where_folders_give_the_classes(write):
+    folder = write({f"{label}/{name}.csv": ramp(50) for label in ("idle", "run") for name in ("gravity", "rotation")})
+    assert read(folder).names == ["gravity.x", "rotation.x"]
+
+
 def test_files_with_no_channel_in_common_are_sensors(write):
     folder = write({"motor.csv": ramp(50, name="amps"), "oil_temp.csv": ramp(25, name="rpm")})
     assert (

@@ -101,16 +101,17 @@ def find_sensors(files: list[File], reading: Reading) -> dict[File, Sensor]:
         takes[sensor.take].append(sensor)
     others = [file for file in files if file not in named]
     mixed_folders = {file.path.parent for file in others} if named else set()
+    asked = [name for name in listed(reading.channels) if "." in name]
+    may_be_sensors = reading.label_from != "file" and (asked or not reading.channels)
     sure, likely = set(), set()
     for take, sensors in takes.items():
         if len({folded(sensor.name) for sensor in sensors}) < 2:
             continue
         if any(sensor.kind for sensor in sensors):
             sure.add(take)
-        elif take.parent not in mixed_folders and reading.label_from != "file":
+        elif take.parent not in mixed_folders and may_be_sensors:
             likely.add(take)
     found = {file: each for file, each in named.items() if each.kind or each.take in sure or each.take in likely}
-    asked = [name for name in listed(reading.channels) if "." in name]
     if sure or asked:
         for file in files:
             whole = whole_name(file)

@@ -15,8 +15,9 @@ from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.data.readers.forms import SOUND_FORMS, read_frame
 from edge_ml.data.readers.label_files import RangeTable, range_table
+from edge_ml.data.readers.naming import fitting, labels_of
 from edge_ml.data.readers.paths import Found, stem
-from edge_ml.data.readers.sensor_names import Sensor, find_sensors, label_path, own_names, whole_name
+from edge_ml.data.readers.sensor_names import LIKELY, Sensor, find_sensors, label_path, own_names, whole_name
 from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors, read_sensor
 from edge_ml.data.readers.table import Table, narrow_samples, with_roles
 from edge_ml.data.readers.wav import read_wav
@@ -149,21 +150,44 @@ def share_no_channel(takes: list[TakeTable]) -> bool:
     return len(set(names)) == len(names)
 
 
+def are_simultaneous(a: Table, b: Table) -> bool:
+    """Says whether two tables cover the same time, by a clock that does not start anew in each file."""
+    if not all("t" in table.about and table.channels for table in (a, b)):
+        return False
+    starts, ends = np.array([table.about["t"][[0, -1]] for table in (a, b)]).T
+    shared, whole = ends.min() - starts.max(), ends.max() - starts.min()
+    return bool(starts.min() > UNIX_SECONDS[0] and shared > SAME_SPAN * whole)
+
+
 def simultaneous_note(takes: list[TakeTable]) -> list[str]:
     """Notes two files that cover the same time, which may be two machines or two sensors, and how to join them."""
     for folder in by_folder(takes):
         for a, b in pairwise(folder[:2]):
-            if not all("t" in take.table.about and take.table.channels for take in (a, b)):
-                continue
-            starts, ends = np.array([take.table.about["t"][[0, -1]] for take in (a, b)]).T
-            shared, whole = ends.min() - starts.max(), ends.max() - starts.min()
-            if starts.min() > UNIX_SECONDS[0] and shared > SAME_SPAN * whole:
+            if are_simultaneous(a.table, b.table):
                 names = ",".join(f"{stem(take.file.path)}.{name}" for take in (a, b) for name in take.table.channels)
                 return [
                     f"{a.file.source} and {b.file.source} cover the same time, and are read as two recordings. "
                     f"If they are two sensors of one, pass --channels '{names}'."
                 ]
     return []
+
+
+def check_not_classes(contents: Contents, reading: Reading) -> None:
+    """Asks whether files such as rotation.csv and motion.csv are classes, if only their names say that they are not."""
+    parts = contents.sensors
+    is_settled = reading.channels or reading.label_pattern or contents.ranges
+    if is_settled or any(part.table.answers or not fitting(LIKELY, part.sensor.name) for part in parts):
+        return
+    take = [part for part in parts if part.sensor.take == parts[0].sensor.take]
+    if len(take) < 2 or len({tuple(part.table.channels) for part in parts}) > 1:
+        return
+    if are_simultaneous(take[0].table, take[1].table) or labels_of([part.sensor.take for part in parts], None, None):
+        return
+    names = ",".join(name for part in take for name in part.names)
+    raise InputError(
+        f"{take[0].file.source} and {take[1].file.source} have the same columns, and may be classes or sensors. "
+        f"For classes, pass --label-from file. For the sensors of one recording, pass --channels '{names}'."
+    )
 
 
 def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents:
@@ -183,6 +207,7 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
         contents.sensors = [SensorTable(take.file, whole_name(take.file), take.table) for take in contents.takes]
         contents.takes = []
     if contents.sensors:
+        check_not_classes(contents, reading)
         joined = join_sensors(contents.sensors, reading, decisions)
         contents.takes += [
             TakeTable(part.file, part.table, label_path(part.sensor, part.file.source), part.files) for part in joined
