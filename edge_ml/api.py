@@ -66,6 +66,8 @@ def train(
     interleaved: int = 1,
     channels: Names = None,
     states: Names = None,
+    separator: str | None = None,
+    decimal: str | None = None,
     rate: float | None = None,
     hold: float | None = None,
     time_unit: str | None = None,

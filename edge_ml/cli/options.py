@@ -82,6 +82,10 @@ READING = {
         int | None,
         Option(metavar="N", min=1, help="For --rows-are-windows: how many channels take turns. [default: 1]"),
     ],
+    "separator": Annotated[
+        str | None, Option(help="Between a row's cells: tab, space or a character such as ';'. [default: found]")
+    ],
+    "decimal": Annotated[str | None, Option(help="The decimal mark, '.' or ','. [default: found]")],
     "rate": Annotated[float | None, Option(metavar="HZ", help="Resample to this rate; with no time column, the rate.")],
     "hold": Annotated[
         float | None,

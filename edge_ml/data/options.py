@@ -1,6 +1,7 @@
 """Holds the options for reading recordings, with which the user says what the files do not tell."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,10 @@ CHOICES = {
     "missing": ("refuse", "drop", "fill"),
     "label_from": ("column", "folder", "file"),
 }
+SEPARATORS = {"tab": "\t", "space": " "}
+"""Options spell these separators by their names."""
+DELIMITER = re.compile(r"[\t ,;:|/!#$%&*=@^_~]")
+"""Matches the characters that can separate cells."""
 MAX_VALUES = 2**28
 """The data may hold this many values (rows × channels), over all files and after resampling."""
 
@@ -30,6 +35,10 @@ class Reading:
     channels: Names = None
     states: Names = None
     """These channels hold states, though they might pass for numbers or for remarks."""
+    separator: str | None = None
+    """This character stands between a row's cells. `tab` and `space` are spelled out."""
+    decimal: str | None = None
+    """The decimal mark is a point or a comma."""
     rate: float | None = None
     hold: float | None = None
     """In a log of changes, a reading holds for up to so many seconds. With 0, the data are a sampled signal."""
@@ -65,6 +74,10 @@ class Reading:
         for option, choices in CHOICES.items():
             if (chosen := getattr(self, option)) and chosen not in choices:
                 raise InputError(f"--{option.replace('_', '-')} is one of {', '.join(choices)}, not {chosen}.")
+        if self.delimiter and not DELIMITER.fullmatch(self.delimiter):
+            raise InputError(f'--separator is tab, space or one character such as ";", not "{self.separator}".')
+        if self.decimal and self.decimal not in (".", ","):
+            raise InputError(f'--decimal is "." or ",", not "{self.decimal}".')
         if self.rate is not None and not 0 < self.rate < math.inf:
             raise InputError(f"--rate is a number of Hz above 0, not {self.rate}.")
         if self.hold is not None and not 0 <= self.hold < math.inf:
@@ -77,6 +90,11 @@ class Reading:
             raise InputError("--subject names a column, so it does not go with --subject-pattern.")
         if self.label and self.label_from in ("folder", "file"):
             raise InputError(f"--label names a column, so it does not go with --label-from {self.label_from}.")
+
+    @property
+    def delimiter(self) -> str | None:
+        """Returns the separator as the character that the files hold."""
+        return SEPARATORS.get(self.separator or "", self.separator)
 
     @cached_property
     def missing_codes(self) -> list[float]:

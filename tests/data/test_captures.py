@@ -227,3 +227,27 @@ def test_a_fault_in_a_captures_first_row_does_not_make_it_a_header(frame):
     read = frame("busy,1.00,2.00\n" + printed())
     assert (list(read.columns), read.to_numpy().tolist()) == (NAMELESS, VALUES.tolist())
     assert 'line 1, "busy,1.00,2.00"' in read.attrs["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "stated", "rows", "marks"),
+    [
+        ("1,5\n2,5\n", {}, [[1, 5], [2, 5]], (",", ".")),
+        ("1,5\n2,5\n", {"decimal": ","}, [[1.5], [2.5]], (";", ",")),
+        ("1,5\n2,5\n", {"separator": "tab"}, [[1.5], [2.5]], ("tab", ",")),
+        ("a;b\n1.234;2\n2.345;3\n", {"decimal": ","}, [[1234, 2], [2345, 3]], (";", ",")),
+        ("a;b\n1,234;2\n2,345;3\n", {"decimal": "."}, [[1234, 2], [2345, 3]], (";", ".")),
+        ("a:b\n1.5:2\n2.5:3\n", {"separator": ":"}, [[1.5, 2], [2.5, 3]], (":", ".")),
+        ("1.5  2\n2.5  3\n", {}, [[1.5, 2], [2.5, 3]], ("space", ".")),
+    ],
+)
+def test_stated_marks_are_followed_and_a_frame_says_which_were_used(frame, text, stated, rows, marks):
+    read = frame(text, **stated)
+    assert (read.to_numpy().tolist(), (read.attrs["separator"], read.attrs["decimal"])) == (rows, marks)
+    assert frame(text, separator=marks[0], decimal=marks[1]).equals(read)
+
+
+@pytest.mark.parametrize("stated", [{"separator": "tabs"}, {"separator": '"'}, {"decimal": ";"}])
+def test_a_mark_that_cannot_be_one_is_refused(stated):
+    with pytest.raises(InputError, match=f"--{next(iter(stated))} is"):
+        Reading(**stated)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edge_ml.data.options import Reading
+from edge_ml.data.options import SEPARATORS, Reading
 from edge_ml.data.readers.columns import check_width, frame_of
 from edge_ml.data.readers.files import BLOCK_BYTES, File, NoSamplesError
 from edge_ml.data.readers.json_text import MAX_CELLS_PER_CHARACTER
@@ -164,7 +164,7 @@ def find_table(
 ) -> Delimited:
     """Finds the table in a text, and writes its rows to `content`, so that the text is no longer needed."""
     try:
-        layout = find_layout(head_of(text), reading.text_columns, is_capture)
+        layout = find_layout(head_of(text), reading, is_capture)
         if not layout.typical and file.form in CAPTURE_FORMS:
             raise NoSamplesError(f"{file.source} holds no table of numbers.")
         body = find_body(file.source, text, layout, is_capture, skipped, content)
@@ -194,5 +194,7 @@ def read_delimited(file: File, table: Delimited, reading: Reading) -> pd.DataFra
         if has_quotes and (runs_on := frame[at].str.contains("\n", na=False)).any():
             raise InputError(f'{file.source}, line {runs_on.idxmax()}: "{names[at]}" has a quote that is not closed.')
     frame.columns = pd.Index(names, dtype=object)
+    spellings = {character: name for name, character in SEPARATORS.items()}
+    frame.attrs["separator"] = spellings.get(layout.marks.separator, layout.marks.separator)
     frame.attrs["decimal"] = layout.marks.decimal
     return with_numbers(file.source, frame, reading, partial(is_settled, layout.rows, layout.marks.decimal))

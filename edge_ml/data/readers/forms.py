@@ -1,5 +1,6 @@
 """Chooses the reader for each file. Each reader returns named columns, indexed by line or row number."""
 
+from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 
 import pandas as pd
@@ -36,7 +37,8 @@ def from_text(file: File, reading: Reading) -> pd.DataFrame:
     if JSON.match(text):
         frame = read_json(file, text)
     elif is_named(head, is_capture):
-        frame = with_numbers(file.source, read_named(file.source, text, skipped), reading, is_settled=lambda: True)
+        frame = read_named(file.source, text, reading, skipped)
+        frame = with_numbers(file.source, frame, replace(reading, decimal="."), is_settled=lambda: True)
     else:
         with SpooledTemporaryFile(MOST_BYTES_IN_MEMORY) as rows:
             table = find_table(file, serial.without_row_marks(text, head), reading, skipped, is_capture, rows)

@@ -1,9 +1,9 @@
 """Finds a table's header and its first row."""
 
 import re
-from collections.abc import Collection
 from typing import NamedTuple
 
+from edge_ml.data.options import Reading
 from edge_ml.data.readers.marks import STAMP, CellRows, Marks, find_marks
 from edge_ml.data.readers.numbers import KNOWN_UNIT
 from edge_ml.data.readers.serial import BOOT
@@ -141,9 +141,10 @@ def lines_of_words(rows: CellRows, top: Top, marks: Marks, is_capture: bool) -> 
     return above
 
 
-def find_layout(lines: list[str], known: Collection[str], is_capture: bool) -> TableLayout:
-    """Finds the first row of numbers, and the header above it. A row with a `known` column name is preferred."""
-    marks, rows = find_marks(lines)
+def find_layout(lines: list[str], reading: Reading, is_capture: bool) -> TableLayout:
+    """Finds the first row of numbers, and the header above it. A row with a known column name is preferred."""
+    known = reading.text_columns
+    marks, rows = find_marks(lines, reading)
     top = find_top(lines, rows, marks, is_capture)
     above = lines_of_words(rows, top, marks, is_capture)
     named = [at for at in top.worded + top.numeric if at <= top.first and any(folded(c) in known for c in rows[at])]

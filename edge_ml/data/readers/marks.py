@@ -5,6 +5,7 @@ import re
 from itertools import chain
 from typing import NamedTuple
 
+from edge_ml.data.options import Reading
 from edge_ml.data.readers.numbers import KNOWN_UNIT, OTHER_MARK, either_way, grouped, plain
 from edge_ml.data.readers.text import sample_of
 
@@ -61,35 +62,42 @@ def is_settled(rows: CellRows, decimal: str) -> bool:
     return len(fractions) > MIN_SHARE_OF_FRACTIONS * len(rows)
 
 
-def fit_of(rows: CellRows, marks: Marks) -> Fit:
+def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> Fit:
     cells = list(filter(str.strip, chain.from_iterable(rows)))
     column = "\n".join(cells)
-    if marks.decimal == "," and "," not in column:
-        return Fit(0, 0, 0)
     numbers = len(marks.number.findall(column))
     other = OTHER_MARK[marks.decimal]
-    if other in column and is_settled(rows, marks.decimal):
+    if other in column and (is_stated or is_settled(rows, marks.decimal)):
         numbers += len(EITHER_WAY[other].findall(column))
-    if marks.separator == marks.decimal == "," and not is_settled(rows, ","):
+    if marks.separator == marks.decimal == "," and not (is_stated or is_settled(rows, ",")):
         numbers -= len(EITHER_WAY[","].findall(column))  # a quoted "1,234" is more likely to be in thousands
     return Fit(numbers, numbers / (len(cells) or 1), len(cells))
 
 
-def find_marks(lines: list[str]) -> tuple[Marks, CellRows]:
-    """Returns the separator and the decimal mark that yield the most numbers, and the rows that they give."""
+def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
+    """Returns the separator and the decimal mark that yield the most numbers, and the rows that they give.
+
+    A mark that `reading` states is the only one that is tried.
+    """
     head = "".join(lines)
     sample = sample_of(lines)
     has_units = sum(bool(ENDS_IN_UNIT.search(line)) for line in sample) > len(sample) / 2
     number = NUMBER_WITH_UNIT if has_units else NUMBER  # otherwise 10Hz or 400nm is a column's name
-    tables = {mark: split_rows(lines, mark) for mark in ";\t|," if mark in head or mark == ","}
-    if len(tables) == 1 and '"' not in head and any(map(number["."].fullmatch, tables[","][len(lines) // 2][1:])):
+    separators = reading.delimiter or "".join(mark for mark in ";\t|" if mark in head) + ","
+    if reading.decimal == "," and not reading.separator and '"' not in head:  # no bare comma separates cells then
+        separators = separators.removesuffix(",") or ";"
+    decimals = reading.decimal or ".,"
+    tables = {mark: split_rows(lines, mark) for mark in separators}
+    is_plain = separators == "," and "." in decimals and '"' not in head
+    if is_plain and any(map(number["."].fullmatch, tables[","][len(lines) // 2][1:])):
         return Marks(",", ".", number["."]), tables[","]
-    tried = [Marks(separator, decimal, number[decimal]) for separator in tables for decimal in ".,"]
-    best, marks = max(((fit_of(tables[each.separator], each), each) for each in tried), key=lambda pair: pair[0])
-    if best.numbers < len(sample) / 2:  # spaces come last, since they also separate the words of any text
+    tried = [Marks(separator, decimal, number[decimal]) for separator in tables for decimal in decimals]
+    fits = {each: fit_of(tables[each.separator], each, bool(reading.decimal)) for each in tried}
+    marks, best = max(fits.items(), key=lambda pair: pair[1])
+    if not reading.separator and best.numbers < len(sample) / 2:  # spaces come last, as they also separate words
         rows = split_rows(lines, " ")
         lower = [[cell for cell in row if not STAMP.search(cell)] for row in split_rows(sample, " ")]
-        spaced = max((Marks(" ", mark, number[mark]) for mark in ".,"), key=lambda each: fit_of(rows, each))
+        spaced = max((Marks(" ", mark, number[mark]) for mark in decimals), key=lambda each: fit_of(rows, each))
         share = max(fit_of(rows, spaced).share_of_numbers, fit_of(lower, spaced).share_of_numbers)
         if share > 0.5 and fit_of(rows, spaced).numbers > best.numbers:
             return spaced, rows

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from edge_ml.data.options import Reading
 from edge_ml.data.readers.json_text import MAX_CELLS_PER_CHARACTER
 from edge_ml.data.readers.numbers import ANY_UNIT, KNOWN_UNIT, plain
 from edge_ml.data.readers.serial import BOOT, CLOCK, Skipped
@@ -140,8 +141,10 @@ def split_line(number: int, text: str) -> Line:
     return Line(number, text, names, cells)
 
 
-def with_decimal_points(text: str) -> str:
+def with_decimal_points(text: str, reading: Reading) -> str:
     """Turns decimal commas into points, if each has equally many digits after it. Otherwise `x: 1,5` is a list."""
+    if reading.decimal or reading.separator == ",":
+        return DECIMAL_COMMA.sub(r"\1.\2", text) if reading.decimal == "," else text
     head = "\n".join(sample_of(head_of(text), HEAD_LINES))
     fractions = [digits for _, digits in DECIMAL_COMMA.findall(head)]
     are_counts = all(len(digits) >= MIN_DIGITS_OF_A_COUNT and digits[0] != "0" for digits in fractions)
@@ -226,9 +229,9 @@ def gather_rows(lines: list[Line], kinds: list[LineNames], skipped: Skipped) -> 
     return rows
 
 
-def read_named(source: str, text: str, skipped: Skipped) -> pd.DataFrame:
+def read_named(source: str, text: str, reading: Reading, skipped: Skipped) -> pd.DataFrame:
     """Returns the rows as text, indexed by line number. A row may run over several lines, one for each sensor."""
-    lines = list(split_lines(with_decimal_points(text)))
+    lines = list(split_lines(with_decimal_points(text, reading)))
     kinds = row_kinds(lines)
     columns = column_names(kinds)
     if len(columns) > MAX_CHANNELS:

@@ -67,16 +67,17 @@ def quantity(cell: object, decimal: str) -> Quantity | None:
     return Quantity(*found.groups()) if found else None
 
 
-def decimal_of(cells: NDArray[Any], decimal: str) -> str | None:
+def decimal_of(cells: NDArray[Any], decimal: str, is_stated: bool) -> str | None:
     """Returns the decimal mark with which most of a sample of the cells are numbers, if there is one.
 
-    It is the file's, unless only the other reads them all. In a long file, pandas has made numbers of some already.
+    It is the file's, unless that was guessed and only the other reads them all. In a long file, pandas has made
+    numbers of some already.
     """
     peeked = cells[:: len(cells) // CELLS_TO_PEEK + 1]
     if all(isinstance(cell, str) and cell.startswith("(") for cell in peeked):  # these are no negatives
         return None
     numbers = sum(not isinstance(cell, str) or bool(quantity(cell, decimal)) for cell in peeked)
-    if numbers < len(peeked) and all(quantity(cell, OTHER_MARK[decimal]) for cell in peeked):
+    if not is_stated and numbers < len(peeked) and all(quantity(cell, OTHER_MARK[decimal]) for cell in peeked):
         return OTHER_MARK[decimal]
     return decimal if numbers > len(peeked) / 2 else None
 
@@ -134,15 +135,15 @@ def with_numbers(source: str, frame: pd.DataFrame, reading: Reading, is_settled:
             continue
         cells = np.array(frame.iloc[:, at], dtype=object)
         filled = cells[pd.notna(cells)]
-        decimal = decimal_of(filled, frame.attrs.get("decimal", "."))
+        decimal = decimal_of(filled, frame.attrs.get("decimal", "."), bool(reading.decimal))
         if not decimal:
             continue
         found = {row: each for row, cell in enumerate(cells) if (each := quantity(cell, decimal))}
-        unsure = doubtful(found, decimal, is_settled)
+        unsure = [] if reading.decimal else doubtful(found, decimal, is_settled)
         if len(unsure) > len(filled) / 2 and not reading.channels:
             raise InputError(
                 f'{source}, line {frame.index[unsure[0]]}: in "{cells[unsure[0]]}", the mark may part thousands or '
-                "decimals. Save the file without thousands separators, or pick other columns with --channels."
+                "decimals. Name the decimal mark with --decimal, or pick other columns with --channels."
             )
         if not found:
             continue
