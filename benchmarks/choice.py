@@ -21,7 +21,7 @@ from edge_ml.api import budget_for
 from edge_ml.training import trainer
 from edge_ml.training.search.attempts import attempt, credits
 from edge_ml.training.search.candidates import propose
-from edge_ml.training.search.choice import View
+from edge_ml.training.search.choice import Comparison
 from edge_ml.workers import workers
 
 BUDGET = budget_for("cortex-m0", "16k", "8k", None)
@@ -44,7 +44,7 @@ def tried(bench, candidate, outer):
 
 def nested(pool, found):
     """The accuracy of the choice among those results."""
-    choices = [View(pool, side).preferred(list(found))[0] for side in pool.sides]
+    choices = [Comparison(pool, side).preferred(list(found))[0] for side in pool.sides]
     return np.concatenate([found[choice][fold] for fold, choice in enumerate(choices)]).mean()
 
 

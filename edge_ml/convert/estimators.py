@@ -124,7 +124,7 @@ def task_and_labels(learner: Any, answers: NDArray[Any]) -> tuple[Task, tuple[La
 
 
 @dataclass(frozen=True)
-class Original:
+class OriginalEstimator:
     """Holds the user's estimator, and the stages that it consists of."""
 
     estimator: Any
@@ -134,7 +134,7 @@ class Original:
     labels: tuple[Label, ...]
 
     @classmethod
-    def of(cls, estimator: Any, X: Any) -> "Original":
+    def of(cls, estimator: Any, X: Any) -> "OriginalEstimator":
         *steps, learner = stages(estimator)
         for step in steps:
             transforms.lowering_for(step)  # refuses a stage that is not supported
@@ -209,7 +209,7 @@ def for_thresholds(contract: Contract, x: Value, bits: int, rows: Floats, guarde
     return replace(contract, channels=tuple(channels), bits=bits)
 
 
-def blame(original: Original, values: list[Value], rows: Floats) -> str:
+def blame(original: OriginalEstimator, values: list[Value], rows: Floats) -> str:
     """Names the first stage whose rounding changes the answers, even if all later stages run in float."""
     names = ["quantizing X to 32-bit counts", *(type(step).__name__ for step in original.steps)]
     expected = original.predict_from(0, rows)
@@ -219,7 +219,7 @@ def blame(original: Original, values: list[Value], rows: Floats) -> str:
     return type(original.learner).__name__
 
 
-def check_same_as_rows(original: Original, expected: NDArray[Any], rows: Floats) -> None:
+def check_same_as_rows(original: OriginalEstimator, expected: NDArray[Any], rows: Floats) -> None:
     """Refuses an estimator whose stages, run on plain rows as a model runs them, do not give its own answers."""
     found = agreement(original.task, original.predict_from(0, rows), expected)
     if not found.acceptable:
@@ -240,7 +240,7 @@ def from_sklearn(estimator: Any, X: Any) -> Model:
     X = in_fitted_order(estimator, X)
     names, rows = read_rows(estimator, X)
     with warnings.catch_warnings(action="ignore"):  # the libraries' own, about arrays that lack column names
-        original = Original.of(estimator, X)
+        original = OriginalEstimator.of(estimator, X)
         expected = original.predict(X)
         check_same_as_rows(original, expected, rows)
         try:
@@ -278,7 +278,7 @@ class Conversion(NamedTuple):
 class Converter:
     """Builds one estimator in any number format, and compares its answers with the original's."""
 
-    def __init__(self, original: Original, names: list[str], rows: Floats, expected: NDArray[Any]) -> None:
+    def __init__(self, original: OriginalEstimator, names: list[str], rows: Floats, expected: NDArray[Any]) -> None:
         self.original = original
         self.names = names
         self.rows = rows
@@ -337,7 +337,7 @@ class Converter:
                 )
 
 
-def convert(original: Original, names: list[str], rows: Floats, expected: NDArray[Any]) -> Model:
+def convert(original: OriginalEstimator, names: list[str], rows: Floats, expected: NDArray[Any]) -> Model:
     """Returns the model in the cheapest number format that keeps the original's answers."""
     converter = Converter(original, names, rows, expected)
     chosen = widen(

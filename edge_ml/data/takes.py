@@ -25,7 +25,7 @@ DRIFTING = 0.4
 """This share of rests drifts from one level to another."""
 
 
-class Take(NamedTuple):
+class TakeRows(NamedTuple):
     first: int
     end: int
     """`first` and `end` bound the take's rows in the recordings, as in a slice."""
@@ -35,18 +35,18 @@ class Take(NamedTuple):
         return self.end - self.first
 
 
-def takes_of(recordings: Recordings) -> list[Take]:
+def takes_of(recordings: Recordings) -> list[TakeRows]:
     """Splits recordings into takes: runs of samples with no gap and no change of label."""
     edges = recordings.stretches
     if recordings.answers.shape[1]:
         edges = np.union1d(edges, run_starts(recordings.answers))
-    return [Take(*pair) for pair in pairwise(edges.tolist())]
+    return [TakeRows(*pair) for pair in pairwise(edges.tolist())]
 
 
 class Rests:
     """Simulates what a sensor gives between takes. As that is not recorded, it draws from many kinds of rest."""
 
-    def __init__(self, values: Samples, takes: Sequence[Take], rng: np.random.Generator) -> None:
+    def __init__(self, values: Samples, takes: Sequence[TakeRows], rng: np.random.Generator) -> None:
         self.rng = rng
         samples = np.concatenate([values[first:end] for first, end in takes])
         self.mean = samples.mean(axis=0, dtype=np.float64)
@@ -98,7 +98,7 @@ def made_up(
     )
 
 
-def with_rest(recordings: Recordings, takes: Sequence[Take], shortest: int, longest: int, seed: int) -> Recordings:
+def with_rest(recordings: Recordings, takes: Sequence[TakeRows], shortest: int, longest: int, seed: int) -> Recordings:
     """Joins the takes in random order, with `shortest` to `longest` samples of unlabelled rest around each."""
     rng = np.random.default_rng(seed)
     rests = Rests(recordings.values, takes, rng)

@@ -198,7 +198,7 @@ def check_facts(facts: Any, task: Task) -> None:
 
 
 def check_columns(columns: list[FeatureColumn], graph: Graph) -> None:
-    """The columns must be those of the graph's one feature row, and of channels that it has."""
+    """Refuses columns that are not those of the graph's one feature row, or that name a channel which it lacks."""
     shapes = [node.shape for node in graph.nodes if node.name == FEATURE_ROW]
     channels = range(graph.input.shape[1])
     known = all(at in channels for column in columns for at in column["channels"])

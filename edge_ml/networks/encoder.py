@@ -13,7 +13,7 @@ from edge_ml.ir.ops.layout import Reshape
 from edge_ml.ir.program import MAX_NODES, MAX_TOTAL_ELEMENTS
 from edge_ml.model.metadata import OUTPUT_TENSOR
 from edge_ml.networks import calibrated, exact
-from edge_ml.networks.calibrated.arithmetic import Operand
+from edge_ml.networks.calibrated.arithmetic import ViewOrConstant
 from edge_ml.networks.calibrated.views import View
 from edge_ml.networks.layers import AlongAxes, Constant, Layer
 from edge_ml.networks.network import SOFTMAXES, Network, refusing
@@ -139,7 +139,7 @@ def lower_calibrated(network: Network, x: Value) -> Value:
     window = View.of(x)
     if network.channels_first:
         window = replace(window, indices=window.indices.T)
-    lowered: dict[Layer, Operand] = {network.input: for_batch(window, network.input, network.input.shape[0])}
+    lowered: dict[Layer, ViewOrConstant] = {network.input: for_batch(window, network.input, network.input.shape[0])}
     for layer in network.layers:
         with refusing(network.source, layer.place):
             if isinstance(layer, Constant):
@@ -154,7 +154,7 @@ def lower_calibrated(network: Network, x: Value) -> Value:
         return replace(output, value=replace(output.value, activation_bits=16)).row()  # the last sums stay wide
 
 
-def calibrated_layer(network: Network, layer: Layer, inputs: list[Operand]) -> View:
+def calibrated_layer(network: Network, layer: Layer, inputs: list[ViewOrConstant]) -> View:
     require(any(isinstance(x, View) for x in inputs), "all its inputs are constants")
     rule = OPERATORS[layer.kind].calibrated
     assert rule
@@ -169,7 +169,7 @@ def calibrated_layer(network: Network, layer: Layer, inputs: list[Operand]) -> V
     return view if layer.kind in ON_WHOLE_BATCH else for_batch(view, layer, batch)
 
 
-def first_example(x: Operand, reader: Layer, batch: int) -> Operand:
+def first_example(x: ViewOrConstant, reader: Layer, batch: int) -> ViewOrConstant:
     """Cuts a tensor down to the first example of the batch, and likewise a constant that has a row for each."""
     if not isinstance(x, View):
         return x[: len(x) // batch] if x.ndim == len(reader.shape) > 0 and len(x) > 1 else x

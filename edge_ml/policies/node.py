@@ -61,7 +61,7 @@ class Harvest(Section):
             raise InputError("each kind of weather needs a sun of its own, by which the node tells it")
 
 
-class Classifier(Section):
+class ClassifierEnergy(Section):
     model: str
     joules_per_instruction: Positive
     predictions: Positive
@@ -86,7 +86,7 @@ class Classifier(Section):
 class Energy(Section):
     sleep: Amount
     sample: Amount
-    classify: Amount | Classifier
+    classify: Amount | ClassifierEnergy
     transmit: Amount
 
 
@@ -193,7 +193,7 @@ def read_node(path: str | PathLike[str]) -> BatteryNode:
     """Reads a node's TOML file. If the file names a model for classifying, its energy is worked out in joules."""
     path = Path(path)
     node = converted(read_toml(path), BatteryNode, str(path))
-    if isinstance(node.energy.classify, Classifier):
+    if isinstance(node.energy.classify, ClassifierEnergy):
         try:
             node.energy.classify = node.energy.classify.joules(path.parent)
         except InputError as error:

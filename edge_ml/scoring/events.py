@@ -8,7 +8,7 @@ import numpy as np
 from edge_ml.data import Recordings, cut
 from edge_ml.data.events import Answers, Event, answers_over_time, events_in
 from edge_ml.data.labels import encode
-from edge_ml.data.takes import Take, takes_of, unpadded, with_rest
+from edge_ml.data.takes import TakeRows, takes_of, unpadded, with_rest
 from edge_ml.model import Model
 
 REST_SECONDS = (2, 4)
@@ -18,12 +18,12 @@ SECONDS_IN_AN_HOUR = 3600
 
 
 class Matches(NamedTuple):
-    delays: dict[Take, int]
+    delays: dict[TakeRows, int]
     """Maps each take that was caught to the samples from its last one to the event, which is negative within it."""
     false: list[Event]
 
 
-def labelled_takes(model: Model, stream: Recordings) -> dict[Take, int]:
+def labelled_takes(model: Model, stream: Recordings) -> dict[TakeRows, int]:
     """Returns the takes that should give an event, with their labels. A label that the model lacks is background."""
     takes = takes_of(stream)
     cells = stream.answers.iloc[:, 0].iloc[[take.first for take in takes]]
@@ -32,7 +32,7 @@ def labelled_takes(model: Model, stream: Recordings) -> dict[Take, int]:
     return {take: label for take, label in labels.items() if label in wanted}
 
 
-def matched(truth: dict[Take, int], events: Sequence[Event], stream: Recordings, window: int) -> Matches:
+def matched(truth: dict[TakeRows, int], events: Sequence[Event], stream: Recordings, window: int) -> Matches:
     """Matches events to takes.
 
     A take is caught by its label's first event, from its start to a window after its end.
@@ -49,7 +49,7 @@ def matched(truth: dict[Take, int], events: Sequence[Event], stream: Recordings,
     return Matches(delays, [event for at, event in enumerate(events) if at not in used])
 
 
-def played(model: Model, recordings: Recordings, takes: Sequence[Take], seed: int = 0) -> Recordings:
+def played(model: Model, recordings: Recordings, takes: Sequence[TakeRows], seed: int = 0) -> Recordings:
     """Joins the takes into one stream, with synthetic rest between them."""
     contract = model.contract
     by_time = np.multiply(REST_SECONDS, contract.rate_hz or 0)

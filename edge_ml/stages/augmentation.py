@@ -15,7 +15,7 @@ from edge_ml.data import Recordings
 from edge_ml.data.clips import COPY
 from edge_ml.data.heap import trim_heap
 from edge_ml.data.labels import categorical
-from edge_ml.data.takes import Samples, Take, made_up
+from edge_ml.data.takes import Samples, TakeRows, made_up
 from edge_ml.model import Label
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def varied(windows: Samples, variations: Sequence[Variation], rng: Generator) ->
 class Placed(NamedTuple):
     """Holds one window that was made of a take."""
 
-    take: Take
+    take: TakeRows
     samples: Samples
     label: Label
     is_original: bool = False

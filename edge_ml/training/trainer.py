@@ -35,7 +35,7 @@ from edge_ml.training.measuring import first_to_fit, keeping_up, warn_of_pace
 from edge_ml.training.pipeline import TrainingSet, choose_contract
 from edge_ml.training.search import best_model
 from edge_ml.training.search.candidates import BASIC, LEVELS
-from edge_ml.training.search.pool import Pool, windows_near
+from edge_ml.training.search.pool import ExamplePool, windows_near
 from edge_ml.training.usual_window import Framing, at_usual_rate, usual_framing, usual_hop
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ def choose_model(plan: Plan, chain: Chain, data: TrainingSet, deadline: float, b
     """Does the work of `--model auto`. `deadline` is when the time limit ends, by `time.monotonic`."""
     windows = [plan.window] if plan.window else windows_near(data.augmented, chain.contract, budget)
     if chain.task.traits.supervised:
-        pool = Pool.of(data, chain, windows, plan)
+        pool = ExamplePool.of(data, chain, windows, plan)
         if pool.splits:
             return best_model(pool, budget, deadline)
         log.info("There are too few examples to choose among models.")

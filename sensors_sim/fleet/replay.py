@@ -8,7 +8,7 @@ import pandas as pd
 
 from edge_ml.data import Recordings
 from edge_ml.data.labels import encode
-from edge_ml.data.takes import Take, with_rest
+from edge_ml.data.takes import TakeRows, with_rest
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import GAP_PERIODS
@@ -81,7 +81,7 @@ def rested(recordings: Recordings, device: Device, seconds: float, seed: int, ro
     if any(channel.states for channel in recordings.channels):
         raise InputError("--rest is for signals, and not for channels of states.")
     shortest = max(1, round(seconds * recordings.rate_hz))
-    takes = [Take(*stretch) for stretch in device.stretches]
+    takes = [TakeRows(*stretch) for stretch in device.stretches]
     if 2 * shortest * (len(takes) + 1) * len(recordings.channels) > room:
         raise InputError("The fleet cannot hold so much rest. Give a shorter --rest, or fewer devices.")
     stream = with_rest(recordings, takes, shortest, 2 * shortest, seed)

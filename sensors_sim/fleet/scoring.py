@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
-from edge_ml.data.takes import Take
+from edge_ml.data.takes import TakeRows
 from edge_ml.ir import Floats
 from edge_ml.model import Contract, Model
 from edge_ml.model.names import identity
@@ -113,13 +113,13 @@ def located(timeline: Timeline, results: Iterable[ReceivedResult], sent_at: Floa
     return dict(sorted(found.items()))
 
 
-def takes_in(timeline: Timeline, model: Model) -> dict[Take, str]:
+def takes_in(timeline: Timeline, model: Model) -> dict[TakeRows, str]:
     """Finds the runs of one label that should each give an event, and returns each with its label."""
     background = model.event_rule.background
     wanted = {identity(label) for index, label in enumerate(model.labels) if index != background}
     names = [*map(identity, timeline.labels), ""]
     edges = np.union1d(timeline.edges, np.flatnonzero(np.diff(timeline.truth)) + 1).tolist()
-    takes = {Take(first, end): names[timeline.truth[first]] for first, end in pairwise(edges)}
+    takes = {TakeRows(first, end): names[timeline.truth[first]] for first, end in pairwise(edges)}
     return {take: name for take, name in takes.items() if name in wanted}
 
 

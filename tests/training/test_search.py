@@ -20,8 +20,8 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.training import search
 from edge_ml.training.search import Search, candidates, work
-from edge_ml.training.search.attempts import Result
-from edge_ml.training.search.choice import View
+from edge_ml.training.search.attempts import CandidateTrial
+from edge_ml.training.search.choice import Comparison
 from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.verification import verify
 from sensors_sim.scenarios.motor import motor
@@ -152,7 +152,7 @@ def test_a_time_limit_ends_the_list_only_at_a_model_that_fits_and_is_trusted(fit
     found = unstarted(*waves([5, 12], 20), time_limit=1e-9)
     jobs = found.jobs()
     next(jobs)
-    found.results[0] = Result(found.candidates[0]._replace(keep=keep), None, None, [np.ones(1)] * fits)
+    found.results[0] = CandidateTrial(found.candidates[0]._replace(keep=keep), None, None, [np.ones(1)] * fits)
     assert (next(jobs, None) is not None) == goes_on
 
 
@@ -173,10 +173,10 @@ def test_only_a_clear_lead_overturns_the_most_trusted_candidate(gains, losses, w
 
     def wrong_on(examples):
         credits = [1.0 - np.isin(held, examples) for _, held in found.pool.splits]
-        return Result(found.candidates[0], None, None, credits)
+        return CandidateTrial(found.candidates[0], None, None, credits)
 
     trusted, other = wrong_on(np.arange(gains)), wrong_on(39 - np.arange(losses))
-    assert found.view.preferred([trusted, other])[0] is (other if wins else trusted)
+    assert found.comparison.preferred([trusted, other])[0] is (other if wins else trusted)
 
 
 @pytest.mark.slow
@@ -274,9 +274,12 @@ def test_the_choice_for_a_fold_sees_nothing_of_it(machines, unstarted):
     subjects = pool.examples[32].about["subject"].to_numpy()
     assert len(pool.sides) == machines
     for side, (_, held) in zip(pool.sides, pool.folds.pairs, strict=True):
-        view = View(pool, side)
-        used = [view.rows, *(train for (train, _), seen in zip(pool.splits, view.seen, strict=True) if seen.any())]
-        assert len(view.rows) and not set(subjects[pool.rows[np.concatenate(used)]]) & set(subjects[held])
+        comparison = Comparison(pool, side)
+        used = [
+            comparison.rows,
+            *(train for (train, _), seen in zip(pool.splits, comparison.seen, strict=True) if seen.any()),
+        ]
+        assert len(comparison.rows) and not set(subjects[pool.rows[np.concatenate(used)]]) & set(subjects[held])
 
 
 @pytest.mark.parametrize("options", [{"label": "wear,heat"}, {"label": "bearing,shaft"}])

@@ -14,7 +14,7 @@ from edge_ml.quantize.activations import ACTIVATIONS
 from edge_ml.quantize.narrowing import clipped
 from edge_ml.quantize.value import Value
 
-Operand = View | Floats
+ViewOrConstant = View | Floats
 """An operand is a view of a computed tensor, or a constant."""
 
 
@@ -31,26 +31,26 @@ def combined(a: View, b: View, formula: Callable[[Value, Value], Value]) -> View
     return View.of_image(formula(a.image(axis), b.matrix(order)), a.lengths(axis), axis)
 
 
-def tensor_first(a: Operand, b: Operand) -> tuple[View, Operand]:
+def tensor_first(a: ViewOrConstant, b: ViewOrConstant) -> tuple[View, ViewOrConstant]:
     first, second = (a, b) if isinstance(a, View) else (b, a)
     assert isinstance(first, View)
     return first, second
 
 
-def shared(x: Operand) -> Operand:
+def shared(x: ViewOrConstant) -> ViewOrConstant:
     return x.shared() if isinstance(x, View) else x
 
 
-def add(_layer: Layer, a: Operand, b: Operand) -> View:
+def add(_layer: Layer, a: ViewOrConstant, b: ViewOrConstant) -> View:
     x, other = tensor_first(a, b)
     return combined(x, other, networks.plus) if isinstance(other, View) else x.affine(1.0, other)
 
 
-def sub(layer: Layer, a: Operand, b: Operand) -> View:
+def sub(layer: Layer, a: ViewOrConstant, b: ViewOrConstant) -> View:
     return add(layer, a, b.affine(-1.0, 0.0) if isinstance(b, View) else -b)
 
 
-def mul(_layer: Layer, a: Operand, b: Operand) -> View:
+def mul(_layer: Layer, a: ViewOrConstant, b: ViewOrConstant) -> View:
     x, other = tensor_first(a, b)
     return combined(x, other, networks.times) if isinstance(other, View) else x.affine(other, 0.0)
 
@@ -68,12 +68,12 @@ def clip(layer: Layer, x: View) -> View:
     return within(x, *layer.limits)
 
 
-def maximum(layer: Layer, a: Operand, b: Operand) -> View:
+def maximum(layer: Layer, a: ViewOrConstant, b: ViewOrConstant) -> View:
     b = shared(b)
     return add(layer, b, within(sub(layer, a, b), 0))
 
 
-def minimum(layer: Layer, a: Operand, b: Operand) -> View:
+def minimum(layer: Layer, a: ViewOrConstant, b: ViewOrConstant) -> View:
     a = shared(a)
     return sub(layer, a, within(sub(layer, a, b), 0))
 

@@ -11,7 +11,7 @@ from edge_ml.ir.ops.elementwise import Lookup
 from edge_ml.ir.ops.fixed_point import Requantize
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.sliding import Conv
-from edge_ml.networks.calibrated.arithmetic import Operand, combined
+from edge_ml.networks.calibrated.arithmetic import ViewOrConstant, combined
 from edge_ml.networks.calibrated.views import View
 from edge_ml.networks.layers import Layer
 from edge_ml.quantize.dense import INT16_MAX
@@ -74,7 +74,7 @@ def dequantize(layer: Layer, x: View) -> View:
     return x.affine(layer.grid.scale, -layer.grid.zero * layer.grid.scale)
 
 
-def is_on_grid(x: Operand) -> bool:
+def is_on_grid(x: ViewOrConstant) -> bool:
     """Returns whether x is a tensor of bytes that share a scale and a zero point."""
     if not isinstance(x, View):
         return False
@@ -95,7 +95,7 @@ def fine_sum(a: Value, b: Value) -> Value:
     return a.derive(total.named("residual"), step, a.zero + b.zero)
 
 
-def on_grid(layer: Layer, inputs: Sequence[Operand], readers: Sequence[Layer]) -> View | None:
+def on_grid(layer: Layer, inputs: Sequence[ViewOrConstant], readers: Sequence[Layer]) -> View | None:
     """Lowers a layer on bytes with less error than its usual rule makes, or returns None if there is no such way."""
     views = [x for x in inputs if isinstance(x, View)]
     if layer.kind not in ("add", "clip", *CURVES) or not all(map(is_on_grid, inputs)):

@@ -45,7 +45,7 @@ class Calibration:
     """This is true if the examples are enough to show whether 8-bit weights will do."""
 
 
-class Candidate(NamedTuple):
+class CheckedModel(NamedTuple):
     """Holds the model in one number format, with its agreement on all examples and on the held-out ones."""
 
     model: Model
@@ -57,7 +57,7 @@ class Candidate(NamedTuple):
         return min(self.overall, self.held_out)
 
 
-class Head(Protocol):
+class NetworkHead(Protocol):
     """A head turns a network's output into the answers of a task."""
 
     @property
@@ -70,7 +70,7 @@ class Head(Protocol):
     def model(self, contract: Contract, x: Value, y: Value) -> Model:
         """Builds the model around the network's input x and its output y."""
 
-    def candidate(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> Candidate:
+    def checked(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> CheckedModel:
         """Builds the model, and compares its answers with the network's own."""
 
 
@@ -131,17 +131,17 @@ def contract_for(original: Original, calibration: Calibration, count_bits: int) 
     return timed_as(replace(contract, hop=examples.hop), examples.recordings)
 
 
-def cheapest_model(original: Original, head: Head) -> Model:
+def cheapest_model(original: Original, head: NetworkHead) -> Model:
     calibration = head.calibration()
 
-    def attempt(number_format: NumberFormat) -> FormatTrial[Candidate]:
+    def attempt(number_format: NumberFormat) -> FormatTrial[CheckedModel]:
         contract = contract_for(original, calibration, number_format.count_bits)
         x = number_format.applied_to(original.input_of(contract))
         x.known[x.node] = contract.quantize(calibration.windows)
-        candidate = head.candidate(contract, x, lower(head.network, x), calibration)
-        return FormatTrial(candidate, candidate.worst.share, good_enough=candidate.worst.share >= AGREEMENT + MARGIN)
+        checked = head.checked(contract, x, lower(head.network, x), calibration)
+        return FormatTrial(checked, checked.worst.share, good_enough=checked.worst.share >= AGREEMENT + MARGIN)
 
-    def eligible(tried: list[FormatTrial[Candidate]]) -> list[FormatTrial[Candidate]]:
+    def eligible(tried: list[FormatTrial[CheckedModel]]) -> list[FormatTrial[CheckedModel]]:
         """Returns the acceptable trials that are about as good as the best one. Refuses if there are none."""
         best = max(trial.agreement for trial in tried)
         acceptable = [trial for trial in tried if trial.result.worst.acceptable]

@@ -14,7 +14,7 @@ from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
 from edge_ml.model.metadata import Facts
 from edge_ml.model.ranges import training_ranges
-from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, Candidate, calibrate, check_enough
+from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, CheckedModel, calibrate, check_enough
 from edge_ml.networks.importing.normality import Normality
 from edge_ml.networks.importing.options import ImportOptions
 from edge_ml.networks.importing.original import Original
@@ -53,14 +53,14 @@ def as_window(y: Value, window: int) -> Value:
 
 
 @dataclass(frozen=True)
-class Detector:
+class AutoencoderDetector:
     original: Original
     normality: Normality
     errors: Floats
     """These are the network's own scores for the examples."""
 
     @staticmethod
-    def of(original: Original, options: ImportOptions) -> "Detector":
+    def of(original: Original, options: ImportOptions) -> "AutoencoderDetector":
         inputs, outputs = original.sizes
         if inputs != outputs:
             raise InputError(
@@ -71,7 +71,7 @@ class Detector:
             raise InputError("--task anomaly needs DATA: recordings of normal input, which set the threshold.")
         normality = Normality.of(original.examples, options)
         errors = [((y - x) ** 2).mean(axis=1) for x, y in map(original.run, normality.examples.batches())]
-        return Detector(original, normality, np.concatenate(errors))
+        return AutoencoderDetector(original, normality, np.concatenate(errors))
 
     @property
     def network(self) -> Network:
@@ -122,7 +122,7 @@ class Detector:
     def model(self, contract: Contract, x: Value, y: Value) -> Model:
         return self.built(contract, x, y)[0]
 
-    def candidate(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> Candidate:
+    def checked(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> CheckedModel:
         model, scores, beyond = self.built(contract, x, y)
         is_normal = self.normality.is_normal
         expected_limit = self.normality.threshold(self.normality.ranked(self.errors, beyond))
@@ -134,4 +134,4 @@ class Detector:
         held_out = ~beyond
         held_out[is_normal] &= calibration.held_out
         shares = (float(agrees[rows].mean()) for rows in (~beyond, held_out))
-        return Candidate(model, *(Agreement(share, share >= AGREEMENT) for share in shares))
+        return CheckedModel(model, *(Agreement(share, share >= AGREEMENT) for share in shares))

@@ -12,7 +12,7 @@ from edge_ml.model import Label, Model
 from edge_ml.model.normal import Normal
 from edge_ml.networks.file import NetworkFile
 from edge_ml.networks.importing.calibration import cheapest_model
-from edge_ml.networks.importing.detector import Detector
+from edge_ml.networks.importing.detector import AutoencoderDetector
 from edge_ml.networks.importing.float_original import FloatOriginal
 from edge_ml.networks.importing.int8_original import Int8Original
 from edge_ml.networks.importing.options import ImportOptions, Numbers
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, reading: Reading) -> Model:
     original = (Int8Original if file.is_int8 else FloatOriginal).of(file, data, options, reading)
-    head = (Detector if options.detects else Predictor).of(original, options)
+    head = (AutoencoderDetector if options.detects else Predictor).of(original, options)
     if isinstance(original, Int8Original):
         model = head.model(original.contract, *original.lowered)
     else:

@@ -17,7 +17,7 @@ from edge_ml.model.interface import Interface
 from edge_ml.model.metadata import Facts
 from edge_ml.networks.encoder import as_scores
 from edge_ml.networks.importing.answers import Truth
-from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, Candidate, calibrate, check_enough
+from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, CheckedModel, calibrate, check_enough
 from edge_ml.networks.importing.guesses import choose_task, name_outputs
 from edge_ml.networks.importing.int8_original import Int8Original
 from edge_ml.networks.importing.options import ImportOptions, given_labels
@@ -163,12 +163,12 @@ class Predictor:
         score = self.truth.score(answers)
         return Facts(r2=score) if self.task == Task.REGRESS else Facts(accuracy=score)
 
-    def candidate(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> Candidate:
+    def checked(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> CheckedModel:
         model = self.model(contract, x, y)
         outputs = calibration.examples.run(contract, model.graph.run)
         actual = self.order[outputs["prediction"]] if model.chooses else model.answers(outputs)
         held_out = calibration.held_out
-        return Candidate(
+        return CheckedModel(
             replace(model, facts=model.facts | self.scored(actual)),
             agreement(self.task, actual, self.expected),
             agreement(self.task, actual[held_out], self.expected[held_out]),

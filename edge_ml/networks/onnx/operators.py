@@ -20,7 +20,7 @@ from edge_ml.networks.normalise.arithmetic import activated, binary, clipped, de
 from edge_ml.networks.normalise.transposed import transposed_conv
 
 Attributes = dict[str, Any]
-Translation = Callable[..., Layer]
+OnnxTranslation = Callable[..., Layer]
 
 
 def data_of(x: Layer | None, default: Any = None) -> Any:
@@ -229,7 +229,7 @@ def remainder(attributes: Attributes, a: Layer, b: Layer) -> Layer:
     return constant((np.fmod if attributes.get("fmod") else np.mod)(data_of(a), data_of(b)))
 
 
-TRANSLATIONS: dict[str, Translation] = {
+TRANSLATIONS: dict[str, OnnxTranslation] = {
     "Conv": conv,
     "ConvTranspose": conv_transpose,
     "Gemm": gemm,

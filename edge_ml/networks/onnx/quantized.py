@@ -11,7 +11,7 @@ from edge_ml.ir.node import require
 from edge_ml.networks.layers import Constant, Grid, Layer, constant
 from edge_ml.networks.normalise.arithmetic import dequantized, quantized
 from edge_ml.networks.onnx import operators
-from edge_ml.networks.onnx.operators import Attributes, Translation, data_of, reals_of
+from edge_ml.networks.onnx.operators import Attributes, OnnxTranslation, data_of, reals_of
 
 TYPES = ("int8", "uint8", "int16", "uint16")
 
@@ -82,7 +82,7 @@ def qoperator(form: Form, attributes: Attributes, *inputs: Layer) -> Layer:
     return quantize({}, result, given[form.output_scale], given.get(form.output_scale + 1))
 
 
-TRANSLATIONS: dict[str, Translation] = {
+TRANSLATIONS: dict[str, OnnxTranslation] = {
     "QuantizeLinear": quantize,
     "DequantizeLinear": dequantize,
     **{name: partial(qoperator, form) for name, form in FORMS.items()},

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from edge_ml.ir.node import require
 from edge_ml.networks.file import Known
 from edge_ml.networks.layers import Constant, Grid, Layer, Sizes, Weights, constant
-from edge_ml.networks.tflite.records import Operator, Tensor
+from edge_ml.networks.tflite.records import Operator, TfliteTensor
 
 BYTES = ("int8", "uint8")
 
 
-def grid_of(tensor: Tensor) -> Grid:
+def grid_of(tensor: TfliteTensor) -> Grid:
     """Returns a quantized tensor's grid. A uint8 tensor is held as an int8 one, 128 lower."""
     require(tensor.dtype in BYTES, f'"{tensor.name}" is {tensor.dtype}, and only int8 is taken')
     require(tensor.scales.size == 1, f'"{tensor.name}" needs one scale, and has {tensor.scales.size}')
@@ -24,12 +24,12 @@ def grid_of(tensor: Tensor) -> Grid:
     return grid
 
 
-def stored(tensor: Tensor) -> NDArray[Any]:
+def stored(tensor: TfliteTensor) -> NDArray[Any]:
     require(tensor.data is not None, f'"{tensor.name}" must be a dense constant of a usual type')
     return np.asarray(tensor.data)
 
 
-def real_values(tensor: Tensor) -> NDArray[Any]:
+def real_values(tensor: TfliteTensor) -> NDArray[Any]:
     """Returns a constant as float32, whether the file keeps it so, as float16 or as int8. Indices become int64."""
     data = stored(tensor)
     if not tensor.scales.size or data.dtype.kind == "f":
@@ -46,7 +46,7 @@ class Operands:
     known: Known
     is_int8: bool
 
-    def tensor(self, at: int) -> Tensor:
+    def tensor(self, at: int) -> TfliteTensor:
         tensor = self.operator.input(at)
         require(tensor is not None, f"it lacks input {at}")
         assert tensor is not None

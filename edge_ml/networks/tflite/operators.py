@@ -16,7 +16,7 @@ from edge_ml.networks.normalise.layout import WHOLE
 from edge_ml.networks.normalise.transposed import transposed_conv
 from edge_ml.networks.tflite.operands import BYTES, Operands, grid_of
 
-Translation = Callable[[Operands], Layer]
+TfliteTranslation = Callable[[Operands], Layer]
 
 CLIPS = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
 AS_STORED = (0, 1, 2, 3)
@@ -164,7 +164,7 @@ def in_blocks(given: Operands) -> Layer:
     return x if rank == 4 else layout.squeezed(x, [1])
 
 
-COMPUTING: dict[str, Translation] = {
+COMPUTING: dict[str, TfliteTranslation] = {
     "CONV_2D": lambda given: convolve(given, given.weights(AS_STORED)),
     "DEPTHWISE_CONV_2D": depthwise,
     "TRANSPOSE_CONV": transpose_conv,
@@ -196,7 +196,7 @@ COMPUTING: dict[str, Translation] = {
     "PADV2": pad,
 }
 """In an int8 network, the last layer that each of these makes rounds to the grid of the operator's output."""
-KEEPING: dict[str, Translation] = {
+KEEPING: dict[str, TfliteTranslation] = {
     "QUANTIZE": lambda given: arithmetic.quantized(given.layer(), grid_of(given.operator.outputs[0])),
     "DEQUANTIZE": dequantize,
     "RESHAPE": reshape,

@@ -37,7 +37,7 @@ NAMED_OPTIONS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class TfliteTensor:
     """If a tensor is quantized, each integer stands for (integer - zero) × scale."""
 
     name: str
@@ -58,13 +58,13 @@ class Operator:
     kind: str
     """This is a name such as "CONV_2D". A custom operator has "CUSTOM" and its own name."""
     number: int
-    inputs: tuple[Tensor | None, ...]
+    inputs: tuple[TfliteTensor | None, ...]
     """None stands for an optional input that is left out."""
-    outputs: tuple[Tensor, ...]
+    outputs: tuple[TfliteTensor, ...]
     options: Mapping[str, Any]
     """The options have the schema's names, such as "strideW". Those in `NAMED_OPTIONS` are words, such as "SAME"."""
 
-    def input(self, at: int) -> Tensor | None:
+    def input(self, at: int) -> TfliteTensor | None:
         return self.inputs[at] if at < len(self.inputs) else None
 
     def __str__(self) -> str:
@@ -77,8 +77,8 @@ class Subgraph:
     """This is the file's main subgraph, with the operators in the order in which they run."""
 
     content: bytes = field(repr=False)
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TfliteTensor, ...]
+    outputs: tuple[TfliteTensor, ...]
     operators: tuple[Operator, ...]
 
     @property
@@ -144,7 +144,7 @@ def read_buffer(model: Any, number: int, content: bytes) -> NDArray[np.uint8]:
     return vector(buffer.DataAsNumpy())
 
 
-def read_tensor(model: Any, tensor: Any, content: bytes) -> Tensor:
+def read_tensor(model: Any, tensor: Any, content: bytes) -> TfliteTensor:
     shape = indices(tensor.ShapeAsNumpy(), MAX_RANK)
     require(min(shape, default=0) >= 0, "a negative size")
     signature = indices(tensor.ShapeSignatureAsNumpy(), MAX_RANK)
@@ -160,10 +160,10 @@ def read_tensor(model: Any, tensor: Any, content: bytes) -> Tensor:
         # Some files give a bias the axis of its weights.
         axis = quantization.QuantizedDimension() if len(shape) > 1 else 0
     free_axes = tuple(at for at, length in enumerate(signature) if length < 0)
-    return Tensor(text(tensor.Name()), shape, dtype, data, scales, zeros, axis, free_axes)
+    return TfliteTensor(text(tensor.Name()), shape, dtype, data, scales, zeros, axis, free_axes)
 
 
-def read_operator(model: Any, operator: Any, number: int, tensors: Mapping[int, Tensor]) -> Operator:
+def read_operator(model: Any, operator: Any, number: int, tensors: Mapping[int, TfliteTensor]) -> Operator:
     require(operator.OpcodeIndex() < model.OperatorCodesLength(), "no such operator")
     code = model.OperatorCodes(operator.OpcodeIndex())
     builtin = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())

@@ -14,11 +14,11 @@ from edge_ml.model import Model
 from edge_ml.model.metadata import SearchResult
 from edge_ml.training.budget import Budget
 from edge_ml.training.measuring import nothing_fits
-from edge_ml.training.search.attempts import Result, attempt, shrunk
+from edge_ml.training.search.attempts import CandidateTrial, attempt, shrunk
 from edge_ml.training.search.candidates import Candidate, propose
-from edge_ml.training.search.choice import View, is_trusted
+from edge_ml.training.search.choice import Comparison, is_trusted
 from edge_ml.training.search.finishing import nested_scores, pareto_front, trained
-from edge_ml.training.search.pool import Bench, Pool
+from edge_ml.training.search.pool import Bench, ExamplePool
 from edge_ml.training.search.work import MOST_WORK, work_of_trying
 from edge_ml.workers import cancelling_quietly, workers
 
@@ -28,21 +28,21 @@ FINALISTS = 3
 """Up to this many of the best candidates are trained in turn, until one fits."""
 
 
-def numbered(number: int, bench: Bench, candidate: Candidate, budget: Budget) -> tuple[int, Result | None]:
+def numbered(number: int, bench: Bench, candidate: Candidate, budget: Budget) -> tuple[int, CandidateTrial | None]:
     return number, attempt(bench, candidate, budget)
 
 
 class Search:
-    def __init__(self, pool: Pool, budget: Budget, deadline: float) -> None:
+    def __init__(self, pool: ExamplePool, budget: Budget, deadline: float) -> None:
         self.pool = pool
         self.budget = budget
         self.deadline = deadline
-        self.view = View(pool, np.arange(len(pool.rows)))
+        self.comparison = Comparison(pool, np.arange(len(pool.rows)))
         self.candidates = propose(pool, budget)
-        self.results: list[Result | None] = [None] * len(self.candidates)
+        self.results: list[CandidateTrial | None] = [None] * len(self.candidates)
 
     @property
-    def scored(self) -> list[Result]:
+    def scored(self) -> list[CandidateTrial]:
         """Returns the trials that fit the budget, in the order in which their candidates were proposed."""
         return [result for result in self.results if result and result.credits]
 
@@ -75,21 +75,21 @@ class Search:
                 if result:
                     self.tell(result)
 
-    def tell(self, result: Result) -> None:
-        score = f"{self.view.score(result):.3f}" if result.credits else "over "
+    def tell(self, result: CandidateTrial) -> None:
+        score = f"{self.comparison.score(result):.3f}" if result.credits else "over "
         names = ",".join(dict.fromkeys(term.partition(":")[0] for term in result.chain.features))
         figures = "{:7,.0f} B flash {:6,.0f} B RAM {:9,.0f} instr.".format(*result.cost)
         what = f"{result.candidate.kind} on {result.chain.contract.window} × {names}"
         log.info("%2d of %d  %s %s  %s", self.tried, len(self.candidates), score, figures, what)
 
-    def winner(self, results: list[Result]) -> tuple[Model, Result | None]:
+    def winner(self, results: list[CandidateTrial]) -> tuple[Model, CandidateTrial | None]:
         """Returns the first choice that still fits once trained on all the data, if need be a little smaller.
 
         It comes with its trial. If no choice fits, this returns the smallest model, and None.
         """
         pool = self.pool
         budget = self.budget
-        for result in self.view.preferred(results)[:FINALISTS]:
+        for result in self.comparison.preferred(results)[:FINALISTS]:
             candidate = result.candidate
             model, cost = trained(pool, candidate, budget)
             share = candidate.share if pool.chooses_features else 0
@@ -109,14 +109,14 @@ class Search:
         found: SearchResult = {
             "tried": self.tried,
             "chip": self.budget.chip,
-            "front": pareto_front(self.view, results, chosen, model) if chosen else [],
+            "front": pareto_front(self.comparison, results, chosen, model) if chosen else [],
         }
         validation = nested_scores(self.pool, results if chosen else [], self.candidates[-1])
         return replace(model, facts=model.facts | {"search": found, "validation": validation})
 
 
 @cancelling_quietly()
-def best_model(pool: Pool, budget: Budget, deadline: float) -> Model:
+def best_model(pool: ExamplePool, budget: Budget, deadline: float) -> Model:
     """Runs the search. `deadline` is by `time.monotonic`; if it is infinite, the result depends on no clock."""
     search = Search(pool, budget, deadline)
     log.info("Searching among %d models; Ctrl-C keeps the best so far.", len(search.candidates))

@@ -34,7 +34,7 @@ MOST_TRIES = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class CandidateTrial:
     candidate: Candidate
     """This is the candidate after any shrinking."""
     chain: Chain
@@ -115,14 +115,14 @@ def credits(bench: Bench, candidate: Candidate, train: Ints, held: Ints) -> Floa
     return np.asarray(each.reshape(len(held), -1).mean(axis=1))
 
 
-def measured(bench: Bench, candidate: Candidate, budget: Budget) -> Result:
+def measured(bench: Bench, candidate: Candidate, budget: Budget) -> CandidateTrial:
     """Shrinks the candidate until it fits, or can shrink no more. The result has no score yet."""
     rows = np.arange(len(bench.weights))
     for _ in range(MOST_TRIES):
         prepared = prepare(bench, candidate, rows)
         model = integer_model(bench, prepared, rows, sketched=True)
         cost, _ = budget.measure(model, bench.windows)
-        result = Result(candidate, prepared.chain, cost, [])
+        result = CandidateTrial(candidate, prepared.chain, cost, [])
         if budget.allows(cost):
             break
         smaller = shrunk(candidate, share_of_price(bench, prepared.row), model, cost, budget)
@@ -132,7 +132,7 @@ def measured(bench: Bench, candidate: Candidate, budget: Budget) -> Result:
     return result
 
 
-def attempt(bench: Bench, candidate: Candidate, budget: Budget) -> Result | None:
+def attempt(bench: Bench, candidate: Candidate, budget: Budget) -> CandidateTrial | None:
     """Measures the candidate, and scores it if it fits. Returns None if it cannot be built."""
     try:
         result = measured(bench, candidate, budget)

@@ -12,7 +12,7 @@ from edge_ml.stages.encoders.features import groups_in
 from edge_ml.stages.front_ends.sound import LASTING_SOUND
 from edge_ml.stages.options import LearnerOptions
 from edge_ml.training.budget import PER_KERNEL_OUTPUT, Budget
-from edge_ml.training.search.pool import Pool
+from edge_ml.training.search.pool import ExamplePool
 
 LEVELS = "mean,min,max"
 BASIC = "mean,min,max,haar"
@@ -93,7 +93,7 @@ def other_kinds(task: Task, base: Candidate, imbalanced: bool) -> list[Candidate
     ]
 
 
-def with_kernels(pool: Pool, window: int, features: str, limits: Cost) -> Candidate:
+def with_kernels(pool: ExamplePool, window: int, features: str, limits: Cost) -> Candidate:
     """Proposes as many kernels as the limits allow if all else were free. Measuring it then takes some away."""
     length = pool.series(window, features).layout.window
     outputs = 1 if pool.chain.task is Task.CLASSIFY and len(pool.labels) == 2 else len(pool.labels)
@@ -102,7 +102,7 @@ def with_kernels(pool: Pool, window: int, features: str, limits: Cost) -> Candid
     return Candidate(window, features, "ridge", options, keep=pool.chain.keywords.get("keep") or max(1, int(room)))
 
 
-def on_given_features(pool: Pool, limits: Cost) -> list[Candidate]:
+def on_given_features(pool: ExamplePool, limits: Cost) -> list[Candidate]:
     task, features = pool.chain.task, ",".join(pool.chain.features)
     if any(group.feature.of_all for group in groups_in(pool.series(pool.windows[0], features), pool.chain.features)):
         firsts = [with_kernels(pool, window, features, limits) for window in pool.windows]
@@ -111,7 +111,7 @@ def on_given_features(pool: Pool, limits: Cost) -> list[Candidate]:
     return [*firsts, *other_kinds(task, firsts[0], pool.is_imbalanced)]
 
 
-def on_sound(pool: Pool, limits: Cost) -> list[Candidate]:
+def on_sound(pool: ExamplePool, limits: Cost) -> list[Candidate]:
     task, window = pool.chain.task, pool.windows[0]
     half_stride = Spectrogram.of("mfcc", pool.chain.contract).stride // 2
     closer = WORDS.replace(",", f"/stride={half_stride},", 1)
@@ -120,7 +120,7 @@ def on_sound(pool: Pool, limits: Cost) -> list[Candidate]:
     return [*shaped[:2], *pooled, shaped[2], *other_kinds(task, pooled[0], pool.is_imbalanced)[:2]]
 
 
-def on_any_features(pool: Pool, limits: Cost, stream: bool) -> list[Candidate]:
+def on_any_features(pool: ExamplePool, limits: Cost, stream: bool) -> list[Candidate]:
     task, contract, usual = pool.chain.task, pool.chain.contract, pool.windows[0]
 
     def is_narrow(features: str) -> bool:
@@ -146,7 +146,7 @@ def on_any_features(pool: Pool, limits: Cost, stream: bool) -> list[Candidate]:
     ]
 
 
-def smallest(pool: Pool) -> Candidate:
+def smallest(pool: ExamplePool) -> Candidate:
     """Returns the cheapest candidate. It is the last resort, and shows what budget would be enough."""
     may_thin = pool.chooses_features
     leaves = max(2, len(pool.labels)) if pool.chain.task is Task.CLASSIFY else 4
@@ -157,7 +157,7 @@ def smallest(pool: Pool) -> Candidate:
     return tree._replace(share=0) if may_thin else tree
 
 
-def propose(pool: Pool, budget: Budget) -> list[Candidate]:
+def propose(pool: ExamplePool, budget: Budget) -> list[Candidate]:
     limits = budget.limits
     has_choice = pool.chooses_features and pool.windows != [1]
     if not has_choice:

@@ -6,8 +6,8 @@ import numpy as np
 
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Task
-from edge_ml.training.search.attempts import Result
-from edge_ml.training.search.pool import Pool
+from edge_ml.training.search.attempts import CandidateTrial
+from edge_ml.training.search.pool import ExamplePool
 
 ERRORS_OVER_EXAMPLES, ERRORS_OVER_UNITS = 2.0, 1.0
 """A candidate must lead the most trusted one by this many standard errors to take its place."""
@@ -22,32 +22,32 @@ LEAST_GAIN = 0.001
 """A more costly point of the Pareto front must add this much to the score."""
 
 
-def expense(result: Result) -> float:
+def expense(result: CandidateTrial) -> float:
     """Multiplies the three costs, so that halving the flash is worth as much as halving the RAM or the instructions."""
     return result.cost.flash_bytes * result.cost.ram_bytes * result.cost.instructions
 
 
-def is_trusted(result: Result) -> bool:
+def is_trusted(result: CandidateTrial) -> bool:
     return (result.candidate.keep or TRUSTED_KERNELS) >= TRUSTED_KERNELS
 
 
-class View:
+class Comparison:
     """Compares trials on some examples alone, and only through models that were trained on none but those."""
 
-    def __init__(self, pool: Pool, rows: Ints) -> None:
+    def __init__(self, pool: ExamplePool, rows: Ints) -> None:
         self.seen = [np.isin(held, rows) & np.isin(train, rows).all() for train, held in pool.splits]
         self.rows = np.concatenate([held[seen] for (_, held), seen in zip(pool.splits, self.seen, strict=True)])
         self.weights = pool.weights[self.rows] / (pool.weights[self.rows].sum() or 1)
         self.regresses = pool.chain.task is Task.REGRESS
         self.units = pool.units[self.rows]
 
-    def credits(self, result: Result) -> Floats:
+    def credits(self, result: CandidateTrial) -> Floats:
         return np.concatenate([credits[seen] for credits, seen in zip(result.credits, self.seen, strict=True)])
 
-    def score(self, result: Result) -> float:
+    def score(self, result: CandidateTrial) -> float:
         return float(self.weights @ self.credits(result))
 
-    def clearly_beats(self, result: Result, other: Result) -> bool:
+    def clearly_beats(self, result: CandidateTrial, other: CandidateTrial) -> bool:
         """Says whether a trial's lead passes a paired test over the examples, and a milder one over the units."""
         gaps = self.credits(result) - self.credits(other)
         lead = self.weights @ gaps
@@ -59,16 +59,16 @@ class View:
 
         return bool(lead > max(least, ERRORS_OVER_EXAMPLES * error(self.rows), ERRORS_OVER_UNITS * error(self.units)))
 
-    def preferred(self, results: Sequence[Result]) -> list[Result]:
+    def preferred(self, results: Sequence[CandidateTrial]) -> list[CandidateTrial]:
         """Ranks the trials: those that clearly beat the first trusted one, by score; then that one; then the rest."""
         results = sorted(results, key=lambda result: not is_trusted(result))
         by_score = sorted(results, key=lambda result: -self.score(result))
         ahead = [result for result in by_score if self.clearly_beats(result, results[0])]
         return list(dict.fromkeys([*ahead, *results[:1], *by_score]))
 
-    def pareto_front(self, results: Sequence[Result], winner: Result) -> list[Result]:
+    def pareto_front(self, results: Sequence[CandidateTrial], winner: CandidateTrial) -> list[CandidateTrial]:
         """Returns the winner, and each trial that scores better than all cheaper ones, with the cheapest first."""
-        found: list[Result] = []
+        found: list[CandidateTrial] = []
         for result in sorted(results, key=expense):
             if result is winner or all(self.score(result) > self.score(other) + LEAST_GAIN for other in found):
                 found.append(result)

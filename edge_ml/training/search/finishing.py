@@ -16,17 +16,17 @@ from edge_ml.stages.heads.supervised import FOLD_ROWS, learnable, validation
 from edge_ml.training.budget import Budget
 from edge_ml.training.measuring import measured
 from edge_ml.training.pipeline import build
-from edge_ml.training.search.attempts import Result, integer_model, prepare
+from edge_ml.training.search.attempts import CandidateTrial, integer_model, prepare
 from edge_ml.training.search.candidates import Candidate
-from edge_ml.training.search.choice import View
-from edge_ml.training.search.pool import Bench, Pool
+from edge_ml.training.search.choice import Comparison
+from edge_ml.training.search.pool import Bench, ExamplePool
 from edge_ml.training.search.work import most_examples
 from edge_ml.workers import workers
 
 log = logging.getLogger(__name__)
 
 
-def trained(pool: Pool, candidate: Candidate, budget: Budget) -> tuple[Model, Cost]:
+def trained(pool: ExamplePool, candidate: Candidate, budget: Budget) -> tuple[Model, Cost]:
     """Trains the candidate and measures it. Very many examples are sampled, unless the user has given their number."""
     bench = pool.bench(candidate.window, candidate.features)
     chain = prepare(bench, candidate, np.arange(len(pool.rows))).chain
@@ -40,7 +40,7 @@ def fold_model(bench: Bench, candidate: Candidate, rows: Ints) -> Model:
     return integer_model(bench, prepare(bench, candidate, rows), rows)
 
 
-def nested_scores(pool: Pool, results: Sequence[Result], last_resort: Candidate) -> Validation:
+def nested_scores(pool: ExamplePool, results: Sequence[CandidateTrial], last_resort: Candidate) -> Validation:
     """Returns the scores of nested cross-validation.
 
     The winner's own score is too good, since it was chosen for it. So each outer fold is scored by the candidate that
@@ -49,7 +49,7 @@ def nested_scores(pool: Pool, results: Sequence[Result], last_resort: Candidate)
     task = pool.chain.task
     jobs = {}
     for fold, side in enumerate(pool.sides):
-        candidate = View(pool, side).preferred(results)[0].candidate if results else last_resort
+        candidate = Comparison(pool, side).preferred(results)[0].candidate if results else last_resort
         bench = pool.bench(candidate.window, candidate.features)
         if learnable(task, bench.targets.y[side]):
             jobs[fold] = delayed(fold_model)(bench, candidate, side)
@@ -62,16 +62,18 @@ def nested_scores(pool: Pool, results: Sequence[Result], last_resort: Candidate)
     return validation(task, pool.answers[pool.windows[0]], pool.folds, parts)
 
 
-def pareto_front(view: View, results: Sequence[Result], chosen: Result, model: Model) -> list[FrontPoint]:
+def pareto_front(
+    comparison: Comparison, results: Sequence[CandidateTrial], chosen: CandidateTrial, model: Model
+) -> list[FrontPoint]:
     """Lists the Pareto front. The chosen point has the finished model's options and, on a chip, its cost."""
     points = []
-    for each in view.pareto_front(results, chosen):
+    for each in comparison.pareto_front(results, chosen):
         cost = each.cost
         if each is chosen and (on_chip := model.facts.get("cost")):
             cost = Cost(on_chip["flash_bytes"], on_chip["ram_bytes"], on_chip["instructions"])
         points.append(
             FrontPoint(
-                score=view.score(each),
+                score=comparison.score(each),
                 flash_bytes=cost.flash_bytes,
                 ram_bytes=cost.ram_bytes,
                 instructions=cost.instructions,

@@ -108,7 +108,7 @@ class Bench(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool:
+class ExamplePool:
     """Holds the examples of a search.
 
     Shorter windows lie in the middle of the longest ones, so that all candidates answer for the same moments.
@@ -135,7 +135,7 @@ class Pool:
     benches: dict[tuple[int, str], Bench] = field(default_factory=dict)
 
     @staticmethod
-    def of(data: TrainingSet, chain: Chain, windows: list[int], plan: Plan) -> "Pool":
+    def of(data: TrainingSet, chain: Chain, windows: list[int], plan: Plan) -> "ExamplePool":
         recordings, hop = data.augmented, plan.hop
         is_sound = bool(front_end_in(chain.features)) and has_rate_of_sound(recordings)
         longest = max(windows)
@@ -167,7 +167,7 @@ class Pool:
             splits += make_folds(anchors, strata, chain.seed ^ 1).pairs + folds.pairs
         splits = [(within(train), within(held)) for train, held in splits]
         blocks = np.argsort(np.argsort(anchors.places)) * TIME_BLOCKS // len(anchors)
-        return Pool(
+        return ExamplePool(
             data=data,
             chain=chain,
             hop=hop,

@@ -30,7 +30,7 @@ KEPT_FOR_UNKNOWN = ("value", "mean", "min", "max", "haar")
 """With --unknown these are never dropped: what the classes do not need may be what shows input to be unknown."""
 SELECTION_ROWS = 800
 
-Measure = Callable[[Collection[Group]], float]
+SubsetMeasure = Callable[[Collection[Group]], float]
 
 
 def held_out_loss(
@@ -65,7 +65,7 @@ def held_out_loss(
     return loss
 
 
-def by_worth(loss: Measure, cost: Measure, groups: Sequence[Group]) -> list[Group]:
+def by_worth(loss: SubsetMeasure, cost: SubsetMeasure, groups: Sequence[Group]) -> list[Group]:
     """Ranks the groups by backward elimination, the most valuable first."""
     kept = set(range(len(groups)))
     dropped: list[int] = []
@@ -98,7 +98,7 @@ def share_of_price(bench: Bench, row: FeatureRow) -> float:
     return priced(bench, row.groups) / priced(bench, bench.row.groups) if bench.may_thin else 0
 
 
-def loss_on(bench: Bench, rows: Ints) -> Measure:
+def loss_on(bench: Bench, rows: Ints) -> SubsetMeasure:
     """Returns the two-fold cross-validated loss on these rows, as a function of the chosen features."""
     X = bench.row.value.on(rows).seen.astype(np.float64)
     y = bench.targets.y[rows]

@@ -1,7 +1,7 @@
 """Bounds a search by work that is counted and never timed, so that every machine does the same search."""
 
 from edge_ml.training.search.candidates import Candidate
-from edge_ml.training.search.pool import Pool
+from edge_ml.training.search.pool import ExamplePool
 
 MOST_WORK = 80_000_000
 """The candidates share this much work, and the winner's training gets as much again. A unit is about a microsecond."""
@@ -22,21 +22,21 @@ FEWEST_FEATURE_VALUES = 2_400_000
 """However large the recordings are, there is room for this many feature values."""
 
 
-def width_of(pool: Pool, candidate: Candidate) -> int:
+def width_of(pool: ExamplePool, candidate: Candidate) -> int:
     """Returns how many features training computes for the candidate."""
     return pool.bench(candidate.window, candidate.features).row.value.width
 
 
-def work_per_example(pool: Pool, candidate: Candidate) -> int:
+def work_per_example(pool: ExamplePool, candidate: Candidate) -> int:
     passes = max(FEWEST_PASSES, len(pool.labels)) if candidate.kind in SLOW_KINDS else 1
     return passes * (width_of(pool, candidate) + WORK_OF_AN_EXAMPLE)
 
 
-def work_of_trying(pool: Pool, candidate: Candidate) -> int:
+def work_of_trying(pool: ExamplePool, candidate: Candidate) -> int:
     return len(pool.rows) * work_per_example(pool, candidate)
 
 
-def most_examples(pool: Pool, candidate: Candidate) -> int:
+def most_examples(pool: ExamplePool, candidate: Candidate) -> int:
     """Returns how many examples the winner may be trained on, which is at least twice those it was chosen on."""
     recordings = pool.data.augmented
     room = max(FEWEST_FEATURE_VALUES, MOST_FEATURE_VALUES - recordings.values.size // SAMPLES_PER_VALUE)

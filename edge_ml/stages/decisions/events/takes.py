@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from edge_ml.data import Recordings
 from edge_ml.data.labels import encode_runs
-from edge_ml.data.takes import Rests, Samples, Take, takes_of
+from edge_ml.data.takes import Rests, Samples, TakeRows, takes_of
 from edge_ml.data.untimed import Rows
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
@@ -53,8 +53,8 @@ class Takes:
     """Holds the labelled takes of some recordings, split into events and background."""
 
     recordings: Recordings
-    events: list[tuple[Take, Label]]
-    quiet: list[Take]
+    events: list[tuple[TakeRows, Label]]
+    quiet: list[TakeRows]
     """These takes have the background's label."""
     background: Label
 
@@ -129,13 +129,13 @@ def hop_near(samples: float) -> int:
     return int(2 ** max(0, round(math.log2(samples))))
 
 
-def single_takes(recordings: Recordings) -> list[Take]:
+def single_takes(recordings: Recordings) -> list[TakeRows]:
     """Returns the takes. In a file with no times, where only a jump of the values parts them, it splits them there."""
     takes = takes_of(recordings)
     length = Rows(recordings).take_length() if recordings.from_files and not recordings.rate_hz else None
     if not length or np.median([take.length for take in takes]) < 3 * length:
         return takes
-    return [Take(at, at + length) for first, end in takes for at in range(first, end - length + 1, length)]
+    return [TakeRows(at, at + length) for first, end in takes for at in range(first, end - length + 1, length)]
 
 
 def shifts_of(take: Samples, spread: Samples, window: int) -> tuple[Ints, Ints]:
