@@ -25,8 +25,9 @@ from edge_ml.scoring import metrics, targets
 from edge_ml.scoring.targets import Targets
 from gateway import config
 from gateway.mqtt import topics
+from gateway.streams.delivery import Delivery
 from gateway.streams.routes import Route
-from gateway.streams.windows import Delivery, Stream
+from gateway.streams.stream import DeviceStream
 from sensors_sim.faults import CLOCK, LINK, Faults, in_sensor, on_link, vectors
 from sensors_sim.fleet.timeline import Emission
 
@@ -115,7 +116,7 @@ class TracedRoute(Route):
     def trace(self, fingerprint: bytes) -> None:
         self.completing += [fingerprint] * (len(self.results) + len(self.waiting) - len(self.completing))
 
-    def feed(self, device: str, stream: Stream, ready: Iterable[Delivery], now: float, listening: float) -> None:
+    def feed(self, device: str, stream: DeviceStream, ready: Iterable[Delivery], now: float, listening: float) -> None:
         for delivery in ready:
             super().feed(device, stream, [delivery], now, listening)
             self.trace(delivery.fingerprint)

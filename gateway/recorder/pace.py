@@ -3,7 +3,8 @@
 from itertools import pairwise
 
 from edge_ml.model.contract import GAP_PERIODS
-from gateway.streams.continuity import MAX_TICK_SECONDS, REORDERING
+from gateway.streams.clock import REORDERING
+from gateway.streams.coarse_clock import MAX_TICK_SECONDS
 
 REMEMBERED_STAMPS = 32
 LONG_STEP = 0.9

@@ -33,9 +33,8 @@ from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
 from gateway.recorder.tracks import Rows, Track
+from gateway.streams.delivery import Delivery, by_device
 from gateway.streams.routes import FIRST_OF_ITS_CAUSE
-from gateway.streams.sequencer import by_device
-from gateway.streams.windows import Delivery
 
 log = logging.getLogger(__name__)
 

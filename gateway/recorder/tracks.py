@@ -15,10 +15,10 @@ from edge_ml.model.contract import GAP_PERIODS, RATE_TOLERANCE
 from gateway.decoding import Joiner, Rejected, Samples
 from gateway.recorder.pace import Pace
 from gateway.streams.cadence import Cadence
-from gateway.streams.continuity import follows
+from gateway.streams.delivery import Delivery
 from gateway.streams.holes import is_too_much
 from gateway.streams.sequencer import Sequencer
-from gateway.streams.windows import Delivery, Stream
+from gateway.streams.stream import DeviceStream
 
 NOMINAL_WINDOW = 2**16
 """The recorder has no model. A long window makes no message urgent, and every break matter."""
@@ -52,7 +52,7 @@ class Track:
         self.counts = counts
         """What was dropped, by its cause."""
         self.sequencer = Sequencer(cadence, Counter())
-        self.stream = Stream()
+        self.stream = DeviceStream()
         self.pace = Pace()
         self.unpaced: list[Delivery] | None = None if cadence.period or whole_messages or joiner else []
         """The first messages, while they do not show their rate. None from then on."""
@@ -87,7 +87,7 @@ class Track:
         t = delivery.arrived - row.ago if stamp is None else stamp
         self.pace.note(t, len(row.values) // cadence.size, delivery.fingerprint, timed=stamp is not None)
         period = self.stated_period or row.period or self.pace.period
-        scale = self.stream.clock.scale if self.stream.clock else 0
+        scale = self.stream.clock.unit.scale
         self.sequencer.cadence = replace(cadence, period=period, gap=self.pace.gap(period, scale or 1))
 
     def begin(self) -> Iterator[Rows]:
@@ -106,10 +106,10 @@ class Track:
             for samples in delivery.rows:
                 row: Samples | None = samples
                 if self.joiner:
-                    row = self.joiner.row(stream.held, samples, delivery.arrived, False, self.counts)
+                    row = self.joiner.row(stream.round, samples, delivery.arrived, False, self.counts)
                     if row:
                         self.observe(row, delivery)
-                if row and follows(stream, row, delivery.arrived, 0, self.sequencer.cadence, faults):
+                if row and stream.follows(row, delivery.arrived, 0, self.sequencer.cadence, faults):
                     piece = self.piece_of(row, delivery)
                     yield from self.finish_last(piece)
                     self.last = piece
@@ -117,17 +117,16 @@ class Track:
         faults.clear()
 
     def piece_of(self, row: Samples, delivery: Delivery) -> Piece:
-        stream = self.stream
+        clock = self.stream.clock
         period = row.period or self.sequencer.cadence.period
-        timed = row.t is not None and not (self.pace.coarse and stream.count > 1)
-        t = stream.began
-        if stream.broken:
+        timed = row.t is not None and not (self.pace.coarse and clock.count > 1)
+        t = clock.began
+        if self.stream.window.take_break():
             self.recording += 1
-        elif not timed and (stream.count > 1 or (self.last and len(self.last.values) > 1)):
+        elif not timed and (clock.count > 1 or (self.last and len(self.last.values) > 1)):
             t = self.continues_at
-        stream.broken = False
-        self.continues_at = t + stream.count * period
-        values = np.frombuffer(row.values, np.float32).reshape(stream.count, -1)
+        self.continues_at = t + clock.count * period
+        values = np.frombuffer(row.values, np.float32).reshape(clock.count, -1)
         return Piece(t, values, delivery.label, delivery.arrived, period, timed, self.recording)
 
     def finish_last(self, following: Piece | None = None) -> Iterator[Rows]:
@@ -148,7 +147,7 @@ class Track:
             has_blocks = any(len(each.rows[0].values) > size for each in self.unpaced)
             if now == math.inf or not has_blocks:
                 yield from self.begin()
-        if now >= self.stream.due:
+        if now >= self.stream.reordering.due:
             yield from self.place(self.sequencer.expire(self.stream, now, listening=0))
         if self.last and self.last.arrived + WAIT_SECONDS < now:
             yield from self.finish_last()
@@ -156,4 +155,4 @@ class Track:
     def end_recording(self) -> Iterator[Rows]:
         """Yields all that waits. What comes next is another recording."""
         yield from self.release()
-        self.stream.break_window()
+        self.stream.window.restart()

@@ -44,7 +44,7 @@ class DeviceTable:
 
     def result(self, device: str) -> dict[str, Any] | None:
         stream = self.streams.get(device)
-        return stream.shown if stream else None
+        return stream.answers.shown if stream else None
 
     def phase(self, device: str) -> Phase | None:
         return self.learning.memories.phase(device) if self.learning else None
@@ -74,7 +74,7 @@ class DeviceTable:
         entry = self.roster.entry(device)
         stream = self.streams.get(device)
         # An answer that was replayed from the journal is as old as its message.
-        answered = min(entry.answered, stream.heard) if stream else 0.0
+        answered = min(entry.answered, stream.recent.heard) if stream else 0.0
         row = {
             "name": device,
             "state": standing.state,

@@ -94,7 +94,11 @@ class HomeAssistant(Extension):
     def start(self) -> None:
         for route in self.gateway.routes:
             route.watchers.append(self.watch)
-            known = [(s.heard, d) for d, s in route.streams.items() if s.shown and s.shown["model"] == route.runner.id]
+            known = [
+                (stream.recent.heard, device)
+                for device, stream in route.streams.items()
+                if stream.answers.shown and stream.answers.shown["model"] == route.runner.id
+            ]
             self.watch(route, [device for _, device in heapq.nlargest(MAX_DEVICES + 1, known)])
 
     def watch(self, route: Route, devices: list[str], _windows: object = None) -> None:
@@ -146,8 +150,8 @@ class HomeAssistant(Extension):
             if not self.warned_of_limit:
                 log.warning("Home Assistant is told of %d devices and no more. All still get results.", MAX_DEVICES)
             self.warned_of_limit = True
-        elif (stream := route.streams.get(device)) and stream.shown:
-            found = entities(runner, stream.shown)
+        elif (stream := route.streams.get(device)) and stream.answers.shown:
+            found = entities(runner, stream.answers.shown)
             if not known or known.model_id != runner.id:
                 self.announce(route, device, runner, found)
             state = {entity.key: entity.value for entity in found}

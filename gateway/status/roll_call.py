@@ -73,7 +73,7 @@ class RollCall(Extension):
         standing = standing_of(route, device, now, listening)
         if standing.state is State.OUT_OF_RANGE:
             self.log_once(route, device, standing.reason)
-        self.topics.update(route, device, standing, has_results=bool(stream and stream.shown))
+        self.topics.update(route, device, standing, has_results=bool(stream and stream.answers.shown))
 
     def log_once(self, route: Route, device: str, reason: str) -> None:
         if (route.name, device) in self.logged or len(self.logged) >= MAX_LOGGED:

@@ -104,10 +104,10 @@ class Intake:
         before = {key: self.journal.setting(key) for key in now}
         if before != now:
             for stream in route.streams.values():
-                stream.shown = None
+                stream.answers.forget_shown()
                 if before[f"reading {route.name}"] not in (None, reading):
-                    stream.restart()
-                    stream.held = []
+                    stream.drop_samples()
+                    stream.drop_round()
             self.snapshot_after_change(route)
             for key, value in now.items():
                 self.journal.remember(key, value)

@@ -17,10 +17,11 @@ import msgspec
 
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
+from gateway.storage.stream_rows import row_of, stream_of
 from gateway.streams.memories import Record
 from gateway.streams.routes import Result
+from gateway.streams.stream import DeviceStream
 from gateway.streams.takeover import signatures_agree
-from gateway.streams.windows import Stream
 
 FILE_NAME = "journal.sqlite"
 FORMAT_VERSION = 4
@@ -183,14 +184,14 @@ class Journal:
             if not self.db.execute("UPDATE settings SET value = ? WHERE key = ?", (value, key)).rowcount:
                 self.db.execute("INSERT INTO settings VALUES (?, ?)", (key, value))
 
-    def streams(self, route: str, signature: str) -> dict[str, Stream]:
+    def streams(self, route: str, signature: str) -> dict[str, DeviceStream]:
         """Returns a route's streams at the last snapshot. Streams that hold other channels are deleted."""
         with self.explaining():
             if not signatures_agree(self.setting(f"channels {route}") or "[]", signature):
                 self.db.execute("DELETE FROM streams WHERE route = ?", (route,))
                 self.remember(f"channels {route}", signature)
             rows = self.db.execute("SELECT device, state FROM streams WHERE route = ?", (route,))
-            return {device: msgspec.msgpack.decode(state, type=Stream) for device, state in rows}
+            return {device: stream_of(msgspec.msgpack.decode(state, type=list)) for device, state in rows}
 
     def memories(self, route: str) -> dict[str, Record]:
         """Returns the records of a route's devices at the last snapshot."""
@@ -263,7 +264,7 @@ class Journal:
 
     def snapshot(
         self,
-        changed: Iterable[tuple[str, str, Stream | None]],
+        changed: Iterable[tuple[str, str, DeviceStream | None]],
         records: Iterable[tuple[str, str, Record]],
         settings: Mapping[str, bytes | memoryview],
     ) -> None:
@@ -275,7 +276,7 @@ class Journal:
             self.db.execute("DELETE FROM batches WHERE number <= ?", (self.delivered,))
             for route, device, stream in changed:
                 if stream:
-                    self.db.execute("REPLACE INTO streams VALUES (?, ?, ?)", (route, device, encode(stream)))
+                    self.db.execute("REPLACE INTO streams VALUES (?, ?, ?)", (route, device, encode(row_of(stream))))
                 else:
                     self.db.execute("DELETE FROM streams WHERE route = ? AND device = ?", (route, device))
             for route, device, record in records:

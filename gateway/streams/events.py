@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,11 +11,15 @@ from edge_ml.engines.runner import Runner
 from edge_ml.model import Interface
 from edge_ml.model.events import NO_LABEL
 from gateway.config import RouteSettings
-from gateway.streams.windows import Stream
+
+
+class DecisionState(msgspec.Struct, gc=False):
+    words: tuple[int, ...] | None = None
+    """The state of the model's `decide` for one device. It is None before the first answer."""
 
 
 class Answered(NamedTuple):
-    stream: Stream
+    state: DecisionState
     answer: dict[str, Any] | None
     restarts: bool
     """Whether a gap lies before its window."""
@@ -38,26 +43,26 @@ class EventFilter:
         """
         start = self.decision.layout.first_words
         words: list[Any] = []
-        rows: dict[int, int] = {}  # for each stream's identity, its row of words
+        rows: dict[int, int] = {}  # for each state's identity, its row of words
         steps = []
-        for at, (stream, answer, restarts) in enumerate(answers):
+        for at, (state, answer, restarts) in enumerate(answers):
             if answer is None:
                 continue
             is_a_label = answer["prediction"] in self.indices
-            if restarts or not is_a_label or id(stream) not in rows:
-                rows[id(stream)] = len(words)
-                words.append(stream.events if stream.events and is_a_label and not restarts else start)
+            if restarts or not is_a_label or id(state) not in rows:
+                rows[id(state)] = len(words)
+                words.append(state.words if state.words and is_a_label and not restarts else start)
             if is_a_label:
                 confidence = round(100 * (answer["confidence"] or 0))
-                steps.append((at, rows[id(stream)], self.indices[answer["prediction"]], confidence))
+                steps.append((at, rows[id(state)], self.indices[answer["prediction"]], confidence))
         places, owners, predictions, confidences = np.array(steps, np.int64).reshape(-1, 4).T
         given = {"prediction": predictions, "confidence": confidences, "passed": np.ones_like(places)}
         given |= self.trigger(self.contract.quantize(windows[places]))
         states = np.reshape(words, (-1, len(start))).clip(*self.decision.layout.bounds).astype(start.dtype)
         events = self.decide(*self.decision.arguments(given), states=states, owners=owners)["event"][:, 0]
-        for stream, answer, _ in answers:
+        for state, answer, _ in answers:
             if answer is not None:
-                stream.events = tuple(states[rows[id(stream)]].tolist())
+                state.words = tuple(states[rows[id(state)]].tolist())
         return set(places[events != NO_LABEL].tolist())
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from edge_ml.model import Interface
 from gateway.decoding import Samples
 from gateway.streams.cadence import Cadence
-from gateway.streams.windows import TIME, FullWindow, LastSamples, Stream, offsets
+from gateway.streams.clock import DeviceClock
+from gateway.streams.windows import TIME, FillingWindow, FullWindow, LastSamples, offsets
 
 MAX_FILL = 10
 """The longest run of missing values that is filled, as under `--missing fill` for a file."""
@@ -37,7 +38,7 @@ def fill(values: NDArray[np.float32], holes: NDArray[np.bool_]) -> int:
 
 
 class MissingValues:
-    """Stands in for `Stream.add`. Its state lies in each stream, so the journal keeps it across a crash."""
+    """Stands in for `FillingWindow.add`. Its state lies in each window, so the journal keeps it across a crash."""
 
     def __init__(self, model: Interface, fills: bool) -> None:
         self.fills = fills
@@ -51,26 +52,29 @@ class MissingValues:
         holes: NDArray[np.bool_] = np.isin(rows, self.codes) & self.numeric
         return holes
 
-    def add(self, stream: Stream, samples: Samples, cadence: Cadence, counts: Counter[str]) -> Iterable[FullWindow]:
-        last = stream.last_samples or NO_SAMPLES
+    def add(
+        self, window: FillingWindow, samples: Samples, clock: DeviceClock, cadence: Cadence, counts: Counter[str]
+    ) -> Iterable[FullWindow]:
+        last = window.last_samples or NO_SAMPLES
         if last.waiting or last.dropped or any(pattern in samples.values for pattern in self.patterns):
-            return self.add_around_holes(stream, last, samples, cadence, counts)
-        stream.last_samples = LastSamples(samples.values[-cadence.size :], TIME.pack(stream.ended), stream.ended)
-        return stream.add(samples, cadence, counts)
+            return self.add_around_holes(window, samples, clock, cadence, counts)
+        window.remember(LastSamples(samples.values[-cadence.size :], TIME.pack(clock.ended), clock.ended))
+        return window.add(samples, clock, cadence, counts)
 
     def add_around_holes(
-        self, stream: Stream, last: LastSamples, samples: Samples, cadence: Cadence, counts: Counter[str]
+        self, window: FillingWindow, samples: Samples, clock: DeviceClock, cadence: Cadence, counts: Counter[str]
     ) -> Iterator[FullWindow]:
         """A window ends at dropped samples, unless their times show that the step is too short to be a gap."""
+        last = window.last_samples or NO_SAMPLES
         as_sent = last.values + samples.values
         holes = self.holes_in(as_sent)
         values = np.frombuffer(as_sent, np.float32).reshape(holes.shape).copy()
-        new_times = stream.began + offsets(stream.count, samples.period or cadence.period)
+        new_times = clock.began + offsets(clock.count, samples.period or cadence.period)
         times = np.concatenate([np.frombuffer(last.times), new_times])
-        if missing := int(holes[-stream.count :].any(axis=1).sum()):
+        if missing := int(holes[-clock.count :].any(axis=1).sum()):
             counts["missing_value"] += missing
 
-        first = len(values) - stream.count - last.waiting
+        first = len(values) - clock.count - last.waiting
         settled = max(first, fill(values, holes)) if self.fills else len(values)
         kept = first + np.flatnonzero(~holes[first:settled].any(axis=1))
         rows = np.append(first - 1 - last.dropped, kept)
@@ -81,24 +85,24 @@ class MissingValues:
 
         for at, stretch in enumerate(np.split(kept, breaks)):
             if at:
-                stream.break_window()
-            stream.values += values[stretch].tobytes()
-            stream.times += times[stretch].tobytes()
-            yield from stream.cut(samples, cadence, counts)
+                window.restart()
+            window.extend(values[stretch].tobytes(), times[stretch].tobytes())
+            yield from window.cut(samples, clock, cadence, counts)
         remembered = 2 * MAX_FILL + 1 if self.fills else 1
-        stream.last_samples = LastSamples(
+        last = LastSamples(
             as_sent[-remembered * cadence.size :],
             times[-remembered:].tobytes(),
             kept_at=float(kept_times[-1]),
             dropped=settled - 1 - int(rows[-1]),
             waiting=len(values) - settled,
         )
+        window.remember(last)
 
 
-def change_codes(stream: Stream, new: MissingValues | None) -> None:
+def change_codes(window: FillingWindow, new: MissingValues | None) -> None:
     """Starts the window again if it holds what a new model takes for missing, or lacks what the old one did."""
-    last = stream.last_samples or NO_SAMPLES
-    if last.waiting or last.dropped or (new and new.holes_in(stream.values).any()):
-        stream.break_window()
+    last = window.last_samples or NO_SAMPLES
+    if last.waiting or last.dropped or (new and new.holes_in(window.values).any()):
+        window.restart()
     if not new:
-        stream.last_samples = None
+        window.remember(None)

@@ -14,7 +14,7 @@ from edge_ml.engines.runner import Runner
 from gateway.mqtt.topics import MAX_DEVICE_NAME
 from gateway.streams.cadence import Cadence
 from gateway.streams.range_check import Answers, RangeCheck
-from gateway.streams.windows import Stream
+from gateway.streams.stream import DeviceStream
 
 MAX_STRANGERS = 1000
 STRANGER_SECONDS = 24 * 3600
@@ -89,8 +89,8 @@ class Entry(msgspec.Struct, gc=False):
 NO_ENTRY = Entry()
 
 
-def last_heard(entry: Entry, stream: Stream | None) -> float:
-    return max(entry.faulted, stream.heard if stream else 0.0)
+def last_heard(entry: Entry, stream: DeviceStream | None) -> float:
+    return max(entry.faulted, stream.recent.heard if stream else 0.0)
 
 
 def patience(entry: Entry, cadence: Cadence) -> float:
@@ -136,7 +136,7 @@ class Roster:
         """The last detail of each cause."""
         self.ranges: RangeCheck | None = None
 
-    def devices(self, streams: dict[str, Stream]) -> list[str]:
+    def devices(self, streams: dict[str, DeviceStream]) -> list[str]:
         return list(streams.copy() | self.strangers.copy())
 
     def entry(self, device: str) -> Entry:
@@ -194,7 +194,9 @@ class Roster:
             self.ranges = RangeCheck(runner)
         return self.ranges
 
-    def standing(self, device: str, stream: Stream | None, cadence: Cadence, now: float, listening: float) -> Standing:
+    def standing(
+        self, device: str, stream: DeviceStream | None, cadence: Cadence, now: float, listening: float
+    ) -> Standing:
         """The gateway has been connected since `listening`; while it is not, that is `now`."""
         entry = self.entry(device)
         if not stream:
@@ -207,16 +209,16 @@ class Roster:
             return Standing(State.NO_WINDOW if entry.cause in BREAKS else State.REJECTED, entry.cause, entry.detail)
         if self.ranges and (reason := self.ranges.reason(device)):
             return Standing(State.OUT_OF_RANGE, "out_of_range", reason)
-        return WORKING if entry.answered or stream.shown else FILLING
+        return WORKING if entry.answered or stream.answers.shown else FILLING
 
-    def review(self, device: str, stream: Stream | None, cadence: Cadence, now: float, listening: float) -> None:
+    def review(self, device: str, stream: DeviceStream | None, cadence: Cadence, now: float, listening: float) -> None:
         """Learns a device's period, or forgets a stranger that has gone. Call it for each device, again and again."""
         if not stream:
             if now - self.entry(device).faulted > STRANGER_SECONDS:
                 self.strangers.pop(device, None)
             return
         entry = self.member(device)
-        entry.block = stream.count
+        entry.block = stream.clock.count
         heard = last_heard(entry, stream)
         if heard > entry.heard and entry.heard and entry.heard >= listening:
             learn_period(entry, heard - entry.heard, cadence)
@@ -227,7 +229,7 @@ class Roster:
         entry.silent = silent
         entry.heard = heard
 
-    def prune(self, streams: dict[str, Stream]) -> None:
+    def prune(self, streams: dict[str, DeviceStream]) -> None:
         """Forgets the devices whose streams the route has forgotten."""
         for device in self.entries.keys() - streams.keys():
             del self.entries[device]

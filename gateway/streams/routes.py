@@ -24,9 +24,8 @@ from gateway.decoding import Joiner, Rejected, Samples, decoder_for
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, check_device_name, payload_too_large
 from gateway.mqtt import topics
-from gateway.streams.absences import allow_for_loss
 from gateway.streams.cadence import Cadence
-from gateway.streams.continuity import follows
+from gateway.streams.delivery import Delivery, by_device
 from gateway.streams.events import Answered, EventFilter, publishes_events
 from gateway.streams.learning import MEMORY_LIMIT, OUT_OF_REACH, WHILE_LEARNING, WHILE_OUT_OF_REACH, Learning
 from gateway.streams.missing import MissingValues, change_codes
@@ -34,10 +33,10 @@ from gateway.streams.parts import PartSize
 from gateway.streams.places import long_silent
 from gateway.streams.range_check import Answers
 from gateway.streams.roster import Roster
-from gateway.streams.sequencer import Sequencer, by_device
-from gateway.streams.smoothing import same_answer, smoothed
+from gateway.streams.sequencer import Sequencer
+from gateway.streams.stream import DeviceStream
 from gateway.streams.takeover import check_takeover, signature_of
-from gateway.streams.windows import Delivery, FullWindow, Stream
+from gateway.streams.windows import FillingWindow, FullWindow
 
 log = logging.getLogger(__name__)
 
@@ -132,18 +131,20 @@ class Route:
         self.watchers: list[Watcher] = []
         self.between_parts: Callable[[], None] = lambda: None
         """Is called after each run of the model. It must leave the streams as they are."""
-        self.waiting: list[tuple[str, Stream, FullWindow]] = []
+        self.waiting: list[tuple[str, DeviceStream, FullWindow]] = []
         self.results: list[Result] = []
         self.swap(runner)
 
     @property
-    def streams(self) -> dict[str, Stream]:
+    def streams(self) -> dict[str, DeviceStream]:
         return self._streams
 
     @streams.setter
-    def streams(self, streams: dict[str, Stream]) -> None:
+    def streams(self, streams: dict[str, DeviceStream]) -> None:
         self._streams = streams
-        self.deadlines = sorted((stream.due, device) for device, stream in streams.items() if stream.due < math.inf)
+        self.deadlines = sorted(
+            (stream.reordering.due, device) for device, stream in streams.items() if stream.reordering.due < math.inf
+        )
         """A heap of the devices that hold messages back. An entry is stale unless it has its stream's `due`."""
         self.due = self.deadlines[0][0] if self.deadlines else math.inf
         """The Unix time at which `expire` next has work."""
@@ -168,8 +169,8 @@ class Route:
         missing = MissingValues(runner.interface, self.settings.missing == "fill") if codes else None
         if codes != self.runner.interface.missing_codes:
             for stream in self.streams.values():
-                change_codes(stream, missing)
-        self.add_samples = missing.add if missing else Stream.add
+                change_codes(stream.window, missing)
+        self.add_samples = missing.add if missing else FillingWindow.add
         self.runner = runner
         self.cadence = Cadence.of(contract, self.whole_messages, self.settings.partial)
         self.part_size = PartSize()
@@ -200,7 +201,7 @@ class Route:
             self.blame(device, cause, detail, at)
         self.faults.clear()
 
-    def new_stream(self, device: str, arrived: float, listening: float) -> Stream:
+    def new_stream(self, device: str, arrived: float, listening: float) -> DeviceStream:
         check_device_name(device)
         streams = self._streams
         if len(streams) >= self.max_devices:
@@ -214,7 +215,7 @@ class Route:
                 del streams[each]
             self.changed.update(silent)
             self.counts["forgotten"] += len(silent)
-        return streams.setdefault(device, Stream())
+        return streams.setdefault(device, DeviceStream())
 
     def is_ours(self, device: str) -> bool:
         """Whether the device falls in this gateway's part of the split."""
@@ -242,7 +243,7 @@ class Route:
                 if stream and is_ours and self.sequencer.passes(stream, samples, fingerprint, arrived, listening):
                     self.changed.add(device)
                     self.counts["taken"] += 1
-                    if windows := self.add_samples(stream, samples, self.cadence, self.faults):
+                    if windows := self.add_samples(stream.window, samples, stream.clock, self.cadence, self.faults):
                         self.queue(device, stream, windows)
                         if self.faults:
                             self.book_faults(device, arrived)
@@ -265,10 +266,10 @@ class Route:
                 stream = streams.get(device) or self.new_stream(device, arrived, listening)
                 reached = True
                 self.changed.add(device)
-                due = stream.due
+                due = stream.reordering.due
                 ready = self.sequencer.take(stream, Delivery(rows, fingerprint, arrived), listening, len(streams))
                 self.feed(device, stream, ready or (), arrived, listening)
-                if stream.due != due:
+                if stream.reordering.due != due:
                     self.schedule(device, stream)
                 taken = taken or ready is not None
             except Exception as error:
@@ -280,55 +281,55 @@ class Route:
     def goes_by_ticks(self, device: str, samples: Samples) -> bool:
         """Whether the samples have a stamp that is, or may yet prove to be, their device's time."""
         stream = self._streams.get(device)
-        if samples.ticks is None or not stream or not stream.clock:
+        if samples.ticks is None or not stream:
             return False
-        return bool(stream.clock.scale or stream.opening)
+        return bool(stream.clock.unit.scale or stream.reordering.opening)
 
-    def feed(self, device: str, stream: Stream, ready: Iterable[Delivery], now: float, listening: float) -> None:
+    def feed(self, device: str, stream: DeviceStream, ready: Iterable[Delivery], now: float, listening: float) -> None:
         """Cuts windows from the messages that the sequencer lets through."""
         cadence, faults = self.cadence, self.faults
         listening = max(listening, self.sequencer.lossy_until)
         for delivery in ready:
-            is_broken = delivery.after_loss and allow_for_loss(stream, delivery.rows[0], cadence, faults)
+            is_broken = delivery.after_loss and stream.allow_for_loss(delivery.rows[0], cadence, faults)
             if is_broken and self.joiner:
-                self.joiner.drop_round(stream.held)
+                self.joiner.drop_round(stream.round)
             for samples in delivery.rows:
                 row: Samples | None = samples
                 if self.joiner:
                     away = delivery.after_absence or is_broken
                     row = self.joiner.row(
-                        stream.held, samples, delivery.arrived, away, Counter() if is_broken else faults
+                        stream.round, samples, delivery.arrived, away, Counter() if is_broken else faults
                     )
-                if row and follows(stream, row, delivery.arrived, listening, cadence, faults):
-                    self.queue(device, stream, self.add_samples(stream, row, cadence, faults))
+                if row and stream.follows(row, delivery.arrived, listening, cadence, faults):
+                    self.queue(device, stream, self.add_samples(stream.window, row, stream.clock, cadence, faults))
         if faults:
             self.book_faults(device, now)
 
-    def queue(self, device: str, stream: Stream, windows: Iterable[FullWindow]) -> None:
+    def queue(self, device: str, stream: DeviceStream, windows: Iterable[FullWindow]) -> None:
         for window in windows:
             self.waiting.append((device, stream, window))
             if len(self.waiting) * len(window.values) > BATCH_BYTES:
                 self.answer()
 
-    def schedule(self, device: str, stream: Stream) -> None:
-        if stream.due < math.inf:
-            heapq.heappush(self.deadlines, (stream.due, device))
-            self.due = min(self.due, stream.due)
+    def schedule(self, device: str, stream: DeviceStream) -> None:
+        if stream.reordering.due < math.inf:
+            heapq.heappush(self.deadlines, (stream.reordering.due, device))
+            self.due = min(self.due, stream.reordering.due)
 
     def expire(self, now: float, listening: float) -> None:
         """Releases the messages that have waited long enough for a missing one. Call it before `finish`."""
         while self.deadlines:
             due, device = self.deadlines[0]
             stream = self._streams.get(device)
-            if stream and stream.due == due and now < due:
+            if stream and stream.reordering.due == due and now < due:
                 break
             heapq.heappop(self.deadlines)
-            if stream and stream.due == due:
+            if stream and stream.reordering.due == due:
                 self.changed.add(device)
                 try:
                     self.feed(device, stream, self.sequencer.expire(stream, now, listening), now, listening)
                 except Exception as error:
-                    stream.restart()
+                    stream.drop_samples()
                     self.reject(self.name, device, error, now)
                 self.schedule(device, stream)
         self.due = self.deadlines[0][0] if self.deadlines else math.inf
@@ -391,7 +392,7 @@ class Route:
             self.part_size.note(len(part), time.perf_counter() - began)
             self.between_parts()
 
-    def answer_part(self, waiting: list[tuple[str, Stream, FullWindow]]) -> None:
+    def answer_part(self, waiting: list[tuple[str, DeviceStream, FullWindow]]) -> None:
         runner, settings = self.runner, self.settings
         values = np.frombuffer(b"".join([window.values for _, _, window in waiting]), np.float32)
         values = values.reshape(len(waiting), self.cadence.window, -1)
@@ -405,8 +406,8 @@ class Route:
             outside = self.roster.ranges_of(runner).check(devices, values, answers)
         self.roster.note_answers(devices, answers)
         restarting = [window.first and not self.whole_messages for _, _, window in waiting]
-        streams = (stream for _, stream, _ in waiting)
-        fired = self.events.fired(list(map(Answered, streams, answers, restarting)), values) if self.events else ()
+        states = (stream.decision for _, stream, _ in waiting)
+        fired = self.events.fired(list(map(Answered, states, answers, restarting)), values) if self.events else ()
         for at, ((device, stream, window), answer) in enumerate(zip(waiting, answers, strict=True)):
             if answer is None:
                 continue
@@ -420,12 +421,12 @@ class Route:
             if doubted:
                 answer["confidence"] = 0.0
             if settings.smooth > 1 and not self.events:
-                earlier = [] if restarting[at] else stream.answers[1 - settings.smooth :]
-                stream.answers = [*earlier, answer]
-                answer = smoothed(stream.answers, numeric)
+                if restarting[at]:
+                    stream.answers.forget_votes()
+                answer = stream.answers.smooth(answer, settings.smooth, numeric)
                 if doubted:  # the vote may have gone to an earlier window
                     answer = answer | {"confidence": 0.0}
-            if settings.on_change and not self.events and stream.shown and same_answer(stream.shown, answer):
+            if settings.on_change and not self.events and stream.answers.has_shown(answer):
                 self.counts["unchanged"] += 1
                 continue
             self.add_result(device, stream, window, answer)
@@ -435,26 +436,27 @@ class Route:
             except Exception as error:
                 self.failed("error", self.name, error)
 
-    def say_learning(self, device: str, stream: Stream, window: FullWindow, answer: dict[str, Any]) -> None:
+    def say_learning(self, device: str, stream: DeviceStream, window: FullWindow, answer: dict[str, Any]) -> None:
         """This answer has no vote and no debouncing. Where only changes are published, it is said once."""
-        stream.answers = []
-        was_said = stream.shown and same_answer(stream.shown, answer)
+        stream.answers.forget_votes()
+        was_said = stream.answers.has_shown(answer)
         if was_said and (self.events or self.settings.on_change):
             self.counts["unchanged"] += 1
         else:
             self.add_result(device, stream, window, answer)
 
-    def add_result(self, device: str, stream: Stream, window: FullWindow, answer: dict[str, Any]) -> None:
+    def add_result(self, device: str, stream: DeviceStream, window: FullWindow, answer: dict[str, Any]) -> None:
         model_id = self.runner.id
         identity = f"{model_id} {device} {window.key} {zlib.crc32(window.values)}".encode()
-        stream.shown = {
+        result = {
             "id": hashlib.blake2s(identity, digest_size=12).hexdigest(),
             "device": device,
             "t": window.t,
             **answer,
             "model": model_id,
         }
-        self.results.append((self.result_topic(device), msgspec.json.encode(stream.shown)))
+        stream.answers.note_shown(result)
+        self.results.append((self.result_topic(device), msgspec.json.encode(result)))
 
     def result_topic(self, device: str) -> str:
         return topic_for(self.settings.results, device)

@@ -87,7 +87,7 @@ def test_no_window_mixes_two_readings_of_the_channels(tmp_path):
     intake.journal.db.close()
     intake_in(tmp_path, smooth=2).journal.db.close()
     intake = intake_in(tmp_path, smooth=2)
-    assert len(intake.routes[0].streams["a"].times) == 32 * 8
+    assert len(intake.routes[0].streams["a"].window.times) == 32 * 8
     intake.journal.db.close()
     (intake := intake_in(tmp_path, channels={"ax": "ay", "ay": "ax"}, blocks=True)).commit([block(32, 64)], 0, 0)
     assert ends(outbox(intake)) == [95]

@@ -76,7 +76,7 @@ def test_what_is_held_is_bounded(size, tmp_path):
     intake = intake_in(tmp_path, at_50_hz())
     for n in [0, 1, *range(3, 80)]:
         intake.commit([stamped(0, size, t=n * size / 50)], 100, 1)
-        early = intake.routes[0].streams["a"].early
+        early = intake.routes[0].streams["a"].reordering.early
         assert len(early) <= HOLD_MESSAGES and sum(each.size for each in early) <= HOLD_BYTES
     assert not early and intake.outbox
 

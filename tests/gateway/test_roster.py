@@ -171,7 +171,7 @@ def test_a_wrong_unit_gets_no_confidence_and_is_logged_once(bench, caplog, relea
     site = bench(load(RELEASED / "linear-svm.edgeml") if released else None, engine=engine, **settings)
     site.run(5, lambda n: [block("right", n), block("wrong", n)])
     site.run(1, lambda n: [block("right", n), block("wrong", n, 9.81)])
-    assert site.route.streams["wrong"].shown["confidence"] == 0
+    assert site.route.streams["wrong"].answers.shown["confidence"] == 0
     site.gateway.intake.outbox.clear()
     site.run(20, lambda n: [block("right", n), block("wrong", n, 9.81)])
     assert all((each["confidence"] == 0) == (each["device"] == "wrong") for each in outbox(site.gateway.intake))

@@ -22,7 +22,8 @@ from gateway.status import health, home_assistant, server
 from gateway.status.drift import Drift
 from gateway.status.roll_call import RollCall
 from gateway.storage.intake import Message
-from gateway.streams.windows import Stream
+from gateway.streams.duplicates import RecentMessages
+from gateway.streams.stream import DeviceStream
 from sensors_sim.broker import free_port
 from sensors_sim.gateway_process import running_gateway
 from sensors_sim.scenarios.motor import STATES, motor
@@ -172,7 +173,7 @@ def test_nothing_runs_unless_asked_for_and_a_bad_address_is_explained(idle):
 def test_many_devices_give_a_small_report_and_no_more_metrics(idle):
     gateway = idle(status=(port := free_port()))
     before = metrics(port).keys()
-    gateway.routes[0].streams.update({f"Node{n}": Stream(heard=1e6 - n) for n in range(50_000)})
+    gateway.routes[0].streams.update({f"Node{n}": DeviceStream(RecentMessages(heard=1e6 - n)) for n in range(50_000)})
     assert metrics(port).keys() == before and len(get(port, "/status.json")[1]) < 30_000
     for query, first in {"": "Node0", "order=silent": "Node49999", "find=node777": "Node777"}.items():
         assert json.loads(get(port, f"/status.json?{query}")[1])["routes"][0]["devices"][0]["name"] == first
@@ -283,7 +284,7 @@ def test_home_assistant_gets_the_entities_of_each_task_and_loses_those_of_the_la
         gateway.intake.swap(route, runner_of(model))
         for scale in (1, 20):
             feed(gateway, windows_from("a", 3, scale, first := first + 128))
-            result = route.streams["a"].shown
+            result = route.streams["a"].answers.shown
             assert states_in(retained) == {("a", *k): str(v) for k, v in expected(result["prediction"], result).items()}
 
 

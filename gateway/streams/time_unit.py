@@ -1,4 +1,4 @@
-"""The unit of one device's clock, found from the model's rate as it is for a file."""
+"""Finds the unit of one device's clock from the model's rate, as is done for a file."""
 
 from itertools import pairwise
 from statistics import median_low
@@ -26,7 +26,7 @@ def is_unix_time(samples: Samples, arrived: float) -> bool:
     return not could_be_uptime or abs(samples.t - arrived) < clocks.DAY
 
 
-class DeviceClock(msgspec.Struct, array_like=True, gc=False):
+class TimeUnit(msgspec.Struct, array_like=True, gc=False):
     """The journal stores it as an array, so the order of its fields is part of that format."""
 
     scale: float = 0.0
@@ -55,7 +55,7 @@ class DeviceClock(msgspec.Struct, array_like=True, gc=False):
         in_order = sorted(dict(self.stamps).items())
         return [(later - earlier) / count for (earlier, count), (later, _) in pairwise(in_order)]
 
-    def unit(self, first: Samples, cadence: Cadence, urgent: bool) -> str | None:
+    def unit_by_steps(self, first: Samples, cadence: Cadence, urgent: bool) -> str | None:
         """The unit that the stamps show so far. It is `urgent` if a result waits for it."""
         steps = self.steps()
         if not steps:
@@ -86,7 +86,7 @@ class DeviceClock(msgspec.Struct, array_like=True, gc=False):
         if is_unix_time(first, arrived):
             unit = clocks.unit_by_size(first.ticks)
         else:
-            unit = self.unit_by_arrivals(first.ticks, arrived) or self.unit(first, cadence, urgent)
+            unit = self.unit_by_arrivals(first.ticks, arrived) or self.unit_by_steps(first, cadence, urgent)
         if unit:
             self.sure = True
             self.stamps = []
@@ -94,6 +94,13 @@ class DeviceClock(msgspec.Struct, array_like=True, gc=False):
             return clocks.UNITS[unit]
         is_no_clock = len(self.stamps) == JUDGED_STAMPS and not self.steps()
         return 0.0 if is_no_clock else self.scale
+
+    def adopt(self, scale: float) -> None:
+        """Changes to the scale that `judge` gave. The caller first deals with the messages that have the old one."""
+        self.scale = scale
+
+    def doubt(self) -> None:
+        self.sure = False
 
     def convert(self, rows: list[Samples]) -> None:
         if self.scale:

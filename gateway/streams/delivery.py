@@ -1,0 +1,33 @@
+"""What one message holds for one device."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import msgspec
+
+from gateway.decoding import Samples
+
+
+class Delivery(msgspec.Struct, array_like=True, gc=False):
+    """The journal stores a delivery that is held back as an array, so the order of its fields is fixed."""
+
+    rows: list[Samples]
+    fingerprint: bytes
+    arrived: float
+    label: str = ""
+    """The recorder notes here the label at the time of arrival."""
+    after_absence: bool = False
+    """Whether the listener has been away since the device's last message."""
+    after_loss: bool = False
+    """Whether messages may have been dropped since then, because the listener was behind."""
+
+    @property
+    def size(self) -> int:
+        return sum(len(row.values) for row in self.rows)
+
+
+def by_device(decoded: Sequence[Samples]) -> list[list[Samples]]:
+    """Parts a decoded message into the rows of each of its devices."""
+    if len(decoded) == 1:
+        return [[decoded[0]]]
+    return [list(rows) for _, rows in groupby(decoded, lambda samples: samples.device)]
