@@ -14,7 +14,9 @@ import numpy as np
 from edge_ml.errors import InputError
 from gateway.config import Config
 from gateway.decoding import Rejected, Samples
-from gateway.streams.routes import ADVICE, NOT_FAULTS, TRAFFIC, Route, routes_for, runner_for
+from gateway.streams.faults import ADVICE, NOT_FAULTS, TRAFFIC
+from gateway.streams.inference import runner_for
+from gateway.streams.routes import Route, routes_for
 
 MAX_FILE_BYTES = 2**24
 EMPTY_PAYLOAD = "(null)"
@@ -151,7 +153,7 @@ def check(config: Config, messages: Iterable[tuple[str, str]]) -> Report:
             route = Route(settings, runner_for(settings), config.share, config.max_devices)
         except InputError as error:
             raise InputError(f'Route "{settings.name}": {error}') from None
-        route.muted = True
+        route.faults.muted = True
         routes.append(route)
     described = [describe_route(route) for route in routes]
     tried: list[Report] = []

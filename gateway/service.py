@@ -25,8 +25,8 @@ from gateway.mqtt.session import REPORT_SECONDS, Session
 from gateway.sender import Sender
 from gateway.storage.intake import OUTBOX_IN_MEMORY, Intake
 from gateway.storage.journal import Journal
-from gateway.streams.parts import PART_SECONDS
 from gateway.streams.routes import Route
+from gateway.streams.window_queue import PART_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -322,7 +322,7 @@ class Gateway(Session):
         """From now on, the gateway connects and serves even in the middle of a long batch or replay."""
         self.stop = stop
         for route in self.routes:
-            route.between_parts = self.between_parts
+            route.queue.between_parts = self.between_parts
 
     def resume(self) -> None:
         """Replays the journal, and starts the extensions."""

@@ -104,7 +104,7 @@ class TracedRoute(Route):
 
     def __init__(self, runner: Runner) -> None:
         super().__init__(config.RouteSettings(model="model", events=False), runner)
-        self.muted = True
+        self.faults.muted = True
         self.completing: list[bytes] = []
         """Each window has the fingerprint of its completing message here."""
 
@@ -114,7 +114,7 @@ class TracedRoute(Route):
         self.trace(zlib.crc32(came.payload).to_bytes(4))
 
     def trace(self, fingerprint: bytes) -> None:
-        self.completing += [fingerprint] * (len(self.results) + len(self.waiting) - len(self.completing))
+        self.completing += [fingerprint] * (len(self.results) + len(self.queue.waiting) - len(self.completing))
 
     def feed(self, device: str, stream: DeviceStream, ready: Iterable[Delivery], now: float, listening: float) -> None:
         for delivery in ready:

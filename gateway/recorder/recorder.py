@@ -34,7 +34,7 @@ from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
 from gateway.recorder.tracks import Rows, Track
 from gateway.streams.delivery import Delivery, by_device
-from gateway.streams.routes import FIRST_OF_ITS_CAUSE
+from gateway.streams.faults import FIRST_OF_ITS_CAUSE
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gateway.service import BEHIND_SECONDS, MAX_OUTBOX, REMEDIES, Gateway
-from gateway.streams.routes import ADVICE, NOT_FAULTS, Route
+from gateway.streams.faults import NOT_FAULTS, advice_on
+from gateway.streams.routes import Route
 
 STUCK_SECONDS = 30
 RECOVERY_SECONDS = 10
@@ -116,7 +117,7 @@ class Health:
         if not faults:
             return f"On {route.name}, no device sends enough samples to fill a window."
         cause = "model_error" if "model_error" in faults else faults[0]
-        detail = route.roster.details.get(cause) or ADVICE.get(cause, cause.replace("_", " "))
+        detail = route.roster.details.get(cause) or advice_on(cause)
         return f"On {route.name}, the cause is {cause}: {detail}."
 
     def trouble(self) -> str | None:

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from gateway.status.device_table import DeviceTable
 from gateway.status.monitor import Monitor
-from gateway.streams.routes import NOT_FAULTS, TRAFFIC
+from gateway.streams.faults import NOT_FAULTS, TRAFFIC
 
 
 class Metrics(Collector):

@@ -14,7 +14,8 @@ from gateway.service import Gateway
 from gateway.status.device_table import DeviceTable
 from gateway.status.drift import Drift
 from gateway.status.health import Health
-from gateway.streams.routes import ADVICE, NOT_FAULTS, TRAFFIC, Route
+from gateway.streams.faults import ADVICE, NOT_FAULTS, TRAFFIC
+from gateway.streams.routes import Route
 
 POINT_SECONDS = 2
 POINTS = 150

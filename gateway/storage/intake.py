@@ -13,7 +13,8 @@ from gateway.mqtt.packets import MessageFields
 from gateway.storage.journal import Batch, Journal, encode
 from gateway.storage.stored_memories import restore_memories
 from gateway.storage.waiting import Arrival, Waiting
-from gateway.streams.routes import Result, Route, routes_for
+from gateway.streams.results import Result
+from gateway.streams.routes import Route, routes_for
 
 PACKET_IDS = 2**16
 """A broker may repeat a message for each of them. mosquitto 2.0.11 repeats thousands after a restart."""
@@ -68,7 +69,7 @@ class Intake:
         self.seen = memoryview(stored.ljust(FINGERPRINT_BYTES * PACKET_IDS, b"\0")).cast("I")
         """A fingerprint of the last message with each packet id."""
         for route in routes:
-            route.streams = journal.streams(route.name, route.signature)
+            route.table.restore(journal.streams(route.name, route.signature))
             # Where a route learns, no result depends on its suspects, and they may be from before it did.
             if not route.learning and (suspects := journal.setting(f"suspects {route.name}")):
                 with journal.explaining():
@@ -116,12 +117,12 @@ class Intake:
         """Replays the log into the streams, and drops the results, counts and warnings, which were given before."""
         self.began = time.monotonic()
         for route in self.routes:
-            route.muted = True
+            route.faults.muted = True
         for batch in self.journal.since_snapshot():
             messages = ((topic, payload, abs(mid), mid < 0, False) for topic, payload, mid in batch.messages)
             self.deal(messages, batch.arrived, batch.listening, batch.lossy_until)
         for route in self.routes:
-            route.muted = False
+            route.faults.muted = False
             route.counts.clear()
         self.replaying = False
         self.began = None
@@ -260,20 +261,22 @@ class Intake:
             return True
         if self.journal.logged_bytes <= SNAPSHOT_BYTES:
             return False
-        window_bytes = sum(len(route.changed) * route.cadence.window * route.cadence.size for route in self.routes)
+        window_bytes = sum(len(each.table.changed) * each.cadence.window * each.cadence.size for each in self.routes)
         return self.journal.logged_bytes > 2 * window_bytes  # a stream also holds times and fingerprints
 
     def snapshot(self, settings: Mapping[str, bytes] = {}) -> None:
         """`settings` are stored in the same transaction."""
         self.store([])
-        changed = ((route.name, device, route.streams.get(device)) for route in self.routes for device in route.changed)
+        changed = (
+            (route.name, device, route.streams.get(device)) for route in self.routes for device in route.table.changed
+        )
         suspects = {f"suspects {route.name}": route.roster.ranges_of(route.runner).stored() for route in self.routes}
         memories = {route.name: route.learning.memories for route in self.routes if route.learning}
         records = ((name, device, each.records[device]) for name, each in memories.items() for device in each.changed)
         self.journal.snapshot(changed, records, {"seen": self.seen, **suspects, **settings})
         self.work_seconds = 0.0
         for route in self.routes:
-            route.changed.clear()
+            route.table.changed.clear()
         for each in memories.values():
             each.changed.clear()
 
@@ -285,5 +288,5 @@ class Intake:
     def snapshot_after_change(self, route: Route) -> None:
         """A route with another model or other settings makes other results, so none of them is a repeat."""
         del self.given[route.name], self.repeats[route.name]
-        route.changed.update(route.streams)
+        route.table.changed.update(route.streams)
         self.snapshot({GIVEN: encode(dict(self.given))})

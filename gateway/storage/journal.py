@@ -19,7 +19,7 @@ from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from gateway.storage.stream_rows import row_of, stream_of
 from gateway.streams.memories import Record
-from gateway.streams.routes import Result
+from gateway.streams.results import Result
 from gateway.streams.stream import DeviceStream
 from gateway.streams.takeover import signatures_agree
 

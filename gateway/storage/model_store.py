@@ -15,7 +15,7 @@ from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.interchange.runtimes import format_of, read_network
 from gateway import config
-from gateway.streams.routes import runner_for
+from gateway.streams.inference import runner_for
 
 KEPT_MODELS = 5
 """The number of models kept for each route, the running one included."""

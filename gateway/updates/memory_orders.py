@@ -41,7 +41,7 @@ def carry_out(order: Order, devices: list[str], route: Route, intake: Intake) ->
         for device in route.streams.keys() & devices:
             route.streams[device].forget_answers()
             route.streams[device].answers.forget_shown()
-            route.changed.add(device)
+            route.table.changed.add(device)
             route.roster.clear_suspicion(device)
         intake.snapshot({LAST_SERIAL: serial})
         intake.journal.flush()

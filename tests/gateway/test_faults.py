@@ -58,7 +58,7 @@ def test_a_long_block_is_cut_one_window_at_a_time(tmp_path):
     intake, message = intake_in(tmp_path, edge_ml.train(motors(), model="tree", window=16)), block(0, 4000)
     route = intake.routes[0]
     route.cadence = type(route.cadence)(2000, 1, 12, PERIOD, 2.5 * PERIOD)
-    route.answer = route.waiting.clear
+    route.queue.drain = route.queue.waiting.clear
     tracemalloc.start()
     intake.commit([message], 0, 0)
     peak = tracemalloc.get_traced_memory()[1]
@@ -99,7 +99,7 @@ def test_a_fault_in_a_decoder_a_model_or_a_watcher_costs_only_its_own_message(tm
     route.decode = lambda topic, payload: decode(topic, payload) if payload else 1 / 0
     route.runner = route.runner._replace(run=lambda values: 1 / 0 if (values == 7).any() else run(values))
     route.watchers.append(lambda *_: 1 / 0)
-    route.part_size.windows = 3
+    route.queue.part_size.windows = 3
     intake.commit([Message("sensors/a/data", p) for p in (b'{"ch1": 0}', b"", b'{"ch1": 7}', b'{"ch1": 1}')], 0, 0)
     assert [result["prediction"] for result in outbox(intake)] == ["shut", "open"]
     assert (route.counts["error"], route.counts["model_error"]) == (2, 1)

@@ -126,14 +126,14 @@ def test_crashes_in_the_middle_of_a_batch_neither_lose_nor_repeat_a_result(setti
         if next(parts_left, None) is None:
             raise Crash
 
-    monkeypatch.setattr("gateway.streams.parts.PartSize.note", lambda *_: None)
+    monkeypatch.setattr("gateway.streams.window_queue.PartSize.note", lambda *_: None)
     messages = [counted(0, 20), counted(0, 30, device="b"), counted(49_980, 40, device="c"), counted(20, 40)]
     intake = intake_in(tmp_path, counter_model(), **settings)
     intake.commit(messages[:1], START, 0)
     intake.waiting.unstored += [Arrival(START, 0, 0, messages[1:3]), Arrival(START, 0, 0, messages[3:])]
     for parts in (5, 2, 40):
         parts_left = iter(range(parts))
-        intake.routes[0].between_parts = store_and_crash
+        intake.routes[0].queue.between_parts = store_and_crash
         with pytest.raises(Crash):
             intake.take_first()
         assert len(intake.outbox) > (1 if settings else 13)

@@ -296,8 +296,8 @@ def test_an_unchanged_answer_and_a_stray_message_are_healthy(bench):
 
 def test_devices_of_another_split_are_healthy_and_not_listed(bench):
     site = bench()
-    site.route.split_parts = 2
-    other = next(name for name in "abcdefgh" if not site.route.is_ours(name))
+    site.route.table.split_parts = 2
+    other = next(name for name in "abcdefgh" if not site.route.table.is_ours(name))
     site.run(40, lambda n: [block(other, n)])
     assert site.health.trouble() is None
     site.run(1, lambda n: [garbage(other)])

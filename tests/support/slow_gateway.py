@@ -11,23 +11,23 @@ import numpy as np
 from edge_ml import console
 from gateway.__main__ import serve
 from gateway.storage import waiting
-from gateway.streams.routes import Route
+from gateway.streams.inference import Inference
 
-usual_reports = Route.reports
+usual_reports = Inference.reports
 
 
-def slow_reports(route, devices, windows):
+def slow_reports(inference, runner, devices, windows):
     done_at = time.thread_time() + len(windows) * float(sys.argv[1])
     while time.thread_time() < done_at:
         pass
     are_whole = (np.diff(windows[:, :, 0]) == 1).all(axis=1)
-    reports = usual_reports(route, devices, windows)
+    reports = usual_reports(inference, runner, devices, windows)
     for report, is_whole in zip(reports, are_whole, strict=True):
         report["prediction"] = "whole" if is_whole else "spans a hole"
     return reports
 
 
 if __name__ == "__main__":
-    Route.reports = slow_reports
+    Inference.reports = slow_reports
     waiting.MAX_WORK_SECONDS = float(sys.argv[2])
     console.run(lambda: serve(sys.argv[3], as_json=True))

@@ -1,0 +1,77 @@
+"""Opens a route's model and runs it on windows, by each device's own normal where the route learns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_ml.engines.runner import Declaration, Runner, learning_of, open_runner
+from gateway.config import RouteSettings
+from gateway.streams.events import publishes_events
+from gateway.streams.faults import FaultBook
+from gateway.streams.learning import Learning
+from gateway.streams.range_check import Answers
+from gateway.streams.roster import Roster
+
+
+def runner_for(settings: RouteSettings, path: Path | None = None) -> Runner:
+    channels = labels = None
+    if settings.labels:  # only for a network that edge-ml did not make do the settings declare the channels
+        channels = ",".join(settings.channels) or None
+        labels = ",".join(settings.labels) or None
+    declared = Declaration(channels, labels, settings.window, settings.hop, settings.layout)
+    runner = open_runner(path or Path(settings.model), settings.engine, declared, settings.rate)
+    model = runner.interface
+    if settings.learn:
+        runner = runner.prepared(learning_of(model).step, learning_of(model).answer)
+    return runner.prepared(model.trigger, model.decision) if publishes_events(model, settings) else runner
+
+
+@dataclass
+class Inference:
+    faults: FaultBook
+    roster: Roster
+    learning: Learning | None
+
+    def answer(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> tuple[Answers, set[int]]:
+        """Returns each window's answer, and the indices of the answers that deserve no confidence."""
+        if self.learning:
+            answers = self.reports_with_memories(runner, self.learning, devices, values)
+            outside = set()  # a detector has no confidence to lose
+        else:
+            answers = self.reports(runner, devices, values)
+            outside = self.roster.ranges_of(runner).check(devices, values, answers)
+        self.roster.note_answers(devices, answers)
+        return answers, outside
+
+    def reports(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> Answers:
+        """Runs the model. A window on which it fails gets None, and the others still get their answers."""
+        try:
+            return runner.interface.reports(runner.run(values))
+        except Exception as error:
+            if len(values) > 1:
+                return [self.reports(runner, [device], values[at : at + 1])[0] for at, device in enumerate(devices)]
+            self.faults.failed("model_error", error)
+            self.faults.blame(devices[0], "model_error", f"the model failed with {error!a:.300}", self.roster.clock())
+            return [None]
+
+    def reports_with_memories(
+        self, runner: Runner, learning: Learning, devices: list[str], values: NDArray[np.float32]
+    ) -> Answers:
+        """Answers and checks each window by its device's own normal, or else by the trained model."""
+        try:
+            own = learning.answers(devices, values)
+        except Exception as error:  # no window is tried again, as it may have been learned
+            self.faults.failed("model_error", error)
+            return [None] * len(devices)
+        ranges = self.roster.ranges_of(runner)
+        trained = {}
+        if rest := [at for at in range(len(devices)) if at not in own]:
+            others = [devices[at] for at in rest]
+            reports = self.reports(runner, others, values[rest])
+            ranges.check(others, values[rest], reports)
+            trained = dict(zip(rest, reports, strict=True))
+        for at, answer in own.items():
+            ranges.follow_memory(devices[at], answer.outside)
+        return [own[at].report if at in own else trained[at] for at in range(len(devices))]
