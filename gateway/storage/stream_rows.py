@@ -43,7 +43,8 @@ COLUMNS = (
     "window.last_samples",
 )
 """This order is part of the journal's format. A new field goes last, as an older version's row is a shorter one."""
-PATHS = [column.split(".") for column in COLUMNS]
+PLACES = [(path[:-1], path[-1]) for path in (column.split(".") for column in COLUMNS)]
+"""Each column is given here as the states that lead to it, and its name in the last."""
 
 row_of = attrgetter(*COLUMNS)
 
@@ -51,7 +52,7 @@ row_of = attrgetter(*COLUMNS)
 def stream_of(row: list[Any]) -> DeviceStream:
     """A field that the row lacks, or has as None, gets its default."""
     fields: dict[str, Any] = {}
-    for (*states, name), value in zip(PATHS, row, strict=False):
+    for (states, name), value in zip(PLACES, row, strict=False):
         if value is not None:
             owner = fields
             for state in states:

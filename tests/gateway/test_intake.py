@@ -2,12 +2,15 @@ import json
 import shutil
 import sqlite3
 
+import msgspec
 import pytest
 
 import edge_ml
 from edge_ml import InputError
 from gateway.storage.intake import Message
 from gateway.storage.journal import Journal
+from gateway.storage.stream_rows import COLUMNS
+from gateway.streams.stream import DeviceStream
 from tests.support.environment import FIXTURES
 from tests.support.families import fitted, motors
 from tests.support.streams import block, classify, ends, intake_in, numbered, outbox
@@ -130,6 +133,16 @@ def test_each_state_format_still_opens(version, tmp_path):
     intake.commit([block(80, 16)], 0, 0)
     assert ends(outbox(intake)) == [63, 95]
     assert outbox(intake)[1] == classify([block(0, 80), block(80, 16)])[0][1]
+
+
+def test_a_stored_stream_has_every_field_of_every_state():
+    def fields_of(state):
+        for name in state.__struct_fields__:
+            value = getattr(state, name)
+            is_taken_apart = isinstance(value, msgspec.Struct) and not value.__struct_config__.array_like
+            yield from (f"{name}.{each}" for each in fields_of(value)) if is_taken_apart else [name]
+
+    assert sorted(fields_of(DeviceStream())) == sorted(COLUMNS)
 
 
 def test_state_that_cannot_be_used_says_why(tmp_path):
