@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from edge_ml.errors import InputError
-from gateway.mqtt.topics import Address
+from gateway.mqtt.topics import BrokerAddress
 
 HOST = "127.0.0.1"
 START_SECONDS = 30
@@ -37,7 +37,7 @@ class Broker:
     """It can be stopped and started again at the same address; mosquitto then keeps its sessions, in `folder`."""
 
     def __init__(self, folder: Path, embedded: bool = False, extra: Sequence[str] = ()) -> None:
-        self.address = Address(HOST, free_port())
+        self.address = BrokerAddress(HOST, free_port())
         self.log = folder / "broker.log"
         self.process: subprocess.Popen[bytes] | None = None
         if not embedded and (mosquitto := find_mosquitto()):

@@ -29,7 +29,7 @@ def with_defaults(options: Sequence[object], defaults: Mapping[str, object]) -> 
 
 @contextmanager
 def running_gateway(
-    model: str | os.PathLike[str], broker: topics.Address, folder: Path, *options: str
+    model: str | os.PathLike[str], broker: topics.BrokerAddress, folder: Path, *options: str
 ) -> Iterator[dict[str, Any]]:
     """Starts the `gateway` command for a model or a TOML file, and yields once it is online.
 

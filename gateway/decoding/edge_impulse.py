@@ -13,14 +13,14 @@ from gateway.decoding.settings import Decoding
 from gateway.decoding.timestamps import time_at_path
 
 
-class Sensor(msgspec.Struct):
+class EdgeImpulseSensor(msgspec.Struct):
     name: str
     units: str | None = None
 
 
 class Acquisition(msgspec.Struct):
     interval_ms: Annotated[float, msgspec.Meta(gt=0, lt=1e12)]
-    sensors: list[Sensor]
+    sensors: list[EdgeImpulseSensor]
     values: Annotated[list[Any], msgspec.Meta(min_length=1)]
     device_name: str | None = None
 

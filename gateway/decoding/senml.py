@@ -34,7 +34,7 @@ NUMBERS = {"bt", "bv", "bs", "bver", "t", "v", "s"}
 TYPES = {"bn": str, "n": str, "bu": str, "u": str, "vs": str, "vb": bool}
 
 
-class Record(NamedTuple):
+class SenmlRecord(NamedTuple):
     """One with its base fields resolved."""
 
     base_name: str
@@ -56,7 +56,7 @@ def value_of(record: dict[str, Any], base: dict[str, Any]) -> Any:
     return base.get("bv", base.get("bs"))
 
 
-def resolved(pack: Any) -> Iterator[Record]:
+def resolved(pack: Any) -> Iterator[SenmlRecord]:
     """Yields the records that have a value. A base field holds until another record has it."""
     if not isinstance(pack, list) or not all(isinstance(record, dict) for record in pack):
         raise Rejected("not_senml", "the payload is not a list of records")
@@ -77,10 +77,10 @@ def resolved(pack: Any) -> Iterator[Record]:
             raise Rejected("long_name", "a record's name or unit is too long")
         if (value := value_of(record, base)) is not None:
             t = round(base["bt"] + record.get("t", 0), 6)  # to microseconds, so that sums of one time are equal
-            yield Record(base["bn"], name, t, unit, value)
+            yield SenmlRecord(base["bn"], name, t, unit, value)
 
 
-def in_unit_of(records: list[Record], channel: Channel) -> list[Record]:
+def in_unit_of(records: list[SenmlRecord], channel: Channel) -> list[SenmlRecord]:
     """Of the records of one name, those that are the channel's. One name may measure several things (section 5.1.3)."""
     units = list(dict.fromkeys(record.unit for record in records))
     meant = {unit: RATIO if unit == "%" and channel.unit != "%" else unit for unit in units}
@@ -110,10 +110,10 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
         by_ending.setdefault(ending, {})[unit] = at
     by_folded_ending = {folded(ending): by_unit for ending, by_unit in by_ending.items()}
 
-    def series_in(payload: bytes) -> dict[tuple[str, int], list[Record]]:
+    def series_in(payload: bytes) -> dict[tuple[str, int], list[SenmlRecord]]:
         """The records of each device and channel. Those in another letter case serve where there are no others."""
-        exact: dict[tuple[str, int], list[Record]] = {}
-        loose: dict[tuple[str, int], list[Record]] = {}
+        exact: dict[tuple[str, int], list[SenmlRecord]] = {}
+        loose: dict[tuple[str, int], list[SenmlRecord]] = {}
         for record in resolved(parse(payload)):
             marks = (mark.end() for mark in re.finditer("[:/]", record.name))
             for cut in sorted({0, len(record.base_name), len(record.name), *marks}):

@@ -12,9 +12,9 @@ from edge_ml.model.names import folded
 from gateway.mqtt import topics
 
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
-Path = Annotated[str, Meta(max_length=500)]
+JsonPath = Annotated[str, Meta(max_length=500)]
 Factor = Annotated[float, Meta(gt=-1e30, lt=1e30)]
-Entry = TypeVar("Entry")
+Setting = TypeVar("Setting")
 FIELD_TYPES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
 COMMON_KEYS = ("topic", "decoder", "channels", "device", "ignore")
 ENVELOPE_KEYS = ("time", "time_unit", "time_zone", "seq", "omits_zero", "only")
@@ -35,7 +35,7 @@ def spelled_as(name: str, known: Sequence[str]) -> str:
     return alike[0] if len(alike) == 1 else name
 
 
-def by_channel(table: Mapping[str, Entry], names: Sequence[str]) -> dict[str, Entry]:
+def by_channel(table: Mapping[str, Setting], names: Sequence[str]) -> dict[str, Setting]:
     """Spells a table's keys as a model spells its channels, so that settings outlast a model that writes `Temp`."""
     return {spelled_as(key, names): entry for key, entry in table.items()}
 
@@ -43,22 +43,22 @@ def by_channel(table: Mapping[str, Entry], names: Sequence[str]) -> dict[str, En
 class Decoding(Struct, kw_only=True):
     topic: str = topics.SAMPLES.format("+")
     decoder: Literal["json", "int16", "value", "senml", "edge-impulse"] = "json"
-    channels: dict[str, Path] = {}
+    channels: dict[str, JsonPath] = {}
     """Where each channel is in a message, if not under its own name."""
-    device: int | Path | list[int | Path] = []
+    device: int | JsonPath | list[int | JsonPath] = []
     """The topic levels, counted from 1, and the paths in the payload that together name the device."""
     ignore: list[str] = []
-    only: dict[Path, str | int | bool] = {}
-    time: Path | None = None
+    only: dict[JsonPath, str | int | bool] = {}
+    time: JsonPath | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     time_zone: str | None = None
-    seq: Path | None = None
+    seq: JsonPath | None = None
     omits_zero: bool = False
     blocks: bool = False
     """Whether a list at a channel's path is its samples in time. Elsewhere than in a default payload it may not be."""
-    rows: Path | None = None
+    rows: JsonPath | None = None
     columns: list[str] = []
-    units: dict[str, Path] = {}
+    units: dict[str, JsonPath] = {}
     scale: Factor | dict[str, Factor] = 1.0
     byte_order: Literal["little", "big"] = "little"
     header: list[str] = []

@@ -29,7 +29,7 @@ class Stamp(NamedTuple):
     ticks: float | None = None
 
 
-class Key(NamedTuple):
+class ClockKey(NamedTuple):
     is_clock: bool
     """Whether the name says so. If not, it is a clock only if its values rise at the model's rate."""
     name: str
@@ -37,13 +37,13 @@ class Key(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def clock_key(key: str) -> Key | None:
+def clock_key(key: str) -> ClockKey | None:
     """What a key such as `time_us` or `Time (ms)` says, or None if it can be no clock."""
     name, unit = name_and_unit(key)
     if not clocks.is_clock(name) and not clocks.may_be_clock(name):
         return None
     is_clock = clocks.is_clock(name) and key != "T"  # which is more often a temperature
-    return Key(is_clock, name, clocks.unit_spelled(unit) or clocks.unit_in_name(name))
+    return ClockKey(is_clock, name, clocks.unit_spelled(unit) or clocks.unit_in_name(name))
 
 
 def as_number(stamp: Any) -> float | None:
@@ -109,7 +109,7 @@ class TimeFinder:
         self.places = {*places, *(part for part in (settings.seq, *settings.device_parts) if isinstance(part, str))}
         self.folded_places = set(map(folded, self.places))
 
-    def keys_in(self, node: Mapping[str, Any]) -> dict[str, Key]:
+    def keys_in(self, node: Mapping[str, Any]) -> dict[str, ClockKey]:
         others = (key for key in node if key not in self.places and len(key) <= MAX_KEY)
         return {key: found for key in others if (found := clock_key(key)) and folded(key) not in self.folded_places}
 
@@ -125,7 +125,7 @@ class TimeFinder:
             return required(node["t"], "t", self.settings)
         return self.best([(key, node[name]) for name, key in self.keys_in(node).items()])
 
-    def best(self, found: list[tuple[Key, Any]]) -> Stamp:
+    def best(self, found: list[tuple[ClockKey, Any]]) -> Stamp:
         """Prefers a number whose unit is told, then a written time, then another number, then one under an odd key."""
         numbers = [(key, number) for key, value in found if (number := as_number(value)) is not None]
         usual = [(key, number) for key, number in numbers if key.is_clock]

@@ -13,7 +13,7 @@ from edge_ml.errors import InputError
 from gateway.config import Access
 from gateway.mqtt import refusals
 from gateway.mqtt.link import set_credentials
-from gateway.mqtt.topics import Address, parse_broker
+from gateway.mqtt.topics import BrokerAddress, parse_broker
 
 PATIENCE_SECONDS = 30
 KEEPALIVE_SECONDS = 30
@@ -22,7 +22,10 @@ KEEPALIVE_SECONDS = 30
 
 @contextmanager
 def connection(
-    where: Address | Access, topic_filter: str = "", listener: Callable[[MQTTMessage], Any] = id, *more_filters: str
+    where: BrokerAddress | Access,
+    topic_filter: str = "",
+    listener: Callable[[MQTTMessage], Any] = id,
+    *more_filters: str,
 ) -> Iterator[Client]:
     """Yields a client that is connected and subscribed to any filters. It does both again after a broker's restart."""
     access = where if isinstance(where, Access) else Access(broker=str(where))

@@ -42,7 +42,7 @@ NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 @dataclass(frozen=True)
-class Limits:
+class BrokerLimits:
     """What a broker allows, as far as a gateway needs it."""
 
     qos: int = 1
@@ -180,7 +180,7 @@ class Link(Client):
         """With `persistent`, the broker keeps the session, and queues its messages, while the client is away."""
         self.address = topics.parse_broker(access.broker)
         self.persistent = persistent
-        self.limits = Limits()
+        self.limits = BrokerLimits()
         self.mqtt5 = access.protocol != "3.1.1"
         super().__init__(
             CallbackAPIVersion.VERSION2,

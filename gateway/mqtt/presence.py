@@ -12,7 +12,7 @@ import msgspec
 from gateway.mqtt import topics
 
 
-class Call(msgspec.Struct, frozen=True):
+class PresenceCall(msgspec.Struct, frozen=True):
     """A message on the presence topic."""
 
     sender: str
@@ -30,17 +30,17 @@ class Presence:
         self.sender = f"{time.time_ns():020}-{secrets.token_hex(4)}"
 
     def call(self, online: bool, answers: str | None = None) -> bytes:
-        return msgspec.json.encode(Call(self.sender, socket.gethostname(), online, answers))
+        return msgspec.json.encode(PresenceCall(self.sender, socket.gethostname(), online, answers))
 
-    def other(self, payload: bytes) -> Call | None:
+    def other(self, payload: bytes) -> PresenceCall | None:
         """Returns the call, if it is one and comes from another process."""
         try:
-            call = msgspec.json.decode(payload, type=Call)
+            call = msgspec.json.decode(payload, type=PresenceCall)
         except (msgspec.DecodeError, UnicodeError):
             return None
         return None if call.sender == self.sender else call
 
-    def rival(self, payload: bytes) -> Call | None:
+    def rival(self, payload: bytes) -> PresenceCall | None:
         """Returns the call if it answers this process. No other proves a live gateway: it may have been queued."""
         call = self.other(payload)
         return call if call and call.answers == self.sender else None
@@ -57,7 +57,7 @@ class Presence:
             return self.call(online=True)
         return self.call(online=True, answers=call.sender)
 
-    def refusal(self, rival: Call, broker: topics.Address) -> str:
+    def refusal(self, rival: PresenceCall, broker: topics.BrokerAddress) -> str:
         return (
             f'A gateway named "{self.name}" is already online at {broker}, from the host {rival.host[:100]!r}. '
             "Stop it, or give this one its own --name."

@@ -5,13 +5,13 @@ import ssl
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
-from gateway.mqtt.link import Limits
-from gateway.mqtt.topics import Address
+from gateway.mqtt.link import BrokerLimits
+from gateway.mqtt.topics import BrokerAddress
 
 HANG_UPS = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
 
 
-def login(broker: Address, reason: object) -> str:
+def login(broker: BrokerAddress, reason: object) -> str:
     if reason == "Unsupported protocol version":
         return f"The broker at {broker} does not speak this version of MQTT. Give the other as --protocol."
     if reason == "Retain not supported":
@@ -29,7 +29,7 @@ def login(broker: Address, reason: object) -> str:
     )
 
 
-def subscription(broker: Address, topic_filter: str, reason: object) -> str:
+def subscription(broker: BrokerAddress, topic_filter: str, reason: object) -> str:
     return f"The broker at {broker} refused the subscription to {topic_filter}: {reason}. Check this user's rights."
 
 
@@ -42,7 +42,7 @@ def result(topic: str, code: int) -> str:
     return f"The broker drops the results on {topic}: {reason}. Check that this user may write to that topic."
 
 
-def limits(found: Limits) -> list[str]:
+def limits(found: BrokerLimits) -> list[str]:
     lines = []
     if not found.retain:
         lines.append(
@@ -67,7 +67,7 @@ def absence(seconds: float, nothing_kept: bool) -> str:
     )
 
 
-def handshake(broker: Address, error: ssl.SSLError) -> str:
+def handshake(broker: BrokerAddress, error: ssl.SSLError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"The certificate of {broker} is not trusted: {error.verify_message.rstrip('.')}. Give the CA that signed "
@@ -76,7 +76,7 @@ def handshake(broker: Address, error: ssl.SSLError) -> str:
     return hang_up(broker, error.reason or "")
 
 
-def hang_up(broker: Address, why: str = "") -> str:
+def hang_up(broker: BrokerAddress, why: str = "") -> str:
     """For a broker that hung up before it answered the login. `why` is OpenSSL's or the system's reason, if any."""
     certificate = "a client certificate that it trusts, as --cert-file and --key-file"
     if not broker.tls:

@@ -18,7 +18,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from gateway.config import Access
 from gateway.mqtt import refusals, topics
-from gateway.mqtt.link import FIRST_FAILURE, Limits
+from gateway.mqtt.link import FIRST_FAILURE, BrokerLimits
 from gateway.mqtt.session import Session
 from gateway.mqtt.visit import Visit
 
@@ -30,7 +30,7 @@ RARE_CHECK_SECONDS = 300
 ECHO_SECONDS = 2
 
 
-def offer(access: Access, limits: Limits, topic: str, payload: bytes) -> int | None:
+def offer(access: Access, limits: BrokerLimits, topic: str, payload: bytes) -> int | None:
     """Returns the broker's MQTT 5 reason code for a publication, or None if it gives none.
 
     The message has QoS 2 and is never released, so mosquitto passes it on to nobody. Other brokers may.

@@ -16,7 +16,7 @@ from edge_ml.errors import InputError
 from gateway.config import Config
 from gateway.mqtt import refusals, topics
 from gateway.mqtt.copies import Copies
-from gateway.mqtt.link import Limits, Link
+from gateway.mqtt.link import BrokerLimits, Link
 from gateway.mqtt.presence import Presence
 from gateway.mqtt.survey import Findings, survey
 from gateway.mqtt.visit import Visit
@@ -83,7 +83,7 @@ class Session:
         self.warned_at: dict[str, float] = {}
         """When each warning was last logged."""
         self.presence = Presence(config.name)
-        self.findings = Findings(Limits())
+        self.findings = Findings(BrokerLimits())
         self.visit = Visit(config)
         self.link = Link(config, journal.client_id)
         self.link.on_connect = self.connected
@@ -162,7 +162,7 @@ class Session:
     def connect(self) -> bool:
         """Returns whether a connection was opened. The broker's answer comes later, to `connected`."""
         address = self.link.address
-        try_wills = self.unanswered > 0 or self.link.limits != Limits()
+        try_wills = self.unanswered > 0 or self.link.limits != BrokerLimits()
         self.unanswered += 1
         try:
             findings = survey(self.visit, self.presence, try_wills)

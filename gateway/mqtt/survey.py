@@ -7,8 +7,8 @@ over that gateway's session.
 from dataclasses import dataclass, replace
 
 from gateway.mqtt import topics
-from gateway.mqtt.link import Limits
-from gateway.mqtt.presence import Call, Presence
+from gateway.mqtt.link import BrokerLimits
+from gateway.mqtt.presence import Presence, PresenceCall
 from gateway.mqtt.visit import Visit
 
 KEEPALIVES = 60, 30, 10, 5
@@ -24,12 +24,12 @@ END_MARK = b"{}"
 
 @dataclass(frozen=True)
 class Findings:
-    limits: Limits
+    limits: BrokerLimits
     has_presence: bool | None = None
     """Whether this user may read and write the presence topic. None, here and below, is for not known."""
     sends_copies: bool | None = None
     """Whether the broker sends a message once for each filter that it matches."""
-    rival: Call | None = None
+    rival: PresenceCall | None = None
     hangs_up: bool = False
     """Whether the broker ended the visit over the presence topic. It would do so over any topic that it forbids."""
 
@@ -37,7 +37,7 @@ class Findings:
 def log_in(visit: Visit) -> bool:
     """Logs in with the longest keep-alive that the broker takes."""
     for keepalive in KEEPALIVES:
-        visit.limits = Limits(keepalive=keepalive)
+        visit.limits = BrokerLimits(keepalive=keepalive)
         if visit.log_in():
             return True
         if visit.reason is None or visit.reason != "Client identifier not valid":
@@ -45,7 +45,7 @@ def log_in(visit: Visit) -> bool:
     return False
 
 
-def tried_limits(visit: Visit, status_topic: str) -> Limits:
+def tried_limits(visit: Visit, status_topic: str) -> BrokerLimits:
     """Finds the best will that the broker takes. Under MQTT 3.1.1 it states no limits, and hangs up on any excess."""
     try:
         for qos, retain in WILLS:
@@ -58,7 +58,7 @@ def tried_limits(visit: Visit, status_topic: str) -> Limits:
         visit.will_clear()
 
 
-def ask(visit: Visit, presence: Presence, limits: Limits) -> Findings:
+def ask(visit: Visit, presence: Presence, limits: BrokerLimits) -> Findings:
     """Asks whether a gateway of this name is online. Two filters match the question, which shows any copies."""
     status_topic = topics.STATUS.format(presence.name)
     question = presence.call(online=False)
@@ -66,7 +66,7 @@ def ask(visit: Visit, presence: Presence, limits: Limits) -> Findings:
     def heard(topic: str) -> list[bytes]:
         return [bytes(message.payload) for message in visit.messages if message.topic == topic]
 
-    def rival() -> Call | None:
+    def rival() -> PresenceCall | None:
         return next(filter(None, map(presence.rival, heard(presence.topic))), None)
 
     visit.subscribe([(presence.topic, 0), (f"{presence.topic}/#", 0), (status_topic, 0)])
@@ -88,7 +88,7 @@ def survey(visit: Visit, presence: Presence, try_wills: bool) -> Findings:
     """Raises OSError if the broker cannot be reached. If it refuses the visit, the gateway's own login tells why."""
     try:
         if not log_in(visit):
-            return Findings(Limits())
+            return Findings(BrokerLimits())
         limits = visit.limits
         if visit.mqtt5:
             qos = min(1, getattr(visit.properties, "MaximumQoS", 1))

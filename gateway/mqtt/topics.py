@@ -23,7 +23,7 @@ MAX_DEVICE_NAME = 256
 PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}
 
 
-class Address(NamedTuple):
+class BrokerAddress(NamedTuple):
     host: str
     port: int
     tls: bool = False
@@ -34,12 +34,12 @@ class Address(NamedTuple):
         return f"{scheme}://{host}:{self.port}"
 
 
-def parse_broker(url: str) -> Address:
+def parse_broker(url: str) -> BrokerAddress:
     try:
         parts = urlsplit(url if "//" in url else f"mqtt://{url}")
         if parts.scheme in PORTS and parts.hostname and "@" not in parts.netloc and parts.port != 0:
             usual = PORTS[parts.scheme]
-            return Address(parts.hostname.encode("idna").decode(), parts.port or usual, usual == PORTS["mqtts"])
+            return BrokerAddress(parts.hostname.encode("idna").decode(), parts.port or usual, usual == PORTS["mqtts"])
     except ValueError:
         pass
     raise InputError("--broker is written mqtt://HOST:PORT or mqtts://HOST:PORT, with no user name or password.")

@@ -19,7 +19,7 @@ def quantile(values: list[float], share: float) -> float:
     return sorted(values)[int(share * (len(values) - 1))]
 
 
-class Pace:
+class DevicePace:
     def __init__(self) -> None:
         self.stamps: dict[float, tuple[int, bytes]] = {}
         """For each recent time, the number of samples that had it, and the fingerprint of their last message."""

@@ -13,7 +13,7 @@ from edge_ml.ir import Floats
 from edge_ml.model import Contract
 from edge_ml.model.contract import GAP_PERIODS, RATE_TOLERANCE
 from gateway.decoding import Joiner, Rejected, Samples
-from gateway.recorder.pace import Pace
+from gateway.recorder.pace import DevicePace
 from gateway.streams.cadence import Cadence
 from gateway.streams.delivery import Delivery
 from gateway.streams.holes import is_too_much
@@ -53,7 +53,7 @@ class Track:
         """What was dropped, by its cause."""
         self.sequencer = Sequencer(cadence, Counter())
         self.stream = DeviceStream()
-        self.pace = Pace()
+        self.pace = DevicePace()
         self.unpaced: list[Delivery] | None = None if cadence.period or whole_messages or joiner else []
         """The first messages, while they do not show their rate. None from then on."""
         self.last: Piece | None = None

@@ -9,10 +9,10 @@ from edge_ml.model import Task
 from gateway.service import Gateway
 from gateway.status.roll_call import own_times, standing_of
 from gateway.streams.memories import Phase
-from gateway.streams.roster import State, last_heard
+from gateway.streams.roster import DeviceState, last_heard
 from gateway.streams.routes import Route
 
-SEVERITY = {state: at for at, state in enumerate(State)}
+SEVERITY = {state: at for at, state in enumerate(DeviceState)}
 DIGITS = re.compile(r"([0-9]+)")
 ACTIVE_SECONDS = 600
 FEW_STRANGERS = 20
@@ -52,8 +52,8 @@ class DeviceTable:
     def is_anomalous(self, device: str) -> bool:
         state = self.standings[device].state
         # A bad fault takes a machine beyond the ranges that it learned, and is an anomaly all the same.
-        is_far_out = state is State.OUT_OF_RANGE and self.phase(device) is Phase.LEARNED
-        if self.anomaly_label is None or not (state is State.WORKING or is_far_out):
+        is_far_out = state is DeviceState.OUT_OF_RANGE and self.phase(device) is Phase.LEARNED
+        if self.anomaly_label is None or not (state is DeviceState.WORKING or is_far_out):
             return False
         result = self.result(device)
         return result is not None and result["prediction"] == self.anomaly_label
@@ -63,7 +63,7 @@ class DeviceTable:
         # A name that was rejected only once may be made up, and must not crowd real trouble off the page.
         is_stray = device not in self.streams and self.roster.entry(device).faults == 1
         crowded = is_stray and len(self.roster.strangers) > FEW_STRANGERS
-        severity = SEVERITY[State.SILENT] - 0.5 if self.is_anomalous(device) else SEVERITY[state]
+        severity = SEVERITY[DeviceState.SILENT] - 0.5 if self.is_anomalous(device) else SEVERITY[state]
         return crowded, severity, device not in self.drifting, natural(device)
 
     def age(self, moment: float) -> float | None:
@@ -93,7 +93,7 @@ class DeviceTable:
 
     def states(self) -> dict[str, int]:
         counts = Counter(standing.state for standing in self.standings.values())
-        return {state.value: counts[state] for state in State}
+        return {state.value: counts[state] for state in DeviceState}
 
     def report(self, find: str, order: str, most: int) -> dict[str, Any]:
         """`find` is a part of a name, or a state."""

@@ -4,7 +4,7 @@ import logging
 
 from gateway.service import Extension, Gateway
 from gateway.status.state_topics import StateTopics
-from gateway.streams.roster import Standing, State
+from gateway.streams.roster import DeviceState, Standing
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class RollCall(Extension):
         if not stream and device not in route.roster.strangers:
             return
         standing = standing_of(route, device, now, listening)
-        if standing.state is State.OUT_OF_RANGE:
+        if standing.state is DeviceState.OUT_OF_RANGE:
             self.log_once(route, device, standing.reason)
         self.topics.update(route, device, standing, has_results=bool(stream and stream.answers.shown))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from edge_ml.errors import InputError
 from gateway.mqtt import topics
 from gateway.service import Gateway
-from gateway.streams.roster import Standing, State
+from gateway.streams.roster import DeviceState, Standing
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ SAVE_SECONDS = 60
 SETTING = "state topics"
 """The journal lists the topics under this key, so that a later run can clear them."""
 
-Key = tuple[str, str]
+RouteAndDevice = tuple[str, str]
 """A route's name and a device."""
 
 
@@ -44,7 +44,7 @@ def step_of(standing: Standing) -> int:
 
 def is_news(standing: Standing, told: Standing | None) -> bool:
     """The words of a fault may quote a value, and so differ from one message to the next. That is no news."""
-    if told is None or standing.state is State.OUT_OF_RANGE:
+    if told is None or standing.state is DeviceState.OUT_OF_RANGE:
         return standing != told
     return (standing.state, standing.cause, step_of(standing)) != (told.state, told.cause, step_of(told))
 
@@ -53,10 +53,10 @@ class StateTopics:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
         self.routes = {route.name: route for route in gateway.routes}
-        self.retained: dict[Key, Retained] = {}
+        self.retained: dict[RouteAndDevice, Retained] = {}
         """What the broker holds, or will once `unsent` is empty."""
-        self.unproven: set[Key] = set()
-        self.unsent: dict[Key, None] = {}
+        self.unproven: set[RouteAndDevice] = set()
+        self.unsent: dict[RouteAndDevice, None] = {}
         """In order of arrival. Only a device's latest state is sent."""
         self.stale: dict[str, None] = {}
         """The topics to clear."""
@@ -73,10 +73,10 @@ class StateTopics:
         topic = STATE.format(topics.level(device))
         return f"{topic}/{route}" if len(self.routes) > 1 else topic
 
-    def has_room(self, state: State, has_results: bool) -> bool:
+    def has_room(self, state: DeviceState, has_results: bool) -> bool:
         if not has_results and len(self.unproven) + len(self.stale) >= MAX_UNPROVEN:
             return False
-        is_well = state in (State.WORKING, State.LEARNING)
+        is_well = state in (DeviceState.WORKING, DeviceState.LEARNING)
         return len(self.retained) + len(self.stale) < (MAX_WORKING if is_well else MAX_TOPICS)
 
     def update(self, route: Route, device: str, standing: Standing, has_results: bool) -> None:

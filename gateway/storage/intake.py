@@ -13,7 +13,7 @@ from gateway.mqtt.packets import MessageFields
 from gateway.storage.journal import Batch, Journal, encode
 from gateway.storage.stored_memories import restore_memories
 from gateway.storage.waiting import Arrival, Waiting
-from gateway.streams.results import Result
+from gateway.streams.results import ResultMessage
 from gateway.streams.routes import Route, routes_for
 
 PACKET_IDS = 2**16
@@ -137,7 +137,7 @@ class Intake:
 
     def deal(
         self, messages: Iterable[MessageFields], arrived: float, listening: float, lossy_until: float
-    ) -> tuple[Batch, list[Result]]:
+    ) -> tuple[Batch, list[ResultMessage]]:
         """Gives each message to its routes. Returns the messages that a replay needs, and the results."""
         seen, routes_by_topic = self.seen, self.routes_by_topic
         self.in_batch = True
@@ -164,7 +164,7 @@ class Intake:
         self.in_batch = False
         return Batch(arrived, listening, kept, lossy_until), results
 
-    def unrepeated(self, route: Route, results: list[Result]) -> list[Result]:
+    def unrepeated(self, route: Route, results: list[ResultMessage]) -> list[ResultMessage]:
         if not self.repeats:
             return results
         count = min(self.repeats[route.name], len(results))
@@ -229,7 +229,7 @@ class Intake:
             self.take_first()
         self.store([])
 
-    def store(self, results: list[Result]) -> None:
+    def store(self, results: list[ResultMessage]) -> None:
         """Commits the unstored batches, with the results of the last."""
         if self.unstored or results:
             number = self.journal.append(self.unstored, results)
@@ -238,7 +238,7 @@ class Intake:
             if self.loaded == number - 1:
                 self.load([(number, results)])
 
-    def load(self, batches: Iterable[tuple[int, list[Result]]]) -> None:
+    def load(self, batches: Iterable[tuple[int, list[ResultMessage]]]) -> None:
         for number, results in batches:
             if len(self.outbox) >= OUTBOX_IN_MEMORY:
                 break

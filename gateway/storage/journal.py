@@ -18,8 +18,8 @@ import msgspec
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from gateway.storage.stream_rows import row_of, stream_of
-from gateway.streams.memories import Record
-from gateway.streams.results import Result
+from gateway.streams.memories import MemoryRecord
+from gateway.streams.results import ResultMessage
 from gateway.streams.stream import DeviceStream
 from gateway.streams.takeover import signatures_agree
 
@@ -193,11 +193,11 @@ class Journal:
             rows = self.db.execute("SELECT device, state FROM streams WHERE route = ?", (route,))
             return {device: stream_of(msgspec.msgpack.decode(state, type=list)) for device, state in rows}
 
-    def memories(self, route: str) -> dict[str, Record]:
+    def memories(self, route: str) -> dict[str, MemoryRecord]:
         """Returns the records of a route's devices at the last snapshot."""
         with self.explaining():
             rows = self.db.execute("SELECT device, record FROM memories WHERE route = ?", (route,))
-            return {device: msgspec.msgpack.decode(record, type=Record) for device, record in rows}
+            return {device: msgspec.msgpack.decode(record, type=MemoryRecord) for device, record in rows}
 
     def routes_with_memories(self) -> set[str]:
         with self.explaining():
@@ -244,12 +244,12 @@ class Journal:
         with self.explaining():
             self.db.execute("DELETE FROM waiting WHERE number = (SELECT min(number) FROM waiting)")
 
-    def results_after(self, number: int) -> Iterator[tuple[int, list[Result]]]:
+    def results_after(self, number: int) -> Iterator[tuple[int, list[ResultMessage]]]:
         with self.explaining():
             rows = self.db.execute("SELECT number, results FROM batches WHERE number > ?", (number,))
-            yield from ((number, msgspec.msgpack.decode(results, type=list[Result])) for number, results in rows)
+            yield from ((number, msgspec.msgpack.decode(results, type=list[ResultMessage])) for number, results in rows)
 
-    def append(self, batches: list[Batch], results: list[Result]) -> int:
+    def append(self, batches: list[Batch], results: list[ResultMessage]) -> int:
         """Stores batches and their results in one row, and returns its number."""
         packed_batches, size = pack(batches)
         packed_results = encode(results)
@@ -265,7 +265,7 @@ class Journal:
     def snapshot(
         self,
         changed: Iterable[tuple[str, str, DeviceStream | None]],
-        records: Iterable[tuple[str, str, Record]],
+        records: Iterable[tuple[str, str, MemoryRecord]],
         settings: Mapping[str, bytes | memoryview],
     ) -> None:
         """Stores the streams and records that changed, and drops the batches that are done with.

@@ -28,7 +28,7 @@ class Loaded(NamedTuple):
     content: bytes
 
 
-class Entry(msgspec.Struct):
+class RouteModels(msgspec.Struct):
     """One route's models. The field names are keys of models.json."""
 
     path: str
@@ -40,10 +40,10 @@ class Entry(msgspec.Struct):
     """The names of the copies, oldest first. The last one runs."""
 
 
-class Record(msgspec.Struct):
+class StoreRecord(msgspec.Struct):
     """The content of models.json."""
 
-    routes: dict[str, Entry] = {}
+    routes: dict[str, RouteModels] = {}
     serial: int | None = None
     """No order up to this one is carried out."""
     answer: str = "{}"
@@ -90,7 +90,9 @@ class ModelStore:
         self.folder = state / "models"
         self.path = state / "models.json"
         try:
-            self.record = msgspec.json.decode(self.path.read_bytes(), type=Record) if self.path.exists() else Record()
+            self.record = (
+                msgspec.json.decode(self.path.read_bytes(), type=StoreRecord) if self.path.exists() else StoreRecord()
+            )
         except msgspec.DecodeError as error:
             raise InputError(
                 f"{self.path} is damaged ({error}). Move it aside to start from the models' own files."

@@ -44,11 +44,11 @@ def default_folder(name: str) -> Path:
     return user_state_path("edge-ml") / "gateways" / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def old_key(name: str, broker: topics.Address, topic: str) -> str:
+def old_key(name: str, broker: topics.BrokerAddress, topic: str) -> str:
     return hashlib.sha256(f"{name} {broker} {topic}".encode()).hexdigest()[:16]
 
 
-def spellings(broker: topics.Address) -> list[topics.Address]:
+def spellings(broker: topics.BrokerAddress) -> list[topics.BrokerAddress]:
     host = socket.gethostname().lower()
     local = (*LOOPBACK, host, f"{host}.local")
     return [broker._replace(host=each) for each in local] if broker.host in local else [broker]

@@ -10,8 +10,8 @@ from edge_ml.engines.runner import Declaration, Runner, learning_of, open_runner
 from gateway.config import RouteSettings
 from gateway.streams.events import publishes_events
 from gateway.streams.faults import FaultBook
-from gateway.streams.learning import Learning
-from gateway.streams.range_check import Answers
+from gateway.streams.learning import FleetLearning
+from gateway.streams.range_check import WindowAnswers
 from gateway.streams.roster import Roster
 
 
@@ -32,9 +32,9 @@ def runner_for(settings: RouteSettings, path: Path | None = None) -> Runner:
 class Inference:
     faults: FaultBook
     roster: Roster
-    learning: Learning | None
+    learning: FleetLearning | None
 
-    def answer(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> tuple[Answers, set[int]]:
+    def answer(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> tuple[WindowAnswers, set[int]]:
         """Returns each window's answer, and the indices of the answers that deserve no confidence."""
         if self.learning:
             answers = self.reports_with_memories(runner, self.learning, devices, values)
@@ -45,7 +45,7 @@ class Inference:
         self.roster.note_answers(devices, answers)
         return answers, outside
 
-    def reports(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> Answers:
+    def reports(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> WindowAnswers:
         """Runs the model. A window on which it fails gets None, and the others still get their answers."""
         try:
             return runner.interface.reports(runner.run(values))
@@ -57,8 +57,8 @@ class Inference:
             return [None]
 
     def reports_with_memories(
-        self, runner: Runner, learning: Learning, devices: list[str], values: NDArray[np.float32]
-    ) -> Answers:
+        self, runner: Runner, learning: FleetLearning, devices: list[str], values: NDArray[np.float32]
+    ) -> WindowAnswers:
         """Answers and checks each window by its device's own normal, or else by the trained model."""
         try:
             own = learning.answers(devices, values)

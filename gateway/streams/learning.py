@@ -12,8 +12,8 @@ from edge_ml.ir import Words
 from edge_ml.model import Interface
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.learning.memory import HEADER, Status
-from gateway.streams.memories import Lesson, Memories, Phase, Record
-from gateway.streams.roster import Progress, Standing, State
+from gateway.streams.memories import DeviceLesson, Memories, MemoryRecord, Phase
+from gateway.streams.roster import DeviceState, Progress, Standing
 
 LEARNING = "learning"
 """The prediction for a window that is learned."""
@@ -41,7 +41,7 @@ class OwnAnswer(NamedTuple):
     """Why the window is out of range, if it is."""
 
 
-class Learning:
+class FleetLearning:
     def __init__(self, needed: int, max_devices: int, counts: Counter[str]) -> None:
         """Call `swap` before all else. `counts` are the route's."""
         self.needed = needed
@@ -57,7 +57,7 @@ class Learning:
         """Gives their meaning to a memory's outputs."""
         self.memories.use_model(self.format)
 
-    def restore(self, records: dict[str, Record]) -> None:
+    def restore(self, records: dict[str, MemoryRecord]) -> None:
         self.memories.records = records
         self.memories.use_model(self.format)
 
@@ -68,16 +68,22 @@ class Learning:
     def standing(self, device: str, usual: Standing) -> Standing:
         """Adds to the roster's standing how far a device is, or why it has no memory. Any thread may call it."""
         phase = self.memories.phase(device)
-        if usual.state is State.WORKING and phase is Phase.LEARNING:
+        if usual.state is DeviceState.WORKING and phase is Phase.LEARNING:
             windows = self.memories.lesson(device).windows
             progress = Progress(windows, max(self.needed, windows + 1))
-            return Standing(State.LEARNING, "", f"it has learned {windows:,} of {progress.needed:,} windows", progress)
+            return Standing(
+                DeviceState.LEARNING, "", f"it has learned {windows:,} of {progress.needed:,} windows", progress
+            )
         cause = "memory_limit" if phase is None and self.memories.is_full else str(phase)
         if cause not in ON_THE_TRAINED_MODEL:
             return usual
-        if usual.state is State.OUT_OF_RANGE:
+        if usual.state is DeviceState.OUT_OF_RANGE:
             return usual._replace(reason=f"{ON_THE_TRAINED_MODEL[cause]}. For that model, {usual.reason}")
-        return Standing(State.WORKING, cause, ON_THE_TRAINED_MODEL[cause]) if usual.state is State.WORKING else usual
+        return (
+            Standing(DeviceState.WORKING, cause, ON_THE_TRAINED_MODEL[cause])
+            if usual.state is DeviceState.WORKING
+            else usual
+        )
 
     def answers(self, devices: list[str], windows: NDArray[np.float32]) -> dict[int, OwnAnswer]:
         """Learns or answers windows, and returns the answers by their index. The others are the trained model's."""
@@ -139,7 +145,7 @@ class Learning:
                 memories.keep(device, memory)
                 memories.set_lesson(device, None)
             else:
-                memories.set_lesson(device, Lesson(memories.model, memory, windows))
+                memories.set_lesson(device, DeviceLesson(memories.model, memory, windows))
         return answers
 
     def recall(self, devices: list[str], counts: NDArray[Any]) -> list[OwnAnswer]:

@@ -22,7 +22,7 @@ DAMAGED = "damaged"
 """Stands for a model's id where the only memory was dropped, so that the device does not pass for one that forgot."""
 
 
-class Lesson(msgspec.Struct, array_like=True, gc=False):
+class DeviceLesson(msgspec.Struct, array_like=True, gc=False):
     """A memory that is being learned. The journal stores it as an array, so the order of its fields is fixed."""
 
     model: str = ""
@@ -30,12 +30,12 @@ class Lesson(msgspec.Struct, array_like=True, gc=False):
     windows: int = 0
 
 
-class Record(msgspec.Struct, array_like=True, gc=False):
+class MemoryRecord(msgspec.Struct, array_like=True, gc=False):
     """One device's memories, as `MemoryFormat.pack` gives them. The journal stores it as an array too."""
 
     learned: dict[str, bytes] = {}
     """By the id that they carry. The one that was used last comes last."""
-    lesson: Lesson | None = None
+    lesson: DeviceLesson | None = None
 
 
 class Phase(StrEnum):
@@ -54,7 +54,7 @@ class Memories:
         self.limit = limit
         self.model = ""
         """The id that the memories of the model that runs carry."""
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, MemoryRecord] = {}
         self.changed: set[str] = set()
         """Devices whose record has changed since the last snapshot."""
 
@@ -77,7 +77,7 @@ class Memories:
         for device, record in self.records.items():
             lesson = record.lesson
             if lesson and lesson.model == model and lesson.memory and not is_sound(device, lesson.memory):
-                record.lesson = Lesson(model)
+                record.lesson = DeviceLesson(model)
             if model in record.learned and not is_sound(device, record.learned[model]):
                 del record.learned[model]
                 record.learned = record.learned or {DAMAGED: b""}
@@ -101,16 +101,16 @@ class Memories:
     def is_full(self) -> bool:
         return len(self.records) >= self.limit
 
-    def lesson(self, device: str) -> Lesson:
+    def lesson(self, device: str) -> DeviceLesson:
         """Returns how far a learning device is. What it began under another model does not count."""
         lesson = self.records[device].lesson
-        return lesson if lesson and lesson.model == self.model else Lesson()
+        return lesson if lesson and lesson.model == self.model else DeviceLesson()
 
     def learned(self, device: str) -> bytes:
         return self.records[device].learned[self.model]
 
-    def set_lesson(self, device: str, lesson: Lesson | None) -> None:
-        self.records.setdefault(device, Record()).lesson = lesson
+    def set_lesson(self, device: str, lesson: DeviceLesson | None) -> None:
+        self.records.setdefault(device, MemoryRecord()).lesson = lesson
         self.changed.add(device)
 
     def keep(self, device: str, memory: bytes) -> None:
@@ -122,12 +122,12 @@ class Memories:
 
     def relearn(self, devices: Iterable[str]) -> None:
         for device in devices:
-            self.set_lesson(device, Lesson(self.model))
+            self.set_lesson(device, DeviceLesson(self.model))
 
     def forget(self, devices: Iterable[str]) -> None:
         """An empty record stays, so that the device is not taken for a new one."""
         for device in devices:
-            self.records[device] = Record()
+            self.records[device] = MemoryRecord()
             self.changed.add(device)
 
     def census(self) -> dict[str, int]:

@@ -17,7 +17,7 @@ IN_A_ROW = 5
 LONGEST_HOLD = 250
 """A device with a known wrong unit comes back after this many windows inside, even if that unit fits them all."""
 
-Answers = Sequence[dict[str, Any] | None]
+WindowAnswers = Sequence[dict[str, Any] | None]
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class RangeCheck:
         suspect = self.suspects.get(device)
         return suspect.finding.reason if suspect and suspect.finding else None
 
-    def check(self, devices: list[str], windows: NDArray[np.float32], answers: Answers) -> set[int]:
+    def check(self, devices: list[str], windows: NDArray[np.float32], answers: WindowAnswers) -> set[int]:
         """Returns the indices of the windows that deserve no confidence."""
         outside = {at for at, answer in enumerate(answers) if answer and answer[OUT_OF_RANGE]}
         if not outside and not self.suspects:

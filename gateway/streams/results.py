@@ -18,11 +18,11 @@ from gateway.mqtt import topics
 from gateway.streams.answers import AnswerHistory
 from gateway.streams.events import Answered, EventFilter, publishes_events
 from gateway.streams.learning import WHILE_LEARNING, WHILE_OUT_OF_REACH
-from gateway.streams.range_check import Answers
+from gateway.streams.range_check import WindowAnswers
 from gateway.streams.window_queue import QueuedWindow
 from gateway.streams.windows import FullWindow
 
-Result = tuple[str, bytes]
+ResultMessage = tuple[str, bytes]
 """A result is a topic and a payload."""
 
 
@@ -44,8 +44,8 @@ class ResultMaker:
         self.events = EventFilter(runner) if publishes_events(model, settings) else None
 
     def results(
-        self, part: list[QueuedWindow], values: NDArray[np.float32], answers: Answers, outside: set[int]
-    ) -> Iterator[Result]:
+        self, part: list[QueuedWindow], values: NDArray[np.float32], answers: WindowAnswers, outside: set[int]
+    ) -> Iterator[ResultMessage]:
         """Yields a result for each answer that is to be published. Those at the indices `outside` lose confidence."""
         settings, events = self.settings, self.events
         restarting = [window.first and not self.whole_messages for _, _, window in part]
@@ -77,7 +77,7 @@ class ResultMaker:
         chosen = history.smooth(answer, self.settings.smooth, self.numeric)
         return chosen | {"confidence": 0.0} if doubted else chosen
 
-    def result(self, device: str, history: AnswerHistory, window: FullWindow, answer: dict[str, Any]) -> Result:
+    def result(self, device: str, history: AnswerHistory, window: FullWindow, answer: dict[str, Any]) -> ResultMessage:
         identity = f"{self.model_id} {device} {window.key} {zlib.crc32(window.values)}".encode()
         result = {
             "id": hashlib.blake2s(identity, digest_size=12).hexdigest(),

@@ -13,7 +13,7 @@ import msgspec
 from edge_ml.engines.runner import Runner
 from gateway.mqtt.topics import MAX_DEVICE_NAME
 from gateway.streams.cadence import Cadence
-from gateway.streams.range_check import Answers, RangeCheck
+from gateway.streams.range_check import RangeCheck, WindowAnswers
 from gateway.streams.stream import DeviceStream
 
 MAX_STRANGERS = 1000
@@ -34,7 +34,7 @@ BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomp
 RESTARTS = ("clock_reset", "reboot")
 
 
-class State(StrEnum):
+class DeviceState(StrEnum):
     """From the worst to the best."""
 
     REJECTED = "rejected"
@@ -52,7 +52,7 @@ class Progress(NamedTuple):
 
 
 class Standing(NamedTuple):
-    state: State
+    state: DeviceState
     cause: str = ""
     """The name of the fault behind the state, if there is one."""
     reason: str = ""
@@ -60,11 +60,11 @@ class Standing(NamedTuple):
     """Of a device that is learning."""
 
 
-WORKING = Standing(State.WORKING)
-FILLING = Standing(State.NO_WINDOW, "", "its first window is still filling")
+WORKING = Standing(DeviceState.WORKING)
+FILLING = Standing(DeviceState.NO_WINDOW, "", "its first window is still filling")
 
 
-class Entry(msgspec.Struct, gc=False):
+class RosterEntry(msgspec.Struct, gc=False):
     """What is known of a device beyond its stream. Times are Unix times, and 0 means never."""
 
     cause: str = ""
@@ -86,34 +86,34 @@ class Entry(msgspec.Struct, gc=False):
     """As of the last review."""
 
 
-NO_ENTRY = Entry()
+NO_ENTRY = RosterEntry()
 
 
-def last_heard(entry: Entry, stream: DeviceStream | None) -> float:
+def last_heard(entry: RosterEntry, stream: DeviceStream | None) -> float:
     return max(entry.faulted, stream.recent.heard if stream else 0.0)
 
 
-def patience(entry: Entry, cadence: Cadence) -> float:
+def patience(entry: RosterEntry, cadence: Cadence) -> float:
     """Returns the seconds without a message after which a device is silent."""
     period = entry.period or max(cadence.window, entry.block) * cadence.period or UNKNOWN_PERIOD_SECONDS
     return max(LEAST_SILENCE_SECONDS, SILENT_PERIODS * period)
 
 
-def is_silent(entry: Entry, heard: float, cadence: Cadence, now: float, listening: float) -> bool:
+def is_silent(entry: RosterEntry, heard: float, cadence: Cadence, now: float, listening: float) -> bool:
     """The time for which the gateway itself was away is not held against a device."""
     if entry.silent and heard == entry.heard:
         return True
     return now - max(heard, listening) > patience(entry, cadence)
 
 
-def is_blocked(entry: Entry, heard: float, cadence: Cadence) -> bool:
+def is_blocked(entry: RosterEntry, heard: float, cadence: Cadence) -> bool:
     """Whether the device has had a fault, and has gone on sending for too long without an answer."""
     window_seconds = max(cadence.window, cadence.hop) * (cadence.period or entry.period)
     overdue = heard - entry.answered > OVERDUE_WINDOWS * max(window_seconds, entry.period, 1)
     return entry.faults > 0 and overdue
 
 
-def learn_period(entry: Entry, wait: float, cadence: Cadence) -> None:
+def learn_period(entry: RosterEntry, wait: float, cadence: Cadence) -> None:
     """One long wait is an outage. A second shows that the device sends so rarely."""
     if entry.period and wait > patience(entry, cadence):
         repeated = min(wait, entry.outage)
@@ -128,9 +128,9 @@ class Roster:
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, RosterEntry] = {}
         """For devices that have a stream."""
-        self.strangers: dict[str, Entry] = {}
+        self.strangers: dict[str, RosterEntry] = {}
         """For devices that have none, as all their messages were rejected. They displace only each other."""
         self.details: dict[str, str] = {}
         """The last detail of each cause."""
@@ -139,17 +139,17 @@ class Roster:
     def devices(self, streams: dict[str, DeviceStream]) -> list[str]:
         return list(streams.copy() | self.strangers.copy())
 
-    def entry(self, device: str) -> Entry:
+    def entry(self, device: str) -> RosterEntry:
         return self.entries.get(device) or self.strangers.get(device) or NO_ENTRY
 
-    def member(self, device: str) -> Entry:
+    def member(self, device: str) -> RosterEntry:
         """Returns the entry of a device that has a stream, and makes it if need be."""
         entry = self.entries.get(device)
         if entry is None:
-            entry = self.entries[device] = self.strangers.pop(device, Entry())
+            entry = self.entries[device] = self.strangers.pop(device, RosterEntry())
         return entry
 
-    def stranger(self, device: str) -> Entry:
+    def stranger(self, device: str) -> RosterEntry:
         if len(device) > MAX_DEVICE_NAME:
             device = device[:MAX_DEVICE_NAME] + "…"
         strangers = self.strangers
@@ -159,7 +159,7 @@ class Roster:
                 by_worth = sorted(strangers, key=lambda name: (strangers[name].faults > 1, strangers[name].faulted))
                 for name in by_worth[: MAX_STRANGERS // 4]:
                     del strangers[name]
-            strangers[device] = self.entries.pop(device, Entry())
+            strangers[device] = self.entries.pop(device, RosterEntry())
         return strangers[device]
 
     def fault(self, device: str, cause: str, detail: str, at: float, has_stream: bool) -> None:
@@ -180,7 +180,7 @@ class Roster:
         if self.ranges:
             self.ranges.suspects.pop(device, None)
 
-    def note_answers(self, devices: list[str], answers: Answers) -> None:
+    def note_answers(self, devices: list[str], answers: WindowAnswers) -> None:
         now = self.clock()
         for device, answer in zip(devices, answers, strict=True):
             if answer is not None:
@@ -200,15 +200,17 @@ class Roster:
         """The gateway has been connected since `listening`; while it is not, that is `now`."""
         entry = self.entry(device)
         if not stream:
-            return Standing(State.REJECTED, entry.cause, entry.detail)
+            return Standing(DeviceState.REJECTED, entry.cause, entry.detail)
         heard = last_heard(entry, stream)
         if is_silent(entry, heard, cadence, now, listening):
             before = f". Before that: {entry.detail}" if entry.faults else ""
-            return Standing(State.SILENT, "", f"it has stopped sending{before}")
+            return Standing(DeviceState.SILENT, "", f"it has stopped sending{before}")
         if is_blocked(entry, heard, cadence):
-            return Standing(State.NO_WINDOW if entry.cause in BREAKS else State.REJECTED, entry.cause, entry.detail)
+            return Standing(
+                DeviceState.NO_WINDOW if entry.cause in BREAKS else DeviceState.REJECTED, entry.cause, entry.detail
+            )
         if self.ranges and (reason := self.ranges.reason(device)):
-            return Standing(State.OUT_OF_RANGE, "out_of_range", reason)
+            return Standing(DeviceState.OUT_OF_RANGE, "out_of_range", reason)
         return WORKING if entry.answered or stream.answers.shown else FILLING
 
     def review(self, device: str, stream: DeviceStream | None, cadence: Cadence, now: float, listening: float) -> None:

@@ -18,9 +18,9 @@ from gateway.streams.cadence import Cadence
 from gateway.streams.delivery import Delivery, by_device
 from gateway.streams.faults import FaultBook
 from gateway.streams.inference import Inference
-from gateway.streams.learning import Learning
+from gateway.streams.learning import FleetLearning
 from gateway.streams.missing import MissingValues, change_codes
-from gateway.streams.results import Result, ResultMaker
+from gateway.streams.results import ResultMaker, ResultMessage
 from gateway.streams.roster import Roster
 from gateway.streams.sequencer import Sequencer
 from gateway.streams.stream import DeviceStream
@@ -64,11 +64,11 @@ class Route:
         self.table = StreamTable(share, max_devices, self.counts)
         self.roster = Roster()
         self.faults = FaultBook(self.name, self.counts, self.roster, self.table)
-        self.learning = Learning(settings.learn, max_devices, self.counts) if settings.learn else None
+        self.learning = FleetLearning(settings.learn, max_devices, self.counts) if settings.learn else None
         self.inference = Inference(self.faults, self.roster, self.learning)
         self.queue = WindowQueue(self.answer)
         self.watchers: list[Watcher] = []
-        self.results: list[Result] = []
+        self.results: list[ResultMessage] = []
         self.swap(runner)
 
     @property
@@ -229,13 +229,13 @@ class Route:
             except Exception as error:
                 self.faults.failed("error", error)
 
-    def finish(self) -> list[Result]:
+    def finish(self) -> list[ResultMessage]:
         """Returns the results of all that was taken since the last call."""
         self.queue.drain()
         self.faults.explain_the_rest()
         return self.hand_over()
 
-    def hand_over(self) -> list[Result]:
+    def hand_over(self) -> list[ResultMessage]:
         """Returns the results that were made since the last call."""
         results = self.results
         self.results = []

@@ -13,7 +13,7 @@ from edge_ml.engines.runner import Runner
 from edge_ml.errors import InputError
 from gateway import config
 from gateway.service import Extension, Gateway
-from gateway.storage.model_store import Entry, Loaded, ModelStore, load, stamp
+from gateway.storage.model_store import Loaded, ModelStore, RouteModels, load, stamp
 from gateway.streams.memories import Phase
 from gateway.streams.routes import Route
 
@@ -24,7 +24,7 @@ LOOK_SECONDS = 0.5
 OnLoaded = Callable[[Future[Loaded]], None]
 
 
-class Job(NamedTuple):
+class ModelLoad(NamedTuple):
     future: Future[Loaded]
     on_loaded: OnLoaded
 
@@ -78,7 +78,7 @@ def resume(
             route.check(new.runner)
             return route, new
     new = new or load(settings, path)
-    store.record.routes[settings.name] = Entry(place, now, new.name, [])
+    store.record.routes[settings.name] = RouteModels(place, now, new.name, [])
     return make(new.runner), new
 
 
@@ -92,7 +92,7 @@ class Swapper(Extension):
         self.gateway = gateway
         self.store = store
         self.loader = ThreadPoolExecutor(1)
-        self.job: Job | None = None
+        self.job: ModelLoad | None = None
         self.looked_at = 0.0
         self.stamps: dict[str, str] = {}
         """The stamp of each route's file at the last look."""
@@ -106,12 +106,12 @@ class Swapper(Extension):
         self.fresh = []
         self.store.save()
 
-    def entry(self, route: Route) -> Entry:
+    def entry(self, route: Route) -> RouteModels:
         return self.store.record.routes[route.name]
 
     def begin(self, work: Callable[[], Loaded], on_loaded: OnLoaded) -> None:
         """Runs `work` on the loader's thread, and later `on_loaded` on the gateway's."""
-        self.job = Job(self.loader.submit(lambda: self.store.keep(work())), on_loaded)
+        self.job = ModelLoad(self.loader.submit(lambda: self.store.keep(work())), on_loaded)
 
     def take_over(self, route: Route, loaded: Loaded) -> None:
         """Puts a model on a route. The caller must save the store before the next batch.

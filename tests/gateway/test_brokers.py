@@ -140,7 +140,7 @@ def hanging_up(broker, forbidden):
     with ThreadingTCPServer(("127.0.0.1", 0), relay) as proxy:
         Thread(target=proxy.serve_forever, daemon=True).start()
         try:
-            yield SimpleNamespace(address=topics.Address(*proxy.server_address))
+            yield SimpleNamespace(address=topics.BrokerAddress(*proxy.server_address))
         finally:
             proxy.shutdown()
 
