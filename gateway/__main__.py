@@ -1,4 +1,4 @@
-"""The gateway's process. `edge-ml gateway` execs this, which frees the memory of the command line's libraries."""
+"""Runs the gateway. `edge-ml gateway` execs this, which frees the memory of the command line's libraries."""
 
 import gc
 import json

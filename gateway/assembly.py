@@ -1,4 +1,4 @@
-"""A gateway, put together from its settings."""
+"""Puts a gateway together from its settings."""
 
 import logging
 from pathlib import Path
@@ -28,7 +28,10 @@ def open_route(
 
 
 def assemble(config: settings.Config, stop: Event | None = None) -> Gateway:
-    """Also replays the journal. With `stop`, the gateway connects if that takes long, and gives up once it is set."""
+    """Builds a gateway and replays its journal.
+
+    With `stop`, the gateway connects if the replay takes long, and gives it up once `stop` is set.
+    """
     folder = state_folder(config)
     store = ModelStore(folder)
     follow_renaming(config.route, folder, store)

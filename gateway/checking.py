@@ -20,7 +20,7 @@ from gateway.streams.routes import Route, routes_for
 
 MAX_FILE_BYTES = 2**24
 EMPTY_PAYLOAD = "(null)"
-"""What mosquitto_sub prints for one."""
+"""mosquitto_sub prints this for an empty payload."""
 SKIPPED = {
     "unchanged": "the model's answer is no new event or change, and only those are published",
     "other_split": "the device is in another gateway's part of the split",

@@ -1,4 +1,4 @@
-"""A gateway's settings, as its TOML file has them."""
+"""Defines and checks a gateway's settings, as its TOML file has them."""
 
 import re
 import socket
@@ -13,30 +13,30 @@ from gateway.decoding import Decoding
 from gateway.mqtt import topics
 
 MAX_DEVICES = 50_000
-"""The default for the number of devices that a route remembers."""
+"""By default, a route remembers this many devices."""
 BROKER_QUEUE = 1000
-"""mosquitto's default max_queued_messages."""
+"""This is mosquitto's default max_queued_messages."""
 Positive = Annotated[int, Meta(ge=1)]
 
 
 class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     model: str
     name: str = ""
-    """By default, the model file's name without its suffix."""
+    """By default, a route has its model file's name without its suffix."""
     results: str = topics.RESULTS.format("{device}")
     smooth: Annotated[int, Meta(ge=1, le=100)] = 1
     on_change: bool = False
     events: bool | None = None
-    """Whether only events are published. By default they are for a model that was trained for events."""
+    """Says whether only events are published. By default they are for a model that was trained for events."""
     whole_messages: bool | None = None
-    """Whether each message is windowed by itself. By default only Edge Impulse's are, as each is a recording."""
+    """Says whether each message is windowed by itself. By default only Edge Impulse's are, as each is a recording."""
     missing: Literal["drop", "fill"] = "drop"
-    """What becomes of a sample that holds one of the model's codes for a missing value."""
+    """Says what becomes of a sample that holds one of the model's codes for a missing value."""
     learn: int | None = None
     """Each new device learns its own normal from so many windows."""
     engine: str = "auto"
     labels: list[str] | None = None
-    """This and what follows are for a network that edge-ml did not make, whose channels are those of `channels`."""
+    """This and the next four describe a network that edge-ml did not make. Its channels are those of `channels`."""
     window: Positive | None = None
     hop: Positive | None = None
     layout: str | None = None
@@ -81,13 +81,13 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
 
 
 class Access(Struct, kw_only=True):
-    """How to get into a broker."""
+    """Holds a broker's address, and what is needed to log in there."""
 
     broker: str = topics.LOCAL_BROKER
     protocol: Literal["3.1.1", "5", 5] = "3.1.1"
     username: str | None = None
     password_file: str | None = None
-    """Without one, the password is that in EDGE_ML_MQTT_PASSWORD."""
+    """Without this file, the password is read from EDGE_ML_MQTT_PASSWORD."""
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
@@ -98,14 +98,14 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
     name: str = ""
     state: str | None = None
     split: Annotated[str, Meta(pattern=r"^[1-9]\d{0,3}/[1-9]\d{0,3}$")] = "1/1"
-    """Which part of the devices this gateway takes: "2/3" is the second of three."""
+    """The gateway takes this part of the devices: "2/3" is the second of three."""
     max_devices: Positive = MAX_DEVICES
     broker_queue: Positive = BROKER_QUEUE
-    """How many messages the broker queues for a client, before it drops any."""
+    """The broker queues this many messages for a client, before it drops any."""
     sync: bool = False
-    """Whether each commit waits for the disk."""
+    """Says whether each commit waits for the disk."""
     status: str | int | None = None
-    """Where the status page is served."""
+    """The status page is served at this port or address."""
     home_assistant: bool = False
     update_key: str | None = None
 

@@ -14,12 +14,12 @@ from gateway.mqtt.session import Session
 from gateway.storage.waiting import Arrival, Waiting
 
 LINGER_SECONDS = 0.0003, 0.002, 0.005
-"""The successive waits for a batch to fill."""
+"""The inbox waits this long, one wait after the other, for a batch to fill."""
 MAX_BYTES = 2**24
 """Nothing holds QoS 0 back, so what comes of it beyond this is dropped."""
 FLOODED_BYTES = MAX_BYTES + 2 * MAX_PAYLOAD_BYTES
 MESSAGE_OVERHEAD_BYTES = 200
-"""About what a message takes in the inbox, beside its payload."""
+"""A message takes about this much memory in the inbox, beside its payload."""
 FULL_READ_BYTES = 2**13
 """If one read gives this much, more may wait."""
 DEAF_SECONDS = 5
@@ -44,13 +44,13 @@ class Inbox:
         self.messages: list[MessageFields] = []
         self.bytes = 0
         self.is_lossy = False
-        """Whether messages may have been dropped among or after these."""
+        """Says whether messages may have been dropped among or after these."""
         self.lossy_until = 0.0
-        """The last Unix time at which messages may have been dropped because the gateway was behind."""
+        """Messages may last have been dropped at this Unix time, as the gateway was behind."""
         self.is_outpaced = False
-        """Whether the models are known not to keep up just now."""
+        """Says whether the models are known not to keep up just now."""
         self.listened_at = time.monotonic()
-        """When the gateway last took what had come, if only nothing."""
+        """At this time the gateway last took all that had come, even if that was nothing."""
         self.start_connection()
         self.link.on_sample = self.put
         self.link.on_pong = self.ponged
@@ -74,7 +74,7 @@ class Inbox:
         return self.bytes >= MAX_BYTES or (self.waiting.is_full and len(self.messages) >= self.queue.capacity)
 
     def is_flooded(self) -> bool:
-        """Whether the broker sends QoS 1 without waiting for acknowledgements, as mosquitto 2.0.11 does at times."""
+        """Returns whether the broker sends QoS 1 without awaiting acknowledgements, as mosquitto 2.0.11 may."""
         return self.waiting.is_full and self.bytes > FLOODED_BYTES and len(self.messages) > RECEIVE_MAXIMUM
 
     def exchange(self, seconds: float) -> None:
@@ -99,11 +99,11 @@ class Inbox:
         return alive
 
     def suggests_more(self) -> bool:
-        """Whether more messages may wait at the broker, behind those that have come."""
+        """Returns whether more messages may wait at the broker, behind those that have come."""
         return len(self.messages) >= self.pacing.window or self.bytes > FULL_READ_BYTES or self.queue.is_backed_up
 
     def has_overflowed(self, unnoted: int = 0) -> bool:
-        """Whether the broker's queue may have overflowed because of the gateway, and not just in a burst."""
+        """Returns whether the broker's queue may have overflowed because of the gateway, and not just in a burst."""
         is_behind = self.is_outpaced or self.waiting.oldest is not None or self.queue.seconds > BURST_SECONDS
         return is_behind and self.queue.may_have_overflowed(unnoted)
 
@@ -114,7 +114,7 @@ class Inbox:
             self.link.ping()
 
     def ponged(self) -> None:
-        """The queue may be empty now, and have been full before."""
+        """Takes the answer to a ping. The broker's queue may be empty now, and have been full before."""
         if self.messages and self.has_overflowed(len(self.messages)):
             self.is_lossy = True
         self.queue.answered(len(self.messages), sum(mid > 0 for _, _, mid, _, _ in self.messages))
@@ -149,7 +149,7 @@ class Inbox:
             self.waiting.unstored.append(Arrival(arrived, session.listening or arrived, self.lossy_until, batch))
 
     def acknowledge(self, now: float) -> None:
-        """All that was admitted must have been committed. Packet ids end with their connection."""
+        """Acknowledges all that was admitted, which must have been committed. Packet ids end with their connection."""
         mids = self.pacing.release(now)
         if self.link.socket():
             self.link.acknowledge(mids)

@@ -18,7 +18,7 @@ class Sender:
         self.link = session.link
         self.intake = intake
         self.in_flight: dict[int, OutboxEntry] = {}
-        """The results that await the broker's acknowledgement, by packet id, oldest first."""
+        """These results await the broker's acknowledgement. They are listed by packet id, oldest first."""
         self.max_in_flight = RESULTS_IN_FLIGHT
         self.result_check = ResultCheck(session)
         self.link.on_answer = self.delivered

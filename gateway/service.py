@@ -1,4 +1,4 @@
-"""The gateway's loop: take a batch, commit it, acknowledge it, and publish from the outbox.
+"""The gateway's loop takes a batch, commits it, acknowledges it, and publishes from the outbox.
 
 While the models do not keep up, messages are committed and acknowledged first, and taken from the journal later.
 """
@@ -35,13 +35,13 @@ MAX_OUTBOX = 200_000
 """With more unsent results than this, messages are left waiting."""
 DRAIN_SECONDS = 5
 HEARTBEAT_SECONDS = 60
-"""How often the journal notes that the gateway is online."""
+"""The journal notes this often that the gateway is online."""
 HEAVY_SECONDS = 0.00025
 """If a message takes more CPU time than this, it is far quicker to store it than to take it."""
 LONG_BATCH_SECONDS = 0.25
 """The connection is served in the middle of a batch that lasts longer."""
 SERVE_SECONDS = 0.1
-"""The longest that the models wait while the connection is served."""
+"""The models wait at most this long while the connection is served."""
 PATIENCE_SECONDS = 1
 """Once the gateway is to stop, a batch that has lasted this long is left for the next start."""
 BEHIND_SECONDS = 3
@@ -50,27 +50,27 @@ REMEDIES = "Use a longer hop, a smaller model, more samples in a message, or mor
 
 
 class Extension:
-    """A feature such as updates or the status page. It runs on the gateway's thread."""
+    """An extension adds a feature, such as updates or the status page. It runs on the gateway's thread."""
 
     filters: tuple[str, ...] = ()
-    """The topics that this extension subscribes to. Their messages are never samples."""
+    """The extension subscribes to these topics. Their messages are never samples."""
     changes_routes = False
     """If it is set, `tick` is called only between batches."""
 
     def start(self) -> None:
-        """Is called once the journal has been replayed."""
+        """The gateway calls this once the journal has been replayed."""
 
     def online(self) -> None:
-        """Is called after each connect."""
+        """The gateway calls this after each connect."""
 
     def receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        """Is called between batches with each message on one of `filters`. It is not kept once this returns."""
+        """Takes each message on one of `filters`, between batches. The gateway does not keep it afterwards."""
 
     def tick(self) -> None:
-        """Is called a few times a second, connected or not."""
+        """The gateway calls this a few times a second, connected or not."""
 
     def close(self) -> None:
-        """Is called when the gateway stops."""
+        """The gateway calls this when it stops."""
 
 
 class Interruption(BaseException):
@@ -105,7 +105,7 @@ class Gateway(Session):
         self.stop = Event()
         self.was_behind = False
         self.judged_at = time.thread_time(), 0
-        """The CPU time and the number of messages at the last call of `messages_are_heavy`."""
+        """Holds the CPU time and the number of messages at the last call of `messages_are_heavy`."""
         self.ticked_at = 0.0
         self.reported_at = self.served_at = time.monotonic()
 
@@ -123,7 +123,7 @@ class Gateway(Session):
 
     @property
     def lag(self) -> float:
-        """The seconds for which the messages in hand have waited, here or at the broker. Any thread may read it."""
+        """The messages in hand have waited this many seconds, here or at the broker. Any thread may read it."""
         if self.intake.replaying and (began := self.intake.began):
             return time.monotonic() - began
         oldest = self.waiting.oldest
@@ -236,7 +236,7 @@ class Gateway(Session):
         return self.judged_at[0] - seconds > (self.judged_at[1] - messages) * HEAVY_SECONDS
 
     def between_parts(self) -> None:
-        """Is called in the middle of a batch, after each run of a model."""
+        """Serves the connection in the middle of a long batch. A route calls this after each run of its model."""
         now = time.monotonic()
         interval = PART_SECONDS if self.waiting.oldest else LONG_BATCH_SECONDS
         if self.intake.began is None or now < self.served_at + interval:

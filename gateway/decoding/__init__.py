@@ -1,4 +1,4 @@
-"""From a message to samples. A contract needs no model: `Contract(tuple(map(Channel, names)))` will do."""
+"""Decodes messages into samples. A contract needs no model: `Contract(tuple(map(Channel, names)))` will do."""
 
 import re
 from collections.abc import Sequence
@@ -30,11 +30,11 @@ HOUSEKEEPING = re.compile(
     r"|/bridge/(state|info|health|devices|groups|event|log|logging|config|extensions|definitions|converters"
     r"|request|response)(/|$)"
 )
-"""Commands and status of Tasmota and Zigbee2MQTT, which a filter that ends in a wildcard takes in too."""
+"""Matches Tasmota's and Zigbee2MQTT's topics for commands and status, which a final wildcard takes in too."""
 
 
 def is_plain(settings: Decoding) -> bool:
-    """Whether the payloads have the default shape, for which there is a fast decoder."""
+    """Returns whether the payloads have the default shape, for which there is a fast decoder."""
     usual = Decoding()
     keys = set(Decoding.__struct_fields__) - {"topic", "ignore", "channels", "blocks"}
     return not settings.renames and all(getattr(settings, key) == getattr(usual, key) for key in keys)

@@ -1,4 +1,4 @@
-"""A bare number or state, on a topic for each channel."""
+"""Decodes a bare number or state, where each channel has its own topic."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Packed int16, sample after sample, behind an optional header."""
+"""Decodes packed int16 samples, behind an optional header."""
 
 import struct
 from collections.abc import Sequence

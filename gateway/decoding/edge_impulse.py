@@ -1,4 +1,4 @@
-"""Edge Impulse's data acquisition format, in JSON. Its signature is not checked."""
+"""Decodes Edge Impulse's data acquisition format, in JSON. Its signature is not checked."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""What a message says about its samples: whose they are, and its own number."""
+"""Reads what a message holds beside its samples: the device's name, and the sequence number."""
 
 import re
 from functools import lru_cache

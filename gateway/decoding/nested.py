@@ -1,4 +1,4 @@
-"""JSON of any shape: a sample, a list for each channel, or a list of rows."""
+"""Decodes JSON of any shape: a sample, a list for each channel, or a list of rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
     units = [(unit_paths[channel.name], channel) for channel in channels if channel.name in unit_paths]
     spellings = Counter(map(folded, set(places)))
     loose = [folded(place) if spellings[folded(place)] == 1 else None for place in places]
-    """Each place in folded form; None where only letter case tells it from another."""
+    """Holds each place in folded form, or None where only letter case tells it from another."""
 
     def values_in(row: Any, partial: bool) -> list[Any]:
         if isinstance(row, list) and settings.rows is not None:

@@ -1,4 +1,4 @@
-"""Rows from partial samples: channels that come one after another are joined, and slow ones are carried forward."""
+"""Makes rows from partial samples: it joins channels that come one by one, and carries slow ones forward."""
 
 import math
 from array import array
@@ -10,9 +10,9 @@ from gateway.decoding.payloads import Samples
 from gateway.decoding.settings import Decoding, by_channel
 
 JOIN_SECONDS = 1.0
-"""The default of `join` for a model with no rate. With a rate, it is half a period."""
+"""This is the default of `join` for a model with no rate. With a rate, it is half a period."""
 JITTER_SECONDS = 0.05
-"""The default is at least this, which a network may add."""
+"""The default of `join` is at least this, as a network may add this much delay."""
 
 
 class Joiner:
@@ -29,7 +29,7 @@ class Joiner:
         usual = max(0.5 / contract.rate_hz, JITTER_SECONDS) if contract.rate_hz else JOIN_SECONDS
         self.limit = settings.join or usual
         self.limits = [carried.get(name, self.limit) for name in names]
-        """For each channel, the age in seconds up to which its value may go into a row."""
+        """Each channel's value may go into a row up to this age, in seconds."""
         listed = list(by_channel(settings.channels, names)) if len(settings.channels) == len(names) else names
         self.joined = [names.index(name) for name in listed if name not in carried]
 

@@ -1,4 +1,4 @@
-"""What all decoders share: samples, rejections, and the reading of JSON, values and units."""
+"""Holds what all decoders share: samples, rejections, and the reading of JSON, values and units."""
 
 import json
 import math
@@ -27,40 +27,40 @@ PRESENCE = (b"online", b"offline", b"Online", b"Offline")
 SWITCHED = {"on": 1, "off": 0, "true": 1, "false": 0}
 QUOTED_NUMBER = re.compile(r"\s*[-+]?(\d++(\.\d*+)?|\.\d++)([eE][-+]?\d+)?\s*")
 STRING_OR_NO_NUMBER = re.compile(rb"(%s)|[-+]?\b(?i:nan|inf|infinity|ovf)\b" % STRING.pattern, re.DOTALL)
-"""The latter is what printf and Arduino's print write for a float that has no digits."""
+"""Matches a string, or what printf and Arduino's print write for a float that has no digits."""
 
 
 class Rejected(Exception):
-    """Is raised, with a cause and a detail, for a message that holds no samples for us."""
+    """A decoder raises this, with a cause and a detail, for a message that holds no samples for us."""
 
     @property
     def cause(self) -> str:
-        """The name under which it is counted."""
+        """The rejection is counted under this name."""
         return str(self.args[0])
 
     @property
     def detail(self) -> str:
-        """What the log says of it."""
+        """The log describes the rejection in these words."""
         return str(self.args[1])
 
 
 class Samples(msgspec.Struct, gc=False):
     values: bytes
-    """Sample after sample, in float32."""
+    """The values lie sample after sample, in float32."""
     t: float | None = None
-    """The first sample's time in seconds, if the message has one."""
+    """This is the first sample's time in seconds, if the message has one."""
     seq: int | None = None
-    """The message's number, if the device counts them."""
+    """This is the message's sequence number, if the device counts them."""
     device: str | None = None
-    """None for the one that the topic filter's wildcards name."""
+    """None stands for the device that the topic filter's wildcards name."""
     period: float | None = None
-    """Seconds from one sample to the next, if the message says."""
+    """The samples are this many seconds apart, if the message says so."""
     partial: bool = False
-    """Whether this is one sample in which some channels are NaN, to be filled by other messages."""
+    """Says whether this is one sample in which some channels are NaN, to be filled by other messages."""
     ago: float = 0.0
-    """For samples with no `t`: how long before the message's arrival the first was taken."""
+    """Where there is no `t`, the first sample was taken this many seconds before the message arrived."""
     ticks: int | float | None = None
-    """The number that `t` was read from, if nothing states its unit. The stream may then correct or supply `t`."""
+    """`t` was read from this number, if nothing states its unit. The stream may then correct or supply `t`."""
 
 
 Decoder = Callable[[str, bytes], Sequence[Samples]]

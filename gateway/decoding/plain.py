@@ -1,4 +1,4 @@
-"""The default payloads, at speed: parsed, checked and put in order by one call."""
+"""Decodes the default payloads fast: one call parses and checks them, and puts their channels in order."""
 
 import struct
 from collections.abc import Sequence
@@ -18,13 +18,13 @@ Count = Annotated[int, msgspec.Meta(ge=0, lt=SEQ_LIMIT)]
 
 
 def is_plain_channel(channel: Channel) -> bool:
-    """Whether it holds numbers, under a name that msgspec can take as a field's."""
+    """Returns whether a channel holds numbers, under a name that msgspec can take as a field's."""
     needs_escapes = not channel.name.isprintable() or set(channel.name) & set('"\\')
     return not (channel.states or needs_escapes or channel.name in ("t", "seq"))
 
 
 def interleaved(columns: list[list[float]]) -> bytes:
-    """Sample after sample, in float32. Columns of different lengths raise ValueError."""
+    """Packs columns sample after sample, in float32. Columns of different lengths raise ValueError."""
     flat = [0.0] * (len(columns) * len(columns[0]))
     for at, column in enumerate(columns):
         flat[at :: len(columns)] = column

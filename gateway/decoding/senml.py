@@ -1,4 +1,4 @@
-"""SenML in JSON, by RFC 8428."""
+"""Decodes SenML in JSON, by RFC 8428."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ VERSION = 10
 ABSOLUTE = 2**28
 """A smaller time is relative to now."""
 MAX_VALUES = 2**20
-"""The most values in a pack's rows, counting those that a partial row lacks."""
+"""A pack's rows may hold this many values, counting those that a partial row lacks."""
 RATIO = "/"
 """SenML's % is no percentage, but another name for this unit, which runs from 0 to 1 (section 12.1)."""
 WITH_UNIT = re.compile(r"(.*?) ?\[(.+)\]")
@@ -35,18 +35,18 @@ TYPES = {"bn": str, "n": str, "bu": str, "u": str, "vs": str, "vb": bool}
 
 
 class SenmlRecord(NamedTuple):
-    """One with its base fields resolved."""
+    """Holds one record of a pack, with its base fields resolved."""
 
     base_name: str
     name: str
-    """The whole of it."""
+    """This is the whole name, with the base name."""
     t: float
     unit: str
     value: Any
 
 
 def value_of(record: dict[str, Any], base: dict[str, Any]) -> Any:
-    """Its value, or else its sum. Of a base and its offset, one that is left out counts as 0 (section 4.5.4)."""
+    """Returns a record's value, or else its sum. A base or an offset that is left out counts as 0 (section 4.5.4)."""
     if "v" in record:
         return base.get("bv", 0) + record["v"]
     if record.keys() & {"vs", "vb", "vd"}:
@@ -81,7 +81,7 @@ def resolved(pack: Any) -> Iterator[SenmlRecord]:
 
 
 def in_unit_of(records: list[SenmlRecord], channel: Channel) -> list[SenmlRecord]:
-    """Of the records of one name, those that are the channel's. One name may measure several things (section 5.1.3)."""
+    """Picks the channel's records from those of one name, as a name may measure several things (section 5.1.3)."""
     units = list(dict.fromkeys(record.unit for record in records))
     meant = {unit: RATIO if unit == "%" and channel.unit != "%" else unit for unit in units}
     fitting = [unit for unit in units if units_agree(meant[unit], channel.unit)]
@@ -103,7 +103,7 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
     channels = contract.channels
     places = settings.places(contract.names)
     by_ending: dict[str, dict[str, int]] = {}
-    """For each end of a name, the channels by the unit that their place states, or by none."""
+    """Maps each end of a name to its channels, by the unit that their place states, or by none."""
     for at, place in enumerate(places):
         match = WITH_UNIT.fullmatch(place)
         ending, unit = match.groups() if match else (place, "")
@@ -111,7 +111,7 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
     by_folded_ending = {folded(ending): by_unit for ending, by_unit in by_ending.items()}
 
     def series_in(payload: bytes) -> dict[tuple[str, int], list[SenmlRecord]]:
-        """The records of each device and channel. Those in another letter case serve where there are no others."""
+        """Groups records by device and channel. Those in another letter case serve where there are no others."""
         exact: dict[tuple[str, int], list[SenmlRecord]] = {}
         loose: dict[tuple[str, int], list[SenmlRecord]] = {}
         for record in resolved(parse(payload)):
@@ -126,7 +126,7 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
         return loose | exact
 
     def rows_in(payload: bytes) -> dict[str, dict[float, list[Any]]]:
-        """For each device and time, a value or None for each channel."""
+        """Returns a row for each device and time, with a value or None for each channel."""
         devices: dict[str, dict[float, list[Any]]] = {}
         size = 0
         for (device, at), records in series_in(payload).items():

@@ -1,4 +1,4 @@
-"""The keys of a route that say how its messages are read."""
+"""Defines the keys of a route that say how its messages are read."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -44,9 +44,9 @@ class Decoding(Struct, kw_only=True):
     topic: str = topics.SAMPLES.format("+")
     decoder: Literal["json", "int16", "value", "senml", "edge-impulse"] = "json"
     channels: dict[str, JsonPath] = {}
-    """Where each channel is in a message, if not under its own name."""
+    """Says where each channel is in a message, if not under its own name."""
     device: int | JsonPath | list[int | JsonPath] = []
-    """The topic levels, counted from 1, and the paths in the payload that together name the device."""
+    """These topic levels, counted from 1, and paths in the payload together name the device."""
     ignore: list[str] = []
     only: dict[JsonPath, str | int | bool] = {}
     time: JsonPath | None = None
@@ -55,7 +55,7 @@ class Decoding(Struct, kw_only=True):
     seq: JsonPath | None = None
     omits_zero: bool = False
     blocks: bool = False
-    """Whether a list at a channel's path is its samples in time. Elsewhere than in a default payload it may not be."""
+    """Says whether a list at a channel's path is its samples in time. That is assumed unless channels are renamed."""
     rows: JsonPath | None = None
     columns: list[str] = []
     units: dict[str, JsonPath] = {}
@@ -105,12 +105,12 @@ class Decoding(Struct, kw_only=True):
 
     @property
     def partial(self) -> bool:
-        """Whether a message may hold only some of the channels."""
+        """Says whether a message may hold only some of the channels."""
         return bool(self.join or self.carry or self.decoder == "value")
 
     @property
     def renames(self) -> bool:
-        """Whether any channel is elsewhere in a message than under its own name."""
+        """Says whether any channel is elsewhere in a message than under its own name."""
         return any(name != place for name, place in self.channels.items())
 
     def places(self, names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""When a message's samples were taken. Its keys and units are those of a file: see `edge_ml.time.clocks`."""
+"""Finds when a message's samples were taken. Keys and units are those of a file: see `edge_ml.time.clocks`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ MAX_TICKS = 2**63
 
 
 class Stamp(NamedTuple):
-    """The fields `t` and `ticks` of `Samples`."""
+    """Holds a time as the fields `t` and `ticks` of `Samples` do."""
 
     t: float | None = None
     ticks: float | None = None
@@ -31,14 +31,14 @@ class Stamp(NamedTuple):
 
 class ClockKey(NamedTuple):
     is_clock: bool
-    """Whether the name says so. If not, it is a clock only if its values rise at the model's rate."""
+    """The name says that the key is a clock. Any other is one only if its values rise at the model's rate."""
     name: str
     unit: str | None
 
 
 @lru_cache(maxsize=1024)
 def clock_key(key: str) -> ClockKey | None:
-    """What a key such as `time_us` or `Time (ms)` says, or None if it can be no clock."""
+    """Returns what a key such as `time_us` or `Time (ms)` says, or None if it can be no clock."""
     name, unit = name_and_unit(key)
     if not clocks.is_clock(name) and not clocks.may_be_clock(name):
         return None
@@ -47,7 +47,7 @@ def clock_key(key: str) -> ClockKey | None:
 
 
 def as_number(stamp: Any) -> float | None:
-    """Keeps a whole number an int."""
+    """Reads a stamp as a number, or returns None. A whole number stays an int."""
     if isinstance(stamp, str) and DECIMAL.fullmatch(stamp):
         stamp = float(stamp) if "." in stamp else int(stamp)
     if isinstance(stamp, bool) or not is_number(stamp):
@@ -57,7 +57,7 @@ def as_number(stamp: Any) -> float | None:
 
 
 def from_number(number: float, name: str, unit: str | None, otherwise: str | None = None) -> Stamp:
-    """Unless the `unit` is stated, the stream may yet find another than the one that the size or the name suggests."""
+    """Reads a number as a time. With no `unit`, the stream may yet correct the one that its size or name suggests."""
     if unit:
         return Stamp(number / clocks.TICKS_PER_SECOND[unit])
     unit = clocks.unit_by_size(number) or clocks.unit_by_custom(name, isinstance(number, int)) or otherwise

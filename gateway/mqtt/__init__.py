@@ -1,1 +1,1 @@
-"""Talking to a broker."""
+"""Talks to an MQTT broker."""

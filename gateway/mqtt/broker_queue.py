@@ -1,4 +1,4 @@
-"""What a gateway can tell of its queue at the broker, which drops messages in silence once that is full.
+"""Estimates the gateway's queue at the broker, which drops messages in silence once that is full.
 
 A broker answers a ping after all that it can send. So if less than a full in-flight window of messages comes before the
 answer, the queue was empty. It cannot overflow until as many more have come as it holds.
@@ -18,28 +18,28 @@ BURST_SECONDS = 0.5
 class Ping(NamedTuple):
     sent_at: float
     messages: int
-    """How many had come by then; and likewise `with_ids`."""
+    """This many messages had come when the ping was sent, and `with_ids` of them had QoS 1."""
     with_ids: int
 
 
 class BrokerQueue:
-    """The state of one connection. Times are those of time.monotonic()."""
+    """Serves one connection. Times are those of time.monotonic()."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.messages = 0
         self.with_ids = 0
-        """The messages of QoS 1."""
+        """This many of the messages had QoS 1."""
         self.widest = 1
-        """The most that have been in flight at once, which stands for the broker's window."""
+        """At most this many have been in flight at once, which stands for the broker's window."""
         self.empty_after = 0
-        """The number of messages that had come when the queue was last known to be empty."""
+        """This many messages had come when the queue was last known to be empty."""
         self.since = math.inf
         """Messages may have been waiting since this time."""
         self.last_at = 0.0
-        """When the last message was read."""
+        """The last message was read at this time."""
         self.is_backed_up = False
-        """Whether the last ping found messages in the queue."""
+        """Says whether the last ping found messages in the queue."""
         self.ping: Ping | None = None
         self.pinged_at = -math.inf
 
@@ -57,7 +57,7 @@ class BrokerQueue:
         return is_unknown and not self.ping and now > self.pinged_at + PING_SECONDS
 
     def pinged(self, now: float) -> None:
-        """Every message that has come must have been acknowledged before the ping."""
+        """Notes that a ping was sent. Every message that has come must have been acknowledged before it."""
         self.ping = Ping(now, self.messages, self.with_ids)
         self.pinged_at = now
         self.since = min(self.since, now)
@@ -75,7 +75,7 @@ class BrokerQueue:
 
     @property
     def seconds(self) -> float:
-        """The longest time that the last message may have waited."""
+        """The last message may have waited up to this long."""
         return max(0.0, self.last_at - self.since)
 
     def may_have_overflowed(self, unnoted: int = 0) -> bool:

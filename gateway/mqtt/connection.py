@@ -1,4 +1,4 @@
-"""A command's connection to a broker, with no session, on a thread of its own."""
+"""Connects a command to a broker, with no session, on a thread of its own."""
 
 import ssl
 from collections.abc import Callable, Iterator

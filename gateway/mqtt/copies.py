@@ -25,7 +25,7 @@ class Copies:
     def __init__(self, filters: list[str]) -> None:
         self.overlapping = [a for a in filters if any(a != b and topics.union(a, b) for b in filters)]
         self.are_sent: bool | None = None
-        """Whether the broker sends copies; None if that is not known."""
+        """Says whether the broker sends copies, or is None if that is not known."""
         self.expected: dict[str, Expected] = {}
         self.matches = lru_cache(MAX_TOPICS)(self.count_matches)
 

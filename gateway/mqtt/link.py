@@ -1,4 +1,4 @@
-"""The connection to a broker: paho with no thread of its own, on a socket that is read and written in large pieces.
+"""Connects to a broker by paho, with no thread of its own, on a socket that is read and written in large pieces.
 
 This is the only file that may use paho's private names. They are why paho's version has an upper bound.
 """
@@ -34,7 +34,7 @@ KEEPALIVE_SECONDS = 60
 SESSION_SECONDS = 30 * 24 * 3600
 RECEIVE_MAXIMUM = 200
 OWN_IN_FLIGHT = 5
-"""The part of the broker's Receive Maximum that is reserved for `publish`; `send` may use the rest."""
+"""This much of the broker's Receive Maximum is reserved for `publish`; `send` may use the rest."""
 SUCCESS = 0
 FIRST_FAILURE = 0x80
 """MQTT 5 reason codes from this one up are refusals."""
@@ -43,7 +43,7 @@ NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 @dataclass(frozen=True)
 class BrokerLimits:
-    """What a broker allows, as far as a gateway needs it."""
+    """Holds what a broker allows, as far as a gateway needs it."""
 
     qos: int = 1
     retain: bool = True
@@ -83,7 +83,7 @@ def set_credentials(client: Client, access: Access) -> None:
 
 
 class Buffered:
-    """A socket that reads or writes many packets in one system call.
+    """Wraps a socket, so that it reads or writes many packets in one system call.
 
     By itself, paho makes three calls to read a packet and one to write it.
     """
@@ -93,14 +93,14 @@ class Buffered:
         self.incoming = BytesIO()
         self.outgoing = bytearray()
         self.unread = 0
-        """Bytes of `incoming` that paho has yet to read."""
+        """paho has yet to read this many bytes of `incoming`."""
         self.ended = False
         self.owes_ack = False
-        """Whether nothing has been sent since the last read, so that TCP's acknowledgement of it may be delayed."""
+        """It is true if nothing was sent since the last read, so TCP's acknowledgement of that may be delayed."""
         self.heard = time.time()
-        """The Unix time of the last read that gave anything."""
+        """A read last gave anything at this Unix time."""
         self.error = ""
-        """Why the connection ended, in OpenSSL's or the system's words."""
+        """Says why the connection ended, in OpenSSL's or the system's words."""
         self.fileno = wire.fileno
         self.setblocking = wire.setblocking
         wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -161,20 +161,20 @@ class Buffered:
 
 
 class Link(Client):
-    """An MQTT client that acknowledges no message until `acknowledge` is called.
+    """This MQTT client acknowledges no message until `acknowledge` is called.
 
     paho's bookkeeping for a published message costs more than classifying a window, so `send` bypasses it.
     """
 
     wire: Buffered
     on_answer: Callable[[int, int], None]
-    """Is called with the packet id and the reason code of each PUBACK for `send`."""
+    """The link calls this with the packet id and the reason code of each PUBACK for `send`."""
     on_sample: Callable[[packets.MessageFields], None] | None = None
     """If it is set, most messages on others' topics go to it, in order with the rest, which go to `on_message`."""
     on_pong: Callable[[], None] | None = None
-    """Is called with each answer to a ping, in order with the messages."""
+    """The link calls this with each answer to a ping, in order with the messages."""
     idle_seconds = 0.0
-    """The time that it has spent waiting."""
+    """The link has spent this long waiting for input."""
 
     def __init__(self, access: Access, client_id: str, persistent: bool = True) -> None:
         """With `persistent`, the broker keeps the session, and queues its messages, while the client is away."""
@@ -196,7 +196,7 @@ class Link(Client):
 
     @property
     def reports_refusals(self) -> bool:
-        """Whether the broker's acknowledgement says if it refuses a publication."""
+        """Says whether the broker's acknowledgement says if it refuses a publication."""
         return self.mqtt5 and self.limits.qos > 0
 
     def _create_socket(self) -> Any:

@@ -1,4 +1,4 @@
-"""When messages that gave no result must be committed and acknowledged. Fewer commits spare an SD card.
+"""Decides when messages that gave no result must be committed and acknowledged. Fewer commits spare an SD card.
 
 A broker sends only so many messages before it waits for acknowledgements: its in-flight window. It does not state that
 number. So a silence is taken for a full window of that size, and the usual size is tried again a little later.
@@ -7,7 +7,7 @@ number. So a silence is taken for a full window of that size, and the usual size
 import math
 
 USUAL_WINDOW = 20
-"""mosquitto's default max_inflight_messages."""
+"""This is mosquitto's default max_inflight_messages."""
 HOLD_SECONDS = 1.0
 """No message stays uncommitted for longer."""
 HOLD_BYTES = 2**15
@@ -15,24 +15,24 @@ SILENCE_SECONDS = 0.25
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 30.0
 SMALL_BATCH_SECONDS = 0.2
-"""How long batches of a size count as full, once waiting for larger ones was in vain."""
+"""Batches of a size count as full for this long, once waiting for larger ones was in vain."""
 
 
 class Pacing:
-    """The state of one connection. Times are those of time.monotonic()."""
+    """Serves one connection. Times are those of time.monotonic()."""
 
     def __init__(self) -> None:
         self.mids: list[int] = []
-        """The packet ids of the messages that were taken, but not acknowledged."""
+        """The messages with these packet ids were taken, but not acknowledged."""
         self.held_bytes = 0
         self.held_since = math.inf
         self.silent_since = math.inf
-        """When the last of `mids` came."""
+        """The last of `mids` came at this time."""
         self.silence = 0.0
-        """Seconds of earlier silences that a commit cut short, since a message last joined others in `mids`."""
+        """This adds up the silences that a commit cut short, since a message last joined others in `mids`."""
         self.window = USUAL_WINDOW
         self.stalled_with = USUAL_WINDOW
-        """The number of `mids` at the last silence."""
+        """There were this many `mids` at the last silence."""
         self.retry_at = math.inf
         self.retry_seconds = FIRST_RETRY_SECONDS
         self.small_batch = 0
@@ -50,7 +50,7 @@ class Pacing:
 
     @property
     def due(self) -> float:
-        """The time by which what is held must be committed; infinite if nothing is held."""
+        """What is held must be committed by this time, which is infinite if nothing is held."""
         if len(self.mids) >= self.window or self.held_bytes >= HOLD_BYTES:
             return 0.0
         return min(self.held_since + HOLD_SECONDS, self.silent_since + SILENCE_SECONDS - self.silence)

@@ -1,4 +1,4 @@
-"""The two MQTT packets that a gateway reads and writes by the thousand: PUBLISH and PUBACK. paho does the rest."""
+"""Reads and writes the two MQTT packets that come by the thousand, PUBLISH and PUBACK. paho does the rest."""
 
 import struct
 from functools import partial
@@ -8,7 +8,7 @@ PUBACK_KIND = 0x40
 DUP = 0x08
 QOS_1 = 0x02
 RETAIN = 0x01
-"""The flags in the first byte of a PUBLISH."""
+"""These three flags lie in the first byte of a PUBLISH."""
 NO_PROPERTIES = b"\0"
 """MQTT 5 puts this, the length of the properties, before a payload."""
 MORE = 0x80
@@ -17,10 +17,10 @@ MAX_LENGTH_BYTES = 4
 PINGREQ = b"\xc0\0"
 
 MessageFields = tuple[str, bytes, int, bool, bool]
-"""A topic, a payload, a packet id (0 for QoS 0), and the flags DUP and RETAIN. A plain tuple is the fastest to make."""
+"""A message is its topic, payload, packet id (0 for QoS 0), DUP and RETAIN. A plain tuple is the fastest to make."""
 
 puback = partial(struct.Struct(">BBH").pack, PUBACK_KIND, 2)
-"""Takes a packet id. The packet is the same in MQTT 3.1.1 and 5."""
+"""Makes the PUBACK for a packet id. It is the same in MQTT 3.1.1 and 5."""
 
 
 def publish(topic: str, payload: bytes, qos: int, mid: int, mqtt5: bool) -> bytearray:
@@ -48,7 +48,7 @@ def whole_packet(data: bytes, at: int) -> tuple[int, int, int] | None:
 
 
 def publication(data: bytes, kind: int, start: int, end: int, mqtt5: bool) -> MessageFields | None:
-    """Returns None for any packet but a well-formed PUBLISH of QoS 0 or 1 that has no properties."""
+    """Reads a well-formed PUBLISH of QoS 0 or 1 that has no properties. Returns None for any other packet."""
     if kind & ~(DUP | QOS_1 | RETAIN) != PUBLISH_KIND:
         return None
     topic_end = start + 2 + int.from_bytes(data[start : start + 2])

@@ -1,4 +1,4 @@
-"""How gateways of one name find each other: one asks on their presence topic, and any that is online answers.
+"""Lets gateways of one name find each other: one asks on their presence topic, and any that is online answers.
 
 A retained status cannot tell, as it still says `online` after a power cut.
 """
@@ -13,14 +13,14 @@ from gateway.mqtt import topics
 
 
 class PresenceCall(msgspec.Struct, frozen=True):
-    """A message on the presence topic."""
+    """A call is a question or an answer on the presence topic."""
 
     sender: str
-    """Stands for one process. That of an earlier start sorts first."""
+    """This names one process. The name of one that started earlier sorts first."""
     host: str
     online: bool
     answers: str | None = None
-    """The sender of the question, if this is an answer."""
+    """In an answer, this is the sender of the question."""
 
 
 class Presence:

@@ -1,4 +1,4 @@
-"""What to tell the user about a broker that refuses, limits or loses something."""
+"""Words the messages about a broker that refuses, limits or loses something."""
 
 import ssl
 
@@ -34,7 +34,7 @@ def subscription(broker: BrokerAddress, topic_filter: str, reason: object) -> st
 
 
 def result(topic: str, code: int) -> str:
-    """For a result that got this MQTT 5 reason code."""
+    """Explains why the broker refused a result, by its MQTT 5 reason code."""
     try:
         reason = str(ReasonCode(PacketTypes.PUBACK, identifier=code))
     except (KeyError, ValueError):
@@ -77,7 +77,7 @@ def handshake(broker: BrokerAddress, error: ssl.SSLError) -> str:
 
 
 def hang_up(broker: BrokerAddress, why: str = "") -> str:
-    """For a broker that hung up before it answered the login. `why` is OpenSSL's or the system's reason, if any."""
+    """Explains a broker that hung up before it answered the login. `why` is OpenSSL's or the system's reason."""
     certificate = "a client certificate that it trusts, as --cert-file and --key-file"
     if not broker.tls:
         advice = f"If that port is for TLS, write {broker._replace(tls=True)}"

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 20
 RARE_CHECK_SECONDS = 300
-"""For a broker that does not let the gateway read its results."""
+"""Checks are this far apart if the broker does not let the gateway read its results."""
 ECHO_SECONDS = 2
 
 
@@ -55,10 +55,10 @@ class ResultCheck:
         self.session = session
         self.next_at = 0.0
         self.awaited: tuple[str, bytes] | None = None
-        """The topic and payload of the result that is being checked."""
+        """The result with this topic and payload is being checked."""
         self.sent_at = 0.0
         self.sent_on = 0.0
-        """The session's `listening` at that time, which stands for the connection."""
+        """That result was sent on the connection whose `listening` had this value."""
         self.verdict: Future[int | None] | None = None
         self.has_said_unknown = False
 

@@ -1,4 +1,4 @@
-"""A gateway's persistent session at its broker: connecting, subscribing, and saying what went wrong."""
+"""Keeps a gateway's persistent session at its broker: it connects, subscribes, and says what went wrong."""
 
 import json
 import logging
@@ -32,11 +32,11 @@ RECONNECTS_PER_LOG = 100
 LONG_ABSENCE_SECONDS = 5
 """A reconnect after this long is always logged."""
 NO_RECEIVE_MAXIMUM = 2**16
-"""For a broker that states none."""
+"""This stands for the Receive Maximum of a broker that states none."""
 FILTERS_PER_PACKET = 8
-"""AWS IoT Core takes no more."""
+"""AWS IoT Core takes no more filters in one SUBSCRIBE."""
 STARTING_SECONDS = 5
-"""A gateway that finds its name taken this soon after it first came online exits, as it would have before."""
+"""A gateway exits if it finds its name taken this soon after it first came online."""
 REPORT_SECONDS = 600
 FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 2.0
@@ -50,38 +50,38 @@ def in_packets(filters: list[str]) -> list[list[str]]:
 
 
 class Session:
-    """The part of a gateway that knows no models. A subclass names the filters, and takes the messages."""
+    """A session is the part of a gateway that knows no models. A subclass names the filters, and takes the messages."""
 
     def __init__(self, config: Config, journal: Journal) -> None:
         self.config = config
         self.journal = journal
         self.status_topic = topics.STATUS.format(config.name)
         self.counts: Counter[str] = Counter()
-        """What happened to the connection."""
+        """This counts what happened to the connection."""
         self.online = False
         self.first_online_at: float | None = None
         self.refusal: str | None = None
-        """Why the broker refuses the login or a subscription now."""
+        """Says why the broker refuses the login or a subscription now."""
         self.results_dropped: str | None = None
-        """Why results do not get past the broker, if that is known."""
+        """Says why results do not get past the broker, if that is known."""
         self.delivered_at = 0.0
-        """The time.monotonic() at which the broker last took a result; 0 if it has taken none."""
+        """The broker last took a result at this time.monotonic(). 0 means never."""
         self.opened_at: float | None = None
-        """The time.monotonic() at which the connection was opened; None once its end has been dealt with."""
+        """The connection was opened at this time.monotonic(). It is None once its end has been dealt with."""
         self.retry_at = 0.0
         self.retry_seconds = FIRST_RETRY_SECONDS
         self.listening = 0.0
-        """The Unix time at which the present connection began; 0 before the first."""
+        """The present connection began at this Unix time. It is 0 before the first."""
         self.listened_until: float = journal.setting("listened") or 0.0
-        """The last Unix time at which the gateway is known to have been online; 0 if it never was."""
+        """The gateway is known to have been online until this Unix time. 0 means never."""
         self.session_lost = False
         self.unanswered = 0
-        """Connections in a row on which the broker said nothing."""
+        """The broker said nothing on this many connections in a row."""
         self.receive_maximum = NO_RECEIVE_MAXIMUM
         self.requested: dict[int | None, list[str]] = {}
-        """The filters of each SUBSCRIBE that awaits its answer, by packet id."""
+        """Holds the filters of each SUBSCRIBE that awaits its answer, by packet id."""
         self.warned_at: dict[str, float] = {}
-        """When each warning was last logged."""
+        """Says when each warning was last logged."""
         self.presence = Presence(config.name)
         self.findings = Findings(BrokerLimits())
         self.visit = Visit(config)

@@ -1,4 +1,4 @@
-"""What a gateway finds out before each connection: the broker's limits, and whether its name is taken.
+"""Finds out, before each connection, the broker's limits and whether the gateway's name is taken.
 
 It asks on a visit, which has no will and its own client id. So it can neither mark a live gateway offline, nor take
 over that gateway's session.
@@ -14,24 +14,24 @@ from gateway.mqtt.visit import Visit
 KEEPALIVES = 60, 30, 10, 5
 """Under MQTT 3.1.1, mosquitto refuses a keep-alive above its max_keepalive as if the client id were wrong."""
 WILLS = (1, True), (1, False), (0, True), (0, False)
-"""The QoS and retain flag of a will, best first."""
+"""A will is tried with each of these pairs of QoS and retain flag, best first."""
 ECHO_SECONDS = 0.5
 RIVAL_SECONDS = 1.0
-"""How long a gateway that may be online has to answer."""
+"""A gateway that may be online has this long to answer."""
 END_MARK = b"{}"
-"""Follows the question, so that all copies of the question have come back once this has."""
+"""This is sent after the question, so that all copies of the question have come back once this has."""
 
 
 @dataclass(frozen=True)
 class Findings:
     limits: BrokerLimits
     has_presence: bool | None = None
-    """Whether this user may read and write the presence topic. None, here and below, is for not known."""
+    """Says whether this user may read and write the presence topic. Here and below, None means not known."""
     sends_copies: bool | None = None
-    """Whether the broker sends a message once for each filter that it matches."""
+    """Says whether the broker sends a message once for each filter that it matches."""
     rival: PresenceCall | None = None
     hangs_up: bool = False
-    """Whether the broker ended the visit over the presence topic. It would do so over any topic that it forbids."""
+    """Says whether the broker ended the visit over the presence topic, as it would over any that it forbids."""
 
 
 def log_in(visit: Visit) -> bool:
@@ -85,7 +85,7 @@ def ask(visit: Visit, presence: Presence, limits: BrokerLimits) -> Findings:
 
 
 def survey(visit: Visit, presence: Presence, try_wills: bool) -> Findings:
-    """Raises OSError if the broker cannot be reached. If it refuses the visit, the gateway's own login tells why."""
+    """Visits the broker, or raises OSError if it cannot be reached. If it refuses, the gateway's login tells why."""
     try:
         if not log_in(visit):
             return Findings(BrokerLimits())

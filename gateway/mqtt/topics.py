@@ -1,4 +1,4 @@
-"""Broker addresses and topic names."""
+"""Parses brokers' addresses, and builds and compares topics."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Short connections beside a gateway's own, to ask the broker what that one cannot. They leave no session."""
+"""Makes short connections beside a gateway's own, to ask the broker what that one cannot. They leave no session."""
 
 import secrets
 import time
@@ -12,7 +12,7 @@ from gateway.config import Access
 from gateway.mqtt.link import Link
 
 ANSWER_SECONDS = 3
-"""How long a visit waits for each of the broker's answers."""
+"""A visit waits this long for each of the broker's answers."""
 POLL_SECONDS = 0.05
 
 
@@ -20,9 +20,9 @@ class Visit(Link):
     def __init__(self, access: Access) -> None:
         super().__init__(access, f"edgeml{secrets.token_hex(8)}", persistent=False)
         self.reason: ReasonCode | None = None
-        """The broker's answer to the last login."""
+        """The broker gave this answer to the last login."""
         self.properties: Any = None
-        """What an MQTT 5 broker stated with it."""
+        """An MQTT 5 broker stated these with that answer."""
         self.granted: list[ReasonCode] = []
         self.messages: list[MQTTMessage] = []
         self.on_connect = self.connected
@@ -34,7 +34,7 @@ class Visit(Link):
         self.properties = properties
 
     def wait(self, condition: Callable[[], object], seconds: float = ANSWER_SECONDS) -> bool:
-        """Serves the connection until the condition holds, or the time or the connection ends. Returns the first."""
+        """Serves the connection until the condition holds, and returns False at a timeout or a disconnect."""
         deadline = time.monotonic() + seconds
         while not condition() and time.monotonic() < deadline and self.exchange(POLL_SECONDS):
             pass

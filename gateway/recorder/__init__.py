@@ -1,1 +1,1 @@
-"""From live MQTT to recordings."""
+"""Records live MQTT messages as data for training."""

@@ -1,4 +1,4 @@
-"""Writing float32 samples with no more digits than they have."""
+"""Writes float32 samples with no more digits than they have."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from edge_ml.ir import Floats
 
 POWERS = np.logspace(-45, 39, 85)
-"""The powers of ten that span the range of float32."""
+"""These powers of ten span the range of float32."""
 SIX_DIGITS = np.array([float(f"1e{6 - power}") for power in range(-45, 41)])
-"""For a number up to each power, the factor that brings six digits before the point."""
+"""For a number up to each power, this factor brings six digits before the point."""
 
 
 def shortened(values: NDArray[np.float32]) -> Floats:

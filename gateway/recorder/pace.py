@@ -1,4 +1,4 @@
-"""The rate of a device, as far as its messages show it. The recorder has no model to tell it."""
+"""Estimates the rate of a device, as far as its messages show it. The recorder has no model to tell it."""
 
 from itertools import pairwise
 
@@ -8,9 +8,9 @@ from gateway.streams.coarse_clock import MAX_TICK_SECONDS
 
 REMEMBERED_STAMPS = 32
 LONG_STEP = 0.9
-"""The quantile of recent steps that is the period of single samples, which often come in bursts."""
+"""This quantile of recent steps is the period of single samples, which often come in bursts."""
 SHORT_STEP = 0.25
-"""The quantile that is the period within a block, as pauses between blocks lengthen many steps."""
+"""This quantile is the period within a block, as pauses between blocks lengthen many steps."""
 ROOM = 0.75
 """A message that was overtaken has at least this share of its length to itself."""
 
@@ -22,22 +22,22 @@ def quantile(values: list[float], share: float) -> float:
 class DevicePace:
     def __init__(self) -> None:
         self.stamps: dict[float, tuple[int, bytes]] = {}
-        """For each recent time, the number of samples that had it, and the fingerprint of their last message."""
+        """Maps each recent time to the number of samples that had it, and the fingerprint of their last message."""
         self.most_stamps = 0
         """After a reboot the period stands, until there are as many stamps again."""
         self.coarse = False
-        """Whether the device's clock ticks more slowly than it sends."""
+        """Says whether the device's clock ticks more slowly than it sends."""
         self.period = 0.0
-        """Seconds from one sample to the next; 0 until that is known."""
+        """Samples are this many seconds apart. It is 0 until that is known."""
         self.tick = 0.0
-        """The step from one stamp to the next; 0 until that is known."""
+        """Stamps are this far apart. It is 0 until that is known."""
 
     @property
     def is_settled(self) -> bool:
         return len(self.stamps) > REORDERING
 
     def gap(self, period: float, scale: float) -> float:
-        """A longer pause parts two recordings. The stamps count `scale` ticks in a second."""
+        """Returns the pause beyond which a new recording begins. The stamps count `scale` ticks in a second."""
         tick = self.tick / scale or MAX_TICK_SECONDS
         return GAP_PERIODS * (max(period, tick) if self.coarse else period)
 
@@ -60,7 +60,7 @@ class DevicePace:
             self.measure(SHORT_STEP if count > 1 else LONG_STEP)
 
     def was_set_back(self, t: float, count: int) -> bool:
-        """Whether a time lies among the earlier ones where no message was missing, or far before them."""
+        """Returns whether a time lies among the earlier ones where no message was missing, or far before them."""
         later = sum(stamp > t for stamp in self.stamps)
         if not later:
             return False

@@ -1,4 +1,4 @@
-"""From live MQTT to a file of labelled recordings."""
+"""Writes live MQTT messages to a file of labelled recordings."""
 
 import csv
 import logging
@@ -47,7 +47,7 @@ SAVE_SECONDS = 0.2
 QUIET_SECONDS = 0.05
 """At the end, messages that are on their way are still taken, until there is a pause of this length."""
 DRAIN_SECONDS = 2
-"""The longest wait for that pause."""
+"""The recorder waits at most this long for that pause."""
 
 
 @dataclass(frozen=True)
@@ -98,13 +98,13 @@ class Recorder:
         self.rate = rate
         self.whole_messages = whole_messages
         self.label = labelling.label
-        """The label of every device that has none in `labels`."""
+        """Every device that has no label in `labels` gets this one."""
         self.labels: dict[str, str] = {}
         self.tracks: dict[str, Track] = {}
         self.counts: Counter[str] = Counter()
-        """What was dropped, by its cause."""
+        """This counts what was dropped, by its cause."""
         self.rows: Counter[str] = Counter()
-        """The rows written, by label."""
+        """This counts the rows that were written, by label."""
         self.channels: Sequence[Channel] = ()
         self.lock = Lock()
         self.stopped = False

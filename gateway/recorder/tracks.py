@@ -1,4 +1,4 @@
-"""One device's messages, given a time for each sample, and parted into recordings where a gateway's window breaks."""
+"""Gives each sample of one device a time, and parts them into recordings where a gateway's window would break."""
 
 import math
 from collections import Counter
@@ -23,12 +23,12 @@ from gateway.streams.stream import DeviceStream
 NOMINAL_WINDOW = 2**16
 """The recorder has no model. A long window makes no message urgent, and every break matter."""
 WAIT_SECONDS = 2
-"""How long single samples wait for others to show their rate, and a block for the next to show its end."""
+"""Single samples wait this long for others to show their rate, and a block for the next to show its end."""
 
 
 @dataclass
 class Piece:
-    """The samples of one message."""
+    """Holds the samples of one message."""
 
     t: float
     values: NDArray[np.float32]
@@ -36,12 +36,12 @@ class Piece:
     arrived: float
     period: float
     timed: bool
-    """Whether `t` is from a clock that is fine enough to place it."""
+    """Says whether `t` is from a clock that is fine enough to place it."""
     recording: int
 
 
 Rows = tuple[Floats, Piece]
-"""The time of each sample, and the piece."""
+"""The file's rows are made from the time of each sample, and the piece."""
 
 
 class Track:
@@ -50,17 +50,17 @@ class Track:
         self.stated_period = cadence.period
         self.joiner = joiner
         self.counts = counts
-        """What was dropped, by its cause."""
+        """This counts what was dropped, by its cause."""
         self.sequencer = Sequencer(cadence, Counter())
         self.stream = DeviceStream()
         self.pace = DevicePace()
         self.unpaced: list[Delivery] | None = None if cadence.period or whole_messages or joiner else []
-        """The first messages, while they do not show their rate. None from then on."""
+        """The first messages wait here until they show their rate. It is None from then on."""
         self.last: Piece | None = None
-        """The piece that waits for the next."""
+        """This piece waits for the next, which shows where it ends."""
         self.recording = 0
         self.continues_at = -math.inf
-        """The time of the sample that would follow the last piece."""
+        """A sample that followed the last piece would have this time."""
 
     def add(self, delivery: Delivery) -> Iterator[Rows]:
         """Takes a message, and yields the samples that need wait no longer."""

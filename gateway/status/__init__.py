@@ -1,1 +1,1 @@
-"""Health, metrics and a live page, over HTTP. Nothing here is imported unless `status` is set."""
+"""Reports on the gateway and its devices: on retained topics, to Home Assistant, and over HTTP."""

@@ -1,4 +1,4 @@
-"""The status page's rows of devices, with trouble first."""
+"""Makes the status page's rows of devices, with trouble first."""
 
 import heapq
 import re
@@ -19,12 +19,12 @@ FEW_STRANGERS = 20
 
 
 def natural(name: str) -> list[str | int]:
-    """A key that sorts pump2 before pump10."""
+    """Returns a key that sorts pump2 before pump10."""
     return [int(part) if at % 2 else part for at, part in enumerate(DIGITS.split(name.casefold()))]
 
 
 class DeviceTable:
-    """A route's devices at one moment. It may be made on any thread."""
+    """Shows a route's devices at one moment. It may be made on any thread."""
 
     def __init__(self, gateway: Gateway, route: Route, drifting: dict[str, str]) -> None:
         """`drifting` names, for each device that drifts, the measure that is furthest out."""
@@ -96,7 +96,7 @@ class DeviceTable:
         return {state.value: counts[state] for state in DeviceState}
 
     def report(self, find: str, order: str, most: int) -> dict[str, Any]:
-        """`find` is a part of a name, or a state."""
+        """Returns the page's table of the devices that have `find` in their name, or as their state."""
         standings = self.standings
         found = [device for device in standings if find in device.casefold() or find == standings[device].state]
         if order == "heard":

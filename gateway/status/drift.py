@@ -1,4 +1,4 @@
-"""How far a route's recent windows lie outside the ranges of its model's training windows."""
+"""Measures how far a route's recent windows lie outside the ranges of its model's training windows."""
 
 import random
 from typing import Any
@@ -10,7 +10,7 @@ from edge_ml.engines.runner import Runner
 from edge_ml.model.ranges import measured, measures, stored_ranges
 
 RECENT = 500
-"""The number of a route's windows that are kept."""
+"""This many of a route's last windows are kept."""
 HISTORY_MASK = 2**16 - 1
 """For each device, one bit is kept for each of its last 16 windows: whether it was outside the ranges."""
 DRIFTING_WINDOWS = 12
@@ -31,7 +31,7 @@ class Drift:
         self.ranges = stored_ranges(self.contract, runner.interface.facts)
         self.recent = np.empty((0, len(self.ranges)))
         self.strays: dict[str, tuple[int, int]] = {}
-        """For devices with a recent window outside: a bit for each window, and the measure that was furthest out."""
+        """A device with a recent window outside has here a bit for each window, and the measure furthest out."""
         self.waiting: list[tuple[list[str], NDArray[np.float32]]] = []
         self.offered = 0
 

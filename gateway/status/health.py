@@ -21,17 +21,17 @@ LEAST_ARRIVALS = 3
 
 @dataclass
 class Drought:
-    """A route's traffic since the last result."""
+    """Follows a route's traffic since the last result."""
 
     before: Counter[str]
-    """The route's counts when it began."""
+    """The route had these counts when the drought began."""
     messages: int
-    """The route's messages and faults so far."""
+    """The route has had this many messages and faults so far."""
     seconds: float = 0.0
-    """For how long messages have come."""
+    """Messages have been coming for this long."""
     last_at: float | None = None
     pause: float = 0.0
-    """The seconds between the last two arrivals."""
+    """The last two arrivals were this many seconds apart."""
 
 
 def traffic(route: Route) -> int:
@@ -63,7 +63,10 @@ class Health:
         return {route: Drought(route.counts.copy(), traffic(route)) for route in self.gateway.routes}
 
     def made_progress(self) -> bool:
-        """Whether, since the last call, the broker took a result or ceased to drop them, or on_change had no news."""
+        """Returns whether anything shows, since the last call, that results get through.
+
+        The broker may have taken one or ceased to drop them, or on_change may have had no news.
+        """
         gateway = self.gateway
         unchanged = sum(route.counts["unchanged"] for route in gateway.routes)
         delivered = gateway.delivered_at != self.delivered_at

@@ -22,7 +22,7 @@ STATE = topics.OURS + "home-assistant/{}/state"
 MAX_DEVICES = 500
 MESSAGES_PER_TICK = 20
 MAX_STATE = 255
-"""The most characters that Home Assistant takes in a state."""
+"""Home Assistant takes at most this many characters in a state."""
 NUMBER = {"state_class": "measurement"}
 
 
@@ -35,7 +35,7 @@ class Entity(NamedTuple):
 
 
 class Announcement(NamedTuple):
-    """What Home Assistant has been told of a device."""
+    """Holds what Home Assistant has been told of a device."""
 
     node_id: str
     model_id: str
@@ -86,9 +86,9 @@ class HomeAssistant(Extension):
         self.warned_of_limit = False
         self.announced: dict[tuple[Route, str], Announcement] = {}
         self.retained: dict[str, str] = {}
-        """What the broker should hold."""
+        """The broker should hold these payloads, by topic."""
         self.unsent: dict[str, str] = {}
-        """Payloads by topic, in order of arrival. A newer payload takes the place of one that still waits."""
+        """These payloads wait to be sent, in order of arrival. A newer one on a topic replaces the one that waits."""
         self.fresh: dict[tuple[Route, str], Runner] = {}
 
     def start(self) -> None:

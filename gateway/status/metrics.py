@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from the gateway's own counts when they are asked for."""
+"""Reads Prometheus metrics from the gateway's own counts when they are asked for."""
 
 from collections.abc import Iterator
 

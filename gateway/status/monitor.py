@@ -1,4 +1,4 @@
-"""The report that the status page shows."""
+"""Makes the report that the status page shows."""
 
 import heapq
 import time
@@ -21,18 +21,18 @@ POINT_SECONDS = 2
 POINTS = 150
 """The page's chart of rates has this many points, POINT_SECONDS apart."""
 RECENT_POINTS = 5
-"""A current figure is the mean over so many."""
+"""A current figure is the mean over this many points."""
 SHOWN_DEVICES = 100
-"""For all routes together."""
+"""The page lists this many devices, for all routes together."""
 FEWEST_SHOWN_DEVICES = 10
-"""For each route."""
+"""However many routes there are, each may list this many devices."""
 SHOWN_MEASURES = 24
 STRAYS_PER_STREAM = 1.1
 """Above this ratio, the drift of devices that the route has forgotten is dropped."""
 
 
 class Point(NamedTuple):
-    """All but the first and the last are totals since the start."""
+    """Holds one point of the chart. All fields but `at` and `lag` are totals since the start."""
 
     at: float
     messages: int

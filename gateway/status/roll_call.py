@@ -25,7 +25,7 @@ def own_times(gateway: Gateway, route: Route, now: float) -> tuple[float, float]
 
 
 def standing_of(route: Route, device: str, now: float, listening: float) -> Standing:
-    """The times are those of `own_times`."""
+    """Returns a device's state, and the reason for it. The times are those that `own_times` gives."""
     standing = route.roster.standing(device, route.streams.get(device), route.cadence, now, listening)
     return route.learning.standing(device, standing) if route.learning else standing
 
@@ -36,9 +36,9 @@ class RollCall(Extension):
         self.topics = StateTopics(gateway)
         self.began = 0.0
         self.uncalled: dict[Route, list[str]] = {}
-        """What is left of this round."""
+        """These devices have yet to be reviewed in this round."""
         self.logged: set[tuple[str, str]] = set()
-        """The routes and devices that were logged as out of range."""
+        """These routes' devices have been logged as out of range."""
 
     def online(self) -> None:
         self.topics.send_again()

@@ -27,13 +27,13 @@ from gateway.status.monitor import Monitor
 log = logging.getLogger(__name__)
 
 MAX_CLIENTS = 32
-"""One more cuts off the oldest, so that stuck clients cannot lock a health check out."""
+"""One client more cuts off the oldest, so that stuck clients cannot lock a health check out."""
 MAX_CONNECTIONS = 4 * MAX_CLIENTS
-"""Counts those too that were cut off and have not yet closed. Any more are refused."""
+"""Connections beyond this many are refused. Those that were cut off count until they have closed."""
 MAX_REQUEST_BYTES = 2**15
 PATIENCE_SECONDS = 5
 REST_FACTOR = 9
-"""Wait this multiple of a report's run time before making another, so that reports take a tenth of the time."""
+"""After a report, the server rests this multiple of its run time, so that reports take a tenth of the time."""
 MAX_PORT = 65535
 TEXT = "text/plain; charset=utf-8"
 FILES = {"/": ("page.html", "html"), "/page.css": ("page.css", "css"), "/page.js": ("page.js", "javascript")}
@@ -88,7 +88,7 @@ class Server(ThreadingTCPServer):
         self.metrics = Metrics(monitor)
         self.clients: list[socket.socket] = []
         self.turn = Lock()
-        """Is held while a report is made."""
+        """This lock is held while a report is made."""
         self.next_report_at = 0.0
         self.failed = False
         super().__init__(address, Request)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Each device's state on a retained topic, for those who run no status page."""
+"""Publishes each device's state on a retained topic, for those who run no status page."""
 
 import json
 import logging
@@ -18,9 +18,9 @@ STATE = topics.OURS + "{}/state"
 MAX_WORKING = 1000
 """A working device gets a topic while there are fewer than this."""
 MAX_TOPICS = 2000
-"""The rest is kept for devices in trouble."""
+"""There are at most this many topics. Those beyond MAX_WORKING are kept for devices in trouble."""
 MAX_UNPROVEN = 200
-"""Of those, the most for devices that have never had a result, as their names may be made up."""
+"""At most this many topics go to devices that have never had a result, as their names may be made up."""
 MESSAGES_PER_TICK = 10
 PROGRESS_STEPS = 10
 """A learning device's state is published so many times on its way."""
@@ -29,13 +29,13 @@ SETTING = "state topics"
 """The journal lists the topics under this key, so that a later run can clear them."""
 
 RouteAndDevice = tuple[str, str]
-"""A route's name and a device."""
+"""A device is known by its route's name and its own."""
 
 
 class Retained(NamedTuple):
     topic: str
     standing: Standing | None
-    """None for what an earlier run left."""
+    """It is None for a topic that an earlier run left."""
 
 
 def step_of(standing: Standing) -> int:
@@ -54,12 +54,12 @@ class StateTopics:
         self.gateway = gateway
         self.routes = {route.name: route for route in gateway.routes}
         self.retained: dict[RouteAndDevice, Retained] = {}
-        """What the broker holds, or will once `unsent` is empty."""
+        """The broker holds these states, or will once `unsent` is empty."""
         self.unproven: set[RouteAndDevice] = set()
         self.unsent: dict[RouteAndDevice, None] = {}
-        """In order of arrival. Only a device's latest state is sent."""
+        """These devices' states wait to be sent, in order of arrival. Only a device's latest state is sent."""
         self.stale: dict[str, None] = {}
-        """The topics to clear."""
+        """These topics are to be cleared."""
         self.saved: str = gateway.journal.setting(SETTING) or "[]"
         self.saved_at = 0.0
         self.warned_of_limit = False
@@ -106,7 +106,7 @@ class StateTopics:
                 self.unsent.pop(key, None)
 
     def send_again(self) -> None:
-        """A broker may have lost its retained messages in a restart."""
+        """Sends every state again, as a broker may have lost its retained messages in a restart."""
         self.unsent |= dict.fromkeys(key for key, retained in self.retained.items() if retained.standing)
 
     def send(self, now: float) -> None:

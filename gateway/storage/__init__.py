@@ -1,1 +1,1 @@
-"""What a gateway keeps on disk."""
+"""Keeps a gateway's state on disk."""

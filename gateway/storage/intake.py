@@ -17,7 +17,7 @@ from gateway.streams.results import ResultMessage
 from gateway.streams.routes import Route, routes_for
 
 PACKET_IDS = 2**16
-"""A broker may repeat a message for each of them. mosquitto 2.0.11 repeats thousands after a restart."""
+"""A broker may repeat a message for each packet id. mosquitto 2.0.11 repeats thousands after a restart."""
 FINGERPRINT_BYTES = 4
 SNAPSHOT_BYTES = 2**22
 """The log grows to at least this size between two snapshots."""
@@ -30,16 +30,16 @@ MAX_CACHED_TOPICS = 2**16
 MAX_CACHED_TOPIC_LENGTH = 1000
 
 OutboxEntry = tuple[int, str, bytes]
-"""A result's row in the journal, its topic and payload."""
+"""An entry holds the number of a result's row in the journal, its topic and its payload."""
 Readers = tuple[int, list[tuple[Route, str]]]
-"""A topic's CRC, and what `routes_for` gives for it."""
+"""A topic's readers are kept as its CRC, and what `routes_for` gives for it."""
 
 
 class Message(NamedTuple):
     topic: str
     payload: bytes
     mid: int = 0
-    """The MQTT packet id, which a redelivery keeps; 0 for QoS 0."""
+    """This is the MQTT packet id, which a redelivery keeps. It is 0 for QoS 0."""
     dup: bool = False
     retain: bool = False
 
@@ -50,24 +50,24 @@ class Intake:
         self.routes = routes
         self.journal = journal
         self.routes_by_topic: dict[str, Readers] = {}
-        """A cache of `match`."""
+        """This caches what `match` returns."""
         self.unstored: list[Batch] = []
-        """The batches that were taken since the last commit. They have no results."""
+        """These batches were taken since the last commit. They have no results."""
         self.waiting = Waiting(journal)
         self.given: Counter[str] = Counter()
-        """What the journal has under GIVEN."""
+        """This mirrors what the journal has under GIVEN."""
         self.repeats: Counter[str] = Counter()
-        """How many of those results each route will yet make again, after a crash in the middle of that batch."""
+        """Each route will yet make this many of those results again, after a crash in the middle of that batch."""
         self.replaying = True
         self.in_batch = False
-        """Whether the streams hold a part of a batch, and so must not be stored or changed."""
+        """Says whether the streams hold a part of a batch, and so must not be stored or changed."""
         self.began: float | None = None
-        """The time.monotonic() at which the batch or the replay that is under way began."""
+        """The batch or the replay that is under way began at this time.monotonic()."""
         self.work_seconds = 0.0
-        """The time that batches have taken since the last snapshot."""
+        """Batches have taken this long since the last snapshot."""
         stored = bytearray(journal.setting("seen") or b"")
         self.seen = memoryview(stored.ljust(FINGERPRINT_BYTES * PACKET_IDS, b"\0")).cast("I")
-        """A fingerprint of the last message with each packet id."""
+        """Holds a fingerprint of the last message with each packet id."""
         for route in routes:
             route.table.restore(journal.streams(route.name, route.signature))
             # Where a route learns, no result depends on its suspects, and they may be from before it did.
@@ -76,9 +76,9 @@ class Intake:
                     route.roster.ranges_of(route.runner).restore(suspects)
         restore_memories(routes, journal)
         self.outbox: deque[OutboxEntry] = deque()
-        """The next results to publish."""
+        """These results are the next to be published."""
         self.loaded = journal.delivered
-        """The last row whose results were put in the outbox. Those of later ones wait on disk."""
+        """The results up to this row were put in the outbox. Those of later rows wait on disk."""
         self.on_disk = sum(len(results) for _, results in journal.results_after(self.loaded))
         self.refill()
         if resume:
@@ -173,7 +173,7 @@ class Intake:
 
     @property
     def due(self) -> float:
-        """The Unix time at which a route needs a batch, even one with no messages."""
+        """At this Unix time a route needs a batch, even one with no messages."""
         return min([route.due for route in self.routes])
 
     def take_first(self) -> None:
@@ -256,7 +256,7 @@ class Intake:
 
     @property
     def snapshot_is_due(self) -> bool:
-        """Whether the log outweighs the changed streams. So a message costs the same for any number of devices."""
+        """It is due once the log outweighs the changed streams, so a message costs the same for any fleet."""
         if self.work_seconds > REPLAY_SECONDS:
             return True
         if self.journal.logged_bytes <= SNAPSHOT_BYTES:
@@ -265,7 +265,7 @@ class Intake:
         return self.journal.logged_bytes > 2 * window_bytes  # a stream also holds times and fingerprints
 
     def snapshot(self, settings: Mapping[str, bytes] = {}) -> None:
-        """`settings` are stored in the same transaction."""
+        """Stores the streams and memories that have changed, and `settings`, in one transaction."""
         self.store([])
         changed = (
             (route.name, device, route.streams.get(device)) for route in self.routes for device in route.table.changed

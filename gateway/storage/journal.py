@@ -1,4 +1,4 @@
-"""What a gateway keeps on disk: a row for each commit of messages and results, and now and then the streams.
+"""The journal keeps on disk a row for each commit of messages and results, and now and then the streams.
 
 A commit appends one row, however many devices it touches. The streams as they were at the last snapshot, and the
 messages since, give the streams as they are. The same holds for the devices' memories. Messages that the routes have
@@ -30,7 +30,7 @@ FORMAT_VERSION = 4
 Each has fewer fields in a stream. Their rows are read as they are, so SCHEMA migrates all.
 """
 ROUTE_KEYS = ("channels", "reading", "settings", "suspects")
-"""The settings that each route has, under such a word and its name."""
+"""Each route has a setting under each of these words, followed by its name."""
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE IF NOT EXISTS settings (key TEXT PRIMARY KEY, value);
@@ -46,26 +46,26 @@ COMMIT;
 WAL_PAGES = 4000
 """Rows reuse their pages several times within so many, and a checkpoint copies each page only once."""
 ROW_OVERHEAD_BYTES = 50
-"""About what SQLite adds to a row."""
+"""SQLite adds about this much to a row."""
 ZLIB_HEADER = b"\x78"
-"""The first byte of a row of several batches. That of a single batch begins a MessagePack array."""
+"""A row of several batches begins with this byte. That of a single batch begins a MessagePack array."""
 MAX_COMPRESSED_BYTES = 2**13
 """Compressing a larger row would take time, and save few pages for each message."""
 PRIMARY_CODE_MASK = 0xFF
-"""Takes SQLite's primary result code from an extended one."""
+"""This mask takes SQLite's primary result code from an extended one."""
 encode = msgspec.msgpack.Encoder().encode
 
 
 class Batch(msgspec.Struct, array_like=True):
-    """Is stored as an array, so the order of its fields is part of the journal's format."""
+    """The journal stores this as an array, so the order of its fields is part of its format."""
 
     arrived: float
     listening: float
-    """The Unix time since which the gateway had been connected."""
+    """The gateway had been connected since this Unix time."""
     messages: list[tuple[str, bytes, int]]
-    """Each one's topic, payload and MQTT packet id, which is negative for a redelivery."""
+    """Each message has its topic, payload and MQTT packet id, which is negative for a redelivery."""
     lossy_until: float = 0.0
-    """The last Unix time at which messages may have been dropped because the gateway was behind; 0 if never."""
+    """Messages may last have been dropped at this Unix time, as the gateway was behind. 0 means never."""
 
 
 def pack(batches: list[Batch]) -> tuple[bytes, int]:
@@ -135,11 +135,11 @@ class Journal:
             last = self.db.execute("SELECT number, delivered FROM batches ORDER BY number DESC").fetchone() or (0, 0)
         number, delivered = last
         self.number: int = max(number, self.setting("snapshot") or 0)
-        """The number of the last row."""
+        """The last row has this number."""
         self.delivered: int = max(delivered, self.setting("delivered") or 0)
         """The broker has the results of all rows up to this one."""
         self.logged_bytes = 0
-        """The size of the batches since the last snapshot."""
+        """The batches since the last snapshot take this many bytes."""
         # The id has its own file, so that the messages queued for it at the broker outlive a damaged journal.
         if not (identity := folder / "client-id").exists():
             with replacing(identity) as draft:
@@ -179,7 +179,7 @@ class Journal:
             return next(self.db.execute("SELECT value FROM settings WHERE key = ?", (key,)), [None])[0]
 
     def remember(self, key: str, value: str | float | bytes | memoryview) -> None:
-        """An update in place writes only the pages that change, which are few of the 64 that `seen` fills."""
+        """Stores a setting. An update in place writes only the pages that change, few of the 64 that `seen` fills."""
         with self.explaining():
             if not self.db.execute("UPDATE settings SET value = ? WHERE key = ?", (value, key)).rowcount:
                 self.db.execute("INSERT INTO settings VALUES (?, ?)", (key, value))
@@ -204,7 +204,7 @@ class Journal:
             return {route for (route,) in self.db.execute("SELECT DISTINCT route FROM memories")}
 
     def rename_route(self, old: str, new: str, settings: Mapping[str, bytes]) -> None:
-        """What the new name had is dropped. `settings` are stored in the same transaction."""
+        """Moves a route's state to a new name, in place of what that had. `settings` go in the same transaction."""
         with self.transaction():
             self.db.execute("DELETE FROM streams WHERE route = ?", (new,))
             self.db.execute("UPDATE streams SET route = ? WHERE route = ?", (new, old))
@@ -222,7 +222,7 @@ class Journal:
             self.db.execute("PRAGMA wal_checkpoint").fetchall()
 
     def since_snapshot(self) -> Iterator[Batch]:
-        """Holds no statement open between two batches, so the caller may commit meanwhile."""
+        """Yields the batches to replay. It holds no statement open between two, so the caller may commit meanwhile."""
         with self.explaining():
             for number in range((self.setting("snapshot") or 0) + 1, self.number + 1):
                 for (row,) in self.db.execute("SELECT messages FROM batches WHERE number = ?", (number,)).fetchall():

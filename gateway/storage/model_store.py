@@ -1,4 +1,4 @@
-"""Copies of the models that a gateway runs and has run, and the record of which is which.
+"""Keeps copies of the models that a gateway runs and has run, and the record of which is which.
 
 They lie beside the journal and not in it, so that moving a damaged journal aside downgrades nothing.
 """
@@ -18,36 +18,36 @@ from gateway import config
 from gateway.streams.inference import runner_for
 
 KEPT_MODELS = 5
-"""The number of models kept for each route, the running one included."""
+"""This many models are kept for each route, the running one included."""
 
 
 class Loaded(NamedTuple):
     runner: Runner
     name: str
-    """The file name of its copy in the store."""
+    """The model's copy in the store has this file name."""
     content: bytes
 
 
 class RouteModels(msgspec.Struct):
-    """One route's models. The field names are keys of models.json."""
+    """Lists one route's models. The field names are keys of models.json."""
 
     path: str
     stamp: str
-    """The stamp of the model's file when it was last taken or refused."""
+    """The model's file had this stamp when it was last taken or refused."""
     file: str
-    """The name of the copy of the model that was last taken from that file."""
+    """This names the copy of the model that was last taken from that file."""
     models: list[str]
-    """The names of the copies, oldest first. The last one runs."""
+    """These name the copies, oldest first. The last one runs."""
 
 
 class StoreRecord(msgspec.Struct):
-    """The content of models.json."""
+    """Holds the content of models.json."""
 
     routes: dict[str, RouteModels] = {}
     serial: int | None = None
     """No order up to this one is carried out."""
     answer: str = "{}"
-    """The answer to the last order, in JSON."""
+    """The last order got this answer, in JSON."""
 
 
 def stamp(path: str) -> str:

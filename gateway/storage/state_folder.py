@@ -33,13 +33,13 @@ class OldFolder:
     path: Path
     in_use: bool = False
     filters: tuple[str, ...] = ()
-    """What its gateway subscribed to."""
+    """The folder's gateway subscribed to these."""
     name: str | None = None
-    """Its gateway's name, if the journal tells it."""
+    """This is that gateway's name, if the journal tells it."""
 
 
 def default_folder(name: str) -> Path:
-    """The hash keeps apart names that differ only in case, or in characters that a file's name cannot hold."""
+    """Returns a gateway's folder. Its hash parts names that differ only in case, or in what a path cannot hold."""
     readable = re.sub(r"[^A-Za-z0-9-]", "_", name)[:40]
     return user_state_path("edge-ml") / "gateways" / f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 

@@ -24,7 +24,7 @@ def learning_topics(journal: Journal) -> dict[str, str]:
 
 
 def follow_renaming(routes: Sequence[RouteSettings], folder: Path, store: ModelStore) -> None:
-    """A new route that learns is one that is gone, if they read the same topic. It takes over all that one's state.
+    """Gives a new route that learns all the state of a route that is gone, if they read the same topic.
 
     A route's name follows its model's file by default, and its devices must not count as new when that changes. The
     last model comes along, so that the log is replayed under it.

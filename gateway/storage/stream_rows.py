@@ -1,4 +1,4 @@
-"""The journal's row for a stream: one flat array of the fields of all its states."""
+"""Turns a stream into the journal's row, one flat array of the fields of all its states, and back."""
 
 from operator import attrgetter
 from typing import Any
@@ -50,7 +50,7 @@ row_of = attrgetter(*COLUMNS)
 
 
 def stream_of(row: list[Any]) -> DeviceStream:
-    """A field that the row lacks, or has as None, gets its default."""
+    """Builds a stream. A field that the row lacks, or has as None, gets its default."""
     fields: dict[str, Any] = {}
     for (states, name), value in zip(PLACES, row, strict=False):
         if value is not None:

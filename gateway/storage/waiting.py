@@ -1,4 +1,4 @@
-"""The batches that have arrived and that the routes have not taken yet, oldest first.
+"""Keeps the batches that have arrived and that the routes have not taken yet, oldest first.
 
 While the models keep up, a batch is here only for a moment. Otherwise it is stored in the journal and acknowledged, so
 that it does not wait in the broker's short queue.
@@ -20,12 +20,12 @@ MEASURED_SECONDS = 4
 
 
 class Arrival(msgspec.Struct, array_like=True, gc=False):
-    """Is stored as an array, so the order of its fields is part of the journal's format."""
+    """The journal stores this as an array, so the order of its fields is part of its format."""
 
     arrived: float
     listening: float
     lossy_until: float
-    """These three are those of a `Batch`."""
+    """These three fields mean the same as in a `Batch`."""
     messages: list[MessageFields]
 
 
@@ -33,12 +33,12 @@ class Waiting:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.unstored: deque[Arrival] = deque()
-        """They come after those that are stored."""
+        """These batches are not stored yet, and come after those that are."""
         self.sizes = deque(journal.waiting_sizes())
-        """The bytes of each one that is stored."""
+        """Holds the bytes that each stored batch takes."""
         self.bytes = sum(self.sizes)
         self.oldest = self.read_oldest()
-        """The first of those that are stored. Any thread may read it."""
+        """This is the first of the stored batches. Any thread may read it."""
         self.is_full = False
         self.worked_seconds = 0.0
         self.worked_bytes = 0.0

@@ -1,1 +1,1 @@
-"""From devices' samples to windows and results."""
+"""Turns devices' samples into windows and results."""

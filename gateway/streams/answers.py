@@ -51,5 +51,5 @@ def smoothed(answers: list[dict[str, Any]], numeric: bool) -> dict[str, Any]:
 
 
 def is_out_of_range(answer: dict[str, Any]) -> bool:
-    """An answer from an older journal does not say."""
+    """An answer from an older journal lacks the key, and counts as in range."""
     return bool(answer.get(OUT_OF_RANGE))

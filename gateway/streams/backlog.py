@@ -30,10 +30,10 @@ class Backlog(msgspec.Struct, array_like=True, gc=False):
     """Follows what a device has sent since the listener came back. The journal stores its fields in this order."""
 
     lag: float
-    """The seconds that have passed since before the absence, less those that its samples account for."""
+    """This many seconds have passed since before the absence, less those that its samples account for."""
     messages: int = 0
     tail: list[Delivery] = []
-    """The last messages, any of which may be the first after those that the broker dropped."""
+    """Any of these last messages may be the first after those that the broker dropped."""
     tail_bytes: int = 0
     surged: float = 0.0
     """At this Unix time, messages last came faster than the device makes them."""

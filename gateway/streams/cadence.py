@@ -1,4 +1,4 @@
-"""What a model expects of a stream."""
+"""Describes what a model expects of a stream."""
 
 import msgspec
 
@@ -14,15 +14,15 @@ class Cadence(msgspec.Struct, frozen=True):
     window: int
     hop: int
     size: int
-    """Bytes in a sample."""
+    """A sample takes this many bytes."""
     period: float
-    """Seconds from one sample to the next; 0 for a model with no rate."""
+    """Samples are this many seconds apart. It is 0 for a model with no rate."""
     gap: float
     """A longer pause, in seconds, breaks a window."""
     whole_messages: bool = False
-    """Whether each message is windowed by itself."""
+    """Says whether each message is windowed by itself."""
     partial: bool = False
-    """Whether several messages may make one sample."""
+    """Says whether several messages may make one sample."""
 
     @staticmethod
     def of(contract: Contract, whole_messages: bool = False, partial: bool = False) -> "Cadence":
@@ -33,9 +33,9 @@ class Cadence(msgspec.Struct, frozen=True):
 
     @property
     def spans_messages(self) -> bool:
-        """Whether a window may hold samples of several messages."""
+        """Says whether a window may hold samples of several messages."""
         return self.window > 1 and not self.whole_messages
 
     def coarse(self, count: int) -> bool:
-        """Whether the device's clock ticks more slowly than it sends messages of `count` samples."""
+        """Returns whether the device's clock ticks more slowly than it sends messages of `count` samples."""
         return self.gap > 2 * GAP_PERIODS * self.period * count

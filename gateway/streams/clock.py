@@ -43,15 +43,15 @@ class DeviceClock(msgspec.Struct, gc=False):
     """Knows where the last message that was let through lies, in time and in the device's numbering."""
 
     began: float = -math.inf
-    """The time of that message's first sample."""
+    """That message's first sample has this time."""
     ended: float = -math.inf
-    """The time of its last sample."""
+    """Its last sample has this time."""
     pause: float = 0.0
-    """The seconds between that message and the one before."""
+    """This many seconds lay between it and the message before."""
     count: int = 0
-    """The number of its samples, or 0 if the next message's time is not to be compared with it."""
+    """It had this many samples. 0 means that the next message's time is not to be compared with it."""
     seq: int | None = None
-    """Its sequence number."""
+    """It had this sequence number."""
     stride: int = 0
     """The sequence number advanced this far over the last block; 0 means that this is not known."""
     late_in_a_row: int = 0

@@ -16,9 +16,9 @@ class CoarseClock(msgspec.Struct, gc=False):
     still_seconds: float = 0.0
     """The earlier samples that have the same time as the last message last this long."""
     tick: float = 0.0
-    """The clock's step in seconds, if it agrees with the number of samples in a step; else 0."""
+    """The clock steps by this many seconds. It is 0 unless that agrees with the number of samples in a step."""
     keeps_pace: bool | None = None
-    """Whether a clock in whole seconds has kept pace with the samples. It is None until that is judged."""
+    """Says whether a clock in whole seconds has kept pace with the samples. It is None until that is judged."""
     clock_seconds: float = 0.0
     """Such a clock has advanced this far since its pace was last judged."""
     sample_seconds: float = 0.0
@@ -26,7 +26,7 @@ class CoarseClock(msgspec.Struct, gc=False):
 
     @property
     def resolution(self) -> float:
-        """The seconds by which a sample's time may be off, as the clock is coarse."""
+        """A sample's time may be off by this many seconds, as the clock is coarse."""
         return 1.0 if self.keeps_pace else self.tick
 
     def keeps_ticking(self, step: float, lasts: float) -> bool:

@@ -1,4 +1,4 @@
-"""What one message holds for one device."""
+"""A delivery is what one message holds for one device."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -9,7 +9,7 @@ from gateway.decoding import Samples
 
 
 class Delivery(msgspec.Struct, array_like=True, gc=False):
-    """The journal stores a delivery that is held back as an array, so the order of its fields is fixed."""
+    """Holds a message's rows for one device. If it is held back, the journal stores its fields in this order."""
 
     rows: list[Samples]
     fingerprint: bytes
@@ -17,9 +17,9 @@ class Delivery(msgspec.Struct, array_like=True, gc=False):
     label: str = ""
     """The recorder notes here the label at the time of arrival."""
     after_absence: bool = False
-    """Whether the listener has been away since the device's last message."""
+    """Says whether the listener has been away since the device's last message."""
     after_loss: bool = False
-    """Whether messages may have been dropped since then, because the listener was behind."""
+    """Says whether messages may have been dropped since then, because the listener was behind."""
 
     @property
     def size(self) -> int:

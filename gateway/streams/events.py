@@ -1,4 +1,4 @@
-"""A route that publishes events, as NAME_event gives them on a device."""
+"""Picks the answers that are events, as NAME_event does on a device."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,18 +15,18 @@ from gateway.config import RouteSettings
 
 class DecisionState(msgspec.Struct, gc=False):
     words: tuple[int, ...] | None = None
-    """The state of the model's `decide` for one device. It is None before the first answer."""
+    """The model's `decide` keeps its state for one device here. It is None before the first answer."""
 
 
 class Answered(NamedTuple):
     state: DecisionState
     answer: dict[str, Any] | None
     restarts: bool
-    """Whether a gap lies before its window."""
+    """Says whether a gap lies before its window."""
 
 
 class EventFilter:
-    """The decision's state lies in each stream, so the journal keeps it across a crash."""
+    """Runs a model's decision. Its state lies in each stream, so the journal keeps it across a crash."""
 
     def __init__(self, runner: Runner) -> None:
         model = runner.interface

@@ -1,4 +1,4 @@
-"""A route that learns: each new device's first windows become its own normal, which then answers for it."""
+"""On a route that learns, each new device's first windows become its own normal, which then answers for it."""
 
 from collections import Counter, defaultdict
 from itertools import zip_longest
@@ -16,7 +16,7 @@ from gateway.streams.memories import DeviceLesson, Memories, MemoryRecord, Phase
 from gateway.streams.roster import DeviceState, Progress, Standing
 
 LEARNING = "learning"
-"""The prediction for a window that is learned."""
+"""A window that is learned gets this prediction."""
 WHILE_LEARNING = {"prediction": LEARNING, "confidence": None, OUT_OF_RANGE: False}
 WHILE_OUT_OF_REACH = WHILE_LEARNING | {OUT_OF_RANGE: True}
 OUT_OF_REACH = (
@@ -30,15 +30,15 @@ ON_THE_TRAINED_MODEL = {
     Phase.NO_MEMORY: "it has no memory, so the trained model answers until it is told to learn again",
     "memory_limit": MEMORY_LIMIT,
 }
-"""Why the trained model answers for a device, by cause."""
+"""Says why the trained model answers for a device, by cause."""
 
 
 class OwnAnswer(NamedTuple):
-    """For a window of a device that is learning, or has learned."""
+    """Holds the answer for a window of a device that is learning, or has learned."""
 
     report: dict[str, Any]
     outside: str | None
-    """Why the window is out of range, if it is."""
+    """Says why the window is out of range, if it is."""
 
 
 class FleetLearning:
@@ -54,7 +54,7 @@ class FleetLearning:
         self.format = learning.memory
         self.run_step, self.run_answer = runner.engine_for(learning.step), runner.engine_for(learning.answer)
         self.interface = Interface(trained.contract, trained.task, trained.labels, learning.scale)
-        """Gives their meaning to a memory's outputs."""
+        """This turns a memory's outputs into reports."""
         self.memories.use_model(self.format)
 
     def restore(self, records: dict[str, MemoryRecord]) -> None:
@@ -62,7 +62,7 @@ class FleetLearning:
         self.memories.use_model(self.format)
 
     def has_own_normal(self, device: str) -> bool:
-        """Whether the training data says nothing of this device. Any thread may call it."""
+        """Returns whether the training data says nothing of this device. Any thread may call it."""
         return self.memories.phase(device) in (Phase.LEARNING, Phase.LEARNED)
 
     def standing(self, device: str, usual: Standing) -> Standing:
@@ -160,6 +160,6 @@ class FleetLearning:
         ]
 
     def words_of(self, memories: list[bytes]) -> Words:
-        """Their checksums were tested when the model took over."""
+        """Returns a row of words for each memory. Their checksums were tested when the model took over."""
         words = np.frombuffer(b"".join([memory[HEADER.size :] for memory in memories]), "<i2")
         return words.astype(np.int16).reshape(len(memories), -1)

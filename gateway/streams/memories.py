@@ -1,4 +1,4 @@
-"""What each device of a route has learned, and which devices are learning.
+"""Keeps what each device of a route has learned, and which devices are learning.
 
 A device's record outlives its stream, its silences and the route's model. Only an order makes it learn a second time,
 since a machine that learns while it has a fault takes that fault for normal.
@@ -17,13 +17,13 @@ from edge_ml.model.learning.memory import MemoryFormat
 log = logging.getLogger(__name__)
 
 KEPT_MEMORIES = 2
-"""For each device: that of the model that runs, and one for a rollback."""
+"""Each device keeps the memory of the model that runs, and one for a rollback."""
 DAMAGED = "damaged"
-"""Stands for a model's id where the only memory was dropped, so that the device does not pass for one that forgot."""
+"""This replaces a model's id where the only memory was dropped, so that the device does not seem to have forgotten."""
 
 
 class DeviceLesson(msgspec.Struct, array_like=True, gc=False):
-    """A memory that is being learned. The journal stores it as an array, so the order of its fields is fixed."""
+    """Holds a memory that is being learned. The journal stores it as an array, so the order of its fields is fixed."""
 
     model: str = ""
     memory: bytes = b""
@@ -31,15 +31,15 @@ class DeviceLesson(msgspec.Struct, array_like=True, gc=False):
 
 
 class MemoryRecord(msgspec.Struct, array_like=True, gc=False):
-    """One device's memories, as `MemoryFormat.pack` gives them. The journal stores it as an array too."""
+    """Holds one device's memories, as `MemoryFormat.pack` gives them. The journal stores it as an array too."""
 
     learned: dict[str, bytes] = {}
-    """By the id that they carry. The one that was used last comes last."""
+    """The memories are kept by the id that they carry. The one that was used last comes last."""
     lesson: DeviceLesson | None = None
 
 
 class Phase(StrEnum):
-    """In the last two, the trained model answers for the device."""
+    """Says how far a device is with learning. In the last two phases, the trained model answers for the device."""
 
     LEARNING = "learning"
     LEARNED = "learned"
@@ -53,10 +53,10 @@ class Memories:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.model = ""
-        """The id that the memories of the model that runs carry."""
+        """The memories of the model that runs carry this id."""
         self.records: dict[str, MemoryRecord] = {}
         self.changed: set[str] = set()
-        """Devices whose record has changed since the last snapshot."""
+        """These devices' records have changed since the last snapshot."""
 
     def use_model(self, memory_format: MemoryFormat) -> None:
         """From here on this model's memories count. Those that are damaged are dropped.
@@ -87,7 +87,7 @@ class Memories:
                 self.keep(device, record.learned[model])
 
     def phase(self, device: str) -> Phase | None:
-        """Returns None for a device that has no record."""
+        """Returns a device's phase, or None if it has no record."""
         record = self.records.get(device)
         if record is None:
             return None
@@ -125,7 +125,7 @@ class Memories:
             self.set_lesson(device, DeviceLesson(self.model))
 
     def forget(self, devices: Iterable[str]) -> None:
-        """An empty record stays, so that the device is not taken for a new one."""
+        """Drops these devices' memories. An empty record stays, so that the device is not taken for a new one."""
         for device in devices:
             self.records[device] = MemoryRecord()
             self.changed.add(device)

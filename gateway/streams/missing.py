@@ -1,4 +1,4 @@
-"""Samples that hold one of a model's codes for a missing value. They are dropped or filled, as they are in a file."""
+"""Drops or fills the samples that hold one of a model's codes for a missing value, as is done in a file."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from gateway.streams.clock import DeviceClock
 from gateway.streams.windows import TIME, FillingWindow, FullWindow, LastSamples, offsets
 
 MAX_FILL = 10
-"""The longest run of missing values that is filled, as under `--missing fill` for a file."""
+"""A run of up to this many missing values is filled, as under `--missing fill` for a file."""
 NO_SAMPLES = LastSamples(b"", b"", 0.0)
 
 

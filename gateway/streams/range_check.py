@@ -22,19 +22,20 @@ WindowAnswers = Sequence[dict[str, Any] | None]
 
 @dataclass(slots=True)
 class Suspect:
-    """The journal stores it with its finding, so their fields are part of that format."""
+    """Follows a device with windows out of range. Its fields, and its finding's, are part of the journal's format."""
 
     outside: int = 0
-    """Windows in a row; and likewise `inside`."""
+    """This many windows in a row were outside the ranges, and `inside` counts those that were inside."""
     inside: int = 0
     finding: Finding | None = None
-    """Is set once the device is out of range."""
+    """The likely cause is set here once the device is out of range."""
 
 
 class RangeCheck:
-    """A wrong unit does not show in every window: a walk in rad/s looks like rest in °/s.
+    """Follows each device whose windows leave one model's training ranges.
 
-    So a device whose wrong unit is known stays out of range until a window rules that unit out.
+    A wrong unit does not show in every window: a walk in rad/s looks like rest in °/s. So a device whose wrong unit is
+    known stays out of range until a window rules that unit out.
     """
 
     def __init__(self, runner: Runner) -> None:
@@ -43,7 +44,7 @@ class RangeCheck:
         self.suspects: dict[str, Suspect] = {}
 
     def stored(self) -> bytes:
-        """The suspects, for the journal, since a result's confidence depends on them."""
+        """Returns the suspects for the journal, since a result's confidence depends on them."""
         return msgspec.msgpack.encode((self.runner.id, self.suspects))
 
     def restore(self, stored: bytes) -> None:
@@ -93,7 +94,7 @@ class RangeCheck:
                 del self.suspects[device]
 
     def unit_fits(self, suspect: Suspect, window: NDArray[np.float32]) -> bool:
-        """Whether the window would be in range if the suspect's wrong units were corrected."""
+        """Returns whether the window would be in range if the suspect's wrong units were corrected."""
         if not suspect.finding or not suspect.finding.corrections:
             return False
         for correction in suspect.finding.corrections:

@@ -1,4 +1,4 @@
-"""Every device that has sent anything to a route: its state, and why it gets no results, if it does not.
+"""Lists every device that has sent anything to a route, with its state and any reason why it gets no results.
 
 A sound message costs nothing here. The roster hears of faults and of answers, and reads the rest from the streams.
 """
@@ -23,19 +23,19 @@ MAX_DETAIL = 300
 SILENT_PERIODS = 3
 LEAST_SILENCE_SECONDS = 5
 UNKNOWN_PERIOD_SECONDS = 600
-"""Stands for the period of a device that was heard only once, if the model has no rate."""
+"""This stands for the period of a device that was heard only once, if the model has no rate."""
 PERIOD_DECAY = 0.8
 """The period follows a longer wait at once, and shorter ones by this factor, as some devices send in bursts."""
 OVERDUE_WINDOWS = 2
 REJECTION_SECONDS = 30
 """For this long, a break in the stream counts as the effect of a rejection, and does not replace it as the reason."""
 BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomplete", "behind"})
-"""The faults that keep a window from filling. Any other rejects a message or a window."""
+"""These faults keep a window from filling. Any other rejects a message or a window."""
 RESTARTS = ("clock_reset", "reboot")
 
 
 class DeviceState(StrEnum):
-    """From the worst to the best."""
+    """The states are listed from the worst to the best."""
 
     REJECTED = "rejected"
     OUT_OF_RANGE = "out of range"
@@ -47,17 +47,17 @@ class DeviceState(StrEnum):
 
 class Progress(NamedTuple):
     windows: int
-    """How many a device has learned."""
+    """The device has learned this many windows."""
     needed: int
 
 
 class Standing(NamedTuple):
     state: DeviceState
     cause: str = ""
-    """The name of the fault behind the state, if there is one."""
+    """This names the fault behind the state, if there is one."""
     reason: str = ""
     progress: Progress | None = None
-    """Of a device that is learning."""
+    """Only a device that is learning has this."""
 
 
 WORKING = Standing(DeviceState.WORKING)
@@ -65,25 +65,25 @@ FILLING = Standing(DeviceState.NO_WINDOW, "", "its first window is still filling
 
 
 class RosterEntry(msgspec.Struct, gc=False):
-    """What is known of a device beyond its stream. Times are Unix times, and 0 means never."""
+    """Holds what is known of a device beyond its stream. Times are Unix times, and 0 means never."""
 
     cause: str = ""
-    """Of its last fault; and likewise `detail` and `faulted`."""
+    """The device's last fault had this cause and this `detail`, and came at the time `faulted`."""
     detail: str = ""
     faulted: float = 0.0
     faults: int = 0
-    """How many there have been since its last answer."""
+    """There have been this many faults since its last answer."""
     answered: float = 0.0
     heard: float = 0.0
-    """Its last message, as of the last review."""
+    """Its last message came at this time, as of the last review."""
     period: float = 0.0
-    """The seconds between its messages; 0 until that is known."""
+    """Its messages are this many seconds apart. It is 0 until that is known."""
     block: int = 0
-    """The samples in its last message, as of the last review."""
+    """Its last message had this many samples, as of the last review."""
     outage: float = 0.0
-    """The length of its last silence."""
+    """Its last silence lasted this many seconds."""
     silent: bool = False
-    """As of the last review."""
+    """Says whether it was silent at the last review."""
 
 
 NO_ENTRY = RosterEntry()
@@ -107,7 +107,7 @@ def is_silent(entry: RosterEntry, heard: float, cadence: Cadence, now: float, li
 
 
 def is_blocked(entry: RosterEntry, heard: float, cadence: Cadence) -> bool:
-    """Whether the device has had a fault, and has gone on sending for too long without an answer."""
+    """Returns whether the device has had a fault, and has gone on sending for too long without an answer."""
     window_seconds = max(cadence.window, cadence.hop) * (cadence.period or entry.period)
     overdue = heard - entry.answered > OVERDUE_WINDOWS * max(window_seconds, entry.period, 1)
     return entry.faults > 0 and overdue
@@ -129,11 +129,11 @@ class Roster:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
         self.entries: dict[str, RosterEntry] = {}
-        """For devices that have a stream."""
+        """These are the entries of the devices that have a stream."""
         self.strangers: dict[str, RosterEntry] = {}
-        """For devices that have none, as all their messages were rejected. They displace only each other."""
+        """These devices have no stream, as all their messages were rejected. They displace only each other."""
         self.details: dict[str, str] = {}
-        """The last detail of each cause."""
+        """Holds the last detail of each cause."""
         self.ranges: RangeCheck | None = None
 
     def devices(self, streams: dict[str, DeviceStream]) -> list[str]:
@@ -176,7 +176,7 @@ class Roster:
             self.clear_suspicion(device)
 
     def clear_suspicion(self, device: str) -> None:
-        """A device that has restarted, or has been away, may have been repaired."""
+        """Forgets that a device was out of range. One that has restarted, or has been away, may have been repaired."""
         if self.ranges:
             self.ranges.suspects.pop(device, None)
 
@@ -189,7 +189,7 @@ class Roster:
                 entry.faults = 0
 
     def ranges_of(self, runner: Runner) -> RangeCheck:
-        """A new model starts with no suspects."""
+        """Returns the range check for this model. A new model starts with no suspects."""
         if not self.ranges or self.ranges.runner is not runner:
             self.ranges = RangeCheck(runner)
         return self.ranges
@@ -197,7 +197,7 @@ class Roster:
     def standing(
         self, device: str, stream: DeviceStream | None, cadence: Cadence, now: float, listening: float
     ) -> Standing:
-        """The gateway has been connected since `listening`; while it is not, that is `now`."""
+        """Returns a device's state. The gateway has been connected since `listening`, which is `now` if it is not."""
         entry = self.entry(device)
         if not stream:
             return Standing(DeviceState.REJECTED, entry.cause, entry.detail)

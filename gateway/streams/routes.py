@@ -56,7 +56,7 @@ class Route:
         self.filter = topics.unshared(settings.topic)
         self.shared_subscription = self.filter != settings.topic
         self.whole_messages = settings.whole_messages or self.shared_subscription
-        """Whether each message is windowed by itself."""
+        """Says whether each message is windowed by itself."""
         self.runner = runner
         self.decode = decoder_for(settings, runner.interface.contract)
         self.counts: Counter[str] = Counter()
@@ -77,12 +77,12 @@ class Route:
 
     @property
     def due(self) -> float:
-        """The Unix time at which `expire` next has work."""
+        """`expire` next has work at this Unix time."""
         return self.table.due
 
     @property
     def signature(self) -> str:
-        """The channels and their states. Stored samples are of use only to a route whose signature agrees."""
+        """This lists the channels and their states. Only a route whose signature agrees can use stored samples."""
         return signature_of(self.runner.interface.contract)
 
     def check(self, runner: Runner) -> None:
@@ -169,7 +169,7 @@ class Route:
             return topic_device
 
     def has_time_or_number(self, device: str, samples: Samples) -> bool:
-        """A stamp with no unit counts if it is, or may yet prove to be, the device's time."""
+        """Returns whether samples have either. A stamp with no unit counts if it may be the device's time."""
         if samples.t is not None or samples.seq is not None:
             return True
         stream = self.streams.get(device)

@@ -26,7 +26,7 @@ class Sequencer:
     cadence: Cadence
     counts: Counter[str]
     lossy_until: float = 0.0
-    """The last Unix time at which messages may have been dropped because the listener was behind; 0 if never."""
+    """Messages may last have been dropped at this Unix time, as the listener was behind. 0 means never."""
 
     def passes(
         self, stream: DeviceStream, samples: Samples, fingerprint: bytes, arrived: float, listening: float
@@ -94,7 +94,7 @@ class Sequencer:
         return self.place(stream, delivery, listening, devices)
 
     def is_duplicate(self, stream: DeviceStream, delivery: Delivery) -> bool:
-        """Counts the message too, if it is one."""
+        """Returns whether a message has come before, and counts it if so."""
         if stream.recent.is_new(delivery, stream.clock, bool(stream.reordering.early), self.cadence):
             return False
         self.counts["duplicate"] += 1

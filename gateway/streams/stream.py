@@ -1,4 +1,4 @@
-"""One device's stream: a small state for each job. Only the module that defines a state writes its fields."""
+"""A device's stream has a small state for each job. Only the module that defines a state writes its fields."""
 
 from collections import Counter
 from typing import Any

@@ -1,4 +1,4 @@
-"""Whether a model suits a route, and can go on with the samples that wait in its streams."""
+"""Checks whether a model suits a route, and can go on with the samples that wait in its streams."""
 
 from ast import literal_eval
 
@@ -10,12 +10,12 @@ from gateway.config import RouteSettings
 
 
 def signature_of(contract: Contract) -> str:
-    """The channels' names and states, as the journal stores them."""
+    """Returns the channels' names and states, as the journal stores them."""
     return repr([(channel.name, channel.states) for channel in contract.channels])
 
 
 def signatures_agree(one: str, other: str) -> bool:
-    """Letter case counts only where it tells two of a model's channels apart."""
+    """Compares two signatures. Letter case counts only where it tells two of a model's channels apart."""
     if one == other:
         return True
     old, new = (
@@ -25,7 +25,7 @@ def signatures_agree(one: str, other: str) -> bool:
 
 
 def same_channels(old: Contract, new: Contract) -> bool:
-    """Whether names, order, states and units agree, however they are spelled."""
+    """Returns whether names, order, states and units agree, however they are spelled."""
     if not signatures_agree(signature_of(old), signature_of(new)):
         return False
     return all(units_agree(before.unit, after.unit) for before, after in zip(old.channels, new.channels, strict=True))

@@ -19,7 +19,7 @@ COUNTER_LIMIT = 2**32
 
 
 def is_unix_time(samples: Samples, arrived: float) -> bool:
-    """Whether the stamp's size leaves no doubt of its unit."""
+    """Returns whether the stamp's size leaves no doubt of its unit."""
     if samples.t is None or samples.ticks is None or not clocks.unit_by_size(samples.ticks):
         return False
     could_be_uptime = samples.ticks < COUNTER_LIMIT and samples.ticks % 1 == 0
@@ -27,15 +27,15 @@ def is_unix_time(samples: Samples, arrived: float) -> bool:
 
 
 class TimeUnit(msgspec.Struct, array_like=True, gc=False):
-    """The journal stores it as an array, so the order of its fields is part of that format."""
+    """Learns the unit of stamps that do not state it. The journal stores its fields in this order."""
 
     scale: float = 0.0
-    """Ticks in a second, or 0 while the decoder's reading stands."""
+    """A second has this many ticks. It is 0 while the decoder's reading stands."""
     sure: bool = False
     stamps: list[tuple[float, int]] = []
-    """Until it is sure: the last stamps in order of arrival, each with the number of samples that had it."""
+    """Until the unit is sure, this holds the last stamps as they came, each with its number of samples."""
     anchor: tuple[float, float] | None = None
-    """Until it is sure: the first stamp, and when it arrived."""
+    """Until the unit is sure, this holds the first stamp, and when it arrived."""
 
     def note(self, rows: list[Samples], size: int) -> None:
         for row in rows:
@@ -48,7 +48,7 @@ class TimeUnit(msgspec.Struct, array_like=True, gc=False):
         del self.stamps[:-JUDGED_STAMPS]
 
     def steps(self) -> list[float]:
-        """Ticks for each sample, from one stamp to the next. A number that does not keep rising has none."""
+        """Returns the ticks for each sample, from stamp to stamp. A number that does not keep rising has none."""
         rises = sum(later > earlier for (earlier, _), (later, _) in pairwise(self.stamps))
         if rises <= RISING_SHARE * (len(self.stamps) - 1):
             return []
@@ -56,7 +56,7 @@ class TimeUnit(msgspec.Struct, array_like=True, gc=False):
         return [(later - earlier) / count for (earlier, count), (later, _) in pairwise(in_order)]
 
     def unit_by_steps(self, first: Samples, cadence: Cadence, urgent: bool) -> str | None:
-        """The unit that the stamps show so far. It is `urgent` if a result waits for it."""
+        """Returns the unit that the stamps show so far. It is `urgent` if a result waits for it."""
         steps = self.steps()
         if not steps:
             return None
@@ -74,7 +74,7 @@ class TimeUnit(msgspec.Struct, array_like=True, gc=False):
         return None
 
     def unit_by_arrivals(self, ticks: float, arrived: float) -> str | None:
-        """The unit in which the clock keeps pace with ours. It holds even for a device that sends only now and then."""
+        """Returns the unit in which the clock keeps pace with ours. That works even for a device that seldom sends."""
         if not self.anchor or ticks < self.anchor[0]:
             self.anchor = ticks, arrived
         seconds = arrived - self.anchor[1]

@@ -49,7 +49,7 @@ class WindowQueue:
                 self.drain()
 
     def drain(self) -> None:
-        """Has all the waiting windows answered."""
+        """Hands all the waiting windows to the model."""
         waiting = self.waiting
         self.waiting = []
         while part := waiting[: self.part_size.windows]:

@@ -34,18 +34,18 @@ class FullWindow(NamedTuple):
     key: str
     """The key tells it from the device's other windows, and is the same whenever its messages are taken again."""
     first: bool
-    """Whether it is the first since a break."""
+    """Says whether the window is the first since a break."""
 
 
 class LastSamples(msgspec.Struct, array_like=True, gc=False):
     """Holds what is needed to drop or fill missing values. The journal stores its fields in this order."""
 
     values: bytes
-    """The last few samples as they were sent, in float32."""
+    """Holds the last few samples as they were sent, in float32."""
     times: bytes
-    """Their times, in float64."""
+    """Holds their times, in float64."""
     kept_at: float
-    """The time of the last sample that went into the window."""
+    """The last sample that went into the window had this time."""
     dropped: int = 0
     """This many samples have been dropped since that one."""
     waiting: int = 0
@@ -54,17 +54,17 @@ class LastSamples(msgspec.Struct, array_like=True, gc=False):
 
 class FillingWindow(msgspec.Struct, gc=False):
     values: bytearray = msgspec.field(default_factory=bytearray)
-    """The samples that wait for the next window, in float32."""
+    """These samples wait for the next window, in float32."""
     times: bytearray = msgspec.field(default_factory=bytearray)
-    """Their times, in float64."""
+    """Holds their times, in float64."""
     skip: int = 0
     """This many samples are to be passed over, where the hop is longer than the window."""
     stamp: str = ""
-    """The last window's time, or its sequence number."""
+    """The last window had this time, or this sequence number."""
     repeats: int = 0
     """This many windows before it had the same stamp."""
     broken: bool = True
-    """Whether no window has been cut since the last break."""
+    """Says whether no window has been cut since the last break."""
     last_samples: LastSamples | None = None
     """Only a model with codes for a missing value needs these."""
 

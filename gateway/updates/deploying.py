@@ -43,7 +43,7 @@ def memory_order(action: signing.MemoryAction, device: str | None, route: str | 
 
 
 def order_for(model: str, rollback: bool, route: str | None, serial: int | None) -> Order:
-    """`model` is a file or, for a rollback, the start of a model's id."""
+    """Makes the order for a `model`, which is a file or, for a rollback, the start of a model's id."""
     order = blank_order(route, serial)
     path = Path(model)
     if rollback and not path.exists() and re.fullmatch(r"[0-9a-fA-F]{8,64}", model):

@@ -1,4 +1,4 @@
-"""Orders that make devices learn again, or forget."""
+"""Carries out the orders that make devices learn again, or forget."""
 
 from edge_ml.errors import InputError
 from gateway.storage.intake import Intake

@@ -1,4 +1,4 @@
-"""Signed orders over MQTT: each is verified, stored before it is acknowledged, carried out once, and answered."""
+"""Takes signed orders over MQTT. Each is verified, stored before it is acknowledged, done once, and answered."""
 
 import logging
 from concurrent.futures import Future
@@ -34,7 +34,7 @@ class OrderHandler(Extension):
         self.name = self.gateway.config.name
         self.record = self.store.record
         self.inbox = self.gateway.folder / "orders"
-        """Holds a file for each order that waits, named by its serial."""
+        """This folder holds a file for each order that waits, named by its serial."""
         self.filters = (topics.UPDATE.format(self.name),)
         self.inbox.mkdir(exist_ok=True)
         self.waiting = {int(path.name) for path in self.inbox.glob("[0-9]*")}

@@ -1,4 +1,4 @@
-"""Signed orders to gateways: an Ed25519 signature, then the order in MessagePack."""
+"""Signs and verifies orders to gateways. Each is an Ed25519 signature, then the order in MessagePack."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from edge_ml.errors import InputError
 
 PURPOSE = b"edge-ml update 1\n"
-"""Signed with each order, so that nothing else that the key has signed can pass for one."""
+"""This is signed with each order, so that nothing else that the key has signed can pass for one."""
 SIGNATURE_BYTES = 64
 MAX_ORDER_BYTES = 2**24
 UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm)
@@ -28,26 +28,26 @@ class Order(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     serial: Annotated[int, msgspec.Meta(ge=0)]
     gateways: list[str]
     route: str | None = None
-    """May be None for a gateway with one route."""
+    """The route may be None for a gateway with one route."""
     model: bytes = b""
     format: Format = "edgeml"
     withdraw: str = ""
-    """For a rollback, in place of `model`: the start of the id of the model to withdraw."""
+    """A rollback has no `model`, and gives here the start of the id of the model to withdraw."""
     memory: MemoryAction | None = None
-    """In place of a model: what `device` is to do."""
+    """An order about memories has no model, and says here what `device` is to do."""
     device: str | None = None
     """None stands for every device whose memory is of no use to the model that runs."""
 
 
 class Answer(msgspec.Struct):
     order: str
-    """The fingerprint of the message that it answers."""
+    """The message with this fingerprint is the one that is answered."""
     took: bool
     model: str | None = None
-    """The id of what the route runs now."""
+    """The route now runs the model with this id."""
     reason: str | None = None
     memories: str | None = None
-    """From a route that learns: what the order means for its devices' memories."""
+    """A route that learns says here what the order means for its devices' memories."""
 
 
 def fingerprint(message: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Hot swapping: a new model takes over between two batches. It loads on a thread, as an engine takes seconds."""
+"""Lets a new model take over between two batches. It loads on a thread, as an engine takes seconds."""
 
 import logging
 import time
@@ -95,7 +95,7 @@ class Swapper(Extension):
         self.job: ModelLoad | None = None
         self.looked_at = 0.0
         self.stamps: dict[str, str] = {}
-        """The stamp of each route's file at the last look."""
+        """Each route's file had this stamp at the last look."""
         self.fresh = fresh
 
     def start(self) -> None:
