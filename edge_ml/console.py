@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor
 from edge_ml.errors import InputError
 
 EXTRAS = {
-    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl", "joblib", "cbor2", "openpyxl"),
+    "train": ("pandas", "sklearn", "scipy", "bs4", "threadpoolctl", "joblib", "cbor2", "openpyxl", "soundfile"),
     "parquet": ("pyarrow",),
     "firmware": ("unicorn", "elftools"),
     "onnx": ("onnx", "onnxruntime"),

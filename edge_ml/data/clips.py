@@ -32,7 +32,7 @@ def has_rate_of_sound(recordings: Recordings) -> bool:
 
 def in_mono(recordings: Recordings) -> Recordings:
     """Keeps only the first channel of stereo WAV files, with a warning. Leaves other recordings alone."""
-    if len(recordings.channels) != 2 or not recordings.are_wav_files or not has_rate_of_sound(recordings):
+    if len(recordings.channels) != 2 or not recordings.are_sound_files or not has_rate_of_sound(recordings):
         return recordings
     log.warning("The sound is stereo, and only ch1 is used. For the other, give --channels ch2; for both, ch1,ch2.")
     return replace(recordings, channels=recordings.channels[:1], values=recordings.values[:, :1])

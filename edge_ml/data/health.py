@@ -46,7 +46,7 @@ def rest_level(recordings: Recordings, values: NDArray[Any]) -> float:
     """
     level = REST_SHARE * float(max(values.max(), -values.min()))
     is_slow_amount = 0 < (recordings.rate_hz or 0) < MIN_WINDOWED_HZ and values.min() >= -level
-    is_sound = recordings.are_wav_files and has_rate_of_sound(recordings)
+    is_sound = recordings.are_sound_files and has_rate_of_sound(recordings)
     return level if is_sound or is_slow_amount else NO_REST
 
 

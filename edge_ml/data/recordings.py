@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edge_ml.data.labels import rearranged
 from edge_ml.data.origins import FIRST, PADDING, RATE, Origins, edges_of
+from edge_ml.data.readers.files import SOUND_FORMS
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
 from edge_ml.model import Channel, Contract
@@ -68,16 +69,18 @@ class Recordings:
         return int(self.origins.runs["take"].nunique())
 
     @cached_property
-    def are_wav_files(self) -> bool:
-        """Says whether all files are WAV files, whose rates are exact, whereas those of a log are measured."""
+    def are_sound_files(self) -> bool:
+        """Says whether all files are sound files, whose rates are exact, whereas those of a log are measured."""
         files = self.origins.runs["file"]
-        return self.from_files and all(str(file).casefold().endswith(".wav") for file in files.unique())
+        return self.from_files and all(
+            str(file).casefold().removesuffix(".gz").endswith(SOUND_FORMS) for file in files.unique()
+        )
 
     @cached_property
     def rate_hz(self) -> float | None:
         if self.origins.are_sound:
             return float(self.origins.runs[RATE].mode()[0])
-        if self.timing and self.are_wav_files:
+        if self.timing and self.are_sound_files:
             return self.timing.commonest_rate
         return (self.timing and self.timing.rate_hz) or self.stated_rate
 
@@ -174,7 +177,7 @@ class Recordings:
     def place(self, row: int, key: str = "line") -> str:
         """Names a row's file, and its line or recording, for a message."""
         about = self.origins.at([row]).iloc[0]
-        noun = "sample" if key == "line" and self.are_wav_files else key
+        noun = "sample" if key == "line" and self.are_sound_files else key
         return f"{about['file']}, {noun} {about[key]}" if pd.notna(about.get(key)) else str(about["file"])
 
     def check_rate(self, expected: float | None, whose: str) -> None:
@@ -193,6 +196,6 @@ class Recordings:
             way_out = "Record it at that rate."
             rates = {0: self.stated_rate} if self.stated_rate else {}
         for row, rate in rates.items():
-            if abs(rate / expected - 1) > (CLOSE if self.are_wav_files else RATE_TOLERANCE):
+            if abs(rate / expected - 1) > (CLOSE if self.are_sound_files else RATE_TOLERANCE):
                 place = self.place(row, "recording")
                 raise InputError(f"{place} is sampled at {rate:.5g} Hz, but {whose} is {expected:.5g} Hz. {way_out}")

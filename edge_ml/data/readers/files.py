@@ -15,6 +15,8 @@ from edge_ml.errors import InputError
 
 MAX_FILE_BYTES = 2**30
 BLOCK_BYTES = 2**20
+SOUND_FORMS = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
+UNREAD_SOUND_FORMS = (".m4a", ".aac", ".wma", ".3gp", ".amr", ".webm")
 
 
 class NoSamplesError(InputError):

@@ -18,8 +18,6 @@ from edge_ml.data.readers.text import head_of, read_text
 TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".jsonl", ".ndjson")
 """Files with these endings are told apart by their content, as is one of any other ending that the user names."""
 BINARY_FORMS = {".npy": binary.read_npy, ".npz": binary.read_npz, ".parquet": read_parquet, ".cbor": binary.read_cbor}
-SOUND_FORMS = (".wav",)
-"""`wav.read_wav` reads these, and gives a rate in place of a column of times."""
 MOST_BYTES_IN_MEMORY = 2**25
 """The rows of a larger table wait in a temporary file while they are parsed."""
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from edge_ml.data.readers.containers import workbook_sheets, zip_members
-from edge_ml.data.readers.files import File
-from edge_ml.data.readers.forms import BINARY_FORMS, SOUND_FORMS, TEXT_FORMS
+from edge_ml.data.readers.files import SOUND_FORMS, UNREAD_SOUND_FORMS, File
+from edge_ml.data.readers.forms import BINARY_FORMS, TEXT_FORMS
+from edge_ml.data.readers.sound import unread_sound
 from edge_ml.errors import InputError
 
 MAX_FILES = 100_000
@@ -62,6 +63,8 @@ class Found:
             self.add_members(file, workbook_sheets(file), named)
         elif form == ".zip" and not packed:
             self.add_members(file, zip_members(file), named)
+        elif form in UNREAD_SOUND_FORMS and named:
+            raise unread_sound(file)
         elif named or DATA.search(file.path.name):
             self.files.append(file)
             if named:

@@ -12,15 +12,15 @@ import pandas as pd
 
 from edge_ml.data.heap import trim_heap
 from edge_ml.data.options import MAX_VALUES, Reading
-from edge_ml.data.readers.files import File, NoSamplesError
-from edge_ml.data.readers.forms import SOUND_FORMS, read_frame
+from edge_ml.data.readers.files import SOUND_FORMS, UNREAD_SOUND_FORMS, File, NoSamplesError
+from edge_ml.data.readers.forms import read_frame
 from edge_ml.data.readers.label_files import RangeTable, range_table
 from edge_ml.data.readers.naming import fitting, labels_of
 from edge_ml.data.readers.paths import Found, stem
 from edge_ml.data.readers.sensor_names import LIKELY, Sensor, find_sensors, label_path, own_names, whole_name
 from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors, read_sensor
+from edge_ml.data.readers.sound import read_sound, unread_sound
 from edge_ml.data.readers.table import Table, narrow_samples, with_roles
-from edge_ml.data.readers.wav import read_wav
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded, listed
 from edge_ml.time.clocks import UNIX_SECONDS
@@ -75,7 +75,7 @@ class Contents:
             )
 
     def read_sound(self, file: File, sensor: Sensor | None, reading: Reading) -> Table | None:
-        sound = read_wav(file)
+        sound = read_sound(file)
         self.repairs += sound.repairs
         table = None if sensor else sound.as_table(file.source, reading)
         if table:
@@ -197,6 +197,9 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
     contents = read_contents(found.files, sensors, found, reading)
     if contents.sensors and not needs_joining([part.sensor for part in contents.sensors], reading):
         contents = read_contents(found.files, {}, found, reading)  # the other sensors' files were empty
+    unread = [file for file in found.skipped if file.form in UNREAD_SOUND_FORMS]
+    if unread and not contents.takes and not contents.sensors:
+        raise unread_sound(unread[0])
     decisions += dict.fromkeys(contents.notes)
     decisions += contents.repairs[:MOST_NOTED_REPAIRS]
     if others := len(contents.repairs[MOST_NOTED_REPAIRS:]):

@@ -11,8 +11,8 @@ BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"RIFX": ">"}
 FIRST_CHUNK = 12
 CHUNK_HEADER = 8
 MAX_CHUNKS = 1000
-UNCOMPRESSED = (1, 3, 0xFFFE)
-"""These are the codes of the encodings PCM, float and extensible."""
+UNCOMPRESSED = (1, 3, 6, 7, 0xFFFE)
+"""These are the codes of the encodings PCM, float, A-law, µ-law and extensible."""
 UNFILLED_SIZE = 2**31 - 2**16
 """A recorder that cannot go back to write a size leaves one above this."""
 CHUNK_NAME = re.compile(rb"[\w ]{4}")
@@ -99,7 +99,7 @@ def note_on_size(source: str, content: bytes, data: Chunk, block_align: int, siz
 def repaired(source: str, content: bytes) -> tuple[bytes, list[str]]:
     """Returns the file with true sizes and whole samples, and notes on what was wrong.
 
-    Whatever is no uncompressed WAV stays as it is, for the decoder to name.
+    Whatever is no uncompressed WAV stays as it is, for the decoder.
     """
     if not any(content[:FIRST_CHUNK]):
         raise InputError(
@@ -118,6 +118,8 @@ def repaired(source: str, content: bytes) -> tuple[bytes, list[str]]:
         raise InputError(f"{source} is cut off or damaged in its header, before any samples.")
     stated = WavFormat(*layout.unpack_from(content, starts[b"fmt "]))
     if stated.encoding not in UNCOMPRESSED:
+        if size_of_samples(content, data, order) > data.size:
+            raise InputError(f"{source} is compressed, and holds more sound than its header states. Save it as PCM.")
         return content, []
     check_format(source, stated)
     if b"ds64" in starts:  # RF64 keeps the size there
@@ -130,6 +132,7 @@ def repaired(source: str, content: bytes) -> tuple[bytes, list[str]]:
     right = stated._replace(bytes_per_second=stated.rate * stated.block_align % 2**32)
     if right != stated:
         notes.append(f"The header of {source} has a wrong byte rate. It is read at its sample rate, {right.rate} Hz.")
+    right = right._replace(bits=8 * stated.block_align // stated.channels)  # 24 bits may lie in a word of 32
     header = bytearray(content[: data.start])
     struct.pack_into(f"{order}4sI", header, 0, b"RIFF" if order == "<" else b"RIFX", data.start + size - CHUNK_HEADER)
     layout.pack_into(header, starts[b"fmt "], *right)

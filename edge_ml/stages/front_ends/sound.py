@@ -79,7 +79,9 @@ class Sound(FrontEnd):
             return bool(front_end_in(listed(plan.features)))
         recordings = plan.recordings
         most_channels = 1 if plan.reading.channels else 2
-        return recordings.are_wav_files and has_rate_of_sound(recordings) and len(recordings.channels) <= most_channels
+        return (
+            recordings.are_sound_files and has_rate_of_sound(recordings) and len(recordings.channels) <= most_channels
+        )
 
     def planned(self, plan: Plan) -> Plan:
         """A window holds a clip, or else half a second. Signals that are slower than sound keep the usual window."""

@@ -1,28 +1,31 @@
-"""Reads WAV files."""
+"""Reads sound files through libsndfile."""
 
 import io
-import warnings
+import shlex
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.io import wavfile
 
 from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.binary import as_channels
 from edge_ml.data.readers.columns import FLOAT32_LIMIT
-from edge_ml.data.readers.containers import explaining
 from edge_ml.data.readers.files import File, NoSamplesError, too_many_values
 from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.wav_header import repaired
+from edge_ml.errors import InputError
 from edge_ml.model.names import folded, listed
 
 FULL_SCALE = 2**15
 """Sound of any depth is read on the scale of 16-bit samples, which is what a microphone's driver gives."""
+UNKNOWN_LENGTH = 2**63 - 1
+END_TAG_BYTES = 128
+LEAST_DECODED = 0.9
+"""libsndfile estimates the length of an MP3 that states none, and stops there. It must pass this share of the bytes."""
 
 
-class WavContents(NamedTuple):
+class SoundContents(NamedTuple):
     values: NDArray[np.float32]
     """The shape is samples × channels."""
     rate: int
@@ -45,20 +48,32 @@ class WavContents(NamedTuple):
         return Table(source, channels, units={}, texts={}, answers={}, about={}, notes=[], held=False, rate=self.rate)
 
 
-def read_wav(file: File) -> WavContents:
+def unread_sound(file: File) -> InputError:
+    return InputError(
+        f"{file.source} is sound in a form that is not read. Save it as WAV, FLAC, Ogg or MP3, "
+        f"as with: ffmpeg -i {shlex.quote(file.path.name)} {shlex.quote(file.path.stem + '.wav')}"
+    )
+
+
+def read_sound(file: File) -> SoundContents:
+    import soundfile
+
     if not (content := file.read()):
         raise NoSamplesError(f"{file.source} is empty.")
     content, repairs = repaired(file.source, content)
-    with explaining(file), warnings.catch_warnings(action="ignore"):  # about the chunks that it skips
-        rate, samples = wavfile.read(io.BytesIO(content))
-    del content
-    if not len(samples):
+    stream = io.BytesIO(content)
+    try:
+        with soundfile.SoundFile(stream) as sound:
+            if sound.frames == UNKNOWN_LENGTH:
+                raise InputError(f"{file.source} was never finished, and states no length. Save it again in an editor.")
+            if sound.frames * sound.channels > MAX_VALUES:
+                raise too_many_values(file.source)
+            values = sound.read(sound.frames, "float32", always_2d=True)
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"{file.source} is damaged, or no {file.form} file: {error.error_string}") from None
+    if not len(values):
         raise NoSamplesError(f"{file.source} is empty.")
-    if samples.size > MAX_VALUES:
-        raise too_many_values(file.source)
-    values = samples.astype(np.float32).reshape(len(samples), -1)
-    if samples.dtype.kind == "u":  # 8-bit sound has its silence at 128
-        values -= 128
-    full_scale = 1 if samples.dtype.kind == "f" else 2 ** (8 * samples.dtype.itemsize - 1)
-    values *= np.float32(FULL_SCALE / full_scale)
-    return WavContents(values, rate, repairs)
+    if sound.format == "MP3" and stream.tell() + END_TAG_BYTES < LEAST_DECODED * len(content):
+        raise InputError(f"{file.source} holds more sound than its start states. Save it again in an editor.")
+    values *= np.float32(FULL_SCALE)
+    return SoundContents(values, sound.samplerate, repairs)
