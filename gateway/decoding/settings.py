@@ -17,7 +17,7 @@ Factor = Annotated[float, Meta(gt=-1e30, lt=1e30)]
 Setting = TypeVar("Setting")
 FIELD_TYPES = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q"}
 COMMON_KEYS = ("topic", "decoder", "channels", "device", "ignore")
-ENVELOPE_KEYS = ("time", "time_unit", "time_zone", "seq", "omits_zero", "only")
+ENVELOPE_KEYS = ("time", "time_unit", "time_zone", "dates", "seq", "omits_zero", "only")
 OWN_KEYS = {
     "json": (*ENVELOPE_KEYS, "blocks", "rows", "columns", "units", "join", "carry"),
     "int16": ("columns", "scale", "byte_order", "header", "time_unit"),
@@ -52,6 +52,7 @@ class Decoding(Struct, kw_only=True):
     time: JsonPath | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     time_zone: str | None = None
+    dates: Literal["dmy", "mdy", "ymd"] | None = None
     seq: JsonPath | None = None
     omits_zero: bool = False
     blocks: bool = False

@@ -2,23 +2,20 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from datetime import UTC, date, datetime, time
-from email.utils import parsedate_to_datetime
+from datetime import UTC
 from functools import lru_cache
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from edge_ml.model.names import folded, name_and_unit
-from edge_ml.time import clocks
+from edge_ml.time import clocks, parsing
 from gateway.decoding.envelope import find
 from gateway.decoding.payloads import Rejected, is_number
 from gateway.decoding.settings import Decoding
 
 DECIMAL = re.compile(r"-?\d{1,20}(\.\d+)?")
-YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 MAX_KEY = 40
-MAX_TEXT = 64
+MAX_TEXT = 100
 MAX_TICKS = 2**63
 
 
@@ -65,20 +62,9 @@ def from_number(number: float, name: str, unit: str | None, otherwise: str | Non
 
 
 def from_text(text: Any, settings: Decoding) -> float | None:
-    """Reads ISO 8601, the same with slashes, an HTTP date, or a time of day as the seconds since midnight."""
     if not isinstance(text, str) or len(text) > MAX_TEXT:
         return None
-    iso = YEAR_FIRST.sub(r"\1-\2-\3", text.strip().upper().removesuffix(" UTC"), count=1)
-    with suppress(ValueError):
-        if iso[2:3] == ":":
-            moment = datetime.combine(date(1970, 1, 1), time.fromisoformat(iso))
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    for parse, spelled in ((datetime.fromisoformat, iso), (parsedate_to_datetime, text)):
-        with suppress(ValueError, OverflowError):
-            moment = parse(spelled)
-            zone = moment.tzinfo or (ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
-            return moment.replace(tzinfo=zone).timestamp()
-    return None
+    return parsing.from_text(text, settings.dates, ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
 
 
 def required(stamp: Any, path: str, settings: Decoding) -> Stamp:
@@ -88,7 +74,8 @@ def required(stamp: Any, path: str, settings: Decoding) -> Stamp:
         key = clock_key(name)
         return from_number(number, name, settings.time_unit or (key.unit if key else None), otherwise="s")
     if (t := from_text(stamp, settings)) is None:
-        raise Rejected("bad_time", f"the time {stamp!a:.40} is neither a number nor ISO 8601")
+        way_out = 'If its date does not start with the year, set dates = "dmy" or "mdy"'
+        raise Rejected("bad_time", f"the time {stamp!a:.40} is no number, date or time of day. {way_out}")
     return Stamp(t)
 
 

@@ -16,6 +16,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MAX_CHANNELS
 from edge_ml.model.names import folded, name_and_unit
+from edge_ml.time.parsing import Written
 
 FLOAT32_LIMIT = 2.0**127
 MAX_COLUMNS = 2 * MAX_CHANNELS
@@ -128,7 +129,7 @@ class Column:
         return count > 0 and (2 * count >= len(self.cells) or 2 * count >= int(np.count_nonzero(~self.vacant)))
 
     @cached_property
-    def written_time(self) -> times.Written | None:
+    def written_time(self) -> Written | None:
         return times.kind_of(self.cells)
 
     def refuse(self, faulty: Mask, problem: str) -> None:

@@ -9,12 +9,13 @@ import pandas as pd
 from edge_ml.data.options import Reading
 from edge_ml.data.readers import counters
 from edge_ml.data.readers.columns import Column, NamedColumns
-from edge_ml.data.readers.times import Written, from_written
+from edge_ml.data.readers.times import from_written
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model.names import folded
 from edge_ml.time import clocks
 from edge_ml.time.pace import pace_of
+from edge_ml.time.parsing import Written
 
 WORD = re.compile(r"\s*[^\W\d]")
 TIME_OF_DAY_NAME = re.compile(r"(?<!date)(?<!date.)(time|zeit)$")
