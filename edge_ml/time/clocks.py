@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from enum import IntEnum, auto
 from functools import lru_cache
 
 from edge_ml.model.contract import RATE_TOLERANCE
@@ -45,6 +46,27 @@ WRONG_RATE_FACTOR = 8
 """A device may be this many times too fast or too slow, and still show its unit: the units are 1,000 times apart."""
 
 
+class Rank(IntEnum):
+    """Orders the clocks of a table or a message, the best first. Among equals, the first one counts."""
+
+    TOLD = auto()  # a number under a usual name, whose unit is stated or shows in its size
+    FITS_RATE = auto()  # a device's own count beats stamps that were written on arrival, but takes many rows to judge
+    WRITTEN = auto()
+    CUSTOMARY = auto()
+    ODD_NAME_TOLD = auto()
+    DATE_ALONE = auto()
+    UNTOLD = auto()
+    ODD_NAME = auto()
+
+
+def rank_of_number(has_usual_name: bool, is_told: bool, is_customary: bool) -> Rank:
+    if not has_usual_name:
+        return Rank.ODD_NAME_TOLD if is_told else Rank.ODD_NAME
+    if is_told:
+        return Rank.TOLD
+    return Rank.CUSTOMARY if is_customary else Rank.UNTOLD
+
+
 @lru_cache(maxsize=1024)
 def words(name: str) -> tuple[str, ...]:
     """Splits a name into lower-case words. `SampleTimeFine` and `sample_time_fine` have the same three."""
@@ -80,7 +102,10 @@ def unit_in_name(name: str) -> str | None:
 def unit_by_size(stamp: float) -> str | None:
     """Returns the unit in which the stamp is a Unix time within `UNIX_SECONDS`, if there is one."""
     earliest, latest = UNIX_SECONDS
-    return next((unit for unit, scale in UNITS.items() if earliest < stamp / scale < latest), None)
+    for unit, scale in UNITS.items():
+        if stamp < latest * scale:
+            return unit if stamp > earliest * scale else None
+    return None
 
 
 def is_logging_period(seconds: float) -> bool:
@@ -116,6 +141,7 @@ def unit_near_rate(step: float, rate: float) -> str | None:
     return next(near, None)
 
 
+@lru_cache(maxsize=1024)
 def unit_by_custom(name: str, whole_numbers: bool) -> str | None:
     """Guesses a unit by convention, as a last resort: `t` is in seconds, and a whole `timestamp` in milliseconds."""
     if folded(name) == "t":

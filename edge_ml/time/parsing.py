@@ -76,16 +76,18 @@ class Parsed(NamedTuple):
     """This says that no other order can read the column."""
 
 
+@lru_cache(maxsize=1024)
+def date_around(before: str, after: str) -> str:
+    return f"{JOINT.sub('', before.rstrip()).rstrip()} {after.strip()}".strip()
+
+
 def split(text: str) -> tuple[str, re.Match[str] | None]:
     """Returns the text without its time of day, and that time."""
     text = text.strip("[] ").partition(" (")[0]  # JavaScript adds the zone's name in brackets
     if ":" not in text[:20]:
         text = COMPACT_TIME.sub(r" \1:\2:\3", DOTTED_TIME.sub(r"\1:\2:\3", text))
     time = TIME_OF_DAY.search(text)
-    if not time:
-        return text, None
-    before = JOINT.sub("", text[: time.start()].rstrip())
-    return f"{before.rstrip()} {text[time.end() :].strip()}".strip(), time
+    return date_around(text[: time.start()], text[time.end() :]) if time else text, time
 
 
 def kind_of_text(text: str) -> Written | None:
@@ -223,7 +225,7 @@ def from_texts(texts: Iterable[str], codes: Ints, order: str | None, place: str)
 
     def read_in(order: str | None) -> Floats:
         starts = [start_of_day(day, order) if needs_order(day) == bool(order) else np.nan for day in days]
-        return np.array(starts, np.float64)[parts["day"]] + seconds
+        return seconds + np.array(starts, np.float64).take(parts["day"])
 
     readings = {tried: read_in(tried) for tried in (None, *ORDERS)}
     unread = {tried: np.isnan(seconds).sum() for tried, seconds in readings.items()}

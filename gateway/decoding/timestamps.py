@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from edge_ml.model.names import folded, name_and_unit
 from edge_ml.time import clocks, parsing
+from edge_ml.time.clocks import Rank
 from gateway.decoding.envelope import find
 from gateway.decoding.payloads import Rejected, is_number
 from gateway.decoding.settings import Decoding
@@ -67,6 +68,10 @@ def from_text(text: Any, settings: Decoding) -> float | None:
     return parsing.from_text(text, settings.dates, ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
 
 
+def has_time_of_day(text: Any) -> bool:
+    return isinstance(text, str) and (":" in text or bool(parsing.split(text[:MAX_TEXT])[1]))
+
+
 def required(stamp: Any, path: str, settings: Decoding) -> Stamp:
     """Reads a value that must be a time. A number is in seconds unless something says otherwise."""
     if (number := as_number(stamp)) is not None:
@@ -112,22 +117,26 @@ class TimeFinder:
             return required(node["t"], "t", self.settings)
         return self.best([(key, node[name]) for name, key in self.keys_in(node).items()])
 
+    def rank(self, candidate: tuple[ClockKey, Any]) -> Rank:
+        """One message cannot show that a number under an odd key keeps rising, so there its unit does not count."""
+        key, value = candidate
+        if (number := as_number(value)) is None:
+            return Rank.WRITTEN
+        is_told = key.is_clock and bool(self.settings.time_unit or key.unit or clocks.unit_by_size(number))
+        is_customary = bool(clocks.unit_by_custom(key.name, isinstance(number, int)))
+        return clocks.rank_of_number(key.is_clock, is_told, is_customary)
+
     def best(self, found: list[tuple[ClockKey, Any]]) -> Stamp:
-        """Prefers a number whose unit is told, then a written time, then another number, then one under an odd key."""
-        numbers = [(key, number) for key, value in found if (number := as_number(value)) is not None]
-        usual = [(key, number) for key, number in numbers if key.is_clock]
-        for key, number in usual:
-            if (unit := self.settings.time_unit or key.unit) or clocks.unit_by_size(number):
-                return from_number(number, key.name, unit)
-        texts = [value for key, value in found if key.is_clock and isinstance(value, str) and ":" in value]
-        days = [value for key, value in found if folded(key.name) == "date" and isinstance(value, str)]
-        for text in texts:
-            for spelled in (*(f"{day}T{text}" for day in days), text):
-                if (t := from_text(spelled, self.settings)) is not None:
-                    return Stamp(t)
-        for key, number in usual:
-            return from_number(number, key.name, None)
-        for key, number in numbers:
-            if key.name != "T" or isinstance(number, int):
-                return Stamp(None, number)
+        """Returns the time by the best clock that can be read."""
+        for key, value in sorted(found, key=self.rank) if len(found) > 1 else found:
+            if (number := as_number(value)) is not None:
+                if key.is_clock:
+                    return from_number(number, key.name, self.settings.time_unit or key.unit)
+                if key.name != "T" or isinstance(number, int):
+                    return Stamp(None, number)
+            elif key.is_clock and has_time_of_day(value):
+                dated = [f"{day} {value}" for other, day in found if other != key and folded(other.name) == "date"]
+                for text in (*dated, value):
+                    if (t := from_text(text, self.settings)) is not None:
+                        return Stamp(t)
         return Stamp()

@@ -1,10 +1,12 @@
 """Finds the columns of a table that are clocks, and reads the time from the best of them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers import counters
@@ -14,6 +16,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model.names import folded
 from edge_ml.time import clocks
+from edge_ml.time.clocks import Rank
 from edge_ml.time.pace import pace_of
 from edge_ml.time.parsing import Written
 
@@ -48,6 +51,7 @@ class Time:
 class Told:
     """Holds the time by one clock, or by a date and its time of day."""
 
+    rank: Rank
     columns: list[Column]
     seconds: Floats
     dates: str | None = None
@@ -138,11 +142,16 @@ def advances(seconds: Floats) -> bool:
     return counters.share(steps != 0) > MIN_CHANGING_SHARE or np.median(np.abs(steps[steps != 0])) <= COARSEST_TICK
 
 
+def by_cells(columns: list[Column], cells: NDArray[Any], reading: Reading) -> Told:
+    rank = Rank.WRITTEN if columns[0].written_time in (Written.TIME, Written.BOTH) else Rank.DATE_ALONE
+    return Told(rank, columns, *from_written(cells, reading.dates, columns[0].source))
+
+
 def by_date_and_time(day: Column, time: Column, reading: Reading) -> Told:
     """Joins a column of dates and one of times. It drops the midnight that a spreadsheet adds to a date."""
     days = pd.Series(day.cells).astype("string").str.replace(r"[T ]00:00:00$", "", regex=True)
     cells = (days.str.strip() + " " + pd.Series(time.cells).astype("string").str.strip()).to_numpy(object)
-    return Told([time, day], *from_written(cells, reading.dates, day.source))
+    return by_cells([time, day], cells, reading)
 
 
 def is_time_of_day(column: Column) -> bool:
@@ -166,55 +175,53 @@ def by_writing(written: list[Column], reading: Reading) -> Told | None:
         if not np.isnan(told.seconds).all() and counts(told):
             return told
     for column in alone:
-        if counts(told := Told([column], *from_written(column.cells, reading.dates, column.source))):
+        if counts(told := by_cells([column], column.cells, reading)):
             return told
     return None
 
 
-def in_unit(column: Column, unit: str, how: str = "") -> Told:
-    ticks = clocks.TICKS_PER_SECOND[unit]
-    return Told([column], column.numbers if ticks == 1 else column.numbers / ticks, unit=unit, how=how)
+def in_unit(rank: Rank, column: Column, unit: str | None, how: str = "") -> Told:
+    ticks = clocks.TICKS_PER_SECOND[unit or "s"]
+    return Told(rank, [column], column.numbers if ticks == 1 else column.numbers / ticks, unit=unit, how=how)
 
 
-def by_own_unit(column: Column, reading: Reading) -> Told | None:
-    """Reads the time from a clock whose unit is told by its header, by the user, or by its size."""
-    unit = clocks.unit_spelled(column.unit) or clocks.unit_in_name(column.name) or reading.time_unit
-    if unit := unit or unix_unit(column):
-        return in_unit(column, unit)
-    return None
+def is_serial_date(column: Column) -> bool:
+    size = 0 if folded(column.name) == "t" else size_of(column)
+    return size >= clocks.SERIAL_DAYS[0] and clocks.is_serial_date(column.name, size, step_of(column))
 
 
-def by_serial_date(column: Column, others: list[Column], reading: Reading) -> Told | None:
+def by_serial_date(rank: Rank, column: Column, others: list[Column]) -> Told:
     """Reads the time from a spreadsheet's count of days. Whole days take their time of day from another clock."""
-    size = size_of(column)
-    if folded(column.name) == "t" or size < clocks.SERIAL_DAYS[0]:
-        return None
-    if not clocks.is_serial_date(column.name, size, step_of(column)):
-        return None
     how = ", in days as a spreadsheet counts them. If it is not, pass --time-unit"
     seconds = (column.numbers - clocks.SERIAL_1970) * clocks.DAY
     if not has_fractions(column):
         for other in others:
             if other.written_time == Written.TIME:
                 of_day = from_written(other.cells, None, other.source).seconds % clocks.DAY
-                return Told([column, other], seconds + of_day, how=how)
+                return Told(rank, [column, other], seconds + of_day, how=how)
             if other.holds_numbers and np.nanmax(other.numbers) < 1:
-                return Told([column, other], np.round(seconds + other.numbers * clocks.DAY, 3), how=how)
-    return Told([column], np.round(seconds, 3), how=how)
+                return Told(rank, [column, other], np.round(seconds + other.numbers * clocks.DAY, 3), how=how)
+    return Told(rank, [column], np.round(seconds, 3), how=how)
 
 
-def by_known_rate(column: Column, stamps: Told | None, reading: Reading) -> Told | None:
-    """Reads the time from a clock whose unit follows from the written stamps beside it, from --rate or a model."""
+def by_number(column: Column, is_usual: bool, others: list[Column], reading: Reading) -> Told:
+    """Reads a clock in the unit that its header, the user or its size tells, or else in the customary one."""
+    unit = clocks.unit_spelled(column.unit) or clocks.unit_in_name(column.name) or reading.time_unit
+    unit = unit or unix_unit(column)
+    is_serial = not unit and is_serial_date(column)
+    custom = None if unit or column.unit else clocks.unit_by_custom(column.name, not has_fractions(column))
+    rank = clocks.rank_of_number(is_usual, bool(unit) or is_serial, bool(custom))
+    return by_serial_date(rank, column, others) if is_serial else in_unit(rank, column, unit or custom)
+
+
+def by_known_rate(told: Told, stamps: Told | None, reading: Reading) -> Told:
+    """Raises a clock's rank if its unit follows from the written stamps beside it, from --rate or from a model."""
     pace = pace_of(np.diff(stamps.seconds[~np.isnan(stamps.seconds)])) if stamps else None
     rates = [1 / pace.period] if pace else [reading.rate, reading.known_rate]
-    if any(rates) and (unit := clocks.unit_by_rate(step_of(column), rates)):
-        return in_unit(column, unit, f", in {unit}, which fits the rate")
-    return None
-
-
-def by_custom(column: Column) -> Told | None:
-    unit = clocks.unit_by_custom(column.name, whole_numbers=not has_fractions(column))
-    return in_unit(column, unit) if unit and not column.unit else None
+    unit = clocks.unit_by_rate(step_of(told.columns[0]), rates) if any(rates) else None
+    if told.rank == Rank.ODD_NAME_TOLD:
+        return replace(told, rank=Rank.FITS_RATE) if unit and unit == told.unit else told
+    return in_unit(Rank.FITS_RATE, told.columns[0], unit, f", in {unit}, which fits the rate") if unit else told
 
 
 def tells_time(column: Column) -> bool:
@@ -224,35 +231,24 @@ def tells_time(column: Column) -> bool:
 
 
 def best_time(found: list[Column], reading: Reading) -> Told | None:
-    """Picks the best clock. A device's own beats stamps that were written on arrival, if its unit can be told."""
+    """Picks the clock of the best `Rank`. Written times, which are slow to read, are read only if they may be it."""
     numeric = [column for column in found if column.holds_numbers and not is_written(column)]
-    written = [column for column in found if is_written(column) or not column.holds_numbers]
-    sure = [column for column in numeric if reading.time or clocks.is_clock(column.name)]
-    unsure = [] if reading.time else [column for column in numeric if not clocks.is_clock(column.name)]
-    likely = list(filter(tells_time, unsure))
-
-    for column in sure:
-        if told := by_own_unit(column, reading) or by_serial_date(column, found, reading):
-            return told
-    stamps = by_writing(written, reading)
-    for column in sure + likely:
-        if told := by_known_rate(column, stamps, reading):
-            stated = by_own_unit(column, reading)
-            if not stated or np.array_equal(stated.seconds, told.seconds, equal_nan=True):
-                return stated or told
-    if stamps and stamps.columns[0].written_time in (Written.TIME, Written.BOTH):
-        return stamps
-    for column in sure:
-        if told := by_custom(column):
-            return told
-    for column in likely:
-        if told := by_own_unit(column, reading) or by_serial_date(column, found, reading):
-            return told
-    if sure and not stamps:
+    usual = {column.name for column in numeric if reading.time or clocks.is_clock(column.name)}
+    numbers = []
+    for column in sorted(numeric, key=lambda column: column.name not in usual):
+        if column.name in usual or tells_time(column):
+            numbers.append(by_number(column, column.name in usual, found, reading))
+            if numbers[-1].rank == Rank.TOLD:
+                return numbers[-1]
+    stamps = by_writing([column for column in found if is_written(column) or not column.holds_numbers], reading)
+    candidates = [stamps, *(by_known_rate(told, stamps, reading) for told in numbers)]
+    best = min(filter(None, candidates), key=lambda told: told.rank, default=None)
+    if best and best.rank == Rank.UNTOLD:
+        column = best.columns[0]
         raise InputError(
-            f'{sure[0].source}: the unit of "{sure[0].name}" cannot be told. Pass --time-unit s, ms, us or ns.'
+            f'{column.source}: the unit of "{column.name}" cannot be told. Pass --time-unit s, ms, us or ns.'
         )
-    return stamps
+    return best if best and best.rank != Rank.ODD_NAME else None
 
 
 def by_calendar(columns: NamedColumns) -> Told | None:
@@ -264,7 +260,7 @@ def by_calendar(columns: NamedColumns) -> Told | None:
     numbers["year"] = np.where(numbers["year"] < 100, numbers["year"] + 2000, numbers["year"])
     stamps = pd.to_datetime(pd.DataFrame(numbers), errors="coerce")
     seconds = from_written(stamps.to_numpy(), None, parts["year"].source).seconds
-    return Told(list(parts.values()), seconds) if advances(seconds) else None
+    return Told(Rank.DATE_ALONE, list(parts.values()), seconds) if advances(seconds) else None
 
 
 def check_stamps(told: Told, reading: Reading) -> list[str]:

@@ -11,7 +11,7 @@ from edge_ml.ir import Floats
 from edge_ml.time.parsing import ISO, Parsed, Written, from_texts, kind_of_text
 
 JUDGED_CELLS = 9
-COMPACT = re.compile(r"(\d{8})[T_ -]?(\d{6}(\.\d+)?Z?)")
+COMPACT = re.compile(r"\d{8}[T_ -]?\d{6}(\.\d+)?Z?")
 
 
 def some_texts(cells: NDArray[Any]) -> list[str]:
@@ -46,7 +46,8 @@ def from_written(cells: NDArray[Any], order: str | None, place: str) -> Parsed:
         return Parsed(from_iso(cells))
     texts = some_texts(cells)
     if all(map(COMPACT.fullmatch, texts)):
-        return Parsed(from_iso([COMPACT.sub(r"\1T\2", str(cell).strip()) for cell in cells]))
+        stripped = (str(cell).strip() for cell in cells)
+        return Parsed(from_iso([f"{text[:8]}T{text[8:].lstrip('T_ -')}" for text in stripped]))
     if all(map(ISO.fullmatch, texts)):  # many times faster
         seconds = from_iso(cells)
         if np.array_equal(np.isnan(seconds), pd.isna(cells)):
