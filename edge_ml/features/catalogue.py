@@ -53,6 +53,8 @@ WINDOW_FEATURES = (
     Feature("stdev", "size of the swings", statistics.stdev, Price(22, 450)),
     Feature("rms", "root mean square", statistics.rms, Price(2, 360), needs_energy=True),
     Feature("crossings", "crossings of the mean", statistics.crossings, Price(19, 150)),
+    Feature("duty", "share of the time that it is high", statistics.duty, Price(12, 90)),
+    Feature("changes", "how often it changes", statistics.changes, Price(14, 70), needs_sweep=False),
     Feature("crest", "peak over typical swing", statistics.crest, Price(1, 200), needs_energy=True),
     Feature("kurtosis", "how spiky it is", statistics.kurtosis, Price(26, 330), needs_energy=True),
     Feature(
@@ -88,3 +90,5 @@ CATALOGUE = {feature.name: feature for feature in (VALUE, *WINDOW_FEATURES, STAT
 FEATURES = tuple(feature.name for feature in WINDOW_FEATURES)
 """A user chooses features by these names."""
 DEFAULT_FEATURES = ("mean", "min", "max", "std", "fft")
+HELD_FEATURES = ("mean", "min", "max", "std", "crossings", "duty", "changes", "crest", "kurtosis", "parts")
+"""A log of changes is told by its levels, and by how long and how often they hold."""

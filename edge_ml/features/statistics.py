@@ -251,6 +251,18 @@ def parts(window: Window) -> Value:
     return counts.derive(sums.named("parts"), counts.step / length, counts.zero)
 
 
+def duty(window: Window) -> Value:
+    """Gives the share of the window in which the signal is above the middle of its range."""
+    middle = shift(add(minimum(window).node, maximum(window).node), 1)
+    return window.counts.derive(Sum(0)(clamp(sub(window.counts.node, middle), 0, 1)).named("duty"), 1 / window.samples)
+
+
+def changes(window: Window) -> Value:
+    """Counts the samples that differ from the one before."""
+    earlier, later = (take(window.counts.node, np.arange(window.samples - 1) + at, axis=0) for at in (0, 1))
+    return window.counts.derive(Sum(0)(clamp(Abs()(sub(later, earlier)), 0, 1)).named("changes"))
+
+
 def crossings(window: Window) -> Value:
     """Counts how often the signal crosses its own mean."""
     was_above = clamp(deviations(window, slice(None, -1)), 0, 1)

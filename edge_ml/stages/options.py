@@ -111,9 +111,9 @@ class ModelOptions(Options):
     window: int | None = option("Samples in an example; 1 is one row. [default: near 2 s]")
     hop: int | None = option("Samples from one window to the next. [default: half a window]")
     features: str | Sequence[str] | None = option(
-        "With commas, of mean, min, max, p2p, std, stdev, rms, crossings, crest, kurtosis, parts, haar, fft, "
-        "fine, corr, area, kernels and magnitude; std:ax/ay is for those channels, and std@4 for every fourth sample. "
-        "For sound, add mel or mfcc, whose frames the others then read. "
+        "With commas, of mean, min, max, p2p, std, stdev, rms, crossings, duty, changes, crest, kurtosis, parts, "
+        "haar, fft, fine, corr, area, kernels and magnitude; std:ax/ay is for those channels, and std@4 for every "
+        "fourth sample. For sound, add mel or mfcc, whose frames the others then read. "
         "[default: searched; with a named kind, mean,min,max,std,fft]"
     )
     seed: int = option("The same seed gives the same result.", whole(0, 2**32 - 1), default=0)

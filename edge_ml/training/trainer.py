@@ -18,7 +18,6 @@ from edge_ml.data.options import LABELS
 from edge_ml.data.readers.paths import paths_in
 from edge_ml.data.windows import filling_windows
 from edge_ml.errors import InputError
-from edge_ml.features.catalogue import DEFAULT_FEATURES
 from edge_ml.model import Model, Task
 from edge_ml.model.contract import check_window
 from edge_ml.model.metadata import Facts, Validation
@@ -36,7 +35,7 @@ from edge_ml.training.pipeline import TrainingSet, choose_contract
 from edge_ml.training.search import best_model
 from edge_ml.training.search.candidates import BASIC, LEVELS
 from edge_ml.training.search.pool import ExamplePool, windows_near
-from edge_ml.training.usual_window import Framing, at_usual_rate, usual_framing, usual_hop
+from edge_ml.training.usual_window import Framing, at_usual_rate, usual_features, usual_framing, usual_hop
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ def prepare(catalogue: Catalogue, plan: Plan) -> tuple[Plan, Chain, TrainingSet]
     for part in parts.values():
         contract = part.widened(contract, data.augmented)
     features = listed(
-        next(terms for terms in (plan.features, plan.usual_features, DEFAULT_FEATURES) if terms is not None)
+        next(terms for terms in (plan.features, plan.usual_features, usual_features(recordings)) if terms is not None)
     )
     kind = kind_for(task, plan.model)
     return plan, Chain(contract=contract, task=task, kind=kind, features=features, seed=plan.seed, **parts), data

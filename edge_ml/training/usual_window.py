@@ -10,6 +10,7 @@ from edge_ml.data import Recordings
 from edge_ml.data.labels import run_starts
 from edge_ml.data.resampling import resampled
 from edge_ml.data.untimed import LONGEST_TAKE, SHORTEST_TAKE, Rows
+from edge_ml.features.catalogue import DEFAULT_FEATURES, HELD_FEATURES
 from edge_ml.model.contract import MIN_WINDOWED_HZ
 from edge_ml.time.clocks import ROUND_PERIODS
 
@@ -111,6 +112,11 @@ def at_usual_rate(recordings: Recordings, window: int | None) -> Recordings:
     recordings = resampled(recordings, 1 / period)
     log.warning("%s For another rate, give --rate; for single rows, --window 1.", recordings.decisions[-1])
     return recordings
+
+
+def usual_features(recordings: Recordings) -> tuple[str, ...]:
+    """A log of changes has no spectrum to speak of, so a named kind of model gets other features for it."""
+    return HELD_FEATURES if recordings.is_held else DEFAULT_FEATURES
 
 
 def usual_framing(recordings: Recordings) -> Framing:

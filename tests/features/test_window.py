@@ -42,6 +42,12 @@ def test_a_flat_window_has_its_level_and_no_spread(length, level):
     assert not feature("haar", flat).any()
 
 
+def test_duty_and_changes_of_a_plug_that_is_on_for_a_quarter_of_the_window():
+    power = [3] * 20 + [2000] * 10 + [1900] * 6 + [3] * 28
+    assert [feature(name, power)[0] for name in ("duty", "changes")] == [0.25, 3]
+    assert [feature(name, [7] * 64)[0] for name in ("duty", "changes")] == [0, 0]
+
+
 def test_a_quiet_sine_on_a_large_offset_stands_out_as_in_float():
     sine = np.rint(16000 + 10 * np.sin(2 * np.pi * 9 * np.arange(128) / 128))
     exact = np.abs(np.fft.rfft(sine))[1:] / 64

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from edge_ml.data.clips import has_rate_of_sound
+from edge_ml.features.catalogue import HELD_FEATURES
 from edge_ml.features.groups import groups_of
 from edge_ml.features.sound import Spectrogram
 from edge_ml.model import Task
@@ -120,6 +121,19 @@ def on_sound(pool: ExamplePool, limits: Cost) -> list[Candidate]:
     return [*shaped[:2], *pooled, shaped[2], *other_kinds(task, pooled[0], pool.is_imbalanced)[:2]]
 
 
+def on_changes(pool: ExamplePool) -> list[Candidate]:
+    """Proposes trees, to which levels count by their order alone. Most of such a log is idle, so they are balanced.
+
+    Smooth classifiers find the rare classes as often, but also find them in many idle windows.
+    """
+    task, window = pool.chain.task, pool.windows[0]
+    is_narrow = len(groups_of(pool.chain.contract, HELD_FEATURES)) <= MOST_GROUPS
+    plain = linear(task, window, ",".join(HELD_FEATURES) if is_narrow else LEVELS)
+    base = plain._replace(balance=pool.is_imbalanced and task is Task.CLASSIFY)
+    trees = [each for each in other_kinds(task, base, imbalanced=False) if each.kind in ("boosting", "tree")]
+    return [base.using("forest", trees=20, leaves=48), *trees, *([] if task is Task.CLASSIFY else [plain])]
+
+
 def on_any_features(pool: ExamplePool, limits: Cost, stream: bool) -> list[Candidate]:
     task, contract, usual = pool.chain.task, pool.chain.contract, pool.windows[0]
 
@@ -162,6 +176,8 @@ def propose(pool: ExamplePool, budget: Budget) -> list[Candidate]:
     has_choice = pool.chooses_features and pool.windows != [1]
     if not has_choice:
         listed = on_given_features(pool, limits)
+    elif pool.chain.contract.hold_seconds:
+        listed = on_changes(pool)
     elif pool.is_sound:
         listed = on_sound(pool, limits)
     else:
