@@ -1,6 +1,7 @@
 """Implements `edge_ml.train`. It hands the training a way to measure cost, so the training knows no compilers."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
@@ -56,6 +57,7 @@ def train(
     stream: bool = False,
     mhz: float | None = None,
     # Reading the recordings
+    schema: str | os.PathLike[str] | None = None,
     label: Names = None,
     label_from: str | None = None,
     label_pattern: str | None = None,
@@ -72,7 +74,7 @@ def train(
     hold: float | None = None,
     time_unit: str | None = None,
     dates: str | None = None,
-    missing: str = "refuse",
+    missing: str | None = None,
     missing_value: Names | float | Sequence[float] = None,
     # The learner
     neighbors: int | None = None,

@@ -56,6 +56,15 @@ Reading = dict[str, Any]
 """Holds what the user said about the recordings, as keywords for `edge_ml.data.Reading`."""
 READING_TITLE = "Reading the recordings"
 READING = {
+    "schema": Annotated[
+        Path | None,
+        Option(metavar="FILE", help="All of these at once, as `inspect --write-schema` saves them."),
+    ],
+    "channels": Annotated[
+        str | None,
+        Option(help="The columns to read, with commas. [default: a model's channels, else all that are numeric]"),
+    ],
+    "states": Annotated[str | None, Option(help="Columns that hold states, such as modes or codes, with commas.")],
     "label": Annotated[
         str | None,
         Option(
@@ -138,9 +147,11 @@ def headed(title: str, annotation: Any) -> Any:
 
 def adding(keyword: str, groups: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
     """Gives a command groups of options, each under its title, and hands it those that the user gave as one dict."""
-    shared = {name: headed(title, kind) for title, group in groups.items() for name, kind in group.items()}
+    offered = {name: headed(title, kind) for title, group in groups.items() for name, kind in group.items()}
 
     def decorate(command: Command) -> Command:
+        shared = {name: kind for name, kind in offered.items() if name not in signature(command).parameters}
+
         @wraps(command)
         def run(**options: Any) -> None:
             given = said(**{name: options.pop(name) for name in shared})
@@ -162,5 +173,5 @@ connects = adding("access", {"The broker": ACCESS})
 
 def given(context: Context, *others: str) -> dict[str, Any]:
     """Returns the command's own options that the user gave, as keywords for the Python API."""
-    own = ("data", "output", "json", *READING, *others)
+    own = ("data", "output", "json", *others)
     return {key: value for key, value in context.params.items() if value is not None and key not in own}

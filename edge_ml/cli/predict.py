@@ -80,8 +80,11 @@ def predict(
     """Print a CSV row for each example. Its t is the time of the window's last sample."""
     from edge_ml.data import Reading, examples_for
     from edge_ml.engines.runner import Declaration, open_runner
+    from edge_ml.interchange.runtimes import format_of
     from edge_ml.ir.graph import joined
 
+    if channels and not format_of(model):
+        reading["channels"], channels = channels, None
     declared = Declaration(channels=channels, labels=labels, window=window, hop=hop, layout=layout)
     runner = open_runner(model, engine, declared, reading.get("rate"))
     loaded = runner.interface

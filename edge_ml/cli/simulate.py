@@ -70,7 +70,7 @@ def simulate(
     from sensors_sim.fleet.plan import is_plan, planned
     from sensors_sim.fleet.simulation import Fleet
 
-    given = opt.given(context, "sources", *opt.ACCESS)
+    given = opt.given(context, "sources", *opt.READING, *opt.ACCESS)
     if output:
         given["score"] = False
     plan = planned(sources, **given)

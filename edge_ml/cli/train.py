@@ -27,10 +27,6 @@ BUDGET = {
     ],
     "mhz": opt.Mhz,
 }
-COLUMNS = {
-    "channels": Annotated[str | None, Option(help="The columns to learn from, with commas. [default: all numeric]")],
-    "states": Annotated[str | None, Option(help="Columns that hold states, such as modes or codes, with commas.")],
-}
 
 
 def declared_groups() -> dict[str, dict[str, Any]]:
@@ -42,7 +38,7 @@ def declared_groups() -> dict[str, dict[str, Any]]:
     return groups
 
 
-@opt.adding("reading", {opt.READING_TITLE: COLUMNS | opt.READING})
+@opt.reads
 @opt.adding("options", {"The chip and its budget": BUDGET} | declared_groups())
 def train(
     data: opt.Data,

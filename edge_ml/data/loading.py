@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.data.heap import trim_heap
 from edge_ml.data.labels import categorical, encode, run_starts
 from edge_ml.data.missing import complete, filled
-from edge_ml.data.options import Reading
+from edge_ml.data.options import CHOICES, Reading
 from edge_ml.data.origins import FIRST, LENGTH, RATE, Origins, edges_of
 from edge_ml.data.readers.columns import frame_of
 from edge_ml.data.readers.sources import Source, read_tables
 from edge_ml.data.readers.table import ColumnArrays, Table
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.resampling import hold_for, resampled
+from edge_ml.data.schema import Schema, shared
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import GAP_PERIODS, MAX_STATES, MIN_WINDOWED_HZ
@@ -148,11 +149,12 @@ def add_state_channels(
 def channels_and_values(
     columns: pd.DataFrame, units: dict[str, str], reading: Reading
 ) -> tuple[list[Channel], NDArray[np.float32]]:
+    said = {folded(name): unit for name, unit in (reading.units or {}).items()}
     channels = []
     values = np.empty(columns.shape, np.float32)
     for at, name in enumerate(columns.columns):
         channel, values[:, at] = numbered(name, columns[name], reading)
-        channels.append(replace(channel, unit=units.get(channel.name, "")))
+        channels.append(replace(channel, unit=said.get(folded(name), units.get(name, ""))))
     return channels, values
 
 
@@ -239,12 +241,33 @@ def join_tables(tables: list[Table], reading: Reading) -> Recordings:
     )
 
 
+def schema_of(recordings: Recordings, tables: list[Table], reading: Reading) -> Schema:
+    """Returns what the user said, with all else that was decided for the data set as a whole."""
+    channels = recordings.channels
+    found = shared([table.schema for table in tables])
+    if recordings.label_from != "column":
+        found = replace(found, label=None)
+    if any("." in name for name in recordings.names) and recordings.files > len(tables):
+        found = Schema()  # the sensors of a take may each be written in their own way
+    whole = Schema(
+        channels=recordings.names,
+        states=[channel.name for channel in channels if channel.states] or None,
+        units={channel.name: channel.unit for channel in channels if channel.unit} or None,
+        label_from=recordings.label_from if recordings.label_from in CHOICES["label_from"] else None,
+        missing_value=reading.missing_codes or None,
+    )
+    said = Schema(**reading.settled)
+    return whole.over(said).over(replace(found, subject=None) if reading.subject_pattern else found)
+
+
 def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_pattern: str | None = None) -> Recordings:
     """Reads and joins the tables, fills or drops incomplete rows, and resamples if `reading` gives a rate."""
+    reading = reading.over(Schema(missing=reading.kept.missing or "refuse"))
     tables, label_from, decisions, files = read_tables(data, y, reading, known_pattern)
     recordings = join_tables(tables, reading)
     trim_heap()
     recordings = replace(recordings, label_from=label_from, files=files, decisions=decisions)
+    recordings = replace(recordings, schema=schema_of(recordings, tables, reading))
     if recordings.origins.are_sound:  # it is whole, and at the rate that is asked for
         return recordings
     if reading.missing == "fill":
@@ -253,8 +276,8 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
     if not recordings.timing:
         return recordings
     hold = hold_for(recordings, tables[0].held) if reading.hold is None else reading.hold
-    recordings = replace(recordings, hold_seconds=hold or None)
-    return resampled(recordings, reading.rate) if reading.rate else recordings
+    recordings = replace(recordings, hold_seconds=hold or None, schema=recordings.schema.over(Schema(hold=hold or 0)))
+    return resampled(recordings, reading.rate, reading.least_rate) if reading.rate else recordings
 
 
 def read_recordings(

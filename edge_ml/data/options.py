@@ -1,6 +1,7 @@
 """Holds the options for reading recordings, with which the user says what the files do not tell."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from edge_ml.data.schema import Schema
 from edge_ml.errors import InputError
 from edge_ml.model import Contract, Label
-from edge_ml.model.names import Names, folded, listed
+from edge_ml.model.names import folded, listed
 from edge_ml.time.clocks import TICKS_PER_SECOND
 
 GROUPS = {"recording": "recording", "subject": "subject", "device": "subject", "device_id": "subject"}
@@ -30,35 +32,17 @@ MAX_VALUES = 2**28
 
 
 @dataclass(frozen=True)
-class Reading:
-    label: Names = None
-    channels: Names = None
-    states: Names = None
-    """These channels hold states, though they might pass for numbers or for remarks."""
-    separator: str | None = None
-    """This character stands between a row's cells. `tab` and `space` are spelled out."""
-    decimal: str | None = None
-    """The decimal mark is a point or a comma."""
-    rate: float | None = None
-    hold: float | None = None
-    """In a log of changes, a reading holds for up to so many seconds. With 0, the data are a sampled signal."""
-    time_unit: str | None = None
-    dates: str | None = None
-    missing: str = "refuse"
-    missing_value: Names | float | Sequence[float] = None
-    """A logger writes these numbers where it has no reading."""
-    label_from: str | None = None
-    label_pattern: str | None = None
-    """The first group of this regular expression, found in a file's path, is the label."""
-    time: str | None = None
-    """Names the column that holds the time, or those of the date and the time of day with a comma between them."""
-    subject: str | None = None
-    """Names the column that identifies the person or the machine."""
-    subject_pattern: str | None = None
-    """A regular expression. Its first group, found in a file's path, is the subject."""
-    rows_are_windows: bool = False
-    interleaved: int = 1
-    """With `rows_are_windows`, this many channels take turns in a row."""
+class Reading(Schema):
+    """Holds what the user says of the recordings, and what the model that is to take them knows."""
+
+    schema: str | os.PathLike[str] | None = None
+    """This file settles the keys that the options leave open."""
+    kept: Schema = field(default_factory=Schema)
+    """A model was trained with these options. Each holds for a later file that it fits."""
+    least_rate: float | None = None
+    """A model was trained on nothing slower, so a slower recording is not resampled for it unasked."""
+    known_window: int = 1
+    """This is a model's window, which tells whether a row can hold one."""
     known_labels: Sequence[Label] | None = None
     """These are a model's labels, which show what part of a path is the label."""
     needs_label: bool = False
@@ -71,6 +55,8 @@ class Reading:
     """This is an int8 network's input. Arrays may have that tensor's shape, and int8 arrays hold its own integers."""
 
     def __post_init__(self) -> None:
+        if self.schema:
+            vars(self).update(Schema.load(self.schema).settled | self.settled, schema=None)
         for option, choices in CHOICES.items():
             if (chosen := getattr(self, option)) and chosen not in choices:
                 raise InputError(f"--{option.replace('_', '-')} is one of {', '.join(choices)}, not {chosen}.")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from edge_ml.data.labels import rearranged
 from edge_ml.data.origins import FIRST, PADDING, RATE, Origins, edges_of
 from edge_ml.data.readers.files import SOUND_FORMS
+from edge_ml.data.schema import Schema
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
 from edge_ml.model import Channel, Contract
@@ -36,6 +37,10 @@ class Recordings:
     stated_rate: float | None
     gap_seconds: float | None
     notes: list[str]
+    schema: Schema = field(default_factory=Schema)
+    """The recordings were read so."""
+    slowest_rate: float | None = None
+    """This is the rate of the slowest recording that was resampled."""
     hold_seconds: float | None = None
     """This is set for a log of changes, in which a reading holds until the next, or for so long."""
     label_from: str | None = None

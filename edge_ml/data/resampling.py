@@ -102,12 +102,18 @@ def check_size(recordings: Recordings, rate: float, samples: float) -> None:
         raise InputError(f"{recordings.source} at {rate:g} Hz would take over {MAX_VALUES:,} values. Lower --rate.")
 
 
-def interpolated(recordings: Recordings, rate: float) -> Recordings:
+def interpolated(recordings: Recordings, rate: float, least_rate: float | None) -> Recordings:
     """Resamples a sampled signal. Labels and states are those of the latest sample."""
     plan = runs(recordings, rate)
     paces = [run.pace for run in plan if run.pace]
     if not paces:
         return recordings
+    slowest, row = min((1 / run.pace.period, run.rows[0]) for run in plan if run.pace)
+    if slowest < (1 - RATE_TOLERANCE) * (least_rate or 0):
+        raise InputError(
+            f"{recordings.place(row, 'recording')} is sampled at {slowest:.5g} Hz, but the model was trained on "
+            f"{least_rate:.5g} Hz or more. Pass --rate {rate:g} to resample it all the same."
+        )
     drawn = sum(float(run.t[-1] - run.t[0]) * max(rate, 1 / run.pace.period) for run in plan if run.pace)
     check_size(recordings, rate, drawn)
     parts: list[tuple[Ints, Floats, NDArray[Any]]] = [resample_run(recordings, run, rate) for run in plan]
@@ -119,7 +125,8 @@ def interpolated(recordings: Recordings, rate: float) -> Recordings:
             parted[first:end] = False
             parted[first] = True
     decision = f"Resampled {recordings.source} from {describe_rates(paces)} to {rate:g} Hz."
-    return replace(recordings.of_rows(rows, values, t=t, parted=parted), decisions=[*recordings.decisions, decision])
+    even = recordings.of_rows(rows, values, t=t, parted=parted)
+    return replace(even, slowest_rate=slowest, decisions=[*recordings.decisions, decision])
 
 
 def hold_for(recordings: Recordings, is_long_form: bool) -> float | None:
@@ -159,6 +166,6 @@ def held(recordings: Recordings, rate: float, hold_seconds: float) -> Recordings
     return replace(sampled, stated_rate=rate, decisions=[*recordings.decisions, decision])
 
 
-def resampled(recordings: Recordings, rate: float) -> Recordings:
+def resampled(recordings: Recordings, rate: float, least_rate: float | None = None) -> Recordings:
     hold_seconds = recordings.hold_seconds
-    return held(recordings, rate, hold_seconds) if hold_seconds else interpolated(recordings, rate)
+    return held(recordings, rate, hold_seconds) if hold_seconds else interpolated(recordings, rate, least_rate)

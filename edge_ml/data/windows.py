@@ -16,6 +16,7 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers.paths import paths_in
 from edge_ml.data.readers.sources import Source
 from edge_ml.data.recordings import Recordings
+from edge_ml.data.schema import Schema
 from edge_ml.data.takes import padded
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
@@ -23,7 +24,7 @@ from edge_ml.ir.graph import Engine, joined
 from edge_ml.model import Contract, Interface, Label, Model, Task
 from edge_ml.model.contract import MAX_WINDOW, check_window
 from edge_ml.model.guard.causes import Hits, count_hits
-from edge_ml.model.names import folded, identity
+from edge_ml.model.names import folded, identity, listed
 from edge_ml.model.normal import trained_normal
 from edge_ml.model.units import units_agree
 
@@ -152,18 +153,31 @@ def with_named_classes(examples: Examples, model: Interface) -> Examples:
     return replace(examples, recordings=replace(examples.recordings, answers=named))
 
 
+def columns_for(contract: Contract, asked: list[str]) -> list[str]:
+    """Returns the columns that hold a model's channels. They have the channels' names, unless the user names others."""
+    if not asked or set(map(folded, asked)) == set(map(folded, contract.names)):
+        return contract.names
+    if len(asked) != len(contract.names):
+        raise InputError(f"--channels names a column for each of the model's channels: {', '.join(contract.names)}.")
+    return asked
+
+
 def reading_for(model: Interface, reading: Reading) -> Reading:
-    """Adds to the user's options what the model knows: its channels, states, rate, labels and missing codes."""
-    facts = model.facts
+    """Adds to the user's options what the model knows: its channels, states, rate and labels, and how it was read."""
+    facts, contract = model.facts, model.contract
     labels = [*model.labels, *trained_normal(facts), *facts.get("anomalies", ())] if model.chooses else []
+    kept = Schema.described(facts.get("schema", {}), "The model's schema")
+    columns = columns_for(contract, listed(reading.channels))
     return replace(
-        reading,
-        channels=model.contract.names,
-        known_states={folded(channel.name): channel.states for channel in model.contract.channels},
-        known_rate=model.contract.rate_hz,
-        rate=model.contract.rate_hz if model.contract.hold_seconds else reading.rate,
-        hold=reading.hold or model.contract.hold_seconds or reading.hold,
-        known_tensor=model.contract if model.contract.bits == 8 else None,
+        reading.over(Schema(hold=contract.hold_seconds or kept.hold)),
+        channels=columns,
+        kept=kept,
+        rate=contract.rate_hz if contract.hold_seconds else reading.rate or kept.rate,
+        least_rate=None if reading.rate else facts.get("least_rate", kept.rate),
+        known_window=contract.window,
+        known_states={folded(name): channel.states for name, channel in zip(columns, contract.channels, strict=True)},
+        known_rate=contract.rate_hz,
+        known_tensor=contract if contract.bits == 8 else None,
         known_labels=reading.known_labels or labels,  # what the user names comes first
         missing_value=[*reading.missing_codes, *model.missing_codes],
     )
@@ -190,8 +204,14 @@ def examples_for(
     """Returns the data as the model takes it: its channels, in its units, at its rate. `pads` fills short windows."""
     contract = model.contract
     known_pattern = model.facts.get("label_pattern")
-    recordings = read_recordings(data, y, reading_for(model, reading or Reading()), known_pattern)
+    reading = reading_for(model, reading or Reading())
+    recordings = read_recordings(data, y, reading, known_pattern)
     check_units(recordings, contract)
+    if reading.channels != contract.names:
+        renamed = [
+            replace(channel, name=name) for channel, name in zip(recordings.channels, contract.names, strict=True)
+        ]
+        recordings = replace(recordings, channels=renamed)
     if contract.gap_seconds and (recordings.gap_seconds or 0) < COARSER_CLOCK * contract.gap_seconds:
         recordings = replace(recordings, gap_seconds=contract.gap_seconds)
     if contract.window > 1:

@@ -135,6 +135,10 @@ class Facts(TypedDict, total=False):
     """Holds a low and a high for each of `ranges.measures`."""
     label_columns: list[str] | None
     label_pattern: str
+    schema: dict[str, Any]
+    """These keys of a schema were given in training, and hold for later recordings too."""
+    least_rate: float
+    """The slowest recording that training resampled had this rate."""
     missing_codes: list[float]
     false_rejections: float
     false_alarms: float

@@ -140,6 +140,10 @@ def reading_facts(recordings: Recordings, reading: Reading) -> Facts:
     facts = Facts(label_columns=None if found_unasked else columns, missing_codes=reading.missing_codes)
     if reading.label_pattern:
         facts["label_pattern"] = reading.label_pattern
+    if reading.to_keep:
+        facts["schema"] = reading.to_keep
+    if reading.rate and recordings.slowest_rate:
+        facts["least_rate"] = min(recordings.slowest_rate, reading.rate)
     return facts
 
 

@@ -35,7 +35,8 @@ Mask = NDArray[np.bool_]
 
 
 def check_width(source: str, columns: int, reading: Reading) -> None:
-    if columns > (MAX_COLUMNS_OF_A_WINDOW if reading.rows_are_windows else MAX_COLUMNS):
+    holds_windows = reading.rows_are_windows or reading.kept.rows_are_windows
+    if columns > (MAX_COLUMNS_OF_A_WINDOW if holds_windows else MAX_COLUMNS):
         raise InputError(
             f"{source} has {columns:,} columns; the limit is {MAX_CHANNELS:,} channels. "
             "If each row is a window, pass --rows-are-windows."

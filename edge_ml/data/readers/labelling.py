@@ -118,6 +118,8 @@ def add_subjects(takes: list[TakeTable], labels: list[str], reading: Reading, de
         subjects = asked_subjects(takes, reading.subject_pattern)
     elif any("subject" in take.table.about for take in takes):
         return
+    elif (kept := reading.kept.subject_pattern) and all(by_pattern([take.file.path for take in takes], kept).labels):
+        subjects = asked_subjects(takes, kept)
     elif not (subjects := usual_subjects(full_paths([take.path for take in takes]), labels)):
         if reading.known_labels is None:
             decisions += subject_hints(takes)

@@ -1,7 +1,7 @@
 """Decides what each column of one table is: time, a label, a group, a channel, or none of these."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from edge_ml.data.readers.files import NoSamplesError
 from edge_ml.data.readers.long_form import long_form, widened, without_bookkeeping
 from edge_ml.data.readers.time_columns import read_time
 from edge_ml.data.readers.window_rows import suggestion, unrolled
+from edge_ml.data.schema import Schema
 from edge_ml.errors import InputError
-from edge_ml.model.names import folded, listed
+from edge_ml.model.names import folded, listed, name_and_unit
 
 FOOTERS = ("total", "totals", "sum", "average", "mean")
 """A spreadsheet's last row begins with one of these words when it sums up the others."""
@@ -51,6 +52,11 @@ class Table:
     """If true, a value stands until the next, as in a log of changes."""
     rate: int | None = None
     """A WAV file has this sample rate in place of a `line` and a `t` for each row."""
+    schema: Schema = field(default_factory=Schema)
+    """This table was read so."""
+    proves_dates: bool = False
+    """This says that its dates can be read in one order only."""
+    column_keys: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(next(iter(self.channels.values())) if self.rate else self.about["line"])
@@ -203,6 +209,21 @@ def interpret(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     return table
 
 
+def with_kept_roles(reading: Reading, columns: list[Column]) -> Reading:
+    """Gives columns the roles that they had in a model's training, where this table has them."""
+    kept = reading.kept
+    if kept == Schema():
+        return reading
+    keys = {folded(name) for column in columns for name in (column.name, name_and_unit(column.name)[0])}
+    if kept.rows_are_windows and len(columns) >= reading.known_window * kept.interleaved > kept.interleaved:
+        reading = reading.over(Schema(rows_are_windows=True, interleaved=kept.interleaved))
+    if kept.time is not None and keys.issuperset(map(folded, listed(kept.time))):
+        reading = reading.over(Schema(time=kept.time))
+    if kept.subject and folded(kept.subject) in keys and not reading.subject_pattern:
+        reading = reading.over(Schema(subject=kept.subject))
+    return reading
+
+
 def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     """Gives each column its role. Labels claim theirs first, then groups, then time, and channels take the rest.
 
@@ -212,6 +233,7 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     blank = blank_rows(headed) if headed else np.ones(0, bool)
     if blank.any():
         headed = [column.of_rows(~blank) for column in headed]
+    reading = with_kept_roles(reading, headed)
     named_keys = {folded(name) for name in named_in(reading)}
     columns = without_bookkeeping(by_name(headed, named_keys), named_keys)
     if blank.all() or not columns:
@@ -239,6 +261,7 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     about: ColumnArrays = {"line": lines} | find_groups(unclaimed, reading)
     if long:
         about[UNTIL] = until
+    subjects = [unclaimed[key].name for key, role in reading.groups.items() if role == "subject" and key in unclaimed]
     unclaimed = without(unclaimed, reading.groups)
     time = read_time(unclaimed | {key: columns[key] for key in reading.time_columns}, reading)
     notes += time.notes
@@ -255,6 +278,15 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         notes += remarks
         if "t" not in about:
             notes += suggestion([columns[key] for key in chosen])
+    schema = Schema(
+        separator=frame.attrs.get("separator"),
+        decimal=frame.attrs.get("decimal") if "separator" in frame.attrs else None,
+        time=list(time.columns),
+        time_unit=time.unit,
+        dates=time.dates,
+        label=None if reading.rows_are_windows else list(answers) or None,
+        subject=subjects[0] if subjects else None,
+    )
     table = Table(
         source=source,
         channels={columns[key].name: channel_values(key, columns[key], reading) for key in chosen},
@@ -264,6 +296,9 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         about=about,
         notes=list(dict.fromkeys(notes)),
         held=bool(long),
+        schema=schema,
+        proves_dates=bool(time.dates and time.dates_proved),
+        column_keys=frozenset(columns),
     )
     if "t" in about:
         put_oldest_first(table)

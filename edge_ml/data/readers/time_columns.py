@@ -12,6 +12,7 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers import counters
 from edge_ml.data.readers.columns import Column, NamedColumns
 from edge_ml.data.readers.times import from_written
+from edge_ml.data.schema import Schema
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model.names import folded
@@ -288,8 +289,19 @@ def note_on_unused(column: Column, has_time: bool) -> str:
     )
 
 
+def shows_unit(column: Column, reading: Reading) -> bool:
+    """Says whether a clock's size or pace shows its unit, which may then differ from that of a model's training."""
+    return column.holds_numbers and bool(
+        unix_unit(column) or clocks.unit_by_rate(step_of(column), [reading.known_rate])
+    )
+
+
 def read_time(columns: NamedColumns, reading: Reading) -> Time:
+    if reading.time is not None and not reading.time_columns:
+        return Time(None, [], [])
     found = find_clocks(columns, reading)
+    if reading.kept.time_unit and not any(shows_unit(column, reading) for column in found.values()):
+        reading = reading.over(Schema(time_unit=reading.kept.time_unit))
     candidates = [found[key] for key in reading.time_columns] or list(found.values())
     calendar = by_calendar(columns)
     names_calendar = calendar and reading.time and set(reading.time_columns) <= set(CALENDAR)

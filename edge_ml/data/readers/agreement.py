@@ -1,0 +1,73 @@
+"""Makes one decision for a data set where its files, each taken alone, suggest different ones."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+
+from edge_ml.data.options import Reading
+from edge_ml.data.readers.columns import NAMELESS
+from edge_ml.data.readers.paths import Found
+from edge_ml.data.readers.table import Table
+from edge_ml.data.readers.takes import Contents, read_takes
+from edge_ml.data.schema import Schema, shared
+from edge_ml.errors import AmbiguousDatesError, InputError
+from edge_ml.model.names import folded, listed
+
+
+def proved_orders(tables: Iterable[Table]) -> set[str | None]:
+    return {table.schema.dates for table in tables if table.proves_dates}
+
+
+def order_in_some_file(found: Found, reading: Reading) -> str | None:
+    """Returns the order of day and month, if the files that can be read alone prove one."""
+    tables = []
+    for file in found.files:
+        with suppress(InputError):
+            tables += [take.table for take in read_takes(Found([file]), reading, []).takes]
+    orders = proved_orders(tables)
+    return orders.pop() if len(orders) == 1 else None
+
+
+def one_order_of_dates(tables: list[Table]) -> Schema:
+    """A file that proves its order speaks for those that do not. Files that prove two orders keep their own."""
+    used, proved = {table.schema.dates for table in tables} - {None}, proved_orders(tables)
+    if len(used) < 2 or len(proved) > 1:
+        return Schema()
+    likeliest = proved or used - {"dmy"}  # a file takes dmy with no evidence
+    return Schema(dates=min(map(str, likeliest)))
+
+
+def one_set_of_channels(tables: list[Table]) -> Schema:
+    """A column that passes for a clock or a counter in some files is taken as most of them take it."""
+    counts = Counter(folded(name) for table in tables for name in table.channels)
+    disputed = {key for key, count in counts.items() if count < len(tables)}
+    if not disputed or not all(disputed <= table.column_keys for table in tables):
+        return Schema()
+    # Where the files are evenly divided, a column with no name has nothing else to mark it as no channel.
+    keys = {key for key, count in counts.items() if 2 * count + bool(NAMELESS.fullmatch(key)) > len(tables)}
+    agreeing = [table for table in tables if set(map(folded, table.channels)) == keys]
+    if not agreeing:
+        return Schema()
+    clock = shared([table.schema for table in agreeing])
+    return Schema(channels=list(agreeing[0].channels), time=clock.time, time_unit=clock.time_unit)
+
+
+def read_alike(found: Found, reading: Reading, decisions: list[str]) -> Contents:
+    """Reads each file under what they settle together. Where they agree at once, that takes only one pass."""
+    made: list[str] = []
+    try:
+        contents = read_takes(found, reading, made)
+        tables = [take.table for take in contents.takes]
+        settled = one_order_of_dates(tables).over(one_set_of_channels(tables))
+    except AmbiguousDatesError:
+        if reading.dates or len(found.files) == 1 or not (order := order_in_some_file(found, reading)):
+            raise
+        settled = Schema(dates=order)
+    if reading.over(settled) == reading:
+        decisions += made
+        return contents
+    if settled.dates:
+        decisions.append(f"The dates of all files are read as {settled.dates}, as some of them show.")
+    if settled.channels:
+        decisions.append(f"The channels of all files are {', '.join(listed(settled.channels))}, as in most of them.")
+    return read_alike(found, reading.over(settled), decisions)
