@@ -1,11 +1,15 @@
 """Decodes messages into samples. A contract needs no model: `Contract(tuple(map(Channel, names)))` will do."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from msgspec import json, structs
 from paho.mqtt.client import topic_matches_sub
 
 from edge_ml.model import Contract
+from edge_ml.model.names import listed
+from edge_ml.time.clocks import is_clock
 from gateway.decoding.bare import value_decoder
 from gateway.decoding.binary import int16_decoder
 from gateway.decoding.edge_impulse import edge_impulse_decoder
@@ -40,10 +44,23 @@ def is_plain(settings: Decoding) -> bool:
     return not settings.renames and all(getattr(settings, key) == getattr(usual, key) for key in keys)
 
 
-def decoder_for(settings: Decoding, contract: Contract) -> Decoder:
+def with_taught_clock(usual: Decoder, settings: Decoding, contract: Contract, schema: Mapping[str, Any]) -> Decoder:
+    """Takes the time from an unusual key, in each message that has it, if the model's training named that column."""
+    names = listed(schema.get("time"))
+    if settings.decoder != "json" or settings.time is not None or len(names) != 1 or is_clock(names[0]):
+        return usual
+    unit = settings.time_unit or schema.get("time_unit")
+    as_taught = json_decoder(structs.replace(settings, time=names[0], time_unit=unit), contract)
+    key = json.encode(names[0])
+    return lambda topic, payload: (as_taught if key in payload else usual)(topic, payload)
+
+
+def decoder_for(settings: Decoding, contract: Contract, schema: Mapping[str, Any] | None = None) -> Decoder:
+    """`schema` holds the reading options that a model has kept."""
     decode = DECODERS[settings.decoder](settings, contract)
     if is_plain(settings):
         decode = plain_decoder(contract, decode)
+    decode = with_taught_clock(decode, settings, contract, schema or {})
     open_ended = settings.topic.endswith(("+", "#"))
     if not open_ended and not settings.ignore:
         return decode

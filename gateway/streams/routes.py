@@ -58,7 +58,7 @@ class Route:
         self.whole_messages = settings.whole_messages or self.shared_subscription
         """Says whether each message is windowed by itself."""
         self.runner = runner
-        self.decode = decoder_for(settings, runner.interface.contract)
+        self.decode = decoder_for(settings, runner.interface.contract, runner.interface.facts.get("schema"))
         self.counts: Counter[str] = Counter()
         """This counts the messages `taken`, the `results` made, and every fault by its cause."""
         self.table = StreamTable(share, max_devices, self.counts)

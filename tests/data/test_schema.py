@@ -12,6 +12,8 @@ import edge_ml
 from edge_ml import InputError
 from edge_ml.data import Reading, examples_for, read_recordings
 from edge_ml.data.schema import Schema
+from gateway.storage.intake import Message
+from tests.support.streams import classify
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "schema-v1.toml"
 
@@ -121,6 +123,14 @@ def test_a_model_resamples_as_its_training_did_but_nothing_far_slower(tmp_path):
         edge_ml.evaluate(model, tmp_path / "b.csv", missing="refuse")
     with pytest.raises(InputError, match=r"at 5 Hz, but the model was trained on 25 Hz or more. Pass --rate 25"):
         edge_ml.evaluate(model, saved(pumps(rate=5), tmp_path / "c.csv"))
+
+
+@pytest.mark.parametrize("key", ["uhr", "time_ms"])
+def test_the_gateway_takes_the_time_as_the_model_was_taught_or_as_usual(key, tmp_path):
+    model, later = trained(tmp_path), pumps()[:400].drop(index=range(100, 200))
+    bodies = later[["uhr", "ax"]].rename(columns={"uhr": key}).to_dict("records")
+    results, _ = classify([Message("sensors/p/data", json.dumps(body).encode()) for body in bodies], model)
+    assert [result["t"] for result in results] == examples_for(model, later).about["t"].tolist()
 
 
 def test_a_model_remembers_that_rows_are_windows(tmp_path):
