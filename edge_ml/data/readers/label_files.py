@@ -1,9 +1,7 @@
-"""Reads files that label other files: Edge Impulse's .labels, and tables of start, end and label."""
+"""Finds the recordings and the rows that label files mean, and reads Edge Impulse's .labels."""
 
 import json
-import os
-import re
-from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,26 +12,21 @@ from numpy.typing import NDArray
 from edge_ml.data.options import Reading
 from edge_ml.data.readers import times
 from edge_ml.data.readers.files import File
-from edge_ml.data.readers.paths import stem
+from edge_ml.data.readers.label_exports import ON_THE_CLOCK
+from edge_ml.data.readers.label_tables import BY_NUMBERS, NAME, ROLES, LabelTable
+from edge_ml.data.readers.paths import PathIndex, absolute, numbers_in, stem
 from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.text import read_text
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
-from edge_ml.model.names import folded
+from edge_ml.model.names import identity
 from edge_ml.time import clocks
 
-NAME = re.compile(r"[-_ .]*(label|annotation|segment|interval|range|event)s?[-_ .]*", re.IGNORECASE)
-UNIT = r"[ _]?(?:time(?:stamp)?)?[ _]?[(\[]?(s|sec|seconds|ms|us|ns|row|index|idx|sample|frame)?s?[)\]]?"
-ROLES = {
-    "start": re.compile(rf"(?:label[ _]|time[ _]|t[ _]?)?(?:start|begin|onset|from){UNIT}"),
-    "end": re.compile(rf"(?:label[ _]|time[ _]|t[ _]?)?(?:end|stop|offset|to){UNIT}"),
-    "label": re.compile(r"label|target|class|activity|gesture|category|event|annotation|state|fault|name"),
-    "file": re.compile(r"file([ _]?name)?|path"),
-}
-REMARK = re.compile(r"|id|index|duration.*|length|notes?|comments?|description|unnamed: 0")
 ROW_UNITS = ("row", "index", "idx", "sample", "frame")
 MAX_OVERRUN = 1.5
 """Ranges that last this many times as long as their recording are in another unit than they seem."""
+SAME_LENGTH = 0.05
+"""A clip's only range is the whole clip if their lengths differ by less than this share."""
 SLACK = 1e-6
 
 
@@ -46,29 +39,7 @@ class Ranges(NamedTuple):
     labels: list[Any]
     unit: str
     """This is `row` (counted from 0), a unit of time, or empty where the file does not say."""
-
-
-class RangeTable(NamedTuple):
-    file: File
-    frame: pd.DataFrame
-    columns: dict[str, str]
-    """Maps each of the `ROLES` that the table has to its header."""
-
-
-def range_table(file: File, frame: pd.DataFrame) -> RangeTable | None:
-    """Recognises a table with a start, an end and a label. With more columns, its name must say that it labels."""
-    headers = list(map(str, frame.columns))
-    named_so = bool(NAME.search(file.path.name))
-    if named_so and headers == ["ch1", "ch2", "ch3"] and not pd.api.types.is_numeric_dtype(frame["ch3"]):
-        return RangeTable(file, frame, {"start": "ch1", "end": "ch2", "label": "ch3"})  # as Audacity saves them
-    columns = {}
-    for role, pattern in ROLES.items():
-        if found := [header for header in headers if pattern.fullmatch(header.strip().lower())]:
-            columns[role] = min(found, key=lambda header: folded(header) != role)
-        elif role != "file":
-            return None
-    has_more = any(header not in columns.values() and not REMARK.fullmatch(folded(header)) for header in headers)
-    return RangeTable(file, frame, columns) if named_so or not has_more else None
+    subject: Any = None
 
 
 def edges(source: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Floats, bool]:
@@ -86,15 +57,21 @@ def edges(source: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Float
     return values, written
 
 
-def ranges_in(table: RangeTable, rows: pd.DataFrame, reading: Reading) -> Ranges:
-    source = table.file.source
-    starts, written = edges(source, rows[table.columns["start"]], reading)
-    ends, _ = edges(source, rows[table.columns["end"]], reading)
+def ranges_in(table: LabelTable, reading: Reading) -> Ranges:
+    """Reads all the rows of a table. One with no start and no end labels a whole file, as an endless range."""
+    source, columns, rows = table.file.source, table.columns, table.frame
+    labels = [None if pd.isna(label) or label == "" else label for label in rows[columns["label"]].tolist()]
+    starts, ends = np.zeros(len(rows)), np.full(len(rows), np.inf)
+    if "start" not in columns:
+        return Ranges(source, starts, ends, labels, "row")
+    timed = rows[[columns["start"], columns["end"]]].notna().any(axis=1).to_numpy() | ("file" not in columns)
+    starts[timed], written = edges(source, rows[columns["start"]][timed], reading)
+    ends[timed], _ = edges(source, rows[columns["end"]][timed], reading)
     if (backwards := ends < starts).any():
         raise InputError(f"{source}, line {rows.index[backwards][0]}: the range ends before it starts. Mend it.")
-    header = ROLES["start"].fullmatch(table.columns["start"].strip().lower())
-    unit = "s" if written else (header and header[1]) or ""
-    return Ranges(source, starts, ends, rows[table.columns["label"]].tolist(), "row" if unit in ROW_UNITS else unit)
+    header = ROLES["start"].fullmatch(columns["start"].strip().lower())
+    unit = "s" if written else table.unit or (header and header[1]) or ""
+    return Ranges(source, starts, ends, labels, "row" if unit in ROW_UNITS else unit)
 
 
 def ranges_at(places: Floats, ranges: Ranges, scale: float = 1) -> NDArray[np.int32]:
@@ -109,8 +86,28 @@ def ranges_at(places: Floats, ranges: Ranges, scale: float = 1) -> NDArray[np.in
     return numbers
 
 
+def labels_whole(table: Table, ranges: Ranges) -> bool:
+    """Says whether there is one label for all rows: an endless range, or the place that a clip was cut from."""
+    if len(ranges.labels) != 1 or np.isinf(ranges.ends[0]):
+        return not np.isfinite(ranges.ends).any()
+    if not table.rate or ranges.unit == "row":
+        return False
+    return bool(abs((ranges.ends[0] - ranges.starts[0]) * table.rate / len(table) - 1) < SAME_LENGTH)
+
+
+def unit_that_fits(ranges: Ranges, t: Floats | None) -> str:
+    """Returns the coarsest unit in which the ranges end within the recording."""
+    end = ranges.ends.max()
+    last = -np.inf if t is None else np.nanmin(t) + MAX_OVERRUN * (np.nanmax(t) - np.nanmin(t))
+    if end > last and not (ranges.ends % 1).any() and (t is None or end <= len(t)):
+        return "row"
+    return next((unit for unit in ("s", "ms", "us", "ns") if end / clocks.TICKS_PER_SECOND[unit] <= last), "")
+
+
 def row_labels(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[Any], str]:
-    """Returns each row's label or None, and words that say what the ranges were taken to count."""
+    """Returns each row's label or None, and words that say what the ranges were taken to count, if anything."""
+    if labels_whole(table, ranges):
+        return table.throughout(ranges.labels[0] if ranges.labels else None), ""
     numbers, counted = row_ranges(table, ranges, reading)
     return np.array([*ranges.labels, None], object)[numbers], counted
 
@@ -120,6 +117,8 @@ def row_ranges(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[
     t = table.about.get("t")
     if t is None and rate:
         t = np.arange(len(table)) / rate
+    if ranges.unit == ON_THE_CLOCK:
+        ranges = ranges._replace(unit=reading.time_unit or unit_that_fits(ranges, t))
     if ranges.unit == "row" or (t is None and not ranges.unit and not (ranges.ends % 1).any()):
         return ranges_at(np.arange(len(table), dtype=np.float64), ranges), "rows"
     if t is None:
@@ -162,83 +161,67 @@ def edge_impulse_labels(file: File) -> dict[str, Ranges]:
     return found
 
 
-class Recorded:
-    """Indexes the recordings' paths, for looking up the ones that a label file means."""
-
-    def __init__(self, paths: list[set[Path]]) -> None:
-        """Takes a set of paths for each recording, since one that is joined from sensors' files has several."""
-        self.by_place = defaultdict(set)
-        self.by_name = defaultdict(list)
-        self.by_folder = defaultdict(set)
-        for at, own in enumerate(paths):
-            for path in map(absolute, own):
-                self.by_place[path.parent, folded(stem(path))].add(at)
-                self.by_name[folded(stem(path))].append((at, path))
-                self.by_folder[path.parent].add(at)
-
-    def named(self, name: str, folder: Path) -> set[int]:
-        """Finds the recordings at that path from the folder, with any ending, or the only one so named below it."""
-        path = absolute(folder / name.replace("\\", "/"))
-        key = folded(stem(path))
-        if exact := self.by_place.get((path.parent, key)):
-            return exact
-        below = {at for at, other in self.by_name.get(key, ()) if other.is_relative_to(folder)}
-        return below if len(below) == 1 else set()
+def by_file(table: LabelTable, reading: Reading) -> Iterator[tuple[str, Ranges]]:
+    """Yields each file's name in a table, with its ranges and its subject."""
+    ranges = ranges_in(table, reading)
+    subjects = table.frame[table.columns["subject"]].tolist() if "subject" in table.columns else None
+    for name, rows in table.frame.groupby(table.columns["file"]).indices.items():
+        labels = [ranges.labels[at] for at in rows]
+        if np.isinf(ranges.ends[rows]).all() and len(set(map(identity, map(str, labels)))) > 1:
+            raise InputError(f"{ranges.source} gives {name} several labels. Keep one.")
+        own = ranges._replace(starts=ranges.starts[rows], ends=ranges.ends[rows], labels=labels)
+        yield str(name), own._replace(subject=subjects[rows[0]] if subjects else None)
 
 
-def meant_by(table: RangeTable, recorded: Recorded, reading: Reading) -> list[tuple[int, Ranges]]:
+def meant_by(table: LabelTable, recorded: PathIndex, files: list[Path], reading: Reading) -> list[tuple[Path, Ranges]]:
     """Finds the recordings that a table labels: by its `file` column, by its own name, or as the only one beside it.
 
     Ranges that are dates may label all the recordings beside it.
     """
     folder = absolute(table.file.path).parent
-    rows = table.frame.dropna(how="all")
-    if "file" in table.columns:
-        groups = rows.groupby(table.columns["file"])
-        return [
-            (at, ranges_in(table, own, reading)) for name, own in groups for at in recorded.named(str(name), folder)
-        ]
-    if rows.empty:
+    table = table._replace(frame=table.frame.dropna(how="all"))
+    if table.frame.empty or "label" not in table.columns:
         return []
-    ranges = ranges_in(table, rows, reading)
-    name = NAME.sub("", stem(table.file.path))
-    meant = recorded.named(name, folder) if name else set()
-    if not meant and NAME.fullmatch(folder.name):  # labels/walk.csv for data/walk.csv
-        meant = recorded.named(name, folder.parent)
-    beside = recorded.by_folder.get(folder, set())
-    if not meant and (len(beside) == 1 or ranges.starts.min() > clocks.UNIX_SECONDS[0]):
-        meant = beside
+    if table.unit == BY_NUMBERS:
+        named = by_file(table._replace(unit="row"), reading)
+        return [(path, own) for name, own in named for path in recorded.by_numbers.get(numbers_in(name), ())]
+    if "file" in table.columns:
+        return [(path, own) for name, own in by_file(table, reading) for path in recorded.named(name, folder)]
+    ranges = ranges_in(table, reading)
+    root = folder.parent if NAME.fullmatch(folder.name) else folder  # labels/walk.csv for data/walk.csv
+    meant = recorded.named(stem(table.file.path), root, anywhere=table.unit == "s")
+    meant = meant or recorded.named(NAME.sub("", stem(table.file.path)), root, anywhere=table.unit == "s")
+    if not meant:
+        beside = [path for path in files if absolute(path.parent) == folder]
+        meant = beside if len(beside) == 1 or ranges.starts.min() > clocks.UNIX_SECONDS[0] else []
     if not meant:
         raise InputError(
             f"{table.file.source} holds ranges of labels, but of which recording cannot be told. "
             'Name it after that one, as in walk.labels.csv, or give it a column "file".'
         )
-    return [(at, ranges) for at in meant]
-
-
-def absolute(path: Path) -> Path:
-    return Path(os.path.normpath(path.absolute()))
+    return [(path, ranges) for path in meant]
 
 
 def find_ranges(
-    paths: list[set[Path]], lists: list[File], tables: list[RangeTable], reading: Reading
+    paths: list[tuple[Path, Path]], lists: list[File], tables: list[LabelTable], reading: Reading
 ) -> dict[int, Ranges]:
     """Returns the ranges of each recording that has some, by its index in `paths`.
 
-    They overrule a whole file's label.
+    Each recording has its file's path, and the same without a sensor's name. Ranges overrule a whole file's label.
     """
-    recorded = Recorded(paths)
+    files = [file for file, _ in paths]
+    numbers = {path: at for at, own in enumerate(paths) for path in own}
+    recorded = PathIndex(list(numbers))
     found: dict[int, Ranges] = {}
     for file in lists:
-        folder = absolute(file.path).parent
         for name, ranges in edge_impulse_labels(file).items():
-            for at in recorded.named(name, folder):
+            for at in map(numbers.__getitem__, recorded.named(name, file.path.parent, anywhere=False)):
                 if at not in found or (ranges.labels and np.isfinite(ranges.ends).all()):
                     found[at] = ranges
     tabled: dict[int, Ranges] = {}
     for table in tables:
-        for at, ranges in meant_by(table, recorded, reading):
-            if at in tabled:
+        for at, ranges in {numbers[path]: own for path, own in meant_by(table, recorded, files, reading)}.items():
+            if at in tabled and (tabled[at].labels != ranges.labels or np.isfinite(ranges.ends).any()):
                 raise InputError(f"{tabled[at].source} and {ranges.source} label the same recording. Remove one.")
             tabled[at] = ranges
     return found | tabled

@@ -4,13 +4,15 @@ import shlex
 from collections import Counter
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.files import File
-from edge_ml.data.readers.label_files import Ranges, RangeTable, find_ranges, row_labels
+from edge_ml.data.readers.label_files import Ranges, find_ranges, row_labels
+from edge_ml.data.readers.label_tables import LabelTable, with_role
 from edge_ml.data.readers.naming import (
     Naming,
     any_naming,
@@ -134,6 +136,11 @@ def add_subjects(takes: list[TakeTable], labels: list[str], reading: Reading, de
         decisions.append(f"No subject is named in {some(unnamed, 3)}. Validation takes each for a subject of its own.")
 
 
+def count_missing(cells: NDArray[Any]) -> int:
+    is_one_cell = not any(cells.strides)  # as `Table.throughout` makes it
+    return int(pd.isna(cells[:1]).sum() * len(cells) if is_one_cell else pd.isna(cells).sum())
+
+
 def add_ranges(takes: list[TakeTable], found: dict[int, Ranges], reading: Reading, decisions: list[str]) -> None:
     """Labels takes by their ranges.
 
@@ -142,8 +149,7 @@ def add_ranges(takes: list[TakeTable], found: dict[int, Ranges], reading: Readin
     counted = set()
     for at, ranges in found.items():
         takes[at].table.answers["label"], counts = row_labels(takes[at].table, ranges, reading)
-        if np.isfinite(ranges.ends).any():
-            counted.add(counts)
+        counted |= {counts} - {""}
     sources = list(dict.fromkeys(ranges.source for ranges in found.values()))
     how = f" Their ranges count {' or '.join(sorted(counted))}." if counted else ""
     decisions.append(f"Labels are taken from {some(sources, 3)}.{how}")
@@ -157,8 +163,11 @@ def add_ranges(takes: list[TakeTable], found: dict[int, Ranges], reading: Readin
     if unlisted:
         names = some([take.file.source for take in unlisted], 3)
         decisions.append(f"No label file lists {names}. A path that names a listed class gives the label there.")
+    if any(ranges.subject is not None for ranges in found.values()):
+        for at, take in enumerate(takes):
+            take.table.about.setdefault("subject", take.table.throughout(found[at].subject if at in found else None))
     labels = [cells for take in takes for cells in take.table.answers.values()]
-    if bare := sum(int(pd.isna(cells).sum()) for cells in labels):
+    if bare := sum(map(count_missing, labels)):
         decisions.append(f"{bare:,} of {sum(map(len, labels)):,} rows have no label.")
 
 
@@ -186,20 +195,26 @@ def found_naming(
 
 
 def label_from_files(
-    takes: list[TakeTable], lists: list[File], tables: list[RangeTable], reading: Reading, decisions: list[str]
+    takes: list[TakeTable], lists: list[File], tables: list[LabelTable], reading: Reading, decisions: list[str]
 ) -> bool:
     """Adds the label files' labels, and says whether there were any. A take's own column takes precedence."""
     if not lists and not tables:
         return False
     found: dict[int, Ranges] = {}
     if not reading.label_from and not reading.label_pattern:
-        found = find_ranges([{take.path, take.file.path} for take in takes], lists, tables, reading)
+        found = find_ranges([(take.file.path, take.path) for take in takes], lists, tables, reading)
         found = {at: ranges for at, ranges in found.items() if not takes[at].table.answers}
     if not found:
         names = [file.source for file in (*lists, *(table.file for table in tables))]
-        decisions.append(f"The labels in {some(names, 3)} are not used.")
+        way_in = "" if all("label" in table.columns for table in tables) else " Name their column with --label."
+        decisions.append(f"The labels in {some(names, 3)} are not used.{way_in}")
         return False
     add_ranges(takes, found, reading, decisions)
+    decisions += [
+        f'The labels are those in "{table.columns["label"]}". For another column, pass --label.'
+        for table in tables[:1]
+        if "label" in table.columns and len(with_role("label", list(table.frame.columns))) > 1 and not reading.label
+    ]
     add_subjects(takes, [], reading, decisions)
     return True
 

@@ -3,7 +3,9 @@
 import glob
 import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,19 @@ from edge_ml.data.readers.files import SOUND_FORMS, UNREAD_SOUND_FORMS, File
 from edge_ml.data.readers.forms import BINARY_FORMS, TEXT_FORMS
 from edge_ml.data.readers.sound import unread_sound
 from edge_ml.errors import InputError
+from edge_ml.model.names import folded
 
 MAX_FILES = 100_000
 FORMS = (*TEXT_FORMS, *BINARY_FORMS, *SOUND_FORMS)
 DATA = re.compile(rf"({'|'.join(map(re.escape, FORMS))})(\.gz)?$", re.IGNORECASE)
+ENDING = re.compile(rf"({'|'.join(map(re.escape, (*FORMS, *UNREAD_SOUND_FORMS)))})$", re.IGNORECASE)
 ASIDE = re.compile(
-    r"\..*|__macosx|~\$.*|(readme|licen[cs]e|meta|metadata( \w+)?)(\..*)?"
-    r"|.*\.(md|edgeml|onnx|tflite|html|pdf|png|jpe?g|py)",
-    re.IGNORECASE,
+    r"\..*|__macosx|~\$.*|(readme|licen[cs]e)(\..*)?|.*\.(md|edgeml|onnx|tflite|html|pdf|png|jpe?g|py)", re.IGNORECASE
 )
+META = re.compile(r"(meta|metadata( \w+)?)(\..*)?", re.IGNORECASE)
+"""A file or a folder with such a name holds no recording, but it may hold labels."""
+UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")
+"""Label Studio puts this before the name of each file that is uploaded."""
 MODELS = (".edgeml", ".onnx", ".tflite")
 TRAINING = ("train", "training")
 TESTING = ("test", "testing")
@@ -39,7 +45,13 @@ class Found:
     skipped: list[File] = field(default_factory=list)
     label_lists: list[File] = field(default_factory=list)
     """These are Edge Impulse's .labels files."""
+    meta: list[File] = field(default_factory=list)
+    """These files are skipped unless they hold labels."""
     seen: set[tuple[int, int] | str] = field(default_factory=set)
+
+    @cached_property
+    def unread_sound(self) -> list[File]:
+        return [file for file in self.skipped if file.form in UNREAD_SOUND_FORMS]
 
     def is_new(self, path: Path) -> bool:
         """Says whether this is the first visit to a file or folder, so that links are followed, but not in a circle."""
@@ -52,12 +64,14 @@ class Found:
         self.seen.add(key)
         return new
 
-    def add(self, file: File, named: bool = False, packed: bool = False) -> None:
+    def add(self, file: File, named: bool = False, packed: bool = False, is_meta: bool = False) -> None:
         """Adds a file or, for a container, what it holds. A zip that is `packed` in another is not opened."""
-        if len(self.files) + len(self.skipped) + len(self.label_lists) >= MAX_FILES:
+        if len(self.files) + len(self.skipped) + len(self.label_lists) + len(self.meta) >= MAX_FILES:
             raise InputError(f"With {file.source}, there are over {MAX_FILES:,} files. Name the folders that you mean.")
         form = file.form
-        if form == ".labels":
+        if is_meta:
+            (self.meta if form in TEXT_FORMS else self.skipped).append(file)
+        elif form == ".labels":
             self.label_lists.append(file)
         elif form == ".xlsx":
             self.add_members(file, workbook_sheets(file), named)
@@ -75,22 +89,86 @@ class Found:
     def add_members(self, container: File, members: list[File], named: bool) -> None:
         depth = len(container.path.parts)
         for member in members:
-            if any(map(ASIDE.fullmatch, member.path.parts[depth:])):
+            parts = member.path.parts[depth:]
+            if any(map(ASIDE.fullmatch, parts)):
                 self.skipped.append(member)
             else:
-                self.add(member, named=named and member.source == container.source, packed=True)
+                is_meta = any(map(META.fullmatch, parts))
+                self.add(member, named and member.source == container.source, packed=True, is_meta=is_meta)
 
-    def add_found(self, path: Path) -> None:
+    def add_found(self, path: Path, is_meta: bool = False) -> None:
         """Adds a file or folder that lies in a folder or matches a pattern."""
+        is_meta = is_meta or bool(META.fullmatch(path.name))
         if ASIDE.fullmatch(path.name) or not (path.is_file() or path.is_dir()):
             self.skipped.append(File.on_disk(path))
         elif not self.is_new(path):
             return
         elif path.is_dir():
             for inner in sorted(path.iterdir()):
-                self.add_found(inner)
+                self.add_found(inner, is_meta)
         else:
-            self.add(File.on_disk(path))
+            self.add(File.on_disk(path), is_meta=is_meta)
+
+
+def absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))
+
+
+def name_key(name: str) -> str:
+    """Returns what stays of a file's name when it is converted or uploaded."""
+    return folded(ENDING.sub("", DATA.sub("", name))).replace(" ", "_")
+
+
+def numbers_in(name: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]{1,18}", name)))
+
+
+@dataclass
+class PathIndex:
+    """Looks up the files that a label file names."""
+
+    paths: list[Path]
+
+    @cached_property
+    def has_sound(self) -> bool:
+        return any(path.suffix.lower() in (*SOUND_FORMS, *UNREAD_SOUND_FORMS) for path in self.paths)
+
+    @cached_property
+    def by_name(self) -> dict[str, dict[Path, list[Path]]]:
+        """Maps each name to the folders that hold it, and each of those to the files."""
+        names: dict[str, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        for path in self.paths:
+            names[name_key(path.name)][absolute(path.parent)].append(path)
+        return names
+
+    @cached_property
+    def by_numbers(self) -> dict[tuple[int, ...], list[Path]]:
+        numbers = defaultdict(list)
+        for path in self.paths:
+            numbers[numbers_in(stem(path))].append(path)
+        return numbers
+
+    def named(self, name: str, folder: Path, anywhere: bool = True) -> list[Path]:
+        """Finds the files at that path from the folder, with any ending.
+
+        Failing that, the name must be in one folder alone: of those that end as the path does, of those below this
+        one, or of all.
+        """
+        path = Path(name.strip().replace("\\", "/"))
+        folders = self.by_name.get(name_key(path.name)) or self.by_name.get(
+            name_key(UPLOAD_MARK.sub("", path.name)), {}
+        )
+        if exact := folders and folders.get(absolute(folder / path.parent)):
+            return exact
+        alike = [each for each in folders if each.parts[-len(path.parent.parts) :] == path.parent.parts]
+        below = [each for each in folders if each.is_relative_to(absolute(folder))]
+        for chosen in (alike, below, list(folders)) if anywhere else (below,):
+            if len(chosen) == 1:
+                return folders[chosen[0]]
+        return []
+
+    def others_named(self, name: str, table: Path) -> bool:
+        return any(path != table for path in self.named(name, table.parent))
 
 
 def paths_in(data: Any) -> list[Path]:
@@ -125,8 +203,8 @@ def find_files(paths: list[Path]) -> Found:
             raise InputError(
                 f"{path} is a model, not a recording. Give one model at a time, and only recordings as DATA."
             )
-        elif len(paths) > 1 and path.exists() and ASIDE.fullmatch(path.name):  # from a pattern that the shell filled in
-            members = [path]
+        elif len(paths) > 1 and path.exists() and (ASIDE.fullmatch(path.name) or META.fullmatch(path.name)):
+            members = [path]  # from a pattern that the shell filled in
         else:
             members = []
             if found.is_new(path):

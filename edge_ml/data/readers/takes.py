@@ -1,7 +1,9 @@
 """Reads files as takes, with one table for each file or for each set of sensor files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -12,11 +14,12 @@ import pandas as pd
 
 from edge_ml.data.heap import trim_heap
 from edge_ml.data.options import MAX_VALUES, Reading
-from edge_ml.data.readers.files import SOUND_FORMS, UNREAD_SOUND_FORMS, File, NoSamplesError
+from edge_ml.data.readers.files import SOUND_FORMS, File, NoSamplesError
 from edge_ml.data.readers.forms import read_frame
-from edge_ml.data.readers.label_files import RangeTable, range_table
+from edge_ml.data.readers.label_exports import label_export, label_studio_table
+from edge_ml.data.readers.label_tables import LabelTable, label_table
 from edge_ml.data.readers.naming import fitting, labels_of
-from edge_ml.data.readers.paths import Found, stem
+from edge_ml.data.readers.paths import Found, PathIndex, stem
 from edge_ml.data.readers.sensor_names import LIKELY, Sensor, find_sensors, label_path, own_names, whole_name
 from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors, read_sensor
 from edge_ml.data.readers.sound import read_sound, unread_sound
@@ -30,6 +33,8 @@ SAME_SPAN = 0.9
 LONG_FILE_ROWS = 100_000
 """Parsing a longer file leaves enough freed memory behind to be worth giving back."""
 MOST_NOTED_REPAIRS = 3
+ABOUT_FILES = re.compile(rb"file|path|label|class|\.csv", re.IGNORECASE)
+"""Metadata with none of these words is not parsed, as an app saves some with every take."""
 
 
 @dataclass(frozen=True)
@@ -51,19 +56,43 @@ def note_on_channels(count: int, used: list[str]) -> str:
 class Contents:
     """Collects what the files hold, as they are read."""
 
+    found: PathIndex | None
+    """These are the files that a label file may name. A file that is alone is never taken for one."""
+    label_reading: Reading
+    """These options hold for label files, whose columns --label and --subject may name."""
     takes: list[TakeTable] = field(default_factory=list)
     sensors: list[SensorTable] = field(default_factory=list)
-    ranges: list[RangeTable] = field(default_factory=list)
+    ranges: list[LabelTable] = field(default_factory=list)
     skipped: list[File] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     values: int = 0
 
-    def read(self, file: File, sensor: Sensor | None, reading: Reading, may_label: bool) -> None:
+    def holds_labels(self, file: File, frame: pd.DataFrame | None = None) -> bool:
+        """Keeps a file's labels, if it has any. Without a frame, it looks for the forms that are no tables."""
+        if not self.found or file.form in SOUND_FORMS:
+            return False
+        if frame is None:
+            table = label_export(file, self.found)
+        else:
+            table = label_studio_table(file, frame) or label_table(file, frame, self.found, self.label_reading)
+        self.ranges += [table] if table else []
+        return table is not None
+
+    def read_meta(self, file: File) -> None:
+        with suppress(InputError):
+            may_label = (self.found and self.found.has_sound) or ABOUT_FILES.search(next(file.blocks(), b""))
+            if may_label and (self.holds_labels(file) or self.holds_labels(file, read_frame(file, Reading()))):
+                return
+        self.skipped.append(file)
+
+    def read(self, file: File, sensor: Sensor | None, reading: Reading) -> None:
+        if self.holds_labels(file):
+            return
         if file.form in SOUND_FORMS:
             table = self.read_sound(file, sensor, reading)
         else:
-            table = self.read_columns(file, partial(read_frame, file, reading), sensor, reading, may_label)
+            table = self.read_columns(file, partial(read_frame, file, reading), sensor, reading)
         if table is None:
             return
         if len(table) > LONG_FILE_ROWS:
@@ -81,18 +110,17 @@ class Contents:
         if table:
             self.takes.append(TakeTable(file, table, file.path))
         else:
-            table = self.read_columns(file, sound.as_frame, sensor, reading, may_label=False)
+            table = self.read_columns(file, sound.as_frame, sensor, reading)
         if table and reading.known_states and 0 < len(table.channels) < sound.values.shape[1]:
             self.notes.append(note_on_channels(sound.values.shape[1], list(table.channels)))
         return table
 
     def read_columns(
-        self, file: File, read: Callable[[], pd.DataFrame], sensor: Sensor | None, reading: Reading, may_label: bool
+        self, file: File, read: Callable[[], pd.DataFrame], sensor: Sensor | None, reading: Reading
     ) -> Table | None:
         """Reads a file's table, or returns None if it holds labels. It calls `read` itself, so as to free the frame."""
         frame = read()
-        if may_label and (ranges := range_table(file, frame)):
-            self.ranges.append(ranges)
+        if self.holds_labels(file, frame):
             return None
         asked = own_names(sensor, listed(reading.channels)) if sensor else []
         # A column may itself be called acc.x, also in a file called acc.jsonl.
@@ -106,14 +134,17 @@ class Contents:
         return table
 
 
-def read_contents(files: list[File], sensors: dict[File, Sensor], found: Found, reading: Reading) -> Contents:
-    contents = Contents()
+def read_contents(sensors: dict[File, Sensor], found: Found, reading: Reading, label_reading: Reading) -> Contents:
+    paths = [file.path for file in found.files] + [file.path for file in found.unread_sound]
+    contents = Contents(PathIndex(paths) if len(paths) + len(found.meta) > 1 else None, label_reading)
+    for file in found.meta:
+        contents.read_meta(file)
     asked = listed(reading.channels)
     any_asked = any(own_names(sensor, asked) for sensor in sensors.values())
-    for file in files:
+    for file in found.files:
         sensor = sensors.get(file)
         try:
-            contents.read(file, sensor, reading, may_label=len(found.files) > 1)
+            contents.read(file, sensor, reading)
         except InputError as error:
             is_unwanted = sensor and any_asked and not own_names(sensor, asked)
             if not is_unwanted and (file in found.named or not isinstance(error, NoSamplesError)):
@@ -190,16 +221,15 @@ def check_not_classes(contents: Contents, reading: Reading) -> None:
     )
 
 
-def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents:
-    """Reads all files. The result has no `sensors` left: they are joined, and among its `takes`."""
+def read_joined(found: Found, reading: Reading, label_reading: Reading, decisions: list[str]) -> Contents:
     named = find_sensors(found.files, reading)
     sensors = named if needs_joining(list(named.values()), reading) else {}
-    contents = read_contents(found.files, sensors, found, reading)
+    contents = read_contents(sensors, found, reading, label_reading)
     if contents.sensors and not needs_joining([part.sensor for part in contents.sensors], reading):
-        contents = read_contents(found.files, {}, found, reading)  # the other sensors' files were empty
-    unread = [file for file in found.skipped if file.form in UNREAD_SOUND_FORMS]
-    if unread and not contents.takes and not contents.sensors:
-        raise unread_sound(unread[0])
+        contents = read_contents({}, found, reading, label_reading)  # the other sensors' files were empty
+    if found.unread_sound and not contents.takes and not contents.sensors:
+        tracks = [f"{table.file.source} holds labels, and is no recording." for table in contents.ranges[:1]]
+        raise InputError(" ".join([*tracks, str(unread_sound(found.unread_sound[0]))]))
     decisions += dict.fromkeys(contents.notes)
     decisions += contents.repairs[:MOST_NOTED_REPAIRS]
     if others := len(contents.repairs[MOST_NOTED_REPAIRS:]):
@@ -221,3 +251,21 @@ def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents
     else:
         decisions += simultaneous_note(contents.takes)
     return contents
+
+
+def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents:
+    """Reads all files. The result has no `sensors` left: they are joined, and among its `takes`.
+
+    If the recordings lack the columns that --label and --subject name, those may be in a table of labels.
+    """
+    try:
+        return read_joined(found, reading, reading, decisions)
+    except InputError:
+        asked = {folded(name) for name in (*listed(reading.label), *listed(reading.subject))}
+        if asked and len(found.files) + len(found.meta) > 1:
+            with suppress(InputError):
+                decisions.clear()
+                contents = read_joined(found, replace(reading, label=None, subject=None), reading, decisions)
+                if any(asked <= set(map(folded, table.columns.values())) for table in contents.ranges):
+                    return contents
+        raise

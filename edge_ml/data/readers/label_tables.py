@@ -1,0 +1,130 @@
+"""Recognises tables that label other files: ranges of start, end and label, or a label for each file that they name."""
+
+import re
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from edge_ml.data.options import Reading
+from edge_ml.data.readers.files import File
+from edge_ml.data.readers.paths import ENDING, PathIndex, stem
+from edge_ml.errors import InputError
+from edge_ml.model.names import folded, identity, listed
+
+NAME = re.compile(r"[-_ .]*(?:(?<![A-Za-z])|(?=[A-Z]))(?i:(label|annotation|segment|interval|range|event)s?)[-_ .]*")
+UNIT = r"[ _]?(?:time(?:stamp)?)?[ _]?[(\[]?(s|sec|seconds|ms|us|ns|row|index|idx|sample|frame)?s?[)\]]?"
+ROLES = {
+    "start": re.compile(rf"(?:label[ _]|time[ _]|t[ _]?)?(?:start|begin|onset|from){UNIT}"),
+    "end": re.compile(rf"(?:label[ _]|time[ _]|t[ _]?)?(?:end|stop|offset|to){UNIT}"),
+    "label": re.compile(
+        r"(\w+[ _])?(label|target|class|category)s?([ _]?(name|id))?|activity|gesture|event|annotation|state|fault|name"
+    ),
+    "file": re.compile(r"(\w+[ _])?(file([ _]?(name|path))?|fname|path)"),
+    "subject": re.compile(r"(subject|user|person|participant|speaker|device|machine)([ _]?id)?"),
+}
+CLIP = re.compile(r"(\w+[ _])?(id|name|clip|audio)")
+"""Beside sound, a column with such a header may name the files too."""
+REMARK = re.compile(r"|id|index|duration.*|length|notes?|comments?|description|unnamed: 0")
+BY_NUMBERS = "numbers"
+"""Ranges with this unit count rows, and name each file by the numbers in its name."""
+
+
+class LabelTable(NamedTuple):
+    file: File
+    frame: pd.DataFrame
+    columns: dict[str, str]
+    """Maps each of the `ROLES` that the table has to its header. With no start and end, it labels whole files."""
+    unit: str = ""
+    """The unit of the ranges, if it follows from the file's form."""
+
+
+def numbered_headers(count: int) -> list[str]:
+    return [f"ch{column + 1}" for column in range(count)]
+
+
+def holds_text(cells: "pd.Series[Any]") -> bool:
+    return bool(pd.to_numeric(cells.dropna(), errors="coerce").isna().any())
+
+
+def with_role(role: str, headers: list[str]) -> list[str]:
+    """Returns the headers that fit a role. The role's own word comes first."""
+    found = [header for header in headers if ROLES[role].fullmatch(header.strip().lower())]
+    return sorted(found, key=lambda header: folded(header) != role)
+
+
+def file_column(file: File, frame: pd.DataFrame, found: PathIndex) -> str | None:
+    """Finds a column that names other files. In a recording, such a column would repeat its names far more."""
+    for header, first in zip(frame.columns, frame.iloc[0].tolist(), strict=True):
+        key = str(header).strip().lower()
+        may_name = ROLES["file"].fullmatch(key) or (found.has_sound and CLIP.fullmatch(key))
+        if may_name or ENDING.search(str(first).strip()):
+            names = frame[header].dropna().astype(str).unique()
+            is_list = 2 * len(names) >= frame[header].count() or with_role("start", list(map(str, frame.columns)))
+            if is_list and any(found.others_named(name, file.path) for name in names):
+                return str(header)
+    return None
+
+
+def label_column(frame: pd.DataFrame, headers: list[str], reading: Reading) -> str | None:
+    """Picks the column that --label names, else the one with a model's labels, else a usual one, with words if any."""
+    if asked := [header for header in headers if [folded(header)] == list(map(folded, listed(reading.label)))]:
+        return asked[0]
+    with_words = {header for header in headers if holds_text(frame[header])}
+    usual = with_role("label", headers) or (headers if len(headers) == 1 else [])
+    usual = sorted(usual, key=lambda header: (folded(header) == "name", header not in with_words))
+    known = set(map(identity, reading.known_labels or ()))
+
+    def share_known(header: str) -> float:
+        return float(frame[header].astype(str).map(identity).isin(known).mean())
+
+    fitting = [header for header in (*usual, *headers) if known and share_known(header)]
+    return max(fitting, key=share_known) if fitting else next(iter(usual), None)
+
+
+def without_header(table: LabelTable) -> LabelTable | None:
+    """Reads a table with no header, whose name says that it labels.
+
+    Its columns are start, end and label; or whole numbers: those in a file's name, the class, the first and last row.
+    """
+    file, frame = table.file, table.frame
+    if frame.shape[1] == 3 and not pd.api.types.is_numeric_dtype(frame["ch3"]):
+        return table._replace(columns={"start": "ch1", "end": "ch2", "label": "ch3"})
+    if folded(stem(file.path)) not in ("label", "labels"):
+        return None
+    if frame.shape[1] < 4 or not all(map(pd.api.types.is_integer_dtype, frame.dtypes)):
+        raise InputError(
+            f"{file.source} is a table of labels with no header. Name its columns file, start_s (or start_row), "
+            "end_s and label."
+        )
+    *keys, label, start, end = frame.columns
+    first_row = min(frame[start].min(), 1)
+    names = frame[keys].astype(str).agg(" ".join, axis=1)
+    rows = frame.assign(file=names, start=frame[start] - first_row, end=frame[end] - first_row)
+    return LabelTable(file, rows, {"file": "file", "start": "start", "end": "end", "label": label}, BY_NUMBERS)
+
+
+def label_table(file: File, frame: pd.DataFrame, found: PathIndex, reading: Reading) -> LabelTable | None:
+    """Recognises a table of labels. One that has other columns too must name files, or be named as labels."""
+    if frame.empty or not frame.columns.is_unique:
+        return None
+    if ENDING.search(str(frame.columns[0])) and found.others_named(str(frame.columns[0]), file.path):
+        rows = [list(frame.columns), *frame.to_numpy().tolist()]  # the first row was taken for a header
+        frame = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1), numbered_headers(frame.shape[1]))
+    headers = list(map(str, frame.columns))
+    named_so = bool(NAME.search(file.path.name))
+    columns = {role: fits[0] for role in ("start", "end", "file", "subject") if (fits := with_role(role, headers))}
+    if named := file_column(file, frame, found):
+        columns["file"] = named
+    elif named_so and headers == numbered_headers(len(headers)):
+        return without_header(LabelTable(file, frame, {}))
+    if "start" not in columns or "end" not in columns:
+        if not named:
+            return None
+        columns = {role: header for role, header in columns.items() if role in ("file", "subject")}
+    if asked := [header for header in headers if folded(header) == folded(reading.subject or "-")]:
+        columns["subject"] = asked[0]
+    frame = frame.set_axis(headers, axis=1)
+    if label := label_column(frame, [header for header in headers if header not in columns.values()], reading):
+        columns["label"] = label
+    has_more = any(header not in columns.values() and not REMARK.fullmatch(folded(header)) for header in headers)
+    return LabelTable(file, frame, columns) if named or (label and (named_so or not has_more)) else None
