@@ -113,7 +113,7 @@ def exported(form, address, regions):
 @pytest.mark.parametrize(
     ("header", "stamp"),
     [
-        ("t", lambda row: row / 50),
+        ("time", lambda row: row / 50),
         ("millis", lambda row: 90_000 + row * 20),
         ("timestamp", lambda row: 1_741_083_300_000 + row * 20),
         ("when", lambda row: f"2025-03-04 10:15:{row / 50:05.2f}"),

@@ -28,6 +28,8 @@ COARSEST_TICK = 60
 """Rows that share a stamp for more seconds than this carry the date of their recording, not their own time."""
 MIN_CHANGING_SHARE = 0.02
 COMPACT_1900 = 1900_01_01_00_00_00
+LONGEST_FRACTION = 0.2
+"""A `time` that rises by no more than this in each row is taken to be in seconds."""
 
 
 @dataclass(frozen=True)
@@ -211,6 +213,8 @@ def by_number(column: Column, is_usual: bool, others: list[Column], reading: Rea
     unit = unit or unix_unit(column)
     is_serial = not unit and is_serial_date(column)
     custom = None if unit or column.unit else clocks.unit_by_custom(column.name, not has_fractions(column))
+    if not (unit or column.unit) and folded(column.name) == "time" and 0 < step_of(column) <= LONGEST_FRACTION:
+        custom = "s"
     rank = clocks.rank_of_number(is_usual, bool(unit) or is_serial, bool(custom))
     return by_serial_date(rank, column, others) if is_serial else in_unit(rank, column, unit or custom)
 
