@@ -2,7 +2,7 @@
 
 import io
 import math
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.columns import check_width
 from edge_ml.data.readers.containers import explaining, opened_zip
-from edge_ml.data.readers.files import File, NoSamplesError, too_many_values
+from edge_ml.data.readers.files import MAX_FILE_BYTES, File, NoSamplesError, too_many_values
 from edge_ml.data.readers.json_text import from_document
 from edge_ml.errors import InputError
 from edge_ml.model import Contract
@@ -30,22 +30,49 @@ def as_channels(values: NDArray[Any]) -> pd.DataFrame:
     return numbered_rows(pd.DataFrame(rows, columns=[f"ch{column + 1}" for column in range(rows.shape[1])]))
 
 
+class ArrayHeader(NamedTuple):
+    shape: tuple[int, ...]
+    by_columns: bool
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def header_in(stream: IO[bytes]) -> ArrayHeader:
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    return ArrayHeader(*(npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream))
+
+
 def array_in(file: File, stream: IO[bytes], size: int) -> NDArray[Any]:
     """Reads one array. Its header's shape is first checked against `size`, in bytes, as NumPy allocates by it."""
     with explaining(file):
-        is_first_version = npy.read_magic(stream) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(stream)
-        stated, held = math.prod(shape) * dtype.itemsize, size - stream.tell()
-        if stated > held and not dtype.hasobject:
+        header = header_in(stream)
+        if header.size > (held := size - stream.tell()) and not header.dtype.hasobject:
             raise InputError(
-                f"{file.source} is cut off, or its header is false: the shape {shape} takes {stated:,} bytes, "
-                f"but it holds {held:,}. Save it again."
+                f"{file.source} is cut off, or its header is false: the shape {header.shape} takes {header.size:,} "
+                f"bytes, but it holds {held:,}. Save it again."
             )
-        if math.prod(shape) * len(dtype.names or [0]) > MAX_VALUES:
+        if math.prod(header.shape) * len(header.dtype.names or [0]) > MAX_VALUES:
             raise too_many_values(file.source)
         stream.seek(0)
         values = npy.read_array(stream, allow_pickle=False)
         return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def whole_rows(file: File, content: bytes) -> tuple[bytes, list[str]]:
+    """Gives an .npy that was cut off a header for the rows that it holds, with a note. Any other stays as it is."""
+    with explaining(file):
+        header = header_in(stream := io.BytesIO(content))
+    held = len(content) - stream.tell()
+    if not held < header.size <= MAX_FILE_BYTES or not header.shape or header.by_columns or header.dtype.hasobject:
+        return content, []
+    rows = held * header.shape[0] // header.size
+    stated = {"descr": npy.dtype_to_descr(header.dtype), "fortran_order": False, "shape": (rows, *header.shape[1:])}
+    npy.write_array_header_2_0(mended := io.BytesIO(), stated)
+    note = f"{file.source} is cut off after {rows:,} of its {header.shape[0]:,} rows. That part is read."
+    return mended.getvalue() + stream.read(), [note]
 
 
 def from_array(file: File, values: NDArray[Any], reading: Reading) -> pd.DataFrame:
@@ -87,9 +114,13 @@ def with_names(frame: pd.DataFrame, tensor: Contract | None) -> pd.DataFrame:
 
 
 def read_npy(file: File, reading: Reading) -> pd.DataFrame:
-    content = file.read()
+    if not (content := file.read()):
+        raise NoSamplesError(f"{file.source} is empty.")
+    content, notes = whole_rows(file, content)
     x = as_input(array_in(file, io.BytesIO(content), len(content)), reading.known_tensor)
-    return with_names(from_array(file, x, reading), reading.known_tensor)
+    frame = with_names(from_array(file, x, reading), reading.known_tensor)
+    frame.attrs["notes"] = notes
+    return frame
 
 
 def as_labels(file: File, y: NDArray[Any], examples: int) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from edge_ml.data.readers import binary, serial
 from edge_ml.data.readers.delimited import find_table, read_delimited
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.json_text import JSON, read_json
+from edge_ml.data.readers.matlab import read_mat
 from edge_ml.data.readers.named_values import is_named, read_named
 from edge_ml.data.readers.numbers import with_numbers
 from edge_ml.data.readers.parquet import read_parquet
@@ -17,7 +18,13 @@ from edge_ml.data.readers.text import head_of, read_text
 
 TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".jsonl", ".ndjson")
 """Files with these endings are told apart by their content, as is one of any other ending that the user names."""
-BINARY_FORMS = {".npy": binary.read_npy, ".npz": binary.read_npz, ".parquet": read_parquet, ".cbor": binary.read_cbor}
+BINARY_FORMS = {
+    ".npy": binary.read_npy,
+    ".npz": binary.read_npz,
+    ".parquet": read_parquet,
+    ".cbor": binary.read_cbor,
+    ".mat": read_mat,
+}
 MOST_BYTES_IN_MEMORY = 2**25
 """The rows of a larger table wait in a temporary file while they are parsed."""
 
