@@ -86,7 +86,7 @@ def test_a_cut_off_file_is_named(tmp_path, caplog):
     assert re.search(r"0\.wav is cut off after 1,044 of", caplog.text)
 
 
-def test_an_encoding_that_is_not_pcm_is_named(tmp_path):
+def test_an_encoding_that_does_not_fit_the_bits_is_named(tmp_path):
     file = write_clips(tmp_path, 1) / "up" / "0.wav"
     content = file.read_bytes()
     file.write_bytes(content[:20] + b"\x07" + content[21:])

@@ -11,8 +11,9 @@ BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"RIFX": ">"}
 FIRST_CHUNK = 12
 CHUNK_HEADER = 8
 MAX_CHUNKS = 1000
-UNCOMPRESSED = (1, 3, 6, 7, 0xFFFE)
-"""These are the codes of the encodings PCM, float, A-law, µ-law and extensible."""
+COMPANDED = {6: "ALAW", 7: "MULAW"}
+UNCOMPRESSED = (1, 3, 0xFFFE, *COMPANDED)
+"""These are the codes of PCM, float, extensible, and the other encodings whose samples all have one size."""
 UNFILLED_SIZE = 2**31 - 2**16
 """A recorder that cannot go back to write a size leaves one above this."""
 CHUNK_NAME = re.compile(rb"[\w ]{4}")
@@ -79,6 +80,8 @@ def size_of_samples(content: bytes, data: Chunk, order: str) -> int:
 def check_format(source: str, stated: WavFormat) -> None:
     if not (stated.channels and stated.rate and stated.bits):
         raise InputError(f"{source}: its header gives 0 as the rate, the channels or the bits. Mend the recorder.")
+    if (name := COMPANDED.get(stated.encoding)) and stated.bits != 8:
+        raise InputError(f"{source}: its header gives {stated.bits} bits, but {name} has 8. Mend the recorder.")
     packed = stated.channels * -(-stated.bits // 8)
     in_words = stated.channels * 4 if 16 < stated.bits < 32 else packed
     if stated.block_align not in (packed, in_words):
