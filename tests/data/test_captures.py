@@ -7,7 +7,7 @@ import pytest
 
 from edge_ml import InputError
 from edge_ml.data import Reading
-from edge_ml.data.readers.files import File
+from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.data.readers.forms import read_frame
 
 VALUES = np.round(np.random.default_rng(0).normal(0, 3, (40, 3)), 2)
@@ -29,8 +29,13 @@ def printed(form="{},{},{}", rows=slice(None)):
 @pytest.fixture
 def frame(tmp_path):
     def reader(text, name="log.txt", **reading):
-        (tmp_path / name).write_text(text, encoding="utf-8")
-        return read_frame(File.on_disk(tmp_path / name), Reading(**reading))
+        """Reads the text, and checks that it gives the same under another ending."""
+        frames = []
+        for path in (tmp_path / name, tmp_path / "log.dat"):
+            path.write_text(text, encoding="utf-8")
+            frames.append(read_frame(File.on_disk(path), Reading(**reading)))
+        assert frames[0].equals(frames[1])
+        return frames[0]
 
     return reader
 
@@ -61,6 +66,14 @@ def frame(tmp_path):
         (printed("Acc X: {}, Y: {} m/s^2\nTurn Y: {} rad/s\n"), ["Acc X", "Acc Y [m/s^2]", "Turn Y [rad/s]"]),
         (printed("Acc:\n X1 = {}\n Y1 = {}\nGyro:\n X1 = {}"), ["Acc X1", "Acc Y1", "Gyro X1"]),
         (printed("X {} Y {} Z {}"), ["X", "Y", "Z"]),
+        (printed("X {} Y {} Z {}").replace("-", "- "), ["X", "Y", "Z"]),
+        (printed("x: {} y: {} z: {}").replace("-", "- "), XYZ),
+        (printed("x: {} y: {} z: {}").replace("-", "\N{MINUS SIGN}"), XYZ),
+        (printed("0:1x: {} y: {} z: {}"), XYZ),
+        (printed("Probe 1: {} Probe 2: {} Probe 3 = {}"), ["Probe 1", "Probe 2", "Probe 3"]),
+        (printed("x:{} y:{} z:{}") + "x:0.10 y:0.20 z:9.", XYZ),
+        ("x,y,z\n" + printed().replace("-", "- "), XYZ),
+        ("x,y,z\n" + printed(rows=slice(9)) + "0.10,0.20,0.300.40,0.50,0.60\n" + printed(rows=slice(9, None)), XYZ),
         (printed("{{'x': {}, 'y': {}, 'z': {}}}"), XYZ),
         (printed("ACC,{},{}\nGYR,{}"), ["ACC1", "ACC2", "GYR"]),
         (BOOT + printed(), NAMELESS),
@@ -83,7 +96,7 @@ def test_a_capture_gives_its_numbers_under_their_names(frame, text, names):
     np.testing.assert_array_equal(read.to_numpy(float), VALUES)
 
 
-@pytest.mark.parametrize("stamp", ["{t} -> ", "[{t}] ", "{t} > ", "{t}\t"])
+@pytest.mark.parametrize("stamp", ["{t} -> ", "[{t}] ", "{t} > ", "{t}\t", "COM3 {t} -> ", "[/dev/ttyUSB0] [{t}] "])
 @pytest.mark.parametrize(("row", "names"), [("{},{},{}", NAMELESS), ("x={} y={} z={}", XYZ)])
 def test_the_monitors_stamp_is_the_time(frame, stamp, row, names):
     read = frame(stamp.format(t="10:14:59.000") + "ready\n" + printed(stamp + row))
@@ -117,6 +130,8 @@ def test_skipped_lines_are_counted_and_rows_keep_their_line_numbers(frame):
         ("", "0.10,0.2" + BOOT, "{},{},{}"),
         ("sensor ready\n", "sensor ready\n", "{} {} {}"),
         ("", BOOT, "x:{} y:{} z:{}"),
+        ("-,-,-\n", "\n-,-,-\n", "{},{},{}"),
+        ("x y z\n", "==========\n", "{} {} {}"),
     ],
 )
 def test_a_reboot_parts_recordings(read, opening, between, form):
@@ -251,3 +266,61 @@ def test_stated_marks_are_followed_and_a_frame_says_which_were_used(frame, text,
 def test_a_mark_that_cannot_be_one_is_refused(stated):
     with pytest.raises(InputError, match=f"--{next(iter(stated))} is"):
         Reading(**stated)
+
+
+def test_each_port_of_a_capture_is_a_subject(read):
+    recordings = read(printed("COM3 {t} -> {},{},{}\nCOM4 {t} -> 1.5,2.5,3.5"))
+    assert (recordings.about["subject"].unique().tolist(), recordings.rate_hz) == (["COM3", "COM4"], 50)
+
+
+@pytest.mark.parametrize(
+    ("values", "stated", "rows"),
+    [
+        (["0,107", "1,415"], {}, [[0.107], [1.415]]),
+        (["21,5 °C", "22,5 °C"], {}, [[21.5], [22.5]]),
+        (["21,05", "22,5"], {}, [[21.05], [22.5]]),
+        (["1,044.5", "2,844.0"], {}, [[1044.5], [2844]]),
+        (["2,844", "950", "6,222"], {"decimal": "."}, [[2844], [950], [6222]]),
+        (["2,844", "6,222"], {"decimal": ","}, [[2.844], [6.222]]),
+        (["69,60", "32,38"], {"separator": ","}, [[69, 60], [32, 38]]),
+        (["69,60", "32,38"], {"decimal": "."}, [[69, 60], [32, 38]]),
+    ],
+)
+def test_a_comma_in_a_named_value_is_read_as_the_file_or_an_option_settles_it(frame, values, stated, rows):
+    assert frame("".join(f"x: {value}\n" for value in values), **stated).to_numpy().tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("values", "ways"),
+    [
+        (["69,60", "32,38"], "--decimal , for 69.60, or --separator , for two numbers."),
+        (["2,844", "6,022"], "--decimal , for 2.844, or --decimal . for 2844."),
+        (["2,844 y: 0.5", "6,222 y: 1.5"], "--decimal . for 2844, or --separator , for two numbers."),
+    ],
+)
+def test_a_comma_that_nothing_settles_is_refused_with_the_options_that_would(frame, values, ways):
+    with pytest.raises(InputError, match=f"line 1: .* Pass {re.escape(ways)}"):
+        frame("".join(f"x: {value}\n" for value in values))
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "is_kept"),
+    [("1035", "10", False), ("1035", "998", True), ("1035", "0", True), ("shake", "sha", False), ("up", "down", True)],
+)
+def test_a_last_value_with_no_line_end_is_left_out_if_it_was_cut(frame, usual, last, is_kept):
+    text = "x,y\n" + printed("{}," + usual) + f"0.5,{last}"
+    assert (len(frame(text)), len(frame(text + "\n"))) == (len(VALUES) + is_kept, len(VALUES) + 1)
+
+
+@pytest.mark.parametrize("name", ["notes.csv", "notes.txt"])
+def test_prose_is_no_recording_but_a_table_of_words_is_read(frame, name):
+    with pytest.raises(NoSamplesError):
+        frame("Recorded in the lab, with the lid off.\nThe fan was on, at half speed.\n", name)
+    assert frame("door,lamp\nopen,on\nshut,off\n", name).shape == (2, 2)
+
+
+@pytest.mark.parametrize("name", ["one.json", "one.jsonl"])
+def test_a_lone_json_object_is_a_row_if_it_has_a_channel_that_is_asked_for(frame, name):
+    assert frame('{"acc": {"x": 2}}\n', name, channels="acc.x").to_dict("list") == {"acc.x": [2]}
+    with pytest.raises(NoSamplesError):
+        frame('{"gain": 2}\n', name)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from edge_ml import InputError
+from edge_ml.data import Reading, read_recordings
 
 VALUES = np.float32(np.round(np.random.default_rng(0).normal(0, 3, (40, 2)), 2))
 
@@ -73,6 +74,32 @@ def test_a_header_with_too_few_names_is_not_taken_for_a_message(read):
         read("hour,minute,all probes\n" + printed("10,{n},{},{}"), name="log.txt")
 
 
-def test_counts_with_equally_many_digits_are_a_list(read):
-    recordings = read("adc:512,498\nadc:530,471\nadc:508,502\n", name="log.txt")
+def test_counts_with_equally_many_digits_are_a_list_if_the_user_says_so(read):
+    recordings = read("adc:512,498\nadc:530,471\nadc:508,502\n", name="log.txt", separator=",")
     assert recordings.values.tolist() == [[512, 498], [530, 471], [508, 502]]
+
+
+def test_a_log_of_st_ble_sensor_has_its_labels_in_a_column_with_no_name(read):
+    header = "Feature,Accelerometer\nDate,HostTimestamp (ms),NodeName,NodeTimestamp,RawData,X (mg),Y (mg),\n"
+    rows = printed("25/03/2025 10:15:{n:02}.000,{n}000,BOX @01,{n},{n:08},{},{},,walk").replace("walk", "", 10)
+    recordings = read(header + rows)
+    assert (recordings.names, recordings.rate_hz, recordings.answers["label"].count()) == (["X", "Y"], 1, 30)
+    assert read(header + rows, channels="RawData").names == ["RawData"]
+
+
+def test_any_other_column_with_no_name_is_the_label_by_option(read):
+    text = "x,y\n" + printed("{},{},open") + printed("{},{},shut")
+    with pytest.raises(InputError, match="pass --label ch3"):
+        read(text)
+    assert read(text, label="ch3").answers["ch3"].nunique() == 2
+
+
+def test_grafanas_panels_are_named_without_the_time_of_their_export(tmp_path):
+    for day in (24, 25):
+        (folder := tmp_path / str(day)).mkdir()
+        for second, (panel, series) in enumerate([("Load-data", "amps"), ("Oil-data-as-joinbyfield", "celsius")]):
+            text = f'"Time","{series}"\n' + printed(f"2025-03-{day} 10:15:{{n:02}},{{}}")
+            (folder / f"{panel}-2025-03-{day} 11_00_0{second}.csv").write_text(text)
+    names = read_recordings(tmp_path / "24").names
+    assert names == ["Load.amps", "Oil.celsius"]
+    assert read_recordings(tmp_path / "25", reading=Reading(channels=names)).values.shape == (40, 2)

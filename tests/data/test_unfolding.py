@@ -98,7 +98,7 @@ def test_formatted_empty_cells_are_no_part_of_a_sheet(read):
 
 def test_a_wide_table_of_empty_lines_is_refused(read, monkeypatch):
     row = ",".join("1" * 100) + "\n"
-    monkeypatch.setattr("edge_ml.data.readers.delimited.MAX_UNFILLED_CELLS", 10**5)
+    monkeypatch.setattr("edge_ml.data.readers.columns.MAX_UNFILLED_CELLS", 10**5)
     with pytest.raises(InputError, match="100 columns, but most are empty or short"):
         read(row * 10 + "\n" * 10_000 + row)
 

@@ -22,6 +22,9 @@ FLOAT32_LIMIT = 2.0**127
 MAX_COLUMNS = 2 * MAX_CHANNELS
 MAX_COLUMNS_OF_A_WINDOW = 2**20 + 1
 """A row that is a window may hold the values of the largest window, and a label."""
+MAX_CELLS_PER_BYTE = 16
+MAX_UNFILLED_CELLS = 2**26
+"""A short row takes few bytes in the file, but a cell in each column. Up to this many cells, that does no harm."""
 MAX_QUOTED = 40
 """A message shows this many characters of a cell."""
 UNAVAILABLE = ("unavailable", "unknown")
@@ -40,6 +43,13 @@ def check_width(source: str, columns: int, reading: Reading) -> None:
         raise InputError(
             f"{source} has {columns:,} columns; the limit is {MAX_CHANNELS:,} channels. "
             "If each row is a window, pass --rows-are-windows."
+        )
+
+
+def check_cells(source: str, rows: int, columns: int, size: int) -> None:
+    if rows * columns > max(MAX_UNFILLED_CELLS, MAX_CELLS_PER_BYTE * size):
+        raise InputError(
+            f"{source} has {rows:,} lines of {columns:,} columns, but most are empty or short. Take those out."
         )
 
 
@@ -198,7 +208,10 @@ def by_name(columns: list[Column], asked: Collection[str]) -> NamedColumns:
                 header = f"ch{at + 1}"
             elif len(filled) and at:
                 place = f"{column.source}, line {filled[0]}"
-                raise InputError(f"{place}: column {at + 1} has no name in the header. Give each column one.")
+                raise InputError(
+                    f"{place}: column {at + 1} has no name in the header. Give each column one. "
+                    f"If it holds the labels, pass --label ch{at + 1}."
+                )
             else:  # it is empty, or a row index
                 continue
         name, unit = name_and_unit(header)

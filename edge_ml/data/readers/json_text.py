@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edge_ml.data.options import MAX_VALUES
-from edge_ml.data.readers.files import File, NoSamplesError
+from edge_ml.data.options import MAX_VALUES, Reading
+from edge_ml.data.readers.columns import MAX_CELLS_PER_BYTE
+from edge_ml.data.readers.files import NoSamplesError
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
+from edge_ml.model.names import folded, listed
 
 JSON = re.compile(r'(.*\n){0,3}?\s*+\[?\s*+\{\s*["}]')
 """Matches the start of JSON, even below a few other lines, so that the error can name those lines."""
 FILLED = re.compile(r"\S")
 MAX_DEPTH = 8
 MAX_INT64_DIGITS = 18
-MAX_CELLS_PER_CHARACTER = 16
-"""Bounds a table's size by its file's, which rows that each have keys of their own would far exceed."""
 
 
 def parse_integer(digits: str) -> int | float:
@@ -82,7 +82,7 @@ def from_rows(source: str, records: list[tuple[int, Any]], counted: str, size: i
     """Makes a frame of numbered JSON objects. `counted` says what the numbers count, and `size` is the file's."""
     rows = [dict(cells(f"{source}, {counted} {at}", record)) for at, record in records]
     keys = set[str]().union(*rows)
-    if len(keys) > MAX_CHANNELS or len(keys) * len(rows) > MAX_CELLS_PER_CHARACTER * size:
+    if len(keys) > MAX_CHANNELS or len(keys) * len(rows) > MAX_CELLS_PER_BYTE * size:
         raise InputError(
             f"{source} has {len(keys):,} different keys. Give all rows the same, {MAX_CHANNELS:,} at most."
         )
@@ -99,9 +99,14 @@ def from_document(source: str, document: Any, size: int) -> pd.DataFrame:
     raise NoSamplesError(f"{source} is neither Edge Impulse's format, nor JSON Lines, nor an array of rows.")
 
 
-def read_json(file: File, text: str) -> pd.DataFrame:
-    """Returns the rows, indexed by line or, where the file is one value, by their number."""
-    found = list(documents(file.source, text))
-    if len(found) == 1 and (file.form not in (".jsonl", ".ndjson") or isinstance(found[0][1], list)):
-        return from_document(file.source, found[0][1], len(text))
-    return from_rows(file.source, found, "line", len(text))
+def read_json(source: str, text: str, reading: Reading) -> pd.DataFrame:
+    """Returns the rows, indexed by line or, where the file is one value, by their number.
+
+    A lone object is a row only if it has a channel that is asked for. Otherwise it is more likely to hold settings.
+    """
+    found = list(documents(source, text))
+    first = found[0][1]
+    asked = {folded(name).partition(".")[0] for name in listed(reading.channels)}
+    if len(found) > 1 or (isinstance(first, dict) and any(folded(key).partition(".")[0] in asked for key in first)):
+        return from_rows(source, found, "line", len(text))
+    return from_document(source, first, len(text))

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from edge_ml.data.options import Reading
+from edge_ml.data.readers.files import NoSamplesError
 from edge_ml.data.readers.marks import STAMP, CellRows, Marks, find_marks
 from edge_ml.data.readers.numbers import KNOWN_UNIT
 from edge_ml.data.readers.serial import BOOT
@@ -14,10 +15,12 @@ UNIT = re.compile(rf"|-|\[.*\]|\(.*\)|°.?|\w+/\w+(\^2)?|{KNOWN_UNIT}|{DATE_FORM
 REMARK = re.compile(r"(#(?![,;\t])|//).*([:=]|\s\d)|#(group|datatype|default)\b|\"?sep=")
 """Matches a comment line, but no header that begins with #. InfluxDB's annotations and Excel's `sep=` match too."""
 MESSAGE = re.compile(rf"{BOOT.pattern}|\b0x[\da-fA-F]+\b|(\.\.\.|!)\s*$")
+RULE = re.compile(r'[\s,;|"]*+(?:[-=*_~#][\s,;|"]*+){2,}+')
+"""Matches a line such as `-----` or `-,-,-`, with which loggers part their takes."""
 NAME = re.compile(r"(?!(?i:nan|inf|ovf|null|none|n/?a|err(or)?)$)[^\W\d].*")
 ROWS_TO_PEEK = 24
 MIN_SHARE_OF_ROWS = 0.2
-MAX_TITLE_ROWS = 5
+MAX_WORDS_OF_A_NAME = 3
 MAX_STALE_ROWS = 20
 """A port's buffer may hold this many rows from before the reset at which the board prints its header."""
 
@@ -38,6 +41,8 @@ class Top(NamedTuple):
 
     numeric: list[int]
     worded: list[int]
+    above: list[int]
+    """These lines of words could be the header."""
     first: int
     usual: int
     """A whole row has this many filled cells."""
@@ -71,11 +76,11 @@ def filled_cells(row: list[str]) -> int:
 
 
 def is_preamble(line: str, row: list[str], marks: Marks) -> bool:
-    """Says whether a line is a comment, a board's message or a setting such as `Rate:,60`."""
-    if REMARK.match(marks.separator.join(row)) or BOOT.search(line):
+    """Says whether a line is a comment, a rule, a board's message or a setting such as `Rate:,60`."""
+    if REMARK.match(marks.separator.join(row)) or BOOT.search(line) or RULE.fullmatch(line):
         return True
     is_setting = filled_cells(row) == 2 and row[0].endswith(":")
-    return is_setting or bool(MESSAGE.search(line) and not any(map(marks.number.fullmatch, row)))
+    return is_setting or bool(MESSAGE.search(line) and not marks.numbers_in(row))
 
 
 def header_cells(row: list[str], marks: Marks) -> list[str]:
@@ -85,82 +90,80 @@ def header_cells(row: list[str], marks: Marks) -> list[str]:
 
 
 def is_sentence(cells: list[str], marks: Marks, width: int) -> bool:
-    """Says whether words above a capture's rows are a message: they do not fit the columns, and are mostly phrases."""
+    """Says whether words above the rows are a message: they do not fit the columns, and are mostly phrases."""
     if marks.separator == " ":
-        return filled_cells(cells) != width or any(map(marks.number.fullmatch, cells))
+        return filled_cells(cells) != width or marks.numbers_in(cells) > 0
     return len(cells) < width and 2 * sum(" " in cell for cell in cells) >= len(cells)
 
 
-def late_header(rows: CellRows, top: Top, marks: Marks, is_capture: bool) -> int | None:
-    """Finds a row of names just below numbers. Those are a capture's stale rows, or a title if they come with words."""
-    if marks.separator == " " or not (is_capture or any(map(NAME.fullmatch, rows[top.first]))):
-        return None
-    reach = MAX_STALE_ROWS if is_capture else MAX_TITLE_ROWS
-    for at, row in enumerate(rows[top.first : top.first + reach], top.first):
+def late_header(rows: CellRows, top: Top, marks: Marks) -> int | None:
+    """Finds a row of names just below numbers, which are then a capture's stale rows or part of a title."""
+    for at, row in enumerate(rows[top.first : top.first + MAX_STALE_ROWS], top.first):
         is_header = len(set(row)) == len(row) == top.usual > 1 and all(map(NAME.fullmatch, row))
         is_new = is_header and all(cell != above for cell, above in zip(row, rows[top.first], strict=False))
-        if is_new and at + 1 < len(rows) and not MESSAGE.search(marks.separator.join(row)):
+        if is_new and marks.separator != " " and at + 1 < len(rows) and not MESSAGE.search(marks.separator.join(row)):
             return at
     return None
 
 
-def leading_numbers(rows: CellRows, marks: Marks) -> CellRows:
-    """Returns a capture's lower rows that begin with a number, if there are enough to take the rest for messages."""
+def find_top(lines: list[str], rows: CellRows, marks: Marks, start: int = 0) -> Top:
+    """Goes down the lines as far as the first that has numbers, and as many cells as usual.
+
+    If enough of the lower lines begin with a number, those are the rows, and the others may be messages.
+    """
     lower = [row for row in rows[len(rows) // 2 :][-ROWS_TO_PEEK:] if row]
     leading = [row for row in lower if marks.number.fullmatch(row[0])]
-    return leading if len(leading) > MIN_SHARE_OF_ROWS * len(lower) else []
-
-
-def find_top(lines: list[str], rows: CellRows, marks: Marks, is_capture: bool, start: int = 0) -> Top:
-    """Goes down the lines as far as the first that has numbers, and as many cells as usual."""
-    leading = leading_numbers(rows, marks) if is_capture else []
-    counts = sorted(filter(None, map(filled_cells, leading or rows))) or [0]
+    numbers_lead = len(leading) > MIN_SHARE_OF_ROWS * len(lower)
+    counts = sorted(filter(None, map(filled_cells, leading if numbers_lead else rows))) or [0]
     usual = counts[len(counts) // 2]
-    lower_start = rows[len(rows) * 3 // 4][:1] if len(rows) > ROWS_TO_PEEK else None
+    lower_start = rows[len(rows) * 3 // 4][:1] if len(rows) > ROWS_TO_PEEK and not numbers_lead else None
     numeric: list[int] = []
     worded: list[int] = []
     for at, row in enumerate(rows[start:], start):
         filled = filled_cells(row)
         if filled <= usual / 2 or (is_preamble(lines[at], row, marks) and row[:1] != lower_start):
             continue
-        numbers = sum(map(bool, map(marks.number.fullmatch, row)))
-        if not numbers or (leading and NAME.fullmatch(row[0]) and numbers < filled / 2):
+        numbers = marks.numbers_in(row)
+        if not numbers or (numbers_lead and NAME.fullmatch(row[0]) and numbers < filled / 2):
             worded.append(at)
             continue
         numeric.append(at)
         if filled >= usual:
-            return Top(numeric, worded, at, usual)
-    return Top(numeric, worded, numeric[0] if numeric else worded[0] + 1, usual)
+            break
+    else:
+        at = numeric[0] if numeric else min(worded, default=0) + 1
+    above = [line for line in worded if line < at]
+    if numeric:
+        above = [line for line in above if not is_sentence(header_cells(rows[line], marks), marks, usual)]
+    return Top(numeric, worded, above, at, usual)
 
 
-def lines_of_words(rows: CellRows, top: Top, marks: Marks, is_capture: bool) -> list[int]:
-    """Returns the lines above the first row that could be its header."""
-    above = [at for at in top.worded if at < top.first]
-    if is_capture and top.numeric:
-        return [at for at in above if not is_sentence(header_cells(rows[at], marks), marks, top.usual)]
-    return above
+def is_table_of_words(rows: CellRows) -> bool:
+    """Says whether rows with no numbers are a table, and no prose: they are equally wide, under short names."""
+    widths = {len(row) for row in rows if row}
+    return len(widths) == 1 and widths != {1} and all(len(name.split()) <= MAX_WORDS_OF_A_NAME for name in rows[0])
 
 
-def find_layout(lines: list[str], reading: Reading, is_capture: bool) -> TableLayout:
+def find_layout(source: str, lines: list[str], reading: Reading) -> TableLayout:
     """Finds the first row of numbers, and the header above it. A row with a known column name is preferred."""
     known = reading.text_columns
     marks, rows = find_marks(lines, reading)
-    top = find_top(lines, rows, marks, is_capture)
-    above = lines_of_words(rows, top, marks, is_capture)
+    top = find_top(lines, rows, marks)
     named = [at for at in top.worded + top.numeric if at <= top.first and any(folded(c) in known for c in rows[at])]
-    if not named and not above and (late := late_header(rows, top, marks, is_capture)):
-        top = find_top(lines, rows, marks, is_capture, start=late)
-        above = lines_of_words(rows, top, marks, is_capture)
+    if not (named or top.numeric or (top.above and is_table_of_words(rows[top.above[0] :]))):
+        raise NoSamplesError(f"{source} holds no table of numbers.")
+    if not named and not top.above and (late := late_header(rows, top, marks)):
+        top = find_top(lines, rows, marks, start=late)
     first = top.first
     typical = rows[first] if top.numeric else []
-    if not named and not above:
-        return TableLayout(marks, [], None, first_row=top.numeric[0], typical=typical, rows=rows)
+    if not named and not top.above:
+        return TableLayout(marks, [], None, first_row=min(top.numeric, default=first), typical=typical, rows=rows)
 
     def likeness_to_header(at: int) -> tuple[bool, int, bool, int]:
-        holds_units = at - 1 in above and is_unit_row(rows[at], typical)
+        holds_units = at - 1 in top.above and is_unit_row(rows[at], typical)
         return not holds_units, filled_cells(rows[at]), not looks_like_data(rows, at, first), at
 
-    candidates = named or above
+    candidates = named or top.above
     header = max(candidates, key=likeness_to_header) if len(candidates) > 1 else candidates[0]
     names = header_cells(rows[header], marks)
     first_row = header + 1

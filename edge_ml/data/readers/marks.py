@@ -42,6 +42,12 @@ class Marks(NamedTuple):
     number: re.Pattern[str]
     """Matches a cell that holds a number."""
 
+    def cells(self, line: str) -> list[str]:
+        return split_rows([line], self.separator)[0]
+
+    def numbers_in(self, cells: list[str]) -> int:
+        return sum(bool(self.number.fullmatch(cell)) for cell in cells)
+
 
 class Fit(NamedTuple):
     """Rates how well a separator and a decimal mark read the text. The greater fit is the better one."""

@@ -1,23 +1,27 @@
-"""Reads lines that name their values, such as `x:1.0 y:2.0` or `Depth = 80 cm`, into named columns."""
+"""Filters lines that name their values, such as `x:1.0 y:2.0` or `Depth = 80 cm`, into a plain table."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import pandas as pd
 
 from edge_ml.data.options import Reading
-from edge_ml.data.readers.json_text import MAX_CELLS_PER_CHARACTER
-from edge_ml.data.readers.numbers import ANY_UNIT, KNOWN_UNIT, plain
-from edge_ml.data.readers.serial import BOOT, CLOCK, Skipped
+from edge_ml.data.readers.columns import MAX_CELLS_PER_BYTE
+from edge_ml.data.readers.delimited import PlainTable
+from edge_ml.data.readers.numbers import ANY_UNIT, KNOWN_UNIT, grouped, plain
+from edge_ml.data.readers.serial import BOOT, CLOCK, Skipped, was_cut
 from edge_ml.data.readers.text import HEAD_LINES, head_of, sample_of
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 
-PAIR = re.compile(r"(?<![\w:.-])[^\W\d]\w*+(?: ?[(\[][^()\[\]]{0,12}[)\]])?'? *+[:=]\s*+[(\[]?[-+]?\.?\d++(?![:\dx])")
+PAIR = re.compile(
+    r"(?:^\d+:\d+|(?<![\w:.-]))[^\W\d]\w*+(?: \d+)?(?: ?[(\[][^()\[\]]{0,12}[)\]])?'? *+[:=]\s*+"
+    r"[(\[]?[-+]? *+\.?\d++(?![:\dx])"
+)
 SPACED_PAIRS = re.compile(rf"\s*+(?:(?:[^\W\d]\S*+ ++|- )++{plain('.')}\S*+ *+)++[^\d]*+")
 """Matches a line whose names have no `:` or `=` after them, as in `X 1.0 Y 2.0`."""
 TAGGED = re.compile(r"\$?([^\W\d]\w*)[,;\t ]+[-+.\d][-+.\d,;\t ]*")
@@ -26,10 +30,19 @@ CELL = re.compile(r"[^,;\s]+")
 TABLE_ROW = re.compile(r"^\s*[-+]?\.?\d|[,;\t|] *[-+]?\.?\d")
 WORD = r"(?:(?<=[:=])|(?<=[:=] ))-?[^\W\d][\w-]*+(?=\s*(?:$|[,;|\t])|\s+\w+ ?[:=])"
 NO_NUMBER = r"\b(?:nan|NaN|inf|ovf)\b"
+NO_NAME = r"(?!(?<=[^\W\d] )\d++(?: *=|: ))"
+"""Passes over a number that ends a name, as in `Probe 2: 21.5`."""
 VALUE = re.compile(
-    rf"((?<![\w.^])(?:{CLOCK}Z?|\d{{4}}-\d\d-\d\d|0x\w+|\d+(?:\.\d+){{2,}}|{plain('.')})|{NO_NUMBER}|{WORD})"
+    rf"((?<![\w.^])(?:{CLOCK}Z?|\d{{4}}-\d\d-\d\d|0x\w+|\d+(?:\.\d+){{2,}}|{NO_NAME}{plain('.')})|{NO_NUMBER}|{WORD})"
 )
-DECIMAL_COMMA = re.compile(r"([:=]\s*[-+]?\d+),(\d+)(?![\d.:=]|,[-+\d])")
+SPACED_SIGN = re.compile(r"([:=,;(\t] *+[-+]) ++(?=\.?\d)")
+SHORT_CLOCK = re.compile(r"^\d+:\d\d?(?= *[^\W\d])", re.MULTILINE)
+"""Matches a clock of two parts before the first name. Nothing tells whether it counts hours or minutes."""
+COMMA_NUMBER = re.compile(
+    r"(?<!\w)(?P<name>\w*+[^\w\n:=]{0,3}[:=] *+)(?P<whole>[-+]?\d++),(?P<rest>\d++(?:\.\d++)?)(?![.:=]|, ?[-+]?\d)"
+    rf"(?=(?P<unit> ?{KNOWN_UNIT}(?![\w(]| ?[:=]))?)"
+)
+"""Matches a value such as `2,844`, which may be one number or two."""
 LEADING_UNIT = re.compile(
     rf" ?({KNOWN_UNIT})(?=$|[,;|)]|\s++(?![:=]))|({ANY_UNIT})(?=\s++[^\s:=])| ?({ANY_UNIT})(?=$|[,;|])"
 )
@@ -38,8 +51,6 @@ ESP_LOG = re.compile(r"[IWEDV] \(")
 """ESP-IDF begins each line with a level, and the milliseconds since boot in brackets."""
 MIN_LINES = 2
 MIN_RUN = 3
-MIN_DIGITS_OF_A_COUNT = 3
-"""This many digits after a comma, never with a leading zero, are a value of their own, as in `adc: 512,498`."""
 MIN_SHARE_OF_TURNS = 0.9
 MIN_UNSIGNED_LINES = 8
 MIN_SHARE = 0.2
@@ -73,16 +84,12 @@ def has_tags_in_turn(head: list[str]) -> bool:
     return whole_turns > MIN_SHARE_OF_TURNS * (len(tags) - period)
 
 
-def is_named(head: list[str], is_capture: bool) -> bool:
+def is_named(head: list[str]) -> bool:
     """Says whether the lines name their values.
 
-    Names without `:` or `=` count only in a capture with no header, since elsewhere such words are a column of text.
+    Names without `:` or `=` count only if there is no header, since below one such words are a column of text.
     """
-    if has_pairs(head):
-        return True
-    if not is_capture or names_columns(head):
-        return False
-    return has_spaced_pairs(head) or has_tags_in_turn(head)
+    return has_pairs(head) or ((has_spaced_pairs(head) or has_tags_in_turn(head)) and not names_columns(head))
 
 
 def names_columns(head: list[str]) -> bool:
@@ -141,16 +148,42 @@ def split_line(number: int, text: str) -> Line:
     return Line(number, text, names, cells)
 
 
-def with_decimal_points(text: str, reading: Reading) -> str:
-    """Turns decimal commas into points, if each has equally many digits after it. Otherwise `x: 1,5` is a list."""
-    if reading.decimal or reading.separator == ",":
-        return DECIMAL_COMMA.sub(r"\1.\2", text) if reading.decimal == "," else text
-    head = "\n".join(sample_of(head_of(text), HEAD_LINES))
-    fractions = [digits for _, digits in DECIMAL_COMMA.findall(head)]
-    are_counts = all(len(digits) >= MIN_DIGITS_OF_A_COUNT and digits[0] != "0" for digits in fractions)
-    if are_counts or len(set(map(len, fractions))) != 1 or re.search(r"[:=]\s*[-+]?\d+(\.\d|,-\d)", head):
-        return text
-    return DECIMAL_COMMA.sub(r"\1.\2", text)
+def comma_stands_for(source: str, head: str, reading: Reading) -> str:
+    """Says what the comma in `x: 2,844` is: "." for a decimal mark, "" between thousands, or "," between two values.
+
+    It refuses a text that allows several of these, unless the options choose.
+    """
+    found = list(COMMA_NUMBER.finditer(head))
+    if reading.decimal == ",":
+        return "."
+    if reading.separator == "," or not found:
+        return ","
+    are_thousands = all(re.fullmatch(grouped("."), f"{each['whole']},{each['rest']}") for each in found)
+    if reading.decimal:
+        return "" if are_thousands else ","
+    is_one_number = any(each["unit"] or re.match(r"0\d", each["rest"]) for each in found)
+    is_fixed = len({(each["name"], len(each["rest"])) for each in found}) == len({each["name"] for each in found})
+    has_points = re.search(r"[:=] *[-+]?\d+(\.\d|,-\d|,\d+\.\d)", head)
+    are_decimals = not has_points and (is_fixed or is_one_number)
+    if is_one_number and are_thousands != are_decimals:
+        return "" if are_thousands else "."
+    if not are_thousands and (not are_decimals or any(each["whole"] in ("0", "-0") for each in found)):
+        return "." if are_decimals else ","
+    whole, rest = found[0]["whole"], found[0]["rest"]
+    ways = [f"--decimal , for {whole}.{rest}"] * are_decimals + [f"--decimal . for {whole}{rest}"] * are_thousands
+    ways += ["--separator , for two numbers"] * (not is_one_number)
+    line = head.count("\n", 0, found[0].end()) + 1
+    raise InputError(f'{source}, line {line}: "{whole},{rest}" can be read in several ways. Pass {", or ".join(ways)}.')
+
+
+def with_plain_numbers(source: str, text: str, reading: Reading) -> str:
+    """Joins a sign to its digits, and resolves the commas among digits."""
+    text = SPACED_SIGN.sub(r"\1", SHORT_CLOCK.sub("", text))
+    head = head_of(text)
+    if len({line.count("- ") for line in sample_of(head)[:-1] if SPACED_PAIRS.fullmatch(line)}) > 1:
+        text = text.replace("- ", "-")  # a dash that comes and goes is a sign, and no punctuation
+    comma = comma_stands_for(source, "\n".join(head[:-1] if head[2:] else head), reading)
+    return text if comma == "," else COMMA_NUMBER.sub(rf"\g<name>\g<whole>{comma}\g<rest>", text)
 
 
 def split_lines(text: str) -> Iterator[Line]:
@@ -229,23 +262,26 @@ def gather_rows(lines: list[Line], kinds: list[LineNames], skipped: Skipped) -> 
     return rows
 
 
-def read_named(source: str, text: str, reading: Reading, skipped: Skipped) -> pd.DataFrame:
-    """Returns the rows as text, indexed by line number. A row may run over several lines, one for each sensor."""
-    lines = list(split_lines(with_decimal_points(text, reading)))
+def filter_named(source: str, text: str, reading: Reading, skipped: Skipped, out: IO[bytes]) -> PlainTable:
+    """Writes the rows to `out`. A row may run over several lines, one for each sensor."""
+    lines = list(split_lines(with_plain_numbers(source, text, reading)))
     kinds = row_kinds(lines)
     columns = column_names(kinds)
     if len(columns) > MAX_CHANNELS:
         raise InputError(f"{source} has {len(columns):,} different names; the limit is {MAX_CHANNELS:,} channels.")
+    last = lines[-1]
+    above = [line.cells[-1] for line in lines[-HEAD_LINES * len(kinds) : -1] if last.names and line.names == last.names]
+    if above and was_cut(last.cells[-1], above, "."):
+        lines[-1] = last._replace(names=())
     rows = gather_rows(lines, kinds, skipped)
-    if len(rows) * len(columns) > MAX_CELLS_PER_CHARACTER * len(text):
+    if len(rows) * len(columns) > MAX_CELLS_PER_BYTE * len(text):
         raise InputError(f"{source} has {len(columns):,} different names. Give all rows the same.")
     sizes = Counter(len(row) for row in rows.values() if row)
     for end in {min(rows), max(rows)} if rows else ():
         if len(rows[end]) < max(sizes, key=lambda size: (sizes[size], size)):
             for line in rows.pop(end).values():
                 skipped.add(line.number, line.text)
-    cells = [
-        [cell for names in kinds for cell in (row[names].cells if names in row else [None] * len(names))]
-        for row in rows.values()
-    ]
-    return pd.DataFrame(cells, index=list(rows), columns=columns, dtype=object)
+    for row in rows.values():
+        cells = [cell for names in kinds for cell in (row[names].cells if names in row else [""] * len(names))]
+        out.write("\t".join(cells).encode() + b"\n")
+    return PlainTable(columns, pd.Index(list(rows)), "\t", ".", [])

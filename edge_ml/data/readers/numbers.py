@@ -48,7 +48,7 @@ def either_way(mark: str) -> str:
 QUANTITY = {
     mark: re.compile(rf"\s*({grouped(mark)}|{plain(mark)})\s*({KNOWN_UNIT}|{ANY_UNIT}|)\s*") for mark in OTHER_MARK
 }
-SPREADSHEET_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
+ODD_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-|- +(\d.*)")
 EITHER_WAY = {mark: re.compile(either_way(mark)) for mark in OTHER_MARK}
 TO_PLAIN = {mark: str.maketrans(mark, ".", OTHER_MARK[mark] + SPACERS) for mark in OTHER_MARK}
 
@@ -61,8 +61,8 @@ class Quantity(NamedTuple):
 def quantity(cell: object, decimal: str) -> Quantity | None:
     if not isinstance(cell, str):
         return None
-    if negative := SPREADSHEET_NEGATIVE.fullmatch(cell):
-        cell = f"-{negative[1] or negative[2]}"
+    if negative := ODD_NEGATIVE.fullmatch(cell):
+        cell = f"-{negative[1] or negative[2] or negative[3]}"
     found = QUANTITY[decimal].fullmatch(cell.replace("\N{MINUS SIGN}", "-"))
     return Quantity(*found.groups()) if found else None
 
@@ -123,11 +123,13 @@ def typed_columns(names: list[str], reading: Reading) -> list[int]:
     return [at for at, name in enumerate(names) if folded(name_and_unit(name)[0]) in reading.text_columns]
 
 
-def with_numbers(source: str, frame: pd.DataFrame, reading: Reading, is_settled: Callable[[], bool]) -> pd.DataFrame:
+def with_numbers(
+    source: str, frame: pd.DataFrame, reading: Reading, usual: str, is_settled: Callable[[], bool]
+) -> pd.DataFrame:
     """Turns columns of numbers with units or separators into plain ones, and moves their unit to the header.
 
-    A cell that does not fit stays as it is, to be refused by its line. `is_settled` tells whether the file shows its
-    decimal mark beyond doubt.
+    A cell that does not fit stays as it is, to be refused by its line. `usual` is the file's decimal mark, and
+    `is_settled` tells whether the file shows it beyond doubt.
     """
     names = list(frame.columns)
     for at, dtype in enumerate(frame.dtypes):
@@ -135,7 +137,7 @@ def with_numbers(source: str, frame: pd.DataFrame, reading: Reading, is_settled:
             continue
         cells = np.array(frame.iloc[:, at], dtype=object)
         filled = cells[pd.notna(cells)]
-        decimal = decimal_of(filled, frame.attrs.get("decimal", "."), bool(reading.decimal))
+        decimal = decimal_of(filled, usual, bool(reading.decimal))
         if not decimal:
             continue
         found = {row: each for row, cell in enumerate(cells) if (each := quantity(cell, decimal))}

@@ -12,6 +12,7 @@ from typing import Any
 from edge_ml.data.readers.containers import workbook_sheets, zip_members
 from edge_ml.data.readers.files import SOUND_FORMS, UNREAD_SOUND_FORMS, File
 from edge_ml.data.readers.forms import BINARY_FORMS, TEXT_FORMS
+from edge_ml.data.readers.presets import EXPORT_STAMP
 from edge_ml.data.readers.sound import unread_sound
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded
@@ -33,7 +34,7 @@ TESTING = ("test", "testing")
 
 
 def stem(path: Path) -> str:
-    return DATA.sub("", path.name)
+    return EXPORT_STAMP.sub("", DATA.sub("", path.name))
 
 
 @dataclass

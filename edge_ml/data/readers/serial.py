@@ -1,20 +1,21 @@
-"""Handles what a serial monitor and a booting board add to the rows: stamps, brackets and messages."""
+"""Handles what a serial monitor and a booting board add to the rows: stamps, brackets, messages and cuts."""
 
+import math
 import re
 from dataclasses import dataclass, field
 
 import pandas as pd
 
+from edge_ml.data.readers.columns import MAX_QUOTED, number_in
 from edge_ml.data.readers.numbers import KNOWN_UNIT
 from edge_ml.data.readers.text import sample_of
 from edge_ml.model.names import folded, name_and_unit
 
-CAPTURE_FORMS = (".txt", ".log")
-"""Such a file, or any with a monitor's stamps, is a capture: lines of words are usual in it."""
 CLOCK = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T])?\d\d?:\d\d?:\d\d?(?:[.:,]\d+)?"
-MARKED_STAMP = re.compile(rf'"?\[?({CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ')
-"""Matches a stamp as the Arduino IDE, PlatformIO, Tera Term and minicom write it. A cut stamp has no group."""
-BARE_STAMP = re.compile(rf"({CLOCK})(?::?[ \t]+|$)")
+PORT = r"(?:\[?(?P<port>[A-Za-z/][\w/.-]*+)\]?:? +)?"
+MARKED_STAMP = re.compile(rf'"?{PORT}\[?(?P<clock>{CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ')
+"""Matches a stamp as the Arduino IDE, PlatformIO, Tera Term and minicom write it. A cut stamp has no clock."""
+BARE_STAMP = re.compile(rf"{PORT}(?P<clock>{CLOCK})(?::?[ \t]+|$)")
 """Matches a stamp as CoolTerm writes it. It is the monitor's only if `OTHER_FORM` follows."""
 OTHER_FORM = re.compile(
     r":?\s*(?:(?:-?[\d.]+, ?){2}|-?\d+\.\d+, ?-?\d|-?\d+, ?-?\d+\.\d|[^\W\d][\w ]*[:=]\s*-?\d)"
@@ -30,10 +31,13 @@ BRACKETED = re.compile(r"^ *[(\[<{] *([-+.\d][^()\[\]<>{}\n]*)[)\]>}],? *$", re.
 CLOSED = re.compile(r"[^;]+; *")
 CLOSING = re.compile(r",?; *$", re.MULTILINE)
 ONE_NUMBER = re.compile(r"-?\d+(,\d+)?; *")
-MAX_QUOTED = 40
+MIN_ROWS_OF_ONE_FORMAT = 20
+"""It takes this many rows to show that a value in the first or last line was cut."""
+FAR_SMALLER = 5
+"""A whole number that lost a digit is at least this many times smaller than all before it."""
 
-Stamps = list[str | None]
-"""Holds each line's stamp, or None."""
+Stamps = list[tuple[str | None, str | None]]
+"""Holds each line's port and clock."""
 
 
 @dataclass
@@ -66,7 +70,7 @@ def stamp_pattern(head: list[str]) -> re.Pattern[str] | None:
     sample = sample_of(head)
     if sum(bool(MARKED_STAMP.match(line)) for line in sample) > len(sample) / 2:
         return MARKED_STAMP
-    rests = [line[found.end(1) :] for line in sample if (found := BARE_STAMP.match(line))]
+    rests = [line[found.end("clock") :] for line in sample if (found := BARE_STAMP.match(line))]
     if len(rests) > len(sample) / 2 and sum(bool(OTHER_FORM.match(rest)) for rest in rests) > len(rests) / 4:
         return BARE_STAMP
     return None
@@ -75,19 +79,25 @@ def stamp_pattern(head: list[str]) -> re.Pattern[str] | None:
 def split_stamps(text: str, pattern: re.Pattern[str]) -> tuple[str, Stamps]:
     """Returns the text as the board sent it, line for line, and the stamps."""
     lines = text.split("\n")
-    stamps: Stamps = [None] * len(lines)
+    stamps: Stamps = [(None, None)] * len(lines)
     for at, line in enumerate(lines):
         if found := pattern.match(line):
-            stamps[at] = found[1]
-            quote = '"' if line.startswith('"') else ""  # a spreadsheet quotes the stamp and the first value as one
+            stamps[at] = found["port"], found["clock"]
+            quote = '"' if line.startswith('"') else ""  # a spreadsheet quotes the stamp with the first value
             lines[at] = quote + line[found.end() :]
     return "\n".join(lines), stamps
 
 
 def with_stamps(frame: pd.DataFrame, stamps: Stamps, skipped: Skipped) -> pd.DataFrame:
-    """Adds the column `time`, or `timestamp` if the board prints a `time`. A first row with no stamp was cut."""
+    """Adds the column `time`, or `timestamp` if the board prints a `time`. A first row with no stamp was cut.
+
+    If the rows came from several ports, each is a `device`.
+    """
     filled = frame.notna().any(axis=1)
-    times = pd.Series([stamps[line - 1] for line in frame.index], frame.index, dtype=object).where(filled)
+    found = pd.DataFrame([stamps[line - 1] for line in frame.index], frame.index, ["port", "clock"], dtype=object)
+    ports, times = found["port"].where(filled), found["clock"].where(filled)
+    if (ports.value_counts() > 1).sum() > 1:  # a name that was cut occurs once
+        frame.insert(frame.shape[1], "device", ports, allow_duplicates=True)
     taken = {folded(name_and_unit(name)[0]) for name in frame.columns}
     name = next((name for name in ("time", "timestamp") if name not in taken), "datetime")
     frame.insert(0, name, times, allow_duplicates=True)
@@ -107,3 +117,21 @@ def without_row_marks(text: str, head: list[str]) -> str:
     if most(CLOSED, sample) and not parts_columns:
         return CLOSING.sub("", text)
     return text
+
+
+def lacks_decimals(cell: str, others: list[str], decimal: str) -> bool:
+    """Says whether a cell has fewer decimals than the fixed number in the other cells of its column."""
+    lengths = {len(other.partition(decimal)[2]) for other in others}
+    is_fixed = len(others) >= MIN_ROWS_OF_ONE_FORMAT and len(lengths) == 1
+    return is_fixed and len(cell.partition(decimal)[2]) < min(lengths)
+
+
+def was_cut(cell: str, above: list[str], decimal: str) -> bool:
+    """Says whether a file's last cell, which no line end follows, is only the start of a value like those above."""
+    if len(above) < MIN_ROWS_OF_ONE_FORMAT or cell in above:
+        return False
+    if lacks_decimals(cell, above, decimal):
+        return True
+    if not re.fullmatch(r"-?\d+", cell):
+        return math.isnan(number_in(cell, decimal)) and above[-1].startswith(cell)
+    return all(0 < FAR_SMALLER * abs(float(cell)) <= abs(number_in(other, decimal)) for other in above)

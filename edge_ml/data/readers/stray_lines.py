@@ -1,19 +1,26 @@
-"""Finds the lines among a table's rows that are no rows: messages, a repeated header, and lines that were cut."""
+"""Filters delimited text into a plain table, by taking out messages, repeated headers and lines that were cut."""
 
+import csv
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, TableLayout, filled_cells
+import pandas as pd
+
+from edge_ml.data.options import Reading
+from edge_ml.data.readers.delimited import PlainTable
+from edge_ml.data.readers.files import BLOCK_BYTES
+from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, RULE, TableLayout, filled_cells, find_layout
 from edge_ml.data.readers.marks import STAMP, split_rows
-from edge_ml.data.readers.serial import BOOT
+from edge_ml.data.readers.serial import BOOT, Skipped, lacks_decimals, was_cut
+from edge_ml.data.readers.text import HEAD_LINES, MAX_HEAD_CHARACTERS, head_of
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded
 
-STARTS_AS_NUMBER = r'[ \t"]*+[-+\N{MINUS SIGN}]?[.,]?\d'
+STARTS_AS_NUMBER = r'[ \t"]*+[-+]?[.,]?\d'
 MAX_SHARE_RUN_TOGETHER = 0.01
-MIN_ROWS_OF_ONE_FORMAT = 20
-"""If this many rows have equally many decimals, a first or last line with fewer was cut."""
+FILLED = re.compile(r"\S")
 
 
 class Stray(NamedTuple):
@@ -21,15 +28,7 @@ class Stray(NamedTuple):
 
     start: int
     end: int
-    is_reboot: bool = False
-
-
-def cells_of(line: str, layout: TableLayout) -> list[str]:
-    return split_rows([line], layout.marks.separator)[0]
-
-
-def count_numbers(cells: list[str], layout: TableLayout) -> int:
-    return sum(bool(layout.marks.number.fullmatch(cell)) for cell in cells)
+    parts_recordings: bool = False
 
 
 def starts_with_number(layout: TableLayout) -> bool:
@@ -52,41 +51,30 @@ def repeats_header(source: str, cells: list[str], layout: TableLayout) -> bool:
         return False
     header = [folded(cell) for cell in layout.rows[layout.header] if cell]
     names = [folded(cell) for cell in cells if cell]
-    if names == header:
-        return True
-    if len(set(names) & set(header)) > 1 and names != header[: len(names)] and not count_numbers(cells, layout):
+    if len(set(names) & set(header)) > 1 and names != header[: len(names)] and not layout.marks.numbers_in(cells):
         raise InputError(f"{source}: a second header has other columns. Save each table as a file of its own.")
-    return names[:1] == header[:1] and starts_with_number(layout)
+    return names == header or (names[:1] == header[:1] and starts_with_number(layout))
 
 
-def is_message(line: str, cells: list[str], layout: TableLayout, is_capture: bool) -> bool:
+def is_message(line: str, cells: list[str], layout: TableLayout) -> bool:
     """Says whether a line is a message. Words that fill a row's cells are no message, but a row with faults."""
-    numbers = count_numbers(cells, layout)
-    if BOOT.search(line) or (REMARK.match(line) and not numbers):
+    numbers = layout.marks.numbers_in(cells)
+    is_mostly_words = sum(bool(NAME.fullmatch(cell)) for cell in cells) > max(numbers, len(cells) / 2)
+    if layout.marks.separator == " " and starts_with_number(layout) and is_mostly_words:
         return True
-    if layout.marks.separator == " " and is_capture and starts_with_number(layout):
-        return sum(bool(NAME.fullmatch(cell)) for cell in cells) > max(numbers, len(cells) / 2)
     if numbers or not filled_cells(cells):
         return False
-    if MESSAGE.search(line):
+    if REMARK.match(line) or MESSAGE.search(line):
         return True
     if len(layout.typical) == 1:
-        return is_capture and bool(NAME.fullmatch(line.strip()))
+        return bool(NAME.fullmatch(line.strip())) and (layout.header is None or len(line.split()) > 1)
     is_short_row = len(cells) > 1 and any(map(STAMP.search, cells)) and not starts_with_number(layout)
     return len(cells) < len(layout.typical) and not is_short_row
 
 
-def is_short(cells: list[str], layout: TableLayout) -> bool:
+def is_short(line: str, layout: TableLayout) -> bool:
     """Says whether a line ends before the last number of a row."""
-    return count_numbers(layout.typical[len(cells) :], layout) > 0
-
-
-def lacks_decimals(cell: str, column: int, layout: TableLayout) -> bool:
-    """Says whether a cell has fewer decimals than the fixed number in the rest of its column."""
-    decimal = layout.marks.decimal
-    rows = [row for row in layout.rows[layout.first_row + 1 : -1] if len(row) == len(layout.typical)]
-    lengths = {len(row[column].partition(decimal)[2]) for row in rows}
-    return len(rows) >= MIN_ROWS_OF_ONE_FORMAT and len(lengths) == 1 and len(cell.partition(decimal)[2]) < min(lengths)
+    return layout.marks.numbers_in(layout.typical[len(layout.marks.cells(line)) :]) > 0
 
 
 def line_before(text: str, offset: int) -> Stray:
@@ -97,47 +85,54 @@ def line_before(text: str, offset: int) -> Stray:
     return Stray(text.rfind("\n", 0, end) + 1, end)
 
 
-def cut_ends(text: str, start: int, layout: TableLayout, is_capture: bool) -> Iterator[Stray]:
+def cut_ends(text: str, start: int, layout: TableLayout) -> Iterator[Stray]:
     """Yields the last line, and the first of a file with no header, if the recording ended or began within it."""
+    width, marks = len(layout.typical), layout.marks
     if layout.header is None:
-        cells = layout.rows[layout.first_row]
-        is_damaged = is_capture and lacks_decimals(cells[0], 0, layout)
-        if is_damaged or len(cells) < len(layout.typical):
-            yield Stray(start, start + len(text[start:].partition("\n")[0]))
+        first, *below = layout.rows[layout.first_row :]
+        others = [row[0] for row in below[:-1] if len(row) == width]
+        if len(first) < width or lacks_decimals(first[0], others, marks.decimal):
+            yield Stray(start, start + len(head_of(text)[layout.first_row]))
     last = line_before(text, len(text))
     line = text[last.start : last.end]
     if last.start <= start or line.count('"') % 2:
         return
-    cells = cells_of(line, layout)
-    is_unfinished = last.end == len(text) and len(cells) == len(layout.typical)
-    if is_short(cells, layout) or (is_unfinished and lacks_decimals(cells[-1], len(cells) - 1, layout)):
+    if is_short(line, layout):
         yield last
+    elif last.end == len(text) and len(cells := marks.cells(line)) == width:
+        above = text[max(start, last.start - BLOCK_BYTES) : last.start].rsplit("\n", HEAD_LINES)[1:]
+        others = [row[-1] for row in split_rows(above, marks.separator) if len(row) == width]
+        if was_cut(cells[-1], others, marks.decimal):
+            yield last
 
 
 def run_together(text: str, start: int, layout: TableLayout) -> list[Stray]:
-    """Finds a capture's lines with too many cells, as when a line end was lost.
+    """Finds the lines with too many cells, as when a line end was lost. If there are many, they are a fault instead.
 
-    If there are many, it returns none, as they are a fault.
+    Below a header it takes two cells too many among plain numbers, since one may be a value that the header forgot.
     """
     widths = sorted(len(row) for row in layout.rows[layout.first_row :] if row) or [0]
     width = max(widths[len(widths) // 2], len(layout.names), 1)
-    separator = re.escape(layout.marks.separator)
-    wider = re.compile(rf"\n((?: *+[^\n{separator}]*+{separator}){{{width}}}[^\n]+)")
+    separator = layout.marks.separator
+    if layout.header is not None:
+        width += 1
+        if layout.marks.numbers_in(layout.typical) < filled_cells(layout.typical):
+            return []
+    skeleton = text.translate(defaultdict(lambda: None, {ord(mark): mark for mark in (separator, "\n")}))
+    if separator * width not in skeleton:  # far faster than a search by pattern
+        return []
+    wider = re.compile(rf"\n((?: *+[^\n{re.escape(separator)}]*+{re.escape(separator)}){{{width}}}[^\n]+)")
     strays = [
         Stray(found.start(), found.end() - 1)
         for found in wider.finditer(f"\n{text}", start)
-        if '"' not in found[1] and any(cells_of(found[1], layout)[width:])
+        if '"' not in found[1] and any(layout.marks.cells(found[1])[width:])
     ]
     return strays if len(strays) <= 1 + MAX_SHARE_RUN_TOGETHER * text.count("\n") else []
 
 
-def find_strays(source: str, text: str, start: int, layout: TableLayout, is_capture: bool) -> list[Stray]:
+def find_strays(source: str, text: str, start: int, layout: TableLayout) -> list[Stray]:
     """Returns the stray lines from the offset `start` on, in order. One that also opened the file marks a reboot."""
-    if not layout.typical:
-        return []
-    strays = {stray.start: stray for stray in cut_ends(text, start, layout, is_capture)}
-    if is_capture:
-        strays |= {stray.start: stray for stray in run_together(text, start, layout)}
+    strays = {stray.start: stray for stray in (*cut_ends(text, start, layout), *run_together(text, start, layout))}
     opening = {line.strip() for line in text[:start].split("\n")}
     quotes = 0
     counted = start
@@ -145,18 +140,75 @@ def find_strays(source: str, text: str, start: int, layout: TableLayout, is_capt
         line = found[1]
         quotes += text.count('"', counted, found.start(1))
         counted = found.start(1)
-        if quotes % 2 and not is_capture:  # within a quoted cell of several lines
+        if quotes % 2 and layout.header is not None:  # within a quoted cell of several lines
             continue
-        cells = cells_of(line, layout)
-        is_repeat = line.strip() in opening and filled_cells(cells) > 0 and not count_numbers(cells, layout)
-        if not (is_repeat or repeats_header(source, cells, layout) or is_message(line, cells, layout, is_capture)):
+        cells = layout.marks.cells(line)
+        is_repeat = line.strip() in opening and filled_cells(cells) > 0 and not layout.marks.numbers_in(cells)
+        parts_recordings = is_repeat or bool(BOOT.search(line) or RULE.fullmatch(line))
+        if not (parts_recordings or repeats_header(source, cells, layout) or is_message(line, cells, layout)):
             continue
         counted = found.end(1)
-        is_reboot = is_repeat or bool(BOOT.search(line))
-        strays[found.start(1)] = Stray(*found.span(1), is_reboot)
+        strays[found.start(1)] = Stray(*found.span(1), parts_recordings)
         above = line_before(text, found.start(1))
-        if is_reboot and above.start >= start and above.start not in strays:
+        if parts_recordings and above.start >= start and above.start not in strays:
             cut = text[above.start : above.end]
-            if BOOT.search(cut) or is_short(cells_of(cut, layout), layout):
+            if BOOT.search(cut) or is_short(cut, layout):
                 strays[above.start] = above
     return sorted(strays.values())
+
+
+def copy_text(text: str, start: int, end: int, rows: IO[bytes]) -> None:
+    for at in range(start, end, BLOCK_BYTES):
+        rows.write(text[at : min(at + BLOCK_BYTES, end)].encode())
+
+
+def write_rows(source: str, text: str, layout: TableLayout, skipped: Skipped, rows: IO[bytes]) -> "pd.Index[int]":
+    """Writes the rows, and returns their line numbers. An empty row stands wherever a new recording begins."""
+    start = 0
+    for at, line in enumerate(head_of(text)[: layout.first_row]):
+        start += len(line) + 1
+        if layout.header is None or at < layout.header:
+            skipped.add(at + 1, line)
+    removed = []
+    row = 0
+    is_parted = True
+    for stray in find_strays(source, text, start, layout) if layout.typical else ():
+        copy_text(text, start, stray.start, rows)
+        row += text.count("\n", start, stray.start)
+        skipped.add(layout.first_row + row + 1, text[stray.start : stray.end])
+        if FILLED.search(text, start, stray.start):
+            is_parted = False
+        if stray.parts_recordings and not is_parted:
+            rows.write(b"\n")
+            is_parted = True
+        else:
+            removed.append(row)
+        row += 1
+        start = stray.end + 1
+    copy_text(text, start, len(text), rows)
+    row += text.count("\n", start) + (start < len(text) and not text.endswith("\n"))
+    lines = pd.RangeIndex(layout.first_row + 1, layout.first_row + 1 + row)
+    return lines.delete(removed) if removed else lines
+
+
+def column_names(layout: TableLayout, head: list[list[str]]) -> list[str]:
+    """Returns a name for each cell of the widest row. A name is empty where the header has none."""
+    width = max(map(len, head), default=0)
+    if layout.header is not None:
+        return layout.names + [""] * (width - len(layout.names))
+    ends_in_separator = all(row[-1:] == [""] for row in head if len(row) == width)
+    return [f"ch{column}" for column in range(1, width)] + ["" if ends_in_separator else f"ch{width}"]
+
+
+def filter_table(source: str, text: str, reading: Reading, skipped: Skipped, rows: IO[bytes]) -> PlainTable:
+    """Finds the table in a text, and writes its rows to `rows`."""
+    try:
+        layout = find_layout(source, head_of(text), reading)
+        lines = write_rows(source, text, layout, skipped, rows)
+        head = layout.rows[layout.first_row :]
+        if skipped.lines:  # the rows that were taken out may have been wider
+            rows.seek(0)
+            head = split_rows(head_of(rows.read(MAX_HEAD_CHARACTERS).decode(errors="ignore")), layout.marks.separator)
+    except csv.Error as error:
+        raise InputError(f"{source} is not a table: {error}.") from None
+    return PlainTable(column_names(layout, head), lines, layout.marks.separator, layout.marks.decimal, layout.rows)

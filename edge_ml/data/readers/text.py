@@ -1,6 +1,5 @@
 """Decodes a file's text, and picks the lines from which its form is told."""
 
-import codecs
 import re
 
 from bs4 import UnicodeDammit
@@ -17,6 +16,7 @@ MAX_SHARE_OF_NULS = 0.01
 CONTROLS = [chr(code) for code in (*range(32), 127) if chr(code) not in "\t\n\r"]
 CONTROL = re.compile(f"[{''.join(CONTROLS)}]")
 COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+TYPESET_MINUS = re.compile(r"[\N{MINUS SIGN}\N{EN DASH}](?<!\w.)(?=[.,]?\d)")
 CONTROL_IN_NUMBER = re.compile(rf"(?<=[\d.]){CONTROL.pattern}++(?=[\d.])")
 
 
@@ -28,26 +28,16 @@ def without_controls(text: str) -> str:
     return CONTROL.sub("", text)
 
 
-def decoded(file: File) -> str | None:
-    """Decodes a file. UTF-8 goes block by block, so that a large file's bytes are never held beside its text."""
-    text = ""
-    try:
-        for piece in codecs.iterdecode(file.blocks(), "utf-8-sig"):
-            text += piece  # CPython grows it in place, whereas a join would hold everything twice
-    except UnicodeDecodeError:
-        text = ""
-        return UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
-    return text
-
-
 def read_text(file: File) -> str:
-    """Returns the text, decoded, with every line end as a line feed, and without a terminal's control codes."""
-    text = decoded(file)
+    """Returns the text, decoded, with plain line ends and minus signs, and without a terminal's control codes."""
+    text = UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
     if text is None or text.strip("\0").count("\0") > MAX_SHARE_OF_NULS * len(text):
         raise InputError(f"{file.source} is not a text file. Save it as CSV.")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     text = without_controls(text)
+    if not text.isascii():
+        text = TYPESET_MINUS.sub("-", text)
     if not re.search(r"\w", text[:100_000]):
         raise NoSamplesError(f"{file.source} is empty.")
     return text
