@@ -103,3 +103,12 @@ def test_grafanas_panels_are_named_without_the_time_of_their_export(tmp_path):
     names = read_recordings(tmp_path / "24").names
     assert names == ["Load.amps", "Oil.celsius"]
     assert read_recordings(tmp_path / "25", reading=Reading(channels=names)).values.shape == (40, 2)
+
+
+def test_sensors_are_joined_by_clocks_that_are_named_after_them(tmp_path):
+    for sensor, late in (("accel", 0), ("gyro", 0.02), ("vertical_accel", 0)):
+        rows = "".join(f"{late + row / 50:.2f},{x}\n" for row, x in enumerate(VALUES[:, 0]))
+        (tmp_path / f"walk_{sensor}.csv").write_text(f"{sensor}_time,x\n{rows}")
+    recordings = read_recordings(tmp_path)
+    assert (recordings.values.shape, recordings.rate_hz) == ((39, 3), 50)
+    assert '"gyro_time" is the time, in seconds. If it is not, pass --time-unit.' in recordings.notes

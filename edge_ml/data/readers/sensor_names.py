@@ -19,7 +19,7 @@ LIKELY = (
     r"|heart[-_ ]?rate|ecg|emg|eda|ppg|annotations?"
 )
 """These may also name a class, as in light.csv beside heavy.csv."""
-BEFORE = r"linear|lin|total|user|body|ambient|game|watch|headphone|wrist|ankle|chest|hip|waist|thigh"
+BEFORE = r"linear|lin|vertical|total|user|body|ambient|game|watch|headphone|wrist|ankle|chest|hip|waist|thigh"
 AFTER = r"uncalibrated|vector|rate|wrist|ankle|chest|hip|waist|thigh|[xyz]"
 SETTINGS = r"_[\d.]+Hz(_[\d.]+)?"
 """MbientLab adds each sensor's rate, and the firmware's version."""

@@ -27,6 +27,8 @@ CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 COARSEST_TICK = 60
 """Rows that share a stamp for more seconds than this carry the date of their recording, not their own time."""
 MIN_CHANGING_SHARE = 0.02
+SAMPLING_PERIODS = (0.0005, 0.2)
+"""These are the periods from 2 kHz to 5 Hz, in seconds."""
 COMPACT_1900 = 1900_01_01_00_00_00
 LONGEST_FRACTION = 0.2
 """A `time` that rises by no more than this in each row is taken to be in seconds."""
@@ -235,6 +237,14 @@ def tells_time(column: Column) -> bool:
     return step > 0 and not (column.nameless and step == 1 and not unix_unit(column))
 
 
+def by_sampling_period(column: Column) -> Told | None:
+    """Reads a clock such as `accel_time` in seconds, if its steps are then those of a usual sensor."""
+    shortest, longest = SAMPLING_PERIODS
+    if column.nameless or column.unit or not shortest <= step_of(column) <= longest:
+        return None
+    return in_unit(Rank.ODD_NAME, column, "s", ", in seconds. If it is not, pass --time-unit")
+
+
 def best_time(found: list[Column], reading: Reading) -> Told | None:
     """Picks the clock of the best `Rank`. Written times, which are slow to read, are read only if they may be it."""
     numeric = [column for column in found if column.holds_numbers and not is_written(column)]
@@ -253,7 +263,9 @@ def best_time(found: list[Column], reading: Reading) -> Told | None:
         raise InputError(
             f'{column.source}: the unit of "{column.name}" cannot be told. Pass --time-unit s, ms, us or ns.'
         )
-    return best if best and best.rank != Rank.ODD_NAME else None
+    if best and best.rank == Rank.ODD_NAME:
+        return by_sampling_period(best.columns[0])
+    return best
 
 
 def by_calendar(columns: NamedColumns) -> Told | None:
