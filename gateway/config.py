@@ -30,8 +30,8 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     """Says whether only events are published. By default they are for a model that was trained for events."""
     whole_messages: bool | None = None
     """Says whether each message is windowed by itself. By default only Edge Impulse's are, as each is a recording."""
-    missing: Literal["drop", "fill"] = "drop"
-    """Says what becomes of a sample that holds one of the model's codes for a missing value."""
+    missing: Literal["drop", "fill"] | None = None
+    """Says what becomes of a sample that holds a code for a missing value, if not what training did."""
     learn: int | None = None
     """Each new device learns its own normal from so many windows."""
     engine: str = "auto"

@@ -38,7 +38,8 @@ def gateway(
         bool | None, Option("--events/--no-events", help="Publish only events. [default: for a model of events]")
     ] = None,
     missing: Annotated[
-        str | None, Option(help="Where a sample holds the model's code for no reading: drop or fill. [default: drop]")
+        str | None,
+        Option(help="Where a sample holds the model's code for no reading: drop or fill. [default: as in training]"),
     ] = None,
     learn: Annotated[
         int | None,

@@ -68,6 +68,8 @@ def learn(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | No
         x = chain.encoder.prepared(encoded, chain)
         X = as_examples(x)
         rows, y = chain.head.resampled(X, y)
+        if chain.contract.hold_seconds and chain.task is Task.CLASSIFY and not chain.keywords.get("balance"):
+            rows = distinct(X, y, rows)
 
         def split() -> tuple[Ints, Ints] | None:
             return next(iter(make_folds(examples[rows], y[rows], chain.seed).pairs), None) if examples else None
@@ -76,6 +78,12 @@ def learn(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | No
         X = X[rows]  # rebound, so that the matrix is not held twice
         job = Job(task=chain.task, X=X, y=y[rows], seed=chain.seed, states=states, split=split)
         return x, chain.encoder.learners(chain.task)[chain.kind](job, **chain.head.hyperparameters)
+
+
+def distinct(X: Floats, y: NDArray[Any], rows: Ints) -> Ints:
+    """Keeps one of each set of equal examples. A reading that holds for hours gives thousands, and says no more."""
+    examples = np.column_stack([X[rows].reshape(len(rows), -1), y[rows]])
+    return rows[np.sort(np.unique(examples, axis=0, return_index=True)[1])]
 
 
 def as_examples(x: Value) -> Floats:

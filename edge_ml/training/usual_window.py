@@ -125,7 +125,7 @@ def usual_framing(recordings: Recordings) -> Framing:
     if not rate:
         return untimed_framing(recordings)
     if recordings.is_held:
-        window = int(2 ** np.floor(np.log2(np.clip(span_of_changes(recordings) * rate, 1, HELD_WINDOW))))
+        window = int(2 ** np.round(np.log2(np.clip(span_of_changes(recordings) * rate, 1, HELD_WINDOW))))
         return Framing(window, max(1, window // HELD_HOPS))
     if rate < MIN_WINDOWED_HZ:
         log.info("Each row is one example, as rows come at %g Hz. For signals, give --window.", rate)

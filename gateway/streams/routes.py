@@ -95,7 +95,8 @@ class Route:
         self.check(runner)
         contract = runner.interface.contract
         codes = runner.interface.missing_codes
-        missing = MissingValues(runner.interface, self.settings.missing == "fill") if codes else None
+        choice = self.settings.missing or runner.interface.facts.get("schema", {}).get("missing")
+        missing = MissingValues(runner.interface, choice == "fill") if codes else None
         if codes != self.runner.interface.missing_codes:
             for stream in self.streams.values():
                 change_codes(stream.window, missing)

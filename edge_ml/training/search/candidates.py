@@ -122,16 +122,12 @@ def on_sound(pool: ExamplePool, limits: Cost) -> list[Candidate]:
 
 
 def on_changes(pool: ExamplePool) -> list[Candidate]:
-    """Proposes trees, to which levels count by their order alone. Most of such a log is idle, so they are balanced.
-
-    Smooth classifiers find the rare classes as often, but also find them in many idle windows.
-    """
+    """Proposes a forest. Other classifiers find the rare classes as often, but also find them in many idle windows."""
     task, window = pool.chain.task, pool.windows[0]
     is_narrow = len(groups_of(pool.chain.contract, HELD_FEATURES)) <= MOST_GROUPS
-    plain = linear(task, window, ",".join(HELD_FEATURES) if is_narrow else LEVELS)
-    base = plain._replace(balance=pool.is_imbalanced and task is Task.CLASSIFY)
-    trees = [each for each in other_kinds(task, base, imbalanced=False) if each.kind in ("boosting", "tree")]
-    return [base.using("forest", trees=20, leaves=48), *trees, *([] if task is Task.CLASSIFY else [plain])]
+    base = linear(task, window, ",".join(HELD_FEATURES) if is_narrow else LEVELS)
+    others = [base.using("tree", leaves=24)] if task is Task.CLASSIFY else [base, *other_kinds(task, base, False)]
+    return [base.using("forest", trees=24, leaves=48), *others]
 
 
 def on_any_features(pool: ExamplePool, limits: Cost, stream: bool) -> list[Candidate]:
