@@ -13,13 +13,15 @@ from edge_ml.model.contract import GAP_PERIODS, MIN_WINDOWED_HZ
 SLACK = 0.001
 """A reading that comes less than this share of a period after a tick counts as being on it, whatever its rounding."""
 FEWEST_STEPS = 8
+FEWEST_IN_A_ROW = 3
+"""So many long steps that follow long ones are a pace of their own, and no outages."""
 ON_THE_BEAT = 0.05
 """A heartbeat's steps differ by less than this share."""
 BEATING_SHARE = 0.5
 """At least this share of the steps that last half a heartbeat or more are heartbeats."""
 SPREAD = 10
 """With no heartbeat, most of the time passes in steps that are this many times as long as the shorter ones."""
-STRAY_SHARE = 0.25
+STRAY_SHARE = 0.1
 """And more than this share of the steps differ from the median by over half of it."""
 
 
@@ -39,12 +41,24 @@ def typical_silence(steps: Floats) -> float:
     return float(rising[np.searchsorted(rising.cumsum(), rising.sum() / 2)])
 
 
+def lasting_steps(steps: Floats) -> Floats:
+    """Returns the shorter of each two steps in a row, rising. That leaves out outages, which come singly."""
+    return np.sort(np.minimum(steps[1:], steps[:-1]))
+
+
 def heartbeat_of(steps: Floats) -> float | None:
-    """Returns the period at which a quiet sensor reports, if it has one. Outages may be longer, but are fewer."""
-    long = np.sort(steps[steps >= typical_silence(np.minimum(steps, np.sort(steps)[-3])) / 2])
-    alike = np.searchsorted(long, long * (1 + ON_THE_BEAT), "right") - np.arange(len(long))
-    beats = long[alike.argmax() :][: alike.max()]
-    return float(np.median(beats)) if len(beats) >= max(3, BEATING_SHARE * len(long)) else None
+    """Returns the period at which a quiet sensor reports, if it has one: the longest step that comes again and again.
+
+    A sensor that is polled has such a step too, but it spends most of its time in longer silences.
+    """
+    rising = lasting_steps(steps)
+    alike = np.searchsorted(rising, rising * (1 + ON_THE_BEAT), "right") - np.arange(len(rising))
+    as_long = len(rising) - np.searchsorted(rising, rising / 2)
+    if not len(firsts := np.flatnonzero(alike >= np.maximum(FEWEST_IN_A_ROW, BEATING_SHARE * as_long))):
+        return None
+    beat = float(np.median(rising[firsts[-1] :][: alike[firsts[-1]]]))
+    longer = steps[steps > GAP_PERIODS * beat]
+    return beat if len(longer) < FEWEST_IN_A_ROW or longer.sum() < steps.sum() / 2 else None
 
 
 def reports_on_change(steps: Floats, changes: Floats, is_long_form: bool) -> bool:
@@ -60,6 +74,8 @@ def reports_on_change(steps: Floats, changes: Floats, is_long_form: bool) -> boo
     if len(steps) < FEWEST_STEPS:
         return is_uneven and is_long_form
     if is_uneven and (is_long_form or typical_silence(steps) >= SPREAD * np.quantile(steps, 0.25)):
+        return True
+    if lasting_steps(steps)[-FEWEST_IN_A_ROW] >= SPREAD * np.median(steps) >= SPREAD / MIN_WINDOWED_HZ:
         return True
     is_early = steps < (1 - 2 * ON_THE_BEAT) * (heartbeat_of(steps) or 0)
     return bool(is_early.any() and np.median(changes[is_early]) > np.quantile(changes[~is_early], 0.95))

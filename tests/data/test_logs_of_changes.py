@@ -69,6 +69,13 @@ def test_a_slow_sampled_signal_is_no_log_of_changes(kind, signal, tmp_path):
     assert read_recordings(written(tmp_path / "log.csv", t, values)).hold_seconds is None
 
 
+@pytest.mark.parametrize(("idle", "hold"), [([303] * 20, 758), ([20_000], 50_000)], ids=["heartbeats", "silence"])
+def test_a_polled_sensor_holds_its_value_while_it_idles(idle, hold, tmp_path):
+    rng = np.random.default_rng(0)
+    t = np.cumsum([step for _ in range(4) for step in (*5 * rng.geometric(0.85, 300), *idle)])
+    assert read_recordings(written(tmp_path / "log.csv", t, rng.uniform(0, 900, len(t)))).hold_seconds == hold
+
+
 def test_the_user_may_say_which_it_is(tmp_path):
     file = written(tmp_path / "log.csv", *kettle(heartbeats=True))
     assert len(np.unique(read_recordings(file, reading=Reading(rate=0.1, hold=0)).values)) > 2
