@@ -81,6 +81,15 @@ def sample_size(window_values: int) -> int:
     return min(MOST_EXAMPLES, max(LEAST_SAMPLE, MOST_VALUES // window_values))
 
 
+def unrepeated(examples: Examples, strata: Ints) -> Ints:
+    """Leaves out the windows of a log of changes that only repeat the one before, and would crowd out the rest."""
+    values, starts = examples.recordings.values, examples.starts
+    changes = np.append(0, np.cumsum((values[1:] != values[:-1]).any(axis=1)))
+    is_steady = changes[starts[1:] + examples.window - 1] == changes[starts[:-1]]
+    repeats = is_steady & (np.diff(strata) == 0) & (np.diff(examples.about["take"]) == 0)
+    return np.flatnonzero(np.append(True, ~repeats))
+
+
 def class_weights(strata: Ints, rows: Ints) -> Floats:
     """Returns each row's weight. A class counts as the root of its size, which is between accuracy and mean recall."""
     classes = np.unique(strata, return_inverse=True)[1]
@@ -154,7 +163,10 @@ class ExamplePool:
         strata = targets.strata(task, answers[windows[0]].y)
         folds = make_folds(anchors, strata, chain.seed)
         values = longest * len(recordings.channels) // (SOUND_SAVING if is_sound else 1)
-        rows = sampled(strata, sample_size(values), chain.seed)
+        rows = np.arange(len(strata))
+        if chain.contract.hold_seconds and task is Task.CLASSIFY:
+            rows = unrepeated(anchors, strata)
+        rows = rows[sampled(strata[rows], sample_size(values), chain.seed)]
 
         def within(some: Ints) -> Ints:
             return np.flatnonzero(np.isin(rows, some))
