@@ -57,10 +57,12 @@ def check_same_columns(tables: list[Table], parts: list[ColumnArrays]) -> None:
     for at in range(1, len(tables)):
         for has, lacks in ((0, at), (at, 0)):
             if lacking := [name for name in names[has] if name not in names[lacks]]:
-                hint = " To mix mono and stereo, give --channels ch1." if lacking == ["ch2"] else ""
-                raise InputError(
-                    f'{tables[lacks].source} has no column "{lacking[0]}", but {tables[has].source} has.{hint}'
-                )
+                shared = [name for name in tables[0].channels if all(name in table.channels for table in tables)]
+                is_channel = shared and lacking[0] in map(folded, tables[has].channels)
+                aim = "mix mono and stereo" if lacking == ["ch2"] else "use those that all files have"
+                hint = f" To {aim}, give --channels {shlex.quote(','.join(shared))}."
+                problem = f'{tables[lacks].source} has no column "{lacking[0]}", but {tables[has].source} has.'
+                raise InputError(problem + hint if is_channel else problem)
 
 
 def end_to_end(pieces: list[NDArray[Any]]) -> NDArray[Any]:
@@ -164,7 +166,8 @@ def source_of(tables: list[Table]) -> str:
 
 def in_categories(pieces: list[NDArray[Any]]) -> "pd.Categorical[Any]":
     """Joins cells that seldom change into one categorical, without building an array of objects of the full length."""
-    firsts = [np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1) for cells in pieces]
+    varying = [cells if any(cells.strides) else cells[:1] for cells in pieces]  # see `Table.throughout`
+    firsts = [np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1) for cells in varying]
     lengths = [np.diff(at, append=len(cells)) for cells, at in zip(pieces, firsts, strict=True)]
     changes = np.concatenate([cells[at] for cells, at in zip(pieces, firsts, strict=True)])
     return categorical(changes).repeat(np.concatenate(lengths))

@@ -41,6 +41,13 @@ def test_the_longest_arrays_are_the_channels(read, variables, names, rate, compr
     assert_array_equal(recordings.values, X[:, : len(names)])
 
 
+def test_files_with_different_arrays_are_offered_those_that_all_have(read):
+    with pytest.raises(InputError, match="give --channels DE_time,FE_time"):
+        read(
+            *(mat({f"X100_{end}_time": A for end in ends}) for ends in (["DE", "FE"], ["DE", "FE", "BA"])), name="a.mat"
+        )
+
+
 def test_a_shorter_array_is_named_and_can_be_asked_for(read):
     content = mat({"fast": A, "slow": B[:10], "label": "worn"})
     assert "slow" in read(content, name="a.mat").notes[0]

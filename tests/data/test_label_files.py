@@ -50,6 +50,10 @@ def test_an_audacity_track_labels_its_sound(read, name, marks, expected, frequen
     assert labels(read({"audio/tap.wav": None, name: track})) == expected
 
 
+def test_a_track_that_was_typed_by_hand_labels_the_sound_of_its_name(read):
+    assert labels(read({"tap.wav": None, "tap.txt": "0.01,0.02,knock\n0.05,0.07,clap\n"})) == {"knock": 11, "clap": 21}
+
+
 def test_tracks_beside_sound_that_is_not_read_are_not_trained_on(read):
     with pytest.raises(InputError, match=r"tap\.txt holds labels.*tap\.m4a is sound in a form that is not read"):
         read({"audio/tap.m4a": "stub", "labels/tap.txt": "0.010000\t0.020000\t1\n0.050000\t0.070000\t2\n"})
@@ -138,7 +142,7 @@ def test_label_studio_labels_sound(read, form, region, rows):
 
 def test_ranges_with_no_header_name_files_by_their_numbers(read):
     files = {f"acc_exp0{n}_user0{n}.txt": "0.5 1.5\n" * 10 for n in (1, 2)}
-    found = read(files | {"labels.txt": "1 1 5 1 4\n2 2 3 9 10\n"})
+    found = read(files | {"labels.txt": "1 1 5 1 4 \n2 2 3 9 10 \n\n"})
     assert found.answers["label"].fillna(0).tolist() == [5] * 4 + [0] * 14 + [3] * 2
     with pytest.raises(InputError, match=r"labels\.txt is a table of labels with no header"):
         read({"labels.txt": "5 1 4\n3 9 10\n"})

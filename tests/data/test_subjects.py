@@ -67,6 +67,14 @@ def test_takes_and_days_are_not_suggested(found, names):
     assert "--subject-pattern" not in " ".join(found(names).decisions)
 
 
+def test_a_number_before_a_speaker_is_offered_as_the_class(found):
+    names = "0_ann_1.csv 1_ann_1.csv 0_bob_1.csv 1_bob_2.csv"
+    pattern = shlex.split(found(names).decisions[0].partition("--label-pattern")[2])[0].removesuffix(".")
+    recordings = found(names, label_pattern=pattern)
+    assert " ".join(recordings.answers["label"]) == "0 1 0 1"
+    assert "If 'ann', 'bob' are people or machines" in recordings.decisions[-1]
+
+
 def test_a_model_finds_its_labels_without_the_pattern(found):
     assert " ".join(found(PEOPLE, known_labels=["T01", "W01"]).answers["label"]) == "T01 W01 T01 W01"
 

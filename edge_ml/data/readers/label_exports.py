@@ -15,6 +15,7 @@ from edge_ml.data.readers.naming import file_label
 from edge_ml.data.readers.paths import ENDING, PathIndex, stem
 from edge_ml.data.readers.text import read_text
 from edge_ml.errors import InputError
+from edge_ml.model.names import folded
 
 MARK = re.compile(r"(-?\d+[.,]\d{6})\t(-?\d+[.,]\d{6})(?:\t(?!-?\d+[.,]\d)(.*))?")
 """Matches a line of an Audacity track. A line that starts with a backslash may follow, with the mark's frequencies."""
@@ -60,7 +61,7 @@ def listed_files(file: File, lines: dict[int, str]) -> LabelTable | None:
 
 def marks_in(answer: Any) -> Iterator[Mark]:
     """Yields the regions in one of Label Studio's answers, or its choice, which has no start and no end."""
-    if isinstance(answer, str) and answer.startswith(("[", "{")):
+    if isinstance(answer, str) and answer.lstrip().startswith(("[", "{")):
         answer = json.loads(answer)
     for each in answer if isinstance(answer, list) else [answer]:
         if isinstance(each, str) and each:
@@ -92,7 +93,7 @@ def label_studio(file: File, tasks: Any) -> LabelTable:
         for task in tasks:
             data, answers = data_and_answers(task)
             found = [mark for answer in answers for mark in marks_in(answer)]
-            regions = [mark for mark in found if mark[0] is not None]
+            regions = [mark for mark in found if mark[:2] != (None, None)]
             marks |= {name: regions or found[-1:] for name in map(file_in, data) if name and found}
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{file.source} is not in Label Studio's form. Export it again, as JSON or CSV.") from None
@@ -101,8 +102,9 @@ def label_studio(file: File, tasks: Any) -> LabelTable:
 
 
 def label_studio_table(file: File, frame: pd.DataFrame) -> LabelTable | None:
-    is_export = "annotation_id" in frame.columns and "annotator" in frame.columns
-    return label_studio(file, frame.to_dict("records")) if is_export else None
+    keys = [folded(str(header)).replace(" ", "_") for header in frame.columns]
+    is_export = "annotation_id" in keys and "annotator" in keys
+    return label_studio(file, frame.set_axis(keys, axis=1).to_dict("records")) if is_export else None
 
 
 def label_export(file: File, found: PathIndex) -> LabelTable | None:

@@ -81,21 +81,23 @@ def label_column(frame: pd.DataFrame, headers: list[str], reading: Reading) -> s
     return max(fitting, key=share_known) if fitting else next(iter(usual), None)
 
 
-def without_header(table: LabelTable) -> LabelTable | None:
-    """Reads a table with no header, whose name says that it labels.
+def without_header(file: File, frame: pd.DataFrame) -> LabelTable | None:
+    """Reads a table with no header, whose name says that it labels, or is that of a sound.
 
     Its columns are start, end and label; or whole numbers: those in a file's name, the class, the first and last row.
     """
-    file, frame = table.file, table.frame
-    if frame.shape[1] == 3 and not pd.api.types.is_numeric_dtype(frame["ch3"]):
-        return table._replace(columns={"start": "ch1", "end": "ch2", "label": "ch3"})
+    frame = frame.dropna(how="all").dropna(how="all", axis=1)
+    if frame.shape[1] == 3 and holds_text(frame.iloc[:, 2]):
+        return LabelTable(file, frame, dict(zip(("start", "end", "label"), frame.columns, strict=True)))
     if folded(stem(file.path)) not in ("label", "labels"):
         return None
-    if frame.shape[1] < 4 or not all(map(pd.api.types.is_integer_dtype, frame.dtypes)):
+    numbers = frame.apply(pd.to_numeric, errors="coerce")
+    if frame.shape[1] < 4 or not (numbers % 1 == 0).all(axis=None):
         raise InputError(
             f"{file.source} is a table of labels with no header. Name its columns file, start_s (or start_row), "
             "end_s and label."
         )
+    frame = numbers.astype(int)
     *keys, label, start, end = frame.columns
     first_row = min(frame[start].min(), 1)
     names = frame[keys].astype(str).agg(" ".join, axis=1)
@@ -111,12 +113,12 @@ def label_table(file: File, frame: pd.DataFrame, found: PathIndex, reading: Read
         rows = [list(frame.columns), *frame.to_numpy().tolist()]  # the first row was taken for a header
         frame = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1), numbered_headers(frame.shape[1]))
     headers = list(map(str, frame.columns))
-    named_so = bool(NAME.search(file.path.name))
+    named_so = NAME.search(file.path.name) or (found.has_sound and found.others_named(file.path.name, file.path))
     columns = {role: fits[0] for role in ("start", "end", "file", "subject") if (fits := with_role(role, headers))}
     if named := file_column(file, frame, found):
         columns["file"] = named
-    elif named_so and headers == numbered_headers(len(headers)):
-        return without_header(LabelTable(file, frame, {}))
+    elif named_so and headers[0] == "ch1":
+        return without_header(file, frame)
     if "start" not in columns or "end" not in columns:
         if not named:
             return None

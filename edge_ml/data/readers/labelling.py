@@ -18,7 +18,8 @@ from edge_ml.data.readers.naming import (
     any_naming,
     by_pattern,
     labels_of,
-    namings,
+    likely_namings,
+    pattern_for_first_number,
     pattern_for_numbers,
 )
 from edge_ml.data.readers.subjects import anonymous, possible_subjects, usual_subjects
@@ -53,13 +54,13 @@ def other_naming_hint(takes: list[TakeTable], files: list[Path], taken: Naming, 
     """
     hint = ""
     if reading.known_labels is None:
-        likely, _ = namings(files)
-        for other in likely:
+        for other in likely_namings(files):
             is_rival = other.origin != taken.origin and other.tells_apart and other.labels != taken.labels
             if is_rival and not reading.label_from:
                 hint = f" If the classes are {classes(other.labels)} instead, pass --label-from {other.origin}."
                 break
-        if numbered := pattern_for_numbers([take.file.path for take in takes], taken):
+        whole = [take.file.path for take in takes]
+        if numbered := pattern_for_numbers(whole, taken) or pattern_for_first_number(whole):
             pattern, labels = numbered
             hint += f" If the classes are {classes(labels)} instead, pass --label-pattern {shlex.quote(pattern)}."
     if hint or reading.label_from:

@@ -22,6 +22,7 @@ LAST_NUMBER = r"[-_ ]?\d+$"
 INNER_SUBJECT = re.compile(rf"[-_ ](?:{SUBJECT})(?=[-_ ])", re.IGNORECASE)
 SUBJECT_AND_TAKE = re.compile(rf"[-_ ](?:{SUBJECT})[-_ ][rt]\d+$", re.IGNORECASE)
 """In D01_U03_R02, these follow a class whose number is part of its name."""
+FIRST_NUMBER = r"(\d+)_[A-Za-z]+_\d+\.\w+$"
 KEEPING_NUMBERS = (r"([^/.]+)[^/]*$", r"([^/.]*?\d+)[^/]*$", r"([^/]+)/[^/]*$")
 """These values of --label-pattern keep the number in the name of a file, or of a workbook."""
 DROPPING_NUMBERS = (
@@ -70,8 +71,8 @@ def below_common_folder(files: list[Path]) -> list[tuple[str, ...]]:
     return [parts[common:] for parts in folders]
 
 
-def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
-    """Returns two lists of namings: the likely ones, best first, and those that only a user or a model can confirm."""
+def likely_namings(files: list[Path]) -> list[Naming]:
+    """Returns the namings that may be taken unasked, the best first."""
     folders = below_common_folder(files)
     names = {folded(name) for file, parts in zip(files, folders, strict=True) for name in (*parts, stem(file))}
     # Beside `test`, `train` is a split of the data; beside `bus`, it is a class.
@@ -89,7 +90,13 @@ def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
         likely.append(Naming("folder", [folder or file for folder, file in zip(by_folder, by_file, strict=True)]))
     likely.append(Naming("file", by_file))
     likely.append(Naming("folder", [parent.name if parent.name.isdecimal() else "" for parent in parents]))
-    return likely, [
+    return likely
+
+
+def other_namings(files: list[Path]) -> list[Naming]:
+    """Returns the namings that only a user or a model can confirm."""
+    parents = [file.parent for file in files]
+    return [
         Naming("folder", [without(DATE, parent.name) for parent in parents]),
         Naming("folder", [parent.parent.name for parent in parents]),
         Naming("file", [file_label(file) for file in files]),
@@ -102,7 +109,8 @@ def namings(files: list[Path]) -> tuple[list[Naming], list[Naming]]:
 
 def labels_of(files: list[Path], origin: str | None, known: Collection[Label] | None) -> Naming | None:
     """Returns the naming that fits a model's labels best or, with no model, the first that tells classes apart."""
-    likely, others = namings(files)
+    likely = likely_namings(files)
+    others = other_namings(files) if origin or known else []
     allowed = [naming for naming in likely + others if origin in (None, naming.origin) and all(naming.labels)]
     keys = set(map(identity, known or ()))
     fits = [sum(identity(label) in keys for label in naming.labels) for naming in allowed]
@@ -133,6 +141,12 @@ def by_pattern(files: list[Path], pattern: str, option: str = "--label-pattern")
     matches = [compiled.search(file.as_posix()) for file in files]
     in_folders = all(match and "/" in match.string[match.end(group) :] for match in matches)
     return Naming("folder" if in_folders else "file", [(match and match[group]) or "" for match in matches])
+
+
+def pattern_for_first_number(files: list[Path]) -> tuple[str, list[str]] | None:
+    """Suggests a --label-pattern, with its labels, for names such as 7_ann_32 whose first numbers repeat."""
+    other = by_pattern(files, FIRST_NUMBER)
+    return (FIRST_NUMBER, other.labels) if other.tells_apart and 2 * len(set(other.labels)) <= len(files) else None
 
 
 def pattern_for_numbers(files: list[Path], taken: Naming) -> tuple[str, list[str]] | None:
