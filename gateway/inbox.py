@@ -7,6 +7,7 @@ from itertools import groupby
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES
 from gateway.mqtt.broker_queue import BURST_SECONDS, BrokerQueue
 from gateway.mqtt.link import RECEIVE_MAXIMUM
+from gateway.mqtt.losses import LossWatch
 from gateway.mqtt.pacing import Pacing
 from gateway.mqtt.packets import MessageFields
 from gateway.mqtt.result_check import ResultCheck
@@ -47,6 +48,8 @@ class Inbox:
         """Says whether messages may have been dropped among or after these."""
         self.lossy_until = 0.0
         """Messages may last have been dropped at this Unix time, as the gateway was behind."""
+        self.lost_until: float = session.journal.setting("lost") or 0.0
+        """At this Unix time, the broker was last seen to have lost messages of QoS 1."""
         self.is_outpaced = False
         """Says whether the models are known not to keep up just now."""
         self.listened_at = time.monotonic()
@@ -58,6 +61,7 @@ class Inbox:
     def start_connection(self) -> None:
         self.pacing = Pacing()
         self.queue = BrokerQueue(self.session.config.broker_queue)
+        self.loss_watch = LossWatch(self.queue)
 
     def put(self, message: MessageFields) -> None:
         _, payload, mid, _, _ = message
@@ -119,6 +123,16 @@ class Inbox:
             self.is_lossy = True
         self.queue.answered(len(self.messages), sum(mid > 0 for _, _, mid, _, _ in self.messages))
 
+    def note_losses(self, ids: list[int], arrived: float) -> None:
+        """Notes if the broker has lost the gateway's session, or has dropped messages before this batch's last."""
+        session = self.session
+        lost_until = session.listening if session.session_lost else 0.0
+        if self.loss_watch.shows_loss(ids, arrived, session.listening):
+            lost_until = arrived
+        if lost_until > self.lost_until:
+            self.lost_until = lost_until
+            session.journal.remember("lost", lost_until)
+
     def admit(self, alone: Container[str], now: float) -> None:
         """Adds what has come to the batches that wait. With no message, it adds an empty one, as time has passed."""
         session = self.session
@@ -131,6 +145,7 @@ class Inbox:
             was_deaf = session.online and now > self.listened_at + DEAF_SECONDS
             if self.is_lossy or was_deaf or self.has_overflowed():
                 self.lossy_until = arrived
+        self.note_losses(mids, arrived)
         self.messages = []
         self.bytes = 0
         self.is_lossy = False
@@ -145,8 +160,9 @@ class Inbox:
         if self.result_check.awaited:
             for topic, payload, _, _, _ in messages:
                 self.result_check.heard(topic, payload)
+        listening, lag = session.listening or arrived, self.queue.seconds
         for batch in in_batches(messages, alone) if messages and alone else [messages]:
-            self.waiting.unstored.append(Arrival(arrived, session.listening or arrived, self.lossy_until, batch))
+            self.waiting.unstored.append(Arrival(arrived, listening, self.lossy_until, batch, lag, self.lost_until))
 
     def acknowledge(self, now: float) -> None:
         """Acknowledges all that was admitted, which must have been committed. Packet ids end with their connection."""

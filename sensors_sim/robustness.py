@@ -18,7 +18,7 @@ from edge_ml.engines.runner import Runner, open_engine
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import joined
-from edge_ml.model import Model
+from edge_ml.model import Contract, Model
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
 from edge_ml.scoring import metrics, targets
@@ -107,6 +107,10 @@ class TracedRoute(Route):
         self.faults.muted = True
         self.completing: list[bytes] = []
         """Each window has the fingerprint of its completing message here."""
+
+    def contract_of(self, runner: Runner) -> Contract:
+        """The bench sends every sample, so it holds none, even for a model of a log of changes."""
+        return replace(runner.interface.contract, hold_seconds=None)
 
     def send(self, device: str, came: Emission) -> None:
         self.expire(came.due, listening=0)

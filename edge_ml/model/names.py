@@ -8,6 +8,9 @@ Label = str | int | float | bool
 Names = str | Sequence[str] | None
 """Users give several names as a sequence, or as one text with commas between them."""
 
+UNAVAILABLE = ("unavailable", "unknown")
+"""Home Assistant writes these while a sensor is away. They are missing values that need no option."""
+NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "undefined", "-", "?", *UNAVAILABLE)
 WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
 HEADER = re.compile(
     r"(.+?)\s+\((.*)\)|(.+?)\s*\uff08(.*)\uff09|(.+?)\s*\[(.*)\]|(time\w*|t)\((.*)\)", re.DOTALL | re.IGNORECASE

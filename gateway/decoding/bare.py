@@ -43,7 +43,7 @@ def value_decoder(settings: Decoding, contract: Contract) -> Decoder:
         row[at] = text
         with suppress(ValueError):
             row[at] = text if contract.channels[at].states else float(text)
-        sample = one_sample(row, contract.channels)
+        sample = one_sample(row, contract)
         sample.device = device_in(topic, None, settings) or device
         return (sample,)
 

@@ -1,5 +1,6 @@
 """Decodes JSON of any shape: a sample, a list for each channel, or a list of rows."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -20,8 +21,19 @@ def with_folded_keys(node: Any) -> Any:
     return node
 
 
+def with_nan_for_null(node: Any) -> Any:
+    """Lets `find` tell a value that is null from one that is left out."""
+    if isinstance(node, dict):
+        return {key: with_nan_for_null(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [with_nan_for_null(each) for each in node]
+    return math.nan if node is None else node
+
+
 def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
     channels = contract.channels
+    holds = bool(contract.hold_seconds)
+    may_be_partial = settings.partial or holds
     places = settings.places(contract.names)
     positions, width = settings.positions(contract.names)
     # "t" and "seq" have their usual meaning unless a channel is there.
@@ -49,13 +61,14 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
         values = [find(others, place) if v is None and place else v for v, place in zip(values, loose, strict=True)]
         missing = [place for v, place in zip(values, places, strict=True) if v is None and place not in row]
         if partial and all(value is None for value in values):
-            raise Rejected("not_data", f'the payload has no "{places[0]}", nor any other channel')
+            cause = "not_data" if settings.partial else "missing_channel"
+            raise Rejected(cause, f'the payload has no "{places[0]}", nor any other channel')
         if missing and not partial:
             raise Rejected("missing_channel", f'the payload has no "{missing[0]}"')
         return values
 
     def samples_in(node: Any) -> Samples:
-        values = values_in(node, settings.partial)
+        values = values_in(with_nan_for_null(node) if holds else node, may_be_partial)
         lists = [place for place, value in zip(places, values, strict=True) if isinstance(value, list)]
         if lists and settings.renames and not settings.blocks:
             raise Rejected(
@@ -64,7 +77,7 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
                 "If they are samples in time, set blocks = true",
             )
         if not isinstance(values[0], list):
-            return one_sample(values, channels) if settings.partial else Samples(packed([values], channels))
+            return one_sample(values, contract) if may_be_partial else Samples(packed([values], channels))
         if not all(isinstance(column, list) and 0 < len(column) == len(values[0]) for column in values):
             raise Rejected("ragged_block", "a block's lists are empty or differ in length")
         return Samples(packed(list(zip(*values, strict=True)), channels))

@@ -13,6 +13,7 @@ import msgspec
 from edge_ml.errors import InputError
 from edge_ml.model import Channel, Contract
 from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.model.names import NO_VALUE, folded
 from edge_ml.model.units import units_agree
 from gateway.mqtt.topics import MAX_DEVICE_NAME
 
@@ -46,7 +47,7 @@ class Rejected(Exception):
 
 class Samples(msgspec.Struct, gc=False):
     values: bytes
-    """The values lie sample after sample, in float32."""
+    """The values lie sample after sample, in float32. In a log of changes, an infinite one is unavailable."""
     t: float | None = None
     """This is the first sample's time in seconds, if the message has one."""
     seq: int | None = None
@@ -128,9 +129,20 @@ def packed(rows: Sequence[Sequence[Any]], channels: Sequence[Channel]) -> bytes:
     return array("f", [number_for(*pair) for row in rows for pair in zip(row, channels, strict=True)]).tobytes()
 
 
-def one_sample(row: Sequence[Any], channels: Sequence[Channel]) -> Samples:
+def reading_for(value: Any, channel: Channel) -> float:
+    """Does the work of `number_for` in a log of changes, where a word such as "unavailable" gives infinity."""
+    try:
+        return number_for(value, channel)
+    except Rejected:
+        if folded(str(value)) in NO_VALUE:
+            return math.inf
+        raise
+
+
+def one_sample(row: Sequence[Any], contract: Contract) -> Samples:
     """Packs one row, in which None stands for a channel that the message lacks."""
-    values = [math.nan if v is None else number_for(v, channel) for v, channel in zip(row, channels, strict=True)]
+    read = reading_for if contract.hold_seconds else number_for
+    values = [math.nan if v is None else read(v, channel) for v, channel in zip(row, contract.channels, strict=True)]
     return Samples(array("f", values).tobytes(), partial=None in row)
 
 
@@ -145,5 +157,6 @@ def check_unit(stated: object, channel: Channel) -> None:
 
 def check_period(period: float, contract: Contract) -> None:
     """Checks the rate of a message that has no absolute time, as its stream could not."""
-    if contract.window > 1 and contract.rate_hz and abs(period * contract.rate_hz - 1) > RATE_TOLERANCE:
+    needs_its_rate = contract.window > 1 and not contract.hold_seconds
+    if needs_its_rate and contract.rate_hz and abs(period * contract.rate_hz - 1) > RATE_TOLERANCE:
         raise Rejected("wrong_rate", f"samples are {period:g} s apart, and the model is for {contract.rate_hz:g} Hz")

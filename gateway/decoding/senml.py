@@ -152,10 +152,10 @@ def senml_decoder(settings: Decoding, contract: Contract) -> Decoder:
             if len(rows) > 1 and max(rows) < ABSOLUTE and not settings.partial:
                 check_period((max(rows) - min(rows)) / (len(rows) - 1), contract)
             for t, row in sorted(rows.items()):
-                if None in row and not settings.partial:
+                if None in row and not (settings.partial or contract.hold_seconds):
                     lacking = places[row.index(None)]
                     raise Rejected("missing_channel", f'the pack has no "{lacking}" at {t}. See join and carry')
-                sample = one_sample(row, channels)
+                sample = one_sample(row, contract)
                 sample.device = named or device.encode(errors="replace").decode() or None
                 if t >= ABSOLUTE:
                     sample.t = float(t)

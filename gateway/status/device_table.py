@@ -73,8 +73,8 @@ class DeviceTable:
         standing = self.standings[device]
         entry = self.roster.entry(device)
         stream = self.streams.get(device)
-        # An answer that was replayed from the journal is as old as its message.
-        answered = min(entry.answered, stream.recent.heard) if stream else 0.0
+        # An answer that was replayed from the journal is as old as its samples.
+        answered = min(entry.answered, stream.sampled_at) if stream else 0.0
         row = {
             "name": device,
             "state": standing.state,

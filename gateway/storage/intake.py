@@ -10,7 +10,7 @@ import msgspec
 
 from edge_ml.engines.runner import Runner
 from gateway.mqtt.packets import MessageFields
-from gateway.storage.journal import Batch, Journal, encode
+from gateway.storage.journal import RETAINED, Batch, Journal, encode
 from gateway.storage.stored_memories import restore_memories
 from gateway.storage.waiting import Arrival, Waiting
 from gateway.streams.results import ResultMessage
@@ -69,7 +69,7 @@ class Intake:
         self.seen = memoryview(stored.ljust(FINGERPRINT_BYTES * PACKET_IDS, b"\0")).cast("I")
         """Holds a fingerprint of the last message with each packet id."""
         for route in routes:
-            route.table.restore(journal.streams(route.name, route.signature))
+            route.table.restore(journal.streams(route.name, route.signature), route.cadence)
             # Where a route learns, no result depends on its suspects, and they may be from before it did.
             if not route.learning and (suspects := journal.setting(f"suspects {route.name}")):
                 with journal.explaining():
@@ -119,8 +119,8 @@ class Intake:
         for route in self.routes:
             route.faults.muted = True
         for batch in self.journal.since_snapshot():
-            messages = ((topic, payload, abs(mid), mid < 0, False) for topic, payload, mid in batch.messages)
-            self.deal(messages, batch.arrived, batch.listening, batch.lossy_until)
+            messages = [(topic, payload, abs(mid), mid < 0, mid == RETAINED) for topic, payload, mid in batch.messages]
+            self.deal(Arrival(batch.arrived, batch.listening, batch.lossy_until, messages, batch.lag, batch.lost_until))
         for route in self.routes:
             route.faults.muted = False
             route.counts.clear()
@@ -135,26 +135,28 @@ class Intake:
             self.routes_by_topic[topic] = found
         return found
 
-    def deal(
-        self, messages: Iterable[MessageFields], arrived: float, listening: float, lossy_until: float
-    ) -> tuple[Batch, list[ResultMessage]]:
+    def deal(self, arrival: Arrival) -> tuple[Batch, list[ResultMessage]]:
         """Gives each message to its routes. Returns the messages that a replay needs, and the results."""
         seen, routes_by_topic = self.seen, self.routes_by_topic
+        arrived, listening = arrival.arrived, arrival.listening
+        lost_until = arrival.lost_until if arrival.lost_until <= arrived else 0.0  # the host's clock may go back
         self.in_batch = True
         for route in self.routes:
-            route.sequencer.lossy_until = min(lossy_until, arrived)
+            route.note_batch(arrival.lag, min(arrival.lossy_until, arrived), lost_until)
         kept = []
-        for topic, payload, mid, dup, retain in messages:
+        for topic, payload, mid, dup, retain in arrival.messages:
             topic_crc, readers = routes_by_topic.get(topic) or self.match(topic)
             fingerprint = zlib.crc32(payload, topic_crc)
             redelivered = dup and seen[mid] == fingerprint
             taken = False
             for route, device in readers:
                 if retain:
-                    route.counts["retained"] += 1
+                    taken |= route.take_retained(topic, device, payload, arrived, listening)
                 else:
-                    taken |= route.take(topic, device, payload, redelivered, arrived, listening)
-            if taken:
+                    taken |= route.take(topic, device, payload, redelivered, arrived, listening, mid)
+            if taken and retain:
+                kept.append((topic, payload, RETAINED))
+            elif taken:
                 if mid:
                     seen[mid] = fingerprint
                 kept.append((topic, payload, -mid if dup else mid))
@@ -162,7 +164,7 @@ class Intake:
             route.expire(arrived, listening)
         results = [result for route in self.routes for result in self.unrepeated(route, route.finish())]
         self.in_batch = False
-        return Batch(arrived, listening, kept, lossy_until), results
+        return Batch(arrived, listening, kept, arrival.lossy_until, arrival.lag, lost_until), results
 
     def unrepeated(self, route: Route, results: list[ResultMessage]) -> list[ResultMessage]:
         if not self.repeats:
@@ -184,7 +186,7 @@ class Intake:
         began = self.began = time.monotonic()
         arrival = self.waiting.first
         expires = self.due <= arrival.arrived
-        batch, results = self.deal(arrival.messages, arrival.arrived, arrival.listening, arrival.lossy_until)
+        batch, results = self.deal(arrival)
         if batch.messages or results or expires:
             self.unstored.append(batch)
         seconds = time.monotonic() - began

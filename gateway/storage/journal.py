@@ -53,19 +53,25 @@ MAX_COMPRESSED_BYTES = 2**13
 """Compressing a larger row would take time, and save few pages for each message."""
 PRIMARY_CODE_MASK = 0xFF
 """This mask takes SQLite's primary result code from an extended one."""
+RETAINED = 2**16
+"""This stands in a batch for the packet id of a retained message."""
 encode = msgspec.msgpack.Encoder().encode
 
 
-class Batch(msgspec.Struct, array_like=True):
+class Batch(msgspec.Struct, array_like=True, omit_defaults=True):
     """The journal stores this as an array, so the order of its fields is part of its format."""
 
     arrived: float
     listening: float
     """The gateway had been connected since this Unix time."""
     messages: list[tuple[str, bytes, int]]
-    """Each message has its topic, payload and MQTT packet id, which is negative for a redelivery."""
+    """Each message has its topic, payload and MQTT packet id, which is negative for a redelivery, or RETAINED."""
     lossy_until: float = 0.0
     """Messages may last have been dropped at this Unix time, as the gateway was behind. 0 means never."""
+    lag: float = 0.0
+    """Messages that have not come yet may have waited at the broker for this many seconds."""
+    lost_until: float = 0.0
+    """At this Unix time, the broker was last seen to have lost messages of QoS 1. 0 means never."""
 
 
 def pack(batches: list[Batch]) -> tuple[bytes, int]:

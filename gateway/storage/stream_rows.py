@@ -41,6 +41,7 @@ COLUMNS = (
     "clock.coarse.sample_seconds",
     "decision.words",
     "window.last_samples",
+    "held",
 )
 """This order is part of the journal's format. A new field goes last, as an older version's row is a shorter one."""
 PLACES = [(path[:-1], path[-1]) for path in (column.split(".") for column in COLUMNS)]

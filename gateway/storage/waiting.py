@@ -25,8 +25,10 @@ class Arrival(msgspec.Struct, array_like=True, gc=False):
     arrived: float
     listening: float
     lossy_until: float
-    """These three fields mean the same as in a `Batch`."""
     messages: list[MessageFields]
+    lag: float = 0.0
+    lost_until: float = 0.0
+    """All fields but the messages mean the same as in a `Batch`."""
 
 
 class Waiting:

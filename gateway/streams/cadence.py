@@ -23,13 +23,16 @@ class Cadence(msgspec.Struct, frozen=True):
     """Says whether each message is windowed by itself."""
     partial: bool = False
     """Says whether several messages may make one sample."""
+    hold: float = 0.0
+    """A reading holds for up to this many seconds. It is 0 unless the devices report on change."""
 
     @staticmethod
     def of(contract: Contract, whole_messages: bool = False, partial: bool = False) -> "Cadence":
         period = 1 / contract.rate_hz if contract.rate_hz else 0.0
         gap = contract.gap_seconds or GAP_PERIODS * period
         size = VALUE_BYTES * len(contract.channels)
-        return Cadence(contract.window, contract.hop, size, period, gap, whole_messages, partial)
+        hold = contract.hold_seconds or 0.0
+        return Cadence(contract.window, contract.hop, size, period, gap, whole_messages, partial or hold > 0, hold)
 
     @property
     def spans_messages(self) -> bool:

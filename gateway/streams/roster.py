@@ -29,7 +29,8 @@ PERIOD_DECAY = 0.8
 OVERDUE_WINDOWS = 2
 REJECTION_SECONDS = 30
 """For this long, a break in the stream counts as the effect of a rejection, and does not replace it as the reason."""
-BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomplete", "behind"})
+HOLD_BREAKS = ("missed", "no_value", "long_silence")
+BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomplete", "behind", *HOLD_BREAKS})
 """These faults keep a window from filling. Any other rejects a message or a window."""
 RESTARTS = ("clock_reset", "reboot")
 
@@ -95,6 +96,8 @@ def last_heard(entry: RosterEntry, stream: DeviceStream | None) -> float:
 
 def patience(entry: RosterEntry, cadence: Cadence) -> float:
     """Returns the seconds without a message after which a device is silent."""
+    if cadence.hold:
+        return cadence.hold
     period = entry.period or max(cadence.window, entry.block) * cadence.period or UNKNOWN_PERIOD_SECONDS
     return max(LEAST_SILENCE_SECONDS, SILENT_PERIODS * period)
 

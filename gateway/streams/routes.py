@@ -2,21 +2,25 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from paho.mqtt.client import topic_matches_sub
 
 from edge_ml.engines.runner import Runner
+from edge_ml.model import Contract
 from gateway import config
-from gateway.decoding import Joiner, Rejected, Samples, decoder_for
+from gateway.decoding import Decoder, Joiner, Rejected, Samples, decoder_for
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, payload_too_large
 from gateway.mqtt import topics
 from gateway.streams.cadence import Cadence
 from gateway.streams.delivery import Delivery, by_device
 from gateway.streams.faults import FaultBook
+from gateway.streams.holder import Holder
 from gateway.streams.inference import Inference
 from gateway.streams.learning import FleetLearning
 from gateway.streams.missing import MissingValues, change_codes
@@ -58,7 +62,7 @@ class Route:
         self.whole_messages = settings.whole_messages or self.shared_subscription
         """Says whether each message is windowed by itself."""
         self.runner = runner
-        self.decode = decoder_for(settings, runner.interface.contract, runner.interface.facts.get("schema"))
+        self.decode = self.decoder_for(runner)
         self.counts: Counter[str] = Counter()
         """This counts the messages `taken`, the `results` made, and every fault by its cause."""
         self.table = StreamTable(share, max_devices, self.counts)
@@ -85,15 +89,25 @@ class Route:
         """This lists the channels and their states. Only a route whose signature agrees can use stored samples."""
         return signature_of(self.runner.interface.contract)
 
+    def contract_of(self, runner: Runner) -> Contract:
+        """Returns what a model expects of this route's messages. No reading holds past a whole message."""
+        contract = runner.interface.contract
+        return replace(contract, hold_seconds=None) if self.settings.whole_messages else contract
+
+    def decoder_for(self, runner: Runner) -> Decoder:
+        return decoder_for(self.settings, self.contract_of(runner), runner.interface.facts.get("schema"))
+
     def check(self, runner: Runner) -> None:
         """Raises InputError unless this model can take over the route's streams."""
-        old, new = self.runner.interface.contract, runner.interface.contract
+        old, new = self.contract_of(self.runner), self.contract_of(runner)
         check_takeover(old, new, self.settings, self.shared_subscription)
 
     def swap(self, runner: Runner) -> None:
         """Changes the model. The samples that wait in the streams go into the new model's first windows."""
         self.check(runner)
-        contract = runner.interface.contract
+        contract = self.contract_of(runner)
+        if contract.hold_seconds != self.contract_of(self.runner).hold_seconds:
+            self.decode = self.decoder_for(runner)
         codes = runner.interface.missing_codes
         choice = self.settings.missing or runner.interface.facts.get("schema", {}).get("missing")
         missing = MissingValues(runner.interface, choice == "fill") if codes else None
@@ -104,6 +118,9 @@ class Route:
         self.runner = runner
         self.cadence = Cadence.of(contract, self.whole_messages, self.settings.partial)
         self.sequencer = Sequencer(self.cadence, self.faults.unbooked)
+        self.holder = None
+        if contract.hold_seconds and contract.rate_hz:
+            self.holder = Holder(self.cadence, contract.rate_hz, codes, self.faults.unbooked)
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
         self.result_maker = ResultMaker(self.settings, runner, self.whole_messages, self.counts)
         self.table.change_model()
@@ -112,13 +129,28 @@ class Route:
             self.learning.swap(runner)
         for stream in self.streams.values():
             stream.forget_answers()
+            stream.suit(self.cadence)
+
+    def note_batch(self, lag: float, lossy_until: float, lost_until: float) -> None:
+        """Takes these fields of the journal's `Batch`, before its messages."""
+        self.sequencer.lossy_until = lossy_until
+        if self.holder:
+            self.holder.note_batch(lag, lossy_until, lost_until)
 
     def take(
-        self, topic: str, topic_device: str, payload: bytes, redelivered: bool, arrived: float, listening: float
+        self,
+        topic: str,
+        topic_device: str,
+        payload: bytes,
+        redelivered: bool,
+        arrived: float,
+        listening: float,
+        mid: int = 0,
     ) -> bool:
         """Decodes a message and adds its samples to their devices' streams. Returns whether it reached a stream.
 
         `topic_device` is for samples that name no device. The gateway has been connected since `listening`.
+        `mid` is the MQTT packet id, which is 0 for QoS 0.
         This runs for every message, so its arguments are no record, and the usual message takes a short cut.
         """
         table, faults = self.table, self.faults
@@ -155,11 +187,32 @@ class Route:
             try:
                 stream = table.streams.get(device) or table.add(device, arrived, listening, self.cadence)
                 reached = True
-                taken |= self.deliver(device, stream, Delivery(rows, fingerprint, arrived), listening)
+                delivery = Delivery(rows, fingerprint, arrived)
+                if self.holder:
+                    taken |= self.hold(device, stream, self.holder, delivery, mid > 0, listening)
+                else:
+                    taken |= self.deliver(device, stream, delivery, listening)
             except Exception as error:
                 faults.reject(topic, device, error, arrived)
         if taken:
             self.counts["taken"] += 1
+        return reached
+
+    def take_retained(self, topic: str, topic_device: str, payload: bytes, arrived: float, listening: float) -> bool:
+        """Counts a retained message, which only a model that holds readings can use. Returns whether it did."""
+        self.counts["retained"] += 1
+        table, reached = self.table, False
+        if not self.holder or len(payload) > MAX_PAYLOAD_BYTES:
+            return False
+        with suppress(Exception):  # a live message of its kind will show what is wrong
+            for rows in by_device(self.decode(topic, payload)):
+                device = rows[0].device or topic_device
+                is_of_use = device in table.streams or self.holder.channels > 1
+                if is_of_use and table.is_ours(device):
+                    stream = table.streams.get(device) or table.add(device, arrived, listening, self.cadence)
+                    reached = True
+                    with self.changing(device, stream, arrived):
+                        self.holder.take_retained(stream, rows, arrived, listening)
         return reached
 
     def sender(self, topic: str, topic_device: str) -> str:
@@ -189,11 +242,36 @@ class Route:
             table.schedule(device, stream)
         return ready is not None
 
+    def hold(
+        self, device: str, stream: DeviceStream, holder: Holder, delivery: Delivery, is_queued: bool, listening: float
+    ) -> bool:
+        """Does the work of `deliver` for a device that reports on change."""
+        with self.changing(device, stream, delivery.arrived):
+            if is_new := not holder.is_duplicate(stream, delivery):
+                self.queue.add(device, stream, holder.take(stream, delivery, is_queued, listening))
+            else:
+                self.faults.unbooked["duplicate"] += 1
+        return is_new
+
+    @contextmanager
+    def changing(self, device: str, stream: DeviceStream, now: float) -> Iterator[None]:
+        """Has a stream stored and scheduled after a change, and books the faults."""
+        self.table.changed.add(device)
+        due = stream.due
+        yield
+        if stream.due != due:
+            self.table.schedule(device, stream)
+        self.faults.book(device, now)
+
     def expire(self, now: float, listening: float) -> None:
-        """Releases the messages that have waited long enough for a missing one."""
+        """Releases the messages that have waited long enough for a missing one, and answers for quiet devices."""
         for device, stream in self.table.overdue(now):
             try:
-                self.feed(device, stream, self.sequencer.expire(stream, now, listening), now, listening)
+                if self.holder:
+                    self.queue.add(device, stream, self.holder.expire(stream, now, listening))
+                    self.faults.book(device, now)
+                else:
+                    self.feed(device, stream, self.sequencer.expire(stream, now, listening), now, listening)
             except Exception as error:
                 stream.drop_samples()
                 self.faults.reject(self.name, device, error, now)

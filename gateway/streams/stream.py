@@ -12,6 +12,7 @@ from gateway.streams.cadence import VALUE_BYTES, Cadence
 from gateway.streams.clock import DeviceClock, Verdict
 from gateway.streams.duplicates import RecentMessages
 from gateway.streams.events import DecisionState
+from gateway.streams.held import HeldValues
 from gateway.streams.holes import shows_loss
 from gateway.streams.reordering import Reordering
 from gateway.streams.windows import FillingWindow
@@ -25,9 +26,21 @@ class DeviceStream(msgspec.Struct, gc=False):
     round: list[Any] = []
     """The Joiner keeps here the values that wait to be joined into a sample."""
     clock: DeviceClock = field(default_factory=DeviceClock)
+    held: HeldValues | None = None
+    """For a device that reports on change, this takes the place of the three states above."""
     window: FillingWindow = field(default_factory=FillingWindow)
     decision: DecisionState = field(default_factory=DecisionState)
     answers: AnswerHistory = field(default_factory=AnswerHistory)
+
+    @property
+    def due(self) -> float:
+        """At this Unix time the stream has work to do, even if no message comes."""
+        return self.held.due if self.held else self.reordering.due
+
+    @property
+    def sampled_at(self) -> float:
+        """The last sample came, or was taken from held values, at this Unix time."""
+        return max(self.recent.heard, self.held.sampled_until) if self.held else self.recent.heard
 
     def follows(
         self, samples: Samples, arrived: float, listening: float, cadence: Cadence, counts: Counter[str]
@@ -68,6 +81,20 @@ class DeviceStream(msgspec.Struct, gc=False):
         """Forgets the window's samples, and the messages that are held back too."""
         self.window.restart()
         self.reordering = Reordering()
+        self.held = None
+
+    def start_holding(self, held: HeldValues) -> HeldValues:
+        """Drops what a model of sampled signals has left, and returns `held`."""
+        self.drop_samples()
+        self.start_anew()
+        self.drop_round()
+        self.held = held
+        return held
+
+    def suit(self, cadence: Cadence) -> None:
+        """Drops the samples if only one of the last model and this one holds its readings."""
+        if bool(self.held) != bool(cadence.hold):
+            self.drop_samples()
 
     def drop_round(self) -> None:
         self.round = []

@@ -1,4 +1,4 @@
-"""Keeps a route's streams: which devices have one, which have changed, and which hold messages back until when."""
+"""Keeps a route's streams: which devices have one, which have changed, and which are due when."""
 
 import hashlib
 import heapq
@@ -14,7 +14,7 @@ from gateway.streams.stream import DeviceStream
 
 SILENT_SECONDS = 60
 SILENT_PAUSES = 10
-"""A device keeps its place for SILENT_SECONDS and this many of its own intervals, up to a day."""
+"""A device keeps its place for SILENT_SECONDS and this many of its own intervals, up to a day, after any hold."""
 FREED_ONE_IN = 10
 """Up to one place in this many is freed at once, so that the search is rare."""
 STEP_SECONDS = 10
@@ -25,6 +25,7 @@ def kept_until(stream: DeviceStream, listening: float, cadence: Cadence) -> floa
     """Returns the Unix time at which a device has been silent for long. Time before `listening` does not count."""
     interval = max(stream.clock.pause, 0) + max(stream.clock.count, 1) * cadence.period
     silent_long = max(stream.recent.heard, listening) + min(SILENT_SECONDS + SILENT_PAUSES * interval, DAY)
+    silent_long += cadence.hold
     return STEP_SECONDS * math.ceil(silent_long / STEP_SECONDS)
 
 
@@ -37,16 +38,17 @@ class StreamTable:
         self.changed: set[str] = set()
         """These devices' streams have changed, or were forgotten, since the last snapshot."""
         self.deadlines: list[tuple[float, str]] = []
-        """This heap has the devices that hold messages back. An entry is stale unless it has its stream's `due`."""
+        """This heap has the devices whose streams have a `due`. An entry is stale unless it has that time."""
         self.due = math.inf
         """At this Unix time, `overdue` next has a stream to give."""
         self.full_until = -math.inf
         """At max_devices, no place falls free before this Unix time."""
 
-    def restore(self, streams: dict[str, DeviceStream]) -> None:
+    def restore(self, streams: dict[str, DeviceStream], cadence: Cadence) -> None:
         """Fills a new table with the streams from the journal."""
         self.streams = streams
         for device, stream in streams.items():
+            stream.suit(cadence)
             self.schedule(device, stream)
 
     def change_model(self) -> None:
@@ -76,7 +78,7 @@ class StreamTable:
         streams = self.streams
         ends = {device: kept_until(stream, listening, cadence) for device, stream in streams.items()}
         self.full_until = min(now + SILENT_SECONDS, *ends.values())
-        silent = [device for device, end in ends.items() if end <= now and streams[device].reordering.due == math.inf]
+        silent = [device for device, end in ends.items() if end <= now and streams[device].due == math.inf]
         silent.sort(key=lambda device: (streams[device].recent.heard, device))
         for device in silent[: 1 + len(streams) // FREED_ONE_IN]:
             del streams[device]
@@ -85,18 +87,18 @@ class StreamTable:
         return bool(silent)
 
     def schedule(self, device: str, stream: DeviceStream) -> None:
-        """Notes until when a stream holds messages back, if it does."""
-        due = stream.reordering.due
+        """Notes when a stream has work to do without a message, if it has any."""
+        due = stream.due
         if due < math.inf:
             heapq.heappush(self.deadlines, (due, device))
             self.due = min(self.due, due)
 
     def overdue(self, now: float) -> Iterator[tuple[str, DeviceStream]]:
-        """Yields each stream whose messages have waited long enough, and then schedules it again."""
+        """Yields each stream whose time has come, and then schedules it again."""
         while self.deadlines:
             due, device = self.deadlines[0]
             stream = self.streams.get(device)
-            if not stream or stream.reordering.due != due:
+            if not stream or stream.due != due:
                 heapq.heappop(self.deadlines)
                 continue
             if now < due:

@@ -41,10 +41,13 @@ def check_takeover(old: Contract, new: Contract, settings: RouteSettings, is_sha
             f"It takes {listed_channels(new)}; the route has {listed_channels(old)}, "
             "in that order and with their units and states."
         )
-    if new.window > 1 and old.rate_hz and new.rate_hz and abs(new.rate_hz / old.rate_hz - 1) > RATE_TOLERANCE:
+    needs_its_rate = new.window > 1 and not new.hold_seconds
+    if needs_its_rate and old.hold_seconds:
+        raise InputError("It is for evenly sampled signals, and the route's devices report on change.")
+    if needs_its_rate and old.rate_hz and new.rate_hz and abs(new.rate_hz / old.rate_hz - 1) > RATE_TOLERANCE:
         raise InputError(f"It is for {new.rate_hz:g} Hz, and the route's devices send {old.rate_hz:g} Hz.")
     filters = settings.smooth > 1 or settings.on_change or settings.events
-    remembers = (new.window > 1 and not settings.whole_messages) or filters
+    remembers = (new.window > 1 and not settings.whole_messages) or new.hold_seconds or filters
     joins = settings.partial and len(new.names) > 1
     if is_shared and (remembers or joins):
         raise InputError(

@@ -15,7 +15,7 @@ from edge_ml.data.readers import times
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MAX_CHANNELS
-from edge_ml.model.names import folded, name_and_unit
+from edge_ml.model.names import NO_VALUE, UNAVAILABLE, folded, name_and_unit
 from edge_ml.time.parsing import Written
 
 FLOAT32_LIMIT = 2.0**127
@@ -27,9 +27,6 @@ MAX_UNFILLED_CELLS = 2**26
 """A short row takes few bytes in the file, but a cell in each column. Up to this many cells, that does no harm."""
 MAX_QUOTED = 40
 """A message shows this many characters of a cell."""
-UNAVAILABLE = ("unavailable", "unknown")
-"""Home Assistant writes these while a sensor is away. They are missing values that need no option."""
-NO_VALUE = ("", "nan", "na", "n/a", "null", "none", "undefined", "-", "?", *UNAVAILABLE)
 NAMELESS = re.compile(r"ch\d+")
 """Matches the names that columns get in a file with no header."""
 UNNAMED = re.compile(r"(Unnamed: \d+)?")

@@ -8,13 +8,13 @@ import pandas as pd
 
 from edge_ml.data.labels import encode
 from edge_ml.data.options import MAX_VALUES, Reading
-from edge_ml.data.readers.columns import UNAVAILABLE, Column, NamedColumns, check_present, without
+from edge_ml.data.readers.columns import Column, NamedColumns, check_present, without
 from edge_ml.data.readers.counters import is_counter
 from edge_ml.data.readers.time_columns import find_clocks, read_time
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MAX_CHANNELS
-from edge_ml.model.names import folded
+from edge_ml.model.names import UNAVAILABLE, folded
 
 ENTITIES = (
     "entity_id",
