@@ -111,6 +111,9 @@ def why_no_result(route: Route, outcomes: list[Report]) -> str:
     if faults or not taken:
         cause = "model_error" if "model_error" in faults else (faults or causes)[0]
         return f"the cause is {cause}: {details[cause]}."
+    if hold := route.cadence.hold:
+        seconds = (window - 1) * route.cadence.period
+        return f"a window takes {seconds:g} s of every channel, and a reading holds for {hold:g} s. Give more of them."
     if (most := most_samples(route, taken)) < window:
         source = "message" if route.whole_messages else "device"
         return f"a window takes {window:,} samples, and no {source} gave more than {most:,}. Give more of them."

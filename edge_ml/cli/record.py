@@ -40,6 +40,9 @@ def record(
     rate: Annotated[
         float | None, Option(metavar="HZ", min=1e-9, max=1e9, help="Of a block's samples. [default: by the times]")
     ] = None,
+    on_change: Annotated[
+        bool, Option("--on-change", help="For devices that report on change: a silence is no gap.")
+    ] = False,
     seconds: Annotated[float | None, Option(min=0.001, max=1e9, help="End after so long.")] = None,
     json: opt.Json = False,
     *,
@@ -66,12 +69,16 @@ def record(
         broker = gateway
         keys = msgspec.structs.asdict(routes[0]) | keys
         model = Path(routes[0].model)
-        if not places and model.suffix == ".edgeml" and model.exists():
-            known = load(model).contract.channels
+        if model.suffix == ".edgeml" and model.exists():
+            contract = load(model).contract
+            known = () if places else contract.channels
+            on_change |= bool(contract.hold_seconds)
     settings = converted(keys, Decoding, "The options")
     wanted = known or [Channel(name) for name in settings.channels or settings.columns]
     whole = bool(keys.get("whole_messages", settings.decoder == "edge-impulse"))
-    recorder = Recorder(settings, wanted, Labelling(label, label_field, label_topic), rate, whole)
+    recorder = Recorder(
+        settings, wanted, Labelling(label, label_field, label_topic), rate, whole, on_change and not whole
+    )
     stop_on_signals(recorder)
     if sys.stdin and sys.stdin.isatty():
         if hasattr(signal, "SIGTTIN"):  # or reading would halt a job in the background

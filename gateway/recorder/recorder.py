@@ -2,11 +2,12 @@
 
 import csv
 import logging
+import math
 import time
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 from typing import TextIO
@@ -16,7 +17,7 @@ from paho.mqtt.client import MQTTMessage, topic_matches_sub
 from edge_ml.errors import InputError
 from edge_ml.files import as_text, check_writable
 from edge_ml.model import Channel, Contract
-from edge_ml.model.names import folded
+from edge_ml.model.names import UNAVAILABLE, folded
 from edge_ml.time.clocks import is_clock
 from gateway.config import MAX_DEVICES, Access
 from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
@@ -31,6 +32,7 @@ from gateway.decoding.payloads import (
 )
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
+from gateway.recorder.changes import ChangeTrack
 from gateway.recorder.digits import shortened
 from gateway.recorder.tracks import Rows, Track
 from gateway.streams.delivery import Delivery, by_device
@@ -65,6 +67,12 @@ def heading(channel: Channel) -> str:
     return cell(f"{channel.name} [{channel.unit}]" if channel.unit else channel.name)
 
 
+def cells_of(channel: Channel, values: list[float]) -> Sequence[object]:
+    if math.inf in values:  # only a single reading can be unavailable
+        return [UNAVAILABLE[0]]
+    return [cell(channel.states[int(index)]) for index in values] if channel.states else values
+
+
 def channels_in(payload: bytes, settings: Decoding, labelling: Labelling) -> list[Channel]:
     """Returns a channel for each number, or list of numbers, at the top of a JSON object."""
     refuse_presence(payload)
@@ -92,15 +100,18 @@ class Recorder:
         labelling: Labelling,
         rate: float | None,
         whole_messages: bool = False,
+        on_change: bool = False,
     ) -> None:
         self.settings = settings
         self.labelling = labelling
         self.rate = rate
         self.whole_messages = whole_messages
+        self.on_change = on_change
+        """Says whether the devices report on change."""
         self.label = labelling.label
         """Every device that has no label in `labels` gets this one."""
         self.labels: dict[str, str] = {}
-        self.tracks: dict[str, Track] = {}
+        self.tracks: dict[str, Track | ChangeTrack] = {}
         self.counts: Counter[str] = Counter()
         """This counts what was dropped, by its cause."""
         self.rows: Counter[str] = Counter()
@@ -123,6 +134,8 @@ class Recorder:
         if taken := [name for name in names if name in OWN_COLUMNS or names.count(name) > 1]:
             raise InputError(f'The file would have two columns named "{taken[0]}". Rename one: --channels NEW=PATH.')
         self.contract = contract = Contract(tuple(channels), rate_hz=self.rate)
+        if self.on_change:  # to a decoder it only matters that there is a hold
+            self.contract = contract = replace(contract, rate_hz=self.rate or 1, hold_seconds=1 / (self.rate or 1))
         self.decode = decoder_for(self.settings, contract)
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
         self.channels = channels
@@ -174,12 +187,15 @@ class Recorder:
             label = self.labels.get(device, self.label) if stated is None else stated
             self.write(device, self.track_of(device).add(Delivery(rows, fingerprint, arrived, label)))
 
-    def track_of(self, device: str) -> Track:
+    def track_of(self, device: str) -> Track | ChangeTrack:
         if device not in self.tracks:
             check_device_name(device)
             if len(self.tracks) >= MAX_DEVICES:
                 raise Rejected("device_limit", f"there are over {MAX_DEVICES:,} devices")
-            self.tracks[device] = Track(self.contract, self.joiner, self.whole_messages, self.counts)
+            if self.on_change:
+                self.tracks[device] = ChangeTrack(len(self.channels), 1 / (self.rate or 1))
+            else:
+                self.tracks[device] = Track(self.contract, self.joiner, self.whole_messages, self.counts)
         return self.tracks[device]
 
     def write(self, device: str, released: Iterable[Rows]) -> None:
@@ -189,10 +205,7 @@ class Recorder:
             label = cell(piece.label)
             if not self.rows:
                 writer.writerow([*LEADING_COLUMNS, *map(heading, self.channels), "label"])
-            columns = [
-                [cell(channel.states[int(index)]) for index in column] if channel.states else column
-                for channel, column in zip(self.channels, shortened(piece.values).T.tolist(), strict=True)
-            ]
+            columns = map(cells_of, self.channels, shortened(piece.values).T.tolist())
             rows = zip(times.round(7).tolist(), *columns, strict=True)
             writer.writerows((piece.recording, subject, *row, label) for row in rows)
             self.rows[label] += len(times)

@@ -12,6 +12,7 @@ from edge_ml.data.takes import TakeRows, with_rest
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.contract import GAP_PERIODS
+from edge_ml.time.holding import first_tick
 from sensors_sim.faults import LINK, NO_CHANNELS, Faults, Seed, in_sensor
 from sensors_sim.fleet.timeline import Timeline
 
@@ -45,6 +46,8 @@ def replayed(recordings: Recordings, device: Device) -> Timeline:
     """
     period = 1 / (recordings.rate_hz or 1)
     shortest_pause = max(PAUSE_PERIODS * period, 2 * (recordings.gap_seconds or 0))
+    if recordings.is_held:  # a gateway holds the last value of a run
+        shortest_pause += recordings.hold_seconds or 0
     free = -np.inf  # the earliest time at which the next run may begin
     elapsed = 0.0
     clock = []
@@ -53,7 +56,7 @@ def replayed(recordings: Recordings, device: Device) -> Timeline:
         rows = np.arange(first, end)
         t = recordings.origins.at(rows)["t"].to_numpy() if "t" in recordings.origins else (rows - first) * period
         if recordings.rate_hz and t[0] < free:
-            t = t - t[0] + free
+            t = t - t[0] + (first_tick(free, recordings.rate_hz) * period if recordings.is_held else free)
         free = np.ceil(t[-1] + max(shortest_pause, (t[-1] - t[0]) / RUN_TO_PAUSE))
         clock.append(t)
         due.append(elapsed + t - t[0])

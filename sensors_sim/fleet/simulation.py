@@ -92,6 +92,11 @@ class SimulatedGroup:
         """Says whether the group's results are events, and not one for each window."""
         return bool(self.model and self.model.events and not self.node)
 
+    @property
+    def is_held(self) -> bool:
+        """Says whether a gateway goes on answering for the group's devices after each of their runs."""
+        return bool(self.model and self.model.contract.hold_seconds and not self.node)
+
     def result_samples(self, timeline: Timeline, model: Model) -> Ints:
         """Returns the samples at which a device's results are due."""
         if self.gets_events:
@@ -132,7 +137,12 @@ class SimulatedGroup:
         Recordings keep their own times, unless they are scored or their payload needs a Unix time.
         """
         if self.settings.scenario or self.plan.score or self.settings.payload in ("senml", "int16"):
-            self.timelines = [replace(each, origin=round(now - float(each.t.min()), 3)) for each in self.timelines]
+            self.timelines = [replace(each, origin=self.shift(now - float(each.t.min()))) for each in self.timelines]
+
+    def shift(self, seconds: float) -> float:
+        """Rounds a shift of the clocks. The samples of a log of changes must stay on its ticks."""
+        rate = self.model.contract.rate_hz if self.model and self.is_held else None
+        return round(seconds * rate) / rate if rate else round(seconds, 3)
 
     def emissions(self, timeline: Timeline) -> Iterator[Emission]:
         if self.node:
@@ -235,8 +245,8 @@ class Fleet:
         """Returns once all results have come, or none has for `wait` seconds."""
         began = time.monotonic()
         expected = sum(map(len, self.due))
-        if any(group.gets_events for group in self.groups):
-            expected = sys.maxsize  # false events may follow the last one that is due
+        if any(group.gets_events or group.is_held for group in self.groups):
+            expected = sys.maxsize  # false events, and answers for held values, come beside those that are due
         while inbox.count < expected and time.monotonic() < max(began, inbox.heard) + wait:
             time.sleep(0.02)
 
