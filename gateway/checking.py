@@ -15,6 +15,7 @@ from edge_ml.errors import InputError
 from gateway.config import Config
 from gateway.decoding import Rejected, Samples
 from gateway.streams.faults import ADVICE, NOT_FAULTS, TRAFFIC
+from gateway.streams.held import LATENESS_SECONDS
 from gateway.streams.inference import runner_for
 from gateway.streams.routes import Route, routes_for
 
@@ -67,6 +68,12 @@ def describe_samples(route: Route, samples: Samples, topic_device: str) -> Repor
     return {"device": device, "t": samples.t, "seq": samples.seq, "count": len(rows), "first": first}
 
 
+def time_for_a_window(route: Route) -> float:
+    """Returns how long to wait after the last message. A held reading would otherwise give result after result."""
+    cadence = route.cadence
+    return (cadence.window + cadence.hop) * cadence.period + LATENESS_SECONDS if cadence.hold else math.inf
+
+
 def try_message(route: Route, topic: str, topic_device: str, text: str, arrived: float, is_last: bool) -> Report:
     """Gives a message to the route, which remembers those before it, and reports what the route did."""
     payload = text.encode(errors="surrogateescape")
@@ -81,7 +88,7 @@ def try_message(route: Route, topic: str, topic_device: str, text: str, arrived:
     route.counts.clear()
     route.take(topic, topic_device, payload, redelivered=False, arrived=arrived, listening=0.0)
     if is_last:
-        route.expire(math.inf, listening=0.0)
+        route.expire(arrived + time_for_a_window(route), listening=0.0)
     taken = "taken" in route.counts
     results = [{"topic": to, "payload": msgspec.json.decode(result)} for to, result in route.finish()]
     if "model_error" in route.counts:

@@ -41,6 +41,8 @@ class Holder:
         self.codes = set(array("f", codes))
         self.channels = cadence.size // VALUE_BYTES
         self.counts = counts
+        self.reset_seconds = max(REORDERING * cadence.period, LATENESS_SECONDS)
+        """A reading that is further back than this shows a clock that was reset."""
         self.room = 0
         """The message at hand may fill this many more ticks."""
         self.lag = self.lossy_until = self.lost_until = 0.0
@@ -60,9 +62,12 @@ class Holder:
         stream.recent.note(delivery.fingerprint, arrived)
         held.note_message(is_queued)
         has_waited = arrived - self.lag < listening + LATENESS_SECONDS
+        now = arrived - held.offset
+        if now < held.newest < now + self.reset_seconds:  # the host's clock was set back a little
+            now = held.newest
         for row in delivery.rows:
-            for change in self.changes_in(row, arrived - held.offset):
-                if held.seconds_back(change) > max(REORDERING * self.cadence.period, LATENESS_SECONDS):
+            for change in self.changes_in(row, now):
+                if held.seconds_back(change) > self.reset_seconds:
                     self.counts["clock_reset"] += 1
                     yield from self.sample(stream, held, held.newest)
                     held.forget_time()

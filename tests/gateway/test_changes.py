@@ -2,8 +2,10 @@
 
 import json
 import math
+import shutil
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,7 @@ from tests.support import plugs
 from tests.support.plugs import START
 from tests.support.streams import intake_in
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 HOLD = 2.5 * plugs.HEARTBEAT
 BARE = {"decoder": "value", "topic": "sensors/+/+"}
 
@@ -154,6 +157,22 @@ def test_a_reading_may_be_a_little_late_and_a_later_one_holds_from_then_on(tmp_p
     site.wait(145)
     assert site.windows == [[0] * 7 + [1], [0] * 4 + [1, 2, 2, 2], [0, 1, 2, 2, 2, 3, 3, 3]]
     assert site.faults == {"late"}
+
+
+def test_no_reading_is_lost_when_the_hosts_clock_is_set_back(tmp_path):
+    site = Site(tmp_path)
+    site.send(30, reading(power=1))
+    site.send(10, reading(power=2))
+    site.wait(105)
+    assert site.windows == [[2] * 8]
+
+
+def test_a_stored_hold_goes_on(tmp_path):
+    """The journal has a snapshot after 90 W at 0 s and 400 W at 35 s, and 2,000 W at 55 s since."""
+    shutil.copy(FIXTURES / "journal-v4-held.sqlite", tmp_path / "journal.sqlite")
+    site = Site(tmp_path)
+    site.wait(75)
+    assert site.windows == [[90] * 4 + [400] * 2 + [2000] * 2]
 
 
 def test_a_message_that_comes_again_does_not_bring_its_value_back(tmp_path):
