@@ -95,3 +95,12 @@ def test_with_no_options_a_model_gets_a_rate_and_a_window_and_reads_later_logs_a
 def test_single_rows_stay_the_readings_themselves():
     model = edge_ml.train(plugs.history(), model="tree", window=1)
     assert model.contract.hold_seconds is None and model.facts["examples"] == len(plugs.history())
+
+
+def test_a_range_that_ends_after_the_last_change_does_not_label_the_silence(tmp_path):
+    t, values = kettle(heartbeats=False)
+    written(tmp_path / "log.csv", t, values, long=True)
+    ranges = [(0, 70_000, "idle"), *((start - 20, start + 140, "kettle") for start in t[1::2])]
+    pd.DataFrame(ranges, columns=["start", "end", "label"]).to_csv(tmp_path / "labels.csv", index=False)
+    sampled = read_recordings(tmp_path, reading=Reading(rate=0.1))
+    assert ((sampled.answers.iloc[:, 0] == "kettle") == (sampled.values[:, 0] > 0))[:-1].all()

@@ -19,6 +19,7 @@ from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.text import read_text
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
+from edge_ml.model.contract import GAP_PERIODS
 from edge_ml.model.names import identity
 from edge_ml.time import clocks
 
@@ -112,6 +113,13 @@ def row_labels(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[
     return np.array([*ranges.labels, None], object)[numbers], counted
 
 
+def middles_of_holds(t: Floats) -> Floats:
+    """Moves each reading that a silence follows to its middle. Else one at a range's end would label hours of rest."""
+    steps = np.diff(t, append=t[-1])
+    usual = np.quantile(steps[steps > 0], 0.25) if (steps > 0).any() else np.inf
+    return np.where(steps > GAP_PERIODS * usual, t + steps / 2, t)
+
+
 def row_ranges(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[np.int32], str]:
     rate = table.rate or reading.rate
     t = table.about.get("t")
@@ -133,6 +141,8 @@ def row_ranges(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[
             f"{ranges.source} spans {span:g} s, but {table.source} only {np.nanmax(t) - first:g} s. "
             'State the unit in its header: "start_s", "start_ms" or "start_row".'
         )
+    if table.held or reading.hold:
+        t = middles_of_holds(t)
     on_clock = ranges_at(t, ranges, scale)
     from_start = ranges_at(t - first, ranges, scale) if first else on_clock
     if not (on_clock >= 0).any() or (from_start >= 0).mean() > 2 * (on_clock >= 0).mean():
