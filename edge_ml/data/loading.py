@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.data.heap import trim_heap
 from edge_ml.data.labels import categorical, encode, run_starts
-from edge_ml.data.missing import complete, filled
+from edge_ml.data.missing import as_sent, complete, filled
 from edge_ml.data.options import CHOICES, Reading
 from edge_ml.data.origins import FIRST, LENGTH, RATE, Origins, edges_of
 from edge_ml.data.readers.columns import frame_of
@@ -275,7 +275,7 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
         return recordings
     if reading.missing == "fill":
         recordings = filled(recordings)
-    recordings = complete(recordings)
+    recordings = as_sent(complete(recordings))
     if not recordings.timing:
         return recordings
     hold = hold_for(recordings, tables[0].held) if reading.hold is None else reading.hold

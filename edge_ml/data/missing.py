@@ -1,4 +1,4 @@
-"""Fills missing values from their neighbours, or drops the rows that lack them."""
+"""Fills missing values from their neighbours, or drops the rows that lack them, and those that came twice."""
 
 from dataclasses import replace
 
@@ -9,6 +9,9 @@ from edge_ml.data.origins import UNTIL
 from edge_ml.data.recordings import Recordings
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
+from edge_ml.model.contract import MIN_WINDOWED_HZ
+from edge_ml.time.ordering import order_of_sending, without_duplicates
+from edge_ml.time.pace import COARSE_SHARE
 
 MAX_FILL = 10
 """A run of missing values is filled only if it is no longer than this."""
@@ -63,3 +66,21 @@ def complete(recordings: Recordings) -> Recordings:
     if holes.any():
         note += f"; {worst}"
     return replace(whole, notes=[*recordings.notes, f"{note}."])
+
+
+def as_sent(recordings: Recordings) -> Recordings:
+    """Drops a fast signal's duplicate rows, and puts stray ones in their place, unless its clock is too coarse."""
+    timing, rate = recordings.timing, recordings.rate_hz
+    if not timing or not rate or rate < MIN_WINDOWED_HZ or not 0 < (timing.steps <= 0).mean() <= COARSE_SHARE:
+        return recordings
+    t, takes = np.asarray(timing.t, np.float64), np.asarray(timing.takes, np.int64)
+    kept = without_duplicates(t, takes, recordings.values)
+    rows = kept[order_of_sending(t[kept], takes[kept], 1 / rate)]
+    notes = []
+    if duplicates := len(t) - len(rows):
+        notes.append(f"Dropped {duplicates:,} rows that repeat an earlier one, time and all.")
+    if moved := np.count_nonzero(rows != kept):
+        notes.append(f"Put {moved:,} rows in the order of their times.")
+    if not notes:
+        return recordings
+    return replace(recordings.of_rows(rows, recordings.values[rows]), notes=[*recordings.notes, *notes])

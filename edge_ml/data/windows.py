@@ -198,6 +198,13 @@ def filling_windows(model: Interface, recordings: Recordings) -> Recordings:
     return padded(recordings, model.contract.window) if model.events else recordings
 
 
+def parted_in_whole_seconds(recordings: Recordings, rate: float) -> Recordings:
+    """Parts recordings where whole seconds have too few rows for the rate, or too many, as a gateway does."""
+    if not recordings.timing or not (parted := recordings.timing.after_unfilled_seconds(1 / rate)).any():
+        return recordings
+    return recordings.of_rows(np.arange(len(parted)), recordings.values, parted=parted)
+
+
 def examples_for(
     model: Interface, data: Source, y: ArrayLike | None = None, reading: Reading | None = None, pads: bool = True
 ) -> Examples:
@@ -214,6 +221,8 @@ def examples_for(
         recordings = replace(recordings, channels=renamed)
     if contract.gap_seconds and (recordings.gap_seconds or 0) < COARSER_CLOCK * contract.gap_seconds:
         recordings = replace(recordings, gap_seconds=contract.gap_seconds)
+    elif contract.window > 1 and contract.rate_hz and (contract.gap_seconds or 1) < 1:
+        recordings = parted_in_whole_seconds(recordings, contract.rate_hz)
     if contract.window > 1:
         recordings.check_rate(contract.rate_hz, "the model's rate")
         if contract.rate_hz and not recordings.rate_hz and paths_in(data):

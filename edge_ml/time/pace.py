@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_ml.ir import Floats, Ints
-from edge_ml.model.contract import GAP_PERIODS
+from edge_ml.model.contract import GAP_PERIODS, RATE_TOLERANCE
 
 BURST_SECONDS = 1
 """A pause between two bursts of a radio may last this long without being a gap."""
@@ -16,6 +16,8 @@ CLOSE = 0.01
 """A steady recording whose rate is off by less than this share counts as being at that rate."""
 SHARED_STAMPS = 0.4
 """If more than this share of steps are under half a period, the rate is measured between the clock's ticks."""
+COARSE_SHARE = 0.1
+"""A clock that stands still in more than this share of its steps is coarse."""
 MAX_LOST_SHARE = 0.03
 """Up to this share of double steps in an otherwise even recording are lost samples. More are part of its pace."""
 DRIFT_STEPS = 16
@@ -42,6 +44,11 @@ def usual_step(steps: Floats) -> float:
     elif len(steps) >= MIN_JUDGED_ROWS:
         pause = float(np.nanquantile(steps, 0.9))
     return float(pause if GAP_PERIODS * tick < pause <= BURST_SECONDS else tick)
+
+
+def fills_tick(tick: float, lasted: float, lasts: float) -> bool:
+    """Says whether samples that `lasted` so long fill a coarse clock's tick, to within what one message `lasts`."""
+    return abs(tick - lasted) <= RATE_TOLERANCE * tick + lasts
 
 
 def between_ticks(steps: Floats, ticks: Ints) -> Floats:
@@ -122,7 +129,7 @@ def pace_of(steps: Floats) -> Pace | None:
     if not periods:
         return None
     period = seconds / periods
-    shares_stamps = (usual == 0).mean() > 0.1
+    shares_stamps = (usual == 0).mean() > COARSE_SHARE
     stamped_on_arrival = (np.abs(usual) < period / 10).mean() > 0.4
     summed_steps = np.convolve(usual, np.ones(DRIFT_STEPS), "valid")
     return Pace(

@@ -149,25 +149,28 @@ def parts_of(time: re.Match[str] | None) -> tuple[float, float, bool, int, int, 
     return seconds, as_minutes, lacks_hours, int(digits or 0), len(digits or ""), mark == ":"
 
 
-def from_text(text: str, order: str | None = None, zone: tzinfo = UTC) -> float | None:
-    """Returns seconds since 1970 (since midnight, with no date), or None. A date that states no zone is in `zone`."""
+def from_text(text: str, order: str | None = None, zone: tzinfo = UTC) -> tuple[float, int] | None:
+    """Returns seconds since 1970 and 0, or, with no date, the seconds into the day or the hour and that span's length.
+
+    A date that states no zone is in `zone`. None means that the text is no time.
+    """
     if ISO.fullmatch(text):  # many times faster
         try:
             moment = datetime.fromisoformat(text)
-            return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+            return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp(), 0
         except ValueError:
             pass
     day, time = split(text.strip())
-    seconds, _, _, fraction, digits, after_colon = parts_of(time)
+    seconds, _, lacks_hours, fraction, digits, after_colon = parts_of(time)
     seconds += fraction / 10 ** (max(digits, 3) if after_colon else digits)
     if not day:
-        return seconds if time else None
+        return (seconds, HOUR if lacks_hours else DAY) if time else None
     seconds = start_of_day(day, order) + (seconds if time else 0)
     try:
         local = datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=seconds)
     except (ValueError, OverflowError):
         return None
-    return seconds if time and offset_of(time) is not None else local.timestamp()
+    return seconds if time and offset_of(time) is not None else local.timestamp(), 0
 
 
 def turns(seconds: Floats) -> int:

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.model.contract import GAP_PERIODS
-from edge_ml.time.pace import MIN_JUDGED_ROWS, Pace, median_tick, pace_of, span_of, usual_step
+from edge_ml.time.pace import MIN_JUDGED_ROWS, Pace, fills_tick, median_tick, pace_of, span_of, usual_step
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,17 @@ class Timing:
         """Returns the pace of each recording that is long enough to judge, keyed by its first row."""
         steps = np.asarray(self.steps, np.float64)
         return {a: pace for a, b in self.edges if b - a > MIN_JUDGED_ROWS and (pace := pace_of(steps[a + 1 : b]))}
+
+    def after_unfilled_seconds(self, period: float) -> NDArray[np.bool_]:
+        """Marks the rows that follow a hole, if the clock counts whole seconds. A recording's first may be partial."""
+        t = self.t.to_numpy(np.float64)
+        follows_hole = np.zeros(len(t), bool)
+        for a, b in () if (t % 1).any() else self.edges:
+            ticks = (a + 1 + np.flatnonzero(np.diff(t[a:b]))).tolist()
+            for start, end in pairwise([a, *ticks]):
+                is_filled = start == a or fills_tick(1, (end - start) * period, period)
+                follows_hole[end] = t[end] - t[start] != 1 or not is_filled
+        return follows_hole
 
     def rates_unlike(self, expected: float) -> dict[int, float]:
         """Returns the rate of each recording whose length does not fit the expected rate, keyed by its first row.

@@ -51,7 +51,7 @@ def edge_impulse_decoder(settings: Decoding, contract: Contract) -> Decoder:
         device = device_in(topic, message, settings)
         if not device and one_topic and body.device_name:  # only the payload can tell the devices apart
             device = body.device_name.encode(errors="replace").decode()
-        t, ticks = time_at_path(message, settings)
-        return (Samples(values, t, seq_in(message, settings), device, period, ticks=ticks),)
+        t, ticks, cycle = time_at_path(message, settings)
+        return (Samples(values, t, seq_in(message, settings), device, period, ticks=ticks, cycle=cycle),)
 
     return decode

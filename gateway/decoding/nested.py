@@ -97,7 +97,7 @@ def json_decoder(settings: Decoding, contract: Contract) -> Decoder:
             check_unit(find(message, path), channel)
         device = device_in(topic, message, settings)
         for node, samples in parts:
-            samples.t, samples.ticks = times.time_in(node)
+            samples.t, samples.ticks, samples.cycle = times.time_in(node)
             samples.device = device
         ordered = sorted((samples for _, samples in parts), key=lambda samples: samples.t or 0)
         ordered[0].seq = seq_in(message, settings, usual_seq)

@@ -62,6 +62,8 @@ class Samples(msgspec.Struct, gc=False):
     """Where there is no `t`, the first sample was taken this many seconds before the message arrived."""
     ticks: int | float | None = None
     """`t` was read from this number, if nothing states its unit. The stream may then correct or supply `t`."""
+    cycle: int = 0
+    """A time of day starts again after this many seconds, and the stream then lets `t` run on. Other times have 0."""
 
 
 Decoder = Callable[[str, bytes], Sequence[Samples]]

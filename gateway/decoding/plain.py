@@ -57,23 +57,23 @@ def plain_decoder(contract: Contract, otherwise: Decoder) -> Decoder:
 
     def decode(topic: str, payload: bytes) -> Sequence[Samples]:
         try:
-            t = None
+            t, cycle = None, 0
             try:
                 *values, ticks, seq = astuple(parse(payload))
             except msgspec.ValidationError:
                 check_nesting(payload)
                 *values, ticks, seq = astuple(parse_among_others(payload))
                 if ticks is None:
-                    t, ticks = time_under_another_key(payload)
+                    t, ticks, cycle = time_under_another_key(payload)
                 else:
                     t = from_number(ticks, "t", None).t
             else:
                 if ticks is not None:
                     t = float(ticks) if ticks < latest_seconds else from_number(ticks, "t", None).t
             if type(values[0]) is float:
-                return (Samples(pack_row(*values), t, seq, ticks=ticks),)
+                return (Samples(pack_row(*values), t, seq, ticks=ticks, cycle=cycle),)
             if values[0]:
-                return (Samples(interleaved(values), t, seq, ticks=ticks),)
+                return (Samples(interleaved(values), t, seq, ticks=ticks, cycle=cycle),)
         except (ValueError, TypeError, struct.error, msgspec.DecodeError):
             pass
         return otherwise(topic, payload)

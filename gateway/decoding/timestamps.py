@@ -21,10 +21,11 @@ MAX_TICKS = 2**63
 
 
 class Stamp(NamedTuple):
-    """Holds a time as the fields `t` and `ticks` of `Samples` do."""
+    """Holds a time as the fields `t`, `ticks` and `cycle` of `Samples` do."""
 
     t: float | None = None
     ticks: float | None = None
+    cycle: int = 0
 
 
 class ClockKey(NamedTuple):
@@ -62,10 +63,11 @@ def from_number(number: float, name: str, unit: str | None, otherwise: str | Non
     return Stamp(number / clocks.UNITS[unit] if unit else None, number)
 
 
-def from_text(text: Any, settings: Decoding) -> float | None:
+def from_text(text: Any, settings: Decoding) -> Stamp | None:
     if not isinstance(text, str) or len(text) > MAX_TEXT:
         return None
-    return parsing.from_text(text, settings.dates, ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
+    read = parsing.from_text(text, settings.dates, ZoneInfo(settings.time_zone) if settings.time_zone else UTC)
+    return Stamp(read[0], None, read[1]) if read else None
 
 
 def has_time_of_day(text: Any) -> bool:
@@ -78,10 +80,10 @@ def required(stamp: Any, path: str, settings: Decoding) -> Stamp:
         name = path.rpartition(".")[2]
         key = clock_key(name)
         return from_number(number, name, settings.time_unit or (key.unit if key else None), otherwise="s")
-    if (t := from_text(stamp, settings)) is None:
+    if not (written := from_text(stamp, settings)):
         way_out = 'If its date does not start with the year, set dates = "dmy" or "mdy"'
         raise Rejected("bad_time", f"the time {stamp!a:.40} is no number, date or time of day. {way_out}")
-    return Stamp(t)
+    return written
 
 
 def time_at_path(message: Any, settings: Decoding) -> Stamp:
@@ -137,6 +139,6 @@ class TimeFinder:
             elif key.is_clock and has_time_of_day(value):
                 dated = [f"{day} {value}" for other, day in found if other != key and folded(other.name) == "date"]
                 for text in (*dated, value):
-                    if (t := from_text(text, self.settings)) is not None:
-                        return Stamp(t)
+                    if written := from_text(text, self.settings):
+                        return written
         return Stamp()

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from edge_ml.model.contract import GAP_PERIODS
-from gateway.streams.clock import REORDERING
+from edge_ml.time.ordering import REORDERING
 from gateway.streams.coarse_clock import MAX_TICK_SECONDS
 
 REMEMBERED_STAMPS = 32

@@ -10,6 +10,7 @@ from enum import Enum, auto
 import msgspec
 
 from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.time.ordering import REORDERING
 from gateway.decoding import Samples
 from gateway.streams.cadence import LOST_PERIODS, Cadence
 from gateway.streams.coarse_clock import CoarseClock
@@ -19,8 +20,6 @@ SILENCE_SECONDS = 10
 """Where messages have no time or the model no rate, a pause this much longer than expected is an outage."""
 SILENCE_PAUSES = 10
 """For a model with no rate, an outage must also last this many times the pause before it."""
-REORDERING = 8
-"""A message that is more numbers or samples back than this is that of a device that has started anew."""
 MAX_STRAGGLERS = 64
 """At most this many messages in a row are dropped because they belong in a hole that was given up."""
 LAST_NUMBERS = (2**8 - 1, 2**16 - 1, 2**32 - 1)
@@ -62,6 +61,12 @@ class DeviceClock(msgspec.Struct, gc=False):
     """The samples between these times were the last to be waited for in vain."""
     unit: TimeUnit = msgspec.field(default_factory=TimeUnit)
     coarse: CoarseClock = msgspec.field(default_factory=CoarseClock)
+
+    def run_past_midnight(self, rows: list[Samples]) -> None:
+        """Adds to each time of day the days that have passed since the device's first, as is done in a file."""
+        for row in rows:
+            if row.cycle and row.t is not None and row.t < self.began:
+                row.t += row.cycle * round((self.began - row.t) / row.cycle)
 
     def step_on(self, samples: Samples, t: float, cadence: Cadence) -> None:
         """Does the work of `take` for samples that are plainly the next, and begin at `t`."""

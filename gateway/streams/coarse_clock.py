@@ -3,6 +3,7 @@
 import msgspec
 
 from edge_ml.model.contract import RATE_TOLERANCE
+from edge_ml.time.pace import fills_tick
 
 MAX_TICK_SECONDS = 1.001
 """The coarsest clock that is accepted counts whole seconds."""
@@ -39,7 +40,7 @@ class CoarseClock(msgspec.Struct, gc=False):
                 self.tick = 0.0
         else:
             is_tick = self.still_seconds and 0 < step < MAX_TICK_SECONDS
-            fits_rate = is_tick and abs(step - lasted) <= RATE_TOLERANCE * step + lasts
+            fits_rate = is_tick and fills_tick(step, lasted, lasts)
             self.still_seconds = 0.0
             self.tick = step if fits_rate else 0.0
         return self.tick > 0 and self.keeps_pace is not False

@@ -2,12 +2,13 @@
 
 import msgspec
 
+from edge_ml.time.ordering import REMEMBERED
 from gateway.streams.cadence import Cadence
 from gateway.streams.clock import DeviceClock
 from gateway.streams.delivery import Delivery
 
-REMEMBERED_BYTES = 64 * 4
-"""This holds the fingerprints of 64 messages. A sender repeats only what was unacknowledged, usually at most 20."""
+REMEMBERED_BYTES = REMEMBERED * 4
+"""A message's fingerprint takes 4 bytes."""
 MAX_RECENT_BYTES = 2 * REMEMBERED_BYTES
 
 

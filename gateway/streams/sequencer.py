@@ -43,6 +43,9 @@ class Sequencer:
             if not clock.unit.sure:
                 return False
             samples.t = t = samples.ticks / clock.unit.scale
+        elif samples.cycle:
+            clock.run_past_midnight([samples])
+            t = samples.t
         if stream.reordering.due != math.inf or cadence.partial or cadence.whole_messages:
             return False
         if t is None:
@@ -82,6 +85,8 @@ class Sequencer:
                 clock.unit.convert(delivery.rows)
             elif cadence.period and not cadence.whole_messages:
                 return self.find_unit(stream, delivery, listening, devices)
+        elif first.cycle:
+            clock.run_past_midnight(delivery.rows)
         if reordering.opening:
             return self.open(stream, listening, devices, delivery)
         if self.is_duplicate(stream, delivery):
