@@ -161,7 +161,8 @@ def widened(
         raise InputError(f"{source} has no complete row.")
     entity = entity[order]
     group = group[order]
-    ends = moments(t[order], entity, group)
+    # A reading that is known to hold keeps its own time, as it does in a gateway.
+    ends = np.arange(len(order)) if reading.hold else moments(t[order], entity, group)
     channels = len(wanted) * len(form.values)
     if channels > MAX_CHANNELS or channels * len(ends) > MAX_VALUES:
         raise InputError(f"{source} has too many entities ({len(wanted):,}). Choose some with --channels.")
