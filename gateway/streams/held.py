@@ -60,6 +60,7 @@ class HeldValues(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def is_whole(self) -> bool:
+        """Says whether every channel has a value."""
         return all(map(math.isfinite, self.values))
 
     @property

@@ -63,6 +63,7 @@ class Standing(NamedTuple):
 
 WORKING = Standing(DeviceState.WORKING)
 FILLING = Standing(DeviceState.NO_WINDOW, "", "its first window is still filling")
+WITHOUT_VALUE = Standing(DeviceState.NO_WINDOW, "no_value", "a channel is unavailable, or waits for its next reading")
 
 
 class RosterEntry(msgspec.Struct, gc=False):
@@ -208,6 +209,8 @@ class Roster:
         if is_silent(entry, heard, cadence, now, listening):
             before = f". Before that: {entry.detail}" if entry.faults else ""
             return Standing(DeviceState.SILENT, "", f"it has stopped sending{before}")
+        if stream.held and not stream.held.is_whole:
+            return WITHOUT_VALUE
         if is_blocked(entry, heard, cadence):
             return Standing(
                 DeviceState.NO_WINDOW if entry.cause in BREAKS else DeviceState.REJECTED, entry.cause, entry.detail

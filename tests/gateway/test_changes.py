@@ -54,8 +54,8 @@ def bare(value, channel="power", **more):
 class Site:
     """Runs a gateway's intake by a clock that starts at START, and keeps each window and result."""
 
-    def __init__(self, folder, channels=1, **settings):
-        self.open = lambda: intake_in(folder, plug(channels), **settings)
+    def __init__(self, folder, channel_count=1, **settings):
+        self.open = lambda: intake_in(folder, plug(channel_count), **settings)
         self.windows = []
         self.results = []
         self.start(-1)
@@ -184,12 +184,34 @@ def test_a_message_that_comes_again_does_not_bring_its_value_back(tmp_path):
 
 @pytest.mark.parametrize("form", ["json", "bare", "retained"])
 def test_channels_may_come_in_messages_of_their_own(form, tmp_path):
-    site = Site(tmp_path, channels=2, **{} if form == "json" else BARE)
+    site = Site(tmp_path, channel_count=2, **{} if form == "json" else BARE)
     site.send(0, reading(voltage=230) if form == "json" else bare(230, "voltage", retain=form == "retained"))
     for t, power in [(5, 90), (35, 400)]:
         site.send(t, reading(power=power) if form == "json" else bare(power))
     site.wait(85)
     assert site.windows == [[90] * 3 + [400] * 5]
+
+
+def test_two_entities_give_the_windows_of_their_file(tmp_path):
+    rng = np.random.default_rng(0)
+    t = rng.choice([0, 1, 3, 10, 47, 300], 100).cumsum()
+    log = pd.DataFrame({"entity_id": rng.choice(["power", "voltage"], 100), "state": range(100), "time": START + t})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    site = Site(tmp_path, channel_count=2, **BARE)
+    for entity, state, time in log.itertuples(index=False):
+        site.send(time - START, bare(state, entity))
+    site.wait(math.ceil(t[-1] / 10) * 10 + 1)
+    windows = np.concatenate([*examples_for(plug(2), tmp_path / "log.csv").batches()])
+    assert site.windows == windows[:, :, 0].tolist()
+
+
+def test_a_tasmota_plug_may_have_a_local_clock_and_change_twice_in_a_second(tmp_path):
+    site = Site(tmp_path, topic="tele/+/SENSOR", channels={"power": "ENERGY.Power"})
+    for at, power in [(0.1, 90), (0.4, 2000), (0.8, 90)]:
+        payload = json.dumps({"Time": "2026-03-02T01:00:00", "ENERGY": {"Power": power}}).encode()
+        site.send(at, Message("tele/plug/SENSOR", payload))
+    site.wait(75)
+    assert (site.ends, site.windows, site.faults) == ([3670], [[90] * 8], set())
 
 
 def test_a_retained_message_starts_no_hold(tmp_path):
@@ -204,6 +226,7 @@ def test_a_missing_value_ends_the_hold(value, tmp_path):
     site = Site(tmp_path)
     site.send(0, reading(power=0))
     site.send(75, reading(power=value))
+    assert site.state is DeviceState.NO_WINDOW
     site.send(200, reading(power=0))
     site.wait(275)
     assert site.ends == [70, 270] and site.faults == {"no_value"}
