@@ -30,8 +30,6 @@ MIN_CHANGING_SHARE = 0.02
 SAMPLING_PERIODS = (0.0005, 0.2)
 """These are the periods from 2 kHz to 5 Hz, in seconds."""
 COMPACT_1900 = 1900_01_01_00_00_00
-LONGEST_FRACTION = 0.2
-"""A `time` that rises by no more than this in each row is taken to be in seconds."""
 
 
 @dataclass(frozen=True)
@@ -209,16 +207,25 @@ def by_serial_date(rank: Rank, column: Column, others: list[Column]) -> Told:
     return Told(rank, [column], np.round(seconds, 3), how=how)
 
 
+def steps_like_seconds(column: Column, is_usual: bool) -> bool:
+    """Says whether a `time`, or a clock such as `accel_time`, has the steps of a fast sensor if it is in seconds."""
+    shortest, longest = SAMPLING_PERIODS
+    if is_usual:
+        return folded(column.name) == "time" and 0 < step_of(column) <= longest
+    return not column.nameless and shortest <= step_of(column) <= longest
+
+
 def by_number(column: Column, is_usual: bool, others: list[Column], reading: Reading) -> Told:
     """Reads a clock in the unit that its header, the user or its size tells, or else in the customary one."""
     unit = clocks.unit_spelled(column.unit) or clocks.unit_in_name(column.name) or reading.time_unit
     unit = unit or unix_unit(column)
     is_serial = not unit and is_serial_date(column)
     custom = None if unit or column.unit else clocks.unit_by_custom(column.name, not has_fractions(column))
-    if not (unit or column.unit) and folded(column.name) == "time" and 0 < step_of(column) <= LONGEST_FRACTION:
+    if not (unit or custom or column.unit) and steps_like_seconds(column, is_usual):
         custom = "s"
     rank = clocks.rank_of_number(is_usual, bool(unit) or is_serial, bool(custom))
-    return by_serial_date(rank, column, others) if is_serial else in_unit(rank, column, unit or custom)
+    how = ", in seconds. If it is not, pass --time-unit" if rank == Rank.ODD_NAME else ""
+    return by_serial_date(rank, column, others) if is_serial else in_unit(rank, column, unit or custom, how)
 
 
 def by_known_rate(told: Told, stamps: Told | None, reading: Reading) -> Told:
@@ -235,14 +242,6 @@ def tells_time(column: Column) -> bool:
     """Says whether a clock advances, and is more than a nameless row number."""
     step = step_of(column)
     return step > 0 and not (column.nameless and step == 1 and not unix_unit(column))
-
-
-def by_sampling_period(column: Column) -> Told | None:
-    """Reads a clock such as `accel_time` in seconds, if its steps are then those of a usual sensor."""
-    shortest, longest = SAMPLING_PERIODS
-    if column.nameless or column.unit or not shortest <= step_of(column) <= longest:
-        return None
-    return in_unit(Rank.ODD_NAME, column, "s", ", in seconds. If it is not, pass --time-unit")
 
 
 def best_time(found: list[Column], reading: Reading) -> Told | None:
@@ -263,9 +262,7 @@ def best_time(found: list[Column], reading: Reading) -> Told | None:
         raise InputError(
             f'{column.source}: the unit of "{column.name}" cannot be told. Pass --time-unit s, ms, us or ns.'
         )
-    if best and best.rank == Rank.ODD_NAME:
-        return by_sampling_period(best.columns[0])
-    return best
+    return best if best and (best.unit or best.rank != Rank.ODD_NAME) else None
 
 
 def by_calendar(columns: NamedColumns) -> Told | None:
