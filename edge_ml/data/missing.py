@@ -71,9 +71,11 @@ def complete(recordings: Recordings) -> Recordings:
 def as_sent(recordings: Recordings) -> Recordings:
     """Drops a fast signal's duplicate rows, and puts stray ones in their place, unless its clock is too coarse."""
     timing, rate = recordings.timing, recordings.rate_hz
-    if not timing or not rate or rate < MIN_WINDOWED_HZ or not 0 < (timing.steps <= 0).mean() <= COARSE_SHARE:
+    if not timing or not rate or rate < MIN_WINDOWED_HZ:
         return recordings
-    t, takes = np.asarray(timing.t, np.float64), np.asarray(timing.takes, np.int64)
+    t, takes = np.asarray(timing.t, np.float64), np.asarray(timing.takes)
+    if not 0 < np.count_nonzero((t[1:] <= t[:-1]) & (takes[1:] == takes[:-1])) <= COARSE_SHARE * len(t):
+        return recordings
     kept = without_duplicates(t, takes, recordings.values)
     rows = kept[order_of_sending(t[kept], takes[kept], 1 / rate)]
     notes = []

@@ -30,6 +30,13 @@ HABIT = 3
 """After this many breaks in a row, they are the device's own pace and no losses."""
 
 
+def run_past_midnight(rows: list[Samples], last: float) -> None:
+    """Moves each time of day on to the day of the device's `last` time, as is done in a file."""
+    for row in rows:
+        if row.cycle and row.t is not None and row.t < last:
+            row.t += row.cycle * round((last - row.t) / row.cycle)
+
+
 class Verdict(Enum):
     """Says what a message means for the window that is filling."""
 
@@ -61,12 +68,6 @@ class DeviceClock(msgspec.Struct, gc=False):
     """The samples between these times were the last to be waited for in vain."""
     unit: TimeUnit = msgspec.field(default_factory=TimeUnit)
     coarse: CoarseClock = msgspec.field(default_factory=CoarseClock)
-
-    def run_past_midnight(self, rows: list[Samples]) -> None:
-        """Adds to each time of day the days that have passed since the device's first, as is done in a file."""
-        for row in rows:
-            if row.cycle and row.t is not None and row.t < self.began:
-                row.t += row.cycle * round((self.began - row.t) / row.cycle)
 
     def step_on(self, samples: Samples, t: float, cadence: Cadence) -> None:
         """Does the work of `take` for samples that are plainly the next, and begin at `t`."""

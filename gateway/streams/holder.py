@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from edge_ml.time.holding import SLACK
+from edge_ml.time.ordering import REORDERING
 from gateway.decoding import Rejected, Samples
 from gateway.streams.cadence import VALUE_BYTES, Cadence
-from gateway.streams.clock import REORDERING
 from gateway.streams.delivery import Delivery
 from gateway.streams.held import LATENESS_SECONDS, Change, HeldValues
 from gateway.streams.holes import HOLD_MESSAGES

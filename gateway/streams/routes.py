@@ -18,6 +18,7 @@ from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, payload_too_large
 from gateway.mqtt import topics
 from gateway.streams.cadence import Cadence
+from gateway.streams.clock import run_past_midnight
 from gateway.streams.delivery import Delivery, by_device
 from gateway.streams.faults import FaultBook
 from gateway.streams.holder import Holder
@@ -247,6 +248,8 @@ class Route:
     ) -> bool:
         """Does the work of `deliver` for a device that reports on change."""
         with self.changing(device, stream, delivery.arrived):
+            if stream.held and stream.held.is_timed:
+                run_past_midnight(delivery.rows, stream.held.newest)
             if is_new := not holder.is_duplicate(stream, delivery):
                 self.queue.add(device, stream, holder.take(stream, delivery, is_queued, listening))
             else:

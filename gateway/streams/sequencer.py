@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from gateway.decoding import Samples
 from gateway.streams.cadence import LOST_PERIODS, Cadence
-from gateway.streams.clock import SILENCE_SECONDS
+from gateway.streams.clock import SILENCE_SECONDS, run_past_midnight
 from gateway.streams.delivery import Delivery
 from gateway.streams.holes import HOLD_SECONDS, is_too_much
 from gateway.streams.reordering import MAX_UNIT_SECONDS
@@ -44,7 +44,7 @@ class Sequencer:
                 return False
             samples.t = t = samples.ticks / clock.unit.scale
         elif samples.cycle:
-            clock.run_past_midnight([samples])
+            run_past_midnight([samples], clock.began)
             t = samples.t
         if stream.reordering.due != math.inf or cadence.partial or cadence.whole_messages:
             return False
@@ -86,7 +86,7 @@ class Sequencer:
             elif cadence.period and not cadence.whole_messages:
                 return self.find_unit(stream, delivery, listening, devices)
         elif first.cycle:
-            clock.run_past_midnight(delivery.rows)
+            run_past_midnight(delivery.rows, clock.began)
         if reordering.opening:
             return self.open(stream, listening, devices, delivery)
         if self.is_duplicate(stream, delivery):

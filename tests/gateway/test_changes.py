@@ -317,3 +317,11 @@ def test_a_model_of_single_rows_and_one_that_holds_them_can_replace_each_other(t
     site.send(200, reading(power="unavailable"), reading(power=0))
     site.wait(275)
     assert site.ends == [270] and not site.faults
+
+
+def test_a_time_of_day_runs_past_midnight(tmp_path):
+    site = Site(tmp_path)
+    for n, clock in enumerate(["23:58:00", "23:59:00", "00:00:00", "00:01:00", "00:02:00"]):
+        site.send(60 * n, reading(time=clock, power=100 * n))
+    times = [result["t"] for result in site.results]
+    assert times[0] < 86_400 < times[-1] and set(np.diff(times)) == {30} and not site.faults
