@@ -70,6 +70,11 @@ def frame(tmp_path):
         (printed("x: {} y: {} z: {}").replace("-", "- "), XYZ),
         (printed("x: {} y: {} z: {}").replace("-", "\N{MINUS SIGN}"), XYZ),
         (printed("0:1x: {} y: {} z: {}"), XYZ),
+        (printed("2025/3/4 0:1 x: {} y: {} z: {}"), XYZ),
+        (printed("> {},{},{}"), NAMELESS),
+        (printed("acc: {} {} {}").replace(".", ","), ["acc1", "acc2", "acc3"]),
+        (printed("X {} Y {} Z {}").replace(".", ","), ["X", "Y", "Z"]),
+        ("ets Jan  8 2013,rst cause:2, boot mode:(3,6)\n" + printed("x:{} y:{} z:{}").replace(".", ","), XYZ),
         (printed("Probe 1: {} Probe 2: {} Probe 3 = {}"), ["Probe 1", "Probe 2", "Probe 3"]),
         (printed("x:{} y:{} z:{}") + "x:0.10 y:0.20 z:9.", XYZ),
         ("x,y,z\n" + printed().replace("-", "- "), XYZ),
@@ -96,7 +101,19 @@ def test_a_capture_gives_its_numbers_under_their_names(frame, text, names):
     np.testing.assert_array_equal(read.to_numpy(float), VALUES)
 
 
-@pytest.mark.parametrize("stamp", ["{t} -> ", "[{t}] ", "{t} > ", "{t}\t", "COM3 {t} -> ", "[/dev/ttyUSB0] [{t}] "])
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "{t} -> ",
+        "[{t}] ",
+        "{t} > ",
+        "{t}\t",
+        "COM3 {t} -> ",
+        "[/dev/ttyUSB0] [{t}] ",
+        "{t} COM3 → ",
+        "[Tue Mar 04 {t} 2025] ",
+    ],
+)
 @pytest.mark.parametrize(("row", "names"), [("{},{},{}", NAMELESS), ("x={} y={} z={}", XYZ)])
 def test_the_monitors_stamp_is_the_time(frame, stamp, row, names):
     read = frame(stamp.format(t="10:14:59.000") + "ready\n" + printed(stamp + row))
@@ -132,6 +149,8 @@ def test_skipped_lines_are_counted_and_rows_keep_their_line_numbers(frame):
         ("", BOOT, "x:{} y:{} z:{}"),
         ("-,-,-\n", "\n-,-,-\n", "{},{},{}"),
         ("x y z\n", "==========\n", "{} {} {}"),
+        ("", "--- take 2 ---\n", "{},{},{}"),
+        ("", "------\n", "x:{} y:{} z:{}"),
     ],
 )
 def test_a_reboot_parts_recordings(read, opening, between, form):
@@ -324,3 +343,17 @@ def test_a_lone_json_object_is_a_row_if_it_has_a_channel_that_is_asked_for(frame
     assert frame('{"acc": {"x": 2}}\n', name, channels="acc.x").to_dict("list") == {"acc.x": [2]}
     with pytest.raises(NoSamplesError):
         frame('{"gain": 2}\n', name)
+
+
+@pytest.mark.parametrize("lead", ["[1020] ", "1020 -> ", "1020: "])
+def test_an_uptime_before_a_row_is_a_column_of_its_own(frame, lead):
+    assert frame(printed(lead + "{};{};{}")).to_numpy().tolist() == [[1020, *row] for row in VALUES.tolist()]
+
+
+def test_one_column_with_decimal_commas_is_no_two_columns(frame):
+    assert frame("1,25\n-0,50\n3,05\n2,75\n")["ch1"].tolist() == [1.25, -0.5, 3.05, 2.75]
+
+
+def test_words_that_take_turns_below_a_title_and_a_header_are_a_column(frame):
+    read = frame("Shed\nsensor,value,t\n" + printed("heat,{},1\ndamp,{},1"))
+    assert list(read.columns) == ["sensor", "value", "t"]

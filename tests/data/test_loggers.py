@@ -85,6 +85,7 @@ def test_a_log_of_st_ble_sensor_has_its_labels_in_a_column_with_no_name(read):
     recordings = read(header + rows)
     assert (recordings.names, recordings.rate_hz, recordings.answers["label"].count()) == (["X", "Y"], 1, 30)
     assert read(header + rows, channels="RawData").names == ["RawData"]
+    assert read(header + rows.replace(",walk", "") * 6 + rows).answers["label"].count() == 30
 
 
 def test_any_other_column_with_no_name_is_the_label_by_option(read):

@@ -7,7 +7,7 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers.files import NoSamplesError
 from edge_ml.data.readers.marks import STAMP, CellRows, Marks, find_marks
 from edge_ml.data.readers.numbers import KNOWN_UNIT
-from edge_ml.data.readers.serial import BOOT
+from edge_ml.data.readers.serial import BOOT, RULE
 from edge_ml.model.names import folded
 
 DATE_FORM = r"(?i:[ymdhs]{2,4}(?:[-/.: ][ymdhsf]{1,4})+)"
@@ -15,8 +15,6 @@ UNIT = re.compile(rf"|-|\[.*\]|\(.*\)|°.?|\w+/\w+(\^2)?|{KNOWN_UNIT}|{DATE_FORM
 REMARK = re.compile(r"(#(?![,;\t])|//).*([:=]|\s\d)|#(group|datatype|default)\b|\"?sep=")
 """Matches a comment line, but no header that begins with #. InfluxDB's annotations and Excel's `sep=` match too."""
 MESSAGE = re.compile(rf"{BOOT.pattern}|\b0x[\da-fA-F]+\b|(\.\.\.|!)\s*$")
-RULE = re.compile(r'[\s,;|"]*+(?:[-=*_~#][\s,;|"]*+){2,}+')
-"""Matches a line such as `-----` or `-,-,-`, with which loggers part their takes."""
 NAME = re.compile(r"(?!(?i:nan|inf|ovf|null|none|n/?a|err(or)?)$)[^\W\d].*")
 ROWS_TO_PEEK = 24
 MIN_SHARE_OF_ROWS = 0.2

@@ -32,6 +32,9 @@ FRACTION = {
     for mark in ".,"
 }
 """Matches a number whose mark cannot be a thousands separator."""
+ONE_COMMA = re.compile(r"-?(0|[1-9]\d*),\d+")
+SURE_FRACTION = re.compile(r"-0,\d+|-?\d+,0\d+")
+"""Matches a line that no program prints for two whole numbers."""
 MIN_SHARE_OF_FRACTIONS = 0.25
 """The decimal mark is settled if there is such a number for this share of the rows."""
 
@@ -49,14 +52,6 @@ class Marks(NamedTuple):
         return sum(bool(self.number.fullmatch(cell)) for cell in cells)
 
 
-class Fit(NamedTuple):
-    """Rates how well a separator and a decimal mark read the text. The greater fit is the better one."""
-
-    numbers: int
-    share_of_numbers: float
-    cells: int
-
-
 def split_rows(lines: list[str], separator: str) -> CellRows:
     if not any(separator in line or '"' in line for line in lines):  # the csv module refuses a very long cell
         return [[line.lstrip(" ")] if line else [] for line in lines]
@@ -68,7 +63,8 @@ def is_settled(rows: CellRows, decimal: str) -> bool:
     return len(fractions) > MIN_SHARE_OF_FRACTIONS * len(rows)
 
 
-def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> Fit:
+def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> tuple[int, float, int]:
+    """Rates how well the marks read the rows: by the numbers, by their share of the cells, and by the cells."""
     cells = list(filter(str.strip, chain.from_iterable(rows)))
     column = "\n".join(cells)
     numbers = len(marks.number.findall(column))
@@ -77,7 +73,7 @@ def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> Fit:
         numbers += len(EITHER_WAY[other].findall(column))
     if marks.separator == marks.decimal == "," and not (is_stated or is_settled(rows, ",")):
         numbers -= len(EITHER_WAY[","].findall(column))  # a quoted "1,234" is more likely to be in thousands
-    return Fit(numbers, numbers / (len(cells) or 1), len(cells))
+    return numbers, numbers / (len(cells) or 1), len(cells)
 
 
 def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
@@ -90,7 +86,9 @@ def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
     has_units = sum(bool(ENDS_IN_UNIT.search(line)) for line in sample) > len(sample) / 2
     number = NUMBER_WITH_UNIT if has_units else NUMBER  # otherwise 10Hz or 400nm is a column's name
     separators = reading.delimiter or "".join(mark for mark in ";\t|" if mark in head) + ","
-    if reading.decimal == "," and not reading.separator and '"' not in head:  # no bare comma separates cells then
+    is_one_column = all(map(ONE_COMMA.fullmatch, sample[:-1])) and any(map(SURE_FRACTION.fullmatch, sample))
+    has_decimal_commas = reading.decimal == "," or (is_one_column and not re.search(r"[^\W\d].*,", head))
+    if has_decimal_commas and not reading.separator and '"' not in head:  # no bare comma separates cells then
         separators = separators.removesuffix(",") or ";"
     decimals = reading.decimal or ".,"
     tables = {mark: split_rows(lines, mark) for mark in separators}
@@ -99,12 +97,12 @@ def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
         return Marks(",", ".", number["."]), tables[","]
     tried = [Marks(separator, decimal, number[decimal]) for separator in tables for decimal in decimals]
     fits = {each: fit_of(tables[each.separator], each, bool(reading.decimal)) for each in tried}
-    marks, best = max(fits.items(), key=lambda pair: pair[1])
-    if not reading.separator and best.numbers < len(sample) / 2:  # spaces come last, as they also separate words
+    marks, (numbers, _, _) = max(fits.items(), key=lambda pair: pair[1])
+    if not reading.separator and numbers < len(sample) / 2:  # spaces come last, as they also separate words
         rows = split_rows(lines, " ")
         lower = [[cell for cell in row if not STAMP.search(cell)] for row in split_rows(sample, " ")]
         spaced = max((Marks(" ", mark, number[mark]) for mark in decimals), key=lambda each: fit_of(rows, each))
-        share = max(fit_of(rows, spaced).share_of_numbers, fit_of(lower, spaced).share_of_numbers)
-        if share > 0.5 and fit_of(rows, spaced).numbers > best.numbers:
+        spaced_numbers, share, _ = fit_of(rows, spaced)
+        if spaced_numbers > numbers and max(share, fit_of(lower, spaced)[1]) > 0.5:
             return spaced, rows
     return marks, tables[marks.separator]

@@ -13,7 +13,7 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers.columns import MAX_CELLS_PER_BYTE
 from edge_ml.data.readers.delimited import PlainTable
 from edge_ml.data.readers.numbers import ANY_UNIT, KNOWN_UNIT, grouped, plain
-from edge_ml.data.readers.serial import BOOT, CLOCK, Skipped, was_cut
+from edge_ml.data.readers.serial import BOOT, CLOCK, DATE, RULE, Skipped, was_cut
 from edge_ml.data.readers.text import HEAD_LINES, head_of, sample_of
 from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
@@ -22,29 +22,26 @@ PAIR = re.compile(
     r"(?:^\d+:\d+|(?<![\w:.-]))[^\W\d]\w*+(?: \d+)?(?: ?[(\[][^()\[\]]{0,12}[)\]])?'? *+[:=]\s*+"
     r"[(\[]?[-+]? *+\.?\d++(?![:\dx])"
 )
-SPACED_PAIRS = re.compile(rf"\s*+(?:(?:[^\W\d]\S*+ ++|- )++{plain('.')}\S*+ *+)++[^\d]*+")
-"""Matches a line whose names have no `:` or `=` after them, as in `X 1.0 Y 2.0`."""
-TAGGED = re.compile(r"\$?([^\W\d]\w*)[,;\t ]+[-+.\d][-+.\d,;\t ]*")
-"""Matches a word and then numbers, as in `ACC,1.0,2.0`."""
-CELL = re.compile(r"[^,;\s]+")
+NAME_FIRST = re.compile(r"\s*\$?[^\W\d]")
 TABLE_ROW = re.compile(r"^\s*[-+]?\.?\d|[,;\t|] *[-+]?\.?\d")
 WORD = r"(?:(?<=[:=])|(?<=[:=] ))-?[^\W\d][\w-]*+(?=\s*(?:$|[,;|\t])|\s+\w+ ?[:=])"
-NO_NUMBER = r"\b(?:nan|NaN|inf|ovf)\b"
+NO_NUMBER = r"(?<!<)\b(?:nan|NaN|inf|ovf)\b"
 NO_NAME = r"(?!(?<=[^\W\d] )\d++(?: *=|: ))"
 """Passes over a number that ends a name, as in `Probe 2: 21.5`."""
 VALUE = re.compile(
-    rf"((?<![\w.^])(?:{CLOCK}Z?|\d{{4}}-\d\d-\d\d|0x\w+|\d+(?:\.\d+){{2,}}|{NO_NAME}{plain('.')})|{NO_NUMBER}|{WORD})"
+    rf"((?<![\w.^])(?:{CLOCK}Z?|\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?/\d\d?/\d{{4}}|0x\w+|\d+(?:\.\d+){{2,}}"
+    rf"|{NO_NAME}{plain('.')})|{NO_NUMBER}|{WORD})"
 )
 SPACED_SIGN = re.compile(r"([:=,;(\t] *+[-+]) ++(?=\.?\d)")
-SHORT_CLOCK = re.compile(r"^\d+:\d\d?(?= *[^\W\d])", re.MULTILINE)
+SHORT_CLOCK = re.compile(rf"^(?:{DATE} )?\d+:\d\d?(?= *[^\W\d])", re.MULTILINE)
 """Matches a clock of two parts before the first name. Nothing tells whether it counts hours or minutes."""
 COMMA_NUMBER = re.compile(
-    r"(?<!\w)(?P<name>\w*+[^\w\n:=]{0,3}[:=] *+)(?P<whole>[-+]?\d++),(?P<rest>\d++(?:\.\d++)?)(?![.:=]|, ?[-+]?\d)"
-    rf"(?=(?P<unit> ?{KNOWN_UNIT}(?![\w(]| ?[:=]))?)"
+    r"(?P<name>(?<!\w)[^\W\d]\w*+[ :=]++)?(?<![\w,.+-])(?<!\d:|:\()(?P<whole>[-+]?\d++),(?P<rest>\d++(?:\.\d++)?+)"
+    rf"(?![.:=]|,[-+]?\d)(?=(?P<unit> ?{KNOWN_UNIT}(?![\w(]| *+[:=\d-]))?)"
 )
 """Matches a value such as `2,844`, which may be one number or two."""
 LEADING_UNIT = re.compile(
-    rf" ?({KNOWN_UNIT})(?=$|[,;|)]|\s++(?![:=]))|({ANY_UNIT})(?=\s++[^\s:=])| ?({ANY_UNIT})(?=$|[,;|])"
+    rf" ?({KNOWN_UNIT})(?=$|[,;|)]|\s++(?![:=]))|({ANY_UNIT})(?=\s++[^\s:=])| ?({ANY_UNIT})(?=$|[,;|])|%"
 )
 PUNCTUATION = "$ \t,;|:=.>-*/{}\"'"
 ESP_LOG = re.compile(r"[IWEDV] \(")
@@ -52,7 +49,8 @@ ESP_LOG = re.compile(r"[IWEDV] \(")
 MIN_LINES = 2
 MIN_RUN = 3
 MIN_SHARE_OF_TURNS = 0.9
-MIN_UNSIGNED_LINES = 8
+MIN_TURNS = 8
+MAX_TITLE_LINES = 8
 MIN_SHARE = 0.2
 """A kind of line is a message if it has less than this share of the commonest kind's count."""
 
@@ -66,52 +64,38 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def has_spaced_pairs(head: list[str]) -> bool:
-    """Says whether all lines have the same words between their numbers."""
-    sample = sample_of(head)[:-1]
-    if len(sample) < MIN_UNSIGNED_LINES or not all(SPACED_PAIRS.fullmatch(line) for line in sample):
-        return False
-    return len({split_line(0, line).names for line in sample}) == 1
-
-
-def has_tags_in_turn(head: list[str]) -> bool:
-    """Says whether sensors take turns, each with a word of its own before its numbers."""
-    tags = [found[1] for line in head[:-1] if (found := TAGGED.fullmatch(line))]
-    period = len(set(tags))
-    if period < 2 or len(tags) < max(MIN_UNSIGNED_LINES * period, len(head) / 2):
-        return False
-    whole_turns = sum(len(set(tags[at : at + period])) == period for at in range(len(tags) - period))
-    return whole_turns > MIN_SHARE_OF_TURNS * (len(tags) - period)
-
-
-def is_named(head: list[str]) -> bool:
-    """Says whether the lines name their values.
-
-    Names without `:` or `=` count only if there is no header, since below one such words are a column of text.
-    """
-    return has_pairs(head) or ((has_spaced_pairs(head) or has_tags_in_turn(head)) and not names_columns(head))
-
-
-def names_columns(head: list[str]) -> bool:
-    """Says whether the first line is a header: words, in as many cells as the rows have."""
-    cells = CELL.findall(head[0])
-    return not any(map(TABLE_ROW.match, cells)) and len(cells) == len(CELL.findall(head[len(head) // 2]))
-
-
-def has_pairs(head: list[str]) -> bool:
-    """Says whether lines of named values outnumber a table's rows, and no header names their cells."""
+def has_signs(head: list[str]) -> bool:
+    """Says whether lines with a `:` or `=` after a name outnumber a table's rows, and some of them are alike."""
     sample = sample_of(head)
     named = [line for line in sample if (":" in line or "=" in line) and PAIR.search(line)]
     if len(named) <= sum(bool(TABLE_ROW.search(line)) for line in sample if line not in named):
         return False
-    for separator in ",;\t":
-        parts = named[-1].rstrip(f"{separator} ").count(separator)
-        has_header = (
-            parts and head[0].rstrip(f"{separator} ").count(separator) == parts and not re.search("[:=]", head[0])
-        )
-        if has_header and len(PAIR.findall(named[-1])) <= parts:
-            return False
     return max(Counter(split_line(0, line).names for line in head if PAIR.search(line)).values()) >= MIN_LINES
+
+
+def words_take_turns(head: list[str]) -> bool:
+    """Says whether the same words stand before the numbers turn after turn, as in `X 1.0 Y 2.0` or `ACC,1.0,2.0`."""
+    lines = [COMMA_NUMBER.sub(r"\g<name>0", line) for line in head[:-1] if NAME_FIRST.match(line) and ":" not in line]
+    kinds = [split_line(0, line).names for line in lines] if 2 * len(lines) >= len(head) else []
+    kinds = [names for names in kinds if names and kinds.count(names) >= MIN_LINES]
+    period = len(set(kinds))
+    if not kinds or len(kinds) < MIN_TURNS * period or (period == 1 and not (all(kinds[0]) and " " in lines[-1])):
+        return False
+    whole_turns = sum(len(set(kinds[at : at + period])) == period for at in range(len(kinds) - period))
+    return whole_turns > MIN_SHARE_OF_TURNS * (len(kinds) - period)
+
+
+def is_named(head: list[str]) -> bool:
+    """Says whether the lines name their values. Below a header of as many cells, such words are a column of text."""
+    row = max(sample_of(head), key=lambda line: (bool(PAIR.search(line)), len(line)), default="")
+    separator = next((mark for mark in ";\t," if mark in row), None)
+    width = len(row.rstrip(",; \t").split(separator))
+    if len(PAIR.findall(row)) < (width if separator else 1):
+        for line in head[: MAX_TITLE_LINES if separator else 1]:
+            cells = line.rstrip(",; \t").split(separator)
+            if len(cells) == width and not re.search("[:=]", line) and not any(map(TABLE_ROW.match, cells)):
+                return False
+    return has_signs(head) or words_take_turns(head)
 
 
 def name_in(gap: str) -> str:
@@ -148,14 +132,15 @@ def split_line(number: int, text: str) -> Line:
     return Line(number, text, names, cells)
 
 
-def comma_stands_for(source: str, head: str, reading: Reading) -> str:
+def comma_stands_for(source: str, text: str, reading: Reading) -> str:
     """Says what the comma in `x: 2,844` is: "." for a decimal mark, "" between thousands, or "," between two values.
 
     It refuses a text that allows several of these, unless the options choose.
     """
-    found = list(COMMA_NUMBER.finditer(head))
     if reading.decimal == ",":
         return "."
+    end = text.rfind("\n") if re.search(r",\d", text) else 0  # the last line may have been cut
+    found = list(COMMA_NUMBER.finditer(text, 0, end))
     if reading.separator == "," or not found:
         return ","
     are_thousands = all(re.fullmatch(grouped("."), f"{each['whole']},{each['rest']}") for each in found)
@@ -163,7 +148,7 @@ def comma_stands_for(source: str, head: str, reading: Reading) -> str:
         return "" if are_thousands else ","
     is_one_number = any(each["unit"] or re.match(r"0\d", each["rest"]) for each in found)
     is_fixed = len({(each["name"], len(each["rest"])) for each in found}) == len({each["name"] for each in found})
-    has_points = re.search(r"[:=] *[-+]?\d+(\.\d|,-\d|,\d+\.\d)", head)
+    has_points = re.search(r"[:=] *[-+]?\d+(\.\d|,-\d|,\d+\.\d)", "\n".join(sample_of(head_of(text), HEAD_LINES)))
     are_decimals = not has_points and (is_fixed or is_one_number)
     if is_one_number and are_thousands != are_decimals:
         return "" if are_thousands else "."
@@ -172,17 +157,16 @@ def comma_stands_for(source: str, head: str, reading: Reading) -> str:
     whole, rest = found[0]["whole"], found[0]["rest"]
     ways = [f"--decimal , for {whole}.{rest}"] * are_decimals + [f"--decimal . for {whole}{rest}"] * are_thousands
     ways += ["--separator , for two numbers"] * (not is_one_number)
-    line = head.count("\n", 0, found[0].end()) + 1
+    line = text.count("\n", 0, found[0].end()) + 1
     raise InputError(f'{source}, line {line}: "{whole},{rest}" can be read in several ways. Pass {", or ".join(ways)}.')
 
 
 def with_plain_numbers(source: str, text: str, reading: Reading) -> str:
     """Joins a sign to its digits, and resolves the commas among digits."""
     text = SPACED_SIGN.sub(r"\1", SHORT_CLOCK.sub("", text))
-    head = head_of(text)
-    if len({line.count("- ") for line in sample_of(head)[:-1] if SPACED_PAIRS.fullmatch(line)}) > 1:
+    if len({line.count("- ") for line in sample_of(head_of(text))[:-1] if not re.search(r"[:=]|^\D*$", line)}) > 1:
         text = text.replace("- ", "-")  # a dash that comes and goes is a sign, and no punctuation
-    comma = comma_stands_for(source, "\n".join(head[:-1] if head[2:] else head), reading)
+    comma = comma_stands_for(source, text, reading)
     return text if comma == "," else COMMA_NUMBER.sub(rf"\g<name>\g<whole>{comma}\g<rest>", text)
 
 
@@ -191,11 +175,11 @@ def split_lines(text: str) -> Iterator[Line]:
     texts = [line.strip() for line in text.split("\n")]
     counts = Counter(line for line in texts if line.endswith(":") and not VALUE.search(line))
     headings = {line for line, count in counts.items() if count >= max(MIN_LINES, MIN_SHARE * counts.total() / 2)}
-    has_signs = has_pairs(head_of(text))
+    is_signed = has_signs(head_of(text))
     heading = ""
     for number, each in enumerate(texts, 1):
         line = split_line(number, each)
-        is_sentence = has_signs and len(line.cells) == 1 and line.names != ("",) and not re.search("[:=]", each)
+        is_sentence = is_signed and len(line.cells) == 1 and line.names != ("",) and not re.search("[:=]", each)
         if each in headings and len(headings) > 1:
             heading = name_in(each)
         elif BOOT.search(each) or is_sentence:
@@ -250,7 +234,7 @@ def gather_rows(lines: list[Line], kinds: list[LineNames], skipped: Skipped) -> 
             skipped.add(line.number, line.text)
             if not rows:
                 opening.add(line.text)
-            elif not line.text or line.text in opening or BOOT.search(line.text):
+            elif not line.text or line.text in opening or BOOT.search(line.text) or RULE.fullmatch(line.text):
                 pause = line.number
             continue
         if not row or line.names in row or line.names == kinds[0]:

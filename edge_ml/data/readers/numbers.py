@@ -63,7 +63,7 @@ def quantity(cell: object, decimal: str) -> Quantity | None:
         return None
     if negative := ODD_NEGATIVE.fullmatch(cell):
         cell = f"-{negative[1] or negative[2] or negative[3]}"
-    found = QUANTITY[decimal].fullmatch(cell.replace("\N{MINUS SIGN}", "-"))
+    found = QUANTITY[decimal].fullmatch(cell)
     return Quantity(*found.groups()) if found else None
 
 

@@ -11,9 +11,13 @@ from edge_ml.data.readers.numbers import KNOWN_UNIT
 from edge_ml.data.readers.text import sample_of
 from edge_ml.model.names import folded, name_and_unit
 
-CLOCK = r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}[ T])?\d\d?:\d\d?:\d\d?(?:[.:,]\d+)?"
+DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
+CLOCK = rf"(?:{DATE}[ T])?\d\d?:\d\d?:\d\d?(?:[.:,]\d+)?(?: [AP]M\b)?"
 PORT = r"(?:\[?(?P<port>[A-Za-z/][\w/.-]*+)\]?:? +)?"
-MARKED_STAMP = re.compile(rf'"?{PORT}\[?(?P<clock>{CLOCK})(?: ?-?> ?|(?:,\d+)?\] ?)|[\d:.]* -> ')
+MARKED_STAMP = re.compile(
+    rf'"?{PORT}\[?(?:\w\w\w \w\w\w +\d\d? )?(?P<clock>{CLOCK})(?: \d{{4}}| (?P<late_port>COM\d+|/dev/\S+))?'
+    r"(?: ?(?:-?>|→) ?|(?:,\d+)?\] ?)|[\d:.]* -> "
+)
 """Matches a stamp as the Arduino IDE, PlatformIO, Tera Term and minicom write it. A cut stamp has no clock."""
 BARE_STAMP = re.compile(rf"{PORT}(?P<clock>{CLOCK})(?::?[ \t]+|$)")
 """Matches a stamp as CoolTerm writes it. It is the monitor's only if `OTHER_FORM` follows."""
@@ -27,6 +31,10 @@ BOOT = re.compile(
     r"|^(?:load|entry|chksum|csum)[: ]0x|^(?:tail|ho) \d|^~ld$"
 )
 """Matches what the ROM of an ESP32 or ESP8266 prints, and the line with which PuTTY opens a log."""
+RULE = re.compile(r'[\s,;|"]*+(?:[-=*_~#][\s,;|"]*+){2,}+|[-=*]{3,} ?[^\W\d].*')
+"""Matches a line such as `-----`, `-,-,-` or `=== take 2 ===`, with which loggers part their takes."""
+LEAD = re.compile(r"^\[? *([\d.]*) *(?:[\]:→]|-?>) +(?=[-+]?\.?\d)(.*)", re.MULTILINE)
+"""Matches a row that opens with a prompt or the board's uptime, as in `[1020] 1.5,2.5`."""
 BRACKETED = re.compile(r"^ *[(\[<{] *([-+.\d][^()\[\]<>{}\n]*)[)\]>}],? *$", re.MULTILINE)
 CLOSED = re.compile(r"[^;]+; *")
 CLOSING = re.compile(r",?; *$", re.MULTILINE)
@@ -68,7 +76,7 @@ def most(pattern: re.Pattern[str], lines: list[str]) -> bool:
 def stamp_pattern(head: list[str]) -> re.Pattern[str] | None:
     """Returns the pattern of the monitor's stamp, if the lines have one."""
     sample = sample_of(head)
-    if sum(bool(MARKED_STAMP.match(line)) for line in sample) > len(sample) / 2:
+    if sum(bool(found and found["clock"]) for found in map(MARKED_STAMP.match, sample)) > len(sample) / 2:
         return MARKED_STAMP
     rests = [line[found.end("clock") :] for line in sample if (found := BARE_STAMP.match(line))]
     if len(rests) > len(sample) / 2 and sum(bool(OTHER_FORM.match(rest)) for rest in rests) > len(rests) / 4:
@@ -82,7 +90,7 @@ def split_stamps(text: str, pattern: re.Pattern[str]) -> tuple[str, Stamps]:
     stamps: Stamps = [(None, None)] * len(lines)
     for at, line in enumerate(lines):
         if found := pattern.match(line):
-            stamps[at] = found["port"], found["clock"]
+            stamps[at] = found["port"] or found.groupdict().get("late_port"), found["clock"]
             quote = '"' if line.startswith('"') else ""  # a spreadsheet quotes the stamp with the first value
             lines[at] = quote + line[found.end() :]
     return "\n".join(lines), stamps
@@ -109,8 +117,11 @@ def with_stamps(frame: pd.DataFrame, stamps: Stamps, skipped: Skipped) -> pd.Dat
 
 
 def without_row_marks(text: str, head: list[str]) -> str:
-    """Takes off the brackets around each row, or the semicolon that closes it."""
+    """Takes off the brackets around each row, or the semicolon that closes it. An uptime before it becomes a cell."""
     sample = sample_of(head)
+    if most(LEAD, sample):
+        separator = next((mark for mark in ";\t|," if mark in sample[0]), " ")
+        return LEAD.sub(lambda row: separator.join(filter(None, row.groups())), text)
     if most(BRACKETED, sample):
         return BRACKETED.sub(r"\1", text)
     parts_columns = most(ONE_NUMBER, sample) and ";" in head[0] and not re.search(r"[^\W\d],", head[0])

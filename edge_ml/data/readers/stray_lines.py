@@ -11,9 +11,9 @@ import pandas as pd
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.delimited import PlainTable
 from edge_ml.data.readers.files import BLOCK_BYTES
-from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, RULE, TableLayout, filled_cells, find_layout
+from edge_ml.data.readers.layout import MESSAGE, NAME, REMARK, TableLayout, filled_cells, find_layout
 from edge_ml.data.readers.marks import STAMP, split_rows
-from edge_ml.data.readers.serial import BOOT, Skipped, lacks_decimals, was_cut
+from edge_ml.data.readers.serial import BOOT, RULE, Skipped, lacks_decimals, was_cut
 from edge_ml.data.readers.text import HEAD_LINES, MAX_HEAD_CHARACTERS, head_of
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded
@@ -195,7 +195,8 @@ def column_names(layout: TableLayout, head: list[list[str]]) -> list[str]:
     """Returns a name for each cell of the widest row. A name is empty where the header has none."""
     width = max(map(len, head), default=0)
     if layout.header is not None:
-        return layout.names + [""] * (width - len(layout.names))
+        spare = layout.names[-1:] == [""]  # a header that ends in a separator leaves room for a logger's annotations
+        return layout.names + [""] * max(spare, width - len(layout.names))
     ends_in_separator = all(row[-1:] == [""] for row in head if len(row) == width)
     return [f"ch{column}" for column in range(1, width)] + ["" if ends_in_separator else f"ch{width}"]
 
