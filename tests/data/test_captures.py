@@ -108,7 +108,7 @@ def test_a_capture_gives_its_numbers_under_their_names(frame, text, names):
         "[{t}] ",
         "{t} > ",
         "{t}\t",
-        "COM3 {t} -> ",
+        " COM3  {t}\xa0->\xa0",
         "[/dev/ttyUSB0] [{t}] ",
         "{t} COM3 → ",
         "[Tue Mar 04 {t} 2025] ",
@@ -357,3 +357,11 @@ def test_one_column_with_decimal_commas_is_no_two_columns(frame):
 def test_words_that_take_turns_below_a_title_and_a_header_are_a_column(frame):
     read = frame("Shed\nsensor,value,t\n" + printed("heat,{},1\ndamp,{},1"))
     assert list(read.columns) == ["sensor", "value", "t"]
+
+
+@pytest.mark.parametrize(("mark", "other"), [".,", ",."])
+def test_three_decimals_among_whole_hundreds_are_refused_as_they_may_be_thousands(frame, mark, other):
+    text = f"x;y\n640;1\n-957;2\n1{mark}042;3\n812;4\n"
+    with pytest.raises(InputError, match=f'line 4: in "1{mark}042".*--decimal'):
+        frame(text)
+    assert [frame(text, decimal=stated)["x"][4] for stated in (mark, other)] == [1.042, 1042]

@@ -87,7 +87,7 @@ def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
     number = NUMBER_WITH_UNIT if has_units else NUMBER  # otherwise 10Hz or 400nm is a column's name
     separators = reading.delimiter or "".join(mark for mark in ";\t|" if mark in head) + ","
     is_one_column = all(map(ONE_COMMA.fullmatch, sample[:-1])) and any(map(SURE_FRACTION.fullmatch, sample))
-    has_decimal_commas = reading.decimal == "," or (is_one_column and not re.search(r"[^\W\d].*,", head))
+    has_decimal_commas = reading.decimal == "," or (is_one_column and not re.search(r', ?"?[^\W\d]', head))
     if has_decimal_commas and not reading.separator and '"' not in head:  # no bare comma separates cells then
         separators = separators.removesuffix(",") or ";"
     decimals = reading.decimal or ".,"

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ PART_OF_A_DATE = re.compile(r"(?i)[ap]m|st|nd|rd|th|z|utc|(jan|feb|mar|apr|may|j
 OTHER_MARK = {".": ",", ",": "."}
 SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 CELLS_TO_PEEK = 32
+MIN_WHOLE_NUMBERS = 3
+"""Fewer different whole numbers among fractions may be a logger's codes."""
 
 
 def plain(decimal: str) -> str:
@@ -118,6 +120,24 @@ def convert(cells: NDArray[Any], found: dict[int, Quantity], decimal: str) -> st
     return unit
 
 
+def may_be_thousands(numbers: NDArray[Any]) -> bool:
+    """Says whether a column such as 640, 957, 1.042 is of whole numbers, and the mark was no decimal one after all."""
+    marked = np.abs(numbers[np.floor(numbers) < numbers])
+    if not len(marked) or marked.min() < 1 or (marked.round(3) != marked).any():
+        return False
+    larger = np.unique(numbers[np.abs(numbers) > max(100, marked.max())])
+    return len(larger) >= MIN_WHOLE_NUMBERS and bool(
+        (np.abs(larger) < 1000).all() and (marked.round(2) != marked).any()
+    )
+
+
+def refuse_mark(source: str, line: int, cell: object) -> NoReturn:
+    raise InputError(
+        f'{source}, line {line}: in "{cell}", the mark may part thousands or decimals. '
+        "Name the decimal mark with --decimal, or pick other columns with --channels."
+    )
+
+
 def typed_columns(names: list[str], reading: Reading) -> list[int]:
     """Returns the indices of the columns of labels, groups and states, which are kept as typed."""
     return [at for at, name in enumerate(names) if folded(name_and_unit(name)[0]) in reading.text_columns]
@@ -143,10 +163,7 @@ def with_numbers(
         found = {row: each for row, cell in enumerate(cells) if (each := quantity(cell, decimal))}
         unsure = [] if reading.decimal else doubtful(found, decimal, is_settled)
         if len(unsure) > len(filled) / 2 and not reading.channels:
-            raise InputError(
-                f'{source}, line {frame.index[unsure[0]]}: in "{cells[unsure[0]]}", the mark may part thousands or '
-                "decimals. Name the decimal mark with --decimal, or pick other columns with --channels."
-            )
+            refuse_mark(source, frame.index[unsure[0]], cells[unsure[0]])
         if not found:
             continue
         for row in unsure:

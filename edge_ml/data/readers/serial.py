@@ -13,10 +13,10 @@ from edge_ml.model.names import folded, name_and_unit
 
 DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}"
 CLOCK = rf"(?:{DATE}[ T])?\d\d?:\d\d?:\d\d?(?:[.:,]\d+)?(?: [AP]M\b)?"
-PORT = r"(?:\[?(?P<port>[A-Za-z/][\w/.-]*+)\]?:? +)?"
+PORT = r"(?:\[?(?P<port>[A-Za-z/][\w/.-]*+)\]?:?[ \xa0]+)?"
 MARKED_STAMP = re.compile(
-    rf'"?{PORT}\[?(?:\w\w\w \w\w\w +\d\d? )?(?P<clock>{CLOCK})(?: \d{{4}}| (?P<late_port>COM\d+|/dev/\S+))?'
-    r"(?: ?(?:-?>|→) ?|(?:,\d+)?\] ?)|[\d:.]* -> "
+    rf'"?\s*+{PORT}\[?(?:\w\w\w \w\w\w +\d\d? )?(?P<clock>{CLOCK})(?: \d{{4}}| (?P<late_port>COM\d+|/dev/\S+))?'
+    r"(?:\s*(?:-?>|→)[ \xa0]*|(?:,\d+)?\] ?)|[\d:.]* -> "
 )
 """Matches a stamp as the Arduino IDE, PlatformIO, Tera Term and minicom write it. A cut stamp has no clock."""
 BARE_STAMP = re.compile(rf"{PORT}(?P<clock>{CLOCK})(?::?[ \t]+|$)")
@@ -33,7 +33,7 @@ BOOT = re.compile(
 """Matches what the ROM of an ESP32 or ESP8266 prints, and the line with which PuTTY opens a log."""
 RULE = re.compile(r'[\s,;|"]*+(?:[-=*_~#][\s,;|"]*+){2,}+|[-=*]{3,} ?[^\W\d].*')
 """Matches a line such as `-----`, `-,-,-` or `=== take 2 ===`, with which loggers part their takes."""
-LEAD = re.compile(r"^\[? *([\d.]*) *(?:[\]:→]|-?>) +(?=[-+]?\.?\d)(.*)", re.MULTILINE)
+LEAD = re.compile(r"^\[? *+([\d.]*+) *+(?:[\]:→]|-?>) +(?=[-+]?\.?\d)(.*)", re.MULTILINE)
 """Matches a row that opens with a prompt or the board's uptime, as in `[1020] 1.5,2.5`."""
 BRACKETED = re.compile(r"^ *[(\[<{] *([-+.\d][^()\[\]<>{}\n]*)[)\]>}],? *$", re.MULTILINE)
 CLOSED = re.compile(r"[^;]+; *")

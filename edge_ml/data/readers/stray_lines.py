@@ -38,7 +38,7 @@ def starts_with_number(layout: TableLayout) -> bool:
 def suspects(text: str, start: int, layout: TableLayout) -> Iterator[re.Match[str]]:
     """Finds the lines that lack a number where rows have one. Only these few are looked at closely."""
     separator = re.escape(layout.marks.separator)
-    number = STARTS_AS_NUMBER
+    number = rf"[0-9]|{STARTS_AS_NUMBER}"  # the first way is the usual one, and quicker
     if not starts_with_number(layout):
         marks = ".,".replace(layout.marks.separator, "")
         number = rf"(?:[^\n{separator}]*+{separator})+?{STARTS_AS_NUMBER}[\d{marks}]*+(?![a-z])"

@@ -13,6 +13,8 @@ MAX_HEAD_CHARACTERS = 2**25
 """This is enough for one row that holds the largest window."""
 MAX_SHARE_OF_NULS = 0.01
 """Text has at most this share of NUL bytes. A serial line gives a few at a reset, and a binary file far more."""
+CACHED_CHARACTERS = 2**15
+"""A block of this size stays in the processor's cache while it is searched."""
 CONTROLS = [chr(code) for code in (*range(32), 127) if chr(code) not in "\t\n\r"]
 CONTROL = re.compile(f"[{''.join(CONTROLS)}]")
 COLOUR_CODE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
@@ -22,7 +24,8 @@ CONTROL_IN_NUMBER = re.compile(rf"(?<=[\d.]){CONTROL.pattern}++(?=[\d.])")
 
 def without_controls(text: str) -> str:
     """Removes control codes. Those inside a number leave a mark, since its two halves may not belong together."""
-    if not any(control in text for control in CONTROLS):  # far faster than a search by pattern
+    blocks = (text[at : at + CACHED_CHARACTERS] for at in range(0, len(text), CACHED_CHARACTERS))
+    if not any(control in block for block in blocks for control in CONTROLS):  # far faster than a search by pattern
         return text
     text = CONTROL_IN_NUMBER.sub("\N{REPLACEMENT CHARACTER}", COLOUR_CODE.sub("", text))
     return CONTROL.sub("", text)
@@ -31,7 +34,7 @@ def without_controls(text: str) -> str:
 def read_text(file: File) -> str:
     """Returns the text, decoded, with plain line ends and minus signs, and without a terminal's control codes."""
     text = UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
-    if text is None or text.strip("\0").count("\0") > MAX_SHARE_OF_NULS * len(text):
+    if text is None or ("\0" in text and text.strip("\0").count("\0") > MAX_SHARE_OF_NULS * len(text)):
         raise InputError(f"{file.source} is not a text file. Save it as CSV.")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
