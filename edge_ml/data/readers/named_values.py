@@ -87,7 +87,10 @@ def words_take_turns(head: list[str]) -> bool:
 
 def is_named(head: list[str]) -> bool:
     """Says whether the lines name their values. Below a header of as many cells, such words are a column of text."""
-    row = max(sample_of(head), key=lambda line: (bool(PAIR.search(line)), len(line)), default="")
+    sample = sample_of(head)
+    if not any(":" in line or "=" in line or NAME_FIRST.match(line) for line in sample):
+        return False
+    row = max(sample, key=lambda line: (bool(PAIR.search(line)), len(line)))
     separator = next((mark for mark in ";\t," if mark in row), None)
     width = len(row.rstrip(",; \t").split(separator))
     if len(PAIR.findall(row)) < (width if separator else 1):

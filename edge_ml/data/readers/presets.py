@@ -26,11 +26,11 @@ EXPORT_STAMP = re.compile(rf"(?<=.)({'|'.join(EXPORT_STAMPS.values())})( ?\(\d+\
 
 
 def with_preset(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    names = frame.columns.tolist()
     for preset in PRESETS:
-        if all(name in frame.columns for name in preset.columns):
+        if all(name in names for name in preset.columns):
             asked = {*map(folded, listed(reading.channels)), *reading.time_columns, *reading.text_columns}
             unused = [name for name in preset.unused if folded(name) not in asked]
-            names = list(frame.columns)
             unnamed = [at for at, name in enumerate(names) if not name and frame.iloc[:, at].notna().any()]
             if unnamed and preset.unnamed not in names:
                 names[unnamed[0]] = preset.unnamed
