@@ -242,3 +242,11 @@ def test_a_unit_may_stand_in_full_width_brackets(read):
 def test_a_clock_is_known_by_its_name_in_any_letter_case(read):
     rows = "".join(f"{16667 * row},{row % 7}\n" for row in range(40))
     assert read(f"sampletimefine,ax\n{rows}").names == ["ax"]
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_lone_channel_with_decimal_commas_is_not_split_at_them(read, separator):
+    rows = [f"2025-03-13 22:{minute:02}:00{separator}0,{minute + 10}" for minute in range(30)]
+    recordings = read("\n".join([f"time{separator}x", *rows, ""]))
+    assert (recordings.names, recordings.values[1, 0]) == (["x"], np.float32(0.11))
+    assert recordings.rate_hz == pytest.approx(1 / 60, rel=1e-4)

@@ -63,8 +63,11 @@ def is_settled(rows: CellRows, decimal: str) -> bool:
     return len(fractions) > MIN_SHARE_OF_FRACTIONS * len(rows)
 
 
-def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> tuple[int, float, int]:
-    """Rates how well the marks read the rows: by the numbers, by their share of the cells, and by the cells."""
+def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> tuple[int, bool, float, int]:
+    """Rates how well the marks read the rows: by the numbers, by their share of the cells, and by the cells.
+
+    Before the share, it counts against them if most rows keep a separator in a cell, as `12:00;0,84` does with commas.
+    """
     cells = list(filter(str.strip, chain.from_iterable(rows)))
     column = "\n".join(cells)
     numbers = len(marks.number.findall(column))
@@ -73,7 +76,8 @@ def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> tuple[int, 
         numbers += len(EITHER_WAY[other].findall(column))
     if marks.separator == marks.decimal == "," and not (is_stated or is_settled(rows, ",")):
         numbers -= len(EITHER_WAY[","].findall(column))  # a quoted "1,234" is more likely to be in thousands
-    return numbers, numbers / (len(cells) or 1), len(cells)
+    splits_fully = 2 * sum(map(column.count, ";\t|")) <= len(rows)
+    return numbers, splits_fully, numbers / (len(cells) or 1), len(cells)
 
 
 def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
@@ -97,12 +101,12 @@ def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
         return Marks(",", ".", number["."]), tables[","]
     tried = [Marks(separator, decimal, number[decimal]) for separator in tables for decimal in decimals]
     fits = {each: fit_of(tables[each.separator], each, bool(reading.decimal)) for each in tried}
-    marks, (numbers, _, _) = max(fits.items(), key=lambda pair: pair[1])
+    marks, (numbers, *_) = max(fits.items(), key=lambda pair: pair[1])
     if not reading.separator and numbers < len(sample) / 2:  # spaces come last, as they also separate words
         rows = split_rows(lines, " ")
         lower = [[cell for cell in row if not STAMP.search(cell)] for row in split_rows(sample, " ")]
         spaced = max((Marks(" ", mark, number[mark]) for mark in decimals), key=lambda each: fit_of(rows, each))
-        spaced_numbers, share, _ = fit_of(rows, spaced)
-        if spaced_numbers > numbers and max(share, fit_of(lower, spaced)[1]) > 0.5:
+        spaced_numbers, _, share, _ = fit_of(rows, spaced)
+        if spaced_numbers > numbers and max(share, fit_of(lower, spaced)[2]) > 0.5:
             return spaced, rows
     return marks, tables[marks.separator]
