@@ -87,5 +87,5 @@ def nudged(study: Study) -> tuple[int, float]:
     windows = study.windows[:NUDGED]
     steps = np.array([0 if channel.states else channel.step for channel in model.contract.channels])
     other = model.contract.quantize(windows + steps * np.random.default_rng(0).uniform(-0.5, 0.5, windows.shape))
-    before, after = (answers(model, model.graph.input, counts) for counts in (study.counts[:NUDGED], other))
+    before, after = (answers(model, counts) for counts in (study.counts[:NUDGED], other))
     return len(windows), moved(model, before, after)

@@ -30,11 +30,14 @@ class Effect(NamedTuple):
     size: float
 
 
-def answers(model: Model, node: Node, values: NDArray[Any]) -> Ints:
-    """Returns a regression's values, a detector's score, or else the prediction, with the range guard turned off."""
+def answers(model: Model, counts: NDArray[Any], replaced: Mapping[Node, NDArray[Any]] | None = None) -> Ints:
+    """Returns a regression's values, a detector's score, or else the prediction, with the range guard turned off.
+
+    What does not pass through a replaced node, such as a taught gesture's own features, reads the counts.
+    """
     output = model.graph.outputs["scores" if model.task in NUMERIC_TASKS else "prediction"]
-    given = {guard: np.zeros((len(values), 1, 1)) for guard in guard_nodes(model)} | {node: values}
-    found = evaluate([output], given)[0][:, 0]
+    guards = {guard: np.zeros((len(counts), 1, 1)) for guard in guard_nodes(model)}
+    found = evaluate([output], {model.graph.input: counts, **guards, **(replaced or {})})[0][:, 0]
     return found[:, :1] if model.task == Task.ANOMALY else found  # a detector's second score is its threshold
 
 
@@ -53,20 +56,22 @@ def moved(model: Model, before: Ints, after: Ints) -> float:
     return float((before != after).mean())
 
 
-def ranked(model: Model, node: Node, values: NDArray[Any], parts: Mapping[str, Sequence[int]]) -> list[Effect]:
+def ranked(study: Study, node: Node, values: NDArray[Any], parts: Mapping[str, Sequence[int]]) -> list[Effect]:
     """Ranks the parts, which are sets of the node's columns, by how far the answers move when each is swapped.
 
     `values` are the node's, in random order, so each example takes the part from the one before it. For a numeric task,
     an effect is a part's share of all the parts' moves.
     """
+    model = study.model
     each = node.size + sum(map(work, ordered(model.graph.outputs.values(), {node})))
     values = values[: int(np.clip(WORK / (each * len(parts)), FEWEST_EXAMPLES, MOST_EXAMPLES))]
-    before = answers(model, node, values)
+    counts = study.counts[: len(values)]
+    before = answers(model, counts, {node: values})
     effects = []
     for name, columns in parts.items():
         swapped = values.copy()
         swapped[..., columns] = np.roll(values[..., columns], 1, axis=0)
-        effects.append(Effect(name, columns, moved(model, before, answers(model, node, swapped))))
+        effects.append(Effect(name, columns, moved(model, before, answers(model, counts, {node: swapped}))))
     if model.task in NUMERIC_TASKS:
         total = sum(effect.size for effect in effects) or 1
         effects = [effect._replace(size=effect.size / total) for effect in effects]
@@ -82,7 +87,7 @@ def of_channels(study: Study) -> list[Effect]:
     for run in runs:
         name = f"{names[run[0]]} to {names[run[-1]]}" if len(run) > 1 else names[run[0]]
         parts[name] = run.tolist()
-    return ranked(study.model, hearing.frames if hearing else study.model.graph.input, study.signals, parts)
+    return ranked(study, hearing.frames if hearing else study.model.graph.input, study.signals, parts)
 
 
 def leading(study: Study, channels: list[Effect]) -> list[int]:
@@ -99,4 +104,4 @@ def of_features(study: Study) -> list[Effect]:
     for column, group in enumerate(row.groups):
         name = f"{group.name} of magnitude" if group.axes > 1 else group.name
         parts.setdefault(name, []).append(column)
-    return ranked(study.model, row.node, row.values, parts)
+    return ranked(study, row.node, row.values, parts)

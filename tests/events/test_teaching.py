@@ -13,6 +13,8 @@ from benchmarks import events as benchmark
 from edge_ml.data import examples_for
 from edge_ml.data.events import answers_over_time, events_in
 from edge_ml.model.learning.memory import Status
+from edge_ml.report import importance
+from edge_ml.report.study import Study
 from firmware_export.codegen.source import model_sources, write_sources
 from tests.support import knocks
 from tests.support.environment import program
@@ -126,3 +128,9 @@ def test_a_detector_that_has_learned_gives_each_lasting_change_once(tmp_path):
     assert labels_of_events(taught, frame) == ["normal", "anomaly", "normal"]
     on_device = [trained.labels[label] for _, label in on_a_device(trained, lesson, later, tmp_path)]
     assert on_device == ["normal", "anomaly", "normal"]
+
+
+def test_the_report_ranks_the_features_of_a_model_that_was_taught_a_gesture():
+    takes = knocks.takes()
+    taught = without_rattle().learn(takes.query("label == 'rattle'"))
+    assert importance.of_features(Study.of(taught, takes))[0].size > 0
