@@ -27,6 +27,8 @@ SEPARATORS = {"tab": "\t", "space": " "}
 """Options spell these separators by their names."""
 DELIMITER = re.compile(r"[\t ,;:|/!#$%&*=@^_~]")
 """Matches the characters that can separate cells."""
+RIVALS = ({"label", "label_from"}, {"subject", "subject_pattern"})
+"""The keys of each set answer one question, so an option for one of them overrules both in a schema's file."""
 MAX_VALUES = 2**28
 """The data may hold this many values (rows × channels), over all files and after resampling."""
 
@@ -56,7 +58,10 @@ class Reading(Schema):
 
     def __post_init__(self) -> None:
         if self.schema:
-            vars(self).update(Schema.load(self.schema).settled | self.settled, schema=None)
+            said = self.settled.keys() - ({"label_from"} if self.label_from == "column" else set())
+            overruled = {key for rivals in RIVALS if rivals & said for key in rivals}
+            saved = {key: value for key, value in Schema.load(self.schema).settled.items() if key not in overruled}
+            vars(self).update(saved | self.settled, schema=None)
         for option, choices in CHOICES.items():
             if (chosen := getattr(self, option)) and chosen not in choices:
                 raise InputError(f"--{option.replace('_', '-')} is one of {', '.join(choices)}, not {chosen}.")
@@ -84,11 +89,13 @@ class Reading(Schema):
 
     @cached_property
     def missing_codes(self) -> list[float]:
+        """Returns the codes that are finite. NaN and infinity are always missing."""
         given = self.missing_value
         try:
-            return np.ravel(np.float32(listed(given) if isinstance(given, str | None) else given)).tolist()  # type: ignore[arg-type]
+            codes = np.ravel(np.float32(listed(given) if isinstance(given, str | None) else given))  # type: ignore[arg-type]
         except ValueError:
             raise InputError(f"--missing-value is a number, or several with commas, not {given}.") from None
+        return [float(code) for code in codes if np.isfinite(code)]
 
     @cached_property
     def state_columns(self) -> set[str]:

@@ -14,6 +14,7 @@ from edge_ml.model.names import Names
 VERSION = 1
 MAX_FILE_BYTES = 2**20
 TEXT, NAMES, NUMBER = (str,), (str, list), (int, float)
+KINDS = {str: "a text in quotes", list: "a list", float: "a number", bool: "true or false", dict: "a table of texts"}
 
 
 def key(types: tuple[type, ...], about: str, default: Any = None, kept: bool = False) -> Any:
@@ -35,15 +36,15 @@ class Schema:
     interleaved: int = key((int,), "how many channels take turns in such a row", 1, kept=True)
     channels: Names = key(NAMES, "the columns to learn from; sensor.column joins the files of several sensors")
     states: Names = key(NAMES, "the channels that hold states, and not numbers")
-    units: Mapping[str, str] | None = key((dict,), "the channels' units")
+    units: Mapping[str, str] | None = key((dict,), """the channels' units, as in { ax = "g" }""")
     time: Names = key(NAMES, "the column of times, or those of the date and the time of day; [] for none", kept=True)
     time_unit: str | None = key(TEXT, "s, ms, us, ns, min, h or d, for a time that is a number", kept=True)
     dates: str | None = key(TEXT, "dmy, mdy or ymd")
     label: Names = key(NAMES, "the columns of labels or targets")
     label_from: str | None = key(TEXT, "column, folder or file")
-    label_pattern: str | None = key(TEXT, "a regular expression for a path, whose first group is the label")
+    label_pattern: str | None = key(TEXT, "a 'regular expression' for a path, whose first group is the label")
     subject: str | None = key(TEXT, "the column that names the person or machine", kept=True)
-    subject_pattern: str | None = key(TEXT, "a regular expression, whose first group is the subject", kept=True)
+    subject_pattern: str | None = key(TEXT, "a 'regular expression', whose first group is the subject", kept=True)
     missing: str | None = key(TEXT, "refuse, drop or fill, where a number is missing", kept=True)
     missing_value: Names | float | Sequence[float] = key((*NAMES, *NUMBER), "the numbers that mean missing")
     rate: float | None = key(NUMBER, "resample to so many Hz; with no time, the rate", kept=True)
@@ -83,7 +84,9 @@ class Schema:
             parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
             of_parts = (*TEXT, *NUMBER) if name == "missing_value" else TEXT
             if type(value) not in declared[name] or not all(type(part) in of_parts for part in parts):
-                raise InputError(f"{source}: {name} is {Schema.__dataclass_fields__[name].metadata['about']}.")
+                kinds = " or ".join(KINDS[each] for each in declared[name] if each in KINDS) or "a whole number"
+                about = Schema.__dataclass_fields__[name].metadata["about"]
+                raise InputError(f"{source}: {name} takes {kinds} ({about}), not {value!r}.")
         return Schema(**document)
 
     @staticmethod

@@ -211,7 +211,8 @@ def examples_for(
     """Returns the data as the model takes it: its channels, in its units, at its rate. `pads` fills short windows."""
     contract = model.contract
     known_pattern = model.facts.get("label_pattern")
-    reading = reading_for(model, reading or Reading())
+    asked = reading or Reading()
+    reading = reading_for(model, asked)
     recordings = read_recordings(data, y, reading, known_pattern)
     check_units(recordings, contract)
     if reading.channels != contract.names:
@@ -225,7 +226,8 @@ def examples_for(
         recordings = parted_in_whole_seconds(recordings, contract.rate_hz)
     if contract.window > 1:
         recordings.check_rate(contract.rate_hz, "the model's rate")
-        if contract.rate_hz and not recordings.rate_hz and paths_in(data):
+        tells_rate = asked.rate or recordings.origins.are_sound or (recordings.timing and recordings.rate_hz)
+        if contract.rate_hz and not tells_rate and paths_in(data):
             log.warning(
                 "%s has no time, so it is taken to be at the model's %g Hz.", recordings.source, contract.rate_hz
             )

@@ -50,6 +50,26 @@ def test_an_option_comes_before_the_schemas_key():
     assert (reading.rate, reading.missing, reading.time_unit) == (10, "refuse", "ms")
 
 
+def test_an_option_overrules_the_key_that_answers_the_same_question(tmp_path):
+    (file := tmp_path / "s.toml").write_text("label_from = 'folder'\nsubject = 'pumpe'\n")
+    reading = Reading(schema=file, label="zustand", subject_pattern="p(.)")
+    assert (reading.label, reading.label_from, reading.subject) == ("zustand", None, None)
+    file.write_text("label = 'zustand'\n")
+    assert [Reading(schema=file, label_from=each).label for each in ("file", "column")] == [None, "zustand"]
+
+
+def test_a_model_keeps_only_the_missing_codes_that_are_finite(tmp_path):
+    trained(tmp_path, missing_value="NaN,-200,inf").save(tmp_path / "m.edgeml")
+    assert list(edge_ml.load(tmp_path / "m.edgeml").missing_codes) == [-200]
+
+
+@pytest.mark.parametrize("rate", [None, 25])
+def test_a_model_that_resamples_says_when_it_takes_a_files_rate_on_trust(rate, tmp_path, caplog):
+    model = trained(tmp_path, rate=25)
+    edge_ml.evaluate(model, saved(pumps().drop(columns="uhr"), tmp_path / "b.csv"), rate=rate)
+    assert ("has no time, so it is taken to be at the model's 25 Hz" in caplog.text) == (rate is None)
+
+
 def test_a_written_schema_gives_the_same_recordings_whatever_its_names_hold(tmp_path):
     frame = pumps().rename(columns={"uhr": "time_ms", "ax": 'a "x" \\ ü (m/s²)', "zustand": "label"})
     file = saved(frame.rename(columns={"pumpe": "device"}), tmp_path / "a.csv", sep="\t")
@@ -66,8 +86,8 @@ def test_a_written_schema_gives_the_same_recordings_whatever_its_names_hold(tmp_
     ("text", "message"),
     [
         ("chanels = []", 'has no key "chanels". Its keys are'),
-        ("rate = 'fast'", "rate is resample to so many Hz"),
-        ("channels = [1]", "channels is the columns"),
+        ("rate = 'fast'", "rate takes a number .*, not 'fast'"),
+        ("channels = [1]", "channels takes a text in quotes or a list"),
         ("dates = 'myd'", "--dates is one of"),
         ("version = 2", "Upgrade edge-ml"),
         ("time = uhr", "Cannot read the schema .* line 1"),
