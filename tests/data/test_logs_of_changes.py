@@ -92,6 +92,11 @@ def test_with_no_options_a_model_gets_a_rate_and_a_window_and_reads_later_logs_a
     assert np.allclose(np.diff(examples_for(model, later).about["t"]), contract.hop / contract.rate_hz)
 
 
+def test_events_are_refused_with_the_way_to_get_the_changes_of_state():
+    with pytest.raises(edge_ml.InputError, match=r"show only lasting states. Train without it"):
+        edge_ml.train(plugs.history(), model="tree", events=True, background="idle")
+
+
 def test_single_rows_stay_the_readings_themselves():
     model = edge_ml.train(plugs.history(), model="tree", window=1)
     assert model.contract.hold_seconds is None and model.facts["examples"] == len(plugs.history())

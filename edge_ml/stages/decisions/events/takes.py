@@ -93,6 +93,11 @@ class Takes:
         rate = self.recordings.rate_hz
         is_bout = rate and length > LONGEST_EVENT_SECONDS * rate
         wanted = BOUT_WINDOW_SECONDS * rate if rate and is_bout else WINDOW_TO_TAKE * length
+        if window is None and is_bout and wanted <= SHORTEST_TAKE - 1:
+            raise InputError(
+                f"--events finds brief movements, and samples at {rate:g} Hz show only lasting states. Train without "
+                "it, and `predict --events` gives their changes. Or give --window."
+            )
         if window is None:
             hop = hop or hop_near(wanted / HOPS_IN_A_WINDOW)
             return max(2, math.ceil(wanted / hop)) * hop, hop
