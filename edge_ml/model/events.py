@@ -87,8 +87,12 @@ class EventRule:
 
     @staticmethod
     def debouncing(contract: Contract) -> "EventRule":
-        """Returns the rule for lasting states, whose streak is one window more than a single bad sample can spoil."""
-        return EventRule(USUAL_CONFIDENCE, min(math.ceil(contract.window / contract.hop) + 1, MOST_WINDOWS))
+        """Returns the rule for lasting states, whose streak is one window more than a single bad sample can spoil.
+
+        In a log of changes the briefest state lasts about a window, so there half of one is enough.
+        """
+        span = contract.window / 2 if contract.hold_seconds else contract.window
+        return EventRule(USUAL_CONFIDENCE, min(math.ceil(span / contract.hop) + 1, MOST_WINDOWS))
 
     def check(self, contract: Contract, labels: int) -> None:
         numbers = (self.confidence, self.streak, self.pause, self.background, *self.trigger)

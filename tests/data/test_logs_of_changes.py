@@ -6,6 +6,7 @@ import pytest
 
 import edge_ml
 from edge_ml.data import Reading, examples_for, read_recordings
+from edge_ml.data.events import answers_over_time, events_in
 from tests.support import plugs
 
 START = 1_772_409_600
@@ -95,6 +96,12 @@ def test_with_no_options_a_model_gets_a_rate_and_a_window_and_reads_later_logs_a
 def test_events_are_refused_with_the_way_to_get_the_changes_of_state():
     with pytest.raises(edge_ml.InputError, match=r"show only lasting states. Train without it"):
         edge_ml.train(plugs.history(), model="tree", events=True, background="idle")
+
+
+def test_every_run_of_the_briefest_appliance_gives_an_event():
+    model = edge_ml.train(plugs.history(), model="tree")
+    answers = answers_over_time(model, examples_for(model, plugs.history(seed=1)), model.run)
+    assert [model.labels[event.label] for event in events_in(answers, model.decision)].count("kettle") == 8
 
 
 def test_single_rows_stay_the_readings_themselves():
