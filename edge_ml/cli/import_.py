@@ -22,7 +22,7 @@ def is_tflite(path: Path) -> bool:
 
 
 @opt.reads
-def import_network(
+def import_(
     context: Context,
     network: Annotated[Path, Argument(metavar="NETWORK", help="A .tflite or .onnx file.", show_default=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The .edgeml file to write.")],

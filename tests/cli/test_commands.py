@@ -13,7 +13,7 @@ from sklearn import metrics
 from typer.main import get_command
 
 from edge_ml import InputError
-from edge_ml.cli import app
+from edge_ml.cli import app_of
 from edge_ml.cli.repeats import LISTS, SINGLE
 from edge_ml.cli.scores import FIGURES
 from sensors_sim.broker import find_mosquitto, free_port
@@ -31,7 +31,7 @@ def test_help_imports_no_heavy_library():
 
 def test_the_help_cuts_no_command_short_and_all_but_predict_take_json(command):
     assert "..." not in command("--help").stdout.partition("Commands:")[2]
-    for each in get_command(app).commands.values():
+    for each in get_command(app_of()).commands.values():
         assert any("--json" in option.opts for option in each.params) == (each.name != "predict"), each.name
         assert all(option.help for option in each.params), each.name
 
@@ -145,7 +145,7 @@ def test_the_demo_needs_nothing_but_python(command, tmp_path):
 
 
 def test_no_repeated_option_is_dropped():
-    for name, each in get_command(app).commands.items():
+    for name, each in get_command(app_of()).commands.items():
         for option in (p for p in each.params if p.param_type_name == "option" and not (p.is_flag or p.multiple)):
             words = [option.opts[0], "1", option.opts[0], "2"]
             if option.name in LISTS and option.name not in SINGLE.get(name, ()):
