@@ -1,3 +1,4 @@
+import logging
 import math
 import os
 import subprocess
@@ -70,6 +71,14 @@ def numpy_is_the_reference():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("edge_ml.engines.fastest.PATIENCE_SECONDS", math.inf)
         yield
+
+
+@pytest.fixture(autouse=True)
+def log_levels_end_with_the_test():
+    """A command that runs in this process has its packages log more, which a later test would then see."""
+    yield
+    for package in ("edge_ml", "firmware_export", "gateway", "sensors_sim"):
+        logging.getLogger(package).setLevel(logging.NOTSET)
 
 
 @pytest.fixture(params=["installed", pytest.param("zig", marks=pytest.mark.slow)])
