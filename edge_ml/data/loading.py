@@ -269,6 +269,8 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
     tables, label_from, decisions, files = read_tables(data, y, reading, known_pattern)
     recordings = join_tables(tables, reading)
     trim_heap()
+    if unused := [name for name in reading.units or () if folded(name) not in map(folded, recordings.names)]:
+        decisions.append(f'The schema gives a unit to "{unused[0]}", which is none of the channels.')
     recordings = replace(recordings, label_from=label_from, files=files, decisions=decisions)
     recordings = replace(recordings, schema=schema_of(recordings, tables, reading))
     if recordings.origins.are_sound:  # it is whole, and at the rate that is asked for

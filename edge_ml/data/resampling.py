@@ -135,9 +135,7 @@ def hold_for(recordings: Recordings, is_long_form: bool) -> float | None:
     if (recordings.rate_hz or 0) >= MIN_WINDOWED_HZ and not recordings.irregular:
         return None
     steps = np.abs(recordings.timing.steps.to_numpy()[1:])
-    values = recordings.values
-    changes = (np.abs(np.diff(values, axis=0)) / np.ptp(values, axis=0).clip(min=1e-30)).max(axis=1)
-    return longest_hold(steps) if reports_on_change(steps, changes, is_long_form) else None
+    return longest_hold(steps) if reports_on_change(steps, recordings.values, is_long_form) else None
 
 
 def held(recordings: Recordings, rate: float, hold_seconds: float) -> Recordings:

@@ -4,8 +4,10 @@ Its samples lie at the ticks, which are the whole multiples of the period. So a 
 same samples, wherever each of them begins.
 """
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import GAP_PERIODS, MIN_WINDOWED_HZ
@@ -23,6 +25,8 @@ SPREAD = 10
 """With no heartbeat, most of the time passes in steps that are this many times as long as the shorter ones."""
 STRAY_SHARE = 0.1
 """And more than this share of the steps differ from the median by over half of it."""
+AT_REST = 0.02
+"""A channel rests within this share of its range from its lowest value."""
 
 
 def first_tick(t: ArrayLike, rate: float) -> Ints:
@@ -61,13 +65,25 @@ def heartbeat_of(steps: Floats) -> float | None:
     return beat if len(longer) < FEWEST_IN_A_ROW or longer.sum() < steps.sum() / 2 else None
 
 
-def reports_on_change(steps: Floats, changes: Floats, is_long_form: bool) -> bool:
-    """Tells a log of changes from a sampled signal, by each reading's time since the last and how much it differs.
+def rests_in_silence(steps: Floats, levels: Floats) -> bool:
+    """Says whether a channel is at its lowest whenever the sensor falls silent, as a plug's power is."""
+    is_silence = steps >= SPREAD * np.median(steps)
+    if is_silence.sum() < 2:
+        return False
+    is_low = levels < AT_REST
+    return bool(((is_low[is_silence].mean(axis=0) > 0.75) & (is_low[~is_silence].mean(axis=0) < 0.25)).any())
+
+
+def reports_on_change(steps: Floats, values: NDArray[Any], is_long_form: bool) -> bool:
+    """Tells a log of changes from a sampled signal, by its readings and the steps from each to the next.
 
     A sampled signal moves the more the longer it waits, whereas only a change makes a sensor report early. Home
     automation writes the long form, so there uneven steps are proof enough.
     """
-    changes, steps = changes[steps > 0], steps[steps > 0]
+    levels = (values - values.min(axis=0)) / np.ptp(values, axis=0).clip(min=1e-30)
+    advances = steps > 0
+    changes = np.abs(np.diff(levels, axis=0)).max(axis=1)[advances]
+    steps, levels = steps[advances], levels[:-1][advances]
     if not len(steps) or typical_silence(steps) < 1 / MIN_WINDOWED_HZ:
         return False
     is_uneven = bool((np.abs(steps / np.median(steps) - 1) > 0.5).mean() > STRAY_SHARE)
@@ -76,6 +92,8 @@ def reports_on_change(steps: Floats, changes: Floats, is_long_form: bool) -> boo
     if is_uneven and (is_long_form or typical_silence(steps) >= SPREAD * np.quantile(steps, 0.25)):
         return True
     if lasting_steps(steps)[-FEWEST_IN_A_ROW] >= SPREAD * np.median(steps) >= SPREAD / MIN_WINDOWED_HZ:
+        return True
+    if np.median(steps) >= 1 / MIN_WINDOWED_HZ and rests_in_silence(steps, levels):
         return True
     is_early = steps < (1 - 2 * ON_THE_BEAT) * (heartbeat_of(steps) or 0)
     return bool(is_early.any() and np.median(changes[is_early]) > np.quantile(changes[~is_early], 0.95))

@@ -77,6 +77,13 @@ def test_a_polled_sensor_holds_its_value_while_it_idles(idle, hold, tmp_path):
     assert read_recordings(written(tmp_path / "log.csv", t, rng.uniform(0, 900, len(t)))).hold_seconds == hold
 
 
+def test_a_plug_that_is_polled_evenly_and_is_silent_while_it_is_off_holds_its_rest(tmp_path):
+    rng = np.random.default_rng(0)
+    t = np.cumsum([0, *([10] * 60 + [9000]) * 5])[:-1]
+    power = np.where(np.arange(len(t)) % 61 < 60, rng.uniform(500, 900, len(t)), 0.3)
+    assert read_recordings(written(tmp_path / "log.csv", t, power)).hold_seconds == 22_500
+
+
 def test_the_user_may_say_which_it_is(tmp_path):
     file = written(tmp_path / "log.csv", *kettle(heartbeats=True))
     assert len(np.unique(read_recordings(file, reading=Reading(rate=0.1, hold=0)).values)) > 2

@@ -45,6 +45,13 @@ def test_a_schema_of_the_first_version_is_followed(tmp_path):
     assert (found.rate_hz, found.count, list(found.answers)) == (25, 2, ["zustand"]) and found.values.min() > -4
 
 
+def test_a_unit_for_no_channel_is_noted():
+    found = read_recordings(pumps(), reading=Reading(channels="ax", units={"AX": "g", "xa": "g"}))
+    assert found.channels[0].unit == "g" and found.decisions == [
+        'The schema gives a unit to "xa", which is none of the channels.'
+    ]
+
+
 def test_an_option_comes_before_the_schemas_key():
     reading = Reading(schema=FIXTURE, rate=10, missing="refuse")
     assert (reading.rate, reading.missing, reading.time_unit) == (10, "refuse", "ms")
