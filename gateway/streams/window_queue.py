@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from gateway.streams.stream import DeviceStream
 from gateway.streams.windows import FullWindow
 
-BATCH_BYTES = 2**20
+BATCH_BYTES = 2**18
 """The model is run once the waiting windows reach this size, even in the middle of a message."""
 PART_SECONDS = 0.02
 OVERHEAD_FACTOR = 4
