@@ -15,7 +15,7 @@ def test_chunks_give_what_one_piece_gives(read, monkeypatch, late_cell):
     cells = [str(row % 9) for row in range(ROWS)]
     cells[-30] = late_cell
     rows = [f"r{row // 40},{row / 50},{cell},{row % 7 / 4},{'ab'[2 * row // ROWS]}" for row, cell in enumerate(cells)]
-    header = "recording,t,x,y,label".ljust(COLUMNS + 16, ",")
+    header, *rows = (line + "," * (COLUMNS - 5) for line in ["recording,t,x,y,label", *rows])
     content = "\r\n".join([header, *rows[:30], "# a remark", *rows[30:], ""])
     whole = read(content, missing="drop")
     monkeypatch.setattr(delimited, "SMALL_FILE_BYTES", 0)
