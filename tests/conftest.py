@@ -31,15 +31,19 @@ SLOW_FILES = (
     "test_odd_networks",
     "test_normal",
     "test_devices",
+    "test_search",
+    "test_methods",
+    "test_blocks",
 )
 
 
 def pytest_itemcollected(item):
-    """Real recordings are large, two of the chips are slow to build for, and some files start many programs."""
+    """Real recordings are large, two of the chips are slow to build for, and a command takes seconds to start."""
     chip = getattr(item, "callspec", None) and item.callspec.params.get("chip")
     if (
         item.path.stem in SLOW_FILES
         or "shared_data" in item.fixturenames
+        or ("command" in item.fixturenames and item.path.parent.name != "cli")
         or ("family" in item.fixturenames and chip in ("rv32imc", "atmega328p"))
     ):
         item.add_marker("slow")
