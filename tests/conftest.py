@@ -34,6 +34,7 @@ SLOW_FILES = (
     "test_search",
     "test_methods",
     "test_blocks",
+    "test_estimators",
 )
 
 
