@@ -57,6 +57,40 @@ class Validation(TypedDict, total=False):
     too_short: list[Label]
 
 
+class EventCounts(TypedDict):
+    expected: int
+    caught: int
+    missed: int
+    false: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    hours: float | None
+    """False events were counted in this much recorded time. With no real background, this and the rates are None."""
+    false_per_hour: float | None
+    false_per_hour_interval: list[float] | None
+    """The true rate lies between these two, with a confidence of 95%."""
+
+
+class CurvePoint(TypedDict):
+    confidence: int
+    streak: int
+    missed: int
+    false: int
+    chosen: bool
+
+
+class OperatingPoint(EventCounts):
+    """Holds the scores of a model's event rule, and what other rules would have given."""
+
+    curve: list[CurvePoint]
+    """This is the Pareto front of misses against false events, with the chosen point."""
+    misses: list[list[int]]
+    """Holds the confidence, streak and misses of every rule that was tried, for tuning on background alone."""
+    tuned_on: NotRequired[Literal["events", "background"]]
+    """`tune` counted these on such recordings. Without this key they come from held-out training data."""
+
+
 class MeasuredCost(TypedDict):
     chip: str
     flash_bytes: float
@@ -122,6 +156,7 @@ class Facts(TypedDict, total=False):
     validation: Validation
     testing: Validation
     """Holds the scores on the test folder, which was kept out of training."""
+    events: OperatingPoint
     never_found: list[Label]
     """The model found these classes in none of their held-out examples, or finds them in no training example."""
     float_agreement: float | None

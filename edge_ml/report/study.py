@@ -21,7 +21,7 @@ from edge_ml.report.features import Row, described, feature_row
 from edge_ml.report.plots import number
 from edge_ml.report.sound import Hearing, hearing_of
 from edge_ml.scoring import metrics
-from edge_ml.scoring.events import event_scores
+from edge_ml.scoring.events import event_scores, performance_of
 from edge_ml.scoring.targets import Targets
 
 SAMPLE_EXAMPLES = 2000
@@ -116,7 +116,9 @@ class Study:
     @cached_property
     def events(self) -> metrics.Report | None:
         """Returns the scores on a stream, for a model that was trained for events."""
-        return event_scores(self.model, self.examples.recordings) if self.model.events and self.truth else None
+        if not (self.model.events and self.truth):
+            return None
+        return event_scores(self.model, performance_of(self.model, self.examples.recordings))
 
     @cached_property
     def hits(self) -> Hits:

@@ -1,20 +1,27 @@
 """Scores how well a model finds events in a stream: caught, missed, false ones an hour, and delay."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import gammaincinv
 
 from edge_ml.data import Recordings, cut
 from edge_ml.data.events import Answers, Event, answers_over_time, events_in
 from edge_ml.data.labels import encode
 from edge_ml.data.takes import TakeRows, takes_of, unpadded, with_rest
+from edge_ml.ir import Ints
 from edge_ml.model import Model
+from edge_ml.model.metadata import EventCounts
 
 REST_SECONDS = (2, 4)
 REST_WINDOWS = (1.25, 2.5)
 """Synthetic rest also lasts at least this many windows, which is the only rule where there is no rate."""
 SECONDS_IN_AN_HOUR = 3600
+TAIL = 0.025
+"""An interval leaves out this much probability on each side."""
 
 
 class Matches(NamedTuple):
@@ -23,30 +30,58 @@ class Matches(NamedTuple):
     false: list[Event]
 
 
+@dataclass(frozen=True)
+class Play:
+    """Holds a model's answers over one labelled stream, and the events that it should find there."""
+
+    answers: Answers
+    truth: dict[TakeRows, int]
+    """Maps each take that should give an event to its label."""
+    seconds: float | None
+    """This is the stream's length, or None if it has no rate."""
+    stretches: Ints
+    """These are the stream's `stretches`."""
+    grace: int
+    """An event may come this many samples after the end of its take."""
+
+    @cached_property
+    def spans(self) -> Ints:
+        """Returns, for each take, the first row at which an event catches it, and the row after the last."""
+        firsts, ends = np.array(list(self.truth), np.int64).reshape(-1, 2).T
+        next_gaps = self.stretches[np.searchsorted(self.stretches, firsts, "right")]
+        return np.column_stack([firsts, np.minimum(ends + self.grace, next_gaps)])
+
+    def matched(self, events: Sequence[Event]) -> Matches:
+        """Matches events to takes. A take is caught by the first event of its label in its span."""
+        nearby = np.searchsorted([event.row for event in events], self.spans).tolist()
+        delays = {}
+        used: set[int] = set()
+        for (take, label), near in zip(self.truth.items(), nearby, strict=True):
+            if right := [at for at in range(*near) if events[at].label == label and at not in used]:
+                used.add(right[0])
+                delays[take] = events[right[0]].row - (take.end - 1)
+        return Matches(delays, [event for at, event in enumerate(events) if at not in used])
+
+
+class Performance(NamedTuple):
+    """Holds recordings as one stream, with the model's answers over it."""
+
+    stream: Recordings
+    play: Play
+    made_up_rest: bool
+    hours: float | None
+    """False events are counted against this much recorded time. It is None with no rate, or no real background."""
+
+
 def labelled_takes(model: Model, stream: Recordings) -> dict[TakeRows, int]:
     """Returns the takes that should give an event, with their labels. A label that the model lacks is background."""
+    if not stream.answers.shape[1]:
+        return {}
     takes = takes_of(stream)
     cells = stream.answers.iloc[:, 0].iloc[[take.first for take in takes]]
     labels = dict(zip(takes, encode(cells, model.labels, stream.from_files)[0].tolist(), strict=True))
     wanted = set(range(len(model.labels))) - {model.event_rule.background}
     return {take: label for take, label in labels.items() if label in wanted}
-
-
-def matched(truth: dict[TakeRows, int], events: Sequence[Event], stream: Recordings, window: int) -> Matches:
-    """Matches events to takes.
-
-    A take is caught by its label's first event, from its start to a window after its end.
-    """
-    rows = [event.row for event in events]
-    delays = {}
-    used: set[int] = set()
-    for take, label in truth.items():
-        next_gap = stream.stretches[np.searchsorted(stream.stretches, take.first, "right")]
-        near = range(*np.searchsorted(rows, [take.first, min(take.end + window, next_gap)]))
-        if right := [at for at in near if events[at].label == label and at not in used]:
-            used.add(right[0])
-            delays[take] = rows[right[0]] - (take.end - 1)
-    return Matches(delays, [event for at, event in enumerate(events) if at not in used])
 
 
 def played(model: Model, recordings: Recordings, takes: Sequence[TakeRows], seed: int = 0) -> Recordings:
@@ -60,22 +95,64 @@ def played(model: Model, recordings: Recordings, takes: Sequence[TakeRows], seed
 def answers_of(model: Model, stream: Recordings) -> Answers:
     contract = model.contract
     examples = cut(stream, contract.window, contract.hop, longest=contract.window)
-    return answers_over_time(model, examples, lambda values: model.graph.run(contract.quantize(values)))
+    return answers_over_time(model, examples, lambda values: model.engine(contract.quantize(values)))
 
 
-def event_scores(model: Model, recordings: Recordings) -> dict[str, Any]:
-    """Scores the model's events.
+def play_of(model: Model, stream: Recordings, answers: Answers | None = None) -> Play:
+    """Plays a labelled stream to the model, unless its `answers` are at hand."""
+    rate = model.contract.rate_hz or stream.rate_hz
+    return Play(
+        answers_of(model, stream) if answers is None else answers,
+        labelled_takes(model, stream),
+        len(stream.values) / rate if rate else None,
+        stream.stretches,
+        grace=model.contract.window * (1 if model.events else 2),
+    )
 
-    Takes of single events are first joined by rest; other recordings are streams already.
-    """
-    stream = unpadded(recordings)
-    takes = takes_of(stream)
-    are_takes = len(takes) == len(stream.stretches) - 1 and bool(labelled_takes(model, stream))
-    made_up_rest = are_takes and model.events is not None
-    stream = played(model, stream, takes) if made_up_rest else recordings
-    truth = labelled_takes(model, stream)
-    events = events_in(answers_of(model, stream), model.decision)
-    delays, false = matched(truth, events, stream, model.contract.window * (1 if model.events else 2))
+
+def performance_of(model: Model, recordings: Recordings) -> Performance:
+    """Plays recordings to the model. Takes of single events are first joined; other recordings are streams already."""
+    recorded = unpadded(recordings)
+    takes, truth = takes_of(recorded), labelled_takes(model, recorded)
+    are_takes = bool(model.events and truth) and len(takes) == len(recorded.stretches) - 1
+    stream = played(model, recorded, takes) if are_takes else recordings
+    background = len(recorded.values) - sum(take.length for take in truth)
+    rate = model.contract.rate_hz or stream.rate_hz
+    samples = background if are_takes else len(recorded.values)
+    hours = samples / rate / SECONDS_IN_AN_HOUR if rate and (background or not model.events) else None
+    return Performance(stream, play_of(model, stream), are_takes, hours)
+
+
+def f1_of(caught: int, missed: int, false: int) -> float:
+    return 2 * caught / (2 * caught + missed + false) if caught else 0.0
+
+
+def poisson_interval(count: int) -> tuple[float, float]:
+    """Returns the exact 95% interval for the mean of a Poisson count."""
+    return float(gammaincinv(count, TAIL)) if count else 0.0, float(gammaincinv(count + 1, 1 - TAIL))
+
+
+def event_counts(caught: int, missed: int, false: int, hours: float | None) -> EventCounts:
+    """Returns the counts with the scores that follow from them. A score that they cannot give is None."""
+    expected = caught + missed
+    return {
+        "expected": expected,
+        "caught": caught,
+        "missed": missed,
+        "false": false,
+        "precision": caught / (caught + false) if expected and caught + false else None,
+        "recall": caught / expected if expected else None,
+        "f1": f1_of(caught, missed, false) if expected else None,
+        "hours": hours or None,
+        "false_per_hour": false / hours if hours else None,
+        "false_per_hour_interval": [bound / hours for bound in poisson_interval(false)] if hours else None,
+    }
+
+
+def event_scores(model: Model, performance: Performance) -> dict[str, Any]:
+    """Scores the events that the model's own rule gives."""
+    stream, play, made_up_rest, hours = performance
+    delays, false = play.matched(events_in(play.answers, model.decision))
     if not model.events:  # a lasting state is late from its start on
         delays = {take: delay + take.length - 1 for take, delay in delays.items()}
     rate = model.contract.rate_hz or stream.rate_hz
@@ -83,16 +160,12 @@ def event_scores(model: Model, recordings: Recordings) -> dict[str, Any]:
     classes = []
     for index, label in enumerate(model.labels):
         if index != model.event_rule.background:
-            own = [take for take in truth if truth[take] == index]
+            own = [take for take in play.truth if play.truth[take] == index]
             caught = sum(take in delays for take in own)
             wrong = sum(event.label == index for event in false)
             classes.append({"label": label, "caught": caught, "missed": len(own) - caught, "false": wrong})
     return {
-        "expected": len(truth),
-        "caught": len(delays),
-        "missed": len(truth) - len(delays),
-        "false": len(false),
-        "false_per_hour": len(false) * rate * SECONDS_IN_AN_HOUR / len(stream.values) if rate else None,
+        **event_counts(len(delays), len(play.truth) - len(delays), len(false), hours),
         "delay_samples": delay,
         "delay_seconds": delay / rate if rate and delay is not None else None,
         "delay_from": "end" if model.events else "start",

@@ -19,7 +19,7 @@ from edge_ml.model.interface import MAX_LABELS, UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, normal_for_scoring, spelled_out
 from edge_ml.scoring import targets
-from edge_ml.scoring.events import event_scores
+from edge_ml.scoring.events import event_scores, performance_of
 from edge_ml.scoring.unfound import quoted, with_no_recall
 
 Report = dict[str, Any]
@@ -204,5 +204,5 @@ def evaluate(
     if missed := with_no_recall(model, report):
         notes.insert(0, f"In these recordings the model never finds {quoted(missed)}.")
     if events or model.events:
-        report["events"] = event_scores(model, examples.recordings)
+        report["events"] = event_scores(model, performance_of(model, examples.recordings))
     return report | {"out_of_range": hits.report, "notes": notes + hits.notes}

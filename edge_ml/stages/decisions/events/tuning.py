@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.data.events import Answers, Event, events_at
 from edge_ml.model import Contract, Label, Model
-from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule, argument, event_machine
+from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
 from edge_ml.model.guard import WIDEST_SWING
-from edge_ml.model.hosting import fastest
 from edge_ml.model.names import identity
-from edge_ml.scoring.events import answers_of, labelled_takes, matched, played
+from edge_ml.scoring.events import play_of, played
+from edge_ml.scoring.operating_points import trade_off
 from edge_ml.stages.decisions.events.takes import NOTHING, Takes
 
 TRIGGER_SHARE = 0.4
@@ -67,19 +66,6 @@ def usual_rule(model: Model, background: Label | None, counts: NDArray[Any]) -> 
     return EventRule(USUAL_CONFIDENCE, streak, hops - streak, background_of(model, background), tuple(trigger.tolist()))
 
 
-def events_by(rules: list[EventRule], answers: Answers, labels: int) -> list[list[Event]]:
-    """Returns the events of each rule. The rules' numbers are arguments of one machine, so all run at once."""
-    numbers = {"least_confidence": [rule.confidence for rule in rules]}
-    numbers |= {"needed_streak": [rule.streak for rule in rules], "first_pause": [rule.pause for rule in rules]}
-    machine = event_machine(labels, rules[0].background, *(argument(name, 0, MOST_WINDOWS) for name in numbers))
-    values = {name: np.repeat(column, len(rules)) for name, column in answers.values.items()}
-    values |= {name: np.tile(column, len(answers.ends)) for name, column in numbers.items()}
-    owners = (answers.stretches[:, None] * len(rules) + np.arange(len(rules))).ravel()
-    states = machine.layout.start(owners.max() + 1)
-    events = fastest(machine)(*machine.arguments(values), states=states, owners=owners)["event"]
-    return [events_at(answers, column) for column in events.reshape(-1, len(rules)).T]
-
-
 def tuned(model: Model, takes: Takes, seed: int) -> EventRule:
     """Plays training takes with rest between them, and returns the most usual of the rules that make few mistakes."""
     contract = model.contract
@@ -89,19 +75,13 @@ def tuned(model: Model, takes: Takes, seed: int) -> EventRule:
     count = max(FEWEST_TAKES, MOST_WINDOW_VALUES // (2 * hops * contract.window * len(contract.channels)))
     some = np.resize(np.random.default_rng(seed).permutation(len(takes.events)), min(count, 4 * len(takes.events)))
     stream = played(model, takes.recordings, [takes.events[at][0] for at in some], seed)
-    truth = labelled_takes(model, stream)
-    answers = answers_of(model, stream)
-
-    def mistakes(events: list[Event]) -> int:
-        delays, false = matched(truth, events, stream, contract.window)
-        return len(truth) - len(delays) + len(false)
-
+    play = play_of(model, stream)
     streaks = np.unique(np.linspace(1, max(1, hops - 2), MOST_STREAKS).astype(int)).tolist()
     rules = [replace(plain, confidence=sure, streak=n, pause=hops - n) for n in streaks for sure in CONFIDENCES]
-    counted = list(map(mistakes, events_by(rules, answers, len(model.labels))))
+    counted = [point.missed + point.false for point in trade_off(rules, [play], len(model.labels))]
     best = [
         rule
         for rule, number in zip(rules, counted, strict=True)
-        if number <= min(counted) + EQUAL_MISTAKES * len(truth)
+        if number <= min(counted) + EQUAL_MISTAKES * len(play.truth)
     ]
     return min(best, key=lambda rule: (abs(rule.streak - USUAL_STREAK * hops), rule.confidence))

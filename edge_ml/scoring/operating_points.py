@@ -1,0 +1,146 @@
+"""Trades missed events against false ones: it tries many event rules on the same answers, and chooses one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_ml.data.events import Answers, Event, events_at
+from edge_ml.errors import InputError
+from edge_ml.model import Model
+from edge_ml.model.events import MOST_WINDOWS, EventRule, argument, event_machine
+from edge_ml.model.hosting import fastest
+from edge_ml.model.metadata import CurvePoint, OperatingPoint
+from edge_ml.scoring.events import Play, event_counts, f1_of, play_of
+
+__all__ = ["Play", "Point", "chosen", "events_by", "operating_facts", "play_of", "rules_near", "trade_off"]
+
+CONFIDENCES = (30, 40, 50, 60, 70, 80, 85, 90, 93, 95, 97, 98, 99, 100)
+MOST_STREAKS = 16
+BATCH_STEPS = 2**19
+"""The machine takes this many steps in one call, over all rules, which bounds the memory."""
+LUCK = 0.5
+"""The best rule may have caught events by luck: this many standard deviations of its count of mistakes."""
+
+
+class Point(NamedTuple):
+    rule: EventRule
+    caught: int
+    missed: int
+    false: int
+
+    @property
+    def f1(self) -> float:
+        return f1_of(self.caught, self.missed, self.false)
+
+
+def rules_near(model: Model) -> list[EventRule]:
+    """Returns the rules worth trying, with the model's own. In each, the streak and the pause add up as in that one."""
+    own = model.event_rule
+    hops = min(math.ceil(model.contract.window / model.contract.hop), MOST_WINDOWS)
+    streaks = np.geomspace(1, max(1, hops - 2), MOST_STREAKS).round().astype(int).tolist()
+    return [
+        replace(own, confidence=confidence, streak=streak, pause=max(0, own.streak + own.pause - streak))
+        for streak in sorted({*streaks, own.streak})
+        for confidence in sorted({*CONFIDENCES, own.confidence})
+    ]
+
+
+def events_by(rules: Sequence[EventRule], answers: Answers, labels: int) -> list[list[Event]]:
+    """Returns the events of each rule. The rules' numbers are arguments of one machine, so all run at once."""
+    numbers = {"least_confidence": [rule.confidence for rule in rules]}
+    numbers |= {"needed_streak": [rule.streak for rule in rules], "first_pause": [rule.pause for rule in rules]}
+    machine = event_machine(labels, rules[0].background, *(argument(name, 0, MOST_WINDOWS) for name in numbers))
+    engine = fastest(machine)
+    states = machine.layout.start((answers.stretches.max(initial=0) + 1) * len(rules))
+    found: list[list[Event]] = [[] for _ in rules]
+    batch = max(1, BATCH_STEPS // len(rules))
+    for start in range(0, len(answers.ends), batch):
+        some = slice(start, start + batch)
+        columns = {name: column[some] for name, column in answers.values.items()}
+        part = Answers(answers.ends[some], answers.stretches[some], columns)
+        values = {name: np.repeat(column, len(rules)) for name, column in columns.items()}
+        values |= {name: np.tile(column, len(part.ends)) for name, column in numbers.items()}
+        owners = (part.stretches[:, None] * len(rules) + np.arange(len(rules))).ravel()
+        fired = engine(*machine.arguments(values), states=states, owners=owners)["event"]
+        for events, column in zip(found, fired.reshape(-1, len(rules)).T, strict=True):
+            events += events_at(part, column)
+    return found
+
+
+def trade_off(rules: Sequence[EventRule], plays: Sequence[Play], labels: int) -> list[Point]:
+    """Returns a point for each rule, with its counts summed over the plays."""
+    counts = np.zeros((len(rules), 3), np.int64)
+    for play in plays:
+        for at, events in enumerate(events_by(rules, play.answers, labels)):
+            delays, false = play.matched(events)
+            counts[at] += len(delays), len(play.truth) - len(delays), len(false)
+    return [Point(rule, *row) for rule, row in zip(rules, counts.tolist(), strict=True)]
+
+
+def middle(plateau: Sequence[Point], points: Sequence[Point]) -> Point:
+    """Returns the point of a plateau whose neighbours among all points do best, and of those the most central."""
+    settings = np.array([(point.rule.confidence, point.rule.streak) for point in points])
+    grid = np.column_stack([np.unique(column, return_inverse=True)[1] for column in settings.T])
+    places = dict(zip(points, grid, strict=True))
+    centre = np.mean([places[point] for point in plateau], axis=0)
+    scores = np.array([point.f1 for point in points])
+
+    def rank(point: Point) -> tuple[float, float]:
+        around = np.abs(grid - places[point]).max(axis=1) <= 1
+        return -round(scores[around].mean(), 9), float(np.linalg.norm(places[point] - centre))
+
+    return min(plateau, key=rank)
+
+
+def chosen(points: Sequence[Point], hours: float | None, false_per_hour: float | None) -> Point:
+    """Returns the point with the fewest misses within a rate of false events or, with no rate, the best F1.
+
+    If no point is within the rate, it is one with the fewest false events.
+    """
+    if false_per_hour is None:
+        best = max(points, key=lambda point: (point.f1, -point.false))
+        lucky = int(LUCK * math.sqrt(min(best.missed + best.false, best.caught)))
+        least = f1_of(best.caught - lucky, best.missed + lucky, best.false)
+        return middle([point for point in points if point.f1 >= least], points)
+    if not hours:
+        raise InputError(
+            "--false-per-hour needs recorded background with a known rate. "
+            "Record what the device will meet when no event happens, and add it to the data."
+        )
+    allowed = max(false_per_hour * hours, min(point.false for point in points))
+    fewest = min((point.missed, point.false) for point in points if point.false <= allowed)
+    return middle([point for point in points if (point.missed, point.false) == fewest], points)
+
+
+def curve_of(points: Sequence[Point], taken: Point) -> list[Point]:
+    """Returns the Pareto front of misses against false events, with the point that was taken, by rising false ones."""
+    front: list[Point] = []
+    for false, missed in sorted({(point.false, point.missed) for point in points}):
+        if not front or missed < front[-1].missed:
+            front.append(middle([point for point in points if (point.false, point.missed) == (false, missed)], points))
+    others = [point for point in front if (point.false, point.missed) != (taken.false, taken.missed)]
+    return sorted([*others, taken], key=lambda point: (point.false, -point.missed))
+
+
+def described(point: Point, taken: Point) -> CurvePoint:
+    return {
+        "confidence": point.rule.confidence,
+        "streak": point.rule.streak,
+        "missed": point.missed,
+        "false": point.false,
+        "chosen": point == taken,
+    }
+
+
+def operating_facts(
+    points: Sequence[Point], chosen: Point, hours: float | None, has_real_background: bool
+) -> OperatingPoint:
+    """Returns `facts["events"]`. `hours` leaves out made-up rest, and with no real background it gives no rate."""
+    return {
+        **event_counts(chosen.caught, chosen.missed, chosen.false, hours if has_real_background else None),
+        "curve": [described(point, chosen) for point in curve_of(points, chosen)],
+        "misses": [[point.rule.confidence, point.rule.streak, point.missed] for point in points],
+    }
