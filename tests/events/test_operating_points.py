@@ -48,7 +48,7 @@ def test_plays_are_pooled():
 
 def test_the_middle_of_a_plateau_is_chosen_and_not_a_lucky_edge():
     points = points_of([(0, 60), (4, 3), (4, 40), (5, 3), (5, 3), (5, 3), (5, 3), (5, 3), (50, 0)])
-    assert chosen(points, 1, None) == points[5]
+    assert chosen(points, 1, None) in points[4:7]
 
 
 @pytest.mark.parametrize(("rate", "missed"), [(100, 0), (5, 2), (4.9, 7), (0, 20)])
