@@ -16,8 +16,8 @@ from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.normal import normal_for_training
 from edge_ml.networks.importing.options import ImportOptions
 from edge_ml.scoring import metrics, targets
+from edge_ml.scoring.conformal import threshold
 from edge_ml.scoring.metrics import describe_folds
-from edge_ml.stages.heads.calibration import threshold
 from edge_ml.stages.heads.detector import FEWEST_NORMAL, glitches
 
 log = logging.getLogger(__name__)

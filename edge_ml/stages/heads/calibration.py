@@ -44,11 +44,6 @@ def calibration(leads: Floats, right: NDArray[np.bool_]) -> Floats:
     return np.asarray(unit * np.interp(wanted, grid**POWERS @ weights, grid[:, 0], right=np.inf))
 
 
-def threshold(normal: Floats, false_alarms: float) -> float:
-    """Returns the conformal quantile, which a new normal score exceeds with that chance, or else the greatest score."""
-    return float(np.sort(normal)[min(len(normal), int(np.ceil((len(normal) + 1) * (1 - false_alarms)))) - 1])
-
-
 def strangeness(x: Value, y: Ints, seed: int) -> Value:
     """Builds the novelty score: the squared Mahalanobis distance to the nearest of a few centres of each class."""
     with repeatable():

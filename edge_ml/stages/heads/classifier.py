@@ -19,9 +19,10 @@ from edge_ml.model import Task
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.quantize.value import Value
+from edge_ml.scoring.conformal import threshold
 from edge_ml.scoring.targets import Targets
 from edge_ml.stages.chain import Chain, Fitted, Needs, Outcome, Plan
-from edge_ml.stages.heads.calibration import calibration, strangeness, threshold
+from edge_ml.stages.heads.calibration import calibration, strangeness
 from edge_ml.stages.heads.supervised import HeldOut, Supervised
 from edge_ml.stages.options import USUAL_FALSE_REJECTIONS, ClassifierOptions, UnknownOptions
 

@@ -18,10 +18,10 @@ from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.normal import normal_for_training
 from edge_ml.quantize.value import Value
 from edge_ml.scoring import metrics
+from edge_ml.scoring.conformal import threshold
 from edge_ml.scoring.targets import Targets, label_names, normality
 from edge_ml.stages.chain import Chain, Encoded, Head, Outcome, Plan, Training
 from edge_ml.stages.fitting import fit
-from edge_ml.stages.heads.calibration import threshold
 from edge_ml.stages.options import DetectorOptions
 
 log = logging.getLogger(__name__)
