@@ -18,7 +18,8 @@ from edge_ml.engines.runner import Runner, open_engine
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import joined
-from edge_ml.model import Contract, Model
+from edge_ml.model import Model
+from edge_ml.model.contract import GAP_PERIODS
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
 from edge_ml.scoring import metrics, targets
@@ -26,6 +27,7 @@ from edge_ml.scoring.targets import Targets
 from gateway import config
 from gateway.mqtt import topics
 from gateway.streams.delivery import Delivery
+from gateway.streams.held import LATENESS_SECONDS
 from gateway.streams.routes import Route
 from gateway.streams.stream import DeviceStream
 from sensors_sim.faults import CLOCK, LINK, Faults, in_sensor, on_link, vectors
@@ -107,15 +109,24 @@ class TracedRoute(Route):
         self.faults.muted = True
         self.completing: list[bytes] = []
         """Each window has the fingerprint of its completing message here."""
-
-    def contract_of(self, runner: Runner) -> Contract:
-        """The bench sends every sample, so it holds none, even for a model of a log of changes."""
-        return replace(runner.interface.contract, hold_seconds=None)
+        self.holding = b""
+        """In a log of changes, this is the fingerprint of the last message that was read."""
 
     def send(self, device: str, came: Emission) -> None:
+        """A reading that holds completes the windows up to the next one."""
+        fingerprint = zlib.crc32(came.payload).to_bytes(4)
         self.expire(came.due, listening=0)
-        self.take(came.topic, device, came.payload, redelivered=False, arrived=came.due, listening=0)
-        self.trace(zlib.crc32(came.payload).to_bytes(4))
+        is_read = self.take(came.topic, device, came.payload, redelivered=False, arrived=came.due, listening=0)
+        self.trace(self.holding or fingerprint)
+        if self.holder and is_read:
+            self.holding = fingerprint
+
+    def close(self, now: float) -> list[tuple[bytes, float]]:
+        """Returns, for each window up to this time, the fingerprint of its completing message and its own time."""
+        self.expire(now, listening=0)
+        self.trace(self.holding)
+        times = [msgspec.json.decode(result)["t"] for _, result in self.finish()]
+        return list(zip(self.completing, times, strict=True))
 
     def trace(self, fingerprint: bytes) -> None:
         self.completing += [fingerprint] * (len(self.results) + len(self.queue.waiting) - len(self.completing))
@@ -162,17 +173,28 @@ class FaultBench:
         times = (UPTIME_SAMPLES + np.arange(len(rows))) * self.period
         self.frame = pd.DataFrame({"recording": np.repeat(np.arange(len(runs)), lengths), "t": times, **columns})
 
+    def silent_rows(self, frame: pd.DataFrame) -> NDArray[np.bool_]:
+        """Marks the samples that a sensor which reports on change does not send: repeats, except at its heartbeat."""
+        contract = self.model.contract
+        values = frame[contract.names]
+        repeats = values.eq(values.shift()).all(axis=1)
+        heartbeat = max(1, int((contract.hold_seconds or 0) / GAP_PERIODS / self.period))
+        return np.asarray(repeats.groupby((~repeats).cumsum()).cumcount() % heartbeat > 0)
+
     def messages(self, frame: pd.DataFrame) -> list[list[SentMessage]]:
         """Returns each device's messages. None of them spans a reboot."""
         t, true, device = (frame[name].to_numpy() for name in ("t", "true_t", "recording"))
         rows = (true / self.period).round().astype(int) - UPTIME_SAMPLES
         breaks = np.flatnonzero((np.diff(device) != 0) | (np.diff(rows) != 1) | (np.diff(t) <= 0)) + 1
         columns = {name: frame[name].tolist() for name in self.model.contract.names}
+        is_silent = self.silent_rows(frame)
         devices: dict[int, list[SentMessage]] = {}
         for first, end in pairwise([0, *breaks.tolist(), len(frame)]):
             topic = topics.SAMPLES.format(device[first])
             for at in range(first, end, self.block):
                 last = min(end, at + self.block)
+                if is_silent[at:last].all() and first < at and last < end:
+                    continue
                 stamp = float(t[at])
                 body = {name: column[at:last] if self.block > 1 else column[at] for name, column in columns.items()}
                 emission = Emission(float(true[last - 1]), topic, msgspec.json.encode({"t": stamp} | body))
@@ -183,8 +205,8 @@ class FaultBench:
     def clean_messages(self) -> list[list[SentMessage]]:
         return self.messages(in_sensor(self.frame, Faults(), self.seed))
 
-    def through_gateway(self, faults: Faults) -> tuple[Ints, list[Outputs]]:
-        """Sends the faulty messages through a route. Returns where its windows start, and the outputs for them."""
+    def played(self, number: int, messages: list[SentMessage], faults: Faults) -> tuple[Ints, list[Outputs]]:
+        """Sends a device's messages over the faulty link to a route. Returns its windows' last rows, and outputs."""
         outputs: list[Outputs] = []
 
         def run(windows: NDArray[Any]) -> Outputs:
@@ -192,20 +214,29 @@ class FaultBench:
             return outputs[-1]
 
         route = TracedRoute(self.runner._replace(run=run))
+        now = messages[-1].emission.due
+        for came in on_link((message.emission for message in messages), faults, [self.seed, number]):
+            route.send(str(number), came)
+            now = max(now, came.due)
+        traced = route.close(now + self.period + LATENESS_SECONDS if route.holder else math.inf)
+        sent = {zlib.crc32(each.emission.payload).to_bytes(4): each for each in messages}
+        period = self.period * (1 + faults.skew) if route.holder else self.period
+        return np.array([sent[each].row + round((t - sent[each].t) / period) for each, t in traced], np.int64), outputs
+
+    def through_gateway(self, faults: Faults) -> tuple[Ints, list[Outputs]]:
+        """Returns where the windows start that the faulty messages give, and the outputs for them."""
         sensor = msgspec.structs.replace(faults, **dict.fromkeys(LINK, 0))
         devices = self.clean_messages if sensor == Faults() else self.messages(in_sensor(self.frame, sensor, self.seed))
-        completing: list[SentMessage] = []  # for each window, the message that completed it
+        takes = self.frame["recording"].to_numpy()
+        starts, kept = [np.zeros(0, np.int64)], []
         for number, messages in enumerate(devices):
-            sent = {zlib.crc32(each.emission.payload).to_bytes(4): each for each in messages}
-            for came in on_link((message.emission for message in messages), faults, [self.seed, number]):
-                route.send(str(number), came)
-            route.expire(math.inf, listening=0)
-            completing += [sent[each] for each in route.completing[len(completing) :]]
-        ends = [
-            message.row + round((msgspec.json.decode(result)["t"] - message.t) / self.period)
-            for message, (_, result) in zip(completing, route.finish(), strict=True)
-        ]
-        return np.array(ends, np.int64) - self.examples.window + 1, outputs
+            ends, outputs = self.played(number, messages, faults)
+            first, end = np.searchsorted(takes, takes[messages[0].row] + np.arange(2))
+            inside = (first + self.examples.window - 1 <= ends) & (ends < end)  # a value holds on after its run
+            if inside.any():
+                starts.append(ends[inside] - self.examples.window + 1)
+                kept.append({name: rows[inside] for name, rows in joined(outputs).items()})
+        return np.concatenate(starts), kept
 
     def directly(self, faults: Faults) -> tuple[Ints, list[Outputs]]:
         """Returns what `through_gateway` does, for faults that change only values and leave every window in place."""

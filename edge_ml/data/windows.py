@@ -205,6 +205,17 @@ def parted_in_whole_seconds(recordings: Recordings, rate: float) -> Recordings:
     return recordings.of_rows(np.arange(len(parted)), recordings.values, parted=parted)
 
 
+def check_untimed(model: Interface, source: str) -> None:
+    """Takes a file with no time to be at the model's rate, unless the training data had to be brought to that rate."""
+    rate = model.contract.rate_hz
+    if "least_rate" in model.facts or model.contract.hold_seconds:
+        raise InputError(
+            f"{source} has no time, so it cannot be resampled to {rate:g} Hz as the model's training data was. "
+            f"Give it a column of times or, if it is at that rate already, pass --rate {rate:g}."
+        )
+    log.warning("%s has no time, so it is taken to be at the model's %g Hz.", source, rate)
+
+
 def examples_for(
     model: Interface, data: Source, y: ArrayLike | None = None, reading: Reading | None = None, pads: bool = True
 ) -> Examples:
@@ -228,9 +239,7 @@ def examples_for(
         recordings.check_rate(contract.rate_hz, "the model's rate")
         tells_rate = asked.rate or recordings.origins.are_sound or (recordings.timing and recordings.rate_hz)
         if contract.rate_hz and not tells_rate and paths_in(data):
-            log.warning(
-                "%s has no time, so it is taken to be at the model's %g Hz.", recordings.source, contract.rate_hz
-            )
+            check_untimed(model, recordings.source)
     if pads:
         recordings = filling_windows(model, recordings)
     elif model.events and np.diff(recordings.stretches).max() < contract.window:

@@ -1,10 +1,28 @@
-"""Gives a model the engine that runs its functions on a host."""
+"""Gives a model what it needs on a host. All is imported late, as a model itself needs only NumPy."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.ir import Engine, Function
+from edge_ml.model.interface import Interface
 
 
 def fastest(function: Function) -> Engine:
-    """Returns the fastest exact engine that works here. It is imported late, as a model needs only NumPy."""
+    """Returns the fastest exact engine that works here."""
     from edge_ml.engines.fastest import FastestEngine
 
     return FastestEngine(function)
+
+
+def windows_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> tuple[NDArray[Any], list[Any] | None]:
+    """Reads a DataFrame as `edge-ml predict` reads a file. Returns its windows, and their labels if it has any."""
+    from edge_ml.data import examples_for
+
+    examples = examples_for(model, frame, y if y is None or np.ndim(y) else np.full(len(frame), y))
+    windows = np.concatenate(list(examples.batches()))
+    if examples.recordings.answers.shape[1] != 1:
+        return windows, None
+    codes, labels = examples.labels()
+    return windows, [labels[code] if code >= 0 else None for code in codes]

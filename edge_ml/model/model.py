@@ -16,7 +16,7 @@ from edge_ml.model import file_format, upgrade
 from edge_ml.model.contract import as_numbers
 from edge_ml.model.definition import Definition
 from edge_ml.model.guard import OUT_OF_RANGE
-from edge_ml.model.hosting import fastest
+from edge_ml.model.hosting import fastest, windows_in
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
 
@@ -30,9 +30,15 @@ class Model(Definition):
             return X
         return self.contract.quantize(self.contract.values_of(X))
 
+    def _is_recording(self, X: ArrayLike) -> bool:
+        """Says whether X is a DataFrame of samples or readings, which must be cut into windows first."""
+        return hasattr(X, "columns") and self.contract.window > 1
+
     def _examples(self, X: ArrayLike) -> NDArray[Any]:
         """Checks X's shape, and returns it as an array of real values, or of an int8 network's own input tensors."""
         contract = self.contract
+        if self._is_recording(X):
+            return windows_in(self, X)[0]
         if contract.bits == 8 and isinstance(X, np.ndarray):
             X = contract.as_windows(X)
         is_tensor = isinstance(X, np.ndarray) and contract.holds_counts(X)
@@ -51,7 +57,10 @@ class Model(Definition):
         return fastest(self.graph)
 
     def run(self, X: ArrayLike) -> Outputs:
-        """Returns every output integer, for X of examples × channels or examples × window × channels."""
+        """Returns every output integer, for X of examples × channels or examples × window × channels.
+
+        A model with a window also takes a DataFrame of recordings, and answers for each of their windows.
+        """
         examples = self._examples(X)
         if self.contract.holds_counts(examples):
             return self.engine(examples)
@@ -86,6 +95,8 @@ class Model(Definition):
 
         if self.events:
             return taught_takes(self, *takes_in(self.contract, X, y), normal)
+        if self._is_recording(X):
+            X, y = windows_in(self, X, y)
         return taught(self, self.quantize(self._examples(X)), labels_in(X) if y is None else y, normal)
 
     def save(self, path: str | os.PathLike[str]) -> None:

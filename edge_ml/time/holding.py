@@ -74,6 +74,16 @@ def rests_in_silence(steps: Floats, levels: Floats) -> bool:
     return bool(((is_low[is_silence].mean(axis=0) > 0.75) & (is_low[~is_silence].mean(axis=0) < 0.25)).any())
 
 
+def samples_in_sessions(steps: Floats, levels: Floats) -> bool:
+    """Says whether the silences only part long runs of readings, which end at any level, and at no level of rest."""
+    silences = np.flatnonzero(steps >= SPREAD * np.median(steps))
+    if not len(silences) or np.median(np.diff(silences, prepend=-1)) < FEWEST_STEPS:
+        return False
+    rest = np.median(levels[silences], axis=0) if len(silences) >= FEWEST_IN_A_ROW else 0
+    comes_to_rest = (np.abs(levels[silences] - rest) < AT_REST).mean(axis=0) > 0.5
+    return not (comes_to_rest & levels.any(axis=0)).any()
+
+
 def reports_on_change(steps: Floats, values: NDArray[Any], is_long_form: bool) -> bool:
     """Tells a log of changes from a sampled signal, by its readings and the steps from each to the next.
 
@@ -89,7 +99,8 @@ def reports_on_change(steps: Floats, values: NDArray[Any], is_long_form: bool) -
     is_uneven = bool((np.abs(steps / np.median(steps) - 1) > 0.5).mean() > STRAY_SHARE)
     if len(steps) < FEWEST_STEPS:
         return is_uneven and is_long_form
-    if is_uneven and (is_long_form or typical_silence(steps) >= SPREAD * np.quantile(steps, 0.25)):
+    is_spread = typical_silence(steps) >= SPREAD * np.quantile(steps, 0.25)
+    if is_uneven and (is_long_form or (is_spread and not samples_in_sessions(steps, levels))):
         return True
     if lasting_steps(steps)[-FEWEST_IN_A_ROW] >= SPREAD * np.median(steps) >= SPREAD / MIN_WINDOWED_HZ:
         return True

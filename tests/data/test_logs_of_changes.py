@@ -74,7 +74,17 @@ def test_a_slow_sampled_signal_is_no_log_of_changes(kind, signal, tmp_path):
 def test_a_polled_sensor_holds_its_value_while_it_idles(idle, hold, tmp_path):
     rng = np.random.default_rng(0)
     t = np.cumsum([step for _ in range(4) for step in (*5 * rng.geometric(0.85, 300), *idle)])
-    assert read_recordings(written(tmp_path / "log.csv", t, rng.uniform(0, 900, len(t)))).hold_seconds == hold
+    power = np.where(np.diff(t, append=np.inf) < idle[0], rng.uniform(0, 900, len(t)), 0)
+    assert read_recordings(written(tmp_path / "log.csv", t, power)).hold_seconds == hold
+
+
+@pytest.mark.parametrize("sessions", [2, 12])
+@pytest.mark.parametrize("signal", ["smooth", "noise"])
+def test_irregular_samples_in_short_sessions_are_no_log_of_changes(sessions, signal, tmp_path):
+    rng = np.random.default_rng(0)
+    t = np.cumsum([step for _ in range(sessions) for step in (80_000, *rng.exponential(60, 20))])
+    values = np.sin(t / 900) if signal == "smooth" else rng.normal(size=len(t))
+    assert read_recordings(written(tmp_path / "log.csv", t, values)).hold_seconds is None
 
 
 def test_a_plug_that_is_polled_evenly_and_is_silent_while_it_is_off_holds_its_rest(tmp_path):
@@ -98,6 +108,15 @@ def test_with_no_options_a_model_gets_a_rate_and_a_window_and_reads_later_logs_a
     later = plugs.history(seed=1)
     assert edge_ml.evaluate(edge_ml.load(tmp_path / "m.edgeml"), later)["macro_f1"] > 0.85
     assert np.allclose(np.diff(examples_for(model, later).about["t"]), contract.hop / contract.rate_hz)
+
+
+def test_a_model_predicts_and_learns_from_a_frame_of_raw_readings():
+    log = plugs.history()
+    log = log.set_index(pd.DatetimeIndex(log.pop("time")))
+    model = edge_ml.train(log[log["label"] != "washer"], features="mean,max,min,std", adaptive=True)
+    examples = examples_for(model, log)
+    assert model.predict(log).tolist() == model.answers(examples.outputs(model)).tolist()
+    assert "washer" in model.learn(log).predict(log.drop(columns="label"))
 
 
 def test_events_are_refused_with_the_way_to_get_the_changes_of_state():

@@ -70,11 +70,43 @@ def test_a_model_keeps_only_the_missing_codes_that_are_finite(tmp_path):
     assert list(edge_ml.load(tmp_path / "m.edgeml").missing_codes) == [-200]
 
 
-@pytest.mark.parametrize("rate", [None, 25])
-def test_a_model_that_resamples_says_when_it_takes_a_files_rate_on_trust(rate, tmp_path, caplog):
-    model = trained(tmp_path, rate=25)
-    edge_ml.evaluate(model, saved(pumps().drop(columns="uhr"), tmp_path / "b.csv"), rate=rate)
-    assert ("has no time, so it is taken to be at the model's 25 Hz" in caplog.text) == (rate is None)
+def test_a_model_that_resamples_refuses_a_file_with_no_time_until_its_rate_is_stated(tmp_path):
+    model, file = trained(tmp_path, rate=25), saved(pumps(rate=25).drop(columns="uhr"), tmp_path / "b.csv")
+    with pytest.raises(InputError, match=r"has no time, so it cannot be resampled to 25 Hz .* pass --rate 25"):
+        edge_ml.evaluate(model, file)
+    assert edge_ml.evaluate(model, file, rate=25)["accuracy"] > 0.9
+
+
+def test_a_model_that_never_resampled_says_that_it_takes_a_files_rate_on_trust(tmp_path, caplog):
+    edge_ml.evaluate(trained(tmp_path), saved(pumps().drop(columns="uhr"), tmp_path / "b.csv"))
+    assert "has no time, so it is taken to be at the model's 50 Hz" in caplog.text
+
+
+def test_one_file_proves_the_decimal_mark_for_all(read):
+    assert read("heat;co2\n20,5;950\n20,25;960\n", "heat;co2\n20;1.051\n21;1.062\n").values[-1].tolist() == [21, 1062]
+
+
+@pytest.mark.parametrize(("mark", "other", "rare", "unit"), [(*".,", 9, ""), (*",.", 9, ""), (*",.", 1, " ppm")])
+def test_three_digits_after_one_mark_are_no_decimals_beside_fractions_with_the_other(mark, other, rare, unit, read):
+    rows = (f"20{f'{mark}5' * (n % rare == 0)}{unit};1{other}0{51 + n % 9}{unit}\n" for n in range(90))
+    text = "heat;co2\n" + "".join(rows)
+    with pytest.raises(InputError, match=f'line 2: in "1{other}051".*--decimal'):
+        read(text)
+    assert read(text, decimal=mark).values[0].tolist() == [20.5, 1051]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2026-01-05", periods=100, freq="20ms", tz="CET", name="when"),
+        pd.timedelta_range("0s", periods=100, freq="20ms"),
+        pd.period_range("2026-01-05", periods=100, freq="20ms"),
+        pd.Index(range(0, 2000, 20), name="t [ms]"),
+    ],
+)
+def test_the_index_of_a_frame_may_be_its_time(index):
+    found = read_recordings(pd.DataFrame({"x": np.sin(np.arange(100))}, index))
+    assert (found.names, found.rate_hz) == (["x"], 50)
 
 
 def test_a_written_schema_gives_the_same_recordings_whatever_its_names_hold(tmp_path):

@@ -10,7 +10,7 @@ from sensors_sim import robustness as trials
 from sensors_sim.faults import Faults
 from sensors_sim.robustness import robustness
 from sensors_sim.signals import scenario
-from tests.support import knocks
+from tests.support import knocks, plugs
 from tests.support.families import fitted, motors
 
 HARMLESS = Faults(duplicates=0.3, delay=1, skew=0.0001)
@@ -50,6 +50,13 @@ def test_a_score_is_evaluates_until_a_fault_harms_it(data, options, figure):
     assert harmless["clean"][figure] == pytest.approx(edge_ml.evaluate(model, data())[figure])
     assert harmless["together"] == harmless["clean"]
     assert noisy["together"][figure] < noisy["clean"][figure] - 0.1
+
+
+def test_a_lost_change_leaves_a_stale_value_in_place_of_a_gap():
+    model, later = edge_ml.train(plugs.history(), model="tree"), plugs.history(seed=1, runs=9)
+    harmless, lossy = (robustness(model, later, faults) for faults in (Faults(duplicates=0.3), Faults(loss=0.2)))
+    assert harmless["together"] == harmless["clean"]
+    assert lossy["together"]["missing"] < 0.3 and lossy["together"]["accuracy"] < lossy["clean"]["accuracy"]
 
 
 @pytest.mark.parametrize("fault", ["loss", "reordering", "outages", "garbage", "reboot"])

@@ -14,8 +14,9 @@ from edge_ml.errors import AmbiguousDatesError, InputError
 from edge_ml.model.names import folded, listed
 
 
-def proved_orders(tables: Iterable[Table]) -> set[str | None]:
-    return {table.schema.dates for table in tables if table.proves_dates}
+def proved(tables: Iterable[Table], key: str) -> set[str]:
+    """Returns the values of a schema's key that the tables show beyond doubt."""
+    return {getattr(table.schema, key) for table in tables if key not in table.guessed} - {None}
 
 
 def order_in_some_file(found: Found, reading: Reading) -> str | None:
@@ -24,17 +25,24 @@ def order_in_some_file(found: Found, reading: Reading) -> str | None:
     for file in found.files:
         with suppress(InputError):
             tables += [take.table for take in read_takes(Found([file]), reading, []).takes]
-    orders = proved_orders(tables)
+    orders = proved(tables, "dates")
     return orders.pop() if len(orders) == 1 else None
 
 
 def one_order_of_dates(tables: list[Table]) -> Schema:
     """A file that proves its order speaks for those that do not. Files that prove two orders keep their own."""
-    used, proved = {table.schema.dates for table in tables} - {None}, proved_orders(tables)
-    if len(used) < 2 or len(proved) > 1:
+    used, sure = {table.schema.dates for table in tables} - {None}, proved(tables, "dates")
+    if len(used) < 2 or len(sure) > 1:
         return Schema()
-    likeliest = proved or used - {"dmy"}  # a file takes dmy with no evidence
+    likeliest = sure or used - {"dmy"}  # a file takes dmy with no evidence
     return Schema(dates=min(map(str, likeliest)))
+
+
+def one_decimal_mark(tables: list[Table]) -> Schema:
+    """Among files with one separator, those that prove their decimal mark speak for one that has only 1.042."""
+    used, sure = {table.schema.decimal for table in tables}, proved(tables, "decimal")
+    is_one_dialect = len({table.schema.separator for table in tables}) == 1
+    return Schema(decimal=min(sure)) if is_one_dialect and len(used) > len(sure) == 1 else Schema()
 
 
 def one_set_of_channels(tables: list[Table]) -> Schema:
@@ -58,7 +66,7 @@ def read_alike(found: Found, reading: Reading, decisions: list[str]) -> Contents
     try:
         contents = read_takes(found, reading, made)
         tables = [take.table for take in contents.takes]
-        settled = one_order_of_dates(tables).over(one_set_of_channels(tables))
+        settled = one_order_of_dates(tables).over(one_decimal_mark(tables)).over(one_set_of_channels(tables))
     except AmbiguousDatesError:
         if reading.dates or len(found.files) == 1 or not (order := order_in_some_file(found, reading)):
             raise
@@ -68,6 +76,8 @@ def read_alike(found: Found, reading: Reading, decisions: list[str]) -> Contents
         return contents
     if settled.dates:
         decisions.append(f"The dates of all files are read as {settled.dates}, as some of them show.")
+    if settled.decimal:
+        decisions.append(f'The decimal mark of all files is "{settled.decimal}", as some of them show.')
     if settled.channels:
         decisions.append(f"The channels of all files are {', '.join(listed(settled.channels))}, as in most of them.")
     return read_alike(found, reading.over(settled), decisions)

@@ -16,6 +16,8 @@ from edge_ml.data.readers.files import MAX_FILE_BYTES, File, NoSamplesError, too
 from edge_ml.data.readers.json_text import from_document
 from edge_ml.errors import InputError
 from edge_ml.model import Contract
+from edge_ml.model.names import folded, name_and_unit
+from edge_ml.time.clocks import is_clock
 
 NPZ_NAMES = {"x": "y", "x_train": "y_train", "arr_0": "arr_1"}
 """Maps the usual names of an .npz file's samples to those of the labels that go with them."""
@@ -23,6 +25,17 @@ NPZ_NAMES = {"x": "y", "x_train": "y_train", "arr_0": "arr_1"}
 
 def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+def with_timed_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Numbers the rows. An index of times, or one that is named as a clock, becomes a column unless there is one."""
+    index = frame.index.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame.index
+    name = str(index.name or "time")
+    is_time = index.dtype.kind in "mM" or (index.name and is_clock(name_and_unit(name)[0]))
+    frame = frame.reset_index(drop=True)
+    if is_time and folded(name) not in (folded(str(header)) for header in frame.columns):
+        return frame.assign(**{name: index})
+    return frame
 
 
 def as_channels(values: NDArray[Any]) -> pd.DataFrame:

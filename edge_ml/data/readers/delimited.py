@@ -11,7 +11,7 @@ import pandas as pd
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.columns import check_cells, check_width
 from edge_ml.data.readers.marks import CellRows, is_settled
-from edge_ml.data.readers.numbers import may_be_thousands, refuse_mark, typed_columns, with_numbers
+from edge_ml.data.readers.numbers import convert_columns, proved_marks, typed_columns
 from edge_ml.errors import InputError
 
 SMALL_FILE_BYTES = 2**20
@@ -60,10 +60,12 @@ def parse(source: str, table: PlainTable, rows: IO[bytes], reading: Reading) -> 
         if (runs_on := frame[at].str.contains("\n", na=False)).any():
             name = table.names[at]
             raise InputError(f'{source}, line {runs_on.idxmax()}: "{name}" has a quote that is not closed.')
-    if table.separator != "," and not reading.decimal and not is_settled(table.head, table.decimal):
-        for _, column in frame.select_dtypes(float).items():
-            if may_be_thousands(column.to_numpy()):
-                marked = column[column % 1 > 0]
-                refuse_mark(source, marked.index[0], f"{marked.iloc[0]:.3f}".replace(".", table.decimal))
     frame.columns = pd.Index(table.names, dtype=object)
-    return with_numbers(source, frame, reading, table.decimal, partial(is_settled, table.head, table.decimal))
+    shows_mark = partial(is_settled, table.head, table.decimal)
+    marks = convert_columns(source, frame, reading, table.decimal, shows_mark)
+    proved = {table.decimal}
+    if not reading.decimal and (set(marks) != proved or not (table.separator == "," or shows_mark())):
+        proved = proved_marks(source, frame, marks)
+    decimal = table.decimal if len(proved) != 1 else min(proved)
+    frame.attrs = {"decimal": decimal, "guessed": [] if proved else ["decimal"]}
+    return frame

@@ -50,7 +50,7 @@ def from_text(file: File, reading: Reading) -> pd.DataFrame:
             table = filter_table(file.source, serial.without_row_marks(text, head), reading, skipped, rows)
             del text  # it is about as large as the columns will be
             frame = parse(file.source, table, rows, reading)
-            frame.attrs = {"separator": SPELLINGS.get(table.separator, table.separator), "decimal": table.decimal}
+            frame.attrs["separator"] = SPELLINGS.get(table.separator, table.separator)
     if stamps:
         frame = serial.with_stamps(frame, stamps, skipped)
     frame.attrs["notes"] = skipped.notes

@@ -120,15 +120,36 @@ def convert(cells: NDArray[Any], found: dict[int, Quantity], decimal: str) -> st
     return unit
 
 
-def may_be_thousands(numbers: NDArray[Any]) -> bool:
-    """Says whether a column such as 640, 957, 1.042 is of whole numbers, and the mark was no decimal one after all."""
-    marked = np.abs(numbers[np.floor(numbers) < numbers])
-    if not len(marked) or marked.min() < 1 or (marked.round(3) != marked).any():
-        return False
-    larger = np.unique(numbers[np.abs(numbers) > max(100, marked.max())])
-    return len(larger) >= MIN_WHOLE_NUMBERS and bool(
-        (np.abs(larger) < 1000).all() and (marked.round(2) != marked).any()
-    )
+def may_be_thousands(marked: NDArray[Any]) -> bool:
+    """Says whether all these fractions look like 1.042, so that their mark may have been no decimal one after all."""
+    sizes = np.abs(marked)
+    has_three_decimals = (sizes.round(3) == sizes).all() and (sizes.round(2) != sizes).any()
+    return bool(has_three_decimals and 1 <= sizes.min() <= sizes.max() < 1000)
+
+
+def has_whole_hundreds(numbers: NDArray[Any], marked: NDArray[Any]) -> bool:
+    """Says whether the fractions stand among larger whole numbers, as in 640, 957, 1.042."""
+    larger = np.unique(numbers[np.abs(numbers) > max(100, np.abs(marked).max())])
+    return len(larger) >= MIN_WHOLE_NUMBERS and bool((np.abs(larger) < 1000).all())
+
+
+def proved_marks(source: str, frame: pd.DataFrame, marks: list[str]) -> set[str]:
+    """Returns the decimal marks that some number shows beyond doubt. `marks` has the one that read each column.
+
+    It refuses a column such as 1.042 if the other columns, or its own whole numbers, speak for thousands.
+    """
+    proved = set()
+    doubted = []
+    for mark, (_, column) in zip(marks, frame.items(), strict=True):
+        if column.dtype.kind == "f" and len(marked := column[column % 1 > 0]):
+            if may_be_thousands(marked.to_numpy()):
+                doubted.append((mark, column, marked))
+            else:
+                proved.add(mark)
+    for mark, column, marked in doubted:
+        if mark not in proved and (proved or has_whole_hundreds(column.to_numpy(), marked.to_numpy())):
+            refuse_mark(source, marked.index[0], f"{marked.iloc[0]:.3f}".replace(".", mark))
+    return proved
 
 
 def refuse_mark(source: str, line: int, cell: object) -> NoReturn:
@@ -143,15 +164,16 @@ def typed_columns(names: list[str], reading: Reading) -> list[int]:
     return [at for at, name in enumerate(names) if folded(name_and_unit(name)[0]) in reading.text_columns]
 
 
-def with_numbers(
+def convert_columns(
     source: str, frame: pd.DataFrame, reading: Reading, usual: str, is_settled: Callable[[], bool]
-) -> pd.DataFrame:
+) -> list[str]:
     """Turns columns of numbers with units or separators into plain ones, and moves their unit to the header.
 
     A cell that does not fit stays as it is, to be refused by its line. `usual` is the file's decimal mark, and
-    `is_settled` tells whether the file shows it beyond doubt.
+    `is_settled` tells whether the file shows it beyond doubt. Returns the mark with which each column was read.
     """
     names = list(frame.columns)
+    marks = [usual] * len(names)
     for at, dtype in enumerate(frame.dtypes):
         if dtype.kind != "O" or typed_columns([names[at]], reading):
             continue
@@ -168,9 +190,10 @@ def with_numbers(
             continue
         for row in unsure:
             del found[row]
+        marks[at] = decimal
         unit = convert(cells, found, decimal)
         frame.isetitem(at, cells if any(isinstance(cell, str) for cell in cells) else cells.astype(np.float64))
         if unit and names[at]:
             names[at] = f"{name_and_unit(names[at])[0]} [{unit}]"
             frame.columns = pd.Index(names)
-    return frame
+    return marks

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from edge_ml.data.options import MAX_VALUES, Reading
-from edge_ml.data.readers.binary import numbered_rows
+from edge_ml.data.readers.binary import numbered_rows, with_timed_index
 from edge_ml.data.readers.containers import explaining
 from edge_ml.data.readers.files import MAX_FILE_BYTES, File, too_large, too_many_values
 from edge_ml.errors import InputError
@@ -62,6 +62,4 @@ def read_parquet(file: File, reading: Reading) -> pd.DataFrame:
         if any(size > MAX_FILE_BYTES for size in accumulate(unfolded_sizes(content, stored, names))):
             raise too_large(file.source)
         frame = stored.read(names).to_pandas()
-    if isinstance(frame.index, pd.DatetimeIndex) or frame.index.name:  # pandas keeps the time there
-        frame = frame.reset_index(names=frame.index.name or "time")
-    return numbered_rows(frame)
+    return numbered_rows(frame.reset_index() if frame.index.name else with_timed_index(frame))

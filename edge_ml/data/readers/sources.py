@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.agreement import read_alike
-from edge_ml.data.readers.binary import as_input
+from edge_ml.data.readers.binary import as_input, with_timed_index
 from edge_ml.data.readers.labelling import label_from_files, label_from_paths, some
 from edge_ml.data.readers.paths import find_files, in_test_folder, paths_in
 from edge_ml.data.readers.table import Table, interpret
@@ -89,7 +89,7 @@ def read_tables(data: Source, y: ArrayLike | None, reading: Reading, known_patte
         return read_files(paths, reading, known_pattern)
     X = data if isinstance(data, pd.DataFrame) else as_input(as_array(data), reading.known_tensor)
     if isinstance(X, pd.DataFrame):
-        frame = X.reset_index(drop=True)
+        frame = with_timed_index(X)
     else:
         frame = from_array(X, listed(reading.channels))
         reading = replace(reading, channels=[name for name in frame.columns if name != "recording"])

@@ -54,8 +54,8 @@ class Table:
     """A WAV file has this sample rate in place of a `line` and a `t` for each row."""
     schema: Schema = field(default_factory=Schema)
     """This table was read so."""
-    proves_dates: bool = False
-    """This says that its dates can be read in one order only."""
+    guessed: frozenset[str] = frozenset()
+    """The table does not prove these keys of its schema, so other files may settle them."""
     column_keys: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
@@ -297,7 +297,7 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         notes=list(dict.fromkeys(notes)),
         held=bool(long),
         schema=schema,
-        proves_dates=bool(time.dates and time.dates_proved),
+        guessed=frozenset(frame.attrs.get("guessed", []) + ([] if time.dates_proved else ["dates"])),
         column_keys=frozenset(columns),
     )
     if "t" in about:
