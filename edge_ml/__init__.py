@@ -11,8 +11,20 @@ if TYPE_CHECKING:
     from edge_ml.networks.importing.driver import from_onnx, from_tflite
     from edge_ml.policies import policy
     from edge_ml.scoring import evaluate
+    from edge_ml.scoring.tuning import tune
 
-__all__ = ["InputError", "Model", "evaluate", "from_onnx", "from_sklearn", "from_tflite", "load", "policy", "train"]
+__all__ = [
+    "InputError",
+    "Model",
+    "evaluate",
+    "from_onnx",
+    "from_sklearn",
+    "from_tflite",
+    "load",
+    "policy",
+    "train",
+    "tune",
+]
 
 _HOMES = {
     "InputError": "errors",
@@ -24,6 +36,7 @@ _HOMES = {
     "evaluate": "scoring",
     "policy": "policies",
     "train": "api",
+    "tune": "scoring.tuning",
 }
 
 

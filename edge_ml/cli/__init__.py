@@ -15,6 +15,7 @@ COMMANDS = (
     "train",
     "learn",
     "evaluate",
+    "tune",
     "predict",
     "inspect",
     "policy",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from edge_ml.cli import show
+from edge_ml.cli.events import print_operating_point
 
 FIGURES = {
     "accuracy": "accuracy",
@@ -18,6 +19,16 @@ FIGURES = {
 """Maps each headline score to its printed name."""
 COLUMNS = FIGURES | {"label": "", "f1": "F1"}
 """These are the headings in a table of classes, targets or clusters."""
+EVENT_FIGURES = {
+    "caught": "events caught",
+    "missed": "events missed",
+    "false": "false events",
+    "false_per_hour": "false events an hour",
+    "f1": "event F1",
+    "precision": "event precision",
+    "recall": "event recall",
+    "delay_seconds": "delay, seconds",
+}
 SHARED_OPTIONS = ("task", "chip", "flash", "ram", "instructions", "mhz")
 """These are the same for every model of a search, so its table leaves them out."""
 
@@ -47,18 +58,27 @@ def print_scores(report: dict[str, Any]) -> None:
         show.table(rows, header)
 
 
-def print_events(events: dict[str, Any]) -> None:
-    where = "With made-up rest between the takes" if events["made_up_rest"] else "In the stream"
-    line = f"{where}: {events['caught']:,} of {events['expected']:,} events caught, {events['missed']:,} missed"
-    hourly = "" if events["false_per_hour"] is None else f" ({events['false_per_hour']:,.1f} an hour)"
-    print(f"{line}, {events['false']:,} false{hourly}")
-    if events["delay_samples"] is not None:
-        seconds = "" if events["delay_seconds"] is None else f" ({events['delay_seconds']:.2f} s)"
-        print(f"Median delay from their {events['delay_from']}: {events['delay_samples']:g} samples{seconds}")
-    print()
-    rows = [[str(each["label"]), each["caught"], each["missed"], each["false"]] for each in events["classes"]]
-    show.table(rows, ["", "caught", "missed", "false"])
-    print("\nThe scores below are of single windows.")
+def compared(report: dict[str, Any]) -> dict[str, float | None]:
+    """Returns the scores that `--against` sets side by side, under their printed names."""
+    events = report.get("events", {})
+    scores = {name: events[key] for key, name in EVENT_FIGURES.items() if key in events}
+    for each in events.get("classes", ()):
+        scores |= {f"{each['label']}: {key}": each[key] for key in ("missed", "false")}
+    whose = "windows: " if events else ""
+    scores |= {whose + name: report.get(key) for key, name in {"examples": "examples", **FIGURES}.items()}
+    for each in () if events else report.get("classes") or report.get("targets", ()):
+        scores |= {f"{each['label']}: {COLUMNS[key]}": each[key] for key in ("f1", "rmse") if key in each}
+    return scores
+
+
+def print_comparison(report: dict[str, Any], other: dict[str, Any], names: list[str]) -> None:
+    first, second = compared(report), compared(other)
+    rows = []
+    for name in first | second:
+        a, b = first.get(name), second.get(name)
+        if a is not None or b is not None:
+            rows.append([name, a, b, None if a is None or b is None else a - b])
+    show.table(rows, ["", *names, "difference"])
 
 
 def print_validation(report: dict[str, Any]) -> None:
@@ -72,6 +92,22 @@ def print_validation(report: dict[str, Any]) -> None:
     if too_short := report.get("too_short"):
         print(f"Trained on but not validated, as they are too short to split: {show.names(too_short)}.")
     print_scores(report)
+
+
+def print_held_out(report: dict[str, Any]) -> None:
+    """Prints the scores that a model holds. For a model of events, those of single windows take one line."""
+    validation = report.get("validation")
+    has_events = "curve" in report.get("events", {})
+    if has_events:
+        print_operating_point(report["events"])
+    if validation and has_events:
+        if validation["examples"]:
+            apart = f", with {validation['kept_apart']} kept apart" if "kept_apart" in validation else ""
+            print(f"Single windows in training{apart}: {figures(validation)}")
+    elif validation:
+        if "tuned_from" in report:
+            print("These scores are from before it was tuned.")
+        print_validation(validation)
 
 
 def print_front(search: dict[str, Any]) -> None:

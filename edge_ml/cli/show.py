@@ -11,18 +11,18 @@ def plain(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def cell(value: object) -> str:
+def cell(value: object, decimals: int = 3) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else plain(value)
     if isinstance(value, int):
         return f"{value:,}"
-    return f"{value:.3f}" if value == 0 or abs(value) >= 0.01 else f"{value:.2g}"
+    return f"{value:.{decimals}f}" if value == 0 or abs(value) >= 0.01 else f"{value:.2g}"
 
 
-def table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> None:
+def table(rows: Iterable[Sequence[object]], header: Sequence[object] = (), decimals: int = 3) -> None:
     """Prints a table, with numbers aligned to the right and text to the left."""
     rows = list(rows)
-    cells = [[cell(value) for value in row] for row in ([header] if header else []) + rows]
+    cells = [[cell(value, decimals) for value in row] for row in ([header] if header else []) + rows]
     numeric = [any(isinstance(value, int | float) for value in column) for column in zip(*rows, strict=True)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

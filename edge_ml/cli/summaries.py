@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import edge_ml
 from edge_ml.cli import show
-from edge_ml.cli.scores import print_scores, print_validation
+from edge_ml.cli.events import rule_in_words, trigger_in_words
+from edge_ml.cli.scores import print_held_out, print_scores
 from firmware_export.targets.chips import CHIPS, unit_of
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
     own: dict[str, Any] = {"id": model.id, "file_bytes": len(model.content), "ops": ops}
     if model.learning:
         own["learning"] = {"slots": model.learning.head.slots, "memory_bytes": model.learning.memory.size}
+    if model.events:
+        own["events"] = {**model.facts.get("events", {}), **asdict(model.events)}
     return model.facts | describe_interface(model) | own
 
 
@@ -79,7 +82,8 @@ def print_cost(report: dict[str, Any]) -> None:
 
 def print_testing(report: dict[str, Any]) -> None:
     if report.get("testing", {}).get("examples"):
-        print("\nScores on the test folder, which was kept out of training.")
+        before = ", before it was tuned" if "tuned_from" in report else ""
+        print(f"\nScores on the test folder, which was kept out of training{before}.")
         print_scores(report["testing"])
 
 
@@ -95,7 +99,9 @@ def print_model(title: str, report: dict[str, Any]) -> None:
     if learned := report.get("learned"):
         print(f"learned: {show.counted(learned['windows'], 'window')}, by the model {learned['model']}")
     if rule := report.get("events"):
-        print(f"events: {rule['streak']} windows in a row at {rule['confidence']}%, then a pause of {rule['pause']}")
+        print(f"events: {rule_in_words(rule)}\ntrigger: {trigger_in_words(rule['trigger'], report['counts'])}")
+    if "tuned_from" in report:
+        print(f"tuned: from the model {show.plain(report['tuned_from'])}")
     zero = report["counts"][0].get("zero")
     plus_zero = f" {'-' if zero < 0 else '+'} {abs(zero)}" if zero else ""
     print(f"\nCounts have {report['bits']} bits: count = (value - offset) / step{plus_zero}\n")
@@ -108,7 +114,6 @@ def print_model(title: str, report: dict[str, Any]) -> None:
     show.table(rows, ["channel", "unit", "offset", "step", ""])
     if report.keys() & {"validation", "learning"}:
         print()
-    if "validation" in report:
-        print_validation(report["validation"])
+    print_held_out(report)
     print_testing(report)
     print_cost(report)

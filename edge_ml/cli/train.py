@@ -10,7 +10,7 @@ from typer import Option
 import edge_ml
 from edge_ml.cli import options as opt
 from edge_ml.cli import show
-from edge_ml.cli.scores import print_front, print_validation
+from edge_ml.cli.scores import print_front, print_held_out
 from edge_ml.cli.show import spelled
 from edge_ml.cli.summaries import describe_model, headline, print_cost, print_testing
 from edge_ml.files import check_writable
@@ -64,7 +64,7 @@ def train(
         print(f"{note}\n")
     if report.get("search", {}).get("front"):
         print_front(report["search"])
-    print_validation(report["validation"])
+    print_held_out(report)
     print_testing(report)
     if "search" in report:
         print(f"\nThis builds the same model again, with no search:\n\n  {show.plain(report['command'])}")

@@ -23,6 +23,8 @@ NOISELESS = 0.15
 """This share of rests has no noise at all, as with a coarse sensor."""
 DRIFTING = 0.4
 """This share of rests drifts from one level to another."""
+PLAYED_FROM = "played_from"
+"""In a played stream, this column of the origins holds each run's first row in the recordings, or -1 if made up."""
 
 
 class TakeRows(NamedTuple):
@@ -122,7 +124,8 @@ def with_rest(recordings: Recordings, takes: Sequence[TakeRows], shortest: int, 
     labels = rearranged(recordings.answers, len(values), partial(with_takes, between=-1))
     rows = np.full(len(lengths), len(recordings.values) - 1)
     rows[1::2] = [take.first for take in order]
-    return made_up(recordings, rows, lengths, values, labels, take=0, parted=False)
+    sources = np.where(np.arange(len(rows)) % 2, rows, -1)
+    return made_up(recordings, rows, lengths, values, labels, take=0, parted=False, **{PLAYED_FROM: sources})
 
 
 def padded(recordings: Recordings, window: int) -> Recordings:

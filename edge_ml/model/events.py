@@ -1,7 +1,7 @@
 """Builds the decision that turns a stream of answers into events. Every back end runs this one function."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edge_ml.ir import Function, Node, Update, build
 from edge_ml.ir.build import Operand
@@ -93,6 +93,11 @@ class EventRule:
         """
         span = contract.window / 2 if contract.hold_seconds else contract.window
         return EventRule(USUAL_CONFIDENCE, min(math.ceil(span / contract.hop) + 1, MOST_WINDOWS))
+
+    def with_threshold(self, confidence: int, streak: int) -> "EventRule":
+        """Returns a stricter or a milder rule. Its streak and its pause add up as in this one, if they can."""
+        pause = min(max(0, self.streak + self.pause - streak), MOST_WINDOWS)
+        return replace(self, confidence=confidence, streak=streak, pause=pause)
 
     def check(self, contract: Contract, labels: int) -> None:
         numbers = (self.confidence, self.streak, self.pause, self.background, *self.trigger)

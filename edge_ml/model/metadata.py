@@ -182,6 +182,8 @@ class Facts(TypedDict, total=False):
     """A detector took these labels for normal. Files of the first release hold one, as text."""
     anomalies: list[str]
     """These are the other labels of a detector's training data."""
+    tuned_from: str
+    """`tune` made this model from the one with this id. `validation` and `testing` are from before."""
     learned: Learned
     """Only a model that `learn` gave has this."""
     method: str

@@ -1,6 +1,6 @@
 """Holds a model's answers for some recordings, beside the right ones where those are known."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edge_ml.data import Examples, Reading, Source, examples_for
-from edge_ml.errors import InputError
+from edge_ml.data import Examples, Reading, Source
 from edge_ml.ir import Floats, Ints, Outputs
 from edge_ml.model import Model, Task
 from edge_ml.model.guard.causes import Hits
@@ -48,16 +47,7 @@ class Study:
 
     @classmethod
     def of(cls, model: Model, data: Source, normal: Normal = None, **reading: Any) -> "Study":
-        given = Reading(**reading)
-        try:
-            return cls(model, metrics.labelled_examples(model, data, None, normal, given), normal)
-        except InputError as error:
-            if given.label or given.label_from or normal or not model.facts.get("label_columns"):
-                raise
-            examples = examples_for(model, data, reading=given)  # it reads, so the fault was in the labels
-            unlabelled = replace(examples.recordings, answers=examples.recordings.answers.iloc[:, :0])
-            notes = [*examples.notes, f"Read without labels: {error}"]
-            return cls(model, replace(examples, recordings=unlabelled, notes=notes))
+        return cls(model, metrics.examples_with_any_labels(model, data, None, normal, Reading(**reading)), normal)
 
     @cached_property
     def outputs(self) -> Outputs:

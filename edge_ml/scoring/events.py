@@ -10,16 +10,25 @@ from scipy.special import gammaincinv
 
 from edge_ml.data import Recordings, cut
 from edge_ml.data.events import Answers, Event, answers_over_time, events_in
-from edge_ml.data.labels import encode
+from edge_ml.data.labels import encode, encode_runs
 from edge_ml.data.takes import TakeRows, takes_of, unpadded, with_rest
 from edge_ml.ir import Ints
 from edge_ml.model import Model
 from edge_ml.model.metadata import EventCounts
+from edge_ml.scoring.unfound import quoted
 
 REST_SECONDS = (2, 4)
 REST_WINDOWS = (1.25, 2.5)
 """Synthetic rest also lasts at least this many windows, which is the only rule where there is no rate."""
 SECONDS_IN_AN_HOUR = 3600
+SHORT_WINDOWS = 3
+"""Recordings of background that are mostly shorter than this many windows are takes, which are joined to be played."""
+NO_RATE = (
+    "There is no figure for false events an hour, as that takes real background at a known rate. Record what the "
+    "device will meet when no event happens, such as other movement, speech and noise, and add it to the data."
+)
+UNLABELLED = "There are no labels, so all of it is taken for background, and every event for a false one."
+MOST_NAMED = 10
 TAIL = 0.025
 """An interval leaves out this much probability on each side."""
 
@@ -114,13 +123,30 @@ def performance_of(model: Model, recordings: Recordings) -> Performance:
     """Plays recordings to the model. Takes of single events are first joined; other recordings are streams already."""
     recorded = unpadded(recordings)
     takes, truth = takes_of(recorded), labelled_takes(model, recorded)
-    are_takes = bool(model.events and truth) and len(takes) == len(recorded.stretches) - 1
+    are_short = np.median(np.diff(recorded.stretches)) < SHORT_WINDOWS * model.contract.window
+    are_takes = bool(model.events and (truth or are_short)) and len(takes) == len(recorded.stretches) - 1
     stream = played(model, recorded, takes) if are_takes else recordings
     background = len(recorded.values) - sum(take.length for take in truth)
     rate = model.contract.rate_hz or stream.rate_hz
     samples = background if are_takes else len(recorded.values)
     hours = samples / rate / SECONDS_IN_AN_HOUR if rate and (background or not model.events) else None
     return Performance(stream, play_of(model, stream), are_takes, hours)
+
+
+def background_notes(model: Model, recordings: Recordings) -> list[str]:
+    """Says what counts as background, though it does not have that label."""
+    if not recordings.answers.shape[1]:
+        return [UNLABELLED]
+    labels = encode_runs(recordings.answers.iloc[:, 0], model.labels, recordings.from_files)[1]
+    others = labels[len(model.labels) :]
+    return [f"The model has no event {quoted(others[:MOST_NAMED])}, so that counts as background."] if others else []
+
+
+def duration(hours: float) -> str:
+    if hours >= 2:
+        return f"{hours:,.1f} hours"
+    seconds = hours * SECONDS_IN_AN_HOUR
+    return f"{seconds / 60:.1f} minutes" if seconds >= 120 else f"{seconds:.0f} seconds"
 
 
 def f1_of(caught: int, missed: int, false: int) -> float:

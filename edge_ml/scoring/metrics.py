@@ -19,10 +19,11 @@ from edge_ml.model.interface import MAX_LABELS, UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, normal_for_scoring, spelled_out
 from edge_ml.scoring import targets
-from edge_ml.scoring.events import event_scores, performance_of
+from edge_ml.scoring.events import UNLABELLED, event_scores, performance_of
 from edge_ml.scoring.unfound import quoted, with_no_recall
 
 Report = dict[str, Any]
+NO_SCORES: Report = {"examples": 0, "accuracy": None, "macro_f1": None}
 SILHOUETTE_ROWS = 3000
 
 
@@ -45,7 +46,7 @@ def classification(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Rep
     Macro F1 is over the classes that occur or are predicted. Confusion has a row for each true class.
     """
     if not len(truth):
-        return {"examples": 0, "accuracy": None, "macro_f1": None}
+        return dict(NO_SCORES)
     present = np.union1d(truth, predicted)
     with warnings.catch_warnings(action="ignore"):  # about data with one class
         confusion = metrics.confusion_matrix(truth, predicted, labels=present)
@@ -131,6 +132,24 @@ def labelled_examples(model: Model, data: Source, y: ArrayLike | None, normal: N
     return examples_for(model, data, y, reading)
 
 
+def examples_with_any_labels(
+    model: Model, data: Source, y: ArrayLike | None, normal: Normal, reading: Reading
+) -> Examples:
+    """Does what `labelled_examples` does, but reads data that lacks training's column of labels as unlabelled."""
+    try:
+        return labelled_examples(model, data, y, normal, reading)
+    except InputError as error:
+        if reading.label or reading.label_from or normal or y is not None or not model.facts.get("label_columns"):
+            raise
+        examples = examples_for(model, data, reading=reading)  # it reads, so the fault was in the labels
+        unlabelled = replace(examples.recordings, answers=examples.recordings.answers.iloc[:, :0])
+        return replace(examples, recordings=unlabelled, notes=[*examples.notes, f"Read without labels: {error}"])
+
+
+def has_labels(examples: Examples) -> bool:
+    return bool(examples.recordings.answers.notna().any(axis=None))
+
+
 def normal_labels(model: Model, examples: Examples, normal: Normal) -> list[Label]:
     typed = examples.recordings.label_from == "column"
     return normal_for_scoring(targets.label_names(examples), normal, model.facts, typed)
@@ -185,11 +204,18 @@ def evaluate(
     """
     if events and model.task is not Task.CLASSIFY:
         raise InputError(f"--events scores a classifier, and this model's task is {model.task}.")
-    examples = labelled_examples(model, data, y, normal, Reading(**reading))
+    read = examples_with_any_labels if model.events else labelled_examples
+    examples = read(model, data, y, normal, Reading(**reading))
     outputs = examples.outputs(model)
     hits = examples.out_of_range(model, outputs["out_of_range"])
     if model.task is Task.CLUSTER:
         return clustering(model, examples) | {"out_of_range": hits.report, "notes": examples.notes + hits.notes}
+    found = {}
+    if events or model.events:
+        found["events"] = event_scores(model, performance_of(model, examples.recordings))
+    if model.events and not has_labels(examples):
+        notes = [*examples.notes, UNLABELLED, *hits.notes]
+        return NO_SCORES | found | {"out_of_range": hits.report, "notes": notes}
     truth = truth_of(model, examples, normal)
     notes = list(examples.notes)
     if not truth.given.any():
@@ -203,6 +229,4 @@ def evaluate(
     report = scored(model, truth, outputs)
     if missed := with_no_recall(model, report):
         notes.insert(0, f"In these recordings the model never finds {quoted(missed)}.")
-    if events or model.events:
-        report["events"] = event_scores(model, performance_of(model, examples.recordings))
-    return report | {"out_of_range": hits.report, "notes": notes + hits.notes}
+    return report | found | {"out_of_range": hits.report, "notes": notes + hits.notes}

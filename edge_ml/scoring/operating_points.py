@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from edge_ml.data.events import Answers, Event, events_at
 from edge_ml.errors import InputError
+from edge_ml.ir import Ints
 from edge_ml.model import Model
 from edge_ml.model.events import MOST_WINDOWS, EventRule, argument, event_machine
 from edge_ml.model.hosting import fastest
 from edge_ml.model.metadata import CurvePoint, OperatingPoint
-from edge_ml.scoring.events import Play, event_counts, f1_of, play_of
+from edge_ml.scoring.events import Play, duration, event_counts, f1_of, play_of, poisson_interval
 
 __all__ = ["Play", "Point", "chosen", "events_by", "operating_facts", "play_of", "rules_near", "trade_off"]
 
@@ -37,12 +37,12 @@ class Point(NamedTuple):
 
 
 def rules_near(model: Model) -> list[EventRule]:
-    """Returns the rules worth trying, with the model's own. In each, the streak and the pause add up as in that one."""
+    """Returns the rules worth trying, with the model's own."""
     own = model.event_rule
     hops = min(math.ceil(model.contract.window / model.contract.hop), MOST_WINDOWS)
     streaks = np.geomspace(1, max(1, hops - 2), MOST_STREAKS).round().astype(int).tolist()
     return [
-        replace(own, confidence=confidence, streak=streak, pause=max(0, own.streak + own.pause - streak))
+        own.with_threshold(confidence, streak)
         for streak in sorted({*streaks, own.streak})
         for confidence in sorted({*CONFIDENCES, own.confidence})
     ]
@@ -80,10 +80,15 @@ def trade_off(rules: Sequence[EventRule], plays: Sequence[Play], labels: int) ->
     return [Point(rule, *row) for rule, row in zip(rules, counts.tolist(), strict=True)]
 
 
+def grid_of(rules: Sequence[EventRule]) -> Ints:
+    """Returns a row for each rule, with the ranks of its confidence and of its streak among those of all."""
+    settings = np.array([(rule.confidence, rule.streak) for rule in rules])
+    return np.column_stack([np.unique(column, return_inverse=True)[1] for column in settings.T])
+
+
 def middle(plateau: Sequence[Point], points: Sequence[Point]) -> Point:
     """Returns the point of a plateau whose neighbours among all points do best, and of those the most central."""
-    settings = np.array([(point.rule.confidence, point.rule.streak) for point in points])
-    grid = np.column_stack([np.unique(column, return_inverse=True)[1] for column in settings.T])
+    grid = grid_of([point.rule for point in points])
     places = dict(zip(points, grid, strict=True))
     centre = np.mean([places[point] for point in plateau], axis=0)
     scores = np.array([point.f1 for point in points])
@@ -144,3 +149,23 @@ def operating_facts(
         "curve": [described(point, chosen) for point in curve_of(points, chosen)],
         "misses": [[point.rule.confidence, point.rule.streak, point.missed] for point in points],
     }
+
+
+def rate_notes(facts: OperatingPoint, false_per_hour: float | None) -> list[str]:
+    """Returns a warning if the chosen point misses the wanted rate, or the background is too short to show it."""
+    hours, interval = facts["hours"], facts["false_per_hour_interval"]
+    if false_per_hour is None or not hours or not interval:
+        return []
+    if facts["false"] > false_per_hour * hours:
+        return [
+            f"No rule keeps within {false_per_hour:g} false events an hour; the strictest gives "
+            f"{facts['false'] / hours:,.1f}. Train with more such background."
+        ]
+    needed = poisson_interval(0)[1] / false_per_hour if false_per_hour else math.inf
+    if hours >= needed:
+        return []
+    more = f" Showing it takes at least {duration(needed)}." if false_per_hour else ""
+    return [
+        f"The background is too short to show {false_per_hour:g} false events an hour: "
+        f"after {duration(hours)}, the true rate may be up to {interval[1]:,.1f}.{more}"
+    ]

@@ -31,7 +31,7 @@ MOST_MISSED = 0.2
 NEEDED_FOR_NORMAL = (
     f"{baseline.WINDOWS_NEEDED} steady windows, and {baseline.SETTLED} more for each further operating state"
 )
-OUTDATED = ("validation", "testing", "search", "cost", "options", "float_agreement")
+OUTDATED = ("validation", "testing", "events", "search", "cost", "options", "float_agreement")
 """These facts of a model no longer hold once it has learned."""
 
 Cells = list[Label | None]
