@@ -16,7 +16,7 @@ from edge_ml.model import Model
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.metadata import OUTPUT_TENSOR
 from firmware_export.codegen.loops import Buffer, Expression, Member, Routine, Variable, flat, index
-from firmware_export.codegen.panes import Streamed, streamed
+from firmware_export.codegen.panes import Ring, Streamed, streamed
 from firmware_export.codegen.routines import (
     Body,
     Change,
@@ -70,7 +70,8 @@ def stream_of(model: Model, read: Mapping[str, Mapping[str, Node]] | None = None
     """Returns the one stream that serves all these functions."""
     functions = (read or readings(model)).items()
     outputs = {f"{function}_{name}": node for function, nodes in functions for name, node in nodes.items()}
-    return streamed(model.input, outputs, model.contract.hop)
+    has_trigger = bool(model.events and model.events.trigger)  # then the layers rest while all is quiet
+    return streamed(model.input, outputs, model.contract.hop, layers=not has_trigger)
 
 
 def field_of(ring: Node) -> Buffer:
@@ -181,20 +182,29 @@ class Entries:
         given: dict[Node, Expression] = {ring: field.address() for ring, field in rings.items()}
         given[stream.chunk] = Buffer("chunk", dtype_of(stream.chunk), stream.chunk.size, writable=False).address()
         given[stream.position] = POSITION
-        given[stream.pane_slot] = SLOT
-        given[stream.chunk_slot] = flat(SLOT, POSITION, stream.cut.pane // stream.cut.chunk)
+        for ring in stream.rings.values():
+            slot = self.slot_in(ring, SLOT)
+            given[ring.slot] = flat(slot, POSITION, ring.blocks_in_a_pane) if ring.blocks_in_a_pane > 1 else slot
         parameters = f"{self.name}_state_t *state", f"const {self.name}_input_t *chunk", "int slot", "int position"
         for body in self.bodies(given):
-            body.append(stream.step)
+            body.append(stream.updates)
             self.add("add_chunk", parameters, body)
+        for clearing in self.bodies(given) if stream.lines else ():
+            clearing.start(stream.lines)
+            self.add("clear_lines", parameters[:1], clearing)
         return [*rings.values(), *body.fields]
+
+    def slot_in(self, ring: Ring, pane: Expression) -> Expression:
+        """Returns where in a ring the pane of that number lies."""
+        return pane if ring.panes == self.stream.slots else pane & (ring.panes - 1)
 
     def from_rings(self, read: Mapping[str, Mapping[str, Node]]) -> Source:
         stream = self.stream
         given: dict[Node, Expression] = {}
-        for ring, oldest in stream.oldest.items():
-            given[ring] = field_of(ring).address()
-            given[oldest] = index(OLDEST).times(ring.shape[0] // stream.slots)
+        for held, ring in stream.rings.items():
+            given[held] = field_of(held).address()
+            first = self.slot_in(ring, index(OLDEST) + ring.skipped)
+            given[ring.oldest] = index(first).times(held.shape[0] // ring.panes)
         outputs = {
             function: {name: stream.outputs[f"{function}_{name}"] for name in read[function]} for function in read
         }

@@ -36,6 +36,7 @@ SQRT = Kernel("eml_sqrt")
 LOG2 = Kernel("eml_log2")
 BUCKETIZE = Kernel("eml_bucketize")
 COPY_WORDS = Kernel("eml_copy_words")
+MOVE_DOWN = Kernel("eml_move_down")
 
 SLIDE_TAPS = Kernel("eml_slide_taps")
 COUNT_ABOVE = Kernel("eml_count_above")

@@ -1,7 +1,8 @@
 """This pass makes a graph stream. It cuts time into panes, so that every window and every hop is whole panes.
 
 Sums, extremes and Haar bands of what each sample gives by itself are kept for each pane, and a window's are then put
-together from its panes'. All else needs the samples, so the channels that it reads are kept in a ring.
+together from its panes'. Frames of sound and the layers of a network are computed column by column (`columns.py`), and
+a ring keeps the last of them. All else needs the samples, so the channels that it reads are kept in a ring.
 """
 
 import math
@@ -16,32 +17,19 @@ import numpy as np
 
 from edge_ml.ir import Function, GraphError, Ints, Node, Op, Update, build
 from edge_ml.ir.graph import ordered, rewritten
-from edge_ml.ir.node import narrowest
-from edge_ml.ir.ops.elementwise import Elementwise
-from edge_ml.ir.ops.fixed_point import Requantize
-from edge_ml.ir.ops.layers import Dense
-from edge_ml.ir.ops.layout import Concat, Constant, Input, Take
-from edge_ml.ir.ops.mel import LogMel
+from edge_ml.ir.ops.layout import Input, Take
 from edge_ml.ir.ops.reductions import Greatest, Least
 from edge_ml.ir.ops.spectral import Haar
 from edge_ml.ir.state import state
+from edge_ml.ir.timelines import SlidingPart, as_range, keeps_rows_apart, varying_inputs
+from firmware_export.codegen.columns import Columns, bits_for
 from firmware_export.codegen.fusion import STATISTICS, sweep_for, sweeps_down
 from firmware_export.codegen.rings import Accumulate, Rotated
 
 MOST_AT_ONCE = 8
 """At most this many samples wait to be added to their pane. More would make that one call too long for an interrupt."""
-
-
-def as_range(rows: Ints) -> range | None:
-    step = int(rows[1] - rows[0]) if len(rows) > 1 else 1
-    found = range(int(rows[0]), int(rows[-1]) + 1, step) if step > 0 else range(0)
-    return found if np.array_equal(rows, found) else None
-
-
-def keeps_rows_apart(op: Op) -> bool:
-    if isinstance(op, Requantize):
-        return len(op.multipliers) == 1
-    return isinstance(op, Elementwise | Dense) or (isinstance(op, Take | Concat) and op.axis == 1)
+LEAST_SAVING = 0.5
+"""Layers stream only if that saves this share of their work, since their columns can take more RAM than the samples."""
 
 
 def samplewise(window: Node, nodes: list[Node]) -> dict[Node, range]:
@@ -50,7 +38,7 @@ def samplewise(window: Node, nodes: list[Node]) -> dict[Node, range]:
     """
     found = {window: range(window.shape[0])}
     for node in nodes:
-        varying = [x for x in node.inputs if not (isinstance(x.op, Constant) and x.shape[0] == 1)]
+        varying = varying_inputs(node)
         if not varying or any(x not in found for x in varying) or len({found[x] for x in varying}) > 1:
             continue
         rows = found[varying[0]]
@@ -73,21 +61,13 @@ def doublings(number: int) -> int:
     return (number & -number).bit_length() - 1
 
 
-def framing(node: Node, window: Node) -> tuple[int, int] | None:
-    """If the node cuts the window into frames, returns the chunk and history with which each step gives one."""
-    op = node.op
-    if not isinstance(op, LogMel) or node.inputs[0] is not window or op.stride == 1 or len(op.taper) % op.stride:
-        return None
-    return op.stride, len(op.taper) - op.stride
-
-
 class Cut(NamedTuple):
     """A cut divides time into panes, and a pane into chunks. Both sizes are in samples."""
 
     pane: int
     chunk: int
     history: int = 0
-    """A step also sees this many samples before its chunk, since frames of sound overlap."""
+    """A step also sees this many samples before its chunk, since frames and convolutions overlap."""
 
     def serves(self, op: Op, rows: range) -> bool:
         """Tells whether the reduction over those samples can be put together from whole panes."""
@@ -99,39 +79,54 @@ class Cut(NamedTuple):
         return in_chunk.bit_count() == 1 and (op.levels <= doublings(in_pane) or in_pane.bit_count() == 1)
 
 
+class Ring(NamedTuple):
+    """A ring holds the panes of a window from `skipped` on, and those that may come while that is answered."""
+
+    step: Node
+    """Each step writes this to the block that `slot` names."""
+    slot: Node
+    oldest: Node
+    """This is the row at which the ring is read."""
+    panes: int
+    """It is the stream's `slots`, or else a power of two that divides them."""
+    skipped: int
+    blocks_in_a_pane: int
+
+
 @dataclass(frozen=True)
 class Streamed:
     """This is a graph as a stream computes it: a step that fills rings, and outputs that read them."""
 
     cut: Cut
     slots: int
-    """Each ring holds this many panes."""
+    """NAME_feed counts the panes up to this many, which the longest rings hold."""
     chunk: Node
     """This is the input of each step."""
     position: Node
     """This is the number of the chunk in its pane."""
-    pane_slot: Node
-    chunk_slot: Node
-    """These two tell where in the rings the pane and the chunk lie. NAME_feed counts them, and the position too."""
-    updates: dict[Node, Update]
-    """It holds what each step writes to each ring."""
-    oldest: dict[Node, Node]
-    """It holds the row of each ring at which the window starts."""
+    rings: dict[Node, Ring]
+    lines: dict[Node, Update]
+    """These delay lines hold the columns that later steps still read."""
     outputs: dict[str, Node]
     """These are the graph's outputs, computed from the rings."""
 
     @cached_property
+    def updates(self) -> dict[Node, Update]:
+        """Holds what each step writes to each ring."""
+        return {held: Update(ring.step, ring.slot) for held, ring in self.rings.items()}
+
+    @cached_property
     def step(self) -> Function:
-        counters = [self.position, self.pane_slot, self.chunk_slot]
-        return Function({"chunk": self.chunk}, {}, [*self.updates, *counters], self.updates)
+        counters = [self.position, *(ring.slot for ring in self.rings.values())]
+        return Function({"chunk": self.chunk}, {}, [*self.rings, *self.lines, *counters], self.updates | self.lines)
 
     @property
     def state_bytes(self) -> int:
-        return bytes_held(self.updates, self.chunk)
+        return bytes_held([*self.rings, *self.lines], self.chunk)
 
 
 def bytes_held(rings: Iterable[Node], chunk: Node) -> int:
-    """Returns the RAM of a stream's rings, and of the chunk in which its samples wait."""
+    """Returns the RAM of a stream's rings and lines, and of the chunk in which its samples wait."""
     held = [*rings, *[chunk] * (chunk.shape[0] > 1)]
     return sum(node.size * int(node.op.attributes["bits"]) // 8 for node in held)
 
@@ -143,12 +138,14 @@ def counter(name: str, last: int) -> Node:
 class Pass:
     """A pass makes the rings for one cut. Only if that cut is good enough does `streamed` rewrite the graph."""
 
-    def __init__(self, window: Node, outputs: Mapping[str, Node], hop: int, cut: Cut, reduces: bool) -> None:
+    def __init__(
+        self, window: Node, outputs: Mapping[str, Node], hop: int, cut: Cut, columns: Columns | None, reduces: bool
+    ) -> None:
         self.window = window
         self.outputs = outputs
         self.cut = cut
-        length = window.shape[0]
-        self.slots = (length + min(hop, length)) // cut.pane
+        self.panes = window.shape[0] // cut.pane
+        self.slots = self.panes + min(hop // cut.pane, self.panes)
         """A ring holds a window, and what may come while that is answered."""
         self.nodes = ordered(outputs.values())
         self.rows = samplewise(window, self.nodes)
@@ -158,18 +155,17 @@ class Pass:
             source = node.inputs[0] if reduces and sweeps_down(node) else None
             if source and source in self.rows and cut.serves(node.op, self.rows[source]) and can_start_empty(node):
                 self.reduced[source].append(node)
-        self.chunk = Input(cut.history + cut.chunk, window.shape[1], window.op.attributes["bits"])()
+        self.chunk = columns.chunk if columns else Input(cut.chunk, window.shape[1], window.op.attributes["bits"])()
+        self.lines = columns.lines if columns else {}
         self.position = counter("chunk_number", cut.pane // cut.chunk - 1)
-        self.pane_slot = counter("pane_slot", self.slots - 1)
-        self.chunk_slot = counter("chunk_slot", self.slots * (cut.pane // cut.chunk) - 1)
-        self.updates: dict[Node, Update] = {}
-        self.oldest: dict[Node, Node] = {}
+        self.rings: dict[Node, Ring] = {}
         self.on_chunk: dict[Node, Node] = {window: build.take(self.chunk, cut.history + np.arange(cut.chunk), axis=0)}
         self.made: dict[tuple[object, ...], Node] = {}
         self.from_rings: dict[Node, Callable[[], Node]] = {}
         """For each node that a ring serves, it builds what takes that node's place."""
+        if columns:
+            self.keep_columns(columns)
         self.keep_panes()
-        self.keep_frames()
         self.keep_samples()
 
     def for_a_chunk(self, node: Node) -> Node:
@@ -184,16 +180,38 @@ class Pass:
                 self.on_chunk[each] = Node(each.op, inputs, each.name) if inputs else each
         return self.on_chunk[node]
 
-    def ring_of(self, step: Node, stem: str, slot: Node, bits: int) -> Node:
-        """Keeps what the steps give, each in the block that `slot` names. Returns the part that lies in the window."""
-        name = f"{stem}{len(self.updates) + 1}"
-        blocks = int(slot.bounds.hi.item()) + 1
-        lo, hi = (np.tile(end, (blocks, 1)) for end in step.bounds)
-        ring = state(name, (blocks * step.shape[0], step.shape[1]), lo, hi, start=lo, bits=bits)
-        rows_in_a_pane = ring.shape[0] // self.slots
-        self.updates[ring] = Update(step, slot)
-        self.oldest[ring] = counter(f"oldest_of_{name}", (self.slots - 1) * rows_in_a_pane)
-        return Rotated(self.window.shape[0] // self.cut.pane * rows_in_a_pane)(ring, self.oldest[ring])
+    def ring_of(
+        self, step: Node, stem: str, bits: int, by_chunk: bool = True, panes: int = 0, skipped: int = 0
+    ) -> Node:
+        """Keeps what each step gives or, unless `by_chunk`, each pane. Returns the part that lies in the window."""
+        name, panes = f"{stem}{len(self.rings) + 1}", panes or self.slots
+        blocks_in_a_pane = self.cut.pane // self.cut.chunk if by_chunk else 1
+        rows_in_a_pane = blocks_in_a_pane * step.shape[0]
+        lo, hi = (np.tile(end, (panes * blocks_in_a_pane, 1)) for end in step.bounds)
+        held = state(name, lo.shape, lo, hi, start=lo, bits=bits)
+        slot = counter(f"slot_of_{name}", panes * blocks_in_a_pane - 1)
+        oldest = counter(f"oldest_of_{name}", (panes - 1) * rows_in_a_pane)
+        self.rings[held] = Ring(step, slot, oldest, panes, skipped, blocks_in_a_pane)
+        return Rotated((self.panes - skipped) * rows_in_a_pane)(held, oldest)
+
+    def keep_columns(self, columns: Columns) -> None:
+        """Adds a ring for each end of the sliding part.
+
+        Where only a window's last panes hold columns that are read, the ring is shorter than the others. Its length
+        is a power of two and `slots` a multiple of it, so that its slot needs neither a counter nor a division.
+        """
+        part, short = columns.part, {}
+        for node, first in part.ends.items():
+            own = part.timelines[node]
+            skipped = (own.delay + first) * own.period // self.cut.pane
+            if 2 * (panes := 1 << (self.slots - skipped - 1).bit_length()) <= self.slots:
+                short[node] = panes, skipped
+        self.slots += -self.slots % max((panes for panes, _ in short.values()), default=1)
+        for node in part.ends:
+            own, step, (panes, skipped) = part.timelines[node], columns.new[node], short.get(node, (0, 0))
+            ring = self.ring_of(step, "columns", bits_for(step), panes=panes, skipped=skipped)
+            wanted = np.arange(own.columns) + own.delay - skipped * self.cut.pane // own.period
+            self.from_rings[node] = partial(part.columns_of, node, ring, wanted.clip(0))  # nothing reads those before
 
     def keep_panes(self) -> None:
         """Adds a ring for the reductions that panes serve."""
@@ -206,27 +224,11 @@ class Pass:
             levels = min(whole.levels, doublings(in_pane))
             sweep = replace(whole, sums=whole.sums or levels < whole.levels, levels=levels)
             step = Accumulate(**sweep.attributes, rows_in_a_pane=in_pane)(x, self.position).named("pane")
-            panes = self.ring_of(step, "panes", self.pane_slot, bits=32)
+            panes = self.ring_of(step, "panes", bits=32, by_chunk=False)
             for node in reductions:
                 rows = self.rows[node.inputs[0]]
                 own = rows.start // self.cut.pane + np.arange(len(rows) // in_pane)
                 self.from_rings[node] = partial(put_together, node, step, panes, own * step.shape[0])
-
-    def keep_frames(self) -> None:
-        """Adds rings for frames of sound.
-
-        Each step computes the frame that ends with its chunk, and all that follows from that frame alone.
-        """
-        for frames in (node for node in self.nodes if framing(node, self.window) == self.cut[1:]):
-            self.on_chunk[frames] = Node(frames.op, (self.chunk,), frames.name)
-            whole = range(frames.shape[0])
-            framewise = {node for node, rows in samplewise(frames, self.nodes).items() if rows == whole}
-            read = {*self.outputs.values(), *(x for node in self.nodes if node not in framewise for x in node.inputs)}
-            for node in (node for node in self.nodes if node in framewise and node in read):
-                bits = 8 * np.dtype(narrowest(*node.bounds, among=("int16", "int32"))).itemsize
-                ring = self.ring_of(self.for_a_chunk(node), "frames", self.chunk_slot, bits)
-                rows = self.cut.history // self.cut.chunk + np.arange(len(whole))
-                self.from_rings[node] = partial(build.take, ring, rows, axis=0)
 
     def channels_read(self) -> Ints:
         """Returns the channels that are read by the nodes which no ring serves yet."""
@@ -247,15 +249,14 @@ class Pass:
         """Adds a ring for the channels that any other node reads."""
         if len(channels := self.channels_read()):
             step = Take(1, channels)(self.on_chunk[self.window]).named("kept_samples")
-            kept = self.ring_of(step, "samples", self.chunk_slot, self.window.op.attributes["bits"])
+            kept = self.ring_of(step, "samples", self.window.op.attributes["bits"])
             places = np.searchsorted(channels, np.arange(self.window.shape[1])).clip(max=len(channels) - 1)
             self.from_rings[self.window] = partial(build.take, kept, places, axis=1)
 
     def streamed(self) -> Streamed:
         replaced = {node: from_ring() for node, from_ring in self.from_rings.items()}
         outputs = rewritten(self.outputs, lambda old, new: replaced.get(old, new))
-        counters = self.position, self.pane_slot, self.chunk_slot
-        return Streamed(self.cut, self.slots, self.chunk, *counters, self.updates, self.oldest, outputs)
+        return Streamed(self.cut, self.slots, self.chunk, self.position, self.rings, self.lines, outputs)
 
 
 def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node:
@@ -277,30 +278,43 @@ def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node
     return build.concat(bands, axis=0).named(reduction.name)
 
 
-def every_way(window: Node, outputs: Mapping[str, Node], hop: int, framings: list[tuple[int, int]]) -> Iterator[Pass]:
+def every_way(window: Node, outputs: Mapping[str, Node], hop: int, part: SlidingPart | None) -> Iterator[Pass]:
     """Yields the pass of each cut that can be built, the longest panes first."""
     common = math.gcd(window.shape[0], hop)
-    for pane in (pane for pane in range(common, 0, -1) if common % pane == 0):
-        halving = min(MOST_AT_ONCE, 1 << doublings(pane))
-        longest = max(chunk for chunk in range(1, MOST_AT_ONCE + 1) if pane % chunk == 0)
-        framed = [Cut(pane, chunk, history) for chunk, history in framings if pane % chunk == 0]
-        for cut in dict.fromkeys([*framed, Cut(pane, longest), Cut(pane, halving)]):
-            with suppress(GraphError):  # its rings are too large
-                yield Pass(window, outputs, hop, cut, reduces=True)
-    yield Pass(window, outputs, hop, Cut(common, 1), reduces=False)
+    panes = [pane for pane in range(common, 0, -1) if common % pane == 0]
+    if part:
+        try:
+            columns = Columns(part)
+        except GraphError:  # the zeros with which its lines start could make it overflow
+            return
+        cuts = [Cut(pane, part.period, columns.history[window]) for pane in panes if pane % part.period == 0]
+    else:
+        columns, cuts = None, []
+        for pane in panes:
+            longest = max(chunk for chunk in range(1, MOST_AT_ONCE + 1) if pane % chunk == 0)
+            cuts += dict.fromkeys([Cut(pane, longest), Cut(pane, min(MOST_AT_ONCE, 1 << doublings(pane)))])
+    for cut, reduces in [*((cut, True) for cut in cuts), (cuts[0] if part else Cut(common, 1), False)]:
+        with suppress(GraphError):  # its rings are too large
+            yield Pass(window, outputs, hop, cut, columns, reduces)
 
 
-def streamed(window: Node, outputs: Mapping[str, Node], hop: int) -> Streamed:
+def smallest(ways: Iterable[Pass]) -> Streamed | None:
+    """Returns the first of the streams that need the least memory."""
+    best = None
+    for way in ways:
+        if best is None or bytes_held([*way.rings, *way.lines], way.chunk) < best.state_bytes:
+            with suppress(GraphError):  # what is put together from its panes could overflow
+                best = way.streamed()
+    return best
+
+
+def streamed(window: Node, outputs: Mapping[str, Node], hop: int, layers: bool = True) -> Streamed:
     """Returns the stream whose cut needs the least memory and, among equals, has the longest panes.
 
-    Frames of sound cost too much to compute again for each window, so a cut that keeps them goes before any other.
+    Layers and frames of sound cost too much to compute again for each window, so a cut that keeps them goes before any
+    other. Without `layers`, those are left to the answer.
     """
-    framings = [each for node in ordered(outputs.values()) if (each := framing(node, window))]
-    best: tuple[tuple[bool, int], Streamed] | None = None
-    for way in every_way(window, outputs, hop, framings):
-        cost = way.cut[1:] not in framings, bytes_held(way.updates, way.chunk)
-        if best is None or cost < best[0]:
-            with suppress(GraphError):  # what is put together from its panes could overflow
-                best = cost, way.streamed()
-    assert best  # the last way keeps only samples, which changes no range
-    return best[1]
+    with_layers, frames = (SlidingPart(window, list(outputs.values()), hop, each) for each in (True, False))
+    parts = [with_layers] * (layers and with_layers.saved_share >= LEAST_SAVING) + [frames] * bool(frames.ends)
+    found = (smallest(every_way(window, outputs, hop, part)) for part in [*parts, None])
+    return next(filter(None, found))  # the last way keeps only samples, which changes no range

@@ -49,3 +49,21 @@ class Accumulate(Sweep, abstract=True):
     def waiting_levels(self, rows_in_a_chunk: int) -> int:
         """Counts the bands whose pairs reach across chunks. For each, the sum of a first half waits for the second."""
         return max(0, self.levels - (rows_in_a_chunk.bit_length() - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Delayed(Op, abstract=True):
+    """This op drops a delay line's oldest rows and appends its second input. It works in the line's own memory."""
+
+    kind = "delayed"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        """Returns the line's bounds, which are the same for all its rows and hold those of the new ones."""
+        return inputs[0]
+
+    def run(self, *inputs: Ints) -> Ints:
+        line, new = inputs
+        return np.concatenate([line[:, new.shape[1] :], new], axis=1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_ml.ir import Function, Node, build
+from edge_ml.ir import Function, Node, Update, build
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import narrowest
 from edge_ml.ir.ops.layout import Concat
@@ -19,7 +19,7 @@ from firmware_export.codegen.byte_layers import beneath_reshapes
 from firmware_export.codegen.fusion import fused
 from firmware_export.codegen.loops import AddressOf, Buffer, Expression, RomTable, index
 from firmware_export.codegen.naming import purposes
-from firmware_export.codegen.rings import Accumulate
+from firmware_export.codegen.rings import Accumulate, Delayed
 from firmware_export.codegen.schedule import Schedule, schedule, scratch_of
 from firmware_export.codegen.stages import Stage
 from firmware_export.codegen.unit import Unit
@@ -145,7 +145,9 @@ class Body(Builder):
     def fill_buffers(self, plan: Schedule, serves: Mapping[Node, str]) -> None:
         self.make_arenas(plan)
         for node, slot in plan.buffers.items():
-            self.addresses[node] = place = self.arenas[slot.dtype].address(slot.offset)
+            is_line = isinstance(node.op, Delayed)
+            place = self.addresses[node.inputs[0]] if is_line else self.arenas[slot.dtype].address(slot.offset)
+            self.addresses[node] = place
             if node.inputs:
                 scratch = [self.arenas[dtype].address(offset) for dtype, offset in plan.scratch[node]]
                 self.call_stage(Stage(self.unit, plan, node, slot.dtype, serves[node], copies=False), *scratch, place)
@@ -178,10 +180,10 @@ class Body(Builder):
         assert isinstance(start, AddressOf)
         return start.memory.address(start.at + index(number).times(size))
 
-    def append(self, function: Function) -> None:
-        """Writes updates that read no state straight into their blocks, whose numbers are given."""
+    def append(self, updates: Mapping[Node, Update]) -> None:
+        """Writes updates of states that they do not read straight into their blocks, whose numbers are given."""
         outputs, places = {}, {}
-        for state, (value, block) in function.updates.items():
+        for state, (value, block) in updates.items():
             outputs[state.name] = value
             places[state.name] = self.block_of(state, self.given[block] if block else 0, value.size)
         self.compute(outputs, places)

@@ -26,13 +26,13 @@ from firmware_export.codegen.byte_layers import ByteLayer, Scratch, beneath_resh
 from firmware_export.codegen.fusion import Sweep, Trees
 from firmware_export.codegen.in_place import overlap
 from firmware_export.codegen.placement import Lifetime, Overlap, arena_size, placed
-from firmware_export.codegen.rings import Accumulate, Rotated
+from firmware_export.codegen.rings import Accumulate, Delayed, Rotated
 
-BLOCKS = (Concat, Smallest, Trees, Sweep, FftBands, ByteLayer, Softmax, Transpose, KernelShares, LogMel, Scan)
+BLOCKS = (Concat, Smallest, Trees, Sweep, FftBands, ByteLayer, Softmax, Transpose, KernelShares, LogMel, Scan, Delayed)
 """The writers of these ops fill a buffer. Every other writer gives one element."""
 FROM_MEMORY = (Sliding, ByteLayer, Transpose)
 """These ops index their input in their own way, so it must lie in memory."""
-SINGLE_PASS = (Reduction, Smallest, Concat, Sweep, FftBands, Scan)
+SINGLE_PASS = (Reduction, Smallest, Concat, Sweep, FftBands, Scan, Delayed)
 """These ops read each element of their input once."""
 REPEATED = "repeated"
 """This stands for the loops of a reader that wants some element more than once."""
@@ -52,7 +52,7 @@ class ArenaPlace(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Schedule:
     buffers: dict[Node, ArenaPlace]
-    """It holds the stored nodes, in the order of their stages."""
+    """It holds the stored nodes, in the order of their stages. A delay line lies in its state, and in no arena."""
     scratch: dict[Node, list[ArenaPlace]]
     arenas: dict[str, int]
     """It holds the number of elements for each type. Types share no memory, so C's aliasing rules hold."""
@@ -180,7 +180,11 @@ def schedule(outputs: Mapping[str, Node], window: Node | None = None, outside: C
     if window:
         dtypes[window] = f"int{window.op.attributes['bits']}"
         lives[dtypes[window]][window] = Lifetime(window.size, -1, last_read.get(window, -1))
+    lines = [node for node in stored if isinstance(node.op, Delayed)]
     for stage, node in enumerate(stored):
+        if node in lines:
+            dtypes[node] = f"int{node.inputs[0].op.attributes['bits']}"
+            continue
         lives[dtypes[node]][node] = Lifetime(node.size, stage, last_read[node])
         for each in scratch_of(node):
             lives[each.dtype][node, each] = Lifetime(each.size, stage, stage)
@@ -192,7 +196,7 @@ def schedule(outputs: Mapping[str, Node], window: Node | None = None, outside: C
             if (allowed := overlap(reader, x, dtypes)) is not None:
                 overlaps[reader, x] = allowed
 
-    slots: dict[Hashable, ArenaPlace] = {}
+    slots: dict[Hashable, ArenaPlace] = {node: ArenaPlace(dtypes[node], 0) for node in lines}
     arenas = {}
     for dtype, of_type in lives.items():
         offsets = placed(of_type, overlaps, ALIGNMENTS[dtype])

@@ -22,6 +22,8 @@ from firmware_export.verify.checks import Check, failures, filling, result_rows
 
 COUNTED_INSTRUCTIONS = 1_000_000
 MOST_COUNTED_HOPS = 32
+MOST_CALLS_IN_A_WINDOW = 2048
+"""Each call of the emulator is slow, so only about this many of a window's samples are fed one by one."""
 TURN_BYTES = simavr.SCRIPT_BYTES - 3 * simavr.RAM_ROOM
 """simavr starts anew for each script of calls, so the state is carried from one turn of them to the next."""
 
@@ -55,11 +57,22 @@ class ChipStream:
             self.state = results[-1].kept
             yield from results
 
-    def calls(self, samples: NDArray[Any], answer: ChipCall | None) -> Iterator[tuple[ChipCall, int]]:
+    def blocks(self, samples: NDArray[Any], hurries: bool) -> Iterator[NDArray[Any]]:
+        """Cuts the samples into the build's blocks. To hurry through long windows, most hops are one block each."""
+        build, contract = self.build, self.build.model.contract
+        every = 1 + contract.window // build.block // MOST_CALLS_IN_A_WINDOW if hurries else 1
+        start = 0
+        while start < len(samples):
+            size = contract.hop if start // contract.hop % every else build.block
+            yield samples[start : start + size].astype(build.dtype)
+            start += size
+
+    def calls(
+        self, samples: NDArray[Any], answer: ChipCall | None, hurries: bool = True
+    ) -> Iterator[tuple[ChipCall, int]]:
         """Feeds in blocks, and answers after each that completes a window. Each call comes with that window's end."""
         build, contract = self.build, self.build.model.contract
-        for start in range(0, len(samples), build.block):
-            block = samples[start : start + build.block].astype(build.dtype)
+        for block in self.blocks(samples, hurries):
             self.fed += len(block)
             end = self.fed - (self.fed - contract.window) % contract.hop
             end = end if end >= contract.window and end > self.fed - len(block) else 0
@@ -85,12 +98,16 @@ class StreamBuild(Compiled):
         """The main loop makes this call for each window."""
         self.feeder = runner(chip, self.image)
         """It only feeds, so its stack is that of an interrupt."""
-        some = np.concatenate(self.extremes[[0, 4, -2, -1]])
-        for chip_used, answer in ((self.feeder, None), (self.runner, self.answer)):
-            stream = self.stream(chip_used)
-            list(
-                stream.run([call for call, _ in stream.calls(some[: len(some) // 4 + 6 * model.contract.hop], answer)])
-            )
+        self.answerer = runner(chip, self.image)
+        """It only answers, from the states that the feeder leaves."""
+        contract = model.contract
+        some = np.concatenate(self.extremes[[0, 4, -2, -1]])[: contract.window + 6 * contract.hop]
+        both = self.stream(self.runner)
+        list(both.run([call for call, _ in both.calls(some, self.answer)]))
+        fed = self.stream(self.feeder)
+        for samples in np.split(some, range(contract.window, len(some), contract.hop)):
+            list(fed.run([call for call, _ in fed.calls(samples, None)]))
+            list(self.answerer.run([self.answer._replace(first=fed.state)]))
 
     @property
     def measured(self) -> list[str]:
@@ -103,8 +120,12 @@ class StreamBuild(Compiled):
 
     @property
     def stack_bytes(self) -> int:
-        """The feeding may interrupt the answer where that is deepest."""
-        return self.runner.peak_stack + self.feeder.peak_stack
+        """The feeding may interrupt the answer where that is deepest.
+
+        The runner has answered most often, but its peak is an answer's only where no feeding goes as deep.
+        """
+        answering = self.runner if self.runner.peak_stack > self.feeder.peak_stack else self.answerer
+        return answering.peak_stack + self.feeder.peak_stack
 
     def held_bytes(self, folder: Path) -> int:
         """Returns the size of the state, as this chip's compiler lays it out."""
@@ -150,7 +171,7 @@ class StreamBuild(Compiled):
 
         def spent(hops: int) -> list[tuple[ChipCall, CallResult]]:
             some = samples.take(stream.fed + np.arange(hops * contract.hop), axis=0, mode="wrap")
-            calls = [call for call, _ in stream.calls(some, answer or self.answer)]
+            calls = [call for call, _ in stream.calls(some, answer or self.answer, hurries=False)]
             return list(zip(calls, stream.run(calls, counted=True), strict=True))
 
         hops, found = 1, spent(1)

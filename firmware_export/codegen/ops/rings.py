@@ -1,4 +1,4 @@
-"""These writers read a stream's rings, and add a chunk of samples to its pane."""
+"""These writers read a stream's rings, advance its delay lines, and add a chunk of samples to its pane."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from firmware_export.codegen import kernels
 from firmware_export.codegen.loops import Cursor, Expression, Index, Let, Select, Store, Variable, call, flat, index
 from firmware_export.codegen.ops.fixed_point import parameter
 from firmware_export.codegen.ops.sweep import ColumnPass, finish_column
-from firmware_export.codegen.rings import Accumulate, Rotated
+from firmware_export.codegen.rings import Accumulate, Delayed, Rotated
 from firmware_export.codegen.stages import Element, Stage, writes_block, writes_element
 
 UNROLLED_LEVELS = 3
@@ -21,6 +21,13 @@ def rotated(stage: Stage, op: Rotated, at: Element) -> Expression:
         first = stage.once(oldest, lambda: stage.let("oldest", stage.read(oldest, 0, 0)))
     row = call(kernels.WRAP, first + at.row, ring.shape[0])
     return stage.parameter(ring)[flat(row, at.column, ring.shape[1])]
+
+
+@writes_block(Delayed)
+def delayed(stage: Stage, op: Delayed, node: Node) -> None:
+    new, width = node.inputs[1], np.dtype(stage.out.dtype).itemsize
+    stage.do(kernels.MOVE_DOWN, stage.out.address(), new.size * width, (node.size - new.size) * width)
+    stage.fill(new, top=node.shape[0] - new.shape[0])
 
 
 def place_of_runs(stage: Stage, position: Variable, levels: int) -> tuple[Cursor, Variable]:
