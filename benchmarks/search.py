@@ -1,6 +1,6 @@
-"""What the search finds on real recordings, how well its confidence holds, and how often --unknown tells a new class.
+"""What the search finds on real recordings, and how well its confidence holds.
 
-EDGE_ML_DATA=path/to/data python -m benchmarks.search [archive] [budget] [unknown] [large]
+EDGE_ML_DATA=path/to/data python -m benchmarks.search [archive] [budget] [large]
 """
 
 import logging
@@ -81,22 +81,6 @@ def budget(data):
     return np.mean(found) >= 0.948 and min(gains) >= -0.03 and tight >= 0.905
 
 
-def unknown(data):
-    """Each common class in turn is left out of training."""
-    print("| Set | New class answered unknown | Known classes answered unknown |")
-    for name, (window, hop, _) in list(SETS.items())[:4]:
-        known, unseen = (pd.read_csv(data / name / f"{part}.csv.gz") for part in ("train", "test"))
-        shares, rates = known["label"].value_counts(normalize=True), []
-        for label in shares[shares > 0.04].index:
-            model = edge_ml.train(known[known["label"] != label], model="lda", window=window, hop=hop, unknown=True)
-            examples = examples_for(model, unseen)
-            rejected = model.answers(examples.run(model.contract, model.graph.run)) == "unknown"
-            new = examples.labels(model.labels)[0] >= len(model.labels)
-            rates.append((rejected[new].mean(), rejected[~new].mean()))
-        print("| {} | {:.0%} | {:.1%} |".format(name, *np.mean(rates, axis=0)), flush=True)
-    return True
-
-
 def large(data):
     """Ten times hapt's rows. The peak is that of the largest process, which is the one that reads them."""
     rows = pd.read_csv(data / "hapt" / "train.csv.gz", dtype=str)
@@ -120,5 +104,5 @@ def large(data):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = [part for part in (archive, budget, unknown, large) if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
+    parts = [part for part in (archive, budget, large) if part.__name__ in sys.argv[1:] or not sys.argv[1:]]
     raise SystemExit(sum(not part(Path(os.environ["EDGE_ML_DATA"])) for part in parts))

@@ -1,6 +1,6 @@
 """Turns a learner's scores into a model with the outputs of its task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,8 +73,8 @@ class Trust(NamedTuple):
 
     leads: Floats | None = None
     """Lists, for each percent of confidence, the least lead that earns it."""
-    strange: Node | None = None
-    """Gives 1 where the answer is the label `unknown`, and else 0."""
+    is_strange: Callable[[Node], Node] | None = None
+    """Takes the predicted class, and gives 1 where the answer is the label `unknown`, and else 0."""
     unknown: int = 0
 
 
@@ -97,9 +97,10 @@ def trusted(
     if trust.leads is not None:
         sure = Bucketize(build.ints(np.ceil(trust.leads / scores.step[0]).clip(0, 2 * SAFE + 1)))(lead(scores).node)
     doubted = is_out
-    if trust.strange is not None:
-        doubted = Max()(trust.strange, is_out)
-        scores = with_unknown(scores, Max()(trust.strange, is_beyond) if is_beyond else trust.strange, trust.unknown)
+    if trust.is_strange:
+        strange = trust.is_strange(outputs["prediction"])
+        doubted = Max()(strange, is_out)
+        scores = with_unknown(scores, Max()(strange, is_beyond) if is_beyond else strange, trust.unknown)
         outputs = {"prediction": Argmax(1)(scores.node).named("decision"), "scores": scores.node}
     sure = build.mul(sure, build.sub(build.constant(1), doubted))
     return scores, outputs | {"confidence": sure.named("confidence")}

@@ -90,8 +90,7 @@ def of_known_classes(model: Model, examples: Examples) -> NDArray[np.bool_]:
 
 def limit_for(known: Floats, share: float) -> int:
     """Returns the limit that rejects this share of such distances, or as few more as any limit can."""
-    limit = threshold(known, share)
-    return int(min(limit, known[np.isfinite(known)].max(initial=0)))
+    return int(min(threshold(known, share), known[np.isfinite(known)].max(initial=0)))
 
 
 def with_false_rejections(model: Model, examples: Examples, share: float) -> Model:

@@ -11,8 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 from edge_ml.data import Examples
+from edge_ml.data.folds import groupings
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Ints
+from edge_ml.ir import Floats, Ints, Node
 from edge_ml.lowering.families.anomaly import above, or_out_of_range
 from edge_ml.lowering.outputs import Trust, decide, lead
 from edge_ml.model import Task
@@ -21,8 +22,9 @@ from edge_ml.model.names import identity
 from edge_ml.quantize.value import Value
 from edge_ml.scoring.conformal import threshold
 from edge_ml.scoring.targets import Targets
-from edge_ml.stages.chain import Chain, Fitted, Needs, Outcome, Plan
-from edge_ml.stages.heads.calibration import calibration, strangeness
+from edge_ml.stages.chain import Chain, Encoded, Fitted, Needs, Outcome, Plan
+from edge_ml.stages.heads.calibration import calibration
+from edge_ml.stages.heads.novelty import Novelty
 from edge_ml.stages.heads.supervised import HeldOut, Supervised
 from edge_ml.stages.options import USUAL_FALSE_REJECTIONS, ClassifierOptions, UnknownOptions
 
@@ -81,18 +83,46 @@ class Classifier(ClassifierOptions, Supervised):
         scores, _ = decide(self.task, fitted.scores, len(targets.labels))
         return {"lead": lead(scores).reals(unseen.known)[:, 0]}
 
-    def calibrated(self, outcome: Outcome, x: Value, targets: Targets, held: list[HeldOut]) -> Outcome:
+    def calibrated(self, outcome: Outcome, encoded: Encoded, targets: Targets, held: list[HeldOut]) -> Outcome:
         chain = outcome.chain
         # With one channel of states, naive Bayes assumes nothing: its probabilities are the frequencies it counted.
-        if not held or (chain.kind, chain.contract.window, chain.states) == ("naive-bayes", 1, (x.width,)):
+        if not held or (chain.kind, chain.contract.window, chain.states) == ("naive-bayes", 1, (encoded.value.width,)):
             return outcome._replace(trust=Trust())
         right = np.concatenate([fold.predicted == targets.y[fold.rows] for fold in held])
         return outcome._replace(trust=Trust(calibration(measured(held, "lead"), right)))
 
 
+def novelty_of(row: Value, targets: Targets, chain: Chain) -> Novelty:
+    return Novelty.fitted(row, targets.y, len(targets.labels), chain.seed)
+
+
+def typical_limit(held: list[HeldOut], examples: Examples, share: float) -> float:
+    """Returns the distance that this share of a typical subject's windows exceeds, so that no odd one sets the limit.
+
+    Without subjects that are large enough to show that share, the folds stand in for them, and else all windows.
+    """
+    distances = measured(held, "strangeness")
+    splits = [[fold.measures["strangeness"] for fold in held]]
+    if (subjects := dict(groupings(examples)).get("subjects")) is not None:
+        subjects = subjects[np.concatenate([fold.rows for fold in held])]
+        splits.insert(0, [distances[subjects == subject] for subject in np.unique(subjects)])
+    parts = next((split for split in splits if len(split) > 1 and min(map(len, split)) * share >= 1), [distances])
+    return float(np.median([threshold(part, share) for part in parts]))
+
+
+def rejecting(trust: Trust, novelty: Novelty, limit: float, targets: Targets) -> Trust:
+    """Adds the test for unknown input, in the form in which `scoring.rejection` finds its limit."""
+
+    def is_strange(prediction: Node) -> Node:
+        distance = or_out_of_range(novelty.distance(prediction), np.inf, novelty.row)
+        return above(distance, max(limit, distance.step[0]))
+
+    return trust._replace(is_strange=is_strange, unknown=[*map(identity, targets.labels), UNKNOWN].index(UNKNOWN))
+
+
 @dataclass(frozen=True, kw_only=True)
 class OpenSetClassifier(UnknownOptions, Classifier):
-    """It answers "unknown" where the encoder's row lies far from those of all its classes."""
+    """It answers "unknown" where the encoder's row lies far from those of the class that it would predict."""
 
     asked_by = ("unknown", True)
     needs = Needs(tasks=(Task.CLASSIFY,))
@@ -101,23 +131,19 @@ class OpenSetClassifier(UnknownOptions, Classifier):
         return self.unknown or self.false_rejections is not None
 
     def measures(self, x: Value, fitted: Fitted, targets: Targets, unseen: Value, chain: Chain) -> dict[str, Floats]:
-        row = chain.encoder.row(x, fitted)
-        distance = or_out_of_range(strangeness(row, targets.y, chain.seed), np.inf, row)
+        novelty = novelty_of(chain.encoder.row(x, fitted), targets, chain)
+        distance = novelty.distance(decide(self.task, fitted.scores, len(targets.labels))[1]["prediction"])
         return super().measures(x, fitted, targets, unseen, chain) | {"strangeness": distance.reals(unseen.known)[:, 0]}
 
-    def calibrated(self, outcome: Outcome, x: Value, targets: Targets, held: list[HeldOut]) -> Outcome:
+    def calibrated(self, outcome: Outcome, encoded: Encoded, targets: Targets, held: list[HeldOut]) -> Outcome:
         if not held:
             raise InputError("--unknown sets its limit on examples that are held out, and there are too few.")
-        outcome = super().calibrated(outcome, x, targets, held)
+        outcome = super().calibrated(outcome, encoded, targets, held)
         share = self.false_rejections or USUAL_FALSE_REJECTIONS
-        limit = threshold(measured(held, "strangeness"), share)
-        row = outcome.chain.encoder.row(x, outcome.fitted)
-        distance = or_out_of_range(strangeness(row.on(slice(None)), targets.y, outcome.chain.seed), limit, row)
-        index = [*map(identity, targets.labels), UNKNOWN].index(UNKNOWN)
-        trust = (outcome.trust or Trust())._replace(strange=above(distance, limit), unknown=index)
+        limit = typical_limit(held, encoded.examples, share)
+        row = outcome.chain.encoder.row(encoded.value, outcome.fitted).on(slice(None))
+        trust = rejecting(outcome.trust or Trust(), novelty_of(row, targets, outcome.chain), limit, targets)
         return outcome._replace(trust=trust, facts=outcome.facts | {"false_rejections": share})
 
     def sketched_trust(self, row: Value, targets: Targets, chain: Chain) -> Trust:
-        distance = strangeness(row, targets.y, chain.seed)
-        limit = float(distance.real.max())
-        return Trust(None, above(or_out_of_range(distance, limit, row), limit), len(targets.labels))
+        return rejecting(Trust(), novelty_of(row, targets, chain), 1, targets)

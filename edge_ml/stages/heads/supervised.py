@@ -99,7 +99,7 @@ class Supervised(SupervisedOptions, Head):
         """Measures on a fold's `unseen` examples what `calibrated` needs. The fold was fitted on those of x."""
         return {}
 
-    def calibrated(self, outcome: Outcome, x: Value, targets: Targets, held: list[HeldOut]) -> Outcome:
+    def calibrated(self, outcome: Outcome, encoded: Encoded, targets: Targets, held: list[HeldOut]) -> Outcome:
         """Adds to the outcome what only held-out examples can tell."""
         return outcome
 
@@ -139,7 +139,7 @@ class Supervised(SupervisedOptions, Head):
         x, kept = chain.encoder.selected(encoded.value, y, np.arange(len(y)), chain)
         trim_heap()
         outcome = Outcome(chain, fit(x, y, chain, encoded.examples), targets.labels, Facts(validation=report), kept)
-        return self.calibrated(outcome, x, targets, held)
+        return self.calibrated(outcome, encoded._replace(value=x), targets, held)
 
 
 @dataclass(frozen=True, kw_only=True)
