@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from edge_ml.data.heap import trim_heap
 from edge_ml.data.labels import categorical, encode, run_starts
 from edge_ml.data.missing import as_sent, complete, filled
 from edge_ml.data.options import CHOICES, Reading
@@ -214,11 +213,9 @@ def join_tables(tables: list[Table], reading: Reading) -> Recordings:
     if tables[0].rate:
         return join_sounds(tables, reading)
     about = joined_about(tables)
-    trim_heap()
     columns = stacked([table.channels for table in tables], about.index)
     answers = stacked([table.answers for table in tables], about.index)
     texts = stacked([table.texts for table in tables], about.index)
-    trim_heap()
 
     timing = Timing(about["t"], about["take"]) if "t" in about else None
     if timing:
@@ -268,7 +265,6 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
     reading = reading.over(Schema(missing=reading.kept.missing or "refuse"))
     tables, label_from, decisions, files = read_tables(data, y, reading, known_pattern)
     recordings = join_tables(tables, reading)
-    trim_heap()
     if unused := [name for name in reading.units or () if folded(name) not in map(folded, recordings.names)]:
         decisions.append(f'The schema gives a unit to "{unused[0]}", which is none of the channels.')
     recordings = replace(recordings, label_from=label_from, files=files, decisions=decisions)

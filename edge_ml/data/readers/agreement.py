@@ -1,8 +1,10 @@
 """Makes one decision for a data set where its files, each taken alone, suggest different ones."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import reduce
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.columns import NAMELESS
@@ -60,13 +62,23 @@ def one_set_of_channels(tables: list[Table]) -> Schema:
     return Schema(channels=list(agreeing[0].channels), time=clock.time, time_unit=clock.time_unit)
 
 
+def one_name_for_entities(tables: list[Table]) -> Schema:
+    """Where each file has its own device's entities, such as sensor.washer_power, their last words are the channels."""
+    if not all(table.held for table in tables) or len({frozenset(table.channels) for table in tables}) < 2:
+        return Schema()
+    words = [[re.split(r"[-_./ ]", folded(name))[-1] for name in table.channels] for table in tables]
+    is_alike = all(sorted(each) == sorted(set(words[0])) for each in words)
+    return Schema(channels=words[0]) if is_alike else Schema()
+
+
 def read_alike(found: Found, reading: Reading, decisions: list[str]) -> Contents:
     """Reads each file under what they settle together. Where they agree at once, that takes only one pass."""
     made: list[str] = []
     try:
         contents = read_takes(found, reading, made)
         tables = [take.table for take in contents.takes]
-        settled = one_order_of_dates(tables).over(one_decimal_mark(tables)).over(one_set_of_channels(tables))
+        rules = (one_order_of_dates, one_decimal_mark, one_set_of_channels, one_name_for_entities)
+        settled = reduce(Schema.over, (rule(tables) for rule in rules))
     except AmbiguousDatesError:
         if reading.dates or len(found.files) == 1 or not (order := order_in_some_file(found, reading)):
             raise
@@ -79,5 +91,5 @@ def read_alike(found: Found, reading: Reading, decisions: list[str]) -> Contents
     if settled.decimal:
         decisions.append(f'The decimal mark of all files is "{settled.decimal}", as some of them show.')
     if settled.channels:
-        decisions.append(f"The channels of all files are {', '.join(listed(settled.channels))}, as in most of them.")
+        decisions.append(f"The channels of all files are {', '.join(listed(settled.channels))}.")
     return read_alike(found, reading.over(settled), decisions)

@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from edge_ml.data.options import MAX_VALUES, Reading
-from edge_ml.data.readers.columns import check_width
+from edge_ml.data.readers.columns import check_width, nameless
 from edge_ml.data.readers.containers import explaining, opened_zip
 from edge_ml.data.readers.files import MAX_FILE_BYTES, File, NoSamplesError, too_many_values
 from edge_ml.data.readers.json_text import from_document
@@ -38,9 +38,14 @@ def with_timed_index(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def as_channels(values: NDArray[Any]) -> pd.DataFrame:
-    rows = values.reshape(len(values), -1)
-    return numbered_rows(pd.DataFrame(rows, columns=[f"ch{column + 1}" for column in range(rows.shape[1])]))
+def as_channels(values: NDArray[Any], names: list[str] | None = None) -> pd.DataFrame:
+    """Makes a frame of samples, of samples × channels, or of recordings × samples × channels.
+
+    In an array of images × height × width × channels, each image is a recording, and its pixels are the samples.
+    """
+    rows = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
+    frame = numbered_rows(pd.DataFrame(rows, columns=names or nameless(rows.shape[1])))
+    return frame.assign(recording=np.arange(len(values)).repeat(len(rows) // len(values))) if values.ndim > 2 else frame
 
 
 class ArrayHeader(NamedTuple):
@@ -89,10 +94,7 @@ def whole_rows(file: File, content: bytes) -> tuple[bytes, list[str]]:
 
 
 def from_array(file: File, values: NDArray[Any], reading: Reading) -> pd.DataFrame:
-    """Makes a frame of samples, samples × channels, recordings × samples × channels, or records with named fields.
-
-    In an array of images × height × width × channels, each image is a recording, and its pixels are the samples.
-    """
+    """Makes a frame of a file's array of numbers, or of its records with named fields."""
     if values.dtype.names:
         with explaining(file):
             return numbered_rows(pd.DataFrame(values))
@@ -102,11 +104,10 @@ def from_array(file: File, values: NDArray[Any], reading: Reading) -> pd.DataFra
         raise InputError(
             f"{file.source} holds {values.dtype} of shape {values.shape}. Save numbers, as samples × channels."
         )
-    check_width(file.source, values.shape[-1] if values.ndim > 1 else 1, reading)
-    if values.ndim < 3:
-        return as_channels(values)
-    frame = as_channels(values.reshape(-1, values.shape[-1]))
-    return frame.assign(recording=np.repeat(np.arange(len(values)), len(frame) // len(values)))
+    channels = values.shape[-1] if values.ndim > 1 else 1
+    check_width(file.source, channels, reading)
+    tensor = reading.known_tensor  # an array's channels are taken to be in an int8 network's order
+    return as_channels(values, tensor.names if tensor and len(tensor.names) == channels else None)
 
 
 def as_input(values: NDArray[Any], tensor: Contract | None) -> NDArray[Any]:
@@ -118,20 +119,12 @@ def as_input(values: NDArray[Any], tensor: Contract | None) -> NDArray[Any]:
     return values[:, 0] if tensor.window == 1 and values.shape[1:] == (1, len(tensor.channels)) else values
 
 
-def with_names(frame: pd.DataFrame, tensor: Contract | None) -> pd.DataFrame:
-    """Names an array's channels after an int8 network's, as they are taken to be in its order."""
-    numbered = [f"ch{column + 1}" for column in range(len(tensor.channels))] if tensor else []
-    if not tensor or [name for name in frame.columns if name not in ("recording", "label")] != numbered:
-        return frame
-    return frame.rename(columns=dict(zip(numbered, tensor.names, strict=True)))
-
-
 def read_npy(file: File, reading: Reading) -> pd.DataFrame:
     if not (content := file.read()):
         raise NoSamplesError(f"{file.source} is empty.")
     content, notes = whole_rows(file, content)
     x = as_input(array_in(file, io.BytesIO(content), len(content)), reading.known_tensor)
-    frame = with_names(from_array(file, x, reading), reading.known_tensor)
+    frame = from_array(file, x, reading)
     frame.attrs["notes"] = notes
     return frame
 
@@ -156,7 +149,7 @@ def read_npz(file: File, reading: Reading) -> pd.DataFrame:
     with explaining(file):
         x, *labels = [array_in(file, archive.open(member), member.file_size) for member in wanted]
     x = as_input(x, reading.known_tensor)
-    frame = with_names(from_array(file, x, reading), reading.known_tensor)
+    frame = from_array(file, x, reading)
     if labels:
         y = as_labels(file, labels[0], len(x))
         cells = np.repeat(y.astype(object) if y.dtype.kind == "U" else y, len(frame) // len(x))  # rows share a text

@@ -1,7 +1,7 @@
 """Holds one column of a table, and reads its cells as numbers."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -32,6 +32,15 @@ NAMELESS = re.compile(r"ch\d+")
 UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
 Mask = NDArray[np.bool_]
+
+
+def nameless(count: int) -> list[str]:
+    return [f"ch{at + 1}" for at in range(count)]
+
+
+def keys_of(headers: Iterable[object]) -> set[str]:
+    """Returns the keys by which an option may name these columns: with their units, or without."""
+    return {folded(name) for header in map(str, headers) for name in (header, name_and_unit(header)[0])}
 
 
 def check_width(source: str, columns: int, reading: Reading) -> None:
@@ -194,8 +203,11 @@ def columns_of(source: str, frame: pd.DataFrame) -> list[Column]:
     return [Column(source, str(title), "", cells.to_numpy(), lines, counted, decimal) for title, cells in bare.items()]
 
 
-def by_name(columns: list[Column], asked: Collection[str]) -> NamedColumns:
-    """Returns the columns by folded name. A unit is split off the name, unless `asked` has the whole header."""
+def by_name(columns: list[Column], asked: Collection[str], unnamed: str = "") -> NamedColumns:
+    """Returns the columns by folded name. A unit is split off the name, unless `asked` has the whole header.
+
+    `unnamed` is the name for a column that has values, but no header.
+    """
     named: NamedColumns = {}
     for at, column in enumerate(columns):
         header = column.name
@@ -203,6 +215,8 @@ def by_name(columns: list[Column], asked: Collection[str]) -> NamedColumns:
             filled = column.lines[~pd.isna(column.cells)]
             if len(filled) and (column.written_time or f"ch{at + 1}" in asked):
                 header = f"ch{at + 1}"
+            elif len(filled) and unnamed and unnamed not in named:
+                header = unnamed
             elif len(filled) and at:
                 place = f"{column.source}, line {filled[0]}"
                 raise InputError(

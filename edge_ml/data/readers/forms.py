@@ -13,11 +13,11 @@ from edge_ml.data.readers.json_text import JSON, read_json
 from edge_ml.data.readers.matlab import read_mat
 from edge_ml.data.readers.named_values import filter_named, is_named
 from edge_ml.data.readers.parquet import read_parquet
-from edge_ml.data.readers.presets import with_preset
+from edge_ml.data.readers.presets import without_wording
 from edge_ml.data.readers.stray_lines import filter_table
 from edge_ml.data.readers.text import head_of, read_text
 
-TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".json", ".jsonl", ".ndjson")
+TEXT_FORMS = (".csv", ".tsv", ".txt", ".log", ".dat", ".lab", ".ann", ".json", ".jsonl", ".ndjson")
 """Files with these endings are told apart by their content, as is one of any other ending that the user names."""
 BINARY_FORMS = {
     ".npy": binary.read_npy,
@@ -33,7 +33,7 @@ MOST_BYTES_IN_MEMORY = 2**25
 
 def from_text(file: File, reading: Reading) -> pd.DataFrame:
     """Takes off a serial monitor's stamps, filters what is left into a plain table, and parses that."""
-    text = read_text(file)
+    text = without_wording(read_text(file))
     head = head_of(text)
     stamps: serial.Stamps = []
     if pattern := serial.stamp_pattern(head):
@@ -54,7 +54,7 @@ def from_text(file: File, reading: Reading) -> pd.DataFrame:
     if stamps:
         frame = serial.with_stamps(frame, stamps, skipped)
     frame.attrs["notes"] = skipped.notes
-    return with_preset(frame, reading)
+    return frame
 
 
 def read_frame(file: File, reading: Reading) -> pd.DataFrame:

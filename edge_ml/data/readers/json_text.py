@@ -16,7 +16,7 @@ from edge_ml.errors import InputError
 from edge_ml.model.contract import MAX_CHANNELS
 from edge_ml.model.names import folded, listed
 
-JSON = re.compile(r'(.*\n){0,3}?\s*+\[?\s*+\{\s*["}]')
+JSON = re.compile(r'(.*\n){0,3}?\s*+(\[\s*+){0,2}\{\s*["}]')
 """Matches the start of JSON, even below a few other lines, so that the error can name those lines."""
 FILLED = re.compile(r"\S")
 MAX_DEPTH = 8
@@ -95,7 +95,10 @@ def from_document(source: str, document: Any, size: int) -> pd.DataFrame:
     if isinstance(payload, dict) and "values" in payload:
         return from_edge_impulse(source, payload)
     if isinstance(document, list):
-        return from_rows(source, list(enumerate(document, 1)), "row", size)
+        rows = (
+            row for each in document for row in (each if isinstance(each, list) else [each])
+        )  # a list for each entity
+        return from_rows(source, list(enumerate(rows, 1)), "row", size)
     raise NoSamplesError(f"{source} is neither Edge Impulse's format, nor JSON Lines, nor an array of rows.")
 
 

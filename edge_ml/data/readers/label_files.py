@@ -13,8 +13,8 @@ from edge_ml.data.options import Reading
 from edge_ml.data.readers import times
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.label_exports import ON_THE_CLOCK
-from edge_ml.data.readers.label_tables import BY_NUMBERS, NAME, ROLES, LabelTable
-from edge_ml.data.readers.paths import PathIndex, absolute, numbers_in, stem
+from edge_ml.data.readers.label_tables import BY_NUMBERS, NAME, ROLES, LabelTable, own_names
+from edge_ml.data.readers.paths import PathIndex, absolute, numbers_in
 from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.text import read_text
 from edge_ml.errors import InputError
@@ -28,6 +28,8 @@ MAX_OVERRUN = 1.5
 """Ranges that last this many times as long as their recording are in another unit than they seem."""
 SAME_LENGTH = 0.05
 """A clip's only range is the whole clip if their lengths differ by less than this share."""
+ROUGHLY_SAME_LENGTH = 0.5
+"""This share holds for a range that starts after the clip's end, and so cannot be a part of it."""
 SLACK = 1e-6
 
 
@@ -93,7 +95,8 @@ def labels_whole(table: Table, ranges: Ranges) -> bool:
         return not np.isfinite(ranges.ends).any()
     if not table.rate or ranges.unit == "row":
         return False
-    return bool(abs((ranges.ends[0] - ranges.starts[0]) * table.rate / len(table) - 1) < SAME_LENGTH)
+    start, end = np.array([ranges.starts[0], ranges.ends[0]]) * table.rate / len(table)
+    return bool(abs(end - start - 1) < (SAME_LENGTH if start < 1 else ROUGHLY_SAME_LENGTH))
 
 
 def unit_that_fits(ranges: Ranges, t: Floats | None) -> str:
@@ -199,8 +202,7 @@ def meant_by(table: LabelTable, recorded: PathIndex, files: list[Path], reading:
         return [(path, own) for name, own in by_file(table, reading) for path in recorded.named(name, folder)]
     ranges = ranges_in(table, reading)
     root = folder.parent if NAME.fullmatch(folder.name) else folder  # labels/walk.csv for data/walk.csv
-    meant = recorded.named(stem(table.file.path), root, anywhere=table.unit == "s")
-    meant = meant or recorded.named(NAME.sub("", stem(table.file.path)), root, anywhere=table.unit == "s")
+    meant = next(filter(None, (recorded.named(name, root, table.unit == "s") for name in own_names(table.file))), [])
     if not meant:
         beside = [path for path in files if absolute(path.parent) == folder]
         meant = beside if len(beside) == 1 or ranges.starts.min() > clocks.UNIX_SECONDS[0] else []

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from edge_ml.data.options import Reading
+from edge_ml.data.readers.columns import nameless
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.paths import ENDING, PathIndex, stem
 from edge_ml.errors import InputError
@@ -22,9 +23,11 @@ ROLES = {
     "file": re.compile(r"(\w+[ _])?(file([ _]?(name|path))?|fname|path)"),
     "subject": re.compile(r"(subject|user|person|participant|speaker|device|machine)([ _]?id)?"),
 }
-CLIP = re.compile(r"(\w+[ _])?(id|name|clip|audio)")
+CLIP = re.compile(r"\w*(id|name|clip|audio)|ch1")
 """Beside sound, a column with such a header may name the files too."""
 REMARK = re.compile(r"|id|index|duration.*|length|notes?|comments?|description|unnamed: 0")
+MOST_MARKS = 1000
+"""A longer table of numbers beside a sound of its name is another sensor's recording."""
 BY_NUMBERS = "numbers"
 """Ranges with this unit count rows, and name each file by the numbers in its name."""
 
@@ -38,8 +41,10 @@ class LabelTable(NamedTuple):
     """The unit of the ranges, if it follows from the file's form."""
 
 
-def numbered_headers(count: int) -> list[str]:
-    return [f"ch{column + 1}" for column in range(count)]
+def own_names(file: File) -> list[str]:
+    """Returns the names that a recording may have if this file, such as walk_labels.csv, is named after it."""
+    name = stem(file.path)
+    return [name, NAME.sub("", name), name.partition(".")[0]]
 
 
 def holds_text(cells: "pd.Series[Any]") -> bool:
@@ -70,7 +75,8 @@ def label_column(frame: pd.DataFrame, headers: list[str], reading: Reading) -> s
     if asked := [header for header in headers if [folded(header)] == list(map(folded, listed(reading.label)))]:
         return asked[0]
     with_words = {header for header in headers if holds_text(frame[header])}
-    usual = with_role("label", headers) or (headers if len(headers) == 1 else [])
+    varying = [header for header in headers if len(headers) == 1 or frame[header].nunique() > 1]
+    usual = with_role("label", headers) or (varying if len(varying) == 1 else [])
     usual = sorted(usual, key=lambda header: (folded(header) == "name", header not in with_words))
     known = set(map(identity, reading.known_labels or ()))
 
@@ -81,7 +87,16 @@ def label_column(frame: pd.DataFrame, headers: list[str], reading: Reading) -> s
     return max(fitting, key=share_known) if fitting else next(iter(usual), None)
 
 
-def without_header(file: File, frame: pd.DataFrame) -> LabelTable | None:
+def nameless_roles(frame: pd.DataFrame) -> dict[str, str]:
+    """Finds the start and the end in two columns of numbers side by side, and the label in the one that follows."""
+    for start, end, label in zip(frame.columns, frame.columns[1:], frame.columns[2:], strict=False):
+        edges = frame[[start, end]].dropna().apply(pd.to_numeric, errors="coerce")
+        if (edges[start] <= edges[end]).all():
+            return {"start": start, "end": end, "label": label}
+    return {}
+
+
+def without_header(file: File, frame: pd.DataFrame, is_of_sound: bool) -> LabelTable | None:
     """Reads a table with no header, whose name says that it labels, or is that of a sound.
 
     Its columns are start, end and label; or whole numbers: those in a file's name, the class, the first and last row.
@@ -89,6 +104,8 @@ def without_header(file: File, frame: pd.DataFrame) -> LabelTable | None:
     frame = frame.dropna(how="all").dropna(how="all", axis=1)
     if frame.shape[1] == 3 and holds_text(frame.iloc[:, 2]):
         return LabelTable(file, frame, dict(zip(("start", "end", "label"), frame.columns, strict=True)))
+    if is_of_sound and (columns := nameless_roles(frame)).get("start") == "ch1" and len(frame) < MOST_MARKS:
+        return LabelTable(file, frame, columns)
     if folded(stem(file.path)) not in ("label", "labels"):
         return None
     numbers = frame.apply(pd.to_numeric, errors="coerce")
@@ -111,14 +128,16 @@ def label_table(file: File, frame: pd.DataFrame, found: PathIndex, reading: Read
         return None
     if ENDING.search(str(frame.columns[0])) and found.others_named(str(frame.columns[0]), file.path):
         rows = [list(frame.columns), *frame.to_numpy().tolist()]  # the first row was taken for a header
-        frame = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1), numbered_headers(frame.shape[1]))
+        frame = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1), nameless(frame.shape[1]))
     headers = list(map(str, frame.columns))
-    named_so = NAME.search(file.path.name) or (found.has_sound and found.others_named(file.path.name, file.path))
+    is_of_sound = found.has_sound and any(found.others_named(name, file.path) for name in own_names(file))
+    named_so = is_of_sound or NAME.search(file.path.name)
     columns = {role: fits[0] for role in ("start", "end", "file", "subject") if (fits := with_role(role, headers))}
     if named := file_column(file, frame, found):
         columns["file"] = named
+        columns |= nameless_roles(frame) if named == "ch1" else {}
     elif named_so and headers[0] == "ch1":
-        return without_header(file, frame)
+        return without_header(file, frame, is_of_sound)
     if "start" not in columns or "end" not in columns:
         if not named:
             return None

@@ -1,5 +1,6 @@
 """Pivots a table in long form, which has a row for each reading of one entity, to a column for each entity."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -10,17 +11,17 @@ from edge_ml.data.labels import encode
 from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.columns import Column, NamedColumns, check_present, without
 from edge_ml.data.readers.counters import is_counter
+from edge_ml.data.readers.presets import Preset
 from edge_ml.data.readers.time_columns import find_clocks, read_time
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MAX_CHANNELS
-from edge_ml.model.names import UNAVAILABLE, folded
+from edge_ml.model.names import UNAVAILABLE, folded, listed
 
 ENTITIES = (
     "entity_id",
     "entity id",
     "entity",
-    "_field",
     "field",
     "channel",
     "signal",
@@ -31,29 +32,53 @@ ENTITIES = (
     "tag",
     "topic",
 )
-VALUES = ("value", "_value", "state", "reading")
+VALUES = ("value", "state", "reading")
 UNITS = ("unit", "units", "unit_of_measurement")
 SENSORS = ("sensor", "sensor_type", "sensor type", "sensortype", "sensor_name", "sensor name")
 """Under these names, an entity may have several columns of values, such as x, y and z."""
-BOOKKEEPING = ("result", "table", "_start", "_stop")
-"""InfluxDB adds these columns about the query."""
+MOST_WHOLE_ROWS = 0.5
+"""With a greater share of whole rows, a wide table's empty cells are missing values."""
 
 
 @dataclass(frozen=True)
 class LongForm:
-    """Holds the keys of a long table's columns: the one of entities, and those of values."""
+    """Holds a long table, with the keys of its column of entities, and of those of values."""
 
+    columns: NamedColumns
     entity: str
     values: list[str]
+    has_tags: bool = False
 
 
-def without_bookkeeping(columns: NamedColumns, asked: Collection[str]) -> NamedColumns:
-    names_result = "result" in columns and bool(
-        columns["result"].among(("_result",)).any() or columns["result"].vacant.all()
-    )
-    if "table" in columns and ("_time" in columns or names_result):
-        return without(columns, [key for key in BOOKKEEPING if key not in asked])
-    return columns
+def melted(columns: NamedColumns, keys: list[str], entity: str = "") -> LongForm:
+    """Makes a reading of each filled cell in these columns. Beside an entity, all but the first are its attributes."""
+    rows, which = np.nonzero(np.column_stack([pd.notna(columns[key].cells) for key in keys]))
+    long = {key: column.of_rows(rows) for key, column in without(columns, keys).items()}
+    names = np.array([columns[key].name for key in keys], object)[which]
+    if entity:
+        names = np.where(which, long[entity].cells.astype(str).astype(object) + "." + names, long[entity].cells)
+    values = columns[keys[0]].of_rows(rows)
+    cells = np.column_stack([columns[key].cells for key in keys])[rows, which]
+    units = np.array([columns[key].unit for key in keys], object)[which]
+    entity = entity or "column"
+    long[entity] = replace(values, name=entity, cells=names)
+    long[keys[0]] = replace(values, cells=cells)
+    return LongForm({"unit": replace(values, cells=units)} | long, entity, keys[:1])
+
+
+def scattered(columns: NamedColumns, reading: Reading) -> LongForm | None:
+    """Finds a wide table in which each row fills only the columns that have a new reading."""
+    if reading.missing != "refuse" or all(
+        column.is_text or not np.isnan(column.cells).any() for column in columns.values()
+    ):
+        return None
+    clocks = find_clocks(columns, reading)
+    asked = set(map(folded, listed(reading.channels))) or columns.keys() - {*clocks, *reading.text_columns}
+    keys = [key for key, column in columns.items() if key in asked and column.holds_numbers]
+    filled = np.array([pd.notna(columns[key].cells) for key in keys])
+    if not clocks or not keys or filled.all(axis=1).any() or filled.all(axis=0).mean() >= MOST_WHOLE_ROWS:
+        return None
+    return melted(columns, keys)
 
 
 def takes_turns(entities: Column) -> bool:
@@ -61,25 +86,27 @@ def takes_turns(entities: Column) -> bool:
     return bool(np.count_nonzero(np.diff(codes)) > 2 * len(names))
 
 
-def long_form(columns: NamedColumns, asked: Collection[str], reading: Reading) -> LongForm | None:
+def long_form(columns: NamedColumns, preset: Preset, asked: Collection[str], reading: Reading) -> LongForm | None:
     """Finds the columns of entities and of values, if the table has them and the user did not name them as others."""
+    if all(key in columns and key not in asked for key in (preset.entity, preset.value)):
+        if attributes := [key for key in preset.attributes if key in columns and key not in asked]:
+            return melted(columns, [preset.value, *attributes], preset.entity)
+        return LongForm(columns, preset.entity, [preset.value], preset.has_tags)
     entity = next((key for key in (*ENTITIES, *SENSORS) if key in columns and not columns[key].holds_numbers), None)
     if not entity or entity in asked or not (clocks := find_clocks(columns, reading)):
-        return None
+        return scattered(columns, reading)
     value = next((key for key in VALUES if key in columns), None)
-    if value == "_value" and value not in asked:  # InfluxDB's other columns are tags, even if they hold numbers
-        return LongForm(entity, [value])
     others = without(columns, {"id", "index", *asked, *clocks})
     numeric = [key for key, column in others.items() if column.holds_numbers and not is_counter(column)]
     if value and value not in asked and set(numeric) <= {value}:
-        return LongForm(entity, [value])
+        return LongForm(columns, entity, [value])
     if entity in SENSORS and numeric and takes_turns(columns[entity]):
-        return LongForm(entity, numeric)
-    return None
+        return LongForm(columns, entity, numeric)
+    return scattered(columns, reading)
 
 
 def series_names(fields: Column, tags: NamedColumns) -> "pd.Series[str]":
-    """Names InfluxDB's series by field, and by each tag that tells two of one field apart, as in `heat.kitchen`."""
+    """Names each series by its field, and by each tag that tells two of one field apart, as in `heat.kitchen`."""
     names = pd.Series(fields.cells, dtype=object)
     for tag in tags.values():
         cells = pd.Series(tag.cells)
@@ -129,13 +156,21 @@ def entity_column(values: Column, name: str, units: Column | None, rows: Ints) -
     )
 
 
-def widened(
-    columns: NamedColumns, form: LongForm, asked: Collection[str], reading: Reading
-) -> tuple[NamedColumns, Floats, list[str]]:
+def as_asked(names: list[str], reading: Reading) -> list[str]:
+    """Lets a channel such as `power` stand for the one entity whose name ends in that word."""
+    for asked in listed(reading.channels):
+        fitting = [name for name in names if re.search(rf"(^|[-_./ ]){re.escape(folded(asked))}$", folded(name))]
+        if len(fitting) == 1:
+            names = [asked if name in fitting and folded(name) != folded(asked) else name for name in names]
+    return names
+
+
+def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[NamedColumns, Floats, list[str]]:
     """Pivots to wide form, and returns the columns, each row's `UNTIL`, and notes.
 
     Each entity keeps its value until its next reading (forward fill). Rows begin when all entities have a value.
     """
+    columns = form.columns
     check_present(columns, reading.time_columns)
     time = read_time(without(columns, [form.entity, *form.values]), reading)
     source = columns[form.entity].source
@@ -148,11 +183,12 @@ def widened(
     columns = {key: column.of_rows(timed) for key, column in columns.items()}
 
     entities = columns[form.entity]
-    tags = without(columns, {form.entity, *form.values, *time.keys, *asked}) if form.entity == "_field" else {}
-    entity, names = encode(series_names(entities, tags))
+    tags = without(columns, {form.entity, *form.values, *time.keys, *asked}) if form.has_tags else {}
+    entity, found = encode(series_names(entities, tags))
+    names = as_asked(list(map(str, found)), reading)
     if reading.missing == "refuse":
         entities.refuse(entity < 0, "is no name")
-    wanted = [at for at, name in enumerate(names) if not reading.channels or folded(str(name)) in asked]
+    wanted = [at for at, name in enumerate(names) if not reading.channels or folded(name) in asked]
     wanted = wanted or list(range(len(names)))
     group = groups_of(columns, len(entity), reading)
     order = np.lexsort((t, group))
@@ -190,7 +226,7 @@ def widened(
     }
     for at, last in latest.items():
         for key in form.values:
-            name = str(names[at]) if len(form.values) == 1 else f"{names[at]}.{columns[key].name}"
+            name = names[at] if len(form.values) == 1 else f"{names[at]}.{columns[key].name}"
             if folded(name) in wide:
                 raise InputError(f'{source} has both a column and an entity named "{name}". Rename one.')
             column = entity_column(columns[key], name, units, order[last[whole]])

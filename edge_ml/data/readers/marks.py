@@ -25,6 +25,7 @@ def number_pattern(decimal: str, unit: str) -> re.Pattern[str]:
 STAMP = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d")
 NUMBER = {mark: number_pattern(mark, "") for mark in ".,"}
 NUMBER_WITH_UNIT = {mark: number_pattern(mark, rf"(?: ?{KNOWN_UNIT})?") for mark in ".,"}
+ANY_NUMBER = re.compile("|".join(pattern.pattern for pattern in NUMBER_WITH_UNIT.values()))
 ENDS_IN_UNIT = re.compile(rf"\d ?{KNOWN_UNIT}(?:$|[,;|\t\" ])")
 EITHER_WAY = {mark: cell_pattern(either_way(mark)) for mark in ".,"}
 FRACTION = {
@@ -63,11 +64,15 @@ def is_settled(rows: CellRows, decimal: str) -> bool:
     return len(fractions) > MIN_SHARE_OF_FRACTIONS * len(rows)
 
 
-def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> tuple[int, bool, float, int]:
-    """Rates how well the marks read the rows: by the numbers, by their share of the cells, and by the cells.
+def needs_no_comma(rows: CellRows) -> bool:
+    """Says whether another separator has split most rows so that all their commas lie in numbers, as in 12:00;0,84."""
+    filled = (list(filter(str.strip, row)) for row in rows)
+    with_commas = ([cell for cell in cells if "," in cell] for cells in filled if len(cells) > 1)
+    return 2 * sum(all(map(ANY_NUMBER.fullmatch, cells)) for cells in with_commas) > len(rows)
 
-    Before the share, it counts against them if most rows keep a separator in a cell, as `12:00;0,84` does with commas.
-    """
+
+def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> tuple[int, float, int]:
+    """Rates how well the marks read the rows: by the numbers, by their share of the cells, and by the cells."""
     cells = list(filter(str.strip, chain.from_iterable(rows)))
     column = "\n".join(cells)
     numbers = len(marks.number.findall(column))
@@ -76,8 +81,7 @@ def fit_of(rows: CellRows, marks: Marks, is_stated: bool = False) -> tuple[int, 
         numbers += len(EITHER_WAY[other].findall(column))
     if marks.separator == marks.decimal == "," and not (is_stated or is_settled(rows, ",")):
         numbers -= len(EITHER_WAY[","].findall(column))  # a quoted "1,234" is more likely to be in thousands
-    splits_fully = 2 * sum(map(column.count, ";\t|")) <= len(rows)
-    return numbers, splits_fully, numbers / (len(cells) or 1), len(cells)
+    return numbers, numbers / (len(cells) or 1), len(cells)
 
 
 def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
@@ -95,6 +99,8 @@ def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
     if has_decimal_commas and not reading.separator and '"' not in head:  # no bare comma separates cells then
         separators = separators.removesuffix(",") or ";"
     decimals = reading.decimal or ".,"
+    if any(needs_no_comma(split_rows(sample, mark)) for mark in separators.removesuffix(",")):
+        separators = separators.removesuffix(",")
     tables = {mark: split_rows(lines, mark) for mark in separators}
     is_plain = separators == "," and "." in decimals and '"' not in head
     if is_plain and any(map(number["."].fullmatch, tables[","][len(lines) // 2][1:])):
@@ -106,7 +112,7 @@ def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
         rows = split_rows(lines, " ")
         lower = [[cell for cell in row if not STAMP.search(cell)] for row in split_rows(sample, " ")]
         spaced = max((Marks(" ", mark, number[mark]) for mark in decimals), key=lambda each: fit_of(rows, each))
-        spaced_numbers, _, share, _ = fit_of(rows, spaced)
-        if spaced_numbers > numbers and max(share, fit_of(lower, spaced)[2]) > 0.5:
+        spaced_numbers, share, _ = fit_of(rows, spaced)
+        if spaced_numbers > numbers and max(share, fit_of(lower, spaced)[1]) > 0.5:
             return spaced, rows
     return marks, tables[marks.separator]

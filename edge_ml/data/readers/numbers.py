@@ -17,11 +17,12 @@ PREFIXES = {"": 1.0, "n": 1e-9, "u": 1e-6, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "c
 PREFIXES |= {"k": 1e3, "M": 1e6, "G": 1e9}
 BASE_UNITS = ("s", "g", "m", "V", "A", "W", "Wh", "Ah", "VA", "var", "J", "N", "Pa", "Hz", "bar", "T", "L", "Ω", "B")
 SCALED = {prefix + base: (base, scale) for base in BASE_UNITS for prefix, scale in PREFIXES.items()}
+SCALED |= {f"{prefix}iB": ("B", 1024.0**power) for power, prefix in enumerate("KMGT", 1)}
 """Maps a unit such as kW to its base unit, and to the factor between them."""
 KNOWN_UNIT = (
     rf"(?:[{''.join(PREFIXES)}]?(?:{'|'.join(BASE_UNITS)})|% ?RH|%H?|[°º*] ?[CF]?|\^[CF]|[CFKG℃℉]"
     r"|deg(?:rees)?(?: ?[CF])?"
-    r"|[^\W\d]{1,4}/[^\W\d]{1,3}(?:\^?[23])?|°/s|sec|min|rad|dps|rpm|RPM|bpm|BPM|pp[mb]|lux|lx|dB[mA]?|psi|[Vv]olts)"
+    r"|[^\W\d]{1,4}/[^\W\d]{1,3}(?:\^?[23])?|°/s|sec|min|rad|dps|rpm|RPM|bpm|BPM|pp[mb]|lux|lx|dB[mA]?|[KMGT]iB|psi|[Vv]olts)"
 )
 ANY_UNIT = r"(?:[^\W\d_]|[°%*℃℉])[^\s\d,;:=]{0,11}[23]?"
 PART_OF_A_DATE = re.compile(r"(?i)[ap]m|st|nd|rd|th|z|utc|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*")

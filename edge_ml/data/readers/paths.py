@@ -12,7 +12,7 @@ from typing import Any
 from edge_ml.data.readers.containers import workbook_sheets, zip_members
 from edge_ml.data.readers.files import SOUND_FORMS, UNREAD_SOUND_FORMS, File
 from edge_ml.data.readers.forms import BINARY_FORMS, TEXT_FORMS
-from edge_ml.data.readers.presets import EXPORT_STAMP
+from edge_ml.data.readers.presets import EXPORT_STAMPS, any_of
 from edge_ml.data.readers.sound import unread_sound
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded
@@ -28,6 +28,7 @@ META = re.compile(r"(meta|metadata( \w+)?)(\..*)?", re.IGNORECASE)
 """A file or a folder with such a name holds no recording, but it may hold labels."""
 UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")
 """Label Studio puts this before the name of each file that is uploaded."""
+EXPORT_STAMP = re.compile(rf"(?<=.){any_of(EXPORT_STAMPS)}( ?\(\d+\))?$")
 MODELS = (".edgeml", ".onnx", ".tflite")
 TRAINING = ("train", "training")
 TESTING = ("test", "testing")

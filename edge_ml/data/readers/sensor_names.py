@@ -9,6 +9,7 @@ from typing import NamedTuple
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.paths import stem
+from edge_ml.data.readers.presets import SENSOR_SETTINGS, TAKE_STAMPS, any_of
 from edge_ml.model.names import folded, listed
 
 SURE = r"acc(el(erometer)?)?|gyro?(scope)?|mag(netometer)?|barometer"
@@ -21,10 +22,7 @@ LIKELY = (
 """These may also name a class, as in light.csv beside heavy.csv."""
 BEFORE = r"linear|lin|vertical|total|user|body|ambient|game|watch|headphone|wrist|ankle|chest|hip|waist|thigh"
 AFTER = r"uncalibrated|vector|rate|wrist|ankle|chest|hip|waist|thigh|[xyz]"
-SETTINGS = r"_[\d.]+Hz(_[\d.]+)?"
-"""MbientLab adds each sensor's rate, and the firmware's version."""
-DEVICE_AND_START = re.compile(r"(?<=.)_[^_]+_\d{4}-\d\d-\d\dT\d\d\.\d\d\.\d\d\.\d{3}(_[0-9A-F]{12})?$")
-"""Matches what MbientLab puts between the name that the user typed and the sensor's."""
+TAKE_STAMP = re.compile(rf"(?<=.){any_of(TAKE_STAMPS)}$")
 NAMELESS = "data"
 """A take that is a whole folder gets this name, which gives no label."""
 
@@ -33,7 +31,7 @@ def phrase(words: str) -> re.Pattern[str]:
     """Compiles a pattern for a sensor's whole name, which begins and ends where a word does, also in camel case."""
     edge = r"(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
     name = rf"(?:(?:{BEFORE})[-_ ]?)*(?P<word>{words})(?:[-_ ]?(?:{AFTER}))*"
-    return re.compile(rf"[-_ .]?{edge}(?P<name>(?i:{name})){edge}(?:{SETTINGS})?")
+    return re.compile(rf"[-_ .]?{edge}(?P<name>(?i:{name})){edge}{any_of(SENSOR_SETTINGS)}?")
 
 
 SURE_NAME = phrase(SURE)
@@ -81,7 +79,7 @@ def label_path(sensor: Sensor, source: str) -> Path:
     """Returns the path that may tell the take's label. A workbook whose sheets are sensors counts as one file."""
     if sensor.take.stem == NAMELESS and ".xlsx/" in source.lower():
         return Path(f"{sensor.take.parent}.csv")
-    return sensor.take.with_name(f"{DEVICE_AND_START.sub('', sensor.take.stem)}.csv")
+    return sensor.take.with_name(f"{TAKE_STAMP.sub('', sensor.take.stem)}.csv")
 
 
 def own_names(sensor: Sensor, names: list[str]) -> list[str]:

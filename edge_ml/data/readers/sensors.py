@@ -11,13 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from edge_ml.data.options import MAX_VALUES, Reading
+from edge_ml.data.readers.columns import keys_of
 from edge_ml.data.readers.files import File
 from edge_ml.data.readers.sensor_names import Sensor, own_names
 from edge_ml.data.readers.table import ColumnArrays, Table, interpret
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MIN_WINDOWED_HZ
-from edge_ml.model.names import folded, listed, name_and_unit
+from edge_ml.model.names import folded, listed
 from edge_ml.time.pace import Pace, pace_of
 
 FAR_SLOWER = 5
@@ -57,13 +58,9 @@ class SensorTable:
         return 1 / self.pace.period if self.pace else 0
 
 
-def column_keys(frame: pd.DataFrame) -> set[str]:
-    return {folded(name) for header in map(str, frame.columns) for name in (header, name_and_unit(header)[0])}
-
-
 def read_sensor(file: File, sensor: Sensor, frame: pd.DataFrame, reading: Reading) -> SensorTable:
     """Reads one sensor's file under the options that concern it."""
-    columns = column_keys(frame)
+    columns = keys_of(frame.columns)
     states = listed(reading.states)
     own = replace(
         reading,
@@ -233,7 +230,7 @@ def check_named_columns(table: Table, reading: Reading) -> None:
     present = {folded(name) for name in (*table.answers, *table.channels)}
     present |= {name.partition(".")[2] for name in present}
     for name in (*listed(reading.label), *listed(reading.states)):
-        if present.isdisjoint({folded(name), folded(name_and_unit(name)[0])}):
+        if present.isdisjoint(keys_of([name])):
             raise InputError(f'Neither {table.source} nor another file of its take has a column "{name}".')
 
 

@@ -36,6 +36,10 @@ RULE = re.compile(r'[\s,;|"]*+(?:[-=*_~#][\s,;|"]*+){2,}+|[-=*]{3,} ?[^\W\d].*')
 LEAD = re.compile(r"^\[? *+([\d.]*+) *+(?:[\]:→]|-?>) +(?=[-+]?\.?\d)(.*)", re.MULTILINE)
 """Matches a row that opens with a prompt or the board's uptime, as in `[1020] 1.5,2.5`."""
 BRACKETED = re.compile(r"^ *[(\[<{] *([-+.\d][^()\[\]<>{}\n]*)[)\]>}],? *$", re.MULTILINE)
+QUOTED = re.compile(r'^"(?!-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")([^",\n]*+(?:,[^",\n]*+){2,})"$', re.MULTILINE)
+"""Matches a row that a spreadsheet took for one cell."""
+PRINTED_BYTES = re.compile(r"^b'(.*?)(?:\\[rn])*'$", re.MULTILINE)
+"""Matches a line as Python prints what it has read from a port."""
 CLOSED = re.compile(r"[^;]+; *")
 CLOSING = re.compile(r",?; *$", re.MULTILINE)
 ONE_NUMBER = re.compile(r"-?\d+(,\d+)?; *")
@@ -117,13 +121,14 @@ def with_stamps(frame: pd.DataFrame, stamps: Stamps, skipped: Skipped) -> pd.Dat
 
 
 def without_row_marks(text: str, head: list[str]) -> str:
-    """Takes off the brackets around each row, or the semicolon that closes it. An uptime before it becomes a cell."""
+    """Takes off the marks around each row, or the semicolon that closes it. An uptime before it becomes a cell."""
     sample = sample_of(head)
     if most(LEAD, sample):
         separator = next((mark for mark in ";\t|," if mark in sample[0]), " ")
         return LEAD.sub(lambda row: separator.join(filter(None, row.groups())), text)
-    if most(BRACKETED, sample):
-        return BRACKETED.sub(r"\1", text)
+    for wrapped in (BRACKETED, QUOTED, PRINTED_BYTES):
+        if most(wrapped, sample):
+            return wrapped.sub(r"\1", text)
     parts_columns = most(ONE_NUMBER, sample) and ";" in head[0] and not re.search(r"[^\W\d],", head[0])
     if most(CLOSED, sample) and not parts_columns:
         return CLOSING.sub("", text)

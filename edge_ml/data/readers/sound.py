@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge_ml.data.options import MAX_VALUES, Reading
 from edge_ml.data.readers.binary import as_channels
-from edge_ml.data.readers.columns import FLOAT32_LIMIT
+from edge_ml.data.readers.columns import FLOAT32_LIMIT, nameless
 from edge_ml.data.readers.files import File, NoSamplesError, too_many_values
 from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.wav_header import repaired
@@ -37,7 +37,7 @@ class SoundContents(NamedTuple):
 
     def as_table(self, source: str, reading: Reading) -> Table | None:
         """Returns a table with no times, or None if a sample is missing or the options do more than pick channels."""
-        columns = {f"ch{at + 1}": cells for at, cells in enumerate(self.values.T)}
+        columns = dict(zip(nameless(self.values.shape[1]), self.values.T, strict=True))
         asked = [folded(name) for name in listed(reading.channels)] or list(columns)
         gives_roles = reading.label or reading.time or reading.subject or reading.state_columns
         changes_samples = reading.rows_are_windows or reading.missing_codes or reading.rate not in (None, self.rate)

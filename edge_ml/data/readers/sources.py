@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.agreement import read_alike
-from edge_ml.data.readers.binary import as_input, with_timed_index
+from edge_ml.data.readers.binary import as_channels, as_input, with_timed_index
 from edge_ml.data.readers.labelling import label_from_files, label_from_paths, some
 from edge_ml.data.readers.paths import find_files, in_test_folder, paths_in
 from edge_ml.data.readers.table import Table, interpret
@@ -60,14 +60,10 @@ def as_array(X: Any) -> Any:
 
 def from_array(values: Any, names: list[str]) -> pd.DataFrame:
     """Turns examples × channels into rows, or examples × window × channels into a recording for each example."""
-    if values.ndim == 4 and values.size:  # images, whose pixels are the samples
-        values = values.reshape(len(values), -1, values.shape[-1])
-    if values.ndim not in (2, 3) or not values.size or (names and values.shape[-1] != len(names)):
+    if values.ndim not in (2, 3, 4) or not values.size or (names and values.shape[-1] != len(names)):
         channels = f"{len(names)} channels" if names else "channels"
         raise InputError(f"X is examples × {channels} or examples × window × {channels}, not {values.shape}.")
-    names = names or [f"ch{column + 1}" for column in range(values.shape[-1])]
-    frame = pd.DataFrame(values.reshape(-1, len(names)), columns=names)
-    return frame.assign(recording=np.arange(len(frame)) // values.shape[1]) if values.ndim == 3 else frame
+    return as_channels(values, names).reset_index(drop=True)
 
 
 def answers_from(y: Any, frame: pd.DataFrame, examples: int) -> pd.DataFrame:

@@ -97,10 +97,11 @@ def cut_ends(text: str, start: int, layout: TableLayout) -> Iterator[Stray]:
     line = text[last.start : last.end]
     if last.start <= start or line.count('"') % 2:
         return
+    above = text[max(start, last.start - BLOCK_BYTES) : last.start].rsplit("\n", HEAD_LINES)[1:]
     if is_short(line, layout):
-        yield last
+        if last.end == len(text) or len(above) < 2 or not is_short(above[-2], layout):  # else rows are that short
+            yield last
     elif last.end == len(text) and len(cells := marks.cells(line)) == width:
-        above = text[max(start, last.start - BLOCK_BYTES) : last.start].rsplit("\n", HEAD_LINES)[1:]
         others = [row[-1] for row in split_rows(above, marks.separator) if len(row) == width]
         if was_cut(cells[-1], others, marks.decimal):
             yield last
@@ -111,7 +112,7 @@ def run_together(text: str, start: int, layout: TableLayout) -> list[Stray]:
 
     Below a header it takes two cells too many among plain numbers, since one may be a value that the header forgot.
     """
-    widths = sorted(len(row) for row in layout.rows[layout.first_row :] if row) or [0]
+    widths = sorted(filter(None, map(len, layout.rows[layout.first_row :]))) or [0]
     width = max(widths[len(widths) // 2], len(layout.names), 1)
     separator = layout.marks.separator
     if layout.header is not None:

@@ -32,7 +32,7 @@ WORDS = (
     r"(?:^|/)(?:[^/_-]+[_-]){2}([^/_.-]+)[^/]*$",
 )
 """These values of --subject-pattern take one of the three folders above a file, or of its name's first three words."""
-NO_SUBJECT = rf"({FILLER}|{SPLIT}|r|rep|run|fold|exp)[-_ ]?\d*|{DATE}.*"
+NO_SUBJECT = rf"({FILLER}|{SPLIT}|r|rep|run|fold|exp)[-_ ]?\d*|{DATE}.*|.*\(\d+\)"
 CODE = r"[a-z]{1,3}[-_ ]?\d+"
 
 

@@ -11,15 +11,25 @@ from numpy.typing import NDArray
 from edge_ml.data.labels import encode
 from edge_ml.data.options import LABELS, Reading
 from edge_ml.data.origins import UNTIL
-from edge_ml.data.readers.columns import Column, Mask, NamedColumns, by_name, check_present, columns_of, without
+from edge_ml.data.readers.columns import (
+    Column,
+    Mask,
+    NamedColumns,
+    by_name,
+    check_present,
+    columns_of,
+    keys_of,
+    without,
+)
 from edge_ml.data.readers.counters import is_counter, rises
 from edge_ml.data.readers.files import NoSamplesError
-from edge_ml.data.readers.long_form import long_form, widened, without_bookkeeping
+from edge_ml.data.readers.long_form import long_form, widened
+from edge_ml.data.readers.presets import preset_for
 from edge_ml.data.readers.time_columns import read_time
 from edge_ml.data.readers.window_rows import suggestion, unrolled
 from edge_ml.data.schema import Schema
 from edge_ml.errors import InputError
-from edge_ml.model.names import folded, listed, name_and_unit
+from edge_ml.model.names import folded, listed
 
 FOOTERS = ("total", "totals", "sum", "average", "mean")
 """A spreadsheet's last row begins with one of these words when it sums up the others."""
@@ -214,7 +224,7 @@ def with_kept_roles(reading: Reading, columns: list[Column]) -> Reading:
     kept = reading.kept
     if kept == Schema():
         return reading
-    keys = {folded(name) for column in columns for name in (column.name, name_and_unit(column.name)[0])}
+    keys = keys_of(column.name for column in columns)
     if kept.rows_are_windows and len(columns) >= reading.known_window * kept.interleaved > kept.interleaved:
         reading = reading.over(Schema(rows_are_windows=True, interleaved=kept.interleaved))
     if kept.time is not None and keys.issuperset(map(folded, listed(kept.time))):
@@ -235,18 +245,22 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         headed = [column.of_rows(~blank) for column in headed]
     reading = with_kept_roles(reading, headed)
     named_keys = {folded(name) for name in named_in(reading)}
-    columns = without_bookkeeping(by_name(headed, named_keys), named_keys)
+    meant = named_keys | reading.text_columns
+    preset = preset_for({folded(column.name) for column in headed})
+    unused = {key for key in preset.unused if key not in meant}
+    columns = by_name([column for column in headed if folded(column.name) not in unused], named_keys, preset.unnamed)
     if blank.all() or not columns:
         raise NoSamplesError(f"{source} has no rows of data.")
 
     notes: list[str] = list(frame.attrs.get("notes", []))
-    meant = named_keys | reading.text_columns
+    if left_out := [f'"{column.name}"' for column in headed if folded(column.name) in unused]:
+        notes.append(f"Left out, as they are no channels in a log of {preset.program}: {', '.join(left_out)}.")
     long = None
     if reading.rows_are_windows:
         columns, reading, remarks = unrolled(columns, reading)
         notes += remarks
-    elif long := long_form(columns, meant, reading):
-        columns, until, remarks = widened(columns, long, meant, reading)
+    elif long := long_form(columns, preset, meant, reading):
+        columns, until, remarks = widened(long, meant, reading)
         notes += remarks
     check_present(columns, named_in(reading))
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from edge_ml.data.heap import trim_heap
 from edge_ml.data.options import MAX_VALUES, Reading
+from edge_ml.data.readers.columns import keys_of
 from edge_ml.data.readers.files import SOUND_FORMS, File, NoSamplesError
 from edge_ml.data.readers.forms import read_frame
 from edge_ml.data.readers.label_exports import label_export, label_studio_table
@@ -21,7 +21,7 @@ from edge_ml.data.readers.label_tables import LabelTable, label_table
 from edge_ml.data.readers.naming import fitting, labels_of
 from edge_ml.data.readers.paths import Found, PathIndex, stem
 from edge_ml.data.readers.sensor_names import LIKELY, Sensor, find_sensors, label_path, own_names, whole_name
-from edge_ml.data.readers.sensors import SensorTable, column_keys, join_sensors, read_sensor
+from edge_ml.data.readers.sensors import SensorTable, join_sensors, read_sensor
 from edge_ml.data.readers.sound import read_sound, unread_sound
 from edge_ml.data.readers.table import Table, narrow_samples, with_roles
 from edge_ml.errors import InputError
@@ -30,8 +30,6 @@ from edge_ml.time.clocks import UNIX_SECONDS
 
 SAME_SPAN = 0.9
 """Two files cover the same time if they share this much of it."""
-LONG_FILE_ROWS = 100_000
-"""Parsing a longer file leaves enough freed memory behind to be worth giving back."""
 MOST_NOTED_REPAIRS = 3
 ABOUT_FILES = re.compile(rb"file|path|label|class|\.csv", re.IGNORECASE)
 """Metadata with none of these words is not parsed, as an app saves some with every take."""
@@ -95,8 +93,6 @@ class Contents:
             table = self.read_columns(file, partial(read_frame, file, reading), sensor, reading)
         if table is None:
             return
-        if len(table) > LONG_FILE_ROWS:
-            trim_heap()
         self.values += len(table) * len(table.channels)
         if self.values > MAX_VALUES:
             raise InputError(
@@ -124,7 +120,7 @@ class Contents:
             return None
         asked = own_names(sensor, listed(reading.channels)) if sensor else []
         # A column may itself be called acc.x, also in a file called acc.jsonl.
-        if sensor and not (asked and f"{folded(sensor.name)}.{asked[0]}" in column_keys(frame)):
+        if sensor and not (asked and f"{folded(sensor.name)}.{asked[0]}" in keys_of(frame.columns)):
             self.sensors.append(read_sensor(file, sensor, frame, reading))
             return self.sensors[-1].table
         table = with_roles(file.source, frame, reading)
@@ -178,7 +174,9 @@ def share_no_channel(takes: list[TakeTable]) -> bool:
     if len(takes) < 2 or not all("t" in take.table.about and take.table.channels for take in takes):
         return False
     names = [folded(name) for take in takes for name in take.table.channels]
-    return len(set(names)) == len(names)
+    times = [take.table.about["t"] for take in takes]
+    are_apart = all(take.table.held for take in takes) and max(map(np.nanmin, times)) > min(map(np.nanmax, times))
+    return len(set(names)) == len(names) and not are_apart
 
 
 def are_simultaneous(a: Table, b: Table) -> bool:
@@ -236,7 +234,7 @@ def read_joined(found: Found, reading: Reading, label_reading: Reading, decision
         decisions.append(f"Other such faults in the headers of WAV files were mended too: {others:,}.")
     if contents.sensors or not all(take.table.rate for take in contents.takes):
         contents.takes = [replace(take, table=take.table.with_times()) for take in contents.takes]
-    if not contents.sensors and all(map(share_no_channel, by_folder(contents.takes))):
+    if not contents.sensors and reading.label_from != "file" and all(map(share_no_channel, by_folder(contents.takes))):
         contents.sensors = [SensorTable(take.file, whole_name(take.file), take.table) for take in contents.takes]
         contents.takes = []
     if contents.sensors:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.data.options import LABELS, Reading
-from edge_ml.data.readers.columns import NAMELESS, Column, NamedColumns, check_present, without
+from edge_ml.data.readers.columns import NAMELESS, Column, NamedColumns, check_present, nameless, without
 from edge_ml.errors import InputError
 from edge_ml.model.names import folded, listed
 from edge_ml.time.clocks import is_clock
@@ -45,7 +45,7 @@ def channel_names(reading: Reading) -> list[str]:
     given = listed(reading.channels)
     if len(given) == reading.interleaved and not any(NAMELESS.fullmatch(folded(name)) for name in given):
         return given
-    return [f"ch{at + 1}" for at in range(reading.interleaved)]
+    return nameless(reading.interleaved)
 
 
 def row_lengths(samples: list[Column], interleaved: int) -> np.ndarray:
