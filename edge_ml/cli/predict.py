@@ -97,7 +97,7 @@ def predict(
     if events:
         return print_events(runner, examples, columns)
     about = examples.about.filter(columns).dropna(axis=1, how="all")
-    outputs = joined(map(runner.run, examples.batches()))
+    outputs = joined(map(runner.run, examples.views()))
     warn(examples.out_of_range(loaded, outputs["out_of_range"]).notes)
     reports = list(map(as_cells, loaded.reports(outputs)))
     writer = csv.writer(sys.stdout, lineterminator="\n")

@@ -40,7 +40,7 @@ def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArr
     found = {name: np.zeros(len(examples), np.int64) for name in (*outputs, "triggered")}
     trigger = fastest(model.trigger) if model.event_rule.trigger else None
     done = 0
-    for windows in examples.batches():
+    for windows in examples.views():
         active = (
             np.flatnonzero(trigger(model.contract.quantize(windows))["triggered"])
             if trigger
@@ -48,7 +48,7 @@ def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArr
         )
         found["triggered"][done + active] = 1
         if len(active):
-            answers = run(windows[active])
+            answers = run(windows if len(active) == len(windows) else windows[active])
             for name in outputs:
                 found[name][done + active] = answers[name][:, 0]
         done += len(windows)

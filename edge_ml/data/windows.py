@@ -21,6 +21,7 @@ from edge_ml.data.takes import padded
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import Engine, joined
+from edge_ml.ir.overlap import VIEWED_VALUES, windows_of
 from edge_ml.model import Contract, Interface, Label, Model, Task
 from edge_ml.model.contract import MAX_WINDOW, check_window
 from edge_ml.model.guard.causes import Hits, count_hits
@@ -31,6 +32,8 @@ from edge_ml.model.units import units_agree
 log = logging.getLogger(__name__)
 
 BATCH_VALUES = 2**21
+VIEWED_OVERLAP = 8
+"""An engine gets windows as views where each sample lies in at least this many of them."""
 COARSER_CLOCK = 1.5
 """Recordings keep their own limit for a gap, in place of the model's, if it is at least this many times as long."""
 
@@ -71,14 +74,27 @@ class Examples:
         for at in range(0, len(self), batch):
             yield values[self.starts[at : at + batch, None] + np.arange(self.window)]
 
+    def views(self) -> Iterator[NDArray[Any]]:
+        """Yields batches as `batches` does, for an engine. Windows that overlap much are views of the recordings."""
+        values = self.recordings.values
+        edges = np.flatnonzero(np.diff(self.starts, prepend=-self.hop - 1, append=-1) != self.hop)
+        is_long = (np.diff(edges) >= VIEWED_OVERLAP) & (self.window >= VIEWED_OVERLAP * self.hop)
+        batch, done = max(1, VIEWED_VALUES // (self.window * values.shape[1])), 0
+        for first, end in zip(edges[:-1][is_long], edges[1:][is_long], strict=True):
+            yield from self[done:first].batches()
+            windows = windows_of(values[self.starts[first] : self.starts[end - 1] + self.window], self.window, self.hop)
+            yield from (windows[at : at + batch] for at in range(0, len(windows), batch))
+            done = end
+        yield from self[done:].batches()
+
     def counts(self, contract: Contract) -> Iterator[NDArray[Any]]:
         return map(contract.quantize, self.batches())
 
     def run(self, contract: Contract, engine: Engine) -> Outputs:
-        return joined(map(engine, self.counts(contract)))
+        return joined(engine(contract.quantize(windows)) for windows in self.views())
 
     def outputs(self, model: Model) -> Outputs:
-        return joined(model.outputs_of(model.engine, windows) for windows in self.batches())
+        return joined(model.outputs_of(model.engine, windows) for windows in self.views())
 
     def out_of_range(self, model: Interface, flags: NDArray[Any]) -> Hits:
         """Counts the examples that the model has flagged as out of range, and their causes."""

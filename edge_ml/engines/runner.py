@@ -21,6 +21,7 @@ from edge_ml.interchange.foreign import Foreign, hop_for
 from edge_ml.interchange.runtimes import OPENERS, format_of, read_network
 from edge_ml.ir import Function, Graph, Outputs
 from edge_ml.ir.graph import Engine
+from edge_ml.ir.overlap import sharing
 from edge_ml.model import Channel, Contract, Interface, Model, Task, load
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.learning.functions import Learning
@@ -82,7 +83,11 @@ def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
             name = "numpy"
     if name not in ENGINES:
         raise InputError(f'There is no engine "{name}". Choose from auto, {", ".join(ENGINES)}.')
-    return name, checked(name, ENGINES[name](model.graph), model.graph)
+
+    def make(function: Any) -> Engine:
+        return checked(name, ENGINES[name](function), function)
+
+    return name, sharing(model.graph, make) if name in ("numpy", "native") else make(model.graph)
 
 
 def learning_of(model: Interface) -> Learning:

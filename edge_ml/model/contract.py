@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.errors import InputError
 from edge_ml.ir import Node
 from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.overlap import overlap_in, windows_of
 from edge_ml.model.names import folded, identity, name_and_unit
 
 MAX_WINDOW = 2**15
@@ -197,6 +198,8 @@ class Contract:
 
     def quantize(self, values: ArrayLike) -> NDArray[Any]:
         """Turns real values into counts of the same shape, by the same float32 operations as the generated C."""
+        if (overlap := overlap_in(values)) and np.isfinite(samples := as_numbers(overlap.samples)).all():
+            return windows_of(self.quantize(samples), np.shape(values)[1], overlap.hop)  # they still overlap
         numbers = as_numbers(values)
         if not np.isfinite(numbers).all():
             place = np.argwhere(~np.isfinite(numbers))[0].tolist()

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.ir import Engine, Function
+from edge_ml.ir.overlap import sharing
 from edge_ml.model.interface import Interface
 
 
@@ -13,7 +14,7 @@ def fastest(function: Function) -> Engine:
     """Returns the fastest exact engine that works here."""
     from edge_ml.engines.fastest import FastestEngine
 
-    return FastestEngine(function)
+    return sharing(function, FastestEngine)
 
 
 def windows_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> tuple[NDArray[Any], list[Any] | None]:

@@ -14,6 +14,7 @@ from edge_ml.data.folds import Folds
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.ops.layers import Distance
+from edge_ml.ir.overlap import sharing
 from edge_ml.model import Label, Model, Task
 from edge_ml.model.interface import MAX_LABELS, UNKNOWN
 from edge_ml.model.names import identity
@@ -91,7 +92,7 @@ def clustering(model: Model, examples: Examples) -> Report:
     """Scores clusters. The silhouette is in the space where the model measures its distances, and leaves out noise."""
     space = next((node.inputs[0] for node in model.graph.nodes if isinstance(node.op, Distance)), model.graph.input)
     graph = Graph(model.graph.input, {"space": space, "prediction": model.graph.outputs["prediction"]})
-    outputs = examples.run(model.contract, graph.run)
+    outputs = examples.run(model.contract, sharing(graph))
     found = outputs["prediction"][:, 0]
     rows = np.flatnonzero([label != "noise" for label in np.array(model.labels, object)[found]])
     rows = rows[:: 1 + len(rows) // SILHOUETTE_ROWS]

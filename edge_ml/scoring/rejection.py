@@ -15,6 +15,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Graph, Node, build
 from edge_ml.ir.graph import rewritten
 from edge_ml.ir.ops.elementwise import Max, Sub
+from edge_ml.ir.overlap import sharing
 from edge_ml.model import Model
 from edge_ml.model.interface import UNKNOWN
 from edge_ml.model.learning.functions import Learning
@@ -75,7 +76,7 @@ def distances(model: Model, examples: Examples) -> Floats:
     rejection = Rejection.of(model)
     strictest, mildest = (rejection.moved(model.graph, limit).outputs["prediction"] for limit in (-1, SAFE))
     graph = Graph(model.input, {"distance": rejection.distance, "strictest": strictest, "mildest": mildest})
-    found = {name: values[:, 0] for name, values in examples.run(model.contract, graph.run).items()}
+    found = {name: values[:, 0] for name, values in examples.run(model.contract, sharing(graph)).items()}
     unknown = unknown_index(model)
     return np.select([found["mildest"] == unknown, found["strictest"] == unknown], [np.inf, found["distance"]], 0.0)
 

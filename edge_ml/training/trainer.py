@@ -18,6 +18,7 @@ from edge_ml.data.options import LABELS
 from edge_ml.data.readers.paths import paths_in
 from edge_ml.data.windows import filling_windows
 from edge_ml.errors import InputError
+from edge_ml.ir.overlap import sharing
 from edge_ml.model import Model, Task
 from edge_ml.model.contract import check_window
 from edge_ml.model.metadata import Facts, Validation
@@ -122,7 +123,7 @@ def scores_on(model: Model, testing: Recordings) -> Facts:
         truth = metrics.truth_of(model, examples, None)
         if not truth.given.any():
             raise InputError("It has no labels.")
-        report = metrics.scored(model, truth, examples.run(contract, model.graph.run))
+        report = metrics.scored(model, truth, examples.run(contract, sharing(model.graph)))
     except InputError as error:
         log.warning("The test folder is not scored. %s", error)
         return {}

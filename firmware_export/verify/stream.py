@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
+from edge_ml.ir.overlap import windows_of
 from edge_ml.model import Model
 from firmware_export.emulators import simavr
 from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
@@ -215,7 +215,7 @@ def with_rests(windows: NDArray[Any]) -> NDArray[Any]:
 
 
 def windows_in(model: Model, samples: NDArray[Any]) -> NDArray[Any]:
-    return sliding_window_view(samples, model.contract.window, axis=0)[:: model.contract.hop].swapaxes(1, 2)
+    return windows_of(samples, model.contract.window, model.contract.hop)
 
 
 def events_of(model: Model, windows: NDArray[Any], outputs: Outputs) -> Ints:

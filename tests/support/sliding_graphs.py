@@ -36,7 +36,7 @@ def along_time(x, size, stride=1, dilation=1):
 def word_spotter(rate=16_000, width=48, hop_seconds=0.04):
     """Mel frames less their moving mean, five convolutions, a mean of five columns, and a guard on the samples."""
     rng, stride = np.random.default_rng(0), rate // 50
-    contract = Contract((Channel("sound"),), 100 * stride, round(hop_seconds * rate), rate)
+    contract = Contract((Channel("ch1"),), 100 * stride, round(hop_seconds * rate), rate)
     window = contract.input()
     spectrogram = Spectrogram.of(f"mel:stride={stride}/bands={min(32, rate // 250)}", contract)
     frames = spectrogram.frames(Value(window, np.ones(1), np.zeros(1), {}), rate).node

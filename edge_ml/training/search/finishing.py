@@ -7,6 +7,7 @@ import numpy as np
 from joblib import delayed
 
 from edge_ml.ir import Ints
+from edge_ml.ir.overlap import sharing
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import FrontPoint, Validation
@@ -57,7 +58,7 @@ def nested_scores(pool: ExamplePool, results: Sequence[CandidateTrial], last_res
     for fold, model in zip(jobs, workers()(jobs.values()), strict=True):
         held = pool.folds.pairs[fold][1]
         held = held[sampled(np.zeros(len(held), np.int64), FOLD_ROWS // len(jobs), pool.chain.seed)]
-        outputs = pool.examples[model.contract.window][held].run(model.contract, model.graph.run)
+        outputs = pool.examples[model.contract.window][held].run(model.contract, sharing(model.graph))
         parts.append((held, metrics.predictions(model, outputs)))
     return validation(task, pool.answers[pool.windows[0]], pool.folds, parts)
 
