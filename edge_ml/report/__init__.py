@@ -5,16 +5,17 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from edge_ml.report import chip, figures, glossary, importance, scores, sound, timelines
+from edge_ml.report import chip, events, figures, glossary, importance, scores, sound, timelines
 from edge_ml.report.plots import colour, number, percent
 from edge_ml.report.study import Study
+from edge_ml.scoring.events import NO_RATE, duration
 from firmware_export.targets.chips import unit_of
 
 templates = Environment(
     loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 templates.filters.update(
-    number=number, percent=percent, colour=colour, meaning=glossary.meaning, answered=scores.answered
+    number=number, percent=percent, colour=colour, meaning=glossary.meaning, answered=scores.answered, duration=duration
 )
 
 
@@ -32,6 +33,9 @@ def render(study: Study, name: str, cost: chip.ChipCost, spelled: Callable[[dict
         spelled=spelled,
         unit_of=unit_of,
         parts=parts,
+        errors=events.errors(study, importance.leading(study, channels)) if study.events else None,
+        curves=events.curves(study) if study.events else None,
+        no_rate=NO_RATE,
         confusion=scores.confusion,
         crosstab=scores.clusters_by_label(study),
         reliability=scores.reliability(study),

@@ -66,6 +66,11 @@ def linear(title: str, values: ArrayLike, unit: str = "") -> PlotAxis:
     return PlotAxis(title, lo, hi, [(at, f"{at:,.8g}{unit}") for at in marks])
 
 
+def from_zero(title: str, end: float) -> PlotAxis:
+    """Returns a linear axis from 0 to `end`, with no margin."""
+    return PlotAxis(title, 0, end, [mark for mark in linear("", [0, end]).marks if 0 <= mark[0] <= end])
+
+
 def logarithmic(title: str, values: ArrayLike) -> PlotAxis:
     """Returns a logarithmic axis that holds the values. Points on it are given as their log10."""
     axis = linear(title, np.log10(values))
@@ -150,9 +155,9 @@ class Plot:
                 steps.append(f"V{end}")
         return self.add(style, steps, group)
 
-    def borders(self, x: ArrayLike) -> "Plot":
+    def borders(self, x: ArrayLike, style: str = "border") -> "Plot":
         """Draws vertical lines across the plot."""
-        return self.add("border", (f"M{a} 0V{SIDE}" for a in self.x.place(x)), None)
+        return self.add(style, (f"M{a} 0V{SIDE}" for a in self.x.place(x)), None)
 
     def spans(self, starts: ArrayLike, ends: ArrayLike, y: float, style: str, group: int | None = None) -> "Plot":
         """Draws horizontal strokes, each at least a step long, and joined where they touch."""

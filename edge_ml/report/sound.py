@@ -10,7 +10,7 @@ from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.ir.ops.elementwise import LOG_ONE
 from edge_ml.ir.ops.mel import LogMel
 from edge_ml.model import Model
-from edge_ml.report.plots import Plot, PlotAxis, linear
+from edge_ml.report.plots import Plot, PlotAxis, from_zero
 
 SHADES = 10
 DECIBELS_IN_A_SHADE = 5
@@ -62,24 +62,19 @@ class Hearing(NamedTuple):
         return evaluate([node], {self.model.graph.input: counts})[0]
 
     def spectrogram(self, counts: NDArray[Any], channel: int = 0) -> Plot:
-        """Plots one window's spectrogram, shaded down from its loudest cell."""
-        logs = self.values(self.log_mel, counts[None])[0][:, channel * self.bands :][:, : self.bands]
+        """Plots the spectrogram of a window, or of several in a row, shaded down from its loudest cell."""
+        windows = counts.reshape(-1, *self.model.graph.input.shape)
+        logs = np.concatenate(self.values(self.log_mel, windows))[:, channel * self.bands :][:, : self.bands]
         frames, bands = logs.shape
         in_time, in_bands = cell_edges(frames), cell_edges(bands)
         cells = np.maximum.reduceat(np.maximum.reduceat(logs, in_time[:-1], axis=0), in_bands[:-1], axis=1)
         decibels = (cells - cells.max()) * DECIBELS_IN_AN_OCTAVE / LOG_ONE
         first = (len(self.op.taper) - self.op.stride) / 2  # a frame's cell lies around its middle
-        seconds = (first + in_time * self.op.stride) / self.rate
-        plot = Plot(self.time_axis, self.frequency_axis)
+        seconds = np.interp(in_time, [0, frames], [first, len(counts) - first]) / self.rate
+        plot = Plot(from_zero("seconds", len(counts) / self.rate), self.frequency_axis)
         for shade in range(1, SHADES + 1):
             plot.cells(seconds, in_bands, decibels > -shade * DECIBELS_IN_A_SHADE, "shade")
         return plot
-
-    @property
-    def time_axis(self) -> PlotAxis:
-        seconds = self.model.contract.window / self.rate
-        marks = [(at, text) for at, text in linear("", [0, seconds]).marks if 0 <= at <= seconds]
-        return PlotAxis("seconds", 0, seconds, marks)
 
     @property
     def frequency_axis(self) -> PlotAxis:

@@ -20,7 +20,7 @@ from edge_ml.report.features import Row, described, feature_row
 from edge_ml.report.plots import number
 from edge_ml.report.sound import Hearing, hearing_of
 from edge_ml.scoring import metrics
-from edge_ml.scoring.events import event_scores, performance_of
+from edge_ml.scoring.events import Performance, event_scores, performance_of
 from edge_ml.scoring.targets import Targets
 
 SAMPLE_EXAMPLES = 2000
@@ -104,11 +104,13 @@ class Study:
         return report | {"out_of_range": self.hits.report}
 
     @cached_property
+    def performance(self) -> Performance:
+        return performance_of(self.model, self.examples.recordings)
+
+    @cached_property
     def events(self) -> metrics.Report | None:
         """Returns the scores on a stream, for a model that was trained for events."""
-        if not (self.model.events and self.truth):
-            return None
-        return event_scores(self.model, performance_of(self.model, self.examples.recordings))
+        return event_scores(self.model, self.performance) if self.model.events else None
 
     @cached_property
     def hits(self) -> Hits:

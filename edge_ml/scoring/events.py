@@ -77,7 +77,8 @@ class Performance(NamedTuple):
 
     stream: Recordings
     play: Play
-    made_up_rest: bool
+    takes: Recordings | None
+    """The stream was made up of these recordings. It is None if it was recorded as it is."""
     hours: float | None
     """False events are counted against this much recorded time. It is None with no rate, or no real background."""
 
@@ -130,7 +131,7 @@ def performance_of(model: Model, recordings: Recordings) -> Performance:
     rate = model.contract.rate_hz or stream.rate_hz
     samples = background if are_takes else len(recorded.values)
     hours = samples / rate / SECONDS_IN_AN_HOUR if rate and (background or not model.events) else None
-    return Performance(stream, play_of(model, stream), are_takes, hours)
+    return Performance(stream, play_of(model, stream), recorded if are_takes else None, hours)
 
 
 def background_notes(model: Model, recordings: Recordings) -> list[str]:
@@ -177,7 +178,7 @@ def event_counts(caught: int, missed: int, false: int, hours: float | None) -> E
 
 def event_scores(model: Model, performance: Performance) -> dict[str, Any]:
     """Scores the events that the model's own rule gives."""
-    stream, play, made_up_rest, hours = performance
+    stream, play, takes, hours = performance
     delays, false = play.matched(events_in(play.answers, model.decision))
     if not model.events:  # a lasting state is late from its start on
         delays = {take: delay + take.length - 1 for take, delay in delays.items()}
@@ -196,6 +197,6 @@ def event_scores(model: Model, performance: Performance) -> dict[str, Any]:
         "delay_seconds": delay / rate if rate and delay is not None else None,
         "delay_from": "end" if model.events else "start",
         "samples": len(stream.values),
-        "made_up_rest": made_up_rest,
+        "made_up_rest": takes is not None,
         "classes": classes,
     }

@@ -30,6 +30,7 @@ class DeviceTable:
         """`drifting` names, for each device that drifts, the measure that is furthest out."""
         self.roster = route.roster
         self.learning = route.learning
+        self.shows_events = route.result_maker.events is not None
         self.now = route.roster.clock()
         self.streams = route.streams.copy()
         self.drifting = drifting
@@ -45,6 +46,14 @@ class DeviceTable:
     def result(self, device: str) -> dict[str, Any] | None:
         stream = self.streams.get(device)
         return stream.answers.shown if stream else None
+
+    def answered(self, device: str) -> float:
+        """Returns when the latest result came about, or 0. Later windows confirm a state, but not an event."""
+        if not (stream := self.streams.get(device)):
+            return 0.0
+        if self.shows_events:
+            return stream.answers.shown_at
+        return min(self.roster.entry(device).answered, stream.sampled_at)  # a replayed answer is as old as its samples
 
     def phase(self, device: str) -> Phase | None:
         return self.learning.memories.phase(device) if self.learning else None
@@ -72,9 +81,6 @@ class DeviceTable:
     def row(self, device: str) -> dict[str, Any]:
         standing = self.standings[device]
         entry = self.roster.entry(device)
-        stream = self.streams.get(device)
-        # An answer that was replayed from the journal is as old as its samples.
-        answered = min(entry.answered, stream.sampled_at) if stream else 0.0
         row = {
             "name": device,
             "state": standing.state,
@@ -82,7 +88,7 @@ class DeviceTable:
             "last_fault": {"reason": entry.detail, "seconds": self.age(entry.faulted)} if entry.cause else None,
             "silent_seconds": self.age(self.heard(device)),
             "result": self.result(device),
-            "result_seconds": self.age(answered),
+            "result_seconds": self.age(self.answered(device)),
             "anomalous": self.is_anomalous(device),
             "drift": self.drifting.get(device),
         }

@@ -11,7 +11,9 @@ from edge_ml.engines.runner import Runner
 from edge_ml.model.tasks import Task
 from gateway.mqtt import topics
 from gateway.service import Extension, Gateway
+from gateway.streams.events import publishes_events
 from gateway.streams.learning import LEARNING
+from gateway.streams.results import topic_for
 from gateway.streams.routes import Route
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ MAX_DEVICES = 500
 MESSAGES_PER_TICK = 20
 MAX_STATE = 255
 """Home Assistant takes at most this many characters in a state."""
+CLASSIFIER_SENSORS = ("prediction", "confidence")
+"""An older gateway announced these for a model of events too, so they are removed."""
 NUMBER = {"state_class": "measurement"}
 
 
@@ -31,7 +35,7 @@ class Entity(NamedTuple):
     name: str
     value: Any
     platform: str = "sensor"
-    options: dict[str, str] | None = None
+    options: dict[str, Any] | None = None
 
 
 class Announcement(NamedTuple):
@@ -73,10 +77,30 @@ def entities(runner: Runner, result: dict[str, Any]) -> list[Entity]:
     return found
 
 
+def gives_events(route: Route, runner: Runner) -> bool:
+    return runner.interface.events is not None and publishes_events(runner.interface, route.settings)
+
+
+def event_entity(route: Route, device: str, runner: Runner) -> Entity:
+    """Returns an entity that reads the results themselves, so that no event is merged with the next or sent again.
+
+    Other devices and routes may share their topic. Jinja reads what `ascii` gives as a string, whatever the name holds.
+    """
+    model = runner.interface
+    is_ours = f"value_json.model == {runner.id!a} and value_json.device == {device!a}"
+    event = "{'event_type': value_json.prediction, 'confidence': value_json.confidence}"
+    options = {
+        "state_topic": topic_for(route.settings.results, device),
+        "value_template": "{% if " + is_ours + " %}{{ " + event + " | tojson }}{% endif %}",
+        "event_types": [str(label) for at, label in enumerate(model.labels) if at != model.event_rule.background],
+    }
+    return Entity("event", "Event", None, "event", options)
+
+
 class HomeAssistant(Extension):
     """States have retained topics of their own: results are not retained, and several routes may share their topic.
 
-    So a template holds only a key of ours, and never a label or a device's name.
+    So a state's template holds only a key of ours, and never a label or a device's name.
     """
 
     filters = (BIRTH,)
@@ -97,7 +121,7 @@ class HomeAssistant(Extension):
             known = [
                 (stream.recent.heard, device)
                 for device, stream in route.streams.items()
-                if stream.answers.shown and stream.answers.shown["model"] == route.runner.id
+                if gives_events(route, route.runner) or (stream.answers.shown or {}).get("model") == route.runner.id
             ]
             self.watch(route, [device for _, device in heapq.nlargest(MAX_DEVICES + 1, known)])
 
@@ -142,6 +166,8 @@ class HomeAssistant(Extension):
                     self.unsent[topic] = ""  # an empty payload removes the entity
         for topic, config in configs.items():
             self.keep(topic, json.dumps(config))
+        if not earlier and gives_events(route, runner):
+            self.unsent |= {DISCOVERY.format("sensor", node, key): "" for key in CLASSIFIER_SENSORS}
         self.announced[route, device] = Announcement(node, runner.id, list(configs))
 
     def update(self, route: Route, device: str, runner: Runner) -> None:
@@ -150,6 +176,9 @@ class HomeAssistant(Extension):
             if not self.warned_of_limit:
                 log.warning("Home Assistant is told of %d devices and no more. All still get results.", MAX_DEVICES)
             self.warned_of_limit = True
+        elif gives_events(route, runner):  # it is announced with its first window, to be there for its first event
+            if not known or known.model_id != runner.id:
+                self.announce(route, device, runner, [event_entity(route, device, runner)])
         elif (stream := route.streams.get(device)) and stream.answers.shown:
             found = entities(runner, stream.answers.shown)
             if not known or known.model_id != runner.id:

@@ -12,6 +12,8 @@ class AnswerHistory(msgspec.Struct, gc=False):
     """Smoothing chooses among these answers, which are the last ones."""
     shown: dict[str, Any] | None = None
     """This result was the last to be published."""
+    shown_at: float = 0.0
+    """The samples that completed its window came at this Unix time. It is 0 where an older journal does not tell."""
 
     def smooth(self, answer: dict[str, Any], among: int, numeric: bool) -> dict[str, Any]:
         """Adds an answer's vote, and returns the choice `among` that many of the last answers."""
@@ -26,8 +28,9 @@ class AnswerHistory(msgspec.Struct, gc=False):
         same_trust = (old["confidence"] == 0) == (answer["confidence"] == 0)
         return bool(same_trust) and is_out_of_range(old) == is_out_of_range(answer)
 
-    def note_shown(self, result: dict[str, Any]) -> None:
+    def note_shown(self, result: dict[str, Any], sampled_at: float) -> None:
         self.shown = result
+        self.shown_at = sampled_at
 
     def forget_votes(self) -> None:
         self.votes = []

@@ -19,6 +19,7 @@ from gateway.streams.answers import AnswerHistory
 from gateway.streams.events import Answered, EventFilter, publishes_events
 from gateway.streams.learning import WHILE_LEARNING, WHILE_OUT_OF_REACH
 from gateway.streams.range_check import WindowAnswers
+from gateway.streams.stream import DeviceStream
 from gateway.streams.window_queue import QueuedWindow
 from gateway.streams.windows import FullWindow
 
@@ -66,7 +67,7 @@ class ResultMaker:
                     answer = self.smoothed(history, answer, restarting[at], doubted)
                 is_news = at in fired if events else not (settings.on_change and history.has_shown(answer))
             if is_news:
-                yield self.result(device, history, window, answer)
+                yield self.result(device, stream, window, answer)
             else:
                 self.counts["unchanged"] += 1
 
@@ -77,7 +78,7 @@ class ResultMaker:
         chosen = history.smooth(answer, self.settings.smooth, self.numeric)
         return chosen | {"confidence": 0.0} if doubted else chosen
 
-    def result(self, device: str, history: AnswerHistory, window: FullWindow, answer: dict[str, Any]) -> ResultMessage:
+    def result(self, device: str, stream: DeviceStream, window: FullWindow, answer: dict[str, Any]) -> ResultMessage:
         identity = f"{self.model_id} {device} {window.key} {zlib.crc32(window.values)}".encode()
         result = {
             "id": hashlib.blake2s(identity, digest_size=12).hexdigest(),
@@ -86,5 +87,5 @@ class ResultMaker:
             **answer,
             "model": self.model_id,
         }
-        history.note_shown(result)
+        stream.answers.note_shown(result, stream.sampled_at)
         return topic_for(self.settings.results, device), msgspec.json.encode(result)

@@ -1,6 +1,7 @@
 import json
 import re
 import socket
+import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from http.client import HTTPConnection
@@ -19,14 +20,17 @@ from gateway.assembly import assemble
 from gateway.config import configured
 from gateway.mqtt.connection import connection
 from gateway.status import health, home_assistant, server
+from gateway.status.device_table import DeviceTable
 from gateway.status.drift import Drift
 from gateway.status.roll_call import RollCall
 from gateway.storage.intake import Message
+from gateway.storage.stream_rows import row_of, stream_of
 from gateway.streams.duplicates import RecentMessages
 from gateway.streams.stream import DeviceStream
 from sensors_sim.broker import free_port
 from sensors_sim.gateway_process import running_gateway
 from sensors_sim.scenarios.motor import STATES, motor
+from tests.support import knocks
 from tests.support.families import fitted, motors
 from tests.support.mqtt import send, wait_until
 
@@ -286,6 +290,44 @@ def test_home_assistant_gets_the_entities_of_each_task_and_loses_those_of_the_la
             feed(gateway, windows_from("a", 3, scale, first := first + 128))
             result = route.streams["a"].answers.shown
             assert states_in(retained) == {("a", *k): str(v) for k, v in expected(result["prediction"], result).items()}
+
+
+def knocks_from(device, values, first):
+    payload = {"t": first / knocks.RATE} | dict(zip(knocks.CHANNELS, values.T.tolist(), strict=True))
+    return Message(f"sensors/{device}/data", json.dumps(payload).encode())
+
+
+@pytest.mark.slow
+def test_an_event_keeps_its_age_while_windows_go_on(idle):
+    gateway, rng = idle(knocks.door()), np.random.default_rng(0)
+    route = gateway.routes[0]
+    knock = np.concatenate([knocks.quiet(100, rng), knocks.knocked("double", rng), knocks.quiet(100, rng)])
+    gateway.intake.commit([knocks_from("door", knock, 0)], 1, 0)
+    stream = route.streams["door"]
+    stream.answers.shown_at -= 56
+    feed(gateway, knocks_from("door", knocks.quiet(100, rng), len(knock)))
+    route.roster.clock = lambda: stream.sampled_at
+    row = DeviceTable(gateway, route, {}).row("door")
+    assert row["result"]["prediction"] == "double" and row["result_seconds"] >= 56 > row["silent_seconds"]
+    assert stream_of(list(row_of(stream))).answers.shown_at == stream.answers.shown_at
+
+
+@pytest.mark.slow
+def test_home_assistant_gets_an_event_entity_before_the_first_event(idle):
+    gateway, name = idle(knocks.door(), home_assistant=True), MARKUP + " %} \\ é😀"
+    retained = announcing(gateway)
+    feed(gateway, knocks_from(name, knocks.quiet(100, np.random.default_rng(0)), 0))
+    ((topic, config),) = [(topic, json.loads(payload)) for topic, payload in retained.items() if payload]
+    assert topic.startswith("homeassistant/event/") and sorted(config["event_types"]) == sorted(knocks.KNOCKS)
+    assert [payload for topic, payload in retained.items() if "/sensor/" in topic] == ["", ""]
+
+    frame, labels = knocks.stream(count=5)
+    route, message = gateway.routes[0], knocks_from(name, frame[knocks.CHANNELS].to_numpy(), 100)
+    route.take(message.topic, name, message.payload, False, time.time(), 0)
+    results = [json.loads(payload) for topic, payload in route.finish() if topic == config["state_topic"]]
+    template = SandboxedEnvironment(undefined=StrictUndefined).from_string(config["value_template"])
+    assert [json.loads(template.render(value_json=result))["event_type"] for result in results] == labels
+    assert template.render(value_json=results[0] | {"device": "other"}) == ""
 
 
 def test_home_assistant_hears_of_a_bounded_number_of_devices_at_a_bounded_rate(idle, caplog):
