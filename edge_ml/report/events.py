@@ -60,7 +60,7 @@ def place_in(recordings: Recordings, row: int) -> str:
     parts = [str(about["file"]) if recordings.are_sound_files else recordings.place(row)]
     if pd.notna(about.get("recording")):
         parts.append(f"recording {about['recording']}")
-    if pd.notna(seconds := about.get("t")):
+    if np.isfinite(seconds := float(about.get("t", np.nan))):
         is_date = FIRST_DATE < seconds < LAST_DATE
         parts.append(f"{datetime.fromtimestamp(seconds, UTC):%F %T} UTC" if is_date else f"at {seconds:,.2f} s")
     return ", ".join(parts)

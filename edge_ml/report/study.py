@@ -105,7 +105,7 @@ class Study:
 
     @cached_property
     def performance(self) -> Performance:
-        return performance_of(self.model, self.examples.recordings)
+        return performance_of(self.model, self.examples, self.outputs)
 
     @cached_property
     def events(self) -> metrics.Report | None:

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaincinv
 
-from edge_ml.data import Recordings, cut
+from edge_ml.data import Examples, Recordings, cut
 from edge_ml.data.events import Answers, Event, answers_over_time, events_in
 from edge_ml.data.labels import encode, encode_runs
 from edge_ml.data.takes import TakeRows, takes_of, unpadded, with_rest
-from edge_ml.ir import Ints
+from edge_ml.ir import Ints, Outputs
 from edge_ml.model import Model
+from edge_ml.model.hosting import fastest
 from edge_ml.model.metadata import EventCounts
 from edge_ml.scoring.unfound import quoted
 
@@ -25,7 +26,8 @@ SHORT_WINDOWS = 3
 """Recordings of background that are mostly shorter than this many windows are takes, which are joined to be played."""
 NO_RATE = (
     "There is no figure for false events an hour, as that takes real background at a known rate. Record what the "
-    "device will meet when no event happens, such as other movement, speech and noise, and add it to the data."
+    "device will meet when no event happens, such as other movement, speech and noise, and add it to the data. "
+    "train takes its label as --background."
 )
 UNLABELLED = "There are no labels, so all of it is taken for background, and every event for a false one."
 MOST_NAMED = 10
@@ -120,8 +122,24 @@ def play_of(model: Model, stream: Recordings, answers: Answers | None = None) ->
     )
 
 
-def performance_of(model: Model, recordings: Recordings) -> Performance:
-    """Plays recordings to the model. Takes of single events are first joined; other recordings are streams already."""
+def answers_among(model: Model, examples: Examples, outputs: Outputs) -> Answers:
+    """Returns what `answers_of` would, from the outputs for every window, so that the model need not run again."""
+    order = np.argsort(examples.starts)
+    ordered = examples[order]
+    ones = np.ones(len(order), np.int64)
+    has_trigger = bool(model.event_rule.trigger)
+    triggered = ordered.run(model.contract, fastest(model.trigger))["triggered"][:, 0] if has_trigger else ones
+    values = {name: column[order, 0] * triggered for name, column in outputs.items() if name != "scores"}
+    stretches = np.searchsorted(examples.recordings.stretches, ordered.starts, "right") - 1
+    return Answers(ordered.starts + examples.window - 1, stretches, values | {"triggered": triggered, "passed": ones})
+
+
+def performance_of(model: Model, examples: Examples, outputs: Outputs | None = None) -> Performance:
+    """Plays recordings to the model. Takes of single events are first joined; other recordings are streams already.
+
+    `outputs` are the model's for the examples, if they are at hand.
+    """
+    recordings = examples.recordings
     recorded = unpadded(recordings)
     takes, truth = takes_of(recorded), labelled_takes(model, recorded)
     are_short = np.median(np.diff(recorded.stretches)) < SHORT_WINDOWS * model.contract.window
@@ -131,7 +149,8 @@ def performance_of(model: Model, recordings: Recordings) -> Performance:
     rate = model.contract.rate_hz or stream.rate_hz
     samples = background if are_takes else len(recorded.values)
     hours = samples / rate / SECONDS_IN_AN_HOUR if rate and (background or not model.events) else None
-    return Performance(stream, play_of(model, stream), recorded if are_takes else None, hours)
+    answers = answers_among(model, examples, outputs) if outputs and not are_takes else None
+    return Performance(stream, play_of(model, stream, answers), recorded if are_takes else None, hours)
 
 
 def background_notes(model: Model, recordings: Recordings) -> list[str]:
@@ -141,6 +160,18 @@ def background_notes(model: Model, recordings: Recordings) -> list[str]:
     labels = encode_runs(recordings.answers.iloc[:, 0], model.labels, recordings.from_files)[1]
     others = labels[len(model.labels) :]
     return [f"The model has no event {quoted(others[:MOST_NAMED])}, so that counts as background."] if others else []
+
+
+def brevity_notes(model: Model, performance: Performance) -> list[str]:
+    """Warns of takes that cannot be caught, as short ones among longer streams, which are not joined."""
+    play = performance.play
+    windows = np.diff(np.searchsorted(play.answers.ends, play.spans))
+    if not model.events or not (count := int((windows < model.events.streak).sum())):
+        return []
+    return [
+        f"{count:,} of {len(play.truth):,} takes count as missed, since their recordings are too short for a streak of "
+        "windows. Give single takes apart from labelled streams, so that they can be joined."
+    ]
 
 
 def duration(hours: float) -> str:

@@ -20,7 +20,7 @@ from edge_ml.model.interface import MAX_LABELS, UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, normal_for_scoring, spelled_out
 from edge_ml.scoring import targets
-from edge_ml.scoring.events import UNLABELLED, event_scores, performance_of
+from edge_ml.scoring.events import UNLABELLED, brevity_notes, event_scores, performance_of
 from edge_ml.scoring.unfound import quoted, with_no_recall
 
 Report = dict[str, Any]
@@ -211,14 +211,15 @@ def evaluate(
     hits = examples.out_of_range(model, outputs["out_of_range"])
     if model.task is Task.CLUSTER:
         return clustering(model, examples) | {"out_of_range": hits.report, "notes": examples.notes + hits.notes}
-    found = {}
+    found, notes = {}, list(examples.notes)
     if events or model.events:
-        found["events"] = event_scores(model, performance_of(model, examples.recordings))
+        performance = performance_of(model, examples, outputs)
+        found["events"] = event_scores(model, performance)
+        notes += brevity_notes(model, performance)
     if model.events and not has_labels(examples):
-        notes = [*examples.notes, UNLABELLED, *hits.notes]
+        notes = [*notes, UNLABELLED, *hits.notes]
         return NO_SCORES | found | {"out_of_range": hits.report, "notes": notes}
     truth = truth_of(model, examples, normal)
-    notes = list(examples.notes)
     if not truth.given.any():
         if model.task is not Task.ANOMALY:
             raise unlabelled(model, examples)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -144,11 +144,10 @@ def operating_facts(
     points: Sequence[Point], chosen: Point, hours: float | None, has_real_background: bool
 ) -> OperatingPoint:
     """Returns `facts["events"]`. `hours` leaves out made-up rest, and with no real background it gives no rate."""
-    return {
-        **event_counts(chosen.caught, chosen.missed, chosen.false, hours if has_real_background else None),
-        "curve": [described(point, chosen) for point in curve_of(points, chosen)],
-        "misses": [[point.rule.confidence, point.rule.streak, point.missed] for point in points],
-    }
+    counts = event_counts(chosen.caught, chosen.missed, chosen.false, hours if has_real_background else None)
+    curve = [described(point, chosen) for point in curve_of(points, chosen)]
+    misses = [[point.rule.confidence, point.rule.streak, point.missed] for point in points]
+    return cast(OperatingPoint, {**counts, "curve": curve, "misses": misses})
 
 
 def rate_notes(facts: OperatingPoint, false_per_hour: float | None) -> list[str]:

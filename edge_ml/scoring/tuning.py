@@ -16,7 +16,7 @@ from edge_ml.model import Model, Task
 from edge_ml.model.metadata import Facts, OperatingPoint
 from edge_ml.model.normal import Normal
 from edge_ml.scoring import alarms, metrics, rejection
-from edge_ml.scoring.events import Performance, background_notes, event_counts, performance_of
+from edge_ml.scoring.events import Performance, background_notes, brevity_notes, event_counts, performance_of
 from edge_ml.scoring.operating_points import Point, chosen, grid_of, operating_facts, rate_notes, rules_near, trade_off
 
 log = logging.getLogger(__name__)
@@ -134,7 +134,7 @@ def on_background(model: Model, performance: Performance, rate: float | None) ->
 
 
 def tuned_events(model: Model, examples: Examples, rate: float | None) -> Tuning:
-    performance = performance_of(model, examples.recordings)
+    performance = performance_of(model, examples)
     point, facts = (on_events if performance.play.truth else on_background)(model, performance, rate)
     if facts["expected"] and not point.caught:
         within = "" if rate is None else f" within {rate:g} false events an hour"
@@ -142,7 +142,7 @@ def tuned_events(model: Model, examples: Examples, rate: float | None) -> Tuning
             f"{examples.recordings.source}: no rule catches any event{within}. "
             "Check the labels, allow more false events, or train with such recordings."
         )
-    notes = background_notes(model, examples.recordings) + rate_notes(facts, rate)
+    notes = background_notes(model, examples.recordings) + brevity_notes(model, performance) + rate_notes(facts, rate)
     if not facts["expected"]:
         notes.append("The model holds no count of its misses, so this rule may lose many. Add labelled takes.")
     return Tuning(replace(model, events=point.rule, facts=model.facts | {"events": facts}), {"events": facts}, notes)
@@ -187,7 +187,8 @@ def tuning_of(
         "false_rejections": tuned_rejections,
         "false_per_hour": tuned_events,
     }
-    tuned, tables, notes = model, {}, list(examples.notes)
+    tuned, notes = model, list(examples.notes)
+    tables: dict[str, Any] = {}
     for name, step in steps.items():
         if name in options:
             tuned, table, more = step(tuned, examples, options[name])

@@ -96,6 +96,14 @@ def test_made_up_rest_gives_no_rate_of_false_events():
 
 
 @pytest.mark.slow
+def test_short_takes_among_streams_are_warned_of():
+    data = pd.concat([knocks.stream(count=3)[0].assign(recording="a"), knocks.takes(each=2)], ignore_index=True)
+    assert any(
+        note.startswith("6 of 9 takes count as missed") for note in edge_ml.evaluate(knocks.door(), data)["notes"]
+    )
+
+
+@pytest.mark.slow
 def test_the_commands_tune_a_model_and_hold_it_to_a_requirement(command, tmp_path):
     knocks.door().save(tmp_path / "door.edgeml")
     knocks.stream(count=10)[0].to_csv(tmp_path / "door.csv", index=False)
