@@ -120,18 +120,19 @@ class SlidingPart:
     outputs: Sequence[Node]
     hop: int
     layers: bool = True
+    lead: int = 0
+    """Delays are counted from this many samples before the window."""
 
     @cached_property
     def timelines(self) -> dict[Node, Timeline]:
         """Holds each node whose columns fall on the same samples in every window."""
-        length = self.window.shape[0]
-        found = {self.window: Timeline(length)}
+        found = {self.window: Timeline(self.window.shape[0], delay=self.lead)}
         for node in ordered(self.outputs):
             inputs = varying_inputs(node)
             if not all(x in found for x in inputs) or not (own := timeline_of(node, [found[x] for x in inputs])):
                 continue
             is_wasted = isinstance(node.op, Sliding) and (not self.layers or own.columns * own.period < self.hop)
-            if math.gcd(length, self.hop) % own.period == 0 and not is_wasted:
+            if self.hop % own.period == 0 and not is_wasted:
                 found[node] = own
         return found
 

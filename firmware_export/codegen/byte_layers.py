@@ -23,6 +23,7 @@ MAX_DEPTH = 2**15 - TILE
 """A sum of this many products of raised bytes still fits 32 bits."""
 MOST_OUTPUTS_AT_ONCE = 32
 """At most this many sums wait on the stack to be requantized."""
+MOST_UNROLLED_TAPS = 49
 
 
 class Scratch(NamedTuple):
@@ -178,7 +179,27 @@ class DepthwiseLayer(ByteLayer, abstract=True):
         return Overlap(period=node.shape[1]) if node.shape[1] == node.inputs[0].shape[1] else None
 
 
-BYTE_LAYERS = (TiledLayer, DepthwiseLayer)
+class DepthwisePixel(ByteLayer, abstract=True):
+    """This depthwise layer has one pixel and no padding, as in a stream. It reads each input once, where that lies."""
+
+    kind = "depthwise_pixel"
+
+    @property
+    def serves(self) -> bool:
+        conv = self.conv
+        is_depthwise = conv.groups == len(conv.bias) == len(conv.fill)
+        return is_depthwise and conv.pixels == 1 and conv.taps_inside.min() == conv.taps <= MOST_UNROLLED_TAPS
+
+    @property
+    def scratch(self) -> list[Scratch]:
+        return []
+
+    def overlap(self, node: Node) -> Overlap | None:
+        """Allows writing over the input, as a channel is read before it is written and no other is touched."""
+        return Overlap(period=node.shape[1])
+
+
+BYTE_LAYERS = (TiledLayer, DepthwisePixel, DepthwiseLayer)
 
 
 def fits_bytes(*values: Ints) -> bool:

@@ -68,10 +68,12 @@ class Cut(NamedTuple):
     chunk: int
     history: int = 0
     """A step also sees this many samples before its chunk, since frames and convolutions overlap."""
+    lead: int = 0
+    """A window's first pane starts this many samples before it, so that the window ends with a chunk."""
 
     def serves(self, op: Op, rows: range) -> bool:
         """Tells whether the reduction over those samples can be put together from whole panes."""
-        if rows.start % self.pane or self.chunk % rows.step or len(rows) * rows.step % self.pane:
+        if self.lead or rows.start % self.pane or self.chunk % rows.step or len(rows) * rows.step % self.pane:
             return False
         if not isinstance(op, Haar):
             return True
@@ -144,7 +146,7 @@ class Pass:
         self.window = window
         self.outputs = outputs
         self.cut = cut
-        self.panes = window.shape[0] // cut.pane
+        self.panes = (cut.lead + window.shape[0]) // cut.pane
         self.slots = self.panes + min(hop // cut.pane, self.panes)
         """A ring holds a window, and what may come while that is answered."""
         self.nodes = ordered(outputs.values())
@@ -166,6 +168,8 @@ class Pass:
         if columns:
             self.keep_columns(columns)
         self.keep_panes()
+        if reduces and cut.lead:
+            self.keep_chunks()
         self.keep_samples()
 
     def for_a_chunk(self, node: Node) -> Node:
@@ -230,6 +234,21 @@ class Pass:
                 own = rows.start // self.cut.pane + np.arange(len(rows) // in_pane)
                 self.from_rings[node] = partial(put_together, node, step, panes, own * step.shape[0])
 
+    def keep_chunks(self) -> None:
+        """Adds a ring for each sum or extreme of a whole window that starts inside a chunk.
+
+        It holds the result for each chunk, and for the part of it that follows the lead.
+        """
+        cut, whole = self.cut, range(self.window.shape[0])
+        for node in self.nodes:
+            if sweeps_down(node) and isinstance(node.op, STATISTICS) and self.rows.get(node.inputs[0]) == whole:
+                x = self.for_a_chunk(node.inputs[0])
+                after_lead = build.take(x, np.arange(cut.lead, cut.chunk), axis=0)
+                step = build.concat([node.op(x), node.op(after_lead)], axis=0).named("chunk")
+                ring = self.ring_of(step, "chunks", bits=32)
+                parts = build.take(ring, [1, *range(2, ring.shape[0], 2)], axis=0)
+                self.from_rings[node] = partial(Node, node.op, (parts,), node.name)
+
     def channels_read(self) -> Ints:
         """Returns the channels that are read by the nodes which no ring serves yet."""
         needed = ordered(self.outputs.values(), known=self.from_rings)
@@ -250,6 +269,7 @@ class Pass:
         if len(channels := self.channels_read()):
             step = Take(1, channels)(self.on_chunk[self.window]).named("kept_samples")
             kept = self.ring_of(step, "samples", self.window.op.attributes["bits"])
+            kept = build.take(kept, np.arange(self.cut.lead, kept.shape[0]), axis=0)
             places = np.searchsorted(channels, np.arange(self.window.shape[1])).clip(max=len(channels) - 1)
             self.from_rings[self.window] = partial(build.take, kept, places, axis=1)
 
@@ -280,14 +300,15 @@ def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node
 
 def every_way(window: Node, outputs: Mapping[str, Node], hop: int, part: SlidingPart | None) -> Iterator[Pass]:
     """Yields the pass of each cut that can be built, the longest panes first."""
-    common = math.gcd(window.shape[0], hop)
+    lead = -window.shape[0] % part.period if part else 0
+    common = math.gcd(lead + window.shape[0], hop)
     panes = [pane for pane in range(common, 0, -1) if common % pane == 0]
     if part:
         try:
-            columns = Columns(part)
+            columns = Columns(replace(part, lead=lead))
         except GraphError:  # the zeros with which its lines start could make it overflow
             return
-        cuts = [Cut(pane, part.period, columns.history[window]) for pane in panes if pane % part.period == 0]
+        cuts = [Cut(pane, part.period, columns.history[window], lead) for pane in panes if pane % part.period == 0]
     else:
         columns, cuts = None, []
         for pane in panes:

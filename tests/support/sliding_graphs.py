@@ -33,10 +33,10 @@ def along_time(x, size, stride=1, dilation=1):
 
 
 @cache
-def word_spotter(rate=16_000, width=48, hop_seconds=0.04):
+def word_spotter(rate=16_000, width=48, hop_seconds=0.04, seconds=2):
     """Mel frames less their moving mean, five convolutions, a mean of five columns, and a guard on the samples."""
     rng, stride = np.random.default_rng(0), rate // 50
-    contract = Contract((Channel("ch1"),), 100 * stride, round(hop_seconds * rate), rate)
+    contract = Contract((Channel("ch1"),), round(seconds * rate), round(hop_seconds * rate), rate)
     window = contract.input()
     spectrogram = Spectrogram.of(f"mel:stride={stride}/bands={min(32, rate // 250)}", contract)
     frames = spectrogram.frames(Value(window, np.ones(1), np.zeros(1), {}), rate).node
@@ -82,8 +82,8 @@ def slid(draw, x):
         case 5:
             return build.take(x, np.arange(draw.count(0, 3), rows - draw.count(0, 2), draw.count(1, 2)), axis=0)
         case 6:
-            size = draw.count(2, 6)
-            pooled, first = MaxPool(along_time(x, size))(x), draw.count(0, size - 1)
+            size = draw.choice([2, 3, 5, 8, 16])
+            pooled, first = draw.choice([MaxPool, SumPool])(along_time(x, size))(x), draw.count(0, size - 1)
             return build.sub(build.take(x, first + np.arange(pooled.shape[0]), axis=0), pooled)
         case 7:
             image = axes(Axis(rows, draw.count(1, 3), draw.count(1, 2)), Axis(width, 3, before=1, after=1))
@@ -100,7 +100,7 @@ def random_chain(seed):
     is_sound = seed % 4 == 0
     stride = draw.choice([8, 12, 32]) if is_sound else 1
     hop = stride * draw.choice([1, 2, 2, 4, 6, 12])
-    length = stride * (12 * draw.count(3, 6) + draw.choice([0, 0, 0, 1]))
+    length = stride * 12 * draw.count(3, 6) + draw.choice([0, 0, 1, 5 * stride])
     nodes = [Input(length, draw.count(1, 2 if is_sound else 5), 16 if is_sound else draw.choice([8, 16]))()]
     if is_sound:
         spectrogram = Spectrogram("mel", 32, 16, 4, 4, 100, 4000)
@@ -112,6 +112,6 @@ def random_chain(seed):
     readers = {
         "newest": build.take(last, np.arange(last.shape[0])[-draw.count(1, 5) :], axis=0),
         "other": Greatest(0)(other),
-        "swing": Least(0)(nodes[0]),
+        "of_samples": draw.choice([Least, Sum])(0)(nodes[0]),
     }
     return Graph(nodes[0], dict([*readers.items()][: draw.count(1, 3)])), hop

@@ -9,13 +9,18 @@ import numpy as np
 from edge_ml.ir import Node
 from edge_ml.ir.ops.sliding import Conv
 from firmware_export.codegen import kernels
-from firmware_export.codegen.byte_layers import RAISED, TILE, DepthwiseLayer, beneath_reshapes
+from firmware_export.codegen.byte_layers import (
+    MOST_UNROLLED_TAPS,
+    RAISED,
+    TILE,
+    DepthwiseLayer,
+    DepthwisePixel,
+    beneath_reshapes,
+)
 from firmware_export.codegen.loops import Cursor, Expression, Index, Operand, RomTable, Storage, Variable, cast, flat
 from firmware_export.codegen.ops.elementwise import product as multiplied
 from firmware_export.codegen.ops.fixed_point import Requantizer, parameter
 from firmware_export.codegen.stages import Stage, writes_block
-
-MOST_UNROLLED_TAPS = 49
 
 
 class Taps(NamedTuple):
@@ -116,3 +121,19 @@ def depthwise_layer(stage: Stage, op: DepthwiseLayer, node: Node, load_taps: Tap
         with stage.loop("copy", copies) as copy:
             output = flat(channel, copy, copies)
             slide(stage, op, output, load_taps(stage, conv, weights, output.times(conv.taps)))
+
+
+@writes_block(DepthwisePixel)
+def depthwise_pixel(stage: Stage, op: DepthwisePixel, node: Node) -> None:
+    conv, channels = op.conv, node.shape[1]
+    source = stage.parameter(beneath_reshapes(node.inputs[0]))
+    weights = stage.table("taps", conv.weights, f"The weights: {conv.taps} taps for each output.", "int8")
+    pixels = np.add.outer(conv.down.places[0] * conv.across.length, conv.across.places[0]).ravel()
+    with stage.loop("channel", channels) as channel:
+        total = stage.variable("total", parameter(stage, "bias", conv.bias, "The bias of each output.", channel))
+        for tap, pixel in enumerate(pixels.tolist()):
+            weight, x = weights[flat(channel, tap, conv.taps)], source[flat(pixel, channel, channels)]
+            stage.increase(total, multiplied(weight, x, narrow=True))
+            stage.do(kernels.PIN, total)
+        requantized = Requantizer.loaded(stage, op.requantize, op.least_sum, op.greatest_sum, channel)
+        stage.put(0, channel, requantized(total))

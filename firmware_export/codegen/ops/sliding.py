@@ -15,6 +15,9 @@ from firmware_export.codegen.ops.fixed_point import parameter
 from firmware_export.codegen.ops.layers import add_product
 from firmware_export.codegen.stages import Element, Stage, writes_block, writes_element
 
+TAPS_AT_ONCE = 8
+"""A long pool along a signal takes this many taps in each turn of its loop."""
+
 
 class Place(NamedTuple):
     """A place is a pixel of the input. In the padding it lies below 0, or beyond the last pixel."""
@@ -149,9 +152,19 @@ def conv(stage: Stage, op: Conv, at: Element) -> Expression:
 def pool(stage: Stage, op: Sliding, at: Element) -> Expression:
     (x,), first = at.node.inputs, corner(stage, op, at.row)
     result = stage.variable(stage.stem(at.node), INT32_MIN if isinstance(op, MaxPool) else 0)
-    with each_tap(stage, op, first) as (_, place), only_if(stage, inside(op, place)):
+
+    def add(place: Place) -> None:
         value = stage.from_memory(x, place.start(op, x.shape[1]) + at.column)
         stage.assign(result, call(kernels.MAX, result, value) if isinstance(op, MaxPool) else result + value)
+
+    across = op.across
+    if op.down.size == 1 and across.size % TAPS_AT_ONCE == 0 and inside(op, first) is None:  # such as a moving mean
+        with stage.loop("tap", across.size, step=TAPS_AT_ONCE) as tap:
+            for ahead in range(TAPS_AT_ONCE):
+                add(Place(first.line, first.column + (tap + ahead).times(across.dilation)))
+    else:
+        with each_tap(stage, op, first) as (_, place), only_if(stage, inside(op, place)):
+            add(place)
     return result
 
 

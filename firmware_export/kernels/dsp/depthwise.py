@@ -4,9 +4,9 @@ from itertools import product
 
 from edge_ml.ir import Node
 from edge_ml.ir.ops.sliding import Conv
-from firmware_export.codegen.byte_layers import TILE, DepthwiseLayer
+from firmware_export.codegen.byte_layers import MOST_UNROLLED_TAPS, TILE, DepthwiseLayer
 from firmware_export.codegen.loops import Cursor, Expression, Index, RomTable, Variable, call
-from firmware_export.codegen.ops.depthwise_layer import MOST_UNROLLED_TAPS, Taps, depthwise_layer, plain_taps, tap_place
+from firmware_export.codegen.ops.depthwise_layer import Taps, depthwise_layer, plain_taps, tap_place
 from firmware_export.codegen.stages import Stage
 from firmware_export.kernels import dsp
 
