@@ -37,6 +37,7 @@ def train(
     scale: bool | None = None,
     # The training
     balance: bool = False,
+    turn: float | None = None,
     events: bool = False,
     background: Label | None = None,
     adaptive: bool = False,

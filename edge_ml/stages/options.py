@@ -180,6 +180,11 @@ class SupervisedOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class ClassifierOptions(SupervisedOptions):
     balance: bool = option("Give rare classes more weight.", default=False)
+    turn: float | None = option(
+        "Also train with the x, y, z sensors turned by up to this angle, as on another person; 30 suits most.",
+        real(1, 180),
+        metavar="DEGREES",
+    )
     unlabelled: str = option(
         "ignore rows with no label, or use them by self-training or spreading.",
         one_of("ignore", "self-training", "spreading"),

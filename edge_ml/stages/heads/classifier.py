@@ -1,7 +1,8 @@
 """A classifier's head calibrates its confidence on held-out answers. An open-set one can also answer "unknown"."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,20 +14,23 @@ from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 from edge_ml.data import Examples
 from edge_ml.data.folds import groupings
 from edge_ml.errors import InputError
+from edge_ml.features.series import front_end_in
 from edge_ml.ir import Floats, Ints, Node
 from edge_ml.lowering.families.anomaly import above, or_out_of_range
 from edge_ml.lowering.outputs import Trust, decide, lead
 from edge_ml.model import Task
 from edge_ml.model.interface import UNKNOWN
-from edge_ml.model.names import identity
+from edge_ml.model.names import identity, listed
 from edge_ml.quantize.value import Value
 from edge_ml.scoring.conformal import threshold
 from edge_ml.scoring.targets import Targets
+from edge_ml.stages.augmentation import Augmentation
 from edge_ml.stages.chain import Chain, Encoded, Fitted, Needs, Outcome, Plan
 from edge_ml.stages.heads.calibration import calibration
 from edge_ml.stages.heads.novelty import Novelty
 from edge_ml.stages.heads.supervised import HeldOut, Supervised
 from edge_ml.stages.options import USUAL_FALSE_REJECTIONS, ClassifierOptions, UnknownOptions
+from edge_ml.stages.turning import turning, windows_and_copies
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +60,14 @@ def measured(held: list[HeldOut], name: str) -> Floats:
 class Classifier(ClassifierOptions, Supervised):
     task = Task.CLASSIFY
     asked_by: ClassVar[tuple[str, Any]] = ("task", task)
+
+    def planned(self, plan: Plan) -> Plan:
+        if not self.turn:
+            return plan
+        if self.unlabelled != "ignore" or front_end_in(listed(plan.features)) or plan.augmentation:
+            raise InputError("--turn copies labelled windows of motion, so it takes no --unlabelled, mel or mfcc.")
+        variation = turning(plan.recordings, self.turn)
+        return replace(plan, augmentation=Augmentation(partial(windows_and_copies, plan.hop), [variation]))
 
     def targets(self, examples: Examples) -> Targets:
         """Leaves out the classes that fill no window."""
