@@ -40,6 +40,7 @@ def train(
     turn: float | None = None,
     events: bool = False,
     background: Label | None = None,
+    viterbi: bool = False,
     adaptive: bool = False,
     slots: int | None = None,
     unlabelled: str = "ignore",

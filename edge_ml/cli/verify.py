@@ -33,7 +33,7 @@ def with_pace(verification: "Verification", model: "edge_ml.Model", chip: Chip) 
     from firmware_export.targets.pace import processor_share
 
     report = asdict(verification) | {"usual_clock_hz": None if chip.clock_hz else chip.clocked.clock_hz}
-    is_for_a_stream = model.events or model.facts.get("options", {}).get("stream")
+    is_for_a_stream = model.gives_events or model.facts.get("options", {}).get("stream")
     if is_for_a_stream and verification.worst_feed is None:
         log.info("This model is made for a stream, so only --stream tells whether it keeps up.")
         return report

@@ -38,6 +38,9 @@ def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArr
     examples = examples[np.argsort(examples.starts)]
     outputs = [name for name in model.task.traits.outputs if name != "scores"]
     found = {name: np.zeros(len(examples), np.int64) for name in (*outputs, "triggered")}
+    if "scores" in model.decision.inputs:
+        found["scores"] = np.zeros((len(examples), model.possible_labels), np.int64)
+        outputs.append("scores")
     trigger = fastest(model.trigger) if model.event_rule.trigger else None
     done = 0
     for windows in examples.views():
@@ -50,7 +53,7 @@ def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArr
         if len(active):
             answers = run(windows if len(active) == len(windows) else windows[active])
             for name in outputs:
-                found[name][done + active] = answers[name][:, 0]
+                found[name][done + active] = answers[name].reshape(len(active), *found[name].shape[1:])
         done += len(windows)
     stretches = np.searchsorted(examples.recordings.stretches, examples.starts, "right") - 1
     return Answers(examples.starts + examples.window - 1, stretches, found | {"passed": np.ones_like(stretches)})

@@ -19,6 +19,7 @@ from edge_ml.model.guard.limits import OUT_OF_RANGE, Guard, overflows
 from edge_ml.model.metadata import Facts, check_facts
 from edge_ml.model.names import Label
 from edge_ml.model.tasks import Task
+from edge_ml.model.viterbi import ViterbiFilter
 
 UNKNOWN = "unknown"
 MAX_LABELS = 30
@@ -53,6 +54,8 @@ class Interface:
     """The graph tests these range limits. They are kept here so that a host can tell which one an input exceeded."""
     events: EventRule | None = field(default=None, repr=False, kw_only=True)
     """Only a model that was trained for events has a rule of its own."""
+    viterbi: ViterbiFilter | None = field(default=None, repr=False, kw_only=True)
+    """A model of lasting states may decide by this filter, in place of debouncing."""
     facts: Facts = field(default_factory=Facts, repr=False, kw_only=True)
     """These tell how the model was made and how well it did. An export keeps only those needed to read its input."""
 
@@ -65,6 +68,9 @@ class Interface:
         if self.events:
             require(self.task is Task.CLASSIFY, "only a classifier has an event rule")
             self.events.check(self.contract, len(self.labels))
+        if self.viterbi:
+            require(self.task is Task.CLASSIFY, "only a classifier has a Viterbi filter")
+            self.viterbi.check(len(self.labels))
 
     @staticmethod
     def described(document: dict[str, Any]) -> "Interface":
@@ -75,10 +81,14 @@ class Interface:
         guard = Guard.described(document.get("guard") or {})
         rule = document.get("events")
         events = EventRule(**rule | {"trigger": tuple(rule["trigger"])}) if rule else None
+        about = document.get("viterbi")
+        viterbi = ViterbiFilter(about["reach"], tuple(map(tuple, about["changes"]))) if about else None
         contract = Contract(channels, **settings)
         facts = document.get("facts", {})
         labels = tuple(document["labels"])
-        interface = Interface(contract, document["task"], labels, scale, guard=guard, events=events, facts=facts)
+        interface = Interface(
+            contract, document["task"], labels, scale, guard=guard, events=events, viterbi=viterbi, facts=facts
+        )
         check_facts(facts, interface.task)
         return interface
 
@@ -91,6 +101,11 @@ class Interface:
     def chooses(self) -> bool:
         """Says whether the answer is one of the labels."""
         return self.task.traits.chooses
+
+    @property
+    def gives_events(self) -> bool:
+        """Says whether the model was trained for its decision, so that its events are what a device should use."""
+        return bool(self.events or self.viterbi)
 
     @property
     def event_rule(self) -> EventRule:
@@ -117,14 +132,19 @@ class Interface:
     @cached_property
     def decision(self) -> Function:
         """Returns the function with state that turns each result into an `event`."""
+        if self.viterbi and not self.events:
+            return self.viterbi.function()
         return self.event_rule.function(self.possible_labels, "confidence" in self.task.traits.outputs)
 
     def check_decision(self, trigger: Function, decision: Function) -> None:
         """Refuses a file's trigger and decision unless their inputs and outputs are what the back ends expect."""
         shapes = {name: node.shape for name, node in trigger.outputs.items()}
         reads_the_window = isinstance(trigger, Graph) and trigger.input is self.input
-        known = {*self.task.traits.outputs, "triggered", "passed"} - {"scores"}
-        is_numbers = all(node.size == 1 and node.op.attributes["bits"] == 32 for node in decision.inputs.values())
+        known = {*self.task.traits.outputs, "triggered", "passed"}
+        is_numbers = all(
+            node.shape == (1, self.possible_labels if name == "scores" else 1) and node.op.attributes["bits"] == 32
+            for name, node in decision.inputs.items()
+        )
         takes_a_result = "prediction" in decision.inputs and set(decision.inputs) <= known and is_numbers
         (event,) = decision.outputs.values()
         is_a_label = (
@@ -138,7 +158,8 @@ class Interface:
     def description(self) -> dict[str, Any]:
         """Returns this interface's part of a file's document, apart from the contract and the facts."""
         about = {"task": self.task, "labels": self.labels, "scale": self.scale, "guard": asdict(self.guard)}
-        return about | ({"events": asdict(self.events)} if self.events else {})
+        decisions = {"events": self.events, "viterbi": self.viterbi}
+        return about | {name: asdict(each) for name, each in decisions.items() if each}
 
     def outputs_of(self, engine: Engine, windows: NDArray[Any]) -> Outputs:
         """Runs an engine on real values, and also flags the windows that lie far beyond what 8-bit counts can hold."""

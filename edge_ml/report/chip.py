@@ -52,7 +52,7 @@ def measure(study: Study, chip: Chip) -> ChipCost:
         from firmware_export.verify.verification import verify
 
         model = study.model
-        streams = model.events or model.facts.get("options", {}).get("stream")
+        streams = model.gives_events or model.facts.get("options", {}).get("stream")
         block = 1 if streams else None
         counts = study.examples.counts(model.contract)
         return ChipCost(chip.name, verify(model, chip, counts, most_compared=COMPARED, block=block))

@@ -15,6 +15,7 @@ from edge_ml.scoring.targets import guess_task
 from edge_ml.stages.chain import Chain, Encoder, Part, Plan
 from edge_ml.stages.decisions.debouncing import Debouncing
 from edge_ml.stages.decisions.events import EventSpotting
+from edge_ml.stages.decisions.viterbi import Viterbi
 from edge_ml.stages.encoders.cnn import CnnEncoder
 from edge_ml.stages.encoders.features import FeatureEncoder
 from edge_ml.stages.front_ends.samples import RawSamples
@@ -33,7 +34,7 @@ PARTS: tuple[type[Part], ...] = (
     *(Sound, RawSamples),
     *(CnnEncoder, FeatureEncoder),
     *(OpenSetClassifier, Classifier, Regressor, Multilabel, Clustering, Detector),
-    *(EventSpotting, Debouncing),
+    *(Viterbi, EventSpotting, Debouncing),
     Adaptive,
 )
 """Of each role, a chain gets the first part that is wanted."""

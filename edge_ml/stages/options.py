@@ -228,5 +228,12 @@ class EventOptions(Options):
     background: str | float | None = option("The label that means that nothing happens, if any.", metavar="LABEL")
 
 
+@dataclass(frozen=True, kw_only=True)
+class ViterbiOptions(Options):
+    title = "Lasting states"
+
+    viterbi: bool = option("Follow lasting states by a Viterbi filter, which learns which follow which.", default=False)
+
+
 RECORDS = [each for each in list(vars().values()) if isinstance(each, type) and issubclass(each, Options)]
 """These are all the records above, in their order."""

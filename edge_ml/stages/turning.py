@@ -1,4 +1,4 @@
-"""`--turn` also trains on windows in which the x, y, z sensors are turned, as they are when another person wears them."""
+"""`--turn` also trains on windows in which the x, y, z sensors are turned, as when another person wears them."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -43,6 +43,8 @@ def windows_and_copies(hop: int | None, recordings: Recordings, window: int, _: 
     """Yields each labelled window as it is, and a copy to vary. Those of one recording count as one take."""
     examples = cut(recordings, window, hop or max(1, window // 2))
     y, labels = examples.labels()
+    if y.max() < 0:
+        raise InputError(f"{recordings.source} has no labelled example.")
     takes = examples.about["take"].to_numpy()
     firsts: dict[int, int] = {}
     for at in np.argsort(examples.places):

@@ -220,8 +220,11 @@ class Entries:
             self.add("start_decision", (state,), body)
 
         names = {name: f"result->{name}" if name in self.members else name for name in decision.inputs}
+        given: dict[Node, Expression] = {node: Variable(names[name]) for name, node in decision.inputs.items()}
+        if scores := decision.inputs.get("scores"):
+            given[scores] = Buffer("result->scores", "int32", scores.size).address()
         parameters = state, f"const {self.result}", "int32_t triggered", "int32_t passed"
-        for body in self.bodies({**words, **{node: Variable(names[name]) for name, node in decision.inputs.items()}}):
+        for body in self.bodies({**words, **given}):
             event = body.array("event", "int32", 1)
             body.call(change, {"event": event.address()})
             self.add("decide", parameters, body, event[0])

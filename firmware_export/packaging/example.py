@@ -36,7 +36,7 @@ def has_room_for_all(model: Model) -> bool:
 
 
 def example_for(model: Model) -> Example:
-    if model.events:
+    if model.gives_events:
         return Example("state", whole_result=False)
     if from_tensor(model):
         return Example("arena", whole_result=True)

@@ -92,7 +92,7 @@ class StreamBuild(Compiled):
         if not 1 <= block <= model.contract.hop:
             raise InputError(f"--block is 1 to {model.contract.hop:,} samples, the model's hop.")
         self.block = block
-        self.entry = "event" if model.events else "answer"
+        self.entry = "event" if model.gives_events else "answer"
         super().__init__(model, chip, folder, source, optimize)
         self.answer = ChipCall(f"{self.name}_{self.entry}", b"")
         """The main loop makes this call for each window."""

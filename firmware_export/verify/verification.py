@@ -136,10 +136,10 @@ def on_a_stream(
     for counts in chain([build.extremes], batches):
         examples += len(counts)
         samples = as_one_recording(counts, hop)
-        wrong += wrong_in_stream(build, full if build.model.events else build.runner, samples, "answer")
-        if build.model.events:
+        wrong += wrong_in_stream(build, full if build.model.gives_events else build.runner, samples, "answer")
+        if build.model.gives_events:
             wrong += wrong_in_stream(build, build.runner, samples, "event")
-    if build.model.events and len(build.model.check_counts):
+    if build.model.gives_events and len(build.model.check_counts):
         wrong += wrong_in_stream(build, build.runner, with_rests(build.model.check_counts), "event")
     typical = np.concatenate(sample or [build.extremes])
     typical = typical[:: 1 + len(typical) // MOST_COUNTED_HOPS]

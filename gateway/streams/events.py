@@ -33,6 +33,7 @@ class EventFilter:
         self.contract = model.contract
         self.decision = model.decision
         self.trigger = runner.engine_for(model.trigger)
+        self.run = runner.run
         self.decide = runner.engine_for(model.decision)
         self.indices = {label: index for index, label in enumerate(model.labels)}
 
@@ -58,6 +59,8 @@ class EventFilter:
         places, owners, predictions, confidences = np.array(steps, np.int64).reshape(-1, 4).T
         given = {"prediction": predictions, "confidence": confidences, "passed": np.ones_like(places)}
         given |= self.trigger(self.contract.quantize(windows[places]))
+        if "scores" in self.decision.inputs:  # an answer does not hold them
+            given["scores"] = self.run(windows[places])["scores"] if steps else places[:, None]
         states = np.reshape(words, (-1, len(start))).clip(*self.decision.layout.bounds).astype(start.dtype)
         events = self.decide(*self.decision.arguments(given), states=states, owners=owners)["event"][:, 0]
         for state, answer, _ in answers:
@@ -67,5 +70,5 @@ class EventFilter:
 
 
 def publishes_events(model: Interface, settings: RouteSettings) -> bool:
-    by_default = model.events is not None and not settings.whole_messages
+    by_default = model.gives_events and not settings.whole_messages
     return by_default if settings.events is None else settings.events

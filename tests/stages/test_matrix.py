@@ -39,7 +39,14 @@ def chains():
     roles = {}
     for part in PARTS:
         roles.setdefault(part.role, [None] * hasattr(Chain, part.role)).append(part)
-    return [tuple(filter(None, parts)) for parts in product(*roles.values())]
+    found = [tuple(filter(None, parts)) for parts in product(*roles.values())]
+    return [parts for parts in found if not clashes(parts)]
+
+
+def clashes(parts):
+    """Says whether one part refuses the option that asks for another. tests/training/test_options.py holds those."""
+    asked = {part.asked_by[0] for part in parts if part.asked_by}
+    return any(asked.intersection(part.needs.without) for part in parts)
 
 
 def keywords_of(parts):
@@ -94,7 +101,7 @@ def in_the_gateway(model):
 
 
 def on_the_host(model, examples):
-    if model.events:
+    if model.gives_events:
         events = events_in(answers_over_time(model, examples, model.run), model.decision)
         return [(event.row, model.labels[event.label]) for event in events]
     reports = model.reports(examples.run(model.contract, model.graph.run))

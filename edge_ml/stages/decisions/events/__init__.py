@@ -24,7 +24,7 @@ class EventSpotting(EventOptions, Decision):
         tasks=(Task.CLASSIFY,),
         shortest_window=SHORTEST_TAKE,
         signals=True,
-        without=("unlabelled",),
+        without=("unlabelled", "turn"),
         reason="It trains a classifier on labelled takes.",
         stream=True,
     )
