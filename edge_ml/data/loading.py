@@ -36,6 +36,9 @@ MAX_GUESSED_STATES = 32
 INTERLEAVED_SHARE = 0.3
 """If more than this share of rows repeat the time before them, the file may interleave several devices."""
 
+Pieces = dict[str, list[NDArray[Any]]]
+"""Maps each column's name to its cells in each table."""
+
 
 def check_alike(tables: list[Table]) -> None:
     """Refuses tables that differ in a channel's unit, or in whether they have a time column."""
@@ -64,18 +67,22 @@ def check_same_columns(tables: list[Table], parts: list[ColumnArrays]) -> None:
                 raise InputError(problem + hint if is_channel else problem)
 
 
+def pieces_of(parts: list[ColumnArrays]) -> Pieces:
+    """Takes out the columns that all parts have, under the first part's names."""
+    spellings = [{folded(name): name for name in part} for part in parts]
+    names = [name for name in parts[0] if all(folded(name) in spelled for spelled in spellings)]
+    return {
+        name: [part.pop(spelled[folded(name)]) for part, spelled in zip(parts, spellings, strict=True)]
+        for name in names
+    }
+
+
 def end_to_end(pieces: list[NDArray[Any]]) -> NDArray[Any]:
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 def stacked(parts: list[ColumnArrays], order: "pd.Index[int]") -> pd.DataFrame:
-    """Takes out the columns that all parts have, joins them under the first part's names, and orders the rows."""
-    spellings = [{folded(name): name for name in part} for part in parts]
-    names = [name for name in parts[0] if all(folded(name) in spelled for spelled in spellings)]
-    columns = {
-        name: end_to_end([part.pop(spelled[folded(name)]) for part, spelled in zip(parts, spellings, strict=True)])
-        for name in names
-    }
+    columns = {name: end_to_end(pieces) for name, pieces in pieces_of(parts).items()}
     return frame_of(columns).reindex(order) if columns else pd.DataFrame(index=order)
 
 
@@ -98,10 +105,10 @@ def joined_about(tables: list[Table]) -> pd.DataFrame:
     lengths = list(map(len, tables))
     columns: dict[str, Any] = {}
     for key in dict.fromkeys(key for table in tables for key in table.about):
-        cells = end_to_end(
-            [t.about.pop(key) if key in t.about else np.full(n, None) for t, n in zip(tables, lengths, strict=True)]
-        )
-        columns[key] = categorical(cells) if cells.dtype == object else cells
+        pieces = [
+            t.about.pop(key) if key in t.about else np.full(n, None) for t, n in zip(tables, lengths, strict=True)
+        ]
+        columns[key] = in_categories(pieces) if any(cells.dtype == object for cells in pieces) else end_to_end(pieces)
     columns["file"] = categorical(np.array([table.source for table in tables], object)).repeat(lengths)
     about = pd.DataFrame(columns | {"parted": np.zeros(sum(lengths), bool)}, copy=False)
     about["take"] = take_numbers(about[[key for key in ("file", "subject", "device", "recording") if key in about]])
@@ -130,17 +137,17 @@ def check_one_source(source: str, timing: Timing, texts: pd.DataFrame) -> None:
 
 
 def add_state_channels(
-    columns: pd.DataFrame, texts: pd.DataFrame, non_channels: list["pd.Series[Any]"], rate_hz: float
+    columns: Pieces, texts: pd.DataFrame, non_channels: list["pd.Series[Any]"], rate_hz: float
 ) -> list[str]:
     """Adds to `columns` each text column of a slow sensor that looks like states. Returns a note on every text column.
 
     A column that only repeats one of `non_channels`, such as the label, is left out unless there is no other channel.
     """
-    others = non_channels if columns.shape[1] else []
+    others = non_channels if columns else []
     notes = []
     for name in texts.columns:
         if rate_hz < MIN_WINDOWED_HZ and looks_like_states(name, texts[name], others):
-            columns[name] = texts[name].astype(object)
+            columns[name] = [texts[name].sort_index().to_numpy(object)]
             notes.append(f'"{name}" is taken as a channel of states. Else name it in --label or --subject.')
         else:
             notes.append(f'"{name}" holds no numbers, so it is no channel. To use it, name it in --label or --states.')
@@ -148,13 +155,15 @@ def add_state_channels(
 
 
 def channels_and_values(
-    columns: pd.DataFrame, units: dict[str, str], reading: Reading
+    columns: Pieces, units: dict[str, str], reading: Reading
 ) -> tuple[list[Channel], NDArray[np.float32]]:
+    """Joins the columns straight into the samples, in the files' order, and frees each in turn."""
     said = {folded(name): unit for name, unit in (reading.units or {}).items()}
     channels = []
-    values = np.empty(columns.shape, np.float32)
-    for at, name in enumerate(columns.columns):
-        channel, values[:, at] = numbered(name, columns[name], reading)
+    values = np.empty((sum(map(len, next(iter(columns.values())))), len(columns)), np.float32)
+    for name, samples in zip(list(columns), values.T, strict=True):
+        channel, pieces = numbered(name, columns.pop(name), reading)
+        np.concatenate(pieces, out=samples)
         channels.append(replace(channel, unit=said.get(folded(name), units.get(name, ""))))
     return channels, values
 
@@ -166,7 +175,7 @@ def source_of(tables: list[Table]) -> str:
 def in_categories(pieces: list[NDArray[Any]]) -> "pd.Categorical[Any]":
     """Joins cells that seldom change into one categorical, without building an array of objects of the full length."""
     varying = [cells if any(cells.strides) else cells[:1] for cells in pieces]  # see `Table.throughout`
-    firsts = [np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1) for cells in varying]
+    firsts = [np.flatnonzero(np.diff(pd.factorize(cells)[0], prepend=-2)) for cells in varying]
     lengths = [np.diff(at, append=len(cells)) for cells, at in zip(pieces, firsts, strict=True)]
     changes = np.concatenate([cells[at] for cells, at in zip(pieces, firsts, strict=True)])
     return categorical(changes).repeat(np.concatenate(lengths))
@@ -183,14 +192,10 @@ def join_sounds(tables: list[Table], reading: Reading) -> Recordings:
     runs |= {"parted": False, "take": np.arange(len(tables), dtype=np.int32)}
     runs |= {RATE: [table.rate for table in tables], FIRST: 0, LENGTH: lengths}
     answers = {name: in_categories([table.answers[name] for table in tables]) for name in tables[0].answers}
-    names = list(tables[0].channels)
-    values = np.empty((sum(lengths), len(names)), np.float32)
-    for table, rows in zip(tables, np.split(values, edges_of(lengths)[1:-1]), strict=True):
-        for at, name in enumerate(names):
-            rows[:, at] = table.channels.pop(name)
+    channels, values = channels_and_values(pieces_of([table.channels for table in tables]), {}, reading)
     return Recordings(
         source=source_of(tables),
-        channels=list(map(Channel, names)),
+        channels=channels,
         values=values,
         origins=Origins(pd.DataFrame(runs), edges_of(lengths)),
         answers=pd.DataFrame(answers, pd.RangeIndex(len(values)), copy=False),
@@ -213,7 +218,7 @@ def join_tables(tables: list[Table], reading: Reading) -> Recordings:
     if tables[0].rate:
         return join_sounds(tables, reading)
     about = joined_about(tables)
-    columns = stacked([table.channels for table in tables], about.index)
+    columns = pieces_of([table.channels for table in tables])
     answers = stacked([table.answers for table in tables], about.index)
     texts = stacked([table.texts for table in tables], about.index)
 
@@ -224,14 +229,14 @@ def join_tables(tables: list[Table], reading: Reading) -> Recordings:
     non_channels = [about["take"], *(answers[name] for name in answers)]
     notes = [note for table in tables for note in table.notes]
     notes += add_state_channels(columns, texts, non_channels, rate_hz)
-    if not columns.shape[1]:
+    if not columns:
         raise InputError(f"{source} has no column of numbers or states to learn from.")
 
     channels, values = channels_and_values(columns, tables[0].units, reading)
     return Recordings(
         source=source,
         channels=channels,
-        values=values,
+        values=values if about.index.is_monotonic_increasing else values[about.index],
         origins=Origins(about),
         answers=answers,
         timing=timing,
@@ -291,11 +296,12 @@ def read_recordings(
     return recordings
 
 
-def numbered(name: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Channel, Any]:
+def numbered(name: str, pieces: list[NDArray[Any]], reading: Reading) -> tuple[Channel, list[NDArray[Any]]]:
     """Returns a column's channel and its values, in which each state is replaced by its index."""
-    if cells.dtype == np.float32:
-        return Channel(name), cells
+    if all(cells.dtype == np.float32 for cells in pieces):
+        return Channel(name), pieces
+    cells = pd.Series(end_to_end(pieces), dtype=object)
     codes, states = encode(cells, reading.known_states.get(folded(name), ()))
     if len(states) > MAX_STATES:
         raise InputError(f'"{name}" has {len(states):,} different states; the limit is {MAX_STATES}.')
-    return Channel(name, states=tuple(map(str, states))), np.where(codes < 0, np.nan, codes)
+    return Channel(name, states=tuple(map(str, states))), [np.where(codes < 0, np.nan, codes)]

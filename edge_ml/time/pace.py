@@ -36,6 +36,8 @@ def usual_step(steps: Floats) -> float:
     """Returns the longest step that is no gap: the clock's tick, or the pause between a radio's bursts."""
     ticks = steps[steps > 0]
     tick = np.median(ticks, overwrite_input=True)
+    if ticks.max() <= GAP_PERIODS * tick:  # as in most recordings, which need no slow quantile then
+        return float(tick)
     pause = 0.0
     if len(ticks) >= MIN_BURST_STEPS:
         pause = float(np.quantile(ticks, 0.95, overwrite_input=True))

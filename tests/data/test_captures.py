@@ -365,3 +365,11 @@ def test_three_decimals_among_whole_hundreds_are_refused_as_they_may_be_thousand
     with pytest.raises(InputError, match=f'line 4: in "1{mark}042".*--decimal'):
         frame(text)
     assert [frame(text, decimal=stated)["x"][4] for stated in (mark, other)] == [1.042, 1042]
+
+
+@pytest.mark.parametrize(("separator", "cell", "decimal"), [(";", "2.000", ","), (",", '"2,000"', ".")])
+def test_a_lone_thousand_among_zeros_is_refused_with_its_option(frame, separator, cell, decimal):
+    text = "".join(f"{x}{separator}{y}\n" for x, y in [("x", "y"), (0, 1), (0, 2), (cell, 3), (0, 4)])
+    with pytest.raises(InputError, match=r'line 4: in "2.000".*--decimal'):
+        frame(text)
+    assert frame(text, decimal=decimal)["x"][4] == 2000

@@ -13,7 +13,7 @@ from edge_ml.errors import AmbiguousDatesError
 
 
 def time_of(text, **reading):
-    return read_time(by_name(columns_of("log.csv", pd.read_csv(io.StringIO(text))), set()), Reading(**reading))
+    return read_time(by_name(columns_of("log.csv", pd.read_csv(io.StringIO(text))), set()), Reading(**reading))[0]
 
 
 @pytest.mark.parametrize(
@@ -30,8 +30,8 @@ def time_of(text, **reading):
 )
 def test_the_decisions_read_the_same_time_again(text, decided):
     time = time_of(text)
-    assert (time.columns, time.unit, time.dates, time.dates_proved) == decided
-    again = time_of(text, time=",".join(time.columns), time_unit=time.unit, dates=time.dates)
+    assert (tuple(time.schema.time), time.unit, time.dates, time.dates_proved) == decided
+    again = time_of(text, time=",".join(time.schema.time), time_unit=time.unit, dates=time.dates)
     assert_array_equal(again.seconds, time.seconds)
 
 

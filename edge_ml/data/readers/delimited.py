@@ -3,6 +3,7 @@
 import re
 import warnings
 from functools import partial
+from itertools import zip_longest
 from os import SEEK_END
 from typing import IO, NamedTuple
 
@@ -11,7 +12,7 @@ import pandas as pd
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.columns import check_cells, check_width
 from edge_ml.data.readers.marks import CellRows, is_settled
-from edge_ml.data.readers.numbers import convert_columns, proved_marks, typed_columns
+from edge_ml.data.readers.numbers import convert_columns, padded_thousand, proved_marks, refuse_mark, typed_columns
 from edge_ml.errors import InputError
 
 SMALL_FILE_BYTES = 2**20
@@ -66,6 +67,9 @@ def parse(source: str, table: PlainTable, rows: IO[bytes], reading: Reading) -> 
     proved = {table.decimal}
     if not reading.decimal and (set(marks) != proved or not (table.separator == "," or shows_mark())):
         proved = proved_marks(source, frame, marks)
+        for cells in zip_longest(*table.head, fillvalue="") if table.decimal not in proved else ():
+            if (at := padded_thousand(cells, table.decimal)) is not None:
+                refuse_mark(source, at + 1, cells[at])
     decimal = table.decimal if len(proved) != 1 else min(proved)
     frame.attrs = {"decimal": decimal, "guessed": [] if proved else ["decimal"]}
     return frame

@@ -183,12 +183,11 @@ def asked_naming(takes: list[TakeTable], pattern: str, reading: Reading) -> Nami
 
 
 def found_naming(
-    takes: list[TakeTable], given: list[Path], reading: Reading, known_pattern: str | None
+    takes: list[TakeTable], files: list[Path], given: list[Path], reading: Reading, known_pattern: str | None
 ) -> Naming | None:
     whole = [take.file.path for take in takes]
     if known_pattern and not reading.label_from and all((naming := by_pattern(whole, known_pattern)).labels):
         return naming
-    files = naming_paths(takes, reading)
     found = labels_of(files, reading.label_from, reading.known_labels)
     if not found and reading.known_labels:  # the model's labels may hold a sensor's name
         found = labels_of(full_paths(whole), None, reading.known_labels) if not reading.label_from else None
@@ -229,9 +228,10 @@ def label_from_paths(
         naming = asked_naming(takes, reading.label_pattern, reading)
         decisions.append(add_labels(takes, naming))
     elif labels_are_in_paths([take.table for take in takes], reading):
-        naming = found_naming(takes, given, reading, known_pattern)
+        files = naming_paths(takes, reading)
+        naming = found_naming(takes, files, given, reading, known_pattern)
         if naming:
-            hint = other_naming_hint(takes, naming_paths(takes, reading), naming, reading)
+            hint = other_naming_hint(takes, files, naming, reading)
             decisions.append(add_labels(takes, naming) + hint)
     add_subjects(takes, naming.labels if naming else [], reading, decisions)
     if naming:

@@ -172,9 +172,9 @@ def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[N
     """
     columns = form.columns
     check_present(columns, reading.time_columns)
-    time = read_time(without(columns, [form.entity, *form.values]), reading)
+    time, clocks, remarks = read_time(without(columns, [form.entity, *form.values]), reading)
     source = columns[form.entity].source
-    if time.seconds is None:
+    if not time:
         raise InputError(f"{source} has a row for each reading, but no time. Pass --time, and --time-unit for numbers.")
     timed = ~np.isnan(time.seconds)
     if not timed.any():
@@ -183,7 +183,7 @@ def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[N
     columns = {key: column.of_rows(timed) for key, column in columns.items()}
 
     entities = columns[form.entity]
-    tags = without(columns, {form.entity, *form.values, *time.keys, *asked}) if form.has_tags else {}
+    tags = without(columns, {form.entity, *form.values, *clocks, *asked}) if form.has_tags else {}
     entity, found = encode(series_names(entities, tags))
     names = as_asked(list(map(str, found)), reading)
     if reading.missing == "refuse":
@@ -204,7 +204,7 @@ def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[N
         raise InputError(f"{source} has too many entities ({len(wanted):,}). Choose some with --channels.")
 
     latest = {at: latest_readings(np.flatnonzero(entity == at), ends, group) for at in wanted}
-    notes = [f'Each "{entities.name}" is a channel, which keeps its value until its next reading.', *time.notes]
+    notes = [f'Each "{entities.name}" is a channel, which keeps its value until its next reading.', *remarks]
     if any((last < 0).any() for last in latest.values()):
         notes.append("The time before every entity has a value is left out.")
     unavailable = columns[form.values[0]].among(UNAVAILABLE)[order]
@@ -221,9 +221,7 @@ def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[N
         )
 
     units = next((columns[key] for key in UNITS if key in columns), None)
-    wide = {
-        key: column.of_rows(order[ends[whole]]) for key, column in columns.items() if key in asked or key in time.keys
-    }
+    wide = {key: column.of_rows(order[ends[whole]]) for key, column in columns.items() if key in asked or key in clocks}
     for at, last in latest.items():
         for key in form.values:
             name = names[at] if len(form.values) == 1 else f"{names[at]}.{columns[key].name}"

@@ -26,6 +26,7 @@ STAMP = re.compile(r"\d[-/.]\d\d?[-/.]\d|\d:\d\d")
 NUMBER = {mark: number_pattern(mark, "") for mark in ".,"}
 NUMBER_WITH_UNIT = {mark: number_pattern(mark, rf"(?: ?{KNOWN_UNIT})?") for mark in ".,"}
 ANY_NUMBER = re.compile("|".join(pattern.pattern for pattern in NUMBER_WITH_UNIT.values()))
+NO_PART_OF_A_NUMBER = re.compile(r"[^-0-9.,;\t ]")
 ENDS_IN_UNIT = re.compile(rf"\d ?{KNOWN_UNIT}(?:$|[,;|\t\" ])")
 EITHER_WAY = {mark: cell_pattern(either_way(mark)) for mark in ".,"}
 FRACTION = {
@@ -91,7 +92,8 @@ def find_marks(lines: list[str], reading: Reading) -> tuple[Marks, CellRows]:
     """
     head = "".join(lines)
     sample = sample_of(lines)
-    has_units = sum(bool(ENDS_IN_UNIT.search(line)) for line in sample) > len(sample) / 2
+    worded = filter(NO_PART_OF_A_NUMBER.search, sample)  # far faster than the search for a unit
+    has_units = sum(bool(ENDS_IN_UNIT.search(line)) for line in worded) > len(sample) / 2
     number = NUMBER_WITH_UNIT if has_units else NUMBER  # otherwise 10Hz or 400nm is a column's name
     separators = reading.delimiter or "".join(mark for mark in ";\t|" if mark in head) + ","
     is_one_column = all(map(ONE_COMMA.fullmatch, sample[:-1])) and any(map(SURE_FRACTION.fullmatch, sample))

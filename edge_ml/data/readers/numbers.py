@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -134,6 +134,14 @@ def has_whole_hundreds(numbers: NDArray[Any], marked: NDArray[Any]) -> bool:
     return len(larger) >= MIN_WHOLE_NUMBERS and bool((np.abs(larger) < 1000).all())
 
 
+def padded_thousand(cells: Sequence[str], mark: str) -> int | None:
+    """Finds a cell such as 2.000 among bare whole numbers. With decimals, both would be padded, or neither."""
+    marked = {at: cell for at, cell in enumerate(cells) if mark in cell and quantity(cell, mark)}
+    if not any(map(str.isdecimal, cells)) or not all(map(EITHER_WAY[mark].fullmatch, marked.values())):
+        return None
+    return next((at for at, cell in marked.items() if cell.endswith("0")), None)
+
+
 def proved_marks(source: str, frame: pd.DataFrame, marks: list[str]) -> set[str]:
     """Returns the decimal marks that some number shows beyond doubt. `marks` has the one that read each column.
 
@@ -185,7 +193,8 @@ def convert_columns(
             continue
         found = {row: each for row, cell in enumerate(cells) if (each := quantity(cell, decimal))}
         unsure = [] if reading.decimal else doubtful(found, decimal, is_settled)
-        if len(unsure) > len(filled) / 2 and not reading.channels:
+        are_strays = 2 * len(unsure) <= len(filled) and any(decimal in each.digits for each in found.values())
+        if unsure and not are_strays and not reading.channels:
             refuse_mark(source, frame.index[unsure[0]], cells[unsure[0]])
         if not found:
             continue

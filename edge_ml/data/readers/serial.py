@@ -74,7 +74,7 @@ class Skipped:
 
 
 def most(pattern: re.Pattern[str], lines: list[str]) -> bool:
-    return sum(bool(pattern.fullmatch(line)) for line in lines) > len(lines) / 2
+    return sum(map(bool, map(pattern.fullmatch, lines))) > len(lines) / 2
 
 
 def stamp_pattern(head: list[str]) -> re.Pattern[str] | None:

@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from edge_ml.data.options import Reading
-from edge_ml.data.readers.agreement import read_alike
 from edge_ml.data.readers.binary import as_channels, as_input, with_timed_index
+from edge_ml.data.readers.infer import read_alike
 from edge_ml.data.readers.labelling import label_from_files, label_from_paths, some
 from edge_ml.data.readers.paths import find_files, in_test_folder, paths_in
 from edge_ml.data.readers.table import Table, interpret
@@ -32,9 +32,8 @@ class Tables(NamedTuple):
 
 def read_files(paths: list[Path], reading: Reading, known_pattern: str | None) -> Tables:
     found = find_files(paths)
-    decisions: list[str] = []
-    contents = read_alike(found, reading, decisions)
-    takes = contents.takes
+    contents = read_alike(found, reading)
+    takes, decisions = contents.takes, list(dict.fromkeys(contents.decisions))
     if skipped := [repr(file.source) for file in dict.fromkeys(found.skipped + contents.skipped)]:
         decisions.insert(0, f"Skipped, as they are not recordings: {some(skipped, 5)}.")
     if not takes:

@@ -277,13 +277,13 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         about[UNTIL] = until
     subjects = [unclaimed[key].name for key, role in reading.groups.items() if role == "subject" and key in unclaimed]
     unclaimed = without(unclaimed, reading.groups)
-    time = read_time(unclaimed | {key: columns[key] for key in reading.time_columns}, reading)
-    notes += time.notes
-    if time.seconds is not None:
+    time, clocks, remarks = read_time(unclaimed | {key: columns[key] for key in reading.time_columns}, reading)
+    notes += remarks
+    if time:
         about["t"] = time.seconds
     elif "recording" not in about:
         about |= recordings_between_blanks(blank, len(lines))
-    unclaimed = without(unclaimed, time.keys)
+    unclaimed = without(unclaimed, clocks)
 
     chosen = asked
     texts: ColumnArrays = {}
@@ -295,9 +295,6 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     schema = Schema(
         separator=frame.attrs.get("separator"),
         decimal=frame.attrs.get("decimal") if "separator" in frame.attrs else None,
-        time=list(time.columns),
-        time_unit=time.unit,
-        dates=time.dates,
         label=None if reading.rows_are_windows else list(answers) or None,
         subject=subjects[0] if subjects else None,
     )
@@ -310,8 +307,8 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         about=about,
         notes=list(dict.fromkeys(notes)),
         held=bool(long),
-        schema=schema,
-        guessed=frozenset(frame.attrs.get("guessed", []) + ([] if time.dates_proved else ["dates"])),
+        schema=schema.over(time.schema if time else Schema(time=[])),
+        guessed=frozenset(frame.attrs.get("guessed", []) + ([] if time and time.dates_proved else ["dates"])),
         column_keys=frozenset(columns),
     )
     if "t" in about:

@@ -63,7 +63,9 @@ class Contents:
     ranges: list[LabelTable] = field(default_factory=list)
     skipped: list[File] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    decisions: list[str] = field(default_factory=list)
+    headers: set[tuple[str, ...]] = field(default_factory=set)
+    """Recordings had these headers, so another table with one of them is no table of labels."""
     values: int = 0
 
     def holds_labels(self, file: File, frame: pd.DataFrame | None = None) -> bool:
@@ -108,7 +110,7 @@ class Contents:
         else:
             table = self.read_columns(file, sound.as_frame, sensor, reading)
         if table and reading.known_states and 0 < len(table.channels) < sound.values.shape[1]:
-            self.notes.append(note_on_channels(sound.values.shape[1], list(table.channels)))
+            self.decisions.append(note_on_channels(sound.values.shape[1], list(table.channels)))
         return table
 
     def read_columns(
@@ -116,8 +118,11 @@ class Contents:
     ) -> Table | None:
         """Reads a file's table, or returns None if it holds labels. It calls `read` itself, so as to free the frame."""
         frame = read()
-        if self.holds_labels(file, frame):
+        header = tuple(frame.columns)
+        if header not in self.headers and self.holds_labels(file, frame):
             return None
+        if "ch1" not in header:
+            self.headers.add(header)
         asked = own_names(sensor, listed(reading.channels)) if sensor else []
         # A column may itself be called acc.x, also in a file called acc.jsonl.
         if sensor and not (asked and f"{folded(sensor.name)}.{asked[0]}" in keys_of(frame.columns)):
@@ -219,7 +224,7 @@ def check_not_classes(contents: Contents, reading: Reading) -> None:
     )
 
 
-def read_joined(found: Found, reading: Reading, label_reading: Reading, decisions: list[str]) -> Contents:
+def read_joined(found: Found, reading: Reading, label_reading: Reading) -> Contents:
     named = find_sensors(found.files, reading)
     sensors = named if needs_joining(list(named.values()), reading) else {}
     contents = read_contents(sensors, found, reading, label_reading)
@@ -228,7 +233,7 @@ def read_joined(found: Found, reading: Reading, label_reading: Reading, decision
     if found.unread_sound and not contents.takes and not contents.sensors:
         tracks = [f"{table.file.source} holds labels, and is no recording." for table in contents.ranges[:1]]
         raise InputError(" ".join([*tracks, str(unread_sound(found.unread_sound[0]))]))
-    decisions += dict.fromkeys(contents.notes)
+    decisions = contents.decisions
     decisions += contents.repairs[:MOST_NOTED_REPAIRS]
     if others := len(contents.repairs[MOST_NOTED_REPAIRS:]):
         decisions.append(f"Other such faults in the headers of WAV files were mended too: {others:,}.")
@@ -251,19 +256,18 @@ def read_joined(found: Found, reading: Reading, label_reading: Reading, decision
     return contents
 
 
-def read_takes(found: Found, reading: Reading, decisions: list[str]) -> Contents:
+def read_takes(found: Found, reading: Reading) -> Contents:
     """Reads all files. The result has no `sensors` left: they are joined, and among its `takes`.
 
     If the recordings lack the columns that --label and --subject name, those may be in a table of labels.
     """
     try:
-        return read_joined(found, reading, reading, decisions)
+        return read_joined(found, reading, reading)
     except InputError:
         asked = {folded(name) for name in (*listed(reading.label), *listed(reading.subject))}
         if asked and len(found.files) + len(found.meta) > 1:
             with suppress(InputError):
-                decisions.clear()
-                contents = read_joined(found, replace(reading, label=None, subject=None), reading, decisions)
+                contents = read_joined(found, replace(reading, label=None, subject=None), reading)
                 if any(asked <= set(map(folded, table.columns.values())) for table in contents.ranges):
                     return contents
         raise

@@ -34,34 +34,23 @@ COMPACT_1900 = 1900_01_01_00_00_00
 
 @dataclass(frozen=True)
 class Time:
-    """Holds what a table's clocks say."""
-
-    seconds: Floats | None
-    keys: list[str]
-    """These are the keys of all the clocks' columns, whether they gave the time or not."""
-    notes: list[str]
-    columns: tuple[str, ...] = ()
-    """These are the names of the columns that gave the time."""
-    unit: str | None = None
-    """This is the clock's unit as `--time-unit` takes it. Written times and a spreadsheet's dates have none."""
-    dates: str | None = None
-    """This is the order of day, month and year that was used, if the order could matter."""
-    dates_proved: bool = False
-    """This says that no other order can read the column."""
-
-
-@dataclass(frozen=True)
-class Told:
     """Holds the time by one clock, or by a date and its time of day."""
 
     rank: Rank
     columns: list[Column]
     seconds: Floats
     dates: str | None = None
+    """This is the order of day, month and year that was used, if the order could matter."""
     dates_proved: bool = False
+    """This says that no other order can read the column."""
     unit: str | None = None
+    """This is the clock's unit as `--time-unit` takes it. Written times and a spreadsheet's dates have none."""
     how: str = ""
     """This ends a note's sentence, if the unit had to be worked out."""
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(time=[column.name for column in self.columns], time_unit=self.unit, dates=self.dates)
 
 
 def is_written(column: Column) -> bool:
@@ -145,12 +134,12 @@ def advances(seconds: Floats) -> bool:
     return counters.share(steps != 0) > MIN_CHANGING_SHARE or np.median(np.abs(steps[steps != 0])) <= COARSEST_TICK
 
 
-def by_cells(columns: list[Column], cells: NDArray[Any], reading: Reading) -> Told:
+def by_cells(columns: list[Column], cells: NDArray[Any], reading: Reading) -> Time:
     rank = Rank.WRITTEN if columns[0].written_time in (Written.TIME, Written.BOTH) else Rank.DATE_ALONE
-    return Told(rank, columns, *from_written(cells, reading.dates, columns[0].source))
+    return Time(rank, columns, *from_written(cells, reading.dates, columns[0].source))
 
 
-def by_date_and_time(day: Column, time: Column, reading: Reading) -> Told:
+def by_date_and_time(day: Column, time: Column, reading: Reading) -> Time:
     """Joins a column of dates and one of times. It drops the midnight that a spreadsheet adds to a date."""
     days = pd.Series(day.cells).astype("string").str.replace(r"[T ]00:00:00$", "", regex=True)
     cells = (days.str.strip() + " " + pd.Series(time.cells).astype("string").str.strip()).to_numpy(object)
@@ -162,14 +151,14 @@ def is_time_of_day(column: Column) -> bool:
     return column.written_time == Written.TIME or bool(TIME_OF_DAY_NAME.search(folded(column.name)))
 
 
-def by_writing(written: list[Column], reading: Reading) -> Told | None:
+def by_writing(written: list[Column], reading: Reading) -> Time | None:
     """Reads the time from dates and times of day. Under an unusual name they count only if they advance."""
     days = [column for column in written if column.written_time == Written.DATE or folded(column.name) == "date"]
     times = [column for column in written if is_time_of_day(column)]
     pairs = [(day, time) for day in days for time in times if day is not time and time.written_time != Written.BOTH]
     alone = sorted(written, key=lambda column: column.written_time in (Written.DATE, None))
 
-    def counts(told: Told) -> bool:
+    def counts(told: Time) -> bool:
         is_meant = reading.time or all(clocks.is_clock(column.name) for column in told.columns)
         return bool(is_meant) or advances(told.seconds)
 
@@ -183,9 +172,9 @@ def by_writing(written: list[Column], reading: Reading) -> Told | None:
     return None
 
 
-def in_unit(rank: Rank, column: Column, unit: str | None, how: str = "") -> Told:
+def in_unit(rank: Rank, column: Column, unit: str | None, how: str = "") -> Time:
     ticks = clocks.TICKS_PER_SECOND[unit or "s"]
-    return Told(rank, [column], column.numbers if ticks == 1 else column.numbers / ticks, unit=unit, how=how)
+    return Time(rank, [column], column.numbers if ticks == 1 else column.numbers / ticks, unit=unit, how=how)
 
 
 def is_serial_date(column: Column) -> bool:
@@ -193,7 +182,7 @@ def is_serial_date(column: Column) -> bool:
     return size >= clocks.SERIAL_DAYS[0] and clocks.is_serial_date(column.name, size, step_of(column))
 
 
-def by_serial_date(rank: Rank, column: Column, others: list[Column]) -> Told:
+def by_serial_date(rank: Rank, column: Column, others: list[Column]) -> Time:
     """Reads the time from a spreadsheet's count of days. Whole days take their time of day from another clock."""
     how = ", in days as a spreadsheet counts them. If it is not, pass --time-unit"
     seconds = (column.numbers - clocks.SERIAL_1970) * clocks.DAY
@@ -201,10 +190,10 @@ def by_serial_date(rank: Rank, column: Column, others: list[Column]) -> Told:
         for other in others:
             if other.written_time == Written.TIME:
                 of_day = from_written(other.cells, None, other.source).seconds % clocks.DAY
-                return Told(rank, [column, other], seconds + of_day, how=how)
+                return Time(rank, [column, other], seconds + of_day, how=how)
             if other.holds_numbers and np.nanmax(other.numbers) < 1:
-                return Told(rank, [column, other], np.round(seconds + other.numbers * clocks.DAY, 3), how=how)
-    return Told(rank, [column], np.round(seconds, 3), how=how)
+                return Time(rank, [column, other], np.round(seconds + other.numbers * clocks.DAY, 3), how=how)
+    return Time(rank, [column], np.round(seconds, 3), how=how)
 
 
 def steps_like_seconds(column: Column, is_usual: bool) -> bool:
@@ -215,7 +204,7 @@ def steps_like_seconds(column: Column, is_usual: bool) -> bool:
     return not column.nameless and shortest <= step_of(column) <= longest
 
 
-def by_number(column: Column, is_usual: bool, others: list[Column], reading: Reading) -> Told:
+def by_number(column: Column, is_usual: bool, others: list[Column], reading: Reading) -> Time:
     """Reads a clock in the unit that its header, the user or its size tells, or else in the customary one."""
     unit = clocks.unit_spelled(column.unit) or clocks.unit_in_name(column.name) or reading.time_unit
     unit = unit or unix_unit(column)
@@ -228,7 +217,7 @@ def by_number(column: Column, is_usual: bool, others: list[Column], reading: Rea
     return by_serial_date(rank, column, others) if is_serial else in_unit(rank, column, unit or custom, how)
 
 
-def by_known_rate(told: Told, stamps: Told | None, reading: Reading) -> Told:
+def by_known_rate(told: Time, stamps: Time | None, reading: Reading) -> Time:
     """Raises a clock's rank if its unit follows from the written stamps beside it, from --rate or from a model."""
     pace = pace_of(np.diff(stamps.seconds[~np.isnan(stamps.seconds)])) if stamps else None
     rates = [1 / pace.period] if pace else [reading.rate, reading.known_rate]
@@ -244,7 +233,7 @@ def tells_time(column: Column) -> bool:
     return step > 0 and not (column.nameless and step == 1 and not unix_unit(column))
 
 
-def best_time(found: list[Column], reading: Reading) -> Told | None:
+def best_time(found: list[Column], reading: Reading) -> Time | None:
     """Picks the clock of the best `Rank`. Written times, which are slow to read, are read only if they may be it."""
     numeric = [column for column in found if column.holds_numbers and not is_written(column)]
     usual = {column.name for column in numeric if reading.time or clocks.is_clock(column.name)}
@@ -265,7 +254,7 @@ def best_time(found: list[Column], reading: Reading) -> Told | None:
     return best if best and (best.unit or best.rank != Rank.ODD_NAME) else None
 
 
-def by_calendar(columns: NamedColumns) -> Told | None:
+def by_calendar(columns: NamedColumns) -> Time | None:
     """Reads the time from a column each for the year, the month, the day and so on, if the rows are in order."""
     parts = {key: columns[key] for key in CALENDAR if key in columns and columns[key].holds_numbers}
     if not parts.keys() >= set(CALENDAR[:3]):
@@ -274,10 +263,10 @@ def by_calendar(columns: NamedColumns) -> Told | None:
     numbers["year"] = np.where(numbers["year"] < 100, numbers["year"] + 2000, numbers["year"])
     stamps = pd.to_datetime(pd.DataFrame(numbers), errors="coerce")
     seconds = from_written(stamps.to_numpy(), None, parts["year"].source).seconds
-    return Told(Rank.DATE_ALONE, list(parts.values()), seconds) if advances(seconds) else None
+    return Time(Rank.DATE_ALONE, list(parts.values()), seconds) if advances(seconds) else None
 
 
-def check_stamps(told: Told, reading: Reading) -> list[str]:
+def check_stamps(told: Time, reading: Reading) -> list[str]:
     """Refuses a time that is empty or garbled. A word in its place is a logger's message, and only gives a note."""
     faulty = np.isnan(told.seconds)
     if not faulty.any() or reading.missing != "refuse":
@@ -309,9 +298,10 @@ def shows_unit(column: Column, reading: Reading) -> bool:
     )
 
 
-def read_time(columns: NamedColumns, reading: Reading) -> Time:
+def read_time(columns: NamedColumns, reading: Reading) -> tuple[Time | None, list[str], list[str]]:
+    """Returns the time, the keys of all clocks, whether they gave it or not, and notes."""
     if reading.time is not None and not reading.time_columns:
-        return Time(None, [], [])
+        return None, [], []
     found = find_clocks(columns, reading)
     if reading.kept.time_unit and not any(shows_unit(column, reading) for column in found.values()):
         reading = reading.over(Schema(time_unit=reading.kept.time_unit))
@@ -331,6 +321,4 @@ def read_time(columns: NamedColumns, reading: Reading) -> Time:
         notes += check_stamps(told, reading)
     if not reading.channels:
         notes += [note_on_unused(column, bool(told)) for column in found.values() if column.name not in used]
-    if not told:
-        return Time(None, list(found), notes)
-    return Time(told.seconds, list(found), notes, tuple(used), told.unit, told.dates, told.dates_proved)
+    return told, list(found), notes

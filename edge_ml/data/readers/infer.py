@@ -1,19 +1,24 @@
-"""Makes one decision for a data set where its files, each taken alone, suggest different ones."""
+"""Infers one schema for a data set, where its files, each taken alone, suggest different ones.
+
+A guess needs the parsed values, and the cells of all files do not fit in memory at once. So each file is read as it is
+guessed, and all are read again only if the whole set decides otherwise.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
+from itertools import starmap
 
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.columns import NAMELESS
 from edge_ml.data.readers.paths import Found
 from edge_ml.data.readers.table import Table
 from edge_ml.data.readers.takes import Contents, read_takes
-from edge_ml.data.schema import Schema, shared
+from edge_ml.data.schema import Schema, assignment, shared
 from edge_ml.errors import AmbiguousDatesError, InputError
-from edge_ml.model.names import folded, listed
+from edge_ml.model.names import folded
 
 
 def proved(tables: Iterable[Table], key: str) -> set[str]:
@@ -26,7 +31,7 @@ def order_in_some_file(found: Found, reading: Reading) -> str | None:
     tables = []
     for file in found.files:
         with suppress(InputError):
-            tables += [take.table for take in read_takes(Found([file]), reading, []).takes]
+            tables += [take.table for take in read_takes(Found([file]), reading).takes]
     orders = proved(tables, "dates")
     return orders.pop() if len(orders) == 1 else None
 
@@ -71,25 +76,24 @@ def one_name_for_entities(tables: list[Table]) -> Schema:
     return Schema(channels=words[0]) if is_alike else Schema()
 
 
-def read_alike(found: Found, reading: Reading, decisions: list[str]) -> Contents:
-    """Reads each file under what they settle together. Where they agree at once, that takes only one pass."""
-    made: list[str] = []
+def infer(tables: list[Table]) -> Schema:
+    """Returns the keys on which the tables differ, settled for them all."""
+    rules = (one_order_of_dates, one_decimal_mark, one_set_of_channels, one_name_for_entities)
+    return reduce(Schema.over, (rule(tables) for rule in rules))
+
+
+def read_alike(found: Found, reading: Reading) -> Contents:
+    """Reads each file under what they settle together."""
     try:
-        contents = read_takes(found, reading, made)
-        tables = [take.table for take in contents.takes]
-        rules = (one_order_of_dates, one_decimal_mark, one_set_of_channels, one_name_for_entities)
-        settled = reduce(Schema.over, (rule(tables) for rule in rules))
+        contents = read_takes(found, reading)
+        settled = infer([take.table for take in contents.takes])
     except AmbiguousDatesError:
         if reading.dates or len(found.files) == 1 or not (order := order_in_some_file(found, reading)):
             raise
         settled = Schema(dates=order)
     if reading.over(settled) == reading:
-        decisions += made
         return contents
-    if settled.dates:
-        decisions.append(f"The dates of all files are read as {settled.dates}, as some of them show.")
-    if settled.decimal:
-        decisions.append(f'The decimal mark of all files is "{settled.decimal}", as some of them show.')
-    if settled.channels:
-        decisions.append(f"The channels of all files are {', '.join(listed(settled.channels))}.")
-    return read_alike(found, reading.over(settled), decisions)
+    contents = read_alike(found, reading.over(settled))
+    keys = ", ".join(starmap(assignment, settled.settled.items()))
+    contents.decisions.insert(0, f"Taken alone, the files would be read differently. All are read with {keys}.")
+    return contents
