@@ -72,7 +72,7 @@ def test_what_programs_print_around_the_numbers_is_taken_off(line, row, read):
     [
         ("REFERENCE.csv", "a1,7\na2,9\n", 1600),
         ("meta.csv", "itemid,set,hasbird\na1,x,7\na2,x,9\n", 1600),
-        ("meta.txt", "audio/a1.wav\tstreet\t0.0\t0.05\t7\tm\naudio/a2.wav\tstreet\t0.0\t0.05\t9\tm\n", 802),
+        ("meta.txt", "audio/a1.wav\tstreet\t0.0\t0.05\t7\t1\naudio/a2.wav\tstreet\t0.0\t0.05\t9\t2\n", 802),
         ("meta.csv", "file,start,end,class\na1.wav,58.5,58.62,7\na2.wav,0,0.1,9\n", 1600),
         ("a1.txt", "0.0\t0.02\t7\t0\n0.02\t0.05\t9\t0\n", 401),
         ("a1.lab", "0.0 0.02 7\n0.02 0.05 9\n", 401),
@@ -89,3 +89,50 @@ def test_a_table_beside_sound_labels_it(name, text, labelled, tmp_path):
 
 def test_binary_prefixes_are_scaled(read):
     assert read("used\n512 KiB\n1.5 MiB\n").values.ravel().tolist() == [2**19, 1.5 * 2**20]
+
+
+@pytest.mark.parametrize("names", [("11.wav", "12.wav"), ("0011", "0012")])
+def test_names_of_clips_may_look_like_numbers(names, tmp_path):
+    for name in names:
+        soundfile.write((tmp_path / name).with_suffix(".wav"), np.sin(np.arange(800)) / 2, 8000)
+    (tmp_path / "labels.csv").write_text("file,label\n{},hum\n{},whine\n".format(*names))
+    assert read_recordings(tmp_path).answers["label"].value_counts().to_dict() == {"hum": 800, "whine": 800}
+
+
+TASK = {"data": {"csv": "/a1.csv"}, "annotations": [{"result": [{"value": {"start": 1, "end": 3, "labels": ["hop"]}}]}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "labelled"),
+    [
+        ("a1.txt", "1.000000\t3.000000\thop\n", 21),
+        ("a1_events.tsv", "onset\tduration\ttrial_type\n1\t2\thop\n", 21),
+        ("a1_labels.txt", "tier\t1.0\t3.0\t2.0\thop\ntier\t4.0\t4.5\t0.5\thop\n", 27),
+        ("1.json", json.dumps(TASK), 21),
+        ("index.csv", "recording,gesture\na1,hop\na2,sit\n", 50),
+    ],
+)
+def test_other_tools_label_a_table(name, text, labelled, tmp_path):
+    (tmp_path / "a1.csv").write_text("t,x\n" + "".join(f"{at / 10},{at % 3}\n" for at in range(50)))
+    (tmp_path / name).write_text(text)
+    assert read_recordings(tmp_path).answers["label"].value_counts().to_dict() == {"hop": labelled}
+
+
+def test_nanoseconds_since_boot_are_no_unix_time_beside_a_clock_in_seconds(read):
+    rows = (f"{1_295_405_261_000 + at * 5_000_000},{at * 0.005:.3f},{at % 3}\n" for at in range(50))
+    assert read("timestamp,rel_time,x\n" + "".join(rows)).rate_hz == 200
+
+
+def test_a_list_of_files_and_their_folds_holds_no_labels(tmp_path):
+    for label in ("hum", "whine"):
+        soundfile.write(tmp_path / f"{label}_1.wav", np.sin(np.arange(800)) / 2, 8000)
+    (tmp_path / "list.csv").write_text("file,fold\nhum_1.wav,1\nwhine_1.wav,2\n")
+    assert set(read_recordings(tmp_path).answers["label"]) == {"hum", "whine"}
+
+
+def test_joined_histories_keep_the_changes_of_each(tmp_path):
+    for name, minutes in {"power": (0, 1, 2, 3, 4, 30, 31), "heat": (0, 10, 11, 20, 22, 40)}.items():
+        rows = (f"sensor.{name},{minute},{stamp(minute)}" for minute in minutes)
+        (tmp_path / f"{name}.csv").write_text("\n".join([HISTORY, *rows, ""]))
+    found = read_recordings(tmp_path, reading=Reading(channels="heat.sensor.heat,power.sensor.power", hold=3600))
+    assert found.values[4:].tolist() == [[0, 4], [10, 4], [11, 4], [20, 4], [22, 4], [22, 30], [22, 31], [40, 31]]

@@ -68,8 +68,8 @@ def parse(source: str, table: PlainTable, rows: IO[bytes], reading: Reading) -> 
     if not reading.decimal and (set(marks) != proved or not (table.separator == "," or shows_mark())):
         proved = proved_marks(source, frame, marks)
         for cells in zip_longest(*table.head, fillvalue="") if table.decimal not in proved else ():
-            if (at := padded_thousand(cells, table.decimal)) is not None:
-                refuse_mark(source, at + 1, cells[at])
+            if (row := padded_thousand(cells, table.decimal)) is not None:
+                refuse_mark(source, row + 1, cells[row])
     decimal = table.decimal if len(proved) != 1 else min(proved)
     frame.attrs = {"decimal": decimal, "guessed": [] if proved else ["decimal"]}
     return frame

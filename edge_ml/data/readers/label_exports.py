@@ -26,6 +26,8 @@ MOST_BLOCKS = 16
 BOOKKEEPING = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
 """Label Studio adds these to a task's data and labels, in its CSV and its JSON-MIN."""
 TASK_KEYS = (b'"annotation_id"', b'"annotations"', b'"completions"')
+TASKS = re.compile(rb'[\xef\xbb\xbf\s]*+(\[|\{(?=.*"data")(?=.*"result"))', re.DOTALL)
+"""Matches the start of a list of tasks, or of a file with one task."""
 ON_THE_CLOCK = "clock"
 """Label Studio's ranges are in the unit of the recording's own time column, or count rows if it was given none."""
 Mark = tuple[Any, Any, Any]
@@ -107,16 +109,22 @@ def label_studio_table(file: File, frame: pd.DataFrame) -> LabelTable | None:
     return label_studio(file, frame.set_axis(keys, axis=1).to_dict("records")) if is_export else None
 
 
+def may_be_track(file: File, found: PathIndex) -> bool:
+    is_named_so = NAME.search(f"{file.path.parent.name}/{file.path.name}")
+    return bool(found.has_sound or is_named_so or found.others_named(file.path.name, file.path))
+
+
 def label_export(file: File, found: PathIndex) -> LabelTable | None:
     """Recognises the label files that are not read as tables: Label Studio's JSON, and tracks and lists of sound."""
     if file.form == ".json":
         head = next(file.blocks(), b"")
-        if any(key in head for key in TASK_KEYS) and head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+        if any(key in head for key in TASK_KEYS) and TASKS.match(head):
             try:
-                return label_studio(file, json.loads(read_text(file)))
+                tasks = json.loads(read_text(file))
             except (json.JSONDecodeError, RecursionError) as error:
                 raise InputError(f"{file.source}: the JSON is broken ({error}). Export it again.") from None
-    elif file.form == ".txt" and (found.has_sound or NAME.search(f"{file.path.parent.name}/{file.path.name}")):
+            return label_studio(file, tasks if isinstance(tasks, list) else [tasks])
+    elif file.form == ".txt" and may_be_track(file, found):
         if sum(map(len, islice(file.blocks(), MOST_BLOCKS + 1))) > MOST_BLOCKS * BLOCK_BYTES:
             return None
         lines = {at: line.rstrip() for at, line in enumerate(read_text(file).split("\n"), 1) if line.strip()}

@@ -1,6 +1,7 @@
 """Recognises tables that label other files: ranges of start, end and label, or a label for each file that they name."""
 
 import re
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -17,17 +18,18 @@ UNIT = r"[ _]?(?:time(?:stamp)?)?[ _]?[(\[]?(s|sec|seconds|ms|us|ns|row|index|id
 ROLES = {
     "start": re.compile(rf"(?:label[ _]|time[ _]|t[ _]?)?(?:start|begin|onset|from){UNIT}"),
     "end": re.compile(rf"(?:label[ _]|time[ _]|t[ _]?)?(?:end|stop|offset|to){UNIT}"),
+    "duration": re.compile("duration"),
     "label": re.compile(
         r"(\w+[ _])?(label|target|class|category)s?([ _]?(name|id))?|activity|gesture|event|annotation|state|fault|name"
     ),
     "file": re.compile(r"(\w+[ _])?(file([ _]?(name|path))?|fname|path)"),
     "subject": re.compile(r"(subject|user|person|participant|speaker|device|machine)([ _]?id)?"),
 }
-CLIP = re.compile(r"\w*(id|name|clip|audio)|ch1")
-"""Beside sound, a column with such a header may name the files too."""
-REMARK = re.compile(r"|id|index|duration.*|length|notes?|comments?|description|unnamed: 0")
+CLIP = re.compile(r"\w*(id|name|clip|audio|recording)|ch1")
+"""A column with such a header may name the files too: by words or, beside sound, by numbers."""
+REMARK = re.compile(r"|id|index|duration.*|length|fold|split|notes?|comments?|description|unnamed: 0")
 MOST_MARKS = 1000
-"""A longer table of numbers beside a sound of its name is another sensor's recording."""
+"""A longer table of numbers with no header is a recording, though two of its columns could be ranges."""
 BY_NUMBERS = "numbers"
 """Ranges with this unit count rows, and name each file by the numbers in its name."""
 
@@ -61,7 +63,7 @@ def file_column(file: File, frame: pd.DataFrame, found: PathIndex) -> str | None
     """Finds a column that names other files. In a recording, such a column would repeat its names far more."""
     for header, first in zip(frame.columns, frame.iloc[0].tolist(), strict=True):
         key = str(header).strip().lower()
-        may_name = ROLES["file"].fullmatch(key) or (found.has_sound and CLIP.fullmatch(key))
+        may_name = ROLES["file"].fullmatch(key) or ((found.has_sound or isinstance(first, str)) and CLIP.fullmatch(key))
         if may_name or ENDING.search(str(first).strip()):
             names = frame[header].dropna().astype(str).unique()
             is_list = 2 * len(names) >= frame[header].count() or with_role("start", list(map(str, frame.columns)))
@@ -76,6 +78,7 @@ def label_column(frame: pd.DataFrame, headers: list[str], reading: Reading) -> s
         return asked[0]
     with_words = {header for header in headers if holds_text(frame[header])}
     varying = [header for header in headers if len(headers) == 1 or frame[header].nunique() > 1]
+    varying = [header for header in varying if not REMARK.fullmatch(folded(header))]
     usual = with_role("label", headers) or (varying if len(varying) == 1 else [])
     usual = sorted(usual, key=lambda header: (folded(header) == "name", header not in with_words))
     known = set(map(identity, reading.known_labels or ()))
@@ -88,11 +91,12 @@ def label_column(frame: pd.DataFrame, headers: list[str], reading: Reading) -> s
 
 
 def nameless_roles(frame: pd.DataFrame) -> dict[str, str]:
-    """Finds the start and the end in two columns of numbers side by side, and the label in the one that follows."""
-    for start, end, label in zip(frame.columns, frame.columns[1:], frame.columns[2:], strict=False):
+    """Finds the start and the end in two columns of numbers side by side. The label is the next text, or number."""
+    for at, (start, end) in enumerate(pairwise(frame.columns[:-1])):
         edges = frame[[start, end]].dropna().apply(pd.to_numeric, errors="coerce")
-        if (edges[start] <= edges[end]).all():
-            return {"start": start, "end": end, "label": label}
+        if len(edges) and (edges[start] <= edges[end]).all():
+            rest = frame.columns[at + 2 :]
+            return {"start": start, "end": end, "label": next((key for key in rest if holds_text(frame[key])), rest[0])}
     return {}
 
 
@@ -104,8 +108,10 @@ def without_header(file: File, frame: pd.DataFrame, is_of_sound: bool) -> LabelT
     frame = frame.dropna(how="all").dropna(how="all", axis=1)
     if frame.shape[1] == 3 and holds_text(frame.iloc[:, 2]):
         return LabelTable(file, frame, dict(zip(("start", "end", "label"), frame.columns, strict=True)))
-    if is_of_sound and (columns := nameless_roles(frame)).get("start") == "ch1" and len(frame) < MOST_MARKS:
-        return LabelTable(file, frame, columns)
+    if len(frame) < MOST_MARKS and (columns := nameless_roles(frame)):
+        is_in_order = all(frame[columns[edge]].is_monotonic_increasing for edge in ("start", "end"))
+        if is_in_order and (is_of_sound or holds_text(frame[columns["label"]])):
+            return LabelTable(file, frame, columns)
     if folded(stem(file.path)) not in ("label", "labels"):
         return None
     numbers = frame.apply(pd.to_numeric, errors="coerce")
@@ -138,6 +144,10 @@ def label_table(file: File, frame: pd.DataFrame, found: PathIndex, reading: Read
         columns |= nameless_roles(frame) if named == "ch1" else {}
     elif named_so and headers[0] == "ch1":
         return without_header(file, frame, is_of_sound)
+    if "start" in columns and "end" not in columns and (lengths := with_role("duration", headers)):
+        edges = frame[[columns["start"], lengths[0]]].apply(pd.to_numeric, errors="coerce")
+        frame = frame.assign(**{lengths[0]: edges.sum(axis=1, skipna=False)})
+        columns["end"] = lengths[0]
     if "start" not in columns or "end" not in columns:
         if not named:
             return None
@@ -145,7 +155,8 @@ def label_table(file: File, frame: pd.DataFrame, found: PathIndex, reading: Read
     if asked := [header for header in headers if folded(header) == folded(reading.subject or "-")]:
         columns["subject"] = asked[0]
     frame = frame.set_axis(headers, axis=1)
-    if label := label_column(frame, [header for header in headers if header not in columns.values()], reading):
+    others = [header for header in headers if header not in columns.values()]
+    if (reading.label or "label" not in columns) and (label := label_column(frame, others, reading)):
         columns["label"] = label
     has_more = any(header not in columns.values() and not REMARK.fullmatch(folded(header)) for header in headers)
-    return LabelTable(file, frame, columns) if named or (label and (named_so or not has_more)) else None
+    return LabelTable(file, frame, columns) if named or ("label" in columns and (named_so or not has_more)) else None

@@ -36,8 +36,8 @@ VALUES = ("value", "state", "reading")
 UNITS = ("unit", "units", "unit_of_measurement")
 SENSORS = ("sensor", "sensor_type", "sensor type", "sensortype", "sensor_name", "sensor name")
 """Under these names, an entity may have several columns of values, such as x, y and z."""
-MOST_WHOLE_ROWS = 0.5
-"""With a greater share of whole rows, a wide table's empty cells are missing values."""
+MOST_FILLED = 0.6
+"""If a greater share of a wide table's cells is filled, the empty ones are missing values."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class LongForm:
     entity: str
     values: list[str]
     has_tags: bool = False
+    others: tuple[str, ...] = ()
+    """These columns stay as they are, though no option names them."""
 
 
 def melted(columns: NamedColumns, keys: list[str], entity: str = "") -> LongForm:
@@ -68,17 +70,16 @@ def melted(columns: NamedColumns, keys: list[str], entity: str = "") -> LongForm
 
 def scattered(columns: NamedColumns, reading: Reading) -> LongForm | None:
     """Finds a wide table in which each row fills only the columns that have a new reading."""
-    if reading.missing != "refuse" or all(
-        column.is_text or not np.isnan(column.cells).any() for column in columns.values()
-    ):
+    has_holes = any(np.isnan(column.cells).any() for column in columns.values() if not column.is_text)
+    if reading.missing != "refuse" or not has_holes or not (clocks := find_clocks(columns, reading)):
         return None
-    clocks = find_clocks(columns, reading)
     asked = set(map(folded, listed(reading.channels))) or columns.keys() - {*clocks, *reading.text_columns}
-    keys = [key for key, column in columns.items() if key in asked and column.holds_numbers]
+    numeric = {key for key in asked & columns.keys() if columns[key].holds_numbers}
+    keys = [key for key in columns if key in numeric or key in reading.state_columns]
     filled = np.array([pd.notna(columns[key].cells) for key in keys])
-    if not clocks or not keys or filled.all(axis=1).any() or filled.all(axis=0).mean() >= MOST_WHOLE_ROWS:
+    if not keys or filled.all(axis=1).any() or filled.mean() > MOST_FILLED or filled.all(axis=0).mean() >= 0.5:
         return None
-    return melted(columns, keys)
+    return replace(melted(columns, keys), others=tuple(without(columns, keys)))
 
 
 def takes_turns(entities: Column) -> bool:
@@ -205,6 +206,9 @@ def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[N
 
     latest = {at: latest_readings(np.flatnonzero(entity == at), ends, group) for at in wanted}
     notes = [f'Each "{entities.name}" is a channel, which keeps its value until its next reading.', *remarks]
+    notes += [
+        f'"{entity}" is the channel "{name}".' for entity, name in zip(found, names, strict=True) if str(entity) != name
+    ]
     if any((last < 0).any() for last in latest.values()):
         notes.append("The time before every entity has a value is left out.")
     unavailable = columns[form.values[0]].among(UNAVAILABLE)[order]
@@ -221,7 +225,11 @@ def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[N
         )
 
     units = next((columns[key] for key in UNITS if key in columns), None)
-    wide = {key: column.of_rows(order[ends[whole]]) for key, column in columns.items() if key in asked or key in clocks}
+    wide = {
+        key: column.of_rows(order[ends[whole]])
+        for key, column in columns.items()
+        if key in {*asked, *clocks, *form.others}
+    }
     for at, last in latest.items():
         for key in form.values:
             name = names[at] if len(form.values) == 1 else f"{names[at]}.{columns[key].name}"

@@ -12,7 +12,8 @@ from edge_ml.model import Label
 from edge_ml.model.names import folded, identity
 
 DATE = r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_ T]*\d\d([-_.:]?\d\d){1,2})?"
-NAMED_SUBJECT = r"(?:subject|subj|sub|user|person|participant|volunteer|speaker|device|machine|node)[-_ ]?\d+"
+PERSON = r"subject|subj|sub|user|person|participant|volunteer|patient|actor|speaker"
+NAMED_SUBJECT = rf"(?:{PERSON}|device|machine|node)[-_ ]?\d+"
 SHORT_SUBJECT = r"(?:id|[spu])[-_ ]?\d+"
 SUBJECT = rf"{NAMED_SUBJECT}|{SHORT_SUBJECT}|[^\W_]+_nohash"
 FILLER = r"data|raw|logs?|rec|recordings?|samples?|take|trial|session|day|part|file|copy"

@@ -49,8 +49,10 @@ def either_way(mark: str) -> str:
 
 
 QUANTITY = {
-    mark: re.compile(rf"\s*({grouped(mark)}|{plain(mark)})\s*({KNOWN_UNIT}|{ANY_UNIT}|)\s*") for mark in OTHER_MARK
+    mark: re.compile(rf"\s*({grouped(mark)}|{plain(mark)})(?!(?<=\.)\w)\s*({KNOWN_UNIT}|{ANY_UNIT}|)\s*")
+    for mark in OTHER_MARK
 }
+"""Matches a number with its unit, but no name such as 12.wav."""
 ODD_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-|- +(\d.*)")
 EITHER_WAY = {mark: re.compile(either_way(mark)) for mark in OTHER_MARK}
 TO_PLAIN = {mark: str.maketrans(mark, ".", OTHER_MARK[mark] + SPACERS) for mark in OTHER_MARK}

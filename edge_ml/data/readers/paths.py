@@ -117,8 +117,9 @@ def absolute(path: Path) -> Path:
 
 
 def name_key(name: str) -> str:
-    """Returns what stays of a file's name when it is converted or uploaded."""
-    return folded(ENDING.sub("", DATA.sub("", name))).replace(" ", "_")
+    """Returns what stays of a file's name when it is converted, uploaded, or taken for a number."""
+    key = folded(ENDING.sub("", DATA.sub("", name))).replace(" ", "_")
+    return key.lstrip("0") if key.isdecimal() else key
 
 
 def numbers_in(name: str) -> tuple[int, ...]:

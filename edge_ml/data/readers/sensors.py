@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,6 +51,10 @@ class SensorTable:
     def pace(self) -> Pace | None:
         t = self.table.about.get("t")
         return None if t is None else pace_of(np.diff(t[~np.isnan(t)]))
+
+    @property
+    def is_even(self) -> bool:
+        return bool(self.pace and self.pace.smooth)
 
     @property
     def rate(self) -> float:
@@ -181,19 +184,21 @@ def join_take(parts: list[SensorTable], lead: SensorTable, slow: set[str]) -> Ta
         channels |= zip(part.names, values.values(), strict=True)
         units |= zip(part.names, (part.table.units[name] for name in values), strict=True)
         answers = answers or labels
+    texts = {f"{lead.sensor.name}.{name}": cells for name, cells in lead.table.texts.items()}
+    notes = [note for part in parts for note in part.table.notes]
+    return replace(lead.table, channels=channels, units=units, texts=texts, answers=answers, notes=notes).of_rows(kept)
 
-    def of_kept(columns: dict[str, NDArray[Any]]) -> ColumnArrays:
-        return {name: cells[kept] for name, cells in columns.items()}
 
-    return replace(
-        lead.table,
-        channels=of_kept(channels),
-        units=units,
-        texts={f"{lead.sensor.name}.{name}": cells[kept] for name, cells in lead.table.texts.items()},
-        answers=of_kept(answers),
-        about=of_kept(lead.table.about),
-        notes=[note for part in parts for note in part.table.notes],
-    )
+def with_all_changes(parts: list[SensorTable], key: str) -> list[SensorTable]:
+    """Among logs of changes, gives the sensor of this key a row whenever any of them has a reading."""
+    if not all(part.table.held for part in parts) or all(part.is_even for part in parts):
+        return parts
+    lead = next(part for part in parts if part.key == key)
+    rows, t = in_time_order(lead)
+    grid = np.unique(np.concatenate([in_time_order(part)[1] for part in parts]).clip(min=t[0]))
+    table = lead.table.of_rows(rows[np.searchsorted(t, grid, "right") - 1])
+    table.about["t"] = grid
+    return [replace(part, table=table) if part is lead else part for part in parts]
 
 
 def check_whole(takes: dict[Path, list[SensorTable]], used: list[SensorTable]) -> None:
@@ -265,7 +270,7 @@ def join_sensors(parts: list[SensorTable], reading: Reading, decisions: list[str
     used = [part for part in chosen if part.table.channels]
     if not used:
         raise InputError(f"{parts[0].file.source} and the files beside it have no column of numbers to learn from.")
-    takes = defaultdict(list)
+    takes: dict[Path, list[SensorTable]] = defaultdict(list)
     for part in chosen:
         takes[part.sensor.take].append(part)
     if unused := [part for part in parts if part.sensor.take not in takes]:
@@ -276,6 +281,7 @@ def join_sensors(parts: list[SensorTable], reading: Reading, decisions: list[str
     fastest = max(rates.values())
     lead_key = next(key for key, rate in rates.items() if rate >= fastest * SAME_RATE)
     slow = {key for key, rate in rates.items() if is_far_slower(rate, fastest)}
+    takes = {path: with_all_changes(take, lead_key) for path, take in takes.items()}
     leads = [next(part for part in take if part.key == lead_key) for take in takes.values()]
     rows = sum(len(lead.table) for lead in leads)
     if rows * len({folded(name) for part in used for name in part.names}) > MAX_VALUES:
@@ -289,7 +295,9 @@ def join_sensors(parts: list[SensorTable], reading: Reading, decisions: list[str
     names = {part.key: part.sensor.name for part in used}
     if len(names) > 1 and fastest:
         sensors = ", ".join(f"{names[key]} ({rate:.3g} Hz)" for key, rate in rates.items())
-        decisions.append(f"The files of each take are joined at the times of {names[lead_key]}: {sensors}.")
+        has_grown = rows > sum(len(part.table) for part in used if part.key == lead_key)
+        leader = "all their readings" if has_grown else names[lead_key]
+        decisions.append(f"The files of each take are joined at the times of {leader}: {sensors}.")
     elif len(names) > 1:
         decisions.append(f"The files of each take are joined row by row: {', '.join(names.values())}.")
     decisions += [f"{names[key]} is far slower, so each of its values is held until the next." for key in sorted(slow)]

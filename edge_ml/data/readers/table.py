@@ -75,6 +75,13 @@ class Table:
         """Returns a column with the same cell in every row, which takes no memory."""
         return np.broadcast_to(np.array(cell, dtype), len(self))
 
+    def of_rows(self, rows: NDArray[Any] | slice) -> "Table":
+        channels, texts, answers, about = (
+            {name: cells[rows] for name, cells in part.items()}
+            for part in (self.channels, self.texts, self.answers, self.about)
+        )
+        return replace(self, channels=channels, texts=texts, answers=answers, about=about)
+
     def with_times(self) -> "Table":
         """Returns the table with a `line` and a `t` for each row in place of its rate, as other forms have."""
         if not self.rate:
@@ -192,12 +199,11 @@ def channel_values(key: str, column: Column, reading: Reading) -> NDArray[Any]:
     return column.samples(reading)
 
 
-def put_oldest_first(table: Table) -> None:
+def oldest_first(table: Table) -> Table:
     """Reverses the rows of a table that was saved with its newest row first."""
     t = table.about["t"]
-    if (t[1:] < t[:-1]).sum() > NEWEST_FIRST_RATIO * (t[1:] > t[:-1]).sum():
-        for part in (table.channels, table.texts, table.answers, table.about):
-            part.update({name: cells[::-1] for name, cells in part.items()})
+    is_newest_first = (t[1:] < t[:-1]).sum() > NEWEST_FIRST_RATIO * (t[1:] > t[:-1]).sum()
+    return table.of_rows(slice(None, None, -1)) if is_newest_first else table
 
 
 def named_in(reading: Reading) -> list[str]:
@@ -311,6 +317,4 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
         guessed=frozenset(frame.attrs.get("guessed", []) + ([] if time and time.dates_proved else ["dates"])),
         column_keys=frozenset(columns),
     )
-    if "t" in about:
-        put_oldest_first(table)
-    return table
+    return oldest_first(table) if time else table

@@ -34,7 +34,7 @@ def without_controls(text: str) -> str:
 def read_text(file: File) -> str:
     """Returns the text, decoded, with plain line ends and minus signs, and without a terminal's control codes."""
     # Beautiful Soup 4.13 decodes no bytes as "b''".
-    text = UnicodeDammit(file.read() or "", user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    text = UnicodeDammit(file.read() or b"\n", user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
     if text is None or ("\0" in text and text.strip("\0").count("\0") > MAX_SHARE_OF_NULS * len(text)):
         raise InputError(f"{file.source} is not a text file. Save it as CSV.")
     if "\r" in text:

@@ -204,10 +204,19 @@ def steps_like_seconds(column: Column, is_usual: bool) -> bool:
     return not column.nameless and shortest <= step_of(column) <= longest
 
 
+def unit_beside_seconds(column: Column, others: list[Column]) -> str | None:
+    """Returns the unit of an uptime that is as large as a Unix time, if a clock in seconds shows it to be finer."""
+    rivals = [other for other in others if other is not column and other.holds_numbers]
+    rates = [1 / step_of(other) for other in rivals if steps_like_seconds(other, is_usual=False)]
+    if not rates or not (unit := unix_unit(column)) or step_of(column) / clocks.UNITS[unit] < COARSEST_TICK:
+        return None
+    return clocks.unit_by_rate(step_of(column), rates)
+
+
 def by_number(column: Column, is_usual: bool, others: list[Column], reading: Reading) -> Time:
     """Reads a clock in the unit that its header, the user or its size tells, or else in the customary one."""
     unit = clocks.unit_spelled(column.unit) or clocks.unit_in_name(column.name) or reading.time_unit
-    unit = unit or unix_unit(column)
+    unit = unit or unit_beside_seconds(column, others) or unix_unit(column)
     is_serial = not unit and is_serial_date(column)
     custom = None if unit or column.unit else clocks.unit_by_custom(column.name, not has_fractions(column))
     if not (unit or custom or column.unit) and steps_like_seconds(column, is_usual):
