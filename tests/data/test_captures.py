@@ -198,6 +198,7 @@ def test_a_mark_that_nothing_settles_is_refused_unless_its_column_is_left_out(re
         ("x,y\n1,2\n3,4\a5\n5,6\n", 'line 3: "y" is "4'),
         ("x:1 y:2\nx:3 y:nan\nx:5 y:6\n", 'line 2: "y" is "nan"'),
         ("x,y,z\n1,2,3\n4,5,6\nx,z,y\n1,3,2\n", "a second header has other columns"),
+        ("x,y\n" + "1,2\n" * 5 + "x,y,z\n" + "1,2,3\n" * 9, "a second header has other columns"),
         ("x,y\nready\n" + "1,2\n" * 300 + "x,y\nready\n1,2,3\n", "line 305"),
     ],
     ids=lambda value: repr(value[:30]),

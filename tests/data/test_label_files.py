@@ -146,3 +146,10 @@ def test_ranges_with_no_header_name_files_by_their_numbers(read):
     assert found.answers["label"].fillna(0).tolist() == [5] * 4 + [0] * 14 + [3] * 2
     with pytest.raises(InputError, match=r"labels\.txt is a table of labels with no header"):
         read({"labels.txt": "5 1 4\n3 9 10\n"})
+
+
+@pytest.mark.parametrize(("start", "end", "rows"), [(200, 600, 21), (201, 607, 407)])
+def test_label_studios_regions_count_rows_only_if_they_are_not_the_clocks_stamps(read, start, end, rows):
+    log = "millis,x\n" + "".join(f"{row * 20},{row % 7}.5\n" for row in range(1000))
+    files = exported("JSON", "/a.csv", [{"start": start, "end": end, "timeserieslabels": ["hop"]}])
+    assert labels(read(files | {"a.csv": log})) == {"hop": rows}

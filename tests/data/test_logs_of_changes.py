@@ -142,3 +142,14 @@ def test_a_range_that_ends_after_the_last_change_does_not_label_the_silence(tmp_
     pd.DataFrame(ranges, columns=["start", "end", "label"]).to_csv(tmp_path / "labels.csv", index=False)
     sampled = read_recordings(tmp_path, reading=Reading(rate=0.1))
     assert ((sampled.answers.iloc[:, 0] == "kettle") == (sampled.values[:, 0] > 0))[:-1].all()
+
+
+def test_each_entitys_reading_keeps_its_time_whether_the_hold_is_stated_or_found(tmp_path):
+    times = {"power": [0, 100, 700, 760, 3000, 3100, 9000, 9050, 9990], "heat": [0, 120, 730, 3030, 3200, 9020, 9990]}
+    rows = [(f"sensor.{name}", t, START + t) for name, own in times.items() for t in own]
+    pd.DataFrame(rows, columns=["entity_id", "state", "time"]).to_csv(path := tmp_path / "log.csv", index=False)
+    found = read_recordings(path, reading=Reading(rate=0.1))
+    stated = read_recordings(path, reading=Reading(rate=0.1, hold=found.hold_seconds))
+    assert found.values.tolist() == stated.values.tolist()
+    assert found.values[9:13].tolist() == [[0, 0], [0, 100], [0, 100], [120, 100]]
+    assert len(read_recordings(path).values) == len({*times["power"], *times["heat"]})

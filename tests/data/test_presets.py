@@ -136,3 +136,29 @@ def test_joined_histories_keep_the_changes_of_each(tmp_path):
         (tmp_path / f"{name}.csv").write_text("\n".join([HISTORY, *rows, ""]))
     found = read_recordings(tmp_path, reading=Reading(channels="heat.sensor.heat,power.sensor.power", hold=3600))
     assert found.values[4:].tolist() == [[0, 4], [10, 4], [11, 4], [20, 4], [22, 4], [22, 30], [22, 31], [40, 31]]
+
+
+@pytest.mark.parametrize(("step", "rate"), [(50_000_000, 20), (5_000_000, 200), (20, 50), (3_600_000, 0.00027778)])
+def test_a_timestamp_whose_steps_would_be_odd_hours_counts_nanoseconds(step, rate, read):
+    rows = (f"{49_105_962_326_000 + at * step},{at % 3}\n" for at in range(50))
+    assert read("timestamp,x\n" + "".join(rows)).rate_hz == rate
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "names"),
+    [
+        ("name,tags,time,value", "W,id={name},{time},{value}", ["id=a", "id=b"]),
+        ("name,tags,time,value", "W,,{time},{value}", ["value"]),
+        ("table,Time,Value,Field", "{table},{time},{value},{name}", ["a", "b"]),
+    ],
+)
+def test_the_series_of_a_query_are_channels(header, row, names, read):
+    series = [(table, name, at) for table, name in enumerate("ab") for at in range(9)]
+    rows = [row.format(table=table, name=name, time=stamp(at), value=at % 4) for table, name, at in series]
+    assert read("\n".join([header, *rows, ""])).names == names
+
+
+def test_sensorlogs_mark_is_no_channel_but_may_be_the_label(read):
+    log = "loggingTime(txt),x(G),label(N)\n" + "".join(f"{stamp(at)},{at % 3},{at // 5}\n" for at in range(10))
+    assert read(log).names == ["x(G)"]
+    assert list(map(int, read(log, label="label(N)").answers["label(N)"])) == [0] * 5 + [1] * 5

@@ -51,6 +51,12 @@ def test_usual_subjects_need_no_option(found, names, expected, labels):
         (PEOPLE, "VA01 VA01 VB02 VB02", "T01 W01 T01 W01"),
         ("idle/ann_1.csv idle/bob_1.csv run/ann_1.csv run/bob_2.csv", "ann bob ann bob", "idle idle run run"),
         ("ann/idle/1.csv ann/run/1.csv bob/idle/1.csv bob/run/1.csv", "ann ann bob bob", "idle run idle run"),
+        ("idle/a-f1.csv idle/b-m1.csv run/c-f1.csv run/d-m1.csv", "f1 m1 f1 m1", "idle idle run run"),
+        (
+            " ".join(f"{what}_{who}_{take}.csv" for what in ("idle", "run") for who in (1, 2) for take in (7, 8)),
+            "1 1 2 2 1 1 2 2",
+            "idle idle idle idle run run run run",
+        ),
     ],
 )
 def test_the_suggested_pattern_gives_the_subjects_and_keeps_them_out_of_the_labels(found, names, expected, labels):
@@ -101,3 +107,16 @@ def test_commands_take_the_pattern(found, tmp_path, command):
     found(PEOPLE)
     report = json.loads(command("inspect", str(tmp_path), "--subject-pattern", r"(V[AB]\d+)/", "--json").stdout)
     assert (report["subjects"], report["labels"]) == (2, ["T01", "W01"])
+
+
+@pytest.mark.parametrize(("people", "pattern"), [(("01", "02"), "([^/]+)/[^/]*$"), (("ann", "bob"), "_([a-z]+)_0[.]")])
+def test_once_the_speakers_are_named_the_number_before_them_is_the_class(found, people, pattern):
+    recordings = found(" ".join(f"{who}/{n}_{who}_0.csv" for who in people for n in (3, 4)), subject_pattern=pattern)
+    assert " ".join(recordings.answers["label"]) == "3 4 3 4"
+
+
+@pytest.mark.parametrize("name", ["user", "Participant", "subject_id"])
+@pytest.mark.parametrize(("rows_each", "is_subject"), [(30, True), (1, False)])
+def test_a_column_that_names_people_is_the_subject_if_it_seldom_changes(found, name, rows_each, is_subject):
+    recordings = found("a.csv", f"{name},x\n" + "".join(f"{at // rows_each % 2},{at % 3}\n" for at in range(60)))
+    assert (recordings.names, "subject" in recordings.about) == (["x"] if is_subject else [name, "x"], is_subject)

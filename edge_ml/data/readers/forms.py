@@ -1,7 +1,8 @@
 """Chooses the reader for each file. Each reader returns named columns, indexed by line or row number."""
 
 from dataclasses import replace
-from tempfile import SpooledTemporaryFile
+from io import BytesIO
+from tempfile import TemporaryFile
 
 import pandas as pd
 
@@ -40,7 +41,7 @@ def from_text(file: File, reading: Reading) -> pd.DataFrame:
         text, stamps = serial.split_stamps(text, pattern)
         head = head_of(text)
     skipped = serial.Skipped()
-    with SpooledTemporaryFile(MOST_BYTES_IN_MEMORY) as rows:
+    with BytesIO() if len(text) < MOST_BYTES_IN_MEMORY else TemporaryFile() as rows:
         if JSON.match(text):
             frame = read_json(file.source, text, reading)
         elif is_named(head):

@@ -99,8 +99,12 @@ def labels_whole(table: Table, ranges: Ranges) -> bool:
     return bool(abs(end - start - 1) < (SAME_LENGTH if start < 1 else ROUGHLY_SAME_LENGTH))
 
 
-def unit_that_fits(ranges: Ranges, t: Floats | None) -> str:
-    """Returns the coarsest unit in which the ranges end within the recording."""
+def unit_that_fits(ranges: Ranges, t: Floats | None, own_unit: str | None) -> str:
+    """Returns the clock's own unit if the ranges end on its stamps, else the coarsest that keeps them within it."""
+    if t is not None and own_unit:
+        stamps = np.round(t * clocks.TICKS_PER_SECOND[own_unit], 3)
+        if np.isin([ranges.starts, ranges.ends], stamps).all():
+            return own_unit
     end = ranges.ends.max()
     last = -np.inf if t is None else np.nanmin(t) + MAX_OVERRUN * (np.nanmax(t) - np.nanmin(t))
     if end > last and not (ranges.ends % 1).any() and (t is None or end <= len(t)):
@@ -129,7 +133,7 @@ def row_ranges(table: Table, ranges: Ranges, reading: Reading) -> tuple[NDArray[
     if t is None and rate:
         t = np.arange(len(table)) / rate
     if ranges.unit == ON_THE_CLOCK:
-        ranges = ranges._replace(unit=reading.time_unit or unit_that_fits(ranges, t))
+        ranges = ranges._replace(unit=reading.time_unit or unit_that_fits(ranges, t, table.schema.time_unit))
     if ranges.unit == "row" or (t is None and not ranges.unit and not (ranges.ends % 1).any()):
         return ranges_at(np.arange(len(table), dtype=np.float64), ranges), "rows"
     if t is None:

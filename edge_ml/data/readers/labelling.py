@@ -14,6 +14,7 @@ from edge_ml.data.readers.files import File
 from edge_ml.data.readers.label_files import Ranges, find_ranges, row_labels
 from edge_ml.data.readers.label_tables import LabelTable, with_role
 from edge_ml.data.readers.naming import (
+    FIRST_NUMBER,
     Naming,
     any_naming,
     by_pattern,
@@ -60,7 +61,8 @@ def other_naming_hint(takes: list[TakeTable], files: list[Path], taken: Naming, 
                 hint = f" If the classes are {classes(other.labels)} instead, pass --label-from {other.origin}."
                 break
         whole = [take.file.path for take in takes]
-        if numbered := pattern_for_numbers(whole, taken) or pattern_for_first_number(whole):
+        numbered = pattern_for_numbers(whole, taken) or pattern_for_first_number(whole)
+        if numbered and numbered[1] != taken.labels:
             pattern, labels = numbered
             hint += f" If the classes are {classes(labels)} instead, pass --label-pattern {shlex.quote(pattern)}."
     if hint or reading.label_from:
@@ -189,6 +191,11 @@ def found_naming(
     if known_pattern and not reading.label_from and all((naming := by_pattern(whole, known_pattern)).labels):
         return naming
     found = labels_of(files, reading.label_from, reading.known_labels)
+    if reading.subject_pattern and not reading.label_from:
+        subjects = asked_subjects(takes, reading.subject_pattern)
+        if not found or found.labels == subjects:  # as in 01/7_01_32.wav, whose class is the first number
+            first = by_pattern(whole, FIRST_NUMBER)
+            found = first if pattern_for_first_number(whole) and first.labels != subjects else None
     if not found and reading.known_labels:  # the model's labels may hold a sensor's name
         found = labels_of(full_paths(whole), None, reading.known_labels) if not reading.label_from else None
     return any_naming(files, given) if not found and reading.needs_label else found

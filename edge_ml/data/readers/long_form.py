@@ -17,6 +17,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.model.contract import MAX_CHANNELS
 from edge_ml.model.names import UNAVAILABLE, folded, listed
+from edge_ml.time.holding import reports_on_change
 
 ENTITIES = (
     "entity_id",
@@ -87,9 +88,16 @@ def takes_turns(entities: Column) -> bool:
     return bool(np.count_nonzero(np.diff(codes)) > 2 * len(names))
 
 
+def is_tag(column: Column, entities: Column) -> bool:
+    """Says whether a column of numbers only tells the entities apart, as the number of a query's table does."""
+    pairs = set(zip(column.distinct[0].tolist(), entities.distinct[0].tolist(), strict=True))
+    return 1 < len(pairs) == len(column.distinct[1]) == len(entities.distinct[1])
+
+
 def long_form(columns: NamedColumns, preset: Preset, asked: Collection[str], reading: Reading) -> LongForm | None:
     """Finds the columns of entities and of values, if the table has them and the user did not name them as others."""
-    if all(key in columns and key not in asked for key in (preset.entity, preset.value)):
+    has_both = all(key in columns and key not in asked for key in (preset.entity, preset.value))
+    if has_both and not (preset.may_lack_entities and columns[preset.entity].vacant.all()):
         if attributes := [key for key in preset.attributes if key in columns and key not in asked]:
             return melted(columns, [preset.value, *attributes], preset.entity)
         return LongForm(columns, preset.entity, [preset.value], preset.has_tags)
@@ -99,7 +107,7 @@ def long_form(columns: NamedColumns, preset: Preset, asked: Collection[str], rea
     value = next((key for key in VALUES if key in columns), None)
     others = without(columns, {"id", "index", *asked, *clocks})
     numeric = [key for key, column in others.items() if column.holds_numbers and not is_counter(column)]
-    if value and value not in asked and set(numeric) <= {value}:
+    if value and value not in asked and all(key == value or is_tag(columns[key], columns[entity]) for key in numeric):
         return LongForm(columns, entity, [value])
     if entity in SENSORS and numeric and takes_turns(columns[entity]):
         return LongForm(columns, entity, numeric)
@@ -119,6 +127,8 @@ def series_names(fields: Column, tags: NamedColumns) -> "pd.Series[str]":
 
 def moments(t: Floats, entity: Ints, group: Ints) -> Ints:
     """Returns the index of each wide row's last reading. Different entities share a row if they come close together."""
+    if not np.ptp(entity):
+        return np.arange(len(t))
     steps = pd.Series(t).groupby([group, entity]).diff()
     reach = np.nan_to_num(steps[steps > 0].groupby(entity[steps > 0]).median().min() / 2)
     ends = []
@@ -133,6 +143,16 @@ def moments(t: Floats, entity: Ints, group: Ints) -> Ints:
             within = where
         seen.add(which)
     return np.array([*ends, len(t) - 1])
+
+
+def row_ends(t: Floats, entity: Ints, group: Ints, reading: Reading) -> Ints:
+    """Returns the index of each wide row's last reading. In a log of changes each keeps its time, as in a gateway."""
+    if not reading.hold:
+        ends = moments(t, entity, group)
+        steps = np.where(np.diff(group[ends]), 0, np.diff(t[ends]))
+        if reading.hold == 0 or not reports_on_change(steps, np.zeros((len(ends), 1)), is_long_form=True):
+            return ends
+    return np.flatnonzero(np.append((np.diff(t) != 0) | (np.diff(group) != 0) | (np.diff(entity) == 0), True))
 
 
 def groups_of(columns: NamedColumns, rows: int, reading: Reading) -> Ints:
@@ -198,8 +218,7 @@ def widened(form: LongForm, asked: Collection[str], reading: Reading) -> tuple[N
         raise InputError(f"{source} has no complete row.")
     entity = entity[order]
     group = group[order]
-    # A reading that is known to hold keeps its own time, as it does in a gateway.
-    ends = np.arange(len(order)) if reading.hold else moments(t[order], entity, group)
+    ends = row_ends(t[order], entity, group, reading)
     channels = len(wanted) * len(form.values)
     if channels > MAX_CHANNELS or channels * len(ends) > MAX_VALUES:
         raise InputError(f"{source} has too many entities ({len(wanted):,}). Choose some with --channels.")

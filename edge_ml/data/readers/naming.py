@@ -23,7 +23,7 @@ LAST_NUMBER = r"[-_ ]?\d+$"
 INNER_SUBJECT = re.compile(rf"[-_ ](?:{SUBJECT})(?=[-_ ])", re.IGNORECASE)
 SUBJECT_AND_TAKE = re.compile(rf"[-_ ](?:{SUBJECT})[-_ ][rt]\d+$", re.IGNORECASE)
 """In D01_U03_R02, these follow a class whose number is part of its name."""
-FIRST_NUMBER = r"(\d+)_[A-Za-z]+_\d+\.\w+$"
+FIRST_NUMBER = r"(\d+)_[A-Za-z\d]+_\d+\.\w+$"
 KEEPING_NUMBERS = (r"([^/.]+)[^/]*$", r"([^/.]*?\d+)[^/]*$", r"([^/]+)/[^/]*$")
 """These values of --label-pattern keep the number in the name of a file, or of a workbook."""
 DROPPING_NUMBERS = (

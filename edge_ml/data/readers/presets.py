@@ -22,6 +22,8 @@ class Preset(NamedTuple):
     """These columns hold further readings of some entities."""
     has_tags: bool = False
     """If this is set, the other columns tell apart the series of one entity."""
+    may_lack_entities: bool = False
+    """If this is set, a table whose column of entities is empty is in wide form."""
 
 
 QUERY = ("result", "table", "_start", "_stop")
@@ -33,6 +35,8 @@ PRESETS = (
         Preset("InfluxDB", columns, QUERY, entity="_field", value="_value", has_tags=True)
         for columns in (("table", "_time"), ("table", "_start"), ("_field", "_value"))
     ),
+    Preset("InfluxDB", ("name", "tags", "time", "value"), entity="tags", value="value", may_lack_entities=True),
+    Preset("SensorLog", ("loggingtime(txt)", "label(n)"), ("label(n)",)),
     Preset(
         "Home Assistant",
         ("entity_id", "state", "last_changed"),

@@ -45,6 +45,10 @@ def suspects(text: str, start: int, layout: TableLayout) -> Iterator[re.Match[st
     return re.compile(rf"\n(?!{number})([^\n]+)").finditer(text, max(start - 1, 0))
 
 
+def second_header(source: str) -> InputError:
+    return InputError(f"{source}: a second header has other columns. Save each table as a file of its own.")
+
+
 def repeats_header(source: str, cells: list[str], layout: TableLayout) -> bool:
     """Says whether a line repeats the header, whole or cut. Refuses another header, whose rows would be misread."""
     if layout.header is None:
@@ -52,8 +56,16 @@ def repeats_header(source: str, cells: list[str], layout: TableLayout) -> bool:
     header = [folded(cell) for cell in layout.rows[layout.header] if cell]
     names = [folded(cell) for cell in cells if cell]
     if len(set(names) & set(header)) > 1 and names != header[: len(names)] and not layout.marks.numbers_in(cells):
-        raise InputError(f"{source}: a second header has other columns. Save each table as a file of its own.")
+        raise second_header(source)
     return names == header or (names[:1] == header[:1] and starts_with_number(layout))
+
+
+def check_no_table_above(source: str, layout: TableLayout) -> None:
+    """Refuses a narrower table above the header that shares names with it, and would be skipped as a title."""
+    above = layout.rows[: layout.header or 0]
+    for cells, *below in zip(above, above[1:], above[2:], strict=False):
+        if all(map(layout.marks.numbers_in, below)) and len(set(filter(None, cells)) & set(layout.names)) > 1:
+            raise second_header(source)
 
 
 def is_message(line: str, cells: list[str], layout: TableLayout) -> bool:
@@ -206,6 +218,7 @@ def filter_table(source: str, text: str, reading: Reading, skipped: Skipped, row
     """Finds the table in a text, and writes its rows to `rows`."""
     try:
         layout = find_layout(source, head_of(text), reading)
+        check_no_table_above(source, layout)
         lines = write_rows(source, text, layout, skipped, rows)
         head = layout.rows[layout.first_row :]
         if skipped.lines:  # the rows that were taken out may have been wider

@@ -8,6 +8,7 @@ from pathlib import Path
 from edge_ml.data.readers.naming import (
     DATE,
     FILLER,
+    FIRST_NUMBER,
     NAMED_SUBJECT,
     SHORT_SUBJECT,
     SPLIT,
@@ -30,8 +31,9 @@ WORDS = (
     r"(?:^|/)([^/_.-]+)[^/]*$",
     r"(?:^|/)[^/_-]+[_-]([^/_.-]+)[^/]*$",
     r"(?:^|/)(?:[^/_-]+[_-]){2}([^/_.-]+)[^/]*$",
+    r"[_-]([^/_.-]+)\.[^/_-]*$",
 )
-"""These values of --subject-pattern take one of the three folders above a file, or of its name's first three words."""
+"""These values of --subject-pattern take one of the three folders above a file, or a word of its name."""
 NO_SUBJECT = rf"({FILLER}|{SPLIT}|r|rep|run|fold|exp)[-_ ]?\d*|{DATE}.*|.*\(\d+\)"
 CODE = r"[a-z]{1,3}[-_ ]?\d+"
 
@@ -67,8 +69,13 @@ def possible_subjects(files: list[Path], labels: Sequence[Hashable]) -> dict[str
     be the other way round.
     """
     parts = {pattern: by_pattern(files, pattern).labels for pattern in (*FOLDERS, *WORDS)}
+    has_dates = any(re.search(DATE, file.name) for file in files)
+    no_people = (parts[WORDS[-1]], by_pattern(files, FIRST_NUMBER).labels)  # takes, and classes
     for pattern, names in parts.items():
-        no_subject = NO_SUBJECT if pattern in FOLDERS else rf"{NO_SUBJECT}|\d+|."
+        # The number of a take comes once with each label, and that of a person again and again.
+        recurs = 2 * len(set(zip(names, labels, strict=True))) <= len(names)
+        may_be_number = pattern in FOLDERS or (recurs and not has_dates and names not in no_people)
+        no_subject = NO_SUBJECT if may_be_number else rf"{NO_SUBJECT}|\d+|."
         if all(names) and crosses(names, labels) and not any(fitting(no_subject, name) for name in set(names)):
             are_codes = all(fitting(CODE, str(label)) for label in set(labels))
             of_labels = [other for other in FOLDERS if are_codes and parts[other] == labels]

@@ -36,6 +36,8 @@ FOOTERS = ("total", "totals", "sum", "average", "mean")
 DECIMAL_COMMA = re.compile(r"^(\s*[-+]?\d*),(\d+([eE][-+]?\d+)?\s*)$")
 MIN_ROWS_PER_BLANK = 8
 """Empty lines separate recordings only if there are more rows than this for each. Otherwise they are spacing."""
+PERSON = re.compile(r"(user|participant|volunteer|patient)([ _]?id)?|(subject|person|speaker|machine)[ _]?id")
+MIN_ROWS_PER_PERSON = 20
 MIN_RISING_ROWS = 100
 """In a shorter table, a real channel may well rise in every row."""
 NEWEST_FIRST_RATIO = 10
@@ -240,6 +242,18 @@ def with_kept_roles(reading: Reading, columns: list[Column]) -> Reading:
     return reading
 
 
+def with_usual_subject(reading: Reading, columns: list[Column]) -> Reading:
+    """Takes a column such as `user` for the subject if it seldom changes, unlike a processor's load of that name."""
+    keys = {folded(column.name): column for column in columns}
+    has_subject = any(role == "subject" and key in keys for key, role in reading.groups.items())
+    for key in () if has_subject or reading.subject_pattern else filter(PERSON.fullmatch, keys):
+        codes, _ = keys[key].distinct
+        is_steady = np.count_nonzero(np.diff(codes)) * MIN_ROWS_PER_PERSON < len(codes)
+        if is_steady and (codes >= 0).all() and key not in map(folded, named_in(reading)):
+            return reading.over(Schema(subject=keys[key].name))
+    return reading
+
+
 def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     """Gives each column its role. Labels claim theirs first, then groups, then time, and channels take the rest.
 
@@ -249,7 +263,7 @@ def with_roles(source: str, frame: pd.DataFrame, reading: Reading) -> Table:
     blank = blank_rows(headed) if headed else np.ones(0, bool)
     if blank.any():
         headed = [column.of_rows(~blank) for column in headed]
-    reading = with_kept_roles(reading, headed)
+    reading = with_usual_subject(with_kept_roles(reading, headed), headed)
     named_keys = {folded(name) for name in named_in(reading)}
     meant = named_keys | reading.text_columns
     preset = preset_for({folded(column.name) for column in headed})

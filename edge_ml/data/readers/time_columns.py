@@ -29,6 +29,8 @@ COARSEST_TICK = 60
 MIN_CHANGING_SHARE = 0.02
 SAMPLING_PERIODS = (0.0005, 0.2)
 """These are the periods from 2 kHz to 5 Hz, in seconds."""
+PHONE_STEPS = (1.9e6, 2.1e8)
+"""These are the periods from 500 Hz to 5 Hz in nanoseconds, with some room for jitter."""
 COMPACT_1900 = 1900_01_01_00_00_00
 
 
@@ -204,6 +206,12 @@ def steps_like_seconds(column: Column, is_usual: bool) -> bool:
     return not column.nameless and shortest <= step_of(column) <= longest
 
 
+def steps_like_nanoseconds(column: Column) -> bool:
+    """Says whether a clock steps as a phone's does since its boot: in milliseconds, the steps would be odd hours."""
+    step = step_of(column)
+    return PHONE_STEPS[0] <= step <= PHONE_STEPS[1] and not clocks.is_logging_period(step / clocks.UNITS["ms"])
+
+
 def unit_beside_seconds(column: Column, others: list[Column]) -> str | None:
     """Returns the unit of an uptime that is as large as a Unix time, if a clock in seconds shows it to be finer."""
     rivals = [other for other in others if other is not column and other.holds_numbers]
@@ -223,6 +231,8 @@ def by_number(column: Column, is_usual: bool, others: list[Column], reading: Rea
         custom = "s"
     rank = clocks.rank_of_number(is_usual, bool(unit) or is_serial, bool(custom))
     how = ", in seconds. If it is not, pass --time-unit" if rank == Rank.ODD_NAME else ""
+    if custom == "ms" and steps_like_nanoseconds(column):
+        custom, how = "ns", ", in nanoseconds. If it is not, pass --time-unit"
     return by_serial_date(rank, column, others) if is_serial else in_unit(rank, column, unit or custom, how)
 
 
