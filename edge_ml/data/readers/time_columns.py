@@ -254,7 +254,7 @@ def tells_time(column: Column) -> bool:
 
 def best_time(found: list[Column], reading: Reading) -> Time | None:
     """Picks the clock of the best `Rank`. Written times, which are slow to read, are read only if they may be it."""
-    numeric = [column for column in found if column.holds_numbers and not is_written(column)]
+    numeric = [column for column in found if not is_written(column) and column.holds_numbers]
     usual = {column.name for column in numeric if reading.time or clocks.is_clock(column.name)}
     numbers = []
     for column in sorted(numeric, key=lambda column: column.name not in usual):
