@@ -2,21 +2,27 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from itertools import zip_longest
 from os import SEEK_END
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edge_ml.data.options import Reading
-from edge_ml.data.readers.columns import check_cells, check_width
+from edge_ml.data.readers.columns import check_cells, check_width, frame_of
 from edge_ml.data.readers.marks import CellRows, is_settled
 from edge_ml.data.readers.numbers import convert_columns, padded_thousand, proved_marks, refuse_mark, typed_columns
 from edge_ml.errors import InputError
 
 SMALL_FILE_BYTES = 2**20
 """Up to this size a file is parsed in one piece, which is faster."""
+LONG_TABLE_ROWS = 2**20
+CHUNK_ROWS = 2**16
+"""A table with more than `LONG_TABLE_ROWS` is parsed in chunks of this many rows."""
 
 
 class PlainTable(NamedTuple):
@@ -31,6 +37,21 @@ class PlainTable(NamedTuple):
     """These first rows may show the decimal mark beyond doubt."""
 
 
+def filled_from(chunks: Iterable[pd.DataFrame], most_rows: int) -> pd.DataFrame:
+    """Copies each chunk into the whole columns. Joining them, as pandas does, would hold the table twice."""
+    columns: dict[Any, NDArray[Any]] = {}
+    end = 0
+    for chunk in chunks:
+        start, end = end, end + len(chunk)
+        for name, series in chunk.items():
+            cells = series.to_numpy()
+            whole = columns[name] if start else np.zeros(most_rows, cells.dtype)
+            is_mixed = (whole.dtype == bool) != (cells.dtype == bool)
+            columns[name] = whole.astype(object if is_mixed else np.result_type(whole, cells), copy=False)
+            columns[name][start:end] = cells
+    return frame_of({name: cells[:end] for name, cells in columns.items()})
+
+
 def parse(source: str, table: PlainTable, rows: IO[bytes], reading: Reading) -> pd.DataFrame:
     """Parses the rows, empty ones too, and indexes them by line number. Labels, groups and states stay as typed."""
     size = rows.seek(0, SEEK_END)
@@ -40,7 +61,7 @@ def parse(source: str, table: PlainTable, rows: IO[bytes], reading: Reading) -> 
     rows.seek(0)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(
+            parsed = pd.read_csv(
                 rows,
                 sep=table.separator,
                 decimal=table.decimal,
@@ -51,7 +72,9 @@ def parse(source: str, table: PlainTable, rows: IO[bytes], reading: Reading) -> 
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 low_memory=size > SMALL_FILE_BYTES,
+                chunksize=CHUNK_ROWS if len(table.lines) > LONG_TABLE_ROWS else None,
             )
+            frame = parsed if isinstance(parsed, pd.DataFrame) else filled_from(parsed, len(table.lines))
     except pd.errors.ParserError as error:
         fault = str(error).rpartition("error: ")[2].strip()
         fault = re.sub(r"(?<=line )\d+", lambda row: str(table.lines[int(row[0]) - 1]), fault)

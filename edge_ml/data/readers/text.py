@@ -1,6 +1,8 @@
 """Decodes a file's text, and picks the lines from which its form is told."""
 
+import codecs
 import re
+from contextlib import suppress
 
 from bs4 import UnicodeDammit
 
@@ -31,10 +33,19 @@ def without_controls(text: str) -> str:
     return CONTROL.sub("", text)
 
 
+def decoded(file: File) -> str | None:
+    """Decodes UTF-8 block by block, so that a large file's bytes are not held beside its text."""
+    with suppress(UnicodeDecodeError):
+        text = ""
+        for block in codecs.iterdecode(file.blocks(), "utf-8-sig"):
+            text += block  # CPython grows it in place, whereas a join would hold it twice
+        return text
+    return UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+
+
 def read_text(file: File) -> str:
     """Returns the text, decoded, with plain line ends and minus signs, and without a terminal's control codes."""
-    # Beautiful Soup 4.13 decodes no bytes as "b''".
-    text = UnicodeDammit(file.read() or b"\n", user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    text = decoded(file)
     if text is None or ("\0" in text and text.strip("\0").count("\0") > MAX_SHARE_OF_NULS * len(text)):
         raise InputError(f"{file.source} is not a text file. Save it as CSV.")
     if "\r" in text:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from edge_ml.data import Examples, Recordings, cut
 from edge_ml.data.clips import has_rate_of_sound
 from edge_ml.data.folds import Folds, groupings, make_folds
-from edge_ml.data.heap import trim_heap
 from edge_ml.data.labels import run_starts
 from edge_ml.errors import InputError
 from edge_ml.features import FeatureRow
@@ -234,7 +233,6 @@ class ExamplePool:
         """Returns the bench for this window and these features. The features are computed once, and cached."""
         if (window, features) in self.benches:
             return self.benches[window, features]
-        trim_heap()
         chain = self.chain_for(window, features)
         contract = chain.contract
         typical = typical_counts(self.data.examples(contract), contract)
