@@ -1,6 +1,7 @@
 """Implements `edge-ml learn`."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,9 +16,21 @@ from edge_ml.errors import InputError
 from edge_ml.files import check_writable
 
 if TYPE_CHECKING:
-    from edge_ml.data import Examples
+    from edge_ml.data import Examples, Reading
+    from edge_ml.model import Model
 
 log = logging.getLogger(__name__)
+
+
+def examples_with_labels(model: "Model", data: list[Path], reading: "Reading") -> "Examples":
+    """Takes the labels from the column that had them in training, if the data has it and no option says otherwise."""
+    from edge_ml.data import examples_for
+
+    columns = model.facts.get("label_columns")
+    if columns and not (reading.label or reading.label_from or reading.label_pattern):
+        with suppress(InputError):
+            return examples_for(model, data, reading=replace(reading, label=columns))
+    return examples_for(model, data, reading=reading)
 
 
 def labels_of(examples: "Examples", known: tuple[Any, ...]) -> list[Any]:
@@ -44,7 +57,7 @@ def learn(
     """Write the model that a device would have after learning from recordings. It takes an --adaptive model."""
     import numpy as np
 
-    from edge_ml.data import Reading, examples_for
+    from edge_ml.data import Reading
     from edge_ml.data.takes import takes_of
     from edge_ml.model import Task
     from edge_ml.model.learning.teaching import taught, taught_takes
@@ -59,7 +72,7 @@ def learn(
         if detects:
             raise InputError("--as is only for a classifier. A detector learns what --normal names.")
         reading["label_from"] = "column"  # no label is needed, so none is sought in names
-    examples = examples_for(loaded, data, reading=Reading(**reading))
+    examples = examples_with_labels(loaded, data, Reading(**reading))
     for note in examples.notes:
         log.warning(show.plain(note))
     if loaded.events:  # each take is an example, whatever its length

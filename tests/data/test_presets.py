@@ -162,3 +162,30 @@ def test_sensorlogs_mark_is_no_channel_but_may_be_the_label(read):
     log = "loggingTime(txt),x(G),label(N)\n" + "".join(f"{stamp(at)},{at % 3},{at // 5}\n" for at in range(10))
     assert read(log).names == ["x(G)"]
     assert list(map(int, read(log, label="label(N)").answers["label(N)"])) == [0] * 5 + [1] * 5
+
+
+@pytest.mark.parametrize(("key", "names"), [("name", ("a", "b")), ("item", ("a", "b")), ("sensor_id", ("11", "12"))])
+@pytest.mark.parametrize("take_turns", [False, True])
+def test_readings_of_one_time_under_a_key_are_channels(key, names, take_turns, read):
+    series = [(at, which) for which in (0, 1) for at in range(9)]
+    rows = [f"{stamp(at)},{names[which]},{at + 50 * which}" for at, which in (sorted(series) if take_turns else series)]
+    found = read("\n".join([f"time,{key},value", *rows, ""]))
+    assert (found.names, found.values.tolist()) == (list(names), [[at, at + 50] for at in range(9)])
+
+
+def test_a_key_whose_values_follow_one_another_in_time_names_no_channels(read):
+    rows = [f"{stamp(at)},{'ab'[at // 9]},{at % 4}" for at in range(18)]
+    assert read("\n".join(["time,name,value", *rows, ""])).names == ["value"]
+
+
+def test_empaticas_first_rows_are_its_start_and_its_rate(read):
+    found = read("1495437325.000000, 1495437325.000000\n32.000000, 32.000000\n" + "-3,61\n4,60\n" * 20)
+    assert (found.rate_hz, found.about["t"].iloc[0], found.values[0].tolist()) == (32, 1_495_437_325, [-3, 61])
+
+
+def test_a_list_of_bare_names_and_words_needs_no_header(tmp_path):
+    for name in ("a1", "a2"):
+        np.save(tmp_path / f"{name}.npy", np.arange(9.0) % 4)
+    (tmp_path / "REFERENCE.csv").write_text("a1,N\na2,A\n")
+    (tmp_path / "sample_submission.csv").write_text("file,label\na1.npy,x\na2.npy,x\n")
+    assert read_recordings(tmp_path).answers["label"].tolist() == ["N"] * 9 + ["A"] * 9

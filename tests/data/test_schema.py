@@ -211,3 +211,13 @@ def test_a_user_corrects_the_schema_once_and_repeats_no_option(command, tmp_path
     saved(pumps().rename(columns={"ax": "accel"}), tmp_path / "b.csv")
     rows = pd.read_csv(io.StringIO(command("predict", "m.edgeml", "b.csv", "--channels", "accel").stdout))
     assert set(rows["subject"]) == {"p", "q"} and rows["t"].max() < 24
+
+
+@pytest.mark.slow
+def test_learn_finds_the_labels_where_training_found_them(command, tmp_path):
+    saved(pumps(), tmp_path / "a.csv")
+    said = {"time": "uhr", "time_unit": "ms", "label": "zustand", "channels": "ax"}
+    edge_ml.train(tmp_path / "a.csv", model="ridge", adaptive=True, window=32, **said).save(tmp_path / "m.edgeml")
+    saved(pumps().eval("ax = ax + 20").assign(zustand="schief"), tmp_path / "b.csv")
+    command("learn", "m.edgeml", "b.csv", "-o", "taught.edgeml")
+    assert list(edge_ml.load(tmp_path / "taught.edgeml").labels) == ["laut", "leise", "schief"]

@@ -37,6 +37,8 @@ def subjects(recordings):
         ("normal_id_00_0001.csv anomaly_id_02_0001.csv", "id_00 id_02", "normal anomaly"),
         ("go/0a1b_nohash_0.csv up/77ff_nohash_1.csv noise/tap.csv", "0a1b 77ff -", "go up noise"),
         ("s1/idle/user7.csv s2/run/user8.csv", "user7 user8", "idle run"),
+        ("proband1/idle.csv proband2/run.csv", "proband1 proband2", "idle run"),
+        ("idle_S01R01.csv run_S02R01.csv", "S01 S02", "idle run"),
         ("idle/s1.csv run/a.csv run/b.csv", "", "idle run run"),
     ],
 )

@@ -4,6 +4,7 @@ from dataclasses import replace
 from io import BytesIO
 from tempfile import TemporaryFile
 
+import numpy as np
 import pandas as pd
 
 from edge_ml.data.options import SEPARATORS, Reading
@@ -14,7 +15,7 @@ from edge_ml.data.readers.json_text import JSON, read_json
 from edge_ml.data.readers.matlab import read_mat
 from edge_ml.data.readers.named_values import filter_named, is_named
 from edge_ml.data.readers.parquet import read_parquet
-from edge_ml.data.readers.presets import without_wording
+from edge_ml.data.readers.presets import OPENING_CHARACTERS, START_AND_RATE, without_wording
 from edge_ml.data.readers.stray_lines import filter_table
 from edge_ml.data.readers.text import head_of, read_text
 
@@ -35,6 +36,8 @@ MOST_BYTES_IN_MEMORY = 2**25
 def from_text(file: File, reading: Reading) -> pd.DataFrame:
     """Takes off a serial monitor's stamps, filters what is left into a plain table, and parses that."""
     text = without_wording(read_text(file))
+    if opening := START_AND_RATE.match(text[:OPENING_CHARACTERS]):
+        text = "\n\n" + text[opening.end() :]
     head = head_of(text)
     stamps: serial.Stamps = []
     if pattern := serial.stamp_pattern(head):
@@ -54,6 +57,8 @@ def from_text(file: File, reading: Reading) -> pd.DataFrame:
             frame.attrs["separator"] = SPELLINGS.get(table.separator, table.separator)
     if stamps:
         frame = serial.with_stamps(frame, stamps, skipped)
+    if opening:
+        frame["t [s]"] = float(opening["start"]) + np.arange(len(frame)) / float(opening["rate"])
     frame.attrs["notes"] = skipped.notes
     return frame
 

@@ -128,11 +128,18 @@ def without_header(file: File, frame: pd.DataFrame, is_of_sound: bool) -> LabelT
     return LabelTable(file, rows, {"file": "file", "start": "start", "end": "end", "label": label}, BY_NUMBERS)
 
 
+def starts_with_file(file: File, frame: pd.DataFrame, found: PathIndex) -> bool:
+    """Says whether the header's first cell names a file: with its ending, or as the cell below it does."""
+    first = str(frame.columns[0])
+    names = [first] if ENDING.search(first) else [first, str(frame.iat[0, 0])]
+    return first != "ch1" and all(found.others_named(name, file.path) for name in names)
+
+
 def label_table(file: File, frame: pd.DataFrame, found: PathIndex, reading: Reading) -> LabelTable | None:
     """Recognises a table of labels. One that has other columns too must name files, or be named as labels."""
     if frame.empty or not frame.columns.is_unique:
         return None
-    if ENDING.search(str(frame.columns[0])) and found.others_named(str(frame.columns[0]), file.path):
+    if starts_with_file(file, frame, found):
         rows = [list(frame.columns), *frame.to_numpy().tolist()]  # the first row was taken for a header
         frame = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1), nameless(frame.shape[1]))
     headers = list(map(str, frame.columns))

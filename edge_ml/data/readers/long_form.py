@@ -33,6 +33,8 @@ ENTITIES = (
     "tag",
     "topic",
 )
+KEYS = ("name", "item", "key", "parameter", "measurement", "sensor_id", "sensor id", "feed_id", "statistic_id")
+"""Under these names, a column holds entities only if their readings cover the same time."""
 VALUES = ("value", "state", "reading")
 UNITS = ("unit", "units", "unit_of_measurement")
 SENSORS = ("sensor", "sensor_type", "sensor type", "sensortype", "sensor_name", "sensor name")
@@ -88,6 +90,16 @@ def takes_turns(entities: Column) -> bool:
     return bool(np.count_nonzero(np.diff(codes)) > 2 * len(names))
 
 
+def key_of_readings(columns: NamedColumns, reading: Reading) -> str | None:
+    """Finds one of the `KEYS` whose entities take turns, or come one after another with the same times."""
+    key = next((key for key in KEYS if key in columns), None)
+    if not key or columns.keys().isdisjoint(VALUES) or not (clocks := find_clocks(columns, reading)):
+        return None
+    times = pd.Series(next(iter(clocks.values())).distinct[0])
+    entities_at_once = pd.Series(columns[key].distinct[0]).groupby(times).nunique()
+    return key if takes_turns(columns[key]) or entities_at_once.median() > 1 else None
+
+
 def is_tag(column: Column, entities: Column) -> bool:
     """Says whether a column of numbers only tells the entities apart, as the number of a query's table does."""
     pairs = set(zip(column.distinct[0].tolist(), entities.distinct[0].tolist(), strict=True))
@@ -102,10 +114,11 @@ def long_form(columns: NamedColumns, preset: Preset, asked: Collection[str], rea
             return melted(columns, [preset.value, *attributes], preset.entity)
         return LongForm(columns, preset.entity, [preset.value], preset.has_tags)
     entity = next((key for key in (*ENTITIES, *SENSORS) if key in columns and not columns[key].holds_numbers), None)
+    entity = entity or key_of_readings(columns, reading)
     if not entity or entity in asked or not (clocks := find_clocks(columns, reading)):
         return scattered(columns, reading)
     value = next((key for key in VALUES if key in columns), None)
-    others = without(columns, {"id", "index", *asked, *clocks})
+    others = without(columns, {"id", "index", entity, *asked, *clocks})
     numeric = [key for key, column in others.items() if column.holds_numbers and not is_counter(column)]
     if value and value not in asked and all(key == value or is_tag(columns[key], columns[entity]) for key in numeric):
         return LongForm(columns, entity, [value])

@@ -12,7 +12,7 @@ from edge_ml.model import Label
 from edge_ml.model.names import folded, identity
 
 DATE = r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_ T]*\d\d([-_.:]?\d\d){1,2})?"
-PERSON = r"subject|subj|sub|user|person|participant|volunteer|patient|actor|speaker"
+PERSON = r"subject|subj|sub|user|person|participant|volunteer|patient|proband|actor|speaker"
 NAMED_SUBJECT = rf"(?:{PERSON}|device|machine|node)[-_ ]?\d+"
 SHORT_SUBJECT = r"(?:id|[spu])[-_ ]?\d+"
 SUBJECT = rf"{NAMED_SUBJECT}|{SHORT_SUBJECT}|[^\W_]+_nohash"
@@ -23,7 +23,7 @@ LAST_NUMBER = r"[-_ ]?\d+$"
 INNER_SUBJECT = re.compile(rf"[-_ ](?:{SUBJECT})(?=[-_ ])", re.IGNORECASE)
 SUBJECT_AND_TAKE = re.compile(rf"[-_ ](?:{SUBJECT})[-_ ][rt]\d+$", re.IGNORECASE)
 """In D01_U03_R02, these follow a class whose number is part of its name."""
-FIRST_NUMBER = r"(\d+)_[A-Za-z\d]+_\d+\.\w+$"
+FIRST_NUMBER = r"\b(\d\d?)_[A-Za-z\d]+_\d+\.\w+$"
 KEEPING_NUMBERS = (r"([^/.]+)[^/]*$", r"([^/.]*?\d+)[^/]*$", r"([^/]+)/[^/]*$")
 """These values of --label-pattern keep the number in the name of a file, or of a workbook."""
 DROPPING_NUMBERS = (
@@ -51,7 +51,7 @@ def file_label(path: Path, splits: str = SPLIT) -> str:
     """Returns `idle` for idle.csv, idle_3.csv, idle3.csv, s01_idle_2024-05-01.csv and idle.1a2b3c.json."""
     name = SUBJECT_AND_TAKE.sub(".", re.sub(DATE, "", stem(path)))
     name, dot, _ = INNER_SUBJECT.sub("", name).partition(".")
-    words = rf"{SUBJECT}|({FILLER}|{splits})[-_ ]?\d*"
+    words = rf"(?:{SUBJECT})(?:[rt]\d+)?|({FILLER}|{splits})[-_ ]?\d*"
     name = name.strip("-_ ")
     return without(words, name) if dot else without(f"{words}|{NUMBER}", name).rstrip("0123456789")
 

@@ -22,7 +22,9 @@ FORMS = (*TEXT_FORMS, *BINARY_FORMS, *SOUND_FORMS)
 DATA = re.compile(rf"({'|'.join(map(re.escape, FORMS))})(\.gz)?$", re.IGNORECASE)
 ENDING = re.compile(rf"({'|'.join(map(re.escape, (*FORMS, *UNREAD_SOUND_FORMS)))})$", re.IGNORECASE)
 ASIDE = re.compile(
-    r"\..*|__macosx|~\$.*|(readme|licen[cs]e)(\..*)?|.*\.(md|edgeml|onnx|tflite|html|pdf|png|jpe?g|py)", re.IGNORECASE
+    r"\..*|__macosx|~\$.*|(readme|licen[cs]e|sample_submission)(\..*)?"
+    r"|.*\.(md|edgeml|onnx|tflite|html|pdf|png|jpe?g|py)",
+    re.IGNORECASE,
 )
 META = re.compile(r"(meta|metadata( \w+)?)(\..*)?", re.IGNORECASE)
 """A file or a folder with such a name holds no recording, but it may hold labels."""

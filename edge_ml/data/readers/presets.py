@@ -50,6 +50,8 @@ LOG_WORDING = {
     "ESPHome": (r"\[D\]\[sensor:\d+\]: '(.+)': Sending state (.+) with \d+ decimals of accuracy", r"\1: \2"),
 }
 """Each pattern matches a line of a program's log, and its replacement keeps only the name and the value."""
+START_AND_RATE = re.compile(r"(?P<start>1\d{9}\.0{6})(?:, ?(?P=start))*\n(?P<rate>[1-9]\d*\.0{6})(?:, ?(?P=rate))*\n")
+"""Empatica's files have no header and no times, but open with a row of their start and a row of their rate."""
 OPENING_CHARACTERS = 2**15
 EXPORT_STAMPS = {"Grafana": r"-data(-as-[a-z]+)?-\d+([-_./]\d+){2},?[ _]\d+([-_.: ]\d\d){2}(\s[AP]M)?"}
 """Programs end a file's name with the time of the export, which says nothing about what the file holds."""
