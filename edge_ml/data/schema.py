@@ -53,8 +53,7 @@ class Schema:
     @property
     def settled(self) -> dict[str, Any]:
         """Returns the keys that are not open."""
-        values = {each: getattr(self, each.name) for each in fields(Schema)}
-        return {each.name: value for each, value in values.items() if value is not each.default}
+        return {name: value for name, default in DEFAULTS.items() if (value := getattr(self, name)) is not default}
 
     @property
     def to_keep(self) -> dict[str, Any]:
@@ -102,6 +101,9 @@ class Schema:
         if document.pop("version", VERSION) != VERSION:
             raise InputError(f"{path} is a schema of another version than {VERSION}. Upgrade edge-ml.")
         return Schema.described(document, path)
+
+
+DEFAULTS = {each.name: each.default for each in fields(Schema)}
 
 
 def assignment(name: str, value: Any) -> str:

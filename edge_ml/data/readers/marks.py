@@ -55,8 +55,10 @@ class Marks(NamedTuple):
 
 
 def split_rows(lines: list[str], separator: str) -> CellRows:
-    if not any(separator in line or '"' in line for line in lines):  # the csv module refuses a very long cell
-        return [[line.lstrip(" ")] if line else [] for line in lines]
+    text = "".join(lines)
+    # The csv module is slower, and refuses a very long cell.
+    if '"' not in text and not (separator in text and " " in text):
+        return [line.lstrip(" ").split(separator) if line else [] for line in lines]
     return list(csv.reader([f"{line}\n" for line in lines], delimiter=separator, skipinitialspace=True))
 
 

@@ -175,10 +175,12 @@ def copy_text(text: str, start: int, end: int, rows: IO[bytes]) -> None:
         rows.write(text[at : min(at + BLOCK_BYTES, end)].encode())
 
 
-def write_rows(source: str, text: str, layout: TableLayout, skipped: Skipped, rows: IO[bytes]) -> "pd.Index[int]":
+def write_rows(
+    source: str, text: str, head: list[str], layout: TableLayout, skipped: Skipped, rows: IO[bytes]
+) -> "pd.Index[int]":
     """Writes the rows, and returns their line numbers. An empty row stands wherever a new recording begins."""
     start = 0
-    for at, line in enumerate(head_of(text)[: layout.first_row]):
+    for at, line in enumerate(head[: layout.first_row]):
         start += len(line) + 1
         if layout.header is None or at < layout.header:
             skipped.add(at + 1, line)
@@ -217,9 +219,9 @@ def column_names(layout: TableLayout, head: list[list[str]]) -> list[str]:
 def filter_table(source: str, text: str, reading: Reading, skipped: Skipped, rows: IO[bytes]) -> PlainTable:
     """Finds the table in a text, and writes its rows to `rows`."""
     try:
-        layout = find_layout(source, head_of(text), reading)
+        layout = find_layout(source, opening := head_of(text), reading)
         check_no_table_above(source, layout)
-        lines = write_rows(source, text, layout, skipped, rows)
+        lines = write_rows(source, text, opening, layout, skipped, rows)
         head = layout.rows[layout.first_row :]
         if skipped.lines:  # the rows that were taken out may have been wider
             rows.seek(0)
