@@ -19,14 +19,15 @@ test-slow: .venv/installed
 test-install: .venv/installed
 	$(BIN)/pytest -n 2 -m install
 
-lint: .venv/with-torch
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Some tests import networks that PyTorch has exported.
 .venv/with-torch: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cnn]" onnxscript
+	$(BIN)/pip install --quiet --constraint constraints.txt torch onnxscript
 	touch $@
 
 .venv/old-tflite/installed: .venv/installed

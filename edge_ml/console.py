@@ -15,7 +15,7 @@ EXTRAS = {
     "onnx": ("onnx", "onnxruntime"),
     "tflite": ("ai_edge_litert", "flatbuffers"),
     "policy": ("gymnasium",),
-    "cnn": ("torch", "tqdm"),
+    "cnn": ("jax", "optax", "tqdm"),
     "gateway": ("cryptography", "paho", "prometheus_client", "msgspec"),
 }
 OUT_OF_MEMORY = (

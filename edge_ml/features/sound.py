@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from edge_ml.errors import InputError
-from edge_ml.ir import GraphError, Node, build
+from edge_ml.ir import Floats, GraphError, Node, build
 from edge_ml.ir.ops.elementwise import LOG_ONE
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.mel import TAPER_BITS, LogMel
@@ -88,10 +88,14 @@ class Spectrogram:
             names = [f"{channel}_{name}" for channel in of_samples.names for name in names]
         return Contract(tuple(map(Channel, names)), (of_samples.window - self.frame) // self.stride + 1)
 
+    @property
+    def hertz(self) -> Floats:
+        """Returns the bands' corners. Each band rises from one, peaks at the next, and falls to the third."""
+        return np.asarray(700 * (10 ** (np.linspace(mels(self.low), mels(self.high), self.bands + 2) / 2595) - 1))
+
     def log_mel(self, samples: Node, rate: float) -> Node:
         grid = np.linspace(0, rate / 2, self.frame // 2 + 1)
-        in_mels = np.linspace(mels(self.low), mels(self.high), self.bands + 2)
-        hertz = 700 * (10 ** (in_mels / 2595) - 1)
+        hertz = self.hertz
         corners = np.searchsorted(grid, hertz).clip(1, self.frame // 2).astype(np.int64)
         rising = np.interp(grid[corners[0] : corners[-1]], hertz, np.arange(len(hertz))) % 1
         hann = np.sin(np.pi * np.arange(self.frame) / self.frame) ** 2

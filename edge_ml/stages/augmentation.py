@@ -27,6 +27,8 @@ NOISELESS = 0.3
 """This share of the windows gets no white noise."""
 GAIN_ERROR = 0.1
 """A channel's gain varies with this standard deviation."""
+SOURCE_ROW = "source_row"
+"""This column of the origins holds the row at which a window's take begins in the recordings."""
 WINDOWS_BETWEEN_TRIMS = 1000
 
 Variation = Callable[[Samples, Generator], Samples]
@@ -94,7 +96,10 @@ class Augmentation(NamedTuple):
         cells = categorical(np.array([each.label for each in made], object)).repeat(window)
         labels = pd.DataFrame({recordings.answers.columns[0]: cells})
         firsts, numbers = np.unique(rows, return_inverse=True)
-        about = {"take": numbers, "parted": True}
+        about = {"take": numbers, SOURCE_ROW: rows, "parted": True}
+        if "subject" in recordings.origins:  # a long recording of no one, such as noise, may go to several folds
+            subjects = recordings.origins.at(rows)["subject"].astype(object)
+            about["subject"] = np.where(subjects.isna(), [f"take {number}" for number in numbers], subjects)
         if (is_original := np.array([each.is_original for each in made])).any():
             about[COPY] = ~is_original
         log.info("Made %s windows of %d samples from %s takes", f"{len(rows):,}", window, f"{len(firsts):,}")

@@ -16,6 +16,7 @@ from edge_ml.stages.chain import Chain, Encoder, Part, Plan
 from edge_ml.stages.decisions.debouncing import Debouncing
 from edge_ml.stages.decisions.events import EventSpotting
 from edge_ml.stages.decisions.viterbi import Viterbi
+from edge_ml.stages.encoders.causal import CausalEncoder
 from edge_ml.stages.encoders.cnn import CnnEncoder
 from edge_ml.stages.encoders.features import FeatureEncoder
 from edge_ml.stages.front_ends.samples import RawSamples
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 PARTS: tuple[type[Part], ...] = (
     *(Sound, RawSamples),
-    *(CnnEncoder, FeatureEncoder),
+    *(CausalEncoder, CnnEncoder, FeatureEncoder),
     *(OpenSetClassifier, Classifier, Regressor, Multilabel, Clustering, Detector),
     *(Viterbi, EventSpotting, Debouncing),
     Adaptive,

@@ -4,7 +4,7 @@ A part is a frozen record of its options, with a method for each step of the tra
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,6 +18,7 @@ from edge_ml.ir import Floats, Ints
 from edge_ml.lowering.outputs import Trust
 from edge_ml.model import Contract, Label, Model, Task
 from edge_ml.model.metadata import Facts
+from edge_ml.quantize.formats import WEIGHT_FORMATS, NumberFormat
 from edge_ml.quantize.value import Value
 from edge_ml.scoring.targets import Targets
 from edge_ml.stages.augmentation import Augmentation
@@ -33,8 +34,15 @@ class Plan(ModelOptions):
 
     recordings: Recordings
     reading: Reading
+    others: frozenset[str] = frozenset()
+    """The user has given these options of the parts."""
     array_window: int | None = None
     """An array of examples × window × channels brings this window."""
+    usual_window: int | None = None
+    """The model gets this window, unless another is given or planned."""
+    is_sound: bool = False
+    mixes: bool = False
+    """If this is true, the encoder mixes takes with noise afresh for each batch, so its examples stay as recorded."""
     usual_features: str | None = None
     """If the user names a kind of model but no features, the model gets these."""
     stride: int = 1
@@ -82,6 +90,14 @@ class Outcome(NamedTuple):
     kept: NDArray[np.bool_]
     """It marks the encoder's columns that the model computes."""
     trust: Trust | None = None
+    folds: Sequence[tuple[Ints, Value]] = ()
+    """Each fold of the validation has the examples that it held out, and the scores that it fitted without them."""
+
+
+class Fold(NamedTuple):
+    held: NDArray[np.bool_]
+    """It marks the examples that its model was not trained on."""
+    model: Model
 
 
 class Training(NamedTuple):
@@ -94,6 +110,8 @@ class Training(NamedTuple):
     targets: Targets
     row: FeatureRow
     kept: NDArray[np.bool_]
+    folds: Callable[[], Iterator[Fold]]
+    """It yields the models of the validation, whose confidence has the scale of the finished one's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +166,9 @@ class FrontEnd(Part, ABC):
 class Encoder(EncoderOptions, Part, ABC):
     role = "encoder"
     is_trained: ClassVar[bool] = False
-    """An encoder with weights to train is validated on one fold only, and may hold out examples to stop early."""
+    """An encoder with weights to train is validated on one fold only."""
+    formats: ClassVar[Sequence[NumberFormat]] = WEIGHT_FORMATS
+    """The model gets the first of these in which it answers as it does in float."""
 
     @abstractmethod
     def learners(self, task: Task) -> Mapping[str, Learner]:
@@ -223,6 +243,8 @@ class Chain:
     features: Sequence[str]
     """These are the terms of `--features`. The front end reads its own, and the encoder the rest."""
     seed: int
+    mixes: bool = False
+    """This is as in the `Plan`."""
     front_end: FrontEnd
     encoder: Encoder
     head: Head

@@ -13,13 +13,12 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from edge_ml.data import Examples
-from edge_ml.data.folds import make_folds
 from edge_ml.features.kernels import kernel_columns
 from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.lowering import lower
 from edge_ml.lowering.outputs import AGREEMENT, agreement, answers
 from edge_ml.model import Contract, Task
-from edge_ml.quantize.formats import INT8, WEIGHT_FORMATS, FormatTrial, NumberFormat, widen
+from edge_ml.quantize.formats import FormatTrial, NumberFormat, widen
 from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 from edge_ml.stages.chain import Chain, Fitted
 from edge_ml.stages.heads.learners.job import Job
@@ -63,7 +62,7 @@ def scaler_for(x: Value, chain: Chain) -> Any:
 
 
 def learn(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | None = None) -> tuple[Value, Any]:
-    """Returns what the learner reads, and the float estimator. A learner that holds data out splits `examples`."""
+    """Returns what the learner reads, and the float estimator. Only a network needs the `examples`."""
     with repeatable():
         x = chain.encoder.prepared(encoded, chain)
         X = as_examples(x)
@@ -71,12 +70,9 @@ def learn(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | No
         if chain.contract.hold_seconds and chain.task is Task.CLASSIFY and not chain.keywords.get("balance"):
             rows = distinct(X, y, rows)
 
-        def split() -> tuple[Ints, Ints] | None:
-            return next(iter(make_folds(examples[rows], y[rows], chain.seed).pairs), None) if examples else None
-
         states = () if x.origin else chain.states  # PCA mixes their shares with all else
         X = X[rows]  # rebound, so that the matrix is not held twice
-        job = Job(task=chain.task, X=X, y=y[rows], seed=chain.seed, states=states, split=split)
+        job = Job(chain=chain, X=X, y=y[rows], states=states, examples=examples[rows] if examples else None)
         return x, chain.encoder.learners(chain.task)[chain.kind](job, **chain.head.hyperparameters)
 
 
@@ -110,5 +106,5 @@ def fit(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | None
             share = agreement(task, answers(task, scores, classes, every_example), expected).share
             return FormatTrial(scores, share, good_enough=share >= AGREEMENT)
 
-        chosen = widen((INT8, *WEIGHT_FORMATS) if X.ndim == 3 else WEIGHT_FORMATS, attempt)
+        chosen = widen(chain.encoder.formats, attempt)
     return Fitted(chosen.result, estimator, chosen.agreement)

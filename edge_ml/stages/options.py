@@ -100,7 +100,7 @@ class ModelOptions(Options):
 
     model: str = option(
         "auto, linear, ridge, logistic, lda, blend, linear-svm, svm, knn, naive-bayes, tree, forest, boosting, "
-        "mlp or cnn; for clusters kmeans, hierarchical, dbscan or som; "
+        "mlp, cnn or causal; for clusters kmeans, hierarchical, dbscan or som; "
         "for anomalies mahalanobis, pca-residual, kmeans or forest.",
         default=AUTO,
         metavar="KIND",
@@ -140,10 +140,17 @@ class FeatureOptions(EncoderOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CnnOptions(EncoderOptions):
+class NetworkOptions(EncoderOptions):
     title = "Kinds of model"
 
-    epochs: int | None = option("cnn: the most passes over the data. [default: 60]", whole(1, 10_000))
+    epochs: int | None = option(
+        "cnn, causal: passes over the data. [default: 30; more for events in sound]", whole(1, 10_000)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CausalOptions(NetworkOptions):
+    filters: int | None = option("causal: each layer's channels. [default: 48, or as many as fit]", whole(4, 256))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,6 +233,11 @@ class EventOptions(Options):
         "Learn from takes of single gestures, knocks or words, to find them in a stream.", default=False
     )
     background: str | float | None = option("The label that means that nothing happens, if any.", metavar="LABEL")
+    false_per_hour: float | None = option(
+        "Miss as few events as this many false ones an hour allow. [default: the best F1 on held-out events]",
+        real(0, 1e6),
+        metavar="N",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Builds a validated model from a chain and the recordings, by letting each part do its step."""
 
 import logging
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,13 @@ from edge_ml.data.heap import trim_heap
 from edge_ml.errors import InputError
 from edge_ml.features.kernels import TYPICAL_WINDOWS
 from edge_ml.ir import GraphError, Ints
-from edge_ml.lowering.outputs import AGREEMENT, assemble
+from edge_ml.lowering.outputs import AGREEMENT, Trust, assemble
 from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
 from edge_ml.model.ranges import training_ranges
 from edge_ml.quantize.counts import blurred, fit_contract
 from edge_ml.scoring.targets import Targets
-from edge_ml.stages.chain import Chain, Encoded, Training
+from edge_ml.stages.chain import Chain, Encoded, Fold, Training
 from edge_ml.stages.fitting import integers_of
 
 log = logging.getLogger(__name__)
@@ -35,10 +36,11 @@ class TrainingSet(NamedTuple):
         return cut(self.augmented, contract.window, contract.hop)
 
 
-def choose_contract(data: Recordings, window: int) -> Contract:
+def choose_contract(training: TrainingSet, window: int) -> Contract:
     """Counts get 16 bits, or 32 where single rows span so many decades that 16 would blur them."""
+    data = training.augmented
     contract = fit_contract(data.channels, data.values, window)
-    shares = blurred(contract, data.values)
+    shares = blurred(contract, training.recorded.values)
     coarse = [name for name, share in zip(data.names, shares, strict=True) if share > MOST_BLURRED]
     if coarse and window == 1:
         contract = fit_contract(data.channels, data.values, bits=32)
@@ -96,7 +98,14 @@ def build(data: TrainingSet, chain: Chain, jobs: int = 1) -> Model:
     }
     guard = fit_guard(contract, examples.counts(contract), classes, task)
     model = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
-    training = Training(outcome.chain, data.recorded, examples, targets, row, outcome.kept)
+
+    def folds() -> Iterator[Fold]:
+        trust = Trust(outcome.trust.leads) if outcome.trust else None
+        for held, scores in outcome.folds:
+            is_held = np.isin(np.arange(len(examples)), rows[held]) | ~np.isin(np.arange(len(examples)), rows)
+            yield Fold(is_held, assemble(contract, task, outcome.labels, scores, {}, trust, guard))
+
+    training = Training(outcome.chain, data.recorded, examples, targets, row, outcome.kept, folds)
     for part in chain.parts:
         model = part.finished(model, training)
     return model

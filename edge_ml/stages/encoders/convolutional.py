@@ -1,20 +1,21 @@
-"""This small convolutional network is trained on raw windows, with PyTorch."""
+"""Defines a small network of convolutions over time: its arithmetic in float, and its lowering to integers.
 
-import copy
-import logging
+The arithmetic is written once, for the arrays of NumPy and of JAX alike. Only `descent.py` imports JAX.
+"""
+
 import math
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
-from tqdm import tqdm
+from numpy.random import Generator
+from numpy.typing import NDArray
 
 from edge_ml.data.takes import Samples
+from edge_ml.features.sound import DECIBELS_IN_AN_OCTAVE
 from edge_ml.ir import Floats, Ints, build
-from edge_ml.ir.ops.sliding import Axis
+from edge_ml.ir.ops.sliding import Axis, SumPool, axes
 from edge_ml.lowering.registry import lowers
 from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.networks import encoder
@@ -23,138 +24,212 @@ from edge_ml.networks.network import Network
 from edge_ml.networks.normalise.arithmetic import clipped, dense, reduced
 from edge_ml.networks.normalise.sliding import conv
 from edge_ml.quantize.dense import linear
+from edge_ml.quantize.narrowing import BYTE_MAX, BYTE_MIN
 from edge_ml.quantize.value import Value
-from edge_ml.stages.augmentation import varied, with_gain_errors
-from edge_ml.stages.heads.learners.job import Job
 
-log = logging.getLogger(__name__)
-
-WIDTHS = (16, 32, 32, 32)
-BATCH = 64
-STEPS_IN_AN_EPOCH = 40
-PATIENCE = 8
-"""Early stopping waits this many epochs for a better one."""
-CLOSING_EPOCHS = 6
-LEARNING_RATE = 3e-3
-VARIATIONS = (with_gain_errors,)
-"""Each batch is varied afresh by these."""
+Parameters = list[dict[str, Any]]
+"""Each convolution has its `weights`, and a batch norm's `gain` and `bias`. The last entry is the dense layer's."""
+EPSILON = 1e-5
+DECIBELS_IN_A_STEP = DECIBELS_IN_AN_OCTAVE / 16
+"""A band's distance from its moving mean is a byte with this step, so it reaches 48 dB either way."""
+STEPS_IN_A_UNIT = 32
+"""The network reads this many of those steps as 1."""
+STATISTICS_BATCHES = 16
+"""The finished network's batch norms and 8-bit ranges are set on this many batches."""
+PREDICTED_AT_ONCE = 256
 HEADROOM = 3
-"""A trained network's 8-bit activations are calibrated for input this many times louder than its examples."""
+"""The 8-bit activations are calibrated for samples this many times louder than the examples."""
 
 
-def stride_and_size(depth: int, steps: int) -> tuple[int, int]:
-    """Returns the stride and the size of the convolution at this depth, whose input is `steps` long."""
-    if depth == len(WIDTHS) - 1:
-        return 1, 3
-    if steps <= 16:
-        return 1, 5
-    # The first layer leaves at most 128 steps; the others aim for 32, by a factor of 2 to 4.
-    stride = max(2, math.ceil(steps / 128)) if depth == 0 else min(4, max(2, steps // 32))
-    return stride, min(2 * stride + 1, 65)
+class Convolution(NamedTuple):
+    size: int
+    stride: int = 1
+    filters: int | None = None
+    """A convolution with no number of filters is depthwise. Each other one is followed by a batch norm and a ReLU."""
+    padding: int = 0
+
+    def along(self, steps: int) -> Axis:
+        return Axis(steps, self.size, self.stride, before=self.padding, after=self.padding)
 
 
-def architecture(window: int, channels: int, classes: int) -> nn.Sequential:
-    """Strided convolutions lead down to 16 steps, one more looks across those, and their average is classified."""
-    layers: list[nn.Module] = []
-    steps = window
-    for depth, width in enumerate(WIDTHS):
-        stride, size = stride_and_size(depth, steps)
-        layers += [nn.Conv1d(channels, width, size, stride, size // 2, bias=False), nn.BatchNorm1d(width), nn.ReLU()]
-        channels = width
-        steps = math.ceil(steps / stride)
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Dropout(0.1), nn.Linear(channels, classes))
+class Architecture(NamedTuple):
+    """The last convolution's outputs are averaged over the window, and a dense layer gives the logits."""
+
+    steps: int
+    """A window has this many samples or frames."""
+    layers: tuple[Convolution, ...]
+    moving_mean: int = 0
+    """If this power of two is set, the input is in dB, and each band first loses its mean over so many frames."""
+
+    @property
+    def steps_read(self) -> int:
+        """Returns how many steps the first convolution reads."""
+        return self.steps - max(0, self.moving_mean - 1)
+
+    @property
+    def columns(self) -> int:
+        """Returns how many steps the last convolution gives for a window."""
+        steps = self.steps_read
+        for layer in self.layers:
+            steps = layer.along(steps).outputs
+        return steps
+
+    @property
+    def stride(self) -> int:
+        return math.prod(layer.stride for layer in self.layers)
 
 
-def array(parameter: Any) -> Floats:
-    return np.asarray(parameter.detach().numpy(), np.float64)
+class Batch(NamedTuple):
+    x: Samples
+    """The shape is examples × steps × channels. An example that is longer than a window holds several."""
+    y: Ints
+    counts: NDArray[np.bool_]
+    """For each example, it marks the windows in which its label may be found. It must be found in one of them."""
 
 
-def as_network(net: nn.Sequential, window: int, channels: int) -> Network:
-    """Translates a trained `architecture`. Each batch norm is folded into its convolution."""
-    modules: list[Any] = list(net.eval())
-    x = given = Layer("input", (), (1, window, channels))
-    for at in range(0, 3 * len(WIDTHS), 3):
-        fused: Any = fuse_conv_bn_eval(modules[at], modules[at + 1])
-        (size,), (stride,) = fused.kernel_size, fused.stride
-        side = Axis(x.shape[1], size, stride, before=size // 2, after=size // 2)
-        x = clipped(conv(x, [side], Weights(array(fused.weight).swapaxes(1, 2), array(fused.bias))), (0, math.inf))
-    last = Weights(array(modules[-1].weight), array(modules[-1].bias))
-    return Network("The CNN", given, dense(reduced("mean", x, [1], keeps_axes=False), last))
+def first_parameters(architecture: Architecture, channels: int, classes: int, rng: Generator) -> Parameters:
+    def drawn(*shape: int, inputs: int) -> Samples:
+        return (rng.uniform(-1, 1, shape) / math.sqrt(inputs)).astype(np.float32)
+
+    parameters = []
+    for size, _, filters, _ in architecture.layers:
+        if filters:
+            norm = {"gain": np.ones(filters, np.float32), "bias": np.zeros(filters, np.float32)}
+            parameters.append({"weights": drawn(size, channels, filters, inputs=size * channels), **norm})
+            channels = filters
+        else:
+            parameters.append({"weights": drawn(size, channels, inputs=size)})
+    return [*parameters, {"weights": drawn(channels, classes, inputs=channels), "bias": np.zeros(classes, np.float32)}]
 
 
-class Cnn:
-    """Training stops early on groups that it holds out, then closes with a few epochs on all, at a falling rate."""
+def moving_means(x: Any, length: int) -> Any:
+    """Returns the mean of each run of that many steps."""
+    lags = np.arange(x.shape[1]) - np.arange(x.shape[1] - length + 1)[:, None]
+    return (((lags >= 0) & (lags < length)) / np.float32(length)) @ x
 
-    def __init__(self, job: Job, epochs: int) -> None:
-        X = job.X.astype(np.float32)
-        self.rng = np.random.default_rng(job.seed)
-        y = torch.from_numpy(job.y)
-        everything = np.arange(len(y))
-        train, held = job.split() or (everything, everything)
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(job.seed)
-            self.net = architecture(X.shape[1], X.shape[2], int(y.max()) + 1)
-            self.optimizer = torch.optim.AdamW(self.net.parameters(), LEARNING_RATE, weight_decay=0.05)
-            best = -np.inf
-            best_epoch = 0
-            kept = self.net.state_dict()
-            with tqdm(
-                range(epochs), "Training", unit="epoch", leave=False, disable=not log.isEnabledFor(logging.INFO)
-            ) as bar:
-                for epoch in bar:
-                    self.epoch(X, y, train, LEARNING_RATE)
-                    logits = self.logits(self.signals(X[held]))
-                    accuracy = float((logits.argmax(dim=1) == y[held]).float().mean())
-                    bar.set_postfix_str(f"held-out accuracy {accuracy:.3f}")
-                    if (mark := accuracy - 0.01 * float(nn.functional.cross_entropy(logits, y[held]))) > best:
-                        best = mark
-                        best_epoch = epoch
-                        kept = copy.deepcopy(self.net.state_dict())
-                    elif epoch >= best_epoch + PATIENCE:
-                        break
-            self.net.load_state_dict(kept)
-            for rate in np.geomspace(LEARNING_RATE, LEARNING_RATE / 50, CLOSING_EPOCHS):
-                self.epoch(X, y, everything, rate)
-        torch.set_num_threads(threads)
-        self.network = as_network(self.net, X.shape[1], X.shape[2])
+
+def network_input(x: Samples, architecture: Architecture) -> Samples:
+    if not (frames := architecture.moving_mean):
+        return x.astype(np.float32)
+    steps = (x[:, frames - 1 :] - moving_means(x, frames)) / float(DECIBELS_IN_A_STEP)
+    return np.asarray(steps.clip(BYTE_MIN, BYTE_MAX) / STEPS_IN_A_UNIT, np.float32)
+
+
+def convolved(x: Any, layer: Convolution, weights: Any, arrays: Any) -> Any:
+    """Convolves by slices and one product of matrices, which on a CPU is far faster than XLA's own convolution."""
+    side = layer.along(x.shape[1])
+    x = arrays.pad(x, [(0, 0), (side.before, side.after), (0, 0)]) if layer.padding else x
+    taps = [x[:, side.passing(tap)] for tap in range(layer.size)]
+    if not layer.filters:
+        return sum(tap * weights[at] for at, tap in enumerate(taps))
+    rows = arrays.concatenate(taps, axis=2).reshape(len(x) * side.outputs, -1)
+    return (rows @ weights.reshape(-1, layer.filters)).reshape(len(x), side.outputs, -1)
+
+
+def batch_norm(x: Any, own: dict[str, Any]) -> tuple[Any, Any]:
+    """Returns the factors and the offsets that normalise this batch."""
+    mean = x.mean(axis=(0, 1))
+    factors = own["gain"] / ((x * x).mean(axis=(0, 1)) - mean * mean + EPSILON) ** 0.5
+    return factors, own["bias"] - mean * factors
+
+
+def logits(parameters: Parameters, x: Any, architecture: Architecture, arrays: Any = np) -> Any:
+    """Returns examples × windows × classes. Parameters that still have a batch norm are normalised on x."""
+    for layer, own in zip(architecture.layers, parameters, strict=False):
+        x = convolved(x, layer, own["weights"], arrays)
+        if layer.filters:
+            factors, offsets = batch_norm(x, own) if "gain" in own else (1, own["bias"])
+            x = arrays.maximum(x * factors + offsets, 0)
+    return moving_means(x @ parameters[-1]["weights"], architecture.columns) + parameters[-1]["bias"]
+
+
+def with_norms_folded(parameters: Parameters, x: Samples, architecture: Architecture) -> Parameters:
+    """Folds each batch norm, with its statistics on x, into its convolution."""
+    folded = []
+    for layer, own in zip(architecture.layers, parameters, strict=False):
+        x = convolved(x, layer, own["weights"], np)
+        if layer.filters:
+            factors, offsets = batch_norm(x.astype(np.float64), own)
+            x = np.maximum(x * factors + offsets, 0, dtype=np.float32)
+            own = {"weights": (own["weights"] * factors).astype(np.float32), "bias": offsets.astype(np.float32)}
+        folded.append(own)
+    return [*folded, parameters[-1]]
+
+
+@dataclass(frozen=True)
+class Convolutional:
+    """Holds a trained network."""
+
+    architecture: Architecture
+    parameters: Parameters
+    calibration: Samples
+    """These windows are as training saw them. They set the ranges of the 8-bit activations."""
 
     @staticmethod
-    def signals(windows: Samples) -> torch.Tensor:
-        return torch.from_numpy(windows.transpose(0, 2, 1).astype(np.float32, order="C"))
+    def trained(
+        architecture: Architecture,
+        draw: Callable[[], Batch],
+        classes: int,
+        updates: int,
+        background: int,
+        rng: Generator,
+    ) -> "Convolutional":
+        """Trains on `updates` batches from `draw`. Each logit counts by its lead over that of `background`."""
+        samples = np.concatenate([draw().x for _ in range(STATISTICS_BATCHES)])
+        parameters = first_parameters(architecture, samples.shape[2], classes, rng)
+        if updates:
+            from edge_ml.stages.encoders.descent import descended  # only this needs JAX
 
-    def epoch(self, X: Samples, y: torch.Tensor, rows: Any, rate: float) -> None:
-        """Trains for one epoch. If there are few examples, it goes through them several times."""
-        self.net.train()
-        self.optimizer.param_groups[0]["lr"] = rate
-        order = torch.from_numpy(rows)[torch.randperm(max(len(rows), BATCH * STEPS_IN_AN_EPOCH)) % len(rows)]
-        for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
-            self.optimizer.zero_grad()
-            augmented = self.signals(varied(X[batch.numpy()], VARIATIONS, self.rng))
-            nn.functional.cross_entropy(self.net(augmented), y[batch], label_smoothing=0.05).backward()  # type: ignore[no-untyped-call]
-            self.optimizer.step()
-
-    def logits(self, X: torch.Tensor) -> torch.Tensor:
-        with torch.no_grad():
-            return torch.cat([self.net.eval()(batch) for batch in torch.split(X, 512)])
+            parameters = descended(parameters, architecture, draw, updates, background)
+        folded = with_norms_folded(parameters, network_input(samples, architecture), architecture)
+        return Convolutional(architecture, folded, samples[:, -architecture.steps :])
 
     def predict(self, windows: Floats) -> Ints:
-        return np.asarray(self.logits(self.signals(windows)).argmax(dim=1))
+        parts = np.array_split(windows, math.ceil(len(windows) / PREDICTED_AT_ONCE))
+        found = [logits(self.parameters, network_input(part, self.architecture), self.architecture) for part in parts]
+        return np.asarray(np.concatenate(found)[:, 0].argmax(axis=1))
+
+    @property
+    def network(self) -> Network:
+        x = given = Layer("input", (), (1, self.architecture.steps_read, self.calibration.shape[2]))
+        for layer, own in zip(self.architecture.layers, self.parameters, strict=False):
+            weights = own["weights"].astype(np.float64)
+            sides = [layer.along(x.shape[1])]
+            if layer.filters:
+                x = conv(x, sides, Weights(weights.transpose(2, 0, 1), own["bias"].astype(np.float64)))
+                x = clipped(x, (0, math.inf))
+            else:
+                x = conv(x, sides, Weights(weights.T[:, :, None], np.zeros(weights.shape[1])))
+        last = Weights(*(self.parameters[-1][name].T.astype(np.float64) for name in ("weights", "bias")))
+        return Network("The network", given, dense(reduced("mean", x, [1], keeps_axes=False), last))
 
 
-def with_louder_copies(x: Value) -> Value:
-    """Returns x, calibrated also on half of its examples at a greater amplitude."""
-    examples = x.seen.reshape(-1, *x.node.shape)
-    centre = x.seen.mean(axis=0)
-    louder = build.ints(centre + (examples[::2] - centre) * HEADROOM).clip(*x.node.bounds)
-    return replace(x, known={x.node: np.concatenate([examples, louder])})
+def less_moving_mean(bands: Value, frames: int) -> Value:
+    """Builds what `network_input` computes, in bytes."""
+    steps = bands.node.shape[0]
+    sums = SumPool(axes(Axis(), Axis(steps, frames)))(bands.node).named("moving_sum")
+    latest = build.take(bands.node, np.arange(frames - 1, steps), axis=0)
+    distance = build.sub(latest, build.shift(sums, frames.bit_length() - 1))
+    in_steps = build.shift(distance, round(math.log2(DECIBELS_IN_A_STEP / bands.step[0])))
+    return bands.derive(build.clamp(in_steps, BYTE_MIN, BYTE_MAX).named("less_mean"), 1 / STEPS_IN_A_UNIT)
 
 
-@lowers("Cnn")
-def lower_cnn(cnn: Cnn, x: Value) -> Value:
+def with_louder_copies(windows: Samples) -> Samples:
+    centre = windows.mean(axis=(0, 1))
+    return np.concatenate([windows, centre + (windows[::2] - centre) * HEADROOM])
+
+
+@lowers("Convolutional")
+def lower_convolutional(trained: Convolutional, x: Value) -> Value:
     """Lowers the trained network, and names the input of its last layer as the model's feature row."""
-    logits = encoder.lower(cnn.network, with_louder_copies(x) if x.activation_bits == 8 else x)
-    assert logits.origin
-    pooled, weights, bias = logits.origin
+    frames = trained.architecture.moving_mean
+    windows = trained.calibration
+    if frames:  # the level is of no account, but the bands' integers start at 0
+        windows = windows - windows.min() + x.zero
+    elif x.activation_bits == 8:
+        windows = with_louder_copies(windows)
+    x = replace(x, known={x.node: x.quantize(windows).clip(*x.node.bounds)})
+    scores = encoder.lower(trained.network, less_moving_mean(x, frames) if frames else x)
+    assert scores.origin
+    pooled, weights, bias = scores.origin
     return linear(pooled.named(FEATURE_ROW), weights, bias, one_step=True).named("output")

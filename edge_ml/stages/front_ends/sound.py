@@ -24,7 +24,7 @@ from edge_ml.features.sound import Spectrogram
 from edge_ml.model import Contract, Model, Task
 from edge_ml.model.contract import MAX_WINDOW
 from edge_ml.model.names import listed
-from edge_ml.stages.augmentation import Augmentation, Placed, at_any_loudness, clipping_at, with_hiss
+from edge_ml.stages.augmentation import Augmentation, Placed, Variation, at_any_loudness, clipping_at, with_hiss
 from edge_ml.stages.chain import Chain, FrontEnd, Needs, Plan, Training
 
 WORDS = "mfcc"
@@ -62,10 +62,13 @@ def clips_and_copies(recordings: Recordings, window: int, rng: Generator) -> Ite
             yield Placed(take, in_silence(copy, places_in(copy, window, shift)), label)
 
 
+def clipping_for(recordings: Recordings) -> Variation:
+    """Loud copies clip as 16-bit samples do, so that they do not coarsen the counts."""
+    return clipping_at(max(FULL_SCALE, recordings.values.max(), -recordings.values.min()))
+
+
 def for_clips(recordings: Recordings) -> Augmentation:
-    """Returns the augmentation for clips. Loud copies clip as 16-bit samples do, so they do not coarsen the counts."""
-    loudest = max(FULL_SCALE, recordings.values.max(), -recordings.values.min())
-    return Augmentation(clips_and_copies, (at_any_loudness, with_hiss, clipping_at(loudest)))
+    return Augmentation(clips_and_copies, (at_any_loudness, with_hiss, clipping_for(recordings)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +100,8 @@ class Sound(FrontEnd):
         return replace(
             plan,
             recordings=recordings,
-            window=plan.window or plan.array_window or min(max(1, math.ceil(wanted / step)), MAX_WINDOW // step) * step,
+            is_sound=True,
+            usual_window=min(max(1, math.ceil(wanted / step)), MAX_WINDOW // step) * step,
             stride=stride,
             usual_features=WORDS if Task(str(plan.task)).traits.supervised else LASTING_SOUND,
             augmentation=for_clips(recordings) if clip else None,

@@ -98,7 +98,9 @@ class Classifier(ClassifierOptions, Supervised):
     def calibrated(self, outcome: Outcome, encoded: Encoded, targets: Targets, held: list[HeldOut]) -> Outcome:
         chain = outcome.chain
         # With one channel of states, naive Bayes assumes nothing: its probabilities are the frequencies it counted.
-        if not held or (chain.kind, chain.contract.window, chain.states) == ("naive-bayes", 1, (encoded.value.width,)):
+        only_counts = (chain.kind, chain.contract.window, chain.states) == ("naive-bayes", 1, (encoded.value.width,))
+        # A network that mixes is validated on clean takes, which say nothing of its confidence in noise.
+        if not held or only_counts or chain.mixes:
             return outcome._replace(trust=Trust())
         right = np.concatenate([fold.predicted == targets.y[fold.rows] for fold in held])
         return outcome._replace(trust=Trust(calibration(measured(held, "lead"), right)))

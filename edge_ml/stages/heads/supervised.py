@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -37,6 +37,7 @@ class HeldOut(NamedTuple):
 
     rows: Ints
     predicted: NDArray[Any]
+    scores: Value
     measures: dict[str, Floats]
     """The head has asked for these, to calibrate itself on."""
 
@@ -116,7 +117,10 @@ class Supervised(SupervisedOptions, Head):
         fitted = fit(x, y[train], chain, examples[train] if examples else None)
         predicted = answers(self.task, fitted.scores, len(labels), unseen.known).reshape(y[held].shape)
         return HeldOut(
-            held, predicted, self.measures(selected.on(train), fitted, targets.of_rows(train), unseen, chain)
+            held,
+            predicted,
+            replace(fitted.scores, known={}, origin=None, probabilities=None),
+            self.measures(selected.on(train), fitted, targets.of_rows(train), unseen, chain),
         )
 
     def fit(self, encoded: Encoded, targets: Targets, chain: Chain, jobs: int) -> Outcome:
@@ -139,6 +143,7 @@ class Supervised(SupervisedOptions, Head):
         x, kept = chain.encoder.selected(encoded.value, y, np.arange(len(y)), chain)
         trim_heap()
         outcome = Outcome(chain, fit(x, y, chain, encoded.examples), targets.labels, Facts(validation=report), kept)
+        outcome = outcome._replace(folds=[(part.rows, part.scores) for part in held])
         return self.calibrated(outcome, encoded._replace(value=x), targets, held)
 
 

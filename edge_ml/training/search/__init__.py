@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -11,10 +11,12 @@ import numpy as np
 from joblib import delayed
 
 from edge_ml.model import Model
+from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import SearchResult
 from edge_ml.training.budget import Budget
 from edge_ml.training.measuring import nothing_fits
 from edge_ml.training.search.attempts import CandidateTrial, attempt, shrunk
+from edge_ml.training.search.by_events import best_at_events, event_f1
 from edge_ml.training.search.candidates import Candidate, propose
 from edge_ml.training.search.choice import Comparison, is_trusted
 from edge_ml.training.search.finishing import nested_scores, pareto_front, trained
@@ -33,10 +35,13 @@ def numbered(number: int, bench: Bench, candidate: Candidate, budget: Budget) ->
 
 
 class Search:
-    def __init__(self, pool: ExamplePool, budget: Budget, deadline: float) -> None:
+    def __init__(
+        self, pool: ExamplePool, budget: Budget, deadline: float, rivals: Sequence[tuple[Model, Cost]] = ()
+    ) -> None:
         self.pool = pool
         self.budget = budget
         self.deadline = deadline
+        self.rivals = rivals
         self.comparison = Comparison(pool, np.arange(len(pool.rows)))
         self.candidates = propose(pool, budget)
         self.results: list[CandidateTrial | None] = [None] * len(self.candidates)
@@ -82,30 +87,43 @@ class Search:
         what = f"{result.candidate.kind} on {result.chain.contract.window} × {names}"
         log.info("%2d of %d  %s %s  %s", self.tried, len(self.candidates), score, figures, what)
 
-    def winner(self, results: list[CandidateTrial]) -> tuple[Model, CandidateTrial | None]:
-        """Returns the first choice that still fits once trained on all the data, if need be a little smaller.
-
-        It comes with its trial. If no choice fits, this returns the smallest model, and None.
-        """
+    def fitting(self, results: list[CandidateTrial]) -> Iterator[tuple[Model, Cost, CandidateTrial]]:
+        """Trains each on all the data, if need be a little smaller, and yields those that still fit."""
         pool = self.pool
         budget = self.budget
-        for result in self.comparison.preferred(results)[:FINALISTS]:
+        for result in results:
             candidate = result.candidate
             model, cost = trained(pool, candidate, budget)
             share = candidate.share if pool.chooses_features else 0
             if not budget.allows(cost) and (smaller := shrunk(candidate, share, model, cost, budget)):
                 model, cost = trained(pool, smaller, budget)
             if budget.allows(cost):
-                return model, result
+                yield model, cost, result
+
+    def smallest(self) -> tuple[Model, Cost, None]:
         log.info("None of the models that were tried fits, which leaves the smallest.")
-        model, cost = trained(pool, self.candidates[-1], budget)
-        if not budget.allows(cost):
-            raise nothing_fits(model, cost, budget)
-        return model, None
+        model, cost = trained(self.pool, self.candidates[-1], self.budget)
+        if not self.budget.allows(cost):
+            raise nothing_fits(model, cost, self.budget)
+        return model, cost, None
+
+    def finished_by_events(self) -> Model:
+        """Lets the first candidate and those with the best windows play held-out events, while there is time."""
+        results = self.scored
+        by_score = sorted(results, key=lambda result: -self.comparison.score(result))
+        finalists = []
+        for model, cost, _ in self.fitting(list(dict.fromkeys([*results[:1], *by_score[:FINALISTS]]))):
+            log.info("%s has an event F1 of %.3f", model.facts["kind"], event_f1(model))
+            finalists.append((model, cost))
+            if time.monotonic() > self.deadline:
+                break
+        return best_at_events([*(finalists or [self.smallest()[:2]]), *self.rivals], self.tried, self.budget.chip)
 
     def finished(self) -> Model:
+        if self.pool.finds_events:
+            return self.finished_by_events()
         results = self.scored
-        model, chosen = self.winner(results)
+        model, _, chosen = next(self.fitting(self.comparison.preferred(results)[:FINALISTS]), None) or self.smallest()
         found: SearchResult = {
             "tried": self.tried,
             "chip": self.budget.chip,
@@ -116,9 +134,12 @@ class Search:
 
 
 @cancelling_quietly()
-def best_model(pool: ExamplePool, budget: Budget, deadline: float) -> Model:
-    """Runs the search. `deadline` is by `time.monotonic`; if it is infinite, the result depends on no clock."""
-    search = Search(pool, budget, deadline)
+def best_model(pool: ExamplePool, budget: Budget, deadline: float, rivals: Sequence[tuple[Model, Cost]] = ()) -> Model:
+    """Runs the search. `deadline` is by `time.monotonic`; if it is infinite, the result depends on no clock.
+
+    `rivals` are finished models of events, which compete with the finalists.
+    """
+    search = Search(pool, budget, deadline, rivals)
     log.info("Searching among %d models; Ctrl-C keeps the best so far.", len(search.candidates))
     try:
         search.run()

@@ -19,6 +19,7 @@ LEVELS = "mean,min,max"
 BASIC = "mean,min,max,haar"
 RICH = "mean,min,max,std,crest,kurtosis,parts,haar,fft,corr"
 SPECTRUM = "mean,min,max,std,crest,kurtosis,fine"
+GESTURES = "mean,min,max,std,parts,haar,corr"
 ONE_PASS = "mean,min,max,stdev,parts,haar"
 """A stream computes these features without storing the window."""
 WORDS = "mfcc:coefficients=8,std,parts"
@@ -145,6 +146,7 @@ def on_any_features(pool: ExamplePool, limits: Cost, stream: bool) -> list[Candi
     is_fast = has_rate_of_sound(pool.data.augmented) and usual >= SHORTEST_FOR_FRAMES * (contract.rate_hz or 0)
     may_be_sound = is_fast and len(contract.channels) == 1 and not pool.chain.states
     return [
+        *([Candidate(usual, GESTURES, "logistic")] if pool.finds_events and is_narrow(GESTURES) else []),
         *shaped[:1],
         *(linear(task, window, plain) for window in pool.windows),
         *([linear(task, usual, ONE_PASS)] if stream and is_narrow(ONE_PASS) else []),

@@ -6,6 +6,7 @@ import numpy as np
 
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Task
+from edge_ml.model.cost import Cost
 from edge_ml.training.search.attempts import CandidateTrial
 from edge_ml.training.search.pool import ExamplePool
 
@@ -22,9 +23,9 @@ LEAST_GAIN = 0.001
 """A more costly point of the Pareto front must add this much to the score."""
 
 
-def expense(result: CandidateTrial) -> float:
+def expense(cost: Cost) -> float:
     """Multiplies the three costs, so that halving the flash is worth as much as halving the RAM or the instructions."""
-    return result.cost.flash_bytes * result.cost.ram_bytes * result.cost.instructions
+    return cost.flash_bytes * cost.ram_bytes * cost.instructions
 
 
 def is_trusted(result: CandidateTrial) -> bool:
@@ -69,7 +70,7 @@ class Comparison:
     def pareto_front(self, results: Sequence[CandidateTrial], winner: CandidateTrial) -> list[CandidateTrial]:
         """Returns the winner, and each trial that scores better than all cheaper ones, with the cheapest first."""
         found: list[CandidateTrial] = []
-        for result in sorted(results, key=expense):
+        for result in sorted(results, key=lambda result: expense(result.cost)):
             if result is winner or all(self.score(result) > self.score(other) + LEAST_GAIN for other in found):
                 found.append(result)
         return found

@@ -217,6 +217,10 @@ class ExamplePool:
         return self.answers[self.windows[0]].labels
 
     @property
+    def finds_events(self) -> bool:
+        return "events" in self.chain.keywords
+
+    @property
     def is_imbalanced(self) -> bool:
         return bool(np.ptp(np.log2(self.weights)) > 1)
 

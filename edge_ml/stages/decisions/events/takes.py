@@ -1,23 +1,24 @@
-"""Augments takes of events: it places each take at many shifts in the window, with synthetic rest around it."""
+"""Sorts the takes of recordings into events and background, and finds a window for them."""
 
 import logging
 import math
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
 from edge_ml.data import Recordings
 from edge_ml.data.labels import encode_runs
-from edge_ml.data.takes import Rests, Samples, TakeRows, takes_of
+from edge_ml.data.sounds import sounding
+from edge_ml.data.takes import TakeRows, takes_of
 from edge_ml.data.untimed import Rows
 from edge_ml.errors import InputError
-from edge_ml.ir import Ints
 from edge_ml.model import Label
-from edge_ml.model.contract import check_window
+from edge_ml.model.contract import MAX_WINDOW, check_window
 from edge_ml.model.names import identity
-from edge_ml.stages.augmentation import Placed
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +36,16 @@ CHUNK = 8
 LONGEST_EVENT_SECONDS = 4
 BOUT_WINDOW_SECONDS = 2
 """A take over `LONGEST_EVENT_SECONDS` is a bout of repeated movements, and gets a window of this length."""
-WHOLE = 0.8
-"""A window that holds this share of a take gets the take's label."""
-PART = 0.5
-"""A window with less than this share of a take's motion is background. Those in between are not trained on."""
-FAINT = 0.25
-"""Within a take that is longer than the window, this share of the liveliest window's motion is enough."""
-WANTED_WINDOWS = 3600
-FEWEST_SHIFTS, MOST_SHIFTS = 2, 40
-MOST_VALUES = 2**24
-PURE_REST = 0.25
-"""This share of the synthetic background windows holds no part of a take."""
+SCENES = 24
+"""Long recordings are cut into about this many scenes in all, so that the folds can share them."""
+WINDOWS_IN_A_SCENE = 5
+"""A scene is at least this many windows long."""
+
+
+class Scene(NamedTuple):
+    rows: TakeRows
+    events: list[tuple[TakeRows, Label]]
+    quiet: list[TakeRows]
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,12 @@ class Takes:
     recordings: Recordings
     events: list[tuple[TakeRows, Label]]
     quiet: list[TakeRows]
-    """These takes have the background's label."""
+    """These takes have the background's label, or lie unlabelled between the events of a recording."""
     background: Label
+    is_sound: bool = False
 
     @staticmethod
-    def of(recordings: Recordings, background: Label | None) -> "Takes":
+    def of(recordings: Recordings, background: Label | None, is_sound: bool = False) -> "Takes":
         if recordings.answers.shape[1] != 1:
             raise InputError(f"--events needs one label for each take of {recordings.source}. See --label.")
         if states := [channel.name for channel in recordings.channels if channel.states]:
@@ -70,15 +71,56 @@ class Takes:
         ]
         if background is not None and not named:
             raise InputError(f'--background is "{background}", but the labels are {", ".join(map(str, labels))}.')
-        takes = [(take, labels[codes[take.first]]) for take in single_takes(recordings) if codes[take.first] >= 0]
+        all_takes = single_takes(recordings)
+        takes = [(take, labels[codes[take.first]]) for take in all_takes if codes[take.first] >= 0]
         events = [(take, label) for take, label in takes if label not in named and take.length >= SHORTEST_TAKE]
         if not events:
             raise InputError(
                 f"{recordings.source} has no take to learn an event from: "
                 f"{SHORTEST_TAKE} or more samples in a row with one label that is not the background."
             )
-        quiet = [take for take, label in takes if label in named]
-        return Takes(recordings, events, quiet, named[0] if named else NOTHING)
+        with_events = set(np.searchsorted(recordings.stretches, [take.first for take, _ in events], "right").tolist())
+        quiet = [take for take, label in takes if label in named] + [
+            take
+            for take in all_takes
+            if codes[take.first] < 0 and np.searchsorted(recordings.stretches, take.first, "right") in with_events
+        ]
+        return Takes(recordings, events, sorted(quiet), named[0] if named else NOTHING, is_sound)
+
+    @cached_property
+    def cores(self) -> dict[TakeRows, TakeRows]:
+        """Maps each take of an event to the part of it that holds the event. A clip may have silence around that."""
+        values, rate = self.recordings.values, self.recordings.rate_hz or 0
+        return {take: sounding(values, take, rate) if self.is_sound else take for take, _ in self.events}
+
+    def scenes(self, window: int) -> list[Scene]:
+        """Returns the pieces that a fold holds out whole. A stream is cut into them within its background."""
+        edges = self.recordings.stretches
+        shortest = max(WINDOWS_IN_A_SCENE * window, len(self.recordings.values) // SCENES)
+        cuts = {row for take, _ in self.events for row in take if not self.has_background_in(take)}
+        cuts |= set(edges.tolist())
+        last = 0
+        for take in self.quiet:
+            first, end = edges[np.searchsorted(edges, take.first, "right") - 1 :][:2].tolist()
+            for row in np.linspace(*take, 2 + max(1, take.length // window), dtype=int)[1:-1].tolist():
+                if row - max(last, first) >= shortest and end - row >= shortest // 2:
+                    cuts.add(last := row)
+        scenes = [Scene(TakeRows(*pair), [], []) for pair in pairwise(sorted(cuts))]
+        firsts = [scene.rows.first for scene in scenes]
+        for take, label in self.events:
+            scenes[bisect_right(firsts, take.first) - 1].events.append((take, label))
+        for take in self.quiet:
+            for scene in scenes[bisect_right(firsts, take.first) - 1 : bisect_left(firsts, take.end)]:
+                scene.quiet.append(TakeRows(max(take.first, scene.rows.first), min(take.end, scene.rows.end)))
+        return [scene for scene in scenes if scene.events or scene.quiet]
+
+    @cached_property
+    def stretches_with_background(self) -> set[int]:
+        return set(np.searchsorted(self.recordings.stretches, [take.first for take in self.quiet], "right").tolist())
+
+    def has_background_in(self, take: TakeRows) -> bool:
+        """Says whether the stretch in which a take lies also has background, and so is a recorded stream."""
+        return int(np.searchsorted(self.recordings.stretches, take.first, "right")) in self.stretches_with_background
 
     def warn_of_rest(self) -> None:
         """Warns if a label sounds like the background, such as "idle", and no take is marked as background."""
@@ -89,7 +131,7 @@ class Takes:
     def framing(self, window: int | None, hop: int | None, stride: int) -> tuple[int, int]:
         """Fills in a window that holds nearly every take, and a short hop that divides it."""
         check_window(SHORTEST_TAKE if window is None else window, 1 if hop is None else hop, 1)
-        length = float(np.quantile([take.length for take, _ in self.events], 0.9))
+        length = float(np.quantile([core.length for core in self.cores.values()], 0.9))
         rate = self.recordings.rate_hz
         is_bout = rate and length > LONGEST_EVENT_SECONDS * rate
         wanted = BOUT_WINDOW_SECONDS * rate if rate and is_bout else WINDOW_TO_TAKE * length
@@ -98,6 +140,9 @@ class Takes:
                 f"--events finds brief movements, and samples at {rate:g} Hz show only lasting states. Train without "
                 "it, and `predict --events` gives their changes. Or give --window."
             )
+        if window is None and stride > 1:
+            step = HOPS_OF_FRAMES * stride
+            window = min(math.ceil(wanted / step), MAX_WINDOW // step) * step
         if window is None:
             hop = hop or hop_near(wanted / HOPS_IN_A_WINDOW)
             return max(2, math.ceil(wanted / hop)) * hop, hop
@@ -107,25 +152,6 @@ class Takes:
         divisors = [n for n in range(math.ceil(ideal / 1.5), int(ideal * 1.5) + 1) if window % n == 0]
         best = min(divisors, key=lambda n: (n % CHUNK != 0, abs(n - ideal)), default=hop_near(ideal))
         return window, hop or best
-
-    def shifted(self, recordings: Recordings, window: int, rng: Generator) -> Iterator[Placed]:
-        """Yields each take at many shifts in the window, with made-up rest around it, and then the background."""
-        rests = Rests(recordings.values, [take for take, _ in self.events], rng)
-        room = min(WANTED_WINDOWS, MOST_VALUES // (window * len(recordings.channels)))
-        count = int(np.clip(room // (2 * len(self.events)), FEWEST_SHIFTS, MOST_SHIFTS))
-        for take, label in self.events:
-            for samples, shows_event in windows_of(recordings.values[slice(*take)], rests, window, count):
-                yield Placed(take, samples, label if shows_event else self.background)
-        quiet_samples = sum(take.length for take in self.quiet)
-        for take in self.quiet:
-            values = recordings.values[slice(*take)]
-            missing = max(0, window - take.length)
-            stream = np.concatenate(
-                [rests.before(values, missing), values, rests.after(values, missing)], dtype=np.float32
-            )
-            share = math.ceil(count * len(self.events) / 2 * take.length / quiet_samples)
-            for start in np.unique(spread_over(np.arange(len(stream) - window + 1), share, rng)):
-                yield Placed(take, stream[start : start + window], self.background)
 
 
 def hop_near(samples: float) -> int:
@@ -141,39 +167,3 @@ def single_takes(recordings: Recordings) -> list[TakeRows]:
     if not length or np.median([take.length for take in takes]) < 3 * length:
         return takes
     return [TakeRows(at, at + length) for first, end in takes for at in range(first, end - length + 1, length)]
-
-
-def shifts_of(take: Samples, spread: Samples, window: int) -> tuple[Ints, Ints]:
-    """Returns the starts of the windows that show the event, and of those that show too little of it.
-
-    The starts count from the take's first sample.
-    """
-    motion = (((take - np.median(take, axis=0)) / np.where(spread > 0, spread, 1)) ** 2).sum(axis=1)
-    total = np.append(0, np.cumsum(motion + 1e-9))
-    starts = np.arange(-window + 1, len(take))
-    first, end = starts.clip(0), (starts + window).clip(max=len(take))
-    moved = total[end] - total[first]
-    overlap = (end - first) / min(window, len(take))
-    holds_the_take = (overlap >= WHOLE) & (moved >= WHOLE * moved.max())
-    lies_in_a_bout = (end - first == window) & (moved >= FAINT * moved.max())
-    whole = holds_the_take | lies_in_a_bout
-    if not whole.any():
-        whole = moved == moved.max()
-    return starts[whole], starts[(moved < PART * moved.max()) & ~whole & (overlap < WHOLE)]
-
-
-def spread_over(starts: Ints, count: int, rng: Generator) -> Ints:
-    """Draws one start at random from each of `count` equal parts of `starts`."""
-    return starts[((np.arange(count) + rng.random(count)) / count * len(starts)).astype(int)] if len(starts) else starts
-
-
-def windows_of(take: Samples, rests: Rests, window: int, count: int) -> Iterator[tuple[Samples, bool]]:
-    """Yields windows, each with whether it shows the event."""
-    whole, part = shifts_of(take, rests.spread, window)
-    pure = rests.rng.binomial(count, PURE_REST)
-    chosen = [(start, True) for start in spread_over(whole, count, rests.rng)]
-    chosen += [(start, False) for start in spread_over(part, count - pure, rests.rng)]
-    chosen += [(len(take), False)] * pure
-    for start, shows_event in chosen:
-        stream = np.concatenate([rests.before(take, window), take, rests.after(take, window)])
-        yield stream[window + start :][:window], shows_event

@@ -1,87 +1,73 @@
-"""Tunes the trigger and the event rule of a model that was trained on shifted takes."""
+"""Chooses a model's operating point, by playing held-out takes in held-out background to the validation's models."""
 
+import logging
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge_ml.model import Contract, Label, Model
+from edge_ml.data import Recordings
+from edge_ml.data.sounds import in_noise, is_steady
+from edge_ml.model import Label, Model
 from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
-from edge_ml.model.guard import WIDEST_SWING
 from edge_ml.model.names import identity
-from edge_ml.scoring.events import play_of, played
-from edge_ml.scoring.operating_points import trade_off
-from edge_ml.stages.decisions.events.takes import NOTHING, Takes
+from edge_ml.scoring.events import SECONDS_IN_AN_HOUR, play_of, played
+from edge_ml.scoring.operating_points import chosen, operating_facts, rules_near, trade_off
+from edge_ml.stages.augmentation import SOURCE_ROW
+from edge_ml.stages.chain import Training
+from edge_ml.stages.decisions.events.takes import NOTHING, Scene, Takes
 
-TRIGGER_SHARE = 0.4
-"""The trigger lies at this share of the swing of the faintest takes."""
-FAINTEST = 0.02
-NOISE_SWING = 8
-"""The peak-to-peak of white noise is less than this many of its typical steps from sample to sample."""
-CONFIDENCES = (USUAL_CONFIDENCE, 70)
+log = logging.getLogger(__name__)
+
 USUAL_STREAK = 0.35
-"""The preferred streak is this share of the hops in a window."""
-EQUAL_MISTAKES = 0.02
-"""Rules count as equally good if their mistakes differ by this share of the takes, which the model has seen."""
-MOST_STREAKS = 12
-MOST_WINDOW_VALUES = 2**22
-"""Tuning passes about this many values through the model, whatever the number of takes."""
-FEWEST_TAKES = 30
+"""Where nothing can be held out, the streak is this share of the hops in a window."""
+LONGEST_PAUSE_SECONDS = 1
+"""A word may follow another of its kind after about this long, however long the window is."""
 
 
-def trigger_for(contract: Contract, takes: Takes) -> tuple[int, ...]:
-    """Returns each channel's trigger level, all at one share of their usual swing. Channels of mere noise are off."""
-    swings, typical_steps = np.empty((2, len(takes.events), len(contract.channels)))
-    for at, (take, _) in enumerate(takes.events):
-        counts = contract.quantize(takes.recordings.values[slice(*take)]).astype(np.int64)
-        swings[at] = np.ptp(counts, axis=0)
-        typical_steps[at] = np.median(np.abs(np.diff(counts, axis=0)), axis=0)
-    steps = np.median(typical_steps, axis=0)
-    labels = np.array([identity(label) for _, label in takes.events])
-    usual = np.max([np.median(swings[labels == label], axis=0) for label in np.unique(labels)], axis=0)
-    used = usual > NOISE_SWING * steps
-    if not used.any():
-        used = usual > 0
-    if not used.any():
-        return ()
-    faintest = np.quantile((swings[:, used] / usual[used]).max(axis=1), FAINTEST)
-    return tuple(np.where(used, TRIGGER_SHARE * faintest * usual, WIDEST_SWING).astype(int).tolist())
-
-
-def hops_in_window(contract: Contract) -> int:
-    return min(math.ceil(contract.window / contract.hop), MOST_WINDOWS)
-
-
-def background_of(model: Model, background: Label | None) -> int:
-    return list(map(identity, model.labels)).index(identity(NOTHING if background is None else background))
-
-
-def usual_rule(model: Model, background: Label | None, counts: NDArray[Any]) -> EventRule:
-    """Returns a rule that costs what a tuned one does, to a few bytes. Its trigger comes from these windows."""
-    hops = hops_in_window(model.contract)
-    streak = max(1, round(USUAL_STREAK * hops))
-    trigger = (TRIGGER_SHARE * np.ptp(counts.astype(np.int64), axis=1).mean(axis=0)).astype(int)
-    return EventRule(USUAL_CONFIDENCE, streak, hops - streak, background_of(model, background), tuple(trigger.tolist()))
-
-
-def tuned(model: Model, takes: Takes, seed: int) -> EventRule:
-    """Plays training takes with rest between them, and returns the most usual of the rules that make few mistakes."""
+def usual_rule(model: Model, background: Label | None, trigger: tuple[int, ...]) -> EventRule:
+    """Returns the rule that the choice starts from. Its streak and its pause together last a window."""
     contract = model.contract
-    hops = hops_in_window(contract)
-    plain = EventRule(USUAL_CONFIDENCE, 1, 0, background_of(model, takes.background), trigger_for(contract, takes))
-    model = replace(model, events=plain)
-    count = max(FEWEST_TAKES, MOST_WINDOW_VALUES // (2 * hops * contract.window * len(contract.channels)))
-    some = np.resize(np.random.default_rng(seed).permutation(len(takes.events)), min(count, 4 * len(takes.events)))
-    stream = played(model, takes.recordings, [takes.events[at][0] for at in some], seed)
-    play = play_of(model, stream)
-    streaks = np.unique(np.linspace(1, max(1, hops - 2), MOST_STREAKS).astype(int)).tolist()
-    rules = [replace(plain, confidence=sure, streak=n, pause=hops - n) for n in streaks for sure in CONFIDENCES]
-    counted = [point.missed + point.false for point in trade_off(rules, [play], len(model.labels))]
-    best = [
-        rule
-        for rule, number in zip(rules, counted, strict=True)
-        if number <= min(counted) + EQUAL_MISTAKES * len(play.truth)
-    ]
-    return min(best, key=lambda rule: (abs(rule.streak - USUAL_STREAK * hops), rule.confidence))
+    span = contract.window
+    if not trigger and contract.rate_hz:
+        span = min(span, round(LONGEST_PAUSE_SECONDS * contract.rate_hz))
+    hops = min(math.ceil(span / contract.hop), MOST_WINDOWS)
+    streak = max(1, round(USUAL_STREAK * hops))
+    index = list(map(identity, model.labels)).index(identity(NOTHING if background is None else background))
+    return EventRule(USUAL_CONFIDENCE, streak, hops - streak, index, trigger)
+
+
+def stream_of(model: Model, takes: Takes, scenes: list[Scene], seed: int) -> Recordings:
+    """Joins the scenes by rest. Sound is then heard over those of them that are steady noise."""
+    recordings = takes.recordings
+    if not takes.is_sound:
+        return played(model, recordings, [scene.rows for scene in scenes], seed)
+    rate = recordings.rate_hz or 0
+    quiet = [recordings.values[slice(*take)] for scene in scenes for take in scene.quiet]
+    noises = [sound for sound in quiet if len(sound) >= model.contract.window and is_steady(sound, rate)]
+    return in_noise(played(model, recordings, [scene.rows for scene in scenes], seed), noises, seed)
+
+
+def at_operating_point(model: Model, takes: Takes, training: Training, false_per_hour: float | None) -> Model:
+    """Returns the model with the rule that does best on held-out scenes, and with that rule's scores."""
+    scenes = takes.scenes(model.contract.window)
+    sources = training.examples.about[SOURCE_ROW].to_numpy()
+    plays = []
+    heard: list[Scene] = []
+    for held, fold_model in training.folds():
+        trained_on = set(sources[~held].tolist())
+        if unseen := [scene for scene in scenes if scene.rows.first not in trained_on]:
+            fold_model = replace(fold_model, events=model.events)
+            plays.append(play_of(fold_model, stream_of(fold_model, takes, unseen, training.chain.seed)))
+            heard += unseen
+    if not any(scene.events for scene in heard):
+        log.warning("There are too few takes to hold some out, so the model's events are neither tuned nor scored.")
+        return model
+
+    rate = model.contract.rate_hz
+    recorded = sum(scene.rows.length for scene in heard if scene.quiet)
+    hours = recorded / rate / SECONDS_IN_AN_HOUR if rate else None
+    points = trade_off(rules_near(model), plays, len(model.labels))
+    point = chosen(points, hours, false_per_hour)
+    facts = model.facts | {"events": operating_facts(points, point, hours, bool(np.any(recorded)))}
+    return replace(model, events=point.rule, facts=facts)

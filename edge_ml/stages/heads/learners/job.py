@@ -1,15 +1,16 @@
 """Defines the `Job` that a learner is given."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_ml.data import Examples
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Task
+from edge_ml.stages.chain import Chain
 
 
 def sampled(strata: Ints, count: int, seed: int) -> Ints:
@@ -22,16 +23,23 @@ def sampled(strata: Ints, count: int, seed: int) -> Ints:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    task: Task
+    chain: Chain
     X: Floats
     """The shape is examples × features, or examples × window × channels."""
     y: NDArray[Any]
     """Holds class indices, or a 0 or 1 for each label, or the targets of a regression."""
-    seed: int
     states: tuple[int, ...]
     """Says how many of the last columns belong to each channel of states."""
-    split: Callable[[], tuple[Ints, Ints] | None]
-    """Returns examples to train on and to hold out, with their groups kept apart, or None if there are too few."""
+    examples: Examples | None
+    """A network is also given the windows of the rows of X."""
+
+    @property
+    def task(self) -> Task:
+        return self.chain.task
+
+    @property
+    def seed(self) -> int:
+        return self.chain.seed
 
     def subset(self, count: int) -> "Job":
         kinds = np.zeros(len(self.y)) if self.y.dtype.kind == "f" else self.y

@@ -1,0 +1,91 @@
+"""Finds the sound in a clip that has silence around it, and puts sounds into noise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from edge_ml.data.recordings import Recordings
+from edge_ml.data.takes import Samples, TakeRows, takes_of
+from edge_ml.ir import Floats
+
+FRAME_SECONDS = 0.02
+LOUDEST_SECONDS = 0.2
+"""A sound's level is its power over its loudest stretch of this length."""
+STEADY_DECIBELS = 15
+"""A sound counts as noise, and not as speech or the like, if its level varies by less than this."""
+END_OF_A_TAKE = 0.88
+"""Where a take is placed for mixing, its sound ends at this share of the window."""
+QUIETEST = 0.1
+OVER_THE_FLOOR = 2.5
+UNDER_THE_PEAK = 1e-3
+"""A frame sounds if its power is that many times that of the quietest share, and this share of the loudest one's."""
+LONGEST_PAUSE_SECONDS = 0.3
+"""A longer silence parts a sound from the clicks and breaths around it."""
+STREAM_DECIBELS = (8, 25)
+"""In a stream that scores a model, the noise lies this far under the takes."""
+ROOM_SECONDS = 15
+"""It changes this often."""
+
+
+def frame_powers(sound: Samples, rate: float) -> Floats:
+    frame = min(len(sound), max(2, round(FRAME_SECONDS * rate)))
+    frames = sound[: len(sound) // frame * frame].reshape(-1, frame, sound.shape[1])
+    return np.asarray(frames.var(axis=1).mean(axis=1), np.float64)
+
+
+def levels(sound: Samples, rate: float) -> Floats:
+    powers = frame_powers(sound, rate)
+    count = min(len(powers), round(LOUDEST_SECONDS / FRAME_SECONDS))
+    return np.convolve(powers, np.full(count, 1 / count), "valid")
+
+
+def loudness(sound: Samples, rate: float) -> float:
+    """Returns the root of the sound's level."""
+    return float(np.sqrt(levels(sound, rate).max()))
+
+
+def is_steady(sound: Samples, rate: float) -> bool:
+    low, high = np.quantile(levels(sound, rate), [0.05, 0.95])
+    return bool(low > high * 10 ** (-STEADY_DECIBELS / 10))
+
+
+def sounding(values: Samples, take: TakeRows, rate: float) -> TakeRows:
+    """Returns the part of a take that holds its sound: the run of loud frames with the most energy."""
+    powers = frame_powers(values[slice(*take)], rate)
+    loud = np.flatnonzero(powers > max(OVER_THE_FLOOR * np.quantile(powers, QUIETEST), UNDER_THE_PEAK * powers.max()))
+    if not len(loud):
+        return take
+    runs = np.split(loud, np.flatnonzero(np.diff(loud) > LONGEST_PAUSE_SECONDS / FRAME_SECONDS) + 1)
+    run = max(runs, key=lambda frames: powers[frames].sum())
+    frame = take.length / len(powers)
+    return TakeRows(take.first + int(run[0] * frame), take.first + int((run[-1] + 1) * frame))
+
+
+def made_up_noise(shape: tuple[int, ...], rate: float, rng: Generator) -> Samples:
+    """Draws noise of any colour from white to brown, whose level sways. Its root mean square is 1."""
+    length = shape[0]
+    hertz = np.fft.rfftfreq(length, 1 / rate) + rate / 200
+    octaves = np.log2(hertz / hertz[0])
+    decibels = np.interp(octaves, np.arange(8), rng.normal(0, 4, 8)) - rng.uniform(0, 6) * octaves
+    noise = np.fft.irfft(np.fft.rfft(rng.normal(size=shape), axis=0) * 10 ** (decibels[:, None] / 20), length, axis=0)
+    sway = rng.normal(0, rng.uniform(0, 3), 2 + int(rng.uniform(0, 10) * length / rate))
+    noise *= 10 ** (np.interp(np.linspace(0, len(sway) - 1, length), np.arange(len(sway)), sway)[:, None] / 20)
+    return np.asarray(noise / noise.std(), np.float32)
+
+
+def in_noise(stream: Recordings, noises: Sequence[Samples], seed: int) -> Recordings:
+    """Adds noise to a stream of takes and rest, in place. With no recorded noises, it makes some up."""
+    rng = np.random.default_rng(seed)
+    rate, values = stream.rate_hz or 0, stream.values
+    usual = np.median([loudness(values[slice(*take)], rate) for take in takes_of(stream)[1::2]])
+    for room in np.array_split(values, 1 + int(len(values) / rate / ROOM_SECONDS)):
+        if noises:
+            recorded = noises[int(rng.integers(len(noises)))]
+            noise = recorded.take(rng.integers(len(recorded)) + np.arange(len(room)), axis=0, mode="wrap")
+            noise = (noise - noise.mean(axis=0)) / noise.std(axis=0).max()
+        else:
+            noise = made_up_noise(room.shape, rate, rng)
+        room += noise * (usual * 10 ** (-rng.uniform(*STREAM_DECIBELS) / 20))
+    return replace(stream, values=values)
