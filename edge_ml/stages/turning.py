@@ -30,6 +30,8 @@ def turned(axes: Sequence[Sequence[int]], degrees: float, windows: Samples, rng:
 
 def turning(recordings: Recordings, degrees: float) -> Variation:
     """Returns the variation that turns the recordings' sensors of three axes."""
+    if recordings.is_held:
+        raise InputError(f"--turn needs evenly sampled motion, and {recordings.source} is a log of changes.")
     names = recordings.names
     found = [axes for axes in sensors(Contract(tuple(recordings.channels))) if len(axes) == 3]
     if not found:

@@ -73,7 +73,7 @@ def prepare(catalogue: Catalogue, plan: Plan) -> tuple[Plan, Chain, TrainingSet]
     framing = usual_framing(recordings) if window is None else Framing(window, usual_hop(window, plan.stride))
     window, hop = framing.window, framing.hop if plan.hop is None else plan.hop
     check_window(window, hop, len(recordings.channels))
-    if not framing.searched:
+    if not framing.searched or plan.augmentation:  # its windows are made once, at one length
         plan = replace(plan, window=window, hop=hop)
     catalogue.check_needs(list(parts.values()), plan)
     if window > 1:
