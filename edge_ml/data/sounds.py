@@ -1,7 +1,6 @@
 """Finds the sound in a clip that has silence around it, and puts sounds into noise."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
@@ -23,6 +22,8 @@ UNDER_THE_PEAK = 1e-3
 """A frame sounds if its power is that many times that of the quietest share, and this share of the loudest one's."""
 LONGEST_PAUSE_SECONDS = 0.3
 """A longer silence parts a sound from the clicks and breaths around it."""
+QUIET_TAIL = 0.2
+"""The end of a clip is quiet if it is under this share of the clip's loudness."""
 STREAM_DECIBELS = (8, 25)
 """In a stream that scores a model, the noise lies this far under the takes."""
 ROOM_SECONDS = 15
@@ -75,17 +76,41 @@ def made_up_noise(shape: tuple[int, ...], rate: float, rng: Generator) -> Sample
     return np.asarray(noise / noise.std(), np.float32)
 
 
-def in_noise(stream: Recordings, noises: Sequence[Samples], seed: int) -> Recordings:
-    """Adds noise to a stream of takes and rest, in place. With no recorded noises, it makes some up."""
-    rng = np.random.default_rng(seed)
-    rate, values = stream.rate_hz or 0, stream.values
-    usual = np.median([loudness(values[slice(*take)], rate) for take in takes_of(stream)[1::2]])
-    for room in np.array_split(values, 1 + int(len(values) / rate / ROOM_SECONDS)):
+def placed_by_end(recordings: Recordings, window: int) -> Recordings:
+    """Pads each clip that is shorter than the window, so that its sound ends at `END_OF_A_TAKE`.
+
+    What then lies past the window is dropped if it is quiet.
+    """
+    values, rate = recordings.values, recordings.rate_hz or 0
+    lengths = np.diff(recordings.stretches)
+    if lengths.min() >= window:
+        return recordings
+    starts = np.zeros_like(lengths)
+    for at in np.flatnonzero(lengths < window):
+        clip = values[recordings.stretches[at] :][: lengths[at]]
+        starts[at] = min(0, sounding(clip, TakeRows(0, len(clip)), rate).end - int(END_OF_A_TAKE * window))
+        tail = clip[window + starts[at] :]
+        is_heard = len(tail) and loudness(tail, rate) > QUIET_TAIL * loudness(clip, rate)
+        lengths[at] = window + (len(tail) if is_heard else 0)
+    return recordings.refitted(starts, lengths, marks_padding=True)
+
+
+def bring_to_level(stream: Recordings, level: float) -> None:
+    """Makes each clip of a played stream so loud, unless it is steady noise."""
+    for take in takes_of(stream)[1::2]:
+        clip, rate = stream.values[slice(*take)], stream.rate_hz or 0
+        if (own := loudness(clip, rate)) and not is_steady(clip, rate):
+            clip += (clip - clip.mean(axis=0)) * (level / own - 1)
+
+
+def add_noise(stream: Recordings, noises: Sequence[Samples], level: float, rng: Generator) -> None:
+    """Adds noise to a stream whose takes have this level. With no recorded noises, it makes some up."""
+    rate = stream.rate_hz or 0
+    for room in np.array_split(stream.values, 1 + int(len(stream.values) / rate / ROOM_SECONDS)):
         if noises:
             recorded = noises[int(rng.integers(len(noises)))]
             noise = recorded.take(rng.integers(len(recorded)) + np.arange(len(room)), axis=0, mode="wrap")
             noise = (noise - noise.mean(axis=0)) / noise.std(axis=0).max()
         else:
             noise = made_up_noise(room.shape, rate, rng)
-        room += noise * (usual * 10 ** (-rng.uniform(*STREAM_DECIBELS) / 20))
-    return replace(stream, values=values)
+        room += noise * (level * 10 ** (-rng.uniform(*STREAM_DECIBELS) / 20))

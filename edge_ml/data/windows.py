@@ -17,6 +17,7 @@ from edge_ml.data.readers.paths import paths_in
 from edge_ml.data.readers.sources import Source
 from edge_ml.data.recordings import Recordings
 from edge_ml.data.schema import Schema
+from edge_ml.data.sounds import placed_by_end
 from edge_ml.data.takes import padded
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
@@ -31,6 +32,8 @@ from edge_ml.model.units import units_agree
 
 log = logging.getLogger(__name__)
 
+SHORT_WINDOWS = 3
+"""A recording that is shorter than this many windows is a take, and no stream."""
 BATCH_VALUES = 2**21
 VIEWED_OVERLAP = 8
 """An engine gets windows as views where each sample lies in at least this many of them."""
@@ -211,6 +214,8 @@ def filling_windows(model: Interface, recordings: Recordings) -> Recordings:
     """Pads each short take to a window for a model of events, and places each clip in one for a model of clips."""
     if model.facts.get("clips"):
         return placed(recordings, model.contract.window)
+    if model.facts.get("placed_by_end"):
+        return placed_by_end(recordings, model.contract.window)
     return padded(recordings, model.contract.window) if model.events else recordings
 
 
@@ -262,5 +267,10 @@ def examples_for(
         raise InputError(
             f"{recordings.source} has only takes that are shorter than the window of {contract.window:,} samples. "
             "Score them with `evaluate`, or make a stream of them with `simulate --rest 2 -o stream.csv`."
+        )
+    elif model.events and np.diff(recordings.stretches).max() < SHORT_WINDOWS * contract.window:
+        log.warning(
+            "As on a device, the first answer takes a whole window, so an event near either end of these short "
+            "recordings may be missed. `evaluate` plays takes with rest around them."
         )
     return with_named_classes(cut_for(contract, recordings), model)

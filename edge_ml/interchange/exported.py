@@ -29,7 +29,10 @@ BATCH_ELEMENTS = 2**22
 RAMP_STRIDE = 2654435761
 """Knuth's multiplicative hash scatters the ramp's values. Exported files depend on this number and on `RAMP_REACH`."""
 RAMP_REACH = 2000
-INPUT_FACTS = ("ranges", "missing_codes", "label_pattern", "schema", "least_rate", "clips", "normal", "anomalies")
+INPUT_FACTS = (
+    *("ranges", "missing_codes", "label_pattern", "schema", "least_rate"),
+    *("clips", "placed_by_end", "normal", "anomalies"),
+)
 """An export keeps these facts, so that recordings and messages are read for it as they are for its model."""
 
 

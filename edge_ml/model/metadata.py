@@ -149,6 +149,8 @@ class Facts(TypedDict, total=False):
     features: list[str]
     columns: list[FeatureColumn]
     """Describes the columns of the node named `FEATURE_ROW`, in order. Files of the first release lack this."""
+    placed_by_end: bool
+    """Says whether the model finds a sound just after its end, so that a short clip is placed late in the window."""
     clips: bool
     """Says whether the model was trained on clips of sound, each of which is placed in one window."""
     bands: int

@@ -12,6 +12,7 @@ from edge_ml.data import Examples, Recordings, cut
 from edge_ml.data.events import Answers, Event, answers_over_time, events_in
 from edge_ml.data.labels import encode, encode_runs
 from edge_ml.data.takes import TakeRows, takes_of, unpadded, with_rest
+from edge_ml.data.windows import SHORT_WINDOWS
 from edge_ml.ir import Ints, Outputs
 from edge_ml.model import Model
 from edge_ml.model.hosting import fastest
@@ -22,8 +23,6 @@ REST_SECONDS = (2, 4)
 REST_WINDOWS = (1.25, 2.5)
 """Synthetic rest also lasts at least this many windows, which is the only rule where there is no rate."""
 SECONDS_IN_AN_HOUR = 3600
-SHORT_WINDOWS = 3
-"""Recordings of background that are mostly shorter than this many windows are takes, which are joined to be played."""
 NO_RATE = (
     "There is no figure for false events an hour, as that takes real background at a known rate. Record what the "
     "device will meet when no event happens, such as other movement, speech and noise, and add it to the data. "

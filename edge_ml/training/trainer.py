@@ -27,6 +27,7 @@ from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.names import folded, listed
 from edge_ml.scoring import metrics
+from edge_ml.scoring.operating_points import rate_notes
 from edge_ml.scoring.unfound import quoted, with_no_recall, with_unfound
 from edge_ml.stages.catalogue import Catalogue, with_features
 from edge_ml.stages.chain import Chain, Plan
@@ -218,6 +219,9 @@ def train(source: Source, y: ArrayLike | None, keywords: Mapping[str, Any], read
     recordings, testing = without_test_folder(at_usual_rate(recordings, asked.window))
     plan = Plan(**vars(asked), recordings=recordings, reading=reading, array_window=window_of_array(source))
     model = trained(catalogue, plan, deadline, budget)
+    if "events" in model.facts:
+        for note in rate_notes(model.facts["events"], keywords.get("false_per_hour")):
+            log.warning(note)
     facts = model.facts | reading_facts(recordings, reading)
     if y is not None:
         facts["label_columns"] = None

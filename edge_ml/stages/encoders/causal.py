@@ -11,12 +11,12 @@ from edge_ml.data import Recordings
 from edge_ml.errors import InputError
 from edge_ml.features.series import front_end_in
 from edge_ml.features.sound import Spectrogram
-from edge_ml.model import Contract
+from edge_ml.model import Contract, Model
 from edge_ml.model.contract import MAX_WINDOW
 from edge_ml.model.names import identity, listed
 from edge_ml.quantize.formats import INT8
 from edge_ml.quantize.value import Value
-from edge_ml.stages.chain import Chain, Plan
+from edge_ml.stages.chain import Chain, Plan, Training
 from edge_ml.stages.decisions.events.takes import NOTHING
 from edge_ml.stages.encoders.convolutional import Architecture, Convolution, Convolutional
 from edge_ml.stages.encoders.mixing import Mixer
@@ -102,6 +102,10 @@ class CausalEncoder(CausalOptions, NetworkEncoder):
 
     def prepared(self, x: Value, chain: Chain) -> Value:
         return x if chain.mixes else super().prepared(x, chain)
+
+    def finished(self, model: Model, training: Training) -> Model:
+        model = super().finished(model, training)
+        return replace(model, facts=model.facts | {"placed_by_end": True}) if training.chain.mixes else model
 
     def trained(self, job: Job) -> Convolutional:
         chain = job.chain

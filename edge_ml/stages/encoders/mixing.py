@@ -9,7 +9,7 @@ from edge_ml.features.sound import Spectrogram
 from edge_ml.ir import Floats, Ints
 from edge_ml.stages.encoders.convolutional import Batch, moving_means
 
-WHOLE, REVERSED, HALVED, OTHER, NOISE = 19, 3, 4, 17, 5
+WHOLE, REVERSED, HALVED, OTHER, NOISE = 19, 5, 6, 14, 4
 """A batch has this many whole takes, takes that are spoilt in two ways, other sounds, and stretches of noise alone."""
 BATCH = WHOLE + REVERSED + HALVED + OTHER + NOISE
 WINDOWS = 20
@@ -23,7 +23,7 @@ CLEAN_DECIBELS = (30, 100)
 FLOOR_DECIBELS = (45, 90)
 """Noise, the noise of a clean example, and the weakest sound that the counts can show lie this far under a take."""
 CLEAN = 0.1
-TALKING = 0.3
+TALKING = 0.15
 TALKER_DECIBELS = (8, 30)
 """That share of examples also has other sounds, this far under the take."""
 PRECEDED = 0.3
@@ -31,8 +31,8 @@ PRECEDED = 0.3
 TEMPO = 0.18
 """Tempo changes by up to this much either way, as a natural logarithm."""
 PITCH = 0.13
-TAKE_TILT_DECIBELS, NOISE_TILT_DECIBELS = 3, 6
-ECHOING = 0.5
+TAKE_TILT_DECIBELS, NOISE_TILT_DECIBELS = 5, 6
+ECHOING = 0.25
 ECHO_SECONDS = (0.15, 0.8)
 """That share of examples is heard in a room, whose echo takes this long to fall by 60 dB."""
 

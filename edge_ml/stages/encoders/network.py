@@ -30,7 +30,7 @@ BATCH = 64
 UPDATES_IN_AN_EPOCH = 40
 """An epoch has at least this many batches, so a few examples are seen several times in it."""
 USUAL_EPOCHS = 30
-MOST_USUAL_UPDATES = 6000
+MOST_USUAL_UPDATES = 10_000
 
 
 def windows_drawn(job: Job, rng: Generator) -> Batch:

@@ -148,9 +148,8 @@ def aligned(takes: Takes, recordings: Recordings, window: int, rng: Generator) -
             recorded += len(pieces)
             yield from (Placed(scene.rows, piece, takes.background) for piece in pieces)
 
-    usual = np.median([loudness(values[slice(*core)], rate) for core in takes.cores.values()])
     count = int(np.clip(recorded // RECORDED_NOISES, FEWEST_NOISES, MOST_NOISES))
     clipped = clipping_for(recordings)
     for at, decibels in enumerate(np.linspace(*LEVEL_DECIBELS, count)):
-        noise = made_up_noise((window, values.shape[1]), rate, rng) * usual * 10 ** (decibels / 20)
+        noise = made_up_noise((window, values.shape[1]), rate, rng) * takes.loudness * 10 ** (decibels / 20)
         yield Placed(scenes[at * len(scenes) // count].rows, clipped(noise, rng), takes.background)

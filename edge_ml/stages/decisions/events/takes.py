@@ -12,7 +12,7 @@ import numpy as np
 
 from edge_ml.data import Recordings
 from edge_ml.data.labels import encode_runs
-from edge_ml.data.sounds import sounding
+from edge_ml.data.sounds import loudness, sounding
 from edge_ml.data.takes import TakeRows, takes_of
 from edge_ml.data.untimed import Rows
 from edge_ml.errors import InputError
@@ -92,6 +92,12 @@ class Takes:
         """Maps each take of an event to the part of it that holds the event. A clip may have silence around that."""
         values, rate = self.recordings.values, self.recordings.rate_hz or 0
         return {take: sounding(values, take, rate) if self.is_sound else take for take, _ in self.events}
+
+    @cached_property
+    def loudness(self) -> float:
+        """Returns how loud a usual take of sound is."""
+        values, rate = self.recordings.values, self.recordings.rate_hz or 0
+        return float(np.median([loudness(values[slice(*core)], rate) for core in self.cores.values()]))
 
     def scenes(self, window: int) -> list[Scene]:
         """Returns the pieces that a fold holds out whole. A stream is cut into them within its background."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.data import Recordings
-from edge_ml.data.sounds import in_noise, is_steady
+from edge_ml.data.sounds import add_noise, bring_to_level, is_steady
 from edge_ml.model import Label, Model
 from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
 from edge_ml.model.names import identity
@@ -40,12 +40,15 @@ def usual_rule(model: Model, background: Label | None, trigger: tuple[int, ...])
 def stream_of(model: Model, takes: Takes, scenes: list[Scene], seed: int) -> Recordings:
     """Joins the scenes by rest. Sound is then heard over those of them that are steady noise."""
     recordings = takes.recordings
-    if not takes.is_sound:
-        return played(model, recordings, [scene.rows for scene in scenes], seed)
-    rate = recordings.rate_hz or 0
-    quiet = [recordings.values[slice(*take)] for scene in scenes for take in scene.quiet]
-    noises = [sound for sound in quiet if len(sound) >= model.contract.window and is_steady(sound, rate)]
-    return in_noise(played(model, recordings, [scene.rows for scene in scenes], seed), noises, seed)
+    stream = played(model, recordings, [scene.rows for scene in scenes], seed)
+    if takes.is_sound:
+        rate = recordings.rate_hz or 0
+        quiet = [recordings.values[slice(*take)] for scene in scenes for take in scene.quiet]
+        noises = [sound for sound in quiet if len(sound) >= model.contract.window and is_steady(sound, rate)]
+        if all(len(scene.events) + len(scene.quiet) == 1 for scene in scenes):
+            bring_to_level(stream, takes.loudness)
+        add_noise(stream, noises, takes.loudness, np.random.default_rng(seed))
+    return stream
 
 
 def at_operating_point(model: Model, takes: Takes, training: Training, false_per_hour: float | None) -> Model:
@@ -69,5 +72,5 @@ def at_operating_point(model: Model, takes: Takes, training: Training, false_per
     hours = recorded / rate / SECONDS_IN_AN_HOUR if rate else None
     points = trade_off(rules_near(model), plays, len(model.labels))
     point = chosen(points, hours, false_per_hour)
-    facts = model.facts | {"events": operating_facts(points, point, hours, bool(np.any(recorded)))}
-    return replace(model, events=point.rule, facts=facts)
+    facts = operating_facts(points, point, hours, recorded > 0)
+    return replace(model, events=point.rule, facts=model.facts | {"events": facts})
