@@ -123,4 +123,7 @@ def print_front(search: dict[str, Any]) -> None:
         numbers = [point[key] for key in ("score", "flash_bytes", "ram_bytes", "instructions")]
         rows.append(["chosen" if point["chosen"] else "", *numbers, show.spelled(own)])
     show.table(rows, ["", "score", "flash", "RAM", "instructions", "options"])
-    print("\nThose scores only rank. The ones below come from examples that the choice did not see.\n")
+    if search["front"][0]["options"].get("events"):
+        print("\nThose are event F1s. They also made the choice, so confirm them with `evaluate` on new recordings.\n")
+    else:
+        print("\nThose scores only rank. The ones below come from examples that the choice did not see.\n")

@@ -62,7 +62,7 @@ def train(
         return show.as_json(report)
     for note in report["notes"]:
         print(f"{note}\n")
-    if report.get("search", {}).get("front"):
+    if report.get("search", {}).get("front") and report["search"]["tried"] > 1:
         print_front(report["search"])
     print_held_out(report)
     print_testing(report)

@@ -95,14 +95,14 @@ class Augmentation(NamedTuple):
         rows = np.array([each.take.first for each in made], np.int64)
         cells = categorical(np.array([each.label for each in made], object)).repeat(window)
         labels = pd.DataFrame({recordings.answers.columns[0]: cells})
-        firsts, numbers = np.unique(rows, return_inverse=True)
+        numbers = np.unique(rows, return_inverse=True)[1]
         about = {"take": numbers, SOURCE_ROW: rows, "parted": True}
         if "subject" in recordings.origins:  # a long recording of no one, such as noise, may go to several folds
             subjects = recordings.origins.at(rows)["subject"].astype(object)
             about["subject"] = np.where(subjects.isna(), [f"take {number}" for number in numbers], subjects)
         if (is_original := np.array([each.is_original for each in made])).any():
             about[COPY] = ~is_original
-        log.info("Made %s windows of %d samples from %s takes", f"{len(rows):,}", window, f"{len(firsts):,}")
+        log.info("Made %s windows of %d samples", f"{len(rows):,}", window)
         return made_up(recordings, rows, np.full(len(rows), window), emptied(made), labels, **about)
 
 

@@ -222,7 +222,8 @@ class ExamplePool:
 
     @property
     def is_imbalanced(self) -> bool:
-        return bool(np.ptp(np.log2(self.weights)) > 1)
+        """The windows of events are mostly background by design. Balancing them only adds false events."""
+        return bool(np.ptp(np.log2(self.weights)) > 1) and not self.finds_events
 
     def known_kernels(self, window: int, row: Value) -> dict[Node, NDArray[Any]]:
         """Returns the integers of the row's kernels, if an earlier bench has the same ones."""
