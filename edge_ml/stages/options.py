@@ -144,7 +144,7 @@ class NetworkOptions(EncoderOptions):
     title = "Kinds of model"
 
     epochs: int | None = option(
-        "cnn, causal: passes over the data. [default: 30; more for events in sound]", whole(1, 10_000)
+        "cnn, causal: passes over the data. [default: 30; 250 for events in sound]", whole(1, 10_000)
     )
 
 

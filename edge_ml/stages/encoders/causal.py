@@ -42,8 +42,8 @@ SHORTEST_MIXED_SECONDS = 1.5
 """A shorter window that the user gives is trained on fixed windows, with no moving mean."""
 FITTED_ON_EXAMPLES = frozenset({"unknown", "false_rejections", "adaptive"})
 """So is a model with these options, whose limits and prototypes are set on examples that must hold the noise."""
-TAKES_FOR_AN_EPOCH = 2
-FEWEST_EPOCHS = 30
+MIXED_EPOCHS = 250
+"""Every mixture is new, so a few takes gain from long training as much as many do."""
 
 
 def first_stride(steps: int, hop: int) -> int:
@@ -121,5 +121,5 @@ class CausalEncoder(CausalOptions, NetworkEncoder):
         spectrogram = Spectrogram.of(front_end_in(chain.features), chain.contract)
         frame_rate = (chain.contract.rate_hz or 0) / spectrogram.stride
         mixer = Mixer(job.X, job.y, background, architecture.stride, spectrogram, frame_rate, rng)
-        updates = self.updates(0, max(FEWEST_EPOCHS, int((~is_background).sum()) // TAKES_FOR_AN_EPOCH))
+        updates = self.updates(0, MIXED_EPOCHS)
         return Convolutional.trained(architecture, mixer.draw, int(job.y.max()) + 1, updates, background, rng)
