@@ -1,5 +1,7 @@
 """WAV files are described by runs of samples. That gives the same as a row for each sample, in far less memory."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from edge_ml.data.health import stuck
 from edge_ml.data.takes import padded, takes_of, unpadded, with_rest
 from edge_ml.quantize.counts import blurred, fit_contract
 from edge_ml.stages.augmentation import Augmentation
+from edge_ml.stages.decisions.events.placing import shifted
 from edge_ml.stages.decisions.events.takes import Takes
 from tests.support.memory import peak_bytes
 from tests.support.sounds import RATE, write_clips
@@ -81,10 +84,12 @@ def test_a_sample_of_shifted_takes_takes_a_few_bytes_to_make_and_to_scale(tmp_pa
     takes = Takes.of(read_recordings(write_clips(tmp_path, 4)), None)
 
     def prepare():
-        made = Augmentation(takes.shifted).of(takes.recordings, 3072, seed=0)
+        made = Augmentation(partial(shifted, takes)).of(takes.recordings, 3072, seed=0)
         blurred(fit_contract(made.channels, made.values, 3072), made.values)
 
-    assert peak_bytes(prepare) < 12 * len(Augmentation(takes.shifted).of(takes.recordings, 3072, seed=0).values)
+    assert peak_bytes(prepare) < 12 * len(
+        Augmentation(partial(shifted, takes)).of(takes.recordings, 3072, seed=0).values
+    )
 
 
 @pytest.mark.parametrize("block", [1, 7, 100, 10**6])

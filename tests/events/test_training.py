@@ -1,6 +1,7 @@
 """`train --events`, and the scores of events."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from edge_ml.data import cut, read_recordings
 from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
 from edge_ml.stages.augmentation import Augmentation
+from edge_ml.stages.decisions.events.placing import shifted
 from edge_ml.stages.decisions.events.takes import Takes
 from tests.support import knocks
 from tests.support.families import fitted, motors
@@ -43,7 +45,7 @@ def test_no_fold_parts_the_copies_of_a_take():
     frame = knocks.takes()
     frame["mark"] = pd.factorize(frame["recording"])[0] * 1000.0 + np.arange(len(frame)) % 2
     recordings = read_recordings(frame)
-    examples = cut(Augmentation(Takes.of(recordings, None).shifted).of(recordings, 88, seed=0), 88, 8)
+    examples = cut(Augmentation(partial(shifted, Takes.of(recordings, None))).of(recordings, 88, seed=0), 88, 8)
     codes, labels = examples.labels()
     shows_take = codes != labels.index("none")
     clips = np.concatenate(list(examples.batches()))

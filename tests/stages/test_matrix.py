@@ -52,7 +52,7 @@ def clashes(parts):
 def keywords_of(parts):
     asked = dict(part.asked_by for part in parts if part.asked_by)
     task = asked.get("task", Task.CLASSIFY)
-    own = {"epochs": 3} if asked.get("model") == "cnn" else {"features": asked.get("features", "haar") + ",mean,std"}
+    own = {"epochs": 3} if "model" in asked else {"features": asked.get("features", "haar") + ",mean,std"}
     return {"task": task, "window": WINDOW, "hop": HOP, "channels": CHANNELS} | QUICK[task] | asked | own
 
 
@@ -123,8 +123,6 @@ def test_a_chain_with_an_unmet_need_is_refused_before_the_training(parts, monkey
 @pytest.mark.parametrize("parts", [parts for parts in chains() if not unmet(parts)], ids=named)
 def test_every_other_chain_answers_alike_in_a_stream_in_the_gateway_and_exported(parts, tmp_path):
     keywords = keywords_of(parts)
-    if keywords["model"] == "cnn":
-        pytest.importorskip("torch")
     edge_ml.train(takes(), **keywords).save(tmp_path / "m.edgeml")
     model = edge_ml.load(tmp_path / "m.edgeml")
     assert (bool(model.events), bool(model.learning)) == ("events" in keywords, "adaptive" in keywords)

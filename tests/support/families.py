@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-import pytest
 
 import edge_ml
 from edge_ml.data import examples_for
@@ -70,8 +69,6 @@ def fitted(family):
         rewards = chance.random((48, count)).repeat(10, axis=0)
         arrays = {"transitions": np.eye(480)[chance.integers(480, size=(480, count))], "rewards": rewards}
         return edge_ml.policy(arrays | FAMILIES[family], discount=0.05)
-    if family == "cnn":
-        pytest.importorskip("torch")
     options = {"window": 64, "channels": "ax,ay,az" + ",gear" * ("states" in FAMILIES[family])} | FAMILIES[family]
     return edge_ml.train(annotated_motors(), **options)
 

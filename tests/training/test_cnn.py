@@ -8,8 +8,6 @@ from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.verification import verify
 from tests.support.families import motors
 
-pytest.importorskip("torch")
-
 
 @pytest.mark.slow
 def test_a_seed_gives_the_same_network():

@@ -63,7 +63,7 @@ def test_each_learners_option_is_passed_on(name):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"epochs": 3}, "--epochs is only for --model cnn.$"),
+        ({"epochs": 3}, "--epochs is only for --model causal or --model cnn.$"),
         ({"false_alarms": 0.1}, "--false-alarms is only for --task anomaly.$"),
         ({"task": "cluster", "balance": True}, "--balance is only for --task classify.$"),
         ({"task": "cluster", "max_examples": 9}, "only for --task classify or --task regress or --task multilabel.$"),

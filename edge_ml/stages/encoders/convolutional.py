@@ -35,7 +35,8 @@ DECIBELS_IN_A_STEP = DECIBELS_IN_AN_OCTAVE / 16
 STEPS_IN_A_UNIT = 32
 """The network reads this many of those steps as 1."""
 STATISTICS_BATCHES = 16
-"""The finished network's batch norms and 8-bit ranges are set on this many batches."""
+CALIBRATED_ONE_IN = 3
+"""The finished network's batch norms are set on so many batches, and its 8-bit ranges on that part of them."""
 PREDICTED_AT_ONCE = 256
 HEADROOM = 3
 """The 8-bit activations are calibrated for samples this many times louder than the examples."""
@@ -182,7 +183,7 @@ class Convolutional:
 
             parameters = descended(parameters, architecture, draw, updates, background)
         folded = with_norms_folded(parameters, network_input(samples, architecture), architecture)
-        return Convolutional(architecture, folded, samples[:, -architecture.steps :])
+        return Convolutional(architecture, folded, samples[::CALIBRATED_ONE_IN, -architecture.steps :].copy())
 
     def predict(self, windows: Floats) -> Ints:
         parts = np.array_split(windows, math.ceil(len(windows) / PREDICTED_AT_ONCE))

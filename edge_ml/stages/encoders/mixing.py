@@ -1,5 +1,7 @@
 """Draws batches of takes in noise, afresh each time. It mixes the powers of mel bands, so no FFT is repeated."""
 
+import math
+
 import numpy as np
 from numpy.random import Generator
 
@@ -37,8 +39,8 @@ ECHO_SECONDS = (0.15, 0.8)
 """That share of examples is heard in a room, whose echo takes this long to fall by 60 dB."""
 
 
-def from_decibels(decibels: Floats) -> Samples:
-    return np.asarray(np.exp(np.log(10) / 10 * decibels), np.float32)
+def from_decibels(decibels: Floats | Samples) -> Samples:
+    return np.asarray(np.exp(math.log(10) / 10 * decibels), np.float32)
 
 
 class Mixer:
@@ -61,7 +63,7 @@ class Mixer:
         self.time = np.arange(self.window_ends[-1] + 1)
         self.end = END_OF_A_TAKE * self.frames
 
-        powers = from_decibels(X - X.max(axis=(1, 2), keepdims=True))
+        powers = from_decibels(np.subtract(X, X.max(axis=(1, 2), keepdims=True), dtype=np.float32))
         widths = np.resize(spectrogram.hertz[2:] - spectrogram.hertz[:-2], X.shape[2])
         energy = powers @ (1 / widths)  # a band sums magnitudes, so its square counts its width twice
         levels = moving_means(energy[:, :, None], round(LOUDEST_SECONDS * frame_rate))[:, :, 0]
