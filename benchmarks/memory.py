@@ -17,6 +17,7 @@ LIMITS = {
     "export network.edgeml -o firmware": 600,
     "train words --model ridge -o words.edgeml": 1000,
     "train events --events --background other --model ridge -o events.edgeml": 1500,
+    "train room --events --background other --model causal --epochs 2 -o room.edgeml": 1500,
     "predict words.edgeml quarter": 400,
     "predict words.edgeml clips": 400,
     "predict events.edgeml quarter --events": 400,
@@ -26,7 +27,7 @@ LIMITS = {
     "evaluate events.edgeml quarter": 600,
     "report words.edgeml quarter -o report.html": 800,
 }
-"""In megabytes. `quarter` (of an hour, in one file) and `clips` hold 29 MB of WAV each, and `events` 50 MB."""
+"""In megabytes. `quarter` (of an hour, in one file) and `clips` hold 29 MB of WAV each, `events` 50, `room` 100."""
 
 
 def write_network(path):
@@ -70,11 +71,13 @@ def write_sounds(folder):
         tone = np.sin(2 * np.pi * np.cumsum(pitch) / RATE) * np.hanning(len(pitch))
         return tone * rng.uniform(2000, 20000) + rng.normal(0, 30, len(pitch))
 
-    for name, each in (("words", 100), ("clips", 720), ("events", 600)):
+    for name, each in (("words", 100), ("clips", 720), ("events", 600), ("room", 600)):
         for label in ("up", "down"):
             for number in range(each):
                 write(f"{name}/{label}/{number}.wav", word(label))
     write("events/other/noise.wav", rng.normal(0, 300, 13_000_000))
+    for number in range(4):
+        write(f"room/other/{number}.wav", rng.normal(0, 300, 9_500_000))
     spoken = np.concatenate([word("up") for _ in range(100)]).astype(np.int16)
     write("quarter/up/long.wav", np.resize(spoken, 900 * RATE))
     write("hour/up/long.wav", np.resize(spoken, 3600 * RATE))

@@ -17,7 +17,7 @@ def run_starts(frame: pd.DataFrame) -> Ints:
     starts = np.zeros(len(frame), bool)
     starts[:1] = True
     for _, cells in frame.items():
-        codes = cells.cat.codes.to_numpy() if cells.dtype == "category" else pd.factorize(cells)[0]
+        codes = cells.array.codes if isinstance(cells.array, pd.Categorical) else pd.factorize(cells)[0]
         starts[1:] |= codes[1:] != codes[:-1]
     return np.flatnonzero(starts)
 

@@ -298,7 +298,7 @@ def read_recordings(
 
 def numbered(name: str, pieces: list[NDArray[Any]], reading: Reading) -> tuple[Channel, list[NDArray[Any]]]:
     """Returns a column's channel and its values, in which each state is replaced by its index."""
-    if all(cells.dtype == np.float32 for cells in pieces):
+    if all(cells.dtype in (np.float32, np.int16) for cells in pieces):
         return Channel(name), pieces
     cells = pd.Series(end_to_end(pieces), dtype=object)
     codes, states = encode(cells, reading.known_states.get(folded(name), ()))

@@ -93,7 +93,9 @@ class Value:
 
     @property
     def real(self) -> Floats:
-        return self.seen * self.step + self.zero
+        real = self.seen * self.step
+        real += self.zero
+        return real
 
     def on(self, rows: Any) -> "Value":
         """Returns this value with only some of its calibration examples."""

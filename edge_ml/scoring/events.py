@@ -129,6 +129,8 @@ def answers_among(model: Model, examples: Examples, outputs: Outputs) -> Answers
     has_trigger = bool(model.event_rule.trigger)
     triggered = ordered.run(model.contract, fastest(model.trigger))["triggered"][:, 0] if has_trigger else ones
     values = {name: column[order, 0] * triggered for name, column in outputs.items() if name != "scores"}
+    if "scores" in model.decision.inputs:
+        values["scores"] = outputs["scores"][order]
     stretches = np.searchsorted(examples.recordings.stretches, ordered.starts, "right") - 1
     return Answers(ordered.starts + examples.window - 1, stretches, values | {"triggered": triggered, "passed": ones})
 

@@ -4,8 +4,8 @@ Takes of events, clips of sound and the batches of a network all go through thes
 """
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from numpy.random import Generator
 
 from edge_ml.data import Recordings
 from edge_ml.data.clips import COPY
-from edge_ml.data.heap import trim_heap
 from edge_ml.data.labels import categorical
 from edge_ml.data.takes import Samples, TakeRows, made_up
 from edge_ml.model import Label
@@ -29,7 +28,6 @@ GAIN_ERROR = 0.1
 """A channel's gain varies with this standard deviation."""
 SOURCE_ROW = "source_row"
 """This column of the origins holds the row at which a window's take begins in the recordings."""
-WINDOWS_BETWEEN_TRIMS = 1000
 
 Variation = Callable[[Samples, Generator], Samples]
 """A variation changes one window at random, or each of a batch. Time and channels are the last two axes."""
@@ -81,36 +79,31 @@ class Placed(NamedTuple):
 
 class Augmentation(NamedTuple):
     placement: Callable[[Recordings, int, Generator], Iterable[Placed]]
-    """It cuts or pads each take to windows of the given length."""
+    """It cuts or pads each take to windows of the given length, in the order of the takes."""
     variations: Sequence[Variation] = ()
 
     def of(self, recordings: Recordings, window: int, seed: int) -> Recordings:
         """Returns recordings of one window each. Those of a take share its number, so no fold parts them."""
         rng = np.random.default_rng(seed)
-        made = [
-            each._replace(samples=varied(each.samples, () if each.is_original else self.variations, rng))
-            for each in self.placement(recordings, window, rng)
-        ]
-        made.sort(key=lambda each: each.take)
-        rows = np.array([each.take.first for each in made], np.int64)
-        cells = categorical(np.array([each.label for each in made], object)).repeat(window)
+        made: list[tuple[int, Label, bool]] = []
+
+        def windows() -> Iterator[Samples]:
+            for take, samples, label, is_original in self.placement(recordings, window, rng):
+                made.append((take.first, label, is_original))
+                yield varied(samples, () if is_original else self.variations, rng)
+
+        channels = len(recordings.channels)
+        values: Any = np.fromiter(windows(), np.dtype((np.float32, (window, channels)))).reshape(-1, channels)
+        firsts, answers, originals = zip(*made, strict=True)
+        rows = np.array(firsts, np.int64)
+        cells = categorical(np.array(answers, object)).repeat(window)
         labels = pd.DataFrame({recordings.answers.columns[0]: cells})
         numbers = np.unique(rows, return_inverse=True)[1]
         about = {"take": numbers, SOURCE_ROW: rows, "parted": True}
         if "subject" in recordings.origins:  # a long recording of no one, such as noise, may go to several folds
             subjects = recordings.origins.at(rows)["subject"].astype(object)
             about["subject"] = np.where(subjects.isna(), [f"take {number}" for number in numbers], subjects)
-        if (is_original := np.array([each.is_original for each in made])).any():
+        if (is_original := np.array(originals)).any():
             about[COPY] = ~is_original
         log.info("Made %s windows of %d samples", f"{len(rows):,}", window)
-        return made_up(recordings, rows, np.full(len(rows), window), emptied(made), labels, **about)
-
-
-def emptied(made: list[Placed]) -> Samples:
-    """Returns the windows' samples end to end. Each leaves the list as it is copied, so none is held twice."""
-    values = np.empty((len(made), *made[0].samples.shape), np.float32)
-    for at in reversed(range(len(made))):
-        values[at] = made.pop().samples
-        if at % WINDOWS_BETWEEN_TRIMS == 0:
-            trim_heap()
-    return values.reshape(-1, values.shape[2])
+        return made_up(recordings, rows, np.full(len(rows), window), values, labels, **about)

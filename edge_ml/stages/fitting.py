@@ -71,7 +71,8 @@ def learn(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | No
             rows = distinct(X, y, rows)
 
         states = () if x.origin else chain.states  # PCA mixes their shares with all else
-        X = X[rows]  # rebound, so that the matrix is not held twice
+        if not np.array_equal(rows, np.arange(len(X))):
+            X = X[rows]  # rebound, so that the matrix is not held twice
         job = Job(chain=chain, X=X, y=y[rows], states=states, examples=examples[rows] if examples else None)
         return x, chain.encoder.learners(chain.task)[chain.kind](job, **chain.head.hyperparameters)
 

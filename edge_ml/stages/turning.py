@@ -49,7 +49,7 @@ def windows_and_copies(hop: int | None, recordings: Recordings, window: int, _: 
         raise InputError(f"{recordings.source} has no labelled example.")
     takes = examples.about["take"].to_numpy()
     firsts: dict[int, int] = {}
-    for at in np.argsort(examples.places):
+    for at in np.argsort(examples.starts):
         start = int(examples.starts[at])
         first = firsts.setdefault(takes[at], start)
         if y[at] >= 0:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.data import Examples, Recordings, cut
-from edge_ml.data.heap import trim_heap
 from edge_ml.errors import InputError
 from edge_ml.features.kernels import TYPICAL_WINDOWS
 from edge_ml.ir import GraphError, Ints
@@ -64,13 +63,11 @@ def class_indices(task: Task, targets: Targets) -> Ints:
 
 def build(data: TrainingSet, chain: Chain, jobs: int = 1) -> Model:
     """Trains and validates one chain. `jobs` processes share the folds; -1 is one for each core."""
-    trim_heap()
     contract, task = chain.contract, chain.task
     examples = data.examples(contract)
     targets = chain.head.targets(examples)
     for note in examples.notes:
         log.warning(note)
-    trim_heap()
 
     series = chain.front_end.series(chain)
     row = chain.encoder.encoded(series, chain, typical_counts(examples, contract))
@@ -87,7 +84,6 @@ def build(data: TrainingSet, chain: Chain, jobs: int = 1) -> Model:
             "The integer model follows its float self on %.1f%% of examples; all scores are its own.", 100 * agreement
         )
 
-    trim_heap()
     classes = class_indices(task, targets)
     facts = outcome.facts | {
         "kind": chain.kind,

@@ -26,14 +26,14 @@ LEAST_DECODED = 0.9
 
 
 class SoundContents(NamedTuple):
-    values: NDArray[np.float32]
-    """The shape is samples × channels."""
+    values: NDArray[np.int16 | np.float32]
+    """The shape is samples × channels. Sound of 16 bits stays so until the files are joined, in half the memory."""
     rate: int
     repairs: list[str]
     """These notes say what was wrong with the header."""
 
     def as_frame(self) -> pd.DataFrame:
-        return as_channels(self.values).assign(**{"t [s]": np.arange(len(self.values)) / self.rate})
+        return as_channels(self.values.astype(np.float32)).assign(**{"t [s]": np.arange(len(self.values)) / self.rate})
 
     def as_table(self, source: str, reading: Reading) -> Table | None:
         """Returns a table with no times, or None if a sample is missing or the options do more than pick channels."""
@@ -68,12 +68,13 @@ def read_sound(file: File) -> SoundContents:
                 raise InputError(f"{file.source} was never finished, and states no length. Save it again in an editor.")
             if sound.frames * sound.channels > MAX_VALUES:
                 raise too_many_values(file.source)
-            values = sound.read(sound.frames, "float32", always_2d=True)
+            values = sound.read(sound.frames, "int16" if sound.subtype == "PCM_16" else "float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise InputError(f"{file.source} is damaged, or no {file.form} file: {error.error_string}") from None
     if not len(values):
         raise NoSamplesError(f"{file.source} is empty.")
     if sound.format == "MP3" and stream.tell() + END_TAG_BYTES < LEAST_DECODED * len(content):
         raise InputError(f"{file.source} holds more sound than its start states. Save it again in an editor.")
-    values *= np.float32(FULL_SCALE)
+    if values.dtype == np.float32:
+        values *= np.float32(FULL_SCALE)
     return SoundContents(values, sound.samplerate, repairs)

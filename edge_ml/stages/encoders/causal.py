@@ -113,9 +113,8 @@ class CausalEncoder(CausalOptions, NetworkEncoder):
             return super().trained(job)
         assert job.examples
         nothing = identity(chain.keywords.get("background", NOTHING))
-        codes, labels = job.examples.labels()
-        is_background = np.array([identity(label) == nothing for label in labels])[codes]
-        background = int(job.y[is_background][0])
+        labels = job.examples.answers.iloc[job.examples.starts, 0]
+        background = next(int(y) for y, label in zip(job.y, labels, strict=True) if identity(label) == nothing)
         rng = np.random.default_rng(job.seed)
         architecture = self.architecture(job.X.shape[1], chain)
         spectrogram = Spectrogram.of(front_end_in(chain.features), chain.contract)

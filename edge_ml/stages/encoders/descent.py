@@ -1,8 +1,8 @@
 """Trains a network's parameters by gradient descent, with JAX and Optax."""
 
 import logging
+import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -19,8 +19,9 @@ PEAK_RATE = 0.01
 WEIGHT_DECAY = 0.05
 SMOOTHING = 0.02
 NEVER = -1e4
-ONE_THREAD = {"xla_cpu_multi_thread_eigen": False}
-"""Sums are then added in one order, so that a seed always gives the same network."""
+
+# With one thread, sums are added in one order, so that a seed gives the same network on any number of cores.
+os.environ.setdefault("PJRT_NPROC", "1")
 
 
 def loss(parameters: Parameters, batch: Batch, architecture: Architecture, background: int) -> Any:
@@ -38,7 +39,7 @@ def descended(
     """Runs AdamW through one cycle of its rate."""
     optimizer = optax.adamw(optax.cosine_onecycle_schedule(updates, PEAK_RATE), weight_decay=WEIGHT_DECAY)
 
-    @partial(jax.jit, compiler_options=ONE_THREAD)
+    @jax.jit
     def update(parameters: Parameters, state: Any, batch: Batch) -> tuple[Parameters, Any]:
         gradients = jax.grad(loss)(parameters, batch, architecture, background)
         changes, state = optimizer.update(gradients, state, parameters)

@@ -39,7 +39,7 @@ ECHO_SECONDS = (0.15, 0.8)
 """That share of examples is heard in a room, whose echo takes this long to fall by 60 dB."""
 
 
-def from_decibels(decibels: Floats | Samples) -> Samples:
+def from_decibels(decibels: Floats) -> Samples:
     return np.asarray(np.exp(math.log(10) / 10 * decibels), np.float32)
 
 
@@ -63,12 +63,16 @@ class Mixer:
         self.time = np.arange(self.window_ends[-1] + 1)
         self.end = END_OF_A_TAKE * self.frames
 
-        powers = from_decibels(np.subtract(X, X.max(axis=(1, 2), keepdims=True), dtype=np.float32))
+        powers = np.empty(X.shape, np.float32)
+        for bands, own in zip(X, powers, strict=True):
+            own[:] = from_decibels(bands - bands.max())
         widths = np.resize(spectrogram.hertz[2:] - spectrogram.hertz[:-2], X.shape[2])
-        energy = powers @ (1 / widths)  # a band sums magnitudes, so its square counts its width twice
+        energy = powers @ (1 / widths).astype(
+            np.float32
+        )  # a band sums magnitudes, so its square counts its width twice
         levels = moving_means(energy[:, :, None], round(LOUDEST_SECONDS * frame_rate))[:, :, 0]
         loudest = levels.max(axis=1)
-        self.powers = powers / loudest[:, None, None].astype(np.float32)
+        self.powers = np.divide(powers, loudest[:, None, None], out=powers)
         self.floor = (widths * widths / widths.sum()).astype(np.float32)
         """This is white noise, as loud as a take."""
         shares = energy.cumsum(axis=1) / energy.sum(axis=1, keepdims=True)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from edge_ml.data import Examples
 from edge_ml.data.folds import Folds, make_folds
-from edge_ml.data.heap import trim_heap
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Ints
 from edge_ml.lowering.outputs import answers
@@ -141,7 +140,6 @@ class Supervised(SupervisedOptions, Head):
 
         log.info("Fitting %s on %s examples", chain.kind, f"{len(y):,}")
         x, kept = chain.encoder.selected(encoded.value, y, np.arange(len(y)), chain)
-        trim_heap()
         outcome = Outcome(chain, fit(x, y, chain, encoded.examples), targets.labels, Facts(validation=report), kept)
         outcome = outcome._replace(folds=[(part.rows, part.scores) for part in held])
         return self.calibrated(outcome, encoded._replace(value=x), targets, held)

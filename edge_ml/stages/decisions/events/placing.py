@@ -131,8 +131,12 @@ def aligned(takes: Takes, recordings: Recordings, window: int, rng: Generator) -
         return in_silence(values[slice(*clip)], end - clip.first - int(END_OF_A_TAKE * window) + np.arange(window))
 
     scenes = takes.scenes(window)
-    recorded = 0
-    for scene in scenes:
+    recorded = sum(math.ceil(take.length / window) for take in takes.quiet)
+    count = int(np.clip(recorded // RECORDED_NOISES, FEWEST_NOISES, MOST_NOISES))
+    levels = takes.loudness * 10 ** (np.linspace(*LEVEL_DECIBELS, count) / 20)
+    owners = np.arange(count) * len(scenes) // count  # the made-up noises are shared out among the scenes
+    clipped = clipping_for(recordings)
+    for number, scene in enumerate(scenes):
         for take, label in scene.events:
             core = takes.cores[take]
             before = min([take.first, *(each.first for each in scene.quiet if each.end == take.first)])
@@ -145,11 +149,7 @@ def aligned(takes: Takes, recordings: Recordings, window: int, rng: Generator) -
             else:
                 starts = np.linspace(take.first, take.end - window, math.ceil(take.length / window), dtype=int)
                 pieces = [values[start : start + window] for start in starts]
-            recorded += len(pieces)
             yield from (Placed(scene.rows, piece, takes.background) for piece in pieces)
-
-    count = int(np.clip(recorded // RECORDED_NOISES, FEWEST_NOISES, MOST_NOISES))
-    clipped = clipping_for(recordings)
-    for at, decibels in enumerate(np.linspace(*LEVEL_DECIBELS, count)):
-        noise = made_up_noise((window, values.shape[1]), rate, rng) * takes.loudness * 10 ** (decibels / 20)
-        yield Placed(scenes[at * len(scenes) // count].rows, clipped(noise, rng), takes.background)
+        for level in levels[owners == number]:
+            noise = made_up_noise((window, values.shape[1]), rate, rng) * level
+            yield Placed(scene.rows, clipped(noise, rng), takes.background)
