@@ -4,7 +4,7 @@ import math
 import runpy
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ import pandas as pd
 
 from edge_ml.errors import InputError
 from sensors_sim.scenarios import motor, room, wearable
+from sensors_sim.scenarios.speeds import Speed
 
 MAX_ROWS = 10_000_000
 MAX_SUBJECTS = 10_000
@@ -76,7 +77,12 @@ def own_signal(home: str, function: str) -> Signal:
     return checked
 
 
-def find(name: str) -> Scenario:
+def find(name: str, speed: Speed | None = None) -> Scenario:
+    if speed is not None:
+        if name != "motor":
+            raise InputError(f"Only the scenario motor has a shaft's speed, and {name} has none.")
+        timeline, staged = partial(motor.timeline, speed=speed), partial(motor.motor, speed=speed)
+        return SCENARIOS[name]._replace(timeline=timeline, staged=staged)
     if name in SCENARIOS:
         return SCENARIOS[name]
     if not is_scenario(name):
@@ -101,9 +107,11 @@ def named(frame: pd.DataFrame, subject: str) -> pd.DataFrame:
     return frame.assign(recording=subject, subject=subject)[["recording", "subject", "t", *rest, "label"]]
 
 
-def scenario(name: str, seed: int = 0, subjects: int | None = None, seconds: float | None = None) -> pd.DataFrame:
+def scenario(
+    name: str, seed: int = 0, subjects: int | None = None, seconds: float | None = None, speed: Speed | None = None
+) -> pd.DataFrame:
     """Returns labelled recordings to train on, each of `seconds`: recording, subject, t, the channels and label."""
-    found = find(name)
+    found = find(name, speed)
     if subjects is None:
         subjects = found.subjects
     if seconds is None:
@@ -119,9 +127,9 @@ def scenario(name: str, seed: int = 0, subjects: int | None = None, seconds: flo
     return pd.concat(parts, ignore_index=True)
 
 
-def live(name: str, seed: int, device: int | str, seconds: float) -> pd.DataFrame:
+def live(name: str, seed: int, device: int | str, seconds: float, speed: Speed | None = None) -> pd.DataFrame:
     """Returns one device's unbroken timeline, with the columns of `scenario`, but from none of its subjects."""
-    found = find(name)
+    found = find(name, speed)
     check_size(name, found, seconds, recordings=1)
     rng = np.random.default_rng([seed, zlib.crc32(str(device).encode()), 1])
     return named(found.timeline(rng, seconds), str(device))

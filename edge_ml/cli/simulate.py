@@ -41,6 +41,10 @@ def simulate(
     rest: Annotated[
         float | None, Option(metavar="SECONDS", help="Play takes as one stream, with up to twice this rest between.")
     ] = None,
+    shaft_speed: Annotated[
+        str | None,
+        Option(metavar="TIMES", help="motor: times its rated speed; in turn as 0.6,0.8,1; a run-up as 0.5..1."),
+    ] = None,
     faults: Annotated[str | None, Option(help="Such as noise=0.1,loss=0.02.")] = None,
     truth: Annotated[bool | None, Option("--truth", help="Publish the true labels too, for record.")] = None,
     model: Annotated[Path | None, Option(metavar="FILE", help="The model that answers, to score or to run.")] = None,
@@ -115,7 +119,7 @@ def write(plan: "Plan", name: str | None, subjects: int | None, reading: dict[st
             )
         log.warning("The faults of the link are left out.")
     if name:
-        clean = scenario(name, plan.seed, subjects, plan.seconds)
+        clean = scenario(name, plan.seed, subjects, plan.seconds, plan.group[0].shaft_speed)
         frame = in_sensor(clean, plan.group[0].faults, plan.seed).drop(columns="true_t")
     else:
         for group in plan.group:

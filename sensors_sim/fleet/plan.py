@@ -31,6 +31,8 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
     scale: Positive = 0.001
     rest: Annotated[float, Meta(gt=0, le=3600)] | None = None
     """If set, recordings are played as takes, with one to two times this many seconds of made-up rest between them."""
+    shaft_speed: float | str | list[float | str] | None = None
+    """Motors go through these multiples of their rated speed."""
     faults: Faults = field(default_factory=Faults)
     model: str | None = None
     """This model answers for these devices."""
@@ -45,6 +47,8 @@ class DeviceGroup(Struct, kw_only=True, forbid_unknown_fields=True):
             raise InputError("A chip needs a model to run")
         if self.rest and self.scenario:
             raise InputError("rest goes between recorded takes, and a scenario has none")
+        if self.shaft_speed is not None and self.scenario != "motor":
+            raise InputError("Only the scenario motor has a shaft's speed")
         if self.topic is not None:
             places = ["{device}", "{channel}"] if self.payload == "value" else ["{device}"]
             wanted = [level for level in self.topic.split("/") if "{" in level] == places

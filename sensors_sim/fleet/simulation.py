@@ -110,7 +110,10 @@ class SimulatedGroup:
         seconds = self.plan.seconds or LIVE_SECONDS.get(name) or signals.find(name).seconds
         for number in range(1, self.settings.devices + 1):
             device = f"{self.settings.name}-{number}"
-            yield of_signal(device, signals.live(name, self.plan.seed, device, seconds)), False
+            yield (
+                of_signal(device, signals.live(name, self.plan.seed, device, seconds, self.settings.shaft_speed)),
+                False,
+            )
 
     def recordings(self, reading: Reading, room: int) -> Iterator[tuple[Timeline, bool]]:
         """Yields each device's timeline, and whether it shares its memory with an earlier device's."""
