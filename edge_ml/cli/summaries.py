@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import edge_ml
 from edge_ml.cli import show
-from edge_ml.cli.events import rule_in_words, trigger_in_words
-from edge_ml.cli.scores import print_held_out, print_scores
+from edge_ml.cli.events import print_counts, rule_in_words, trigger_in_words
+from edge_ml.cli.scores import figures, print_held_out, print_scores
 from firmware_export.targets.chips import CHIPS, unit_of
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def purpose(model: "Interface") -> str:
         answers = f"{len(model.labels)} {model.task.traits.noun}"
     channels = "1 channel" if len(contract.channels) == 1 else f"{len(contract.channels)} channels"
     if model.events:
-        answers = f"events of {show.counted(len(model.labels) - 1, 'kind')}"
+        answers = f"events of {show.counted(len(model.event_labels), 'kind')}"
     return f"{answers} from {channels}, on {source}"
 
 
@@ -84,7 +84,11 @@ def print_testing(report: dict[str, Any]) -> None:
     if report.get("testing", {}).get("examples"):
         before = ", before it was tuned" if "tuned_from" in report else ""
         print(f"\nScores on the test folder, which was kept out of training{before}.")
-        print_scores(report["testing"])
+        if events := report["testing"].get("events"):
+            print_counts("Events", events)
+            print(f"Single windows: {figures(report['testing'])}")
+        else:
+            print_scores(report["testing"])
 
 
 def print_model(title: str, report: dict[str, Any]) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
+from edge_ml.data.clips import has_rate_of_sound
 from edge_ml.data.recordings import Recordings
-from edge_ml.data.takes import Samples, TakeRows, takes_of
+from edge_ml.data.takes import Rests, Samples, TakeRows, takes_of
 from edge_ml.ir import Floats
 
 FRAME_SECONDS = 0.02
@@ -28,6 +29,10 @@ STREAM_DECIBELS = (8, 25)
 """In a stream that scores a model, the noise lies this far under the takes."""
 ROOM_SECONDS = 15
 """It changes this often."""
+LOUDEST_FLOOR = 0.1
+"""A clip's noise floor is at most this share of its loudness, since a trimmed clip holds only its word."""
+SOFTEST_FLOOR = 0.5
+"""It is at least this many counts of 16 bits, as no microphone is silent."""
 
 
 def frame_powers(sound: Samples, rate: float) -> Floats:
@@ -62,6 +67,24 @@ def sounding(values: Samples, take: TakeRows, rate: float) -> TakeRows:
     run = max(runs, key=lambda frames: powers[frames].sum())
     frame = take.length / len(powers)
     return TakeRows(take.first + int(run[0] * frame), take.first + int((run[-1] + 1) * frame))
+
+
+class Pauses(Rests):
+    """Draws the rest between clips of sound. Noise that starts or stops at a clip's edge would be heard as an event."""
+
+    def floor(self, clip: Samples) -> float:
+        quietest = float(np.sqrt(np.quantile(frame_powers(clip, self.rate), QUIETEST)))
+        return max(SOFTEST_FLOOR, min(quietest, LOUDEST_FLOOR * loudness(clip, self.rate)))
+
+    def between(self, earlier: Samples, later: Samples, length: int) -> Samples:
+        """Draws noise that fades from the floor of one clip to that of the next."""
+        floors = np.geomspace(self.floor(earlier), self.floor(later), length)[:, None]
+        path = np.linspace(earlier[-1], later[0], length)
+        return np.asarray(path + self.rng.normal(size=path.shape) * floors)
+
+
+def rests_for(recordings: Recordings) -> type[Rests]:
+    return Pauses if recordings.are_sound_files and has_rate_of_sound(recordings) else Rests
 
 
 def made_up_noise(shape: tuple[int, ...], rate: float, rng: Generator) -> Samples:

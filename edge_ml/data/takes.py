@@ -48,8 +48,9 @@ def takes_of(recordings: Recordings) -> list[TakeRows]:
 class Rests:
     """Simulates what a sensor gives between takes. As that is not recorded, it draws from many kinds of rest."""
 
-    def __init__(self, values: Samples, takes: Sequence[TakeRows], rng: np.random.Generator) -> None:
-        self.rng = rng
+    def __init__(self, recordings: Recordings, takes: Sequence[TakeRows], rng: np.random.Generator) -> None:
+        self.rng, self.rate = rng, recordings.rate_hz or 0
+        values = recordings.values
         samples = np.concatenate([values[first:end] for first, end in takes])
         self.mean = samples.mean(axis=0, dtype=np.float64)
         self.spread = np.mean([values[first:end].std(axis=0) for first, end in takes], axis=0)
@@ -100,10 +101,12 @@ def made_up(
     )
 
 
-def with_rest(recordings: Recordings, takes: Sequence[TakeRows], shortest: int, longest: int, seed: int) -> Recordings:
+def with_rest(
+    recordings: Recordings, takes: Sequence[TakeRows], shortest: int, longest: int, seed: int, kind: type[Rests] = Rests
+) -> Recordings:
     """Joins the takes in random order, with `shortest` to `longest` samples of unlabelled rest around each."""
     rng = np.random.default_rng(seed)
-    rests = Rests(recordings.values, takes, rng)
+    rests = kind(recordings, takes, rng)
     order = [takes[at] for at in rng.permutation(len(takes))]
     pieces = [recordings.values[first:end] for first, end in order]
     lengths = np.empty(2 * len(order) + 1, np.int64)  # rests and takes in turn

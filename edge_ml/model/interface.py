@@ -114,6 +114,12 @@ class Interface:
             raise InputError(f"Events need a model that chooses one label, and this model's task is {self.task}.")
         return self.events or EventRule.debouncing(self.contract)
 
+    @property
+    def event_labels(self) -> list[Label]:
+        """Returns the labels that an event can have. The answer "unknown" has no confidence, so it gives none."""
+        labels = [label for at, label in enumerate(self.labels) if at != self.event_rule.background]
+        return [label for label in labels if label != UNKNOWN] if "false_rejections" in self.facts else labels
+
     @cached_property
     def input(self) -> Node:
         """Returns the node of the window, which the model's functions share."""

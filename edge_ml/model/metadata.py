@@ -33,6 +33,21 @@ class ClusterSize(TypedDict):
     examples: int
 
 
+class EventCounts(TypedDict):
+    expected: int
+    caught: int
+    missed: int
+    false: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    hours: float | None
+    """False events were counted in this much recorded time. With no real background, this and the rates are None."""
+    false_per_hour: float | None
+    false_per_hour_interval: list[float] | None
+    """The true rate lies between these two, with a confidence of 95%."""
+
+
 class Validation(TypedDict, total=False):
     """Holds scores on held-out examples. `Traits.validation_keys` tells which of them each task has."""
 
@@ -55,21 +70,8 @@ class Validation(TypedDict, total=False):
     folds: int
     split_by_time: list[Label]
     too_short: list[Label]
-
-
-class EventCounts(TypedDict):
-    expected: int
-    caught: int
-    missed: int
-    false: int
-    precision: float | None
-    recall: float | None
-    f1: float | None
-    hours: float | None
-    """False events were counted in this much recorded time. With no real background, this and the rates are None."""
-    false_per_hour: float | None
-    false_per_hour_interval: list[float] | None
-    """The true rate lies between these two, with a confidence of 95%."""
+    events: EventCounts
+    """A model of events has these for its test folder."""
 
 
 class CurvePoint(TypedDict):

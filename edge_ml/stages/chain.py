@@ -17,6 +17,7 @@ from edge_ml.features.series import TimeSeries
 from edge_ml.ir import Floats, Ints
 from edge_ml.lowering.outputs import Trust
 from edge_ml.model import Contract, Label, Model, Task
+from edge_ml.model.guard import Guard
 from edge_ml.model.metadata import Facts
 from edge_ml.quantize.formats import WEIGHT_FORMATS, NumberFormat
 from edge_ml.quantize.value import Value
@@ -143,6 +144,10 @@ class Part(Options):
     def widened(self, contract: Contract, recordings: Recordings) -> Contract:
         """Returns the contract with the room that the part needs in the counts."""
         return contract
+
+    def relaxed(self, guard: Guard, recordings: Recordings) -> Guard:
+        """Returns the guard without the limits that the part has no need of."""
+        return guard
 
     def sketched(self, model: Model, series: TimeSeries, counts: NDArray[Any]) -> Model:
         """Quickly adds something that costs what `finished` would add, so that the search can measure it."""

@@ -93,6 +93,8 @@ def build(data: TrainingSet, chain: Chain, jobs: int = 1) -> Model:
         "float_agreement": outcome.fitted.agreement,
     }
     guard = fit_guard(contract, examples.counts(contract), classes, task)
+    for part in chain.parts:
+        guard = part.relaxed(guard, data.augmented)
     model = assemble(contract, task, outcome.labels, outcome.fitted.scores, facts, outcome.trust, guard)
 
     def folds() -> Iterator[Fold]:

@@ -27,6 +27,7 @@ from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import Facts, Validation
 from edge_ml.model.names import folded, listed
 from edge_ml.scoring import metrics
+from edge_ml.scoring.events import event_scores, performance_of
 from edge_ml.scoring.operating_points import rate_notes
 from edge_ml.scoring.unfound import quoted, with_no_recall, with_unfound
 from edge_ml.stages.catalogue import Catalogue, with_features
@@ -177,7 +178,10 @@ def scores_on(model: Model, testing: Recordings) -> Facts:
         truth = metrics.truth_of(model, examples, None)
         if not truth.given.any():
             raise InputError("It has no labels.")
-        report = metrics.scored(model, truth, examples.run(contract, sharing(model.graph)))
+        outputs = examples.run(contract, sharing(model.graph))
+        report = metrics.scored(model, truth, outputs)
+        if model.events:
+            report["events"] = event_scores(model, performance_of(model, examples, outputs))
     except InputError as error:
         log.warning("The test folder is not scored. %s", error)
         return {}

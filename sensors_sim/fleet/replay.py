@@ -8,6 +8,7 @@ import pandas as pd
 
 from edge_ml.data import Recordings
 from edge_ml.data.labels import encode
+from edge_ml.data.sounds import rests_for
 from edge_ml.data.takes import TakeRows, with_rest
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
@@ -87,7 +88,7 @@ def rested(recordings: Recordings, device: Device, seconds: float, seed: int, ro
     takes = [TakeRows(*stretch) for stretch in device.stretches]
     if 2 * shortest * (len(takes) + 1) * len(recordings.channels) > room:
         raise InputError("The fleet cannot hold so much rest. Give a shorter --rest, or fewer devices.")
-    stream = with_rest(recordings, takes, shortest, 2 * shortest, seed)
+    stream = with_rest(recordings, takes, shortest, 2 * shortest, seed, rests_for(recordings))
     return replayed(stream, Device(device.name, [(0, len(stream.values))]))
 
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ from scipy.io import wavfile
 
 import edge_ml
 from edge_ml.data import examples_for, read_recordings
-from edge_ml.data.sounds import END_OF_A_TAKE, sounding
-from edge_ml.data.takes import TakeRows
+from edge_ml.data.events import events_in
+from edge_ml.data.sounds import END_OF_A_TAKE, Pauses, rests_for, sounding
+from edge_ml.data.takes import TakeRows, takes_of, with_rest
 from edge_ml.errors import InputError
+from edge_ml.scoring.events import answers_of
 from edge_ml.stages.augmentation import Augmentation
 from edge_ml.stages.decisions.events.placing import aligned, shifted
 from edge_ml.stages.decisions.events.takes import Takes
@@ -53,7 +56,7 @@ def spoken_in_noise(gain):
     rng = np.random.default_rng(7)
     sounds = [chirp(number % 2, WORD, rng) for number in range(20)]
     stream = np.concatenate([np.pad(sound * 1500 / sound.std(), (2 * RATE, 0)) for sound in sounds] + [np.zeros(RATE)])
-    return ((stream + 2 * hum(len(stream), rng)) * gain).round().astype(np.int16)
+    return ((stream + 2 * hum(len(stream), rng)) * gain).round().clip(-32768, 32767).astype(np.int16)
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +98,45 @@ def test_with_no_real_background_there_is_no_rate_of_false_events():
         edge_ml.train(knocks.takes(each=2), events=True, false_per_hour=1)
 
 
+def test_one_folder_of_clips_is_told_what_to_add(tmp_path):
+    with pytest.raises(InputError, match=r"finds no labels.*a folder for each kind of event.*--label-from folder"):
+        edge_ml.train(write_room(tmp_path, 2, noise_seconds=1) / "hey", events=True)
+
+
+def test_the_rest_between_clips_goes_on_at_their_own_noise(tmp_path):
+    recordings = read_recordings(write_room(tmp_path, 8, silence=4 * RATE) / "hey")
+    stream = with_rest(recordings, takes_of(recordings), RATE, RATE, 0, rests_for(recordings))
+    rests = np.split(stream.values[:, 0], stream.origins.edges[1:-1])[2:-1:2]
+    assert [np.diff(rest).std() / np.sqrt(2) for rest in rests] == pytest.approx([10] * 7, rel=0.15)
+
+
+def test_the_rest_around_a_trimmed_clip_is_softer_than_its_word():
+    tone = 1000 * np.sin(np.arange(WORD))[:, None]
+    pauses = Pauses(replace(read_recordings(tone), stated_rate=RATE), [TakeRows(0, WORD)], np.random.default_rng(0))
+    assert pauses.floor(tone) == pytest.approx(tone.std() / 10, rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_network_for_soft_recordings_takes_16_bit_samples_as_they_are(tmp_path):
+    for path in write_room(tmp_path, 4, noise_seconds=4).glob("*/*.wav"):
+        wavfile.write(path, RATE, wavfile.read(path)[1] // 50)
+    model = edge_ml.train(tmp_path, events=True, background="other", model="causal", epochs=1, filters=12)
+    samples = np.array([[[-32768], [1], [32767]]])
+    assert model.contract.quantize(samples).tolist() == samples.tolist()
+
+
+@pytest.mark.slow
+def test_a_test_folder_is_scored_by_events_and_unknown_is_none_of_them(command, tmp_path):
+    write_room(tmp_path / "wake" / "train", 8, noise_seconds=4)
+    test = write_room(tmp_path / "wake" / "test", 5, seed=1, noise_seconds=2)
+    options = ["--events", "--background", "other", "--model", "lda", "--unknown"]
+    printed = command("train", "wake", *options, "-o", "wake.edgeml").stdout
+    model = edge_ml.load(tmp_path / "wake.edgeml")
+    events = edge_ml.evaluate(model, test)["events"]
+    assert model.facts["testing"]["events"] == events
+    assert f"Events: {events['caught']} of 5 events caught" in printed and "events of 1 kind from" in printed
+
+
 @pytest.mark.slow
 def test_the_search_takes_the_widest_network_that_fits(wake):
     assert wake.facts["kind"] == "causal" and 12 < wake.facts["options"]["filters"] < 48
@@ -110,6 +152,15 @@ def test_each_word_gives_one_event_at_any_level(wake, gain, command, tmp_path):
     header, *rows = command("predict", "wake.edgeml", "room.wav", "--events").stdout.splitlines()
     times = [float(row.split(",")[header.split(",").index("t")]) for row in rows]
     assert times == pytest.approx(5 * np.arange(1, 11) + 0.2, abs=0.45)
+
+
+@pytest.mark.slow
+def test_a_word_that_clips_is_caught(wake):
+    samples = spoken_in_noise(10)
+    assert (samples.min(), samples.max()) == (-32768, 32767)
+    stream = examples_for(wake, samples[:, None])
+    assert not stream.outputs(wake)["out_of_range"].any()
+    assert len(events_in(answers_of(wake, stream.recordings), wake.decision)) == 10
 
 
 @pytest.mark.slow

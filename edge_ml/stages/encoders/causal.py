@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_ml.data import Recordings
+from edge_ml.data.clips import has_rate_of_sound
 from edge_ml.errors import InputError
 from edge_ml.features.series import front_end_in
 from edge_ml.features.sound import Spectrogram
 from edge_ml.model import Contract, Model
 from edge_ml.model.contract import MAX_WINDOW
+from edge_ml.model.guard import WIDEST_SWING, Guard
 from edge_ml.model.names import identity, listed
 from edge_ml.quantize.formats import INT8
 from edge_ml.quantize.value import Value
@@ -51,6 +53,12 @@ def first_stride(steps: int, hop: int) -> int:
     return max(stride for stride in range(1, max(1, (steps - 1) // COLUMNS) + 1) if hop % stride == 0)
 
 
+def is_from_a_microphone(recordings: Recordings) -> bool:
+    """Says whether the recordings are files of sound whose samples fit 16 bits."""
+    values = recordings.values
+    return recordings.are_sound_files and has_rate_of_sound(recordings) and max(values.max(), -values.min()) <= 2**15
+
+
 @dataclass(frozen=True, kw_only=True)
 class CausalEncoder(CausalOptions, NetworkEncoder):
     asked_by = ("model", "causal")
@@ -81,11 +89,16 @@ class CausalEncoder(CausalOptions, NetworkEncoder):
         return replace(plan, window=window, hop=plan.hop or hop, mixes=True)
 
     def widened(self, contract: Contract, recordings: Recordings) -> Contract:
-        """Sound of 16 bits is counted as it is. A coarser step would bury a soft word."""
-        if not recordings.are_sound_files or max(recordings.values.max(), -recordings.values.min()) > 2**15:
+        """Sound of 16 bits is counted as it is. A coarser step would bury a soft word, and a finer clip a loud one."""
+        if not is_from_a_microphone(recordings):
             return contract
-        channels = (replace(each, step=1.0, offset=0.0) if each.step > 1 else each for each in contract.channels)
-        return replace(contract, channels=tuple(channels))
+        return replace(contract, channels=tuple(replace(each, step=1.0, offset=0.0) for each in contract.channels))
+
+    def relaxed(self, guard: Guard, recordings: Recordings) -> Guard:
+        """A word that is loud enough to clip is still a word."""
+        if not is_from_a_microphone(recordings):
+            return guard
+        return replace(guard, greatest_swings=(WIDEST_SWING,) * len(guard.greatest_swings))
 
     def architecture(self, steps: int, chain: Chain) -> Architecture:
         filters = self.filters or USUAL_FILTERS

@@ -100,7 +100,7 @@ def windows_in(scene: Scene, takes: Takes, rests: Rests, window: int, count: int
 
 def shifted(takes: Takes, recordings: Recordings, window: int, rng: Generator) -> Iterator[Placed]:
     """Yields each take at many shifts in the window, and the background. A single take gets made-up rest around it."""
-    rests = Rests(recordings.values, list(takes.cores.values()), rng)
+    rests = Rests(recordings, list(takes.cores.values()), rng)
     room = min(WANTED_WINDOWS, MOST_VALUES // (window * len(recordings.channels)))
     count = int(np.clip(room // (2 * len(takes.events)), FEWEST_SHIFTS, MOST_SHIFTS))
     for scene in takes.scenes(window):

@@ -61,7 +61,12 @@ class Takes:
 
     @staticmethod
     def of(recordings: Recordings, background: Label | None, is_sound: bool = False) -> "Takes":
-        if recordings.answers.shape[1] != 1:
+        if not recordings.answers.shape[1]:
+            raise InputError(
+                f"--events finds no labels in {recordings.source}. Give a folder for each kind of event and one for "
+                "the background, or pass --label or --label-from folder."
+            )
+        if recordings.answers.shape[1] > 1:
             raise InputError(f"--events needs one label for each take of {recordings.source}. See --label.")
         if states := [channel.name for channel in recordings.channels if channel.states]:
             raise InputError(f'--events reads signals, and "{states[0]}" holds states. Leave it out with --channels.')
