@@ -79,6 +79,7 @@ def predict(
 ) -> None:
     """Print a CSV row for each example. Its t is the time of the window's last sample."""
     from edge_ml.data import Reading, examples_for
+    from edge_ml.data.histories import alarms_over_time
     from edge_ml.engines.runner import Declaration, open_runner
     from edge_ml.interchange.runtimes import format_of
     from edge_ml.ir.graph import joined
@@ -100,6 +101,9 @@ def predict(
     outputs = joined(map(runner.run, examples.views()))
     warn(examples.out_of_range(loaded, outputs["out_of_range"]).notes)
     reports = list(map(as_cells, loaded.reports(outputs)))
+    if loaded.task == "anomaly":
+        levels = loaded.alarm.reports(loaded.contract, alarms_over_time(loaded, examples, outputs))
+        reports = [report | level for report, level in zip(reports, levels, strict=True)]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(as_text, [*about, *reports[0]]))
     for place, report in zip(about.astype(object).fillna("").to_numpy().tolist(), reports, strict=True):

@@ -12,10 +12,12 @@ from edge_ml.ir import Function, Graph, Ints, Node, Program
 from edge_ml.ir.extremes import check_values
 from edge_ml.ir.node import require
 from edge_ml.model import file_format
+from edge_ml.model.alarm import DEVIATIONS
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.interface import Interface, scale_of
 from edge_ml.model.learning.functions import Learning
 from edge_ml.model.metadata import check_columns
+from edge_ml.model.tasks import Task
 
 MOST_CHECK_VECTORS = 16
 
@@ -39,6 +41,8 @@ class Definition(Interface):
 
     def check_outputs(self, outputs: Mapping[str, Node], scores: int) -> None:
         shapes = {name: (1, scores) if name == "scores" else (1, 1) for name in self.task.traits.outputs}
+        if self.alarm.channels:
+            shapes[DEVIATIONS] = (1, self.alarm.width(self.contract))
         require({name: node.shape for name, node in outputs.items()} == shapes, "its outputs do not fit its labels")
         lo, hi = outputs["prediction"].bounds
         require(not self.chooses or (lo.min() >= 0 and hi.max() < scores), "it could predict a class that has no label")
@@ -58,9 +62,15 @@ class Definition(Interface):
         functions: dict[str, Function] = {"run": self.graph}
         if self.chooses:
             functions |= {"trigger": self.trigger, "decide": self.decision}
+        if self.task is Task.ANOMALY:
+            functions["alarm"] = self.alarming
         if learning := self.learning:
+            from edge_ml.model.learning.heads import parts_of
+
             functions |= {"learn": learning.step, "run_with": learning.answer, "ready": learning.ready}
-            functions["space"] = Graph(self.input, {"space": learning.head.space})
+            functions["space"] = Graph(self.input, parts_of(learning.head)[0])
+            if learning.poor:
+                functions["poor"] = learning.poor
         return Program(functions)
 
     @cached_property
@@ -76,9 +86,9 @@ class Definition(Interface):
         """Returns the bytes of the model's file."""
         document = {"contract": asdict(self.contract), **self.description, "facts": self.facts}
         if learning := self.learning:
-            from edge_ml.model.learning.heads import numbers_of
+            from edge_ml.model.learning.heads import parts_of
 
-            head = {"head": learning.head.kind, "with": numbers_of(learning.head)}
+            head = {"head": learning.head.kind, "with": parts_of(learning.head)[1]}
             document["learning"] = head | {"scale": learning.scale, "owner": learning.owner}
         checks = {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)}
         return file_format.pack(document | {"program": self.program.description(), "checks": checks})
@@ -101,15 +111,20 @@ class Definition(Interface):
         if about := document.get("learning"):
             from edge_ml.model.learning.heads import head_from  # imported late, to save RAM where nothing learns
 
-            head = head_from(about["head"], functions["space"].outputs["space"], about["with"])
+            head = head_from(about["head"], functions["space"].outputs, about["with"])
             step, answer, ready = (functions[name] for name in ("learn", "run_with", "ready"))
-            learning = Learning(head, step, answer, ready, scale_of(about["scale"]), about["owner"])
+            learning = Learning(
+                head, step, answer, ready, scale_of(about["scale"]), about["owner"], functions.get("poor")
+            )
         graph = functions["run"]
         require(isinstance(graph, Graph), "it has no graph")
         model = cls.of(Interface.described(document), graph, learning)  # type: ignore[arg-type]
         if model.chooses:
             model.check_decision(functions["trigger"], functions["decide"])
             vars(model).update(trigger=functions["trigger"], decision=functions["decide"])
+        if model.task is Task.ANOMALY:
+            model.check_alarming(functions["alarm"])
+            vars(model).update(alarming=functions["alarm"])
         return model
 
     def keep_file(self, content: bytes, document: dict[str, Any]) -> None:

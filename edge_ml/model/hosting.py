@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edge_ml.ir import Engine, Function
+from edge_ml.ir import Engine, Function, Ints, Outputs
 from edge_ml.ir.overlap import sharing
 from edge_ml.model.interface import Interface
 
@@ -15,6 +15,13 @@ def fastest(function: Function) -> Engine:
     from edge_ml.engines.fastest import FastestEngine
 
     return sharing(function, FastestEngine)
+
+
+def alarms_of(model: Interface, outputs: Outputs, machines: Ints) -> Outputs:
+    """Runs a detector's alarm over its results, which are in order of time. `machines` numbers each one's history."""
+    function = model.alarming
+    arguments = function.arguments(outputs | {"sensitivity": np.full(len(machines), model.alarm.sensitivity)})
+    return fastest(function)(*arguments, states=function.layout.start(machines.max(initial=0) + 1), owners=machines)
 
 
 def windows_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> tuple[NDArray[Any], list[Any] | None]:

@@ -13,6 +13,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Function, Graph, Node, Outputs
 from edge_ml.ir.graph import Engine
 from edge_ml.ir.node import require
+from edge_ml.model.alarm import MOST_SCORE, Alarm
 from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.events import NO_LABEL, EventRule
 from edge_ml.model.guard.limits import OUT_OF_RANGE, Guard, overflows
@@ -56,6 +57,8 @@ class Interface:
     """Only a model that was trained for events has a rule of its own."""
     viterbi: ViterbiFilter | None = field(default=None, repr=False, kw_only=True)
     """A model of lasting states may decide by this filter, in place of debouncing."""
+    alarm: Alarm = field(default=Alarm(), repr=False, kw_only=True)
+    """A detector's level goes by this."""
     facts: Facts = field(default_factory=Facts, repr=False, kw_only=True)
     """These tell how the model was made and how well it did. An export keeps only those needed to read its input."""
 
@@ -68,6 +71,8 @@ class Interface:
         if self.events:
             require(self.task is Task.CLASSIFY, "only a classifier has an event rule")
             self.events.check(self.contract, len(self.labels))
+        self.alarm.check(self.contract)
+        require(self.alarm == Alarm() or self.task is Task.ANOMALY, "only a detector has an alarm")
         if self.viterbi:
             require(self.task is Task.CLASSIFY, "only a classifier has a Viterbi filter")
             self.viterbi.check(len(self.labels))
@@ -86,9 +91,9 @@ class Interface:
         contract = Contract(channels, **settings)
         facts = document.get("facts", {})
         labels = tuple(document["labels"])
-        interface = Interface(
-            contract, document["task"], labels, scale, guard=guard, events=events, viterbi=viterbi, facts=facts
-        )
+        alarm = Alarm.described(document["alarm"]) if "alarm" in document else Alarm()
+        decisions: dict[str, Any] = {"events": events, "viterbi": viterbi, "alarm": alarm}
+        interface = Interface(contract, document["task"], labels, scale, guard=guard, facts=facts, **decisions)
         check_facts(facts, interface.task)
         return interface
 
@@ -142,6 +147,23 @@ class Interface:
             return self.viterbi.function()
         return self.event_rule.function(self.possible_labels, "confidence" in self.task.traits.outputs)
 
+    @cached_property
+    def alarming(self) -> Function:
+        """Returns the function with state that turns each of a detector's results into a level and its reason."""
+        if self.task is not Task.ANOMALY:
+            raise InputError(f"Only a detector has a level, and this model's task is {self.task}.")
+        step, zero = self.scale[0]
+        return self.alarm.function(self.contract, int(np.clip(-zero / step, -MOST_SCORE, MOST_SCORE)))
+
+    def check_alarming(self, stored: Function) -> None:
+        """Refuses a file's alarm unless it takes and gives what this one does."""
+
+        def form(function: Function) -> list[Any]:
+            nodes = *function.inputs.items(), *function.outputs.items()
+            return [(name, node.shape, *(end.tolist() for end in node.bounds)) for name, node in nodes]
+
+        require(form(stored) == form(self.alarming) and stored.layout.is_uniform, "its alarm is wrong")
+
     def check_decision(self, trigger: Function, decision: Function) -> None:
         """Refuses a file's trigger and decision unless their inputs and outputs are what the back ends expect."""
         shapes = {name: node.shape for name, node in trigger.outputs.items()}
@@ -164,7 +186,11 @@ class Interface:
     def description(self) -> dict[str, Any]:
         """Returns this interface's part of a file's document, apart from the contract and the facts."""
         about = {"task": self.task, "labels": self.labels, "scale": self.scale, "guard": asdict(self.guard)}
-        decisions = {"events": self.events, "viterbi": self.viterbi}
+        decisions = {
+            "events": self.events,
+            "viterbi": self.viterbi,
+            "alarm": self.alarm if self.task is Task.ANOMALY else None,
+        }
         return about | {name: asdict(each) for name, each in decisions.items() if each}
 
     def outputs_of(self, engine: Engine, windows: NDArray[Any]) -> Outputs:

@@ -151,6 +151,8 @@ class Facts(TypedDict, total=False):
     features: list[str]
     columns: list[FeatureColumn]
     """Describes the columns of the node named `FEATURE_ROW`, in order. Files of the first release lack this."""
+    poor_lesson: bool
+    """Says whether a detector has learned from windows that varied so much that its prediction may miss faults."""
     placed_by_end: bool
     """Says whether the model finds a sound just after its end, so that a short clip is placed late in the window."""
     clips: bool

@@ -16,7 +16,7 @@ from edge_ml.model import file_format, upgrade
 from edge_ml.model.contract import as_numbers
 from edge_ml.model.definition import Definition
 from edge_ml.model.guard import OUT_OF_RANGE
-from edge_ml.model.hosting import fastest, windows_in
+from edge_ml.model.hosting import alarms_of, fastest, windows_in
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
 
@@ -83,6 +83,11 @@ class Model(Definition):
     def out_of_range(self, X: ArrayLike) -> NDArray[np.bool_]:
         """Says for each example whether it lies so far outside the training data that its answer cannot be trusted."""
         return self.run(X)[OUT_OF_RANGE][:, 0].astype(bool)
+
+    def levels(self, X: ArrayLike) -> list[dict[str, str]]:
+        """Returns a detector's `level` and `why` after each example. X is one machine's history, in order of time."""
+        outputs = self.run(X)
+        return self.alarm.reports(self.contract, alarms_of(self, outputs, np.zeros(len(outputs["scores"]), np.int64)))
 
     def learn(self, X: ArrayLike, y: ArrayLike | None = None, *, normal: Normal = None) -> "Model":
         """Returns a new model that answers as a device does, once its empty memory has learned these examples in turn.

@@ -54,7 +54,7 @@ def upgraded(document: dict[str, Any], model_id: str) -> tuple[Interface, Graph,
     from edge_ml.model.learning.heads import head_from
 
     require(about["version"] == 1, "it learns in a way that needs a newer edge-ml")
-    head = head_from(FIRST_HEADS[interface.task], space, about["with"])
+    head = head_from(FIRST_HEADS[interface.task], {"space": space}, about["with"])
     return interface, graph, Learning.of(head, interface, graph, owner=model_id[: 2 * ID_BYTES])
 
 

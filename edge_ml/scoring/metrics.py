@@ -11,11 +11,13 @@ from sklearn import metrics
 
 from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.data.folds import Folds
+from edge_ml.data.histories import alarms_over_time
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Graph, Ints, Outputs
 from edge_ml.ir.ops.layers import Distance
 from edge_ml.ir.overlap import sharing
 from edge_ml.model import Label, Model, Task
+from edge_ml.model.alarm import Level
 from edge_ml.model.interface import MAX_LABELS, UNKNOWN
 from edge_ml.model.names import identity
 from edge_ml.model.normal import Normal, normal_for_scoring, spelled_out
@@ -86,6 +88,14 @@ def detection(normal: Ints, alarms: NDArray[np.bool_], strangeness: Floats) -> R
         "f1": report["classes"][0]["f1"] if not normal.all() else None,
         "false_alarms": float(alarms[normal == 1].mean()) if normal.any() else None,
     }
+
+
+def alarm_scores(truth: targets.Targets, levels: Ints) -> Report:
+    """Scores the windows whose level is `alarm`, as `detection` scores the predictions."""
+    normal, levels = truth.y[truth.given], levels[truth.given]
+    report = detection(normal, levels == Level.ALARM, levels.astype(np.float64))
+    recall = None if normal.all() else report["classes"][0]["recall"]
+    return {"f1": report["f1"], "recall": recall, "false_alarms": report["false_alarms"]}
 
 
 def clustering(model: Model, examples: Examples) -> Report:
@@ -229,6 +239,8 @@ def evaluate(
     if not truth.given.all():
         notes.append(f"Left out {(~truth.given).sum():,} examples with no label.")
     report = scored(model, truth, outputs)
+    if model.task is Task.ANOMALY:
+        report["alarm"] = alarm_scores(truth, alarms_over_time(model, examples, outputs)["level"][:, 0])
     if missed := with_no_recall(model, report):
         notes.insert(0, f"In these recordings the model never finds {quoted(missed)}.")
     return report | found | {"out_of_range": hits.report, "notes": notes + hits.notes}

@@ -16,15 +16,17 @@ from edge_ml.ir.flags import above, choice, negated
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import Abs, Max, Sqrt, Square
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
+from edge_ml.model.alarm import DEVIATIONS, columns
 from edge_ml.model.contract import Contract
 from edge_ml.model.guard.limits import OUT_OF_RANGE, beyond
 from edge_ml.model.interface import Interface
 from edge_ml.model.learning import slots
 from edge_ml.model.learning.functions import Nodes
 from edge_ml.model.learning.memory import WORD, Status, field
-from edge_ml.model.learning.running import Z_ONE, Z_TABLE, Running, log_of, z_scores
+from edge_ml.model.learning.running import WIDTH_ONE, Z_ONE, Z_TABLE, Running, log_of, z_scores
 from edge_ml.model.learning.seen import Seen
 from edge_ml.model.learning.slots import Slot
+from edge_ml.model.learning.watch import Watch
 from edge_ml.model.tasks import Task
 
 MOST_STATES = 8
@@ -54,6 +56,8 @@ LEAST_THRESHOLD = 1.0
 """`USUAL_SCORE_SPREAD` and this are scores. A window one spread out in every feature is never an anomaly."""
 MARGIN_BITS = 4
 MOST_MARGIN = 2**10
+POOR_SHARE, POOR_SPREAD = 0.25, 3
+"""A lesson is poor if, in some state, over that share of the features have so many times their usual spread."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +142,12 @@ class Baseline:
         """Counts the windows that have gone into the threshold."""
         return Sum(0)(build.clamp(build.sub(self.counts, SETTLED), 0, slots.MOST_COUNTED)).named("windows_scored")
 
+    @cached_property
+    def is_poor(self) -> Node:
+        """Gives 1 if some state is so wide that its score may miss even a large fault."""
+        wide = Sum(1)(above(self.features.widths, round(WIDTH_ONE * math.log2(POOR_SPREAD))))
+        return Greatest(0)(build.mul(self.settled, above(wide, int(POOR_SHARE * self.space.size)))).named("is_poor")
+
     def too_far(self) -> Node:
         """Gives a flag for each state, which is 1 if the window does not belong to it."""
         young = build.lookup(
@@ -192,6 +202,39 @@ class Baseline:
             outputs={"prediction": Argmax(1)(both).named("decision"), "scores": both, OUT_OF_RANGE: is_out},
             scale=((self.score_step, 0.0),) * 2,
             limits=seen.limits,
+            poor=self.is_poor,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class WatchingBaseline(Baseline):
+    """It also learns the normal that its alarm goes by, and learns nothing from a dead sensor."""
+
+    kind: ClassVar[str] = "watching baseline"
+
+    watched: Node
+    """Gives the alarm's features, as a row of 16-bit words."""
+    least_spreads: Ints
+    """Each watched value's spread counts as at least this, as a logarithm from `Log2`."""
+    least_swings: Ints
+    """A channel is dead if the logarithm of its swings is less than this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fits_words = self.watched.shape[0] == 1 and self.watched.bounds.peak.max() <= FEATURE_LIMIT + 1
+        require(fits_words and not self.watched.size % len(self.least_spreads), "it watches the wrong features")
+
+    def nodes(self, interface: Interface, trained: Graph) -> Nodes:
+        nodes, watch = super().nodes(interface, trained), Watch(self.watched, self.least_spreads)
+        is_dead = watch.repeats
+        if watch.amplitudes:
+            swings = columns(self.watched, watch.channels, watch.channels)
+            is_dead = Max()(is_dead, Greatest(1)(above(build.constant(self.least_swings), swings)))
+        is_dead = build.mul(is_dead, above(nodes.status, -1)).named("is_dead")
+        return nodes._replace(
+            updates={**nodes.updates, **watch.updates},
+            status=choice(is_dead, Status.DEAD_SENSOR, nodes.status).named("status"),
+            outputs={**nodes.outputs, DEVIATIONS: watch.deviations(decides=True)},
         )
 
 

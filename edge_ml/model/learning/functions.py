@@ -40,6 +40,8 @@ class Nodes(NamedTuple):
     """This scale turns the output `scores` into real values."""
     limits: LimitNodes
     """These are the range guard's limits, given the windows that were learned. They read only the memory."""
+    poor: Node | None = None
+    """For a detector, it gives 1 if the lesson was poor. It reads only the memory."""
 
 
 class LearningHead(Protocol):
@@ -83,6 +85,8 @@ class Learning:
     scale: Scale
     owner: str
     """Every memory of this model carries this id."""
+    poor: Function | None = None
+    """For a detector, it gives 1 if a memory's lesson varied so much that its `prediction` may miss faults."""
 
     def __post_init__(self) -> None:
         step, answer, ready = self.step, self.answer, self.ready
@@ -93,6 +97,10 @@ class Learning:
         takes_a_label = fits and step.inputs["label"].op.attributes == LABEL.op.attributes
         gives_a_flag = fits and ready.outputs["ready"].size == 1
         require(share_a_memory and only_read and takes_a_label and gives_a_flag, "its functions to learn are wrong")
+        if poor := self.poor:
+            is_a_flag = list(poor.outputs) == ["poor"] and poor.outputs["poor"].size == 1
+            only_reads = list(poor.states) == list(step.states) and not poor.inputs and not poor.updates
+            require(is_a_flag and only_reads, "its functions to learn are wrong")
         require(self.memory.size and step.states[0].shape == self.head.counts.shape, "its memory does not fit its head")
 
     @staticmethod
@@ -110,7 +118,8 @@ class Learning:
             content = file_format.pack(meaning | Program({"learn": step}).description())
             owner = hashlib.sha256(content).hexdigest()[: 2 * ID_BYTES]
         answer = Function(trained.inputs, nodes.outputs, fields)
-        return Learning(head, step, answer, Function({}, {"ready": nodes.ready}, fields), nodes.scale, owner)
+        poor = Function({}, {"poor": nodes.poor}, fields) if nodes.poor else None
+        return Learning(head, step, answer, Function({}, {"ready": nodes.ready}, fields), nodes.scale, owner, poor)
 
     @cached_property
     def memory(self) -> MemoryFormat:
@@ -132,3 +141,6 @@ class Learning:
 
     def is_ready(self, memory: Words) -> bool:
         return bool(self.ready.run(states=memory[None], owners=np.zeros(1, np.int64))["ready"].item())
+
+    def is_poor(self, memory: Words) -> bool:
+        return bool(self.poor and self.poor.run(states=memory[None], owners=np.zeros(1, np.int64))["poor"].item())

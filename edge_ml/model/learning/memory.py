@@ -33,6 +33,7 @@ class Status(IntEnum):
     OUT_OF_REACH = -3
     NO_WINDOW = -4
     TOO_QUIET = -5
+    DEAD_SENSOR = -6
 
 
 def field(name: str, rows: int, columns: int) -> Node:

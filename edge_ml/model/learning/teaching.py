@@ -31,6 +31,10 @@ MOST_MISSED = 0.2
 NEEDED_FOR_NORMAL = (
     f"{baseline.WINDOWS_NEEDED} steady windows, and {baseline.SETTLED} more for each further operating state"
 )
+POOR_LESSON = (
+    "The lesson is poor: the machine varied so much that `prediction` may miss even a large fault. Go by `level`, "
+    "or learn from steadier states, with a slot for each."
+)
 OUTDATED = ("validation", "testing", "events", "search", "cost", "options", "float_agreement")
 """These facts of a model no longer hold once it has learned."""
 
@@ -98,6 +102,7 @@ def check_steps(statuses: Ints, what: str, needed: str) -> None:
     causes = {
         Status.MEMORY_FULL: "found no room, as the memory is full. Train with more --slots",
         Status.OUT_OF_REACH: "lie beyond what the model's counts can hold. Check the units, or train on some of them",
+        Status.DEAD_SENSOR: "come from a sensor that is dead or stuck. Check it, and record again",
     }
     for status, cause in causes.items():
         refused = int((statuses == status).sum())
@@ -162,8 +167,10 @@ def learned_normal(
     advice = "If the machine has more operating states than the memory has slots, train with more --slots."
     if set_aside := lesson.value(head.set_aside).item():
         log.warning("Set aside %s windows that fit no operating state. %s", f"{set_aside:,}", advice)
+    if is_poor := model.learning.is_poor(memory):
+        log.warning(POOR_LESSON)
     check_answers(learned.answers(learned.graph.run(counts)) == "normal", "normal", advice)
-    facts = normal_facts(model.facts, labels, normal_labels)
+    facts = normal_facts(model.facts, labels, normal_labels) | Facts(poor_lesson=is_poor)
     return finished(model, learned, lesson, ranges_of(model.contract, counts, one_class), facts)
 
 

@@ -22,6 +22,7 @@ from edge_ml.scoring.conformal import threshold
 from edge_ml.scoring.targets import Targets, label_names, normality
 from edge_ml.stages.chain import Chain, Encoded, Head, Outcome, Plan, Training
 from edge_ml.stages.fitting import fit
+from edge_ml.stages.heads.watching import Watched, with_alarm
 from edge_ml.stages.options import DetectorOptions
 
 log = logging.getLogger(__name__)
@@ -103,4 +104,6 @@ class Detector(DetectorOptions, Head):
 
     def finished(self, model: Model, training: Training) -> Model:
         normal, anomalies = (list(map(str, names)) for names in self.named(training.examples))
-        return replace(model, facts=model.facts | Facts(normal=normal, anomalies=anomalies))
+        model = replace(model, facts=model.facts | Facts(normal=normal, anomalies=anomalies))
+        watched = Watched.of(model, training.examples[training.targets.y == model.labels.index("normal")])
+        return with_alarm(model, watched) if watched else model

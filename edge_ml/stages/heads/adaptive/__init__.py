@@ -1,7 +1,7 @@
 """Implements `train --adaptive`. It fixes the features to learn on, their scales and the size of the memory."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,18 @@ from edge_ml.features.series import TimeSeries
 from edge_ml.ir import GraphError, Ints, Node, evaluate
 from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
-from edge_ml.model.learning.baseline import MOST_STATES
+from edge_ml.model.learning.baseline import MOST_STATES, WatchingBaseline
 from edge_ml.model.learning.functions import Learning, LearningHead
 from edge_ml.model.learning.prototypes import MOST_SLOTS
 from edge_ml.model.metadata import FEATURE_ROW
 from edge_ml.stages.chain import Memory, Needs, Plan, Training
 from edge_ml.stages.fitting import integers_of, repeatable
-from edge_ml.stages.heads.adaptive.baseline import fit_baseline, machines_in
+from edge_ml.stages.heads.adaptive.baseline import fit_baseline
 from edge_ml.stages.heads.adaptive.counts import with_room
 from edge_ml.stages.heads.adaptive.prototypes import fit_prototypes, fit_take_prototypes
 from edge_ml.stages.heads.learners.job import sampled
+from edge_ml.stages.heads.machines import machines_in
+from edge_ml.stages.heads.watching import Watched
 from edge_ml.stages.options import AdaptiveOptions, whole
 
 log = logging.getLogger(__name__)
@@ -90,7 +92,13 @@ class Adaptive(AdaptiveOptions, Memory):
         row = feature_row(model)
         normal = training.examples[training.targets.y == model.labels.index("normal")]
         machines = [features_of(row, model, windows) for windows in machines_in(normal)]
-        return fit_baseline(model, row, machines, self.slots)
+        head = fit_baseline(model, row, machines, self.slots)
+        if not (watched := Watched.of(model, normal)):
+            return head
+        numbers = {each.name: getattr(head, each.name) for each in fields(head)}
+        return WatchingBaseline(
+            **numbers, watched=watched.row, least_spreads=watched.least_spreads, least_swings=watched.least_swings
+        )
 
     def prototypes(self, model: Model, training: Training) -> LearningHead:
         y = training.targets.y

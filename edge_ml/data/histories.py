@@ -1,0 +1,32 @@
+"""Finds a detector's levels in recordings, as each machine's device would find them."""
+
+import numpy as np
+
+from edge_ml.data.windows import Examples
+from edge_ml.ir import Ints, Outputs
+from edge_ml.model import Interface
+from edge_ml.model.hosting import alarms_of
+
+
+def histories(examples: Examples) -> tuple[Ints, Ints]:
+    """Returns an order of the windows in which each machine's follow in time, and each window's machine.
+
+    A machine is a subject, and all windows with no subject are of one. Its recordings keep the files' order if they
+    overlap in time, as they do when each has its own clock.
+    """
+    about = examples.about.reset_index(drop=True).assign(place=examples.places)
+    about["machine"] = about["subject"].factorize()[0] + 1 if "subject" in about else 0
+    about["began"] = 0.0
+    if "t" in about:
+        spans = about.groupby(["machine", "take"])["t"].agg(["min", "max"]).sort_values(["machine", "min"])
+        overlaps = ~(spans["min"] > spans["max"].groupby("machine").shift(fill_value=-np.inf))
+        began = spans["min"].mask(overlaps.groupby("machine").transform("any"), 0)
+        about["began"] = about.join(began, on=["machine", "take"])["min"]
+    return about.sort_values(["began", "take", "place"]).index.to_numpy(), about["machine"].to_numpy(np.int64)
+
+
+def alarms_over_time(model: Interface, examples: Examples, outputs: Outputs) -> Outputs:
+    """Returns what the alarm gives for each window, from the model's outputs for them."""
+    order, machines = histories(examples)
+    found = alarms_of(model, {name: rows[order] for name, rows in outputs.items()}, machines[order])
+    return {name: rows[np.argsort(order)] for name, rows in found.items()}
