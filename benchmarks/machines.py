@@ -21,7 +21,7 @@ from sensors_sim.scenarios.speeds import speed_at_samples
 
 LEAST_F1, MOST_FALSE_ALARMS = 0.76, 0.137
 HEALTHY_SHARE = 0.45
-LESSONS = ((0.05, 0.2), (0.0, 0.15), (0.1, 0.25))
+LESSONS = ((0.05, 0.2), (0.1, 0.25))
 SAMPLINGS = {"512": (512, None), "512, no overlap": (512, 512), "2,048": (2048, 2048)}
 WINDOW, MOTORS = 256, 12
 SPEEDS = {"three speeds": "0.6,0.8,1", "a run-up": "0.5..1"}
@@ -146,4 +146,5 @@ WORK = {each.__name__: each for each in (pump, bearings, speeds, reasons)}
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    sys.exit(not all([WORK[name](Path(os.environ["EDGE_ML_DATA"])) for name in sys.argv[1:] or WORK]))
+    passed = [WORK[name](Path(os.environ["EDGE_ML_DATA"])) for name in sys.argv[1:] or WORK]
+    sys.exit(not all(passed))

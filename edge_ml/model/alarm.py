@@ -1,5 +1,6 @@
 """Builds a detector's alarm: the decision with state that gives a level and its reason. Every back end runs it."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -54,7 +55,14 @@ class Smoothing(NamedTuple):
     weight_bits: int
 
 
-OF_SCORES, OF_VALUES, OF_AMPLITUDES = Smoothing(2, 2), Smoothing(4, 3), Smoothing(1.5, 1)
+OF_SCORES, OF_VALUES = Smoothing(2, 2), Smoothing(4, 3)
+LEAST_SECONDS = 0.16
+"""An amplitude is smoothed over two windows, and at least so long, so that one brief burst cannot raise an alarm."""
+
+
+def of_amplitudes(contract: Contract) -> Smoothing:
+    hops = LEAST_SECONDS * (contract.rate_hz or 0) / contract.hop
+    return Smoothing(1.5, round(math.log2(np.clip(hops, 2, 16))))
 
 
 class Deviations(NamedTuple):
@@ -175,7 +183,7 @@ class Alarm:
             reach = MOST_OCTAVES * LOG_ONE
             octaves = build.clamp(columns(row, 1 + errors.size, amplitudes), -reach, reach) if amplitudes else None
             weighted = build.mul(errors, sensitivity)
-            lasting = smoothed("errors", weighted, [OF_VALUES] * count + [OF_AMPLITUDES] * amplitudes)
+            lasting = smoothed("errors", weighted, [OF_VALUES] * count + [of_amplitudes(contract)] * amplitudes)
             greatest = Greatest(1)(Abs()(lasting)).named("greatest_error")
             strain = Max()(strain, build.mul(greatest, decides))
             feature, ratio = self.reason(lasting, errors, octaves)

@@ -54,14 +54,19 @@ def from_tensor(model: Model) -> Graph | None:
     return Graph(given, rewritten(outputs, lambda old, new: replaced.get(old, new)))
 
 
+def result_of(model: Model, outputs: Mapping[str, Node]) -> dict[str, Node]:
+    """Returns the outputs that are fields of NAME_result_t."""
+    return {name: node for name, node in outputs.items() if name in model.task.traits.outputs}
+
+
 def readings(model: Model) -> dict[str, Mapping[str, Node]]:
     """Returns the outputs of each function that reads a window, as C gives them."""
-    found = {"run": model.graph.outputs}
+    found: dict[str, Mapping[str, Node]] = {"run": result_of(model, model.graph.outputs)}
     if model.events and model.events.trigger:
         found["trigger"] = model.trigger.outputs
     if learning := model.learning:
         known_scores = build.take(learning.answer.outputs["scores"], np.arange(len(model.labels)), axis=1)
-        found["run_with"] = {**learning.answer.outputs, "scores": known_scores}
+        found["run_with"] = result_of(model, learning.answer.outputs) | {"scores": known_scores}
         found["learn"] = Change(learning.step).outputs
     return found
 
@@ -113,7 +118,7 @@ class Entries:
         self.name = name
         self.units = list(dict.fromkeys(units))
         self.result = f"{name}_result_t *result"
-        self.members = {key: Member("result", key, is_array=key == "scores") for key in model.graph.outputs}
+        self.members = {key: Member("result", key, is_array=key == "scores") for key in model.task.traits.outputs}
         read = readings(model)
         self.stream = stream_of(model, read)
 

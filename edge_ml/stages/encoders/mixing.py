@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from edge_ml.data.sounds import END_OF_A_TAKE, LOUDEST_SECONDS, STEADY_DECIBELS
 from edge_ml.data.takes import Samples
@@ -11,9 +12,15 @@ from edge_ml.features.sound import Spectrogram
 from edge_ml.ir import Floats, Ints
 from edge_ml.stages.encoders.convolutional import Batch, moving_means
 
-WHOLE, REVERSED, HALVED, OTHER, NOISE = 19, 5, 6, 14, 4
-"""A batch has this many whole takes, takes that are spoilt in two ways, other sounds, and stretches of noise alone."""
-BATCH = WHOLE + REVERSED + HALVED + OTHER + NOISE
+WHOLE, REVERSED, HALVED, SPLICED, OTHER, NOISE = COUNTS = 19, 5, 6, 5, 9, 4
+"""A batch has so many whole, reversed and halved takes, spliced and plain other sounds, and stretches of noise."""
+BATCH = sum(COUNTS)
+KINDS = np.eye(len(COUNTS), dtype=bool).repeat(COUNTS, axis=1)
+"""Each row marks the examples of one of those kinds."""
+BACKWARDS = 0.25
+"""This share of the other sounds is reversed too."""
+CROSSED, FILLED = 0.6, 0.7
+"""A halved take gets half of another word with the first chance, and else another sound with the second."""
 WINDOWS = 20
 """An example holds this many windows in a row."""
 FOUND_SECONDS = (0.04, 0.44)
@@ -115,27 +122,41 @@ class Mixer:
     def anywhere_in(self, rows: Ints) -> Samples:
         return self.played(self.rng.choice(rows, BATCH), self.places(self.rng.uniform(0, 2 * self.frames, BATCH)))
 
+    def chance(self, share: float) -> NDArray[np.bool_]:
+        return self.rng.random((BATCH, 1)) < share
+
     def gains(self, decibels: tuple[float, float], share: float = 1) -> Samples:
         """Draws a gain so many dB under 1 for that share of the examples, and 0 for the rest."""
         shape = BATCH, 1, 1
         return from_decibels(-self.rng.uniform(*decibels, shape)) * (self.rng.random(shape) < share)
 
     def foreground(self, ends: Floats) -> tuple[Samples, Ints]:
-        """Returns the sounds that the examples are about, and their labels."""
+        """Returns the sounds that the examples are about, and their labels.
+
+        Other speech is always too scarce, so more is made by reversing and splicing it, and the takes.
+        """
         rng = self.rng
         whole = [rng.choice(self.takes[at]) for at in rng.integers(len(self.takes), size=WHOLE)]
-        spoilt = rng.choice(self.long_takes if len(self.long_takes) else self.others, REVERSED + HALVED)
-        rows = np.concatenate([whole, spoilt, rng.choice(self.others, OTHER), rng.choice(self.noises, NOISE)])
+        spoilable = self.long_takes if len(self.long_takes) else self.others
+        spoilt, others = rng.choice(spoilable, REVERSED + HALVED), rng.choice(self.others, SPLICED + OTHER)
+        rows = np.concatenate([whole, spoilt, others, rng.choice(self.noises, NOISE)])
+        _, is_reversed, is_halved, is_spliced, *_ = KINDS[:, :, None]
         places = self.places(ends)
-        backwards, halved = slice(WHOLE, WHOLE + REVERSED), slice(WHOLE + REVERSED, WHOLE + REVERSED + HALVED)
-        places[backwards] = self.starts[rows[backwards], None] + self.end - places[backwards]
-        is_heard = (self.y[rows, None] == self.background) | ((places >= 0) & (places < self.frames))
-        sounds = self.played(rows, places) * is_heard[:, :, None]
+        starts, middles = self.starts[rows, None], self.middles[rows, None]
+        is_background = self.y[rows, None] == self.background
+        places = np.where(is_reversed | is_background & self.chance(BACKWARDS), starts + self.end - places, places)
+        sounds = self.played(rows, places) * (is_background | (places >= 0) & (places < self.frames))[:, :, None]
 
         other = self.played(rng.choice(self.others, BATCH), self.places(ends))
-        is_replaced = (places[halved] < self.middles[rows[halved], None]) == (rng.random((HALVED, 1)) < 0.5)
-        sounds[halved] = np.where(is_replaced[:, :, None], (other * self.gains((0, 6), 0.7))[halved], sounds[halved])
-        is_before = places < self.starts[rows, None] - rng.uniform(0, 0.6 * self.frame_rate, (BATCH, 1))
+        donors = rng.choice(spoilable, BATCH)
+        is_donated = is_halved & (self.y[donors] != self.y[rows])[:, None] & self.chance(CROSSED)
+        donated = self.played(donors, places - middles + self.middles[donors, None])
+        filling = other * np.where(is_halved[:, :, None], self.gains((0, 6), FILLED), np.float32(1))
+        is_replaced = is_halved & ((places < middles) == self.chance(0.5))
+        is_replaced |= is_spliced & (places >= rng.uniform(starts.clip(max=self.end), self.end))
+        sounds = np.where(is_replaced[:, :, None], np.where(is_donated[:, :, None], donated, filling), sounds)
+
+        is_before = places < starts - rng.uniform(0, 0.6 * self.frame_rate, (BATCH, 1))
         sounds += np.roll(other, -self.frames // 2, axis=1) * (is_before[:, :, None] * self.gains((-6, 10), PRECEDED))
         return sounds, np.where(np.arange(BATCH) < WHOLE, self.y[rows], self.background)
 

@@ -60,7 +60,7 @@ class Watched:
 
     @property
     def least_swings(self) -> Ints:
-        """Returns the logarithms of swings under which a sensor is dead. A channel that stood still in training is not."""
+        """Returns the logarithm of the swings under which each channel is dead. One that was ever still has none."""
         count, floor = len(self.alarm.channels), -FLOOR_OCTAVES * LOG_ONE
         least = np.concatenate(self.machines)[:, count : 2 * count].min(axis=0)
         return np.where(least > floor, np.maximum(least - DEAD_OCTAVES * LOG_ONE, floor + 1), floor)
