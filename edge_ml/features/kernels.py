@@ -78,6 +78,20 @@ def kernel_columns(row: Value) -> NDArray[np.bool_]:
     return np.concatenate([np.full(part.shape[1], isinstance(part.op, KernelShares)) for part in parts_of(row.node)])
 
 
+def with_fewer_kernels(row: Value, kept: NDArray[np.bool_]) -> Value:
+    """Returns a feature row that computes only the kept kernels, and the other features as they are."""
+    nodes = parts_of(row.node)
+    marks = np.split(kept, np.cumsum([node.size for node in nodes])[:-1])
+    parts = [
+        Node(node.op.keeping(np.flatnonzero(own)), node.inputs, "kernels")
+        if isinstance(node.op, KernelShares)
+        else node
+        for node, own in zip(nodes, marks, strict=True)
+        if own.any()
+    ]
+    return row.derive(build.concat(parts, axis=1).named(FEATURE_ROW), row.step[kept], row.zero[kept])
+
+
 def narrowed(row: Value, kept: NDArray[np.bool_], fitted_on: Any) -> Value:
     """Returns a feature row that computes only the kept kernels, with its integers on the same examples.
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_ml.ir import Floats, Ints, build
+from edge_ml.ir import Floats, Ints, Node, build
 from edge_ml.ir.ops.elementwise import Abs, Square
-from edge_ml.ir.ops.layers import Distance
+from edge_ml.ir.ops.layers import Dense, Distance
 from edge_ml.ir.ops.reductions import Least, Sum
 from edge_ml.quantize.counts import HEADROOM
 from edge_ml.quantize.dense import INT16_MAX
@@ -44,6 +44,19 @@ def distances(x: Value, points: Floats, power: int = 2, reach: float = 0.0) -> V
     near = rescale(x, step, centre, -limit, limit, exact=True).named("scale")
     stored = np.clip(near.quantize(points), -limit, limit)
     return x.derive(Distance(stored, power)(near.node).named("distances"), step**power)
+
+
+def squared_off_axes(z: Node, axes: Ints, bits: int, kept_bits: int = 0) -> Node:
+    """Gives |z|² - |axes · z|², and at least 0. The axes, of which there may be none, have `bits` fraction bits.
+
+    `kept_bits` of those are squared too, which matters where the two terms nearly cancel.
+    """
+    total = Sum(1)(Square()(z))
+    if len(axes):
+        along = Dense(axes, np.zeros(len(axes), np.int64))(z).named("principal_axes")
+        squares = Square()(build.shift(along, bits - kept_bits))
+        total = build.sub(total, Sum(1)(build.shift(squares, 2 * kept_bits)))
+    return build.clamp(total, 0, SAFE)
 
 
 def nearest_of_each(far: Value, owners: Ints) -> Value:

@@ -72,6 +72,8 @@ class Encoded(NamedTuple):
 
     examples: Examples
     value: Value
+    features: Sequence[str] = ()
+    """Names the feature that each column is of."""
 
 
 class Fitted(NamedTuple):
@@ -216,6 +218,10 @@ class Head(LearnerOptions, Part, ABC):
     def rows(self, targets: Targets, chain: "Chain") -> Ints:
         """Chooses the examples that are encoded and trained on."""
         return np.arange(len(targets.y))
+
+    def typical(self, examples: Examples, targets: Targets) -> Examples:
+        """Returns the examples that the encoder may take for typical."""
+        return examples
 
     def resampled(self, X: Floats, y: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
         """Returns the rows that the learner is given, which may repeat, and the answers of all rows."""

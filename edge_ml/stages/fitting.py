@@ -1,7 +1,7 @@
 """Fits the scaler, the PCA and the learner, each on the integers that the stage before it really gives."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -61,8 +61,10 @@ def scaler_for(x: Value, chain: Chain) -> Any:
     return scaler
 
 
-def learn(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | None = None) -> tuple[Value, Any]:
-    """Returns what the learner reads, and the float estimator. Only a network needs the `examples`."""
+def learn(
+    encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | None = None, features: Sequence[str] = ()
+) -> tuple[Value, Any]:
+    """Returns what the learner reads, and the float estimator. `examples` and `features` are as in a `Job`."""
     with repeatable():
         x = chain.encoder.prepared(encoded, chain)
         X = as_examples(x)
@@ -70,10 +72,12 @@ def learn(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | No
         if chain.contract.hold_seconds and chain.task is Task.CLASSIFY and not chain.keywords.get("balance"):
             rows = distinct(X, y, rows)
 
-        states = () if x.origin else chain.states  # PCA mixes their shares with all else
+        states, features = ((), ()) if x.origin else (chain.states, features)  # PCA mixes the columns
         if not np.array_equal(rows, np.arange(len(X))):
             X = X[rows]  # rebound, so that the matrix is not held twice
-        job = Job(chain=chain, X=X, y=y[rows], states=states, examples=examples[rows] if examples else None)
+        job = Job(
+            chain=chain, X=X, y=y[rows], states=states, examples=examples[rows] if examples else None, features=features
+        )
         return x, chain.encoder.learners(chain.task)[chain.kind](job, **chain.head.hyperparameters)
 
 
@@ -87,10 +91,12 @@ def as_examples(x: Value) -> Floats:
     return x.real if x.node.shape[0] == 1 else x.real.reshape(-1, *x.node.shape)
 
 
-def fit(encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | None = None) -> Fitted:
+def fit(
+    encoded: Value, y: NDArray[Any], chain: Chain, examples: Examples | None = None, features: Sequence[str] = ()
+) -> Fitted:
     """Fits the learner and lowers it to integers. Weights get 8 bits, or more where 8 would change the answers."""
     task = chain.task
-    x, estimator = learn(encoded, y, chain, examples)
+    x, estimator = learn(encoded, y, chain, examples, features)
     with repeatable():
         if task is Task.ANOMALY:  # there are no answers to agree on yet: the threshold is set on the integer scores
             bits = 8 if chain.kind in TREES else 16

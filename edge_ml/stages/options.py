@@ -101,7 +101,7 @@ class ModelOptions(Options):
     model: str = option(
         "auto, linear, ridge, logistic, lda, blend, linear-svm, svm, knn, naive-bayes, tree, forest, boosting, "
         "mlp, cnn or causal; for clusters kmeans, hierarchical, dbscan or som; "
-        "for anomalies mahalanobis, pca-residual, kmeans or forest.",
+        "for anomalies views, mahalanobis, pca-residual, kmeans or forest.",
         default=AUTO,
         metavar="KIND",
     )

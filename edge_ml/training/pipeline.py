@@ -70,13 +70,14 @@ def build(data: TrainingSet, chain: Chain, jobs: int = 1) -> Model:
         log.warning(note)
 
     series = chain.front_end.series(chain)
-    row = chain.encoder.encoded(series, chain, typical_counts(examples, contract))
+    row = chain.encoder.encoded(series, chain, typical_counts(chain.head.typical(examples, targets), contract))
     rows = chain.head.rows(targets, chain)
     x = row.value
     log.info("Computing %d features for each of %s examples", x.node.size, f"{len(rows):,}")
     x.known[x.node] = integers_of(x.node, series.window, examples[rows], contract)  # the head fits what a chip computes
+    encoded = Encoded(examples[rows], x, [group.name for group, _ in row.columns])
     try:
-        outcome = chain.head.fit(Encoded(examples[rows], x), targets.of_rows(rows), chain, jobs)
+        outcome = chain.head.fit(encoded, targets.of_rows(rows), chain, jobs)
     except GraphError as error:
         raise InputError(f"This model does not fit an integer graph: {error}. Choose a smaller one.") from None
     if (agreement := outcome.fitted.agreement or 1) < AGREEMENT:

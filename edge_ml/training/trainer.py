@@ -36,6 +36,7 @@ from edge_ml.stages.fitting import repeatable
 from edge_ml.stages.heads.learners.kinds import kind_for
 from edge_ml.stages.options import AUTO, ModelOptions
 from edge_ml.training.budget import Budget
+from edge_ml.training.detectors import views_to_try
 from edge_ml.training.measuring import SEARCHED_SHARE, first_to_fit, keeping_up, measured, warn_of_pace
 from edge_ml.training.networks import FILTERS, sizes_to_try
 from edge_ml.training.pipeline import TrainingSet, build, choose_contract
@@ -98,14 +99,14 @@ def prepare(catalogue: Catalogue, plan: Plan) -> tuple[Plan, Chain, TrainingSet]
 
 def fallbacks(plan: Plan, chain: Chain, windows: list[int]) -> list[Chain]:
     """Returns the chain and ever cheaper ones, which `--model auto` tries in turn where it has no scores to go by."""
-    chains = [chain]
+    chains = [chain.with_options(keep=None) if plan.features is None else chain]
     if plan.features is None and chain.contract.window > 1:
-        chains += [with_features(chain, listed(terms)) for terms in (BASIC, LEVELS)]
+        chains += [with_features(chains[0], listed(terms)) for terms in (BASIC, LEVELS)]
     return [
         each.framed(window, plan.hop or usual_hop(window))
         for window in windows
         if window <= windows[0]
-        for each in chains
+        for each in [*views_to_try(plan, chain, window), *chains]
     ]
 
 

@@ -42,7 +42,7 @@ FAMILIES = {
     **{kind: {"model": kind, "features": "std"} for kind in ("kmeans", "hierarchical", "dbscan", "som")},
     **{
         f"{kind} anomaly": {"model": kind, "task": "anomaly", "features": "std,max"}
-        for kind in ("mahalanobis", "pca-residual", "kmeans", "forest")
+        for kind in ("views", "mahalanobis", "pca-residual", "kmeans", "forest")
     },
     "policy": {"readings": {"ay": [-0.2, 0, 0.1], "az": 3, "ax": np.linspace(0.5, 1.5, 39)}, "actions": STATES},
 }

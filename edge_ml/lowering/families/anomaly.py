@@ -1,17 +1,18 @@
 """Lowers anomaly detectors. Each gives one score, which is greater the stranger an example is."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from edge_ml.ir import Floats, Node, build
-from edge_ml.ir.ops.elementwise import Abs, Max
+from edge_ml.ir.ops.elementwise import Abs, Max, Sqrt
 from edge_ml.ir.ops.reductions import Greatest, Least
 from edge_ml.lowering.families.trees import from_arrays, sum_of_trees
 from edge_ml.lowering.registry import lowers
-from edge_ml.quantize.dense import linear
-from edge_ml.quantize.distances import distances
-from edge_ml.quantize.value import SAFE, Value
+from edge_ml.quantize.dense import linear, weighted_sums
+from edge_ml.quantize.distances import distances, squared_off_axes
+from edge_ml.quantize.value import SAFE, Value, rescale, side_by_side
 
 DISTANCE_HEADROOM = 4
 """Distances saturate at this many times that of the farthest normal example, or a wild channel could pass as normal."""
@@ -21,6 +22,10 @@ RANGE_DEVIATIONS = 12
 """It must also be this many standard deviations out, since few examples show only a part of the normal range."""
 MAX_RANGE = 2**28
 """A range is capped at this, so that subtracting it cannot overflow."""
+STEPS_PER_DEVIATION = 32
+MOST_DEVIATIONS = 32
+"""A view's column saturates at this many standard deviations, or sooner if the view is too wide for 32 bits."""
+AXIS_BITS, KEPT_BITS = 12, 2
 
 
 def from_nearest(x: Value, points: Floats) -> Value:
@@ -67,6 +72,21 @@ def lower_centroids(model: Any, x: Value) -> Value:
 @lowers("Projection")
 def lower_projection(model: Any, x: Value) -> Value:
     return from_nearest(linear(x, model.axes_, -model.axes_ @ model.mean_), np.zeros((1, len(model.axes_))))
+
+
+def distance_in_view(view: Any, x: Value) -> Value:
+    step = view.unit / STEPS_PER_DEVIATION
+    most = min(MOST_DEVIATIONS * STEPS_PER_DEVIATION, math.isqrt(SAFE // (x.width * max(len(view.axes) + 1, 4**KEPT_BITS))))
+    z = rescale(x, step, view.mean, -most, most, exact=True).node.named("standardised")
+    squared = squared_off_axes(z, build.ints(view.axes * 2**AXIS_BITS), AXIS_BITS, KEPT_BITS)
+    return x.derive(Sqrt()(squared), 1 / STEPS_PER_DEVIATION / math.sqrt(view.rest))
+
+
+@lowers("Views")
+def lower_views(model: Any, x: Value) -> Value:
+    each = side_by_side([distance_in_view(view, x[view.columns]) for view in model.views_])
+    score = weighted_sums(each, model.weights_[None], model.intercept_, one_step=True)
+    return score.derive(build.clamp(score.node, 0, SAFE).named("strangeness"), score.step)
 
 
 def usual_depth(samples: Any) -> Floats:

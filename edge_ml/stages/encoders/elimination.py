@@ -1,12 +1,14 @@
 """Chooses which of the drawn kernels a model keeps, by recursive feature elimination with a ridge regression."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 
-from edge_ml.features.kernels import kernel_columns, narrowed
+from edge_ml.features import FeatureRow
+from edge_ml.features.kernels import kernel_columns, narrowed, with_fewer_kernels
 from edge_ml.ir import Floats, Ints
 from edge_ml.model import Task
 from edge_ml.quantize.value import Value
@@ -40,17 +42,26 @@ def as_targets(task: Task, y: NDArray[Any]) -> Floats:
     return np.asarray(columns / (columns.std(axis=0) + 1e-30))
 
 
+def drawn_by_lot(row: FeatureRow, count: int, seed: int) -> FeatureRow:
+    """Keeps `count` of the kernels where there are no answers to choose by, so that the rest are never computed."""
+    removable = kernel_columns(row.value)
+    if not removable.any():
+        return row
+    kept = ~removable
+    kept[np.random.default_rng(seed).permutation(np.flatnonzero(removable))[:count]] = True
+    return FeatureRow(row.series, with_fewer_kernels(row.value, kept), list(compress(row.columns, kept)))
+
+
 def best_kernels(row: Value, y: NDArray[Any], rows: Ints, count: int, chain: Chain) -> tuple[Value, NDArray[np.bool_]]:
     """Returns the row with only `count` of its kernels, and marks the columns that stay.
 
-    It chooses on these rows alone, so that the others can still test the choice. With no answers, it draws lots.
+    It chooses on these rows alone, so that the others can still test the choice.
     """
     removable = kernel_columns(row)
     if not removable.any():
         return row, ~removable
     if not chain.task.traits.supervised:
-        kept = ~removable
-        kept[np.random.default_rng(chain.seed).permutation(np.flatnonzero(removable))[:count]] = True
+        kept = np.ones(row.width, bool)  # `drawn_by_lot` has chosen
         return narrowed(row, kept, rows), kept
     labelled = rows[y[rows] >= 0] if chain.task is Task.CLASSIFY else rows
     some = labelled[sampled(strata(chain.task, y[labelled]), MOST_ROWS, chain.seed)]

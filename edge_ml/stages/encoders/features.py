@@ -25,7 +25,7 @@ from edge_ml.model.metadata import Facts
 from edge_ml.model.names import listed
 from edge_ml.quantize.value import Value
 from edge_ml.stages.chain import Chain, Encoder, Learner, Plan, Training
-from edge_ml.stages.encoders.elimination import best_kernels
+from edge_ml.stages.encoders.elimination import best_kernels, drawn_by_lot
 from edge_ml.stages.fitting import scaler_for
 from edge_ml.stages.heads.learners.kinds import KINDS, TREES
 from edge_ml.stages.options import AUTO, FeatureOptions
@@ -55,7 +55,8 @@ class FeatureEncoder(FeatureOptions, Encoder):
         return KINDS[task]
 
     def encoded(self, series: TimeSeries, chain: Chain, typical: NDArray[Any]) -> FeatureRow:
-        return lower_features(series, groups_in(series, chain.features), self.bands, typical)
+        row = lower_features(series, groups_in(series, chain.features), self.bands, typical)
+        return row if chain.task.traits.supervised else drawn_by_lot(row, self.keep or USUALLY_KEPT, chain.seed)
 
     def selected(self, x: Value, y: NDArray[Any], rows: Ints, chain: Chain) -> tuple[Value, NDArray[np.bool_]]:
         return best_kernels(x, y, rows, self.keep or USUALLY_KEPT, chain)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from edge_ml.data import Examples
 from edge_ml.data.folds import make_folds
 from edge_ml.errors import InputError
+from edge_ml.features.kernels import kernel_columns
 from edge_ml.ir import Floats
 from edge_ml.lowering.families.anomaly import or_out_of_range
 from edge_ml.lowering.outputs import against
@@ -44,6 +46,12 @@ def glitches(normal: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(wild)
 
 
+def range_checked(score: Value, limit: float, normal: Value) -> Value:
+    """Kernels are not checked, since a share has no absurd values, and many are 0 on all but a few normal windows."""
+    others = np.flatnonzero(~kernel_columns(normal))
+    return or_out_of_range(score, limit, normal[others]) if len(others) else score
+
+
 def anomaly_scores(score: Value, x: Value, rows: Any) -> Floats:
     return score.reals(x.on(rows).known)[:, 0]
 
@@ -71,18 +79,24 @@ class Detector(DetectorOptions, Head):
     def targets(self, examples: Examples) -> Targets:
         return normality(examples, self.named(examples)[0])
 
+    def typical(self, examples: Examples, targets: Targets) -> Examples:
+        return examples[targets.y == 1] if (targets.y == 1).any() else examples
+
     def fit(self, encoded: Encoded, targets: Targets, chain: Chain, jobs: int) -> Outcome:
         """Fits on the normal examples and sets the threshold. Labelled anomalies only go into the reported scores."""
-        x, kept = chain.encoder.selected(encoded.value, targets.y, np.arange(len(targets.y)), chain)
         normal, anomalies = np.flatnonzero(targets.y == 1), np.flatnonzero(targets.y == 0)
         if len(normal):
-            normal = normal[~glitches(x.on(normal).seen)]
+            normal = normal[~glitches(encoded.value.on(normal).seen[:, ~kernel_columns(encoded.value)])]
         one_class = np.zeros(len(normal), np.int64)
         folds = make_folds(encoded.examples[normal], one_class, chain.seed) if len(normal) >= FEWEST_NORMAL else None
         if not folds or len(folds.pairs) < 2:
             raise InputError(f"{encoded.examples.recordings.source} has too few normal examples to set a threshold on.")
 
-        scores = [fit(x.on(normal[train]), one_class[train], chain).scores for train, _ in folds.pairs]
+        x, kept = chain.encoder.selected(encoded.value, targets.y, normal, chain)
+        features = list(compress(encoded.features, kept))
+        scores = [
+            fit(x.on(normal[train]), one_class[train], chain, features=features).scores for train, _ in folds.pairs
+        ]
         held = [anomaly_scores(score, x, normal[rest]) for score, (_, rest) in zip(scores, folds.pairs, strict=True)]
         limit = threshold(np.concatenate(held), self.false_alarms)
         if sum(map(len, held)) < 1 / self.false_alarms - 1:
@@ -92,14 +106,14 @@ class Detector(DetectorOptions, Head):
         for fold, (score, (train, rest)) in enumerate(zip(scores, folds.pairs, strict=True)):
             # Each fold is judged by the other folds' threshold, or the rate would be the wanted one by construction.
             others_limit = threshold(np.concatenate(held[:fold] + held[fold + 1 :]), self.false_alarms)
-            guarded = or_out_of_range(score, others_limit, x.on(normal[train]))
+            guarded = range_checked(score, others_limit, x.on(normal[train]))
             found = anomaly_scores(guarded, x, np.append(normal[rest], anomalies[fold :: len(held)]))
             is_normal = (np.arange(len(found)) < len(rest)).astype(np.int64)
             parts.append((is_normal, found > others_limit, found))
         report = metrics.detection(*map(np.concatenate, zip(*parts, strict=True))) | metrics.describe_folds(folds, ())
         facts = Facts(threshold=limit, false_alarms=self.false_alarms, validation=cast(Validation, report))
-        fitted = fit(x.on(normal), one_class, chain)
-        decision = against(or_out_of_range(fitted.scores, limit, x.on(normal)), limit)
+        fitted = fit(x.on(normal), one_class, chain, features=features)
+        decision = against(range_checked(fitted.scores, limit, x.on(normal)), limit)
         return Outcome(chain, fitted._replace(scores=decision), targets.labels, facts, kept)
 
     def finished(self, model: Model, training: Training) -> Model:

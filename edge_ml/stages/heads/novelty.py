@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edge_ml.ir import Floats, Ints, Node, build, evaluate
-from edge_ml.ir.ops.elementwise import Square
-from edge_ml.ir.ops.layers import Dense
-from edge_ml.ir.ops.reductions import Sum
 from edge_ml.model.learning.functions import LABEL
 from edge_ml.quantize.dense import INT16_MAX
-from edge_ml.quantize.value import SAFE, Value, rescale
+from edge_ml.quantize.distances import squared_off_axes
+from edge_ml.quantize.value import Value, rescale
 from edge_ml.stages.fitting import repeatable
 
 MOST_COLUMNS = 96
@@ -69,7 +67,7 @@ class Novelty:
     means: Ints
     gains: Ints
     """Each class has a row of means, and one of factors that divide by its standard deviations."""
-    axes: Ints | None = None
+    axes: Ints
     usual: float = 1.0
     """The distance is in units of this, its mean on the training examples, so that those of the folds compare."""
 
@@ -79,13 +77,12 @@ class Novelty:
         x = narrowed(row, y, seed)
         means, spreads = moments(x.seen[y >= 0].astype(float), y[y >= 0], classes)
         gains = (2**GAIN_BITS * STEPS_PER_DEVIATION / spreads.clip(1)).clip(1, 2 * BYTE + 1)
-        novelty = Novelty(x, build.ints(means), build.ints(gains))
+        novelty = Novelty(x, build.ints(means), build.ints(gains), np.zeros((0, x.width), np.int64))
 
         label = build.clamp(LABEL, 0, classes - 1)
         given = {x.node: x.seen[y >= 0, None], LABEL: y[y >= 0, None, None]}
         axes = principal_axes(evaluate([novelty.deviations(label)], given)[0][:, 0].astype(float))
-        if len(axes):
-            novelty = replace(novelty, axes=build.ints(axes * 2**AXIS_BITS).clip(-BYTE, BYTE))
+        novelty = replace(novelty, axes=build.ints(axes * 2**AXIS_BITS).clip(-BYTE, BYTE))
         return replace(novelty, usual=max(1.0, float(novelty.distance(label).reals(given).mean())))
 
     def deviations(self, label: Node) -> Node:
@@ -97,9 +94,5 @@ class Novelty:
 
     def distance(self, label: Node) -> Value:
         """Gives the squared Mahalanobis distance from that class."""
-        deviations = self.deviations(label)
-        total = Sum(1)(Square()(deviations))
-        if self.axes is not None:
-            along = Dense(self.axes, np.zeros(len(self.axes), np.int64))(deviations).named("principal_axes")
-            total = build.sub(total, Sum(1)(Square()(build.shift(along, AXIS_BITS))))
-        return self.row.derive(build.clamp(total, 0, SAFE).named("strangeness"), 1 / self.usual)
+        squared = squared_off_axes(self.deviations(label), self.axes, AXIS_BITS)
+        return self.row.derive(squared.named("strangeness"), 1 / self.usual)

@@ -1,6 +1,7 @@
 """Defines the `Job` that a learner is given."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +33,8 @@ class Job:
     """Says how many of the last columns belong to each channel of states."""
     examples: Examples | None
     """A network is also given the windows of the rows of X."""
+    features: Sequence[str] = ()
+    """A detector is also told which feature each column is of, unless PCA has mixed them."""
 
     @property
     def task(self) -> Task:

@@ -5,7 +5,7 @@ from inspect import signature
 from edge_ml.errors import InputError
 from edge_ml.model import Task
 from edge_ml.stages.chain import Encoder, Head, Learner
-from edge_ml.stages.heads.learners import clusters, detectors, supervised
+from edge_ml.stages.heads.learners import clusters, detectors, supervised, views
 from edge_ml.stages.options import AUTO
 
 EVERY_TARGET: dict[str, Learner] = {
@@ -37,6 +37,7 @@ KINDS: dict[Task, dict[str, Learner]] = {
     },
     Task.ANOMALY: {
         "mahalanobis": detectors.mahalanobis,
+        "views": views.views,
         "kmeans": detectors.centroids,
         "pca-residual": detectors.pca_residual,
         "forest": detectors.isolation_forest,
