@@ -76,7 +76,9 @@ def lower_projection(model: Any, x: Value) -> Value:
 
 def distance_in_view(view: Any, x: Value) -> Value:
     step = view.unit / STEPS_PER_DEVIATION
-    most = min(MOST_DEVIATIONS * STEPS_PER_DEVIATION, math.isqrt(SAFE // (x.width * max(len(view.axes) + 1, 4**KEPT_BITS))))
+    most = min(
+        MOST_DEVIATIONS * STEPS_PER_DEVIATION, math.isqrt(SAFE // (x.width * max(len(view.axes) + 1, 4**KEPT_BITS)))
+    )
     z = rescale(x, step, view.mean, -most, most, exact=True).node.named("standardised")
     squared = squared_off_axes(z, build.ints(view.axes * 2**AXIS_BITS), AXIS_BITS, KEPT_BITS)
     return x.derive(Sqrt()(squared), 1 / STEPS_PER_DEVIATION / math.sqrt(view.rest))
