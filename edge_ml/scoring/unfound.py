@@ -51,6 +51,8 @@ def never_found(model: Model, recordings: Recordings) -> list[Label]:
     missed = with_no_recall(model, model.facts["validation"])
     if model.task in (Task.CLASSIFY, Task.MULTILABEL):
         missed += missed_in_training(model, recordings)
+    if "events" in model.facts and model.facts["events"]["caught"] and len(model.event_labels) == 1:
+        missed = [label for label in missed if label not in model.event_labels]  # it is found in a stream
     return [label for label in model.labels if label in missed]
 
 

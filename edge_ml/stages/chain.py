@@ -173,7 +173,7 @@ class FrontEnd(Part, ABC):
 class Encoder(EncoderOptions, Part, ABC):
     role = "encoder"
     is_trained: ClassVar[bool] = False
-    """An encoder with weights to train is validated on one fold only."""
+    """An encoder with weights to train is validated on one fold only: the first that holds out the most classes."""
     formats: ClassVar[Sequence[NumberFormat]] = WEIGHT_FORMATS
     """The model gets the first of these in which it answers as it does in float."""
 

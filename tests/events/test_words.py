@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import wavfile
 
@@ -20,6 +21,7 @@ from edge_ml.data.sounds import END_OF_A_TAKE, Pauses, rests_for, sounding
 from edge_ml.data.takes import TakeRows, takes_of, with_rest
 from edge_ml.errors import InputError
 from edge_ml.scoring.events import answers_of
+from edge_ml.scoring.unfound import never_found
 from edge_ml.stages.augmentation import Augmentation
 from edge_ml.stages.decisions.events.placing import aligned, shifted
 from edge_ml.stages.decisions.events.takes import Takes
@@ -152,6 +154,21 @@ def test_each_word_gives_one_event_at_any_level(wake, gain, command, tmp_path):
     header, *rows = command("predict", "wake.edgeml", "room.wav", "--events").stdout.splitlines()
     times = [float(row.split(",")[header.split(",").index("t")]) for row in rows]
     assert times == pytest.approx(5 * np.arange(1, 11) + 0.2, abs=0.45)
+
+
+@pytest.mark.slow
+def test_a_word_that_is_caught_in_a_stream_is_not_said_to_be_never_found(wake):
+    classes = [each | {"recall": 0.0} for each in wake.facts["validation"]["classes"]]
+    model = replace(wake, facts=wake.facts | {"validation": {"classes": classes}})
+    samples = spoken_in_noise(1)[: 2 * RATE, None]
+    assert never_found(model, read_recordings(pd.DataFrame({"ch1": samples[:, 0], "label": "other"}))) == ["other"]
+
+
+@pytest.mark.slow
+def test_a_network_holds_out_one_of_only_two_words(tmp_path):
+    write_room(tmp_path, 2)
+    model = edge_ml.train(tmp_path, events=True, background="other", model="causal", epochs=1, filters=12)
+    assert model.facts["events"]["expected"] == 1
 
 
 @pytest.mark.slow

@@ -128,7 +128,8 @@ class Supervised(SupervisedOptions, Head):
         pairs = [(a, b) for a, b in folds.pairs if learnable(task, y[a]) and targets.given[b].any()]
         examples = None  # they are large to send to other processes
         if chain.encoder.is_trained:
-            pairs, examples = pairs[:1], encoded.examples
+            fullest_first = sorted(pairs, key=lambda pair: -len(np.unique(y[pair[1]])))
+            pairs, examples = fullest_first[:1], encoded.examples
 
         tried = []
         for each in scalings(chain):
