@@ -61,7 +61,7 @@ def left_out(train, test, label, options):
         start = rng.integers(len(pool) - TAUGHT_WINDOWS)
         row = []
         for shown in (rng.choice(pool, TAUGHT_WINDOWS, replace=False), pool[start : start + TAUGHT_WINDOWS]):
-            right = model.learn(shown, label).predict(unseen) == truth
+            right = model.learn(shown, label, force=True).predict(unseen) == truth
             row += [right[~others].mean(), before - right[others].mean()]
         found.append(row)
     return np.mean(found, axis=0)

@@ -44,10 +44,15 @@ def labels_of(examples: "Examples", known: tuple[Any, ...]) -> list[Any]:
 @opt.reads
 def learn(
     model: opt.ModelPath,
-    data: opt.Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL2", help="The .edgeml file to write.")],
+    data: opt.OptionalData = None,
     taught_as: Annotated[
         str | None, Option("--as", metavar="LABEL", help="For a classifier: all the data is of this class.")
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Teach a new class though it lies within a known one.")] = False,
+    forget: Annotated[
+        str | None,
+        Option(metavar="LABEL", help="First take back what was taught as this class. DATA is then optional."),
     ] = None,
     normal: opt.Normal = None,
     json: opt.Json = False,
@@ -63,10 +68,17 @@ def learn(
     from edge_ml.model.learning.teaching import taught, taught_takes
     from edge_ml.scoring.metrics import normal_labels
 
-    check_writable(output, keeping=[model, *data])
+    check_writable(output, keeping=[model, *(data or ())])
     loaded = edge_ml.load(model)
     if not loaded.learning:
         raise InputError(f"{model} cannot learn. Train it again with --adaptive.")
+    if forget is not None:
+        loaded = loaded.forget(forget)
+    if not data:
+        if forget is None:
+            raise InputError("Give DATA to learn from, or a class to --forget.")
+        loaded.save(output)
+        return show.as_json(describe_model(loaded)) if json else print(f"Wrote {output}: {headline(loaded)}.")
     detects = loaded.task is Task.ANOMALY
     if taught_as is not None:
         if detects:
@@ -84,9 +96,9 @@ def learn(
     if detects and normal is None and set(y) != {None}:
         normal_labels(loaded, examples, None)  # asks for --normal where the names of files leave it in doubt
     if loaded.events:
-        learned = taught_takes(loaded, [examples.recordings.values[slice(*take)] for take in takes], y, normal)
+        learned = taught_takes(loaded, [examples.recordings.values[slice(*take)] for take in takes], y, normal, force)
     else:
-        learned = taught(loaded, np.concatenate(list(examples.counts(loaded.contract))), y, normal)
+        learned = taught(loaded, np.concatenate(list(examples.counts(loaded.contract))), y, normal, force=force)
     learned.save(output)
     if json:
         return show.as_json(describe_model(learned))

@@ -53,6 +53,8 @@ def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
         own["learning"] = {"slots": model.learning.head.slots, "memory_bytes": model.learning.memory.size}
     if model.events:
         own["events"] = {**model.facts.get("events", {}), **asdict(model.events)}
+    if lessons := model.facts.get("lessons"):
+        own["lessons"] = [memory["taught"] for memory in lessons["memories"]]
     return model.facts | describe_interface(model) | own
 
 

@@ -141,6 +141,21 @@ class Learned(TypedDict):
     """This many operating states or prototypes learned enough to answer."""
 
 
+class TaughtMemory(TypedDict):
+    words: list[int]
+    labels: list[Any]
+    """The memory's slots number their labels by this list."""
+    taught: list[Any]
+    """These of the labels have a prototype in it."""
+    ranges: list[list[float]]
+
+
+class Lessons(TypedDict):
+    trained: str
+    """This is the model's file from before its first lesson, in Base64."""
+    memories: list[TaughtMemory]
+
+
 class Facts(TypedDict, total=False):
     """Lists the facts that a model may have. Keys that are not listed here are kept as they are."""
 
@@ -192,6 +207,8 @@ class Facts(TypedDict, total=False):
     """`tune` made this model from the one with this id. `validation` and `testing` are from before."""
     learned: Learned
     """Only a model that `learn` gave has this."""
+    lessons: Lessons
+    """A classifier that was taught keeps these, so that it can forget a label."""
     method: str
     """This and the keys below are a policy's."""
     states: int

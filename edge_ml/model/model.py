@@ -1,5 +1,6 @@
 """Defines the model that users train, save, load and call."""
 
+import base64
 import hashlib
 import os
 from functools import cached_property
@@ -17,6 +18,7 @@ from edge_ml.model.contract import as_numbers
 from edge_ml.model.definition import Definition
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.hosting import alarms_of, fastest, windows_in
+from edge_ml.model.names import Label
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
 
@@ -89,20 +91,35 @@ class Model(Definition):
         outputs = self.run(X)
         return self.alarm.reports(self.contract, alarms_of(self, outputs, np.zeros(len(outputs["scores"]), np.int64)))
 
-    def learn(self, X: ArrayLike, y: ArrayLike | None = None, *, normal: Normal = None) -> "Model":
+    def learn(self, X: ArrayLike, y: ArrayLike | None = None, *, normal: Normal = None, force: bool = False) -> "Model":
         """Returns a new model that answers as a device does, once its empty memory has learned these examples in turn.
 
         A classifier is taught each example as its label in `y`, which may be new. A detector learns them all as normal
         or, with `y`, only those with a normal label, which `normal` may name. A DataFrame's column "label" stands for
         `y`. A model of events is taught takes, which may have any lengths, or the recordings of a DataFrame.
+        Without `force`, a new class that lies within a known one is refused.
         """
         from edge_ml.model.learning.teaching import labels_in, takes_in, taught, taught_takes
 
         if self.events:
-            return taught_takes(self, *takes_in(self.contract, X, y), normal)
+            return taught_takes(self, *takes_in(self.contract, X, y), normal, force)
         if self._is_recording(X):
             X, y = windows_in(self, X, y)
-        return taught(self, self.quantize(self._examples(X)), labels_in(X) if y is None else y, normal)
+        return taught(self, self.quantize(self._examples(X)), labels_in(X) if y is None else y, normal, force=force)
+
+    def forget(self, label: Label) -> "Model":
+        """Returns a classifier without all that `learn` has taught it as this label. Its other lessons stay."""
+        from edge_ml.model.learning.forgetting import without_label
+
+        if "lessons" not in self.facts:
+            raise InputError("This model holds no lesson to take back. Use the file that it was learned from.")
+        try:
+            trained = from_bytes(base64.b64decode(self.facts["lessons"]["trained"]), "The model before its lessons")
+            return without_label(self, trained, label)
+        except InputError:
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
+            raise InputError(f"This model's record of its lessons is damaged: {error}.") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(Path(path)) as draft:

@@ -1,5 +1,6 @@
 """Implements `Model.learn`: it learns from windows as a device would, and tells the user how that went."""
 
+import base64
 import logging
 import math
 from collections.abc import Sequence
@@ -11,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Ints
+from edge_ml.ir import Floats, Ints, Words
 from edge_ml.ir.graph import BATCH_ELEMENTS
 from edge_ml.model.contract import Contract, as_numbers
 from edge_ml.model.learning import baseline, prototypes
 from edge_ml.model.learning.freezing import AnyModel, Lesson, with_baseline, with_prototypes
 from edge_ml.model.learning.memory import Status
-from edge_ml.model.metadata import Facts, Learned
+from edge_ml.model.metadata import Facts, Learned, Lessons, TaughtMemory
 from edge_ml.model.names import Label, folded, identity
 from edge_ml.model.normal import Normal, among, normal_for_scoring, trained_normal
 from edge_ml.model.ranges import training_ranges
@@ -28,6 +29,8 @@ MOST_REFUSED = 0.25
 """If a greater share of a label's windows cannot be learned, no model is made."""
 MOST_MISSED = 0.2
 """A warning is logged if the new model gets a greater share of a label's taught windows wrong."""
+LEAST_DISTANCE = 2 / 3
+"""A new prototype lies within a known class if it is nearer to that one's than this share of a class's radius."""
 NEEDED_FOR_NORMAL = (
     f"{baseline.WINDOWS_NEEDED} steady windows, and {baseline.SETTLED} more for each further operating state"
 )
@@ -174,8 +177,34 @@ def learned_normal(
     return finished(model, learned, lesson, ranges_of(model.contract, counts, one_class), facts)
 
 
+def check_apart(lesson: Lesson, head: prototypes.Prototypes, index: int, what: str, counts: NDArray[Any]) -> None:
+    """Refuses a new class if most of its windows went to prototypes that lie within a known one."""
+    distances = np.linalg.norm(lesson.value(head.points)[:, None] - head.known, axis=2).min(axis=1)
+    windows = lesson.value(head.counts)[:, 0] * (lesson.value(head.labels)[:, 0] == index)
+    if 2 * windows[distances < LEAST_DISTANCE * head.radius].sum() > windows.sum():
+        known = lesson.model.labels[np.bincount(lesson.model.graph.run(counts)["prediction"][:, 0]).argmax()]
+        raise InputError(
+            f'The windows of {what} lie within a known class, and the model takes most for "{known}", which would '
+            "lose many of its own to the new class. Check the label, or teach it all the same with --force."
+        )
+
+
+def with_lesson(
+    model: AnyModel, head: prototypes.Prototypes, memory: Words, labels: tuple[Label, ...], ranges: Floats
+) -> AnyModel:
+    """Returns the classifier with this memory frozen into it, and with the facts by which it can forget again."""
+    lesson = Lesson(model, head, memory)
+    taught = [labels[index] for index in np.unique(lesson.value(head.labels)[lesson.settled])]
+    latest = TaughtMemory(words=memory.tolist(), labels=list(labels), taught=taught, ranges=ranges.tolist())
+    earlier = model.facts.get("lessons") or Lessons(trained=base64.b64encode(model.content).decode(), memories=[])
+    lessons = Lessons(trained=earlier["trained"], memories=[*earlier["memories"], latest])
+    trained = np.reshape(model.facts.get("ranges", ranges), ranges.shape)
+    both = np.column_stack([np.minimum(ranges, trained)[:, 0], np.maximum(ranges, trained)[:, 1]])
+    return finished(model, with_prototypes(model, head, lesson, labels), lesson, both, Facts(lessons=lessons))
+
+
 def learned_classes(
-    model: AnyModel, head: prototypes.Prototypes, counts: NDArray[Any], y: Cells, takes: Ints
+    model: AnyModel, head: prototypes.Prototypes, counts: NDArray[Any], y: Cells, takes: Ints, force: bool
 ) -> AnyModel:
     """Returns a classifier that has learned the labelled windows.
 
@@ -194,18 +223,19 @@ def learned_classes(
     for index, name in names.items():
         check_steps(statuses[indices == index], name, f"{prototypes.WINDOWS_NEEDED} windows alike")
     lesson = Lesson(model, head, memory)
-    learned = with_prototypes(model, head, lesson, labels)
+    for index, name in names.items():
+        if index >= len(model.labels) and not force:
+            check_apart(lesson, head, index, name, counts[indices == index])
+    learned = with_lesson(model, head, memory, labels, ranges_of(model.contract, counts, indices))
     is_right = np.isin(takes, takes[learned.graph.run(counts)["prediction"][:, 0] == indices])
     for index, name in names.items():
         check_answers(is_right[indices == index], name, "To its features they look like another class.")
-
-    ranges = ranges_of(model.contract, counts, indices)
-    trained = np.reshape(model.facts.get("ranges", ranges), ranges.shape)
-    both = np.column_stack([np.minimum(ranges, trained)[:, 0], np.maximum(ranges, trained)[:, 1]])
-    return finished(model, learned, lesson, both, {})
+    return learned
 
 
-def taught(model: AnyModel, counts: NDArray[Any], y: Any, normal: Normal, takes: Ints | None = None) -> AnyModel:
+def taught(
+    model: AnyModel, counts: NDArray[Any], y: Any, normal: Normal, takes: Ints | None = None, force: bool = False
+) -> AnyModel:
     if not model.learning:
         raise InputError("This model cannot learn. Train it again with --adaptive.")
     counts = counts.reshape(len(counts), *model.input.shape)
@@ -216,13 +246,15 @@ def taught(model: AnyModel, counts: NDArray[Any], y: Any, normal: Normal, takes:
     assert isinstance(head, prototypes.Prototypes)
     if normal is not None:
         raise InputError("--normal is only for a detector.")
-    return learned_classes(model, head, counts, cells, np.arange(len(counts)) if takes is None else takes)
+    return learned_classes(model, head, counts, cells, np.arange(len(counts)) if takes is None else takes, force)
 
 
-def taught_takes(model: AnyModel, takes: Sequence[NDArray[Any]], labels: Cells, normal: Normal = None) -> AnyModel:
+def taught_takes(
+    model: AnyModel, takes: Sequence[NDArray[Any]], labels: Cells, normal: Normal = None, force: bool = False
+) -> AnyModel:
     """Teaches a model of events the windows that hold these takes of real values."""
     contract = model.contract
     windows = [windows_of(take, contract) for take in takes]
     numbers = np.repeat(np.arange(len(takes)), list(map(len, windows))) if takes else np.zeros(0, np.int64)
     counts = np.array([window for each in windows for window in each])
-    return taught(model, counts, [labels[number] for number in numbers], normal, numbers)
+    return taught(model, counts, [labels[number] for number in numbers], normal, numbers, force)
