@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from edge_ml.errors import InputError
+from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, USUAL_SENSITIVITY
 from edge_ml.settings import converted, read_toml
 from gateway.decoding import Decoding
 from gateway.mqtt import topics
@@ -17,6 +18,7 @@ MAX_DEVICES = 50_000
 BROKER_QUEUE = 1000
 """This is mosquitto's default max_queued_messages."""
 Positive = Annotated[int, Meta(ge=1)]
+SENSITIVITIES = Meta(ge=LEAST_SENSITIVITY / USUAL_SENSITIVITY, le=MOST_SENSITIVITY / USUAL_SENSITIVITY)
 
 
 class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
@@ -34,6 +36,8 @@ class RouteSettings(Decoding, kw_only=True, forbid_unknown_fields=True):
     """Says what becomes of a sample that holds a code for a missing value, if not what training did."""
     learn: int | None = None
     """Each new device learns its own normal from so many windows."""
+    sensitivity: Annotated[float, SENSITIVITIES] | None = None
+    """A detector's level goes by this, in place of the model's own. 1 is the usual."""
     engine: str = "auto"
     labels: list[str] | None = None
     """This and the next four describe a network that edge-ml did not make. Its channels are those of `channels`."""

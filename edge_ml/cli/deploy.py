@@ -35,6 +35,12 @@ def deploy(
     forget: Annotated[
         str | None, Option(metavar="DEVICE", help="This device forgets, and the trained model answers for it.")
     ] = None,
+    sensitivity: Annotated[
+        float | None, Option(metavar="X", help="The detector's level goes by this, from 0.25 to 4. 1 is the usual.")
+    ] = None,
+    reset: Annotated[
+        str | None, Option(metavar="DEVICE", help="This device's alarm starts anew, and its worst level is forgotten.")
+    ] = None,
     timeout: Annotated[float, Option(metavar="SECONDS", min=1, help="How long to wait for answers.")] = 60,
     serial: Annotated[
         int | None, Option(min=0, max=2**53, help="Must rise with each order. [default: the time in ms]")
@@ -43,11 +49,11 @@ def deploy(
     *,
     access: opt.Access,
 ) -> None:
-    """Sign a model, or an order to learn or forget, and send it to running gateways. Exits 1 unless all take it."""
+    """Sign a model, or an order to a detector, and send it to running gateways. Exits 1 unless all take it."""
     from gateway.config import Access
     from gateway.updates import deploying, signing
 
-    wishes = sum([bool(model), relearn is not None, relearn_missing, forget is not None])
+    wishes = bool(model) + relearn_missing + sum(each is not None for each in (relearn, forget, sensitivity, reset))
     if new_key and not (wishes or key):
         public = signing.make_keys(new_key)
         if json:
@@ -56,13 +62,17 @@ def deploy(
     if new_key or not key or wishes != 1 or (rollback and not model):
         raise InputError(
             "Give a MODEL and a --key; with --rollback, the MODEL to withdraw. In place of a MODEL, give one of "
-            "--relearn, --relearn-missing and --forget. Or give --new-key alone."
+            "--relearn, --relearn-missing, --forget, --sensitivity and --reset. Or give --new-key alone."
         )
     if access.get("protocol", "5") not in ("3.1.1", "5"):
         raise InputError("--protocol is 3.1.1 or 5.")
     signer = signing.private_key(key)
     if model:
         order = deploying.order_for(model, rollback, route, serial)
+    elif sensitivity is not None:
+        order = deploying.sensitivity_order(sensitivity, route, serial)
+    elif reset is not None:
+        order = deploying.reset_order(reset, route, serial)
     elif forget is not None:
         order = deploying.memory_order("forget", forget, route, serial)
     else:
@@ -71,9 +81,9 @@ def deploy(
     if json:
         show.as_json({"serial": order.serial, "gateways": outcomes})
     else:
-        rows = [
-            [name, each["outcome"], (each["model"] or "")[:SHOWN_ID_DIGITS], each["reason"] or each.get("memories")]
-            for name, each in outcomes.items()
-        ]
+        rows = []
+        for name, each in outcomes.items():
+            remark = each["reason"] or each.get("memories") or each.get("alarms")
+            rows.append([name, each["outcome"], (each["model"] or "")[:SHOWN_ID_DIGITS], remark])
         show.table(rows, ["gateway", "outcome", "runs", ""])
     raise Exit(any(each["outcome"] != "took" for each in outcomes.values()))

@@ -33,7 +33,9 @@ def gateway(
         int | None, Option(metavar="N", help="How many messages the broker queues for a client. [default: 1000]")
     ] = None,
     smooth: Annotated[int | None, Option(metavar="N", help="Publish the commonest of the last N answers.")] = None,
-    on_change: Annotated[bool | None, Option("--on-change", help="Publish only when the answer changes.")] = None,
+    on_change: Annotated[
+        bool | None, Option("--on-change", help="Publish only when the answer, or a detector's level, changes.")
+    ] = None,
     events: Annotated[
         bool | None, Option("--events/--no-events", help="Publish only events. [default: for a model of events]")
     ] = None,
@@ -44,6 +46,9 @@ def gateway(
     learn: Annotated[
         int | None,
         Option(metavar="N", help="Each new device learns its own normal from N windows. For an adaptive detector."),
+    ] = None,
+    sensitivity: Annotated[
+        float | None, Option(metavar="X", help="For a detector's level: 0.25 to 4, 1 is usual. [default: the model's]")
     ] = None,
     status: Annotated[
         str | None,
@@ -95,6 +100,7 @@ def gateway(
         events=events,
         missing=missing,
         learn=learn,
+        sensitivity=sensitivity,
         engine=engine,
         window=window,
         hop=hop,

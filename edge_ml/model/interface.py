@@ -152,8 +152,13 @@ class Interface:
         """Returns the function with state that turns each of a detector's results into a level and its reason."""
         if self.task is not Task.ANOMALY:
             raise InputError(f"Only a detector has a level, and this model's task is {self.task}.")
+        return self.alarm.function(self.contract, self.zero_score)
+
+    @property
+    def zero_score(self) -> int:
+        """Returns the integer that stands for a detector's real score of 0."""
         step, zero = self.scale[0]
-        return self.alarm.function(self.contract, int(np.clip(-zero / step, -MOST_SCORE, MOST_SCORE)))
+        return int(np.clip(-zero / step, -MOST_SCORE, MOST_SCORE))
 
     def check_alarming(self, stored: Function) -> None:
         """Refuses a file's alarm unless it takes and gives what this one does."""

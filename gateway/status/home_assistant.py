@@ -11,8 +11,8 @@ from edge_ml.engines.runner import Runner
 from edge_ml.model.tasks import Task
 from gateway.mqtt import topics
 from gateway.service import Extension, Gateway
+from gateway.streams.alarm_state import ALARM
 from gateway.streams.events import publishes_events
-from gateway.streams.learning import LEARNING
 from gateway.streams.results import topic_for
 from gateway.streams.routes import Route
 
@@ -63,9 +63,12 @@ def entities(runner: Runner, result: dict[str, Any]) -> list[Entity]:
             for label in labels
         ]
     if task is Task.ANOMALY:
-        state = {labels[0]: "ON", LEARNING: None}.get(answer, "OFF")  # None shows as unknown
+        level = result.get("level")  # None shows as unknown
+        state = level and ("ON" if level == ALARM else "OFF")
         return [
             Entity("anomaly", "Anomaly", state, "binary_sensor", {"device_class": "problem"}),
+            Entity("level", "Level", level),
+            Entity("why", "Why", result.get("why", "")[:MAX_STATE]),
             Entity("score", "Score", result.get("score"), options=NUMBER),
         ]
     # To Home Assistant, "None" is no state at all.
@@ -180,7 +183,9 @@ class HomeAssistant(Extension):
             if not known or known.model_id != runner.id:
                 self.announce(route, device, runner, [event_entity(route, device, runner)])
         elif (stream := route.streams.get(device)) and stream.answers.shown:
-            found = entities(runner, stream.answers.shown)
+            # A detector's reason and score move on while on_change publishes nothing.
+            latest = stream.alarm.report | {"score": stream.alarm.score} if stream.alarm else {}
+            found = entities(runner, stream.answers.shown | latest)
             if not known or known.model_id != runner.id:
                 self.announce(route, device, runner, found)
             state = {entity.key: entity.value for entity in found}

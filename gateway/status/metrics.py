@@ -45,6 +45,7 @@ class Metrics(Collector):
         model = gauge("model_info", "The model that a route runs.", "route", "model", "engine")
         devices = gauge("devices", "Devices that are remembered.", "route")
         states = gauge("device_states", "Devices in each state.", "route", "state")
+        levels = gauge("device_levels", "On a detector's route: devices at each level.", "route", "level")
         memories = gauge("memories", "On a route that learns: devices by what they have learned.", "route", "memory")
         drifting = gauge("drifting_devices", "Devices whose windows keep outside the training ranges.", "route")
         outside = gauge("drift_ratio", "Recent windows outside the training range.", "route", "channel", "measure")
@@ -58,8 +59,11 @@ class Metrics(Collector):
                 family.add_metric([name, cause], counts[cause])
             model.add_metric([name, drift.runner.id, drift.runner.engine], 1)
             devices.add_metric([name], len(route.streams))
-            for state, count in DeviceTable(gateway, route, {}).states().items():
+            table = DeviceTable(gateway, route, {})
+            for state, count in table.states().items():
                 states.add_metric([name, state], count)
+            for level, count in table.levels().items():
+                levels.add_metric([name, level], count)
             if route.learning:
                 for phase, count in route.learning.memories.census().items():
                     memories.add_metric([name, phase], count)
@@ -67,4 +71,5 @@ class Metrics(Collector):
                 drifting.add_metric([name], sum(device in route.streams for device in drift.drifting()))
             for row in drift.rows():
                 outside.add_metric([name, row["channel"], row["name"]], row["outside"])
-        yield from (events, messages, results, faults, skipped, model, devices, states, memories, drifting, outside)
+        yield from (events, messages, results, faults, skipped, model)
+        yield from (devices, states, levels, memories, drifting, outside)

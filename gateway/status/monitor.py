@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
 from edge_ml.model import Task
+from edge_ml.model.alarm import USUAL_SENSITIVITY
 from gateway.service import Gateway
 from gateway.status.device_table import DeviceTable
 from gateway.status.drift import Drift
@@ -119,6 +120,7 @@ class Monitor:
             "engine": drift.runner.engine,
             "task": interface.task,
             "threshold": self.thresholds[route],
+            "sensitivity": route.alarms.sensitivity.percent / USUAL_SENSITIVITY if route.alarms.detects else None,
             "window": interface.contract.window,
             "learn": route.settings.learn,
             "memories": route.learning.memories.census() if route.learning else None,

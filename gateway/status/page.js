@@ -6,6 +6,8 @@ const NOTABLE = 0.1; // of recent windows
 const NEARLY_FULL = 0.8; // of the gateway's time
 const BEHIND_SECONDS = 3; // from here on, the health check fails
 const STYLES = { rejected: "bad", "out of range": "bad", silent: "warn", "no window yet": "warn", learning: "busy", working: "good" };
+const LEVELS = { alarm: "bad", warning: "warn", normal: "good" };
+const MARKS = { "past alarm": "warn", "losing data": "warn", "poor lesson": "warn", drifting: "warn" };
 let answeredAt = null;
 const byId = (id) => document.getElementById(id);
 const whole = (n) => n.toLocaleString("en");
@@ -37,14 +39,24 @@ function span([low, high], unit) {
   return `${figure(low, digits)} to ${figure(high, digits)} ${unit}`;
 }
 
+// Draws each list of values as a line over the whole width, on a scale from `low` to `high`.
+function graph(lines, low, high) {
+  const make = (name) => document.createElementNS("http://www.w3.org/2000/svg", name);
+  const svg = make("svg");
+  svg.setAttribute("viewBox", "0 0 1 1");
+  svg.setAttribute("preserveAspectRatio", "none");
+  for (const values of lines) {
+    const line = make("polyline");
+    const points = values.map((value, at) => `${at / Math.max(1, values.length - 1)},${(high - value) / (high - low || 1)}`);
+    line.setAttribute("points", points.join(" "));
+    svg.append(line);
+  }
+  return svg;
+}
+
 // The graph's scale reaches at least `least`, so that a figure near 0 draws a flat line.
 function tile(title, text, values, style = "", least = 0) {
-  const [svg, line] = ["svg", "polyline"].map((name) => document.createElementNS("http://www.w3.org/2000/svg", name));
-  const top = Math.max(least, ...values) || 1;
-  svg.setAttribute("viewBox", `0 0 ${Math.max(1, values.length - 1)} 1`);
-  svg.setAttribute("preserveAspectRatio", "none");
-  line.setAttribute("points", values.map((value, at) => `${at},${1 - value / top}`).join(" "));
-  svg.append(line);
+  const svg = graph([values], 0, Math.max(least, ...values) || 1);
   return tag("div.tile", tag("small", title), tag(`b.${style}`, values.length ? text : "–"), svg);
 }
 
@@ -114,14 +126,35 @@ function answer(prediction) {
 
 const ago = (seconds) => (seconds < 2 ? "now" : `${duration(seconds)} ago`);
 
-function resultOf({ result, state, anomalous }, route) {
+function trendOf({ trend, score, threshold }) {
+  const scores = [...trend, score];
+  const svg = graph([scores, [threshold, threshold]], Math.min(0, threshold, ...scores), Math.max(threshold, ...scores));
+  return tag("div.trend", svg, tag("small", `score ${figure(score)}, threshold ${figure(threshold)}`));
+}
+
+function resultOf({ result, state, alarm }, route) {
+  if (alarm) return trendOf(alarm);
   if (!result) return tag("span.soft", "none yet");
-  const threshold = result.threshold ?? route.threshold;
-  const limit = threshold === null ? "" : `, threshold ${figure(threshold)}`;
+  const label = tag("b", answer(result.prediction));
+  if (result.model !== route.model) return tag("span.old", label, tag("small", "from an earlier model"));
   const sure = result.confidence == null ? "" : percent(result.confidence);
-  const detail = result.score == null ? sure : `score ${figure(result.score)}${limit}`;
-  const label = tag(anomalous ? "b.bad" : "b", answer(result.prediction));
-  return tag(state === "working" || anomalous ? "span" : "span.old", label, " ", detail);
+  return tag(state === "working" ? "span" : "span.old", label, " ", sure);
+}
+
+// A machine's level comes first. Its sensor's state is added only if that is not well.
+function stateOf({ state, alarm, losing }) {
+  const [word, style] = losing ? ["losing data", MARKS["losing data"]] : [state, STYLES[state]];
+  if (!alarm) return tag(`span.${style}`, word);
+  const level = tag(`span.${alarm.level === "normal" && word !== "working" ? "soft" : LEVELS[alarm.level]}`, alarm.level);
+  const lasted = alarm.seconds !== null && tag("small", `for ${duration(alarm.seconds)}`);
+  return [level, lasted, word !== "working" && tag(`div.${style}`, word)];
+}
+
+function whyOf({ level, why, past }) {
+  const reason = level !== "normal" && tag("div", why || "its score keeps passing its threshold");
+  if (!past) return [reason];
+  const ended = past.seconds === null ? "earlier" : `until ${duration(past.seconds)} ago`;
+  return [reason, tag(past.level === "alarm" ? "div.warn" : "small", `${past.level} ${ended}`, past.why && `: ${past.why}`)];
 }
 
 function progressBar({ windows, needed }) {
@@ -140,12 +173,13 @@ function reasonOf({ state, reason, progress, drift, last_fault: fault, silent_se
 function deviceTable(route, _, routes) {
   const rows = route.devices.map((device) => [
     device.name,
-    tag(`span.${STYLES[device.state]}`, device.state),
-    reasonOf(device),
+    stateOf(device),
+    [device.alarm ? whyOf(device.alarm) : [], reasonOf(device)].flat(),
     resultOf(device, route),
     !device.result ? "" : device.result_seconds === null ? "before start" : ago(device.result_seconds),
   ]);
-  const devices = table("devices", ["Device", "State", "Why", "Latest result", "Result's age"], rows);
+  const [state, result] = route.task === "anomaly" ? ["Level", "Score"] : ["State", "Latest result"];
+  const devices = table("devices", ["Device", state, "Why", result, "Result's age"], rows);
   route.devices.forEach(({ name, anomalous }, at) => {
     const row = devices.tBodies[0].rows[at];
     row.dataset.key = name;
@@ -155,7 +189,7 @@ function deviceTable(route, _, routes) {
   return tag("div",
     routes.length > 1 && tag("h3", route.name),
     rows.length ? devices : tag("p", none),
-    route.found > rows.length && tag("p", `${rows.length} of ${whole(route.found)} are shown. Find the others by name or state.`));
+    route.found > rows.length && tag("p", `${rows.length} of ${whole(route.found)} are shown. Find the others by name, or by a word above.`));
 }
 
 function showHealth(word, trouble) {
@@ -224,16 +258,21 @@ function fill(id, ...nodes) {
   patchChildren(byId(id), tag("div", nodes));
 }
 
+// Each word is one that the search knows, and a click searches for it.
 function stateCounts(routes) {
-  const count = (of) => routes.reduce((total, route) => total + of(route), 0);
-  const chip = (n, word, style) => tag(`span.${n ? style : "soft"}`, `${whole(n)} ${word}`);
-  const states = Object.entries(STYLES).filter(([state]) => state !== "learning" || routes.some((route) => route.learn));
-  const drifting = count((route) => route.drifting);
+  const chips = (key, styles, shows) => Object.entries(styles).map(([word, style]) => {
+    const n = routes.reduce((total, route) => total + (route[key][word] ?? 0), 0);
+    return shows(word, n) && tag(`button.${n ? style : "soft"}`, `${whole(n)} `, word);
+  });
   return [
-    ...states.map(([state, style]) => chip(count((route) => route.states[state]), state, style)),
-    routes.some((route) => route.task === "anomaly") && chip(count((route) => route.anomalous), "anomalous", "bad"),
-    drifting > 0 && chip(drifting, "drifting", "warn"),
+    ...chips("levels", LEVELS, () => routes.some((route) => route.task === "anomaly")),
+    ...chips("marks", MARKS, (_, n) => n > 0),
+    ...chips("states", STYLES, (state) => state !== "learning" || routes.some((route) => route.learn)),
   ];
+}
+
+function modelOf({ name, model, sensitivity }) {
+  return tag("p", tag("b", name), ` runs model ${model.slice(0, 12)}`, sensitivity !== null && ` at sensitivity ${sensitivity}`);
 }
 
 function show(status) {
@@ -252,6 +291,7 @@ function show(status) {
     rateTile("Faults a second", status.rates.faults, "bad"),
     tile("Busy", percent(busy), history.busy, busy >= NEARLY_FULL ? "warn" : "", 1),
     tile("Behind", duration(behind), history.behind_seconds, behind > BEHIND_SECONDS ? "bad" : "", BEHIND_SECONDS));
+  fill("models", ...status.routes.map(modelOf));
   fill("states", ...stateCounts(status.routes));
   fill("devices", ...status.routes.map(deviceTable));
   fill("routes", ...status.routes.map(routeSection));
@@ -268,4 +308,8 @@ async function refresh() {
   setTimeout(refresh, PAUSE_MS);
 }
 
+byId("states").addEventListener("click", ({ target }) => {
+  const word = target.closest("button")?.lastChild.textContent;
+  if (word) byId("find").value = byId("find").value === word ? "" : word;
+});
 refresh();

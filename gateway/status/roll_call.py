@@ -26,8 +26,13 @@ def own_times(gateway: Gateway, route: Route, now: float) -> tuple[float, float]
 
 def standing_of(route: Route, device: str, now: float, listening: float) -> Standing:
     """Returns a device's state, and the reason for it. The times are those that `own_times` gives."""
-    standing = route.roster.standing(device, route.streams.get(device), route.cadence, now, listening)
-    return route.learning.standing(device, standing) if route.learning else standing
+    stream = route.streams.get(device)
+    standing = route.roster.standing(device, stream, route.cadence, now, listening)
+    if route.learning:
+        standing = route.learning.standing(device, standing)
+    if stream and (alarm := stream.alarm):
+        standing = standing._replace(levels=(alarm.level, alarm.worst))
+    return standing
 
 
 class RollCall(Extension):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from edge_ml.errors import InputError
 from gateway.mqtt import topics
 from gateway.service import Gateway
+from gateway.streams.alarm_state import NORMAL
 from gateway.streams.roster import DeviceState, Standing
 from gateway.streams.routes import Route
 
@@ -44,7 +45,7 @@ def step_of(standing: Standing) -> int:
 
 def is_news(standing: Standing, told: Standing | None) -> bool:
     """The words of a fault may quote a value, and so differ from one message to the next. That is no news."""
-    if told is None or standing.state is DeviceState.OUT_OF_RANGE:
+    if told is None or standing.levels != told.levels or standing.state is DeviceState.OUT_OF_RANGE:
         return standing != told
     return (standing.state, standing.cause, step_of(standing)) != (told.state, told.cause, step_of(told))
 
@@ -73,16 +74,17 @@ class StateTopics:
         topic = STATE.format(topics.level(device))
         return f"{topic}/{route}" if len(self.routes) > 1 else topic
 
-    def has_room(self, state: DeviceState, has_results: bool) -> bool:
+    def has_room(self, standing: Standing, has_results: bool) -> bool:
         if not has_results and len(self.unproven) + len(self.stale) >= MAX_UNPROVEN:
             return False
-        is_well = state in (DeviceState.WORKING, DeviceState.LEARNING)
+        is_calm = not standing.levels or standing.levels[0] == NORMAL
+        is_well = is_calm and standing.state in (DeviceState.WORKING, DeviceState.LEARNING)
         return len(self.retained) + len(self.stale) < (MAX_WORKING if is_well else MAX_TOPICS)
 
     def update(self, route: Route, device: str, standing: Standing, has_results: bool) -> None:
         key = route.name, device
         known = self.retained.get(key)
-        if not known and not self.has_room(standing.state, has_results):
+        if not known and not self.has_room(standing, has_results):
             if has_results and not self.warned_of_limit:
                 self.warned_of_limit = True
                 log.info("There are too many devices for each to have a state topic. All still get results.")
@@ -121,7 +123,8 @@ class StateTopics:
                 fields = {"state": standing.state, "cause": standing.cause or None, "reason": standing.reason or None}
                 about = {"device": key[1], "route": key[0], "gateway": self.gateway.config.name}
                 progress = {"progress": standing.progress._asdict()} if standing.progress else {}
-                self.gateway.publish(topic, json.dumps(fields | progress | about), retain=True)
+                levels = dict(zip(("level", "worst"), standing.levels or (), strict=False))
+                self.gateway.publish(topic, json.dumps(fields | progress | levels | about), retain=True)
         if (self.retained or cleared) and abs(now - self.saved_at) >= SAVE_SECONDS:
             self.saved_at = now
             self.save()

@@ -13,6 +13,7 @@ from gateway.mqtt.packets import MessageFields
 from gateway.storage.journal import RETAINED, Batch, Journal, encode
 from gateway.storage.stored_memories import restore_memories
 from gateway.storage.waiting import Arrival, Waiting
+from gateway.streams.alarms import Sensitivity
 from gateway.streams.results import ResultMessage
 from gateway.streams.routes import Route, routes_for
 
@@ -74,6 +75,9 @@ class Intake:
             if not route.learning and (suspects := journal.setting(f"suspects {route.name}")):
                 with journal.explaining():
                     route.roster.ranges_of(route.runner).restore(suspects)
+            if sensitivity := journal.setting(f"sensitivity {route.name}"):  # the log is replayed under this one
+                with journal.explaining():
+                    route.alarms.sensitivity = msgspec.msgpack.decode(sensitivity, type=Sensitivity)
         restore_memories(routes, journal)
         self.outbox: deque[OutboxEntry] = deque()
         """These results are the next to be published."""
@@ -90,6 +94,8 @@ class Intake:
             with self.journal.explaining():
                 self.given.update(msgspec.msgpack.decode(given, type=dict[str, int]))
             self.repeats = self.given.copy()
+        for route in self.routes:
+            route.alarms.follow_setting()
         self.snapshot()
         for route in self.routes:
             self.follow_settings(route)
@@ -273,9 +279,10 @@ class Intake:
             (route.name, device, route.streams.get(device)) for route in self.routes for device in route.table.changed
         )
         suspects = {f"suspects {route.name}": route.roster.ranges_of(route.runner).stored() for route in self.routes}
+        sensitivities = {f"sensitivity {route.name}": encode(route.alarms.sensitivity) for route in self.routes}
         memories = {route.name: route.learning.memories for route in self.routes if route.learning}
         records = ((name, device, each.records[device]) for name, each in memories.items() for device in each.changed)
-        self.journal.snapshot(changed, records, {"seen": self.seen, **suspects, **settings})
+        self.journal.snapshot(changed, records, {"seen": self.seen, **suspects, **sensitivities, **settings})
         self.work_seconds = 0.0
         for route in self.routes:
             route.table.changed.clear()

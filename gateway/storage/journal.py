@@ -29,7 +29,7 @@ FORMAT_VERSION = 4
 
 Each has fewer fields in a stream. Their rows are read as they are, so SCHEMA migrates all.
 """
-ROUTE_KEYS = ("channels", "reading", "settings", "suspects")
+ROUTE_KEYS = ("channels", "reading", "sensitivity", "settings", "suspects")
 """Each route has a setting under each of these words, followed by its name."""
 SCHEMA = f"""
 BEGIN;

@@ -43,6 +43,7 @@ COLUMNS = (
     "window.last_samples",
     "held",
     "answers.shown_at",
+    "alarm",
 )
 """This order is part of the journal's format. A new field goes last, as an older version's row is a shorter one."""
 PLACES = [(path[:-1], path[-1]) for path in (column.split(".") for column in COLUMNS)]

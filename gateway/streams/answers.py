@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from edge_ml.model.guard import OUT_OF_RANGE
+from gateway.streams.alarm_state import NO_LEVEL
 
 
 class AnswerHistory(msgspec.Struct, gc=False):
@@ -21,9 +22,13 @@ class AnswerHistory(msgspec.Struct, gc=False):
         return smoothed(self.votes, numeric)
 
     def has_shown(self, answer: dict[str, Any]) -> bool:
-        """Returns whether the last result said the same. An answer that loses all trust, or regains some, is news."""
+        """Returns whether the last result said the same. What a detector says is its level.
+
+        An answer that loses all trust, or regains some, is news.
+        """
         old = self.shown
-        if not old or old["prediction"] != answer["prediction"]:
+        said = "level" if "level" in answer else "prediction"
+        if not old or said not in old or old[said] != answer[said]:
             return False
         same_trust = (old["confidence"] == 0) == (answer["confidence"] == 0)
         return bool(same_trust) and is_out_of_range(old) == is_out_of_range(answer)
@@ -43,14 +48,15 @@ class AnswerHistory(msgspec.Struct, gc=False):
 def smoothed(answers: list[dict[str, Any]], numeric: bool) -> dict[str, Any]:
     """Returns the median of numeric answers, or else the commonest answer. The latest wins a tie.
 
-    It is out of range if the latest answer is, or the one that was chosen.
+    It is out of range if the latest answer is, or the one that was chosen. A detector's level is the latest's.
     """
     predictions = [answer["prediction"] for answer in answers]
     if numeric:
         chosen = answers[predictions.index(sorted(predictions)[len(answers) // 2])]
     else:
         chosen = answers[max(reversed(range(len(answers))), key=lambda at: predictions.count(predictions[at]))]
-    return chosen | {OUT_OF_RANGE: is_out_of_range(chosen) or is_out_of_range(answers[-1])}
+    level = {key: value for key, value in answers[-1].items() if key in NO_LEVEL}
+    return chosen | level | {OUT_OF_RANGE: is_out_of_range(chosen) or is_out_of_range(answers[-1])}
 
 
 def is_out_of_range(answer: dict[str, Any]) -> bool:

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 
 from gateway.decoding import Rejected
-from gateway.streams.learning import MEMORY_LIMIT, OUT_OF_REACH
+from gateway.streams.learning import DEAD_SENSOR, MEMORY_LIMIT, OUT_OF_REACH
 from gateway.streams.roster import Roster
 from gateway.streams.table import StreamTable
 
@@ -31,6 +31,7 @@ ADVICE = {
     "device_limit": "there are more devices than max_devices, so a new one is refused",
     "forgotten": "a device that had long been silent gave its place to a new one; see max_devices",
     "out_of_reach": OUT_OF_REACH,
+    "dead_sensor": DEAD_SENSOR,
     "memory_limit": MEMORY_LIMIT,
 }
 TRAFFIC = ("taken", "results")

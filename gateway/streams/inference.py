@@ -7,12 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Declaration, Runner, learning_of, open_runner
+from edge_ml.errors import InputError
+from edge_ml.model import Task
 from gateway.config import RouteSettings
+from gateway.streams.alarms import Alarms
 from gateway.streams.events import publishes_events
 from gateway.streams.faults import FaultBook
 from gateway.streams.learning import FleetLearning
 from gateway.streams.range_check import WindowAnswers
 from gateway.streams.roster import Roster
+from gateway.streams.window_queue import QueuedWindow
 
 
 def runner_for(settings: RouteSettings, path: Path | None = None) -> Runner:
@@ -23,6 +27,10 @@ def runner_for(settings: RouteSettings, path: Path | None = None) -> Runner:
     declared = Declaration(channels, labels, settings.window, settings.hop, settings.layout)
     runner = open_runner(path or Path(settings.model), settings.engine, declared, settings.rate)
     model = runner.interface
+    if model.task is Task.ANOMALY:
+        runner = runner.prepared(model.alarming)
+    elif settings.sensitivity:
+        raise InputError(f"Only an anomaly detector has a sensitivity, and this model's task is {model.task}.")
     if settings.learn:
         runner = runner.prepared(learning_of(model).step, learning_of(model).answer)
     return runner.prepared(model.trigger, model.decision) if publishes_events(model, settings) else runner
@@ -32,45 +40,50 @@ def runner_for(settings: RouteSettings, path: Path | None = None) -> Runner:
 class Inference:
     faults: FaultBook
     roster: Roster
+    alarms: Alarms
     learning: FleetLearning | None
 
-    def answer(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> tuple[WindowAnswers, set[int]]:
+    def answer(
+        self, runner: Runner, part: list[QueuedWindow], values: NDArray[np.float32]
+    ) -> tuple[WindowAnswers, set[int]]:
         """Returns each window's answer, and the indices of the answers that deserve no confidence."""
+        devices = [device for device, _, _ in part]
         if self.learning:
-            answers = self.reports_with_memories(runner, self.learning, devices, values)
+            answers = self.reports_with_memories(runner, self.learning, part, values)
             outside = set()  # a detector has no confidence to lose
         else:
-            answers = self.reports(runner, devices, values)
+            answers = self.reports(runner, part, values)
             outside = self.roster.ranges_of(runner).check(devices, values, answers)
         self.roster.note_answers(devices, answers)
         return answers, outside
 
-    def reports(self, runner: Runner, devices: list[str], values: NDArray[np.float32]) -> WindowAnswers:
+    def reports(self, runner: Runner, part: list[QueuedWindow], values: NDArray[np.float32]) -> WindowAnswers:
         """Runs the model. A window on which it fails gets None, and the others still get their answers."""
         try:
-            return runner.interface.reports(runner.run(values))
+            return self.alarms.reports(part, runner.run(values))
         except Exception as error:
             if len(values) > 1:
-                return [self.reports(runner, [device], values[at : at + 1])[0] for at, device in enumerate(devices)]
+                return [self.reports(runner, [each], values[at : at + 1])[0] for at, each in enumerate(part)]
             self.faults.failed("model_error", error)
-            self.faults.blame(devices[0], "model_error", f"the model failed with {error!a:.300}", self.roster.clock())
+            ((device, _, _),) = part
+            self.faults.blame(device, "model_error", f"the model failed with {error!a:.300}", self.roster.clock())
             return [None]
 
     def reports_with_memories(
-        self, runner: Runner, learning: FleetLearning, devices: list[str], values: NDArray[np.float32]
+        self, runner: Runner, learning: FleetLearning, part: list[QueuedWindow], values: NDArray[np.float32]
     ) -> WindowAnswers:
         """Answers and checks each window by its device's own normal, or else by the trained model."""
+        devices = [device for device, _, _ in part]
         try:
-            own = learning.answers(devices, values)
+            own = learning.answers(part, values)
         except Exception as error:  # no window is tried again, as it may have been learned
             self.faults.failed("model_error", error)
             return [None] * len(devices)
         ranges = self.roster.ranges_of(runner)
         trained = {}
         if rest := [at for at in range(len(devices)) if at not in own]:
-            others = [devices[at] for at in rest]
-            reports = self.reports(runner, others, values[rest])
-            ranges.check(others, values[rest], reports)
+            reports = self.reports(runner, [part[at] for at in rest], values[rest])
+            ranges.check([devices[at] for at in rest], values[rest], reports)
             trained = dict(zip(rest, reports, strict=True))
         for at, answer in own.items():
             ranges.follow_memory(devices[at], answer.outside)

@@ -36,6 +36,8 @@ class MemoryRecord(msgspec.Struct, array_like=True, gc=False):
     learned: dict[str, bytes] = {}
     """The memories are kept by the id that they carry. The one that was used last comes last."""
     lesson: DeviceLesson | None = None
+    poor: list[str] = []
+    """The memories with these ids come from a poor lesson."""
 
 
 class Phase(StrEnum):
@@ -48,13 +50,15 @@ class Phase(StrEnum):
 
 
 class Memories:
-    """The gateway's thread writes. Any thread may call `phase`, `lesson`, `census` and `summary`."""
+    """The gateway's thread writes. Any thread may call `phase`, `lesson`, `is_poor`, `census` and `summary`."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.model = ""
         """The memories of the model that runs carry this id."""
         self.records: dict[str, MemoryRecord] = {}
+        self.emptied: set[str] = set()
+        """These devices were told to forget. Their records do not count towards the limit."""
         self.changed: set[str] = set()
         """These devices' records have changed since the last snapshot."""
 
@@ -64,6 +68,7 @@ class Memories:
         A lesson under another model ends if the device has a memory of this one, as after a rollback.
         """
         self.model = model = memory_format.owner
+        self.emptied = {device for device in self.records if self.phase(device) is Phase.NO_MEMORY}
 
         def is_sound(device: str, memory: bytes) -> bool:
             try:
@@ -99,7 +104,10 @@ class Memories:
 
     @property
     def is_full(self) -> bool:
-        return len(self.records) >= self.limit
+        return len(self.records) - len(self.emptied) >= self.limit
+
+    def is_poor(self, device: str) -> bool:
+        return self.phase(device) is Phase.LEARNED and self.model in self.records[device].poor
 
     def lesson(self, device: str) -> DeviceLesson:
         """Returns how far a learning device is. What it began under another model does not count."""
@@ -111,6 +119,7 @@ class Memories:
 
     def set_lesson(self, device: str, lesson: DeviceLesson | None) -> None:
         self.records.setdefault(device, MemoryRecord()).lesson = lesson
+        self.emptied.discard(device)
         self.changed.add(device)
 
     def keep(self, device: str, memory: bytes) -> None:
@@ -120,6 +129,11 @@ class Memories:
         record.learned = dict([*others, (self.model, memory)][-KEPT_MEMORIES:])
         self.changed.add(device)
 
+    def rate_lesson(self, device: str, is_poor: bool) -> None:
+        """Notes whether the memory that was just kept comes from a poor lesson."""
+        record = self.records[device]
+        record.poor = [model for model in record.learned if (is_poor if model == self.model else model in record.poor)]
+
     def relearn(self, devices: Iterable[str]) -> None:
         for device in devices:
             self.set_lesson(device, DeviceLesson(self.model))
@@ -128,6 +142,7 @@ class Memories:
         """Drops these devices' memories. An empty record stays, so that the device is not taken for a new one."""
         for device in devices:
             self.records[device] = MemoryRecord()
+            self.emptied.add(device)
             self.changed.add(device)
 
     def census(self) -> dict[str, int]:

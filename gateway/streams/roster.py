@@ -32,6 +32,8 @@ REJECTION_SECONDS = 30
 HOLD_BREAKS = ("missed", "no_value", "long_silence")
 BREAKS = frozenset({"gap", "late", "duplicate", "clock_reset", "reboot", "incomplete", "behind", *HOLD_BREAKS})
 """These faults keep a window from filling. Any other rejects a message or a window."""
+LOSS_WEIGHT = 1 / 32
+"""Each fault or answer has this weight in a device's share of faults."""
 RESTARTS = ("clock_reset", "reboot")
 
 
@@ -59,6 +61,8 @@ class Standing(NamedTuple):
     reason: str = ""
     progress: Progress | None = None
     """Only a device that is learning has this."""
+    levels: tuple[str, str] | None = None
+    """A device that a detector has answered for has its level, and the worst since a reset."""
 
 
 WORKING = Standing(DeviceState.WORKING)
@@ -75,6 +79,8 @@ class RosterEntry(msgspec.Struct, gc=False):
     faulted: float = 0.0
     faults: int = 0
     """There have been this many faults since its last answer."""
+    loss: float = 0.0
+    """This share of its recent faults and answers were faults. A duplicate loses nothing, and does not count."""
     answered: float = 0.0
     heard: float = 0.0
     """Its last message came at this time, as of the last review."""
@@ -176,6 +182,8 @@ class Roster:
             entry.detail = detail
             entry.faulted = at
         entry.faults += 1
+        if cause != "duplicate":
+            entry.loss += LOSS_WEIGHT * (1 - entry.loss)
         if cause in RESTARTS:
             self.clear_suspicion(device)
 
@@ -191,6 +199,7 @@ class Roster:
                 entry = self.member(device)
                 entry.answered = now
                 entry.faults = 0
+                entry.loss *= 1 - LOSS_WEIGHT
 
     def ranges_of(self, runner: Runner) -> RangeCheck:
         """Returns the range check for this model. A new model starts with no suspects."""

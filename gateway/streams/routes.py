@@ -17,6 +17,7 @@ from gateway.decoding import Decoder, Joiner, Rejected, Samples, decoder_for
 from gateway.decoding.envelope import device_in
 from gateway.decoding.payloads import MAX_PAYLOAD_BYTES, payload_too_large
 from gateway.mqtt import topics
+from gateway.streams.alarms import Alarms
 from gateway.streams.cadence import Cadence
 from gateway.streams.clock import run_past_midnight
 from gateway.streams.delivery import Delivery, by_device
@@ -69,8 +70,9 @@ class Route:
         self.table = StreamTable(share, max_devices, self.counts)
         self.roster = Roster()
         self.faults = FaultBook(self.name, self.counts, self.roster, self.table)
-        self.learning = FleetLearning(settings.learn, max_devices, self.counts) if settings.learn else None
-        self.inference = Inference(self.faults, self.roster, self.learning)
+        self.alarms = Alarms(settings.sensitivity)
+        self.learning = FleetLearning(settings.learn, max_devices, self.counts, self.alarms) if settings.learn else None
+        self.inference = Inference(self.faults, self.roster, self.alarms, self.learning)
         self.queue = WindowQueue(self.answer)
         self.watchers: list[Watcher] = []
         self.results: list[ResultMessage] = []
@@ -126,6 +128,7 @@ class Route:
         self.result_maker = ResultMaker(self.settings, runner, self.whole_messages, self.counts)
         self.table.change_model()
         self.queue.change_model()
+        self.alarms.swap(runner)
         if self.learning:
             self.learning.swap(runner)
         for stream in self.streams.values():
@@ -303,7 +306,7 @@ class Route:
         devices = [device for device, _, _ in part]
         values = np.frombuffer(b"".join([window.values for _, _, window in part]), np.float32)
         values = values.reshape(len(part), self.cadence.window, -1)
-        answers, outside = self.inference.answer(self.runner, devices, values)
+        answers, outside = self.inference.answer(self.runner, part, values)
         self.results += self.result_maker.results(part, values, answers, outside)
         for watcher in () if self.faults.muted else self.watchers:
             try:

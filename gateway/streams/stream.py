@@ -7,6 +7,7 @@ import msgspec
 from msgspec import field
 
 from gateway.decoding import Samples
+from gateway.streams.alarm_state import AlarmState
 from gateway.streams.answers import AnswerHistory
 from gateway.streams.cadence import VALUE_BYTES, Cadence
 from gateway.streams.clock import DeviceClock, Verdict
@@ -30,6 +31,8 @@ class DeviceStream(msgspec.Struct, gc=False):
     """For a device that reports on change, this takes the place of the three states above."""
     window: FillingWindow = field(default_factory=FillingWindow)
     decision: DecisionState = field(default_factory=DecisionState)
+    alarm: AlarmState | None = None
+    """A device has this once a detector has answered for it. No gap ends it."""
     answers: AnswerHistory = field(default_factory=AnswerHistory)
 
     @property
@@ -100,6 +103,10 @@ class DeviceStream(msgspec.Struct, gc=False):
         self.round = []
 
     def forget_answers(self) -> None:
-        """Starts smoothing and debouncing again, as another model or memory answers from here on."""
+        """Starts smoothing, debouncing and the alarm again, as another model or memory answers from here on."""
         self.answers.forget_votes()
         self.decision = DecisionState()
+        self.forget_alarm()
+
+    def forget_alarm(self) -> None:
+        self.alarm = None

@@ -86,6 +86,12 @@ class StreamTable:
             self.counts["forgotten"] += 1
         return bool(silent)
 
+    def make_room(self, device: str) -> None:
+        """Forgets a device if the table is full. Its place goes to whichever device sends first."""
+        if len(self.streams) >= self.max_devices:
+            del self.streams[device]
+            self.changed.add(device)
+
     def schedule(self, device: str, stream: DeviceStream) -> None:
         """Notes when a stream has work to do without a message, if it has any."""
         due = stream.due

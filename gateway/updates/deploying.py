@@ -14,6 +14,7 @@ from paho.mqtt.client import MQTTMessage
 from edge_ml.errors import InputError
 from edge_ml.interchange.runtimes import format_of, read_network
 from edge_ml.model import load
+from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, USUAL_SENSITIVITY
 from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
@@ -28,7 +29,7 @@ SILENCE = {
     "offline": "It is offline, and gets the order when it returns.",
     None: "The broker knows no gateway of this name.",
 }
-NOT_SENT = "It is not online, and an order to learn or forget does not wait. Give it again when the gateway is back."
+NOT_SENT = "It is not online, and an order with no model does not wait. Give it again when the gateway is back."
 
 
 def blank_order(route: str | None, serial: int | None) -> Order:
@@ -36,9 +37,25 @@ def blank_order(route: str | None, serial: int | None) -> Order:
     return Order(signing.next_serial() if serial is None else serial, [], route)
 
 
-def memory_order(action: signing.MemoryAction, device: str | None, route: str | None, serial: int | None) -> Order:
+def check_name(device: str | None) -> None:
     if device is not None and not device.isprintable():
         raise InputError(f"{device!a} is no device's name.")
+
+
+def sensitivity_order(sensitivity: float, route: str | None, serial: int | None) -> Order:
+    least, most = LEAST_SENSITIVITY / USUAL_SENSITIVITY, MOST_SENSITIVITY / USUAL_SENSITIVITY
+    if not least <= sensitivity <= most:
+        raise InputError(f"--sensitivity is from {least:g} to {most:g}, where 1 is the usual, and not {sensitivity:g}.")
+    return msgspec.structs.replace(blank_order(route, serial), sensitivity=round(USUAL_SENSITIVITY * sensitivity))
+
+
+def reset_order(device: str, route: str | None, serial: int | None) -> Order:
+    check_name(device)
+    return msgspec.structs.replace(blank_order(route, serial), reset=device)
+
+
+def memory_order(action: signing.MemoryAction, device: str | None, route: str | None, serial: int | None) -> Order:
+    check_name(device)
     return msgspec.structs.replace(blank_order(route, serial), memory=action, device=device)
 
 
@@ -81,7 +98,7 @@ def deploy(
 ) -> dict[str, dict[str, Any]]:
     """Sends the order to the named gateways, or to all. Returns each one's `outcome`, `model` and `reason`.
 
-    A route that learns also tells of its `memories`.
+    A route that learns also tells of its `memories`, and an order about `alarms` of those.
     """
     for name in names:
         topics.check_level(name)
@@ -89,7 +106,7 @@ def deploy(
     if not (names := sorted(set(names) or statuses)):
         raise InputError(f"No gateway has left its status at {access.broker}. Start one, or name it with --gateway.")
     # A broker may keep only the last order for a gateway that is away. For models that is enough, but these add up.
-    present = [name for name in names if not order.memory or statuses.get(name) == "online"]
+    present = [name for name in names if not order.keeps_the_model or statuses.get(name) == "online"]
     message = signing.sign(msgspec.structs.replace(order, gateways=names), key)
     ours = signing.fingerprint(message)
     deadline = time.monotonic() + seconds
@@ -114,7 +131,8 @@ def deploy(
             return {"outcome": "not sent", "model": None, "reason": NOT_SENT}
         if answer := answers.get(name):
             told = {"outcome": "took" if answer.took else "refused", "model": answer.model, "reason": answer.reason}
-            return told | {"memories": answer.memories} if answer.memories else told
+            effects = {"memories": answer.memories, "alarms": answer.alarms}
+            return told | {key: words for key, words in effects.items() if words}
         if (receipt := receipts.get(mids[name])) is None or receipt.is_failure:
             guess = "it may be over its size limit, or the broker allows no QoS 1 or no retained messages"
             why = f"The broker did not take the order: {receipt or guess}."

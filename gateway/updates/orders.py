@@ -12,7 +12,7 @@ from gateway.mqtt import topics
 from gateway.service import Extension
 from gateway.storage.model_store import Loaded, copy_name, load, write
 from gateway.streams.routes import Route
-from gateway.updates import memory_orders, signing
+from gateway.updates import route_orders, signing
 from gateway.updates.signing import Answer, Order
 from gateway.updates.swapping import Swapper, reason
 
@@ -66,7 +66,7 @@ class OrderHandler(Extension):
         try:
             order = self.admitted(payload)
             # At its place among the samples, so that the windows that are learned do not depend on the gateway's pace.
-            is_due_now = order.memory and not self.waiting and not self.swapper.job
+            is_due_now = order.keeps_the_model and not self.waiting and not self.swapper.job
             if not is_due_now:
                 self.put_in_inbox(order.serial, payload)
         except (InputError, OSError) as error:
@@ -74,7 +74,7 @@ class OrderHandler(Extension):
             self.tell(msgspec.json.encode(Answer(signing.fingerprint(payload), False, reason=reason(error))))
             return None
         if is_due_now:
-            self.change_memories(order, signing.fingerprint(payload))
+            self.change_route(order, signing.fingerprint(payload))
         return None
 
     def put_in_inbox(self, serial: int, message: bytes) -> None:
@@ -119,8 +119,8 @@ class OrderHandler(Extension):
             self.drop(path)
             return
         fingerprint = signing.fingerprint(message)
-        if order.memory:
-            self.change_memories(order, fingerprint)
+        if order.keeps_the_model:
+            self.change_route(order, fingerprint)
         else:
             self.swapper.begin(partial(self.prepare, order), partial(self.finish, order, fingerprint))
 
@@ -128,17 +128,18 @@ class OrderHandler(Extension):
         path.unlink(missing_ok=True)
         self.waiting.discard(int(path.name))
 
-    def change_memories(self, order: Order, fingerprint: str) -> None:
+    def change_route(self, order: Order, fingerprint: str) -> None:
         route = None
         try:
             route = self.route_for(order)
-            devices = memory_orders.addressed(order, route)
+            change = route_orders.change_for(order, route)
         except InputError as error:
             self.conclude(order, Answer(fingerprint, False, route.runner.id if route else None, str(error)))
             return
-        outcome = memory_orders.carry_out(order, devices, route, self.gateway.intake)
-        log.info("%s: order %d. %s", route.name, order.serial, outcome)
-        self.conclude(order, Answer(fingerprint, True, route.runner.id, memories=outcome))
+        route_orders.carry_out(order, change, self.gateway.intake)
+        log.info("%s: order %d. %s", route.name, order.serial, change.outcome)
+        memories, alarms = (change.outcome, None) if order.memory else (None, change.outcome)
+        self.conclude(order, Answer(fingerprint, True, route.runner.id, None, memories, alarms))
 
     def finish(self, order: Order, fingerprint: str, future: Future[Loaded]) -> None:
         """Takes or refuses the loaded model, and answers."""

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from edge_ml.errors import InputError
+from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY
 
 PURPOSE = b"edge-ml update 1\n"
 """This is signed with each order, so that nothing else that the key has signed can pass for one."""
@@ -37,6 +38,14 @@ class Order(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """An order about memories has no model, and says here what `device` is to do."""
     device: str | None = None
     """None stands for every device whose memory is of no use to the model that runs."""
+    sensitivity: Annotated[int, msgspec.Meta(ge=LEAST_SENSITIVITY, le=MOST_SENSITIVITY)] | None = None
+    """The route's alarm is to go by this, in percent."""
+    reset: str | None = None
+    """This device's alarm is to start anew."""
+
+    @property
+    def keeps_the_model(self) -> bool:
+        return bool(self.memory or self.sensitivity or self.reset is not None)
 
 
 class Answer(msgspec.Struct):
@@ -48,6 +57,8 @@ class Answer(msgspec.Struct):
     reason: str | None = None
     memories: str | None = None
     """A route that learns says here what the order means for its devices' memories."""
+    alarms: str | None = None
+    """This says what an order about the sensitivity or a reset has done."""
 
 
 def fingerprint(message: bytes) -> str:

@@ -16,6 +16,7 @@ from edge_ml.model import Contract, Model
 from edge_ml.model.names import identity
 from edge_ml.model.normal import normal_for_scoring, spelled_out, trained_normal
 from edge_ml.model.tasks import Task
+from gateway.streams.alarm_state import ALARM
 from gateway.streams.learning import LEARNING
 from sensors_sim.fleet.timeline import Timeline
 
@@ -32,6 +33,14 @@ class ReceivedResult(Struct):
     t: float
     prediction: Any
     model: str
+    level: str | None = None
+
+    @property
+    def verdict(self) -> Any:
+        """A detector is judged by its level, where the result has one: only an alarm counts as an anomaly."""
+        if self.level is None:
+            return self.prediction
+        return "anomaly" if self.level == ALARM else "normal"
 
 
 class ScoreLimits(Struct, kw_only=True):
@@ -109,7 +118,7 @@ def located(timeline: Timeline, results: Iterable[ReceivedResult], sent_at: Floa
                     fitting.append(at)
         if free := [at for at in fitting if at >= 0 and at not in found]:
             last = min(free, key=lambda at: abs(at - last))
-            found[last] = result.prediction
+            found[last] = result.verdict
     return dict(sorted(found.items()))
 
 

@@ -12,93 +12,17 @@ import pytest
 import edge_ml
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import export
-from gateway.assembly import assemble
 from gateway.checking import check
 from gateway.config import configured
 from gateway.mqtt import topics
 from gateway.status.home_assistant import entities
 from gateway.status.metrics import Metrics
-from gateway.status.monitor import Monitor
 from gateway.storage import model_store
-from gateway.storage.intake import Message
-from gateway.updates import signing, swapping
+from gateway.updates import signing
 from gateway.updates.signing import Order
-from tests.support.adaptive_fleet import LEARN, after_learning, answers, detector, hops, said, windows
+from tests.support.adaptive_fleet import LEARN, after_learning, answers, detector, hops, windows
 from tests.support.environment import FIXTURES
 from tests.support.families import fitted
-from tests.support.streams import outbox
-
-
-class Site:
-    def __init__(self, folder):
-        self.folder = folder
-        self.gateway = None
-        self.published = {}
-        signing.make_keys(folder / "key")
-        self.key = signing.private_key(folder / "key")
-        self.serial = signing.next_serial()
-        detector().save(folder / "m.edgeml")
-
-    def start(self, max_devices=100, **route):
-        """An earlier gateway ends as if it were killed."""
-        self.kill()
-        route = {"model": "m.edgeml", "engine": "numpy", "learn": LEARN} | route
-        settings = {"name": "g", "state": "state", "update_key": "key.pub", "max_devices": max_devices}
-        self.gateway = assemble(configured(settings | {"route": [route]}, "test", self.folder))
-        self.gateway.publish = lambda topic, payload, **_: self.published.update({topic: payload})
-        self.swapper, self.roll_call, _ = self.gateway.extensions
-        self.route = self.gateway.routes[0]
-        self.monitor = Monitor(self.gateway)
-        return self
-
-    def kill(self):
-        if self.gateway:
-            self.swapper.close()
-            self.gateway.journal.db.close()
-
-    def receive(self, *messages):
-        self.gateway.inbox.messages.extend(messages)
-        self.gateway.settle()
-        self.monitor.tick()
-
-    def signed(self, **fields):
-        self.serial += 1
-        return Message(topics.UPDATE.format("g"), signing.sign(Order(self.serial, ["g"], **fields), self.key))
-
-    def settle(self):
-        for _ in range(6):
-            self.gateway.tick()
-            if self.swapper.job:
-                self.swapper.job.future.exception()
-
-    def order(self, **fields):
-        self.receive(self.signed(**fields))
-        self.settle()
-        return json.loads(self.published[topics.ANSWER.format("g")])
-
-    def said(self, device):
-        return said(outbox(self.gateway.intake), device)
-
-    def report(self):
-        return self.monitor.report()["routes"][0]
-
-    def row(self, device):
-        return next(row for row in self.report()["devices"] if row["name"] == device)
-
-    def retained(self, device):
-        self.gateway.online = True
-        self.roll_call.began = 0
-        self.roll_call.tick()
-        self.gateway.online = False
-        return json.loads(self.published[f"edge-ml/{device}/state"])
-
-
-@pytest.fixture
-def site(tmp_path, monkeypatch):
-    monkeypatch.setattr(swapping, "LOOK_SECONDS", -1)
-    made = Site(tmp_path)
-    yield made
-    made.kill()
 
 
 @pytest.mark.slow
@@ -150,11 +74,16 @@ def test_what_cannot_learn_is_refused_with_the_way_out(tmp_path):
         checked(export(detector(), "onnx"), "m.onnx")
 
 
-@pytest.mark.parametrize("settings", [{"on_change": True, "smooth": 5}, {"events": True}])
-def test_where_only_changes_are_published_learning_is_said_once(site, settings):
+@pytest.mark.parametrize(
+    ("settings", "key", "expected"),
+    [
+        ({"on_change": True, "smooth": 5}, "level", [None, "normal", None, "normal", "warning", "alarm"]),
+        ({"events": True}, "prediction", ["learning", "normal", "learning", "normal", "anomaly"]),
+    ],
+)
+def test_where_only_changes_are_published_learning_is_said_once(site, settings, key, expected):
     site.start(**settings).receive(*hops("a", 0, 60), site.signed(memory="relearn", device="a"), *hops("a", 60, 200))
-    predictions = [prediction for prediction, _ in site.said("a")]
-    assert predictions == ["learning", "normal", "learning", "normal", "anomaly"]
+    assert [result[key] for result in site.results("a")] == expected
 
 
 def test_learning_has_no_vote(site):
@@ -354,7 +283,7 @@ def test_the_status_shows_how_far_a_device_is_and_holds_it_to_its_own_ranges(sit
     assert (row["state"], row["progress"], row["anomalous"]) == ("learning", {"windows": 20, "needed": LEARN}, False)
     assert site.retained("a")["progress"] == row["progress"]
     assert b'edge_ml_memories{memory="learning",route="m"} 1' in Metrics(site.monitor).text()
-    assert [entity.value for entity in entities(site.route.runner, row["result"])] == [None, None]
+    assert [entity.value for entity in entities(site.route.runner, row["result"])] == [None, None, "", None]
     site.receive(*hops("a", 21, 60))
     assert (site.retained("a")["state"], site.report()["drifting"]) == ("working", 0)
 

@@ -197,7 +197,8 @@ def test_leaving_the_range_is_a_change_that_no_vote_hides(bench):
     site = bench(fitted("mahalanobis anomaly"), smooth=9, on_change=True)
     site.run(5, lambda n: [block("a", n)])
     site.run(1, lambda n: [block("a", n, 9.81)])
-    assert [each["out_of_range"] for each in outbox(site.gateway.intake)] == [False, True]
+    told = [(each["out_of_range"], each["level"]) for each in outbox(site.gateway.intake)]
+    assert told == [(False, "normal"), (True, "normal"), (True, "warning")]
 
 
 def test_an_anomaly_comes_before_sound_devices_and_is_not_out_of_range(bench):

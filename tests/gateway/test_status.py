@@ -279,7 +279,9 @@ def test_home_assistant_gets_the_entities_of_each_task_and_loses_those_of_the_la
         fitted("boosting regression"): lambda p, _: {("sensor", "wear"): p},
         fitted("kmeans"): lambda p, _: {("sensor", "Prediction"): p},
         fitted("mahalanobis anomaly"): lambda p, result: {
-            ("binary_sensor", "Anomaly"): {"anomaly": "ON", "normal": "OFF"}[p],
+            ("binary_sensor", "Anomaly"): "ON" if result["level"] == "alarm" else "OFF",
+            ("sensor", "Level"): result["level"],
+            ("sensor", "Why"): result["why"],
             ("sensor", "Score"): result["score"],
         },
     }

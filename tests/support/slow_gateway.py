@@ -16,12 +16,12 @@ from gateway.streams.inference import Inference
 usual_reports = Inference.reports
 
 
-def slow_reports(inference, runner, devices, windows):
+def slow_reports(inference, runner, part, windows):
     done_at = time.thread_time() + len(windows) * float(sys.argv[1])
     while time.thread_time() < done_at:
         pass
     are_whole = (np.diff(windows[:, :, 0]) == 1).all(axis=1)
-    reports = usual_reports(inference, runner, devices, windows)
+    reports = usual_reports(inference, runner, part, windows)
     for report, is_whole in zip(reports, are_whole, strict=True):
         report["prediction"] = "whole" if is_whole else "spans a hole"
     return reports
