@@ -23,6 +23,7 @@ def test_the_tone_follows_the_speed_and_its_level_the_square():
     assert fast.std() / slow.std() == pytest.approx(4, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_run_up(command, tmp_path):
     command("simulate", "motor", "--shaft-speed", "0.5..1", "--devices", 1, "--seconds", 0.1, "-o", "motor.csv")
     written = pd.read_csv(tmp_path / "motor.csv")
