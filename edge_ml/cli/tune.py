@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 HEADINGS = {
     "false_alarms": ["--false-alarms", "normal with an alarm", "anomalies missed"],
+    "sensitivity": ["--sensitivity", "normal at the level alarm", "faults below it"],
     "false_rejections": ["--false-rejections", "known but rejected", "other classes missed"],
 }
 
@@ -50,6 +51,10 @@ def tune(
         float | None,
         Option(metavar="SHARE", help="For --unknown: so many known examples are rejected. [default: its own]"),
     ] = None,
+    sensitivity: Annotated[
+        float | None,
+        Option(metavar="FACTOR", help="For a detector's level: 0.25 to 4, where 1 is usual and more alarms sooner."),
+    ] = None,
     normal: opt.Normal = None,
     json: opt.Json = False,
     *,
@@ -62,6 +67,7 @@ def tune(
     check_writable(output, keeping=[model, *data])
     loaded = edge_ml.load(model)
     given = {"false_per_hour": false_per_hour, "false_alarms": false_alarms, "false_rejections": false_rejections}
+    given["sensitivity"] = sensitivity
     tuned, tables, notes = tuning_of(loaded, data, None, given, normal, Reading(**reading))
     tuned.save(output)
     for note in notes:

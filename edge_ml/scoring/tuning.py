@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.data import Examples, Reading, Source
+from edge_ml.data.histories import alarms_over_time
 from edge_ml.errors import InputError
 from edge_ml.ir import Floats
 from edge_ml.model import Model, Task
+from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, USUAL_SENSITIVITY, Level
 from edge_ml.model.metadata import Facts, OperatingPoint
 from edge_ml.model.normal import Normal
 from edge_ml.scoring import alarms, metrics, rejection
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 """The table of a threshold has a row for each of these wanted shares."""
 USUAL_FALSE_ALARMS = 0.01
+SENSITIVITIES = (0.5, 0.7, 1.0, 1.4, 2.0)
 
 
 class LimitPoint(TypedDict):
@@ -83,6 +86,25 @@ def tuned_alarms(model: Model, examples: Examples, share: float, normal: Normal)
     moved = alarms.with_limit(model, rejection.limit_for(usual, share))
     table = limit_table(usual, scores[~is_normal], stored, share)
     return Tuning(replace(moved, facts=moved.facts | {"false_alarms": share}), {"false_alarms": table}, notes)
+
+
+def tuned_sensitivity(model: Model, examples: Examples, sensitivity: float, normal: Normal) -> Tuning:
+    def with_sensitivity(factor: float) -> Model:
+        return replace(model, alarm=replace(model.alarm, sensitivity=round(factor * USUAL_SENSITIVITY)))
+
+    y, given, _ = metrics.truth_of(model, examples, normal)
+    is_fault, outputs = given & (y == 0), examples.outputs(model)
+    table = []
+    for wanted in (None, *sorted({sensitivity, *SENSITIVITIES})):
+        tried = model if wanted is None else with_sensitivity(wanted)
+        raised = alarms_over_time(tried, examples, outputs)["level"][:, 0] == Level.ALARM
+        false = float(raised[~is_fault].sum() / max(1, (~is_fault).sum()))
+        missed = float(1 - raised[is_fault].mean()) if is_fault.any() else None
+        table.append(LimitPoint(wanted=wanted, false=false, missed=missed, chosen=wanted == sensitivity))
+    notes = []
+    if model.learning and "learned" not in model.facts:
+        notes.append("The table is for the trained normal. The sensitivity also holds where a device learns its own.")
+    return Tuning(with_sensitivity(sensitivity), {"sensitivity": table}, notes)
 
 
 def tuned_rejections(model: Model, examples: Examples, share: float) -> Tuning:
@@ -154,6 +176,7 @@ def checked_options(model: Model, given: dict[str, float | None]) -> dict[str, f
     offers = {
         "false_per_hour": (bool(model.events), "a model that was trained with --events", None),
         "false_alarms": (model.task is Task.ANOMALY, "a detector", facts.get("false_alarms", USUAL_FALSE_ALARMS)),
+        "sensitivity": (model.task is Task.ANOMALY, "a detector", None),
         "false_rejections": (
             "false_rejections" in facts,
             "a model that was trained with --unknown",
@@ -171,7 +194,10 @@ def checked_options(model: Model, given: dict[str, float | None]) -> dict[str, f
             raise InputError(f"{flag} is only for {whose}. This one takes --{next(iter(usual)).replace('_', '-')}.")
         if name == "false_per_hour" and not 0 <= value < math.inf:
             raise InputError(f"{flag} is a number of 0 or more, not {value:g}.")
-        if name != "false_per_hour" and not 0 < value < 1:
+        if name == "sensitivity" and not LEAST_SENSITIVITY <= value * USUAL_SENSITIVITY <= MOST_SENSITIVITY:
+            least, most = LEAST_SENSITIVITY / USUAL_SENSITIVITY, MOST_SENSITIVITY / USUAL_SENSITIVITY
+            raise InputError(f"{flag} is a number from {least:g} to {most:g}, where 1 is the usual, not {value:g}.")
+        if name in ("false_alarms", "false_rejections") and not 0 < value < 1:
             raise InputError(f"{flag} is a share between 0 and 1, such as 0.01, not {value:g}.")
     return {**options} or usual
 
@@ -184,6 +210,7 @@ def tuning_of(
     examples = metrics.examples_with_any_labels(model, data, y, normal, reading)
     steps: dict[str, Callable[[Model, Examples, Any], Tuning]] = {
         "false_alarms": lambda model, examples, share: tuned_alarms(model, examples, share, normal),
+        "sensitivity": lambda model, examples, factor: tuned_sensitivity(model, examples, factor, normal),
         "false_rejections": tuned_rejections,
         "false_per_hour": tuned_events,
     }
@@ -205,6 +232,7 @@ def tune(
     false_per_hour: float | None = None,
     false_alarms: float | None = None,
     false_rejections: float | None = None,
+    sensitivity: float | None = None,
     normal: Normal = None,
     **reading: Any,
 ) -> Model:
@@ -212,10 +240,10 @@ def tune(
 
     A model of events gets the rule with the fewest misses within `false_per_hour`, or else with the best F1. A detector
     gets the threshold for a share of `false_alarms`, and a model with "unknown" the limit for `false_rejections`.
-    Those two default to the model's own share.
+    Those two default to the model's own share. `sensitivity` multiplies the errors that a detector's level goes by.
     """
     given = {"false_per_hour": false_per_hour, "false_alarms": false_alarms, "false_rejections": false_rejections}
-    tuning = tuning_of(model, data, y, given, normal, Reading(**reading))
+    tuning = tuning_of(model, data, y, given | {"sensitivity": sensitivity}, normal, Reading(**reading))
     for note in tuning.notes:
         log.warning(note)
     return tuning.model

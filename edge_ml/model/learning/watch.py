@@ -11,7 +11,7 @@ import numpy as np
 from edge_ml.ir import Ints, Node, build
 from edge_ml.ir.flags import above, choice, negated
 from edge_ml.ir.ops.elementwise import LOG_BITS, LOG_ONE, Abs, Log2, Max, Min
-from edge_ml.ir.ops.reductions import Greatest, Sum
+from edge_ml.ir.ops.reductions import Greatest, Least, Sum
 from edge_ml.model.alarm import MOST_OCTAVES, Deviations, columns
 from edge_ml.model.learning.memory import WORD, field
 from edge_ml.model.learning.running import Z_ONE, z_scores
@@ -29,6 +29,10 @@ SLOPE_BITS = Z_ONE.bit_length() - 1
 STEEPEST = 4
 STEADY = 1 / 64
 """This is added to the operating point's variance, so that a lesson at one speed gives no slope."""
+FOLLOWING = 0.75
+"""All the bands follow the operating point if their mean slope is over this."""
+LEAST_BAND_BIAS = 0.2
+"""By chance, the band that rose least lies about so many octaves under the others."""
 LEAST_OCTAVES, SPREADS = 1.125, 2
 """An amplitude's limit is the hypotenuse of so many octaves, and so many of its spreads about its normal."""
 DRIFT_BITS = 3
@@ -64,6 +68,11 @@ class Mean:
 
 def fixed(words: Node) -> Node:
     return build.mul(words, 2**FRACTION_BITS)
+
+
+def mean_of(logs: Node) -> Node:
+    total = Sum(1)(build.clamp(logs, -2 * REACH, 2 * REACH))
+    return build.shift(build.mul(total, round(2**16 / logs.shape[1])), 16)
 
 
 def log_size(x: Node) -> Node:
@@ -107,9 +116,8 @@ class Amplitudes:
     """Watches logarithms of amplitudes. The first of them are the swings of so many `channels`."""
 
     def __init__(self, x: Node, channels: int) -> None:
-        self.x = x
-        swings = Sum(1)(build.clamp(columns(x, 0, channels), -2 * REACH, 2 * REACH))
-        self.point = build.shift(build.mul(swings, round(2**16 / channels)), 16).named("operating_point")
+        self.x, self.channels = x, channels
+        self.point = mean_of(columns(x, 0, channels)).named("operating_point")
         self.centres, self.variances, self.covariances = (
             Mean(f"amplitude_{name}", x.size) for name in ("centres", "variances", "covariances")
         )
@@ -124,9 +132,21 @@ class Amplitudes:
         return build.clamp(slopes, -STEEPEST * Z_ONE, STEEPEST * Z_ONE).named("slopes")
 
     @cached_property
+    def shift(self) -> Node:
+        """Gives how far the operating point lies from its centre, within the lesson's range.
+
+        Where all the bands follow it, the one that rose least tells it, since a fault only adds to some of them.
+        """
+        by_band = mean_of(build.reshape(self.distances, self.x.size // self.channels, self.channels))
+        by_least = build.add(self.point_centre.words, build.add(Least(0)(by_band), LEAST_BAND_BIAS * LOG_ONE))
+        all_follow = above(Sum(1)(self.slopes), FOLLOWING * Z_ONE * self.x.size)
+        point = choice(all_follow, by_least, self.point) if by_band.size > 1 else self.point
+        known = Max()(Min()(point, self.highest), self.lowest)
+        return build.clamp(build.sub(known, self.point_centre.words), -REACH, REACH).named("shift_of_point")
+
+    @cached_property
     def normals(self) -> Node:
-        known_point = Max()(Min()(self.point, self.highest), self.lowest)
-        moved = build.mul(self.slopes, build.clamp(build.sub(known_point, self.point_centre.words), -REACH, REACH))
+        moved = build.mul(self.slopes, self.shift)
         return build.add(self.centres.words, build.shift(moved, SLOPE_BITS)).named("normals")
 
     @cached_property
