@@ -47,7 +47,10 @@ def print_confusion(labels: list[str], confusion: list[list[int]]) -> None:
 
 
 def print_scores(report: dict[str, Any]) -> None:
-    print(f"On {report['examples']:,} examples: {figures(report)}\n")
+    print(f"On {report['examples']:,} examples: {figures(report)}")
+    if alarm := report.get("alarm"):
+        print(f"By the level alarm: {figures(alarm)}")
+    print()
     parts = report.get("classes") or report.get("targets") or report["clusters"]
     header = [COLUMNS.get(key, key) for key in parts[0]]
     rows = [list((part | {"label": str(part["label"])}).values()) for part in parts]
@@ -66,6 +69,7 @@ def compared(report: dict[str, Any]) -> dict[str, float | None]:
         scores |= {f"{each['label']}: {key}": each[key] for key in ("missed", "false")}
     whose = "windows: " if events else ""
     scores |= {whose + name: report.get(key) for key, name in {"examples": "examples", **FIGURES}.items()}
+    scores |= {f"alarm: {FIGURES[key]}": share for key, share in report.get("alarm", {}).items() if key in FIGURES}
     for each in () if events else report.get("classes") or report.get("targets", ()):
         scores |= {f"{each['label']}: {COLUMNS[key]}": each[key] for key in ("f1", "rmse") if key in each}
     return scores

@@ -43,7 +43,9 @@ def purpose(model: "Interface") -> str:
 def describe_interface(model: "Interface") -> dict[str, Any]:
     contract = asdict(model.contract)
     inputs = contract | {"channels": model.contract.names, "counts": contract["channels"]}
-    return inputs | {key: part for key, part in model.description.items() if key in ("task", "labels", "events")}
+    return inputs | {
+        key: part for key, part in model.description.items() if key in ("task", "labels", "events", "alarm")
+    }
 
 
 def describe_model(model: "edge_ml.Model") -> dict[str, Any]:
@@ -106,6 +108,11 @@ def print_model(title: str, report: dict[str, Any]) -> None:
         print(f"learned: {show.counted(learned['windows'], 'window')}, by the model {learned['model']}")
     if rule := report.get("events"):
         print(f"events: {rule_in_words(rule)}\ntrigger: {trigger_in_words(rule['trigger'], report['counts'])}")
+    if report.get("poor_lesson"):
+        print("lesson: poor, so its prediction may miss faults; go by its level")
+    if alarm := report.get("alarm"):
+        watched = show.counted(len(alarm["channels"]), "channel")
+        print(f"level: sensitivity {alarm['sensitivity'] / 100:g}; its reasons come from {watched}")
     if "tuned_from" in report:
         print(f"tuned: from the model {show.plain(report['tuned_from'])}")
     zero = report["counts"][0].get("zero")

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from edge_ml.report import chip, events, figures, glossary, importance, scores, sound, timelines
+from edge_ml.report import chip, events, figures, glossary, importance, levels, scores, sound, timelines
 from edge_ml.report.plots import colour, number, percent
 from edge_ml.report.study import Study
 from edge_ml.scoring.events import NO_RATE, duration
@@ -47,6 +47,7 @@ def render(study: Study, name: str, cost: chip.ChipCost, spelled: Callable[[dict
         front=figures.front(points),
         points=points,
         timelines=timelines.timelines(study, parts),
+        machines=levels.machines(study) if model.task == "anomaly" and study.has_time else None,
         channels=channels,
         features=importance.of_features(study),
         cost=cost,

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from edge_ml.data import Examples, Reading, Source
+from edge_ml.data.histories import alarms_over_time
 from edge_ml.ir import Floats, Ints, Outputs
 from edge_ml.model import Model, Task
 from edge_ml.model.guard.causes import Hits
@@ -101,7 +102,14 @@ class Study:
         if not self.truth:
             return None
         report = metrics.scored(self.model, self.truth._replace(labels=tuple(self.labels)), self.outputs)
+        if self.model.task == Task.ANOMALY:
+            report["alarm"] = metrics.alarm_scores(self.truth, self.levels["level"][:, 0])
         return report | {"out_of_range": self.hits.report}
+
+    @cached_property
+    def levels(self) -> Outputs:
+        """Returns what a detector's alarm gives for each example."""
+        return alarms_over_time(self.model, self.examples, self.outputs)
 
     @cached_property
     def performance(self) -> Performance:

@@ -59,8 +59,10 @@ def timeline(study: Study, part: ScoredPart) -> TimelineFigure:
     rows = part.rows[study.examples.places[part.rows].argsort()]
     if study.model.task == Task.REGRESS and not study.has_time:
         return TimelineFigure(part, list(ranked_plots(study, rows)), [], 0)
+    if not study.has_time:
+        rows = sorted_by_answer(study, rows)
     clock = clock_of(study, rows)
-    recordings = recordings_of(study, rows, clock)
+    recordings = recordings_of(study, rows, clock) if study.has_time else []
     worst_first = sorted(recordings, key=lambda each: study.badness(each.score), reverse=True)
     named = sorted(worst_first[:MOST_RECORDINGS], key=lambda each: each.start)
     draw = regression_plots if study.model.task == Task.REGRESS else label_plots
@@ -71,12 +73,19 @@ def timeline(study: Study, part: ScoredPart) -> TimelineFigure:
     return TimelineFigure(part, drawn, named, len(recordings) - len(named))
 
 
+def sorted_by_answer(study: Study, rows: Ints) -> Ints:
+    """Sorts rows with no time by their true label, and then by the answer. In any other order they blur into a block."""
+    said = study.real[rows, 0] if study.model.task == Task.ANOMALY else study.predicted[rows]
+    return rows[np.lexsort(np.column_stack([said, truth_of(study, rows)[0]]).T)]
+
+
 def clock_of(study: Study, rows: Ints) -> Clock:
     """Places the examples on a time axis. Several recordings are laid end to end."""
     rate = study.examples.recordings.rate_hz
     places = np.arange(len(rows), dtype=np.float64)
     if not rate:
-        return Clock(linear("example, in the data's order", [0, len(rows)]), places, places + 1)
+        title = "example, in the data's order" if study.has_time else "examples, sorted by label and answer"
+        return Clock(linear(title, [0, len(rows)]), places, places + 1)
     about = study.examples[rows].about
     hop_seconds = study.examples.hop / rate
     one_recording = about["take"].nunique() == 1
