@@ -74,7 +74,7 @@ def timeline(study: Study, part: ScoredPart) -> TimelineFigure:
 
 
 def sorted_by_answer(study: Study, rows: Ints) -> Ints:
-    """Sorts rows with no time by their true label, and then by the answer. In any other order they blur into a block."""
+    """Sorts rows with no time by their true label, and then by the answer, so that they do not blur into a block."""
     said = study.real[rows, 0] if study.model.task == Task.ANOMALY else study.predicted[rows]
     return rows[np.lexsort(np.column_stack([said, truth_of(study, rows)[0]]).T)]
 

@@ -87,7 +87,11 @@ def grid_of(rules: Sequence[EventRule]) -> Ints:
 
 
 def middle(plateau: Sequence[Point], points: Sequence[Point]) -> Point:
-    """Returns the point of a plateau whose neighbours among all points do best, and of those the most central."""
+    """Returns the point of a plateau whose neighbours among all points do best, and of those the most central.
+
+    A streak of one is the last resort, since any stray window would be an event.
+    """
+    plateau = [point for point in plateau if point.rule.streak > 1] or plateau
     grid = grid_of([point.rule for point in points])
     places = dict(zip(points, grid, strict=True))
     centre = np.mean([places[point] for point in plateau], axis=0)

@@ -24,6 +24,7 @@ from edge_ml.report.study import Study
 from sensors_sim.scenarios.motor import RATE_HZ, Machine, motor, vibration
 from tests.support.environment import FIXTURES
 
+pytestmark = pytest.mark.slow
 WINDOW = 256
 MACHINE = Machine.drawn(np.random.default_rng(4))
 
@@ -53,6 +54,11 @@ def framed(windows, start=0.0, **columns):
     return pd.DataFrame(samples, columns=["ax", "ay", "az"]).assign(
         t=start + np.arange(len(samples)) / RATE_HZ, **columns
     )
+
+
+@cache
+def trained_on_the_machine():
+    return edge_ml.train(framed(healthy()[:100]), task="anomaly", window=WINDOW, features="mean,std,fft")
 
 
 def decided(scores, sensitivity=100, zero=0):
@@ -85,12 +91,12 @@ def test_the_sensitivity_multiplies_the_real_score(score, sensitivity, zero, lev
         ("tone 0.23", r"ay is [\d.]+ times its normal, at 4[0-5]\d-[56]\d\d Hz"),
     ],
 )
-@pytest.mark.parametrize("model", [learned, trained])
+@pytest.mark.parametrize("model", [learned, trained_on_the_machine])
 def test_the_reason_names_the_channel_and_what_befell_it(model, fault, why):
     X = healthy()[100:110]
     found = model().levels(benchmark.spoilt(X, 1, fault, RATE_HZ))[-1]
     assert found["level"] == "alarm"
-    assert re.fullmatch(why, found["why"]) if model is learned else "ay" in found["why"].split()
+    assert re.fullmatch(why, found["why"])
 
 
 def test_a_healthy_machine_stays_normal_and_one_glitch_raises_no_alarm():
@@ -155,7 +161,7 @@ def test_the_report_lists_an_alarm_with_its_reason():
         0,
         "az is stuck",
     )
-    assert (episode.start, episode.end) == pytest.approx((1.3, 2.6), abs=0.2)
+    assert 1.15 < episode.start < 1.4 and 2.5 < episode.end < 3.2  # it is stuck from 1.28 to 2.56 s, and decays
 
 
 def test_tune_sets_the_sensitivity_and_keeps_memories(tmp_path):
@@ -183,7 +189,6 @@ def test_a_stored_detector_gets_its_level_from_its_score_and_no_reason():
     assert model.levels(wild) == [{"level": level, "why": ""} for level in ("normal", "warning", "alarm", "alarm")]
 
 
-@pytest.mark.slow
 def test_the_guide_goes_from_recordings_to_an_alarm_that_exports_share(command, tmp_path):
     framed(healthy()[:100]).to_csv(tmp_path / "pump7_healthy.csv", index=False)
     framed(np.concatenate([healthy()[100:], running(10, "outer_race")])).to_csv(
@@ -201,7 +206,6 @@ def test_the_guide_goes_from_recordings_to_an_alarm_that_exports_share(command, 
         assert command("predict", f"pump7.{form}", "pump7_later.csv").stdout == printed["predict"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("work", ["pump", "reasons"])
 def test_real_machines_stay_within_the_limits(work, shared_data):
     assert benchmark.WORK[work](shared_data)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.data import Recordings
-from edge_ml.data.sounds import add_noise, bring_to_level, is_steady
+from edge_ml.data.sounds import add_noise, bring_to_level, is_steady, rests_for
 from edge_ml.data.takes import Samples
 from edge_ml.model import Label, Model
 from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
@@ -25,8 +25,6 @@ USUAL_STREAK = 0.35
 """Where nothing can be held out, the streak is this share of the hops in a window."""
 STREAM_SAMPLES = 2**22
 """Scenes are played in streams of about this length, which bounds the memory."""
-LONGEST_MIXED_STREAK = 3
-"""A network that is trained on mixtures need only find a take once. How long it goes on differs from fold to fold."""
 LONGEST_PAUSE_SECONDS = 1
 """A word may follow another of its kind after about this long, however long the window is."""
 
@@ -55,7 +53,7 @@ def streams_of(model: Model, takes: Takes, scenes: list[Scene], seed: int) -> It
     noises = steady_noises(takes, scenes, window) if takes.is_sound else []
     count = min(len(scenes), math.ceil(sum(scene.rows.length + 2 * window for scene in scenes) / STREAM_SAMPLES))
     for some in (scenes[first::count] for first in range(count)):
-        stream = played(model, recordings, [scene.rows for scene in some], seed)
+        stream = played(model, recordings, [scene.rows for scene in some], seed, rests_for(recordings))
         if takes.is_sound:
             if all(len(scene.events) + len(scene.quiet) == 1 for scene in some):
                 bring_to_level(stream, takes.loudness)
@@ -65,7 +63,8 @@ def streams_of(model: Model, takes: Takes, scenes: list[Scene], seed: int) -> It
 
 def at_operating_point(model: Model, takes: Takes, training: Training, false_per_hour: float | None) -> Model:
     """Returns the model with the rule that does best on held-out scenes, and with that rule's scores."""
-    longest = LONGEST_MIXED_STREAK if training.chain.mixes else MOST_WINDOWS
+    # A network that is trained on mixtures need only find a take once. How long it goes on differs from fold to fold.
+    longest = 1 if training.chain.mixes else MOST_WINDOWS
     usual = model.event_rule
     model = replace(model, events=usual.with_threshold(usual.confidence, min(usual.streak, longest)))
     scenes = takes.scenes(model.contract.window)
