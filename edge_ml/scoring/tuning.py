@@ -92,8 +92,13 @@ def tuned_sensitivity(model: Model, examples: Examples, sensitivity: float, norm
     def with_sensitivity(factor: float) -> Model:
         return replace(model, alarm=replace(model.alarm, sensitivity=round(factor * USUAL_SENSITIVITY)))
 
-    y, given, _ = metrics.truth_of(model, examples, normal)
-    is_fault, outputs = given & (y == 0), examples.outputs(model)
+    notes, outputs = [], examples.outputs(model)
+    try:
+        y, given, _ = metrics.truth_of(model, examples, normal)
+        is_fault = given & (y == 0)
+    except InputError as error:  # the labels go only into the table
+        is_fault = np.zeros(len(examples), bool)
+        notes.append(f"The table takes all of the data for normal. {error}")
     table = []
     for wanted in (None, *sorted({sensitivity, *SENSITIVITIES})):
         tried = model if wanted is None else with_sensitivity(wanted)
@@ -101,7 +106,6 @@ def tuned_sensitivity(model: Model, examples: Examples, sensitivity: float, norm
         false = float(raised[~is_fault].sum() / max(1, (~is_fault).sum()))
         missed = float(1 - raised[is_fault].mean()) if is_fault.any() else None
         table.append(LimitPoint(wanted=wanted, false=false, missed=missed, chosen=wanted == sensitivity))
-    notes = []
     if model.learning and "learned" not in model.facts:
         notes.append("The table is for the trained normal. The sensitivity also holds where a device learns its own.")
     return Tuning(with_sensitivity(sensitivity), {"sensitivity": table}, notes)
