@@ -220,7 +220,7 @@ class Alarm:
         if kind == 1 and ratio <= STUCK_PERCENT:
             return f"{name} is stuck"
         if kind == 1:
-            gain = " at all frequencies, as with a changed gain" if self.bands else ""
+            gain = " at all frequencies: a changed gain, or a broad fault" if self.bands else ""
             return f"{name} is {times} times its normal{gain}"
         low, high = (rounded(edge * (contract.rate_hz or 1)) for edge in self.edges[kind - 2 : kind])
         return f"{name} is {times} times its normal, at {low}-{high} {'Hz' if contract.rate_hz else 'of the rate'}"

@@ -113,7 +113,8 @@ def test_every_task_through_the_commands(command, tmp_path, options, figure, lea
     ).stdout
     assert FIGURES[figure] in printed
     predicted = pd.read_csv(io.StringIO(command("predict", "m.edgeml", "m.csv").stdout))
-    assert (",".join(predicted), len(predicted)) == (f"recording,subject,t,{columns},out_of_range", 220)
+    level = ",level,why" if "score" in columns else ""
+    assert (",".join(predicted), len(predicted)) == (f"recording,subject,t,{columns},out_of_range{level}", 220)
     truth = annotated_motors().groupby("recording").first().loc[predicted["recording"]]
     reported = json.loads(command("evaluate", "m.edgeml", "m.csv", "--json").stdout)[figure]
     assert reported == pytest.approx(figure_from(figure, truth, predicted))

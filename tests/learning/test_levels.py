@@ -86,7 +86,7 @@ def test_the_sensitivity_multiplies_the_real_score(score, sensitivity, zero, lev
 @pytest.mark.parametrize(
     ("fault", "why"),
     [
-        ("times 4", r"ay is [34](\.\d)? times its normal at all frequencies, as with a changed gain"),
+        ("times 4", r"ay is [34](\.\d)? times its normal at all frequencies: a changed gain, or a broad fault"),
         ("stuck", "ay is stuck"),
         ("tone 0.23", r"ay is [\d.]+ times its normal, at 4[0-5]\d-[56]\d\d Hz"),
     ],

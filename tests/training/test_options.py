@@ -41,7 +41,7 @@ def test_the_help_shows_each_option_under_the_title_of_its_record(command):
     sections = re.split(r"^(\w.*):$", command("train", "--help").stdout, flags=re.MULTILINE)
     shown = {title: re.findall(r"^  --([\w-]+)", text, re.MULTILINE) for title, text in pairwise(sections)}
     assert shown["Options"] == ["json", "help"]
-    assert shown["Events"] == ["events", "background"]
+    assert shown["Events"] == ["events", "background", "false-per-hour"]
     for record in RECORDS[1:]:
         assert record.declared()[-1].name.replace("_", "-") in shown[record.title]
 
