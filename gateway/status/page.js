@@ -128,7 +128,7 @@ const ago = (seconds) => (seconds < 2 ? "now" : `${duration(seconds)} ago`);
 
 function trendOf({ trend, score, threshold }) {
   const scores = [...trend, score];
-  const svg = graph([scores, [threshold, threshold]], Math.min(0, threshold, ...scores), Math.max(threshold, ...scores));
+  const svg = graph([scores, [threshold, threshold]], Math.min(0, threshold, ...scores), Math.max(threshold + Math.abs(threshold), ...scores));
   return tag("div.trend", svg, tag("small", `score ${figure(score)}, threshold ${figure(threshold)}`));
 }
 
@@ -281,7 +281,10 @@ function show(status) {
   const { busy, behind_seconds: behind, history } = status;
   answeredAt = new Date();
   byId("held").hidden = true;
-  document.title = `${status.name} · edge-ml gateway`;
+  const alarms = status.routes.reduce((total, route) => total + route.anomalous, 0);
+  const inAlarm = alarms ? `${whole(alarms)} in alarm` : "";
+  document.title = [inAlarm, status.name, "edge-ml gateway"].filter(Boolean).join(" · ");
+  fill("alarms", inAlarm);
   fill("name", status.name);
   fill("about", ["edge-ml gateway", status.broker, `up ${duration(status.up_seconds)}`, ...waiting, ...events].join(" · "));
   showHealth(status.trouble ? "Unhealthy" : "Healthy", status.trouble);

@@ -13,7 +13,8 @@ import numpy as np
 from paho.mqtt.client import MQTTMessage
 
 from edge_ml.data import Examples, Recordings
-from edge_ml.model import Model, load
+from edge_ml.model import Model, Task, load
+from edge_ml.model.hosting import alarms_of
 from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
@@ -49,8 +50,14 @@ class DemoRun:
 def offline_results(model: Model, recordings: Recordings, device: Device) -> list[Result]:
     window, hop = model.contract.window, model.contract.hop
     starts = np.concatenate([np.arange(first, end - window + 1, hop) for first, end in device.stretches])
-    examples = Examples(recordings, window, hop, starts, [])
-    return model.reports(examples.run(model.contract, model.graph.run)) if len(starts) else []
+    if not len(starts):
+        return []
+    outputs = Examples(recordings, window, hop, starts, []).run(model.contract, model.graph.run)
+    reports = model.reports(outputs)
+    if model.task is not Task.ANOMALY:
+        return reports
+    levels = model.alarm.reports(model.contract, alarms_of(model, outputs, np.zeros_like(starts)))
+    return [report | level for report, level in zip(reports, levels, strict=True)]
 
 
 def demo_devices(model: Model, recordings: Recordings) -> list[Device]:

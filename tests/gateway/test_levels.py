@@ -18,9 +18,13 @@ from gateway.status.metrics import Metrics
 from gateway.storage.intake import Message
 from gateway.streams.alarm_state import POINT_SECONDS, TREND_POINTS, AlarmState
 from gateway.updates.deploying import sensitivity_order
+from sensors_sim.broker import free_port
+from sensors_sim.fleet.scoring import ReceivedResult
+from sensors_sim.gateway_process import running_gateway
 from tests.support.adaptive_fleet import LEARN, detector, hops, windows
 from tests.support.environment import FIXTURES
 from tests.support.families import fitted
+from tests.support.mqtt import send, wait_until
 
 
 def levels(results):
@@ -206,6 +210,40 @@ def test_a_device_that_loses_results_to_garbage_is_listed_first_and_each_word_is
     counts = table.report("", "", 1)
     for word, count in (counts["states"] | counts["levels"] | counts["marks"]).items():
         assert table.report(word, "", 1)["found"] == count
+
+
+@pytest.mark.slow
+def test_the_page_follows_a_fault_and_shows_no_score_of_an_earlier_model(broker, browser, tmp_path):
+    def shows(text):
+        wait_until(lambda: text in browser.execute_script("return document.body.innerText"))
+        return browser.find_element("id", "devices").text
+
+    learned().save(tmp_path / "m.edgeml")
+    port, why = free_port(), learned().levels(windows("a")[100:])[-1]["why"]
+    browser.get_log("browser")
+    with running_gateway(tmp_path / "m.edgeml", broker.address, tmp_path / "state", "--status", str(port)):
+        browser.get(f"http://127.0.0.1:{port}/")
+        send(broker, hops("a", 100, 200))
+        table = shows(why)
+        assert "alarm\nfor " in table and "threshold" in table and "working" not in table
+        assert browser.title.startswith("1 in alarm") and browser.find_elements("css selector", ".anomalous .trend svg")
+        send(broker, later(hops("a", 0, 60), 10))
+        shows("alarm until")
+        assert not browser.find_elements("css selector", ".anomalous")
+        browser.find_element("xpath", "//button[contains(., 'warning')]").click()
+        shows("No device has")
+        browser.find_element("xpath", "//button[contains(., 'past alarm')]").click()
+        shows("alarm until")
+        browser.find_element("id", "find").clear()
+        detector().save(tmp_path / "m.edgeml")
+        assert "threshold" not in shows("from an earlier model") and not browser.get_log("browser")
+        browser.get("about:blank")
+
+
+def test_a_simulation_counts_only_an_alarm_as_an_anomaly():
+    said = [("anomaly", "warning"), ("normal", "alarm"), ("learning", None), ("anomaly", None)]
+    verdicts = [ReceivedResult("", "a", 0, prediction, "", level).verdict for prediction, level in said]
+    assert verdicts == ["normal", "anomaly", "learning", "anomaly"]
 
 
 def test_a_trend_has_the_peaks_of_its_last_points():
