@@ -83,6 +83,20 @@ def print_learning(learning: dict[str, Any], unit: str, held: str, streams: bool
     )
 
 
+def print_level(level: dict[str, Any], unit: str, held: str, learns: bool) -> None:
+    memory = ", the memory" if learns else ""
+    parts = f"with the {held}{memory}, the alarm's {level['alarm_bytes']:,} and the stack's {level['stack_bytes']:,}"
+    print(f"\nThe level, with {level['entry']}:\n")
+    show.table(
+        [
+            ["mismatches", level["mismatches"], f"in the levels and reasons of {level['steps']} steps"],
+            ["flash bytes", level["flash_bytes"], "in all, with learning" if learns else "in all, with the prediction"],
+            ["RAM bytes", level["ram_bytes"], parts],
+            [unit, level["instructions"], f"for a step; the prediction alone takes {level['answer_instructions']:,}"],
+        ]
+    )
+
+
 def print_verification(report: dict[str, Any]) -> None:
     unit = report["instructions_unit"]
     goal = f", optimized for {report['optimize']}" if report["optimize"] else ""
@@ -127,6 +141,8 @@ def print_verification(report: dict[str, Any]) -> None:
         print(pace(report["processor_share"], usual or report["clock_hz"], bool(usual)))
     if report["learning"]:
         print_learning(report["learning"], unit, held, streams)
+    if report["level"]:
+        print_level(report["level"], unit, held, bool(report["learning"]))
 
 
 @opt.reads

@@ -5,6 +5,7 @@ The templates add only what no function can say: the handshake with an interrupt
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from edge_ml.ir import Graph, Node, build
 from edge_ml.ir.graph import ordered, rewritten
 from edge_ml.ir.ops.layout import Input
-from edge_ml.model import Model
+from edge_ml.model import Model, Task
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.metadata import OUTPUT_TENSOR
+from firmware_export.codegen.levels import TOLD, alarm_reading, in_bounds, score_offset
 from firmware_export.codegen.loops import Buffer, Expression, Member, Routine, Variable, flat, index
 from firmware_export.codegen.panes import Ring, Streamed, streamed
 from firmware_export.codegen.routines import (
@@ -68,6 +70,12 @@ def readings(model: Model) -> dict[str, Mapping[str, Node]]:
         known_scores = build.take(learning.answer.outputs["scores"], np.arange(len(model.labels)), axis=1)
         found["run_with"] = result_of(model, learning.answer.outputs) | {"scores": known_scores}
         found["learn"] = Change(learning.step).outputs
+    if model.task is Task.ANOMALY:
+        found["reading"] = alarm_reading(model, model.graph.outputs)
+        if learning:
+            scores = learning.answer.outputs["scores"]
+            moved = build.add(scores, offset) if (offset := score_offset(model)) else scores
+            found["reading_with"] = alarm_reading(model, {**learning.answer.outputs, "scores": moved})
     return found
 
 
@@ -136,6 +144,9 @@ class Entries:
             self.number(stream, "trigger", "triggered", "trigger_of_stream")
         if model.chooses:
             self.deciding()
+        self.reading = read.get("reading", {})
+        if self.reading:
+            self.alarming(window, stream)
         if model.learning:
             self.learning(window, stream)
 
@@ -234,6 +245,28 @@ class Entries:
             body.call(change, {"event": event.address()})
             self.add("decide", parameters, body, event[0])
 
+    def parts_of_reading(self, writable: bool = True) -> dict[str, Expression]:
+        """Returns where each output lies in the row that an alarm takes."""
+        *starts, size = accumulate((node.size for node in self.reading.values()), initial=0)
+        row = Buffer("reading", "int32", size, writable)
+        return {name: row.address(start) for name, start in zip(self.reading, starts, strict=True)}
+
+    def alarming(self, *sources: Source) -> None:
+        """Adds the routines that read a window for the alarm, that check the alarm's words, and that take a step."""
+        for source in sources:
+            self.fill(source, "reading", self.parts_of_reading(), "int32_t *reading", f"reading_of_{source.name}")
+        function, alarm = self.model.alarming, f"{self.name}_alarm_t *alarm"
+        layout, change = function.layout, Change(function)
+        words, check = Buffer("alarm->words", layout.dtype, layout.words), in_bounds(layout)
+        alone = Source("alarm", (f"const {alarm}",), {check.input: words.address()}, {"check": check.outputs})
+        self.number(alone, "check", "sound", "alarm_is_sound")
+
+        places = self.parts_of_reading(writable=False) | {"sensitivity": Variable("sensitivity")}
+        given = {node: places[name] for name, node in function.inputs.items()} | addresses_in(words, layout)
+        for body in self.bodies(given):
+            body.call(change, {name: Buffer(f"(&alarm->{name})", "int16", 1).address() for name in TOLD})
+            self.add("step_alarm", (alarm, "const int32_t *reading", "int32_t sensitivity"), body)
+
     def learning(self, *sources: Source) -> None:
         """Adds the routines that read a memory, and the one that commits a step to it."""
         learning = self.model.learning
@@ -245,11 +278,16 @@ class Entries:
 
         alone = Source("memory", (f"const {memory}",), words, {"ready": learning.ready.outputs})
         self.number(alone, "ready", "ready", "is_ready")
+        if learning.poor:
+            self.number(alone._replace(outputs={"poor": learning.poor.outputs}), "poor", "poor", "is_poor")
         for source in sources:
             given = {**source.given, **words, learning.step.inputs["label"]: Variable("label")}
             source = source._replace(parameters=(f"const {memory}", *source.parameters), given=given)
             self.number(source, "run_with", "prediction", f"learned_prediction_of_{source.name}")
             self.fill(source, "run_with", self.members, self.result, f"learned_result_of_{source.name}")
+            if self.reading:
+                name = f"learned_reading_of_{source.name}"
+                self.fill(source, "reading_with", self.parts_of_reading(), "int32_t *reading", name)
             parameters = "int32_t label, int32_t *change, int16_t *rows"
             self.fill(source, "learn", change.places(numbers, rows), parameters, f"change_of_{source.name}")
         for body in self.bodies(words):

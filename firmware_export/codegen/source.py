@@ -13,11 +13,13 @@ from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.ir import Function
 from edge_ml.model import Model
+from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, NO_FEATURE, Level
 from edge_ml.model.learning.memory import MEMORY_VERSION, Status
 from firmware_export.codegen import ops as ops  # importing it registers each op's writer
 from firmware_export.codegen import printer
 from firmware_export.codegen.definitions import definitions, routines
 from firmware_export.codegen.entries import Entries, from_tensor, output_tensor
+from firmware_export.codegen.levels import alarm_type, watched_features
 from firmware_export.codegen.loops import Buffer, Routine
 from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of, fields_for_all
 from firmware_export.codegen.target import Target
@@ -69,8 +71,12 @@ def model_sources(
         "tensor": output_tensor(model),
         "interpret": from_tensor(model) is not None,
         "learning": model.learning,
+        "reading": entries.reading,
         "checks": {"windows": model.check_counts, **model.graph.run(model.check_counts)} if self_test else {},
     }
+    if entries.reading:
+        context |= {"alarm_type": alarm_type(model), "watched": watched_features(model), "Level": Level}
+        context |= {"sensitivities": (LEAST_SENSITIVITY, MOST_SENSITIVITY), "NO_FEATURE": NO_FEATURE}
     if learning := model.learning:
         header = [MEMORY_VERSION, *np.frombuffer(bytes.fromhex(learning.owner), "<u2").tolist()]
         context |= {"change": Change(learning.step), "header": header, "Status": Status}

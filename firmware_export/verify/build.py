@@ -76,6 +76,8 @@ class Compiled:
         source = source or write_sources(model_sources(model, "model", optimize), folder)[1]
         self.source = find_source(source) if source.is_dir() else source
         self.name = self.source.stem
+        header = self.source.with_suffix(".h")
+        self.header = header.read_text(errors="replace") if header.exists() else ""
         self.tensor = output_tensor(model)
         self.window_bytes = self.held_bytes(folder)
         self.extremes = extreme_counts(model.graph.input)
@@ -92,6 +94,10 @@ class Compiled:
             if self.image.flash_bytes > simavr.FLASH_ROOM or least > simavr.RAM_ROOM:
                 self.check_fit(self.image.flash_bytes, least, "at least ")
         self.runner = runner(chip, self.image)
+
+    def declares(self, entry: str) -> bool:
+        """Tells whether the header has that function, which C from an earlier release may lack."""
+        return bool(re.search(rf"^\w+ {re.escape(self.name)}_{entry}\(", self.header, re.MULTILINE))
 
     def held_bytes(self, folder: Path) -> int:
         return self.model.contract.window_bytes

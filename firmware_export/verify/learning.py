@@ -14,7 +14,7 @@ from edge_ml.model.learning.memory import HEADER, Status
 from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.verify.build import Compiled, runner
 from firmware_export.verify.checks import Check, failures, filling, result_rows
-from firmware_export.verify.stream import StreamBuild, as_one_recording, events_of, windows_in
+from firmware_export.verify.stream import StreamBuild, as_given, as_one_recording, events_of, windows_in
 
 USUAL_STEPS = WINDOWS_NEEDED + 2 * SETTLED
 EXTREME_STEPS = 16
@@ -102,7 +102,10 @@ class LearningBuild:
         self.memory_bytes = self.learning.memory.size
         self.entries = OF_WINDOWS
         measured = [self.entries.learn, self.entries.answer]
-        others = ["memory_status", "forget"]
+        self.tells_of_lessons = build.declares("lesson_is_poor")
+        others = ["memory_status", "forget", *["lesson_is_poor"] * self.tells_of_lessons]
+        self.learned = bytes(self.memory_bytes)
+        """After a report, this is the memory that has learned the usual windows."""
         if isinstance(build, StreamBuild):
             self.entries = OF_STREAMS
             measured = [self.entries.learn, f"{build.entry}_with", "feed"]
@@ -119,18 +122,6 @@ class LearningBuild:
         """Returns an emulator whose image has all the functions that take a memory."""
         return runner(self.build.chip, self.full_image)
 
-    def as_given(self, windows: NDArray[Any]) -> tuple[NDArray[Any], list[bytes]]:
-        """Returns the windows that the chip will see, and what a call is given for each."""
-        build = self.build
-        if not isinstance(build, StreamBuild):
-            return windows, [window.tobytes() for window in windows]
-        samples = as_one_recording(windows, build.model.contract.hop)
-        stream = build.stream(build.feeder)
-        calls = list(stream.calls(samples, None))
-        results = stream.run([call._replace(kept=build.window_bytes if end else 0) for call, end in calls])
-        states = [result.kept for result, (_, end) in zip(results, calls, strict=True) if end]
-        return windows_in(build.model, samples), states
-
     def result_of(self, memory: Words, windows: NDArray[Any]) -> Outputs:
         """Returns the reference's outputs with a memory. C has no scores for new classes."""
         model = self.build.model
@@ -141,7 +132,7 @@ class LearningBuild:
 
     def steps(self, windows: NDArray[Any]) -> list[Step]:
         model, learning = self.build.model, self.learning
-        windows, given = self.as_given(windows)
+        windows, given = as_given(self.build, windows)
         trained = result_rows(model.graph.run(windows))
         labels = lesson_labels(model, trained[:, 0]) if model.task is Task.CLASSIFY else np.zeros(len(windows), int)
         memory, owner = learning.memory.empty(), np.zeros(1, np.int64)
@@ -179,13 +170,17 @@ class LearningBuild:
         return int(failures(build, self.runner, checks).sum() + failures(build, self.full, results).sum())
 
     def wrong_around(self, learned: bytes, damaged: bytes) -> int:
-        """Counts the calls of NAME_memory_status and NAME_forget that go wrong."""
+        """Counts the calls of NAME_memory_status, NAME_lesson_is_poor and NAME_forget that go wrong."""
         name, empty = self.build.name, bytes(self.memory_bytes)
         is_ready = self.learning.is_ready(self.learning.memory.unpack(learned))
         statuses = {empty: Status.MORE_NEEDED, learned: Status(is_ready), damaged: Status.WRONG_MEMORY}
         checks = [
             Check(ChipCall(f"{name}_memory_status", memory), status=status) for memory, status in statuses.items()
         ]
+        if self.tells_of_lessons:
+            is_poor = is_ready and self.learning.is_poor(self.learning.memory.unpack(learned))
+            for memory, status in {empty: False, learned: is_poor, damaged: False}.items():
+                checks.append(Check(ChipCall(f"{name}_lesson_is_poor", memory), status=status))
         checks.append(Check(ChipCall(f"{name}_forget", learned, kept=self.memory_bytes), kept=empty))
         return int(failures(self.build, self.full, checks).sum())
 
@@ -211,13 +206,14 @@ class LearningBuild:
         steps = self.steps(windows)
         answer = f"{build.entry}_with" if isinstance(build, StreamBuild) else entries.answer
         counted = steps[USUAL_STEPS - COUNTED_STEPS : USUAL_STEPS]
+        self.learned = counted[-1].after
         mismatches = 0
         if compares:
             damaged = self.damaged(steps[-1])
             mismatches = self.wrong_steps(steps + damaged) + self.wrong_around(steps[-1].after, damaged[0].before)
             if isinstance(build, StreamBuild):
                 samples = as_one_recording(windows[:EVENT_STEPS], build.model.contract.hop)
-                mismatches += self.wrong_events(build, counted[-1].after, samples)
+                mismatches += self.wrong_events(build, self.learned, samples)
         list(self.runner.run([self.call(answer, steps[0])]))  # the trained model's stack counts too
 
         def mean(results: list[CallResult]) -> int:

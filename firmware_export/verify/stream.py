@@ -130,10 +130,10 @@ class StreamBuild(Compiled):
     def held_bytes(self, folder: Path) -> int:
         """Returns the size of the state, as this chip's compiler lays it out."""
         header, probe = self.source.with_suffix(".h"), folder / "size.c"
-        if not header.exists() or f"{self.name}_state_t" not in header.read_text(errors="replace"):
+        if f"{self.name}_state_t" not in self.header:
             raise InputError(f"{header} declares no {self.name}_state_t. Export the model again.")
         probe.write_text(
-            f"{header.read_text(errors='replace')}\nint32_t size(void) {{ return sizeof({self.name}_state_t); }}"
+            f"{self.header}\nint32_t size(void) {{ return sizeof({self.name}_state_t); }}"
         )
         try:
             image = link(self.compiler, compile_object(self.compiler, probe, folder), ["size"])
@@ -216,6 +216,18 @@ def with_rests(windows: NDArray[Any]) -> NDArray[Any]:
 
 def windows_in(model: Model, samples: NDArray[Any]) -> NDArray[Any]:
     return windows_of(samples, model.contract.window, model.contract.hop)
+
+
+def as_given(build: Compiled, windows: NDArray[Any]) -> tuple[NDArray[Any], list[bytes]]:
+    """Returns the windows that the chip will see, and what a call is given for each: itself, or a stream's state."""
+    if not isinstance(build, StreamBuild):
+        return windows, [window.tobytes() for window in windows]
+    samples = as_one_recording(windows, build.model.contract.hop)
+    stream = build.stream(build.feeder)
+    calls = list(stream.calls(samples, None))
+    results = stream.run([call._replace(kept=build.window_bytes if end else 0) for call, end in calls])
+    states = [result.kept for result, (_, end) in zip(results, calls, strict=True) if end]
+    return windows_in(build.model, samples), states
 
 
 def events_of(model: Model, windows: NDArray[Any], outputs: Outputs) -> Ints:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.model import Model
+from edge_ml.model import Model, Task
 from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.timing import TIMINGS
@@ -20,6 +20,7 @@ from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
 from firmware_export.verify.cost import mean_cost
 from firmware_export.verify.learning import LearningBuild, LearningReport
+from firmware_export.verify.level import LevelBuild, LevelReport
 from firmware_export.verify.profile import StageCost, stages
 from firmware_export.verify.stream import (
     MOST_COUNTED_HOPS,
@@ -85,6 +86,8 @@ class Verification:
     """A stream takes this share of a board's time at the model's rate, from 0 to 1."""
     learning: LearningReport | None = None
     """Only an adaptive model has this report. Its mismatches count in those above."""
+    level: LevelReport | None = None
+    """Only a detector has this report. Its mismatches count in those above too."""
 
 
 class Measured(NamedTuple):
@@ -159,6 +162,17 @@ def on_a_stream(
     )
 
 
+def level_report(alarming: LevelBuild, typical: NDArray[Any] | None) -> LevelReport | None:
+    """Checks the level. A detector is of use without one, so it is only a warning if that does not fit."""
+    report = None
+    try:
+        report = alarming.report(typical)
+        alarming.check_fit(report.ram_bytes)
+    except DoesNotFitError as error:
+        log.warning("%s%s", error, "" if report else " The level was not checked.")
+    return report
+
+
 def verify(
     model: Model,
     chip: Chip,
@@ -182,6 +196,10 @@ def verify(
         full = build.full_runner()
         added = {entry: build.link(entry).flash_bytes - alone.flash_bytes for entry in build.others}
         adaptive = LearningBuild(build) if model.learning else None
+        trained_alarming = LevelBuild(build, None) if build.declares("level") else None
+        alarming = LevelBuild(build, adaptive) if trained_alarming and adaptive else trained_alarming
+        if model.task is Task.ANOMALY and not alarming:
+            log.warning("This C gives no level. Export the model again to get one.")
 
     sample: KeptExamples = []
     batches = compared(batches, most_compared, sample)
@@ -195,14 +213,19 @@ def verify(
     else:
         found = on_windows(build, full, batches, sample)
     learning = None
+    typical = np.concatenate(sample) if sample else None
     if adaptive:
         try:
-            learning = adaptive.report(np.concatenate(sample) if sample else None)
+            learning = adaptive.report(typical)
             found = found._replace(mismatches=found.mismatches + learning.mismatches)
         except DoesNotFitError:
             if "learned" not in model.facts:  # a model that `learn` gave is of use without a memory
                 raise
             log.warning("There is no room on this %s to go on learning, so that was not checked.", chip.name)
+            alarming = trained_alarming
+    level = level_report(alarming, typical) if alarming else None
+    if level:
+        found = found._replace(mismatches=found.mismatches + level.mismatches)
     return Verification(
         **found._asdict(),
         chip=chip.name,
@@ -227,4 +250,5 @@ def verify(
         instructions_per_second=per_second,
         processor_share=share,
         learning=learning,
+        level=level,
     )

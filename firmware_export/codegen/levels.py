@@ -1,0 +1,55 @@
+"""This module says what the C of a detector's level reads, and how it lays out NAME_alarm_t."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from edge_ml.ir import Graph, Node, build
+from edge_ml.ir.flags import above, negated
+from edge_ml.ir.ops.elementwise import Max
+from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.ops.reductions import Greatest
+from edge_ml.ir.state import Layout
+from edge_ml.model import Model
+from edge_ml.model.alarm import MOST_SCORE, rounded
+
+TOLD = ("level", "worst", "windows", "feature", "ratio")
+"""These outputs of the alarm are fields of NAME_alarm_t."""
+
+
+def alarm_type(model: Model) -> np.dtype[Any]:
+    """Returns NAME_alarm_t as every chip lays it out. Its `words` are the alarm's states."""
+    layout = model.alarming.layout
+    numbers = [(name, "<i2") for name in ("sensitivity", "prediction", *TOLD)]
+    return np.dtype([*numbers, ("words", layout.dtype, (layout.words,))])
+
+
+def alarm_reading(model: Model, outputs: Mapping[str, Node]) -> dict[str, Node]:
+    """Returns the outputs that a step of the alarm takes, the prediction first."""
+    return {name: outputs[name] for name in ("prediction", *model.alarming.inputs) if name != "sensitivity"}
+
+
+def score_offset(model: Model) -> int:
+    """Returns the integer score that stands for 0. A memory's scores start at 0, so the alarm gets them plus this."""
+    step, zero = model.scale[0]
+    return int(np.clip(-zero / step, -MOST_SCORE, MOST_SCORE))
+
+
+def in_bounds(layout: Layout) -> Graph:
+    """Returns the function that tells whether words are ones that the states can hold, as all proofs assume."""
+    words = Input(1, layout.words, np.iinfo(layout.dtype).bits)()
+    lo, hi = (end[None] for end in layout.bounds)
+    outside = Max()(above(words, hi), above(build.constant(lo), words))
+    return Graph(words, {"sound": negated(Greatest(1)(outside)).named("alarm_is_sound")})
+
+
+def watched_features(model: Model) -> list[str]:
+    """Names the features that a reason can point to, in the order of their indices."""
+    alarm, contract = model.alarm, model.contract
+    kinds = ["value"] if contract.window == 1 else ["mean", "swings"]
+    edges = [rounded(edge * (contract.rate_hz or 1)) for edge in alarm.edges]
+    unit = "Hz" if contract.rate_hz else "of the rate"
+    kinds += [f"band of {low}-{high} {unit}" for low, high in pairwise(edges)]
+    return [f"{contract.channels[at].name}: {kind}" for kind in kinds for at in alarm.channels]
