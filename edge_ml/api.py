@@ -49,6 +49,7 @@ def train(
     false_rejections: float | None = None,
     false_alarms: float = 0.01,
     normal: Normal = None,
+    watch: str | None = None,
     time_limit: float | None = None,
     max_examples: int | None = None,
     seed: int = 0,

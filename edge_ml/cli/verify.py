@@ -37,9 +37,12 @@ def with_pace(verification: "Verification", model: "edge_ml.Model", chip: Chip) 
     if is_for_a_stream and verification.worst_feed is None:
         log.info("This model is made for a stream, so only --stream tells whether it keeps up.")
         return report
-    cycles: float = verification.cycles
+    more = 0
     if learning := verification.learning:
-        cycles *= 1 + max(0, learning.answer_instructions - learning.trained_instructions) / verification.instructions
+        more = max(0, learning.answer_instructions - learning.trained_instructions)
+    if level := verification.level:
+        more = max(more, level.instructions - level.answer_instructions)
+    cycles = verification.cycles * (1 + more / verification.instructions)
     share = processor_share(cycles, model.contract, chip.clocked.clock_hz)
     if share and share > 1:
         log.warning(

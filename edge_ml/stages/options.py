@@ -13,6 +13,8 @@ from edge_ml.errors import InputError
 AUTO = "auto"
 MAX_CLUSTERS = 256
 USUAL_FALSE_REJECTIONS = 0.02
+WATCHES = ("bands", "swings", "score")
+"""A detector's level watches one of these. Each costs less than the one before."""
 Layers = str | int | list[int] | tuple[int, ...]
 """The sizes of hidden layers are one number, several, or a text with commas between them."""
 
@@ -214,6 +216,12 @@ class DetectorOptions(Options):
     false_alarms: float = option("The wanted share of normal examples that raise an alarm.", SHARE, default=0.01)
     normal: str | float | Sequence[str | float] | None = option(
         "For a detector: the labels that mean normal, with commas.", metavar="LABEL"
+    )
+    watch: str | None = option(
+        "What a detector's level watches: each channel's bands, only its mean and swings, or the score alone. "
+        "[default: the most that fits]",
+        one_of(*WATCHES),
+        metavar="|".join(WATCHES),
     )
 
 

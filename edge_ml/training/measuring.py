@@ -6,18 +6,21 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from edge_ml.errors import InputError
-from edge_ml.model import Model
+from edge_ml.model import Model, Task
 from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import Facts, MeasuredCost
 from edge_ml.stages.chain import Chain
+from edge_ml.stages.options import WATCHES
 from edge_ml.training.budget import Budget
-from edge_ml.training.pipeline import TrainingSet, build
+from edge_ml.training.pipeline import TrainingSet, build, drafted, finished
 
 log = logging.getLogger(__name__)
 
 MEASURED_EXAMPLES = 200
 SEARCHED_SHARE = 0.8
 """A search spends at most this share of the processor, leaving the rest to the sensor and the firmware."""
+IN_ONE_PASS = frozenset({"mean", "min", "max", "p2p", "stdev", "parts", "haar"})
+"""A stream computes these features without keeping samples."""
 
 
 class TooSlowError(InputError):
@@ -68,13 +71,44 @@ def warn_of_pace(model: Model, budget: Budget) -> None:
         log.warning("This model %s.", budget.falling_behind(share))
 
 
+def watches_to_try(chain: Chain, budget: Budget) -> tuple[str, ...]:
+    """Lists what a detector's level may watch, the most first. Bands alone do not make a stream keep samples."""
+    if watch := chain.keywords.get("watch"):
+        return (watch,)
+    keeps_no_samples = budget.stream and {term.partition(":")[0] for term in chain.features} <= IN_ONE_PASS
+    return WATCHES[1:] if keeps_no_samples or chain.contract.window == 1 else WATCHES
+
+
+def measured_detector(data: TrainingSet, chain: Chain, budget: Budget) -> tuple[Model, Cost]:
+    """Returns the detector whose level watches the most that fits or, if nothing does, the least."""
+    draft, training = drafted(data, chain)
+
+    def watching(watch: str) -> tuple[Model, Cost]:
+        model = replace(draft, facts=draft.facts | Facts(options=draft.facts["options"] | {"watch": watch}))
+        own = training._replace(chain=training.chain.with_options(watch=watch))
+        return measured(finished(model, own, chain.with_options(watch=watch)), data, budget)
+
+    most, *others = watches_to_try(chain, budget)
+    model, cost = watching(most)
+    if budget.allows(cost) or not others:
+        return model, cost
+    least = watching(others.pop())  # this goes first, since it may rule out the chain
+    if not budget.allows(least[1]):
+        return least
+    model, cost = next((found for found in map(watching, others) if budget.allows(found[1])), least)
+    log.warning("To fit the budget, the level has --watch %s, and not %s.", model.facts["options"]["watch"], most)
+    return model, cost
+
+
 def first_to_fit(data: TrainingSet, chains: list[Chain], budget: Budget, named: bool) -> Model:
     """Returns the first chain's model that is within the budget. `named` says that the user chose the kind."""
     for chain in chains:
-        model = build(data, chain)
         if not budget.chip:
-            return model
-        model, cost = measured(model, data, budget)
+            return build(data, chain)
+        if chain.task is Task.ANOMALY:
+            model, cost = measured_detector(data, chain, budget)
+        else:
+            model, cost = measured(build(data, chain), data, budget)
         if budget.allows(cost):
             return model
     if not named:

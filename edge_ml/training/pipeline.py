@@ -63,6 +63,17 @@ def class_indices(task: Task, targets: Targets) -> Ints:
 
 def build(data: TrainingSet, chain: Chain, jobs: int = 1) -> Model:
     """Trains and validates one chain. `jobs` processes share the folds; -1 is one for each core."""
+    return finished(*drafted(data, chain, jobs), chain)
+
+
+def finished(model: Model, training: Training, chain: Chain) -> Model:
+    for part in chain.parts:
+        model = part.finished(model, training)
+    return model
+
+
+def drafted(data: TrainingSet, chain: Chain, jobs: int = 1) -> tuple[Model, Training]:
+    """Returns the fitted model as it is before its parts finish it."""
     contract, task = chain.contract, chain.task
     examples = data.examples(contract)
     targets = chain.head.targets(examples)
@@ -104,7 +115,4 @@ def build(data: TrainingSet, chain: Chain, jobs: int = 1) -> Model:
             is_held = np.isin(np.arange(len(examples)), rows[held]) | ~np.isin(np.arange(len(examples)), rows)
             yield Fold(is_held, assemble(contract, task, outcome.labels, scores, {}, trust, guard))
 
-    training = Training(outcome.chain, data.recorded, examples, targets, row, outcome.kept, folds)
-    for part in chain.parts:
-        model = part.finished(model, training)
-    return model
+    return model, Training(outcome.chain, data.recorded, examples, targets, row, outcome.kept, folds)

@@ -263,9 +263,10 @@ class Entries:
 
         places = self.parts_of_reading(writable=False) | {"sensitivity": Variable("sensitivity")}
         given = {node: places[name] for name, node in function.inputs.items()} | addresses_in(words, layout)
+        told = Buffer("told", "int32", len(TOLD))
         for body in self.bodies(given):
-            body.call(change, {name: Buffer(f"(&alarm->{name})", "int16", 1).address() for name in TOLD})
-            self.add("step_alarm", (alarm, "const int32_t *reading", "int32_t sensitivity"), body)
+            body.call(change, {name: told.address(at) for at, name in enumerate(TOLD)})
+            self.add("step_alarm", (alarm, "const int32_t *reading", "int32_t sensitivity", "int32_t *told"), body)
 
     def learning(self, *sources: Source) -> None:
         """Adds the routines that read a memory, and the one that commits a step to it."""

@@ -19,7 +19,7 @@ from firmware_export.codegen import ops as ops  # importing it registers each op
 from firmware_export.codegen import printer
 from firmware_export.codegen.definitions import definitions, routines
 from firmware_export.codegen.entries import Entries, from_tensor, output_tensor
-from firmware_export.codegen.levels import alarm_type, watched_features
+from firmware_export.codegen.levels import TOLD, watched_features
 from firmware_export.codegen.loops import Buffer, Routine
 from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of, fields_for_all
 from firmware_export.codegen.target import Target
@@ -75,7 +75,7 @@ def model_sources(
         "checks": {"windows": model.check_counts, **model.graph.run(model.check_counts)} if self_test else {},
     }
     if entries.reading:
-        context |= {"alarm_type": alarm_type(model), "watched": watched_features(model), "Level": Level}
+        context |= {"told": list(TOLD), "watched": watched_features(model), "Level": Level}
         context |= {"sensitivities": (LEAST_SENSITIVITY, MOST_SENSITIVITY), "NO_FEATURE": NO_FEATURE}
     if learning := model.learning:
         header = [MEMORY_VERSION, *np.frombuffer(bytes.fromhex(learning.owner), "<u2").tolist()]

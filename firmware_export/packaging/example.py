@@ -22,6 +22,8 @@ class Example(NamedTuple):
     """It is true if the example asks for more than the prediction."""
     answer_cycles: float = 0
     """An answer takes about this many cycles, during which no sample can go into a window."""
+    level: bool = False
+    """It is true if the example shows a detector's level."""
 
 
 def has_room_for_all(model: Model) -> bool:
@@ -41,8 +43,10 @@ def example_for(model: Model) -> Example:
     if from_tensor(model):
         return Example("arena", whole_result=True)
     if has_room_for_all(model):
-        return Example("state", whole_result=True)
+        return Example("state", whole_result=True, level=model.task is Task.ANOMALY)
+    options = model.facts.get("options", {})
+    level = "watch" in options  # the budget of an earlier release was met without the level
     has_more_targets = model.task is Task.REGRESS and len(model.labels) > 1
-    if model.facts.get("options", {}).get("stream"):
-        return Example("state", whole_result=has_more_targets)
-    return Example("window", has_more_targets, CYCLES_IN_AN_INSTRUCTION * model.facts["cost"]["instructions"])
+    if options.get("stream"):
+        return Example("state", whole_result=has_more_targets, level=level)
+    return Example("window", has_more_targets, CYCLES_IN_AN_INSTRUCTION * model.facts["cost"]["instructions"], level)

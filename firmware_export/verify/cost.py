@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.model import Model
+from edge_ml.model import Model, Task
 from edge_ml.model.cost import Cost
 from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.pace import processor_share
 from firmware_export.verify.build import Build
 from firmware_export.verify.learning import LearningBuild
+from firmware_export.verify.level import LevelBuild
 from firmware_export.verify.stream import StreamBuild
 
 COUNTED_INSTRUCTIONS = 4_000_000
@@ -45,16 +46,24 @@ def cost(model: Model, chip: Chip, counts: NDArray[Any], optimize: str | None = 
 
     Refuses a model that does not fit.
 
-    An adaptive model's flash and RAM are with learning, and its instructions those of the dearer way to answer.
+    An adaptive model's flash and RAM are with learning, and its instructions those of the dearer way to answer. A
+    detector's figures are with its level.
     """
     with tempfile.TemporaryDirectory() as scratch:
         build = (StreamBuild if stream else Build)(model, chip, Path(scratch), None, optimize)
         learning = LearningBuild(build) if model.learning else None
+        alarming = LevelBuild(build, learning) if model.task is Task.ANOMALY else None
     spent = build.hop_cost(counts) if isinstance(build, StreamBuild) else mean_cost(build.runner, build.call, counts)
     instructions = spent.instructions
     share = processor_share(spent.cycles, model.contract, chip.clock_hz) or 0
-    if not learning:
-        return Cost(build.image.flash_bytes, build.ram_bytes(), instructions, share)
-    found = learning.report(counts, compares=False)
-    with_memory = instructions + max(0, found.answer_instructions - found.trained_instructions)
-    return Cost(found.flash_bytes, found.ram_bytes, with_memory, share * with_memory / instructions)
+    flash, ram, more = build.image.flash_bytes, build.ram_bytes(), 0
+    if learning:
+        found = learning.report(counts, compares=False)
+        flash, ram = found.flash_bytes, found.ram_bytes
+        more = max(0, found.answer_instructions - found.trained_instructions)
+    if alarming:
+        level = alarming.report(counts, compares=False)
+        alarming.check_fit(level.ram_bytes)
+        flash, ram = max(flash, level.flash_bytes), max(ram, level.ram_bytes)
+        more = max(more, level.instructions - level.answer_instructions)
+    return Cost(flash, ram, instructions + more, share * ((instructions + more) / instructions))

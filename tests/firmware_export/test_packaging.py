@@ -117,9 +117,12 @@ def test_the_sketch_prints_the_models_answers_on_an_uno(family, on_uno):
     self_test, _, *lines = on_uno(model, 4)
     assert self_test == "self-test passed"
     assert len(lines) == 2
+    levels = model.levels(np.repeat(still, 2, axis=0)) if model.task == "anomaly" else []
+    shown = [f"{answer}; level: {each['level']}" for each in levels]
     for line in lines:
         if model.chooses:
-            assert line == (f"{answer} {model.confidence(still)[0]:.0%}" if model.task == "classify" else answer)
+            line = re.sub(r"; feature \d+ at -?\d+%$", "", line)
+            assert line == (f"{answer} {model.confidence(still)[0]:.0%}" if model.task == "classify" else shown.pop(0))
         else:
             values = re.fullmatch(" ".join(rf"{re.escape(label)}:(\S+)" for label in model.labels), line).groups()
             assert list(map(float, values)) == pytest.approx(answer, abs=1e-3)

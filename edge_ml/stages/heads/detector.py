@@ -119,5 +119,6 @@ class Detector(DetectorOptions, Head):
     def finished(self, model: Model, training: Training) -> Model:
         normal, anomalies = (list(map(str, names)) for names in self.named(training.examples))
         model = replace(model, facts=model.facts | Facts(normal=normal, anomalies=anomalies))
-        watched = Watched.of(model, training.examples[training.targets.y == model.labels.index("normal")])
+        healthy = training.examples[training.targets.y == model.labels.index("normal")]
+        watched = Watched.of(model, healthy, self.watch)
         return with_alarm(model, watched) if watched else model

@@ -8,7 +8,7 @@ from edge_ml.data import Examples
 from edge_ml.features import spectrum
 from edge_ml.features.groups import numeric
 from edge_ml.features.spectrum import FLOOR_OCTAVES, band_edges
-from edge_ml.features.statistics import log, mean, std
+from edge_ml.features.statistics import log, mean, std, stdev
 from edge_ml.features.window import Signals
 from edge_ml.ir import Function, Graph, Ints, Node, Update, build, evaluate
 from edge_ml.ir.freeze import frozen
@@ -42,11 +42,12 @@ class Watched:
     machines: list[Ints]
 
     @staticmethod
-    def of(model: Model, normal: Examples) -> "Watched | None":
+    def of(model: Model, normal: Examples, watch: str | None = None) -> "Watched | None":
+        """`watch` is the option of that name."""
         contract, channels = model.contract, tuple(numeric(model.contract))
-        if not 0 < len(channels) <= MOST_CHANNELS:
+        if watch == "score" or not 0 < len(channels) <= MOST_CHANNELS:
             return None
-        row, edges = watched_row(model, channels)
+        row, edges = watched_row(model, channels, with_bands=watch != "swings")
         machines = [integers_of(row, model.input, windows, contract)[:, 0] for windows in machines_in(normal)]
         machines = [rows.astype(np.int64) for rows in machines]
         words = in_words(row, machines)
@@ -78,17 +79,18 @@ class Watched:
         return frozen({DEVIATIONS: watch.deviations(decides=False)}, learned)[DEVIATIONS]
 
 
-def watched_row(model: Model, channels: tuple[int, ...]) -> tuple[Node, tuple[float, ...]]:
+def watched_row(model: Model, channels: tuple[int, ...], with_bands: bool = True) -> tuple[Node, tuple[float, ...]]:
     """Returns the features in the order of `Alarm`, and the edges of their bands."""
     samples = model.contract.window
     counts = replace(counts_of(model.contract), node=model.input)
     if samples == 1:
         return counts[list(channels)].node, ()
     window = Signals(counts, BANDS, [channels], channels)[channels]
-    in_counts = LOG_ONE * np.log2(std(window).step / window.counts.step)
-    swings = build.clamp(build.add(log(std(window).node), in_counts), -FLOOR_OCTAVES * LOG_ONE, WORD[1])
+    spread = std(window) if with_bands else stdev(window)  # a stream keeps no samples for that
+    in_counts = LOG_ONE * np.log2(spread.step / window.counts.step)
+    swings = build.clamp(build.add(log(spread.node), in_counts), -FLOOR_OCTAVES * LOG_ONE, WORD[1])
     parts, edges = [mean(window).node, swings], ()
-    if samples >= SHORTEST_FOR_BANDS:
+    if with_bands and samples >= SHORTEST_FOR_BANDS:
         size = 1 << (samples - 1).bit_length()
         parts.append(spectrum.fft(window).node)
         edges = tuple(((band_edges(size // 2, BANDS) - 0.5).clip(max=size // 2) / size).tolist())

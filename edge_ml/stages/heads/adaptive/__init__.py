@@ -93,7 +93,7 @@ class Adaptive(AdaptiveOptions, Memory):
         normal = training.examples[training.targets.y == model.labels.index("normal")]
         machines = [features_of(row, model, windows) for windows in machines_in(normal)]
         head = fit_baseline(model, row, machines, self.slots)
-        if not (watched := Watched.of(model, normal)):
+        if not (watched := Watched.of(model, normal, training.chain.keywords.get("watch"))):
             return head
         numbers = {each.name: getattr(head, each.name) for each in fields(head)}
         return WatchingBaseline(
