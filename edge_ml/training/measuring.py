@@ -10,6 +10,7 @@ from edge_ml.model import Model, Task
 from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import Facts, MeasuredCost
 from edge_ml.stages.chain import Chain
+from edge_ml.stages.heads.watching import keeps_no_samples
 from edge_ml.stages.options import WATCHES
 from edge_ml.training.budget import Budget
 from edge_ml.training.pipeline import TrainingSet, build, drafted, finished
@@ -19,8 +20,6 @@ log = logging.getLogger(__name__)
 MEASURED_EXAMPLES = 200
 SEARCHED_SHARE = 0.8
 """A search spends at most this share of the processor, leaving the rest to the sensor and the firmware."""
-IN_ONE_PASS = frozenset({"mean", "min", "max", "p2p", "stdev", "parts", "haar"})
-"""A stream computes these features without keeping samples."""
 
 
 class TooSlowError(InputError):
@@ -71,24 +70,29 @@ def warn_of_pace(model: Model, budget: Budget) -> None:
         log.warning("This model %s.", budget.falling_behind(share))
 
 
-def watches_to_try(chain: Chain, budget: Budget) -> tuple[str, ...]:
+def with_options(model: Model, **options: str | bool) -> Model:
+    return replace(model, facts=model.facts | Facts(options=model.facts["options"] | options))
+
+
+def watches_to_try(model: Model) -> tuple[str, ...]:
     """Lists what a detector's level may watch, the most first. Bands alone do not make a stream keep samples."""
-    if watch := chain.keywords.get("watch"):
+    if watch := model.facts["options"].get("watch"):
         return (watch,)
-    keeps_no_samples = budget.stream and {term.partition(":")[0] for term in chain.features} <= IN_ONE_PASS
-    return WATCHES[1:] if keeps_no_samples or chain.contract.window == 1 else WATCHES
+    return WATCHES[1:] if keeps_no_samples(model) or model.contract.window == 1 else WATCHES
 
 
 def measured_detector(data: TrainingSet, chain: Chain, budget: Budget) -> tuple[Model, Cost]:
     """Returns the detector whose level watches the most that fits or, if nothing does, the least."""
     draft, training = drafted(data, chain)
+    if budget.stream:
+        draft = with_options(draft, stream=True)
 
     def watching(watch: str) -> tuple[Model, Cost]:
-        model = replace(draft, facts=draft.facts | Facts(options=draft.facts["options"] | {"watch": watch}))
+        model = with_options(draft, watch=watch)
         own = training._replace(chain=training.chain.with_options(watch=watch))
         return measured(finished(model, own, chain.with_options(watch=watch)), data, budget)
 
-    most, *others = watches_to_try(chain, budget)
+    most, *others = watches_to_try(draft)
     model, cost = watching(most)
     if budget.allows(cost) or not others:
         return model, cost

@@ -33,6 +33,8 @@ from firmware_export.codegen.unit import Unit
 
 PUBLIC = ("predict", "run", OUT_OF_RANGE, "input", "invoke", "interpret")
 """Users call these routines as they are. The templates wrap the others."""
+APART = ("reading_of_", "learned_reading_of_")
+"""Routines whose names start so are never inlined, so that the alarm's step can use their stack again."""
 SLOT, POSITION, OLDEST = Variable("slot", "int"), Variable("position", "int"), Variable("oldest", "int")
 """These parameters name the pane being filled, the chunk's number in it, and the pane at which a window starts."""
 
@@ -155,7 +157,8 @@ class Entries:
         return (Body(unit, given) for unit in self.units)
 
     def add(self, name: str, parameters: tuple[str, ...], body: Body, returned: Expression | None = None) -> None:
-        body.unit.routines.append(Routine(f"{self.name}_{name}", parameters, body.body, returned, name in PUBLIC))
+        linkage = "" if name in PUBLIC else "EML_STAGE" if name.startswith(APART) else "static"
+        body.unit.routines.append(Routine(f"{self.name}_{name}", parameters, body.body, returned, linkage))
 
     def number(self, source: Source, function: str, output: str, name: str) -> None:
         """Adds a routine that returns one output."""

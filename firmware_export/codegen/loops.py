@@ -362,7 +362,8 @@ class Routine:
     body: Block
     returned: Expression | None = None
     """The routine returns this number or address."""
-    is_public: bool = False
+    linkage: str = "static"
+    """This stands before its type. It is empty for a routine that users call."""
 
     @cached_property
     def names(self) -> list["Named"]:

@@ -145,7 +145,7 @@ def routine(printed: ir.Routine) -> str:
             declared = f"int32_t {printed.name}"
     if printed.returned is not None:
         statements.append(f"{INDENT}return {text(printed.returned)};")
-    return f"{'' if printed.is_public else 'static '}{declared}{braced(', '.join(printed.parameters), statements)}"
+    return f"{printed.linkage} {declared}{braced(', '.join(printed.parameters), statements)}".lstrip()
 
 
 def table(printed: ir.RomTable) -> str:

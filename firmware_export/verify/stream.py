@@ -132,9 +132,7 @@ class StreamBuild(Compiled):
         header, probe = self.source.with_suffix(".h"), folder / "size.c"
         if f"{self.name}_state_t" not in self.header:
             raise InputError(f"{header} declares no {self.name}_state_t. Export the model again.")
-        probe.write_text(
-            f"{self.header}\nint32_t size(void) {{ return sizeof({self.name}_state_t); }}"
-        )
+        probe.write_text(f"{self.header}\nint32_t size(void) {{ return sizeof({self.name}_state_t); }}")
         try:
             image = link(self.compiler, compile_object(self.compiler, probe, folder), ["size"])
         except InputError as error:

@@ -183,3 +183,41 @@ def test_the_level_watches_less_where_it_would_not_fit():
 def test_the_level_does_not_make_a_stream_keep_samples():
     model = trained(model="mahalanobis", features="mean,stdev,haar", stream=True)
     assert model.alarm.channels and not any("samples" in ring.name for ring in stream_of(model).rings)
+
+
+AROUND_THE_START_UP = """
+#include <stdio.h>
+#include <string.h>
+#include "pump.h"
+#define eeprom_read(to, size) fread(to, size, 1, stdin)
+#define eeprom_write(from, size) puts("saved")
+#define show puts
+#define show_level(level) (void)(level)
+static int is_erased(const void *bytes, size_t size) {
+    return *(const unsigned char *)bytes == 0xFF && !memcmp(bytes, (const char *)bytes + 1, size - 1);
+}
+%s
+int main(void) {
+    pump_input_t sample[PUMP_CHANNELS];
+    at_start();
+    while (fread(sample, sizeof sample, 1, stdin)) if (pump_feed(&state, sample, 1)) for_each_window();
+    return 0;
+}
+"""
+
+
+def test_the_documented_start_up_learns_in_a_new_device_and_not_after_a_torn_save(tmp_path):
+    model, page = detector(), (FIXTURES.parents[1] / "docs/learning.md").read_text()
+    main = AROUND_THE_START_UP % page.partition("## On a chip")[2].partition("```c")[2].partition("```")[0]
+    write_sources(model_sources(model, "pump") | {"main.c": main}, tmp_path)
+    subprocess.run([program("gcc"), "main.c", "pump.c", "-o", "main"], cwd=tmp_path, check=True)
+    counts, words = model.quantize(noise(120)), model.learning.memory.empty()
+    model.learning.learn(words, counts[:, None])
+    whole = model.learning.memory.pack(words)
+
+    def shown(memory):
+        return subprocess.check_output([tmp_path / "main"], input=memory + counts.tobytes()).decode().splitlines()
+
+    assert shown(bytes(len(whole))) == shown(b"\xff" * len(whole)) == ["saved", "learned"]
+    assert shown(whole) == []
+    assert shown(whole[:40].ljust(len(whole), b"\xff")) == ["memory lost: press the button"]

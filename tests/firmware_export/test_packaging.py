@@ -117,12 +117,9 @@ def test_the_sketch_prints_the_models_answers_on_an_uno(family, on_uno):
     self_test, _, *lines = on_uno(model, 4)
     assert self_test == "self-test passed"
     assert len(lines) == 2
-    levels = model.levels(np.repeat(still, 2, axis=0)) if model.task == "anomaly" else []
-    shown = [f"{answer}; level: {each['level']}" for each in levels]
     for line in lines:
         if model.chooses:
-            line = re.sub(r"; feature \d+ at -?\d+%$", "", line)
-            assert line == (f"{answer} {model.confidence(still)[0]:.0%}" if model.task == "classify" else shown.pop(0))
+            assert line == (f"{answer} {model.confidence(still)[0]:.0%}" if model.task == "classify" else answer)
         else:
             values = re.fullmatch(" ".join(rf"{re.escape(label)}:(\S+)" for label in model.labels), line).groups()
             assert list(map(float, values)) == pytest.approx(answer, abs=1e-3)
@@ -150,6 +147,20 @@ def reading(statements):
     """An edit of the sketch, in which `taken` counts the samples."""
     body = f"static long taken; {statements} taken++;"
     return r"static void read_sample\(float \*values\)\n\{.*?\n\}", f"static void read_sample(float *values) {{{body}}}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_sketch_of_a_detector_for_an_uno_shows_the_level_and_its_reason(stream, on_uno):
+    normal = np.random.default_rng(0).normal(0, 9, (200, 32, 1))
+    options = {"model": "mahalanobis", "features": "std,max", "hop": 32}
+    model = edge_ml.train(normal, task="anomaly", chip="uno", stream=stream, **options)
+    model = replace(model, contract=replace(model.contract, rate_hz=200.0))
+    windows = np.zeros((6, 32, 1))
+    assert model.levels(windows)[-1]["why"].endswith("is stuck")
+    _, _, *lines = on_uno(model, 8, [reading("values[0] = 0;")])
+    assert [line.split("; ")[1] for line in lines] == [f"level: {each['level']}" for each in model.levels(windows)]
+    assert lines[-1] == "anomaly; level: alarm; feature 1 at 0%"
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ from edge_ml.model import Model
 from edge_ml.model.alarm import DEVIATIONS, Alarm
 from edge_ml.model.learning.memory import WORD
 from edge_ml.model.learning.watch import Watch
+from edge_ml.model.names import listed
 from edge_ml.quantize.counts import counts_of
 from edge_ml.stages.fitting import integers_of
 from edge_ml.stages.heads.machines import in_words, machines_in, usual_spreads
@@ -30,6 +31,7 @@ LEAST_SPREAD = 0.25
 """A value's spread counts as at least this share of its usual one in training."""
 DEAD_OCTAVES = 4
 """A sensor is dead if its swings lie so far under the least in training."""
+IN_ONE_PASS = frozenset({"mean", "min", "max", "p2p", "stdev", "parts", "haar"})
 WATCHED = "watched"
 
 
@@ -79,6 +81,13 @@ class Watched:
         return frozen({DEVIATIONS: watch.deviations(decides=False)}, learned)[DEVIATIONS]
 
 
+def keeps_no_samples(model: Model) -> bool:
+    """Tells whether the model is made for a stream that computes all its features in one pass."""
+    options = model.facts.get("options", {})
+    features = {term.partition(":")[0] for term in listed(options.get("features", ""))}
+    return bool(options.get("stream")) and features <= IN_ONE_PASS
+
+
 def watched_row(model: Model, channels: tuple[int, ...], with_bands: bool = True) -> tuple[Node, tuple[float, ...]]:
     """Returns the features in the order of `Alarm`, and the edges of their bands."""
     samples = model.contract.window
@@ -86,7 +95,7 @@ def watched_row(model: Model, channels: tuple[int, ...], with_bands: bool = True
     if samples == 1:
         return counts[list(channels)].node, ()
     window = Signals(counts, BANDS, [channels], channels)[channels]
-    spread = std(window) if with_bands else stdev(window)  # a stream keeps no samples for that
+    spread = stdev(window) if keeps_no_samples(model) and not with_bands else std(window)
     in_counts = LOG_ONE * np.log2(spread.step / window.counts.step)
     swings = build.clamp(build.add(log(spread.node), in_counts), -FLOOR_OCTAVES * LOG_ONE, WORD[1])
     parts, edges = [mean(window).node, swings], ()
