@@ -16,7 +16,7 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.model import Model, Task
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.metadata import OUTPUT_TENSOR
-from firmware_export.codegen.levels import TOLD, alarm_reading, in_bounds, score_offset
+from firmware_export.codegen.levels import TOLD, alarm_reading, in_bounds
 from firmware_export.codegen.loops import Buffer, Expression, Member, Routine, Variable, flat, index
 from firmware_export.codegen.panes import Ring, Streamed, streamed
 from firmware_export.codegen.routines import (
@@ -75,8 +75,8 @@ def readings(model: Model) -> dict[str, Mapping[str, Node]]:
     if model.task is Task.ANOMALY:
         found["reading"] = alarm_reading(model, model.graph.outputs)
         if learning:
-            scores = learning.answer.outputs["scores"]
-            moved = build.add(scores, offset) if (offset := score_offset(model)) else scores
+            scores = learning.answer.outputs["scores"]  # they count from 0, and the alarm's from `zero_score`
+            moved = build.add(scores, model.zero_score) if model.zero_score else scores
             found["reading_with"] = alarm_reading(model, {**learning.answer.outputs, "scores": moved})
     return found
 

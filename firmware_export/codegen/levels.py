@@ -13,7 +13,7 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.reductions import Greatest
 from edge_ml.ir.state import Layout
 from edge_ml.model import Model
-from edge_ml.model.alarm import MOST_SCORE, rounded
+from edge_ml.model.alarm import rounded
 
 TOLD = ("level", "worst", "windows", "feature", "ratio")
 """These outputs of the alarm are fields of NAME_alarm_t."""
@@ -29,12 +29,6 @@ def alarm_type(model: Model) -> np.dtype[Any]:
 def alarm_reading(model: Model, outputs: Mapping[str, Node]) -> dict[str, Node]:
     """Returns the outputs that a step of the alarm takes, the prediction first."""
     return {name: outputs[name] for name in ("prediction", *model.alarming.inputs) if name != "sensitivity"}
-
-
-def score_offset(model: Model) -> int:
-    """Returns the integer score that stands for 0. A memory's scores start at 0, so the alarm gets them plus this."""
-    step, zero = model.scale[0]
-    return int(np.clip(-zero / step, -MOST_SCORE, MOST_SCORE))
 
 
 def in_bounds(layout: Layout) -> Graph:

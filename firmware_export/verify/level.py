@@ -11,7 +11,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Outputs
 from edge_ml.model import Model
 from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY
-from firmware_export.codegen.levels import TOLD, alarm_type, score_offset
+from firmware_export.codegen.levels import TOLD, alarm_type
 from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.verify.build import Compiled, runner
 from firmware_export.verify.checks import WORD_BYTES, Check, failures
@@ -93,7 +93,7 @@ class LevelBuild:
             with suppress(InputError):  # the trained model answers for a wrong memory
                 if learning.is_ready(words := learning.memory.unpack(memory)):
                     outputs = learning.answers(words, windows)
-                    return outputs | {"scores": outputs["scores"] + score_offset(model)}
+                    return outputs | {"scores": outputs["scores"] + model.zero_score}
         return model.graph.run(windows)
 
     def history(self, memory: bytes, windows: NDArray[Any], given: list[bytes]) -> list[AlarmStep]:
