@@ -104,8 +104,11 @@ class Model(Definition):
         if self.events:
             return taught_takes(self, *takes_in(self.contract, X, y), normal, force)
         if self._is_recording(X):
-            X, y = windows_in(self, X, y)
-        return taught(self, self.quantize(self._examples(X)), labels_in(X) if y is None else y, normal, force=force)
+            examples, y = windows_in(self, X, y)
+        else:
+            examples, y = self._examples(X), labels_in(X) if y is None else y
+        counts = examples if self.contract.holds_counts(examples) else self.contract.quantize(examples)
+        return taught(self, counts, y, normal, force=force)
 
     def forget(self, label: Label) -> "Model":
         """Returns a classifier without all that `learn` has taught it as this label. Its other lessons stay."""

@@ -114,6 +114,14 @@ def test_a_value_of_single_rows_is_named_and_one_that_drifted_gets_room():
     assert model.levels(lesson[-20:].assign(flow=22))[-1]["why"].startswith("flow is below its normal")
 
 
+@pytest.mark.parametrize("window", [1, 64])
+def test_a_frame_with_a_channel_of_states_is_learned(window):
+    frame = framed(healthy()[:20], gear="low")
+    frame.loc[len(frame) // 2 :, "gear"] = "top"
+    model = edge_ml.train(frame, task="anomaly", adaptive=True, states="gear", window=window).learn(frame)
+    assert model.levels(frame.assign(ay=frame["ay"] + 5))[-1]["why"].count("ay is above") == 1
+
+
 def test_after_a_run_up_the_lesson_is_called_poor_and_faults_still_alarm(caplog):
     rng = np.random.default_rng(0)
     model = trained().learn(benchmark.running(MACHINE, "normal", 120, rng, "0.4..1", only_level=True))
