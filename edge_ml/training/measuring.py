@@ -115,6 +115,12 @@ def first_to_fit(data: TrainingSet, chains: list[Chain], budget: Budget, named: 
             model, cost = measured(build(data, chain), data, budget)
         if budget.allows(cost):
             return model
+    if chain.task is Task.ANOMALY and "watch" not in chain.keywords:
+        options = {name: value for name, value in model.facts["options"].items() if name != "watch"}
+        model, cost = measured(replace(model, facts=model.facts | Facts(options=options)), data, budget)
+        if budget.allows(cost):
+            log.warning("Only the prediction fits the budget, and no level. With --watch score, both must fit.")
+            return model
     if not named:
         raise nothing_fits(model, cost, budget)
     raise InputError(f"This {chain.kind} {budget.shortfall(model, cost)}. Or leave the choice to --model auto.")

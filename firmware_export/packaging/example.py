@@ -45,7 +45,7 @@ def example_for(model: Model) -> Example:
     if has_room_for_all(model):
         return Example("state", whole_result=True, level=model.task is Task.ANOMALY)
     options = model.facts.get("options", {})
-    level = "watch" in options  # the budget of an earlier release was met without the level
+    level = "watch" in options  # otherwise the budget was met without the level
     has_more_targets = model.task is Task.REGRESS and len(model.labels) > 1
     if options.get("stream"):
         return Example("state", whole_result=has_more_targets, level=level)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.model import Model, Task
+from edge_ml.model import Model
 from edge_ml.model.cost import Cost
 from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip
@@ -47,12 +47,12 @@ def cost(model: Model, chip: Chip, counts: NDArray[Any], optimize: str | None = 
     Refuses a model that does not fit.
 
     An adaptive model's flash and RAM are with learning, and its instructions those of the dearer way to answer. A
-    detector's figures are with its level.
+    detector's figures are with its level, if its options say what that watches.
     """
     with tempfile.TemporaryDirectory() as scratch:
         build = (StreamBuild if stream else Build)(model, chip, Path(scratch), None, optimize)
         learning = LearningBuild(build) if model.learning else None
-        alarming = LevelBuild(build, learning) if model.task is Task.ANOMALY else None
+        alarming = LevelBuild(build, learning) if "watch" in model.facts.get("options", {}) else None
     spent = build.hop_cost(counts) if isinstance(build, StreamBuild) else mean_cost(build.runner, build.call, counts)
     instructions = spent.instructions
     share = processor_share(spent.cycles, model.contract, chip.clock_hz) or 0

@@ -180,6 +180,15 @@ def test_the_level_watches_less_where_it_would_not_fit():
         flash = verify(model, CHIPS["cortex-m0"], optimize="size").level.flash_bytes - 50
 
 
+def test_a_detector_with_no_room_for_any_level_is_kept_unless_one_was_asked_for(caplog):
+    flash = verify(trained(model="mahalanobis", watch="score"), CHIPS["cortex-m0"], optimize="size").flash_bytes + 50
+    model = trained(model="mahalanobis", flash=flash)
+    assert model.facts["cost"]["flash_bytes"] <= flash and not example_for(model).level
+    assert "Only the prediction fits" in caplog.text
+    with pytest.raises(edge_ml.InputError, match="bytes of flash"):
+        trained(model="mahalanobis", flash=flash, watch="score")
+
+
 def test_the_level_does_not_make_a_stream_keep_samples():
     model = trained(model="mahalanobis", features="mean,stdev,haar", stream=True)
     assert model.alarm.channels and not any("samples" in ring.name for ring in stream_of(model).rings)
