@@ -95,7 +95,7 @@ def event_entity(route: Route, device: str, runner: Runner) -> Entity:
     options = {
         "state_topic": topic_for(route.settings.results, device),
         "value_template": "{% if " + is_ours + " %}{{ " + event + " | tojson }}{% endif %}",
-        "event_types": [str(label) for at, label in enumerate(model.labels) if at != model.event_rule.background],
+        "event_types": list(map(str, model.event_labels)),
     }
     return Entity("event", "Event", None, "event", options)
 

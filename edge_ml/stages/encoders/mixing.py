@@ -31,10 +31,19 @@ NOISE_DECIBELS = (0, 30)
 CLEAN_DECIBELS = (30, 100)
 FLOOR_DECIBELS = (45, 90)
 """Noise, the noise of a clean example, and the weakest sound that the counts can show lie this far under a take."""
+GATED, GATE = 0.5, 4
+"""That share of sounds loses so many times its own hiss, which would else tell the takes from the background."""
+MARGIN_SECONDS = 0.1
 CLEAN = 0.1
 TALKING = 0.15
 TALKER_DECIBELS = (8, 30)
 """That share of examples also has other sounds, this far under the take."""
+STALE = 0.15
+STALE_SECONDS = (0.6, 1.2)
+"""That share also has a take that ended so long before the first window. It must not be found a second time."""
+SWITCHED = 0.2
+SWITCH_DECIBELS = (5, 45)
+"""In that share, a noise so far under the take starts or stops."""
 PRECEDED = 0.3
 """In this share of examples, another sound ends shortly before the take."""
 TEMPO = 0.18
@@ -85,6 +94,8 @@ class Mixer:
         shares = energy.cumsum(axis=1) / energy.sum(axis=1, keepdims=True)
         self.starts, self.middles, ends = ((shares < share).sum(axis=1) for share in (0.02, 0.5, 0.98))
 
+        self.hiss = np.array([self.hiss_of(row, self.starts[row], end) for row, end in enumerate(ends)], np.float32)
+
         is_steady = levels.min(axis=1) > loudest * from_decibels(np.array(-STEADY_DECIBELS))
         self.takes = [np.flatnonzero(y == label) for label in np.unique(y) if label != background]
         self.noises = np.flatnonzero((y == background) & is_steady)
@@ -96,6 +107,13 @@ class Mixer:
             self.noises = self.others
         if not len(self.others):
             self.others = self.noises
+
+    def hiss_of(self, row: int, first: int, last: int) -> Samples:
+        """Returns the bands' usual powers around a window's sound, or 0 if too little was recorded there."""
+        frames, margin = np.arange(1, self.frames), MARGIN_SECONDS * self.frame_rate
+        is_padding = (np.diff(self.powers[row], axis=0) == 0).all(axis=1)
+        around = self.powers[row, frames[~is_padding & ((frames < first - margin) | (frames > last + margin))]]
+        return np.asarray(np.median(around, axis=0) if len(around) >= margin else np.zeros(around.shape[1]))
 
     def timbres(self, tilt: float) -> Samples:
         """Draws a matrix for each example, which moves the bands to another pitch and tilts their levels."""
@@ -146,6 +164,7 @@ class Mixer:
         is_background = self.y[rows, None] == self.background
         places = np.where(is_reversed | is_background & self.chance(BACKWARDS), starts + self.end - places, places)
         sounds = self.played(rows, places) * (is_background | (places >= 0) & (places < self.frames))[:, :, None]
+        sounds = np.maximum(sounds - (GATE * self.hiss[rows] * self.chance(GATED))[:, None], 0)
 
         other = self.played(rng.choice(self.others, BATCH), self.places(ends))
         donors = rng.choice(spoilable, BATCH)
@@ -160,6 +179,16 @@ class Mixer:
         sounds += np.roll(other, -self.frames // 2, axis=1) * (is_before[:, :, None] * self.gains((-6, 10), PRECEDED))
         return sounds, np.where(np.arange(BATCH) < WHOLE, self.y[rows], self.background)
 
+    def distractions(self) -> Samples:
+        """Returns what says nothing of the label: other talk, a take that is over, and noise that starts or stops."""
+        rng = self.rng
+        places = self.places(self.window_ends[0] - rng.uniform(*STALE_SECONDS, BATCH) * self.frame_rate)
+        stale = self.played(rng.choice(np.concatenate(self.takes), BATCH), places) * (places < self.frames)[:, :, None]
+        is_on = (self.time < rng.uniform(0, len(self.time), (BATCH, 1))) == self.chance(0.5)
+        switched = np.where(self.chance(0.5)[:, :, None], self.anywhere_in(self.noises), self.floor) * is_on[:, :, None]
+        talk = self.anywhere_in(self.others) * self.gains(TALKER_DECIBELS, TALKING)
+        return np.asarray(talk + stale * self.gains((-6, 6), STALE) + switched * self.gains(SWITCH_DECIBELS, SWITCHED))
+
     def in_a_room(self, sounds: Samples) -> Samples:
         delays = self.time[:, None] - self.time
         decibels = -60 * delays.clip(0) / (self.rng.uniform(*ECHO_SECONDS) * self.frame_rate)
@@ -170,7 +199,7 @@ class Mixer:
         earliest, latest = np.multiply(FOUND_SECONDS, self.frame_rate)
         ends = self.rng.uniform(self.window_ends[0] - latest / 2, self.window_ends[-1] - latest / 2, BATCH)
         sounds, y = self.foreground(ends)
-        sounds += self.anywhere_in(self.others) * self.gains(TALKER_DECIBELS, TALKING)
+        sounds += self.distractions()
         clean = self.gains(CLEAN_DECIBELS, CLEAN)
         noise = self.anywhere_in(self.noises) * np.where(clean, clean, self.gains(NOISE_DECIBELS))
         powers = self.in_a_room(self.coloured(sounds, TAKE_TILT_DECIBELS)) + self.coloured(noise, NOISE_TILT_DECIBELS)
