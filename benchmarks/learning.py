@@ -94,6 +94,9 @@ def costs(data):
         "detector, rows of 40": (gas.select_dtypes("float").iloc[:, -40:], detector | {"window": 1}),
         "classifier, 72 features of 128 × 6": (hapt, {"window": 128, "model": "logistic"}),
     }
+    for name in [name for name in cases if name.startswith("detector")]:
+        frame, options = cases[name]
+        cases[f"{name}, --watch score"] = frame, options | {"watch": "score"}
     print("\n| Model | Chip | Memory | Flash | RAM | `learn` | `predict_with` | `predict` |\n|" + "---|" * 8)
     passed = True
     for name, (frame, options) in cases.items():
@@ -108,7 +111,8 @@ def costs(data):
                 model.learning.head.space.size == 40 and cost.memory_bytes <= MOST_MEMORY
             )
             is_cheap = cost.learn_instructions <= MOST_PREDICTIONS * cost.trained_instructions
-            passed &= is_small and is_cheap and not report.mismatches
+            has_a_watch = bool(model.alarm.channels)  # benchmarks.machines holds the limit for its larger memory
+            passed &= (has_a_watch or (is_small and is_cheap)) and not report.mismatches
     return passed
 
 

@@ -142,6 +142,12 @@ def test_no_lesson_is_learned_from_a_dead_sensor(dead):
         trained().learn(X)
 
 
+def test_a_detector_that_watches_only_its_score_refuses_a_dead_sensor_too():
+    model = edge_ml.train(framed(healthy()), task="anomaly", adaptive=True, window=WINDOW, watch="score")
+    with pytest.raises(InputError, match="dead or stuck"):
+        model.learn(np.full_like(healthy(), 0.25))
+
+
 def test_a_subjects_bursts_are_one_history_in_order_of_time():
     fine, faulty = healthy()[100:106], running(6, "outer_race")
     bursts = [

@@ -5,14 +5,14 @@ window before it takes it in (prequentially), and the threshold follows from the
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from edge_ml.ir import Graph, Ints, Node, build
-from edge_ml.ir.flags import above, choice, negated
+from edge_ml.ir.flags import above, choice, equal, negated
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import Abs, Max, Sqrt, Square
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Sum
@@ -77,6 +77,9 @@ class Baseline:
     """Says how much farther each feature strays later than while it is learned, as a logarithm from `Log2`."""
     margin: int
     """The threshold lies this many spreads of the score above its centre. It has `MARGIN_BITS` fraction bits."""
+    _: KW_ONLY
+    refuses_dead: bool = False
+    """Says whether it learns nothing from a dead sensor. Files of format 2 do not."""
 
     def __post_init__(self) -> None:
         rows, width = self.space.shape
@@ -148,6 +151,11 @@ class Baseline:
         wide = Sum(1)(above(self.features.widths, round(WIDTH_ONE * math.log2(POOR_SPREAD))))
         return Greatest(0)(build.mul(self.settled, above(wide, int(POOR_SHARE * self.space.size)))).named("is_poor")
 
+    def is_dead(self) -> Node:
+        """Gives 1 if the window is just like the only one that was learned."""
+        repeats = equal(slots.least(self.distances, above(self.counts, 0)), 0)
+        return build.mul(repeats, equal(Sum(0)(self.counts), 1)).named("repeats")
+
     def too_far(self) -> Node:
         """Gives a flag for each state, which is 1 if the window does not belong to it."""
         young = build.lookup(
@@ -192,6 +200,9 @@ class Baseline:
         if interface.contract.window > 1:  # a single row's features saturate where its counts do, or before
             clipped = Max()(clipped, saturates(interface.contract, trained.input))
 
+        if self.refuses_dead:
+            enough = choice(self.is_dead(), Status.DEAD_SENSOR, enough)
+
         both = build.concat([self.score, build.add(self.threshold, 1)], axis=1).named("score_and_threshold")
         is_out = beyond(interface.contract, trained.input, seen.limits)
         return Nodes(
@@ -208,7 +219,7 @@ class Baseline:
 
 @dataclass(frozen=True, eq=False)
 class WatchingBaseline(Baseline):
-    """It also learns the normal that its alarm goes by, and learns nothing from a dead sensor."""
+    """It also learns the normal that its alarm goes by. A channel with too small swings is dead."""
 
     kind: ClassVar[str] = "watching baseline"
 
@@ -224,16 +235,20 @@ class WatchingBaseline(Baseline):
         fits_words = self.watched.shape[0] == 1 and self.watched.bounds.peak.max() <= FEATURE_LIMIT + 1
         require(fits_words and not self.watched.size % len(self.least_spreads), "it watches the wrong features")
 
+    @cached_property
+    def watch(self) -> Watch:
+        return Watch(self.watched, self.least_spreads)
+
+    def is_dead(self) -> Node:
+        if not self.watch.amplitudes:
+            return super().is_dead()
+        swings = columns(self.watched, self.watch.channels, self.watch.channels)
+        return Max()(super().is_dead(), Greatest(1)(above(build.constant(self.least_swings), swings))).named("is_dead")
+
     def nodes(self, interface: Interface, trained: Graph) -> Nodes:
-        nodes, watch = super().nodes(interface, trained), Watch(self.watched, self.least_spreads)
-        is_dead = watch.repeats
-        if watch.amplitudes:
-            swings = columns(self.watched, watch.channels, watch.channels)
-            is_dead = Max()(is_dead, Greatest(1)(above(build.constant(self.least_swings), swings)))
-        is_dead = build.mul(is_dead, above(nodes.status, -1)).named("is_dead")
+        nodes, watch = super().nodes(interface, trained), self.watch
         return nodes._replace(
             updates={**nodes.updates, **watch.updates},
-            status=choice(is_dead, Status.DEAD_SENSOR, nodes.status).named("status"),
             outputs={**nodes.outputs, DEVIATIONS: watch.deviations(decides=True)},
         )
 

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from edge_ml.ir import Ints, Node, build
-from edge_ml.ir.flags import above, choice, negated
+from edge_ml.ir.flags import above, choice
 from edge_ml.ir.ops.elementwise import LOG_BITS, LOG_ONE, Abs, Log2, Max, Min
-from edge_ml.ir.ops.reductions import Greatest, Least, Sum
+from edge_ml.ir.ops.reductions import Least, Sum
 from edge_ml.model.alarm import MOST_OCTAVES, Deviations, columns
 from edge_ml.model.learning.memory import WORD, field
 from edge_ml.model.learning.running import Z_ONE, z_scores
@@ -198,13 +198,6 @@ class Watch:
         )  # the first is often a sensor's start-up, so the second starts anew
         updates = {self.count: build.minimum(build.add(counted(self.count), 1), MOST_COUNTED)} | self.values.after(bits)
         return updates | self.amplitudes.after(bits) if self.amplitudes else updates
-
-    @property
-    def repeats(self) -> Node:
-        """Gives 1 if the window is just like all that were learned."""
-        distances = [part.distances for part in (self.values, self.amplitudes) if part]
-        varies = above(Greatest(1)(Abs()(build.concat(distances, axis=1))), 0)
-        return build.mul(above(self.count, 0), negated(varies)).named("repeats")
 
     def deviations(self, decides: bool) -> Node:
         flag = build.constant(int(decides))

@@ -105,4 +105,4 @@ def fit_baseline(model: Model, row: Node, machines: list[Ints], slots: int | Non
         head = replace(head, margin=round(margin * 2**MARGIN_BITS))
     choices = range(1, min(MOST_FOUND_STATES, fitting) + 1)
     small = [n for n in choices if memory_bytes(model, replace(head, slots=n)) <= USUAL_BYTES]
-    return replace(head, slots=slots or min(max(1, states, named, *small), choices[-1]))
+    return replace(head, slots=slots or min(max(1, states, named, *small), choices[-1]), refuses_dead=True)
