@@ -41,6 +41,8 @@ def rules_near(model: Model) -> list[EventRule]:
     own = model.event_rule
     hops = min(math.ceil(model.contract.window / model.contract.hop), MOST_WINDOWS)
     streaks = np.geomspace(1, max(1, hops - 2), MOST_STREAKS).round().astype(int).tolist()
+    if model.facts.get("placed_by_end"):  # such a network need only find a take once, and in noise does so briefly
+        streaks = []
     return [
         own.with_threshold(confidence, streak)
         for streak in sorted({*streaks, own.streak})

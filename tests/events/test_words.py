@@ -142,7 +142,7 @@ def test_a_test_folder_is_scored_by_events_and_unknown_is_none_of_them(command, 
 @pytest.mark.slow
 def test_the_search_takes_the_widest_network_that_fits(wake):
     assert wake.facts["kind"] == "causal" and 12 < wake.facts["options"]["filters"] < 48
-    assert wake.facts["cost"]["flash_bytes"] <= 20 * 1024
+    assert wake.facts["cost"]["flash_bytes"] <= 20 * 1024 and wake.events.streak == 1
     assert wake.facts["events"]["f1"] >= 0.9 and wake.facts["events"]["hours"] > 0
 
 

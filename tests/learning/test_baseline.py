@@ -142,8 +142,8 @@ def test_a_motor_that_is_mounted_on_its_side_is_normal_once_it_has_learned():
 
 
 @pytest.mark.slow
-def test_a_memory_for_40_features_takes_at_most_512_bytes():
-    assert detector(width=40).learning.memory.size <= 512
+def test_a_memory_for_40_features_takes_at_most_512_bytes_without_the_normal_of_a_level():
+    assert detector(width=40, watch="score").learning.memory.size <= 512
 
 
 @pytest.mark.slow

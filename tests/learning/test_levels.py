@@ -99,6 +99,10 @@ def test_the_reason_names_the_channel_and_what_befell_it(model, fault, why):
     assert re.fullmatch(why, found["why"])
 
 
+def test_a_memory_for_three_channels_stays_under_1_kb():
+    assert trained().alarm.bands == 8 and trained().learning.memory.size < 1000
+
+
 def test_a_healthy_machine_stays_normal_and_one_glitch_raises_no_alarm():
     X = healthy()[100:].copy()
     assert learned().levels(X) == [{"level": "normal", "why": ""}] * len(X)

@@ -301,8 +301,8 @@ def test_ctrl_c_keeps_the_best_so_far(tmp_path):
     motors().to_csv(tmp_path / "m.csv", index=False)
     words = [sys.executable, "-m", "edge_ml", "train", "m.csv", "-o", "m.edgeml"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job would ignore it
-    with subprocess.Popen(words, cwd=tmp_path, start_new_session=True, preexec_fn=heed, **pipes) as process:
+    heed = ["env", "--default-signal=INT"]  # a shell's background job would ignore it
+    with subprocess.Popen([*heed, *words], cwd=tmp_path, start_new_session=True, **pipes) as process:
         next(line for line in process.stderr if " B flash" in line)
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         rest = process.communicate()[1]

@@ -36,7 +36,7 @@ def usual_rule(model: Model, background: Label | None, trigger: tuple[int, ...])
     if not trigger and contract.rate_hz:
         span = min(span, round(LONGEST_PAUSE_SECONDS * contract.rate_hz))
     hops = min(math.ceil(span / contract.hop), MOST_WINDOWS)
-    streak = max(1, round(USUAL_STREAK * hops))
+    streak = 1 if model.facts.get("placed_by_end") else max(1, round(USUAL_STREAK * hops))
     index = list(map(identity, model.labels)).index(identity(NOTHING if background is None else background))
     return EventRule(USUAL_CONFIDENCE, streak, hops - streak, index, trigger)
 
@@ -63,10 +63,6 @@ def streams_of(model: Model, takes: Takes, scenes: list[Scene], seed: int) -> It
 
 def at_operating_point(model: Model, takes: Takes, training: Training, false_per_hour: float | None) -> Model:
     """Returns the model with the rule that does best on held-out scenes, and with that rule's scores."""
-    # A network that is trained on mixtures need only find a take once. How long it goes on differs from fold to fold.
-    longest = 1 if training.chain.mixes else MOST_WINDOWS
-    usual = model.event_rule
-    model = replace(model, events=usual.with_threshold(usual.confidence, min(usual.streak, longest)))
     scenes = takes.scenes(model.contract.window)
     sources = training.examples.about[SOURCE_ROW].to_numpy()
     plays = []
@@ -85,7 +81,7 @@ def at_operating_point(model: Model, takes: Takes, training: Training, false_per
     rate = model.contract.rate_hz
     recorded = sum(scene.rows.length for scene in heard if scene.quiet)
     hours = recorded / rate / SECONDS_IN_AN_HOUR if rate else None
-    points = trade_off([rule for rule in rules_near(model) if rule.streak <= longest], plays, len(model.labels))
+    points = trade_off(rules_near(model), plays, len(model.labels))
     point = chosen(points, hours, false_per_hour)
     facts = operating_facts(points, point, hours, recorded > 0)
     return replace(model, events=point.rule, facts=model.facts | {"events": facts})
