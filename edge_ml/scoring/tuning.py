@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 """The table of a threshold has a row for each of these wanted shares."""
 USUAL_FALSE_ALARMS = 0.01
+MANY_FALSE_ALARMS = 0.1
 SENSITIVITIES = (0.5, 0.7, 1.0, 1.4, 2.0)
 
 
@@ -106,6 +107,8 @@ def tuned_sensitivity(model: Model, examples: Examples, sensitivity: float, norm
         false = float(raised[~is_fault].sum() / max(1, (~is_fault).sum()))
         missed = float(1 - raised[is_fault].mean()) if is_fault.any() else None
         table.append(LimitPoint(wanted=wanted, false=false, missed=missed, chosen=wanted == sensitivity))
+    if (false := next(point["false"] for point in table if point["chosen"])) > MANY_FALSE_ALARMS:
+        notes.append(f"At this sensitivity, {false:.0%} of the examples that count as normal are at the level alarm.")
     if model.learning and "learned" not in model.facts:
         notes.append("The table is for the trained normal. The sensitivity also holds where a device learns its own.")
     return Tuning(with_sensitivity(sensitivity), {"sensitivity": table}, notes)

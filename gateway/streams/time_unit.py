@@ -14,6 +14,8 @@ RISING_SHARE = 2 / 3
 """A clock rises in more than this share of its steps, though its messages may be out of order."""
 WATCHED_SECONDS = 5
 """Over this long, the times of arrival show how fast a clock runs."""
+CLOSE_FIT = 0.01
+"""Whole windows with what may be a Unix time must fit another unit this closely, since bursts have any interval."""
 COUNTER_LIMIT = 2**32
 """A whole number below this may be an uptime, even if it has the size of a Unix time."""
 
@@ -61,14 +63,20 @@ class TimeUnit(msgspec.Struct, array_like=True, gc=False):
         if not steps:
             return None
         rate = 1 / cadence.period
-        fitting = [unit for step in steps if (unit := clocks.unit_by_rate(step, [rate]))]
+        is_continuous = len(first.values) < cadence.window * cadence.size
+        may_be_dated_bursts = not is_continuous and first.ticks is not None and clocks.unit_by_size(first.ticks)
+        fitting = [
+            unit
+            for step in steps
+            if (unit := clocks.unit_by_rate(step, [rate]))
+            and not (may_be_dated_bursts and abs(step * rate / clocks.UNITS[unit] - 1) > CLOSE_FIT)
+        ]
         for unit in fitting:
             # One step alone could be an outage of 1,000 periods.
             is_as_read = first.ticks is not None and first.t == first.ticks / clocks.UNITS[unit]
             if is_as_read or fitting.count(unit) > 1 or (urgent and len(steps) == 1):
                 return unit
         # A device may rest between messages that are whole windows, so there only an exact fit counts.
-        is_continuous = len(first.values) < cadence.window * cadence.size
         if is_continuous and (urgent or len(self.stamps) == JUDGED_STAMPS):
             return clocks.unit_near_rate(median_low(steps), rate)
         return None

@@ -174,6 +174,12 @@ def in_whole_seconds(firsts, size, key="timestamp", slowness=1):
     return windows_of(messages, [NOON + seconds[n] for n in firsts])
 
 
+def test_old_bursts_whose_seconds_apart_are_near_their_length_in_milliseconds_keep_their_times():
+    stamps = [1_700_000_000 + 1200 * burst for burst in range(5)]  # a burst of 64 samples lasts 1,280 ms
+    results, _ = classify([stamped(64 * at, 64, t=stamp) for at, stamp in enumerate(stamps)], at_50_hz())
+    assert [result["t"] for result in results] == pytest.approx([stamp + 63 / 50 for stamp in stamps], abs=1.5)
+
+
 @pytest.mark.parametrize("size", [26, 32, 64, 80, 128])
 @pytest.mark.parametrize("key", ["timestamp", "uptime"])
 def test_long_blocks_stamped_in_whole_seconds_give_every_window_once_the_rate_shows(key, size):

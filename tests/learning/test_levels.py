@@ -167,6 +167,19 @@ def test_a_subjects_bursts_are_one_history_in_order_of_time():
     }
 
 
+@pytest.mark.parametrize("seconds_apart", [0, 600])
+def test_bursts_keep_their_order_with_unpadded_names_and_with_one_overlap(seconds_apart, tmp_path):
+    X = np.concatenate([healthy()[100:109], running(4, "outer_race")])
+    for at in range(len(X)):
+        name = f"b{len(X) - at if seconds_apart else at}.csv"
+        framed(X[at : at + 1], start=float(seconds_apart * max(at, 1))).to_csv(tmp_path / name, index=False)
+    examples = examples_for(learned(), tmp_path)
+    outputs = examples.outputs(learned())
+    levels = alarms_over_time(learned(), examples, outputs)["level"][:, 0]
+    is_faulty = (next(examples.batches()).std(axis=1) > 1.3 * healthy().std(axis=1).max(axis=0)).any(axis=1)
+    assert not levels[~is_faulty].any() and sorted(levels[is_faulty]) == [1, 2, 2, 2]
+
+
 def test_the_report_lists_an_alarm_with_its_reason():
     X = healthy()[100:].copy()
     X[10:20, :, 2] = 0.1

@@ -31,6 +31,8 @@ MOST_MISSED = 0.2
 """A warning is logged if the new model gets a greater share of a label's taught windows wrong."""
 LEAST_DISTANCE = 2 / 3
 """A new prototype lies within a known class if it is nearer to that one's than this share of a class's radius."""
+SAFE_DISTANCE = 1.25
+"""Up to this share, it is taught with a warning."""
 NEEDED_FOR_NORMAL = (
     f"{baseline.WINDOWS_NEEDED} steady windows, and {baseline.SETTLED} more for each further operating state"
 )
@@ -165,6 +167,8 @@ def learned_normal(
     assert model.learning
     memory = model.learning.memory.empty()
     check_steps(model.learning.learn(memory, counts), "normal", NEEDED_FOR_NORMAL)
+    if (counts == counts[0]).all():  # the step of an older model does not refuse these
+        raise InputError("All the windows are alike, so the sensor is dead or stuck. Check it, and record again.")
     lesson = Lesson(model, head, memory)
     learned = with_baseline(model, lesson)
     advice = "If the machine has more operating states than the memory has slots, train with more --slots."
@@ -181,12 +185,14 @@ def check_apart(lesson: Lesson, head: prototypes.Prototypes, index: int, what: s
     """Refuses a new class if most of its windows went to prototypes that lie within a known one."""
     distances = np.linalg.norm(lesson.value(head.points)[:, None] - head.known, axis=2).min(axis=1)
     windows = lesson.value(head.counts)[:, 0] * (lesson.value(head.labels)[:, 0] == index)
+    known = lesson.model.labels[np.bincount(lesson.model.graph.run(counts)["prediction"][:, 0]).argmax()]
     if 2 * windows[distances < LEAST_DISTANCE * head.radius].sum() > windows.sum():
-        known = lesson.model.labels[np.bincount(lesson.model.graph.run(counts)["prediction"][:, 0]).argmax()]
         raise InputError(
             f'The windows of {what} lie within a known class, and the model takes most for "{known}", which would '
             "lose many of its own to the new class. Check the label, or teach it all the same with --force."
         )
+    if 2 * windows[distances < SAFE_DISTANCE * head.radius].sum() > windows.sum():
+        log.warning('The windows of %s lie near "%s", which may lose many of its own. Evaluate the model.', what, known)
 
 
 def with_lesson(
