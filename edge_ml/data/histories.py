@@ -30,7 +30,8 @@ def histories(examples: Examples) -> tuple[Ints, Ints]:
     """
     about = examples.about.reset_index(drop=True).assign(place=examples.places)
     about["machine"] = about["subject"].factorize()[0] + 1 if "subject" in about else 0
-    about["began"], about["rank"] = 0.0, file_ranks(about["file"]) if "file" in about else 0
+    about["rank"] = file_ranks(about["file"]) if "file" in about else 0
+    about["began"] = 0.0
     if "t" in about:
         spans = about.groupby(["machine", "take"])["t"].agg(["min", "max"]).sort_values(["machine", "min"])
         overlaps = ~(spans["min"] > spans["max"].groupby("machine").shift(fill_value=-np.inf))
@@ -43,4 +44,5 @@ def alarms_over_time(model: Interface, examples: Examples, outputs: Outputs) -> 
     """Returns what the alarm gives for each window, from the model's outputs for them."""
     order, machines = histories(examples)
     found = alarms_of(model, {name: rows[order] for name, rows in outputs.items()}, machines[order])
-    return {name: rows[np.argsort(order)] for name, rows in found.items()}
+    places = np.argsort(order)
+    return {name: rows[places] for name, rows in found.items()}

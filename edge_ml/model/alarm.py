@@ -222,8 +222,11 @@ class Alarm:
         if kind == 1:
             gain = " at all frequencies: a changed gain, or a broad fault" if self.bands else ""
             return f"{name} is {times} times its normal{gain}"
-        low, high = (rounded(edge * (contract.rate_hz or 1)) for edge in self.edges[kind - 2 : kind])
-        return f"{name} is {times} times its normal, at {low}-{high} {'Hz' if contract.rate_hz else 'of the rate'}"
+        return f"{name} is {times} times its normal, at {self.band_name(contract, kind - 2)}"
+
+    def band_name(self, contract: Contract, band: int) -> str:
+        low, high = (rounded(edge * (contract.rate_hz or 1)) for edge in self.edges[band : band + 2])
+        return f"{low}-{high} {'Hz' if contract.rate_hz else 'of the rate'}"
 
     def reports(self, contract: Contract, decided: dict[str, Ints]) -> list[dict[str, str]]:
         """Returns `level` and `why` for each of the function's results."""

@@ -10,7 +10,7 @@ from edge_ml.ir import Floats, Ints
 from edge_ml.model.alarm import LEVELS, Level
 from edge_ml.report.plots import Plot, lanes, linear
 from edge_ml.report.study import Study
-from edge_ml.report.timelines import UNITS
+from edge_ml.report.timelines import UNITS, unit_for
 
 MOST_MACHINES = 24
 MOST_EPISODES = 8
@@ -44,7 +44,7 @@ def times_of(study: Study, rows: Ints) -> tuple[str, Floats]:
         how, seconds = ", recordings end to end", np.arange(len(rows)) * study.examples.hop / rate
     else:
         return "example, in the data's order", np.arange(len(rows), dtype=np.float64)
-    unit = next((unit for unit, length in UNITS.items() if np.ptp(seconds) >= 3 * length), "seconds")
+    unit = unit_for(seconds)
     return unit + how, (seconds - seconds[0]) / UNITS[unit]
 
 

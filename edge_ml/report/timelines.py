@@ -79,6 +79,11 @@ def sorted_by_answer(study: Study, rows: Ints) -> Ints:
     return rows[np.lexsort(np.column_stack([said, truth_of(study, rows)[0]]).T)]
 
 
+def unit_for(seconds: Floats) -> str:
+    """Returns the longest unit of which these times span at least three."""
+    return next((unit for unit, length in UNITS.items() if np.ptp(seconds) >= 3 * length), "seconds")
+
+
 def clock_of(study: Study, rows: Ints) -> Clock:
     """Places the examples on a time axis. Several recordings are laid end to end."""
     rate = study.examples.recordings.rate_hz
@@ -90,7 +95,7 @@ def clock_of(study: Study, rows: Ints) -> Clock:
     hop_seconds = study.examples.hop / rate
     one_recording = about["take"].nunique() == 1
     times = about["t"].to_numpy(np.float64) if one_recording and "t" in about else places * hop_seconds
-    unit = next((unit for unit, seconds in UNITS.items() if np.ptp(times) >= 3 * seconds), "seconds")
+    unit = unit_for(times)
     title = unit if one_recording else f"{unit}, recordings end to end"
     starts = (times - times.min()) / UNITS[unit]
     ends = starts + hop_seconds / UNITS[unit]

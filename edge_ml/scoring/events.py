@@ -12,7 +12,7 @@ from edge_ml.data import Examples, Recordings, cut
 from edge_ml.data.events import Answers, Event, answers_over_time, events_in
 from edge_ml.data.labels import encode, encode_runs
 from edge_ml.data.sounds import rests_for
-from edge_ml.data.takes import Rests, TakeRows, takes_of, unpadded, with_rest
+from edge_ml.data.takes import TakeRows, takes_of, unpadded, with_rest
 from edge_ml.data.windows import SHORT_WINDOWS
 from edge_ml.ir import Ints, Outputs
 from edge_ml.model import Model
@@ -96,14 +96,12 @@ def labelled_takes(model: Model, stream: Recordings) -> dict[TakeRows, int]:
     return {take: label for take, label in labels.items() if label in wanted}
 
 
-def played(
-    model: Model, recordings: Recordings, takes: Sequence[TakeRows], seed: int = 0, kind: type[Rests] = Rests
-) -> Recordings:
+def played(model: Model, recordings: Recordings, takes: Sequence[TakeRows], seed: int = 0) -> Recordings:
     """Joins the takes into one stream, with synthetic rest between them."""
     contract = model.contract
     by_time = np.multiply(REST_SECONDS, contract.rate_hz or 0)
     shortest, longest = np.maximum(by_time, np.multiply(REST_WINDOWS, contract.window)).astype(int)
-    return with_rest(recordings, takes, shortest, longest, seed, kind)
+    return with_rest(recordings, takes, shortest, longest, seed, rests_for(recordings))
 
 
 def answers_of(model: Model, stream: Recordings) -> Answers:
@@ -148,7 +146,7 @@ def performance_of(model: Model, examples: Examples, outputs: Outputs | None = N
     takes, truth = takes_of(recorded), labelled_takes(model, recorded)
     are_short = np.median(np.diff(recorded.stretches)) < SHORT_WINDOWS * model.contract.window
     are_takes = bool(model.events and (truth or are_short)) and len(takes) == len(recorded.stretches) - 1
-    stream = played(model, recorded, takes, kind=rests_for(recorded)) if are_takes else recordings
+    stream = played(model, recorded, takes) if are_takes else recordings
     background = len(recorded.values) - sum(take.length for take in truth)
     rate = model.contract.rate_hz or stream.rate_hz
     samples = background if are_takes else len(recorded.values)

@@ -1,7 +1,6 @@
 """This module says what the C of a detector's level reads, and how it lays out NAME_alarm_t."""
 
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.reductions import Greatest
 from edge_ml.ir.state import Layout
 from edge_ml.model import Model
-from edge_ml.model.alarm import rounded
 
 TOLD = ("level", "worst", "windows", "feature", "ratio")
 """These outputs of the alarm are fields of NAME_alarm_t."""
@@ -43,7 +41,5 @@ def watched_features(model: Model) -> list[str]:
     """Names the features that a reason can point to, in the order of their indices."""
     alarm, contract = model.alarm, model.contract
     kinds = ["value"] if contract.window == 1 else ["mean", "swings"]
-    edges = [rounded(edge * (contract.rate_hz or 1)) for edge in alarm.edges]
-    unit = "Hz" if contract.rate_hz else "of the rate"
-    kinds += [f"band of {low}-{high} {unit}" for low, high in pairwise(edges)]
+    kinds += [f"band of {alarm.band_name(contract, band)}" for band in range(alarm.bands)]
     return [f"{contract.channels[at].name}: {kind}" for kind in kinds for at in alarm.channels]

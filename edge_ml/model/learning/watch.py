@@ -193,9 +193,8 @@ class Watch:
 
     @cached_property
     def updates(self) -> dict[Node, Node]:
-        bits = weight_bits(
-            build.sub(self.count, 1)
-        )  # the first is often a sensor's start-up, so the second starts anew
+        # The first window is often a sensor's start-up, so the second starts anew.
+        bits = weight_bits(build.sub(self.count, 1))
         updates = {self.count: build.minimum(build.add(counted(self.count), 1), MOST_COUNTED)} | self.values.after(bits)
         return updates | self.amplitudes.after(bits) if self.amplitudes else updates
 

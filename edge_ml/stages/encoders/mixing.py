@@ -72,7 +72,10 @@ class Mixer:
         frame_rate: float,
         rng: Generator,
     ) -> None:
-        self.y, self.background, self.frame_rate, self.rng = y, background, frame_rate, rng
+        self.y = y
+        self.background = background
+        self.frame_rate = frame_rate
+        self.rng = rng
         self.hertz = spectrogram.hertz[1:-1]
         self.frames = X.shape[1]
         self.window_ends = self.frames - 1 + stride * np.arange(WINDOWS)
@@ -83,9 +86,8 @@ class Mixer:
         for bands, own in zip(X, powers, strict=True):
             own[:] = from_decibels(bands - bands.max())
         widths = np.resize(spectrogram.hertz[2:] - spectrogram.hertz[:-2], X.shape[2])
-        energy = powers @ (1 / widths).astype(
-            np.float32
-        )  # a band sums magnitudes, so its square counts its width twice
+        # A band sums magnitudes, so its square counts its width twice.
+        energy = powers @ (1 / widths).astype(np.float32)
         levels = moving_means(energy[:, :, None], round(LOUDEST_SECONDS * frame_rate))[:, :, 0]
         loudest = levels.max(axis=1)
         self.powers = np.divide(powers, loudest[:, None, None], out=powers)

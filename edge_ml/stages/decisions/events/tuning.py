@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.data import Recordings
-from edge_ml.data.sounds import add_noise, bring_to_level, is_steady, rests_for
+from edge_ml.data.sounds import add_noise, bring_to_level, is_steady
 from edge_ml.data.takes import Samples
 from edge_ml.model import Label, Model
 from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
@@ -53,7 +53,7 @@ def streams_of(model: Model, takes: Takes, scenes: list[Scene], seed: int) -> It
     noises = steady_noises(takes, scenes, window) if takes.is_sound else []
     count = min(len(scenes), math.ceil(sum(scene.rows.length + 2 * window for scene in scenes) / STREAM_SAMPLES))
     for some in (scenes[first::count] for first in range(count)):
-        stream = played(model, recordings, [scene.rows for scene in some], seed, rests_for(recordings))
+        stream = played(model, recordings, [scene.rows for scene in some], seed)
         if takes.is_sound:
             if all(len(scene.events) + len(scene.quiet) == 1 for scene in some):
                 bring_to_level(stream, takes.loudness)
