@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
 from edge_ml.ir.graph import Engine, joined
 from edge_ml.ir.overlap import VIEWED_VALUES, windows_of
+from edge_ml.ir.state import NO_STATE, Layout
 from edge_ml.model import Contract, Interface, Label, Model, Task
 from edge_ml.model.contract import MAX_WINDOW, check_window
 from edge_ml.model.guard.causes import Hits, count_hits
@@ -70,10 +72,10 @@ class Examples:
         about = self.recordings.about
         return np.argsort(np.lexsort((about["t"], about["take"])))[self.starts]
 
-    def batches(self) -> Iterator[NDArray[Any]]:
+    def batches(self, most: int = BATCH_VALUES) -> Iterator[NDArray[Any]]:
         """Yields the windows' real values in batches, shaped examples × window × channels."""
         values = self.recordings.values
-        batch = max(1, BATCH_VALUES // (self.window * values.shape[1]))
+        batch = max(1, min(most, BATCH_VALUES // (self.window * values.shape[1])))
         for at in range(0, len(self), batch):
             yield values[self.starts[at : at + batch, None] + np.arange(self.window)]
 
@@ -93,11 +95,34 @@ class Examples:
     def counts(self, contract: Contract) -> Iterator[NDArray[Any]]:
         return map(contract.quantize, self.batches())
 
-    def run(self, contract: Contract, engine: Engine) -> Outputs:
-        return joined(engine(contract.quantize(windows)) for windows in self.views())
+    @property
+    def streams(self) -> Ints:
+        """Numbers each window's stream from 0. A stream is windows that follow each other by a hop, with no gap."""
+        stretches = np.searchsorted(self.recordings.stretches, self.starts, side="right")
+        breaks = (np.diff(self.starts) != self.hop) | (np.diff(stretches) != 0)
+        return np.concatenate([[0], breaks.cumsum()])[: len(self)].astype(np.int64)
+
+    def answered(self, run: Engine, layout: Layout = NO_STATE) -> Iterator[Outputs]:
+        """Yields what `run` gives for batches of real values. The states in `layout` start anew with each stream."""
+        if not layout.states:
+            yield from map(run, self.views())
+            return
+        streams, done = self.streams, 0
+        last = layout.start(1)
+        for windows in self.batches(max(1, BATCH_VALUES // layout.words)):
+            owners = streams[done : done + len(windows)] - streams[done]
+            states = layout.start(owners[-1] + 1)
+            if done and streams[done] == streams[done - 1]:
+                states[:1] = last
+            yield run(windows, states=states, owners=owners)
+            last, done = states[-1:], done + len(windows)
+
+    def run(self, contract: Contract, engine: Engine, layout: Layout = NO_STATE) -> Outputs:
+        """Runs an engine on the windows' counts. The engine of a graph with state needs that graph's `layout`."""
+        return joined(self.answered(lambda windows, **state: engine(contract.quantize(windows), **state), layout))
 
     def outputs(self, model: Model) -> Outputs:
-        return joined(model.outputs_of(model.engine, windows) for windows in self.views())
+        return joined(self.answered(partial(model.outputs_of, model.engine), model.layout))
 
     def out_of_range(self, model: Interface, flags: NDArray[Any]) -> Hits:
         """Counts the examples that the model has flagged as out of range, and their causes."""

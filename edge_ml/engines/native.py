@@ -21,6 +21,7 @@ from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.ir import Function, Ints, Outputs, Program, Words
 from edge_ml.ir.extremes import check_values
+from edge_ml.ir.function import NEEDS_STATES
 from edge_ml.ir.graph import Engine
 from edge_ml.model import file_format
 from firmware_export.targets.compiler import host_compiler
@@ -130,7 +131,7 @@ class NativeEngine:
         pairs = zip(arguments, self.inputs, strict=True)
         arrays = [np.ascontiguousarray(x, dtype).reshape(count, size) for x, (dtype, size) in pairs]
         if self.layout.states:
-            assert states is not None and owners is not None
+            assert states is not None and owners is not None, NEEDS_STATES
             assert (
                 states.flags.carray and states.dtype == self.layout.dtype and states.shape[1:] == (self.layout.words,)
             )

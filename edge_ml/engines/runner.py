@@ -44,7 +44,8 @@ class Runner(NamedTuple):
     interface: Interface
     id: str
     engine: str
-    run: Callable[[NDArray[Any]], Outputs]
+    run: Engine
+    """If the interface's `layout` has states, this also needs `states` and `owners`, as a function's `run` does."""
     others: Mapping[Function, Engine] = MappingProxyType({})
 
     @classmethod

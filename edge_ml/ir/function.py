@@ -13,6 +13,8 @@ from edge_ml.ir.node import Ints, Node, require
 from edge_ml.ir.ops.layout import Constant, Input
 from edge_ml.ir.state import Layout, State, Update, Words
 
+NEEDS_STATES = "A function with state needs `states` and `owners`, which `Layout.new_stream` gives for one stream."
+
 
 def turns(owners: Ints) -> Iterator[Ints]:
     """Yields the indices of each owner's first example, then of each one's second, and so on."""
@@ -92,7 +94,7 @@ class Function:
         if not self.states:
             values = evaluate(self.outputs.values(), given)
         else:
-            assert states is not None and owners is not None
+            assert states is not None and owners is not None, NEEDS_STATES
             values = self.scan(given, states, owners)
         outputs = zip(self.outputs.items(), values, strict=True)
         return {name: value.reshape(count, node.size) for (name, node), value in outputs}
@@ -122,11 +124,29 @@ class Function:
 
 
 class Graph(Function):
-    """A graph is a function of one window, with no state."""
+    """A graph is a function of one window. If it has states, it takes the consecutive windows of a stream."""
 
-    def __init__(self, window: Node, outputs: Mapping[str, Node]) -> None:
-        super().__init__({"window": window}, outputs)
+    def __init__(self, window: Node, outputs: Mapping[str, Node], updates: Mapping[Node, Update] | None = None) -> None:
+        """Keeps the states on which the outputs depend, now or in a later call. Each needs an update."""
+        updates = updates or {}
+        read: set[Node] = set()
+        pending = list(outputs.values())
+        while found := ordered(pending, read):
+            read.update(found)
+            states = [node for node in found if isinstance(node.op, State)]
+            require(all(each in updates for each in states), "a graph reads a state that it does not update")
+            pending = [part for each in states for part in updates[each] if part]
+        kept = {each: update for each, update in updates.items() if each in read}
+        super().__init__({"window": window}, outputs, tuple(kept), kept)
 
     @property
     def input(self) -> Node:
         return self.inputs["window"]
+
+    def giving(self, outputs: Mapping[str, Node]) -> "Graph":
+        """Returns the graph of other outputs, which may read this one's states."""
+        return Graph(self.input, outputs, self.updates)
+
+    def run_anew(self, counts: NDArray[Any]) -> Outputs:
+        """Runs the reference on the consecutive windows of one stream, from its start."""
+        return self.run(counts, **self.layout.new_stream(len(counts)))

@@ -146,6 +146,7 @@ def on_numpy(function: Function) -> Engine:
 
 def sharing(function: Function, make: EngineMaker = on_numpy) -> Engine:
     """Returns the function's engine. If the function has frames or layers, overlapping windows share their columns."""
-    if isinstance(function, Graph) and any(isinstance(node.op, LogMel | Sliding) for node in function.nodes):
+    slides = any(isinstance(node.op, LogMel | Sliding) for node in function.nodes)
+    if isinstance(function, Graph) and slides and not function.states:
         return SharingEngine(function, make)
     return make(function)

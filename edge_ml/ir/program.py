@@ -78,7 +78,10 @@ def function_of(description: dict[str, Any], nodes: list[Node]) -> Function:
 
     inputs, outputs = ({name: nodes[at] for name, at in description[key].items()} for key in ("inputs", "outputs"))
     states = [nodes[at] for at in description["states"]]
-    if list(inputs) == ["window"] and not states:
-        return Graph(inputs["window"], outputs)
     updates = {nodes[state]: Update(nodes[value], optional(block)) for state, value, block in description["updates"]}
-    return Function(inputs, outputs, states, updates, optional(description["status"]))
+    status = optional(description["status"])
+    if list(inputs) == ["window"] and list(updates) == states and status is None:
+        graph = Graph(inputs["window"], outputs, updates)
+        if list(graph.states) == states:
+            return graph
+    return Function(inputs, outputs, states, updates, status)

@@ -94,6 +94,10 @@ class Layout:
         """Returns the states' initial values, in a row for each owner."""
         return np.tile(self.first_words, (owners, 1))
 
+    def new_stream(self, calls: int) -> dict[str, Any]:
+        """Returns the keywords with which an engine runs its examples as one stream, from its start."""
+        return {"states": self.start(1), "owners": np.zeros(calls, np.int64)} if self.states else {}
+
     def parts(self, words: Words) -> dict[Node, Words]:
         """Returns views of each state, as owners × rows × columns."""
         return {
@@ -105,3 +109,6 @@ class Layout:
     def bounds(self) -> Bounds:
         """Returns the least and the greatest value of each word."""
         return Bounds(*(np.concatenate([each.bounds[end].ravel() for each in self.states]) for end in (0, 1)))
+
+
+NO_STATE = Layout(())

@@ -1,12 +1,12 @@
 """Turns a learner's scores into a model with the outputs of its task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir import Floats, Graph, Node, build, evaluate
+from edge_ml.ir import Floats, Graph, Node, Update, build, evaluate
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.elementwise import Abs, Bucketize, Max
 from edge_ml.ir.ops.layers import Dense
@@ -169,16 +169,21 @@ def assemble(
     facts: Facts,
     trust: Trust | None = None,
     guard: Guard | None = None,
+    updates: Mapping[Node, Update] | None = None,
 ) -> Model:
-    """Builds the model that decides on these scores. `trust` is only for a classifier."""
+    """Builds the model that decides on these scores. `trust` is only for a classifier.
+
+    If the scores read states, `updates` gives each one's value for the next window.
+    """
     guard = guard or Guard()
     scores, outputs = decide(task, scores, len(labels))
-    window = next((node for node in ordered(outputs.values()) if isinstance(node.op, Input)), contract.input())
+    read = ordered([*outputs.values(), *(update.value for update in (updates or {}).values())])
+    window = next((node for node in read if type(node.op) is Input), contract.input())
     is_beyond = guard.beyond(contract, window)
     is_out = guard.fires(contract, window, is_beyond)
     if task == Task.CLASSIFY:
         scores, outputs = trusted(scores, outputs, trust or Trust(), is_beyond, is_out)
         labels = [*labels, UNKNOWN][: scores.width]
     scale = tuple(zip(scores.step.tolist(), scores.zero.tolist(), strict=True))
-    graph = Graph(window, outputs | {OUT_OF_RANGE: is_out})
+    graph = Graph(window, outputs | {OUT_OF_RANGE: is_out}, updates)
     return Model(contract, task, tuple(labels), scale, graph, facts=facts, guard=guard)

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from edge_ml.ir import Function, Graph, Ints, Node, Program
+from edge_ml.ir import Function, Graph, Ints, Node, Outputs, Program
 from edge_ml.ir.extremes import check_values
 from edge_ml.ir.node import require
+from edge_ml.ir.state import Layout
 from edge_ml.model import file_format
 from edge_ml.model.alarm import DEVIATIONS
 from edge_ml.model.guard import OUT_OF_RANGE
@@ -33,6 +34,10 @@ class Definition(Interface):
         super().__post_init__()
         require(self.graph.input.op.attributes == self.contract.input().op.attributes, "its input is not as stated")
         self.check_outputs(self.graph.outputs, len(self.labels))
+        if self.graph.states:
+            require(not self.learning, "a model that keeps state between windows cannot learn")
+            skips_windows = self.events and self.events.trigger
+            require(not skips_windows, "a model that keeps state must run on every window, so it can have no trigger")
         if learning := self.learning:
             windows = {function.inputs["window"] for function in (self.graph, learning.step, learning.answer)}
             require(learning.head.task is self.task and len(windows) == 1, "its way to learn does not fit it")
@@ -52,6 +57,10 @@ class Definition(Interface):
     @property
     def input(self) -> Node:
         return self.graph.input
+
+    @property
+    def layout(self) -> Layout:
+        return self.graph.layout
 
     @property
     def possible_labels(self) -> int:
@@ -77,9 +86,16 @@ class Definition(Interface):
     def check_counts(self) -> Ints:
         """Returns the inputs whose outputs the file stores.
 
-        They are made up, so it holds none of the user's samples.
+        They are made up, so it holds none of the user's samples. For a model with state they are one stream, and more.
         """
-        return check_values(self.input)
+        counts = check_values(self.input)
+        return np.concatenate([counts, counts[::-1], counts]) if self.graph.states else counts
+
+    def check_results(self, counts: Ints) -> Outputs:
+        """Returns the reference's outputs for one stream of windows, and any `states` that it ends with."""
+        stream = self.layout.new_stream(len(counts))
+        outputs = self.graph.run(counts, **stream)
+        return outputs | {"states": stream["states"]} if stream else outputs
 
     @cached_property
     def content(self) -> bytes:
@@ -90,7 +106,7 @@ class Definition(Interface):
 
             head = {"head": learning.head.kind, "with": parts_of(learning.head)[1]}
             document["learning"] = head | {"scale": learning.scale, "owner": learning.owner}
-        checks = {"counts": self.check_counts, "outputs": self.graph.run(self.check_counts)}
+        checks = {"counts": self.check_counts, "outputs": self.check_results(self.check_counts)}
         return file_format.pack(document | {"program": self.program.description(), "checks": checks})
 
     @cached_property
@@ -133,7 +149,7 @@ class Definition(Interface):
             check_columns(self.facts["columns"], self.graph)
         counts, expected = document["checks"]["counts"], document["checks"]["outputs"]
         require(0 < len(counts) <= MOST_CHECK_VECTORS, "it has no check vectors, or too many")
-        replayed = self.graph.run(counts.astype(f"int{self.contract.bits}"))
+        replayed = self.check_results(counts.astype(f"int{self.contract.bits}"))
         agrees = all(np.array_equal(replayed[name], expected[name]) for name in {"prediction", "scores", *expected})
         require(agrees, "its check vectors fail")
         vars(self).update(content=content, check_counts=counts)

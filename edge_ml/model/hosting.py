@@ -24,11 +24,16 @@ def alarms_of(model: Interface, outputs: Outputs, machines: Ints) -> Outputs:
     return fastest(function)(*arguments, states=function.layout.start(machines.max(initial=0) + 1), owners=machines)
 
 
-def windows_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> tuple[NDArray[Any], list[Any] | None]:
-    """Reads a DataFrame as `edge-ml predict` reads a file. Returns its windows, and their labels if it has any."""
+def examples_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> Any:
+    """Reads a DataFrame as `edge-ml predict` reads a file, and returns its `Examples`."""
     from edge_ml.data import examples_for
 
-    examples = examples_for(model, frame, y if y is None or np.ndim(y) else np.full(len(frame), y))
+    return examples_for(model, frame, y if y is None or np.ndim(y) else np.full(len(frame), y))
+
+
+def windows_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> tuple[NDArray[Any], list[Any] | None]:
+    """Returns a DataFrame's windows, and their labels if it has any."""
+    examples = examples_in(model, frame, y)
     windows = np.concatenate(list(examples.batches()))
     if examples.recordings.answers.shape[1] != 1:
         return windows, None

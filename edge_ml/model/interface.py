@@ -13,6 +13,7 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Floats, Function, Graph, Node, Outputs
 from edge_ml.ir.graph import Engine
 from edge_ml.ir.node import require
+from edge_ml.ir.state import NO_STATE, Layout
 from edge_ml.model.alarm import MOST_SCORE, Alarm
 from edge_ml.model.contract import Channel, Contract
 from edge_ml.model.events import NO_LABEL, EventRule
@@ -131,6 +132,11 @@ class Interface:
         return self.contract.input()
 
     @property
+    def layout(self) -> Layout:
+        """Returns the states that the model keeps from one window of a stream to the next. Most models have none."""
+        return NO_STATE
+
+    @property
     def possible_labels(self) -> int:
         """Returns how many labels a prediction may choose from. A model that learns has room for new ones."""
         return len(self.labels)
@@ -198,9 +204,12 @@ class Interface:
         }
         return about | {name: asdict(each) for name, each in decisions.items() if each}
 
-    def outputs_of(self, engine: Engine, windows: NDArray[Any]) -> Outputs:
-        """Runs an engine on real values, and also flags the windows that lie far beyond what 8-bit counts can hold."""
-        outputs = engine(self.contract.quantize(windows))
+    def outputs_of(self, engine: Engine, windows: NDArray[Any], **state: Any) -> Outputs:
+        """Runs an engine on real values, and also flags the windows that lie far beyond what 8-bit counts can hold.
+
+        A model with state also needs the engine's `states` and `owners`.
+        """
+        outputs = engine(self.contract.quantize(windows), **state)
         if self.contract.bits == 8 and (is_out := overflows(self.contract, windows)).any():
             outputs[OUT_OF_RANGE][is_out] = 1
             if "confidence" in outputs and self.guard.zeroes_confidence:

@@ -17,7 +17,7 @@ from edge_ml.model import file_format, upgrade
 from edge_ml.model.contract import as_numbers
 from edge_ml.model.definition import Definition
 from edge_ml.model.guard import OUT_OF_RANGE
-from edge_ml.model.hosting import alarms_of, fastest, windows_in
+from edge_ml.model.hosting import alarms_of, examples_in, fastest, windows_in
 from edge_ml.model.names import Label
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
@@ -62,11 +62,17 @@ class Model(Definition):
         """Returns every output integer, for X of examples × channels or examples × window × channels.
 
         A model with a window also takes a DataFrame of recordings, and answers for each of their windows.
+
+        A model with state takes an array as the consecutive windows of one stream, from its start. In a DataFrame, its
+        state starts anew with each recording and after each gap. No state lasts from one call of `run` to the next.
         """
+        if self.graph.states and hasattr(X, "columns"):
+            return examples_in(self, X).outputs(self)
         examples = self._examples(X)
+        stream = self.layout.new_stream(len(examples))
         if self.contract.holds_counts(examples):
-            return self.engine(examples)
-        return self.outputs_of(self.engine, examples)
+            return self.engine(examples, **stream)
+        return self.outputs_of(self.engine, examples, **stream)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Returns each example's label as the user wrote it, its targets' values, or a 0 or 1 for each label."""

@@ -93,12 +93,22 @@ def batch_source(function: Function, speed: bool = False, targets: Sequence[Targ
     given = {node: buffer.address() for node, buffer in zip(nodes, inputs, strict=True)} | addresses_in(words, layout)
     places = {key: result.address(start) for key, start in zip(function.outputs, starts, strict=True)}
     parameters = *map(printer.pointer, [*inputs, *[words] * bool(words.size), result]), "work_t *work"
+    narrower = [state for state in layout.states if dtype_of(state) != words.dtype]  # stages read a state's own type
+    copies = {x: Buffer(f"work->state{at + 1}", dtype_of(x), x.size) for at, x in enumerate(narrower)}
+    given |= {state: copy.address() for state, copy in copies.items()}
     bodies = [Body(unit, given, struct="work") for unit in dict.fromkeys(units.values())]
     change = Change(function)
     for body in bodies:
+        for state, copy in copies.items():
+            with body.loop("k", state.size) as k:
+                body.store(copy, k, words[k + layout.offsets[state]])
         body.call(change, places)
+        for state, copy in copies.items():
+            with body.loop("k", state.size) as k:
+                body.store(words, k + layout.offsets[state], copy[k])
         body.unit.routines.append(Routine("run_one", parameters, body.body))
     context = {"inputs": inputs, "words": words, "width": width, "arenas": fields_for_all(bodies)}
+    context["copies"] = copies.values()
     return templates.get_template("batch.c.j2").render(
         context, definitions=definitions(units), routines=routines(units)
     )
