@@ -41,7 +41,13 @@ def with_guard(interface: Interface, learns: bool = False) -> Interface:
 
 def upgraded(document: dict[str, Any], model_id: str) -> tuple[Interface, Graph, Learning | None]:
     """Reads an older file's document. It holds one graph, with an adaptive model's embedding as the output `space`."""
-    function = {"inputs": {"window": 0}, "outputs": document["graph"]["outputs"], "states": []}
+    function = {
+        "inputs": {"window": 0},
+        "outputs": document["graph"]["outputs"],
+        "states": [],
+        "updates": [],
+        "status": None,
+    }
     stored = Program.described({"nodes": document["graph"]["nodes"], "functions": {"run": function}}).functions["run"]
     outputs = dict(stored.outputs)
     about = document.get("learning")
