@@ -21,6 +21,8 @@ PROBES = 64
 
 def example_shape(source: object, session: RuntimeSession, channels: int, window: int | None) -> tuple[int, ...]:
     """Returns the input's shape without the batch. One free length follows from the window; several become 0."""
+    if len(session.shapes) != 1:
+        raise InputError(f"{source} has {len(session.shapes)} inputs, so it cannot run as it is. Import it first.")
     if not session.shape or 0 in session.shape:
         raise InputError(f"{source} takes a shape of {session.shape}, which holds no example.")
     lengths = session.shape[1:]

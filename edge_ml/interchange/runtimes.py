@@ -19,14 +19,23 @@ FORMATS = ("onnx", "tflite")
 ONNX_FLOATS = {"float": "float32", "double": "float64"}
 """These element types have other names in NumPy than in ONNX."""
 
+FreeShape = tuple[int | None, ...]
+"""This shape has None where a length is free."""
+
 
 @dataclass(frozen=True)
 class RuntimeSession:
-    """Runs a network with one input. Quantized inputs and outputs are real numbers here."""
+    """Runs a network. Quantized inputs and outputs are real numbers here."""
 
-    shape: tuple[int | None, ...]
-    """This is the input's shape, with None where a length is free."""
-    run: Callable[[NDArray[Any]], dict[str, Any]]
+    shapes: tuple[FreeShape, ...]
+    """These are the shapes of the inputs."""
+    run: Callable[..., dict[str, Any]]
+    """This function takes a batch for each input, and gives the outputs under their names."""
+
+    @property
+    def shape(self) -> FreeShape:
+        """Returns the shape of the first input."""
+        return self.shapes[0]
 
 
 def format_of(path: Path) -> str | None:
@@ -51,12 +60,6 @@ def explaining(source: object) -> Iterator[None]:
         raise InputError(f"{source} is damaged, or cannot run here: {' '.join(str(error).split())[:300]}") from None
 
 
-def one_input(inputs: list[Any], source: object) -> Any:
-    if len(inputs) != 1:
-        raise InputError(f"{source} has {len(inputs)} inputs; only networks with one are supported.")
-    return inputs[0]
-
-
 def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -> RuntimeSession:
     """Opens a network in onnxruntime. Given a path, the runtime finds weights that lie beside the file.
 
@@ -73,16 +76,26 @@ def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -
         options.add_session_config_entry("session.disable_double_qdq_remover", "1")
     with explaining(source):
         session = onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
-        given = one_input(session.get_inputs(), source)
+        inputs = session.get_inputs()
         names = [output.name for output in session.get_outputs()]
-        element = given.type.removeprefix("tensor(").removesuffix(")")
-        dtype = np.dtype(ONNX_FLOATS.get(element, element))
+        elements = [given.type.removeprefix("tensor(").removesuffix(")") for given in inputs]
+        dtypes = [np.dtype(ONNX_FLOATS.get(element, element)) for element in elements]
 
-    def run(batch: NDArray[Any]) -> dict[str, Any]:
+    def run(*batches: NDArray[Any]) -> dict[str, Any]:
+        feeds = {given.name: batch.astype(dtype) for given, batch, dtype in zip(inputs, batches, dtypes, strict=True)}
         with explaining(source):
-            return dict(zip(names, session.run(names, {given.name: batch.astype(dtype)}), strict=True))
+            return dict(zip(names, session.run(names, feeds), strict=True))
 
-    return RuntimeSession(tuple(length if isinstance(length, int) else None for length in given.shape), run)
+    shapes = (tuple(length if isinstance(length, int) else None for length in given.shape) for given in inputs)
+    return RuntimeSession(tuple(shapes), run)
+
+
+def as_stored(batch: NDArray[Any], tensor: dict[str, Any]) -> NDArray[Any]:
+    """Returns real numbers in the type of a TFLite tensor, quantized if that is."""
+    step, zero = tensor["quantization"]
+    if step:
+        batch = np.rint(batch / step + zero).clip(np.iinfo(tensor["dtype"]).min, np.iinfo(tensor["dtype"]).max)
+    return batch.astype(tensor["dtype"])
 
 
 def open_tflite(network: bytes | Path, source: object) -> RuntimeSession:
@@ -96,26 +109,26 @@ def open_tflite(network: bytes | Path, source: object) -> RuntimeSession:
 
     with explaining(source):
         interpreter = fresh()
-        given = one_input(interpreter.get_input_details(), source)
+        inputs = interpreter.get_input_details()
         outputs = interpreter.get_output_details()
         has_resources = any(tensor["dtype"] == np.object_ for tensor in interpreter.get_tensor_details())
-    allocated: tuple[int, ...] = ()
+    allocated: list[tuple[int, ...]] = []
 
-    def run(batch: NDArray[Any]) -> dict[str, Any]:
+    def run(*batches: NDArray[Any]) -> dict[str, Any]:
         """Runs from a fresh state, so that no window sees what a recurrent layer kept of another."""
         nonlocal interpreter, allocated
         if has_resources:  # `reset_all_variables` leaves these as they are
             interpreter = fresh()
-            allocated = ()
-        step, zero = given["quantization"]
-        if step:
-            batch = np.rint(batch / step + zero).clip(np.iinfo(given["dtype"]).min, np.iinfo(given["dtype"]).max)
+            allocated = []
         with explaining(source):
-            if batch.shape != allocated:
-                interpreter.resize_tensor_input(given["index"], allocated := batch.shape)
+            if (shapes := [batch.shape for batch in batches]) != allocated:
+                for given, shape in zip(inputs, shapes, strict=True):
+                    interpreter.resize_tensor_input(given["index"], shape)
                 interpreter.allocate_tensors()
+                allocated = shapes
             interpreter.reset_all_variables()
-            interpreter.set_tensor(given["index"], batch.astype(given["dtype"]))
+            for given, batch in zip(inputs, batches, strict=True):
+                interpreter.set_tensor(given["index"], as_stored(batch, given))
             interpreter.invoke()
         results = {}
         for output in outputs:
@@ -124,7 +137,8 @@ def open_tflite(network: bytes | Path, source: object) -> RuntimeSession:
             results[output["name"]] = (values.astype(np.float32) - zero) * step if step else values
         return results
 
-    return RuntimeSession(tuple(None if length < 0 else int(length) for length in given["shape_signature"]), run)
+    signatures = (given["shape_signature"].tolist() for given in inputs)
+    return RuntimeSession(tuple(tuple(None if length < 0 else length for length in each) for each in signatures), run)
 
 
 OPENERS: dict[str, Callable[[bytes | Path, object], RuntimeSession]] = {"onnx": open_onnx, "tflite": open_tflite}

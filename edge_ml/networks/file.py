@@ -1,96 +1,98 @@
 """Every format's reader gives a `NetworkFile`, whose operations are then translated to a `Network`."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from numpy.typing import ArrayLike
+
 from edge_ml.errors import InputError
-from edge_ml.interchange.runtimes import RuntimeSession
+from edge_ml.interchange.runtimes import FreeShape, RuntimeSession
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import require
 from edge_ml.model import Label
-from edge_ml.networks.layers import Constant, Grid, Layer, Sizes, Take
+from edge_ml.networks.layers import Grid, Layer, Sizes, variable
 from edge_ml.networks.network import Network, refusing
-from edge_ml.networks.normalise.folding import folded
+from edge_ml.networks.translation import Known, Operation, needed_for
 
-MAX_OPERATIONS = 1000
-MAX_WORKED_OUT = 2**26
-"""Translation works out at most this many indices and constants, so that a small file cannot fill the memory."""
-UNKNOWN = "is not supported. docs/networks.md lists the operators that can be imported"
-RECURRENT = "is not supported. Recurrent layers, loops and state cannot be imported"
-
-Known = Mapping[Hashable, Layer]
-"""This holds the layer for each tensor that is computed so far, under the format's own key for that tensor."""
+OWN_EVALUATION = "edge-ml's own float evaluation"
+"""This is the runtime of a file that nothing else here can run."""
+NO_SESSION = RuntimeSession((), dict)
 
 
-class Operation(NamedTuple):
-    """An operation is one node of a file."""
+class End(NamedTuple):
+    """An end is an input or an output of a file."""
 
-    place: str
-    inputs: Sequence[Hashable]
-    outputs: Sequence[Hashable]
-    translate: Callable[[Known], Layer]
-    """This function builds the layer for the first output, with the functions of `normalise`."""
-    refusal: str = ""
-    """If the operation cannot be imported whatever its input's shape, this ends a sentence that says why."""
+    key: Hashable
+    shape: FreeShape
+    """This is the shape that the file declares, with the batch. It is empty if an output declares none."""
+    grid: Grid | None = None
+
+
+class Carried(NamedTuple):
+    """Describes a state between calls: the tensor `before` holds what the tensor `after` held in the call before."""
+
+    before: Hashable
+    after: Hashable
+    shape: Sizes
+    grid: Grid | None = None
+    start: ArrayLike = 0.0
+    """With a grid, these first values are its integers."""
 
 
 @dataclass(frozen=True)
 class NetworkFile:
+    """A reader lists all the inputs that its file has. `with_one_input` of `ends.py` then makes one of them."""
+
     path: Path
     runtime: str
     """This names the program in which `session` runs the file."""
     session: RuntimeSession
-    input: Hashable
-    outputs: Mapping[str, Hashable]
-    """Each output's key stands under the name that `session` gives to that output."""
+    """With `OWN_EVALUATION` as the runtime, a reader gives `NO_SESSION`."""
+    inputs: Mapping[str, End]
+    """The inputs stand under their names, in the order in which `session` takes them."""
+    outputs: Mapping[str, End]
+    """The outputs stand under the names that `session` gives to them."""
     operations: Sequence[Operation]
     is_int8: bool = False
-    input_grid: Grid | None = None
+    states: Sequence[Carried] = ()
     labels: tuple[Label, ...] = ()
     """These are the labels that the file itself names."""
     ranked: str | None = None
     """This names the output of which the file itself takes the greatest, if it does."""
+    window: int | None = None
+    """This is the window, if the way in which several inputs were joined has settled it."""
+
+    def states_for(self, output: str) -> list[Carried]:
+        """Lists the states on which an output depends, in this call or a later one."""
+        kept: list[Carried] = []
+        while True:
+            wanted = [self.outputs[output].key, *(state.after for state in kept)]
+            read = {*wanted, *(key for each in needed_for(self.operations, wanted) for key in each.inputs)}
+            if len(found := [state for state in self.states if state.before in read]) == len(kept):
+                return found
+            kept = found
 
     def operations_for(self, output: str) -> list[Operation]:
         """Lists the operations that an output needs, and refuses any that cannot be imported."""
-        needed = {self.outputs[output]}
-        kept: list[Operation] = []
-        for operation in reversed(self.operations):
-            if needed.intersection(operation.outputs):
-                needed.update(operation.inputs)
-                kept.insert(0, operation)
+        wanted = [self.outputs[output].key, *(state.after for state in self.states_for(output))]
+        kept = needed_for(self.operations, wanted)
         for operation in kept:
-            if operation.refusal:
-                raise InputError(f"{self.path}: {operation.place} {operation.refusal}.")
-            if needed.intersection(operation.outputs[1:]):
-                raise InputError(f"{self.path}: {operation.place} is not supported, except for its first output.")
+            operation.check(self.path)
         return kept
 
     def network(self, output: str, input_shape: Sizes) -> Network:
         """Translates what leads to an output, for an input of that shape. Constants are folded on the way."""
-        given = Layer("input", (), input_shape, grid=self.input_grid, place="its input")
-        known = {self.input: given}
-        settled = {given: given}
-        worked_out = 0
-        for operation in self.operations_for(output):
-            with refusing(self.path, operation.place):
-                result = operation.translate(known)
-                for draft in ordered([result], settled):
-                    inputs = tuple(settled[x] for x in draft.inputs)
-                    layer = folded(replace(draft, inputs=inputs, place=draft.place or operation.place))
-                    settled[draft] = settled[layer] = layer
-                    worked_out += values_held(layer)
-                    require(worked_out <= MAX_WORKED_OUT, "the network is too large")
-                known[operation.outputs[0]] = settled[result]
-        last = known.get(self.outputs[output])
-        if last is None or given not in ordered([last]):
+        (end,) = self.inputs.values()
+        given = Layer("input", (), input_shape, grid=end.grid, place="its input")
+        states = {variable(each.shape, each.start, each.grid): each for each in self.states_for(output)}
+        known = Known(self.path, {end.key: given} | {each.before: held for held, each in states.items()})
+        known.translate(self.operations_for(output))
+        with refusing(self.path, "its state"):
+            updates = {held: known[each.after] for held, each in states.items()}
+            require(all(new.size == held.size for held, new in updates.items()), "it changes its size between calls")
+        last = known.get(self.outputs[output].key)
+        if last is None or given not in ordered([last, *updates.values()]):
             raise InputError(f"{self.path} has an output that does not depend on its input.")
-        return Network(self.path, given, last, self.is_int8)
-
-
-def values_held(layer: Layer) -> int:
-    if isinstance(layer, Take):
-        return layer.indices.size
-    return layer.size if isinstance(layer, Constant) and layer.data.flags.owndata else 0
+        return Network(self.path, given, last, self.is_int8, updates=updates)

@@ -1,6 +1,7 @@
 """A network is made of these layers, whatever its format. The functions of `normalise` build and check them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
@@ -145,6 +146,40 @@ class Pool(Layer):
 class Activation(Layer):
     factor: float = 1.0
     """This is a leaky ReLU's slope below 0, or the number by which a softmax multiplies its input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Layer):
+    """A variable holds what an earlier step of a cell, or an earlier call of a network, has left in it."""
+
+    start: NDArray[Any] = field(repr=False)
+    """These first values have the variable's shape. With a grid they are its integers."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A cell is one step of a recurrent layer. Its layers read only its row, its variables and constants."""
+
+    row: Layer
+    """This "input" layer has the shape batch × features."""
+    updates: Mapping[Variable, Layer]
+    """Each variable takes the value of its layer after the step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence(Layer):
+    """This layer runs a cell down the steps of batch × steps × features, and gives one of its layers at each step.
+
+    The variables start anew for each example. Several of these layers may share one run of a cell.
+    """
+
+    cell: Cell = field(repr=False)
+    result: Layer = field(repr=False)
+    """This layer of the cell has the shape batch × width."""
+
+
+def variable(shape: Sizes, start: ArrayLike = 0.0, grid: Grid | None = None) -> Variable:
+    return Variable("variable", (), shape, np.broadcast_to(start, shape), grid=grid)
 
 
 def constant(values: ArrayLike, grid: Grid | None = None, was_quantized: bool = False) -> Constant:

@@ -1,10 +1,10 @@
-"""A `Network` holds the layers that lead from one input to one output."""
+"""A `Network` holds the layers that lead from one input to one output, and to its next state."""
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from edge_ml.errors import InputError
 from edge_ml.ir import GraphError
 from edge_ml.ir.graph import ordered
-from edge_ml.networks.layers import Activation, Grid, Layer, Move, beneath_moves, constant
+from edge_ml.networks.layers import Activation, Grid, Layer, Move, Recurrence, Variable, beneath_moves, constant
 from edge_ml.networks.normalise.arithmetic import binary
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
@@ -45,11 +45,24 @@ class Network:
     """An int8 network computes on integers throughout, and is lowered exactly. Any other is calibrated."""
     channels_first: bool = False
     """This is true if the input holds one channel after another, rather than one sample after another."""
+    updates: Mapping[Variable, Layer] = field(default_factory=dict)
+    """If the network keeps a state between calls, each of its variables takes the value of its layer after a call."""
 
     @cached_property
     def layers(self) -> list[Layer]:
-        """Lists the layers that the output needs, each after its inputs."""
-        return ordered([self.output])
+        """Lists the layers that the output and the updates need, each after its inputs."""
+        return ordered([self.output, *self.updates.values()])
+
+    def cell_of(self, recurrence: Recurrence) -> "Network":
+        """Returns one step of a recurrent layer, which is itself a network with state."""
+        cell = recurrence.cell
+        return Network(self.source, cell.row, recurrence.result, self.is_int8, updates=cell.updates)
+
+    @cached_property
+    def all_layers(self) -> list[Layer]:
+        """Lists the layers, and those within the cells of the recurrent ones."""
+        cells = (self.cell_of(layer) for layer in self.layers if isinstance(layer, Recurrence))
+        return [*self.layers, *(layer for cell in cells for layer in cell.all_layers)]
 
     @cached_property
     def readers(self) -> dict[Layer, list[Layer]]:

@@ -37,7 +37,7 @@ def test_an_int8_network_rounds_a_front_ends_output_to_its_own_grid(tmp_path):
     net = Writer((1, 6, 1, 3), 0.0137, -9)
     layers.conv(net, net.input, np.random.default_rng(1))
     x = front_end()
-    y = lower(translated(net, tmp_path), x)
+    y = lower(translated(net, tmp_path), x).value
     steps = x.real.reshape(COUNTS.shape) / np.float32(0.0137)
     has_no_tie = (np.abs(steps % 1 - 0.5) > 1e-3).all(axis=(1, 2))
     expected = litert_outputs(net.content(), (np.rint(steps) - 9).clip(-128, 127))
@@ -51,7 +51,7 @@ def test_a_float_network_is_calibrated_on_a_front_ends_output():
     network = Network("net", given, clipped(dense(given, Weights(weights, np.ones(4))), (0, np.inf)))
     x = replace(front_end(), bits=16)
     expected = (x.real @ weights.T + 1).clip(0).reshape(len(COUNTS), -1)
-    assert np.abs(lower(network, x).real - expected).max() < 0.01
+    assert np.abs(lower(network, x).value.real - expected).max() < 0.01
 
 
 def test_a_small_file_cannot_unfold_to_fill_the_memory(tmp_path):

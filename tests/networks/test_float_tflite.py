@@ -206,8 +206,7 @@ def test_the_windows_of_a_signal_overlap_and_images_do_not(shape, hop, tmp_path)
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
-        ("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM at node 1 .* Recurrent layers"),
-        ("WHILE", "WHILE at node 1 .* loops"),
+        ("SVDF", "SVDF at node 1 .* not supported"),
         ("ELU", "ELU at node 1 .* docs/networks.md"),
         ("LOG_SOFTMAX", "LOG_SOFTMAX at node 1 .* may only end a network"),
     ],

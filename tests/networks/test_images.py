@@ -56,7 +56,7 @@ def lowered(model, number_format):
         network = read_onnx(path).network("flat", (1, HEIGHT, WIDTH, CHANNELS))
     counts = Input(HEIGHT * WIDTH, CHANNELS, 16)()
     x = Value(counts, np.full(CHANNELS, STEP), np.zeros(CHANNELS), {counts: COUNTS})
-    return lower(network, number_format.applied_to(x))
+    return lower(network, number_format.applied_to(x)).value
 
 
 def error(model, y):

@@ -213,7 +213,7 @@ def with_tensor(at, **fields):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_operator("UNIDIRECTIONAL_SEQUENCE_LSTM"), r'_LSTM at node 2 \("t4"\) is not supported. Recurrent'),
+        (with_operator("SVDF"), r'SVDF at node 2 \("t4"\) is not supported'),
         (with_operator("CUSTOM", "ethos-u"), "CUSTOM ethos-u at node 2 .* is not supported"),
         (with_operator("LOG_SOFTMAX"), "LOG_SOFTMAX at node 2 .* not supported in an int8 network"),
         (with_operator("TOPK_V2"), "TOPK_V2 at node 2 .* is not supported"),
@@ -223,7 +223,7 @@ def with_tensor(at, **fields):
         (with_tensor(1, sparsity=schema.SparsityParametersT()), "must be a dense constant"),
         (with_tensor(0, shapeSignature=[-1, -1, 3]), "its shape is not fixed"),
         (with_tensor(0, shape=[1, 2**12, 2**12]), "1,048,576"),
-        (lambda net: net.graph.outputs.append(2), "one input and one output, and has 1 and 2"),
+        (lambda net: net.graph.outputs.append(2), "has 2 outputs, and must have one"),
         (lambda net: net.graph.operators.extend(net.graph.operators * 500), "up to 1,000 nodes"),
     ],
 )

@@ -3,7 +3,3 @@
 Each rule takes a layer and, for each of its inputs, a `View` of one example or a constant's array. It returns a `View`
 of the result's elements in their order, which need not have the result's shape.
 """
-
-from edge_ml.networks.calibrated import arithmetic, layers, quantized
-
-__all__ = ["arithmetic", "layers", "quantized"]

@@ -3,7 +3,3 @@
 Each rule takes a layer and a node for each of its inputs, and returns a node. A node holds its tensor's elements in
 their own order, as a matrix of any shape.
 """
-
-from edge_ml.networks.exact import activations, arithmetic, layers, layout, rounding
-
-__all__ = ["activations", "arithmetic", "layers", "layout", "rounding"]

@@ -115,7 +115,7 @@ def formats_to_try(network: Network, calibration: Calibration) -> list[NumberFor
         NumberFormat(weight_bits=16),
         NumberFormat(weight_bits=32, count_bits=widest_counts),
     ]
-    weighted = [layer for layer in network.layers if isinstance(layer, Conv | Dense)]
+    weighted = [layer for layer in network.all_layers if isinstance(layer, Conv | Dense)]
     if network.rounds and all(layer.weights.were_quantized for layer in weighted):
         return formats  # 8 bits hold the file's own integers
     if not calibration.checks_bytes:
@@ -138,7 +138,7 @@ def cheapest_model(original: Original, head: NetworkHead) -> Model:
         contract = contract_for(original, calibration, number_format.count_bits)
         x = number_format.applied_to(original.input_of(contract))
         x.known[x.node] = contract.quantize(calibration.windows)
-        checked = head.checked(contract, x, lower(head.network, x), calibration)
+        checked = head.checked(contract, x, lower(head.network, x).value, calibration)
         return FormatTrial(checked, checked.worst.share, good_enough=checked.worst.share >= AGREEMENT + MARGIN)
 
     def eligible(tried: list[FormatTrial[CheckedModel]]) -> list[FormatTrial[CheckedModel]]:

@@ -10,6 +10,7 @@ from typing import Any
 from edge_ml.data import Reading, Source
 from edge_ml.model import Label, Model
 from edge_ml.model.normal import Normal
+from edge_ml.networks.ends import with_one_input
 from edge_ml.networks.file import NetworkFile
 from edge_ml.networks.importing.calibration import cheapest_model
 from edge_ml.networks.importing.detector import AutoencoderDetector
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, reading: Reading) -> Model:
+    if options.window is None:
+        options = replace(options, window=file.window)
     original = (Int8Original if file.is_int8 else FloatOriginal).of(file, data, options, reading)
     head = (AutoencoderDetector if options.detects else Predictor).of(original, options)
     if isinstance(original, Int8Original):
@@ -57,7 +60,7 @@ def from_onnx(
     from edge_ml.networks.onnx.file import read_onnx  # each format needs packages of its own
 
     options = ImportOptions(task, labels, window, hop, layout, input_mean, input_std, standardize, normal, false_alarms)
-    return import_file(read_onnx(Path(path)), data, options, Reading(**reading))
+    return import_file(with_one_input(read_onnx(Path(path)), window), data, options, Reading(**reading))
 
 
 def from_tflite(
@@ -80,4 +83,4 @@ def from_tflite(
     from edge_ml.networks.tflite.file import read_tflite
 
     options = ImportOptions(task, labels, window, hop, layout, input_mean, input_std, standardize, normal, false_alarms)
-    return import_file(read_tflite(Path(path)), data, options, Reading(**reading))
+    return import_file(with_one_input(read_tflite(Path(path)), window), data, options, Reading(**reading))

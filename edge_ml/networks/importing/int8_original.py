@@ -104,7 +104,7 @@ class Int8Original(Original):
     def lowered(self) -> tuple[Value, Value]:
         """Returns the network's input and its output."""
         x = self.input_of(self.contract)
-        return x, lower(self.network, x)
+        return x, lower(self.network, x).value
 
     def run(self, windows: NDArray[Any]) -> tuple[Floats, Floats]:
         x, y = self.lowered

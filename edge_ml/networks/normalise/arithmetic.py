@@ -1,12 +1,12 @@
 """These layers compute on single elements, along axes, or on rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 import numpy as np
 
 from edge_ml.ir.node import require
-from edge_ml.networks.layers import NO_LIMITS, Activation, AlongAxes, Dense, Grid, Layer, Weights
+from edge_ml.networks.layers import NO_LIMITS, Activation, AlongAxes, Dense, Grid, Layer, Weights, constant
 from edge_ml.networks.normalise.layout import axis_in
 
 
@@ -52,3 +52,10 @@ def dense(x: Layer, weights: Weights) -> Layer:
     require(x.shape[-1:] == (inputs,), f"it takes rows of {inputs} values, and gets the shape {x.shape}")
     require(weights.bias.shape == (outputs,), "its bias is not one number for each output")
     return Dense("dense", (x,), (*x.shape[:-1], outputs), weights)
+
+
+def standardized(x: Layer, axes: Sequence[int], epsilon: float) -> Layer:
+    """Gives x a mean of 0 and a variance of 1 along some axes, as layer normalisation does before its gain."""
+    centred = binary("sub", x, reduced("mean", x, axes, keeps_axes=True))
+    variance = reduced("mean", binary("mul", centred, centred), axes, keeps_axes=True)
+    return binary("mul", centred, activated("rsqrt", binary("add", variance, constant(epsilon))))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import MAX_ELEMENTS, require
 from edge_ml.networks.layers import Constant, Layer, Move, constant
 
@@ -37,3 +38,11 @@ def folded(layer: Layer) -> Layer:
     if isinstance(layer, Move):
         return replace(first, data=np.asarray(layer.moved(first.data)), shape=layer.shape, grid=layer.grid)
     return constant(FORMULAS[layer.kind](layer, *(x.data for x in constants)))
+
+
+def as_constant(x: Layer) -> Constant | None:
+    """Folds all the layers that lead to x, and returns the constant that it is then, if it is one."""
+    done: dict[Layer, Layer] = {}
+    for layer in ordered([x]):
+        done[layer] = folded(replace(layer, inputs=tuple(done[each] for each in layer.inputs)))
+    return result if isinstance(result := done[x], Constant) else None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -84,6 +85,13 @@ def sliced(x: Layer, slices: Iterable[slice]) -> Layer:
     for axis, wanted in enumerate(slices):
         x = taken(x, axis, index_range(*wanted.indices(x.shape[axis])))
     return x
+
+
+def split(x: Layer, axis: int, lengths: Sequence[int]) -> list[Layer]:
+    """Cuts x along an axis into parts of these lengths."""
+    axis = axis_in(len(x.shape), axis)
+    require(min(lengths) >= 0 and sum(lengths) == x.shape[axis], "its parts do not add up to its input")
+    return [taken(x, axis, index_range(*ends)) for ends in pairwise(accumulate(lengths, initial=0))]
 
 
 def tiled(x: Layer, times: Sequence[int]) -> Layer:

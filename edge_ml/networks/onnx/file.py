@@ -9,9 +9,10 @@ from onnx import helper, inliner, numpy_helper
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import OPENING
 from edge_ml.interchange.runtimes import MAX_FILE_BYTES, explaining, format_of, open_onnx, read_network
-from edge_ml.networks.file import MAX_OPERATIONS, RECURRENT, UNKNOWN, Known, NetworkFile, Operation
+from edge_ml.networks.file import End, NetworkFile
 from edge_ml.networks.layers import Layer, constant
 from edge_ml.networks.onnx import operators, quantized
+from edge_ml.networks.translation import MAX_OPERATIONS, UNKNOWN, Known, Operation
 
 TRANSLATIONS = operators.TRANSLATIONS | quantized.TRANSLATIONS
 DYNAMIC = (
@@ -19,7 +20,6 @@ DYNAMIC = (
     "quantize_static"
 )
 REFUSALS = {
-    **dict.fromkeys(("LSTM", "GRU", "RNN", "Loop", "Scan"), RECURRENT),
     **dict.fromkeys(("DynamicQuantizeLinear", "DynamicQuantizeMatMul"), DYNAMIC),
     **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "ConvInteger"), DYNAMIC),
     "ArrayFeatureExtractor": "is not supported, except where it looks up the label after a closing ArgMax",
@@ -75,6 +75,10 @@ def operation(node: onnx.NodeProto, stored: Mapping[str, onnx.TensorProto], opse
     return Operation(place, node.input, outputs, translate, refusal)
 
 
+def end_of(value: onnx.ValueInfoProto) -> End:
+    return End(value.name, tuple(each.dim_value or None for each in value.type.tensor_type.shape.dim))
+
+
 def read_onnx(path: Path) -> NetworkFile:
     """Reads a file. If it takes the greatest of some scores itself, those scores are made an output too."""
     model = load(path)
@@ -96,8 +100,8 @@ def read_onnx(path: Path) -> NetworkFile:
             path,
             "onnxruntime",
             session,
-            input=next(given.name for given in graph.input if given.name not in stored),
-            outputs={output.name: output.name for output in graph.output},
+            inputs={given.name: end_of(given) for given in graph.input if given.name not in stored},
+            outputs={output.name: end_of(output) for output in graph.output},
             operations=[operation(node, stored, opset) for node in graph.node if stored.keys().isdisjoint(node.output)],
             labels=next((tuple(numpy_helper.to_array(table).tolist()) for table in tables if table is not None), ()),
             ranked=ranked,

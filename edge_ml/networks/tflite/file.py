@@ -10,17 +10,16 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.runtimes import RuntimeSession, explaining, open_tflite
+from edge_ml.interchange.runtimes import FreeShape, RuntimeSession, explaining, open_tflite
 from edge_ml.ir.node import require
-from edge_ml.networks.file import RECURRENT, UNKNOWN, NetworkFile, Operation
+from edge_ml.networks.file import End, NetworkFile
 from edge_ml.networks.network import refusing
 from edge_ml.networks.tflite.operands import Operands, grid_of, real_values
 from edge_ml.networks.tflite.operators import COMPUTING, KEEPING, translated
-from edge_ml.networks.tflite.records import IDENTIFIER, Operator, Subgraph, read_subgraph
+from edge_ml.networks.tflite.records import IDENTIFIER, Operator, Subgraph, TfliteTensor, read_subgraph
+from edge_ml.networks.translation import UNKNOWN, Operation
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-STATEFUL = ("LSTM", "RNN", "SVDF", "WHILE", "VAR_HANDLE", "CALL_ONCE")
-"""These are parts of the names of the operators that loop or keep a state."""
 
 
 def wrong_type(operator: Operator, is_int8: bool) -> str:
@@ -79,20 +78,28 @@ def with_float_weights(graph: Subgraph) -> bytes:
 
 def session_of(graph: Subgraph, path: Path) -> RuntimeSession:
     """Runs the file at its own batch size. LiteRT first sees it when it is run, which an int8 network never is."""
-    (given,) = graph.inputs
 
     @cache
     def opened() -> RuntimeSession:
         with explaining(path):
             return open_tflite(with_float_weights(graph), path)
 
-    def run(batch: NDArray[Any]) -> dict[str, Any]:
+    def run(*batches: NDArray[Any]) -> dict[str, Any]:
         with explaining(path):
-            return dict(zip((tensor.name for tensor in graph.outputs), opened().run(batch).values(), strict=True))
+            return dict(zip((tensor.name for tensor in graph.outputs), opened().run(*batches).values(), strict=True))
 
-    return RuntimeSession(
-        tuple(None if at and at in given.free_axes else size for at, size in enumerate(given.shape)), run
-    )
+    return RuntimeSession(tuple(map(free_shape, graph.inputs)), run)
+
+
+def free_shape(tensor: TfliteTensor) -> FreeShape:
+    """Returns a tensor's shape, with the file's own batch."""
+    return tuple(None if at and at in tensor.free_axes else size for at, size in enumerate(tensor.shape))
+
+
+def input_of(given: TfliteTensor, is_int8: bool) -> End:
+    require(is_int8 or given.dtype == "float32", f"it is {given.dtype}, and must be float32 or int8")
+    require(not is_int8 or given.free_axes in ((), (0,)), "its shape is not fixed. Convert it with a fixed one")
+    return End(given, free_shape(given), None if given.dtype == "float32" else grid_of(given))
 
 
 def read_tflite(path: Path) -> NetworkFile:
@@ -101,20 +108,9 @@ def read_tflite(path: Path) -> NetworkFile:
     is_int8 = graph.is_int8
     for operator in graph.operators:
         if operator.kind not in COMPUTING and operator.kind not in KEEPING:
-            refusal = RECURRENT if any(part in operator.kind for part in STATEFUL) else UNKNOWN
-            raise InputError(f"{path}: {operator} {refusal}.")
-    if is_int8 and (len(graph.inputs), len(graph.outputs)) != (1, 1):
-        raise InputError(
-            f"{path} must have one input and one output, and has {len(graph.inputs)} and {len(graph.outputs)}. "
-            "Convert it with one of each."
-        )
-    if len(graph.inputs) != 1:
-        raise InputError(f"{path} has {len(graph.inputs)} inputs; only networks with one are supported.")
-    (given,) = graph.inputs
+            raise InputError(f"{path}: {operator} {UNKNOWN}.")
     with refusing(path, "its input"):
-        require(is_int8 or given.dtype == "float32", f"it is {given.dtype}, and must be float32 or int8")
-        require(not is_int8 or given.free_axes in ((), (0,)), "its shape is not fixed. Convert it with a fixed one")
-        grid = None if given.dtype == "float32" else grid_of(given)
-    outputs = {tensor.name: tensor for tensor in graph.outputs}
+        inputs = {tensor.name: input_of(tensor, is_int8) for tensor in graph.inputs}
+    outputs = {tensor.name: End(tensor, free_shape(tensor)) for tensor in graph.outputs}
     operations = [operation(operator, is_int8) for operator in graph.operators]
-    return NetworkFile(path, "LiteRT", session_of(graph, path), given, outputs, operations, is_int8, grid)
+    return NetworkFile(path, "LiteRT", session_of(graph, path), inputs, outputs, operations, is_int8)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir.node import require
-from edge_ml.networks.file import Known
 from edge_ml.networks.layers import Constant, Grid, Layer, Sizes, Weights, constant
 from edge_ml.networks.tflite.records import Operator, TfliteTensor
+from edge_ml.networks.translation import Known
 
 BYTES = ("int8", "uint8")
 

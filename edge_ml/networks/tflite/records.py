@@ -14,8 +14,8 @@ from edge_ml.errors import InputError
 from edge_ml.ir import Ints
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.layout import MAX_RANK
-from edge_ml.networks.file import MAX_OPERATIONS
 from edge_ml.networks.network import MALFORMED
+from edge_ml.networks.translation import MAX_OPERATIONS
 
 IDENTIFIER = b"TFL3"
 MAX_BYTES = 2**26

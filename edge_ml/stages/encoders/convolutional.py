@@ -230,7 +230,7 @@ def lower_convolutional(trained: Convolutional, x: Value) -> Value:
     elif x.activation_bits == 8:
         windows = with_louder_copies(windows)
     x = replace(x, known={x.node: x.quantize(windows).clip(*x.node.bounds)})
-    scores = encoder.lower(trained.network, less_moving_mean(x, frames) if frames else x)
+    scores = encoder.lower(trained.network, less_moving_mean(x, frames) if frames else x).value
     assert scores.origin
     pooled, weights, bias = scores.origin
     return linear(pooled.named(FEATURE_ROW), weights, bias, one_step=True).named("output")
