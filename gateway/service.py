@@ -211,6 +211,7 @@ class Gateway(Session):
         inbox = self.inbox
         if not self.link.socket():
             self.link.rest(min(TICK_SECONDS, max(0, self.retry_at - time.monotonic())))
+        looked_at = time.time()
         alive = inbox.fill(self.patience(has_room))
         self.journal.delivered = self.sender.last_delivered_batch()
         now = self.served_at = time.monotonic()
@@ -222,6 +223,7 @@ class Gateway(Session):
             is_outpaced = expects_more and time.monotonic() > light_until and self.messages_are_heavy()
         elif has_room:
             inbox.listened_at = now
+            self.intake.note_quiet(looked_at)
         if not self.intake.unstored or now >= inbox.pacing.due:
             self.commit(now)
         self.sender.send()

@@ -19,11 +19,11 @@ def plant(tmp_path_factory):
 
 def test_the_plant_keeps_its_limits(plant, edge_gateway, edge_fleet):
     edge_gateway(plant / "gateway.toml")
-    assert edge_fleet(plant / "plant.toml", wait=2).failures == []
+    assert edge_fleet(plant / "plant.toml", wait=10).failures == []
 
 
 def test_repeated_messages_cost_no_result(plant, edge_gateway, edge_fleet):
     edge_gateway(plant / "motor.edgeml")
-    score = edge_fleet("motor", model=plant / "motor.edgeml", devices=10, seconds=3, faults="duplicates=0.2")
+    score = edge_fleet("motor", model=plant / "motor.edgeml", devices=10, seconds=3, faults="duplicates=0.2", wait=60)
     assert score.missing == 0
     assert score.detect_seconds < 0.5

@@ -18,9 +18,9 @@ MAX_LOGGED = 100
 def own_times(gateway: Gateway, route: Route, now: float) -> tuple[float, float]:
     """Returns the time up to which a route has taken its messages, and that since which it has missed none.
 
-    So no device counts as silent because its messages wait, or were dropped.
+    So no device counts as silent because its messages wait, are still unread, or were dropped.
     """
-    taken_until = now - gateway.lag
+    taken_until = min(now, gateway.intake.taken_until)
     return taken_until, max(gateway.listening, route.sequencer.lossy_until) if gateway.online else taken_until
 
 

@@ -66,6 +66,8 @@ class Intake:
         """The batch or the replay that is under way began at this time.monotonic()."""
         self.work_seconds = 0.0
         """Batches have taken this long since the last snapshot."""
+        self.taken_until = 0.0
+        """The routes have had all that reached the broker before this Unix time. Any thread may read it."""
         stored = bytearray(journal.setting("seen") or b"")
         self.seen = memoryview(stored.ljust(FINGERPRINT_BYTES * PACKET_IDS, b"\0")).cast("I")
         """Holds a fingerprint of the last message with each packet id."""
@@ -170,7 +172,12 @@ class Intake:
             route.expire(arrived, listening)
         results = [result for route in self.routes for result in self.unrepeated(route, route.finish())]
         self.in_batch = False
+        self.taken_until = arrived - arrival.lag
         return Batch(arrived, listening, kept, arrival.lossy_until, arrival.lag, lost_until), results
+
+    def note_quiet(self, at: float) -> None:
+        """Notes that no message was waiting at this Unix time."""
+        self.taken_until = at
 
     def unrepeated(self, route: Route, results: list[ResultMessage]) -> list[ResultMessage]:
         if not self.repeats:

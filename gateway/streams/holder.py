@@ -176,4 +176,7 @@ class Holder:
                 held.wake_at(math.inf)
                 return
         closes = max((last + 2 * SLACK) / self.rate + held.offset, listening)
-        held.wake_at(max(closes + held.lateness + self.lag, now + RETRY_SECONDS))
+        due = closes + held.lateness
+        if due <= now:  # a lag counts only from here on, as the gateway may have caught up by then
+            due += self.lag
+        held.wake_at(max(due, now + RETRY_SECONDS))

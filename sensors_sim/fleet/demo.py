@@ -19,6 +19,7 @@ from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from sensors_sim.broker import QUEUE_MESSAGES, Broker
+from sensors_sim.fleet.awaiting import await_results
 from sensors_sim.fleet.payloads import MessageFormat
 from sensors_sim.fleet.replay import Device, deal, replayed
 from sensors_sim.fleet.sender import FleetSender
@@ -72,17 +73,6 @@ def demo_devices(model: Model, recordings: Recordings) -> list[Device]:
     return devices
 
 
-def await_results(count: Callable[[], int], total: int) -> None:
-    """Returns once `count` reaches the total, or has not risen for QUIET_SECONDS."""
-    progress = -1
-    deadline = 0.0
-    while count() < total and (count() > progress or time.monotonic() < deadline):
-        if count() > progress:
-            progress = count()
-            deadline = time.monotonic() + QUIET_SECONDS
-        time.sleep(0.05)
-
-
 def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Callable[[Result], None]) -> DemoRun:
     """Streams part of the recordings through a gateway in about `seconds`, and compares its results with `predict`."""
     model = load(path)
@@ -111,7 +101,7 @@ def run_demo(path: Path, recordings: Recordings, seconds: float, on_result: Call
         sender = FleetSender(Access(broker=str(broker.address)))
         emissions = heapq.merge(*(message_format.emissions(replayed(recordings, device)) for device in devices))
         messages, _ = sender.play(emissions, speed, time.monotonic())
-        await_results(count, total)
+        await_results(count, lambda: count() >= total, QUIET_SECONDS)
     pairs = [pair for name in expected for pair in zip(expected[name], received[name].values(), strict=False)]
     equal = sum(offline.items() <= live.items() for offline, live in pairs)
     return DemoRun(

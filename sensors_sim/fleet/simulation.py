@@ -3,7 +3,6 @@
 import heapq
 import logging
 import math
-import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator
@@ -27,8 +26,10 @@ from gateway.config import Access
 from gateway.mqtt import topics
 from gateway.mqtt.connection import PATIENCE_SECONDS, connection
 from gateway.recorder.recorder import LABELS
+from gateway.streams.held import LATENESS_SECONDS
 from sensors_sim import signals
 from sensors_sim.faults import on_link
+from sensors_sim.fleet.awaiting import await_results
 from sensors_sim.fleet.plan import DeviceGroup, Plan, Scoring
 from sensors_sim.fleet.replay import changes_samples, deal, of_signal, replayed, rested, with_faults
 from sensors_sim.fleet.scoring import ReceivedResult, Score, Tally, located, takes_in
@@ -103,6 +104,21 @@ class SimulatedGroup:
             return np.array([take.end - 1 for take in takes_in(timeline, model)], np.int64)
         return timeline.window_ends(model.contract)
 
+    def is_answered(self, inbox: "ResultInbox") -> bool:
+        """Returns whether each device has all its results. With events that is never known: a false one may come."""
+        if not self.model:
+            return True
+        if self.gets_events:
+            return False
+        for each in self.timelines:
+            results = list(inbox.results[each.device].values())
+            due = self.result_samples(each, self.model).tolist()
+            if len(results) < len(due):
+                return False
+            if self.is_held and not located(each, results, None).keys() >= set(due):  # others lie between the runs
+                return False
+        return True
+
     def seed_of(self, timeline: Timeline, purpose: int) -> list[int]:
         return [self.plan.seed, zlib.crc32(timeline.device.encode()), purpose]
 
@@ -170,7 +186,6 @@ class ResultInbox:
         self.models = {each.device: group.model.id for group in groups if group.model for each in group.timelines}
         self.results: dict[str, dict[str, ReceivedResult]] = {device: {} for device in self.models}
         self.count = 0
-        self.heard = 0.0
         self.other_model = ""
         """The id of a model that answered for one of the devices, and is not that device's."""
         self.parse = msgspec.json.Decoder(ReceivedResult).decode
@@ -183,7 +198,6 @@ class ResultInbox:
             elif not message.retain and result.id not in self.results[result.device]:
                 self.results[result.device][result.id] = result
                 self.count += 1
-                self.heard = time.monotonic()
 
 
 class Fleet:
@@ -245,13 +259,14 @@ class Fleet:
                 return
 
     def await_results(self, inbox: ResultInbox, wait: float) -> None:
-        """Returns once all results have come, or none has for `wait` seconds."""
-        began = time.monotonic()
+        """Returns once all results have come, or the next is `wait` seconds overdue."""
         expected = sum(map(len, self.due))
-        if any(group.gets_events or group.is_held for group in self.groups):
-            expected = sys.maxsize  # false events, and answers for held values, come beside those that are due
-        while inbox.count < expected and time.monotonic() < max(began, inbox.heard) + wait:
-            time.sleep(0.02)
+
+        def are_complete() -> bool:
+            return inbox.count >= expected and all(group.is_answered(inbox) for group in self.groups)
+
+        held_back = LATENESS_SECONDS if any(group.is_held for group in self.groups) else 0
+        await_results(lambda: inbox.count, are_complete, held_back + wait)
 
     def run(self, access: Access) -> FleetRun:
         plan = self.plan

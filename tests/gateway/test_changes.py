@@ -274,6 +274,14 @@ def test_after_an_absence_no_tick_is_sampled_until_the_backlog_has_come(tmp_path
     assert site.windows[0] == [0] * 4 + [90] * 4 and site.ends == [70, 100, 130, 160, 190] and not site.faults
 
 
+def test_a_lag_that_is_over_does_not_delay_a_quiet_devices_window(tmp_path):
+    site = Site(tmp_path)
+    site.send(0, reading(0, power=0))
+    site.send(70, reading(70, power=90), lag=30)
+    site.wait(72.1)
+    assert site.ends == [70]
+
+
 def test_a_retained_value_lets_a_hold_go_on_after_an_absence_and_outlasts_a_crash(tmp_path):
     site = Site(tmp_path, **BARE)
     site.send(0, bare(0))

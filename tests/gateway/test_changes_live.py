@@ -19,7 +19,7 @@ from gateway.storage.intake import Message
 from sensors_sim.gateway_process import running_gateway
 from tests.gateway.test_recorder import recording
 from tests.support import plugs
-from tests.support.mqtt import results_on, send, wait_until
+from tests.support.mqtt import PATIENCE_SECONDS, results_on, send, wait_until
 
 GUIDE = Path(__file__).parents[2] / "docs" / "smart-plug.md"
 
@@ -99,12 +99,13 @@ def test_no_window_spans_the_changes_that_a_full_queue_has_dropped(tmp_path, bro
 
 @pytest.mark.slow
 def test_a_simulated_fleet_gets_every_result(broker, command, tmp_path):
+    """Its last window ends with its last reading, so the gateway holds that result back for a late one."""
     plug().save(tmp_path / "plug.edgeml")
     parts = [plugs.history(seed, runs=3).assign(recording=seed) for seed in (1, 2)]
     pd.concat(parts).to_csv(tmp_path / "plugs.csv", index=False)
     options = ["--model", "plug.edgeml", "--score", "--speed", "0", "--broker", broker.address, "--json"]
     with running_gateway(tmp_path / "plug.edgeml", broker.address, tmp_path / "state"):
-        score = json.loads(command("simulate", "plugs.csv", *options).stdout)["score"]
+        score = json.loads(command("simulate", "plugs.csv", *options, "--wait", PATIENCE_SECONDS).stdout)["score"]
     assert score["results"] == score["expected"] > 500 and not score["missing"] and score["accuracy"] > 0.9
 
 

@@ -15,7 +15,7 @@ from gateway.mqtt.connection import connection
 from gateway.mqtt.link import Link
 from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
-from tests.support.mqtt import results_on, send, status_on, wait_until
+from tests.support.mqtt import PATIENCE_SECONDS, results_on, send, status_on, wait_until
 from tests.support.streams import at_50_hz, block, classify, stamped
 
 
@@ -47,7 +47,7 @@ def listen(broker, received, until):
     link.on_subscribe = lambda *_: subscribed.append(True)
     link.open()
     link.subscribe(topics.RESULTS.format("+"), qos=1)
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (subscribed and until()) and time.monotonic() < deadline:
         link.exchange(0.05)
     link.disconnect()

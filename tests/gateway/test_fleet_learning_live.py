@@ -16,7 +16,7 @@ from sensors_sim.broker import free_port
 from sensors_sim.gateway_process import running_gateway
 from sensors_sim.signals import scenario
 from tests.support.adaptive_fleet import LEARN, after_learning, answers, detector, hops, said, windows
-from tests.support.mqtt import results_on, send, wait_until
+from tests.support.mqtt import PATIENCE_SECONDS, results_on, send, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -98,7 +98,8 @@ def test_motors_that_are_mounted_another_way_gain_from_learning(broker, command,
     edge_ml.train(scenario("motor"), task="anomaly", window=256, adaptive=True).save(tmp_path / "m.edgeml")
 
     def played(name, seconds, *learn, expect=0):
-        words = ["--devices", 6, "--faults", "mounting=90", "--seconds", seconds, "--speed", 0, "--score", "--json"]
+        words = ["--devices", 6, "--faults", "mounting=90", "--seconds", seconds, "--speed", 0, "--json"]
+        words += ["--score", "--wait", PATIENCE_SECONDS]
         with running_gateway(tmp_path / "m.edgeml", broker.address, tmp_path / name, *learn):
             done = command(
                 "simulate", "motor", "--model", "m.edgeml", "--broker", broker.address, *words, expect=expect

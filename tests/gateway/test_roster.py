@@ -20,6 +20,7 @@ from gateway.status import state_topics
 from gateway.status.device_table import DeviceTable
 from gateway.status.health import Health
 from gateway.storage.intake import Message
+from gateway.storage.waiting import Arrival
 from gateway.streams import roster
 from gateway.streams.range_check import RangeCheck
 from sensors_sim.broker import Broker, free_port
@@ -132,6 +133,22 @@ def test_silence_is_measured_in_a_devices_own_periods_and_not_while_the_gateway_
     assert site.states() == {"fast": "silent", "slow": "working"}
     site.run(31)
     assert site.states()["slow"] == "silent"
+
+
+@pytest.mark.parametrize("lag", [0, 60])
+def test_no_device_is_silent_while_its_messages_may_be_unread(bench, lag):
+    """The gateway reads nothing for a minute. It may then take a first message, behind which others still wait."""
+    site = bench()
+    site.run(5, lambda n: [block("a", n), block("b", n)])
+    site.now += 60
+    if lag:
+        site.gateway.waiting.unstored.append(Arrival(site.now, site.gateway.listening, 0, [block("a", 5)], lag))
+        site.gateway.take_first()
+    site.gateway.tick()
+    assert site.states() == {"a": "working", "b": "working"}
+    assert {json.loads(payload)["state"] for _, payload in site.published} == {"working"}
+    site.run(1, lambda n: [block("a", 6)])
+    assert site.states() == {"a": "working", "b": "silent"}
 
 
 def test_a_device_beyond_the_limit_is_named(bench):

@@ -1,11 +1,11 @@
 import json
 import subprocess
 import sys
-import time
 import tomllib
 from dataclasses import replace
 from pathlib import Path
 from threading import Thread
+from types import SimpleNamespace
 from typing import get_args
 
 import numpy as np
@@ -18,6 +18,7 @@ from firmware_export.targets.chips import chip_named
 from gateway.config import Access
 from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
+from gateway.streams.held import LATENESS_SECONDS
 from sensors_sim.broker import find_mosquitto
 from sensors_sim.fleet.node import VirtualNode
 from sensors_sim.fleet.payloads import Payload
@@ -25,15 +26,17 @@ from sensors_sim.fleet.plan import planned
 from sensors_sim.fleet.replay import of_signal
 from sensors_sim.fleet.scoring import ReceivedResult, ScoreLimits, Tally, located
 from sensors_sim.fleet.sender import FleetSender
-from sensors_sim.fleet.simulation import Fleet
+from sensors_sim.fleet.simulation import Fleet, ResultInbox
 from sensors_sim.fleet.timeline import Emission
 from sensors_sim.gateway_process import running_gateway
 from sensors_sim.signals import live
+from tests.support import plugs
 from tests.support.chips import installed
 from tests.support.environment import program
 from tests.support.families import annotated_motors, fitted, motors
 from tests.support.int8_layers import softmax
 from tests.support.int8_model import every_kind_of_layer
+from tests.support.mqtt import PATIENCE_SECONDS, wait_until
 from tests.support.tflite_files import Writer
 
 ROOT = Path(__file__).parents[2]
@@ -68,7 +71,7 @@ def test_every_payload_shape_and_a_node_give_the_models_own_answers(broker, tmp_
     groups = [common | {"name": name, "payload": name, "topic": name + "/{device}"} for name in get_args(Payload)]
     groups[3]["scale"], groups[4]["topic"] = 0.0001, "value/{device}/{channel}"
     groups += [common | {"name": "node", "chip": "cortex-m0"}, common | {"name": "single", "block": 1}]
-    fleet = fleet_of(tmp_path, groups, seconds=0.15, speed=0.2, score=True)
+    fleet = fleet_of(tmp_path, groups, seconds=0.15, speed=0.2, score=True, wait=PATIENCE_SECONDS)
     (tmp_path / "gateway.toml").write_text(as_toml("route", fleet.routes()))
     with (
         running_gateway(tmp_path / "gateway.toml", broker.address, tmp_path / "state"),
@@ -98,12 +101,10 @@ def test_node_and_gateway_agree_through_noise_and_reboots(chip, is_int8, broker,
     heard, options = {None: [], chip: []}, {"model": model, "seconds": 0.6, "devices": 3, "speed": 0, "score": True}
     with running_gateway(model, broker.address, tmp_path / "state"):
         for where, results in heard.items():
-            fleet = Fleet(planned(["motor"], chip=where, faults="noise=0.2,reboot=1", **options))
+            fleet = Fleet(planned(["motor"], chip=where, faults="noise=0.2,reboot=1", wait=PATIENCE_SECONDS, **options))
             with connection(broker.address, "edge-ml/+/result", results.append):
                 score = fleet.run(Access(broker=str(broker.address))).score
-                deadline = time.monotonic() + 10
-                while len(results) < score.expected and time.monotonic() < deadline:
-                    time.sleep(0.01)
+                wait_until(lambda results=results, score=score: len(results) >= score.expected)
             assert score.missing == 0 and len(fleet.timelines[0].runs) == 2
     gateway, node = ([json.loads(message.payload) for message in results] for results in heard.values())
     gateway, node = (sorted(results, key=lambda result: result["device"]) for results in (gateway, node))
@@ -171,6 +172,32 @@ def test_results_are_placed_on_both_sides_of_a_reboot():
     rebooted = replace(timeline, t=np.arange(20.0) % 10, origin=100)
     results = [ReceivedResult("", "a", t, at, "") for at, t in enumerate([103, 107.1, 103, 105, 500])]
     assert located(rebooted, results, None) == {3: 0, 7: 1, 13: 2, 15: 3}
+
+
+@pytest.mark.parametrize("comes", [True, False])
+def test_a_score_waits_for_the_result_that_a_gateway_holds_back_and_no_longer(comes, tmp_path, monkeypatch):
+    """A result for a held value, after the device's last reading, does not stand in for it."""
+    history = plugs.history(runs=3)
+    edge_ml.train(history, model="tree", rate=0.1, window=8, hop=3).save(tmp_path / "m.edgeml")
+    history.to_csv(tmp_path / "plug.csv", index=False)
+    fleet = Fleet(planned([str(tmp_path / "plug.csv")], model=tmp_path / "m.edgeml", score=True))
+    inbox, (timeline,), model, slept = ResultInbox(fleet.groups), fleet.timelines, fleet.groups[0].model, []
+
+    def hear(t):
+        result = {"id": str(t), "device": "sim-1", "t": t, "prediction": "idle", "model": model.id}
+        inbox.listen(SimpleNamespace(payload=json.dumps(result), retain=False))
+
+    def sleep(seconds):
+        slept.append(seconds)
+        if comes and sum(slept) > LATENESS_SECONDS:
+            hear(last)
+
+    *earlier, last = timeline.t[timeline.window_ends(model.contract)].tolist()
+    for t in [*earlier, last + 60]:
+        hear(t)
+    monkeypatch.setattr("sensors_sim.fleet.awaiting.time", SimpleNamespace(sleep=sleep))
+    fleet.await_results(inbox, wait=1)
+    assert sum(slept) == pytest.approx(LATENESS_SECONDS + (not comes), abs=0.05)
 
 
 def test_with_no_gateway_it_ends_and_says_so(broker, motor_files, command):

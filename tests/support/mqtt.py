@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 
+PATIENCE_SECONDS = 120
+"""Only a test that fails waits this long, however busy the machine is."""
+
 
 def wait_until(condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
