@@ -102,9 +102,9 @@ def input_of(given: TfliteTensor, is_int8: bool) -> End:
     return End(given, free_shape(given), None if given.dtype == "float32" else grid_of(given))
 
 
-def read_tflite(path: Path) -> NetworkFile:
+def read_tflite(path: Path, content: bytes | None = None) -> NetworkFile:
     """Reads a file. An unknown operator is refused first, even one that no output needs, as it may set a state."""
-    graph = read_subgraph(path)
+    graph = read_subgraph(path, content)
     is_int8 = graph.is_int8
     for operator in graph.operators:
         if operator.kind not in COMPUTING and operator.kind not in KEEPING:

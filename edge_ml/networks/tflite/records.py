@@ -88,12 +88,17 @@ class Subgraph:
         return any(tensor.dtype in ("int8", "uint8", "int16") and tensor.scales.size for tensor in computed)
 
 
-def read_subgraph(path: Path) -> Subgraph:
+def content_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_subgraph(path: Path, content: bytes | None = None) -> Subgraph:
+    """`content` is the network, if the file holds it in another form, such as a C array."""
+    content = content_of(path) if content is None else content
     if content[4:8] != IDENTIFIER:
         raise InputError(f"{path} is not a TFLite file.")
     if len(content) > MAX_BYTES:
