@@ -15,15 +15,25 @@ from edge_ml.ir.node import require
 from edge_ml.networks.file import End, NetworkFile
 from edge_ml.networks.network import refusing
 from edge_ml.networks.tflite.operands import Operands, grid_of, real_values
-from edge_ml.networks.tflite.operators import COMPUTING, KEEPING, translated
-from edge_ml.networks.tflite.records import IDENTIFIER, Operator, Subgraph, TfliteTensor, read_subgraph
+from edge_ml.networks.tflite.operators import COMPUTING, KEEPING, is_fused, translated
+from edge_ml.networks.tflite.records import IDENTIFIER, Operator, TfliteModel, TfliteTensor, read_model
+from edge_ml.networks.tflite.variables import without_variables
 from edge_ml.networks.translation import UNKNOWN, Operation
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
+def computes_on_integers(model: TfliteModel) -> bool:
+    """Returns whether it does so, rather than only keeping its weights as integers."""
+    main = model.graphs[0]
+    computed = [*main.inputs, *(tensor for operator in main.operators for tensor in operator.outputs)]
+    return any(tensor.dtype in ("int8", "uint8", "int16") and tensor.scales.size for tensor in computed)
+
+
 def wrong_type(operator: Operator, is_int8: bool) -> str:
     """Says which of an operator's types does not belong in its network, if one does not."""
+    if is_fused(operator.kind, is_int8):
+        return ""
     types = [tensor.dtype for tensor in operator.outputs]
     if not is_int8:
         odd = [dtype for dtype in types if dtype not in ("float32", "int32", "int64")]
@@ -48,47 +58,49 @@ def operation(operator: Operator, is_int8: bool) -> Operation:
     )
 
 
-def with_float_weights(graph: Subgraph) -> bytes:
-    """Returns the file, with the real values of any int8 weights in their place.
+def for_litert(read: TfliteModel) -> bytes:
+    """Returns the file with its ends as they are read here, and with the real values of any int8 weights.
 
     Given int8 weights, LiteRT also rounds each layer's input to 8 bits, at a scale that it finds anew for each example.
     That noise is no part of the network, and no fixed scale can follow it.
     """
-    weights = {operator.number: operator.input(1) for operator in graph.operators if operator.kind in WEIGHTED}
-    quantized = {number: tensor for number, tensor in weights.items() if tensor and tensor.dtype != "float32"}
-    if not quantized:
-        return graph.content
-    model = schema.ModelT.InitFromPackedBuf(graph.content)
+    model = schema.ModelT.InitFromPackedBuf(read.content)
     for buffer in model.buffers:
         if buffer.offset > 1:  # its bytes follow the flatbuffer
-            buffer.data = np.frombuffer(graph.content, np.uint8, buffer.size, buffer.offset)
+            buffer.data = np.frombuffer(read.content, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
-    main = model.subgraphs[0]
-    for number, tensor in quantized.items():
-        stored = main.tensors[main.operators[number].inputs[1]]
-        stored.type = schema.TensorType.FLOAT32
-        stored.quantization = None
-        stored.buffer = len(model.buffers)
-        model.buffers.append(schema.BufferT())
-        model.buffers[-1].data = np.frombuffer(real_values(tensor).astype("<f4").tobytes(), np.uint8)
+    for graph, written in zip(read.graphs, model.subgraphs, strict=True):
+        for operator in graph.operators:
+            if operator.kind in WEIGHTED and (weights := operator.input(1)) and weights.dtype != "float32":
+                stored = written.tensors[written.operators[operator.number].inputs[1]]
+                stored.type = schema.TensorType.FLOAT32
+                stored.quantization = None
+                stored.buffer = len(model.buffers)
+                model.buffers.append(schema.BufferT())
+                model.buffers[-1].data = np.frombuffer(real_values(weights).astype("<f4").tobytes(), np.uint8)
+    main, written = read.graphs[0], model.subgraphs[0]
+    written.inputs = [written.inputs[main.inputs.index(tensor)] for tensor in read.inputs.values()]
+    for name, tensor in read.outputs.items():
+        written.tensors[written.outputs[main.outputs.index(tensor)]].name = name
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), IDENTIFIER)
     return bytes(builder.Output())
 
 
-def session_of(graph: Subgraph, path: Path) -> RuntimeSession:
+def session_of(model: TfliteModel, path: Path) -> RuntimeSession:
     """Runs the file at its own batch size. LiteRT first sees it when it is run, which an int8 network never is."""
 
     @cache
     def opened() -> RuntimeSession:
         with explaining(path):
-            return open_tflite(with_float_weights(graph), path)
+            return open_tflite(for_litert(model), path)
 
     def run(*batches: NDArray[Any]) -> dict[str, Any]:
         with explaining(path):
-            return dict(zip((tensor.name for tensor in graph.outputs), opened().run(*batches).values(), strict=True))
+            results = opened().run(*batches)
+            return {name: results[name] for name in model.outputs}
 
-    return RuntimeSession(tuple(map(free_shape, graph.inputs)), run)
+    return RuntimeSession(tuple(map(free_shape, model.inputs.values())), run)
 
 
 def free_shape(tensor: TfliteTensor) -> FreeShape:
@@ -104,13 +116,15 @@ def input_of(given: TfliteTensor, is_int8: bool) -> End:
 
 def read_tflite(path: Path, content: bytes | None = None) -> NetworkFile:
     """Reads a file. An unknown operator is refused first, even one that no output needs, as it may set a state."""
-    graph = read_subgraph(path, content)
-    is_int8 = graph.is_int8
-    for operator in graph.operators:
-        if operator.kind not in COMPUTING and operator.kind not in KEEPING:
+    model = read_model(path, content)
+    is_int8 = computes_on_integers(model)
+    with refusing(path, "its state"):
+        operators, states = without_variables(model.graphs)
+    for operator in operators:
+        if operator.kind not in COMPUTING and operator.kind not in KEEPING and not is_fused(operator.kind, is_int8):
             raise InputError(f"{path}: {operator} {UNKNOWN}.")
     with refusing(path, "its input"):
-        inputs = {tensor.name: input_of(tensor, is_int8) for tensor in graph.inputs}
-    outputs = {tensor.name: End(tensor, free_shape(tensor)) for tensor in graph.outputs}
-    operations = [operation(operator, is_int8) for operator in graph.operators]
-    return NetworkFile(path, "LiteRT", session_of(graph, path), inputs, outputs, operations, is_int8)
+        inputs = {name: input_of(tensor, is_int8) for name, tensor in model.inputs.items()}
+    outputs = {name: End(tensor, free_shape(tensor)) for name, tensor in model.outputs.items()}
+    operations = [operation(operator, is_int8) for operator in operators]
+    return NetworkFile(path, "LiteRT", session_of(model, path), inputs, outputs, operations, is_int8, states)

@@ -47,10 +47,7 @@ class Operands:
     is_int8: bool
 
     def tensor(self, at: int) -> TfliteTensor:
-        tensor = self.operator.input(at)
-        require(tensor is not None, f"it lacks input {at}")
-        assert tensor is not None
-        return tensor
+        return self.operator.needed(at)
 
     def layer(self, at: int = 0) -> Layer:
         """Returns an input that is computed or constant."""

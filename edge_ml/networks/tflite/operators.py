@@ -14,7 +14,9 @@ from edge_ml.networks.layers import Layer, Move, Weights, constant
 from edge_ml.networks.normalise import arithmetic, layout, sliding
 from edge_ml.networks.normalise.layout import WHOLE
 from edge_ml.networks.normalise.transposed import transposed_conv
+from edge_ml.networks.tflite.lstm import FUSED
 from edge_ml.networks.tflite.operands import BYTES, Operands, grid_of
+from edge_ml.networks.tflite.records import TfliteTensor
 
 TfliteTranslation = Callable[[Operands], Layer]
 
@@ -129,6 +131,23 @@ def gather(given: Operands) -> Layer:
     return layout.taken(given.layer(), given.option("axis", 0), given.values(1))
 
 
+def split(given: Operands) -> list[Layer]:
+    x, (axis,), count = given.layer(1), given.numbers(0), len(given.operator.outputs)
+    return layout.split(x, axis, [x.shape[axis] // count] * count)
+
+
+def split_by_lengths(given: Operands) -> list[Layer]:
+    """One length may be -1, for the rest."""
+    x, lengths, (axis,) = given.layer(), given.numbers(1), given.numbers(2)
+    return layout.split(x, axis, [x.shape[axis] - sum(lengths) - 1 if each == -1 else each for each in lengths])
+
+
+def unpack(given: Operands) -> list[Layer]:
+    x, axis = given.layer(), given.option("axis", 0)
+    require(x.shape[axis] == len(given.operator.outputs), "its parts do not add up to its input")
+    return [layout.taken(x, axis, np.array(at)) for at in range(x.shape[axis])]
+
+
 def nearest_indices(given: Operands, length: int, wanted: int) -> Ints:
     """Returns the input's index for each index of a resized side. The arithmetic is float32, as in LiteRT."""
     require(wanted > 0, f"it asks for a size of {wanted}")
@@ -196,7 +215,7 @@ COMPUTING: dict[str, TfliteTranslation] = {
     "PADV2": pad,
 }
 """In an int8 network, the last layer that each of these makes rounds to the grid of the operator's output."""
-KEEPING: dict[str, TfliteTranslation] = {
+KEEPING: dict[str, Callable[[Operands], Layer | Sequence[Layer]]] = {
     "QUANTIZE": lambda given: arithmetic.quantized(given.layer(), grid_of(given.operator.outputs[0])),
     "DEQUANTIZE": dequantize,
     "RESHAPE": reshape,
@@ -206,6 +225,11 @@ KEEPING: dict[str, TfliteTranslation] = {
     "STRIDED_SLICE": strided_slice,
     "SLICE": plain_slice,
     "GATHER": gather,
+    "SPLIT": split,
+    "SPLIT_V": split_by_lengths,
+    "UNPACK": unpack,
+    "READ_VARIABLE": Operands.layer,
+    "ASSIGN_VARIABLE": Operands.layer,
     "TILE": lambda given: layout.tiled(given.layer(), given.numbers(1)),
     "RESIZE_NEAREST_NEIGHBOR": resize_nearest,
     "SPACE_TO_BATCH_ND": in_blocks,
@@ -215,14 +239,27 @@ KEEPING: dict[str, TfliteTranslation] = {
 """These compute no new values, so they may also work on the floats or uint8 at the ends of an int8 network."""
 
 
-def translated(given: Operands) -> Layer:
+def is_fused(kind: str, is_int8: bool) -> bool:
+    """Where an operator is in two tables, `FUSED` has its int8 form."""
+    return kind in FUSED and (is_int8 or kind not in COMPUTING)
+
+
+def held_as(output: TfliteTensor, layer: Layer, is_int8: bool) -> Layer:
+    """Gives a layer the grid of its tensor. The same bytes may then stand for other numbers."""
+    is_rescaled = is_int8 and output.dtype in BYTES and layer.grid != grid_of(output)
+    return Move("reshape", (layer,), layer.shape, grid=grid_of(output)) if is_rescaled else layer
+
+
+def translated(given: Operands) -> Layer | Sequence[Layer]:
     kind = given.operator.kind
+    if is_fused(kind, given.is_int8):
+        return FUSED[kind](given)
+    if kind in KEEPING:
+        results = KEEPING[kind](given)
+        pairs = zip(given.operator.outputs, [results] if isinstance(results, Layer) else results, strict=True)
+        return [held_as(output, layer, given.is_int8) for output, layer in pairs]
     (output,) = given.operator.outputs
     is_rounded = given.is_int8 and output.dtype in BYTES
-    if kind in KEEPING:
-        layer = KEEPING[kind](given)
-        is_rescaled = is_rounded and layer.grid != grid_of(output)  # the same bytes then stand for other numbers
-        return Move("reshape", (layer,), layer.shape, grid=grid_of(output)) if is_rescaled else layer
     layer = COMPUTING[kind](given)
     fused = given.option("fusedActivationFunction", "NONE")
     if fused == "TANH" and not is_rounded:

@@ -51,6 +51,8 @@ class TfliteTensor:
     """`scales` and `zeros` are empty, or have one number, or one for each place along `axis`."""
     axis: int
     free_axes: tuple[int, ...] = ()
+    is_variable: bool = False
+    """A fused recurrent operator keeps its state in such a tensor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +65,17 @@ class Operator:
     outputs: tuple[TfliteTensor, ...]
     options: Mapping[str, Any]
     """The options have the schema's names, such as "strideW". Those in `NAMED_OPTIONS` are words, such as "SAME"."""
+    intermediates: tuple[TfliteTensor, ...] = ()
+    """These hold the scales of a fused operator's inner results."""
 
     def input(self, at: int) -> TfliteTensor | None:
         return self.inputs[at] if at < len(self.inputs) else None
+
+    def needed(self, at: int) -> TfliteTensor:
+        tensor = self.input(at)
+        require(tensor is not None, f"it lacks input {at}")
+        assert tensor is not None
+        return tensor
 
     def __str__(self) -> str:
         name = f' ("{self.outputs[0].name}")' if self.outputs and self.outputs[0].name else ""
@@ -74,18 +84,21 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    """This is the file's main subgraph, with the operators in the order in which they run."""
+    """The operators stand in the order in which they run."""
 
-    content: bytes = field(repr=False)
     inputs: tuple[TfliteTensor, ...]
     outputs: tuple[TfliteTensor, ...]
     operators: tuple[Operator, ...]
 
-    @property
-    def is_int8(self) -> bool:
-        """Returns whether it computes on integers, rather than only keeping its weights as such."""
-        computed = [*self.inputs, *(tensor for operator in self.operators for tensor in operator.outputs)]
-        return any(tensor.dtype in ("int8", "uint8", "int16") and tensor.scales.size for tensor in computed)
+
+@dataclass(frozen=True, eq=False)
+class TfliteModel:
+    content: bytes = field(repr=False)
+    graphs: tuple[Subgraph, ...]
+    """The first is the main one. Operators such as WHILE name the others by their numbers."""
+    inputs: Mapping[str, TfliteTensor]
+    outputs: Mapping[str, TfliteTensor]
+    """The ends have names that differ. They have the signature's names and order, if the file has one."""
 
 
 def content_of(path: Path) -> bytes:
@@ -96,7 +109,7 @@ def content_of(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_subgraph(path: Path, content: bytes | None = None) -> Subgraph:
+def read_model(path: Path, content: bytes | None = None) -> TfliteModel:
     """`content` is the network, if the file holds it in another form, such as a C array."""
     content = content_of(path) if content is None else content
     if content[4:8] != IDENTIFIER:
@@ -111,19 +124,47 @@ def read_subgraph(path: Path, content: bytes | None = None) -> Subgraph:
         raise InputError(f"{path} is damaged: it is cut off or was changed. Copy or convert it again.") from None
 
 
-def parse(path: Path, content: bytes) -> Subgraph:
+def parse(path: Path, content: bytes) -> TfliteModel:
     model = schema.Model.GetRootAs(content)
-    require(model.SubgraphsLength() > 0, "no subgraph")
-    graph = model.Subgraphs(0)
-    require(max(graph.OperatorsLength(), graph.TensorsLength()) < len(content), "more parts than bytes")
-    if graph.OperatorsLength() > MAX_OPERATIONS or graph.TensorsLength() > MAX_TENSORS:
+    require(0 < model.SubgraphsLength() <= MAX_OPERATIONS, "no subgraph")
+    stored = [model.Subgraphs(at) for at in range(model.SubgraphsLength())]
+    operators, tensors = sum(each.OperatorsLength() for each in stored), sum(each.TensorsLength() for each in stored)
+    require(max(operators, tensors) < len(content), "more parts than bytes")
+    if operators > MAX_OPERATIONS or tensors > MAX_TENSORS:
         raise InputError(f"{path} is too large: up to {MAX_OPERATIONS:,} nodes and {MAX_TENSORS:,} tensors are taken.")
+    graphs = tuple(read_subgraph(model, graph, content) for graph in stored)
+    main = graphs[0]
+    require(main.inputs and main.outputs, "no ends")
+    takes, gives = signed_names(model)
+    inputs = named(dict(zip(indices(stored[0].InputsAsNumpy()), main.inputs, strict=True)), takes)
+    outputs = named(dict(zip(indices(stored[0].OutputsAsNumpy()), main.outputs, strict=True)), gives)
+    return TfliteModel(content, graphs, inputs, outputs)
+
+
+def signed_names(model: Any) -> tuple[dict[int, str], dict[int, str]]:
+    """Returns the names that the signature gives to the inputs and to the outputs, under their tensors' numbers."""
+    if not model.SignatureDefsLength() or (signature := model.SignatureDefs(0)).SubgraphIndex():
+        return {}, {}
+    require(max(signature.InputsLength(), signature.OutputsLength()) <= MAX_TENSORS, "too long a list")
+    takes = map(signature.Inputs, range(signature.InputsLength()))
+    gives = map(signature.Outputs, range(signature.OutputsLength()))
+    return {x.TensorIndex(): text(x.Name()) for x in takes}, {y.TensorIndex(): text(y.Name()) for y in gives}
+
+
+def named(ends: Mapping[int, TfliteTensor], signed: Mapping[int, str]) -> dict[str, TfliteTensor]:
+    """Names the ends. If the names cannot tell them apart, each also has its place."""
+    names = signed if signed.keys() == ends.keys() else {number: tensor.name for number, tensor in ends.items()}
+    if len(set(names.values())) < len(names):
+        names = {number: f"{name}#{at}" for at, (number, name) in enumerate(names.items())}
+    return {name: ends[number] for number, name in names.items()}
+
+
+def read_subgraph(model: Any, graph: Any, content: bytes) -> Subgraph:
     tensors = {at: read_tensor(model, graph.Tensors(at), content) for at in range(graph.TensorsLength())}
     operators = tuple(read_operator(model, graph.Operators(at), at, tensors) for at in range(graph.OperatorsLength()))
     inputs = tuple(tensors[at] for at in indices(graph.InputsAsNumpy()))
     outputs = tuple(tensors[at] for at in indices(graph.OutputsAsNumpy()))
-    require(inputs and outputs, "no ends")
-    return Subgraph(content, inputs, outputs, operators)
+    return Subgraph(inputs, outputs, operators)
 
 
 def vector(found: Any) -> NDArray[Any]:
@@ -165,7 +206,9 @@ def read_tensor(model: Any, tensor: Any, content: bytes) -> TfliteTensor:
         # Some files give a bias the axis of its weights.
         axis = quantization.QuantizedDimension() if len(shape) > 1 else 0
     free_axes = tuple(at for at, length in enumerate(signature) if length < 0)
-    return TfliteTensor(text(tensor.Name()), shape, dtype, data, scales, zeros, axis, free_axes)
+    return TfliteTensor(
+        text(tensor.Name()), shape, dtype, data, scales, zeros, axis, free_axes, bool(tensor.IsVariable())
+    )
 
 
 def read_operator(model: Any, operator: Any, number: int, tensors: Mapping[int, TfliteTensor]) -> Operator:
@@ -181,4 +224,5 @@ def read_operator(model: Any, operator: Any, number: int, tensors: Mapping[int, 
         options[option] = NAMED_OPTIONS[option][options[option]]
     inputs = tuple(None if at == -1 else tensors[at] for at in indices(operator.InputsAsNumpy()))
     outputs = tuple(tensors[at] for at in indices(operator.OutputsAsNumpy()))
-    return Operator(kind, number, inputs, outputs, options)
+    intermediates = tuple(tensors[at] for at in indices(operator.IntermediatesAsNumpy()))
+    return Operator(kind, number, inputs, outputs, options, intermediates)
