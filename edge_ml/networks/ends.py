@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 
 from edge_ml.errors import InputError
 from edge_ml.interchange.runtimes import FreeShape, RuntimeSession
-from edge_ml.networks.evaluation import evaluate
+from edge_ml.networks.evaluation import stepped
 from edge_ml.networks.file import OWN_EVALUATION, Carried, End, NetworkFile
 from edge_ml.networks.layers import Grid, Layer, Move, Sizes
 from edge_ml.networks.network import Network
@@ -133,7 +133,7 @@ def with_groups(file: NetworkFile, window: int | None) -> NetworkFile:
 
 
 def own_session(file: NetworkFile) -> RuntimeSession:
-    """Evaluates the file's layers."""
+    """Evaluates the file's layers. Any state has its first values for each example."""
     (given,) = file.inputs.values()
 
     @cache
@@ -144,7 +144,7 @@ def own_session(file: NetworkFile) -> RuntimeSession:
         shape = (given.shape[0] or 1, *batch.shape[1:])
         networks = {name: network(name, shape) for name in file.outputs}
         x = batch.astype(np.float32).astype(np.float64).reshape(-1, *shape)
-        return {name: evaluate([each.output], {each.input: x})[0] for name, each in networks.items()}
+        return {name: next(stepped([net.output], net.input, net.updates, x[None]))[0] for name, net in networks.items()}
 
     return RuntimeSession((given.shape,), run)
 

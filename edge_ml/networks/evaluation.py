@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import erf, expit, log_softmax, softmax
 
-from edge_ml.ir import Floats
+from edge_ml.ir import Floats, Ints
+from edge_ml.ir.function import turns
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.sliding import Axis
 from edge_ml.networks.layers import AlongAxes, Constant, Conv, Layer, Pad, Pool, Recurrence, Take, Transpose, Variable
@@ -144,7 +145,7 @@ def evaluate(wanted: Sequence[Layer], given: Tensors) -> list[Floats]:
         for x in layer.inputs:
             if last_reader[x] is layer:
                 values.pop(x, None)
-    count = max(map(len, given.values()))
+    count = max(map(len, given.values()), default=1)
     return [np.broadcast_to(values[layer], (count, *layer.shape)) for layer in wanted]
 
 
@@ -157,3 +158,16 @@ def stepped(
         values = evaluate([*updates.values(), *wanted], {given: row, **states})
         states = {held: value.reshape(-1, *held.shape) for held, value in zip(updates, values, strict=False)}
         yield values[len(updates) :]
+
+
+def in_turns(wanted: Layer, given: Layer, updates: Mapping[Variable, Layer], calls: Floats, streams: Ints) -> Floats:
+    """Gives a layer after each call, where the variables start anew for each stream. Streams are numbered from 0."""
+    states = {held: np.repeat(held.start[None].astype(np.float64), streams.max() + 1, axis=0) for held in updates}
+    results = np.empty((len(calls), *wanted.shape))
+    for turn in turns(streams):
+        owners = streams[turn]
+        before: Tensors = {held: values[owners] for held, values in states.items()}
+        results[turn], *after = evaluate([wanted, *updates.values()], {given: calls[turn], **before})
+        for held, value in zip(updates, after, strict=True):
+            states[held][owners] = value.reshape(-1, *held.shape)
+    return results

@@ -14,6 +14,7 @@ from edge_ml.ir import GraphError
 from edge_ml.ir.graph import ordered
 from edge_ml.networks.layers import Activation, Grid, Layer, Move, Recurrence, Variable, beneath_moves, constant
 from edge_ml.networks.normalise.arithmetic import binary
+from edge_ml.networks.normalise.layout import joined
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
 """Following the offsets and numbers of a damaged file can raise any of these."""
@@ -23,7 +24,10 @@ SOFTMAXES = ("softmax", "log_softmax")
 
 @contextmanager
 def refusing(source: object, place: str) -> Iterator[None]:
-    """Turns whatever is wrong at one place in a network into one message."""
+    """Turns whatever is wrong at one place in a network into one message. Within a cell, layers have no place."""
+    if not place:
+        yield
+        return
     try:
         with np.errstate(all="ignore"):  # scales may overflow float32, as they do in the runtimes
             yield
@@ -53,10 +57,10 @@ class Network:
         """Lists the layers that the output and the updates need, each after its inputs."""
         return ordered([self.output, *self.updates.values()])
 
-    def cell_of(self, recurrence: Recurrence) -> "Network":
-        """Returns one step of a recurrent layer, which is itself a network with state."""
-        cell = recurrence.cell
-        return Network(self.source, cell.row, recurrence.result, self.is_int8, updates=cell.updates)
+    def cell_of(self, first: Recurrence, *others: Recurrence) -> "Network":
+        """Returns one step of recurrent layers that share a cell, as a network with state that joins their results."""
+        result = joined([each.result for each in (first, *others)], 1) if others else first.result
+        return Network(self.source, first.cell.row, result, self.is_int8, updates=first.cell.updates)
 
     @cached_property
     def all_layers(self) -> list[Layer]:

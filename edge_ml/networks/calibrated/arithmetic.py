@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from edge_ml.ir import Floats
 from edge_ml.ir.node import require
 from edge_ml.lowering.families import networks
+from edge_ml.networks.calibrated.curves import LOWERINGS, power
 from edge_ml.networks.calibrated.views import View
 from edge_ml.networks.layers import Activation, Layer
-from edge_ml.quantize.activations import ACTIVATIONS
 from edge_ml.quantize.narrowing import clipped
 from edge_ml.quantize.value import Value
 
@@ -37,6 +38,14 @@ def tensor_first(a: ViewOrConstant, b: ViewOrConstant) -> tuple[View, ViewOrCons
     return first, second
 
 
+def applied(formula: Callable[[Value], Value], x: View) -> View:
+    """Applies a function to each element. Columns of the value that are no part of the tensor are left out first."""
+    rows, columns = np.divmod(x.indices, x.value.width)
+    kept = np.unique(columns)
+    value = x.value if len(kept) == x.value.width else replace(x.value[kept], even=x.value.even)
+    return View(formula(value), rows * len(kept) + np.searchsorted(kept, columns))
+
+
 def shared(x: ViewOrConstant) -> ViewOrConstant:
     return x.shared() if isinstance(x, View) else x
 
@@ -55,13 +64,15 @@ def mul(_layer: Layer, a: ViewOrConstant, b: ViewOrConstant) -> View:
     return combined(x, other, networks.times) if isinstance(other, View) else x.affine(other, 0.0)
 
 
-def div(_layer: Layer, x: View, divisor: Floats) -> View:
-    require(not isinstance(divisor, View) and divisor.all(), "it may only divide by a constant other than 0")
-    return x.affine(1 / divisor, 0.0)
+def div(layer: Layer, x: ViewOrConstant, divisor: ViewOrConstant) -> View:
+    if isinstance(divisor, View):
+        return mul(layer, x, applied(partial(power, exponent=-1), divisor))
+    require(divisor.all(), "it divides by 0")
+    return mul(layer, x, 1 / divisor)
 
 
 def within(x: View, least: float, most: float = np.inf) -> View:
-    return replace(x, value=clipped(x.value, least, most).named("relu" if least == 0 else "clip"))
+    return applied(lambda value: clipped(value, least, most).named("relu" if least == 0 else "clip"), x)
 
 
 def clip(layer: Layer, x: View) -> View:
@@ -94,5 +105,4 @@ def hard_swish(layer: Layer, x: View) -> View:
 
 
 def curve(layer: Layer, x: View) -> View:
-    """Lowers a tanh or a sigmoid."""
-    return replace(x, value=ACTIVATIONS[layer.kind](x.value).named(layer.kind))
+    return applied(lambda value: LOWERINGS[layer.kind](value).named(layer.kind), x)

@@ -5,15 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from edge_ml.ir import Ints
+from edge_ml.ir import Floats, Ints, build
 from edge_ml.ir.node import require
+from edge_ml.ir.ops.elementwise import Square
+from edge_ml.ir.ops.reductions import Sum
 from edge_ml.ir.ops.sliding import Axis, SumPool, axes
 from edge_ml.lowering.families import networks
 from edge_ml.networks.calibrated.views import View
 from edge_ml.networks.layers import AlongAxes, Conv, Dense, Move, Pad, Pool
 from edge_ml.quantize.convolution import convolution
+from edge_ml.quantize.dense import INT16_MAX
 from edge_ml.quantize.narrowing import narrowed
-from edge_ml.quantize.value import Value
+from edge_ml.quantize.value import Value, rescale
 
 
 def move(layer: Move, x: View) -> View:
@@ -66,6 +69,15 @@ def mean(layer: AlongAxes, x: View) -> View:
     return View.of(networks.average_pool(lines, networks.whole_image(lines)))
 
 
+def mean_square(layer: AlongAxes, x: View) -> View:
+    """Gives the mean of the squares of x in 32 bits, since a variance has twice the range of its values."""
+    lines = lined_up(layer, x)
+    lines = rescale(lines, networks.operand_step(lines).max(), 0, -INT16_MAX, INT16_MAX)
+    count = lines.node.shape[0]
+    sums = Sum(0)(build.shift(Square()(lines.node), count.bit_length())).named("variance")
+    return View.of(lines.derive(sums, lines.step**2 * 2 ** count.bit_length() / count))
+
+
 def total(layer: AlongAxes, x: View) -> View:
     return mean(layer, x).affine(layer.inputs[0].size / layer.size, 0.0)
 
@@ -79,8 +91,15 @@ def reduce_min(layer: AlongAxes, x: View) -> View:
     return reduce_max(layer, x.affine(-1.0, 0.0)).affine(-1.0, 0.0)
 
 
-def concat(layer: AlongAxes, *parts: View) -> View:
-    require(all(isinstance(part, View) for part in parts), "it may only join constants, or branches. Pad with Pad")
+def constant_beside(x: Value, reals: Floats) -> View:
+    step = np.abs(reals).max() / INT16_MAX or x.step.min()
+    value = replace(x.derive(build.constant(reals.reshape(-1, reals.shape[-1]) / step), step), even=True)
+    return View(value, View.of(value).indices.reshape(reals.shape))
+
+
+def concat(layer: AlongAxes, *operands: View | Floats) -> View:
+    computed = next(part.value for part in operands if isinstance(part, View))
+    parts = [part if isinstance(part, View) else constant_beside(computed, part) for part in operands]
     (axis,) = layer.axes
     return View.of_image(networks.joined([part.image(axis) for part in parts]), parts[0].lengths(axis), axis)
 

@@ -10,7 +10,7 @@ from edge_ml.data import Examples
 from edge_ml.errors import InputError
 from edge_ml.lowering.outputs import AGREEMENT, Agreement
 from edge_ml.model import Contract, Model
-from edge_ml.networks.encoder import lower
+from edge_ml.networks.encoder import Lowered, Updates, lower
 from edge_ml.networks.importing.original import Original, on_grid, timed_as
 from edge_ml.networks.layers import Conv, Dense
 from edge_ml.networks.network import Network
@@ -67,10 +67,10 @@ class NetworkHead(Protocol):
     def calibration(self) -> Calibration:
         """Returns the data on which a float network is calibrated for this head."""
 
-    def model(self, contract: Contract, x: Value, y: Value) -> Model:
+    def model(self, contract: Contract, x: Value, y: Value, updates: Updates | None = None) -> Model:
         """Builds the model around the network's input x and its output y."""
 
-    def checked(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> CheckedModel:
+    def checked(self, contract: Contract, x: Value, y: Lowered, calibration: Calibration) -> CheckedModel:
         """Builds the model, and compares its answers with the network's own."""
 
 
@@ -138,7 +138,7 @@ def cheapest_model(original: Original, head: NetworkHead) -> Model:
         contract = contract_for(original, calibration, number_format.count_bits)
         x = number_format.applied_to(original.input_of(contract))
         x.known[x.node] = contract.quantize(calibration.windows)
-        checked = head.checked(contract, x, lower(head.network, x).value, calibration)
+        checked = head.checked(contract, x, lower(head.network, x), calibration)
         return FormatTrial(checked, checked.worst.share, good_enough=checked.worst.share >= AGREEMENT + MARGIN)
 
     def eligible(tried: list[FormatTrial[CheckedModel]]) -> list[FormatTrial[CheckedModel]]:

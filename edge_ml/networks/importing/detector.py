@@ -14,6 +14,7 @@ from edge_ml.model import Contract, Model, Task
 from edge_ml.model.guard import fit_guard
 from edge_ml.model.metadata import Facts
 from edge_ml.model.ranges import training_ranges
+from edge_ml.networks.encoder import Lowered, Updates
 from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, CheckedModel, calibrate, check_enough
 from edge_ml.networks.importing.normality import Normality
 from edge_ml.networks.importing.options import ImportOptions
@@ -67,6 +68,8 @@ class AutoencoderDetector:
                 f"--task anomaly is for an autoencoder, whose output has the size of its input. {original.file.path} "
                 f"takes {inputs:,} values and gives {outputs:,}."
             )
+        if original.network.updates:
+            raise InputError(f"{original.file.path} keeps a state between calls, which --task anomaly cannot take.")
         if original.examples is None:
             raise InputError("--task anomaly needs DATA: recordings of normal input, which set the threshold.")
         normality = Normality.of(original.examples, options)
@@ -119,11 +122,11 @@ class AutoencoderDetector:
             decision = against(raised_above(error, limit, outside), limit)
             return assemble(contract, Task.ANOMALY, DETECTIONS, decision, facts, guard=guard), scores, beyond > 0
 
-    def model(self, contract: Contract, x: Value, y: Value) -> Model:
+    def model(self, contract: Contract, x: Value, y: Value, updates: Updates | None = None) -> Model:
         return self.built(contract, x, y)[0]
 
-    def checked(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> CheckedModel:
-        model, scores, beyond = self.built(contract, x, y)
+    def checked(self, contract: Contract, x: Value, y: Lowered, calibration: Calibration) -> CheckedModel:
+        model, scores, beyond = self.built(contract, x, y.value)
         is_normal = self.normality.is_normal
         expected_limit = self.normality.threshold(self.normality.ranked(self.errors, beyond))
         # Few examples have too few near the threshold to check 8 bits, unless every score is well within a tie.

@@ -14,6 +14,7 @@ from edge_ml.interchange.foreign import BATCH, Foreign, example_shape, hop_for
 from edge_ml.ir import Floats
 from edge_ml.model import Contract, Task
 from edge_ml.model.guard import Guard, fit_guard
+from edge_ml.networks.evaluation import in_turns
 from edge_ml.networks.file import NetworkFile
 from edge_ml.networks.importing.answers import answer_names
 from edge_ml.networks.importing.options import ImportOptions, given_labels
@@ -63,6 +64,8 @@ class FloatOriginal(Original):
         recordings = read_recordings(data, reading=reading)
         foreign = Foreign.fitted(file.path, file.session, len(recordings.channels), options.window, options.layout)
         hop = hop_for(foreign.shape, foreign.window) if options.hop is None else options.hop
+        if file.states:
+            hop = foreign.window if options.hop is None else options.hop
         examples = cut(recordings, foreign.window, hop)
         scaling = Scaling.asked(recordings, options)
         if options.detects:
@@ -86,11 +89,24 @@ class FloatOriginal(Original):
 
     def run(self, windows: NDArray[Any]) -> tuple[Floats, Floats]:
         scaled = self.scaling(windows)
-        outputs = self.foreign.outputs(scaled)[self.output].astype(np.float64)
+        outputs = self.finite(self.foreign.outputs(scaled)[self.output])
+        return self.foreign.arranged(scaled).reshape(len(windows), -1), outputs
+
+    def outputs(self, examples: Examples) -> Floats:
+        """A network with state runs all its streams side by side, each from its first state."""
+        network = self.network
+        if not network.updates:
+            return super().outputs(examples)
+        calls = self.foreign.arranged(self.scaling(np.concatenate(list(examples.batches()))))
+        calls = np.broadcast_to(calls[:, None].astype(np.float64), (len(calls), *network.input.shape))
+        outputs = in_turns(network.output, network.input, network.updates, calls, examples.streams)
+        return self.finite(outputs.reshape(len(calls), network.input.shape[0], -1)[:, 0])
+
+    def finite(self, outputs: NDArray[Any]) -> Floats:
         if not np.isfinite(outputs).all():
             source = self.examples.recordings.source
             raise InputError(f"{self.file.path} gives NaN or infinite values for {source}. Check their units.")
-        return self.foreign.arranged(scaled).reshape(len(windows), -1), outputs
+        return outputs.astype(np.float64)
 
     def guard(self, contract: Contract, task: Task, classes: NDArray[Any] | None, has_every_class: bool) -> Guard:
         return fit_guard(contract, self.examples.counts(contract), classes, task)

@@ -15,7 +15,7 @@ from edge_ml.lowering.outputs import agreement, assemble
 from edge_ml.model import Contract, Label, Model, Task
 from edge_ml.model.interface import Interface
 from edge_ml.model.metadata import Facts
-from edge_ml.networks.encoder import as_scores
+from edge_ml.networks.encoder import Lowered, Updates, as_scores
 from edge_ml.networks.importing.answers import Truth
 from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, CheckedModel, calibrate, check_enough
 from edge_ml.networks.importing.guesses import choose_task, name_outputs
@@ -146,7 +146,7 @@ class Predictor:
             y = with_ties_broken(y)
         return -y if y.width == 1 else y[self.order]
 
-    def model(self, contract: Contract, _x: Value, y: Value) -> Model:
+    def model(self, contract: Contract, _x: Value, y: Value, updates: Updates | None = None) -> Model:
         original = self.original
         facts = Facts(kind="imported int8 network" if original.network.is_int8 else "imported network")
         if original.examples:
@@ -155,7 +155,7 @@ class Predictor:
         guard = original.guard(contract, self.task, classes, self.has_every_class)
         with refusing(original.file.path, "its output"):
             labels = [self.names[at] for at in self.order]
-            return assemble(contract, self.task, labels, self.scores(y), facts, guard=guard)
+            return assemble(contract, self.task, labels, self.scores(y), facts, guard=guard, updates=updates)
 
     def scored(self, answers: NDArray[Any]) -> Facts:
         if not self.truth:
@@ -163,9 +163,9 @@ class Predictor:
         score = self.truth.score(answers)
         return Facts(r2=score) if self.task == Task.REGRESS else Facts(accuracy=score)
 
-    def checked(self, contract: Contract, x: Value, y: Value, calibration: Calibration) -> CheckedModel:
-        model = self.model(contract, x, y)
-        outputs = calibration.examples.run(contract, model.graph.run)
+    def checked(self, contract: Contract, x: Value, y: Lowered, calibration: Calibration) -> CheckedModel:
+        model = self.model(contract, x, *y)
+        outputs = calibration.examples.outputs(model)
         actual = self.order[outputs["prediction"]] if model.chooses else model.answers(outputs)
         held_out = calibration.held_out
         return CheckedModel(

@@ -73,9 +73,12 @@ class Gate(NamedTuple):
     of_row: Weights
     of_state: Weights
 
-    def __call__(self, row: Layer, state: Layer) -> Layer:
-        values = np.hstack([self.of_row.values, self.of_state.values])
-        return dense(layout.joined([row, state], 1), Weights(values, self.of_row.bias + self.of_state.bias))
+
+def summed(gates: Sequence[Gate], row: Layer, state: Layer) -> Layer:
+    """Computes several gates side by side, as one dense layer."""
+    values = np.block([[gate.of_row.values, gate.of_state.values] for gate in gates])
+    bias = np.concatenate([gate.of_row.bias + gate.of_state.bias for gate in gates])
+    return dense(layout.joined([row, state], 1), Weights(values, bias))
 
 
 def gates_of(of_row: Weights, of_state: Weights, order: str) -> dict[str, Gate]:
@@ -90,7 +93,7 @@ def gates_of(of_row: Weights, of_state: Weights, order: str) -> dict[str, Gate]:
 
 
 def simple_step(gate: Gate, curve: Curve = tanh) -> Step:
-    return lambda row, hidden: [curve(gate(row, hidden))]
+    return lambda row, hidden: [curve(summed([gate], row, hidden))]
 
 
 def lstm_step(
@@ -99,8 +102,10 @@ def lstm_step(
     """The gates are "i" for input, "f" for forget, "c" for the cell and "o" for output. The states are h, then c."""
 
     def step(row: Layer, hidden: Layer, cell: Layer) -> list[Layer]:
-        taken, kept, shown = (gating(gates[letter](row, hidden)) for letter in "ifo")
-        cell = plus(times(kept, cell), times(taken, curve(gates["c"](row, hidden))))
+        units = hidden.shape[1]
+        shares, new = layout.split(summed([gates[letter] for letter in "ifoc"], row, hidden), 1, [3 * units, units])
+        taken, kept, shown = layout.split(gating(shares), 1, [units] * 3)
+        cell = plus(times(kept, cell), times(taken, curve(new)))
         if cell_limit:
             cell = clipped(cell, (-cell_limit, cell_limit))
         return [times(shown, curve(cell)), cell]
@@ -112,12 +117,12 @@ def gru_step(gates: dict[str, Gate], resets_after: bool, gating: Curve = logisti
     """The gates are "z" for update, "r" for reset and "h". The reset works before or after the state's weights."""
 
     def step(row: Layer, hidden: Layer) -> list[Layer]:
-        kept, reset = (gating(gates[letter](row, hidden)) for letter in "zr")
+        kept, reset = layout.split(gating(summed([gates["z"], gates["r"]], row, hidden)), 1, [hidden.shape[1]] * 2)
         of_row, of_state = gate = gates["h"]
         if resets_after:
             new = curve(plus(dense(row, of_row), times(reset, dense(hidden, of_state))))
         else:
-            new = curve(gate(row, times(reset, hidden)))
+            new = curve(summed([gate], row, times(reset, hidden)))
         return [plus(new, times(kept, binary("sub", hidden, new)))]
 
     return step
