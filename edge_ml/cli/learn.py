@@ -65,11 +65,14 @@ def learn(
     from edge_ml.data import Reading
     from edge_ml.data.takes import takes_of
     from edge_ml.model import Task
+    from edge_ml.model.interface import CANNOT_LEARN
     from edge_ml.model.learning.teaching import taught, taught_takes
     from edge_ml.scoring.metrics import normal_labels
 
     check_writable(output, keeping=[model, *(data or ())])
     loaded = edge_ml.load(model)
+    if loaded.graph.states:
+        raise InputError(f"{model} {CANNOT_LEARN} Train its network again, and import that.")
     if not loaded.learning:
         raise InputError(f"{model} cannot learn. Train it again with --adaptive.")
     if forget is not None:

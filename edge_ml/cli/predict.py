@@ -82,7 +82,6 @@ def predict(
     from edge_ml.data.histories import alarms_over_time
     from edge_ml.engines.runner import Declaration, open_runner
     from edge_ml.interchange.runtimes import format_of
-    from edge_ml.ir.graph import joined
 
     if channels and not format_of(model):
         reading["channels"], channels = channels, None
@@ -98,7 +97,7 @@ def predict(
     if events:
         return print_events(runner, examples, columns)
     about = examples.about.filter(columns).dropna(axis=1, how="all")
-    outputs = joined(map(runner.run, examples.views()))
+    outputs = examples.answered(runner.run, loaded.layout)
     warn(examples.out_of_range(loaded, outputs["out_of_range"]).notes)
     reports = list(map(as_cells, loaded.reports(outputs)))
     if loaded.task == "anomaly":

@@ -43,6 +43,8 @@ def purpose(model: "Interface") -> str:
 def describe_interface(model: "Interface") -> dict[str, Any]:
     contract = asdict(model.contract)
     inputs = contract | {"channels": model.contract.names, "counts": contract["channels"]}
+    if model.layout.states:
+        inputs["state_values"] = model.layout.words
     return inputs | {
         key: part for key, part in model.description.items() if key in ("task", "labels", "events", "alarm")
     }
@@ -99,6 +101,8 @@ def print_model(title: str, report: dict[str, Any]) -> None:
     labels = list(report["labels"])
     is_numbered = len(labels) > MOST_NAMED and labels == list(range(len(labels)))
     print(f"{title}\nid {report['id']}\nlabels: {f'0 to {labels[-1]}' if is_numbered else show.names(labels)}")
+    if values := report.get("state_values"):
+        print(f"state: {show.counted(values, 'value')}, kept from one window to the next, and started anew after a gap")
     if missed := report.get("never_found"):
         print(f"never finds: {show.names(missed)}")
     if report.get("features"):

@@ -111,6 +111,8 @@ def print_verification(report: dict[str, Any]) -> None:
     unwanted = f"float or division code: {show.names(report['float_or_division']) or 'none'}"
     streams = report["entry"] in ("answer", "event")
     held = {"invoke": "arena", "answer": "state", "event": "state"}.get(report["entry"], "window")
+    if held == "window" and report["keeps_state"]:
+        held = "window and arena"
     work = "one hop and its answer" if streams else "one prediction"
     if report["entry"] == "event":
         work = "one hop in which the classifier runs"

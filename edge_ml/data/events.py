@@ -1,13 +1,12 @@
 """Finds a model's events in recordings, as a device would find them."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge_ml.data.windows import Examples
-from edge_ml.ir import Function, Ints, Outputs
+from edge_ml.ir import Engine, Function, Ints, Outputs
 from edge_ml.model import Interface
 from edge_ml.model.events import NO_LABEL
 from edge_ml.model.guard import OUT_OF_RANGE
@@ -33,7 +32,23 @@ class Event(NamedTuple):
     out_of_range: bool
 
 
-def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArray[Any]], Outputs]) -> Answers:
+def past_the_trigger(model: Interface, examples: Examples, run: Engine) -> Iterator[tuple[Ints, Outputs]]:
+    """Yields the indices of windows that need the classifier, with its outputs for them, in batches."""
+    if model.layout.states:
+        yield np.arange(len(examples)), examples.answered(run, model.layout)
+        return
+    trigger = fastest(model.trigger) if model.event_rule.trigger else None
+    done = 0
+    for windows in examples.views():
+        active = np.arange(len(windows))
+        if trigger:
+            active = np.flatnonzero(trigger(model.contract.quantize(windows))["triggered"])
+        if len(active):
+            yield done + active, run(windows if len(active) == len(windows) else windows[active])
+        done += len(windows)
+
+
+def answers_over_time(model: Interface, examples: Examples, run: Engine) -> Answers:
     """Runs the model over the windows in order of time. `run` gets real values, of windows that pass the trigger."""
     examples = examples[np.argsort(examples.starts)]
     outputs = [name for name in model.task.traits.outputs if name != "scores"]
@@ -41,20 +56,10 @@ def answers_over_time(model: Interface, examples: Examples, run: Callable[[NDArr
     if "scores" in model.decision.inputs:
         found["scores"] = np.zeros((len(examples), model.possible_labels), np.int64)
         outputs.append("scores")
-    trigger = fastest(model.trigger) if model.event_rule.trigger else None
-    done = 0
-    for windows in examples.views():
-        active = (
-            np.flatnonzero(trigger(model.contract.quantize(windows))["triggered"])
-            if trigger
-            else np.arange(len(windows))
-        )
-        found["triggered"][done + active] = 1
-        if len(active):
-            answers = run(windows if len(active) == len(windows) else windows[active])
-            for name in outputs:
-                found[name][done + active] = answers[name].reshape(len(active), *found[name].shape[1:])
-        done += len(windows)
+    for active, answers in past_the_trigger(model, examples, run):
+        found["triggered"][active] = 1
+        for name in outputs:
+            found[name][active] = answers[name].reshape(len(active), *found[name].shape[1:])
     stretches = np.searchsorted(examples.recordings.stretches, examples.starts, "right") - 1
     return Answers(examples.starts + examples.window - 1, stretches, found | {"passed": np.ones_like(stretches)})
 

@@ -102,27 +102,39 @@ class Examples:
         breaks = (np.diff(self.starts) != self.hop) | (np.diff(stretches) != 0)
         return np.concatenate([[0], breaks.cumsum()])[: len(self)].astype(np.int64)
 
-    def answered(self, run: Engine, layout: Layout = NO_STATE) -> Iterator[Outputs]:
-        """Yields what `run` gives for batches of real values. The states in `layout` start anew with each stream."""
+    def answered(self, run: Engine, layout: Layout = NO_STATE) -> Outputs:
+        """Returns what `run` gives for the windows' real values. The states in `layout` start anew with each stream."""
         if not layout.states:
-            yield from map(run, self.views())
-            return
-        streams, done = self.streams, 0
-        last = layout.start(1)
-        for windows in self.batches(max(1, BATCH_VALUES // layout.words)):
+            return joined(map(run, self.views()))
+        order = np.argsort(self.starts, kind="stable")  # a file may interleave its recordings
+        in_time = self[order]
+        streams, last, done, parts = in_time.streams, layout.start(1), 0, []
+        for windows in in_time.batches(max(1, BATCH_VALUES // layout.words)):
             owners = streams[done : done + len(windows)] - streams[done]
             states = layout.start(owners[-1] + 1)
             if done and streams[done] == streams[done - 1]:
                 states[:1] = last
-            yield run(windows, states=states, owners=owners)
+            parts.append(run(windows, states=states, owners=owners))
             last, done = states[-1:], done + len(windows)
+        back = np.argsort(order)
+        return {name: rows[back] for name, rows in joined(parts).items()}
 
     def run(self, contract: Contract, engine: Engine, layout: Layout = NO_STATE) -> Outputs:
         """Runs an engine on the windows' counts. The engine of a graph with state needs that graph's `layout`."""
-        return joined(self.answered(lambda windows, **state: engine(contract.quantize(windows), **state), layout))
+        if layout.states:
+            self.check_hop(contract)
+        return self.answered(lambda windows, **state: engine(contract.quantize(windows), **state), layout)
 
     def outputs(self, model: Model) -> Outputs:
-        return joined(self.answered(partial(model.outputs_of, model.engine), model.layout))
+        if model.layout.states:
+            self.check_hop(model.contract)
+        return self.answered(partial(model.outputs_of, model.engine), model.layout)
+
+    def check_hop(self, contract: Contract) -> None:
+        if self.hop != contract.hop:
+            raise InputError(
+                f"This model keeps state, so its windows must lie {contract.hop:,} samples apart, and not {self.hop:,}."
+            )
 
     def out_of_range(self, model: Interface, flags: NDArray[Any]) -> Hits:
         """Counts the examples that the model has flagged as out of range, and their causes."""
@@ -277,11 +289,12 @@ def examples_for(
             replace(channel, name=name) for channel, name in zip(recordings.channels, contract.names, strict=True)
         ]
         recordings = replace(recordings, channels=renamed)
+    is_series = contract.window > 1 or bool(model.layout.states)
     if contract.gap_seconds and (recordings.gap_seconds or 0) < COARSER_CLOCK * contract.gap_seconds:
         recordings = replace(recordings, gap_seconds=contract.gap_seconds)
-    elif contract.window > 1 and contract.rate_hz and (contract.gap_seconds or 1) < 1:
+    elif is_series and contract.rate_hz and (contract.gap_seconds or 1) < 1:
         recordings = parted_in_whole_seconds(recordings, contract.rate_hz)
-    if contract.window > 1:
+    if is_series:
         recordings.check_rate(contract.rate_hz, "the model's rate")
         tells_rate = asked.rate or recordings.origins.are_sound or (recordings.timing and recordings.rate_hz)
         if contract.rate_hz and not tells_rate and paths_in(data):

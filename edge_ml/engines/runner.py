@@ -24,6 +24,7 @@ from edge_ml.ir.graph import Engine
 from edge_ml.ir.overlap import sharing
 from edge_ml.model import Channel, Contract, Interface, Model, Task, load
 from edge_ml.model.guard import OUT_OF_RANGE
+from edge_ml.model.interface import CANNOT_LEARN
 from edge_ml.model.learning.functions import Learning
 
 log = logging.getLogger(__name__)
@@ -93,6 +94,8 @@ def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
 
 def learning_of(model: Interface) -> Learning:
     """Returns the functions with which a model learns normal from windows with no labels, or refuses it."""
+    if model.layout.states:
+        raise InputError(f"This model {CANNOT_LEARN} Do without learn.")
     if model.task is not Task.ANOMALY:
         raise InputError(
             f"Only an anomaly detector can learn without labels, and this model's task is {model.task}. "
@@ -137,6 +140,8 @@ def open_runner(path: Path, engine: str, declared: Declaration, rate: float | No
     else:
         model = load(path)
         runner = Runner.on_counts(model, model.id, *open_engine(model, engine))
+    if declared.hop is not None and runner.interface.layout.states:
+        raise InputError(f"{path} keeps state from one window to the next, so its hop is fixed. Leave --hop out.")
     if declared != Declaration():
         raise InputError(f"{path} knows its own channels, window and labels. Leave those options out.")
     return runner

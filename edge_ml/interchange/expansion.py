@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.interchange.primitives import Tensor, concat, constant
+from edge_ml.interchange.states import NEXT_STATE, STATE
 from edge_ml.interchange.wide_products import requantize, softmax
 from edge_ml.ir import Graph, Ints, Node
 from edge_ml.ir.graph import ordered
@@ -22,7 +23,7 @@ SCALAR_OUTPUTS = ("prediction", "confidence", "out_of_range")
 
 
 class Expanded(NamedTuple):
-    input: Tensor
+    inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     tensors: list[Tensor]
     """Each tensor comes after its inputs."""
@@ -263,9 +264,18 @@ def expand(graph: Graph) -> Expanded:
     lo, hi = (int(bound.flat[0]) for bound in graph.input.bounds)
     # The proofs hold only for counts of the model's type, so the input is clamped to it.
     expansion = Expansion({graph.input: counts.pair("max", lo).pair("min", hi)}, counts)
+    inputs = {"counts": counts}
+    if graph.states:
+        inputs[STATE] = words = Tensor("input", (graph.layout.words,))
+        for state, offset in graph.layout.offsets.items():
+            own = words.take(offset + np.arange(state.size)).reshape(*state.shape)
+            least, greatest = (end.flat[0] if np.ptp(end) == 0 else end for end in state.bounds)
+            expansion.tensors[state] = own.pair("max", least).pair("min", greatest)
     expansion.add(graph.nodes)
     outputs = {
         name: expansion.batched(node).reshape(*(() if name in SCALAR_OUTPUTS else (node.size,)))
         for name, node in graph.outputs.items()
     }
-    return Expanded(counts, outputs, ordered([counts, *outputs.values()]))
+    if graph.states:
+        outputs[NEXT_STATE] = concat([expansion.batched(x.value).reshape(x.value.size) for x in graph.updates.values()])
+    return Expanded(inputs, outputs, ordered([*inputs.values(), *outputs.values()]))

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
+from edge_ml.interchange import states
 from edge_ml.interchange.runtimes import OPENERS, explaining
-from edge_ml.ir import Graph, Outputs
+from edge_ml.ir import Graph, Outputs, Words
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.graph import Engine, joined
 from edge_ml.model import Contract, Interface, Model, upgrade
@@ -78,8 +79,17 @@ def export(model: Model, form: str) -> bytes:
         **model.description,
         "facts": {key: fact for key, fact in model.facts.items() if key in INPUT_FACTS},
         "largest_tensor": largest_tensor(model.graph),
-        "checks": {name: rows.tolist() for name, rows in model.graph.run(check_counts(model.contract)).items()},
+        "checks": {name: rows.tolist() for name, rows in model.graph.run_anew(check_counts(model.contract)).items()},
     }
+    if model.graph.states:
+        description |= states.described(model.layout)
+        log.warning(
+            'This model keeps state. Give the %s file each window in turn, with its last "%s" as "%s". '
+            'The first state is "first_state" in its metadata.',
+            form,
+            states.NEXT_STATE,
+            states.STATE,
+        )
     content = serialize(model.graph, form, {"edge-ml": json.dumps(description)})
     opening = OPENING.search(content)
     assert opening
@@ -90,12 +100,13 @@ def engine_for(content: bytes, form: str, largest: int, source: object) -> Engin
     session = OPENERS[form](content, source)
     batch = max(1, BATCH_ELEMENTS // largest)
 
-    def run(counts: NDArray[Any]) -> Outputs:
+    def run(counts: NDArray[Any], *words: Words) -> Outputs:
         counts = counts.reshape(len(counts), *map(int, session.shape[1:]))  # type: ignore[arg-type]
-        outputs = joined(session.run(counts[at : at + batch]) for at in range(0, len(counts), batch))
+        batches = ([x[at : at + batch] for x in (counts, *words)] for at in range(0, len(counts), batch))
+        outputs = joined(session.run(*each) for each in batches)
         return {name: rows.reshape(len(counts), -1).astype(np.int64) for name, rows in outputs.items()}
 
-    return run
+    return states.carrying(run) if len(session.shapes) > 1 else run
 
 
 def graph_engine(graph: Graph, form: str) -> Engine:
@@ -114,8 +125,12 @@ def open_exported(content: bytes, form: str, source: object) -> tuple[Interface,
         if about["edge-ml"] > FORMAT_VERSION:
             raise InputError(f"{source} was exported by a newer edge-ml. Upgrade edge-ml.")
         interface = Interface.described(about | {"contract": about})
+        if "states" in about:
+            interface = states.with_states(interface, about)
         engine = engine_for(content, form, about["largest_tensor"], source)
-        if {name: rows.tolist() for name, rows in engine(check_counts(interface.contract)).items()} != about["checks"]:
+        counts = check_counts(interface.contract)
+        outputs = engine(counts, **interface.layout.new_stream(len(counts)))
+        if {name: rows.tolist() for name, rows in outputs.items()} != about["checks"]:
             raise InputError(f"{source} fails its check vectors in this runtime. Use the .edgeml file instead.")
         if about["edge-ml"] < upgrade.SINCE_VERSION:
             interface, engine = upgrade.upgraded_export(interface, engine)

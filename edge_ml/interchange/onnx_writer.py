@@ -35,8 +35,6 @@ class OnnxWriter:
         node = self.node
         axis = t.axis + 1  # after the batch
         match t.op:
-            case "input":
-                return "counts"
             case "constant":
                 return self.integers(t.values)
             case "floor_div":  # Div rounds towards zero
@@ -66,15 +64,19 @@ class OnnxWriter:
 
 def write(program: Expanded, metadata: dict[str, str]) -> bytes:
     writer = OnnxWriter()
-    names: dict[Tensor, str] = {}
+    names = {tensor: name for name, tensor in program.inputs.items()}
     for tensor in program.tensors:
-        names[tensor] = writer.write(tensor, *(names[x] for x in tensor.inputs))
+        if tensor not in names:
+            names[tensor] = writer.write(tensor, *(names[x] for x in tensor.inputs))
     writer.nodes += [helper.make_node("Identity", [names[t]], [name]) for name, t in program.outputs.items()]
-    counts, *outputs = (
-        helper.make_tensor_value_info(name, TensorProto.INT32, ["batch", *map(int, tensor.shape)])
-        for name, tensor in [("counts", program.input), *program.outputs.items()]
+    inputs, outputs = (
+        [
+            helper.make_tensor_value_info(name, TensorProto.INT32, ["batch", *map(int, t.shape)])
+            for name, t in ends.items()
+        ]
+        for ends in (program.inputs, program.outputs)
     )
-    graph = helper.make_graph(writer.nodes, "edge-ml", [counts], outputs, list(writer.tables.values()))
+    graph = helper.make_graph(writer.nodes, "edge-ml", inputs, outputs, list(writer.tables.values()))
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(graph, producer_name="edge-ml", opset_imports=opsets, ir_version=IR_VERSION)
     helper.set_model_props(model, metadata)

@@ -142,10 +142,11 @@ def write(program: Expanded, metadata: dict[str, str]) -> bytes:
     for tensor in program.tensors:
         numbers[tensor] = writer.write(tensor, *(numbers[x] for x in tensor.inputs))
     ends = []
-    for name, tensor in [("counts", program.input), *program.outputs.items()]:
+    for name, tensor in [*program.inputs.items(), *program.outputs.items()]:
         writer.tensors[numbers[tensor]].name = name
         ends.append(record("TensorMap", name=name, tensorIndex=numbers[tensor]))
-    counts, *outputs = (end.tensorIndex for end in ends)
+    given, results = ends[: len(program.inputs)], ends[len(program.inputs) :]
+    inputs, outputs = ([end.tensorIndex for end in side] for side in (given, results))
     writer.copy_before_reshaping(outputs)
     codes = [getattr(schema.BuiltinOperator, op) for op in writer.codes]
     model = record(
@@ -156,9 +157,9 @@ def write(program: Expanded, metadata: dict[str, str]) -> bytes:
             record("OperatorCode", builtinCode=c, deprecatedBuiltinCode=min(c, 127), version=1) for c in codes
         ],
         subgraphs=[
-            record("SubGraph", tensors=writer.tensors, operators=writer.operators, inputs=[counts], outputs=outputs)
+            record("SubGraph", tensors=writer.tensors, operators=writer.operators, inputs=inputs, outputs=outputs)
         ],
-        signatureDefs=[record("SignatureDef", signatureKey="serving_default", inputs=ends[:1], outputs=ends[1:])],
+        signatureDefs=[record("SignatureDef", signatureKey="serving_default", inputs=given, outputs=results)],
         metadata=[record("Metadata", name=key, buffer=writer.buffer(text.encode())) for key, text in metadata.items()],
         buffers=writer.buffers,
     )

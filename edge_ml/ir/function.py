@@ -70,12 +70,18 @@ class Function:
         return next((node for node in self.nodes if node.name == name), None)
 
     @cached_property
+    def stateful(self) -> set[Node]:
+        """Returns the states, and the nodes that depend on them."""
+        found = set(self.states)
+        for node in self.nodes:
+            if found.intersection(node.inputs):
+                found.add(node)
+        return found
+
+    @cached_property
     def known_ahead(self) -> list[Node]:
         """Returns the last nodes that depend on no state, which a scan computes for all its steps at once."""
-        stateful = set(self.states)
-        for node in self.nodes:
-            if stateful.intersection(node.inputs):
-                stateful.add(node)
+        stateful = self.stateful
         read = [
             *self.outputs.values(),
             *self.changes,
@@ -135,7 +141,8 @@ class Graph(Function):
             read.update(found)
             states = [node for node in found if isinstance(node.op, State)]
             require(all(each in updates for each in states), "a graph reads a state that it does not update")
-            pending = [part for each in states for part in updates[each] if part]
+            require(not any(updates[each].block for each in states), "a graph replaces its states whole")
+            pending = [updates[each].value for each in states]
         kept = {each: update for each, update in updates.items() if each in read}
         super().__init__({"window": window}, outputs, tuple(kept), kept)
 

@@ -36,6 +36,12 @@ def windows_of(samples: NDArray[Any], window: int, hop: int) -> NDArray[Any]:
     return sliding_window_view(samples, window, axis=0)[::hop].swapaxes(1, 2)
 
 
+def as_one_recording(windows: NDArray[Any], hop: int) -> NDArray[Any]:
+    """Joins windows into one recording, in which each window that follows another by a hop comes again."""
+    newest = windows[1:].take(np.arange(-hop, 0), axis=1, mode="wrap")
+    return np.concatenate([windows[0], *newest])
+
+
 class Overlap(NamedTuple):
     samples: NDArray[Any]
     hop: int

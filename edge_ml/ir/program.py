@@ -80,7 +80,8 @@ def function_of(description: dict[str, Any], nodes: list[Node]) -> Function:
     states = [nodes[at] for at in description["states"]]
     updates = {nodes[state]: Update(nodes[value], optional(block)) for state, value, block in description["updates"]}
     status = optional(description["status"])
-    if list(inputs) == ["window"] and list(updates) == states and status is None:
+    replaces_all = list(updates) == states and status is None and not any(each.block for each in updates.values())
+    if list(inputs) == ["window"] and replaces_all:
         graph = Graph(inputs["window"], outputs, updates)
         if list(graph.states) == states:
             return graph

@@ -24,6 +24,7 @@ from edge_ml.model.tasks import Task
 from edge_ml.model.viterbi import ViterbiFilter
 
 UNKNOWN = "unknown"
+CANNOT_LEARN = "keeps state from one window to the next, and such a model cannot learn."
 MAX_LABELS = 30
 """A multilabel prediction has a bit for each label."""
 

@@ -18,6 +18,7 @@ from edge_ml.model.contract import as_numbers
 from edge_ml.model.definition import Definition
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.hosting import alarms_of, examples_in, fastest, windows_in
+from edge_ml.model.interface import CANNOT_LEARN
 from edge_ml.model.names import Label
 from edge_ml.model.normal import Normal
 from edge_ml.model.tasks import Task
@@ -107,6 +108,8 @@ class Model(Definition):
         """
         from edge_ml.model.learning.teaching import labels_in, takes_in, taught, taught_takes
 
+        if self.graph.states:
+            raise InputError(f"This model {CANNOT_LEARN} Train its network again, and import that.")
         if self.events:
             return taught_takes(self, *takes_in(self.contract, X, y), normal, force)
         if self._is_recording(X):

@@ -52,5 +52,5 @@ def render(study: Study, name: str, cost: chip.ChipCost, spelled: Callable[[dict
         features=importance.of_features(study),
         cost=cost,
         resolution=chip.resolution(study),
-        nudged=chip.nudged(study),
+        nudged=None if model.graph.states else chip.nudged(study),
     )

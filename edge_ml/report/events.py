@@ -25,7 +25,7 @@ MOST_LISTED = 300
 """Of the misses, and of the false events, this many are listed, and `MOST_DRAWN` are drawn."""
 MOST_CHANNELS = 3
 MOST_WINDOWS = 5
-"""An excerpt is at most this many windows long."""
+"""An excerpt is at most this many windows long or, for a model with state, this many times the wait for an event."""
 FIRST_DATE, LAST_DATE = 1e9, 1e10
 """Between these, a time in seconds is shown as a date."""
 CONFIDENCE = PlotAxis("", -5, 105, [(0, "0%"), (100, "100%")])
@@ -87,7 +87,8 @@ def excerpt_of(study: Study, mistake: Mistake) -> TakeRows:
     at = np.searchsorted(play.stretches, rows.first, "right")
     first, end = play.stretches[at - 1 : at + 1].tolist()
     wanted = rows.length + (play.grace if rows in play.truth else 0)
-    count = min(wanted // window + 1, MOST_WINDOWS, (end - first) // window)
+    most = MOST_WINDOWS * max(1, play.grace // window) if study.model.graph.states else MOST_WINDOWS
+    count = min(wanted // window + 1, most, (end - first) // window)
     margin = max(window // 4, (count * window - wanted) // 2)
     start = min(max(first, rows.first - margin), end - count * window)
     return TakeRows(start, start + count * window)

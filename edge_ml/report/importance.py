@@ -63,6 +63,8 @@ def ranked(study: Study, node: Node, values: NDArray[Any], parts: Mapping[str, S
     an effect is a part's share of all the parts' moves.
     """
     model = study.model
+    if model.graph.states:  # its answers need the windows before each one, so nothing can be swapped
+        return [Effect(name, columns, 0) for name, columns in parts.items()]
     each = node.size + sum(map(work, ordered(model.graph.outputs.values(), {node})))
     values = values[: int(np.clip(WORK / (each * len(parts)), FEWEST_EXAMPLES, MOST_EXAMPLES))]
     counts = study.counts[: len(values)]

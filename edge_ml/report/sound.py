@@ -90,8 +90,10 @@ def cell_edges(count: int) -> Ints:
 
 
 def hearing_of(model: Model) -> Hearing | None:
-    for node in model.graph.nodes:
+    """Finds the model's frames of sound, as far as they follow from one window alone."""
+    nodes = [node for node in model.graph.nodes if node not in model.graph.stateful]
+    for node in nodes:
         if isinstance(node.op, LogMel):
-            frames = next((each for each in model.graph.nodes if each.name in FRONT_ENDS), node)
+            frames = next((each for each in nodes if each.name in FRONT_ENDS), node)
             return Hearing(model, node.op, node, frames)
     return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_ml.data import Examples
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Graph, Node, build
+from edge_ml.ir import Floats, Node, build
 from edge_ml.ir.graph import rewritten
 from edge_ml.ir.ops.elementwise import Lookup, Max
 from edge_ml.ir.ops.layout import Concat
@@ -39,8 +39,8 @@ class Alarm(NamedTuple):
 def anomaly_scores(model: Model, examples: Examples) -> Floats:
     """Returns each window's integer score. It is infinite for a window that raises an alarm at any threshold."""
     alarm = Alarm.of(model)
-    graph = Graph(model.input, {"score": alarm.score, "is_outside": alarm.is_outside or build.constant(0)})
-    found = examples.run(model.contract, fastest(graph))
+    graph = model.graph.giving({"score": alarm.score, "is_outside": alarm.is_outside or build.constant(0)})
+    found = examples.run(model.contract, fastest(graph), graph.layout)
     return np.where(found["is_outside"][:, 0], np.inf, found["score"][:, 0])
 
 
@@ -56,5 +56,5 @@ def with_limit(model: Model, limit: int) -> Model:
         score = Max()(score, build.lookup([score.bounds.lo.min(), limit + 1], is_outside))
     stored = model.graph.outputs["scores"]
     moved = build.concat([score, build.constant(limit + 1)], axis=1).named(stored.name)
-    graph = Graph(model.input, rewritten(model.graph.outputs, lambda old, new: moved if old is stored else new))
+    graph = model.graph.giving(rewritten(model.graph.outputs, lambda old, new: moved if old is stored else new))
     return replace(model, graph=graph, facts=model.facts | {"threshold": real_threshold(model, limit)})

@@ -23,6 +23,8 @@ from edge_ml.scoring.unfound import quoted
 REST_SECONDS = (2, 4)
 REST_WINDOWS = (1.25, 2.5)
 """Synthetic rest also lasts at least this many windows, which is the only rule where there is no rate."""
+STATE_SECONDS = 1
+"""A model with state sees further back than its window, so its event may come this long after a take."""
 SECONDS_IN_AN_HOUR = 3600
 NO_RATE = (
     "There is no figure for false events an hour, as that takes real background at a known rate. Record what the "
@@ -107,18 +109,19 @@ def played(model: Model, recordings: Recordings, takes: Sequence[TakeRows], seed
 def answers_of(model: Model, stream: Recordings) -> Answers:
     contract = model.contract
     examples = cut(stream, contract.window, contract.hop, longest=contract.window)
-    return answers_over_time(model, examples, lambda values: model.engine(contract.quantize(values)))
+    return answers_over_time(model, examples, lambda values, **state: model.engine(contract.quantize(values), **state))
 
 
 def play_of(model: Model, stream: Recordings, answers: Answers | None = None) -> Play:
     """Plays a labelled stream to the model, unless its `answers` are at hand."""
     rate = model.contract.rate_hz or stream.rate_hz
+    remembered = round(STATE_SECONDS * rate) if rate and model.layout.states else 0
     return Play(
         answers_of(model, stream) if answers is None else answers,
         labelled_takes(model, stream),
         len(stream.values) / rate if rate else None,
         stream.stretches,
-        grace=model.contract.window * (1 if model.events else 2),
+        grace=max(model.contract.window * (1 if model.events else 2), remembered),
     )
 
 

@@ -13,7 +13,7 @@ from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.data.folds import Folds
 from edge_ml.data.histories import alarms_over_time
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, Graph, Ints, Outputs
+from edge_ml.ir import Floats, Ints, Outputs
 from edge_ml.ir.ops.layers import Distance
 from edge_ml.ir.overlap import sharing
 from edge_ml.model import Label, Model, Task
@@ -101,8 +101,8 @@ def alarm_scores(truth: targets.Targets, levels: Ints) -> Report:
 def clustering(model: Model, examples: Examples) -> Report:
     """Scores clusters. The silhouette is in the space where the model measures its distances, and leaves out noise."""
     space = next((node.inputs[0] for node in model.graph.nodes if isinstance(node.op, Distance)), model.graph.input)
-    graph = Graph(model.graph.input, {"space": space, "prediction": model.graph.outputs["prediction"]})
-    outputs = examples.run(model.contract, sharing(graph))
+    graph = model.graph.giving({"space": space, "prediction": model.graph.outputs["prediction"]})
+    outputs = examples.run(model.contract, sharing(graph), graph.layout)
     found = outputs["prediction"][:, 0]
     rows = np.flatnonzero([label != "noise" for label in np.array(model.labels, object)[found]])
     rows = rows[:: 1 + len(rows) // SILHOUETTE_ROWS]

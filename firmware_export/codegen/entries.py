@@ -5,6 +5,7 @@ The templates add only what no function can say: the handshake with an interrupt
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.model import Model, Task
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.metadata import OUTPUT_TENSOR
+from firmware_export.codegen.kept import Kept, kept
 from firmware_export.codegen.levels import TOLD, alarm_reading, in_bounds
 from firmware_export.codegen.loops import Buffer, Expression, Member, Routine, Variable, flat, index
 from firmware_export.codegen.panes import Ring, Streamed, streamed
@@ -27,21 +29,23 @@ from firmware_export.codegen.routines import (
     addresses_in,
     dtype_of,
     fields_for_all,
+    fields_of,
     planned,
 )
 from firmware_export.codegen.unit import Unit
 
 PUBLIC = ("predict", "run", OUT_OF_RANGE, "input", "invoke", "interpret")
 """Users call these routines as they are. The templates wrap the others."""
-APART = ("reading_of_", "learned_reading_of_")
-"""Routines whose names start so are never inlined, so that the alarm's step can use their stack again."""
+APART = ("reading_of_", "learned_reading_of_", "advance")
+"""Routines whose names start so are never inlined, so that another routine can use their stack again."""
 SLOT, POSITION, OLDEST = Variable("slot", "int"), Variable("position", "int"), Variable("oldest", "int")
 """These parameters name the pane being filled, the chunk's number in it, and the pane at which a window starts."""
 
 
 def output_tensor(model: Model) -> Node | None:
-    """Returns the node that NAME_invoke gives. Only an imported int8 network has one."""
-    return model.graph.node_named(OUTPUT_TENSOR) if model.contract.bits == 8 else None
+    """Returns the node that NAME_invoke gives. Only an imported int8 network has one, if it holds any state."""
+    tensor = model.graph.node_named(OUTPUT_TENSOR) if model.contract.bits == 8 else None
+    return tensor if tensor and model.graph.giving({"tensor": tensor}).states == model.graph.states else None
 
 
 def from_tensor(model: Model) -> Graph | None:
@@ -50,7 +54,9 @@ def from_tensor(model: Model) -> Graph | None:
     It takes the input to be in range. A detector has no such graph, since its outputs need the window too.
     """
     tensor, outputs = output_tensor(model), model.graph.outputs
-    if tensor is None or model.graph.input in ordered(outputs.values(), known={tensor, outputs[OUT_OF_RANGE]}):
+    if tensor is None:
+        return None
+    if any(isinstance(node.op, Input) for node in ordered(outputs.values(), known={tensor, outputs[OUT_OF_RANGE]})):
         return None
     given = Input(*tensor.shape, 8)()
     held = build.clamp(given, tensor.bounds.lo.min(), tensor.bounds.hi.max())
@@ -81,16 +87,24 @@ def readings(model: Model) -> dict[str, Mapping[str, Node]]:
     return found
 
 
+def flattened(read: Mapping[str, Mapping[str, Node]]) -> dict[str, Node]:
+    return {f"{function}_{name}": node for function, nodes in read.items() for name, node in nodes.items()}
+
+
 def stream_of(model: Model, read: Mapping[str, Mapping[str, Node]] | None = None) -> Streamed:
     """Returns the one stream that serves all these functions."""
-    functions = (read or readings(model)).items()
-    outputs = {f"{function}_{name}": node for function, nodes in functions for name, node in nodes.items()}
+    outputs = flattened(read or readings(model))
     has_trigger = bool(model.events and model.events.trigger)  # then the layers rest while all is quiet
     return streamed(model.input, outputs, model.contract.hop, layers=not has_trigger)
 
 
 def field_of(ring: Node) -> Buffer:
     return Buffer(f"state->{ring.name}", dtype_of(ring), ring.size)
+
+
+def kept_fields(step: Kept, prefix: str = "") -> list[Buffer]:
+    """Returns the fields of NAME_kept_t: a flag that the states have been started, and the states."""
+    return [Buffer(f"{prefix}begun", "int32", 1), *fields_of(step.states.values(), prefix)]
 
 
 class Source(NamedTuple):
@@ -103,6 +117,10 @@ class Source(NamedTuple):
     """These are the outputs of `readings`, as they are computed from this source."""
 
 
+def bytes_of(fields: Iterable[Buffer]) -> int:
+    return sum(field.size * np.dtype(field.dtype).itemsize for field in fields)
+
+
 class Arena(NamedTuple):
     """The arena is the struct in which an int8 network runs."""
 
@@ -112,7 +130,7 @@ class Arena(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(field.size * np.dtype(field.dtype).itemsize for field in self.fields)
+        return bytes_of(self.fields)
 
     @property
     def input_offset(self) -> int:
@@ -129,17 +147,16 @@ class Entries:
         self.units = list(dict.fromkeys(units))
         self.result = f"{name}_result_t *result"
         self.members = {key: Member("result", key, is_array=key == "scores") for key in model.task.traits.outputs}
-        read = readings(model)
-        self.stream = stream_of(model, read)
+        self.read = read = readings(model)
+        self.stream = self.streaming()
 
         samples = Buffer("window", dtype_of(model.input), model.input.size, writable=False).address()
-        window = Source("window", (f"const {name}_input_t *window",), {model.input: samples}, read)
-        self.number(window, "run", "prediction", "predict")
-        self.fill(window, "run", self.members, self.result, "run")
+        self.window = window = Source("window", (f"const {name}_input_t *window",), {model.input: samples}, read)
+        self.on_windows()
         self.number(window, "run", OUT_OF_RANGE, OUT_OF_RANGE)
         self.arena = self.network()
         self.state_fields = self.feeding()
-        stream = self.from_rings(read)
+        stream = self.answering()
         self.number(stream, "run", "prediction", "prediction_of_stream")
         self.fill(stream, "run", self.members, self.result, "result_of_stream")
         if "trigger" in read:
@@ -148,16 +165,36 @@ class Entries:
             self.deciding()
         self.reading = read.get("reading", {})
         if self.reading:
-            self.alarming(window, stream)
+            self.alarming(*[window] * (not model.graph.states), stream)
         if model.learning:
             self.learning(window, stream)
+
+    @cached_property
+    def step(self) -> Kept:
+        """Returns all that a window gives. Every routine takes its part from this, so all have the same states."""
+        tensor = output_tensor(self.model)
+        return kept(self.model.graph.giving(flattened(self.read) | ({"tensor": tensor} if tensor else {})))
+
+    def streaming(self) -> Streamed:
+        return stream_of(self.model, self.read)
+
+    def on_windows(self) -> None:
+        self.number(self.window, "run", "prediction", "predict")
+        self.fill(self.window, "run", self.members, self.result, "run")
 
     def bodies(self, given: Given) -> Iterator[Body]:
         """Yields an empty body for each unit."""
         return (Body(unit, given) for unit in self.units)
 
-    def add(self, name: str, parameters: tuple[str, ...], body: Body, returned: Expression | None = None) -> None:
-        linkage = "" if name in PUBLIC else "EML_STAGE" if name.startswith(APART) else "static"
+    def add(
+        self,
+        name: str,
+        parameters: tuple[str, ...],
+        body: Body,
+        returned: Expression | None = None,
+        apart: bool = False,
+    ) -> None:
+        linkage = "" if name in PUBLIC else "EML_STAGE" if apart or name.startswith(APART) else "static"
         body.unit.routines.append(Routine(f"{self.name}_{name}", parameters, body.body, returned, linkage))
 
     def number(self, source: Source, function: str, output: str, name: str) -> None:
@@ -173,6 +210,18 @@ class Entries:
             body.compute(source.outputs[function], places)
             self.add(name, (*source.parameters, parameter), body)
 
+    def stepping(self, unit: Unit, step: Kept, holder: str, given: Given, struct: str = "") -> Body:
+        """Returns a body that finds a step's states in the `holder` struct, and has started them if they were reset."""
+        if not step.states:
+            return Body(unit, given, struct)
+        begun, *fields = kept_fields(step, f"{holder}->kept.")
+        places = {state: field.address() for state, field in zip(step.states.values(), fields, strict=True)}
+        body = Body(unit, {**given, **places}, struct)
+        with body.when(begun[0].differs_from(1)):
+            body.start(places)
+            body.store(begun, 0, 1)
+        return body
+
     def network(self) -> Arena | None:
         """Adds NAME_input, NAME_invoke and NAME_interpret for an int8 network.
 
@@ -181,10 +230,13 @@ class Entries:
         if not (tensor := output_tensor(self.model)):
             return None
         window, arena = self.model.input, (f"{self.name}_arena_t *arena",)
-        plans = {Body(unit, {}, struct="arena"): planned(unit, {"tensor": tensor}, window) for unit in self.units}
+        step = self.step._replace(nodes={name: self.step.nodes[name] for name in ("tensor", *self.step.targets)})
+        plans = {
+            self.stepping(unit, step, "arena", {}, "arena"): planned(unit, step.nodes, window) for unit in self.units
+        }
         offset = max(plan.schedule.buffers[window].offset for plan in plans.values())
         for body, plan in plans.items():
-            start, end = body.compute_in_arena(plan, window, offset)
+            start, end = body.compute_in_arena(plan, window, offset, body.places_of_next(step))
             assert isinstance(end.memory, Buffer)
             self.add("input", arena, Body(body.unit, {}), start)
             self.add("invoke", arena, body, replace(end, memory=replace(end.memory, writable=False)))
@@ -207,7 +259,7 @@ class Entries:
         parameters = f"{self.name}_state_t *state", f"const {self.name}_input_t *chunk", "int slot", "int position"
         for body in self.bodies(given):
             body.append(stream.updates)
-            self.add("add_chunk", parameters, body)
+            self.add("add_chunk", parameters, body, apart=bool(self.model.graph.states))
         for clearing in self.bodies(given) if stream.lines else ():
             clearing.start(stream.lines)
             self.add("clear_lines", parameters[:1], clearing)
@@ -217,17 +269,22 @@ class Entries:
         """Returns where in a ring the pane of that number lies."""
         return pane if ring.panes == self.stream.slots else pane & (ring.panes - 1)
 
-    def from_rings(self, read: Mapping[str, Mapping[str, Node]]) -> Source:
-        stream = self.stream
+    def in_rings(self) -> Given:
+        """Returns where a routine finds the rings, and the row of each at which the window starts."""
         given: dict[Node, Expression] = {}
-        for held, ring in stream.rings.items():
+        for held, ring in self.stream.rings.items():
             given[held] = field_of(held).address()
             first = self.slot_in(ring, index(OLDEST) + ring.skipped)
             given[ring.oldest] = index(first).times(held.shape[0] // ring.panes)
+        return given
+
+    def answering(self) -> Source:
+        """Returns the source from which a stream's answers are computed."""
+        stream, read = self.stream, self.read
         outputs = {
             function: {name: stream.outputs[f"{function}_{name}"] for name in read[function]} for function in read
         }
-        return Source("stream", (f"const {self.name}_state_t *state", "int oldest"), given, outputs)
+        return Source("stream", (f"const {self.name}_state_t *state", "int oldest"), self.in_rings(), outputs)
 
     def deciding(self) -> None:
         """Adds the routines that start the decision, and that give it a result."""

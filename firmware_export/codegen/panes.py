@@ -141,14 +141,14 @@ class Pass:
     """A pass makes the rings for one cut. Only if that cut is good enough does `streamed` rewrite the graph."""
 
     def __init__(
-        self, window: Node, outputs: Mapping[str, Node], hop: int, cut: Cut, columns: Columns | None, reduces: bool
+        self, window: Node, outputs: Mapping[str, Node], spare: int, cut: Cut, columns: Columns | None, reduces: bool
     ) -> None:
         self.window = window
         self.outputs = outputs
         self.cut = cut
         self.panes = (cut.lead + window.shape[0]) // cut.pane
-        self.slots = self.panes + min(hop // cut.pane, self.panes)
-        """A ring holds a window, and what may come while that is answered."""
+        self.slots = self.panes + min(spare // cut.pane, self.panes)
+        """A ring holds a window, and the `spare` samples that may come while that is answered."""
         self.nodes = ordered(outputs.values())
         self.rows = samplewise(window, self.nodes)
         self.reduced: defaultdict[Node, list[Node]] = defaultdict(list)
@@ -298,7 +298,9 @@ def put_together(reduction: Node, step: Node, panes: Node, starts: Ints) -> Node
     return build.concat(bands, axis=0).named(reduction.name)
 
 
-def every_way(window: Node, outputs: Mapping[str, Node], hop: int, part: SlidingPart | None) -> Iterator[Pass]:
+def every_way(
+    window: Node, outputs: Mapping[str, Node], hop: int, spare: int, part: SlidingPart | None
+) -> Iterator[Pass]:
     """Yields the pass of each cut that can be built, the longest panes first."""
     lead = -window.shape[0] % part.period if part else 0
     common = math.gcd(lead + window.shape[0], hop)
@@ -316,7 +318,7 @@ def every_way(window: Node, outputs: Mapping[str, Node], hop: int, part: Sliding
             cuts += dict.fromkeys([Cut(pane, longest), Cut(pane, min(MOST_AT_ONCE, 1 << doublings(pane)))])
     for cut, reduces in [*((cut, True) for cut in cuts), (cuts[0] if part else Cut(common, 1), False)]:
         with suppress(GraphError):  # its rings are too large
-            yield Pass(window, outputs, hop, cut, columns, reduces)
+            yield Pass(window, outputs, spare, cut, columns, reduces)
 
 
 def smallest(ways: Iterable[Pass]) -> Streamed | None:
@@ -329,13 +331,16 @@ def smallest(ways: Iterable[Pass]) -> Streamed | None:
     return best
 
 
-def streamed(window: Node, outputs: Mapping[str, Node], hop: int, layers: bool = True) -> Streamed:
+def streamed(
+    window: Node, outputs: Mapping[str, Node], hop: int, layers: bool = True, at_once: bool = False
+) -> Streamed:
     """Returns the stream whose cut needs the least memory and, among equals, has the longest panes.
 
     Layers and frames of sound cost too much to compute again for each window, so a cut that keeps them goes before any
-    other. Without `layers`, those are left to the answer.
+    other. Without `layers`, those are left to the answer. If each window is answered `at_once`, before the next sample
+    comes, the rings hold no more than that window.
     """
     with_layers, frames = (SlidingPart(window, list(outputs.values()), hop, each) for each in (True, False))
     parts = [with_layers] * (layers and with_layers.saved_share >= LEAST_SAVING) + [frames] * bool(frames.ends)
-    found = (smallest(every_way(window, outputs, hop, part)) for part in [*parts, None])
+    found = (smallest(every_way(window, outputs, hop, 0 if at_once else hop, part)) for part in [*parts, None])
     return next(filter(None, found))  # the last way keeps only samples, which changes no range

@@ -17,6 +17,7 @@ from firmware_export.codegen import kernels
 from firmware_export.codegen.builder import Builder
 from firmware_export.codegen.byte_layers import beneath_reshapes
 from firmware_export.codegen.fusion import fused
+from firmware_export.codegen.kept import Kept
 from firmware_export.codegen.loops import AddressOf, Buffer, Expression, RomTable, index
 from firmware_export.codegen.naming import purposes
 from firmware_export.codegen.rings import Accumulate, Delayed
@@ -39,6 +40,15 @@ def dtype_of(node: Node) -> str:
 
 def addresses_in(words: Buffer, layout: Layout) -> dict[Node, AddressOf]:
     return {state: words.address(offset) for state, offset in layout.offsets.items()}
+
+
+def in_whole_words(name: str, dtype: str, size: int) -> Buffer:
+    """Returns a field of a struct that is so long that the next one needs no padding."""
+    return Buffer(name, dtype, size + -size % (WORD_BYTES // np.dtype(dtype).itemsize))
+
+
+def fields_of(states: Iterable[Node], prefix: str) -> list[Buffer]:
+    return [in_whole_words(f"{prefix}state{at + 1}", dtype_of(x), x.size) for at, x in enumerate(states)]
 
 
 @dataclass(frozen=True)
@@ -118,8 +128,7 @@ class Body(Builder):
         """Declares the arenas, the widest type first. In a struct each is whole words, so that none is padded."""
         for dtype, size in sorted(plan.arenas.items(), key=lambda arena: -np.dtype(arena[0]).itemsize):
             if self.struct:
-                in_a_word = WORD_BYTES // np.dtype(dtype).itemsize
-                self.arenas[dtype] = Buffer(f"{self.struct}->work_{dtype}", dtype, -(-size // in_a_word) * in_a_word)
+                self.arenas[dtype] = in_whole_words(f"{self.struct}->work_{dtype}", dtype, size)
             else:
                 self.arenas[dtype] = self.array(f"work_{dtype}", dtype, size)
 
@@ -168,11 +177,29 @@ class Body(Builder):
             stage = Stage(self.unit, plan, node, dtype, serves[node], copies=node not in in_place)
             self.call_stage(stage, *(each.address() for each in kept), place)
 
-    def compute_in_arena(self, plan: ScheduledOutputs, window: Node, start: int) -> tuple[AddressOf, AddressOf]:
-        """Turns the window, which lies at `start` in its arena, into the one output. Returns the addresses of both."""
-        slot, (output,) = plan.schedule.buffers[window], plan.outputs.values()
-        self.fill_buffers(plan.schedule.moved(slot.dtype, start - slot.offset), plan.purposes)
+    def compute_in_arena(
+        self, plan: ScheduledOutputs, window: Node, start: int, places: Mapping[str, AddressOf]
+    ) -> tuple[AddressOf, AddressOf]:
+        """Turns the window, which lies at `start` in its arena, into the first output. Returns the addresses of both.
+
+        The other outputs are copied to their places.
+        """
+        slot, (output, *_) = plan.schedule.buffers[window], plan.outputs.values()
+        moved = plan.schedule.moved(slot.dtype, start - slot.offset)
+        self.bind(())
+        self.fill_buffers(moved, plan.purposes)
+        for name, place in places.items():
+            node = plan.outputs[name]
+            self.call_stage(Stage(self.unit, moved, node, place.memory.dtype, plan.purposes[node], copies=True), place)
         return self.addresses[window], self.addresses[beneath_reshapes(output)]
+
+    def places_of_next(self, step: Kept) -> dict[str, AddressOf]:
+        """Returns where each of a step's next values goes."""
+        return {name: self.block_of(state, 0, 0) for name, state in step.targets.items()}
+
+    def advance(self, step: Kept, places: Places) -> None:
+        """Leaves the outputs at their places, and updates the states."""
+        self.compute(step.nodes, {**places, **self.places_of_next(step)})
 
     def block_of(self, state: Node, number: Expression | int, size: int) -> AddressOf:
         """Returns the address of a state's block of that number, where each block has `size` elements."""

@@ -11,17 +11,20 @@ import numpy as np
 
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
-from edge_ml.ir import Function
+from edge_ml.ir import Function, Graph, Outputs
+from edge_ml.ir.overlap import as_one_recording, windows_of
 from edge_ml.model import Model
 from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, NO_FEATURE, Level
 from edge_ml.model.learning.memory import MEMORY_VERSION, Status
 from firmware_export.codegen import ops as ops  # importing it registers each op's writer
 from firmware_export.codegen import printer
 from firmware_export.codegen.definitions import definitions, routines
-from firmware_export.codegen.entries import Entries, from_tensor, output_tensor
+from firmware_export.codegen.entries import Entries, bytes_of, from_tensor, kept_fields, output_tensor
+from firmware_export.codegen.kept import kept
 from firmware_export.codegen.levels import TOLD, watched_features
 from firmware_export.codegen.loops import Buffer, Routine
-from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of, fields_for_all
+from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of, fields_for_all, fields_of
+from firmware_export.codegen.stepping import SteppingEntries
 from firmware_export.codegen.target import Target
 from firmware_export.codegen.unit import units_for
 from firmware_export.kernels.catalogue import FOR_CHIPS, TARGETS
@@ -29,6 +32,8 @@ from firmware_export.rendering import templates
 from firmware_export.targets.chips import Chip
 
 NAME = re.compile(r"(?!stdint$|eml(_|$))[A-Za-z][A-Za-z0-9_]{0,39}", re.IGNORECASE | re.ASCII)
+MOST_STEPS_TESTED = 8
+"""The self test of a model with state holds this many windows in flash."""
 
 
 def c_name(wanted: str | None, model_path: Path) -> str:
@@ -48,12 +53,21 @@ def optimization(model: Model, wanted: str | None) -> str:
     return str(chosen)
 
 
+def self_test_vectors(model: Model) -> Outputs:
+    """Returns the self test's windows and their outputs. For a model with state, they follow each other by a hop."""
+    windows, contract = model.check_counts, model.contract
+    if model.graph.states:
+        samples = as_one_recording(windows[-MOST_STEPS_TESTED:], contract.hop)
+        windows = windows_of(samples, contract.window, contract.hop)
+    return {"windows": windows, **model.graph.run_anew(windows)}
+
+
 def model_sources(
     model: Model, name: str, optimize: str | None = None, self_test: bool = False, chip: Chip | None = None
 ) -> dict[str, str]:
     """Returns NAME.h and NAME.c. They hold the code of every target or, if a chip is given, only that chip's."""
     units = units_for([TARGETS[chip.target]] if chip else FOR_CHIPS, speed=optimization(model, optimize) == "speed")
-    entries = Entries(model, name, units.values())
+    entries = (SteppingEntries if model.graph.states else Entries)(model, name, units.values())
     scales = [(channel.offset, channel.step, channel.zero) for channel in model.contract.channels]
     context = {
         "name": name,
@@ -72,8 +86,12 @@ def model_sources(
         "interpret": from_tensor(model) is not None,
         "learning": model.learning,
         "reading": entries.reading,
-        "checks": {"windows": model.check_counts, **model.graph.run(model.check_counts)} if self_test else {},
+        "kept": [],
+        "checks": self_test_vectors(model) if self_test else {},
     }
+    if isinstance(entries, SteppingEntries):
+        fields = kept_fields(entries.step)
+        context |= {"kept": fields, "kept_bytes": bytes_of(fields), "answer_words": entries.answer_words}
     if entries.reading:
         context |= {"told": list(TOLD), "watched": watched_features(model), "Level": Level}
         context |= {"sensitivities": (LEAST_SENSITIVITY, MOST_SENSITIVITY), "NO_FEATURE": NO_FEATURE}
@@ -93,19 +111,23 @@ def batch_source(function: Function, speed: bool = False, targets: Sequence[Targ
     given = {node: buffer.address() for node, buffer in zip(nodes, inputs, strict=True)} | addresses_in(words, layout)
     places = {key: result.address(start) for key, start in zip(function.outputs, starts, strict=True)}
     parameters = *map(printer.pointer, [*inputs, *[words] * bool(words.size), result]), "work_t *work"
-    narrower = [state for state in layout.states if dtype_of(state) != words.dtype]  # stages read a state's own type
-    copies = {x: Buffer(f"work->state{at + 1}", dtype_of(x), x.size) for at, x in enumerate(narrower)}
-    given |= {state: copy.address() for state, copy in copies.items()}
+    step = kept(function) if isinstance(function, Graph) and function.states else None
+    held = step.states if step else {x: x for x in layout.states if dtype_of(x) != words.dtype}
+    copies = dict(zip(held, fields_of(held.values(), "work->"), strict=True))  # stages read a state's own type
+    given |= {held[state]: copy.address() for state, copy in copies.items()}
     bodies = [Body(unit, given, struct="work") for unit in dict.fromkeys(units.values())]
     change = Change(function)
     for body in bodies:
         for state, copy in copies.items():
             with body.loop("k", state.size) as k:
-                body.store(copy, k, words[k + layout.offsets[state]])
-        body.call(change, places)
+                body.store(copy, k + (held[state].size - state.size), words[k + layout.offsets[state]])
+        if step:
+            body.advance(step, places)
+        else:
+            body.call(change, places)
         for state, copy in copies.items():
             with body.loop("k", state.size) as k:
-                body.store(words, k + layout.offsets[state], copy[k])
+                body.store(words, k + layout.offsets[state], copy[k + (held[state].size - state.size)])
         body.unit.routines.append(Routine("run_one", parameters, body.body))
     context = {"inputs": inputs, "words": words, "width": width, "arenas": fields_for_all(bodies)}
     context["copies"] = copies.values()

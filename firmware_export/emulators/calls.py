@@ -34,6 +34,12 @@ class CallResult(NamedTuple):
     """The call took this many cycles, if it was counted. Where the emulator counts instructions, they are modelled."""
 
 
+class Runs(Protocol):
+    def run(self, calls: list[ChipCall], /) -> Iterator[CallResult]: ...
+
+    def counted(self, calls: list[ChipCall], /) -> list[CallResult]: ...
+
+
 class EmulatedChip(Protocol):
     def run(self, calls: Iterable[ChipCall]) -> Iterator[CallResult]: ...
 

@@ -24,6 +24,8 @@ class Example(NamedTuple):
     """An answer takes about this many cycles, during which no sample can go into a window."""
     level: bool = False
     """It is true if the example shows a detector's level."""
+    steps: bool = False
+    """It is true for a model with state. NAME_feed then does all the work, so samples wait for it in a queue."""
 
 
 def has_room_for_all(model: Model) -> bool:
@@ -38,6 +40,8 @@ def has_room_for_all(model: Model) -> bool:
 
 
 def example_for(model: Model) -> Example:
+    if model.graph.states:
+        return Example("state", whole_result=not model.gives_events, level=model.task is Task.ANOMALY, steps=True)
     if model.gives_events:
         return Example("state", whole_result=False)
     if from_tensor(model):

@@ -6,18 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir import Graph
 from edge_ml.model.guard import OUT_OF_RANGE
 from firmware_export.codegen.entries import from_tensor
 from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.verify.build import Build
 from firmware_export.verify.checks import Check, failures, filling, result_rows
 
+STEPS = ("predict", "run", "invoke")
+"""Each call of these moves a model's state on."""
+
 
 def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int:
-    """Counts the windows for which any function gives another integer than the reference."""
+    """Counts the windows for which any function gives another integer than the reference.
+
+    A model with state takes them as one stream.
+    """
     graph = build.model.graph
-    outputs = Graph(graph.input, {**graph.outputs, "tensor": build.tensor or graph.outputs["prediction"]}).run(counts)
+    outputs = graph.giving({**graph.outputs, "tensor": build.tensor or graph.outputs["prediction"]}).run_anew(counts)
     tensors = outputs["tensor"].astype(np.int8)
 
     def calls(entry: str) -> Iterator[ChipCall]:
@@ -33,13 +38,16 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
     if ending := from_tensor(build.model):
         interprets = (ChipCall(f"{build.name}_interpret", tensor.tobytes()) for tensor in tensors)
         checks["interpret"] = map(filling, interprets, result_rows(ending.run(tensors)))
-    wrong = [failures(build, build.runner if entry == build.entry else full, each) for entry, each in checks.items()]
+    wrong = []
+    for entry, each in checks.items():
+        chip = build.runner if entry == build.entry else full
+        wrong.append(failures(build, build.from_the_start(chip) if entry in STEPS else chip, each))
     return int(np.any(wrong, axis=0).sum())
 
 
 def input_checks(build: Build) -> Iterator[Check]:
     """Yields the check that an int8 network's NAME_input points where its header says."""
-    if build.arena:
+    if build.arena and build.tensor:
         window = build.extremes[-1].astype(build.dtype).tobytes()
         yield Check(ChipCall(f"{build.name}_input", build.arena.holding(window), pointed=len(window)), pointed=window)
 

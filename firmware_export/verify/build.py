@@ -1,6 +1,8 @@
 """This module builds a model's C for a chip, and checks that it fits."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,17 +16,20 @@ from edge_ml.model import Model
 from firmware_export.codegen.entries import from_tensor, output_tensor
 from firmware_export.codegen.source import model_sources, optimization, write_sources
 from firmware_export.emulators import simavr
-from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
+from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip, Runs
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import Image, compile_object, link
 
 OTHER_ENTRIES = ("quantize", "label", "run", "scores", "out_of_range", "stream_push")
+ONLY_WITHOUT_STATE = ("scores", "confidence", "values")
 TABLE = re.compile(r"^static const u?int(\d+)_t \w+\[(\d+)\]", re.MULTILINE)
 """This finds the tables' sizes in a file that the compiler refused, which may be any that is given as --source."""
 ARENA_MACRO = re.compile(r"^#define \w+_(ARENA_BYTES|INPUT_OFFSET) (\d+)", re.MULTILINE)
 JUNK = b"\x5b"
+TURN_BYTES = simavr.SCRIPT_BYTES - 3 * simavr.RAM_ROOM
+"""simavr starts anew for each script of calls, so a struct is carried from one turn of them to the next."""
 
 
 def find_source(folder: Path) -> Path:
@@ -41,15 +46,19 @@ class StatedArena(NamedTuple):
     input_offset: int
 
     @staticmethod
-    def stated_in(header: Path) -> "StatedArena":
+    def stated_in(header: Path, has_input: bool = True) -> "StatedArena":
         stated = dict(ARENA_MACRO.findall(header.read_text(errors="replace") if header.exists() else ""))
-        if len(stated) < 2:
+        if len(stated) < 1 + has_input:
             raise InputError(f"{header} declares no arena, so it is not this network's header. Export it again.")
-        return StatedArena(int(stated["ARENA_BYTES"]), int(stated["INPUT_OFFSET"]))
+        return StatedArena(int(stated["ARENA_BYTES"]), int(stated.get("INPUT_OFFSET", 0)))
 
     def holding(self, window: bytes) -> bytes:
         """Returns an arena that holds the window. All else in it is junk, on which no answer may depend."""
-        return (JUNK * self.input_offset + window).ljust(self.size, JUNK)
+        return self.up_to(window).ljust(self.size, JUNK)
+
+    def up_to(self, window: bytes) -> bytes:
+        """Returns the start of such an arena. Any state lies after it."""
+        return JUNK * self.input_offset + window
 
 
 def runner(chip: Chip, image: Image) -> EmulatedChip:
@@ -78,6 +87,8 @@ class Compiled:
         self.name = self.source.stem
         header = self.source.with_suffix(".h")
         self.header = header.read_text(errors="replace") if header.exists() else ""
+        if self.header and (f"{self.name}_kept_t" in self.header) != bool(model.graph.states):
+            raise InputError(f"{header} is of another model: only one of the two keeps state. Export this model again.")
         self.tensor = output_tensor(model)
         self.window_bytes = self.held_bytes(folder)
         self.extremes = extreme_counts(model.graph.input)
@@ -110,6 +121,8 @@ class Compiled:
     @property
     def others(self) -> list[str]:
         entries = ["predict", *OTHER_ENTRIES, *self.model.task.traits.c_entries]
+        if self.model.graph.states:
+            entries = [*(entry for entry in entries if entry not in ONLY_WITHOUT_STATE), "arena_reset"]
         if self.tensor:
             entries += ["input", "invoke"]
         if from_tensor(self.model):
@@ -171,27 +184,84 @@ class Compiled:
             )
 
 
+@dataclass
+class HeldOnChip:
+    """This class holds a struct that a series of calls finds behind its first pointer. A call may replace its start."""
+
+    build: Compiled
+    chip: EmulatedChip
+    state: bytes
+
+    def run(self, calls: list[ChipCall]) -> Iterator[CallResult]:
+        return self.in_turns(calls, self.chip.run)
+
+    def counted(self, calls: list[ChipCall]) -> list[CallResult]:
+        return list(self.in_turns(calls, self.chip.counted))
+
+    def in_turns(
+        self, calls: list[ChipCall], run: Callable[[list[ChipCall]], Iterable[CallResult]]
+    ) -> Iterator[CallResult]:
+        starts = [call.first if isinstance(call.first, bytes) else b"" for call in calls]
+        sizes = np.cumsum([simavr.STEP.size + len(call.second) + len(x) for call, x in zip(calls, starts, strict=True)])
+        turns = sizes // TURN_BYTES if self.build.chip.architecture == "avr" else sizes * 0
+        for own in np.split(np.arange(len(calls)), np.flatnonzero(np.diff(turns)) + 1) if calls else ():
+            turn = [calls[at] for at in own]
+            turn[0] = turn[0]._replace(first=starts[own[0]] + self.state[len(starts[own[0]]) :])
+            turn[-1] = turn[-1]._replace(kept=len(self.state))
+            results = list(run(turn))
+            self.state = results[-1].kept
+            yield from results
+
+
 class Build(Compiled):
     """This build links NAME_predict alone or, where an int8 network's output is the answer, NAME_invoke."""
 
     def __init__(self, model: Model, chip: Chip, folder: Path, source: Path | None, optimize: str | None) -> None:
         self.entry, self.held = ("invoke", "arena") if from_tensor(model) else ("predict", "window")
+        if model.graph.states and self.entry == "predict":
+            self.held = "window with the arena"
         super().__init__(model, chip, folder, source, optimize)
         # How deep the stack is written can depend on the branches that an input takes. A network has no such branch.
         tried = self.extremes[-1:] if self.tensor else self.extremes
-        list(self.runner.run([self.call(window) for window in tried]))
+        list(self.from_the_start(self.runner).run([self.call(window) for window in tried]))
+
+    @property
+    def measured(self) -> list[str]:
+        return [self.entry, "arena_reset"] if self.model.graph.states else [self.entry]
 
     @cached_property
     def arena(self) -> StatedArena | None:
-        return StatedArena.stated_in(self.source.with_suffix(".h")) if self.tensor else None
+        has_arena = self.tensor or self.model.graph.states
+        return StatedArena.stated_in(self.source.with_suffix(".h"), bool(self.tensor)) if has_arena else None
 
     def held_bytes(self, folder: Path) -> int:
-        return self.arena.size if self.arena and self.entry == "invoke" else super().held_bytes(folder)
+        if self.arena and self.entry == "invoke":
+            return self.arena.size
+        return super().held_bytes(folder) + (self.arena.size if self.arena and self.model.graph.states else 0)
 
     def call(self, window: NDArray[Any], entry: str = "") -> ChipCall:
         """Returns the call of a function that reads a window or an arena. By default it is the one that is measured."""
         counts = window.astype(self.dtype).tobytes()
         entry = entry or self.entry
         if self.arena and self.tensor and entry == "invoke":
-            return ChipCall(f"{self.name}_invoke", self.arena.holding(counts), pointed=self.tensor.size)
+            arena = self.arena.up_to(counts) if self.model.graph.states else self.arena.holding(counts)
+            return ChipCall(f"{self.name}_invoke", arena, pointed=self.tensor.size)
+        if self.model.graph.states and entry in ("predict", "run"):
+            return ChipCall(f"{self.name}_{entry}", b"", counts)
         return ChipCall(f"{self.name}_{entry}", counts)
+
+    def from_the_start(self, chip: EmulatedChip) -> Runs:
+        """Returns what makes those calls. For a model with state, they follow each other in an arena that was reset."""
+        if not self.model.graph.states:
+            return chip
+        assert self.arena
+        held = HeldOnChip(self, chip, JUNK * self.arena.size)
+        list(held.run([ChipCall(f"{self.name}_arena_reset", b"")]))
+        return held
+
+    def warmed(self, chip: EmulatedChip) -> Runs:
+        """Returns the same after one call, since only the first call starts the state, and so costs more."""
+        calls = self.from_the_start(chip)
+        if self.model.graph.states:
+            list(calls.run([self.call(self.extremes[-1])]))
+        return calls

@@ -1,14 +1,14 @@
 """A check is a call on a chip with what it must give. The reference is always one of the model's own functions."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir import Graph, Outputs
 from edge_ml.model.guard import OUT_OF_RANGE
-from firmware_export.emulators.calls import CallResult, ChipCall
+from firmware_export.emulators.calls import ChipCall, Runs
 from firmware_export.verify.build import Compiled
 
 RESULT_FIELDS = ("prediction", "confidence", "scores", OUT_OF_RANGE)
@@ -27,10 +27,6 @@ class Check(NamedTuple):
     second: bytes | None = None
     pointed: bytes | None = None
     kept: bytes | None = None
-
-
-class Runs(Protocol):
-    def run(self, calls: list[ChipCall], /) -> Iterator[CallResult]: ...
 
 
 def failures(build: Compiled, chip: Runs, checks: Iterable[Check]) -> NDArray[np.bool_]:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
-from firmware_export.emulators.calls import ChipCall, EmulatedChip
+from firmware_export.emulators.calls import ChipCall, Runs
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.pace import processor_share
 from firmware_export.verify.build import Build
 from firmware_export.verify.learning import LearningBuild
 from firmware_export.verify.level import LevelBuild
-from firmware_export.verify.stream import StreamBuild
+from firmware_export.verify.stream import HopCost, StreamBuild
 
 COUNTED_INSTRUCTIONS = 4_000_000
 """Counting is slow, so a costly model's mean is over evenly spaced examples that sum to about this."""
@@ -29,7 +29,7 @@ class CallCost(NamedTuple):
     """The figures are means over this many windows."""
 
 
-def mean_cost(chip: EmulatedChip, call: Callable[[NDArray[Any]], ChipCall], windows: NDArray[Any]) -> CallCost:
+def mean_cost(chip: Runs, call: Callable[[NDArray[Any]], ChipCall], windows: NDArray[Any]) -> CallCost:
     """Returns the mean cost of the call over the windows."""
     results = chip.counted([call(windows[0])])
     count = min(len(windows), max(2, COUNTED_INSTRUCTIONS // results[0].spent))
@@ -53,7 +53,10 @@ def cost(model: Model, chip: Chip, counts: NDArray[Any], optimize: str | None = 
         build = (StreamBuild if stream else Build)(model, chip, Path(scratch), None, optimize)
         learning = LearningBuild(build) if model.learning else None
         alarming = LevelBuild(build, learning) if "watch" in model.facts.get("options", {}) else None
-    spent = build.hop_cost(counts) if isinstance(build, StreamBuild) else mean_cost(build.runner, build.call, counts)
+    if isinstance(build, StreamBuild):
+        spent: HopCost | CallCost = build.hop_cost(counts)
+    else:
+        spent = mean_cost(build.warmed(build.runner), build.call, counts)
     instructions = spent.instructions
     share = processor_share(spent.cycles, model.contract, chip.clock_hz) or 0
     flash, ram, more = build.image.flash_bytes, build.ram_bytes(), 0

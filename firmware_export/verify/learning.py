@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir import Ints, Outputs, Words
+from edge_ml.ir.overlap import as_one_recording
 from edge_ml.model import Model, Task
 from edge_ml.model.learning.baseline import SETTLED, WINDOWS_NEEDED
 from edge_ml.model.learning.memory import HEADER, Status
 from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.verify.build import Compiled, runner
 from firmware_export.verify.checks import Check, failures, filling, result_rows
-from firmware_export.verify.stream import StreamBuild, as_given, as_one_recording, events_of, windows_in
+from firmware_export.verify.stream import StreamBuild, as_given, events_of, windows_in
 
 USUAL_STEPS = WINDOWS_NEEDED + 2 * SETTLED
 EXTREME_STEPS = 16

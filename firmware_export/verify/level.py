@@ -94,7 +94,7 @@ class LevelBuild:
                 if learning.is_ready(words := learning.memory.unpack(memory)):
                     outputs = learning.answers(words, windows)
                     return outputs | {"scores": outputs["scores"] + model.zero_score}
-        return model.graph.run(windows)
+        return model.graph.run_anew(windows)
 
     def history(self, memory: bytes, windows: NDArray[Any], given: list[bytes]) -> list[AlarmStep]:
         """Takes a step for each window, with ever other sensitivities at the end, and then steps from junk."""

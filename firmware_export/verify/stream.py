@@ -10,22 +10,19 @@ from numpy.typing import NDArray
 
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints, Outputs
-from edge_ml.ir.overlap import windows_of
+from edge_ml.ir.overlap import as_one_recording, windows_of
 from edge_ml.model import Model
-from firmware_export.emulators import simavr
 from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip
 from firmware_export.targets.image import compile_object, link
 from firmware_export.targets.pace import processor_share
-from firmware_export.verify.build import Compiled, runner
+from firmware_export.verify.build import Compiled, HeldOnChip, runner
 from firmware_export.verify.checks import Check, failures, filling, result_rows
 
 COUNTED_INSTRUCTIONS = 1_000_000
 MOST_COUNTED_HOPS = 32
 MOST_CALLS_IN_A_WINDOW = 2048
 """Each call of the emulator is slow, so only about this many of a window's samples are fed one by one."""
-TURN_BYTES = simavr.SCRIPT_BYTES - 3 * simavr.RAM_ROOM
-"""simavr starts anew for each script of calls, so the state is carried from one turn of them to the next."""
 
 
 class HopCost(NamedTuple):
@@ -38,24 +35,11 @@ class HopCost(NamedTuple):
 
 
 @dataclass
-class ChipStream:
+class ChipStream(HeldOnChip):
     """This class holds a stream's state on a chip, and makes the calls that fill it."""
 
     build: "StreamBuild"
-    chip: EmulatedChip
-    state: bytes
     fed: int = 0
-
-    def run(self, calls: list[ChipCall], counted: bool = False) -> Iterator[CallResult]:
-        sizes = np.cumsum([simavr.STEP.size + len(call.second) for call in calls])
-        turns = sizes // TURN_BYTES if self.build.chip.architecture == "avr" else sizes * 0
-        for own in np.split(np.arange(len(calls)), np.flatnonzero(np.diff(turns)) + 1) if calls else ():
-            turn = [calls[at] for at in own]
-            turn[0] = turn[0]._replace(first=self.state)
-            turn[-1] = turn[-1]._replace(kept=len(self.state))
-            results = self.chip.counted(turn) if counted else list(self.chip.run(turn))
-            self.state = results[-1].kept
-            yield from results
 
     def blocks(self, samples: NDArray[Any], hurries: bool) -> Iterator[NDArray[Any]]:
         """Cuts the samples into the build's blocks. To hurry through long windows, most hops are one block each."""
@@ -170,7 +154,7 @@ class StreamBuild(Compiled):
         def spent(hops: int) -> list[tuple[ChipCall, CallResult]]:
             some = samples.take(stream.fed + np.arange(hops * contract.hop), axis=0, mode="wrap")
             calls = [call for call, _ in stream.calls(some, answer or self.answer, hurries=False)]
-            return list(zip(calls, stream.run(calls, counted=True), strict=True))
+            return list(zip(calls, stream.counted(calls), strict=True))
 
         hops, found = 1, spent(1)
         if more := min(MOST_COUNTED_HOPS, COUNTED_INSTRUCTIONS // sum(result.spent for _, result in found)):
@@ -199,12 +183,6 @@ class StreamBuild(Compiled):
                 f"processor). Train with --stream --chip {self.chip.name}, a longer --hop or a lower --rate, "
                 "or take a faster board."
             )
-
-
-def as_one_recording(windows: NDArray[Any], hop: int) -> NDArray[Any]:
-    """Joins windows into one recording, in which each window that follows another by a hop comes again."""
-    newest = windows[1:].take(np.arange(-hop, 0), axis=1, mode="wrap")
-    return np.concatenate([windows[0], *newest])
 
 
 def with_rests(windows: NDArray[Any]) -> NDArray[Any]:
@@ -240,7 +218,7 @@ def wrong_in_stream(build: StreamBuild, chip: EmulatedChip, samples: NDArray[Any
     """Feeds the samples, calls that entry point for each window, and counts the calls that go wrong."""
     model = build.model
     windows = windows_in(model, samples)
-    outputs = model.graph.run(windows)
+    outputs = model.graph.run_anew(windows)
     answer = ChipCall(f"{build.name}_{entry}", b"")
     if entry == "answer_result":
         expected = (filling(answer, row)._replace(status=1) for row in result_rows(outputs))

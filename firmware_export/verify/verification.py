@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_ml.ir.overlap import as_one_recording
 from edge_ml.model import Model, Task
 from firmware_export.emulators.calls import ChipCall, EmulatedChip
 from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.timing import TIMINGS
 from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
+from firmware_export.verify.checks import filling
 from firmware_export.verify.cost import mean_cost
 from firmware_export.verify.learning import LearningBuild, LearningReport
 from firmware_export.verify.level import LevelBuild, LevelReport
@@ -25,7 +27,6 @@ from firmware_export.verify.profile import StageCost, stages
 from firmware_export.verify.stream import (
     MOST_COUNTED_HOPS,
     StreamBuild,
-    as_one_recording,
     with_rests,
     wrong_in_stream,
 )
@@ -77,6 +78,8 @@ class Verification:
     run_instructions: int
     run_stack_bytes: int
     """These two are for NAME_run or, in a stream, for a hop with NAME_answer_result."""
+    keeps_state: bool = False
+    """If so, `window_bytes` also counts the model's state, and the examples were run as consecutive windows."""
     worst_feed: int | None = None
     """In a stream, this is the most that one call of NAME_feed took."""
     worst_feed_cycles: int | None = None
@@ -103,13 +106,22 @@ class Measured(NamedTuple):
     worst_feed_cycles: int | None = None
 
 
-def compared(batches: Iterable[NDArray[Any]], most: int | None, sample: KeptExamples) -> Iterator[NDArray[Any]]:
-    """Yields the examples to compare, and leaves some from all over the batches in `sample`."""
+def compared(
+    batches: Iterable[NDArray[Any]], most: int | None, sample: KeptExamples, in_order: bool = False
+) -> Iterator[NDArray[Any]]:
+    """Yields the examples to compare, and leaves some from all over the batches in `sample`.
+
+    If they must come `in_order`, the `most` are the first ones.
+    """
+    left = most or 0
     for counts in batches:
         if most is None:
             yield counts
+        elif in_order and left > 0:
+            yield counts[:left]
+            left -= len(counts)
         sample.append(counts[:: 1 + counts.size // KEPT_VALUES])
-    if most and sample:
+    if most and sample and not in_order:
         typical = np.concatenate(sample)
         yield typical[:: -(-len(typical) // most)]
 
@@ -121,12 +133,11 @@ def on_windows(build: Build, full: EmulatedChip, batches: Iterable[NDArray[Any]]
         examples += len(counts)
         wrong += wrong_answers(build, full, counts)
     typical = np.concatenate(sample or [build.extremes]).astype(build.dtype)
-    instructions, cycles, counted = mean_cost(build.runner, build.call, typical)
-    result = bytes(4 * sum(node.size for node in build.model.graph.outputs.values()))
+    instructions, cycles, counted = mean_cost(build.warmed(build.runner), build.call, typical)
+    result = np.zeros(sum(node.size for node in build.model.graph.outputs.values()), np.int32)
     some = typical[:: 1 + len(typical) // min(8, counted)]
-    run_instructions = round(
-        full.count(ChipCall(f"{build.name}_run", window.tobytes(), result) for window in some) / len(some)
-    )
+    runs = build.warmed(full).counted([filling(build.call(window, "run"), result).call for window in some])
+    run_instructions = round(sum(each.spent for each in runs) / len(some))
     return Measured(examples, wrong + wrong_around(build, full), instructions, cycles, counted, run_instructions)
 
 
@@ -196,13 +207,17 @@ def verify(
         full = build.full_runner()
         added = {entry: build.link(entry).flash_bytes - alone.flash_bytes for entry in build.others}
         adaptive = LearningBuild(build) if model.learning else None
-        trained_alarming = LevelBuild(build, None) if build.declares("level") else None
+        level_entry = "level" if block is None else "level_last"
+        trained_alarming = LevelBuild(build, None) if build.declares(level_entry) else None
         alarming = LevelBuild(build, adaptive) if trained_alarming and adaptive else trained_alarming
         if model.task is Task.ANOMALY and not alarming:
-            log.warning("This C gives no level. Export the model again to get one.")
+            only_streams = "A model with state gives its level only in a stream. Check that with --stream."
+            log.warning(
+                only_streams if model.graph.states else "This C gives no level. Export the model again to get one."
+            )
 
     sample: KeptExamples = []
-    batches = compared(batches, most_compared, sample)
+    batches = compared(batches, most_compared, sample, in_order=bool(model.graph.states))
     per_second = share = None
     if isinstance(build, StreamBuild):
         found = on_a_stream(build, full, batches, sample)
@@ -247,6 +262,7 @@ def verify(
         float_or_division=sorted(filter(FLOAT_OR_DIVISION.match, (adaptive.image if adaptive else alone).symbols)),
         added_flash_bytes=added,
         run_stack_bytes=full.peak_stack,
+        keeps_state=bool(model.graph.states),
         instructions_per_second=per_second,
         processor_share=share,
         learning=learning,

@@ -28,6 +28,7 @@ from firmware_export.verify.verification import verify
 from tests.support.environment import program
 from tests.support.families import fitted
 from tests.support.int8_model import every_kind_of_layer
+from tests.support.stateful import stateful_model
 
 HARDWARE = Path("/usr/share/arduino/hardware")
 AWKWARD = '*/ "%s" ??/ {{ x }} \\'
@@ -104,6 +105,15 @@ def on_uno(tmp_path_factory):
         return [re.sub(r"\x1b\[\d+m", "", line).removesuffix("..\n").strip() for line in printed]
 
     return run
+
+
+@pytest.mark.slow
+def test_the_sketch_keeps_a_models_state_on_an_uno(on_uno):
+    model, still = stateful_model(), np.zeros((8, 4, 2))
+    expected = [f"{label} {sure:.0%}" for label, sure in zip(model.predict(still), model.confidence(still), strict=True)]
+    self_test, _, *lines = on_uno(model, 10)
+    assert (self_test, lines) == ("self-test passed", expected)
+    assert len(set(lines)) > 2
 
 
 @pytest.mark.parametrize("family", ["tree", "linear regression", "linear-svm multilabel", "mahalanobis anomaly"])

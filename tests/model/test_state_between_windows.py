@@ -4,10 +4,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from edge_ml.data import windows as cutting
-from edge_ml.engines.runner import open_engine
+from edge_ml.engines.runner import ENGINES, open_engine
 from edge_ml.ir import Graph, GraphError
 from edge_ml.model import load
-from tests.support.stateful import stateful_model
+from tests.support.stateful import stateful_model, streaming_network
 
 MODEL = stateful_model()
 WINDOWS = np.random.default_rng(0).integers(-900, 900, (30, 4, 2))
@@ -30,13 +30,17 @@ def test_a_graph_cannot_lose_its_updates():
         Graph(MODEL.input, MODEL.graph.outputs)
 
 
-@pytest.mark.parametrize("name", ["numpy", "native"])
-def test_an_engine_keeps_a_state_for_each_owner(name):
-    engine, states, owners = open_engine(MODEL, name)[1], MODEL.layout.start(2), np.arange(15) % 2
-    scores = np.concatenate([engine(part, states=states, owners=owners)["scores"] for part in np.split(WINDOWS, 2)])
+@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("model", [MODEL, streaming_network(4, 4)], ids=["mixed", "int8"])
+def test_an_engine_keeps_a_state_for_each_owner(name, model):
+    engine, states, owners = open_engine(model, name)[1], model.layout.start(2), np.arange(15) % 2
+    counts = WINDOWS.clip(*model.input.bounds)
+    scores = np.concatenate([engine(part, states=states, owners=owners)["scores"] for part in np.split(counts, 2)])
     for owner in range(2):
         own = np.tile(owners, 2) == owner
-        assert_array_equal(scores[own], scores_of(WINDOWS[own]))
+        alone = model.check_results(counts[own])
+        assert_array_equal(scores[own], alone["scores"])
+        assert_array_equal(states[[owner]], alone["states"])
 
 
 def test_state_lasts_across_batches_and_starts_anew_after_a_gap(monkeypatch):

@@ -7,8 +7,10 @@ from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Reshape
 from edge_ml.ir.ops.reductions import Sum
 from edge_ml.ir.state import state
-from edge_ml.lowering.outputs import assemble
+from edge_ml.lowering.outputs import against, assemble
 from edge_ml.model import Channel, Contract, Task
+from edge_ml.model.metadata import OUTPUT_TENSOR
+from edge_ml.quantize.multipliers import requantize
 from edge_ml.quantize.value import Value
 
 
@@ -26,9 +28,9 @@ def as_bytes(x, shift):
     return build.clamp(build.shift(x, shift), -128, 127)
 
 
-def stateful_model(window=4, hop=4, seed=0):
-    """Returns a classifier with a running level of 32 bits, and two delay lines of bytes."""
-    rng = np.random.default_rng(seed)
+def stateful_model(window=4, hop=4, task=Task.CLASSIFY):
+    """Returns a model with a running level of 32 bits, and two delay lines of bytes."""
+    rng = np.random.default_rng(0)
     contract = Contract((Channel("x"), Channel("y")), window, hop, 100.0)
     sums = Sum(0)(contract.input())
     level = state("level", (1, 2), -(2**24), 2**24, 1000, bits=32)
@@ -38,4 +40,36 @@ def stateful_model(window=4, hop=4, seed=0):
     hidden, next_second = shifted(second, as_bytes(dense(rng, recent, 5), 7))
     scores = Value(dense(rng, hidden, 3), np.full(3, 2.0**-11), np.zeros(3), {})
     updates = {level: Update(next_level), first: next_first, second: next_second}
+    if task is Task.ANOMALY:
+        return assemble(contract, task, ["anomaly", "normal"], against(scores[[0]], 1), {}, updates=updates)
+    return assemble(contract, task, ["a", "b", "c"], scores, {}, updates=updates)
+
+
+def byte_layer(rng, x, outputs):
+    return requantize(dense(rng, x, outputs), 1 / (60 * x.size**0.5), 3)
+
+
+def streaming_network(window=3, hop=3):
+    """Returns an int8 network with every kind of state that C keeps in a way of its own."""
+    rng = np.random.default_rng(1)
+    contract = Contract(tuple(Channel(name, step=0.25, zero=-7) for name in "xy"), window, hop, 100.0, bits=8)
+    x, updates = contract.input(), {}
+
+    def held(name, shape, bits=8):
+        return state(name, shape, -128, 127, rng.integers(-128, 128, shape), bits)
+
+    short, flat, shared = held("short", (1, 2)), held("flat", (3, 4)), held("shared", (2, 3))
+    recent, _ = shifted(short, x)  # more rows come than it holds
+    updates[short] = Update(build.take(recent, [window], axis=0))
+    first = byte_layer(rng, recent, 4)
+    row = build.concat([Reshape(1, 12)(flat), first], axis=1)
+    updates[flat] = Update(Reshape(3, 4)(build.take(row, np.arange(4, 16), axis=1)))
+    both, updates[shared] = shifted(shared, byte_layer(rng, row, 3))
+    left, right, last = held("twin", (1, 5), bits=16), held("twin", (1, 5)), held("last", x.shape)
+    updates |= {left: Update(right), right: Update(byte_layer(rng, left, 5)), last: Update(x)}
+    count = state("count", (1, 1), 0, 100, bits=32)
+    updates[count] = Update(build.clamp(build.add(count, 1), 0, 100))
+    parts = [both, shared, left, last, count]  # `shared` is read here too, so it is no delay line
+    tensor = byte_layer(rng, build.concat([Reshape(1, each.size)(each) for each in parts], axis=1), 3)
+    scores = Value(tensor.named(OUTPUT_TENSOR), np.full(3, 1 / 32), np.zeros(3), {})
     return assemble(contract, Task.CLASSIFY, ["a", "b", "c"], scores, {}, updates=updates)
