@@ -110,7 +110,9 @@ def on_uno(tmp_path_factory):
 @pytest.mark.slow
 def test_the_sketch_keeps_a_models_state_on_an_uno(on_uno):
     model, still = stateful_model(), np.zeros((8, 4, 2))
-    expected = [f"{label} {sure:.0%}" for label, sure in zip(model.predict(still), model.confidence(still), strict=True)]
+    expected = [
+        f"{label} {sure:.0%}" for label, sure in zip(model.predict(still), model.confidence(still), strict=True)
+    ]
     self_test, _, *lines = on_uno(model, 10)
     assert (self_test, lines) == ("self-test passed", expected)
     assert len(set(lines)) > 2

@@ -31,7 +31,8 @@ ON_CHIPS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "chip", "block"), [pytest.param(*x, marks=[] if x in QUICK else [pytest.mark.slow]) for x in sorted(ON_CHIPS, key=str)]
+    ("name", "chip", "block"),
+    [pytest.param(*x, marks=[] if x in QUICK else [pytest.mark.slow]) for x in sorted(ON_CHIPS, key=str)],
 )
 def test_the_c_keeps_the_state_as_the_reference_does(name, chip, block):
     model = MODELS[name]()
