@@ -168,8 +168,9 @@ def test_narrow_recordings_are_refused_or_give_a_model_that_holds_on_others(tmp_
     assert "never answers 3" in caplog.text
     with pytest.raises(InputError, match="never answers 2, 3, so its ranges"):
         agreement(expected < 2)
-    with pytest.raises(InputError, match="has 10 examples, and it takes 50"):
-        agreement(np.arange(10))
+    assert agreement(np.arange(20)) >= 0.995
+    with pytest.raises(InputError, match="has 9 examples, and it takes 10"):
+        agreement(np.arange(9))
 
 
 def test_a_model_holds_on_data_five_times_as_loud(network):

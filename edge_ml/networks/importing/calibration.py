@@ -18,12 +18,14 @@ from edge_ml.quantize.counts import fit_contract
 from edge_ml.quantize.formats import INT8, FormatTrial, NumberFormat, widen
 from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 
-LEAST_EXAMPLES = 50
+LEAST_CALIBRATED = 10
 """Calibration needs this many examples: half of them set the ranges, and half are held out to check them."""
+LEAST_EXAMPLES = 50
+"""This many examples can stand for a network's input, as a threshold or a range guard needs them to."""
 HEADROOM = 4
 """The ranges are calibrated for input this many times louder than the recordings."""
 WIDE_HEADROOM = 16
-"""This takes the place of `HEADROOM` if the recordings lack some classes."""
+"""This takes the place of `HEADROOM` if the recordings are few, or lack some classes."""
 ENOUGH_EXAMPLES = 400
 """With fewer examples, the held-out half cannot show that 8-bit weights fail only one time in 200."""
 MARGIN = 0.003
@@ -85,11 +87,11 @@ def with_headroom(windows: NDArray[Any], centre: NDArray[Any], times: int) -> ND
     return np.concatenate([windows, uneven, even])
 
 
-def check_enough(examples: Examples, noun: str) -> None:
+def check_enough(examples: Examples, noun: str, least: int = LEAST_CALIBRATED) -> None:
     source = examples.recordings.source
-    if len(examples) < LEAST_EXAMPLES:
+    if len(examples) < least:
         raise InputError(
-            f"{source} has {len(examples)} {noun}, and it takes {LEAST_EXAMPLES} to find the network's "
+            f"{source} has {len(examples)} {noun}, and it takes {least} to find the network's "
             "ranges and check them. Give more recordings."
         )
 
@@ -100,9 +102,10 @@ def calibrate(examples: Examples, values: NDArray[Any], has_every_class: bool, c
     affordable = max(LEAST_EXAMPLES // 2, CALIBRATION_VALUES // (window * values.shape[1]))
     held_out = np.random.default_rng(0).permutation(len(examples)) >= min(len(examples) // 2, affordable)
     centre = np.quantile(values, 0.5, axis=0, method="lower")
-    headroom = HEADROOM if has_every_class else WIDE_HEADROOM
+    is_typical = has_every_class and len(examples) >= LEAST_EXAMPLES
+    headroom = HEADROOM if is_typical else WIDE_HEADROOM
     windows = with_headroom(np.concatenate(list(examples[~held_out].batches())), centre, headroom)
-    if has_every_class and window == 1:
+    if is_typical and window == 1:
         headroom = 1  # the counts of single rows have that room anyway
     return Calibration(examples, windows, centre + (values - centre) * headroom, held_out, checks_bytes)
 

@@ -15,7 +15,14 @@ from edge_ml.model.guard import fit_guard
 from edge_ml.model.metadata import Facts
 from edge_ml.model.ranges import training_ranges
 from edge_ml.networks.encoder import Lowered, Updates
-from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, CheckedModel, calibrate, check_enough
+from edge_ml.networks.importing.calibration import (
+    ENOUGH_EXAMPLES,
+    LEAST_EXAMPLES,
+    Calibration,
+    CheckedModel,
+    calibrate,
+    check_enough,
+)
 from edge_ml.networks.importing.normality import Normality
 from edge_ml.networks.importing.options import ImportOptions
 from edge_ml.networks.importing.original import Original
@@ -83,7 +90,7 @@ class AutoencoderDetector:
     def calibration(self) -> Calibration:
         """Only the normal examples set the ranges."""
         normal = self.normality.normal
-        check_enough(normal, "normal examples")
+        check_enough(normal, "normal examples", LEAST_EXAMPLES)
         return calibrate(normal, self.normality.normal_samples, has_every_class=True, checks_bytes=True)
 
     def normal_range(self) -> NormalRange:

@@ -17,6 +17,7 @@ from edge_ml.model.guard import Guard, fit_guard
 from edge_ml.networks.evaluation import in_turns
 from edge_ml.networks.file import NetworkFile
 from edge_ml.networks.importing.answers import answer_names
+from edge_ml.networks.importing.calibration import LEAST_EXAMPLES
 from edge_ml.networks.importing.options import ImportOptions, given_labels
 from edge_ml.networks.importing.original import Original, checked_network
 from edge_ml.networks.importing.scaling import Scaling
@@ -109,4 +110,6 @@ class FloatOriginal(Original):
         return outputs.astype(np.float64)
 
     def guard(self, contract: Contract, task: Task, classes: NDArray[Any] | None, has_every_class: bool) -> Guard:
+        if len(self.examples) < LEAST_EXAMPLES:
+            return Guard()
         return fit_guard(contract, self.examples.counts(contract), classes, task)

@@ -17,7 +17,14 @@ from edge_ml.model.interface import Interface
 from edge_ml.model.metadata import Facts
 from edge_ml.networks.encoder import Lowered, Updates, as_scores
 from edge_ml.networks.importing.answers import Truth
-from edge_ml.networks.importing.calibration import ENOUGH_EXAMPLES, Calibration, CheckedModel, calibrate, check_enough
+from edge_ml.networks.importing.calibration import (
+    ENOUGH_EXAMPLES,
+    LEAST_EXAMPLES,
+    Calibration,
+    CheckedModel,
+    calibrate,
+    check_enough,
+)
 from edge_ml.networks.importing.guesses import choose_task, name_outputs
 from edge_ml.networks.importing.int8_original import Int8Original
 from edge_ml.networks.importing.options import ImportOptions, given_labels
@@ -128,7 +135,8 @@ class Predictor:
         """A regression shows the size of its error on every example, so a few are enough to check 8 bits."""
         examples = self.original.examples
         assert examples
-        checks_bytes = self.task == Task.REGRESS or (self.has_every_class and len(examples) >= ENOUGH_EXAMPLES)
+        enough = LEAST_EXAMPLES if self.task == Task.REGRESS else ENOUGH_EXAMPLES
+        checks_bytes = self.has_every_class and len(examples) >= enough
         return calibrate(examples, examples.recordings.values, self.has_every_class, checks_bytes)
 
     def scores(self, y: Value) -> Value:
