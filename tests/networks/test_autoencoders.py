@@ -95,8 +95,8 @@ def test_scaling_and_labels_are_as_in_training(autoencoder):
 
 
 def test_a_network_that_may_be_an_autoencoder_is_pointed_out(autoencoder, caplog):
-    with pytest.raises(InputError, match="it takes 50"):
-        edge_ml.from_onnx(autoencoder, windows(10, seed=1))
+    with pytest.raises(InputError, match="it takes 10"):
+        edge_ml.from_onnx(autoencoder, windows(9, seed=1))
     assert "--task anomaly" in caplog.text
 
 

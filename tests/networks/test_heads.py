@@ -181,10 +181,13 @@ def test_a_model_holds_on_data_five_times_as_loud(network):
     assert (model.predict(loud) == loud.clip(0).mean(axis=1).argmax(axis=1)).mean() >= 0.995
 
 
+def test_a_constant_may_be_joined_to_a_branch(network):
+    lines = "c = Constant<value=float[1,1] {1.5}>()", "y = Concat<axis=1>(logits, c)"
+    model = edge_ml.from_onnx(network("float[1,4] y", LOGITS, *lines, shape="1,3"), ROWS, task="regress")
+    assert model.predict(ROWS)[:, 3] == pytest.approx(1.5, rel=1e-4)
+
+
 def test_refusals_name_the_way_out(network, tmp_path):
-    with pytest.raises(InputError, match=r"Concat .* may only join constants"):
-        lines = "c = Constant<value=float[1,1] {1}>()", "y = Concat<axis=1>(logits, c)"
-        edge_ml.from_onnx(network("float[1,4] y", LOGITS, *lines, shape="1,3"), ROWS, task="regress")
     with pytest.raises(InputError, match=r"any length\. Pass --window"):
         edge_ml.from_onnx(network("float[N,T,3] logits", LOGITS, shape="N,T,3"), ROWS)
     for form, message in (("tflite", "Import it with from_tflite"), ("onnx", "was exported by edge-ml")):
