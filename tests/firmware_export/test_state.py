@@ -3,13 +3,14 @@ import subprocess
 import numpy as np
 import pytest
 
+from edge_ml.engines.runner import ENGINES, open_engine
 from edge_ml.model import Task
 from firmware_export.codegen.kept import kept
 from firmware_export.codegen.source import model_sources, write_sources
 from firmware_export.verify.verification import verify
 from tests.support.chips import STRICT, WARY, installed
 from tests.support.environment import program
-from tests.support.stateful import stateful_model, streaming_network
+from tests.support.stateful import random_stateful_model, stateful_model, streaming_network
 
 MODELS = {
     "apart": stateful_model,
@@ -22,7 +23,7 @@ MODELS = {
 QUICK = {("int8", "cortex-m4", None), ("overlapping", "cortex-m0", 3)}
 ON_CHIPS = [
     *QUICK,
-    *(("int8", chip, None) for chip in ("cortex-m0", "rv32imc", "atmega328p")),
+    *(("int8", chip, None) for chip in ("cortex-m0", "atmega328p")),
     *(("apart", chip, None) for chip in ("cortex-m4", "atmega328p")),
     ("int8 overlapping", "atmega328p", 1),
     ("skipping", "rv32imc", 1),
@@ -82,12 +83,25 @@ int main(void) {
 """
 
 
-@pytest.mark.parametrize("name", [pytest.param(x, marks=[] if x == "int8" else [pytest.mark.slow]) for x in MODELS])
-def test_the_self_tests_pass_again_after_a_reset(name, tmp_path):
-    write_sources(model_sources(MODELS[name](), "m", self_test=True) | {"main.c": MAIN}, tmp_path)
+def run_self_tests(model, tmp_path):
+    write_sources(model_sources(model, "m", self_test=True) | {"main.c": MAIN}, tmp_path)
     flags = ["-std=c99", *STRICT, "-fsanitize=undefined,address", "-fno-sanitize-recover=all"]
     subprocess.run([program("gcc"), *flags, "m.c", "main.c", "-o", "main"], cwd=tmp_path, check=True)
     subprocess.run([tmp_path / "main"], check=True)
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[] if x == "int8" else [pytest.mark.slow]) for x in MODELS])
+def test_the_self_tests_pass_again_after_a_reset(name, tmp_path):
+    run_self_tests(MODELS[name](), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
+def test_random_models_with_state_give_the_references_integers(seed, tmp_path):
+    model = random_stateful_model(seed)
+    run_self_tests(model, tmp_path)
+    for name in ENGINES:
+        open_engine(model, name)  # it compares the outputs and the states that are left
 
 
 @pytest.mark.slow

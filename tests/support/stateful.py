@@ -1,17 +1,21 @@
 """Builds small models that keep state from one window to the next."""
 
+from contextlib import suppress
+
 import numpy as np
 
-from edge_ml.ir import Update, build
+from edge_ml.ir import Graph, GraphError, Update, build
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Reshape
 from edge_ml.ir.ops.reductions import Sum
 from edge_ml.ir.state import state
 from edge_ml.lowering.outputs import against, assemble
-from edge_ml.model import Channel, Contract, Task
+from edge_ml.model import Channel, Contract, Model, Task
 from edge_ml.model.metadata import OUTPUT_TENSOR
 from edge_ml.quantize.multipliers import requantize
 from edge_ml.quantize.value import Value
+from tests.support.random_graphs import Draw
+from tests.support.sliding_graphs import random_chain, slid
 
 
 def shifted(line, rows):
@@ -73,3 +77,27 @@ def streaming_network(window=3, hop=3):
     tensor = byte_layer(rng, build.concat([Reshape(1, each.size)(each) for each in parts], axis=1), 3)
     scores = Value(tensor.named(OUTPUT_TENSOR), np.full(3, 1 / 32), np.zeros(3), {})
     return assemble(contract, Task.CLASSIFY, ["a", "b", "c"], scores, {}, updates=updates)
+
+
+def random_stateful_model(seed):
+    """Returns a random sliding part, and after it layers that read delay lines or a running mean."""
+    graph, hop = random_chain(seed)
+    draw, x, updates = Draw(seed), graph.outputs["newest"], {}
+    for _ in range(draw.count(1, 4)):
+        x = build.clamp(x, -(2**20), 2**20)
+        lo, hi, is_line = int(x.bounds.lo.min()), int(x.bounds.hi.max()), draw.count(0, 3) > 0
+        shape = (draw.count(1, 9), x.shape[1]) if is_line else x.shape
+        held = state("held", shape, lo, hi, draw.rng.integers(lo, hi + 1, draw.choice([1, shape])), bits=32)
+        if is_line:
+            x, updates[held] = shifted(held, x)
+        else:
+            updates[held] = Update(build.clamp(build.shift(build.add(x, held), 1), lo, hi))
+            x = draw.choice([build.sub(x, held), updates[held].value, held])
+        with suppress(GraphError):
+            x = slid(draw, x)
+    rows = [Reshape(1, each.size)(each) for each in (x, *list(graph.outputs.values())[1:])]
+    scores = build.concat(rows, axis=1)
+    width, (window, channels) = scores.shape[1], graph.input.shape
+    contract = Contract(tuple(Channel(f"c{at}") for at in range(channels)), window, hop, bits=graph.input.op.bits)
+    outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores, "out_of_range": build.constant(0)}
+    return Model(contract, Task.REGRESS, tuple(range(width)), ((1, 0),) * width, Graph(graph.input, outputs, updates))
