@@ -158,7 +158,7 @@ def test_other_tasks_and_wrappers(estimator, y):
 
 
 def test_the_widest_formats_are_the_same_everywhere(monkeypatch):
-    monkeypatch.setattr("edge_ml.convert.estimators.FORMATS", [NumberFormat(count_bits=32, weight_bits=32)])
+    monkeypatch.setattr("edge_ml.lowering.conversion.FORMATS", [NumberFormat(count_bits=32, weight_bits=32)])
     X, y, unseen = bundled(datasets.load_wine)
     original = scaled(PCA(5), neighbors.KNeighborsClassifier()).fit(X, y)
     assert everywhere(edge_ml.from_sklearn(original, X), unseen) == original.predict(unseen).tolist()
@@ -189,7 +189,7 @@ NARROW_LEAD = np.random.default_rng(0).normal(size=(400, 1)) + np.outer(np.arang
         (scaled(PCA(whiten=True, svd_solver="full"), svm.LinearSVC()), NARROW_LEAD, {}, "lost in quantizing X"),
         (make_pipeline(SimpleImputer(), svm.SVC()), CODES, {}, "SimpleImputer is not supported"),
         (ensemble.AdaBoostClassifier(), CODES, {}, "AdaBoostClassifier is not supported"),
-        (svm.SVC(kernel="sigmoid"), CODES, {}, "kernel='sigmoid'"),
+        (svm.SVC(break_ties=True), CODES, {}, "break_ties=True"),
         (neighbors.KNeighborsClassifier(metric="cosine"), CODES, {}, "metric='cosine'"),
         (ensemble.HistGradientBoostingRegressor(loss="poisson"), CODES, {}, "loss='poisson'"),
         (XGBRegressor(objective="count:poisson", n_jobs=1), CODES, {}, "count:poisson"),

@@ -15,14 +15,16 @@ from edge_ml.quantize.probabilities import sigmoid
 from edge_ml.quantize.value import Value, side_by_side
 
 
-def boosted(x: Value, trees: Sequence[Tree], owners: Sequence[int], margins: Callable[[Floats], Any]) -> Value:
-    """Sums the trees of each score; `owners` has the score of each tree.
-
-    The base score is not read from the model. It is the difference from the library's own `margins`.
-    """
+def sums_by_owner(x: Value, trees: Sequence[Tree], owners: Sequence[int]) -> Value:
+    """Sums the trees of each score; `owners` has the score of each tree."""
     step = max(np.abs(tree.value[tree.left < 0]).max() for tree in trees) * 2 / levels(x, trees) or 1.0
     groups = [[tree for tree, at in zip(trees, owners, strict=True) if at == score] for score in range(max(owners) + 1)]
-    sums = side_by_side([sum_of_trees(x, group, step) for group in groups])
+    return side_by_side([sum_of_trees(x, group, step) for group in groups])
+
+
+def boosted(x: Value, trees: Sequence[Tree], owners: Sequence[int], margins: Callable[[Floats], Any]) -> Value:
+    """Adds the base score, which is not read from the model. It is the difference from the library's own `margins`."""
+    sums = sums_by_owner(x, trees, owners)
     exact = np.reshape(margins(x.real if x.truth is None else x.truth), (-1, sums.width))
     return sums.scaled(1.0, np.median(exact - sums.real, axis=0))
 

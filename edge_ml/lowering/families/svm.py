@@ -12,7 +12,7 @@ from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.reductions import Greatest, Least, Sum
 from edge_ml.lowering.families.networks import affine
 from edge_ml.lowering.registry import lowers, supported
-from edge_ml.quantize.activations import interpolated
+from edge_ml.quantize.activations import interpolated, tanh
 from edge_ml.quantize.counts import HEADROOM
 from edge_ml.quantize.dense import INT16_MAX, linear, weighted_sums
 from edge_ml.quantize.distances import distances
@@ -46,6 +46,12 @@ def rbf_kernel(x: Value, vectors: Floats, gamma: float) -> Value:
     """
     far = distances(x, vectors, reach=(EXP_RANGE / gamma) ** 0.5).scaled(gamma)
     return interpolated(replace(far, bits=max(x.bits, 16)), lambda d: np.exp(-d), 0, EXP_RANGE).named("kernel")
+
+
+def sigmoid_kernel(x: Value, vectors: Floats, gamma: float, offset: float) -> Value:
+    """Returns tanh(gamma × x · vector + offset) for each support vector, in as many bits as `rbf_kernel` does."""
+    base = linear(x, gamma * vectors, offset, one_step=True).named("support_vectors")
+    return tanh(replace(base, bits=max(x.bits, 16))).named("kernel")
 
 
 def polynomial_kernel(base: Value, degree: int, bits: int) -> tuple[Value, Node]:
@@ -164,7 +170,7 @@ def polynomial_margins(svm: Any, x: Value, vectors: Floats, duals: Floats) -> tu
 
 @lowers("SVC", "NuSVC", "SVR", "NuSVR")
 def lower_svm(svm: Any, x: Value) -> Value:
-    supported(svm, "kernel", svm.kernel, "linear", "rbf", "poly")
+    supported(svm, "kernel", svm.kernel, "linear", "rbf", "poly", "sigmoid")
     supported(svm, "break_ties", getattr(svm, "break_ties", False), False)
     vectors = dense_array(svm.support_vectors_)
     duals = dense_array(svm.dual_coef_)
@@ -173,8 +179,9 @@ def lower_svm(svm: Any, x: Value) -> Value:
     if svm.kernel == "linear" or not len(vectors):
         weights = dense_array(svm.coef_) if len(vectors) else np.zeros(x.width)
         margins = signs = linear(x, weights, svm.intercept_)
-    elif svm.kernel == "rbf":
-        kernel = rbf_kernel(x, vectors, svm._gamma)
+    elif svm.kernel != "poly":
+        is_rbf = svm.kernel == "rbf"
+        kernel = rbf_kernel(x, vectors, svm._gamma) if is_rbf else sigmoid_kernel(x, vectors, svm._gamma, svm.coef0)
         total = pair_sums(kernel, duals, list(svm.n_support_)) if one_vs_one else weighted_sums(kernel, duals)
         margins = signs = total.scaled(1.0, svm.intercept_)
     else:

@@ -126,6 +126,11 @@ def levels(x: Value, trees: Sequence[Tree]) -> int:
     return int(min(2**x.bits - 2, SAFE // 4 // len(trees)))
 
 
+def mean_vote(x: Value, trees: Sequence[Tree]) -> Value:
+    """Gives the mean of trees whose leaves hold each class's share."""
+    return sum_of_trees(x, trees, 1 / levels(x, trees)).scaled(1 / len(trees)).as_votes()
+
+
 def fitted_trees(model: Any) -> list[Any]:
     return [tree.tree_ for tree in getattr(model, "estimators_", [model])]
 
@@ -139,8 +144,7 @@ def lower_voting_trees(model: Any, x: Value) -> Value:
     if model.n_outputs_ > 1:  # a lead lies between -1 and 1
         trees = [from_arrays(tree, tree.value[:, :, 1] - tree.value[:, :, 0]) for tree in fitted_trees(model)]
         return sum_of_trees(x, trees, 2 / levels(x, trees)).scaled(1 / len(trees))
-    trees = [from_arrays(tree, tree.value[:, 0]) for tree in fitted_trees(model)]
-    return sum_of_trees(x, trees, 1 / levels(x, trees)).scaled(1 / len(trees)).as_votes()
+    return mean_vote(x, [from_arrays(tree, tree.value[:, 0]) for tree in fitted_trees(model)])
 
 
 @lowers("DecisionTreeRegressor", "ExtraTreeRegressor", "RandomForestRegressor", "ExtraTreesRegressor")

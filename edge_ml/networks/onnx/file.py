@@ -11,10 +11,10 @@ from edge_ml.interchange.exported import OPENING
 from edge_ml.interchange.runtimes import MAX_FILE_BYTES, explaining, format_of, open_onnx, read_network
 from edge_ml.networks.file import End, NetworkFile
 from edge_ml.networks.layers import Layer, constant
-from edge_ml.networks.onnx import operators, quantized
+from edge_ml.networks.onnx import operators, preprocessing, quantized
 from edge_ml.networks.translation import MAX_OPERATIONS, UNKNOWN, Known, Operation
 
-TRANSLATIONS = operators.TRANSLATIONS | quantized.TRANSLATIONS
+TRANSLATIONS = operators.TRANSLATIONS | quantized.TRANSLATIONS | preprocessing.TRANSLATIONS
 DYNAMIC = (
     "is not supported. It finds a new scale for each input. Import the float network, or quantize it with "
     "quantize_static"
@@ -22,7 +22,6 @@ DYNAMIC = (
 REFUSALS = {
     **dict.fromkeys(("DynamicQuantizeLinear", "DynamicQuantizeMatMul"), DYNAMIC),
     **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "ConvInteger"), DYNAMIC),
-    "ArrayFeatureExtractor": "is not supported, except where it looks up the label after a closing ArgMax",
 }
 
 
@@ -53,8 +52,8 @@ def load(path: Path) -> onnx.ModelProto:
             model = inliner.inline_local_functions(model)
         beside = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
         weight_bytes = sum(int(entry.value) for entry in beside if entry.key == "length")
-        if len(model.graph.node) > MAX_OPERATIONS or weight_bytes > MAX_FILE_BYTES:
-            raise InputError(f"{path} has over {MAX_OPERATIONS:,} nodes or {MAX_FILE_BYTES:,} bytes of weights.")
+        if weight_bytes > MAX_FILE_BYTES:
+            raise InputError(f"{path} has over {MAX_FILE_BYTES:,} bytes of weights.")
         onnx.load_external_data_for_model(model, str(path.parent))
         onnx.checker.check_model(model)
     return model
@@ -62,7 +61,7 @@ def load(path: Path) -> onnx.ModelProto:
 
 def operation(node: onnx.NodeProto, stored: Mapping[str, onnx.TensorProto], opset: int) -> Operation:
     def translate(known: Known) -> Layer:
-        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        attributes = operators.attributes_of(node)
         inputs = [
             constant(numpy_helper.to_array(stored[name])) if name in stored else known[name] if name else None
             for name in node.input
@@ -70,7 +69,7 @@ def operation(node: onnx.NodeProto, stored: Mapping[str, onnx.TensorProto], opse
         return TRANSLATIONS[node.op_type](attributes | {"opset": opset}, *inputs)
 
     outputs = list(filter(None, node.output))
-    place = f'{node.op_type} (node "{node.name or "".join(outputs[:1])}")'
+    place = operators.place_of(node)
     refusal = "" if node.op_type in TRANSLATIONS else REFUSALS.get(node.op_type, UNKNOWN)
     return Operation(place, node.input, outputs, translate, refusal)
 
@@ -80,9 +79,14 @@ def end_of(value: onnx.ValueInfoProto) -> End:
 
 
 def read_onnx(path: Path) -> NetworkFile:
-    """Reads a file. If it takes the greatest of some scores itself, those scores are made an output too."""
-    model = load(path)
+    return file_of(load(path), path)
+
+
+def file_of(model: onnx.ModelProto, path: Path) -> NetworkFile:
+    """If the network takes the greatest of some scores itself, those scores are made an output too."""
     graph = model.graph
+    if len(graph.node) > MAX_OPERATIONS:
+        raise InputError(f"{path} has over {MAX_OPERATIONS:,} nodes.")
     stored = {tensor.name: tensor for tensor in graph.initializer}
     stored |= {
         node.output[0]: node.attribute[0].t

@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
@@ -21,6 +22,16 @@ from edge_ml.networks.normalise.transposed import transposed_conv
 
 Attributes = dict[str, Any]
 OnnxTranslation = Callable[..., Layer]
+
+
+def attributes_of(node: onnx.NodeProto) -> Attributes:
+    """Returns a node's attributes, with each tensor as an array."""
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {name: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for name, x in given.items()}
+
+
+def place_of(node: onnx.NodeProto) -> str:
+    return f'{node.op_type} (node "{node.name or next(filter(None, node.output), "")}")'
 
 
 def data_of(x: Layer | None, default: Any = None) -> Any:
@@ -112,10 +123,6 @@ def batch_norm(attributes: Attributes, x: Layer, *given: Layer) -> Layer:
     gain, bias, mean, variance = (reals_of(each).reshape(-1, *[1] * (len(x.shape) - 2)) for each in given)
     gain = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
     return binary("add", binary("mul", x, constant(gain)), constant(bias - mean * gain))
-
-
-def scaler(attributes: Attributes, x: Layer) -> Layer:
-    return binary("mul", binary("sub", x, constant(attributes["offset"])), constant(attributes["scale"]))
 
 
 def clip(attributes: Attributes, x: Layer, least: Layer | None = None, most: Layer | None = None) -> Layer:
@@ -219,7 +226,7 @@ def stated_constant(attributes: Attributes) -> Layer:
 
 
 def constant_of_shape(attributes: Attributes, given: Layer) -> Layer:
-    value = numpy_helper.to_array(attributes["value"]).reshape(()) if "value" in attributes else np.float32(0)
+    value = attributes["value"].reshape(()) if "value" in attributes else np.float32(0)
     require(math.prod(shape := data_of(given).tolist()) <= MAX_ELEMENTS, "it makes too large a constant")
     return constant(np.full(shape, value))
 
@@ -235,7 +242,6 @@ TRANSLATIONS: dict[str, OnnxTranslation] = {
     "Gemm": gemm,
     "MatMul": gemm,
     "BatchNormalization": batch_norm,
-    "Scaler": scaler,
     **dict.fromkeys(("MaxPool", "GlobalMaxPool"), partial(pool, "max_pool")),
     **dict.fromkeys(("AveragePool", "GlobalAveragePool"), partial(pool, "average_pool")),
     "ReduceMean": partial(reduction, "mean"),
