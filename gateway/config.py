@@ -14,6 +14,7 @@ from gateway.decoding import Decoding
 from gateway.mqtt import topics
 
 MAX_DEVICES = 50_000
+MAX_STATE_BYTES = 2**27
 """By default, a route remembers this many devices."""
 BROKER_QUEUE = 1000
 """This is mosquitto's default max_queued_messages."""
@@ -103,7 +104,8 @@ class Config(Access, kw_only=True, forbid_unknown_fields=True):
     state: str | None = None
     split: Annotated[str, Meta(pattern=r"^[1-9]\d{0,3}/[1-9]\d{0,3}$")] = "1/1"
     """The gateway takes this part of the devices: "2/3" is the second of three."""
-    max_devices: Positive = MAX_DEVICES
+    max_devices: Positive | None = None
+    """By default a route has up to MAX_DEVICES, or fewer if their states would take over MAX_STATE_BYTES."""
     broker_queue: Positive = BROKER_QUEUE
     """The broker queues this many messages for a client, before it drops any."""
     sync: bool = False

@@ -50,7 +50,7 @@ LADDERS = {
 CLASS_FIGURES = ("macro_f1", "accuracy")
 FIGURES = {Task.REGRESS: ("r2", "rmse"), Task.ANOMALY: ("f1", "caught", "false_alarms", "auc")}
 RUN_WINDOWS = 25
-"""One device plays at most this many successive windows."""
+"""One device plays at most this many successive windows, unless the model has state, which starts anew with a run."""
 FEWEST_RUNS = 10
 """Where the limits allow few windows, runs are shortened so that there are about this many."""
 MAX_WINDOWS = 4000
@@ -87,7 +87,8 @@ def chosen_runs(model: Model, examples: Examples, truth: Targets, block: int, se
     stretch = np.searchsorted(examples.recordings.stretches, starts, "right")
     follows_break = np.append(True, (np.diff(starts) != hop) | (np.diff(stretch) != 0))
     since_break = at - np.maximum.accumulate(np.where(follows_break, at, 0))
-    begins = since_break % min(RUN_WINDOWS, 1 + most // FEWEST_RUNS) == 0
+    longest = 1 + most // FEWEST_RUNS
+    begins = since_break % (longest if model.layout.states else min(RUN_WINDOWS, longest)) == 0
     edges = np.append(at[begins], len(at))
     run = np.cumsum(begins) - 1
     rank = np.random.default_rng(seed).permutation(len(edges) - 1)
@@ -209,8 +210,8 @@ class FaultBench:
         """Sends a device's messages over the faulty link to a route. Returns its windows' last rows, and outputs."""
         outputs: list[Outputs] = []
 
-        def run(windows: NDArray[Any]) -> Outputs:
-            outputs.append(self.runner.run(windows))
+        def run(windows: NDArray[Any], **state: Any) -> Outputs:
+            outputs.append(self.runner.run(windows, **state))
             return outputs[-1]
 
         route = TracedRoute(self.runner._replace(run=run))
@@ -244,7 +245,12 @@ class FaultBench:
         contract = self.model.contract
         columns = [frame[c.name].cat.codes if c.states else frame[c.name] for c in contract.channels]
         faulty = replace(self.examples.recordings, values=np.stack(columns, axis=1, dtype=np.float32))
-        return self.examples.starts, list(map(self.runner.run, replace(self.examples, recordings=faulty).batches()))
+        examples, layout = replace(self.examples, recordings=faulty), self.model.layout
+        devices = self.frame["recording"].to_numpy()[examples.starts]
+        parts = (
+            [examples[np.flatnonzero(devices == each)] for each in np.unique(devices)] if layout.states else [examples]
+        )
+        return examples.starts, [outputs for part in parts for outputs in part.answered(self.runner.run, layout)]
 
     def truth_of(self, answered: Examples) -> Targets:
         if self.detects:

@@ -49,7 +49,7 @@ def threshold_of(runner: Runner) -> float | None:
     if interface.task is not Task.ANOMALY:
         return None
     window = np.zeros((1, interface.contract.window, len(interface.contract.channels)), np.float32)
-    return float(interface.real(runner.run(window))[0, 1])
+    return float(interface.real(runner.run(window, **interface.layout.new_stream(1)))[0, 1])
 
 
 class Monitor:

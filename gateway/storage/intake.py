@@ -276,8 +276,8 @@ class Intake:
             return True
         if self.journal.logged_bytes <= SNAPSHOT_BYTES:
             return False
-        window_bytes = sum(len(each.table.changed) * each.cadence.window * each.cadence.size for each in self.routes)
-        return self.journal.logged_bytes > 2 * window_bytes  # a stream also holds times and fingerprints
+        stream_bytes = sum(len(each.table.changed) * each.cadence.stream_bytes for each in self.routes)
+        return self.journal.logged_bytes > 2 * stream_bytes  # a stream also holds times and fingerprints
 
     def snapshot(self, settings: Mapping[str, bytes] = {}) -> None:
         """Stores the streams and memories that have changed, and `settings`, in one transaction."""

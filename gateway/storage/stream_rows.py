@@ -44,6 +44,8 @@ COLUMNS = (
     "held",
     "answers.shown_at",
     "alarm",
+    "carried.model",
+    "carried.words",
 )
 """This order is part of the journal's format. A new field goes last, as an older version's row is a shorter one."""
 PLACES = [(path[:-1], path[-1]) for path in (column.split(".") for column in COLUMNS)]

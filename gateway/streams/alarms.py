@@ -12,6 +12,7 @@ from edge_ml.model import Interface, Task
 from edge_ml.model.alarm import LEVELS, USUAL_SENSITIVITY
 from gateway.streams.alarm_state import AlarmState
 from gateway.streams.window_queue import QueuedWindow
+from gateway.streams.words import words_of
 
 JUDGE_DIGITS = 16
 
@@ -91,11 +92,9 @@ class Alarms:
     def decide(self, states: list[AlarmState], outputs: Outputs) -> Outputs:
         """Takes a step for each row of the outputs, with the words of the state in its place."""
         function = self.model.alarming
-        layout = function.layout
         distinct = {id(state): state for state in states}
         rows = {key: row for row, key in enumerate(distinct)}
-        stored = np.frombuffer(b"".join([state.words for state in distinct.values()]), layout.dtype)
-        words = stored.reshape(len(distinct), -1).clip(*layout.bounds).astype(layout.dtype)
+        words = words_of(function.layout, [state.words for state in distinct.values()])
         arguments = function.arguments(outputs | {"sensitivity": np.full(len(states), self.sensitivity.percent)})
         decided = self.run(*arguments, states=words, owners=np.array([rows[id(state)] for state in states]))
         for state, row in zip(distinct.values(), words, strict=True):

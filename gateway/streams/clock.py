@@ -106,7 +106,7 @@ class DeviceClock(msgspec.Struct, gc=False):
         self.breaks_in_a_row = self.breaks_in_a_row + 1 if fault else 0
         if fault:
             counts[self.counted_as(fault, t - self.ended, cadence)] += 1
-            if fault == "late" and cadence.window > 1:
+            if fault == "late" and cadence.spans_samples:
                 return Verdict.TOO_LATE
             if fault in ("reboot", "clock_reset"):
                 self.hole = None
@@ -150,7 +150,7 @@ class DeviceClock(msgspec.Struct, gc=False):
             if timed and pause < 0:
                 return "clock_reset"
             silent = pause > SILENCE_SECONDS * self.count + SILENCE_PAUSES * self.pause
-            return "gap" if silent and cadence.window > 1 else None
+            return "gap" if silent and cadence.spans_samples else None
         if not timed:
             return "gap" if pause > cadence.gap + self.ended - self.began + SILENCE_SECONDS else None
         step, lasts = t - self.began, self.count * cadence.period

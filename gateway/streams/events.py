@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
+from edge_ml.ir import Ints
 from edge_ml.model import Interface
 from edge_ml.model.events import NO_LABEL
 from gateway.config import RouteSettings
@@ -21,6 +22,8 @@ class DecisionState(msgspec.Struct, gc=False):
 class Answered(NamedTuple):
     state: DecisionState
     answer: dict[str, Any] | None
+    scores: Ints | None
+    """These are the model's own integers, which an answer does not hold."""
     restarts: bool
     """Says whether a gap lies before its window."""
 
@@ -33,7 +36,6 @@ class EventFilter:
         self.contract = model.contract
         self.decision = model.decision
         self.trigger = runner.engine_for(model.trigger)
-        self.run = runner.run
         self.decide = runner.engine_for(model.decision)
         self.indices = {label: index for index, label in enumerate(model.labels)}
 
@@ -46,7 +48,7 @@ class EventFilter:
         words: list[Any] = []
         rows: dict[int, int] = {}  # for each state's identity, its row of words
         steps = []
-        for at, (state, answer, restarts) in enumerate(answers):
+        for at, (state, answer, _, restarts) in enumerate(answers):
             if answer is None:
                 continue
             is_a_label = answer["prediction"] in self.indices
@@ -59,11 +61,11 @@ class EventFilter:
         places, owners, predictions, confidences = np.array(steps, np.int64).reshape(-1, 4).T
         given = {"prediction": predictions, "confidence": confidences, "passed": np.ones_like(places)}
         given |= self.trigger(self.contract.quantize(windows[places]))
-        if "scores" in self.decision.inputs:  # an answer does not hold them
-            given["scores"] = self.run(windows[places])["scores"] if steps else places[:, None]
+        if "scores" in self.decision.inputs:
+            given["scores"] = np.array([answers[at].scores for at in places])
         states = np.reshape(words, (-1, len(start))).clip(*self.decision.layout.bounds).astype(start.dtype)
         events = self.decide(*self.decision.arguments(given), states=states, owners=owners)["event"][:, 0]
-        for state, answer, _ in answers:
+        for state, answer, _, _ in answers:
             if answer is not None:
                 state.words = tuple(states[rows[id(state)]].tolist())
         return set(places[events != NO_LABEL].tolist())

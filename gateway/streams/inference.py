@@ -1,22 +1,35 @@
 """Opens a route's model and runs it on windows, by each device's own normal where the route learns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Declaration, Runner, learning_of, open_runner
 from edge_ml.errors import InputError
+from edge_ml.ir import Ints
 from edge_ml.model import Task
 from gateway.config import RouteSettings
 from gateway.streams.alarms import Alarms
+from gateway.streams.carried import Carrying
 from gateway.streams.events import publishes_events
 from gateway.streams.faults import FaultBook
 from gateway.streams.learning import FleetLearning
 from gateway.streams.range_check import WindowAnswers
 from gateway.streams.roster import Roster
 from gateway.streams.window_queue import QueuedWindow
+
+WindowScores = Iterable[Ints | None]
+
+
+class Answers(NamedTuple):
+    reports: WindowAnswers
+    scores: WindowScores
+    outside: set[int]
+    """The reports at these indices deserve no confidence."""
 
 
 def runner_for(settings: RouteSettings, path: Path | None = None) -> Runner:
@@ -43,31 +56,45 @@ class Inference:
     alarms: Alarms
     learning: FleetLearning | None
 
-    def answer(
-        self, runner: Runner, part: list[QueuedWindow], values: NDArray[np.float32]
-    ) -> tuple[WindowAnswers, set[int]]:
-        """Returns each window's answer, and the indices of the answers that deserve no confidence."""
+    def answer(self, runner: Runner, part: list[QueuedWindow], values: NDArray[np.float32]) -> Answers:
         devices = [device for device, _, _ in part]
-        if self.learning:
-            answers = self.reports_with_memories(runner, self.learning, part, values)
-            outside = set()  # a detector has no confidence to lose
+        if self.learning:  # a detector has no confidence to lose, and no decision that reads its scores
+            found = Answers(self.reports_with_memories(runner, self.learning, part, values), [None] * len(part), set())
         else:
-            answers = self.reports(runner, part, values)
-            outside = self.roster.ranges_of(runner).check(devices, values, answers)
-        self.roster.note_answers(devices, answers)
-        return answers, outside
+            reports, scores = self.reports(runner, part, values)
+            found = Answers(reports, scores, self.roster.ranges_of(runner).check(devices, values, reports))
+        self.roster.note_answers(devices, found.reports)
+        return found
 
-    def reports(self, runner: Runner, part: list[QueuedWindow], values: NDArray[np.float32]) -> WindowAnswers:
-        """Runs the model. A window on which it fails gets None, and the others still get their answers."""
+    def reports(
+        self, runner: Runner, part: list[QueuedWindow], values: NDArray[np.float32]
+    ) -> tuple[WindowAnswers, WindowScores]:
+        """Runs the model. A window on which it fails gets None and acts as a gap. The others still get answers."""
         try:
-            return self.alarms.reports(part, runner.run(values))
+            return self.reports_at_once(runner, part, values)
         except Exception as error:
             if len(values) > 1:
-                return [self.reports(runner, [each], values[at : at + 1])[0] for at, each in enumerate(part)]
+                singly = [self.reports(runner, [each], values[at : at + 1]) for at, each in enumerate(part)]
+                return [report for (report,), _ in singly], [scores for _, (scores,) in singly]
             self.faults.failed("model_error", error)
-            ((device, _, _),) = part
+            ((device, stream, _),) = part
+            stream.carried.forget()
             self.faults.blame(device, "model_error", f"the model failed with {error!a:.300}", self.roster.clock())
-            return [None]
+            return [None], [None]
+
+    def reports_at_once(
+        self, runner: Runner, part: list[QueuedWindow], values: NDArray[np.float32]
+    ) -> tuple[WindowAnswers, WindowScores]:
+        """If this fails, no device's carried state has moved on."""
+        if runner.interface.layout.states:
+            carrying = Carrying(runner, [(stream.carried, window.first) for _, stream, window in part])
+            outputs = runner.run(values, states=carrying.states, owners=carrying.owners)
+            reports = self.alarms.reports(part, outputs)
+            carrying.keep()
+        else:
+            outputs = runner.run(values)
+            reports = self.alarms.reports(part, outputs)
+        return reports, outputs.get("scores", [None] * len(part))  # a user's own network gives none
 
     def reports_with_memories(
         self, runner: Runner, learning: FleetLearning, part: list[QueuedWindow], values: NDArray[np.float32]
@@ -82,7 +109,7 @@ class Inference:
         ranges = self.roster.ranges_of(runner)
         trained = {}
         if rest := [at for at in range(len(devices)) if at not in own]:
-            reports = self.reports(runner, [part[at] for at in rest], values[rest])
+            reports, _ = self.reports(runner, [part[at] for at in rest], values[rest])
             ranges.check([devices[at] for at in rest], values[rest], reports)
             trained = dict(zip(rest, reports, strict=True))
         for at, answer in own.items():

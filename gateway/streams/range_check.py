@@ -99,7 +99,7 @@ class RangeCheck:
             return False
         for correction in suspect.finding.corrections:
             window = correction.applied_to(window).astype(np.float32)
-        return not self.runner.run(window[None])[OUT_OF_RANGE].item()
+        return not self.runner.run(window[None], **self.runner.interface.layout.new_stream(1))[OUT_OF_RANGE].item()
 
     def still_wrong(self, device: str, window: NDArray[np.float32]) -> bool:
         """Takes a suspect's window that is inside the ranges. Returns whether its wrong unit accounts for it too."""

@@ -17,8 +17,8 @@ from gateway.config import RouteSettings
 from gateway.mqtt import topics
 from gateway.streams.answers import AnswerHistory
 from gateway.streams.events import Answered, EventFilter, publishes_events
+from gateway.streams.inference import Answers
 from gateway.streams.learning import WHILE_LEARNING, WHILE_OUT_OF_REACH
-from gateway.streams.range_check import WindowAnswers
 from gateway.streams.stream import DeviceStream
 from gateway.streams.window_queue import QueuedWindow
 from gateway.streams.windows import FullWindow
@@ -44,14 +44,13 @@ class ResultMaker:
         self.numeric = model.task is Task.REGRESS and len(model.labels) == 1
         self.events = EventFilter(runner) if publishes_events(model, settings) else None
 
-    def results(
-        self, part: list[QueuedWindow], values: NDArray[np.float32], answers: WindowAnswers, outside: set[int]
-    ) -> Iterator[ResultMessage]:
-        """Yields a result for each answer that is to be published. Those at the indices `outside` lose confidence."""
+    def results(self, part: list[QueuedWindow], values: NDArray[np.float32], found: Answers) -> Iterator[ResultMessage]:
+        """Yields a result for each answer that is to be published."""
+        answers, scores, outside = found
         settings, events = self.settings, self.events
         restarting = [window.first and not self.whole_messages for _, _, window in part]
         states = (stream.decision for _, stream, _ in part)
-        fired = events.fired(list(map(Answered, states, answers, restarting)), values) if events else ()
+        fired = events.fired(list(map(Answered, states, answers, scores, restarting)), values) if events else ()
         for at, ((device, stream, window), answer) in enumerate(zip(part, answers, strict=True)):
             if answer is None:
                 continue

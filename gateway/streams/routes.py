@@ -34,6 +34,7 @@ from gateway.streams.table import StreamTable
 from gateway.streams.takeover import check_takeover, signature_of
 from gateway.streams.window_queue import QueuedWindow, WindowQueue
 from gateway.streams.windows import FillingWindow
+from gateway.streams.words import state_bytes
 
 Watcher = Callable[["Route", list[str], NDArray[np.float32]], None]
 """A watcher is called with each batch of windows, and the device of each."""
@@ -55,7 +56,7 @@ class Route:
         settings: config.RouteSettings,
         runner: Runner,
         share: tuple[int, int] = (1, 1),
-        max_devices: int = config.MAX_DEVICES,
+        max_devices: int | None = None,
     ) -> None:
         self.settings = settings
         self.name = settings.name
@@ -71,7 +72,8 @@ class Route:
         self.roster = Roster()
         self.faults = FaultBook(self.name, self.counts, self.roster, self.table)
         self.alarms = Alarms(settings.sensitivity)
-        self.learning = FleetLearning(settings.learn, max_devices, self.counts, self.alarms) if settings.learn else None
+        places = self.table.max_devices
+        self.learning = FleetLearning(settings.learn, places, self.counts, self.alarms) if settings.learn else None
         self.inference = Inference(self.faults, self.roster, self.alarms, self.learning)
         self.queue = WindowQueue(self.answer)
         self.watchers: list[Watcher] = []
@@ -103,7 +105,9 @@ class Route:
     def check(self, runner: Runner) -> None:
         """Raises InputError unless this model can take over the route's streams."""
         old, new = self.contract_of(self.runner), self.contract_of(runner)
-        check_takeover(old, new, self.settings, self.shared_subscription)
+        carried = state_bytes(runner.interface.layout)
+        check_takeover(old, new, carried > 0, self.settings, self.shared_subscription)
+        self.table.check_room(carried)
 
     def swap(self, runner: Runner) -> None:
         """Changes the model. The samples that wait in the streams go into the new model's first windows."""
@@ -119,15 +123,16 @@ class Route:
                 change_codes(stream.window, missing)
         self.add_samples = missing.add if missing else FillingWindow.add
         self.runner = runner
-        self.cadence = Cadence.of(contract, self.whole_messages, self.settings.partial)
+        carried = state_bytes(runner.interface.layout)
+        self.cadence = Cadence.of(contract, self.whole_messages, self.settings.partial, carried)
         self.sequencer = Sequencer(self.cadence, self.faults.unbooked)
         self.holder = None
         if contract.hold_seconds and contract.rate_hz:
             self.holder = Holder(self.cadence, contract.rate_hz, codes, self.faults.unbooked)
         self.joiner = Joiner(self.settings, contract) if self.settings.partial else None
         self.result_maker = ResultMaker(self.settings, runner, self.whole_messages, self.counts)
-        self.table.change_model()
-        self.queue.change_model()
+        self.table.change_model(carried)
+        self.queue.change_model(carried)
         self.alarms.swap(runner)
         if self.learning:
             self.learning.swap(runner)
@@ -306,8 +311,7 @@ class Route:
         devices = [device for device, _, _ in part]
         values = np.frombuffer(b"".join([window.values for _, _, window in part]), np.float32)
         values = values.reshape(len(part), self.cadence.window, -1)
-        answers, outside = self.inference.answer(self.runner, part, values)
-        self.results += self.result_maker.results(part, values, answers, outside)
+        self.results += self.result_maker.results(part, values, self.inference.answer(self.runner, part, values))
         for watcher in () if self.faults.muted else self.watchers:
             try:
                 watcher(self, devices, values)

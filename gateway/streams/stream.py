@@ -10,6 +10,7 @@ from gateway.decoding import Samples
 from gateway.streams.alarm_state import AlarmState
 from gateway.streams.answers import AnswerHistory
 from gateway.streams.cadence import VALUE_BYTES, Cadence
+from gateway.streams.carried import CarriedState
 from gateway.streams.clock import DeviceClock, Verdict
 from gateway.streams.duplicates import RecentMessages
 from gateway.streams.events import DecisionState
@@ -30,6 +31,7 @@ class DeviceStream(msgspec.Struct, gc=False):
     held: HeldValues | None = None
     """For a device that reports on change, this takes the place of the three states above."""
     window: FillingWindow = field(default_factory=FillingWindow)
+    carried: CarriedState = field(default_factory=CarriedState)
     decision: DecisionState = field(default_factory=DecisionState)
     alarm: AlarmState | None = None
     """A device has this once a detector has answered for it. No gap ends it."""
@@ -103,7 +105,8 @@ class DeviceStream(msgspec.Struct, gc=False):
         self.round = []
 
     def forget_answers(self) -> None:
-        """Starts smoothing, debouncing and the alarm again, as another model or memory answers from here on."""
+        """Starts the model's state, smoothing, debouncing and the alarm again, as another model or memory answers."""
+        self.carried.forget()
         self.answers.forget_votes()
         self.decision = DecisionState()
         self.forget_alarm()

@@ -6,7 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from edge_ml.errors import InputError
 from edge_ml.time.clocks import DAY
+from gateway.config import MAX_DEVICES, MAX_STATE_BYTES
 from gateway.decoding import Rejected
 from gateway.decoding.payloads import check_device_name
 from gateway.streams.cadence import Cadence
@@ -30,9 +32,10 @@ def kept_until(stream: DeviceStream, listening: float, cadence: Cadence) -> floa
 
 
 class StreamTable:
-    def __init__(self, share: tuple[int, int], max_devices: int, counts: Counter[str]) -> None:
+    def __init__(self, share: tuple[int, int], max_devices: int | None, counts: Counter[str]) -> None:
         self.split_part, self.split_parts = share
-        self.max_devices = max_devices
+        self.setting = max_devices
+        self.max_devices = self.places_for(0)
         self.counts = counts
         self.streams: dict[str, DeviceStream] = {}
         self.changed: set[str] = set()
@@ -51,8 +54,22 @@ class StreamTable:
             stream.suit(cadence)
             self.schedule(device, stream)
 
-    def change_model(self) -> None:
+    def places_for(self, state_bytes: int) -> int:
+        """Returns the most devices, under a model that keeps this much state for each."""
+        return self.setting or min(MAX_DEVICES, max(1, MAX_STATE_BYTES // max(state_bytes, 1)))
+
+    def check_room(self, state_bytes: int) -> None:
+        """Refuses a model whose states would take too much memory for the devices that are here."""
+        places = self.places_for(state_bytes)
+        if places < min(self.max_devices, len(self.streams)):
+            raise InputError(
+                f"It keeps {state_bytes:,} bytes of state for each device, which allows {places:,} devices, and the "
+                f"route has {len(self.streams):,}. Set max_devices, if the host has the memory."
+            )
+
+    def change_model(self, state_bytes: int) -> None:
         """Looks for free places anew, as the model's rate decides how long a device keeps its own."""
+        self.max_devices = self.places_for(state_bytes)
         self.full_until = -math.inf
 
     def is_ours(self, device: str) -> bool:

@@ -35,19 +35,21 @@ def listed_channels(contract: Contract) -> str:
     return ", ".join(f"{each.name} ({each.unit})" if each.unit else each.name for each in contract.channels)
 
 
-def check_takeover(old: Contract, new: Contract, settings: RouteSettings, is_shared: bool) -> None:
+def check_takeover(old: Contract, new: Contract, has_state: bool, settings: RouteSettings, is_shared: bool) -> None:
+    """`has_state` says that the new model carries state from one window to the next."""
     if not same_channels(old, new):
         raise InputError(
             f"It takes {listed_channels(new)}; the route has {listed_channels(old)}, "
             "in that order and with their units and states."
         )
-    needs_its_rate = new.window > 1 and not new.hold_seconds
+    spans_samples = new.window > 1 or has_state
+    needs_its_rate = spans_samples and not new.hold_seconds
     if needs_its_rate and old.hold_seconds:
         raise InputError("It is for evenly sampled signals, and the route's devices report on change.")
     if needs_its_rate and old.rate_hz and new.rate_hz and abs(new.rate_hz / old.rate_hz - 1) > RATE_TOLERANCE:
         raise InputError(f"It is for {new.rate_hz:g} Hz, and the route's devices send {old.rate_hz:g} Hz.")
     filters = settings.smooth > 1 or settings.on_change or settings.events
-    remembers = (new.window > 1 and not settings.whole_messages) or new.hold_seconds or filters
+    remembers = (spans_samples and not settings.whole_messages) or new.hold_seconds or filters
     joins = settings.partial and len(new.names) > 1
     if is_shared and (remembers or joins):
         raise InputError(

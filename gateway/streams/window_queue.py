@@ -13,6 +13,8 @@ PART_SECONDS = 0.02
 OVERHEAD_FACTOR = 4
 """An engine may be slow to start on any number of windows. A call then lasts this many times its shortest."""
 LONGEST_PART_SECONDS = 1.0
+PART_STATE_BYTES = 2**22
+"""Each window of a part may need its own copy of a model's state. Together they take at most this much."""
 
 QueuedWindow = tuple[str, DeviceStream, FullWindow]
 """A window comes with its device's name and stream."""
@@ -38,9 +40,11 @@ class WindowQueue:
         """The queue calls this after each part. It must leave the streams as they are."""
         self.waiting: list[QueuedWindow] = []
         self.part_size = PartSize()
+        self.most_windows = PART_STATE_BYTES
 
-    def change_model(self) -> None:
+    def change_model(self, state_bytes: int) -> None:
         self.part_size = PartSize()
+        self.most_windows = 1 + PART_STATE_BYTES // max(state_bytes, 1)
 
     def add(self, device: str, stream: DeviceStream, windows: Iterable[FullWindow]) -> None:
         for window in windows:
@@ -52,7 +56,7 @@ class WindowQueue:
         """Hands all the waiting windows to the model."""
         waiting = self.waiting
         self.waiting = []
-        while part := waiting[: self.part_size.windows]:
+        while part := waiting[: min(self.part_size.windows, self.most_windows)]:
             del waiting[: len(part)]
             began = time.perf_counter()
             self.answer(part)

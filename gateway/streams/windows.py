@@ -124,6 +124,7 @@ class FillingWindow(msgspec.Struct, gc=False):
                 wrong_rate = samples.seq is None and last - first > 2 * span + cadence.gap + SILENCE_SECONDS
             if wrong_rate and span:
                 counts["wrong_rate"] += 1
+                self.broken |= cadence.state_bytes > 0  # a model's state cannot pass over a window
             else:
                 stamp = repr(last) if samples.t is not None or samples.seq is None else f"#{samples.seq}"
                 self.repeats = self.repeats + 1 if stamp == self.stamp else 0

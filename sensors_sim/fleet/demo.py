@@ -53,7 +53,7 @@ def offline_results(model: Model, recordings: Recordings, device: Device) -> lis
     starts = np.concatenate([np.arange(first, end - window + 1, hop) for first, end in device.stretches])
     if not len(starts):
         return []
-    outputs = Examples(recordings, window, hop, starts, []).run(model.contract, model.graph.run)
+    outputs = Examples(recordings, window, hop, starts, []).run(model.contract, model.graph.run, model.layout)
     reports = model.reports(outputs)
     if model.task is not Task.ANOMALY:
         return reports

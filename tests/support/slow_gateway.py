@@ -21,10 +21,10 @@ def slow_reports(inference, runner, part, windows):
     while time.thread_time() < done_at:
         pass
     are_whole = (np.diff(windows[:, :, 0]) == 1).all(axis=1)
-    reports = usual_reports(inference, runner, part, windows)
+    reports, scores = usual_reports(inference, runner, part, windows)
     for report, is_whole in zip(reports, are_whole, strict=True):
         report["prediction"] = "whole" if is_whole else "spans a hole"
-    return reports
+    return reports, scores
 
 
 if __name__ == "__main__":
