@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from edge_ml.convert.estimators import from_sklearn
     from edge_ml.errors import InputError
     from edge_ml.model import Model, load
-    from edge_ml.networks.importing.driver import from_onnx, from_tflite
+    from edge_ml.networks.importing.driver import from_network, from_onnx, from_tflite
     from edge_ml.policies import policy
     from edge_ml.scoring import evaluate
     from edge_ml.scoring.tuning import tune
@@ -17,6 +17,7 @@ __all__ = [
     "InputError",
     "Model",
     "evaluate",
+    "from_network",
     "from_onnx",
     "from_sklearn",
     "from_tflite",
@@ -31,6 +32,7 @@ _HOMES = {
     "Model": "model",
     "load": "model",
     "from_sklearn": "convert.estimators",
+    "from_network": "networks.importing.driver",
     "from_onnx": "networks.importing.driver",
     "from_tflite": "networks.importing.driver",
     "evaluate": "scoring",

@@ -290,6 +290,8 @@ def read_recordings(
     data: Source, y: ArrayLike | None = None, reading: Reading | None = None, known_pattern: str | None = None
 ) -> Recordings:
     """Reads recordings, and logs what was decided. `known_pattern` is the --label-pattern of a model's training."""
+    if isinstance(data, Recordings):
+        return data
     recordings = read_quietly(data, y, reading or Reading(), known_pattern)
     for decision in recordings.decisions:
         log.warning("%s", decision)

@@ -1,12 +1,14 @@
 """Builds the front ends `mel` and `mfcc`. They turn sound into frames, whose bands the features read as channels."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 
 from edge_ml.errors import InputError
-from edge_ml.ir import Floats, GraphError, Node, build
+from edge_ml.ir import Floats, GraphError, Node, Update, build
 from edge_ml.ir.ops.elementwise import LOG_ONE
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.mel import TAPER_BITS, LogMel
@@ -31,6 +33,27 @@ def mels(hertz: float) -> float:
     return float(2595 * np.log10(1 + hertz / 700))
 
 
+def rate_for(term: str, contract: Contract) -> float:
+    if not contract.rate_hz:
+        raise InputError(f"--features {term.partition(':')[0]} takes samples at a known rate. Give it with --rate.")
+    return contract.rate_hz
+
+
+def settings_in(term: str, names: Sequence[str]) -> dict[str, int]:
+    given = {}
+    for setting in filter(None, term.partition(":")[2].split("/")):
+        if not (found := SETTING.fullmatch(setting)) or found[1] not in names:
+            raise InputError(f"--features {term}: a setting is a whole number for one of {', '.join(names)}.")
+        given[found[1]] = int(found[2])
+    return given
+
+
+def fft_bits(size: int) -> tuple[int, int]:
+    """Returns the bits of the samples and of the twiddles with which no product in an FFT of this size overflows."""
+    spare = 31 - size.bit_length()
+    return spare - spare // 2, spare // 2
+
+
 @dataclass(frozen=True)
 class Spectrogram:
     kind: str
@@ -46,26 +69,22 @@ class Spectrogram:
     @staticmethod
     def of(term: str, contract: Contract) -> "Spectrogram":
         """Parses a term such as `mfcc` or `mel:frame=512/bands=40`, and fills in the defaults."""
-        kind, _, written = term.partition(":")
-        rate = contract.rate_hz
-        if not rate:
-            raise InputError(f"--features {kind} takes samples at a known rate. Give it with --rate.")
-        names = [each.name for each in fields(Spectrogram)][1:]
-        given = {}
-        for setting in filter(None, written.split("/")):
-            if not (found := SETTING.fullmatch(setting)) or found[1] not in names:
-                raise InputError(f"--features {term}: a setting is a whole number for one of {', '.join(names)}.")
-            given[found[1]] = int(found[2])
+        kind, rate = term.partition(":")[0], rate_for(term, contract)
+        given = settings_in(term, [each.name for each in fields(Spectrogram)][1:])
         usual_frame = int(np.clip(2 ** round(np.log2(USUAL_FRAME_SECONDS * rate)), SHORTEST_FRAME, LONGEST_FRAME))
         frame = given.get("frame", usual_frame)
         bands = given.get("bands", min(frame // 4, 20 if rate <= 8000 else 32))
         usual = Spectrogram(kind, frame, frame // 2, bands, min(13, bands), round(rate / 200), int(rate / 2))
         return replace(usual, **given).checked(term, rate, contract.window)  # type: ignore[arg-type]
 
-    def checked(self, term: str, rate: float, window: int) -> "Spectrogram":
-        needs = {
-            f"a frame that is a power of two from {SHORTEST_FRAME} to {LONGEST_FRAME}": self.frame.bit_count() == 1
-            and SHORTEST_FRAME <= self.frame <= LONGEST_FRAME,
+    @property
+    def frame_need(self) -> dict[str, bool]:
+        """Says in words which lengths a frame may have, and whether this one has such a length."""
+        fits = self.frame.bit_count() == 1 and SHORTEST_FRAME <= self.frame <= LONGEST_FRAME
+        return {f"a frame that is a power of two from {SHORTEST_FRAME} to {LONGEST_FRAME}": fits}
+
+    def checked(self, term: str, rate: float, window: int) -> Self:
+        needs = self.frame_need | {
             "a stride from an eighth of the frame to all of it": self.frame / 8 <= self.stride <= self.frame,
             f"a --window of at least {self.frame + self.stride} samples": window >= self.frame + self.stride,
             "2 bands or more, with two bins of the FFT for each": 2 <= self.bands <= self.frame // 4,
@@ -80,7 +99,7 @@ class Spectrogram:
 
     def layout(self, of_samples: Contract) -> Contract:
         """Describes the frames as the features see them. With several channels, each name starts with its own."""
-        if self.kind == "mel":
+        if self.kind != "mfcc":
             names = [f"band{number + 1}" for number in range(self.bands)]
         else:
             names = [f"c{number}" for number in range(self.coefficients)]
@@ -99,23 +118,30 @@ class Spectrogram:
         corners = np.searchsorted(grid, hertz).clip(1, self.frame // 2).astype(np.int64)
         rising = np.interp(grid[corners[0] : corners[-1]], hertz, np.arange(len(hertz))) % 1
         hann = np.sin(np.pi * np.arange(self.frame) / self.frame) ** 2
-        stages = self.frame.bit_length() - 1
-        twiddle_bits = (30 - stages) // 2
+        sample_bits, twiddle_bits = fft_bits(self.frame)
         op = LogMel(
             stride=self.stride,
             taper=build.ints(hann * (2**TAPER_BITS - 1)),
-            sample_bits=30 - stages - twiddle_bits,
+            sample_bits=sample_bits,
             twiddle_bits=twiddle_bits,
             corners=corners,
             rising=build.ints(rising),
             whole_weight=1,
         )
+        return self.finest(lambda one: replace(op, rising=build.ints(rising * one), whole_weight=one), samples)
+
+    def finest(self, weighted: Callable[[int], LogMel], samples: Node) -> Node:
+        """Applies the op that `weighted` makes for the largest whole weight with which no sum can overflow."""
         for bits in WEIGHT_BITS:
             try:
-                return replace(op, rising=build.ints(rising * 2**bits), whole_weight=2**bits)(samples)
+                return weighted(2**bits)(samples)
             except GraphError:
                 continue
         raise InputError(f"--features {self.kind}: the bands are too wide for frames this long. Give more bands.")
+
+    def streamed(self, counts: Value, rate: float) -> tuple[Value, dict[Node, Update]]:
+        """Builds the frames of a window whose first follows the last one before, and the updates of any states."""
+        return self.frames(counts, rate), {}
 
     def frames(self, counts: Value, rate: float) -> Value:
         """Builds the frames, in dB of the samples' own unit. No band reads below the magnitude of one count."""

@@ -15,7 +15,7 @@ from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.elementwise import LOG_BEND, LOG_ONE, Elementwise
 from edge_ml.ir.ops.kernels import TAPS, taps_of
 from edge_ml.ir.ops.layout import Input
-from edge_ml.ir.ops.mel import TAPER_BITS
+from edge_ml.ir.ops.mel import SQUARED_BITS, TAPER_BITS, WHOLE_TAPER_BITS
 from edge_ml.ir.ops.sliding import Sliding
 
 SCALAR_OUTPUTS = ("prediction", "confidence", "out_of_range")
@@ -100,8 +100,8 @@ def haar(n: Node, op: Any, x: Tensor) -> Tensor:
     return concat(bands)
 
 
-def magnitudes(op: Any, x: Tensor) -> Tensor:
-    """Returns the FFT's magnitudes, with a row for each bin."""
+def spectrum(op: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the FFT's real and imaginary parts, with a row for each bin."""
     half = op.size // 2
     cosines, sines = op.twiddles
 
@@ -122,7 +122,11 @@ def magnitudes(op: Any, x: Tensor) -> Tensor:
     sign = np.where(bins > half // 2, -1, 1)[:, None]
     re_a, re_b, im_a, im_b = (z.take(at) for z in (re, im) for at in (k, -k % half))
     odd_re, odd_im = turn(im_a + im_b, re_b - re_a, k)
-    re, im = abs(re_a + re_b + odd_re * sign), abs(im_a - im_b + odd_im * sign)
+    return re_a + re_b + odd_re * sign, (im_a - im_b) * sign + odd_im
+
+
+def magnitudes(op: Any, x: Tensor) -> Tensor:
+    re, im = (abs(part) for part in spectrum(op, x))
     larger = re.pair("max", im)
     return larger.pair("max", shifted(larger * 3 + (re + im) * 4, 3))
 
@@ -137,14 +141,46 @@ def transposed(x: Tensor) -> Tensor:
     return x.reshape(rows * columns).take(np.arange(rows * columns).reshape(rows, columns).T).reshape(columns, rows)
 
 
+def frames_of(n: Node, op: Any, x: Tensor) -> Tensor:
+    """Returns a column for each frame of each channel."""
+    size = len(op.taper)
+    return x.take(np.arange(size)[:, None] + op.stride * np.arange(n.shape[0])).reshape(size, n.shape[0] * x.shape[1])
+
+
+def sizes(x: Tensor) -> Tensor:
+    """Returns each element's bits without its sign."""
+    return x.pair("max", x * -1 - 1)
+
+
 def log_mel(n: Node, op: Any, x: Tensor) -> Tensor:
-    """Expands `LogMel`. Each frame of each channel is a column until its bands are summed."""
-    size, count = len(op.taper), n.shape[0] * x.shape[1]
-    frames = x.take(np.arange(size)[:, None] + op.stride * np.arange(n.shape[0])).reshape(size, count)
-    bits = count_edges(frames.pair("max", frames * -1 - 1).reduce("greatest", 0), 1 << np.arange(TAPER_BITS))
+    frames = frames_of(n, op, x)
+    bits = count_edges(sizes(frames).reduce("greatest", 0), 1 << np.arange(TAPER_BITS))
     tapered = shift(n, op, frames * op.taper[:, None], bits + (TAPER_BITS - op.sample_bits))
     sums = transposed(magnitudes(op.transform, tapered).take(op.transform.edges[:-1])).times(op.weights)
-    return (log2(n, op, sums + 1) + bits.reshape(count, 1) * LOG_ONE).reshape(*n.shape)
+    return (log2(n, op, sums + 1) + bits.reshape(frames.shape[1], 1) * LOG_ONE).reshape(*n.shape)
+
+
+def log_mel_power(n: Node, op: Any, x: Tensor) -> Tensor:
+    twos = 1 << np.arange(31)
+    tapered = frames_of(n, op, x) * op.taper[:, None] // 2**WHOLE_TAPER_BITS
+    bits = count_edges(sizes(tapered).reduce("greatest", 0), twos[:TAPER_BITS])
+    re, im = spectrum(op.transform, shifted(tapered * bits.into(twos[TAPER_BITS::-1]), TAPER_BITS - op.sample_bits))
+    bins, widths = op.transform.edges[:-1], np.diff(op.corners)
+    largest = sizes(re).pair("max", sizes(im))
+    seen = [
+        largest.take(np.arange(first, end)).reduce("greatest", 0) if first < end else bits * 0
+        for first, end in pairwise(op.corners)
+    ]
+    shifts = count_edges(concat(seen), twos[SQUARED_BITS:])
+    sides = np.repeat(np.arange(len(widths)), widths)
+    re, im = (part.take(bins) // shifts.take(sides).into(twos) for part in (re, im))
+    powers, bands = transposed(re * re + im * im), np.arange(len(op.floors))
+    before, after = (transposed(shifts.take(bands + side)) * 2 for side in (0, 1))
+    risen, fallen = (powers.times(op.weights * (sides == bands[:, None] + side)) for side in (0, 1))
+    both = before.pair("max", after)
+    sums = risen // (both - before).into(twos) + fallen // (both - after).into(twos)
+    sums = sums + (both * 0 + op.floors) // both.into(twos)
+    return (log2(n, op, sums + 1) + (both + transposed(bits) * 2) * LOG_ONE).reshape(*n.shape)
 
 
 def windows(op: Sliding, x: Tensor, fill: ArrayLike) -> Tensor:
@@ -231,6 +267,7 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     **{expand.__name__: expand for expand in (conv, max_pool, sum_pool, transpose, requantize, softmax)},
     "kernel_shares": kernel_shares,
     "log_mel": log_mel,
+    "log_mel_power": log_mel_power,
     "scan": scan,
 }
 

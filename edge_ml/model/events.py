@@ -10,7 +10,7 @@ from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import Max
 from edge_ml.ir.ops.layout import Input
-from edge_ml.ir.ops.reductions import Greatest, Least
+from edge_ml.ir.ops.reductions import Greatest, Least, Sum
 from edge_ml.ir.state import state
 from edge_ml.model.contract import Contract
 from edge_ml.model.guard.limits import WIDEST_SWING
@@ -19,6 +19,9 @@ NO_LABEL = -1
 MOST_WINDOWS = 2**15 - 1
 """The counters are an `int` in C, which may have 16 bits."""
 USUAL_CONFIDENCE = 50
+CERTAIN = 255
+"""A wake word's probability is a byte, in which this stands for 1."""
+MOST_AVERAGED = 255
 
 
 def argument(name: str, lo: int, hi: int) -> Node:
@@ -70,6 +73,28 @@ def event_machine(
     return Function(inputs, {"event": event}, list(updates), updates)
 
 
+def wake_word_machine(cutoff: int, averaged: int, pause: int) -> Function:
+    """Returns ESPHome's rule for a wake word, as a function like that of `event_machine`.
+
+    The word is label 1, and its score is a byte. It fires when the mean of the last `averaged` bytes is over `cutoff`.
+    At the start and after a firing it is deaf, until `pause` bytes have been under the cutoff.
+    """
+    recent = state("recent", (1, averaged), 0, CERTAIN)
+    waited = state("waited", (1, 1), 0, pause)
+    scores = Node(Input(1, 2, 32), name="scores")
+    prediction, triggered = argument("prediction", NO_LABEL, 1), argument("triggered", 0, 1)
+    passed = argument("passed", 1, MOST_WINDOWS)
+
+    is_answered = build.mul(above(prediction, NO_LABEL), triggered)
+    byte = build.mul(build.clamp(build.take(scores, [1], axis=1), 0, CERTAIN), is_answered).named("probability")
+    last = build.take(build.concat([recent, byte], axis=1), range(1, averaged + 1), axis=1)
+    fires = build.mul(above(Sum(1)(last), averaged * cutoff), equal(waited, pause)).named("fires")
+    longer = build.minimum(build.add(waited, build.mul(negated(above(byte, cutoff - 1)), passed)), pause)
+    updates = {held: Update(build.mul(value, negated(fires))) for held, value in ((recent, last), (waited, longer))}
+    inputs = {"scores": scores} | {x.inputs[0].name: x.inputs[0] for x in (prediction, triggered, passed)}
+    return Function(inputs, {"event": select(fires, 1, NO_LABEL).named("event")}, list(updates), updates)
+
+
 @dataclass(frozen=True)
 class EventRule:
     """Says when answers make an event, which is a change of the settled label to any but the background."""
@@ -84,6 +109,12 @@ class EventRule:
     """This label means that nothing is happening."""
     trigger: tuple[int, ...] = ()
     """Each channel has a peak-to-peak threshold, in counts. A window that exceeds none is background, unclassified."""
+    cutoff: int | None = None
+    """With this byte, the rule is `wake_word_machine`, which averages `streak` windows. `confidence` is its percent."""
+
+    @staticmethod
+    def of_wake_word(probability: float, averaged: int, pause: int) -> "EventRule":
+        return EventRule(round(100 * probability), averaged, pause, background=0, cutoff=int(probability * CERTAIN))
 
     @staticmethod
     def debouncing(contract: Contract) -> "EventRule":
@@ -96,6 +127,9 @@ class EventRule:
 
     def with_threshold(self, confidence: int, streak: int) -> "EventRule":
         """Returns a stricter or a milder rule. Its streak and its pause add up as in this one, if they can."""
+        if self.cutoff is not None:
+            is_same = confidence == self.confidence
+            return replace(self if is_same else self.of_wake_word(confidence / 100, streak, self.pause), streak=streak)
         pause = min(max(0, self.streak + self.pause - streak), MOST_WINDOWS)
         return replace(self, confidence=confidence, streak=streak, pause=pause)
 
@@ -105,6 +139,10 @@ class EventRule:
         counts_fit = 1 <= self.streak <= MOST_WINDOWS and 0 <= self.pause <= MOST_WINDOWS
         in_range = counts_fit and 0 <= self.confidence <= 100 and NO_LABEL <= self.background < labels
         require(in_range, "its event rule is out of range")
+        if self.cutoff is not None:
+            is_a_byte = type(self.cutoff) is int and 0 <= self.cutoff <= CERTAIN
+            is_one_word = labels == 2 and self.background == 0 and self.streak <= MOST_AVERAGED
+            require(is_a_byte and is_one_word, "its rule for a wake word is wrong")
         if self.trigger:
             fits = len(self.trigger) == len(contract.channels) and contract.window > 1 and contract.bits <= 16
             levels_fit = all(0 <= level <= WIDEST_SWING for level in self.trigger)
@@ -115,5 +153,7 @@ class EventRule:
         return exceeds(window, self.trigger) if self.trigger else build.constant(1)
 
     def function(self, labels: int, has_confidence: bool) -> Function:
+        if self.cutoff is not None:
+            return wake_word_machine(self.cutoff, self.streak, self.pause)
         least_confidence = self.confidence if has_confidence else None
         return event_machine(labels, self.background, least_confidence, self.streak, self.pause)

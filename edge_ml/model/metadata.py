@@ -181,6 +181,8 @@ class Facts(TypedDict, total=False):
     never_found: list[Label]
     """The model found these classes in none of their held-out examples, or finds them in no training example."""
     float_agreement: float | None
+    runtime: str
+    """An imported network's `float_agreement` is with the answers that it gave in this."""
     accuracy: float
     r2: float
     """`accuracy` and `r2` score an imported network on the answers of its recordings."""

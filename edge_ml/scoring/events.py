@@ -87,6 +87,12 @@ class Performance(NamedTuple):
     """False events are counted against this much recorded time. It is None with no rate, or no real background."""
 
 
+def span_of(model: Model) -> int:
+    """Returns for how many samples an event may bear on the answers. State makes that longer than the window."""
+    contract = model.contract
+    return max(contract.window, round(STATE_SECONDS * (contract.rate_hz or 0)) if model.layout.states else 0)
+
+
 def labelled_takes(model: Model, stream: Recordings) -> dict[TakeRows, int]:
     """Returns the takes that should give an event, with their labels. A label that the model lacks is background."""
     if not stream.answers.shape[1]:
@@ -115,13 +121,12 @@ def answers_of(model: Model, stream: Recordings) -> Answers:
 def play_of(model: Model, stream: Recordings, answers: Answers | None = None) -> Play:
     """Plays a labelled stream to the model, unless its `answers` are at hand."""
     rate = model.contract.rate_hz or stream.rate_hz
-    remembered = round(STATE_SECONDS * rate) if rate and model.layout.states else 0
     return Play(
         answers_of(model, stream) if answers is None else answers,
         labelled_takes(model, stream),
         len(stream.values) / rate if rate else None,
         stream.stretches,
-        grace=max(model.contract.window * (1 if model.events else 2), remembered),
+        grace=max(model.contract.window * (1 if model.events else 2), span_of(model)),
     )
 
 

@@ -6,14 +6,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from edge_ml.data.events import Answers, Event, events_at
+from edge_ml.data.events import Answers, Event, events_at, events_in
 from edge_ml.errors import InputError
 from edge_ml.ir import Ints
 from edge_ml.model import Model
 from edge_ml.model.events import MOST_WINDOWS, EventRule, argument, event_machine
 from edge_ml.model.hosting import fastest
 from edge_ml.model.metadata import CurvePoint, OperatingPoint
-from edge_ml.scoring.events import Play, duration, event_counts, f1_of, play_of, poisson_interval
+from edge_ml.scoring.events import Play, duration, event_counts, f1_of, play_of, poisson_interval, span_of
 
 __all__ = ["Play", "Point", "chosen", "events_by", "operating_facts", "play_of", "rules_near", "trade_off"]
 
@@ -39,9 +39,10 @@ class Point(NamedTuple):
 def rules_near(model: Model) -> list[EventRule]:
     """Returns the rules worth trying, with the model's own."""
     own = model.event_rule
-    hops = min(math.ceil(model.contract.window / model.contract.hop), MOST_WINDOWS)
+    hops = min(math.ceil(span_of(model) / model.contract.hop), MOST_WINDOWS)
     streaks = np.geomspace(1, max(1, hops - 2), MOST_STREAKS).round().astype(int).tolist()
-    if model.facts.get("placed_by_end"):  # such a network need only find a take once, and in noise does so briefly
+    # A network for words need only find a take once, and in noise does so briefly.
+    if model.facts.get("placed_by_end") or own.cutoff is not None:
         streaks = []
     return [
         own.with_threshold(confidence, streak)
@@ -52,6 +53,8 @@ def rules_near(model: Model) -> list[EventRule]:
 
 def events_by(rules: Sequence[EventRule], answers: Answers, labels: int) -> list[list[Event]]:
     """Returns the events of each rule. The rules' numbers are arguments of one machine, so all run at once."""
+    if rules[0].cutoff is not None:
+        return [events_in(answers, rule.function(labels, has_confidence=True)) for rule in rules]
     numbers = {"least_confidence": [rule.confidence for rule in rules]}
     numbers |= {"needed_streak": [rule.streak for rule in rules], "first_pause": [rule.pause for rule in rules]}
     machine = event_machine(labels, rules[0].background, *(argument(name, 0, MOST_WINDOWS) for name in numbers))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edge_ml.features.kernels import DRAWN, drawn
+from edge_ml.features.micro import MicroSpectrogram
 from edge_ml.features.sound import Spectrogram
 from edge_ml.ir import Function, Graph, GraphError, Update, build
 from edge_ml.ir.extremes import extreme_counts
@@ -136,7 +137,8 @@ class Draw:
         frame = self.choice([4, 8, 16])
         channels = self.divisor(x.shape[1])
         samples = build.clamp(build.reshape(x, x.size // channels, channels), -(2**15), 2**15 - 1)
-        front = Spectrogram("mel", frame, self.count(1, frame), self.count(1, 4), 1, self.count(0, 999), 4000)
+        kind = MicroSpectrogram if x.size % 2 else Spectrogram
+        front = kind("mel", frame, self.count(1, frame), self.count(1, 4), 1, self.count(0, 999), 4000)
         return front.log_mel(samples, 8000)
 
     def transpose(self, x):

@@ -16,10 +16,11 @@ from edge_ml.data.readers.infer import read_alike
 from edge_ml.data.readers.labelling import label_from_files, label_from_paths, some
 from edge_ml.data.readers.paths import find_files, in_test_folder, paths_in
 from edge_ml.data.readers.table import Table, interpret
+from edge_ml.data.recordings import Recordings
 from edge_ml.errors import InputError
 from edge_ml.model.names import listed
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame | ArrayLike
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame | ArrayLike | Recordings
 
 
 class Tables(NamedTuple):

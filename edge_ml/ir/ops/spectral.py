@@ -96,8 +96,8 @@ class FftBands(Op):
         rounding = 4 * self.size
         return Bounds(np.array(0), np.ceil(np.sqrt(2 * bins) * (magnitude + rounding)).astype(np.int64))
 
-    def run(self, *inputs: Ints) -> Ints:
-        (x,) = inputs
+    def spectrum(self, x: Ints) -> tuple[Ints, Ints]:
+        """Returns twice the real and the imaginary parts, with a row for each bin and a column for each of x's."""
         half = self.size // 2
         padded = np.zeros((self.size, len(x) * x.shape[2]), np.int32)
         padded[: x.shape[1]] = x.transpose(1, 0, 2).reshape(x.shape[1], -1)
@@ -117,9 +117,14 @@ class FftBands(Op):
         k = np.arange(half // 2 + 1)
         even_re, even_im = re[k] + re[-k], im[k] - im[-k]
         odd_re, odd_im = turn(im[k] + im[-k], re[-k] - re[k], slice(0, half // 2 + 1))
-        bins = np.empty((half + 1, padded.shape[1]), np.int64)
-        bins[half - k] = magnitude(even_re - odd_re, even_im - odd_im)
-        bins[k] = magnitude(even_re + odd_re, even_im + odd_im)
+        re, im = np.empty((2, half + 1, padded.shape[1]), np.int32)
+        re[half - k], im[half - k] = even_re - odd_re, odd_im - even_im
+        re[k], im[k] = even_re + odd_re, even_im + odd_im
+        return re, im
+
+    def run(self, *inputs: Ints) -> Ints:
+        (x,) = inputs
+        bins = magnitude(*self.spectrum(x)).astype(np.int64)
         bands = np.stack([bins[a:b].sum(axis=0) for a, b in pairwise(self.edges)])
         return bands.reshape(-1, len(x), x.shape[2]).transpose(1, 0, 2)
 

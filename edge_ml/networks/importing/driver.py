@@ -3,21 +3,25 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from edge_ml.data import Reading, Source
+from edge_ml.data import Reading, Source, read_recordings
+from edge_ml.data.clips import clip_length, in_mono
 from edge_ml.model import Label, Model
 from edge_ml.model.normal import Normal
-from edge_ml.networks.ends import with_one_input
-from edge_ml.networks.file import NetworkFile
+from edge_ml.networks.file import OWN_EVALUATION, NetworkFile
+from edge_ml.networks.formats import read_file
 from edge_ml.networks.importing.calibration import cheapest_model
 from edge_ml.networks.importing.detector import AutoencoderDetector
+from edge_ml.networks.importing.events import with_events
 from edge_ml.networks.importing.float_original import FloatOriginal
+from edge_ml.networks.importing.front_end import FrontEnd
 from edge_ml.networks.importing.int8_original import Int8Original
 from edge_ml.networks.importing.options import ImportOptions, Numbers
 from edge_ml.networks.importing.predictor import Predictor
+from edge_ml.networks.importing.wake_word import import_wake_word, is_manifest
 from edge_ml.training.trainer import reading_facts
 
 log = logging.getLogger(__name__)
@@ -29,9 +33,12 @@ def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, 
     original = (Int8Original if file.is_int8 else FloatOriginal).of(file, data, options, reading)
     head = (AutoencoderDetector if options.detects else Predictor).of(original, options)
     if isinstance(original, Int8Original):
-        model = head.model(original.contract, *original.lowered)
+        x, y = original.lowered
+        model = head.model(original.contract, x, *y)
     else:
         model = cheapest_model(original, head)
+        runtime = OWN_EVALUATION if original.network.updates else file.runtime
+        model = replace(model, facts=model.facts | {"runtime": runtime})
     if not (examples := original.examples):
         return model
     if file.is_int8 and not options.detects:
@@ -40,30 +47,24 @@ def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, 
     return replace(model, facts=model.facts | reading_facts(examples.recordings, reading))
 
 
-def from_onnx(
-    path: str | os.PathLike[str],
-    data: Source | None,
-    *,
-    task: str | None = None,
-    labels: str | Sequence[Label] | None = None,
-    window: int | None = None,
-    hop: int | None = None,
-    layout: str | None = None,
-    input_mean: Numbers = None,
-    input_std: Numbers = None,
-    standardize: bool = False,
-    normal: Normal = None,
-    false_alarms: float | None = None,
-    **reading: Any,
-) -> Model:
-    """Imports an ONNX network, with the options of `edge-ml import`. The model's `facts` say how well it agrees."""
-    from edge_ml.networks.onnx.file import read_onnx  # each format needs packages of its own
-
-    options = ImportOptions(task, labels, window, hop, layout, input_mean, input_std, standardize, normal, false_alarms)
-    return import_file(with_one_input(read_onnx(Path(path)), window), data, options, Reading(**reading))
+def import_with_front_end(file: NetworkFile, data: Source | None, options: ImportOptions, reading: Reading) -> Model:
+    recordings = None if data is None else read_recordings(data, reading=reading)
+    if recordings and not reading.channels:
+        recordings = in_mono(recordings)
+    front_end = FrontEnd.of(file, recordings, options, reading, is_streamed=bool(file.states))
+    layout = front_end.layout
+    frames = front_end.heard(recordings) if recordings else None
+    of_frames = replace(options, window=layout.window, hop=layout.window)
+    model = front_end.before(import_file(file, frames, of_frames, Reading(channels=layout.names)))
+    if not recordings:
+        return model
+    facts = model.facts | reading_facts(recordings, reading)
+    if clip_length(recordings) and not (front_end.is_streamed or options.events):
+        facts["clips"] = True
+    return replace(model, facts=facts)
 
 
-def from_tflite(
+def from_network(
     path: str | os.PathLike[str],
     data: Source | None = None,
     *,
@@ -77,10 +78,28 @@ def from_tflite(
     standardize: bool = False,
     normal: Normal = None,
     false_alarms: float | None = None,
+    features: str | None = None,
+    events: bool = False,
+    background: Label | None = None,
+    false_per_hour: float | None = None,
     **reading: Any,
 ) -> Model:
-    """Imports a TFLite network, with the options of `edge-ml import`. An int8 network needs no data."""
-    from edge_ml.networks.tflite.file import read_tflite
+    """Imports a network of any format, or an ESPHome wake word's manifest, with the options of `edge-ml import`.
 
-    options = ImportOptions(task, labels, window, hop, layout, input_mean, input_std, standardize, normal, false_alarms)
-    return import_file(with_one_input(read_tflite(Path(path)), window), data, options, Reading(**reading))
+    An int8 network needs no data. For any other, the model's `facts` say how well it agrees.
+    """
+    given = locals()
+    options = ImportOptions(**{each.name: given[each.name] for each in fields(ImportOptions)})
+    path, how = Path(path), Reading(**reading)
+    if is_manifest(path):
+        model = import_wake_word(path, options, how)
+        if data is not None and not events:
+            log.warning("A wake word needs no DATA. With --events, its cutoff is tuned on it.")
+    elif features is None:
+        model = import_file(read_file(path, window), data, options, how)
+    else:
+        model = import_with_front_end(read_file(path), data, options, how)
+    return with_events(model, data, options, how) if events else model
+
+
+from_onnx = from_tflite = from_network

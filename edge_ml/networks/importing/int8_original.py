@@ -19,7 +19,7 @@ from edge_ml.model.contract import MAX_CHANNELS, MAX_WINDOW_VALUES
 from edge_ml.model.guard.fitting import fit_guard, most_saturated
 from edge_ml.model.guard.limits import MOST_OVERFLOWING, Guard, overflows
 from edge_ml.model.names import listed
-from edge_ml.networks.encoder import lower
+from edge_ml.networks.encoder import Lowered, lower
 from edge_ml.networks.file import NetworkFile
 from edge_ml.networks.importing.calibration import LEAST_EXAMPLES
 from edge_ml.networks.importing.options import ImportOptions
@@ -52,8 +52,9 @@ def contract_of(network: Network, channels: list[Channel], scaling: Scaling, hop
     window = network.input.size // len(channels)
     if not (grid := network.input_grid):
         raise InputError(f"{network.source} has a float input that is not quantized with one scale.")
+    usual_hop = window if network.updates else hop_for(network.input.shape, window)
     try:
-        plain = Contract(tuple(channels), window, hop_for(network.input.shape, window) if hop is None else hop, bits=8)
+        plain = Contract(tuple(channels), window, usual_hop if hop is None else hop, bits=8)
         return on_grid(plain, grid, scaling)
     except InputError as error:
         raise InputError(f"{network.source}: {error}") from None
@@ -101,20 +102,20 @@ class Int8Original(Original):
         return self.network.input.size, self.network.output.size
 
     @cached_property
-    def lowered(self) -> tuple[Value, Value]:
+    def lowered(self) -> tuple[Value, Lowered]:
         """Returns the network's input and its output."""
         x = self.input_of(self.contract)
-        return x, lower(self.network, x).value
+        return x, lower(self.network, x)
 
     def run(self, windows: NDArray[Any]) -> tuple[Floats, Floats]:
-        x, y = self.lowered
+        x, (y, _) = self.lowered
         counts = self.contract.quantize(windows)
         return (counts * x.step + x.zero).reshape(len(windows), -1), y.reals({x.node: counts})
 
     def outputs(self, examples: Examples) -> Floats:
         """Runs the network as a model of its own, which has a faster engine than `run`."""
-        _, y = self.lowered
-        model = assemble(self.contract, Task.REGRESS, range(y.width), y, {})
+        _, (y, updates) = self.lowered
+        model = assemble(self.contract, Task.REGRESS, range(y.width), y, {}, updates=updates)
         return model.real(examples.outputs(model))
 
     def guard(self, contract: Contract, task: Task, classes: NDArray[Any] | None, has_every_class: bool) -> Guard:

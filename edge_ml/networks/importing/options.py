@@ -1,5 +1,6 @@
 """A user may give these options for a network that is imported."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,8 +39,20 @@ class ImportOptions:
     standardize: bool = False
     normal: Normal = None
     false_alarms: float | None = None
+    features: str | None = None
+    events: bool = False
+    background: Label | None = None
+    false_per_hour: float | None = None
 
     def __post_init__(self) -> None:
+        if not self.events and (self.background is not None or self.false_per_hour is not None):
+            raise InputError("--background and --false-per-hour are only for --events.")
+        if self.false_per_hour is not None and not 0 <= self.false_per_hour < math.inf:
+            raise InputError(f"--false-per-hour is a number of 0 or more, not {self.false_per_hour:g}.")
+        if self.events and self.task not in (None, Task.CLASSIFY):
+            raise InputError(f"--events is for a classifier, and not for --task {self.task}.")
+        if self.events:
+            object.__setattr__(self, "task", Task.CLASSIFY.value)
         if self.task is not None and self.task not in TASKS:
             raise InputError(f"A network's --task is classify, regress, multilabel or anomaly, not {self.task}.")
         if not self.detects and (self.normal is not None or self.false_alarms is not None):

@@ -1,11 +1,29 @@
-"""This writer computes a log mel spectrogram, one frame at a time."""
+"""These writers compute a log mel spectrogram, one frame at a time."""
 
 from edge_ml.ir import Node
 from edge_ml.ir.ops.elementwise import LOG_ONE
-from edge_ml.ir.ops.mel import TAPER_BITS, LogMel
+from edge_ml.ir.ops.mel import SQUARED_BITS, TAPER_BITS, WHOLE_TAPER_BITS, LogMel, LogMelPower
 from firmware_export.codegen import kernels
-from firmware_export.codegen.loops import Binary, Buffer, Index, Variable, call, cast, flat, index
+from firmware_export.codegen.loops import Binary, Buffer, Expression, Index, Variable, call, cast, flat, index
 from firmware_export.codegen.stages import Stage, writes_block
+
+
+def see(stage: Stage, seen: Variable, value: Expression) -> None:
+    """Sets the bits of a value's size in `seen`, whose top bit is then that of the largest value."""
+    stage.assign(seen, Binary("|", seen, value ^ (value >> 31)))
+
+
+def bits_in(stage: Stage, seen: Expression, name: str) -> Variable:
+    bits = stage.variable(name, 0)
+    with stage.repeat((seen >> bits) > 0):
+        stage.increase(bits, 1)
+    return bits
+
+
+def transform(stage: Stage, op: LogMel, z: Buffer) -> None:
+    sines = stage.table("sines", op.transform.sines, "The sines of a quarter of a turn.", "int16", for_kernel=True)
+    for kernel in (kernels.FFT, kernels.UNPAIR):
+        stage.do(kernel, z.address(), op.size // 2, sines.address(), op.twiddle_bits)
 
 
 def frame_bits(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index) -> Variable:
@@ -13,12 +31,8 @@ def frame_bits(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index) 
     seen = stage.variable("seen", 0)
     with stage.loop("k", len(op.taper), step=4) as k:
         for ahead in range(4):
-            sample = stage.let("sample", stage.read(x, start + k + ahead, channel))
-            stage.assign(seen, Binary("|", seen, sample ^ (sample >> 31)))
-    bits = stage.variable("bits", 0)
-    with stage.repeat((seen >> bits) > 0):
-        stage.increase(bits, 1)
-    return bits
+            see(stage, seen, stage.let("sample", stage.read(x, start + k + ahead, channel)))
+    return bits_in(stage, seen, "bits")
 
 
 def load_frame(stage: Stage, op: LogMel, x: Node, start: Index, channel: Index, bits: Variable, z: Buffer) -> None:
@@ -65,13 +79,86 @@ def write_bands(stage: Stage, op: LogMel, frame: Index, channel: Index, bits: Va
 
 @writes_block(LogMel)
 def log_mel(stage: Stage, op: LogMel, node: Node) -> None:
-    (x,), size = node.inputs, len(op.taper)
-    sines = stage.table("sines", op.transform.sines, "The sines of a quarter of a turn.", "int16", for_kernel=True)
-    z = stage.array("spectrum", "int32", size + 2)
+    (x,) = node.inputs
+    z = stage.array("spectrum", "int32", op.size + 2)
     with stage.loop("frame", node.shape[0]) as frame, stage.loop("channel", x.shape[1]) as channel:
         start = frame.times(op.stride)
         bits = frame_bits(stage, op, x, start, channel)
         load_frame(stage, op, x, start, channel, bits, z)
-        for kernel in (kernels.FFT, kernels.UNPAIR):
-            stage.do(kernel, z.address(), size // 2, sines.address(), op.twiddle_bits)
+        transform(stage, op, z)
         write_bands(stage, op, frame, channel, bits, z)
+
+
+def load_whole_numbers(stage: Stage, op: LogMelPower, x: Node, start: Index, channel: Index, z: Buffer) -> Variable:
+    """Loads a frame as `load_frame` does, pads it, and returns the bits of its largest tapered sample."""
+    order = stage.table("order", 2 * op.transform.order, "Where each pair of samples enters the FFT.")
+    taper = stage.table("taper", op.taper, f"The window function, with {WHOLE_TAPER_BITS} fraction bits.", "uint16")
+    offsets = 0, 1, op.size // 2, op.size // 2 + 1
+    seen = stage.variable("seen", 0)
+    with stage.loop("pair", len(op.taper) // 2, step=2) as pair:
+        place = stage.cursor("place", z.address(order[pair]), moves=False, writable=True)
+        for ahead, offset in enumerate(offsets):
+            k = flat(pair, ahead, 2)
+            tapered = stage.let("tapered", (stage.read(x, start + k, channel) * taper[k]) >> WHOLE_TAPER_BITS)
+            stage.store(place, offset, tapered)
+            see(stage, seen, tapered)
+    if len(op.taper) < op.size:
+        with stage.loop("pair", op.size // 2, start=len(op.taper) // 2, step=2) as pair:
+            padding = stage.cursor("padding", z.address(order[pair]), moves=False, writable=True)
+            for offset in offsets:
+                stage.store(padding, offset, 0)
+    return bits_in(stage, seen, "bits")
+
+
+def scale_frame(stage: Stage, op: LogMelPower, bits: Variable, z: Buffer) -> None:
+    gain = stage.let("gain", cast(2**TAPER_BITS, "int32") >> bits)
+    at_once = min(8, op.size)
+    with stage.loop("k", op.size, step=at_once) as k:
+        for ahead in range(at_once):
+            stage.store(z, k + ahead, call(kernels.SHIFT, z[k + ahead] * gain, TAPER_BITS - op.sample_bits))
+
+
+def write_powers(stage: Stage, op: LogMelPower, frame: Index, channel: Index, bits: Variable, z: Buffer) -> None:
+    """Writes a frame's bands. It reads the bins between two corners twice: for their shift, and for their powers."""
+    corners = stage.table("corners", op.corners, "The bins at which the triangular bands start, peak and end.")
+    rising = stage.table("rising", op.rising, "Each bin's weight in the band that rises there.")
+    floors = stage.table("floors", op.floors, "The power that is added to each band.", "int32")
+    risen, before = stage.variable("risen", 0), stage.variable("before", 0)
+    at = stage.cursor("bin", z.address(2 * int(op.corners[0])))
+    weight = stage.cursor("weight", rising.address())
+    with stage.loop("side", len(op.corners) - 1) as side:
+        end = stage.cursor("end", z.address(index(corners[side + 1]).times(2)), moves=False)
+        seen, ahead = stage.variable("seen", 0), stage.cursor("ahead", at.address())
+        with stage.repeat(ahead.address().differs_from(end.address())):
+            for part in range(2):
+                see(stage, seen, ahead[part])
+            stage.advance(ahead, 2)
+        shift = bits_in(stage, seen >> SQUARED_BITS, "shift")
+        plain, weighted = stage.variable("plain", 0), stage.variable("weighted", 0)
+        with stage.repeat(at.address().differs_from(end.address())):
+            re, im = stage.let("re", at[0] >> shift), stage.let("im", at[1] >> shift)
+            power = stage.let("power", re * re + im * im)
+            stage.increase(plain, power)
+            stage.increase(weighted, power * weight[0])
+            stage.advance(at, 2)
+            stage.advance(weight, 1)
+        after = stage.let("after", shift * 2)
+        with stage.when(side > 0):
+            both = stage.let("both", call(kernels.MAX, before, after))
+            fallen = stage.let("fallen", plain * op.whole_weight - weighted)
+            total = (risen >> (both - before)) + (fallen >> (both - after)) + (floors[side + -1] >> both)
+            band = flat(channel, side + -1, len(op.corners) - 2)
+            stage.put(frame, band, call(kernels.LOG2, total + 1) + (both + bits * 2) * LOG_ONE)
+        stage.assign(risen, weighted)
+        stage.assign(before, after)
+
+
+@writes_block(LogMelPower)
+def log_mel_power(stage: Stage, op: LogMelPower, node: Node) -> None:
+    (x,) = node.inputs
+    z = stage.array("spectrum", "int32", op.size + 2)
+    with stage.loop("frame", node.shape[0]) as frame, stage.loop("channel", x.shape[1]) as channel:
+        bits = load_whole_numbers(stage, op, x, frame.times(op.stride), channel, z)
+        scale_frame(stage, op, bits, z)
+        transform(stage, op, z)
+        write_powers(stage, op, frame, channel, bits, z)

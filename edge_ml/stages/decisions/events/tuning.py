@@ -13,7 +13,7 @@ from edge_ml.data.takes import Samples
 from edge_ml.model import Label, Model
 from edge_ml.model.events import MOST_WINDOWS, USUAL_CONFIDENCE, EventRule
 from edge_ml.model.names import identity
-from edge_ml.scoring.events import SECONDS_IN_AN_HOUR, play_of, played
+from edge_ml.scoring.events import SECONDS_IN_AN_HOUR, play_of, played, span_of
 from edge_ml.scoring.operating_points import chosen, operating_facts, rules_near, trade_off
 from edge_ml.stages.augmentation import SOURCE_ROW
 from edge_ml.stages.chain import Training
@@ -32,7 +32,7 @@ LONGEST_PAUSE_SECONDS = 1
 def usual_rule(model: Model, background: Label | None, trigger: tuple[int, ...]) -> EventRule:
     """Returns the rule that the choice starts from. Its streak and its pause together last a window."""
     contract = model.contract
-    span = contract.window
+    span = span_of(model)
     if not trigger and contract.rate_hz:
         span = min(span, round(LONGEST_PAUSE_SECONDS * contract.rate_hz))
     hops = min(math.ceil(span / contract.hop), MOST_WINDOWS)
