@@ -4,7 +4,7 @@ from edge_ml.ir import Node
 from edge_ml.ir.ops.elementwise import LOG_ONE
 from edge_ml.ir.ops.mel import SQUARED_BITS, TAPER_BITS, WHOLE_TAPER_BITS, LogMel, LogMelPower
 from firmware_export.codegen import kernels
-from firmware_export.codegen.loops import Binary, Buffer, Expression, Index, Variable, call, cast, flat, index
+from firmware_export.codegen.loops import Binary, Buffer, Expression, Index, RomTable, Variable, call, cast, flat, index
 from firmware_export.codegen.stages import Stage, writes_block
 
 
@@ -20,8 +20,11 @@ def bits_in(stage: Stage, seen: Expression, name: str) -> Variable:
     return bits
 
 
-def transform(stage: Stage, op: LogMel, z: Buffer) -> None:
-    sines = stage.table("sines", op.transform.sines, "The sines of a quarter of a turn.", "int16", for_kernel=True)
+def sines_of(stage: Stage, op: LogMel) -> RomTable:
+    return stage.table("sines", op.transform.sines, "The sines of a quarter of a turn.", "int16", for_kernel=True)
+
+
+def transform(stage: Stage, op: LogMel, sines: RomTable, z: Buffer) -> None:
     for kernel in (kernels.FFT, kernels.UNPAIR):
         stage.do(kernel, z.address(), op.size // 2, sines.address(), op.twiddle_bits)
 
@@ -79,13 +82,13 @@ def write_bands(stage: Stage, op: LogMel, frame: Index, channel: Index, bits: Va
 
 @writes_block(LogMel)
 def log_mel(stage: Stage, op: LogMel, node: Node) -> None:
-    (x,) = node.inputs
+    (x,), sines = node.inputs, sines_of(stage, op)
     z = stage.array("spectrum", "int32", op.size + 2)
     with stage.loop("frame", node.shape[0]) as frame, stage.loop("channel", x.shape[1]) as channel:
         start = frame.times(op.stride)
         bits = frame_bits(stage, op, x, start, channel)
         load_frame(stage, op, x, start, channel, bits, z)
-        transform(stage, op, z)
+        transform(stage, op, sines, z)
         write_bands(stage, op, frame, channel, bits, z)
 
 
@@ -155,10 +158,10 @@ def write_powers(stage: Stage, op: LogMelPower, frame: Index, channel: Index, bi
 
 @writes_block(LogMelPower)
 def log_mel_power(stage: Stage, op: LogMelPower, node: Node) -> None:
-    (x,) = node.inputs
+    (x,), sines = node.inputs, sines_of(stage, op)
     z = stage.array("spectrum", "int32", op.size + 2)
     with stage.loop("frame", node.shape[0]) as frame, stage.loop("channel", x.shape[1]) as channel:
         bits = load_whole_numbers(stage, op, x, frame.times(op.stride), channel, z)
         scale_frame(stage, op, bits, z)
-        transform(stage, op, z)
+        transform(stage, op, sines, z)
         write_powers(stage, op, frame, channel, bits, z)
