@@ -38,7 +38,7 @@ def with_states(interface: Interface, about: dict[str, Any]) -> Interface:
     """Returns the interface with the states that an export's metadata describes."""
     states = []
     for part in about["states"]:
-        attributes = {key: np.array(value) if isinstance(value, list) else value for key, value in part["with"].items()}
+        attributes: dict[str, Any] = {key: np.array(x) if isinstance(x, list) else x for key, x in part["with"].items()}
         states.append(Node(State(**attributes), name=part["name"]))
     own = {each.name: getattr(interface, each.name) for each in fields(Interface)}
     return InterfaceWithState(**own, kept=Layout(states))

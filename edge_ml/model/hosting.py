@@ -1,6 +1,6 @@
 """Gives a model what it needs on a host. All is imported late, as a model itself needs only NumPy."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from edge_ml.ir import Engine, Function, Ints, Outputs
 from edge_ml.ir.overlap import sharing
 from edge_ml.model.interface import Interface
+
+if TYPE_CHECKING:
+    from edge_ml.data import Examples
 
 
 def fastest(function: Function) -> Engine:
@@ -24,8 +27,8 @@ def alarms_of(model: Interface, outputs: Outputs, machines: Ints) -> Outputs:
     return fastest(function)(*arguments, states=function.layout.start(machines.max(initial=0) + 1), owners=machines)
 
 
-def examples_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> Any:
-    """Reads a DataFrame as `edge-ml predict` reads a file, and returns its `Examples`."""
+def examples_in(model: Interface, frame: Any, y: ArrayLike | None = None) -> "Examples":
+    """Reads a DataFrame as `edge-ml predict` reads a file."""
     from edge_ml.data import examples_for
 
     return examples_for(model, frame, y if y is None or np.ndim(y) else np.full(len(frame), y))

@@ -52,8 +52,8 @@ def kept_form(old: Node, both: Node) -> Node:
     lo, hi = (end.ravel()[: both.size - old.size] for end in both.bounds)
     start = np.broadcast_to(old.op.attributes["start"], old.shape).ravel()
     heads, tails = (lo, hi, np.clip(start[0], lo, hi)), (*old.bounds, start)
-    lo, hi, start = (np.append(head, tail).reshape(shape) for head, tail in zip(heads, tails, strict=True))
-    return state(old.name, shape, lo, hi, start, max(bits_for(old), bits_for(both)))
+    least, greatest, first = (np.append(head, tail).reshape(shape) for head, tail in zip(heads, tails, strict=True))
+    return state(old.name, shape, least, greatest, first, max(bits_for(old), bits_for(both)))
 
 
 def shaped(node: Node, shape: tuple[int, int]) -> Node:

@@ -197,7 +197,7 @@ class Body(Builder):
         """Returns where each of a step's next values goes."""
         return {name: self.block_of(state, 0, 0) for name, state in step.targets.items()}
 
-    def advance(self, step: Kept, places: Places) -> None:
+    def take_step(self, step: Kept, places: Places) -> None:
         """Leaves the outputs at their places, and updates the states."""
         self.compute(step.nodes, {**places, **self.places_of_next(step)})
 

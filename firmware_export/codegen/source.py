@@ -122,7 +122,7 @@ def batch_source(function: Function, speed: bool = False, targets: Sequence[Targ
             with body.loop("k", state.size) as k:
                 body.store(copy, k + (held[state].size - state.size), words[k + layout.offsets[state]])
         if step:
-            body.advance(step, places)
+            body.take_step(step, places)
         else:
             body.call(change, places)
         for state, copy in copies.items():

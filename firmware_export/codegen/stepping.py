@@ -27,7 +27,7 @@ class SteppingEntries(Entries):
         parameters = f"{self.name}_arena_t *arena", *self.window.parameters, self.result
         for unit in self.units:
             body = self.stepping(unit, self.step, "arena", self.window.given)
-            body.advance(self.step, {f"run_{name}": member for name, member in self.members.items()})
+            body.take_step(self.step, {f"run_{name}": member for name, member in self.members.items()})
             self.add("run", parameters, body)
 
     def answering(self) -> Source:
@@ -42,7 +42,7 @@ class SteppingEntries(Entries):
         for unit in self.units:
             body = self.stepping(unit, self.step, "state", self.in_rings())
             places = {name: answers.address(first + start) for name, start in starts.items()}
-            body.advance(self.step._replace(nodes=self.stream.outputs), places)
+            body.take_step(self.step._replace(nodes=self.stream.outputs), places)
             self.add("advance", (state, "int oldest", "int answer"), body)
 
         row = Node(Input(1, words, 32), name="answer")
