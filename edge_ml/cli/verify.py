@@ -186,7 +186,8 @@ def verify(
     if data:
         from edge_ml.data import Reading, examples_for
 
-        batches = examples_for(loaded, data, reading=Reading(**reading)).counts(loaded.contract)
+        examples = examples_for(loaded, data, reading=Reading(**reading))
+        batches = (examples[examples.starts.argsort()] if loaded.graph.states else examples).counts(loaded.contract)
     report = with_pace(verify_on(loaded, target, batches, source, optimize, block=block), loaded, target)
     if json:
         show.as_json(report)

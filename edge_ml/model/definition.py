@@ -36,6 +36,7 @@ class Definition(Interface):
         self.check_outputs(self.graph.outputs, len(self.labels))
         if self.graph.states:
             require(not self.learning, "a model that keeps state between windows cannot learn")
+            require(self.graph.outputs[OUT_OF_RANGE] not in self.graph.stateful, "its range guard reads its state")
             skips_windows = self.events and self.events.trigger
             require(not skips_windows, "a model that keeps state must run on every window, so it can have no trigger")
         if learning := self.learning:

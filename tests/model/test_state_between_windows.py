@@ -1,12 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from edge_ml import InputError
+from edge_ml.data import examples_for
 from edge_ml.data import windows as cutting
 from edge_ml.engines.runner import ENGINES, open_engine
 from edge_ml.ir import Graph, GraphError
 from edge_ml.model import load
+from edge_ml.model.events import EventRule
 from tests.support.stateful import stateful_model, streaming_network
 
 MODEL = stateful_model()
@@ -48,3 +53,18 @@ def test_state_lasts_across_batches_and_starts_anew_after_a_gap(monkeypatch):
     times = np.arange(120) / 100 + 5 * (np.arange(120) >= 40) + 5 * (np.arange(120) >= 56)
     frame = pd.DataFrame(WINDOWS.reshape(-1, 2), columns=["x", "y"]).assign(time=times)
     assert_array_equal(MODEL.run(frame)["scores"], scores_of(*np.split(WINDOWS, [10, 14])))
+
+
+def test_rows_that_are_whole_windows_keep_the_state_within_each_recording():
+    model, rows = stateful_model(1, 1), WINDOWS[:, :1]
+    frame = pd.DataFrame(rows[:, 0], columns=["x", "y"]).assign(recording=np.arange(30) // 20)
+    expected = [model.graph.run_anew(part)["scores"] for part in np.split(rows, [20])]
+    assert_array_equal(model.run(frame)["scores"], np.concatenate(expected))
+
+
+def test_what_would_leave_windows_out_is_refused():
+    with pytest.raises(GraphError, match="no trigger"):
+        replace(MODEL, events=EventRule(50, 1, background=0, trigger=(9, 9)))
+    examples = examples_for(MODEL, pd.DataFrame(WINDOWS.reshape(-1, 2), columns=["x", "y"]))
+    with pytest.raises(InputError, match="4 samples apart, and not 2"):
+        cutting.cut(examples.recordings, 4, 2).outputs(MODEL)
