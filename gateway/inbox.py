@@ -50,6 +50,8 @@ class Inbox:
         """Messages may last have been dropped at this Unix time, as the gateway was behind."""
         self.lost_until: float = session.journal.setting("lost") or 0.0
         """At this Unix time, the broker was last seen to have lost messages of QoS 1."""
+        self.stalled_until = 0.0
+        """At this Unix time, the gateway last began to read again after it was held up."""
         self.is_outpaced = False
         """Says whether the models are known not to keep up just now."""
         self.listened_at = time.monotonic()
@@ -140,6 +142,8 @@ class Inbox:
         arrived = time.time()
         mids = [mid for _, _, mid, _, _ in messages if mid]
         self.pacing.hold(mids, self.bytes, now)
+        if session.online and now > self.listened_at + BURST_SECONDS:
+            self.stalled_until = arrived
         if messages:
             self.queue.note(len(messages), len(mids), len(self.pacing.mids), self.listened_at, now)
             was_deaf = session.online and now > self.listened_at + DEAF_SECONDS
@@ -160,9 +164,10 @@ class Inbox:
         if self.result_check.awaited:
             for topic, payload, _, _, _ in messages:
                 self.result_check.heard(topic, payload)
-        listening, lag = session.listening or arrived, self.queue.seconds
+        listening = session.listening or arrived
+        delays = self.queue.seconds, self.lost_until, self.stalled_until
         for batch in in_batches(messages, alone) if messages and alone else [messages]:
-            self.waiting.unstored.append(Arrival(arrived, listening, self.lossy_until, batch, lag, self.lost_until))
+            self.waiting.unstored.append(Arrival(arrived, listening, self.lossy_until, batch, *delays))
 
     def acknowledge(self, now: float) -> None:
         """Acknowledges all that was admitted, which must have been committed. Packet ids end with their connection."""

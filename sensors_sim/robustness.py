@@ -250,7 +250,7 @@ class FaultBench:
         parts = (
             [examples[np.flatnonzero(devices == each)] for each in np.unique(devices)] if layout.states else [examples]
         )
-        return examples.starts, [outputs for part in parts for outputs in part.answered(self.runner.run, layout)]
+        return examples.starts, [part.answered(self.runner.run, layout) for part in parts]
 
     def truth_of(self, answered: Examples) -> Targets:
         if self.detects:

@@ -244,6 +244,14 @@ class Recorder:
             self.labels = dict.fromkeys(self.labels, "")
         log.warning("The broker is lost. What has come is kept, and the recording goes on when it is back.")
 
+    def drain(self) -> None:
+        """Takes the messages that are on their way. Time for which this process is held up is no pause."""
+        for _ in range(round(DRAIN_SECONDS / QUIET_SECONDS)):
+            heard = self.heard
+            time.sleep(QUIET_SECONDS)
+            if self.heard == heard:
+                return
+
     def record(self, path: Path, access: Access, seconds: float | None = None) -> None:
         """Records until `stopped` is set or `seconds` have passed. With no rows, it leaves no file."""
         if path.suffix.lower() != ".csv":
@@ -263,9 +271,7 @@ class Recorder:
                 while time.monotonic() < end and not self.stopped:
                     time.sleep(SAVE_SECONDS)
                     self.save(time.time())
-                end = time.monotonic() + DRAIN_SECONDS
-                while time.monotonic() < min(end, self.heard + QUIET_SECONDS):
-                    time.sleep(0.01)
+                self.drain()
                 client.on_disconnect = None
         finally:
             with self.file:

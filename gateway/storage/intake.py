@@ -128,7 +128,8 @@ class Intake:
             route.faults.muted = True
         for batch in self.journal.since_snapshot():
             messages = [(topic, payload, abs(mid), mid < 0, mid == RETAINED) for topic, payload, mid in batch.messages]
-            self.deal(Arrival(batch.arrived, batch.listening, batch.lossy_until, messages, batch.lag, batch.lost_until))
+            delays = batch.lag, batch.lost_until, batch.stalled_until
+            self.deal(Arrival(batch.arrived, batch.listening, batch.lossy_until, messages, *delays))
         for route in self.routes:
             route.faults.muted = False
             route.counts.clear()
@@ -148,9 +149,10 @@ class Intake:
         seen, routes_by_topic = self.seen, self.routes_by_topic
         arrived, listening = arrival.arrived, arrival.listening
         lost_until = arrival.lost_until if arrival.lost_until <= arrived else 0.0  # the host's clock may go back
+        stalled_until = min(arrival.stalled_until, arrived)
         self.in_batch = True
         for route in self.routes:
-            route.note_batch(arrival.lag, min(arrival.lossy_until, arrived), lost_until)
+            route.note_batch(arrival.lag, min(arrival.lossy_until, arrived), lost_until, stalled_until)
         kept = []
         for topic, payload, mid, dup, retain in arrival.messages:
             topic_crc, readers = routes_by_topic.get(topic) or self.match(topic)
@@ -173,7 +175,7 @@ class Intake:
         results = [result for route in self.routes for result in self.unrepeated(route, route.finish())]
         self.in_batch = False
         self.taken_until = arrived - arrival.lag
-        return Batch(arrived, listening, kept, arrival.lossy_until, arrival.lag, lost_until), results
+        return Batch(arrived, listening, kept, arrival.lossy_until, arrival.lag, lost_until, stalled_until), results
 
     def note_quiet(self, at: float) -> None:
         """Notes that no message was waiting at this Unix time."""

@@ -72,6 +72,8 @@ class Batch(msgspec.Struct, array_like=True, omit_defaults=True):
     """Messages that have not come yet may have waited at the broker for this many seconds."""
     lost_until: float = 0.0
     """At this Unix time, the broker was last seen to have lost messages of QoS 1. 0 means never."""
+    stalled_until: float = 0.0
+    """At this Unix time, the gateway last began to read again after it was held up. 0 means never."""
 
 
 def pack(batches: list[Batch]) -> tuple[bytes, int]:

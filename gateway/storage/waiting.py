@@ -28,6 +28,7 @@ class Arrival(msgspec.Struct, array_like=True, gc=False):
     messages: list[MessageFields]
     lag: float = 0.0
     lost_until: float = 0.0
+    stalled_until: float = 0.0
     """All fields but the messages mean the same as in a `Batch`."""
 
 

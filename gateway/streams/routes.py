@@ -140,9 +140,10 @@ class Route:
             stream.forget_answers()
             stream.suit(self.cadence)
 
-    def note_batch(self, lag: float, lossy_until: float, lost_until: float) -> None:
+    def note_batch(self, lag: float, lossy_until: float, lost_until: float, stalled_until: float) -> None:
         """Takes these fields of the journal's `Batch`, before its messages."""
         self.sequencer.lossy_until = lossy_until
+        self.sequencer.stalled_until = stalled_until
         if self.holder:
             self.holder.note_batch(lag, lossy_until, lost_until)
 

@@ -27,6 +27,8 @@ class Sequencer:
     counts: Counter[str]
     lossy_until: float = 0.0
     """Messages may last have been dropped at this Unix time, as the listener was behind. 0 means never."""
+    stalled_until: float = 0.0
+    """The listener was last held up until this Unix time. A wait for a missing message begins again then."""
 
     def passes(
         self, stream: DeviceStream, samples: Samples, fingerprint: bytes, arrived: float, listening: float
@@ -130,7 +132,7 @@ class Sequencer:
         else:
             if reordering.backlog:
                 yield from self.give_up_backlog(stream)
-            yield from reordering.in_order(delivery, stream.clock, listening, cadence)
+            yield from reordering.in_order(delivery, stream.clock, max(listening, self.stalled_until), cadence)
 
     def note_absence(self, stream: DeviceStream) -> Iterator[Delivery]:
         """Breaks the window before the first message after an absence. Yields what was held from before it."""
@@ -188,14 +190,15 @@ class Sequencer:
     def expire(self, stream: DeviceStream, now: float, listening: float) -> Iterator[Delivery]:
         """Yields the messages that have waited long enough. Time before `listening` does not count."""
         reordering = stream.reordering
+        reading = max(listening, self.stalled_until)
         if reordering.opening:
-            reordering.await_second_block(listening, self.cadence)
+            reordering.await_second_block(reading, self.cadence)
             if now < reordering.due:
                 return
             yield from self.open(stream, listening, 1)
         if reordering.backlog:
             yield from self.give_up_backlog(stream)
-        yield from reordering.release(stream.clock, now, listening, self.cadence)
+        yield from reordering.release(stream.clock, now, reading, self.cadence)
 
     def flush(self, stream: DeviceStream, listening: float) -> Iterable[Delivery]:
         """Returns all the messages that are held back."""

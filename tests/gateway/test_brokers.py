@@ -19,7 +19,7 @@ from gateway.mqtt.survey import Findings
 from gateway.storage.intake import Message
 from sensors_sim.broker import Broker, find_mosquitto
 from tests.support.families import fitted
-from tests.support.mqtt import results_on, send, status_on, wait_until
+from tests.support.mqtt import PATIENCE_SECONDS, results_on, send, status_on, wait_until
 from tests.support.streams import block
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_mosquitto(), reason="mosquitto is not installed")]
@@ -83,7 +83,9 @@ def test_a_small_window_at_the_broker_is_found(window, serving, tmp_path):
 
 @protocols
 @pytest.mark.parametrize("same_client_id", [False, True])
-def test_a_second_gateway_of_one_name_is_refused(protocol, same_client_id, broker, serving, tmp_path):
+def test_a_second_gateway_of_one_name_is_refused(protocol, same_client_id, broker, serving, tmp_path, monkeypatch):
+    for wait in ("ECHO_SECONDS", "RIVAL_SECONDS"):  # each ends with its answer
+        monkeypatch.setattr(f"gateway.mqtt.survey.{wait}", PATIENCE_SECONDS)
     with serving(broker, protocol=protocol) as first:
         if same_client_id:
             (tmp_path / "other").mkdir()
@@ -170,7 +172,8 @@ def test_mosquitto_passes_no_offered_result_on(broker, serving):
 
 @protocols
 @pytest.mark.parametrize("copies", ["true", "false"])
-def test_equal_messages_on_two_filters_are_each_taken_once(copies, protocol, serving, tmp_path):
+def test_equal_messages_on_two_filters_are_each_taken_once(copies, protocol, serving, tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.mqtt.survey.ECHO_SECONDS", PATIENCE_SECONDS)
     filters = ["+/sensor/+", "home/#", *(f"other{n}/+/x" for n in range(9))]
     with ExitStack() as stack:
         broker = stack.enter_context(Broker(tmp_path, extra=[f"allow_duplicate_messages {copies}"]))

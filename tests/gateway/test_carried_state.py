@@ -12,11 +12,15 @@ import pytest
 
 from edge_ml.engines.runner import Runner, open_engine
 from edge_ml.errors import InputError
+from edge_ml.interchange.exported import export
+from edge_ml.model import Task
 from edge_ml.model.viterbi import ViterbiFilter
 from gateway.config import RouteSettings
+from gateway.status.monitor import threshold_of
 from gateway.storage.intake import Intake, Message
 from gateway.storage.journal import Journal
 from gateway.streams import table
+from gateway.streams.inference import runner_for
 from gateway.streams.routes import Route
 from gateway.streams.words import state_bytes
 from tests.gateway.test_endurance import listen
@@ -73,6 +77,29 @@ def test_each_device_has_its_own_state_which_starts_anew_after_a_gap(window, hop
     assert answers(outbox(intake), "b") == predicted(model, range(120), device="b")
 
 
+@pytest.mark.parametrize("form", ["onnx", "tflite"])
+def test_an_exported_file_gives_the_same_results_through_a_crash(form, tmp_path):
+    model, path = model_with(6, 2), tmp_path / f"m.{form}"
+    path.write_bytes(export(model, form))
+    settings = RouteSettings(model=str(path))
+    for first in 0, 30:
+        intake = Intake([Route(settings, runner_for(settings))], Journal(tmp_path))
+        intake.commit(blocks(first, first + 30, devices="ab"), 1, 0)
+        intake.snapshot()
+        intake.journal.db.close()
+    for device in "ab":
+        assert answers(outbox(intake), device) == predicted(model, range(60), device=device)
+
+
+def test_a_detector_with_state_has_its_levels_and_its_threshold():
+    model = model_with(4, 4, Task.ANOMALY)
+    results, _ = classify(blocks(0, 200), model)
+    assert [each["level"] for each in results] == [
+        each["level"] for each in model.levels(signal("a")[:200].reshape(-1, 4, 2).astype(float))
+    ]
+    assert threshold_of(runner_of(model)) == model.scores(np.zeros((1, 4, 2)))[0, 1]
+
+
 def test_a_model_of_single_samples_gets_them_in_order():
     model, messages = model_with(1, 1), blocks(0, 40, size=1)
     messages[10:13] = messages[12], messages[10], messages[11], messages[10]
@@ -100,7 +127,7 @@ def test_the_state_outlasts_a_crash_after_any_message(snapshots, tmp_path):
 
 @pytest.mark.parametrize("swaps", [False, True])
 def test_another_model_starts_anew(swaps, tmp_path):
-    old, new = model_with(4, 4), model_with(4, 4, seed=1)
+    old, new = model_with(4, 4), replace(model_with(4, 4), labels=("d", "e", "f"))
     intake = intake_in(tmp_path, old)
     intake.commit(blocks(0, 42), 1, 0)
     if swaps:

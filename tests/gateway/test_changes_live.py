@@ -17,7 +17,7 @@ from edge_ml.data import examples_for
 from gateway.mqtt.connection import connection
 from gateway.storage.intake import Message
 from sensors_sim.gateway_process import running_gateway
-from tests.gateway.test_recorder import recording
+from tests.gateway.test_recorder import recording, wait_for_rows
 from tests.support import plugs
 from tests.support.mqtt import PATIENCE_SECONDS, results_on, send, wait_until
 
@@ -114,6 +114,7 @@ def test_a_recording_gives_the_windows_of_its_readings(broker, tmp_path):
     history.loc[20, "power"] = "unavailable"
     with recording(broker, tmp_path, "--on-change") as process:
         send(broker, messages_of(history))
+        wait_for_rows(tmp_path / "live.csv", len(history) - 1)
         process.terminate()
         assert process.wait() == 0
     assert answers_for(tmp_path / "live.csv") == answers_for(history)

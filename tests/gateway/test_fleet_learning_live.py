@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -15,8 +16,9 @@ from gateway.updates import signing
 from sensors_sim.broker import free_port
 from sensors_sim.gateway_process import running_gateway
 from sensors_sim.signals import scenario
-from tests.support.adaptive_fleet import LEARN, after_learning, answers, detector, hops, said, windows
+from tests.support.adaptive_fleet import HOP, LEARN, after_learning, answers, detector, hops, said, windows
 from tests.support.mqtt import PATIENCE_SECONDS, results_on, send, wait_until
+from tests.support.streams import block
 
 pytestmark = pytest.mark.slow
 
@@ -80,7 +82,14 @@ def test_the_page_shows_who_learns_and_deploy_gives_the_orders(broker, browser, 
     with running_gateway(tmp_path / "m.edgeml", broker.address, tmp_path / "state", *options, "--status", str(port)):
         browser.get(f"http://127.0.0.1:{port}/")
         send(broker, [*hops("a", 0, 60), *hops("b", 0, 11)])
-        for text in ("it has learned 10 of 40 windows", "1 learned · 1 learning", "compared with its own normal"):
+        for at in range(11 * HOP, 12 * HOP - 1):  # these fill no window, but a silent device would show no progress
+            if "it has learned 10 of 40 windows" in browser.execute_script("return document.body.innerText"):
+                break
+            send(broker, [block(0, at=at, device="b")])
+            time.sleep(1)
+        else:
+            pytest.fail("the page never showed the progress")
+        for text in ("1 learned · 1 learning", "compared with its own normal"):
             shows(text)
         assert "another model's: 1" in deploy("v2.edgeml").stdout
         shows("1 device whose memory is another model's")

@@ -3,12 +3,15 @@
 import io
 import math
 import random
+import time
 
 import numpy as np
 import pytest
 
 from edge_ml.data import examples_for
 from edge_ml.model import Channel
+from gateway.assembly import assemble
+from gateway.config import configured
 from gateway.decoding import Decoding
 from gateway.recorder.recorder import Labelling, Recorder
 from gateway.streams.holes import HOLD_BYTES, HOLD_MESSAGES, HOLD_SECONDS
@@ -37,6 +40,25 @@ def test_messages_that_overtake_others_change_no_result(overtaken, by, mark, siz
     results, counts = classify(sent(order, size, mark), at_50_hz())
     assert results == classify(sent(range(130), size, mark), at_50_hz())[0]
     assert counts == {"taken": 130, "duplicate": 1, "results": len(results)}
+
+
+@pytest.mark.parametrize("next_read", [[], [4]])
+def test_the_gateways_own_stall_does_not_end_the_wait_for_a_message(next_read, tmp_path):
+    def receive(numbers):
+        gateway.inbox.messages.extend(sent(numbers, 32))
+        gateway.take(time.monotonic())
+        gateway.commit(time.monotonic())
+
+    at_50_hz().save(tmp_path / "m.edgeml")
+    route = {"model": "m.edgeml", "engine": "numpy"}
+    gateway = assemble(configured({"route": [route], "state": "state"}, "test", tmp_path))
+    gateway.online, gateway.listening = True, 1
+    gateway.intake.commit(sent([0, 1, 3], 32), time.time() - 60, 1)
+    for numbers in next_read, [2, 4, 5]:
+        gateway.inbox.listened_at -= 60
+        receive(numbers)
+    gateway.journal.db.close()
+    assert outbox(gateway.intake) == classify(sent(range(6), 32), at_50_hz())[0]
 
 
 def test_nothing_waits_without_a_hole(tmp_path):

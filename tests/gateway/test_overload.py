@@ -19,12 +19,13 @@ import pytest
 
 import edge_ml
 from gateway.config import Access
+from gateway.inbox import DEAF_SECONDS
 from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from gateway.storage.intake import Message
 from gateway.storage.waiting import Arrival
 from sensors_sim.broker import Broker, find_mosquitto, free_port
-from tests.support.mqtt import wait_until
+from tests.support.mqtt import PATIENCE_SECONDS, wait_until
 from tests.support.streams import classify, intake_in, outbox
 
 WINDOW = 8
@@ -154,7 +155,10 @@ class Site:
         self.results = []
         self.port = free_port()
         counter_model().save(folder / "m.edgeml")
-        stack.enter_context(connection(self.access, topics.RESULTS.format("+"), self.keep))
+        self.subscribe()
+
+    def subscribe(self):
+        self.stack.enter_context(connection(self.access, topics.RESULTS.format("+"), self.keep))
 
     def keep(self, message):
         self.results.append(json.loads(message.payload))
@@ -164,11 +168,11 @@ class Site:
             for sent in [client.publish(message.topic, message.payload, qos=1) for message in messages]:
                 sent.wait_for_publish(60)
 
-    def start(self, window_seconds, work_seconds=30, **settings):
+    def start(self, window_seconds, work_seconds=30, deaf_seconds=DEAF_SECONDS, **settings):
         route = {"model": str(self.folder / "m.edgeml"), "engine": "numpy"}
         settings |= {"broker": str(self.broker.address), "state": str(self.folder / "state"), "status": self.port}
         document = json.dumps(settings | {"route": [route]})
-        words = ["-m", "tests.support.slow_gateway", str(window_seconds), str(work_seconds), document]
+        words = ["-m", "tests.support.slow_gateway", *map(str, (window_seconds, work_seconds, deaf_seconds)), document]
         log = self.stack.enter_context((self.folder / "log").open("w"))
         self.process = self.stack.enter_context(
             subprocess.Popen(
@@ -190,7 +194,7 @@ class Site:
 
     def stop(self):
         self.process.terminate()
-        return json.loads(self.process.communicate(timeout=20)[0])["counts"]
+        return json.loads(self.process.communicate(timeout=PATIENCE_SECONDS)[0])["counts"]
 
     @contextmanager
     def fleet(self, mark, qos):
@@ -250,15 +254,13 @@ def test_an_overloaded_gateway_goes_on_answering_and_says_that_it_is_behind(mark
 
 @live
 def test_a_short_overload_loses_nothing_and_health_returns(site_with):
-    """More messages wait than the broker could queue."""
+    """More messages wait than the broker could queue. They come at five times the pace of the results."""
     site = site_with()
-    site.start(window_seconds=0.005, work_seconds=600)
-    with connection(site.access) as client:
-        for n in range(200):
-            for device in "abcdefghij":
-                client.publish(*counted(n, mark=None, device=device)[:2], qos=1)
-            time.sleep(0.012)
-        wait_for_results(site, 10 * (200 - WINDOW + 1))
+    site.start(window_seconds=0.005, work_seconds=600, deaf_seconds=PATIENCE_SECONDS)
+    for first in range(0, 200, 20):
+        site.send([counted(n, mark=None, device=device) for n in range(first, first + 20) for device in "abcdefghij"])
+        wait_for_results(site, len(site.ids()) + 40)
+    wait_for_results(site, 10 * (200 - WINDOW + 1))
     assert site.get("/health")[0] == 503
     wait_until(lambda: site.get("/health")[0] == 200)
     assert {result["prediction"] for result in site.results} == {"whole"}
@@ -269,7 +271,7 @@ def test_a_short_overload_loses_nothing_and_health_returns(site_with):
 @pytest.mark.parametrize(("broker_queue", "loses"), [(1000, True), (10_000, False)])
 def test_after_a_stall_no_window_spans_what_the_broker_may_have_dropped(broker_queue, loses, site_with):
     site = site_with(f"max_queued_messages {broker_queue}")
-    site.start(window_seconds=0, broker_queue=broker_queue)
+    site.start(window_seconds=0, deaf_seconds=PATIENCE_SECONDS, broker_queue=broker_queue)
     os.kill(site.process.pid, signal.SIGSTOP)
     site.send([counted(n, mark=None) for n in range(2000)])
     time.sleep(1)
@@ -277,7 +279,7 @@ def test_after_a_stall_no_window_spans_what_the_broker_may_have_dropped(broker_q
     wait_until(lambda: json.loads(site.get("/status.json")[1])["routes"][0]["counts"]["taken"] >= 1000)
     time.sleep(1)
     site.send([counted(n, mark=None) for n in range(2000, 2020)] + [counted(0, WINDOW, device="last")])
-    wait_until(lambda: site.results[-1]["device"] == "last")
+    wait_until(lambda: site.results and site.results[-1]["device"] == "last")
     assert {result["prediction"] for result in site.results} == {"whole"}
     assert ("behind" in site.stop(), len(site.results) < 2020 - WINDOW + 2) == (loses, loses)
 
@@ -322,7 +324,10 @@ def test_a_long_message_outlives_a_kill_a_stop_and_the_brokers_restart(site_with
     site.start(window_seconds=0.005)
     wait_for_results(site, len(site.ids()) + 1)
     site.broker.stop()
+    os.kill(site.process.pid, signal.SIGSTOP)  # or it might publish its last result before anyone listens again
     site.broker.start()
+    site.subscribe()
+    os.kill(site.process.pid, signal.SIGCONT)
     wait_until(lambda: site.log().count("Online at") == 2)
     wait_until(lambda: site.results[-1]["device"] == "b")
     assert set(site.ids()) <= set(unbroken_ids(messages)) and site.ids()[:200] == unbroken_ids(messages)[:200]

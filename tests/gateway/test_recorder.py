@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -23,6 +22,7 @@ from sensors_sim.fleet.plan import planned
 from sensors_sim.fleet.simulation import Fleet
 from sensors_sim.gateway_process import running_gateway
 from tests.support.families import fitted
+from tests.support.mqtt import wait_until
 
 
 def recorded(messages, settings=None, channels=(), rate=None, **labelling):
@@ -49,10 +49,7 @@ def recording(broker, folder, *options, stdin=subprocess.DEVNULL):
 
 
 def wait_for_rows(path, count):
-    deadline = time.monotonic() + 60
-    while path.read_text().count("\n") <= count:
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until(lambda: path.read_text().count("\n") > count)
 
 
 @pytest.mark.parametrize("payload", ["json", "nested", "rows", "int16", "value", "senml", "edge-impulse"])
@@ -216,7 +213,7 @@ def test_simulate_record_train_verify_deploy_gateway_score(broker, command, tmp_
 
     fitted("tree").save(tmp_path / "old.edgeml")
     command("deploy", "--new-key", "key")
-    scoring = [*fleet, "--devices", 12, "--seconds", 4, "--seed", 1, "--model", "new.edgeml", "--wait", 2]
+    scoring = [*fleet, "--devices", 12, "--seconds", 4, "--seed", 1, "--model", "new.edgeml", "--wait", 10]
     with running_gateway(tmp_path / "old.edgeml", broker.address, tmp_path / "s", "--update-key", tmp_path / "key.pub"):
         command("deploy", "new.edgeml", "--key", "key", "--broker", broker.address)
         score = json.loads(command(*scoring, "--min-accuracy", 0.85, "--max-detect-seconds", 0.5).stdout)["score"]

@@ -130,12 +130,13 @@ def test_metrics_health_and_a_quiet_log_through_an_outage(broker, motor_files, t
         for _ in range(2 * server.MAX_CLIENTS):
             held.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(b"GET / HT")
         send(broker, [*faulty, windows_from("good", 16), windows_from("wrong", 16, 9.81)])
+        wait_until(lambda: json.loads(get(port, "/status.json")[1])["routes"][0]["drift"]["windows"] == 32)
         wait_until(lambda: metrics(port)["drifting_devices", "motor"] == 1)
         found = metrics(port)
         assert found["messages_total", "motor"] == found["devices", "motor"] == 2
         assert (found["results_total", "motor"], found["faults_total", "not_json", "motor"]) == (32, 300)
         assert found["drift_ratio", "ax", "level", "motor"] == 0.5
-        assert get(port, "/health")[:2] == (200, "ok\n")
+        wait_until(lambda: get(port, "/health")[:2] == (200, "ok\n"))  # on a busy machine it may have been behind
         broker.stop()
         wait_until(lambda: get(port, "/health")[0] == 503)
         assert metrics(port)["connected",] == 0

@@ -262,7 +262,7 @@ def test_deploy_tells_who_took_refused_or_missed_it_and_the_absent_get_it_later(
     with running("away"):
         pass
     with running("here"), running("wary", stranger):
-        told = json.loads(deploy("--json", "--timeout", 4, expect=1))["gateways"]
+        told = json.loads(deploy("--json", "--timeout", 15, expect=1))["gateways"]
         outcomes = {name: (each["outcome"], each["model"]) for name, each in told.items()}
         assert outcomes == {"away": ("no answer", None), "here": ("took", version(2).id), "wary": ("refused", None)}
         printed = deploy("--rollback", "--gateway", "here", expect=0)

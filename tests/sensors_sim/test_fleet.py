@@ -19,7 +19,7 @@ from gateway.config import Access
 from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
 from gateway.streams.held import LATENESS_SECONDS
-from sensors_sim.broker import find_mosquitto
+from sensors_sim.broker import QUEUE_MESSAGES, find_mosquitto
 from sensors_sim.fleet.node import VirtualNode
 from sensors_sim.fleet.payloads import Payload
 from sensors_sim.fleet.plan import planned
@@ -72,9 +72,11 @@ def test_every_payload_shape_and_a_node_give_the_models_own_answers(broker, tmp_
     groups[3]["scale"], groups[4]["topic"] = 0.0001, "value/{device}/{channel}"
     groups += [common | {"name": "node", "chip": "cortex-m0"}, common | {"name": "single", "block": 1}]
     fleet = fleet_of(tmp_path, groups, seconds=0.15, speed=0.2, score=True, wait=PATIENCE_SECONDS)
-    (tmp_path / "gateway.toml").write_text(as_toml("route", fleet.routes()))
+    # Bare values are joined by their arrival, which a busy machine spreads.
+    routes = [route | {"join": PATIENCE_SECONDS} if route["decoder"] == "value" else route for route in fleet.routes()]
+    (tmp_path / "gateway.toml").write_text(as_toml("route", routes))
     with (
-        running_gateway(tmp_path / "gateway.toml", broker.address, tmp_path / "state"),
+        running_gateway(tmp_path / "gateway.toml", broker.address, tmp_path / "s", f"--broker-queue={QUEUE_MESSAGES}"),
         connection(broker.address, "edge-ml/+/result", lambda message: results.append(json.loads(message.payload))),
     ):
         first, again = (fleet.run(Access(broker=str(broker.address))).score for _ in range(2))

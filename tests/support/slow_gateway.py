@@ -1,6 +1,6 @@
 """The gateway's process with a slow model, whose prediction says whether a window's first channel counts up by 1.
 
-python -m tests.support.slow_gateway SECONDS_FOR_A_WINDOW SECONDS_OF_WORK_THAT_MAY_WAIT SETTINGS
+python -m tests.support.slow_gateway SECONDS_FOR_A_WINDOW SECONDS_OF_WORK_THAT_MAY_WAIT SECONDS_UNTIL_DEAF SETTINGS
 """
 
 import sys
@@ -9,6 +9,7 @@ import time
 import numpy as np
 
 from edge_ml import console
+from gateway import inbox
 from gateway.__main__ import serve
 from gateway.storage import waiting
 from gateway.streams.inference import Inference
@@ -30,4 +31,5 @@ def slow_reports(inference, runner, part, windows):
 if __name__ == "__main__":
     Inference.reports = slow_reports
     waiting.MAX_WORK_SECONDS = float(sys.argv[2])
-    console.run(lambda: serve(sys.argv[3], as_json=True))
+    inbox.DEAF_SECONDS = float(sys.argv[3])
+    console.run(lambda: serve(sys.argv[4], as_json=True))
