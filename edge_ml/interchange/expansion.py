@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edge_ml.interchange import wide_products
 from edge_ml.interchange.primitives import Tensor, concat, constant
 from edge_ml.interchange.states import NEXT_STATE, STATE
-from edge_ml.interchange.wide_products import requantize, softmax
+from edge_ml.interchange.wide_products import softmax
 from edge_ml.ir import Graph, Ints, Node
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.elementwise import LOG_BEND, LOG_ONE, Elementwise
+from edge_ml.ir.ops.fixed_point import FRACTION_BITS
 from edge_ml.ir.ops.kernels import TAPS, taps_of
 from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.mel import SQUARED_BITS, TAPER_BITS, WHOLE_TAPER_BITS
@@ -59,6 +61,47 @@ def log2(n: Node, op: Any, x: Tensor) -> Tensor:
     exponent = count_edges(x, 1 << places[1:])
     fraction = x * exponent.into(1 << (8 - places).clip(0)) // exponent.into(1 << (places - 8).clip(0)) - 256
     return exponent * LOG_ONE + fraction + shifted(fraction * (fraction - 256) * -LOG_BEND, 16)
+
+
+def sign(x: Tensor) -> Tensor:
+    return x.pair("max", -1).pair("min", 1)
+
+
+def high_product(x: Tensor, multipliers: Ints, halves: ArrayLike) -> Tensor:
+    """Returns x × multipliers / 2^31, for an x under 2^30. Where `halves` is 1 it rounds half up, and else down."""
+    if (multipliers == 2**30).all():
+        return (x + halves) // 2
+    upper, lower = np.divmod(multipliers, 2**16)
+    x_upper = x // 2**15
+    x_lower = x - x_upper * 2**15
+    middle = (x_upper * lower + x_lower * lower // 2**15) // 2 + x_lower * upper + np.multiply(halves, 2**14)
+    product: Tensor = x_upper * upper + middle // 2**15
+    return product
+
+
+def requantize(n: Node, op: Any, x: Tensor) -> Tensor:
+    """Takes a fifth of the primitives of a long multiplication, for any x that leaves two bits to spare."""
+    doubled, halved = (FRACTION_BITS - op.shifts).clip(0), (op.shifts - FRACTION_BITS).clip(0)
+    if (n.inputs[0].bounds.peak << doubled).max() >= 2**30:
+        return wide_products.requantize(n, op, x)
+    x = x * (1 << doubled) if doubled.any() else x
+    bits = halved.clip(0, 30)  # nothing is left of the product after 31 bits
+    multipliers, half = np.where(halved > 30, 0, op.multipliers), 1 << bits >> 1
+    if op.roundings == 1:
+        x = (high_product(abs(x), multipliers, 1 * (bits == 0)) + half) // (1 << bits) * sign(x)
+    else:
+        x = high_product(x, multipliers, 1)
+        if bits.any():
+            x = (x + x.pair("max", -1 * (bits > 0)).pair("min", 0) + half) // (1 << bits)
+    x = x + op.zero if op.zero else x
+    return x.pair("max", op.lo).pair("min", op.hi)
+
+
+def odd_curve(n: Node, op: Any, x: Tensor) -> Tensor:
+    size, step = abs(x).pair("min", op.reach), 1 << op.step_bits
+    knot = size // step
+    height = knot.into(op.knots * step + (1 << op.dropped_bits >> 1)) + (size - knot * step) * knot.into(op.rises)
+    return height // (1 << op.dropped_bits) * sign(x)
 
 
 def distance(n: Node, op: Any, x: Tensor) -> Tensor:
@@ -268,6 +311,7 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     "kernel_shares": kernel_shares,
     "log_mel": log_mel,
     "log_mel_power": log_mel_power,
+    "odd_curve": odd_curve,
     "scan": scan,
 }
 

@@ -38,6 +38,17 @@ def whole_tiles(count: int) -> int:
     return -(-count // TILE) * TILE
 
 
+def in_tiles(rows: Ints) -> Ints:
+    """Returns the weights of a row for each output, tile after tile. Even and odd outputs take turns.
+
+    A tile has inputs 0 and 2 and then inputs 1 and 3, since UXTB16 widens every other byte. Each word holds
+    two such inputs for two outputs.
+    """
+    padded = np.pad(rows, [(0, -length % TILE) for length in rows.shape])
+    split = padded.reshape(-1, 2, 2, padded.shape[1] // TILE, 2, 2)  # by the two bits of the output and of the input
+    return split.transpose(0, 3, 5, 1, 4, 2).ravel()
+
+
 def is_contiguous(conv: Conv) -> bool:
     """Tells whether each window lies in its input as one unbroken run."""
     down, across = conv.down, conv.across
@@ -121,6 +132,11 @@ class TiledLayer(ByteLayer, abstract=True):
         return min(2, self.conv.pixels)
 
     @property
+    def rows(self) -> Ints:
+        """Returns a row of weights for each output."""
+        return self.conv.weights.reshape(len(self.conv.bias), -1)
+
+    @property
     def depth(self) -> int:
         """Returns the number of inputs of one output, rounded up to whole tiles."""
         return whole_tiles(self.conv.weights[0].size)
@@ -146,18 +162,6 @@ class TiledLayer(ByteLayer, abstract=True):
 
     def overlap(self, node: Node) -> Overlap | None:
         return Overlap(sliding_lead(self.conv, node, read_ahead=self.pixels_at_once)) if self.scratch else None
-
-    @property
-    def tiles(self) -> Ints:
-        """Returns the raised weights, tile after tile.
-
-        A tile has inputs 0 and 2 and then inputs 1 and 3, since UXTB16 widens every other byte. Each word holds
-        two such inputs for two outputs.
-        """
-        rows = self.conv.weights.reshape(len(self.conv.bias), -1)
-        padded = np.pad(rows, ((0, -len(rows) % TILE), (0, self.depth - rows.shape[1])))
-        split = padded.reshape(-1, 2, 2, self.depth // TILE, 2, 2)  # by the two bits of the output and of the input
-        return split.transpose(0, 3, 5, 1, 4, 2).ravel() + RAISED
 
 
 class DepthwiseLayer(ByteLayer, abstract=True):

@@ -16,6 +16,7 @@ from edge_ml.ir.ops.forest import Forest
 from edge_ml.ir.ops.reductions import Argmax, Greatest, Least, Reduction, Sum
 from edge_ml.ir.ops.spectral import Haar
 from firmware_export.codegen.byte_layers import BYTE_LAYERS, ByteLayer, as_byte_layer
+from firmware_export.codegen.last_rows import with_last_rows
 
 MAX_BRANCHES, MAX_NESTING = 1200, 32
 """A forest of more splits, or a deeper one, is a table even for speed: branches take three times the flash."""
@@ -146,6 +147,7 @@ def fused(
     outputs: Mapping[str, Node], branches: bool, layers: Sequence[type[ByteLayer]] = BYTE_LAYERS
 ) -> dict[str, Node]:
     """Returns the outputs with sweeps, trees and int8 layers fused. `branches` lets forests be written as branches."""
+    outputs = with_last_rows(outputs)
     nodes = ordered(outputs.values())
     readers: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in nodes:

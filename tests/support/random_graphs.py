@@ -11,7 +11,7 @@ from edge_ml.features.sound import Spectrogram
 from edge_ml.ir import Function, Graph, GraphError, Update, build
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.ops import elementwise as ew
-from edge_ml.ir.ops.fixed_point import Requantize, Softmax
+from edge_ml.ir.ops.fixed_point import OddCurve, Requantize, Softmax
 from edge_ml.ir.ops.forest import Forest
 from edge_ml.ir.ops.layers import Dense, Distance
 from edge_ml.ir.ops.layout import Concat, Constant, Frames, Input, Reshape, Take, Transpose
@@ -199,6 +199,7 @@ class Draw:
             self.transpose,
             self.mel,
             self.scan,
+            lambda x: OddCurve(np.cumsum([0, *abs(self.numbers(9))]), self.count(0, 10), self.count(0, 12))(x),
             lambda x: self.kernels(self.narrowed(x)),
         ]
         return self.choice(makers)(x)

@@ -18,7 +18,7 @@ def high_product(a: Ints | int, b: Ints | int) -> Ints:
 
 def shifted_away(x: Ints, bits: Ints | int) -> Ints:
     """Returns x / 2^bits, rounded half away from zero."""
-    return np.sign(x) * shifted(np.abs(x), bits)
+    return shifted(x - ((x < 0) & (bits > 0)), bits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,42 @@ class Requantize(Unary):
 
     def run(self, *inputs: Ints) -> Ints:
         return np.clip(self.scaled(inputs[0]) + self.zero, self.lo, self.hi)
+
+
+@dataclass(frozen=True, eq=False)
+class OddCurve(Unary):
+    """Follows straight lines between rising `knots`, and stays at the last. A negative x gives the negated result.
+
+    Knot k stands at x = k × 2^`step_bits`. The result has `step_bits` more bits than the knots, less `dropped_bits`,
+    and is rounded half away from zero.
+    """
+
+    knots: Ints
+    step_bits: int
+    dropped_bits: int
+
+    @property
+    def reach(self) -> int:
+        return len(self.knots) - 1 << self.step_bits
+
+    @property
+    def rises(self) -> Ints:
+        """Returns the rise from each knot to the next, which is 0 after the last."""
+        return np.diff(self.knots, append=self.knots[-1])
+
+    def bounds(self, *inputs: Bounds) -> Bounds:
+        require(self.knots.ndim == 1 and self.knots[0] == 0 and self.rises.min() >= 0, "knots must rise from 0")
+        require(0 <= self.step_bits <= 30 and 0 <= self.dropped_bits <= 30, "a shift is by 0 to 30 bits")
+        greatest = (int(self.knots[-1]) << self.step_bits) + (1 << self.dropped_bits)
+        require_int32("a curve", inputs[0].peak, self.reach, greatest)
+        return super().bounds(*inputs)
+
+    def run(self, *inputs: Ints) -> Ints:
+        (x,) = inputs
+        size = np.minimum(np.abs(x), self.reach)
+        knot, beyond = size >> self.step_bits, size & (1 << self.step_bits) - 1
+        height = (self.knots << self.step_bits)[knot] + beyond * self.rises[knot]
+        return np.sign(x) * shifted(height, self.dropped_bits)
 
 
 SUM_INTEGER_BITS = 12

@@ -10,6 +10,7 @@ from edge_ml.ir import INT32_MAX, Ints, Node, build
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import shifted
 from edge_ml.ir.ops.fixed_point import FRACTION_BITS, Softmax, high_product, shifted_away
+from edge_ml.networks.evaluation import CURVES
 from edge_ml.networks.exact.layout import matrix
 from edge_ml.networks.exact.rounding import (
     HIGHEST,
@@ -30,6 +31,7 @@ LEVELS = np.arange(LOWEST, HIGHEST + 1)
 EXP_FRACTION_BITS = 26
 """The softmax takes the exponential of numbers from -32 to 0, with this many bits after the point."""
 EXP_REACH = 31
+ROOT_ONE = 2**20
 
 
 def tabulated(layer: Layer, x: Node, results: ArrayLike) -> Node:
@@ -88,6 +90,42 @@ def tanh(layer: Layer, x: Node) -> Node:
     is_large = np.abs(reals) >= 1
     grown = np.expm1(np.where(is_large, 2, -2) * np.abs(reals).astype(np.float64)).astype(np.float32)
     return from_floats(layer, x, np.copysign(np.where(is_large, 1 - 2 / (grown + 2), -grown / (grown + 2)), reals))
+
+
+def elu(layer: Layer, x: Node) -> Node:
+    return from_floats(layer, x, CURVES["elu"](input_reals(layer).astype(np.float64)))
+
+
+def gelu(layer: Layer, x: Node) -> Node:
+    return from_floats(layer, x, CURVES["gelu"](input_reals(layer).astype(np.float64)))
+
+
+def sqrt(layer: Layer, x: Node) -> Node:
+    """LiteRT stops at a negative number, which gives 0 here."""
+    own = grid_of(layer)
+    return tabulated(layer, x, np.trunc(np.sqrt(input_reals(layer).clip(0)) / np.float32(own.scale)) + own.zero)
+
+
+def inverse_root(value: int) -> int:
+    """Returns 2^20 / √value, for a value from 1 to 255, by five of Newton's steps with 28 fraction bits."""
+    if value == 1:
+        return ROOT_ONE
+    pairs = (31 - value.bit_length()) // 2 - 1
+    half = value << 2 * pairs - 2
+    x = 1 << 28
+    for _ in range(5):
+        cube = high_product(high_product(x, x), x) << 6
+        x = int(high_product(3 << 27, x) - high_product(half, cube)) << 3
+    return int(high_product(1 << 9 + pairs, high_product(x, fraction(math.sqrt(0.5)))))
+
+
+def rsqrt(layer: Layer, x: Node) -> Node:
+    """0 gives the greatest byte. So does a negative number, at which LiteRT stops."""
+    given, own = grids_of(layer)
+    centred = LEVELS - given.zero
+    roots = build.ints([inverse_root(value) for value in centred.clip(1).tolist()])
+    factor = 1 / float(np.sqrt(np.float32(given.scale)) * np.float32(own.scale))
+    return tabulated(layer, x, np.where(centred > 0, scaled_twice(roots, factor / ROOT_ONE) + own.zero, HIGHEST))
 
 
 def short_multiplier(factor: float) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_ml.ir import INT32_MAX, Node, Op, build
 from edge_ml.ir.node import require
-from edge_ml.ir.ops.elementwise import Add, Max, Min, Mul, Sub
+from edge_ml.ir.ops.elementwise import Add, Max, Min, Mul, Square, Sub
 from edge_ml.ir.ops.fixed_point import MAX_SHIFT, Requantize
 from edge_ml.ir.ops.layout import Constant, Transpose
 from edge_ml.ir.ops.reductions import Greatest, Least, Sum
@@ -18,6 +18,8 @@ from edge_ml.quantize.multipliers import fixed_point, requantize
 
 ADD_ONE = 2**20
 """A sum or a difference brings both inputs to a common scale with 20 more bits."""
+SQUARE_ONE = 2**7
+"""A difference that is squared has only 7 more."""
 
 
 def repeats_as_matrix(own: Sizes, shape: Sizes, axis: int) -> bool:
@@ -49,14 +51,14 @@ def centred(x: Node, zero: int) -> Node:
     return build.constant(x.bounds.lo - zero) if is_constant(x) else build.sub(x, zero)
 
 
-def on_common_scale(x: Node, zero: int, factor: float) -> Node:
-    """Computes (x - zero) × 2^20 × factor."""
+def on_common_scale(x: Node, zero: int, factor: float, one: int = ADD_ONE) -> Node:
+    """Computes (x - zero) × one × factor."""
     x = centred(x, zero)
     if is_constant(x):
-        return build.constant(scaled_twice(x.bounds.lo.ravel() * ADD_ONE, factor).reshape(x.shape))
-    if (factor * ADD_ONE).is_integer():
-        return build.mul(x, factor * ADD_ONE)
-    return requantize(build.mul(x, ADD_ONE), factor, 0, -INT32_MAX, INT32_MAX)
+        return build.constant(scaled_twice(x.bounds.lo.ravel() * one, factor).reshape(x.shape))
+    if (factor * one).is_integer():
+        return build.mul(x, factor * one)
+    return requantize(build.mul(x, one), factor, 0, -INT32_MAX, INT32_MAX)
 
 
 def add_or_sub(layer: Layer, *inputs: Node) -> Node:
@@ -66,6 +68,14 @@ def add_or_sub(layer: Layer, *inputs: Node) -> Node:
     op: Op = Add() if layer.kind == "add" else Sub()
     total = op(on_common_scale(first, a.zero, a.scale / common), on_common_scale(second, b.zero, b.scale / common))
     return requantize(total, common / (ADD_ONE * own.scale), own.zero, *limits_of(layer))
+
+
+def squared_difference(layer: Layer, *inputs: Node) -> Node:
+    a, b, own = grids_of(layer)
+    common = 2 * max(a.scale, b.scale)
+    pairs = zip(broadcast(layer, *inputs), (a, b), strict=True)
+    difference = Sub()(*(on_common_scale(x, grid.zero, grid.scale / common, SQUARE_ONE) for x, grid in pairs))
+    return requantize(Square()(difference), common**2 / (SQUARE_ONE**2 * own.scale), own.zero)
 
 
 def mul(layer: Layer, *inputs: Node) -> Node:

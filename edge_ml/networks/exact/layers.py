@@ -14,7 +14,7 @@ from edge_ml.ir.ops.sliding import MaxPool, SumPool, axes
 from edge_ml.networks.exact.layout import matrix
 from edge_ml.networks.exact.rounding import grid_of, grids_of, limits_of, multipliers_for_doubles, thresholds
 from edge_ml.networks.layers import Conv, Dense, Pool
-from edge_ml.quantize.multipliers import requantize
+from edge_ml.quantize.multipliers import fixed_point, requantize
 
 MAX_SEPARATE_IMAGES = 64
 """Each image of a batch that cannot be one tall image is a stage of its own, so there may be only this many."""
@@ -41,11 +41,15 @@ def terms_of(layer: Conv | Dense) -> tuple[Ints, Ints, Floats]:
     """Returns a row of weights for each output, the bias with the input's zero point folded in, and the factors.
 
     The factors lead from the sums to the layer's own grid. There is one for all outputs, or one for each.
+    A dead channel's factor leaves nothing of any sum, so its terms are dropped: its bias may be as large as 2^31 - 1.
     """
     given, own = grids_of(layer)
     weights = layer.weights
     rows = weights.values.reshape(len(weights.values), -1).astype(np.int64)
-    return rows, weights.bias - given.zero * rows.sum(axis=1), given.scale * weights.scales / own.scale
+    factors = given.scale * weights.scales / own.scale
+    is_alive = fixed_point(factors)[0][0] > 0
+    rows = rows * is_alive[:, None]
+    return rows, weights.bias * is_alive - given.zero * rows.sum(axis=1), factors
 
 
 def conv(layer: Conv, x: Node) -> Node:

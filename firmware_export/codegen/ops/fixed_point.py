@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_ml.ir import INT32_MAX, Ints, Node
-from edge_ml.ir.ops.fixed_point import FRACTION_BITS, MAX_SHIFT, SUM_INTEGER_BITS, Requantize, Softmax
+from edge_ml.ir.ops.fixed_point import FRACTION_BITS, MAX_SHIFT, SUM_INTEGER_BITS, OddCurve, Requantize, Softmax
 from firmware_export.codegen import kernels
-from firmware_export.codegen.loops import Expression, Index, Number, call, flat
+from firmware_export.codegen.loops import Expression, Index, Number, call, flat, index
 from firmware_export.codegen.ops.elementwise import held_within, operands
 from firmware_export.codegen.stages import Element, Stage, writes_block, writes_element
 
@@ -83,13 +83,49 @@ class Requantizer(NamedTuple):
         return held_within(scaled, op.lo, op.hi, int(ends.min()), int(ends.max()))
 
 
+def by_one_factor(stage: Stage, op: Requantize, x: Expression, least: int, greatest: int) -> Expression | None:
+    """Scales by a single factor of any size, and rounds twice. Returns None if a step could leave 32 bits.
+
+    A factor of 1 or more doubles x first, and a power of two needs no product.
+    """
+    multiplier, shift = op.multipliers.item(), op.shifts.item() - FRACTION_BITS
+    doubled, halved = max(-shift, 0), max(shift, 0)
+    if multiplier < HALF or (max(-least, greatest) << doubled) + (2 << halved) > INT32_MAX:
+        return None
+    x = stage.let("sum", x * (1 << doubled) if doubled else x)
+    high = (x + 1) >> 1 if multiplier == HALF else call(kernels.HIGH, x, 2 * multiplier - 2**32, 1)
+    if halved:
+        high = ((high + (x >> 31) if least < 0 else high) + (1 << halved - 1)) >> halved
+    ends = op.scaled(np.array([[least, greatest]])) + op.zero
+    scaled = stage.let("scaled", high + op.zero if op.zero else high)
+    return held_within(scaled, op.lo, op.hi, int(ends.min()), int(ends.max()))
+
+
 @writes_element(Requantize)
 def requantize(stage: Stage, op: Requantize, at: Element) -> Expression:
     (x,) = operands(stage, at)
     lo, hi = at.node.inputs[0].bounds
+    is_wide = op.roundings == 2 and op.multipliers.size == 1 and op.hi - op.lo > 255 and op.hi < INT32_MAX
+    if is_wide and (scaled := by_one_factor(stage, op, x, int(lo.min()), int(hi.max()))):
+        return stage.let(stage.stem(at.node), scaled)
     rows, columns = op.multipliers.shape
     place = flat(at.row if rows > 1 else 0, at.column if columns > 1 else 0, columns)
     return stage.let(stage.stem(at.node), Requantizer.loaded(stage, op, int(lo.min()), int(hi.max()), place)(x))
+
+
+@writes_element(OddCurve)
+def odd_curve(stage: Stage, op: OddCurve, at: Element) -> Expression:
+    (x,) = operands(stage, at)
+    holds = "The knots of a curve, with the last one twice."
+    knots = stage.table("knots", np.append(op.knots, op.knots[-1]), holds)
+    x = stage.let("place", x)
+    sign = stage.let("sign", x >> 31)
+    size = stage.let("size", held_within((x ^ sign) - sign, 0, op.reach, 0, int(at.node.inputs[0].bounds.peak.max())))
+    knot = index(stage.let("knot", size >> op.step_bits))
+    below = stage.let("below", knots[knot])
+    rise = (size & (1 << op.step_bits) - 1) * (knots[knot + 1] - below)
+    height = stage.let("height", (below * (1 << op.step_bits) + rise + (1 << op.dropped_bits >> 1)) >> op.dropped_bits)
+    return stage.let(stage.stem(at.node), (height ^ sign) - sign)
 
 
 @writes_block(Softmax)

@@ -15,6 +15,7 @@ from firmware_export.codegen import kernels, naming
 from firmware_export.codegen.builder import Builder
 from firmware_export.codegen.byte_layers import beneath_reshapes, is_contiguous
 from firmware_export.codegen.loops import AddressOf, Buffer, Cursor, Expression, RomTable, Subroutine, Variable
+from firmware_export.codegen.ops.byte_dense import dense_on_bytes, reads_row_of_bytes
 from firmware_export.codegen.ops.elementwise import fits_16_bits
 from firmware_export.codegen.ops.layers import add_product, dense
 from firmware_export.codegen.ops.sliding import conv, corner, gather
@@ -125,6 +126,8 @@ class Tiling:
     def dense(self, stage: Stage, op: Dense, at: Element) -> Expression:
         """Computes a whole row of sums ahead of the loop over its columns, where it can."""
         can_hoist = stage.depth(at.row) < stage.depth(at.column)
+        if can_hoist and reads_row_of_bytes(stage, op, at.node):
+            return dense_on_bytes(stage, op, at)
         if can_hoist and (tiles := self.packed(op.weights, op.bias)) and (start := row_in_memory(stage, at)):
             with stage.hoisted(stage.depth(at.row)):
                 return self.all_sums(stage, at.node, tiles, start, op.weights.shape[1])[at.column]
