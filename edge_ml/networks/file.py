@@ -1,7 +1,7 @@
 """Every format's reader gives a `NetworkFile`, whose operations are then translated to a `Network`."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +12,13 @@ from edge_ml.interchange.runtimes import FreeShape, RuntimeSession
 from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import require
 from edge_ml.model import Label
-from edge_ml.networks.layers import Grid, Layer, Sizes, variable
+from edge_ml.networks.layers import Grid, Layer, Move, Sizes, beneath_moves, variable
 from edge_ml.networks.network import Network, refusing
+from edge_ml.networks.normalise.arithmetic import quantized
+from edge_ml.networks.rolling.network import rolled
 from edge_ml.networks.translation import Known, Operation, needed_for
 
+MAX_LAYERS = 4000
 OWN_EVALUATION = "edge-ml's own float evaluation"
 """This is the runtime of a file that nothing else here can run."""
 NO_SESSION = RuntimeSession((), dict)
@@ -39,6 +42,12 @@ class Carried(NamedTuple):
     grid: Grid | None = None
     start: ArrayLike = 0.0
     """With a grid, these first values are its integers."""
+
+
+def as_held(new: Layer, held: Layer) -> Layer:
+    """An int8 network may pass its state on in floats. Those are rounded here, as the next call would round them."""
+    is_float = beneath_moves(new).kind == "dequantize"
+    return replace(quantized(new, held.grid), place="its state") if held.grid and is_float else new
 
 
 @dataclass(frozen=True)
@@ -90,9 +99,13 @@ class NetworkFile:
         known = Known(self.path, {end.key: given} | {each.before: held for held, each in states.items()})
         known.translate(self.operations_for(output))
         with refusing(self.path, "its state"):
-            updates = {held: known[each.after] for held, each in states.items()}
+            updates = {held: as_held(known[each.after], held) for held, each in states.items()}
             require(all(new.size == held.size for held, new in updates.items()), "it changes its size between calls")
         last = known.get(self.outputs[output].key)
         if last is None or given not in ordered([last, *updates.values()]):
             raise InputError(f"{self.path} has an output that does not depend on its input.")
-        return Network(self.path, given, last, self.is_int8, updates=updates)
+        with refusing(self.path, "its chain of layers"):
+            network = rolled(Network(self.path, given, last, self.is_int8, updates=updates))
+            count = sum(bool(layer.inputs) and not isinstance(layer, Move) for layer in network.layers)
+            require(count <= MAX_LAYERS, f"it has over {MAX_LAYERS:,} layers that are not the like steps of a loop")
+        return network

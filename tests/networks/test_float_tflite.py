@@ -207,7 +207,7 @@ def test_the_windows_of_a_signal_overlap_and_images_do_not(shape, hop, tmp_path)
     ("kind", "message"),
     [
         ("SVDF", "SVDF at node 1 .* not supported"),
-        ("ELU", "ELU at node 1 .* docs/networks.md"),
+        ("SIN", "SIN at node 1 .* docs/networks.md"),
         ("LOG_SOFTMAX", "LOG_SOFTMAX at node 1 .* may only end a network"),
     ],
 )

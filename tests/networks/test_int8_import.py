@@ -224,7 +224,7 @@ def with_tensor(at, **fields):
         (with_tensor(0, shapeSignature=[-1, -1, 3]), "its shape is not fixed"),
         (with_tensor(0, shape=[1, 2**12, 2**12]), "1,048,576"),
         (lambda net: net.graph.outputs.append(2), "has 2 outputs, and must have one"),
-        (lambda net: net.graph.operators.extend(net.graph.operators * 500), "up to 1,000 nodes"),
+        (lambda net: net.graph.operators.extend(net.graph.operators * 10_000), "up to 20,000 nodes"),
     ],
 )
 def test_what_cannot_be_imported_is_refused_by_its_place(change, message, imported):

@@ -22,6 +22,9 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "sub": lambda _layer, a, b: a - b,
     "mul": lambda _layer, a, b: a * b,
     "div": lambda _layer, a, b: quotient(a, b),
+    "maximum": lambda _layer, a, b: np.maximum(a, b),
+    "minimum": lambda _layer, a, b: np.minimum(a, b),
+    "less": lambda _layer, a, b: np.int64(a < b),
     "concat": lambda layer, *parts: np.concatenate(parts, *layer.axes),
     "product": lambda layer, x: x.prod(layer.axes).reshape(layer.shape),
 }

@@ -107,6 +107,17 @@ def joined(parts: Sequence[Layer], axis: int) -> Layer:
     return AlongAxes("concat", tuple(parts), shape, (axis,))
 
 
+def stacked(items: Sequence[Layer], axis: int) -> Layer:
+    """Joins tensors along a new axis."""
+    return joined([expanded(x, [axis]) for x in items], axis)
+
+
+def broadcast(x: Layer, shape: Sequence[int]) -> Layer:
+    x = reshaped(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+    require(all(own in (1, length) for own, length in zip(x.shape, shape, strict=True)), "its shapes do not fit")
+    return tiled(x, [length if own == 1 else 1 for own, length in zip(x.shape, shape, strict=True)])
+
+
 def padded(x: Layer, widths: Ints, fill: float = 0.0) -> Layer:
     """Pads x with a real number. `widths` has a row for each axis, with the padding before and after it."""
     require(widths.shape == (len(x.shape), 2) and widths.min() >= 0, "its paddings do not fit its input")

@@ -1,5 +1,7 @@
 """Each operator of a .tflite file becomes an operation, and LiteRT gives the answers that a float network has."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,50 +14,26 @@ from numpy.typing import NDArray
 from edge_ml.errors import InputError
 from edge_ml.interchange.runtimes import FreeShape, RuntimeSession, explaining, open_tflite
 from edge_ml.ir.node import require
-from edge_ml.networks.file import End, NetworkFile
+from edge_ml.networks.file import NO_SESSION, OWN_EVALUATION, Carried, End, NetworkFile
+from edge_ml.networks.layers import Grid
 from edge_ml.networks.network import refusing
-from edge_ml.networks.tflite.operands import Operands, grid_of, real_values
-from edge_ml.networks.tflite.operators import COMPUTING, KEEPING, is_fused, translated
+from edge_ml.networks.tflite import lists
+from edge_ml.networks.tflite.exactness import arrival_grid, needs_reals, on_bytes, readers_of
+from edge_ml.networks.tflite.graphs import Graphs, within_loops
+from edge_ml.networks.tflite.operands import grid_of, real_values
+from edge_ml.networks.tflite.operators import KEEPING
 from edge_ml.networks.tflite.records import IDENTIFIER, Operator, TfliteModel, TfliteTensor, read_model
-from edge_ml.networks.tflite.variables import without_variables
-from edge_ml.networks.translation import UNKNOWN, Operation
+from edge_ml.networks.tflite.refusals import unknown
+from edge_ml.networks.tflite.variables import State, without_variables
 
-WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-
-
-def computes_on_integers(model: TfliteModel) -> bool:
-    """Returns whether it does so, rather than only keeping its weights as integers."""
-    main = model.graphs[0]
-    computed = [*main.inputs, *(tensor for operator in main.operators for tensor in operator.outputs)]
-    return any(tensor.dtype in ("int8", "uint8", "int16") and tensor.scales.size for tensor in computed)
+Grids = Mapping[TfliteTensor, Grid | None]
 
 
-def wrong_type(operator: Operator, is_int8: bool) -> str:
-    """Says which of an operator's types does not belong in its network, if one does not."""
-    if is_fused(operator.kind, is_int8):
-        return ""
-    types = [tensor.dtype for tensor in operator.outputs]
-    if not is_int8:
-        odd = [dtype for dtype in types if dtype not in ("float32", "int32", "int64")]
-        return f"it computes in {odd[0]}, and not in float32" if odd else ""
-    if operator.kind in KEEPING:
-        return ""
-    types += [tensor.dtype for tensor in operator.inputs if tensor]
-    if odd := [dtype for dtype in types if dtype in ("float32", "uint8", "int16")]:
-        return f"it computes in {odd[0]}. Convert the whole network to int8"
-    weights = operator.input(1) if operator.kind in (*WEIGHTED, "TRANSPOSE_CONV") else None
-    return f"its weights are {weights.dtype}, and only int8 is taken" if weights and weights.dtype != "int8" else ""
-
-
-def operation(operator: Operator, is_int8: bool) -> Operation:
-    refusal = wrong_type(operator, is_int8)
-    return Operation(
-        str(operator),
-        operator.inputs,
-        operator.outputs,
-        lambda known: translated(Operands(operator, known, is_int8)),
-        refusal and f"cannot be imported: {refusal}",
-    )
+def hybrid_weights(operator: Operator) -> dict[int, TfliteTensor]:
+    """Returns the quantized constants of an operator that gives floats, under their places among its inputs."""
+    if operator.kind in KEEPING or not operator.outputs or operator.outputs[0].dtype != "float32":
+        return {}
+    return {at: x for at, x in enumerate(operator.inputs) if x and x.is_quantized and x.data is not None}
 
 
 def for_litert(read: TfliteModel) -> bytes:
@@ -70,14 +48,15 @@ def for_litert(read: TfliteModel) -> bytes:
             buffer.data = np.frombuffer(read.content, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
     for graph, written in zip(read.graphs, model.subgraphs, strict=True):
-        for operator in graph.operators:
-            if operator.kind in WEIGHTED and (weights := operator.input(1)) and weights.dtype != "float32":
-                stored = written.tensors[written.operators[operator.number].inputs[1]]
-                stored.type = schema.TensorType.FLOAT32
-                stored.quantization = None
-                stored.buffer = len(model.buffers)
-                model.buffers.append(schema.BufferT())
-                model.buffers[-1].data = np.frombuffer(real_values(weights).astype("<f4").tobytes(), np.uint8)
+        pairs = zip(graph.operators, written.operators or (), strict=True)
+        hybrid = {each.inputs[at]: x for operator, each in pairs for at, x in hybrid_weights(operator).items()}
+        for number, weights in hybrid.items():
+            stored = written.tensors[number]
+            stored.type = schema.TensorType.FLOAT32
+            stored.quantization = None
+            stored.buffer = len(model.buffers)
+            model.buffers.append(schema.BufferT())
+            model.buffers[-1].data = np.frombuffer(real_values(weights).astype("<f4").tobytes(), np.uint8)
     main, written = read.graphs[0], model.subgraphs[0]
     written.inputs = [written.inputs[main.inputs.index(tensor)] for tensor in read.inputs.values()]
     for name, tensor in read.outputs.items():
@@ -108,23 +87,58 @@ def free_shape(tensor: TfliteTensor) -> FreeShape:
     return tuple(None if at and at in tensor.free_axes else size for at, size in enumerate(tensor.shape))
 
 
-def input_of(given: TfliteTensor, is_int8: bool) -> End:
-    require(is_int8 or given.dtype == "float32", f"it is {given.dtype}, and must be float32 or int8")
-    require(not is_int8 or given.free_axes in ((), (0,)), "its shape is not fixed. Convert it with a fixed one")
-    return End(given, free_shape(given), None if given.dtype == "float32" else grid_of(given))
+def exact_grids(model: TfliteModel, operators: Sequence[Operator], states: Sequence[State]) -> Grids | None:
+    """Returns the grids of the inputs and the states, or None if the network cannot be lowered exactly.
+
+    Of several inputs, one that is float arrives on the grid to which it is rounded. So does a float state.
+    """
+    readers = readers_of(operators)
+    sources = [*model.inputs.values(), *(state.before for state in states)]
+    grids = {x: arrival_grid(x, readers) if x.dtype == "float32" else grid_of(x) for x in sources}
+    if len(sources) == 1 and sources[0].dtype == "float32":
+        return {}
+    return grids if all(grids.values()) else None
+
+
+def input_of(given: TfliteTensor, grids: Grids | None) -> End:
+    require(given.is_quantized or given.dtype == "float32", f"it is {given.dtype}, and must be float32 or int8")
+    if grids is None:
+        return End(given, free_shape(given))
+    require(given.free_axes in ((), (0,)), "its shape is not fixed. Convert it with a fixed one")
+    return End(given, free_shape(given), grids.get(given))
+
+
+def carried(state: State, grids: Grids | None) -> Carried:
+    before, after, first = state
+    require(before.is_quantized or before.dtype == "float32", f"it is {before.dtype}, and must be float32 or int8")
+    require(before.dtype == after.dtype, "it changes its type between calls")
+    grid = grids[before] if grids else None
+    return Carried(before, after, first.shape, grid, grid.nearest(real_values(first)) if grid else real_values(first))
 
 
 def read_tflite(path: Path, content: bytes | None = None) -> NetworkFile:
     """Reads a file. An unknown operator is refused first, even one that no output needs, as it may set a state."""
     model = read_model(path, content)
-    is_int8 = computes_on_integers(model)
     with refusing(path, "its state"):
         operators, states = without_variables(model.graphs)
-    for operator in operators:
-        if operator.kind not in COMPUTING and operator.kind not in KEEPING and not is_fused(operator.kind, is_int8):
-            raise InputError(f"{path}: {operator} {UNKNOWN}.")
+    with refusing(path, "its loops"):
+        inner = within_loops(model.graphs)
+    computed = [*model.inputs.values(), *(tensor for operator in (*operators, *inner) for tensor in operator.outputs)]
+    is_quantized = any(tensor.is_quantized for tensor in computed)
+    for operator in (*operators, *inner):
+        if refusal := unknown(operator, is_quantized):
+            raise InputError(f"{path}: {operator} {refusal}.")
     with refusing(path, "its input"):
-        inputs = {name: input_of(tensor, is_int8) for name, tensor in model.inputs.items()}
+        whole = on_bytes(operators)
+        is_on_bytes = is_quantized and not any(map(needs_reals, (*whole, *inner)))
+        grids = exact_grids(model, whole, states) if is_on_bytes else None
+        inputs = {name: input_of(tensor, grids) for name, tensor in model.inputs.items()}
+    with refusing(path, "its state"):
+        kept = [carried(state, grids) for state in states]
+    is_int8 = grids is not None
+    graphs = Graphs(model.graphs, is_int8, rounds=is_quantized and not is_int8)
+    operations = list(map(graphs.operation, whole if is_int8 else operators))
     outputs = {name: End(tensor, free_shape(tensor)) for name, tensor in model.outputs.items()}
-    operations = [operation(operator, is_int8) for operator in operators]
-    return NetworkFile(path, "LiteRT", session_of(model, path), inputs, outputs, operations, is_int8, states)
+    file = NetworkFile(path, "LiteRT", session_of(model, path), inputs, outputs, operations, is_int8, kept)
+    has_lists = any(operator.kind in lists.TRANSLATIONS for operator in (*operators, *inner))
+    return replace(file, runtime=OWN_EVALUATION, session=NO_SESSION) if has_lists else file

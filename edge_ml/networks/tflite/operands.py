@@ -1,6 +1,7 @@
 """An operator's tensors are read as layers, weights and grids. Only this differs between float and int8 files."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,21 @@ def grid_of(tensor: TfliteTensor) -> Grid:
     return grid
 
 
+def grids_of(tensor: TfliteTensor) -> Grid:
+    """Returns a tensor's grid in a calibrated network, which may have a scale for each place along an axis."""
+    if tensor.scales.size == 1:
+        return grid_of(tensor)
+    require(tensor.dtype == "int8" and tensor.scales.min() > 0, f'"{tensor.name}" has no valid scales')
+    along = [-1 if axis == tensor.axis else 1 for axis in range(len(tensor.shape))]
+    return Grid(tensor.scales.reshape(along), tensor.zeros.reshape(along))
+
+
 def stored(tensor: TfliteTensor) -> NDArray[Any]:
     require(tensor.data is not None, f'"{tensor.name}" must be a dense constant of a usual type')
     return np.asarray(tensor.data)
 
 
+@lru_cache(maxsize=64)  # each step of a loop reads the same weights
 def real_values(tensor: TfliteTensor) -> NDArray[Any]:
     """Returns a constant as float32, whether the file keeps it so, as float16 or as int8. Indices become int64."""
     data = stored(tensor)
@@ -45,17 +56,21 @@ class Operands:
     operator: Operator
     known: Known
     is_int8: bool
+    rounds: bool = False
+    """This is true in a calibrated network that has quantized tensors, and not only such weights."""
 
     def tensor(self, at: int) -> TfliteTensor:
         return self.operator.needed(at)
 
     def layer(self, at: int = 0) -> Layer:
-        """Returns an input that is computed or constant."""
-        tensor = self.tensor(at)
+        return self.held_in(self.tensor(at))
+
+    def held_in(self, tensor: TfliteTensor) -> Layer:
+        """Returns a tensor that is computed or constant."""
         if tensor in self.known:
             return self.known[tensor]
         if not self.is_int8:
-            return constant(real_values(tensor))
+            return constant(real_values(tensor), was_quantized=self.rounds and tensor.dtype == "int8")
         if tensor.dtype == "int8":
             return constant(stored(tensor), grid_of(tensor))
         return constant(stored(tensor).astype(np.int64, casting="safe"))
@@ -89,7 +104,8 @@ class Operands:
         bias = self.values(bias_at).ravel() if has_bias else np.zeros(outputs, np.int64)
         weights = Weights(values.transpose(order), bias)
         if not self.is_int8:
-            return weights
+            stored_as = self.layer(1)
+            return replace(weights, were_quantized=isinstance(stored_as, Constant) and stored_as.was_quantized)
         scales = tensor.scales.astype(np.float64)
         fits = scales.size == 1 or (scales.size == outputs and tensor.axis == order[0])
         require(fits and np.isfinite(scales).all() and scales.min() >= 0, "its weights have no valid scales")

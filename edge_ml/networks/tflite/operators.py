@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from edge_ml.ir import Ints
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.sliding import Axis
-from edge_ml.networks.layers import Layer, Move, Weights, constant
-from edge_ml.networks.normalise import arithmetic, layout, sliding
+from edge_ml.networks.layers import Constant, Layer, Move, Weights, constant
+from edge_ml.networks.normalise import arithmetic, layout, resizing, sliding
 from edge_ml.networks.normalise.layout import WHOLE
 from edge_ml.networks.normalise.transposed import transposed_conv
+from edge_ml.networks.tflite import lists
 from edge_ml.networks.tflite.lstm import FUSED
-from edge_ml.networks.tflite.operands import BYTES, Operands, grid_of
+from edge_ml.networks.tflite.operands import BYTES, Operands, grid_of, grids_of
 from edge_ml.networks.tflite.records import TfliteTensor
 
 TfliteTranslation = Callable[[Operands], Layer]
@@ -65,8 +66,57 @@ def dense(given: Operands) -> Layer:
     return arithmetic.dense(x if given.option("keepNumDims", False) else layout.reshaped(x, (-1, inputs)), weights)
 
 
+def matrix_product(given: Operands) -> Layer:
+    x, other = given.layers()
+    require(
+        isinstance(other, Constant), "it multiplies two computed tensors, as attention does, which is not supported"
+    )
+    require(other.size == math.prod(other.shape[-2:]), f"its weights have the shape {other.shape}")
+    values = given.values(1).reshape(other.shape[-2:])
+    values = values if given.option("adjY", False) else values.T
+    x = layout.reshaped(x, (1,) * (len(other.shape) - len(x.shape)) + x.shape)
+    if given.option("adjX", False):
+        x = layout.transposed(x, [*range(len(x.shape) - 2), -1, -2])
+    return arithmetic.dense(x, Weights(values, np.zeros(len(values))))
+
+
 def binary(kind: str, given: Operands) -> Layer:
     return arithmetic.binary(kind, given.layer(0), given.layer(1))
+
+
+def times(a: Layer, b: Layer) -> Layer:
+    return arithmetic.binary("mul", a, b)
+
+
+def square(x: Layer) -> Layer:
+    return times(x, x)
+
+
+def negative(x: Layer) -> Layer:
+    return times(x, constant(np.int64(-1)))
+
+
+def squared_difference(given: Operands) -> Layer:
+    return binary("squared_difference", given) if given.is_int8 else square(binary("sub", given))
+
+
+POWERS: dict[float, Callable[[Layer], Layer]] = {
+    -0.5: partial(arithmetic.activated, "rsqrt"),
+    0.5: partial(arithmetic.activated, "sqrt"),
+    2: square,
+    3: lambda x: times(x, square(x)),
+}
+
+
+def power(given: Operands) -> Layer:
+    exponents = given.numbers(1)
+    require(len(exponents) == 1 and exponents[0] in POWERS, f"its exponent must be one of {list(POWERS)}")
+    return POWERS[exponents[0]](given.layer())
+
+
+def gelu(given: Operands) -> Layer:
+    """The form with tanh lies within 0.0005 of the true curve, which stands for it."""
+    return activation("gelu", given)
 
 
 def reduction(kind: str, given: Operands) -> Layer:
@@ -77,9 +127,33 @@ def activation(kind: str, given: Operands, factor: str = "") -> Layer:
     return arithmetic.activated(kind, given.layer(), given.option(factor) if factor else 1.0)
 
 
-def pack(given: Operands) -> Layer:
-    axis = given.option("axis")
-    return layout.joined([layout.expanded(x, [axis]) for x in given.layers()], axis)
+def reverse(given: Operands) -> Layer:
+    x = given.layer()
+    axes = {layout.axis_in(len(x.shape), axis) for axis in given.numbers(1)}
+    return layout.sliced(x, [slice(None, None, -1) if axis in axes else WHOLE for axis in range(len(x.shape))])
+
+
+def zeros_like(given: Operands) -> Layer:
+    dtype = np.float32 if given.operator.outputs[0].dtype == "float32" else np.int64
+    return layout.broadcast(constant(np.zeros((), dtype)), given.layer().shape)
+
+
+def cast(given: Operands) -> Layer:
+    x, (output,) = given.layer(), given.operator.outputs
+    if given.tensor(0).dtype == output.dtype:
+        return x
+    require(isinstance(x, Constant) and not x.grid, f"it turns computed values into {output.dtype}")
+    values = given.values(0).astype(output.dtype)
+    return constant(values if output.dtype == "float32" else values.astype(np.int64))
+
+
+def update_slice(given: Operands) -> Layer:
+    """Translates DYNAMIC_UPDATE_SLICE, with which a loop writes a step's result."""
+    x, new = given.layer(0), given.layer(1)
+    require(x.shape[1:] == new.shape[1:] and new.shape[0] <= x.shape[0], "it may only write along the first axis")
+    first = min(max(given.numbers(2)[0], 0), x.shape[0] - new.shape[0])
+    before, _, after = layout.split(x, 0, [first, new.shape[0], x.shape[0] - first - new.shape[0]])
+    return replace(layout.joined([before, new, after], 0), grid=x.grid)
 
 
 def pad(given: Operands) -> Layer:
@@ -93,9 +167,22 @@ def pad(given: Operands) -> Layer:
 
 
 def dequantize(given: Operands) -> Layer:
-    """In a float network, this only widens weights, which `Operands` has done already."""
+    """In a calibrated network, every tensor holds real numbers already."""
     x = given.layer()
     return arithmetic.dequantized(x, x.grid) if given.is_int8 else x
+
+
+def quantize(given: Operands) -> Layer:
+    x, (output,) = given.layer(), given.operator.outputs
+    return arithmetic.quantized(x, grid_of(output)) if given.is_int8 else rounded_as(output, x)
+
+
+def rounded_as(tensor: TfliteTensor, x: Layer) -> Layer:
+    """Gives the real numbers that a quantized tensor holds for x, in a calibrated network."""
+    grid = grids_of(tensor)
+    if isinstance(x, Constant):
+        return constant(np.float32((grid.nearest(x.data) - grid.zero) * grid.scale), was_quantized=True)
+    return arithmetic.dequantized(arithmetic.quantized(x, grid), grid)
 
 
 def reshape(given: Operands) -> Layer:
@@ -165,6 +252,18 @@ def resize_nearest(given: Operands) -> Layer:
     return x
 
 
+def resize_bilinear(given: Operands) -> Layer:
+    x = given.layer()
+    half = 0.5 if given.option("halfPixelCenters", False) else 0
+    for axis, (length, wanted) in enumerate(zip(x.shape[1:-1], given.numbers(1), strict=True), start=1):
+        require(wanted > 0, f"it asks for a size of {wanted}")
+        ends = 1 if given.option("alignCorners", False) and wanted > 1 else 0
+        x = resizing.interpolated(
+            x, axis, (layout.index_range(0, wanted) + half) * (length - ends) / (wanted - ends) - half
+        )
+    return x
+
+
 def in_blocks(given: Operands) -> Layer:
     """Translates SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND. A signal counts as an image of one line."""
     x = given.layer()
@@ -183,7 +282,18 @@ def in_blocks(given: Operands) -> Layer:
     return x if rank == 4 else layout.squeezed(x, [1])
 
 
+ON_REALS: dict[str, TfliteTranslation] = {
+    "BATCH_MATMUL": matrix_product,
+    "ADD_N": lambda given: reduce(partial(arithmetic.binary, "add"), given.layers()),
+    "SQUARE": lambda given: square(given.layer()),
+    "NEG": lambda given: negative(given.layer()),
+    "ABS": lambda given: arithmetic.binary("maximum", given.layer(), negative(given.layer())),
+    "POW": power,
+    "DIV": partial(binary, "div"),
+}
+"""These have no exact rule, so a network that has them on bytes is calibrated."""
 COMPUTING: dict[str, TfliteTranslation] = {
+    **ON_REALS,
     "CONV_2D": lambda given: convolve(given, given.weights(AS_STORED)),
     "DEPTHWISE_CONV_2D": depthwise,
     "TRANSPOSE_CONV": transpose_conv,
@@ -198,7 +308,11 @@ COMPUTING: dict[str, TfliteTranslation] = {
     "ADD": partial(binary, "add"),
     "SUB": partial(binary, "sub"),
     "MUL": partial(binary, "mul"),
-    "DIV": partial(binary, "div"),
+    "SQUARED_DIFFERENCE": squared_difference,
+    "LESS": partial(binary, "less"),
+    "GREATER": lambda given: arithmetic.binary("less", given.layer(1), given.layer(0)),
+    "LOGICAL_AND": partial(binary, "minimum"),
+    "LOGICAL_OR": partial(binary, "maximum"),
     "MAXIMUM": partial(binary, "maximum"),
     "MINIMUM": partial(binary, "minimum"),
     "PRELU": partial(binary, "prelu"),
@@ -207,16 +321,21 @@ COMPUTING: dict[str, TfliteTranslation] = {
     "HARD_SWISH": partial(activation, "hard_swish"),
     "TANH": partial(activation, "tanh"),
     "LOGISTIC": partial(activation, "logistic"),
+    "ELU": partial(activation, "elu"),
+    "GELU": gelu,
+    "SQRT": partial(activation, "sqrt"),
+    "RSQRT": partial(activation, "rsqrt"),
+    "RESIZE_BILINEAR": resize_bilinear,
     "SOFTMAX": partial(activation, "softmax", factor="beta"),
     "LOG_SOFTMAX": partial(activation, "log_softmax"),
     "CONCATENATION": lambda given: layout.joined(given.layers(), given.option("axis")),
-    "PACK": pack,
+    "PACK": lambda given: layout.stacked(given.layers(), given.option("axis")),
     "PAD": pad,
     "PADV2": pad,
 }
 """In an int8 network, the last layer that each of these makes rounds to the grid of the operator's output."""
 KEEPING: dict[str, Callable[[Operands], Layer | Sequence[Layer]]] = {
-    "QUANTIZE": lambda given: arithmetic.quantized(given.layer(), grid_of(given.operator.outputs[0])),
+    "QUANTIZE": quantize,
     "DEQUANTIZE": dequantize,
     "RESHAPE": reshape,
     "EXPAND_DIMS": lambda given: layout.expanded(given.layer(), given.numbers(1)),
@@ -230,6 +349,13 @@ KEEPING: dict[str, Callable[[Operands], Layer | Sequence[Layer]]] = {
     "UNPACK": unpack,
     "READ_VARIABLE": Operands.layer,
     "ASSIGN_VARIABLE": Operands.layer,
+    "REVERSE_V2": reverse,
+    "FILL": lambda given: layout.broadcast(given.layer(1), given.numbers(0)),
+    "BROADCAST_TO": lambda given: layout.broadcast(given.layer(), given.numbers(1)),
+    "ZEROS_LIKE": zeros_like,
+    "CAST": cast,
+    "DYNAMIC_UPDATE_SLICE": update_slice,
+    **lists.TRANSLATIONS,
     "TILE": lambda given: layout.tiled(given.layer(), given.numbers(1)),
     "RESIZE_NEAREST_NEIGHBOR": resize_nearest,
     "SPACE_TO_BATCH_ND": in_blocks,

@@ -19,7 +19,10 @@ from edge_ml.networks.translation import MAX_OPERATIONS
 
 IDENTIFIER = b"TFL3"
 MAX_BYTES = 2**26
-MAX_TENSORS = 10_000
+MAX_TENSORS = 50_000
+MAX_LINKS = 200_000
+"""All the operators together have at most this many inputs and outputs."""
+MAX_INTERMEDIATES = 16
 MAX_NAME = 120
 
 
@@ -53,6 +56,10 @@ class TfliteTensor:
     free_axes: tuple[int, ...] = ()
     is_variable: bool = False
     """A fused recurrent operator keeps its state in such a tensor."""
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype in ("int8", "uint8", "int16") and self.scales.size > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +139,9 @@ def parse(path: Path, content: bytes) -> TfliteModel:
     require(max(operators, tensors) < len(content), "more parts than bytes")
     if operators > MAX_OPERATIONS or tensors > MAX_TENSORS:
         raise InputError(f"{path} is too large: up to {MAX_OPERATIONS:,} nodes and {MAX_TENSORS:,} tensors are taken.")
+    parts = (graph.Operators(at) for graph in stored for at in range(graph.OperatorsLength()))
+    links = sum(each.InputsLength() + each.OutputsLength() for each in (*stored, *parts))
+    require(links <= MAX_LINKS, "too long a list")
     graphs = tuple(read_subgraph(model, graph, content) for graph in stored)
     main = graphs[0]
     require(main.inputs and main.outputs, "no ends")
@@ -224,5 +234,5 @@ def read_operator(model: Any, operator: Any, number: int, tensors: Mapping[int, 
         options[option] = NAMED_OPTIONS[option][options[option]]
     inputs = tuple(None if at == -1 else tensors[at] for at in indices(operator.InputsAsNumpy()))
     outputs = tuple(tensors[at] for at in indices(operator.OutputsAsNumpy()))
-    intermediates = tuple(tensors[at] for at in indices(operator.IntermediatesAsNumpy()))
+    intermediates = tuple(tensors[at] for at in indices(operator.IntermediatesAsNumpy(), MAX_INTERMEDIATES))
     return Operator(kind, number, inputs, outputs, options, intermediates)

@@ -2,14 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from edge_ml.ir.node import require
-from edge_ml.networks.file import Carried
-from edge_ml.networks.tflite.operands import grid_of, real_values, stored
 from edge_ml.networks.tflite.records import Operator, Subgraph, TfliteTensor
 
 Name = tuple[bytes, bytes]
 """A variable is known by its container and its shared name."""
+
+
+class State(NamedTuple):
+    """The tensor `before` holds `first` in the first call, and then what `after` held in the call before."""
+
+    before: TfliteTensor
+    after: TfliteTensor
+    first: TfliteTensor
 
 
 def variable_names(graph: Subgraph) -> dict[TfliteTensor, Name]:
@@ -29,14 +36,7 @@ def first_values(graphs: Sequence[Subgraph]) -> dict[Name, TfliteTensor]:
     return found
 
 
-def carried(before: TfliteTensor, after: TfliteTensor, first: TfliteTensor) -> Carried:
-    require(before.dtype in ("float32", "int8"), f"it is {before.dtype}, and must be float32 or int8")
-    require(before.dtype == after.dtype, "it changes its type between calls")
-    grid = grid_of(before) if before.dtype == "int8" else None
-    return Carried(before, after, first.shape, grid, stored(first) if grid else real_values(first))
-
-
-def without_variables(graphs: Sequence[Subgraph]) -> tuple[list[Operator], list[Carried]]:
+def without_variables(graphs: Sequence[Subgraph]) -> tuple[list[Operator], list[State]]:
     """Returns the main graph's operators, in which READ_VARIABLE and ASSIGN_VARIABLE only copy, and its states."""
     main = graphs[0]
     names, firsts = variable_names(main), first_values(graphs)
@@ -55,4 +55,4 @@ def without_variables(graphs: Sequence[Subgraph]) -> tuple[list[Operator], list[
             operators.append(replace(operator, inputs=(value,), outputs=(copy,)))
         elif operator.kind not in ("CALL_ONCE", "VAR_HANDLE"):
             operators.append(operator)
-    return operators, [carried(before, held[name], firsts[name]) for name, before in befores.items()]
+    return operators, [State(before, held[name], firsts[name]) for name, before in befores.items()]

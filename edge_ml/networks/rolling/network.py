@@ -1,0 +1,67 @@
+"""`rolled` makes a recurrent layer of each chain that it finds. Whatever it cannot roll stays as it is."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from edge_ml.ir.graph import ordered
+from edge_ml.networks.layers import NO_LIMITS, AlongAxes, Conv, Dense, Layer, beneath_moves
+from edge_ml.networks.network import ROUNDINGS, Network
+from edge_ml.networks.normalise.picking import merged
+from edge_ml.networks.rolling.chains import Chain
+from edge_ml.networks.rolling.likeness import Likeness
+from edge_ml.networks.rolling.pattern import Match, pattern_of
+
+MAX_GUESSES = 64
+
+
+def rolled(network: Network) -> Network:
+    likeness = Likeness()
+    tried: set[tuple[Layer, ...]] = set()
+    while len(tried) < MAX_GUESSES and (ends := next((x for x in guesses(network, likeness) if x not in tried), None)):
+        tried.add(ends)
+        if found := replacements(network, ends, likeness):
+            network = rebuilt(network, found)
+    return network
+
+
+def guesses(network: Network, likeness: Likeness) -> Iterator[tuple[Layer, ...]]:
+    """Yields the layers in which three steps may end: those that the last three users of the same weights read."""
+    users = defaultdict(list)
+    for layer in network.layers:
+        if isinstance(layer, Dense | Conv):
+            users[likeness[layer]].append(beneath_moves(layer.inputs[0], *ROUNDINGS))
+    for read in users.values():
+        last = read[-3:]
+        if len(set(last)) == 3:
+            if all(x.kind == "concat" for x in last):
+                yield from zip(*(map(beneath_moves, x.inputs) for x in last), strict=False)
+            yield tuple(last)
+
+
+def replacements(network: Network, ends: tuple[Layer, ...], likeness: Likeness) -> Match:
+    first, second, third = ends
+    if not (pattern := pattern_of(first, second, third, likeness)):
+        return {}
+    chain = Chain.of(pattern, network.layers)
+    if len(chain.steps) < 2 or (network.is_int8 and not chain.starts_from_constants):
+        return {}
+    return (chain if chain.starts_from_constants else chain.from_zeros()).replacements(network.input.shape[0])
+
+
+def rebuilt(network: Network, replaced: Match) -> Network:
+    new = dict(replaced)
+    for layer in ordered([network.output, *network.updates.values()], replaced):
+        inputs = tuple(new[x] for x in layer.inputs)
+        new[layer] = layer if inputs == layer.inputs else with_fewer_parts(replace(layer, inputs=inputs))
+    updates = {held: new[update] for held, update in network.updates.items()}
+    return replace(network, output=new[network.output], updates=updates)
+
+
+def with_fewer_parts(new: Layer) -> Layer:
+    """What joined the results of the steps now takes them from the recurrent layer at once."""
+    if not isinstance(new, AlongAxes) or new.kind != "concat":
+        return new
+    first, *others = merged(new.inputs, *new.axes)
+    is_all = not others and new.limits == NO_LIMITS and first.grid == new.grid
+    return first if is_all else replace(new, inputs=(first, *others))

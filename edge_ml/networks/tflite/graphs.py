@@ -1,0 +1,67 @@
+"""The operators of a file's graphs become operations. WHILE translates two other graphs for each of its steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from edge_ml.ir.node import require
+from edge_ml.networks.layers import Layer
+from edge_ml.networks.loops import looped
+from edge_ml.networks.tflite.operands import Operands
+from edge_ml.networks.tflite.operators import KEEPING, rounded_as, translated
+from edge_ml.networks.tflite.records import Operator, Subgraph
+from edge_ml.networks.tflite.refusals import wrong_type
+from edge_ml.networks.translation import Known, Operation, needed_for
+
+LOOP_PARTS = ("condSubgraphIndex", "bodySubgraphIndex")
+
+
+def within_loops(graphs: Sequence[Subgraph]) -> list[Operator]:
+    """Lists the operators that the main graph's loops run."""
+    numbers = [0]
+    for number in numbers:
+        loops = (operator for operator in graphs[number].operators if operator.kind == "WHILE")
+        numbers += sorted({loop.options[part] for loop in loops for part in LOOP_PARTS}.difference(numbers))
+    inner = [operator for number in numbers[1:] for operator in graphs[number].operators]
+    require(not any(operator.kind.endswith("_VARIABLE") for operator in inner), "a variable is used within one")
+    return inner
+
+
+@dataclass(frozen=True)
+class Graphs:
+    subgraphs: Sequence[Subgraph]
+    is_int8: bool
+    rounds: bool
+    """A calibrated network may round its tensors. Within a loop it does not, so that the steps stay alike."""
+    inner: dict[int, list[Operation]] = field(default_factory=dict)
+
+    def operation(self, operator: Operator, is_inner: bool = False) -> Operation:
+        refusal = wrong_type(operator, self.is_int8)
+        return Operation(
+            f"{operator} of a loop" if is_inner else str(operator),
+            operator.inputs,
+            operator.outputs,
+            partial(self.translated, operator, is_inner),
+            refusal and f"cannot be imported: {refusal}",
+        )
+
+    def translated(self, operator: Operator, is_inner: bool, known: Known) -> Layer | Sequence[Layer]:
+        given = Operands(operator, known, self.is_int8, self.rounds)
+        if operator.kind == "WHILE":
+            condition, body = (partial(self.results, given, given.option(part)) for part in LOOP_PARTS)
+            return looped(given.layers(), lambda carried: condition(carried)[0], body)
+        if self.rounds and is_inner and operator.kind == "QUANTIZE":
+            return given.layer()
+        result = translated(given)
+        if self.rounds and not is_inner and operator.kind not in KEEPING and operator.outputs[0].is_quantized:
+            first = result if isinstance(result, Layer) else result[0]
+            return rounded_as(operator.outputs[0], first)
+        return result
+
+    def results(self, loop: Operands, number: int, inputs: Sequence[Layer]) -> list[Layer]:
+        graph = self.subgraphs[number]
+        if number not in self.inner:
+            self.inner[number] = needed_for([self.operation(each, True) for each in graph.operators], graph.outputs)
+        known = loop.known.within(dict(zip(graph.inputs, inputs, strict=True)))
+        known.translate(self.inner[number])
+        return list(map(Operands(loop.operator, known, self.is_int8).held_in, graph.outputs))
