@@ -4,7 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -108,10 +108,25 @@ def learning_of(model: Interface) -> Learning:
     return model.learning
 
 
+def open_streaming(path: Path, declared: Declaration, rate: float | None) -> Runner | None:
+    """Imports a network whose variables change, since a runtime cannot keep them for each stream."""
+    from edge_ml.networks.formats import read_file
+    from edge_ml.networks.importing.driver import from_network
+
+    if not (file := read_file(path)).states:
+        return None
+    if not file.is_int8:
+        raise InputError(f"{path} keeps a state between calls. Import it with DATA, and run the model that gives.")
+    model = from_network(path, task=Task.CLASSIFY, rate=rate, **asdict(declared))
+    return Runner.on_counts(model, model.id, *open_engine(model))
+
+
 def open_foreign(path: Path, form: str, declared: Declaration, rate: float | None) -> Runner:
     session = OPENERS[form](path, path)
     if not declared.channels or not declared.labels:
         raise InputError(f"{path} was not exported by edge-ml, so give its --channels and --labels, in its own order.")
+    if session.has_variables and (streaming := open_streaming(path, declared, rate)):
+        return streaming
     channels, labels = ([name.strip() for name in names.split(",")] for names in (declared.channels, declared.labels))
     foreign = Foreign.fitted(path, session, len(channels), declared.window, declared.layout)
     hop = hop_for(foreign.shape, foreign.window) if declared.hop is None else declared.hop

@@ -31,6 +31,8 @@ class RuntimeSession:
     """These are the shapes of the inputs."""
     run: Callable[..., dict[str, Any]]
     """This function takes a batch for each input, and gives the outputs under their names."""
+    has_variables: bool = False
+    """This is true if the network has resource variables. `run` gives them their first values for each call."""
 
     @property
     def shape(self) -> FreeShape:
@@ -121,11 +123,11 @@ def open_tflite(network: bytes | Path, source: object) -> RuntimeSession:
             interpreter = fresh()
             allocated = []
         with explaining(source):
-            if (shapes := [batch.shape for batch in batches]) != allocated:
-                for given, shape in zip(inputs, shapes, strict=True):
+            if (given_shapes := [batch.shape for batch in batches]) != allocated:
+                for given, shape in zip(inputs, given_shapes, strict=True):
                     interpreter.resize_tensor_input(given["index"], shape)
                 interpreter.allocate_tensors()
-                allocated = shapes
+                allocated = given_shapes
             interpreter.reset_all_variables()
             for given, batch in zip(inputs, batches, strict=True):
                 interpreter.set_tensor(given["index"], as_stored(batch, given))
@@ -138,7 +140,8 @@ def open_tflite(network: bytes | Path, source: object) -> RuntimeSession:
         return results
 
     signatures = (given["shape_signature"].tolist() for given in inputs)
-    return RuntimeSession(tuple(tuple(None if length < 0 else length for length in each) for each in signatures), run)
+    shapes = (tuple(None if length < 0 else length for length in signature) for signature in signatures)
+    return RuntimeSession(tuple(shapes), run, has_variables=has_resources)
 
 
 OPENERS: dict[str, Callable[[bytes | Path, object], RuntimeSession]] = {"onnx": open_onnx, "tflite": open_tflite}

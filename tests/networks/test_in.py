@@ -9,6 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from skl2onnx import to_onnx
 from sklearn.datasets import load_diabetes, load_wine
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -196,3 +197,23 @@ def test_an_int8_tflite_network_gets_its_quantization_applied(command, tmp_path)
     rows = list(csv.reader(io.StringIO(printed)))[1:]
     assert rows == [["up", "0.88", "false"], ["down", "1.0", "false"], ["up", "0.73", "false"]]
     assert "--channels and --labels" in command("predict", "own.tflite", "rows.csv", expect=2).stderr
+
+
+@pytest.mark.slow
+def test_a_network_with_variables_that_runs_as_it_is_keeps_them_for_each_stream(shared_data):
+    path = shared_data / "stateful" / "vad.tflite"
+    counts = (100 * np.sin(np.arange(900)[:, None] / 9 + np.arange(40) / 5) ** 3).astype(np.int8).reshape(-1, 1, 3, 40)
+    interpreter = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter.allocate_tensors()
+    (given,), (output,) = interpreter.get_input_details(), interpreter.get_output_details()
+    expected = []
+    for window in counts:
+        interpreter.set_tensor(given["index"], window)
+        interpreter.invoke()
+        expected.append(interpreter.get_tensor(output["index"]).item())
+    runner = open_runner(path, "auto", Declaration(",".join(f"band{at}" for at in range(40)), "quiet,speech"))
+    step, zero = given["quantization"]
+    windows = (counts[:, 0].astype(np.float32).repeat(2, axis=0) - zero) * step
+    outputs = runner.run(windows, states=runner.interface.layout.start(2), owners=np.arange(len(windows)) % 2)
+    moved = outputs["scores"][:, 1].reshape(-1, 2).T - expected  # the scores are the bytes, less that of one half
+    assert len(set(expected)) > 5 and not np.ptp(moved)
