@@ -1,42 +1,38 @@
-"""An ONNX file is loaded within limits on its size, and each of its nodes becomes an operation."""
+"""An ONNX file is loaded within limits on its size, and onnxruntime runs it once its loops are known to end."""
 
-from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, inliner, numpy_helper
 
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import OPENING
-from edge_ml.interchange.runtimes import MAX_FILE_BYTES, explaining, format_of, open_onnx, read_network
-from edge_ml.networks.file import End, NetworkFile
-from edge_ml.networks.layers import Layer, constant
-from edge_ml.networks.onnx import operators, preprocessing, quantized
-from edge_ml.networks.translation import MAX_OPERATIONS, UNKNOWN, Known, Operation
-
-TRANSLATIONS = operators.TRANSLATIONS | quantized.TRANSLATIONS | preprocessing.TRANSLATIONS
-DYNAMIC = (
-    "is not supported. It finds a new scale for each input. Import the float network, or quantize it with "
-    "quantize_static"
-)
-REFUSALS = {
-    **dict.fromkeys(("DynamicQuantizeLinear", "DynamicQuantizeMatMul"), DYNAMIC),
-    **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "ConvInteger"), DYNAMIC),
-}
+from edge_ml.interchange.runtimes import MAX_FILE_BYTES, RuntimeSession, explaining, format_of, open_onnx, read_network
+from edge_ml.networks.file import NO_SESSION, OWN_EVALUATION, End, NetworkFile
+from edge_ml.networks.layers import Layer, Sizes
+from edge_ml.networks.onnx import recurrent
+from edge_ml.networks.onnx.batches import with_batch_first
+from edge_ml.networks.onnx.graphs import DOMAINS, Graph, all_nodes, inner_graphs, refusal_of
+from edge_ml.networks.onnx.operators import attributes_of, place_of
+from edge_ml.networks.translation import MAX_OPERATIONS, Known, needed_for
 
 
-def check_inlined_size(model: onnx.ModelProto, path: Path) -> None:
-    """Refuses functions that would inline to too many nodes, as a few that call each other can."""
+def check_size(model: onnx.ModelProto, path: Path) -> None:
+    """Counts the nodes of inner graphs too, and those of functions, of which a few can inline to very many."""
     functions = {(function.domain, function.name): function for function in model.functions}
     pending = list(model.graph.node)
-    count = 0
-    while pending and count <= 2 * MAX_OPERATIONS:
+    for _ in range(MAX_OPERATIONS):
+        if not pending:
+            return
         node = pending.pop()
-        count += 1
-        if function := functions.get((node.domain, node.op_type)):
-            pending += function.node
+        for inner in filter(None, [functions.get((node.domain, node.op_type)), *inner_graphs(node).values()]):
+            pending += inner.node[: max(0, MAX_OPERATIONS + 1 - len(pending))]
     if pending:
-        raise InputError(f"{path} has over {MAX_OPERATIONS:,} nodes, with those of its functions.")
+        raise InputError(f"{path} has over {MAX_OPERATIONS:,} nodes, with those of its loops and functions.")
 
 
 def load(path: Path) -> onnx.ModelProto:
@@ -47,35 +43,38 @@ def load(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path} was exported by edge-ml. Use its .edgeml file, or give it to predict or gateway.")
     with explaining(path):
         model = onnx.load_model_from_string(content)
+        check_size(model, path)
         if model.functions:
-            check_inlined_size(model, path)
             model = inliner.inline_local_functions(model)
+        for node in all_nodes(model.graph.node):
+            if node.domain not in DOMAINS or not (node.domain or onnx.defs.has(node.op_type)):
+                raise InputError(f"{path}: {place_of(node)} {refusal_of(node)}.")
         beside = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-        weight_bytes = sum(int(entry.value) for entry in beside if entry.key == "length")
-        if weight_bytes > MAX_FILE_BYTES:
+        if sum(int(entry.value) for entry in beside if entry.key == "length") > MAX_FILE_BYTES:
             raise InputError(f"{path} has over {MAX_FILE_BYTES:,} bytes of weights.")
         onnx.load_external_data_for_model(model, str(path.parent))
         onnx.checker.check_model(model)
     return model
 
 
-def operation(node: onnx.NodeProto, stored: Mapping[str, onnx.TensorProto], opset: int) -> Operation:
-    def translate(known: Known) -> Layer:
-        attributes = operators.attributes_of(node)
-        inputs = [
-            constant(numpy_helper.to_array(stored[name])) if name in stored else known[name] if name else None
-            for name in node.input
-        ]
-        return TRANSLATIONS[node.op_type](attributes | {"opset": opset}, *inputs)
-
-    outputs = list(filter(None, node.output))
-    place = operators.place_of(node)
-    refusal = "" if node.op_type in TRANSLATIONS else REFUSALS.get(node.op_type, UNKNOWN)
-    return Operation(place, node.input, outputs, translate, refusal)
-
-
 def end_of(value: onnx.ValueInfoProto) -> End:
-    return End(value.name, tuple(each.dim_value or None for each in value.type.tensor_type.shape.dim))
+    lengths = (each.dim_value for each in value.type.tensor_type.shape.dim)
+    return End(value.name, tuple(length if length > 0 else None for length in lengths))
+
+
+def bounded(session: RuntimeSession, graph: Graph, loops: list[str], path: Path) -> RuntimeSession:
+    """Translates a file's loops for each shape of input before the runtime gets it, which refuses any that run long."""
+
+    @cache
+    def check(*shapes: Sizes) -> None:
+        given = {name: Layer("input", (), shape) for name, shape in zip(graph.inputs, shapes, strict=True)}
+        Known(path, given).translate(needed_for(graph.operations, loops))
+
+    def run(*batches: NDArray[Any]) -> dict[str, Any]:
+        check(*(batch.shape for batch in batches))
+        return session.run(*batches)
+
+    return replace(session, run=run)
 
 
 def read_onnx(path: Path) -> NetworkFile:
@@ -84,29 +83,27 @@ def read_onnx(path: Path) -> NetworkFile:
 
 def file_of(model: onnx.ModelProto, path: Path) -> NetworkFile:
     """If the network takes the greatest of some scores itself, those scores are made an output too."""
-    graph = model.graph
-    if len(graph.node) > MAX_OPERATIONS:
-        raise InputError(f"{path} has over {MAX_OPERATIONS:,} nodes.")
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    stored |= {
-        node.output[0]: node.attribute[0].t
-        for node in graph.node
-        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t")
-    }
-    ranked = next((node.input[0] for node in graph.node if node.op_type == "ArgMax"), None)
-    if ranked and ranked not in (output.name for output in graph.output):
-        graph.output.append(helper.make_empty_tensor_value_info(ranked))
-    session = open_onnx(model.SerializeToString(), path, as_written=True)
+    nodes, outputs = model.graph.node, model.graph.output
+    ranked = next((node.input[0] for node in nodes if node.op_type == "ArgMax"), None)
+    if ranked and ranked not in (output.name for output in outputs):
+        outputs.append(helper.make_empty_tensor_value_info(ranked))
     with explaining(path):
         opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
-        tables = (stored.get(node.input[0]) for node in graph.node if node.op_type == "ArrayFeatureExtractor")
-        return NetworkFile(
+        graph = Graph(model.graph, opset)
+        runtime, session = OWN_EVALUATION, NO_SESSION  # onnxruntime has no recurrent layers with the batch first
+        if not any(node.op_type in recurrent.FORMS and attributes_of(node).get("layout") for node in all_nodes(nodes)):
+            runtime, session = "onnxruntime", open_onnx(model.SerializeToString(), path, as_written=True)
+            loops = [name for node in nodes if inner_graphs(node) for name in node.output]
+            session = bounded(session, graph, loops, path)
+        tables = (graph.stored.get(node.input[0]) for node in nodes if node.op_type == "ArrayFeatureExtractor")
+        file = NetworkFile(
             path,
-            "onnxruntime",
+            runtime,
             session,
-            inputs={given.name: end_of(given) for given in graph.input if given.name not in stored},
-            outputs={output.name: end_of(output) for output in graph.output},
-            operations=[operation(node, stored, opset) for node in graph.node if stored.keys().isdisjoint(node.output)],
-            labels=next((tuple(numpy_helper.to_array(table).tolist()) for table in tables if table is not None), ()),
+            inputs={given.name: end_of(given) for given in model.graph.input if given.name in graph.inputs},
+            outputs={output.name: end_of(output) for output in outputs},
+            operations=graph.operations,
+            labels=next((tuple(numpy_helper.to_array(table.tensor).tolist()) for table in tables if table), ()),
             ranked=ranked,
         )
+        return with_batch_first(file, nodes)

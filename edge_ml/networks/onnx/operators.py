@@ -1,11 +1,11 @@
-"""Each ONNX operator is translated to layers. To support another, add it to `TRANSLATIONS`.
+"""These ONNX operators apply weights, move elements or work out shapes. Each module here has its `TRANSLATIONS`.
 
-A translation takes the node's attributes, with the file's "opset" among them, and then its inputs.
+A translation takes the node's attributes, with the file's "opset" and its number of "outputs", and then its inputs.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,11 @@ from edge_ml.ir.node import MAX_ELEMENTS, require
 from edge_ml.ir.ops.sliding import Axis
 from edge_ml.networks.layers import Constant, Layer, Weights, beneath_moves, constant
 from edge_ml.networks.normalise import layout, sliding
-from edge_ml.networks.normalise.arithmetic import activated, binary, clipped, dense, reduced
+from edge_ml.networks.normalise.arithmetic import binary, dense
 from edge_ml.networks.normalise.transposed import transposed_conv
 
 Attributes = dict[str, Any]
-OnnxTranslation = Callable[..., Layer]
+OnnxTranslation = Callable[..., Layer | Sequence[Layer]]
 
 
 def attributes_of(node: onnx.NodeProto) -> Attributes:
@@ -113,39 +113,30 @@ def pool(kind: str, attributes: Attributes, x: Layer) -> Layer:
 def gemm(attributes: Attributes, x: Layer, weights: Layer, bias: Layer | None = None) -> Layer:
     """Translates Gemm, and MatMul, which has none of its attributes."""
     require(not attributes.get("transA"), "it transposes the batch")
+    if isinstance(x, Constant) and not isinstance(weights, Constant) and not bias and not attributes.get("transB"):
+        return from_the_left(attributes, x, weights)
+    require(isinstance(weights, Constant), "it multiplies two computed tensors, as attention does")
+    if len(weights.shape) == 1:
+        return layout.squeezed(gemm(attributes, x, constant(data_of(weights)[:, None])), [-1])
+    if bias and not isinstance(bias, Constant):
+        return binary("add", gemm(attributes, x, weights), binary("mul", bias, constant(attributes.get("beta", 1.0))))
     values = data_of(weights) if attributes.get("transB") else data_of(weights).T
     if attributes.get("alpha", 1) != 1:
         values = values * np.float64(attributes["alpha"])
     return dense(x, weights_of(weights, values, attributes.get("beta", 1) * reals_of(bias)))
 
 
-def batch_norm(attributes: Attributes, x: Layer, *given: Layer) -> Layer:
-    gain, bias, mean, variance = (reals_of(each).reshape(-1, *[1] * (len(x.shape) - 2)) for each in given)
-    gain = gain / np.sqrt(variance + attributes.get("epsilon", 1e-5))
-    return binary("add", binary("mul", x, constant(gain)), constant(bias - mean * gain))
-
-
-def clip(attributes: Attributes, x: Layer, least: Layer | None = None, most: Layer | None = None) -> Layer:
-    lo, hi = reals_of(least, attributes.get("min", -math.inf)), reals_of(most, attributes.get("max", math.inf))
-    return clipped(x, (lo.item(), hi.item()))
-
-
-def elementwise(kind: str, _attributes: Attributes, *operands: Layer) -> Layer:
-    return reduce(partial(binary, kind), operands)
-
-
-def activation(kind: str, _attributes: Attributes, x: Layer) -> Layer:
-    return activated(kind, x)
+def from_the_left(attributes: Attributes, weights: Constant, x: Layer) -> Layer:
+    """Translates weights × x, where x holds its examples in columns."""
+    require(len(weights.shape) == 2, f"its weights have the shape {weights.shape}")
+    order = [*range(len(x.shape))]
+    order[-2:] = order[:-3:-1]
+    return layout.transposed(gemm(attributes | {"transB": 1}, layout.transposed(x, order), weights), order)
 
 
 def axes_of(attributes: Attributes, given: Layer | None) -> list[int]:
     """Returns a node's axes, which are an attribute in older opsets and an input in newer ones."""
     return list(np.ravel(data_of(given, attributes.get("axes", []))).tolist())
-
-
-def reduction(kind: str, attributes: Attributes, x: Layer, given: Layer | None = None) -> Layer:
-    axes = axes_of(attributes, given) or range(0 if attributes.get("noop_with_empty_axes") else len(x.shape))
-    return reduced(kind, x, axes, bool(attributes.get("keepdims", 1)))
 
 
 def pad(
@@ -186,24 +177,33 @@ def plain_slice(attributes: Attributes, x: Layer, *given: Layer | None) -> Layer
     return layout.sliced(x, slices)
 
 
-def resize(attributes: Attributes, x: Layer, *given: Layer | None) -> Layer:
-    """ONNX's own reference resizes the elements' indices, which shows what each of its many modes picks."""
-    from onnx.reference import ReferenceEvaluator
+def concat(attributes: Attributes, *parts: Layer) -> Layer:
+    """Steps and stacked states have the batch along their second axis. They are joined with the batch first."""
+    rank = len(parts[0].shape)
+    if rank < 3 or layout.axis_in(rank, attributes["axis"]):
+        return layout.joined(parts, attributes["axis"])
+    order = (1, 0, *range(2, rank))
+    return layout.transposed(layout.joined([layout.transposed(x, order) for x in parts], 1), order)
 
-    require(attributes.get("mode", b"nearest") == b"nearest", "it interpolates. Only its mode nearest is taken")
-    mode = attributes.get("coordinate_transformation_mode")
-    require(mode != b"tf_half_pixel_for_nn", "its mode tf_half_pixel_for_nn is not supported")
-    opset = attributes.pop("opset")
-    inputs = {"x": layout.index_range(0, x.size).reshape(x.shape)}
-    names = ["" if each is None else f"input{at}" for at, each in enumerate(given)]
-    inputs |= {name: data_of(each) for name, each in zip(names, given, strict=True) if name}
-    node = helper.make_node("Resize", ["x", *names], ["y"], **attributes)
-    takes, gives = (list(map(helper.make_empty_tensor_value_info, end)) for end in (inputs, ["y"]))
-    alone = helper.make_graph([node], "resize", takes, gives)  # a bare node would be run at the newest opset
-    picked = np.asarray(ReferenceEvaluator(alone, opsets={"": opset}).run(None, inputs)[0], np.int64)  # type: ignore[index]
-    for axis, indices in enumerate(np.unravel_index(picked, x.shape)):
-        x = layout.taken(x, axis, np.moveaxis(indices, axis, -1)[(0,) * (picked.ndim - 1)])
-    return x
+
+def split(attributes: Attributes, x: Layer, given: Layer | None = None) -> list[Layer]:
+    """Without lengths, the parts are equal, except that the last may be shorter."""
+    axis, count = attributes.get("axis", 0), attributes["outputs"]
+    each = -(-x.shape[axis] // count)
+    equal = [each] * (count - 1) + [x.shape[axis] - each * (count - 1)]
+    return layout.split(x, axis, np.ravel(data_of(given, attributes.get("split", equal))).tolist())
+
+
+def expand(_attributes: Attributes, x: Layer, given: Layer) -> Layer:
+    return layout.broadcast(x, np.broadcast_shapes(x.shape, tuple(data_of(given).tolist())))
+
+
+def gather_nd(attributes: Attributes, x: Layer, given: Layer) -> Layer:
+    require(not attributes.get("batch_dims"), "its batch_dims are not supported")
+    indices = data_of(given)
+    lengths, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    flat = np.ravel_multi_index(tuple(np.moveaxis(indices + (indices < 0) * lengths, -1, 0)), lengths)
+    return layout.taken(layout.reshaped(x, (-1, *rest)), 0, np.asarray(flat, np.int64))
 
 
 def cast(attributes: Attributes, x: Layer) -> Layer:
@@ -218,9 +218,20 @@ def cast(attributes: Attributes, x: Layer) -> Layer:
     return x
 
 
+def cast_like(_attributes: Attributes, x: Layer, like: Layer) -> Layer:
+    dtype = like.data.dtype if isinstance(like, Constant) else np.dtype(np.float32)
+    return cast({"to": helper.np_dtype_to_tensor_dtype(dtype)}, x)
+
+
+def number_range(_attributes: Attributes, *given: Layer) -> Layer:
+    start, stop, step = map(data_of, given)
+    count = math.ceil((stop.item() - start.item()) / step.item())
+    return constant((start + step * layout.index_range(0, count)).astype(start.dtype))
+
+
 def stated_constant(attributes: Attributes) -> Layer:
     """Translates a Constant that holds plain numbers. One that holds a tensor is read as a weight is."""
-    ((name, value),) = (item for item in attributes.items() if item[0] != "opset")
+    ((name, value),) = (item for item in attributes.items() if item[0].startswith(("value", "sparse")))
     require(name.startswith(("value_int", "value_float")), "it holds no dense numbers")
     return constant(value)
 
@@ -241,30 +252,9 @@ TRANSLATIONS: dict[str, OnnxTranslation] = {
     "ConvTranspose": conv_transpose,
     "Gemm": gemm,
     "MatMul": gemm,
-    "BatchNormalization": batch_norm,
     **dict.fromkeys(("MaxPool", "GlobalMaxPool"), partial(pool, "max_pool")),
-    **dict.fromkeys(("AveragePool", "GlobalAveragePool"), partial(pool, "average_pool")),
-    "ReduceMean": partial(reduction, "mean"),
-    "ReduceSum": partial(reduction, "sum"),
-    "ReduceMax": partial(reduction, "reduce_max"),
-    "ReduceMin": partial(reduction, "reduce_min"),
-    "ReduceProd": partial(reduction, "product"),
-    "Add": partial(elementwise, "add"),
-    "Sub": partial(elementwise, "sub"),
-    "Mul": partial(elementwise, "mul"),
-    "Div": partial(elementwise, "div"),
-    "Max": partial(elementwise, "maximum"),
-    "Min": partial(elementwise, "minimum"),
-    "PRelu": partial(elementwise, "prelu"),
-    "Relu": lambda _attributes, x: clipped(x, (0.0, math.inf)),
-    "Clip": clip,
-    "LeakyRelu": lambda attributes, x: activated("leaky_relu", x, attributes.get("alpha", 0.01)),
-    "HardSwish": partial(activation, "hard_swish"),
-    "Tanh": partial(activation, "tanh"),
-    "Sigmoid": partial(activation, "logistic"),
-    "Softmax": partial(activation, "softmax"),  # its axis does not matter, as a calibrated model stops before it
-    "LogSoftmax": partial(activation, "log_softmax"),
-    "Concat": lambda attributes, *parts: layout.joined(parts, attributes["axis"]),
+    "AveragePool": partial(pool, "average_pool"),
+    "Concat": concat,
     "Pad": pad,
     "Reshape": reshape,
     "Flatten": flatten,
@@ -274,11 +264,16 @@ TRANSLATIONS: dict[str, OnnxTranslation] = {
     "Slice": plain_slice,
     "Gather": lambda attributes, x, at: layout.taken(x, attributes.get("axis", 0), data_of(at).astype(np.int64)),
     "Tile": lambda _attributes, x, times: layout.tiled(x, data_of(times).tolist()),
-    "Resize": resize,
+    "Expand": expand,
+    "Split": split,
+    "GatherND": gather_nd,
     "Cast": cast,
+    "CastLike": cast_like,
     **dict.fromkeys(("Identity", "Dropout", "ZipMap"), lambda _attributes, x, *_: x),
     "Shape": lambda attributes, x: constant(np.int64(x.shape[attributes.get("start") : attributes.get("end")])),
     "Constant": stated_constant,
     "ConstantOfShape": constant_of_shape,
     "Mod": remainder,
+    "Size": lambda _attributes, x: constant(np.int64(x.size)),
+    "Range": number_range,
 }

@@ -10,9 +10,10 @@ from onnx import helper
 from edge_ml.ir.node import require
 from edge_ml.networks.layers import Constant, Grid, Layer, constant
 from edge_ml.networks.normalise.arithmetic import dequantized, quantized
-from edge_ml.networks.onnx import operators
+from edge_ml.networks.onnx import normalising, operators, pointwise
 from edge_ml.networks.onnx.operators import Attributes, OnnxTranslation, data_of, reals_of
 
+FLOAT_TRANSLATIONS = operators.TRANSLATIONS | pointwise.TRANSLATIONS | normalising.TRANSLATIONS
 TYPES = ("int8", "uint8", "int16", "uint16")
 
 
@@ -61,6 +62,7 @@ FORMS = {
     "QLinearAveragePool": Form("AveragePool", (0,), 3),
     "QLinearGlobalAveragePool": Form("GlobalAveragePool", (0,), 3),
     "QLinearSigmoid": Form("Sigmoid", (0,), 3),
+    "QLinearLeakyRelu": Form("LeakyRelu", (0,), 3),
     "QLinearSoftmax": Form("Softmax", (0,), 3),
     "QLinearConcat": Form("Concat", (), 0),
 }
@@ -76,7 +78,8 @@ def qoperator(form: Form, attributes: Attributes, *inputs: Layer) -> Layer:
     ]
     if form.bias in given:
         reals.append(dequantize({"axis": 0}, given[form.bias], constant(data_of(given[1]) * data_of(given[4]))))
-    result = operators.TRANSLATIONS[form.float_operator](attributes, *reals)
+    result = FLOAT_TRANSLATIONS[form.float_operator](attributes, *reals)
+    assert isinstance(result, Layer)
     if form.output_scale not in given:
         return result
     return quantize({}, result, given[form.output_scale], given.get(form.output_scale + 1))
