@@ -80,7 +80,7 @@ def networks(torch):
             nn.Linear(7, 5),
             nn.LogSoftmax(1),
         ],
-        "unsupported": [nn.Conv1d(3, 4, 3), nn.ELU(), nn.Flatten()],
+        "unsupported": [nn.Conv1d(3, 4, 3), Applied(lambda x: x.sin()), nn.Flatten()],
     }
 
 
@@ -126,7 +126,7 @@ def test_the_import_command_and_the_network_as_it_is(torch, command, motor_files
 
 def test_what_cannot_be_imported_says_why(torch, tmp_path):
     written_by_torch(torch, "unsupported", path := tmp_path / "net.onnx", dynamo=False)
-    with pytest.raises(InputError, match=re.escape('Elu (node "/1/Elu") is not supported')):
+    with pytest.raises(InputError, match=re.escape('Sin (node "/1/Sin") is not supported')):
         edge_ml.from_onnx(path, motors())
     written_by_torch(torch, "plain", path, dynamo=True)
     with pytest.raises(InputError, match="does not fit 2 channels"):

@@ -10,8 +10,8 @@ from onnx import numpy_helper
 
 from edge_ml.ir.node import require
 from edge_ml.networks.layers import Constant, Layer, constant
-from edge_ml.networks.normalise import layout
 from edge_ml.networks.loops import holds, looped
+from edge_ml.networks.normalise import layout
 from edge_ml.networks.onnx import normalising, operators, pointwise, preprocessing, quantized, recurrent, resizing
 from edge_ml.networks.onnx.operators import Attributes, attributes_of, place_of
 from edge_ml.networks.translation import UNKNOWN, Known, Operation, needed_for
