@@ -80,7 +80,7 @@ def networks(torch):
             nn.Linear(7, 5),
             nn.LogSoftmax(1),
         ],
-        "unsupported": [nn.Conv1d(3, 4, 3), Applied(lambda x: x.sin()), nn.Flatten()],
+        "unsupported": [nn.Conv1d(3, 4, 3), Applied(lambda _x, y: y.sin()), nn.Flatten()],
     }
 
 
