@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.interchange import wide_products
+from edge_ml.interchange.abreast import abreast
 from edge_ml.interchange.primitives import Tensor, concat, constant
 from edge_ml.interchange.states import NEXT_STATE, STATE
 from edge_ml.interchange.wide_products import softmax
@@ -63,6 +64,17 @@ def log2(n: Node, op: Any, x: Tensor) -> Tensor:
     return exponent * LOG_ONE + fraction + shifted(fraction * (fraction - 256) * -LOG_BEND, 16)
 
 
+def clamp(n: Node, op: Any, x: Tensor) -> Tensor:
+    """Leaves out a limit that no result reaches."""
+    x = x.pair("max", op.lo) if n.bounds.lo.min() == op.lo else x
+    return x.pair("min", op.hi) if n.bounds.hi.max() == op.hi else x
+
+
+def lookup(n: Node, op: Any, x: Tensor) -> Tensor:
+    width = op.table.shape[1]
+    return (x * width + np.arange(width) if width > 1 else x).into(op.table.ravel())
+
+
 def sign(x: Tensor) -> Tensor:
     return x.pair("max", -1).pair("min", 1)
 
@@ -93,8 +105,7 @@ def requantize(n: Node, op: Any, x: Tensor) -> Tensor:
         x = high_product(x, multipliers, 1)
         if bits.any():
             x = (x + x.pair("max", -1 * (bits > 0)).pair("min", 0) + half) // (1 << bits)
-    x = x + op.zero if op.zero else x
-    return x.pair("max", op.lo).pair("min", op.hi)
+    return clamp(n, op, x + op.zero if op.zero else x)
 
 
 def odd_curve(n: Node, op: Any, x: Tensor) -> Tensor:
@@ -284,12 +295,13 @@ def scan(n: Node, op: Any, x: Tensor) -> Tensor:
     body = op.body
     starts = body.layout.parts(body.layout.start(1))
     steps = Expansion({state: constant(start[0].astype(np.int64)) for state, start in starts.items()}, x)
-    rows = []
+    result, *nexts = abreast([op.result, *op.nexts])
+    nodes, rows = ordered([result, *nexts]), []
     for at in range(n.shape[0]):
         steps.tensors[op.row] = x.take([at])
-        steps.add(body.nodes)
-        rows.append(steps.batched(op.result))
-        steps.tensors.update({state: steps.tensors[update.value] for state, update in body.updates.items()})
+        steps.add(nodes)
+        rows.append(steps.batched(result))
+        steps.tensors.update({state: steps.tensors[value] for state, value in zip(body.states, nexts, strict=True)})
     return concat(rows)
 
 
@@ -298,9 +310,7 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     **dict.fromkeys(("sum", "least", "greatest", "argmax"), lambda n, op, x: x.reduce(op.kind, op.axis)),
     "abs": lambda n, op, x: abs(x),
     "square": lambda n, op, x: x * x,
-    "clamp": lambda n, op, x: x.pair("max", op.lo).pair("min", op.hi),
     "bucketize": lambda n, op, x: count_edges(x, op.edges),
-    "lookup": lambda n, op, x: (x * op.table.shape[1] + np.arange(op.table.shape[1])).into(op.table.ravel()),
     "reshape": lambda n, op, x: x.reshape(*n.shape),
     "take": lambda n, op, x: x.take(op.indices, op.axis),
     "concat": lambda n, op, *parts: concat(parts, op.axis),
@@ -311,7 +321,7 @@ EXPANSIONS: dict[str, Callable[..., Tensor]] = {
     "kernel_shares": kernel_shares,
     "log_mel": log_mel,
     "log_mel_power": log_mel_power,
-    "odd_curve": odd_curve,
+    **{expand.__name__: expand for expand in (clamp, lookup, odd_curve)},
     "scan": scan,
 }
 
