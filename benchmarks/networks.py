@@ -12,7 +12,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 import edge_ml
 from firmware_export.targets.chips import CHIPS
@@ -44,25 +46,51 @@ CMSIS_NN = {
     "micro_speech": Figures(1_492_760, 2_570_138, 35_732, 6_524),
     "hello_world": Figures(2_633, 5_872, 8_888, 356),
 }
+LSTM = "mnist_lstm_int8"
+LSTM_LIMITS, LSTM_IN_CMSIS_NN = (370_000, 1_060_000, 6_700), (719_000, 1_972_000, 9_200)
+"""These are modelled cycles on the M4 and the M0+, and the flash of the LSTM without the dense layer after it."""
 
 
 def on_chip(model, chip, profile):
-    """Instructions, flash and RAM. The input is noise, on which the answer must be the reference's."""
+    """Instructions, flash, RAM and cycles. The input is noise, on which the answer must be the reference's."""
     window = np.random.default_rng(0).integers(-128, 128, model.graph.input.shape)
     with tempfile.TemporaryDirectory() as scratch:
         build = Build(model, CHIPS[chip], Path(scratch), None, None)
         assert not wrong_answers(build, build.full_runner(), window[None])
-    instructions = build.runner.count([build.call(window)])
+    (result,) = build.runner.counted([build.call(window)])
+    instructions = result.spent
     if profile:
         for stage in stages(build.image, build.runner.profile(), instructions):
             print(f"{chip:10} {stage.name:30} {stage.flash_bytes:9,} {stage.instructions:12,}")
-    return instructions, build.image.flash_bytes, build.ram_bytes()
+    return instructions, build.image.flash_bytes, build.ram_bytes(), result.cycles
 
 
 def measure(name, data, profile=False):
     model = edge_ml.from_tflite(data / "networks" / f"{name}.tflite")
-    m4, flash, ram = on_chip(model, "cortex-m4", profile)
+    m4, flash, ram, _ = on_chip(model, "cortex-m4", profile)
     return Figures(m4, on_chip(model, "cortex-m0", profile)[0], flash, ram)
+
+
+def first_layer(path):
+    network = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    (graph,), network.signatureDefs = network.subgraphs, None
+    graph.operators, graph.outputs = graph.operators[:1], graph.operators[0].outputs
+    builder = flatbuffers.Builder()
+    builder.Finish(network.Pack(builder), b"TFL3")
+    with tempfile.TemporaryDirectory() as scratch:
+        (cut := Path(scratch) / path.name).write_bytes(builder.Output())
+        return edge_ml.from_tflite(cut)
+
+
+def lstm_holds(data, profile):
+    """Prints the LSTM's table. The cycles are those of the whole network."""
+    path = data / "stateful" / f"{LSTM}.tflite"
+    cycles = [on_chip(edge_ml.from_tflite(path), chip, profile)[-1] for chip in ("cortex-m4", "cortex-m0")]
+    figures = *cycles, on_chip(first_layer(path), "cortex-m4", False)[1]
+    cells = [f"{ours:,} ({theirs:,})" for ours, theirs in zip(figures, LSTM_IN_CMSIS_NN, strict=True)]
+    print("\n| Network | Cycles, M4 | Cycles, M0+ | Flash of the LSTM |\n|---|---|---|---|")
+    print(f"| {LSTM} | {' | '.join(cells)} |")
+    return all(np.less_equal(figures, LSTM_LIMITS))
 
 
 def within(figures, name):
@@ -72,12 +100,14 @@ def within(figures, name):
 def main(names):
     logging.disable(logging.WARNING)
     print("| Network | Instructions, M4 | Instructions, M0+ | Flash | RAM |\n|---|---|---|---|---|")
-    passed = True
-    for name in names or CMSIS_NN:
-        figures = measure(name, Path(os.environ["EDGE_ML_DATA"]), profile=bool(names))
+    passed, data = True, Path(os.environ["EDGE_ML_DATA"])
+    for name in [name for name in names or CMSIS_NN if name != LSTM]:
+        figures = measure(name, data, profile=bool(names))
         passed &= within(figures, name)
         cells = [f"{ours:,} ({theirs:,})" for ours, theirs in zip(figures, CMSIS_NN[name], strict=True)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    if LSTM in names or not names:
+        passed &= lstm_holds(data, profile=bool(names))
     print(f"\nThe limits {'hold' if passed else 'do NOT hold'}.")
     return passed
 

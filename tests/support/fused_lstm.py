@@ -21,6 +21,7 @@ def random_int8_lstm(seed):
     """The numbers of a layer. Its gates stand in the order input, forget, cell, output."""
     rng = np.random.default_rng(seed)
     batch, steps, features, units = (int(rng.integers(1, most + 1)) for most in (2, 12, 9, 9))
+    units += 35 * (seed % 5 == 1)  # more sums than C holds at once
 
     def scales(lo, hi, count=None):
         return np.float32(np.exp(rng.uniform(np.log(lo), np.log(hi), count))).tolist()
@@ -53,7 +54,8 @@ def int8_network(lstm):
     inputs[18] = net.tensor((batch, units), *lstm.hidden)
     inputs[19] = net.tensor((batch, units), 2.0**-lstm.cell_bits, dtype="int16")
     options = {"cellClip": lstm.clip, "timeMajor": lstm.time_major}
-    return net, lstm_operator(net, inputs, (*leading, units), lstm.hidden, "int8", **options)
+    lstm_operator(net, inputs, (*leading, units), lstm.hidden, "int8", **options)
+    return net
 
 
 def sigmoid_table():
@@ -116,21 +118,19 @@ def stated_bytes(lstm, inputs):
     return np.stack(rows, step_axis).reshape(len(inputs), -1)
 
 
-def random_float_network(seed, left_out=(), more=()):
-    """The places `left_out` have no input, and those in `more` have a vector."""
+def random_float_network(seed, more=()):
+    """The inputs whose places are in `more` get a vector too."""
     rng = np.random.default_rng(seed)
     steps, features, units = (int(rng.integers(2, most + 1)) for most in (12, 6, 9))
-    is_coupled, is_projected, time_major = rng.integers(2, size=3).astype(bool).tolist()
-    width = int(rng.integers(1, 6)) if is_projected else units
+    is_coupled, time_major = rng.integers(2, size=2).astype(bool).tolist()
     leading = (steps, 1) if time_major else (1, steps)
     net = Writer((*leading, features), dtype="float32")
-    shapes = dict.fromkeys(range(1, 5), (units, features)) | dict.fromkeys(range(5, 9), (units, width))
+    shapes = dict.fromkeys(range(1, 5), (units, features)) | dict.fromkeys(range(5, 9), (units, units))
     shapes |= dict.fromkeys([*range(12, 16), *more], (units,))
-    shapes |= {16: (width, units), 17: (width,)} if is_projected else {}
-    absent = {*left_out, *((1, 5, 12) if is_coupled else ())}
+    absent = (1, 5, 12) if is_coupled else ()
     inputs = {at: net.constant(rng.normal(0, 0.4, shapes[at]), dtype="float32") for at in shapes if at not in absent}
-    inputs |= {0: net.input, 18: net.tensor((1, width), dtype="float32"), 19: net.tensor((1, units), dtype="float32")}
-    options = {"cellClip": float(rng.choice([0, 0.5])), "projClip": float(rng.choice([0, 0.5]))}
+    inputs |= {0: net.input, 18: net.tensor((1, units), dtype="float32"), 19: net.tensor((1, units), dtype="float32")}
+    options = {"cellClip": float(rng.choice([0, 0.5]))}
     options["fusedActivationFunction"] = str(rng.choice(["TANH", "RELU", "RELU6"]))
-    lstm_operator(net, inputs, (*leading, width), timeMajor=time_major, **options)
+    lstm_operator(net, inputs, (*leading, units), timeMajor=time_major, **options)
     return net

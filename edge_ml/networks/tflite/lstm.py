@@ -10,7 +10,7 @@ from edge_ml.ir.node import require
 from edge_ml.networks.exact.lstm import SHORT, FusedLstm
 from edge_ml.networks.layers import Layer, Weights
 from edge_ml.networks.normalise import layout, recurrent
-from edge_ml.networks.normalise.arithmetic import clipped, dense
+from edge_ml.networks.normalise.arithmetic import clipped
 from edge_ml.networks.normalise.recurrent import Curve, Gate
 from edge_ml.networks.tflite.bilinear import resize_bytes
 from edge_ml.networks.tflite.operands import Operands, grid_of, stored
@@ -19,7 +19,7 @@ GATES = "ifco"
 OF_ROW, OF_STATE, BIASES = 1, 5, 12
 """An LSTM has four inputs from each of these on, one for each gate."""
 PEEPHOLES, NORMALISATION = range(9, 12), range(20, 24)
-PROJECTION, PROJECTION_BIAS, HIDDEN, CELL = 16, 17, 18, 19
+PROJECTION, HIDDEN, CELL = 16, 18, 19
 CURVES: dict[str, Curve] = {
     "NONE": lambda x: x,
     "TANH": recurrent.tanh,
@@ -57,17 +57,15 @@ def gates_of(given: Operands, features: int) -> dict[str, Gate]:
     }
     if "i" not in gates:
         gates["i"] = Gate(*(Weights(-part.values, -part.bias) for part in gates["f"]))
-    units, width = gates["f"].of_state.values.shape
+    units = len(gates["f"].of_row.values)
     shapes = {(gate.of_row.values.shape, gate.of_state.values.shape) for gate in gates.values()}
-    outputs = given.tensor(PROJECTION).shape[0] if has(given, PROJECTION) else units
-    require(shapes == {((units, features), (units, outputs))} and width, "its weights do not fit its number of units")
+    require(shapes == {((units, features), (units, units))}, "its weights do not fit its number of units")
     return gates
 
 
 def on_bytes(given: Operands, x: Layer) -> Layer:
     """Gives the int8 layer, with just the options that TFLite Micro has."""
     require(has(given, OF_ROW), "an int8 LSTM with coupled input and forget gates (CIFG) is not supported")
-    require(not has(given, PROJECTION), "an int8 LSTM with a projection is not supported")
     require(given.option("fusedActivationFunction") == "TANH", "an int8 LSTM's activation must be tanh")
     (output,), cell = given.operator.outputs, given.tensor(CELL)
     for tensor in (given.tensor(0), given.tensor(HIDDEN), output):
@@ -89,22 +87,14 @@ def on_floats(given: Operands, x: Layer) -> Layer:
     activation = given.option("fusedActivationFunction")
     require(activation in CURVES, f"the activation {activation} is not supported")
     gates = gates_of(given, x.shape[2])
-    plain = recurrent.lstm_step(gates, curve=CURVES[activation], cell_limit=max(given.option("cellClip", 0.0), 0))
-
-    def projected(*inputs: Layer) -> list[Layer]:
-        hidden, cell = plain(*inputs)
-        hidden = dense(hidden, weights_at(given, PROJECTION, PROJECTION_BIAS))
-        limit = given.option("projClip", 0.0)
-        return [clipped(hidden, (-limit, limit)) if limit > 0 else hidden, cell]
-
-    units, width = gates["f"].of_state.values.shape
-    starts = [recurrent.zeros(x, width), recurrent.zeros(x, units)]
-    return recurrent.scanned(projected if has(given, PROJECTION) else plain, x, starts)[0]
+    step = recurrent.lstm_step(gates, curve=CURVES[activation], cell_limit=max(given.option("cellClip", 0.0), 0))
+    return recurrent.scanned(step, x, [recurrent.zeros(x, len(gates["f"].of_row.values))] * 2)[0]
 
 
 def sequence_lstm(given: Operands) -> Layer:
     """Translates an LSTM whose states start from 0 for each window, as they did in training."""
     require(not has(given, *PEEPHOLES), "an LSTM with peepholes is not supported")
+    require(not has(given, PROJECTION), "an LSTM with a projection is not supported")
     require(not has(given, *NORMALISATION), "an LSTM with layer normalisation inside it is not supported")
     require(not given.option("diagonalRecurrentTensors", False), "diagonal recurrent weights are not supported")
     is_computed = given.tensor(HIDDEN) in given.known or given.tensor(CELL) in given.known
