@@ -71,7 +71,7 @@ class Lowering:
     def __init__(self, network: Network, x: Node) -> None:
         self.network = network
         self.states = {variable: state_of(variable, f"state{at + 1}") for at, variable in enumerate(network.updates)}
-        self.lowered: dict[Layer, Node] = {network.input: x, **self.states}
+        self.lowered: dict[Layer, Node] = dict([(network.input, x), *self.states.items()])
         self.nodes = set(self.lowered.values())
         self.stages = 0
 
