@@ -131,7 +131,6 @@ def part_of(entry: dict[str, Any], version: Version, depth: int = 0) -> Part:
     wrapped = {key: part_of(each, version, depth + 1) for key, each in entries.items()}
     listed = config.pop("layers") if kind in MODELS else config.pop("cells") if kind == "StackedRNNCells" else []
     members = [part_of(each, version, depth + 1) for each in listed]
-    require(kind not in MODELS or len({x.name for x in members}) == len(members), "two of its layers have one name")
     is_custom = str(entry.get("module", "keras")).partition(".")[0] not in ("keras", "tf_keras", "tensorflow")
     name = str(entry.get("name", config.get("name", kind)))
     return Part(kind, name, config, version, is_custom, entry.get("inbound_nodes", []), wrapped, members)

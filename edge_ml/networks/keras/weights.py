@@ -64,17 +64,27 @@ def misfit(part: Part) -> str:
     return f"the weights of {part} are missing, or are not those that its options call for"
 
 
+def could_be(slot: Slot, name: str, owners: set[str]) -> bool:
+    """Checks a position against the weight's name. Old files do not say that an inner model is frozen."""
+    *scopes, last = name.split("/")
+    is_moving = slot.part.kind == "BatchNormalization" and slot.role in STATISTICS
+    return is_moving == last.startswith("moving_") and (slot.part.name in scopes or owners.isdisjoint(scopes))
+
+
 def in_h5(model: Part, entries: Entries) -> Iterator[tuple[Slot, Any]]:
-    """An .h5 file has a flat list of weights for each layer of the model, with the trainable ones first."""
-    for layer in model.children:
+    """An .h5 file has a flat list of weights for each layer that has any, with the trainable ones first."""
+    groups = (f"model_weights/{name}" for name in dict.fromkeys(names_in(entries["model_weights"], "layer_names")))
+    lists = [(group, names) for group in groups if (names := names_in(entries[group], "weight_names"))]
+    for layer in filter(slots_of, model.children):
         trained, others = by_training(layer)
-        group = f"model_weights/{layer.name}"
-        names = names_in(entries[group], "weight_names") if group in entries else []
+        require(lists, misfit(layer))
+        group, names = lists.pop(0)
         require(len(names) == len(trained + others) == len(set(names)), misfit(layer))
+        owners = {slot.part.name for slot in trained + others}
         for slot, name in zip(trained + others, names, strict=True):
-            is_moving = slot.part.kind == "BatchNormalization" and slot.role in STATISTICS
-            require(is_moving == name.rpartition("/")[2].startswith("moving_"), misfit(layer))
+            require(could_be(slot, name, owners), misfit(layer))
             yield slot, entries[f"{group}/{name}"]
+    require(not lists, "it has more weights than its layers call for")
 
 
 Tree = Mapping[str, Any]

@@ -82,6 +82,7 @@ def wiring_of(model: Part) -> Wiring:
     But each call is read somewhere, so the numbers that are read stand for the calls in their order.
     """
     parts = {part.name: part for part in model.members}
+    require(len(parts) == len(model.members), "two of its layers have one name")
     calls = {(name, at): call_of(part, node) for name, part in parts.items() for at, node in enumerate(part.calls)}
 
     def as_argument(source: Source) -> Source:
