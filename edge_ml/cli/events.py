@@ -18,8 +18,8 @@ SOURCES = {
 def rule_in_words(rule: dict[str, Any]) -> str:
     streak = show.counted(rule["streak"], "window")
     if rule["cutoff"] is not None:
-        deaf = f"deaf at first and after each, until {rule['pause']} windows were under that"
-        return f"a mean of over {rule['confidence']}% in {streak}; {deaf}"
+        deaf = f"once {rule['pause']} windows have been under that since the start or the last event"
+        return f"a mean of over {rule['confidence']}% in {streak}, {deaf}"
     return f"{streak} in a row at {rule['confidence']}%, then a pause of {rule['pause']}"
 
 

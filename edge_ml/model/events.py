@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from edge_ml.ir import Function, Node, Update, build
 from edge_ml.ir.build import Operand
 from edge_ml.ir.flags import above, equal, negated, select
@@ -73,6 +75,11 @@ def event_machine(
     return Function(inputs, {"event": event}, list(updates), updates)
 
 
+def wrapped(x: Node, length: int) -> Node:
+    """Gives x modulo the length, for an x under twice that."""
+    return build.clamp(build.sub(x, build.mul(above(x, length - 1), length)), 0, length - 1)
+
+
 def wake_word_machine(cutoff: int, averaged: int, pause: int) -> Function:
     """Returns ESPHome's rule for a wake word, as a function like that of `event_machine`.
 
@@ -80,6 +87,7 @@ def wake_word_machine(cutoff: int, averaged: int, pause: int) -> Function:
     At the start and after a firing it is deaf, until `pause` bytes have been under the cutoff.
     """
     recent = state("recent", (1, averaged), 0, CERTAIN)
+    oldest = state("oldest", (1, 1), 0, averaged - 1)  # where in that ring the next byte goes
     waited = state("waited", (1, 1), 0, pause)
     scores = Node(Input(1, 2, 32), name="scores")
     prediction, triggered = argument("prediction", NO_LABEL, 1), argument("triggered", 0, 1)
@@ -87,10 +95,12 @@ def wake_word_machine(cutoff: int, averaged: int, pause: int) -> Function:
 
     is_answered = build.mul(above(prediction, NO_LABEL), triggered)
     byte = build.mul(build.clamp(build.take(scores, [1], axis=1), 0, CERTAIN), is_answered).named("probability")
-    last = build.take(build.concat([recent, byte], axis=1), range(1, averaged + 1), axis=1)
+    ages = wrapped(build.sub(build.constant(averaged + np.arange(averaged)), oldest), averaged)
+    last = select(above(passed, ages), byte, recent)
     fires = build.mul(above(Sum(1)(last), averaged * cutoff), equal(waited, pause)).named("fires")
     longer = build.minimum(build.add(waited, build.mul(negated(above(byte, cutoff - 1)), passed)), pause)
     updates = {held: Update(build.mul(value, negated(fires))) for held, value in ((recent, last), (waited, longer))}
+    updates[oldest] = Update(wrapped(build.add(oldest, build.minimum(passed, averaged)), averaged))
     inputs = {"scores": scores} | {x.inputs[0].name: x.inputs[0] for x in (prediction, triggered, passed)}
     return Function(inputs, {"event": select(fires, 1, NO_LABEL).named("event")}, list(updates), updates)
 

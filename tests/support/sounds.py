@@ -18,6 +18,14 @@ def chirps(each, seed, length=2048):
     return np.array([chirp(rising, length, rng) for rising in y])[:, :, None], y
 
 
+def syllables(decibels, length=9920):
+    """Two bursts of harmonics over faint noise, at 16 kHz and this far from full scale."""
+    t = np.arange(length) / 16000
+    tones = sum(np.sin(2 * np.pi * 140 * n * t * (1 + t)) / n for n in range(1, 20)) * np.sin(10 * t) ** 4
+    sound = tones + np.random.RandomState(0).normal(0, 0.02, length)
+    return np.rint(sound / np.abs(sound).max() * 32767 * 10 ** (decibels / 20)).clip(-32768, 32767).astype(np.int16)
+
+
 def write_clips(folder, each, seed=0, rate=RATE):
     """WAV files of `up` and `down`, of different lengths, with some quiet around each."""
     rng = np.random.default_rng(seed)

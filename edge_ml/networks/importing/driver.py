@@ -15,6 +15,7 @@ from edge_ml.networks.file import OWN_EVALUATION, NetworkFile
 from edge_ml.networks.formats import read_file
 from edge_ml.networks.importing.calibration import cheapest_model
 from edge_ml.networks.importing.detector import AutoencoderDetector
+from edge_ml.networks.importing.estimators import holds_estimator, import_estimator
 from edge_ml.networks.importing.events import with_events
 from edge_ml.networks.importing.float_original import FloatOriginal
 from edge_ml.networks.importing.front_end import FrontEnd
@@ -95,6 +96,9 @@ def from_network(
         model = import_wake_word(path, options, how)
         if data is not None and not events:
             log.warning("A wake word needs no DATA. With --events, its cutoff is tuned on it.")
+    elif holds_estimator(path):
+        model = import_estimator(path, data, replace(options, events=False, background=None, false_per_hour=None), how)
+        model = replace(model, facts=model.facts | {"runtime": "onnxruntime"})
     elif features is None:
         model = import_file(read_file(path, window), data, options, how)
     else:

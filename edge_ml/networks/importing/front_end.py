@@ -3,6 +3,7 @@
 The network is imported as if its recordings held the frames. Its model's input is then replaced by the front end.
 """
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ from edge_ml.quantize.counts import counts_of, fit_contract
 from edge_ml.quantize.value import Value
 from edge_ml.stages.decisions.events.takes import HOPS_OF_FRAMES
 
+log = logging.getLogger(__name__)
+
 SPECTROGRAMS = dict.fromkeys(FRONT_ENDS, Spectrogram) | {MICRO: MicroSpectrogram}
 
 
@@ -49,6 +52,10 @@ def samples_for(kind: str, recordings: Recordings | None, reading: Reading) -> C
     else:
         contract = fit_contract(recordings.channels, recordings.values, MAX_WINDOW)
     contract = recordings.timed(contract)
+    if usual_rate and not reading.rate and contract.rate_hz not in (None, usual_rate):
+        log.warning(
+            "The model will take sound at %g Hz. If the network is for 16 kHz, pass --rate 16000.", contract.rate_hz
+        )
     return replace(contract, rate_hz=contract.rate_hz or usual_rate)
 
 
