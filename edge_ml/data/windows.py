@@ -311,4 +311,12 @@ def examples_for(
             "As on a device, the first answer takes a whole window, so an event near either end of these short "
             "recordings may be missed. `evaluate` plays takes with rest around them."
         )
+    elif model.events and model.events.cutoff is not None:
+        deaf = model.events.pause * contract.hop
+        if np.diff(recordings.stretches).min() < 2 * deaf:
+            log.warning(
+                "As on a device, no event comes in the first %.1f s, which is much of a short recording. "
+                "`evaluate` plays takes with rest around them.",
+                deaf / (contract.rate_hz or 1),
+            )
     return with_named_classes(cut_for(contract, recordings), model)

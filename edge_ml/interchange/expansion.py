@@ -183,7 +183,7 @@ def spectrum(op: Any, x: Tensor) -> tuple[Tensor, Tensor]:
 
 def magnitudes(op: Any, x: Tensor) -> Tensor:
     re, im = (abs(part) for part in spectrum(op, x))
-    larger = re.pair("max", im)
+    larger: Tensor = re.pair("max", im)
     return larger.pair("max", shifted(larger * 3 + (re + im) * 4, 3))
 
 

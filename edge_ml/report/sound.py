@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from edge_ml.features.sound import DECIBELS_IN_AN_OCTAVE, FRONT_ENDS
 from edge_ml.ir import Floats, Ints, Node, evaluate
 from edge_ml.ir.ops.elementwise import LOG_ONE
-from edge_ml.ir.ops.mel import LogMel
+from edge_ml.ir.ops.mel import LogMel, LogMelPower
 from edge_ml.model import Model
 from edge_ml.report.plots import Plot, PlotAxis, from_zero
 
@@ -36,7 +36,7 @@ class Hearing(NamedTuple):
 
         Band b begins at corner b, peaks at the next, and ends at the one after.
         """
-        return np.asarray(self.op.corners * self.rate / len(self.op.taper))
+        return np.asarray(self.op.corners * self.rate / self.op.size)
 
     @property
     def has_coefficients(self) -> bool:
@@ -69,6 +69,7 @@ class Hearing(NamedTuple):
         in_time, in_bands = cell_edges(frames), cell_edges(bands)
         cells = np.maximum.reduceat(np.maximum.reduceat(logs, in_time[:-1], axis=0), in_bands[:-1], axis=1)
         decibels = (cells - cells.max()) * DECIBELS_IN_AN_OCTAVE / LOG_ONE
+        decibels /= 2 if isinstance(self.op, LogMelPower) else 1
         first = (len(self.op.taper) - self.op.stride) / 2  # a frame's cell lies around its middle
         seconds = np.interp(in_time, [0, frames], [first, len(counts) - first]) / self.rate
         plot = Plot(from_zero("seconds", len(counts) / self.rate), self.frequency_axis)

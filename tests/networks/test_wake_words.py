@@ -11,6 +11,7 @@ from scipy.io import wavfile
 
 import edge_ml
 from edge_ml import InputError
+from edge_ml.data import examples_for
 from edge_ml.model.events import EventRule
 from firmware_export.codegen.source import model_sources
 from gateway.storage.intake import Message
@@ -80,7 +81,13 @@ def test_the_network_gets_esphomes_bytes_whatever_its_tensor_says(tmp_path):
     assert len(set(expected)) > 5
     assert np.array_equal(model.run(windows)["scores"][:, 1], expected)
     assert model.labels == ("none", "Hey You") and model.events == EventRule(90, 3, 33, 0, cutoff=229)
-    assert "over 229 / 255 in 3 windows" in model_sources(model, "m")["m.h"]
+    assert "over 229 in the last 3 windows" in model_sources(model, "m")["m.h"]
+
+
+def test_a_recording_that_is_mostly_deaf_time_gets_a_warning(tmp_path, caplog):
+    wavfile.write(tmp_path / "short.wav", 16000, syllables(0, 16000))
+    examples_for(edge_ml.from_network(manifest(tmp_path)), tmp_path / "short.wav", pads=False)
+    assert "no event comes in the first 1.0 s" in caplog.text
 
 
 def test_version_1_has_a_frame_every_20_ms_and_another_name_for_its_window(tmp_path):

@@ -58,7 +58,7 @@ def read_manifest(path: Path) -> Manifest:
     settings = document | document["micro"]
 
     def setting(key: str, kinds: tuple[type, ...], least: float, most: float) -> Any:
-        if type(value := settings.get(key)) not in kinds or not least <= value <= most:  # type: ignore[operator]
+        if type(value := settings.get(key)) not in kinds or not least <= value <= most:
             noun = "number" if float in kinds else "whole number"
             raise InputError(f'{path}: "{key}" must be a {noun} from {least} to {most}.')
         return value
@@ -101,7 +101,8 @@ def import_wake_word(path: Path, options: ImportOptions, reading: Reading) -> Mo
     unfit = InputError(f"{file.path} is no wake word: an int8 network from frames of {BANDS} bands to one probability.")
     if not file.is_int8 or len(file.outputs) != 1 or shape[:1] + shape[2:] != (1, BANDS):
         raise unfit
-    network = checked_network(file, *file.outputs, shape)
+    (output,) = file.outputs
+    network = checked_network(file, output, shape)
     if network.output.size != 1 or not (grid := network.input_grid):
         raise unfit
 
