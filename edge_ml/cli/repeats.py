@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 from edge_ml.errors import InputError
 
 LISTS = (
+    "background",
     "channels",
     "faults",
     "features",
@@ -23,7 +24,7 @@ LISTS = (
 """These options take several values with commas. Repeating one adds to its values."""
 NUMBERS = ("hidden", "input_mean", "input_std")
 """In these lists a value may appear twice."""
-SINGLE = {"record": ("label",)}
+SINGLE = {"record": ("label",), "train": ("background",)}
 """Lists, for each command, the options that are named like a list but take one value."""
 
 

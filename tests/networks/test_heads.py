@@ -190,10 +190,9 @@ def test_a_constant_may_be_joined_to_a_branch(network):
 def test_refusals_name_the_way_out(network, tmp_path):
     with pytest.raises(InputError, match=r"any length\. Pass --window"):
         edge_ml.from_onnx(network("float[N,T,3] logits", LOGITS, shape="N,T,3"), ROWS)
-    for form, message in (("tflite", "Import it with from_tflite"), ("onnx", "was exported by edge-ml")):
-        (path := tmp_path / f"m.{form}").write_bytes(export(fitted("tree"), form))
-        with pytest.raises(InputError, match=message):
-            edge_ml.from_onnx(path, ROWS)
+    (path := tmp_path / "m.onnx").write_bytes(export(fitted("tree"), "onnx"))
+    with pytest.raises(InputError, match="was exported by edge-ml"):
+        edge_ml.from_onnx(path, ROWS)
 
 
 def test_inspect_reads_an_exported_file(network, command, tmp_path):

@@ -11,7 +11,7 @@ from onnx import helper, inliner, numpy_helper
 
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import OPENING
-from edge_ml.interchange.runtimes import MAX_FILE_BYTES, RuntimeSession, explaining, format_of, open_onnx, read_network
+from edge_ml.interchange.runtimes import MAX_FILE_BYTES, RuntimeSession, explaining, open_onnx, read_network
 from edge_ml.ir.graph import ordered
 from edge_ml.networks.file import NO_SESSION, OWN_EVALUATION, End, NetworkFile
 from edge_ml.networks.layers import Layer, Sizes
@@ -44,8 +44,6 @@ def check_size(model: onnx.ModelProto, path: Path) -> None:
 
 def load(path: Path) -> onnx.ModelProto:
     """Returns the checked network, with its functions inlined and its external weights loaded."""
-    if format_of(path) == "tflite":
-        raise InputError(f"{path} is TFLite. Import it with from_tflite.")
     if OPENING.search(content := read_network(path)):
         raise InputError(f"{path} was exported by edge-ml. Use its .edgeml file, or give it to predict or gateway.")
     with explaining(path):
