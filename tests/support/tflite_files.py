@@ -1,5 +1,6 @@
 """Writing .tflite files by hand, and running them in LiteRT's reference kernels."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 
 import flatbuffers
@@ -58,6 +59,7 @@ class Writer:
         code = schema.OperatorCodeT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of that
         operator = schema.OperatorT()
         operator.opcodeIndex = len(self.model.operatorCodes)
         operator.inputs = [-1 if x is None else x.index for x in inputs]
@@ -77,6 +79,43 @@ class Writer:
             interpreter.invoke()
             shape = self.graph.tensors[output.index].shape = list(interpreter.get_tensor(output.index).shape)
         return replace(output, shape=tuple(shape))
+
+    def add_several(self, kind, inputs, like, table=None, **options):
+        """Adds an operator with an output for each of `like`, which holds the arguments of `tensor`."""
+        self.add(kind, inputs, table=table, shape=(), **options)
+        outputs = [self.tensor(*each) for each in like]
+        self.graph.operators[-1].outputs = self.graph.outputs = [each.index for each in outputs]
+        return outputs
+
+    def inner(self, like):
+        """Starts another subgraph, and returns its writer and its inputs. Its operators must be given their shapes."""
+        writer = copy(self)
+        writer.graph = schema.SubGraphT()
+        writer.graph.tensors, writer.graph.operators, writer.graph.inputs = [], [], list(range(len(like)))
+        writer.graph.outputs, writer.number = [], len(self.model.subgraphs)
+        self.model.subgraphs.append(writer.graph)
+        return writer, [writer.tensor(*each) for each in like]
+
+    def like(self, x):
+        dtypes = {number: name for name, number in vars(schema.TensorType).items()}
+        return x.shape, x.scale, x.zero, dtypes[self.graph.tensors[x.index].type]
+
+    def loop(self, carried, condition, step):
+        """Adds a WHILE. Each function takes a writer and what is carried, and returns that graph's outputs."""
+        like = list(map(self.like, carried))
+        numbers = []
+        for function in (condition, step):
+            writer, inputs = self.inner(like)
+            writer.graph.outputs = [x.index for x in function(writer, *inputs)]
+            numbers.append(writer.number)
+        return self.add_several(
+            "WHILE", carried, like, "While", condSubgraphIndex=numbers[0], bodySubgraphIndex=numbers[1]
+        )
+
+    def custom(self, name, inputs, shape, dtype):
+        output = self.add("CUSTOM", inputs, dtype=dtype, shape=shape)
+        self.model.operatorCodes[-1].customCode = name
+        return output
 
     def content(self):
         builder = flatbuffers.Builder()

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_ml.ir.graph import ordered
 from edge_ml.networks.evaluation import RULES, evaluate
-from edge_ml.networks.layers import Cell, Constant, Layer, Recurrence, constant, variable
+from edge_ml.networks.layers import Cell, Constant, Conv, Dense, Layer, Recurrence, constant, variable
 from edge_ml.networks.normalise import layout
 from edge_ml.networks.normalise.folding import as_constant
 from edge_ml.networks.normalise.picking import Picks, merged, picks_of
@@ -41,6 +41,13 @@ class Chain:
             if (later := pattern.match(layer)) and pattern.follows(later, steps[-1]):
                 steps.append(later)
         return Chain(pattern, steps)
+
+    @staticmethod
+    def without_state(pattern: Pattern, ends: Sequence[Layer]) -> "Chain | None":
+        """Returns steps that share weights and nothing else, as Keras 3 writes a TimeDistributed layer."""
+        steps = list(filter(None, map(pattern.match, ends)))
+        has_weights = any(isinstance(layer, Dense | Conv) for layer in pattern.layers)
+        return Chain(pattern, steps) if has_weights and len(steps) == len(ends) else None
 
     @property
     def starts(self) -> list[Layer]:

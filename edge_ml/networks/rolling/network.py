@@ -20,33 +20,40 @@ def rolled(network: Network) -> Network:
     tried: set[tuple[Layer, ...]] = set()
     while len(tried) < MAX_GUESSES and (ends := next((x for x in guesses(network, likeness) if x not in tried), None)):
         tried.add(ends)
-        if found := replacements(network, ends, likeness):
+        chain = chain_at(network, ends, likeness)
+        if chain and (found := chain.replacements(network.input.shape[0])):
             network = rebuilt(network, found)
     return network
 
 
 def guesses(network: Network, likeness: Likeness) -> Iterator[tuple[Layer, ...]]:
-    """Yields the layers in which three steps may end: those that the last three users of the same weights read."""
+    """Yields layers in which steps may end: those that three users of the same weights read, or the parts of a join."""
+    joins = [x.inputs for x in network.layers if x.kind == "concat" and len(x.inputs) >= 3]
     users = defaultdict(list)
     for layer in network.layers:
         if isinstance(layer, Dense | Conv):
             users[likeness[layer]].append(beneath_moves(layer.inputs[0], *ROUNDINGS))
     for read in users.values():
-        last = read[-3:]
-        if len(set(last)) == 3:
-            if all(x.kind == "concat" for x in last):
-                yield from zip(*(map(beneath_moves, x.inputs) for x in last), strict=False)
-            yield tuple(last)
+        for three in (read[-3:], read[len(read) // 2 - 1 :][:3]):
+            if len(set(three)) == 3:
+                if all(x.kind == "concat" for x in three):
+                    yield from zip(*(map(beneath_moves, x.inputs) for x in three), strict=False)
+                yield tuple(three)
+    yield from joins
 
 
-def replacements(network: Network, ends: tuple[Layer, ...], likeness: Likeness) -> Match:
-    first, second, third = ends
+def chain_at(network: Network, ends: tuple[Layer, ...], likeness: Likeness) -> Chain | None:
+    first, second, third, *_ = ends
     if not (pattern := pattern_of(first, second, third, likeness)):
-        return {}
+        return None
+    if not pattern.updates:
+        is_plain = network.input.shape[0] == 1 and not network.is_int8 and not network.rounds
+        is_whole = any(layer.inputs == ends for layer in network.readers[first])
+        return Chain.without_state(pattern, ends) if is_plain and is_whole else None
     chain = Chain.of(pattern, network.layers)
     if len(chain.steps) < 2 or (network.is_int8 and not chain.starts_from_constants):
-        return {}
-    return (chain if chain.starts_from_constants else chain.from_zeros()).replacements(network.input.shape[0])
+        return None
+    return chain if chain.starts_from_constants else chain.from_zeros()
 
 
 def rebuilt(network: Network, replaced: Match) -> Network:

@@ -38,12 +38,12 @@ class Pattern:
 
     @cached_property
     def recurring(self) -> list[Layer]:
-        """Lists the layers that depend on a state."""
+        """Lists the layers that depend on a state or, if there is none, the last."""
         found = dict.fromkeys(self.updates)
         for layer in self.layers:
             if not found.keys().isdisjoint(layer.inputs):
                 found[layer] = None
-        return list(found)[len(self.updates) :]
+        return list(found)[len(self.updates) :] or [self.last]
 
     def match(self, last: Layer) -> Match | None:
         """Returns the step that ends in this layer, if it is like the pattern."""
@@ -91,7 +91,7 @@ def pattern_of(first: Layer, second: Layer, third: Layer, likeness: Likeness) ->
     read = dict.fromkeys(x for layer in layers for x in layer.inputs)
     states = [x for x in read if x in previous and x not in rows and not isinstance(x, Constant)]
     draft = Pattern(third, dict.fromkeys(states, third), [x for x in read if x in rows], likeness)
-    if second not in states or not draft.rows or not (earlier := draft.match(second)):
+    if (states and second not in states) or not draft.rows or not (earlier := draft.match(second)):
         return None
     updates = {other: layer for layer, other in earlier.items() if layer in draft.recurring and other in states}
     return replace(draft, updates={x: updates[x] for x in states}) if len(updates) == len(states) else None

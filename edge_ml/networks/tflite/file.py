@@ -25,6 +25,7 @@ from edge_ml.networks.tflite.operators import KEEPING
 from edge_ml.networks.tflite.records import IDENTIFIER, Operator, TfliteModel, TfliteTensor, read_model
 from edge_ml.networks.tflite.refusals import unknown
 from edge_ml.networks.tflite.variables import State, without_variables
+from edge_ml.networks.translation import Operation
 
 Grids = Mapping[TfliteTensor, Grid | None]
 
@@ -110,17 +111,30 @@ def input_of(given: TfliteTensor, grids: Grids | None) -> End:
 
 def carried(state: State, grids: Grids | None) -> Carried:
     before, after, first = state
-    require(before.is_quantized or before.dtype == "float32", f"it is {before.dtype}, and must be float32 or int8")
-    require(before.dtype == after.dtype, "it changes its type between calls")
     grid = grids[before] if grids else None
     return Carried(before, after, first.shape, grid, grid.nearest(real_values(first)) if grid else real_values(first))
+
+
+def refused(state: State) -> Operation:
+    """Refuses a state of another type, if an output needs it. None needs the seeds that Keras's dropout leaves."""
+    refusal = f"is {state.before.dtype}, and must be float32 or int8"
+    return Operation("its state", (), (state.before,), lambda _known: (), refusal)
+
+
+def for_own_evaluation(file: NetworkFile) -> NetworkFile:
+    """A batch of 1 is made free, so that many examples are evaluated at once."""
+    free = {
+        name: end._replace(shape=(None, *end.shape[1:])) for name, end in file.inputs.items() if end.shape[:1] == (1,)
+    }
+    return replace(file, runtime=OWN_EVALUATION, session=NO_SESSION, inputs={**file.inputs, **free})
 
 
 def read_tflite(path: Path, content: bytes | None = None) -> NetworkFile:
     """Reads a file. An unknown operator is refused first, even one that no output needs, as it may set a state."""
     model = read_model(path, content)
     with refusing(path, "its state"):
-        operators, states = without_variables(model.graphs)
+        operators, variables = without_variables(model.graphs)
+        states = [state for state in variables if state.can_be_kept]
     with refusing(path, "its loops"):
         inner = within_loops(model.graphs)
     computed = [*model.inputs.values(), *(tensor for operator in (*operators, *inner) for tensor in operator.outputs)]
@@ -137,8 +151,9 @@ def read_tflite(path: Path, content: bytes | None = None) -> NetworkFile:
         kept = [carried(state, grids) for state in states]
     is_int8 = grids is not None
     graphs = Graphs(model.graphs, is_int8, rounds=is_quantized and not is_int8)
-    operations = list(map(graphs.operation, whole if is_int8 else operators))
+    operations = [refused(state) for state in variables if not state.can_be_kept]
+    operations += map(graphs.operation, whole if is_int8 else operators)
     outputs = {name: End(tensor, free_shape(tensor)) for name, tensor in model.outputs.items()}
     file = NetworkFile(path, "LiteRT", session_of(model, path), inputs, outputs, operations, is_int8, kept)
     has_lists = any(operator.kind in lists.TRANSLATIONS for operator in (*operators, *inner))
-    return replace(file, runtime=OWN_EVALUATION, session=NO_SESSION) if has_lists else file
+    return for_own_evaluation(file) if has_lists else file

@@ -84,6 +84,15 @@ def binary(kind: str, given: Operands) -> Layer:
     return arithmetic.binary(kind, given.layer(0), given.layer(1))
 
 
+def mul(given: Operands) -> Layer:
+    """Dropout leaves a mask of ones in a loop, which would hide where its steps end."""
+    x, mask = given.layers()
+    changes_nothing = (
+        not given.is_int8 and isinstance(mask, Constant) and mask.shape == x.shape and (mask.data == 1).all()
+    )
+    return x if changes_nothing else times(x, mask)
+
+
 def times(a: Layer, b: Layer) -> Layer:
     return arithmetic.binary("mul", a, b)
 
@@ -307,7 +316,7 @@ COMPUTING: dict[str, TfliteTranslation] = {
     "REDUCE_PROD": partial(reduction, "product"),
     "ADD": partial(binary, "add"),
     "SUB": partial(binary, "sub"),
-    "MUL": partial(binary, "mul"),
+    "MUL": mul,
     "SQUARED_DIFFERENCE": squared_difference,
     "LESS": partial(binary, "less"),
     "GREATER": lambda given: arithmetic.binary("less", given.layer(1), given.layer(0)),

@@ -18,6 +18,10 @@ class State(NamedTuple):
     after: TfliteTensor
     first: TfliteTensor
 
+    @property
+    def can_be_kept(self) -> bool:
+        return self.before.dtype == self.after.dtype and (self.before.is_quantized or self.before.dtype == "float32")
+
 
 def variable_names(graph: Subgraph) -> dict[TfliteTensor, Name]:
     handles = (operator for operator in graph.operators if operator.kind == "VAR_HANDLE")
