@@ -1,11 +1,12 @@
 """Bilinear resizing blends four bytes, with shares that have ten bits after the point."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from edge_ml.ir import Ints, Node, build
-from edge_ml.ir.node import require
+from edge_ml.ir.node import MAX_ELEMENTS, require
 from edge_ml.ir.ops.fixed_point import FRACTION_BITS, Requantize
 from edge_ml.networks.exact.layout import matrix
 from edge_ml.networks.exact.rounding import HIGHEST, LOWEST
@@ -41,6 +42,7 @@ def bilinear(layer: Bilinear, x: Node) -> Node:
         places = layer.places(axis)
         pixels = np.arange(x.shape[0]).reshape(shape[:-1])
         shape = with_length(shape, axis, len(places))
+        require(math.prod(shape) <= MAX_ELEMENTS, f"on its way it has the shape {shape}")
         below, above = (build.take(x, pixels.take(at // ONE, axis).ravel(), 0) for at in (places, places + ONE - 1))
         shares = np.broadcast_to(np.expand_dims(places % ONE, 2 - axis), shape[:-1]).reshape(-1, 1)
         x = build.add(build.mul(below, ONE - shares), build.mul(above, shares))

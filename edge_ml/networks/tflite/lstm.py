@@ -87,7 +87,7 @@ def on_floats(given: Operands, x: Layer) -> Layer:
     activation = given.option("fusedActivationFunction")
     require(activation in CURVES, f"the activation {activation} is not supported")
     gates = gates_of(given, x.shape[2])
-    step = recurrent.lstm_step(gates, curve=CURVES[activation], cell_limit=max(given.option("cellClip", 0.0), 0))
+    step = recurrent.lstm_step(gates, curve=CURVES[activation], cell_limit=max(0, given.option("cellClip", 0.0)))
     return recurrent.scanned(step, x, [recurrent.zeros(x, len(gates["f"].of_row.values))] * 2)[0]
 
 
