@@ -111,10 +111,9 @@ def requantize(n: Node, op: Any, x: Tensor) -> Tensor:
 def odd_curve(n: Node, op: Any, x: Tensor) -> Tensor:
     size, step = abs(x).pair("min", op.reach), 1 << op.step_bits
     knot = size // step
-    height: Tensor = knot.into(op.knots * step + (1 << op.dropped_bits >> 1)) + (size - knot * step) * knot.into(
-        op.rises
-    )
-    return height // (1 << op.dropped_bits) * sign(x)
+    height = knot.into(op.knots * step + (1 << op.dropped_bits >> 1)) + (size - knot * step) * knot.into(op.rises)
+    rounded: Tensor = height // (1 << op.dropped_bits)
+    return sign(x) * rounded
 
 
 def distance(n: Node, op: Any, x: Tensor) -> Tensor:
