@@ -16,6 +16,7 @@ from edge_ml import InputError
 from edge_ml.data import cut, read_recordings
 from edge_ml.networks.evaluation import stepped
 from edge_ml.networks.formats import read_file
+from edge_ml.networks.translation import MAX_OPERATIONS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "keras"
 
@@ -169,6 +170,22 @@ def test_a_recurrent_layer_follows_its_formulas_whatever_its_options(seed, tmp_p
         assert_allclose(actual, wanted, atol=1e-12)
 
 
+def test_an_output_that_feeds_an_input_is_a_state(tmp_path):
+    options = {"units": 2, "activation": "tanh", "go_backwards": False, "return_sequences": False}
+    members = [
+        layer("InputLayer", "h", batch_input_shape=[None, 2]),
+        layer("InputLayer", "x", batch_input_shape=[None, 4, 3]),
+        layer("SimpleRNN", "rnn", **options) | {"inbound_nodes": [[["x", 0, 0], ["h", 0, 0]]]},
+        dense(units=1) | {"inbound_nodes": [[["rnn", 0, 0]]]},
+    ]
+    ends = {"input_layers": [["h", 0, 0], ["x", 0, 0]], "output_layers": [["rnn", 0, 0], ["dense", 0, 0]]}
+    rng = np.random.default_rng(0)
+    *cell, last, x = (rng.normal(size=shape) for shape in [(3, 2), (2, 2), 2, (2, 1), (5, 4, 3)])
+    path = saved(tmp_path / "net.h5", layer("Model", "model", layers=members, **ends), {"rnn": cell, "dense": [last]})
+    hidden, _ = by_the_formulas("SimpleRNN", options | {"stateful": True}, cell, x)
+    assert_allclose(outputs(path, x)[0], hidden @ last, atol=1e-12)
+
+
 def test_the_first_keras_2_lists_a_sequential_models_layers_alone(tmp_path):
     slope = layer("LeakyReLU", "slope", alpha={"type": "ndarray", "value": 0.25})
     config = {"class_name": "Sequential", "config": [dense(batch_input_shape=[None, 3]), slope]}
@@ -186,10 +203,12 @@ def test_the_first_keras_2_lists_a_sequential_models_layers_alone(tmp_path):
         (layer("MultiHeadAttention", "heads"), "is attention"),
         (layer("Embedding", "words"), "looks up tokens"),
         (dense(activation="snake"), 'activation "snake" is custom'),
+        (dense(activation={"module": None, "class_name": "function", "config": "relu"}), '"relu" is custom'),
         (dense(lora_rank=4), "its option lora_rank=4 is not supported"),
         (dense(new_option=False), "its option new_option=False is not supported"),
         (dense(dtype="int8_from_float32"), "computes in int8_from_float32"),
         (dense(use_bias=True), "weights of Dense .* are missing"),
+        (layer("InputLayer", "counts", dtype="uint8"), "computes in uint8"),
         (dense(units=5), "do not fit"),
         (layer("ReLU", "step", threshold=1.0, max_value=None), "threshold=1.0"),
     ],
@@ -251,7 +270,7 @@ def test_models_that_call_each_other_cannot_unfold_without_end(tmp_path):
         calls = [[["x", 0, 0, {}]], *([["inner", at, 0, {}]] for at in range(3))]
         members = [layer("InputLayer", "x", batch_input_shape=[None, 3]), inner | {"inbound_nodes": calls}]
         inner = layer("Functional", "inner", layers=members, input_layers=["x", 0, 0], output_layers=["inner", 3, 0])
-    with pytest.raises(InputError, match="over 1,000 layers"):
+    with pytest.raises(InputError, match=f"over {MAX_OPERATIONS:,} layers"):
         read_file(saved(tmp_path / "net.h5", inner, {}))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_ml.ir.node import require
-from edge_ml.networks.keras.parts import Part, shown, unsupported
+from edge_ml.networks.keras.parts import Part, is_users, shown, unsupported
 from edge_ml.networks.layers import Layer, constant
 from edge_ml.networks.normalise import layout
 from edge_ml.networks.normalise.arithmetic import activated, binary, clipped
@@ -58,6 +58,7 @@ def curve_of(part: Part, option: str = "activation") -> Curve:
         return partial(ACTIVATION_LAYERS[layer.kind], layer)
     name = part.option(option) or "linear"
     if isinstance(name, dict):
+        require(not is_users(name), f'its activation "{shown(name["config"])}" is custom')
         name = name["config"]
     if name == "hard_sigmoid":
         return lambda x: clipped(scaled(x, 0.2 if part.version < (3,) else 1 / 6, 0.5), (0.0, 1.0))

@@ -12,7 +12,7 @@ from edge_ml.ir.node import require
 from edge_ml.networks.ends import fixed
 from edge_ml.networks.file import NO_SESSION, OWN_EVALUATION, End, NetworkFile
 from edge_ml.networks.keras import operators, recurrent, weights
-from edge_ml.networks.keras.graph import Graph, Tensor
+from edge_ml.networks.keras.graph import MAX_OUTPUTS, Graph, Tensor
 from edge_ml.networks.keras.layers import LAYERS, MERGES
 from edge_ml.networks.keras.parts import MODELS, Part, shown
 from edge_ml.networks.keras.storage import opened
@@ -58,8 +58,6 @@ def declared_shape(part: Part) -> FreeShape:
     """Returns the shape of a model's input, which older files keep in its first layer. Any batch will do."""
     for key in ("batch_shape", "batch_input_shape", "build_input_shape"):
         if shape := part.option(key, None):
-            if part.kind == "InputLayer":
-                part.check_options()
             require(all(each is None or each > 0 for each in shape), f"it takes the shape {shown(shape)}")
             return (None, *(each and int(each) for each in shape[1:]))
     inner = part.members or part.children
@@ -86,6 +84,7 @@ def network_file(path: Path, model: Part) -> NetworkFile:
         parts = {part.name: part for part in model.members}
         takes = {shown(source.layer): parts[source.layer] for source in leaves(wiring.inputs)}
         gives = [shown(source.layer) for source in leaves(wiring.outputs)]
+        require(max(len(takes), len(gives)) <= MAX_OUTPUTS, f"it has over {MAX_OUTPUTS:,} inputs or outputs")
         gives = [name if gives.count(name) == 1 else f"{name}:{at}" for at, name in enumerate(gives)]
     keys = [Tensor() for _ in takes]
     inputs = {name: End(key, declared_shape(part)) for key, (name, part) in zip(keys, takes.items(), strict=True)}

@@ -128,14 +128,15 @@ class Graph:
 
     def model(self, model: Part, inputs: list[Tensor], by_name: bool | None = None) -> list[Tensor]:
         """Adds a model's layers. `by_name` says whether a call gave it its inputs in a dict."""
-        if model.kind == "Sequential":
-            model.check_options()
+        wiring = None if model.kind == "Sequential" else self.wiring(model)
+        for each in [model, *(layer for layer in model.members if layer.kind == "InputLayer")]:
+            with refusing(self.source, str(each)):
+                each.check_options()
+        if wiring is None:
             for layer in model.members:
                 if layer.kind != "InputLayer":
                     inputs = self.called(Call(layer, [inputs], {}))
             return inputs
-        wiring = self.wiring(model)
-        model.check_options()
         takes = list(leaves(wiring.inputs))
         fits = len(inputs) == 1 or by_name in (None, isinstance(wiring.inputs, dict))
         require(fits and len(takes) == len(inputs), "it is not called with its inputs as it lists them")

@@ -18,7 +18,7 @@ FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 WITHOUT_EFFECT = {
     *("name", "trainable", "autocast", "seed", "dropout", "recurrent_dropout", "unit_forget_bias"),
     *("momentum", "synchronized", "renorm_momentum", "unroll", "implementation", "use_cudnn", "zero_output_for_mask"),
-    *("batch_input_shape", "build_input_shape", "input_shape", "input_dim", "input_length", "optional"),
+    *("batch_shape", "batch_input_shape", "build_input_shape", "input_shape", "input_dim", "input_length", "optional"),
 }
 """These options do not change what a layer gives at inference, where there is no mask."""
 NEUTRAL = {
@@ -118,6 +118,11 @@ def is_part(entry: Any) -> bool:
     return isinstance(entry, dict) and "class_name" in entry and isinstance(entry.get("config"), dict | list)
 
 
+def is_users(entry: dict[str, Any]) -> bool:
+    """Returns whether a class or a function comes from outside Keras. Only a .keras file says so."""
+    return str(entry.get("module", "keras")).partition(".")[0] not in ("keras", "tf_keras", "tensorflow")
+
+
 def part_of(entry: dict[str, Any], version: Version, depth: int = 0) -> Part:
     require(depth <= MAX_DEPTH, f"it is nested over {MAX_DEPTH} deep")
     kind, config = str(entry["class_name"]), entry["config"]
@@ -131,9 +136,8 @@ def part_of(entry: dict[str, Any], version: Version, depth: int = 0) -> Part:
     wrapped = {key: part_of(each, version, depth + 1) for key, each in entries.items()}
     listed = config.pop("layers") if kind in MODELS else config.pop("cells") if kind == "StackedRNNCells" else []
     members = [part_of(each, version, depth + 1) for each in listed]
-    is_custom = str(entry.get("module", "keras")).partition(".")[0] not in ("keras", "tf_keras", "tensorflow")
     name = str(entry.get("name", config.get("name", kind)))
-    return Part(kind, name, config, version, is_custom, entry.get("inbound_nodes", []), wrapped, members)
+    return Part(kind, name, config, version, is_users(entry), entry.get("inbound_nodes", []), wrapped, members)
 
 
 def parsed(text: str | bytes, version: Version) -> Part:
