@@ -5,7 +5,7 @@ import sys
 from edge_ml.ir import Program
 from edge_ml.model import file_format
 from firmware_export.codegen.source import batch_source
-from firmware_export.kernels.catalogue import FOR_HOSTS
+from firmware_export.kernels.hosts import FOR_HOSTS
 
 if __name__ == "__main__":
     _, description = file_format.unpack(sys.stdin.buffer.read(), "the function")

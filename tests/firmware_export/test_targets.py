@@ -23,7 +23,9 @@ from firmware_export.codegen.ops.sliding import corner, gather
 from firmware_export.codegen.source import batch_source, model_sources, write_sources
 from firmware_export.codegen.stages import BLOCK_WRITERS
 from firmware_export.codegen.target import Target
-from firmware_export.kernels.catalogue import FOR_CHIPS, FOR_HOSTS, HOST, PLAIN
+from firmware_export.kernels.catalogue import FOR_CHIPS
+from firmware_export.kernels.hosts import FOR_HOSTS, HOST
+from firmware_export.kernels.scalar import PLAIN
 from firmware_export.targets.chips import CHIPS
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import compile_object
