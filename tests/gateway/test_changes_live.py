@@ -155,10 +155,16 @@ def test_the_guide_leads_from_a_history_to_a_sensor(broker, command, tmp_path):
         configs = [json.loads(text) for topic, text in retained.copy().items() if topic.endswith("/prediction/config")]
         return configs and json.loads(retained.get(configs[0]["state_topic"], "{}")).get("prediction")
 
+    def switch(watts):
+        send(broker, [Message("ha/sensor/plug_power/state", str(watts).encode())])
+
     def keep(message):
         retained[message.topic] = message.payload
 
     with connection(broker.address, "#", keep), killed_afterwards(broker, tmp_path, *serve[1:]):
-        for watts, appliance in [(0, "idle"), (88, "fridge"), (0, "idle"), (2050, "kettle")]:
-            send(broker, [Message("ha/sensor/plug_power/state", str(watts).encode())])
+        for watts, appliance in [(0, "idle"), (88, "fridge"), (0, "idle")]:
+            switch(watts)
             wait_until(lambda appliance=appliance: shown() == appliance)
+        with results_on(broker) as results:  # a kettle is briefer than a window, and a sensor shows only the latest
+            switch(2050)
+            wait_until(lambda: "kettle" in dict(answers_in(results)).values())
