@@ -123,7 +123,9 @@ class Chain:
             return run.inputs[0], run.cell, made
         row = Layer("input", (), (batch, x.shape[2]), grid=x.grid)
         held = [variable(start.shape, start.data, start.grid) for start in map(as_constant, starts) if start]
-        return x, Cell(row, dict(zip(held, step(row, *held), strict=True))), made
+        updates = dict(zip(held, step(row, *held), strict=True))
+        last = made[pattern.last]
+        return x, Cell(row, updates or {variable(last.shape): last}), made  # a cell needs a variable, if only unread
 
 
 def give_the_same(own: Sequence[Layer], others: Sequence[Layer], sources: Sequence[Layer]) -> bool:

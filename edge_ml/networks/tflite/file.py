@@ -38,11 +38,15 @@ def hybrid_weights(operator: Operator) -> dict[int, TfliteTensor]:
 
 
 def for_litert(read: TfliteModel) -> bytes:
-    """Returns the file with its ends as they are read here, and with the real values of any int8 weights.
+    """Returns the file with outputs whose names differ, and with the real values of any int8 weights.
 
     Given int8 weights, LiteRT also rounds each layer's input to 8 bits, at a scale that it finds anew for each example.
     That noise is no part of the network, and no fixed scale can follow it.
     """
+    outputs = read.graphs[0].outputs
+    is_hybrid = any(hybrid_weights(operator) for graph in read.graphs for operator in graph.operators)
+    if not is_hybrid and len({tensor.name for tensor in outputs}) == len(set(outputs)):
+        return read.content
     model = schema.ModelT.InitFromPackedBuf(read.content)
     for buffer in model.buffers:
         if buffer.offset > 1:  # its bytes follow the flatbuffer
@@ -58,10 +62,8 @@ def for_litert(read: TfliteModel) -> bytes:
             stored.buffer = len(model.buffers)
             model.buffers.append(schema.BufferT())
             model.buffers[-1].data = np.frombuffer(real_values(weights).astype("<f4").tobytes(), np.uint8)
-    main, written = read.graphs[0], model.subgraphs[0]
-    written.inputs = [written.inputs[main.inputs.index(tensor)] for tensor in read.inputs.values()]
-    for name, tensor in read.outputs.items():
-        written.tensors[written.outputs[main.outputs.index(tensor)]].name = name
+    for number in model.subgraphs[0].outputs:
+        model.subgraphs[0].tensors[number].name = str(number)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), IDENTIFIER)
     return bytes(builder.Output())
@@ -69,6 +71,7 @@ def for_litert(read: TfliteModel) -> bytes:
 
 def session_of(model: TfliteModel, path: Path) -> RuntimeSession:
     """Runs the file at its own batch size. LiteRT first sees it when it is run, which an int8 network never is."""
+    main = model.graphs[0]
 
     @cache
     def opened() -> RuntimeSession:
@@ -77,8 +80,10 @@ def session_of(model: TfliteModel, path: Path) -> RuntimeSession:
 
     def run(*batches: NDArray[Any]) -> dict[str, Any]:
         with explaining(path):
-            results = opened().run(*batches)
-            return {name: results[name] for name in model.outputs}
+            given = dict(zip(model.inputs.values(), batches, strict=True))
+            values = opened().run(*(given[tensor] for tensor in main.inputs)).values()
+            results = dict(zip(dict.fromkeys(main.outputs), values, strict=True))
+            return {name: results[tensor] for name, tensor in model.outputs.items()}
 
     return RuntimeSession(tuple(map(free_shape, model.inputs.values())), run)
 
@@ -121,6 +126,14 @@ def refused(state: State) -> Operation:
     return Operation("its state", (), (state.before,), lambda _known: (), refusal)
 
 
+def with_rounded_inputs(file: NetworkFile, model: TfliteModel, graphs: Graphs) -> NetworkFile:
+    """A calibrated network takes real numbers, so it rounds them itself where the file takes bytes."""
+    reals = {name: replace(x, dtype="float32") for name, x in model.inputs.items() if x.is_quantized}
+    first = [graphs.operation(Operator("QUANTIZE", 0, (x,), (model.inputs[name],), {})) for name, x in reals.items()]
+    inputs = {name: end._replace(key=reals.get(name, end.key)) for name, end in file.inputs.items()}
+    return replace(file, inputs=inputs, operations=[*first, *file.operations])
+
+
 def for_own_evaluation(file: NetworkFile) -> NetworkFile:
     """A batch of 1 is made free, so that many examples are evaluated at once."""
     free = {
@@ -150,10 +163,13 @@ def read_tflite(path: Path, content: bytes | None = None) -> NetworkFile:
     with refusing(path, "its state"):
         kept = [carried(state, grids) for state in states]
     is_int8 = grids is not None
-    graphs = Graphs(model.graphs, is_int8, rounds=is_quantized and not is_int8)
+    graphs = Graphs(model.graphs, is_int8, rounds=is_quantized and not is_int8 and not inner)
     operations = [refused(state) for state in variables if not state.can_be_kept]
     operations += map(graphs.operation, whole if is_int8 else operators)
     outputs = {name: End(tensor, free_shape(tensor)) for name, tensor in model.outputs.items()}
     file = NetworkFile(path, "LiteRT", session_of(model, path), inputs, outputs, operations, is_int8, kept)
     has_lists = any(operator.kind in lists.TRANSLATIONS for operator in (*operators, *inner))
-    return for_own_evaluation(file) if has_lists else file
+    has_noisy_loop = is_quantized and not is_int8 and bool(inner)  # no calibration can follow its rounding at each step
+    if has_lists or has_noisy_loop:
+        return for_own_evaluation(file)
+    return with_rounded_inputs(file, model, graphs) if graphs.rounds else file

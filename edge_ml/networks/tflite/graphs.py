@@ -8,7 +8,7 @@ from edge_ml.ir.node import require
 from edge_ml.networks.layers import Layer
 from edge_ml.networks.loops import looped
 from edge_ml.networks.tflite.operands import Operands
-from edge_ml.networks.tflite.operators import KEEPING, rounded_as, translated
+from edge_ml.networks.tflite.operators import KEEPING, rounded_as, saturated_as, translated
 from edge_ml.networks.tflite.records import Operator, Subgraph
 from edge_ml.networks.tflite.refusals import wrong_type
 from edge_ml.networks.translation import Known, Operation, needed_for
@@ -32,7 +32,7 @@ class Graphs:
     subgraphs: Sequence[Subgraph]
     is_int8: bool
     rounds: bool
-    """A calibrated network may round its tensors. Within a loop it does not, so that the steps stay alike."""
+    """A calibrated network rounds its quantized tensors if this is true, and otherwise only keeps their ranges."""
     inner: dict[int, list[Operation]] = field(default_factory=dict)
 
     def operation(self, operator: Operator, is_inner: bool = False) -> Operation:
@@ -41,22 +41,20 @@ class Graphs:
             f"{operator} of a loop" if is_inner else str(operator),
             operator.inputs,
             operator.outputs,
-            partial(self.translated, operator, is_inner),
+            partial(self.translated, operator),
             refusal and f"cannot be imported: {refusal}",
         )
 
-    def translated(self, operator: Operator, is_inner: bool, known: Known) -> Layer | Sequence[Layer]:
+    def translated(self, operator: Operator, known: Known) -> Layer | Sequence[Layer]:
         given = Operands(operator, known, self.is_int8, self.rounds)
         if operator.kind == "WHILE":
             condition, body = (partial(self.results, given, given.option(part)) for part in LOOP_PARTS)
             return looped(given.layers(), lambda carried: condition(carried)[0], body)
-        if self.rounds and is_inner and operator.kind == "QUANTIZE":
-            return given.layer()
         result = translated(given)
-        if self.rounds and not is_inner and operator.kind not in KEEPING and operator.outputs[0].is_quantized:
-            first = result if isinstance(result, Layer) else result[0]
-            return rounded_as(operator.outputs[0], first)
-        return result
+        if self.is_int8 or operator.kind in KEEPING or not (output := operator.outputs[0]).is_quantized:
+            return result
+        first = result if isinstance(result, Layer) else result[0]
+        return rounded_as(output, first) if self.rounds else saturated_as(output, first)
 
     def results(self, loop: Operands, number: int, inputs: Sequence[Layer]) -> list[Layer]:
         graph = self.subgraphs[number]

@@ -10,7 +10,7 @@ import numpy as np
 from edge_ml.ir import Ints
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.sliding import Axis
-from edge_ml.networks.layers import Constant, Layer, Move, Weights, constant
+from edge_ml.networks.layers import AlongAxes, Constant, Layer, Move, Sizes, Weights, constant
 from edge_ml.networks.normalise import arithmetic, layout, resizing, sliding
 from edge_ml.networks.normalise.layout import WHOLE
 from edge_ml.networks.normalise.transposed import transposed_conv
@@ -129,7 +129,25 @@ def gelu(given: Operands) -> Layer:
 
 
 def reduction(kind: str, given: Operands) -> Layer:
-    return arithmetic.reduced(kind, given.layer(), given.numbers(1), given.option("keepDims", False))
+    x = given.layer()
+    result = arithmetic.reduced(kind, x, given.numbers(1), given.option("keepDims", False))
+    assert isinstance(result, AlongAxes)
+    if given.is_int8:
+        return result
+    if kind == "mean" and is_centred(x, result.axes):  # Keras 3 corrects a variance by this, which is 0
+        return layout.broadcast(constant(np.float32(0)), result.shape)
+    if result.axes[1:] and result.axes[0] == 0 and x.shape[0] == 1:  # Keras 2 normalises across a batch of 1
+        return layout.reshaped(arithmetic.reduced(kind, x, result.axes[1:], keeps_axes=True), result.shape)
+    return result
+
+
+def is_centred(x: Layer, axes: Sizes) -> bool:
+    """Returns whether x is a tensor less its own mean along these axes."""
+    if x.kind != "sub":
+        return False
+    whole, mean = x.inputs
+    is_mean = isinstance(mean, AlongAxes) and (mean.kind, mean.inputs, mean.axes) == ("mean", (whole,), axes)
+    return is_mean and len(mean.shape) == len(whole.shape)
 
 
 def activation(kind: str, given: Operands, factor: str = "") -> Layer:
@@ -183,7 +201,9 @@ def dequantize(given: Operands) -> Layer:
 
 def quantize(given: Operands) -> Layer:
     x, (output,) = given.layer(), given.operator.outputs
-    return arithmetic.quantized(x, grid_of(output)) if given.is_int8 else rounded_as(output, x)
+    if given.is_int8:
+        return arithmetic.quantized(x, grid_of(output))
+    return rounded_as(output, x) if given.rounds else x
 
 
 def rounded_as(tensor: TfliteTensor, x: Layer) -> Layer:
@@ -192,6 +212,13 @@ def rounded_as(tensor: TfliteTensor, x: Layer) -> Layer:
     if isinstance(x, Constant):
         return constant(np.float32((grid.nearest(x.data) - grid.zero) * grid.scale), was_quantized=True)
     return arithmetic.dequantized(arithmetic.quantized(x, grid), grid)
+
+
+def saturated_as(tensor: TfliteTensor, x: Layer) -> Layer:
+    """Holds x within a quantized tensor's range, which may stand for a ReLU. A bounded curve fits that already."""
+    scale, zero, lo, hi = grid_of(tensor)
+    is_bounded = x.kind in ("softmax", "log_softmax", "logistic", "tanh")
+    return x if is_bounded else arithmetic.clipped(x, ((lo - zero) * scale, (hi - zero) * scale))
 
 
 def reshape(given: Operands) -> Layer:
