@@ -31,7 +31,7 @@ class Carrying:
         self.last_rows: dict[int, tuple[CarriedState, int]] = {}
         """Each state's identity leads to the state, and to the row of its last window."""
         start = layout.first_words.tobytes()
-        stored = []
+        stored: list[bytes] = []
         owners = []
         for state, restarts in windows:
             if restarts or id(state) not in self.last_rows:
