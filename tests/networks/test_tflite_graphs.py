@@ -14,8 +14,9 @@ from edge_ml.ir.ops.layout import Input
 from edge_ml.networks.evaluation import stepped
 from edge_ml.networks.exact.lowering import lower
 from edge_ml.networks.formats import read_file
-from edge_ml.networks.layers import Recurrence
+from edge_ml.networks.layers import Conv, Recurrence
 from tests.networks.test_float_tflite import FloatWriter
+from tests.support import int8_layers
 from tests.support.tflite_files import Writer, litert_outputs, reference_interpreter
 
 STEPS = 7
@@ -330,6 +331,17 @@ def test_nameless_inputs_stay_apart_and_take_the_signatures_order(is_signed, tmp
     expected = X - X[..., :1] ** 2
     assert_allclose(evaluated(network_in(path), joined), expected.reshape(len(X), -1), atol=1e-6)
     assert_array_equal(*read_file(path).session.run(joined[:1]).values(), expected[:1])
+
+
+def test_int8_inputs_on_different_grids_may_each_feed_a_convolution(translated):
+    net = Writer((1, 1, STEPS, 3), 0.02, 1)
+    net.graph.inputs.append((other := net.tensor((1, 1, STEPS, 1), 0.05, -7)).index)
+    halves = [int8_layers.conv(net, x, np.random.default_rng(0)) for x in (net.input, other)]
+    net.add("ADD", halves, 0.1, 0, "Add")
+    assert [layer.inputs[0].grid[:2] for layer in translated(net).layers if isinstance(layer, Conv)] == [
+        (np.float32(0.02), 1),
+        (np.float32(0.05), -7),
+    ]
 
 
 def test_an_int8_network_with_several_float_inputs_is_exact(translated):

@@ -9,7 +9,7 @@ import numpy as np
 from edge_ml.ir import Ints
 from edge_ml.ir.node import MAX_ELEMENTS, require
 from edge_ml.ir.ops.layout import MAX_RANK
-from edge_ml.networks.layers import AlongAxes, Layer, Move, Pad, Sizes, Take, Transpose
+from edge_ml.networks.layers import AlongAxes, Grid, Layer, Move, Pad, Sizes, Take, Transpose
 
 WHOLE = slice(None)
 
@@ -68,6 +68,20 @@ def transposed(x: Layer, axes: Iterable[int]) -> Layer:
     return Transpose("transpose", (x,), shape, order, grid=x.grid)
 
 
+def grid_of_picks(x: Layer, axis: int, indices: Ints) -> Grid | None:
+    """Where joined inputs have a grid for each channel, the channels of one of them have a plain grid again."""
+    grid = x.grid
+    if grid is None or axis != len(x.shape) - 1 or not np.shape(grid.scale) == np.shape(grid.zero) == x.shape[-1:]:
+        return grid
+    scales, zeros = grid.scale[indices], grid.zero[indices]
+    is_plain = len(set(scales)) == len(set(zeros)) == 1
+    return (
+        grid._replace(scale=scales[0].item(), zero=zeros[0].item())
+        if is_plain
+        else grid._replace(scale=scales, zero=zeros)
+    )
+
+
 def taken(x: Layer, axis: int, indices: Ints) -> Layer:
     """Picks along an axis, which is replaced by the axes of `indices`. Negative indices count from the end."""
     axis = axis_in(len(x.shape), axis)
@@ -76,7 +90,7 @@ def taken(x: Layer, axis: int, indices: Ints) -> Layer:
     flat = np.where(indices < 0, indices + length, indices).ravel()
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if len(flat) != length or (flat != np.arange(length)).any():
-        x = Take("take", (x,), with_length(x.shape, axis, len(flat)), axis, flat, grid=x.grid)
+        x = Take("take", (x,), with_length(x.shape, axis, len(flat)), axis, flat, grid=grid_of_picks(x, axis, flat))
     return reshaped(x, shape)
 
 

@@ -22,7 +22,7 @@ class Likeness(dict[Layer, int]):
 
     def __missing__(self, layer: Layer) -> int:
         parts = (getattr(layer, each.name) for each in fields(layer) if each.name not in ("inputs", "place"))
-        key = (type(layer), tuple(x.shape for x in layer.inputs), *map(self.frozen, parts))
+        key = (id(type(layer)), tuple(x.shape for x in layer.inputs), *map(self.frozen, parts))
         self[layer] = self.numbers.setdefault(key, len(self.numbers))
         return self[layer]
 

@@ -84,7 +84,7 @@ def pattern_of(first: Layer, second: Layer, third: Layer, likeness: Likeness) ->
     older = set(ordered([first]))
     previous = set(ordered([second], older))
     own = set(ordered([third], older | previous))
-    if not 0 < len(own) <= MAX_CELL_LAYERS or any(isinstance(layer, Recurrence) for layer in own):
+    if not 0 < len(own) <= MAX_CELL_LAYERS or not all(map(may_be_in_a_cell, own)):
         return None
     rows = {x for layer in own for x in layer.inputs if is_row(x, older)}
     layers = ordered([third], rows | previous)
@@ -95,6 +95,11 @@ def pattern_of(first: Layer, second: Layer, third: Layer, likeness: Likeness) ->
         return None
     updates = {other: layer for layer, other in earlier.items() if layer in draft.recurring and other in states}
     return replace(draft, updates={x: updates[x] for x in states}) if len(updates) == len(states) else None
+
+
+def may_be_in_a_cell(layer: Layer) -> bool:
+    """Two variables may be alike and yet hold different values, so they can only come in through a hole."""
+    return isinstance(layer, Constant) or (bool(layer.inputs) and not isinstance(layer, Recurrence))
 
 
 def is_row(x: Layer, older: set[Layer]) -> bool:

@@ -15,8 +15,9 @@ from edge_ml.networks.exact.lowering import lower
 from edge_ml.networks.exact.rounding import bytes_for
 from edge_ml.networks.layers import Grid, Layer
 from edge_ml.networks.network import Network
+from edge_ml.networks.tflite.keeping import KEEPING
 from edge_ml.networks.tflite.operands import Operands, grid_of
-from edge_ml.networks.tflite.operators import KEEPING, ON_REALS, translated
+from edge_ml.networks.tflite.operators import ON_REALS, translated
 from edge_ml.networks.tflite.records import Operator, TfliteTensor
 from edge_ml.networks.translation import Known
 
@@ -53,7 +54,7 @@ def gives_the_same(operator: Operator, formula: Callable[[Any], Any]) -> bool:
     x = Layer("input", (), (1, len(LEVELS)), grid=given)
     y = translated(Operands(operator, Known("", {operator.needed(0): x}), is_int8=True))
     assert isinstance(y, Layer)
-    node = Input(*x.shape, 8)()
+    node = Input(1, len(LEVELS), 8)()
     row, _ = lower(Network("", x, y, is_int8=True), node)
     reals = np.float32(given.scale) * np.float32(LEVELS - given.zero)
     return np.array_equal(evaluate([row], {node: LEVELS[None, None]})[0].ravel(), bytes_for(formula(reals), own))

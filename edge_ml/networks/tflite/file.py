@@ -20,8 +20,8 @@ from edge_ml.networks.network import refusing
 from edge_ml.networks.tflite import lists
 from edge_ml.networks.tflite.exactness import arrival_grid, needs_reals, on_bytes, readers_of
 from edge_ml.networks.tflite.graphs import Graphs, within_loops
+from edge_ml.networks.tflite.keeping import KEEPING
 from edge_ml.networks.tflite.operands import grid_of, real_values
-from edge_ml.networks.tflite.operators import KEEPING
 from edge_ml.networks.tflite.records import IDENTIFIER, Operator, TfliteModel, TfliteTensor, read_model
 from edge_ml.networks.tflite.refusals import unknown
 from edge_ml.networks.tflite.variables import State, without_variables

@@ -7,8 +7,9 @@ from functools import partial
 from edge_ml.ir.node import require
 from edge_ml.networks.layers import Layer
 from edge_ml.networks.loops import looped
+from edge_ml.networks.tflite.keeping import KEEPING, rounded_as, saturated_as
 from edge_ml.networks.tflite.operands import Operands
-from edge_ml.networks.tflite.operators import KEEPING, rounded_as, saturated_as, translated
+from edge_ml.networks.tflite.operators import translated
 from edge_ml.networks.tflite.records import Operator, Subgraph
 from edge_ml.networks.tflite.refusals import wrong_type
 from edge_ml.networks.translation import Known, Operation, needed_for

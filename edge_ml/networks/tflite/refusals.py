@@ -1,6 +1,7 @@
 """An operator that cannot be imported is refused by its cause, where that is known."""
 
-from edge_ml.networks.tflite.operators import COMPUTING, KEEPING, is_fused
+from edge_ml.networks.tflite.keeping import KEEPING
+from edge_ml.networks.tflite.operators import COMPUTING, is_fused
 from edge_ml.networks.tflite.records import Operator
 from edge_ml.networks.translation import UNKNOWN
 
