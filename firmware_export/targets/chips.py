@@ -74,6 +74,15 @@ CHIPS = {
             "UC_CPU_ARM_CORTEX_M0",
         ),
         Chip(
+            "cortex-m3",
+            "arm",
+            "thumb",
+            "arm-none-eabi-gcc",
+            "-mthumb -mcpu=cortex-m3",
+            "-target thumb-freestanding-eabi -mcpu=cortex_m3",
+            "UC_CPU_ARM_CORTEX_M3",
+        ),
+        Chip(
             "cortex-m4",
             "arm",
             "dsp",
@@ -81,6 +90,15 @@ CHIPS = {
             "-mthumb -mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
             "-target thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
             "UC_CPU_ARM_CORTEX_M4",
+        ),
+        Chip(
+            "cortex-m7",
+            "arm",
+            "dsp",
+            "arm-none-eabi-gcc",
+            "-mthumb -mcpu=cortex-m7 -mfpu=fpv5-sp-d16 -mfloat-abi=hard",
+            "-target thumb-freestanding-eabihf -mcpu=cortex_m7+fp_armv8d16sp",
+            "UC_CPU_ARM_CORTEX_M7",
         ),
         Chip(
             "cortex-m33",

@@ -1,7 +1,8 @@
 """This module models the cycles that instructions take on a core, from memory with no wait states.
 
-The Cortex-M0+ and the Cortex-M4 follow the instruction summaries in Arm's technical reference manuals (DDI 0484 and
-100166). For the Cortex-M33 and for RV32 there is no such table, so theirs are assumed.
+The Cortex-M0+, M3 and M4 follow the instruction summaries in Arm's technical reference manuals (DDI 0484, 100165 and
+100166). For the Cortex-M33 and for RV32 there is no such table, so theirs are assumed. A core that overlaps its
+instructions, such as the Cortex-M7, has no model: its instructions stand in for its cycles.
 """
 
 from collections.abc import Callable, Iterable
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 SP, PC = 13, 15
 M4_LONGEST_DIVISION = 12
+M3_LONG_PRODUCT, M3_LONG_SUM = 5, 7
+"""These are the most cycles of SMULL or UMULL, and of SMLAL or UMLAL. Small operands take fewer."""
 RV32_LOAD, RV32_MULTIPLY, RV32_DIVIDE = 2, 2, 34
 
 
@@ -108,6 +111,20 @@ def on_cortex_m4(block: Iterable[Encoding]) -> int:
     return cycles
 
 
+def m3_multiply_cycles(first: int, second: int) -> int:
+    """Returns a multiplication's cycles on a Cortex-M3, and 1 for any other instruction."""
+    if first & 0xFF90 == 0xFB80:
+        return M3_LONG_SUM if first & 0x0040 else M3_LONG_PRODUCT
+    accumulates = first & 0xFFF0 == 0xFB00 and second >> 12 != PC  # MLA, MLS
+    return 2 if accumulates else 1
+
+
+def on_cortex_m3(block: Iterable[Encoding]) -> int:
+    """Returns a block's cycles on a Cortex-M3, whose timings are the Cortex-M4's but for a slower multiplier."""
+    code = list(block)
+    return on_cortex_m4(code) + sum(m3_multiply_cycles(*each) - 1 for each in code)
+
+
 def on_rv32(block: Iterable[Encoding]) -> int:
     cycles = 0
     for first, second in block:
@@ -121,9 +138,14 @@ def on_rv32(block: Iterable[Encoding]) -> int:
     return cycles
 
 
+UNMODELLED = CycleModel(
+    lambda block: len(list(block)), 0, "no timings of this core: these are its instructions, at one cycle each"
+)
 TIMINGS = {
     "cortex-m0": CycleModel(on_cortex_m0plus, 1, "Arm's timings for the Cortex-M0+"),
+    "cortex-m3": CycleModel(on_cortex_m3, 2, "Arm's timings for the Cortex-M3"),
     "cortex-m4": CycleModel(on_cortex_m4, 2, "Arm's timings for the Cortex-M4"),  # Arm gives 1 to 3 for a refill
+    "cortex-m7": UNMODELLED,
     "cortex-m33": CycleModel(on_cortex_m4, 2, "the Cortex-M4's timings, assumed for the M33"),
     "rv32imc": CycleModel(on_rv32, 2, "assumed timings of a small RV32 core"),
 }

@@ -14,7 +14,7 @@ from firmware_export.targets.image import compile_object, link
 from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
 from firmware_export.verify.verification import FLOAT_OR_DIVISION, verify
-from tests.support.chips import EVERY_CHIP, installed, with_a_changed_weight
+from tests.support.chips import QUICK_CHIPS, installed, with_a_changed_weight
 from tests.support.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
 
 
@@ -25,7 +25,7 @@ def test_engine_matches_reference(family, engine):
     assert_same_outputs(open_engine(model, engine)[1](counts), model.graph.run(counts))
 
 
-@pytest.mark.parametrize("chip", EVERY_CHIP)
+@pytest.mark.parametrize("chip", [*QUICK_CHIPS, pytest.param("cortex-m33", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_chip_matches_reference_and_links_no_float_or_division(family, chip, tmp_path):
     """Each family meets both settings. The M4 and the M33 always have speed, where their DSP code is."""

@@ -44,6 +44,13 @@ M4 = {
     "movs r2, #0; cbnz r2, 1f; cbz r2, 1f; nop; 1:": 1 + 1 + 3,
     "movs r2, #0; tbb [pc, r2]; .byte 2, 0; nop; nop": 1 + 4 + 1,
 }
+M3 = {
+    "mul r2, r3, r2; mla r2, r2, r2, r2; mls r2, r2, r2, r2; ssat r2, #8, r2": 1 + 2 + 2 + 1,
+    "smull r2, r3, r2, r2; umull r2, r3, r2, r2; smlal r2, r3, r0, r1; umlal r2, r3, r0, r1": 5 + 5 + 7 + 7,
+    "ldr r2, [r0]; ldr ip, [r1, #4]; movs r2, #3; sdiv r3, r2, r2; udiv r3, r2, r2": 3 + 25,
+}
+M7 = {"ldr r2, [r0]; ldm r0, {r2, r3}; movs r2, #10; 1: subs r2, #1; bne 1b": 3 + 20}
+"""It has no model, so each instruction counts once."""
 RV32 = {
     "lw a2, 0(a0); lh a3, 2(a0); lw a2, 0(sp); sw a2, 0(a0); li a2, 1": 8,
     "mul a2, a2, a2; mulh a2, a2, a2; divu a2, a2, a2; sub t0, t1, t2": 39,
@@ -53,7 +60,14 @@ RV32 = {
 
 @pytest.mark.parametrize(
     ("core", "cases", "to_return"),
-    [("cortex-m0", M0PLUS, 2), ("cortex-m4", M4, 3), ("cortex-m33", M4, 3), ("rv32imc", RV32, 3)],
+    [
+        ("cortex-m0", M0PLUS, 2),
+        ("cortex-m4", M4, 3),
+        ("cortex-m33", M4, 3),
+        ("rv32imc", RV32, 3),
+        ("cortex-m3", M3, 3),
+        ("cortex-m7", M7, 1),
+    ],
 )
 def test_assembly_of_known_cost_takes_its_cycles(core, cases, to_return, tmp_path):
     form = "%s; ret" if core == "rv32imc" else ".syntax unified; %s; bx lr"

@@ -26,8 +26,9 @@ WARY = {
     "AVR": "avr-gcc -std=c99 -mmcu=atmega2560",
     "C++ for AVR": "avr-gcc -std=c++11 -x c++ -mmcu=atmega2560",
 }
-EVERY_CHIP = [pytest.param(name, marks=[pytest.mark.slow] if name == "cortex-m33" else []) for name in CHIPS]
-"""The M33 runs the M4's code, so the quick suite leaves most of its tests out."""
+QUICK_CHIPS = ("cortex-m0", "cortex-m4", "rv32imc", "atmega328p")
+"""The other cores share most of their code with these, so the quick suite leaves most of their tests out."""
+EVERY_CHIP = [pytest.param(name, marks=[] if name in QUICK_CHIPS else [pytest.mark.slow]) for name in CHIPS]
 
 
 def installed(chip):
