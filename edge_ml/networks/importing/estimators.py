@@ -9,7 +9,7 @@ import numpy as np
 from edge_ml.data import Examples, Reading, Source, cut, read_recordings
 from edge_ml.errors import InputError
 from edge_ml.interchange.foreign import Foreign, hop_for
-from edge_ml.interchange.runtimes import format_of, read_network
+from edge_ml.interchange.runtimes import read_network
 from edge_ml.ir import Floats
 from edge_ml.lowering.conversion import OriginalEstimator, convert
 from edge_ml.lowering.registry import transforms
@@ -18,6 +18,7 @@ from edge_ml.model.metadata import Facts
 from edge_ml.networks.encoder import lower
 from edge_ml.networks.ends import with_one_input
 from edge_ml.networks.evaluation import evaluate
+from edge_ml.networks.formats import format_of
 from edge_ml.networks.importing.answers import Truth
 from edge_ml.networks.importing.options import ImportOptions, given_labels
 from edge_ml.networks.importing.original import checked_network
@@ -75,7 +76,7 @@ def lower_preprocessing(step: Preprocessing, x: Value) -> Value:
 
 def holds_estimator(path: Path) -> bool:
     """Returns whether a file is ONNX, and has an operator for trees, an SVM or a linear model."""
-    if format_of(path) == "tflite" or not path.is_file() or DOMAIN not in read_network(path):
+    if format_of(path) != "onnx" or not path.is_file() or DOMAIN not in read_network(path):
         return False
     from edge_ml.networks.onnx.estimators import learners_in  # ONNX needs packages of its own
     from edge_ml.networks.onnx.file import load
@@ -135,8 +136,8 @@ def import_estimator(path: Path, data: Source | None, options: ImportOptions, re
     labels = given_labels(options.labels) or original.labels
     if len(labels) != len(original.labels):
         raise InputError(f"{path} has {len(original.labels)} outputs or classes, but --labels names {len(labels)}.")
-    with refusing(path, estimator.place):
+    with refusing(path, f"its {estimator.operator}"):
         model = convert(original, recordings.channels, rows, original.predict_from(0, rows))
     model = replace(model, labels=labels, contract=recordings.timed(replace(model.contract, hop=examples.hop)))
-    facts = Facts(kind=f"imported {estimator.operator}") | scored(model, examples) | reading_facts(recordings, reading)
-    return replace(model, facts=model.facts | facts)
+    facts = Facts(kind=f"imported {estimator.operator}") | scored(model, examples)
+    return replace(model, facts=model.facts | facts | reading_facts(recordings, reading))

@@ -1,6 +1,5 @@
 """A file from skl2onnx or onnxmltools is cut into its preprocessing, its estimator, and what hands on the answer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from edge_ml.errors import InputError
-from edge_ml.interchange.runtimes import RuntimeSession, open_onnx
 from edge_ml.ir import Floats
 from edge_ml.ir.node import require
 from edge_ml.lowering.conversion import numbered
@@ -21,14 +19,18 @@ from edge_ml.model import Label, Task
 from edge_ml.networks.file import NetworkFile
 from edge_ml.networks.network import refusing
 from edge_ml.networks.onnx.file import file_of, load
+from edge_ml.networks.onnx.isolation import ending_of, isolation_forest
 from edge_ml.networks.onnx.learners import LEARNERS, LearnerNode, Scores
 from edge_ml.networks.onnx.operators import attributes_of, place_of
+from edge_ml.networks.onnx.parts import part_of, stage_of
 from edge_ml.quantize.value import Value
 
 FEATURES = "the estimator's input"
 KEEPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap", "Cast")
 """These operators hand on an answer as it is, except for a cast of real numbers to integers."""
 CHOOSING = ("ArgMax", "Softmax", "ArrayFeatureExtractor")
+DETECTOR_LABELS = (-1, 1)
+"""As in scikit-learn, an anomaly is -1."""
 SOLVER_TOLERANCE = 1e-3
 """libsvm takes a margin this small for 0."""
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
@@ -36,13 +38,14 @@ FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 
 @dataclass(frozen=True)
 class OnnxEstimator:
-    place: str
     operator: str
     node: LearnerNode
     scores: Scores
     task: Task
     classes: tuple[Label, ...]
     """These are the labels that the file gives. Scores with no labels have none."""
+    tolerance: float = 0.0
+    """A one-class SVM's own support vectors lie this near its boundary, where only rounding chooses the answer."""
 
     def labels(self, features: Floats) -> tuple[Label, ...]:
         """Returns the file's labels, or else names for as many outputs as the estimator gives."""
@@ -52,10 +55,9 @@ class OnnxEstimator:
         return self.classes or tuple(range(width))
 
     def is_decisive(self, features: Floats) -> NDArray[np.bool_]:
-        """A one-class SVM's own support vectors lie on its boundary, where only rounding chooses the answer."""
-        if self.task != Task.ANOMALY:
+        if not self.tolerance:
             return np.ones(len(features), bool)
-        return np.asarray(np.abs(self.node.run(features)[0][:, 0]) > SOLVER_TOLERANCE)
+        return np.asarray(np.abs(self.node.run(features)[0][:, 0]) > self.tolerance)
 
     def predict(self, features: Floats) -> NDArray[Any]:
         """Returns onnxruntime's answers."""
@@ -77,25 +79,8 @@ def learners_in(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [node for node in model.graph.node if node.op_type in LEARNERS]
 
 
-def part_of(
-    model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto], inputs: Sequence[Any], outputs: Sequence[str]
-) -> onnx.ModelProto:
-    """Makes a model of those of the nodes that the outputs need."""
-    needed, kept = set(outputs), []
-    for node in reversed(nodes):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            kept.append(node)
-    stored = [tensor for tensor in model.graph.initializer if tensor.name in needed]
-    unread = {tensor.name for tensor in model.graph.initializer} - needed
-    inputs = [given for given in inputs if given.name not in unread]
-    gives = list(map(helper.make_empty_tensor_value_info, outputs))
-    graph = helper.make_graph(kept[::-1], "part", inputs, gives, stored)
-    return helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
-
-
-def preprocessing_of(model: onnx.ModelProto, learner: onnx.NodeProto, path: Path) -> NetworkFile:
-    last = helper.make_node("Identity", learner.input[:1], [FEATURES])
+def preprocessing_of(model: onnx.ModelProto, features: str, path: Path) -> NetworkFile:
+    last = helper.make_node("Identity", [features], [FEATURES])
     part = part_of(model, [*model.graph.node, last], model.graph.input, [FEATURES])
     if not any(entry.domain in ("", "ai.onnx") for entry in part.opset_import):
         part.opset_import.append(helper.make_opsetid("", 13))
@@ -129,7 +114,7 @@ def task_of(model: onnx.ModelProto, learner: onnx.NodeProto, node: LearnerNode, 
 
 def classes_of(model: onnx.ModelProto, learner: onnx.NodeProto, node: LearnerNode, task: Task) -> tuple[Label, ...]:
     if task == Task.ANOMALY:
-        return (-1, 1)
+        return DETECTOR_LABELS
     later = list(model.graph.node)[list(model.graph.node).index(learner) :]
     tables = {each.input[0] for each in later if each.op_type == "ArrayFeatureExtractor"}
     stored = (
@@ -138,30 +123,33 @@ def classes_of(model: onnx.ModelProto, learner: onnx.NodeProto, node: LearnerNod
     return node.classes or tuple(next(stored, ()))
 
 
+def estimator_of(model: onnx.ModelProto, learner: onnx.NodeProto, path: Path, asked_task: str | None) -> OnnxEstimator:
+    attributes = attributes_of(learner)
+    thresholds = attributes.get("nodes_splits", attributes.get("nodes_values_as_tensor", np.float32(0)))
+    element = helper.np_dtype_to_tensor_dtype(thresholds.dtype)
+    stage = cache(lambda: stage_of(model, learner.input, learner.output, path, element))  # opened once it is checked
+    node = LearnerNode(attributes, lambda features: list(stage().run(features).values()))
+    task = task_of(model, learner, node, asked_task)
+    scores = LEARNERS[learner.op_type](node)
+    tolerance = SOLVER_TOLERANCE if task == Task.ANOMALY else 0.0
+    return OnnxEstimator(learner.op_type, node, scores, task, classes_of(model, learner, node, task), tolerance)
+
+
 def read_estimator(path: Path, asked_task: str | None) -> tuple[NetworkFile, OnnxEstimator]:
     """Returns the preprocessing, as a network that gives `FEATURES`, and the estimator."""
     model = load(path)
-    learner, *others = learners_in(model)
+    learner, *others = learners = learners_in(model)
+    if ending_of(model):
+        with refusing(path, "its IsolationForest"):
+            forest = isolation_forest(model, learners, path)
+            stage = stage_of(model, [forest.features], [forest.margin], path)
+        node = LearnerNode({}, lambda features: list(stage.run(features).values()))
+        estimator = OnnxEstimator("IsolationForest", node, forest.scores, Task.ANOMALY, DETECTOR_LABELS)
+        return preprocessing_of(model, forest.features, path), estimator
     if others:
         raise InputError(
-            f"{path} combines {len(others) + 1} estimators, and only a file with one can be imported. If "
+            f"{path} combines {len(learners)} estimators, and only a file with one can be imported. If "
             "docs/networks.md lists the fitted scikit-learn object, give that to edge_ml.from_sklearn."
         )
-    preprocessing = preprocessing_of(model, learner, path)
-
-    @cache
-    def session(dtype: np.dtype[Any]) -> RuntimeSession:
-        given = helper.make_tensor_value_info(learner.input[0], helper.np_dtype_to_tensor_dtype(dtype), [None, None])
-        return open_onnx(part_of(model, [learner], [given], learner.output).SerializeToString(), path)
-
-    def run(features: Floats) -> list[NDArray[Any]]:
-        has_doubles = any(name.endswith("_as_tensor") for name in attributes)
-        stated = attributes["nodes_splits"].dtype if "nodes_splits" in attributes else np.dtype(np.float32)
-        return list(session(np.dtype(np.float64) if has_doubles else stated).run(features).values())
-
-    with refusing(path, place := place_of(learner)):
-        node = LearnerNode(attributes := attributes_of(learner), run)
-        task = task_of(model, learner, node, asked_task)
-        scores = LEARNERS[learner.op_type](node)
-        classes = classes_of(model, learner, node, task)
-    return preprocessing, OnnxEstimator(place, learner.op_type, node, scores, task, classes)
+    with refusing(path, place_of(learner)):
+        return preprocessing_of(model, learner.input[0], path), estimator_of(model, learner, path, asked_task)

@@ -1,5 +1,6 @@
 """An ONNX file is loaded within limits on its size, and onnxruntime runs it once its loops are known to end."""
 
+import math
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,8 +14,10 @@ from edge_ml.errors import InputError
 from edge_ml.interchange.exported import OPENING
 from edge_ml.interchange.runtimes import MAX_FILE_BYTES, RuntimeSession, explaining, open_onnx, read_network
 from edge_ml.ir.graph import ordered
+from edge_ml.ir.node import MAX_ELEMENTS, require
 from edge_ml.networks.file import NO_SESSION, OWN_EVALUATION, End, NetworkFile
 from edge_ml.networks.layers import Layer, Sizes
+from edge_ml.networks.network import refusing
 from edge_ml.networks.onnx import recurrent
 from edge_ml.networks.onnx.batches import with_batch_first
 from edge_ml.networks.onnx.graphs import DOMAINS, Graph, all_nodes, inner_graphs, refusal_of
@@ -22,6 +25,8 @@ from edge_ml.networks.onnx.operators import attributes_of, place_of
 from edge_ml.networks.onnx.pointwise import UNLOWERED
 from edge_ml.networks.translation import MAX_OPERATIONS, Known, Operation, needed_for
 
+MAX_GROWTH = 1024
+"""A tensor in or before a loop may be this many times as large as the input."""
 ON_DATA = (
     "is only supported on constants, or as a part of an activation that docs/networks.md lists. "
     "A mask or a test on the data cannot be imported"
@@ -68,12 +73,17 @@ def end_of(value: onnx.ValueInfoProto) -> End:
 
 
 def bounded(session: RuntimeSession, graph: Graph, loops: list[str], path: Path) -> RuntimeSession:
-    """Translates a file's loops for each shape of input before the runtime gets it, which refuses any that run long."""
+    """Translates a file's loops before the runtime gets an input, which refuses any that run too long or grow."""
 
     @cache
     def check(*shapes: Sizes) -> None:
         given = {name: Layer("input", (), shape) for name, shape in zip(graph.inputs, shapes, strict=True)}
-        Known(path, given).translate(needed_for(graph.operations, loops))
+        known = Known(path, given)
+        known.translate(needed_for(graph.operations, loops))
+        for layer in known.work.settled.values():
+            with refusing(path, layer.place):
+                fits = not layer.inputs or layer.size <= max(MAX_ELEMENTS, MAX_GROWTH * sum(map(math.prod, shapes)))
+                require(fits, f"its result has the shape {layer.shape}")
 
     def run(*batches: NDArray[Any]) -> dict[str, Any]:
         check(*(batch.shape for batch in batches))

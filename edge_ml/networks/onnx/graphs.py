@@ -12,16 +12,21 @@ from edge_ml.ir.node import require
 from edge_ml.networks.layers import Constant, Layer, constant
 from edge_ml.networks.loops import holds, looped
 from edge_ml.networks.normalise import layout
-from edge_ml.networks.onnx import normalising, operators, pointwise, preprocessing, quantized, recurrent, resizing
+from edge_ml.networks.onnx import (
+    normalising,
+    operators,
+    pointwise,
+    preprocessing,
+    quantized,
+    recurrent,
+    resizing,
+    sequences,
+)
 from edge_ml.networks.onnx.operators import Attributes, attributes_of, place_of
 from edge_ml.networks.translation import UNKNOWN, Known, Operation, needed_for
 
-TRANSLATIONS = ChainMap(
-    *(
-        module.TRANSLATIONS
-        for module in (operators, pointwise, normalising, resizing, recurrent, quantized, preprocessing)
-    )
-)
+MODULES = (operators, pointwise, normalising, resizing, recurrent, sequences, quantized, preprocessing)
+TRANSLATIONS = ChainMap(*(module.TRANSLATIONS for module in MODULES))
 DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 DYNAMIC = (
     "is not supported. It finds a new scale for each input. Import the float network, or quantize it with "
@@ -82,13 +87,13 @@ def scan(attributes: Attributes, *inputs: Layer) -> list[Layer]:
     require(attributes["opset"] > 8, "its form in opset 8 is not supported. Export it with a later opset")
     count = attributes["num_scan_inputs"]
     axes, backwards = (attributes.get(f"scan_input_{key}", [0] * count) for key in ("axes", "directions"))
-    sequences = list(zip(inputs[-count:], axes, backwards, strict=True))
-    (steps,) = {x.shape[axis] for x, axis, _ in sequences}
+    sources = list(zip(inputs[-count:], axes, backwards, strict=True))
+    (steps,) = {x.shape[axis] for x, axis, _ in sources}
     scanned: list[list[Layer]] = []
 
     def step(carried: Sequence[Layer]) -> list[Layer]:
         at = len(scanned)
-        rows = [layout.taken(x, axis, np.array(~at if is_backward else at)) for x, axis, is_backward in sequences]
+        rows = [layout.taken(x, axis, np.array(~at if is_backward else at)) for x, axis, is_backward in sources]
         outputs: list[Layer] = attributes["body"](*carried, *rows)
         scanned.append(outputs[len(carried) :])
         return outputs[: len(carried)]
