@@ -1,6 +1,5 @@
 """ONNX's activations, normalisations, resizing and shape arithmetic are translated as onnxruntime computes them."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose

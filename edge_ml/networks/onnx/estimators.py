@@ -26,7 +26,7 @@ from edge_ml.networks.onnx.parts import part_of, stage_of
 from edge_ml.quantize.value import Value
 
 FEATURES = "the estimator's input"
-KEEPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap", "Cast")
+KEEPING: tuple[str, ...] = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap", "Cast")
 """These operators hand on an answer as it is, except for a cast of real numbers to integers."""
 CHOOSING = ("ArgMax", "Softmax", "ArrayFeatureExtractor")
 DETECTOR_LABELS = (-1, 1)
@@ -101,7 +101,7 @@ def task_of(model: onnx.ModelProto, learner: onnx.NodeProto, node: LearnerNode, 
         task, allowed = Task.ANOMALY, (*KEEPING, "Sign")
     elif "ArgMax" in operators or node.transform != "NONE" or asked == Task.CLASSIFY:
         task, allowed = Task.CLASSIFY, KEEPING + CHOOSING
-        width = node.attributes.get("n_targets", node.attributes.get("targets", 1))
+        width = node.attributes.get("n_targets") or node.attributes.get("targets", 1)
         require(width > 1, "it gives a single score and no label, so it can only be a plain regression")
     else:
         task, allowed = Task.REGRESS, KEEPING
@@ -126,7 +126,7 @@ def classes_of(model: onnx.ModelProto, learner: onnx.NodeProto, node: LearnerNod
 def estimator_of(model: onnx.ModelProto, learner: onnx.NodeProto, path: Path, asked_task: str | None) -> OnnxEstimator:
     attributes = attributes_of(learner)
     thresholds = attributes.get("nodes_splits", attributes.get("nodes_values_as_tensor", np.float32(0)))
-    element = helper.np_dtype_to_tensor_dtype(thresholds.dtype)
+    element = helper.np_dtype_to_tensor_dtype(np.asarray(thresholds).dtype)
     stage = cache(lambda: stage_of(model, learner.input, learner.output, path, element))  # opened once it is checked
     node = LearnerNode(attributes, lambda features: list(stage().run(features).values()))
     task = task_of(model, learner, node, asked_task)

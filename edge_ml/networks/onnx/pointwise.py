@@ -35,7 +35,14 @@ UNLOWERED: dict[str, Callable[..., Any]] = {
     "Or": np.logical_or,
     "Where": np.where,
 }
-FORMULAS = {**UNLOWERED, **CURVES, "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+FORMULAS: dict[str, Callable[..., Any]] = {
+    **UNLOWERED,
+    **CURVES,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+}
 ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     **UNLOWERED,
     "Neg": np.negative,
@@ -89,9 +96,10 @@ def recognised(result: Layer) -> Layer:
         if (values := sampled(result, source, samples)) is None:
             continue
         slope = float(values[0] / samples[0] / values[-1])
-        for kind, curve in {**CURVES, "leaky_relu": lambda x, slope=slope: np.where(x > 0, x, x * slope)}.items():
-            gain = float(values[-1] / curve(samples)[-1])
-            if gain and np.allclose(values, gain * curve(samples), rtol=1e-5, atol=1e-6 * abs(gain)):
+        curves = {kind: curve(samples) for kind, curve in CURVES.items()}
+        for kind, curve in (curves | {"leaky_relu": np.where(samples > 0, samples, samples * slope)}).items():
+            gain = float(values[-1] / curve[-1])
+            if gain and np.allclose(values, gain * curve, rtol=1e-5, atol=1e-6 * abs(gain)):
                 return scaled(activated(kind, source, slope if kind == "leaky_relu" else 1.0), gain)
     return result
 
@@ -102,12 +110,12 @@ def arithmetic(kind: str, _attributes: Attributes, *operands: Layer) -> Layer:
 
 def divided(a: Layer, b: Layer) -> Layer:
     if b.kind == "sqrt":
-        return binary("mul", a, activated("rsqrt", *b.inputs))
+        return binary("mul", a, activated("rsqrt", b.inputs[0]))
     return recognised(binary("div", a, b))
 
 
 def reciprocal(x: Layer) -> Layer:
-    return activated("rsqrt", *x.inputs) if x.kind == "sqrt" else divided(constant(1.0), x)
+    return activated("rsqrt", x.inputs[0]) if x.kind == "sqrt" else divided(constant(1.0), x)
 
 
 def magnitude(x: Layer) -> Layer:

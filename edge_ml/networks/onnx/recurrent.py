@@ -19,6 +19,8 @@ PARAMETERS = {
     "HardSigmoid": ("alpha", "beta"),
 }
 """A cell may have these activations. Each takes its parameters from the node's lists, one after another."""
+MOST_INPUTS = 7
+"""An LSTM has this many inputs after its first."""
 DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
 """This says for each of a node's cells whether it runs backwards."""
 
@@ -74,7 +76,8 @@ def check_lengths(lengths: Layer | None, steps: int) -> None:
 
 def recurrence(form: Form, attributes: Attributes, x: Layer, *given: Layer | None) -> list[Layer]:
     """Gives the outputs of all steps, and then each state after the last one."""
-    of_row, of_state, bias, lengths, *starts, peepholes = [*given, *[None] * (7 - len(given))]
+    given += (None,) * (MOST_INPUTS - len(given))
+    of_row, of_state, bias, lengths, *starts, peepholes = given
     require(not reals_of(peepholes).any(), "its peepholes are not supported")
     for name in ("clip", "input_forget"):
         require(not attributes.get(name), f"its attribute {name} is not supported")
@@ -91,9 +94,9 @@ def recurrence(form: Form, attributes: Attributes, x: Layer, *given: Layer | Non
     biases = np.broadcast_to(reals_of(bias), (len(directions), 2 * rows))
     results = []
     for at, is_reverse in enumerate(directions):
-        weights = map(Weights, (data_of(of_row)[at], data_of(of_state)[at]), np.split(biases[at], 2))
+        on_row, on_state = map(Weights, (data_of(of_row)[at], data_of(of_state)[at]), np.split(biases[at], 2))
         curves = activations[at * len(form.activations) :][: len(form.activations)]
-        step = form.step(attributes, recurrent.gates_of(*weights, order=form.gates), *curves)
+        step = form.step(attributes, recurrent.gates_of(on_row, on_state, form.gates), *curves)
         first = [recurrent.at_step(swapped(each), at) if each else recurrent.zeros(x, units) for each in starts]
         states = recurrent.scanned(step, recurrent.in_reverse(x) if is_reverse else x, first[: form.states])
         outputs = recurrent.in_reverse(states[0]) if is_reverse else states[0]

@@ -27,7 +27,7 @@ def split_to_sequence(attributes: Attributes, x: Layer, given: Layer | None = No
     lengths = np.asarray(data_of(given, 1))
     require(x.shape[axis] <= MAX_STEPS * max(1, lengths.min()), TOO_LONG)
     if not lengths.ndim:
-        lengths = np.diff(np.arange(0, x.shape[axis], lengths), append=x.shape[axis])
+        lengths = np.diff(np.arange(0, x.shape[axis], int(lengths)), append=x.shape[axis])
     parts = layout.split(x, axis, lengths.tolist())
     return sequence(parts if given or attributes.get("keepdims", 1) else (layout.squeezed(x, [axis]) for x in parts))
 
