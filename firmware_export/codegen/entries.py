@@ -4,6 +4,7 @@ The templates add only what no function can say: the handshake with an interrupt
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -14,6 +15,7 @@ import numpy as np
 from edge_ml.ir import Graph, Node, build
 from edge_ml.ir.graph import ordered, rewritten
 from edge_ml.ir.ops.layout import Input
+from edge_ml.ir.pruning import pruned
 from edge_ml.model import Model, Task
 from edge_ml.model.guard import OUT_OF_RANGE
 from edge_ml.model.metadata import OUTPUT_TENSOR
@@ -46,6 +48,15 @@ def output_tensor(model: Model) -> Node | None:
     """Returns the node that NAME_invoke gives. Only an imported int8 network has one, if it holds any state."""
     tensor = model.graph.node_named(OUTPUT_TENSOR) if model.contract.bits == 8 else None
     return tensor if tensor and model.graph.giving({"tensor": tensor}).states == model.graph.states else None
+
+
+def without_dead_channels(model: Model) -> Model:
+    """Returns a copy of the model from which to write routines. It gives the same outputs and output tensor."""
+    learning, tensor, lean = model.learning, output_tensor(model), copy(model)
+    functions = [model.graph, learning.step, learning.answer] if learning else [model.graph]
+    graph, *learned = pruned(functions, whole=[tensor] if tensor else [])
+    vars(lean).update(graph=graph, learning=learning and replace(learning, step=learned[0], answer=learned[1]))
+    return lean
 
 
 def from_tensor(model: Model) -> Graph | None:
@@ -93,7 +104,7 @@ def flattened(read: Mapping[str, Mapping[str, Node]]) -> dict[str, Node]:
 
 def stream_of(model: Model, read: Mapping[str, Mapping[str, Node]] | None = None) -> Streamed:
     """Returns the one stream that serves all these functions."""
-    outputs = flattened(read or readings(model))
+    outputs = flattened(read or readings(without_dead_channels(model)))
     has_trigger = bool(model.events and model.events.trigger)  # then the layers rest while all is quiet
     return streamed(model.input, outputs, model.contract.hop, layers=not has_trigger)
 
@@ -142,7 +153,7 @@ class Entries:
     """This class writes a model's routines, and keeps what the header must say of their memory."""
 
     def __init__(self, model: Model, name: str, units: Iterable[Unit]) -> None:
-        self.model = model
+        self.model = model = without_dead_channels(model)
         self.name = name
         self.units = list(dict.fromkeys(units))
         self.result = f"{name}_result_t *result"

@@ -13,6 +13,7 @@ from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.ir import Function, Graph, Outputs
 from edge_ml.ir.overlap import as_one_recording, windows_of
+from edge_ml.ir.pruning import pruned
 from edge_ml.model import Model
 from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, NO_FEATURE, Level
 from edge_ml.model.learning.memory import MEMORY_VERSION, Status
@@ -103,6 +104,7 @@ def model_sources(
 
 def batch_source(function: Function, speed: bool = False, targets: Sequence[Target] = FOR_CHIPS) -> str:
     """Returns the C of any function, behind `run_batch`, which writes each example's outputs in a row."""
+    (function,) = pruned([function])
     units, layout = units_for(targets, speed), function.layout
     *starts, width = accumulate((node.size for node in function.outputs.values()), initial=0)
     nodes = function.inputs.values()
