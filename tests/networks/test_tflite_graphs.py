@@ -344,17 +344,20 @@ def test_int8_inputs_on_different_grids_may_each_feed_a_convolution(translated):
     ]
 
 
-def test_an_int8_network_with_several_float_inputs_is_exact(translated):
+def test_an_int8_network_with_several_float_inputs_is_exact(translated, tmp_path):
     net = FloatWriter(1, STEPS, 3)
     net.graph.inputs.append((other := net.tensor((1, STEPS, 1), dtype="float32")).index)
-    pair = [net.add("QUANTIZE", [x], scale, shape=x.shape) for x, scale in ((net.input, 0.25), (other, 0.5))]
+    pair = [net.add("QUANTIZE", [x], *grid, shape=x.shape) for x, grid in ((net.input, (0.25, 0)), (other, (0.5, 9)))]
     output = net.add("SUB", pair, 0.7, 2, "Sub", shape=net.input.shape)
     interpreter = reference_interpreter(net.content())
     interpreter.set_tensor(0, np.float32(BYTES[:1] * 0.25))
-    interpreter.set_tensor(other.index, np.float32(BYTES[1:2, :, :1] * 0.5))
+    interpreter.set_tensor(other.index, np.float32((BYTES[1:2, :, :1] - 9) * 0.5))
     interpreter.invoke()
     joined = np.concatenate([BYTES[:1], BYTES[1:2, :, :1]], axis=2)
-    assert_array_equal(lowered(translated(net), joined).ravel(), interpreter.get_tensor(output.index).ravel())
+    expected = interpreter.get_tensor(output.index).ravel()
+    assert_array_equal(lowered(translated(net), joined).ravel(), expected)
+    model = edge_ml.from_network(tmp_path / "net.tflite", task="regress")
+    assert_array_equal(model.run((joined - [0, 0, 0, 9]) * [0.25, 0.25, 0.25, 0.5])["scores"].ravel(), expected)
 
 
 @pytest.mark.parametrize(

@@ -133,11 +133,10 @@ class Draw:
         shifts = self.rng.integers(0, 4, len(op.shifts))
         return replace(op, shifts=shifts, thresholds=self.numbers(len(op.banks)).clip(-(2**15), 2**15 - 1))(x)
 
-    def mel(self, x):
+    def mel(self, x, kind=Spectrogram):
         frame = self.choice([4, 8, 16])
         channels = self.divisor(x.shape[1])
         samples = build.clamp(build.reshape(x, x.size // channels, channels), -(2**15), 2**15 - 1)
-        kind = MicroSpectrogram if x.size % 2 else Spectrogram
         front = kind("mel", frame, self.count(1, frame), self.count(1, 4), 1, self.count(0, 999), 4000)
         return front.log_mel(samples, 8000)
 
@@ -198,6 +197,7 @@ class Draw:
             self.softmax,
             self.transpose,
             self.mel,
+            lambda x: self.mel(x, MicroSpectrogram),
             self.scan,
             lambda x: OddCurve(np.cumsum([0, *abs(self.numbers(9))]), self.count(0, 10), self.count(0, 12))(x),
             lambda x: self.kernels(self.narrowed(x)),

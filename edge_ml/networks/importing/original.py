@@ -65,9 +65,10 @@ def on_grid(contract: Contract, grid: Grid, scaling: Scaling) -> Contract:
     """Makes the counts the network's own bytes, so that the input is rounded only once."""
     with np.errstate(over="ignore"):
         offsets, steps = (values.astype(np.float32).tolist() for values in (scaling.mean, scaling.std * grid.scale))
+    zeros = np.broadcast_to(grid.zero - grid.middle, len(steps)).tolist()
     channels = (
-        replace(channel, offset=offset, step=step, zero=grid.zero - grid.middle)
-        for channel, offset, step in zip(contract.channels, offsets, steps, strict=True)
+        replace(channel, offset=offset, step=step, zero=zero)
+        for channel, offset, step, zero in zip(contract.channels, offsets, steps, zeros, strict=True)
     )
     return replace(contract, channels=tuple(channels), bits=8)
 
