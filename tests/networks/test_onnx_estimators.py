@@ -126,8 +126,8 @@ def test_an_estimator_may_take_a_flattened_window(layout, tmp_path):
     assert model.predict(windows).tolist() == [renamed[label] for label in in_runtime(path, rows)]
 
 
-def ensemble_of(folder, modes, true_links="[1, 0]", true_leaves="[0, 1]", after="Identity"):
-    body = f"""z = ai.onnx.ml.TreeEnsemble<n_targets=2, tree_roots=[0], nodes_featureids=[0, 1],
+def ensemble_of(folder, modes, true_links="[1, 0]", true_leaves="[0, 1]", after="Identity", targets=2):
+    body = f"""z = ai.onnx.ml.TreeEnsemble<n_targets={targets}, tree_roots=[0], nodes_featureids=[0, 1],
         nodes_modes=uint8[2] {{{modes}}}, nodes_splits=float[2] {{0, 50}},
         nodes_truenodeids={true_links}, nodes_trueleafs={true_leaves}, nodes_falsenodeids=[1, 2],
         nodes_falseleafs=[1, 1], leaf_targetids=[0, 1, 0], leaf_weights=float[3] {{1, 2, -4}}>(x) y = {after}(z)"""
@@ -143,6 +143,7 @@ def test_the_newer_operator_for_trees_compares_in_each_way(mode, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
+        ({"modes": "0, 0", "targets": 10**6}, "over 16,384"),
         ({"modes": "0, 4"}, "categorical splits"),
         ({"modes": "0, 0", "true_leaves": "[0, 0]"}, "form no trees"),
         ({"modes": "0, 0", "true_links": "[7, 0]"}, "is damaged"),

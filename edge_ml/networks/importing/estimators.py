@@ -36,6 +36,8 @@ OPTIONS = ("task", "labels", "window", "hop", "layout", "input_mean", "input_std
 MOST_VALUES = 2**21
 LEAST_EXAMPLES = 1000
 """Conversion takes about `MOST_VALUES` of the data, but at least this many examples."""
+KERNELS_PER_VALUE = 8
+"""This many of an SVM's kernels count as one of those values."""
 PROBE = 2.0**20
 """A scaler's gain is measured with so large an input, beside which its offset costs no precision."""
 
@@ -127,7 +129,9 @@ def import_estimator(path: Path, data: Source | None, options: ImportOptions, re
     network = checked_network(file, FEATURES, (file.session.shape[0] or 1, *foreign.shape))
     step = Preprocessing(Scaling.asked(recordings, options), foreign, network)
     hop = hop_for(foreign.shape, foreign.window) if options.hop is None else options.hop
-    examples = affordable(cut(recordings, foreign.window, hop), network.input.size)
+    examples = affordable(
+        cut(recordings, foreign.window, hop), max(network.input.size, estimator.node.width // KERNELS_PER_VALUE)
+    )
     rows = np.concatenate(list(examples.batches())).reshape(len(examples), -1)
     if (decisive := estimator.is_decisive(step.transform(rows))).any() and not decisive.all():
         log.warning("%s examples lie on the boundary of %s itself, and are left out.", (~decisive).sum(), path)

@@ -29,6 +29,7 @@ FEATURES = "the estimator's input"
 KEEPING: tuple[str, ...] = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ZipMap", "Cast")
 """These operators hand on an answer as it is, except for a cast of real numbers to integers."""
 CHOOSING = ("ArgMax", "Softmax", "ArrayFeatureExtractor")
+MAX_WIDTH = 2**14
 DETECTOR_LABELS = (-1, 1)
 """As in scikit-learn, an anomaly is -1."""
 SOLVER_TOLERANCE = 1e-3
@@ -129,6 +130,7 @@ def estimator_of(model: onnx.ModelProto, learner: onnx.NodeProto, path: Path, as
     element = helper.np_dtype_to_tensor_dtype(np.asarray(thresholds).dtype)
     stage = cache(lambda: stage_of(model, learner.input, learner.output, path, element))  # opened once it is checked
     node = LearnerNode(attributes, lambda features: list(stage().run(features).values()))
+    require(node.width <= MAX_WIDTH, f"it has over {MAX_WIDTH:,} support vectors, classes or targets")
     task = task_of(model, learner, node, asked_task)
     scores = LEARNERS[learner.op_type](node)
     tolerance = SOLVER_TOLERANCE if task == Task.ANOMALY else 0.0

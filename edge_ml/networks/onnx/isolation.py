@@ -41,6 +41,7 @@ def isolation_forest(model: onnx.ModelProto, learners: list[onnx.NodeProto], pat
     gathers = {node.output[0]: node.input for node in model.graph.node if node.op_type == "Gather"}
     total, mean, _, _, _, margin, _ = ending_of(model)
     require(len(total.input) == len(learners), "it does not sum one depth for each of its trees")
+    require(all(attributes_of(each)["n_targets"] == 1 for each in learners), "a tree of it names several leaves")
     (features,) = {gathers[learner.input[0]][0] for learner in learners}
     named = [tree for learner in learners for tree in trees_of(attributes_of(learner), 1)]
     require(sum(len(tree.left) for tree in named) <= MAX_NODES, f"its trees have over {MAX_NODES:,} nodes")

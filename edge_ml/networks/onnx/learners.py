@@ -43,6 +43,13 @@ class LearnerNode:
         given = next((value for key, value in self.attributes.items() if key.startswith("classlabels") and value), ())
         return tuple(label.decode() if isinstance(label, bytes) else label for label in given)
 
+    @property
+    def width(self) -> int:
+        """Returns how many values the node works out side by side for one example, such as kernels or scores."""
+        counts = [self.attributes.get(name, 1) for name in ("n_targets", "targets", "n_supports")]
+        lengths = [len(self.attributes.get(name, ())) for name in ("rho", "intercepts")]
+        return int(max(*counts, *lengths, len(self.classes), sum(self.attributes.get("vectors_per_class", ()))))
+
     def choice(self, name: str, numbered: tuple[str, ...], default: str) -> str:
         given = self.attributes.get(name, default.encode())
         return numbered[given] if isinstance(given, int) else str(given.decode())
