@@ -68,7 +68,7 @@ def lower_preprocessing(step: Preprocessing, x: Value) -> Value:
     mean, std = (np.tile(each, window) for each in (step.scaling.mean, step.scaling.std))
     x = x.scaled(1 / std, -mean / std)[step.foreign.arranged(np.arange(x.width).reshape(1, window, -1)).ravel()]
     if all(map(only_picks_or_scales, network.layers)) and network.input.size == x.width:
-        probes: Floats = PROBE * np.stack([np.zeros(x.width), np.ones(x.width), np.arange(x.width)])
+        probes = PROBE * np.array([np.zeros(x.width), np.ones(x.width), np.arange(x.width)], np.float64)
         (results,) = evaluate([network.output], {network.input: probes.reshape(-1, *network.input.shape)})
         offsets, for_ones, for_columns = results.reshape(len(probes), -1)
         if ((gains := for_ones - offsets) > 0).all():
