@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_ml.engines.live import LiveEngine, worthwhile_hops
 from edge_ml.engines.native import NativeEngine, checked
 from edge_ml.errors import InputError
 from edge_ml.interchange.answers import AnswerReader, typed
@@ -48,6 +49,8 @@ class Runner(NamedTuple):
     run: Engine
     """If the interface's `layout` has states, this also needs `states` and `owners`, as a function's `run` does."""
     others: Mapping[Function, Engine] = MappingProxyType({})
+    is_live: bool = False
+    """If so, `run` also takes each window's device as `devices`, and is then faster on the windows of streams."""
 
     @classmethod
     def on_counts(cls, interface: Interface, model_id: str, name: str, engine: Engine) -> "Runner":
@@ -59,6 +62,21 @@ class Runner(NamedTuple):
             return self
         built = {function: checked("native", NativeEngine(function), function) for function in functions}
         return self._replace(others={**self.others, **built})
+
+    def live(self) -> "Runner":
+        """Returns a runner that keeps each device's frames and columns, if the model and the engine gain by that."""
+        model = self.interface
+        if not isinstance(model, Model) or self.engine not in ("numpy", "native"):
+            return self
+        if not (hops := worthwhile_hops(model.graph, model.contract.hop)):
+            return self
+        make = partial(checked_engine, self.engine)
+        try:
+            engine = LiveEngine(hops, model.contract.hop, make, takes_turns=self.engine == "numpy")
+        except InputError as error:
+            log.info("Computing each window whole, which gives the same answers. %s", str(error).split(". ")[0] + ".")
+            return self
+        return self._replace(run=partial(model.outputs_of, engine), is_live=True)
 
     def engine_for(self, function: Function) -> Engine:
         return self.others.get(function, function.run)
@@ -75,6 +93,10 @@ class Declaration:
     layout: str | None = None
 
 
+def checked_engine(name: str, function: Any) -> Engine:
+    return checked(name, ENGINES[name](function), function)
+
+
 def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
     """Returns an engine's name and the engine, which has passed the check vectors. `auto` is native if that builds."""
     if name == "auto":
@@ -85,10 +107,7 @@ def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
             name = "numpy"
     if name not in ENGINES:
         raise InputError(f'There is no engine "{name}". Choose from auto, {", ".join(ENGINES)}.')
-
-    def make(function: Any) -> Engine:
-        return checked(name, ENGINES[name](function), function)
-
+    make = partial(checked_engine, name)
     return name, sharing(model.graph, make) if name in ("numpy", "native") else make(model.graph)
 
 

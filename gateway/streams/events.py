@@ -35,7 +35,8 @@ class EventFilter:
         model = runner.interface
         self.contract = model.contract
         self.decision = model.decision
-        self.trigger = runner.engine_for(model.trigger)
+        is_always_triggered = model.trigger.outputs["triggered"].bounds.lo.min() == 1
+        self.trigger = None if is_always_triggered else runner.engine_for(model.trigger)
         self.decide = runner.engine_for(model.decision)
         self.indices = {label: index for index, label in enumerate(model.labels)}
 
@@ -59,8 +60,10 @@ class EventFilter:
                 confidence = round(100 * (answer["confidence"] or 0))
                 steps.append((at, rows[id(state)], self.indices[answer["prediction"]], confidence))
         places, owners, predictions, confidences = np.array(steps, np.int64).reshape(-1, 4).T
-        given = {"prediction": predictions, "confidence": confidences, "passed": np.ones_like(places)}
-        given |= self.trigger(self.contract.quantize(windows[places]))
+        ones = np.ones_like(places)
+        given = {"prediction": predictions, "confidence": confidences, "passed": ones, "triggered": ones}
+        if self.trigger:
+            given |= self.trigger(self.contract.quantize(windows[places]))
         if "scores" in self.decision.inputs:
             given["scores"] = np.array([answers[at].scores for at in places])
         states = np.reshape(words, (-1, len(start))).clip(*self.decision.layout.bounds).astype(start.dtype)

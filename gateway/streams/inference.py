@@ -38,7 +38,7 @@ def runner_for(settings: RouteSettings, path: Path | None = None) -> Runner:
         channels = ",".join(settings.channels) or None
         labels = ",".join(settings.labels) or None
     declared = Declaration(channels, labels, settings.window, settings.hop, settings.layout)
-    runner = open_runner(path or Path(settings.model), settings.engine, declared, settings.rate)
+    runner = open_runner(path or Path(settings.model), settings.engine, declared, settings.rate).live()
     model = runner.interface
     if model.task is Task.ANOMALY:
         runner = runner.prepared(model.alarming)
@@ -92,7 +92,8 @@ class Inference:
             reports = self.alarms.reports(part, outputs)
             carrying.keep()
         else:
-            outputs = runner.run(values)
+            devices = [device for device, _, _ in part]
+            outputs = runner.run(values, devices=devices) if runner.is_live else runner.run(values)
             reports = self.alarms.reports(part, outputs)
         return reports, outputs.get("scores", [None] * len(part))  # a user's own network gives none
 
