@@ -193,6 +193,9 @@ def rescale(x: Value, step: ArrayLike, zero: ArrayLike, lo: int, hi: int, exact:
     It computes (((x - centre) >> before) × multiplier) >> after. The step is met within 0.03% if `exact`; otherwise
     within a factor of two, which mostly saves the multiplication. Rows of steps or zeros give a row for each.
     """
+    reach = np.atleast_2d(np.abs(np.asarray(zero) - x.zero) / x.step).max(axis=0) / (SAFE // 2)
+    if (spare := np.ceil(np.log2(reach.clip(1, 2**MAX_SHIFT)))).any():  # the centre must fit the integers
+        x = x.derive(build.shift(x.node, build.ints(spare)), x.step * 2**spare, x.zero)
     centre = build.ints(np.clip((np.asarray(zero) - x.zero) / x.step, -SAFE // 2, SAFE // 2))
     ratio = np.minimum(x.step / np.asarray(step), 2**MAX_MULTIPLIER_BITS)
     if exact and not is_power_of_two(ratio):
