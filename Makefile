@@ -2,19 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The tests run in several processes, whose threads would only crowd each other.
-test test-slow: export OMP_NUM_THREADS := 1
-test test-slow: export OPENBLAS_NUM_THREADS := 1
+test test-slow test-real: export OMP_NUM_THREADS := 1
+test test-slow test-real: export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-slow test-install lint
+.PHONY: demo test test-slow test-real test-install lint
 
 demo: .venv/installed
 	$(BIN)/edge-ml demo
 
 test: .venv/installed
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not install and not slow"
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not install and not slow and not real"
 
 test-slow: .venv/installed
-	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "slow and not real"
+
+# Each of these files has the rules for one environment under .venv, and adds its target to REAL.
+REAL :=
+include $(wildcard tests/real/*.mk)
+
+test-real: .venv/installed $(REAL)
+	$(BIN)/pytest -n 2 -m real
 
 test-install: .venv/installed
 	$(BIN)/pytest -n 2 -m install
