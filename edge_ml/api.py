@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,13 @@ from edge_ml.data import Reading, Source
 from edge_ml.errors import InputError
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
+from edge_ml.model.metadata import optimization_named
 from edge_ml.model.names import Label, Names
 from edge_ml.model.normal import Normal
 from edge_ml.stages.options import Layers
 from edge_ml.training import trainer
 from edge_ml.training.budget import Budget
+from edge_ml.training.measuring import with_optimization
 from firmware_export.targets.chips import Chip, DoesNotFitError, chip_named, parse_size
 
 
@@ -60,6 +62,7 @@ def train(
     instructions: int | None = None,
     stream: bool = False,
     mhz: float | None = None,
+    optimize: str | None = None,
     # Reading the recordings
     schema: str | os.PathLike[str] | None = None,
     label: Names = None,
@@ -108,7 +111,9 @@ def train(
     """
     keywords = dict(locals())
     reading = Reading(**{each.name: keywords[each.name] for each in fields(Reading) if each.name in keywords})
-    return trainer.train(data, y, keywords, reading, budget_for(chip, flash, ram, instructions, stream, mhz))
+    goal = None if optimize is None else optimization_named(optimize)
+    budget = replace(budget_for(chip, flash, ram, instructions, stream, mhz), optimize=goal)
+    return with_optimization(trainer.train(data, y, keywords, reading, budget), budget)
 
 
 def budget_for(

@@ -10,7 +10,7 @@ from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.errors import InputError
 from edge_ml.files import check_writable, replacing
-from firmware_export.targets.chips import chip_named
+from firmware_export.targets.chips import chip_named, parse_size
 
 
 def export(
@@ -22,11 +22,15 @@ def export(
     ] = None,
     name: Annotated[str | None, Option(help="The prefix of the C names. [default: the model's file name]")] = None,
     optimize: Annotated[
-        str | None, Option(help="Write the C for speed or size. [default: what met the model's budget, else speed]")
+        str | None,
+        Option(help="speed, size, or fastest if that fits. [default: what met the model's budget, else speed]"),
     ] = None,
     chip: Annotated[
         str | None, Option(help="Write only the C that this core or board builds. [default: one file for every chip]")
     ] = None,
+    flash: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the flash that fastest may take.")] = None,
+    ram: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the RAM that fastest may take.")] = None,
+    stream: Annotated[bool, Option("--stream", help="With --chip: fastest must fit as a stream.")] = False,
     self_test: Annotated[bool, Option("--self-test", help="Add NAME_self_test, to run on your own board.")] = False,
     json: opt.Json = False,
 ) -> None:
@@ -34,10 +38,16 @@ def export(
     from edge_ml.interchange import exported, runtimes
     from firmware_export.codegen.source import c_name, model_sources, write_sources
     from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
+    from firmware_export.verify.fitting import optimization_that_fits
 
     loaded = edge_ml.load(model)
     form = (form or runtimes.format_of(output) or "c").lower()
     only_for = None if chip is None else chip_named(chip)
+    if (flash or ram or stream) and not only_for:
+        raise InputError("--flash, --ram and --stream are measured on a chip. Give --chip too.")
+    if only_for and form not in runtimes.FORMATS:
+        room = only_for.within(parse_size(flash, "--flash"), parse_size(ram, "--ram"))
+        optimize = optimization_that_fits(loaded, room, optimize, stream)
     if form == "c":
         written = write_sources(model_sources(loaded, c_name(name, model), optimize, self_test, only_for), output)
     elif form in LAYOUTS:

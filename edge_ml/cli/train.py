@@ -26,6 +26,9 @@ BUDGET = {
         Option("--stream", help="The limits are for NAME_feed and NAME_answer, over one hop, as with --events."),
     ],
     "mhz": opt.Mhz,
+    "optimize": Annotated[
+        str | None, Option(help="Write the C for speed, size, or fastest if that fits. [default: speed if that fits]")
+    ],
 }
 
 

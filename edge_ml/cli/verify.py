@@ -157,7 +157,10 @@ def verify(
     chip: Annotated[str, Option(help=f"One of {opt.CHIP_NAMES}; cortex-m0 is also for the M0+.")] = "cortex-m0",
     source: Annotated[Path | None, Option(exists=True, help="Check this exported C, and not a fresh export.")] = None,
     optimize: Annotated[
-        str | None, Option(help="speed or size. [default: what the model's budget was met with, else speed]")
+        str | None,
+        Option(
+            help="speed, size, or fastest if that fits. [default: what the model's budget was met with, else speed]"
+        ),
     ] = None,
     flash: Annotated[
         str | None, Option(metavar="SIZE", help="Refuse a model that needs more flash, as in 16k.")

@@ -1,8 +1,9 @@
 """Defines a model's metadata: how it was made, and how well it did. `model.facts` is a plain dict of this form."""
 
 from types import UnionType
-from typing import Any, Literal, NotRequired, TypedDict, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, NotRequired, TypedDict, Union, cast, get_args, get_origin, get_type_hints, is_typeddict
 
+from edge_ml.errors import InputError
 from edge_ml.ir import Graph
 from edge_ml.ir.node import require
 from edge_ml.model.names import Label
@@ -12,6 +13,9 @@ FEATURE_ROW = "feature_row"
 """This names the node that holds all the features of a window, as one row."""
 OUTPUT_TENSOR = "output_tensor"
 """This names the node that holds the output of an imported int8 network, as its own file orders it."""
+
+Optimization = Literal["speed", "size", "fastest"]
+"""These are the forms of a model's C. Only "fastest" may take much more flash and RAM to save time."""
 
 
 class ClassScores(TypedDict):
@@ -188,7 +192,7 @@ class Facts(TypedDict, total=False):
     """`accuracy` and `r2` score an imported network on the answers of its recordings."""
     search: SearchResult
     cost: MeasuredCost
-    optimize: Literal["speed", "size"]
+    optimize: Optimization
     ranges: list[list[float]]
     """Holds a low and a high for each of `ranges.measures`."""
     label_columns: list[str] | None
@@ -252,6 +256,12 @@ def is_whole(validation: dict[str, Any], task: Task) -> bool:
     if "confusion" in validation and [len(row) for row in validation["confusion"]] != [len(parts)] * len(parts):
         return False
     return "kept_apart" in validation or not validation.keys() & {"folds", "split_by_time"}
+
+
+def optimization_named(name: str) -> Optimization:
+    if name not in get_args(Optimization):
+        raise InputError(f"--optimize is speed, size or fastest, not {name}.")
+    return cast(Optimization, name)
 
 
 def check_facts(facts: Any, task: Task) -> None:

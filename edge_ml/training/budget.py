@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +15,19 @@ from edge_ml.ir.ops.forest import Forest
 from edge_ml.ir.ops.mel import LogMel
 from edge_ml.model import Model
 from edge_ml.model.cost import Cost
+from edge_ml.model.metadata import Optimization
 
 MARGINS = Cost(flash_bytes=1, ram_bytes=1, instructions=1.01, processor_share=1.01)
 """Instructions vary a little with the input, so a model must leave room for that."""
 ESTIMATE_ERROR = 1.5
 """A model whose estimated flash is this many times the limit will not fit."""
+FORMS_TO_TRY: dict[Optimization | None, tuple[Optimization, ...]] = {
+    "fastest": ("fastest", "speed", "size"),
+    "speed": ("speed",),
+    "size": ("size",),
+    None: ("speed", "size"),
+}
+"""For what the user asks to optimize for, it lists the forms of the C that may serve, the fastest first."""
 
 # Rough figures for a Cortex-M0, in instructions.
 PER_TREE_LEVEL = 12.0
@@ -37,7 +45,7 @@ CODE_PER_BRANCH = 12
 STACK = 100
 
 Meter = Callable[[Model, NDArray[Any], str, bool], Cost]
-"""A meter gives a cost from a model, typical counts, "speed" or "size", and whether it runs as a stream."""
+"""A meter gives a cost from a model, typical counts, what to optimize for, and whether it runs as a stream."""
 
 
 def work(node: Node) -> float:
@@ -77,7 +85,7 @@ def estimate(model: Model, _counts: NDArray[Any], optimize: str, _stream: bool =
     arrays = [value for node in linked for value in node.op.attributes.values() if isinstance(value, np.ndarray)]
     tables = sum(np.count_nonzero(array) * np.dtype(narrowest(array)).itemsize for array in arrays)
     code = CODE_PER_NODE * len(linked)
-    if optimize == "speed":  # trees become branches
+    if optimize != "size":  # trees become branches
         code += CODE_PER_BRANCH * sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest))
     ram = model.contract.window_bytes + sum(buffer_bytes(node) for node in nodes if node.inputs) + STACK
     return Cost(int(tables + code), ram, round(sum(map(work, nodes))))
@@ -101,6 +109,8 @@ class Budget:
     """This is true if the user gave the clock, and false if it is the chip's own or usual one."""
     clock_is_known: bool = False
     """This is true for the user's clock and for a board's, but not for the usual one of a bare core."""
+    optimize: Optimization | None = None
+    """The user asks to optimize for this."""
 
     def on_a_stream(self) -> "Budget":
         """Returns the same limits for a stream. As in `verify`, that must keep up if its clock is known."""
@@ -122,17 +132,19 @@ class Budget:
     def allows(self, cost: Cost) -> bool:
         return max(self.excess(cost)) <= 1
 
-    def measure(self, model: Model, counts: NDArray[Any]) -> tuple[Cost, Literal["speed", "size"]]:
-        """Returns the cost and what was optimised: "speed" if that fits, else "size".
+    def measure(self, model: Model, counts: NDArray[Any]) -> tuple[Cost, Optimization]:
+        """Returns the cost and what was optimized for: the first of `FORMS_TO_TRY` that fits, or else the last.
 
         Fast code that cannot fit is not compiled, since large trees as branches are slow to compile.
         """
-        if estimate(model, counts, "speed").flash_bytes < ESTIMATE_ERROR * self.limits.flash_bytes:
-            cost = self.meter(model, counts, "speed", self.stream)
-            excess = self.excess(cost)
-            if max(excess.flash_bytes, excess.ram_bytes) <= 1:
-                return cost, "speed"
-        return self.meter(model, counts, "size", self.stream), "size"
+        *faster, last = FORMS_TO_TRY[self.optimize]
+        for form in faster:
+            if estimate(model, counts, form).flash_bytes < ESTIMATE_ERROR * self.limits.flash_bytes:
+                cost = self.meter(model, counts, form, self.stream)
+                excess = self.excess(cost)
+                if max(excess.flash_bytes, excess.ram_bytes) <= 1:
+                    return cost, form
+        return self.meter(model, counts, last, self.stream), last
 
     def is_too_slow(self, cost: Cost) -> bool:
         return with_margins(cost).processor_share > self.limits.processor_share

@@ -74,6 +74,13 @@ def with_options(model: Model, **options: str | bool) -> Model:
     return replace(model, facts=model.facts | Facts(options=model.facts["options"] | options))
 
 
+def with_optimization(model: Model, budget: Budget) -> Model:
+    """Notes what the user asked to optimize for. It is the form of the model's C, unless measuring chose another."""
+    if not budget.optimize:
+        return model
+    return with_options(replace(model, facts=Facts(optimize=budget.optimize) | model.facts), optimize=budget.optimize)
+
+
 def watches_to_try(model: Model) -> tuple[str, ...]:
     """Lists what a detector's level may watch, the most first. Bands alone do not make a stream keep samples."""
     if watch := model.facts["options"].get("watch"):

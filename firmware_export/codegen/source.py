@@ -14,9 +14,11 @@ from edge_ml.files import replacing
 from edge_ml.ir import Function, Graph, Outputs
 from edge_ml.ir.overlap import as_one_recording, windows_of
 from edge_ml.ir.pruning import pruned
+from edge_ml.ir.scan import Scan
 from edge_ml.model import Model
 from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, NO_FEATURE, Level
 from edge_ml.model.learning.memory import MEMORY_VERSION, Status
+from edge_ml.model.metadata import Optimization, optimization_named
 from firmware_export.codegen import ops as ops  # importing it registers each op's writer
 from firmware_export.codegen import printer
 from firmware_export.codegen.definitions import definitions, routines
@@ -47,11 +49,9 @@ def c_name(wanted: str | None, model_path: Path) -> str:
     return wanted
 
 
-def optimization(model: Model, wanted: str | None) -> str:
-    """Returns "speed" or "size": what the user asks for, else what met the model's budget, else speed."""
-    if (chosen := wanted or model.facts.get("optimize") or "speed") not in ("speed", "size"):
-        raise InputError(f"--optimize is speed or size, not {chosen}.")
-    return str(chosen)
+def optimization(model: Model, wanted: str | None) -> Optimization:
+    """Returns what the user asks to optimize for, else what the model was trained for, else speed."""
+    return optimization_named(wanted or model.facts.get("optimize") or "speed")
 
 
 def self_test_vectors(model: Model) -> Outputs:
@@ -67,7 +67,8 @@ def model_sources(
     model: Model, name: str, optimize: str | None = None, self_test: bool = False, chip: Chip | None = None
 ) -> dict[str, str]:
     """Returns NAME.h and NAME.c. They hold the code of every target or, if a chip is given, only that chip's."""
-    units = units_for([TARGETS[chip.target]] if chip else FOR_CHIPS, speed=optimization(model, optimize) == "speed")
+    goal, targets = optimization(model, optimize), [TARGETS[chip.target]] if chip else FOR_CHIPS
+    units = units_for(targets, speed=goal != "size", fastest=goal == "fastest")
     entries = (SteppingEntries if model.graph.states else Entries)(model, name, units.values())
     scales = [(channel.offset, channel.step, channel.zero) for channel in model.contract.channels]
     context = {
@@ -88,6 +89,7 @@ def model_sources(
         "learning": model.learning,
         "reading": entries.reading,
         "kept": [],
+        "recurrent": any(isinstance(node.op, Scan) for node in model.graph.nodes),
         "checks": self_test_vectors(model) if self_test else {},
     }
     if isinstance(entries, SteppingEntries):
@@ -102,10 +104,12 @@ def model_sources(
     return {f"{name}.{end}": templates.get_template(f"model.{end}.j2").render(context) for end in "hc"}
 
 
-def batch_source(function: Function, speed: bool = False, targets: Sequence[Target] = FOR_CHIPS) -> str:
+def batch_source(
+    function: Function, speed: bool = False, targets: Sequence[Target] = FOR_CHIPS, fastest: bool = False
+) -> str:
     """Returns the C of any function, behind `run_batch`, which writes each example's outputs in a row."""
     (function,) = pruned([function])
-    units, layout = units_for(targets, speed), function.layout
+    units, layout = units_for(targets, speed, fastest), function.layout
     *starts, width = accumulate((node.size for node in function.outputs.values()), initial=0)
     nodes = function.inputs.values()
     inputs = [Buffer(f"input{at + 1}", dtype_of(x), x.size, writable=False) for at, x in enumerate(nodes)]

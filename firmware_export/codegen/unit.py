@@ -56,13 +56,14 @@ class Unit:
         return self.subroutines[subroutine]
 
 
-def units_for(targets: Sequence[Target], speed: bool) -> dict[Target, Unit]:
+def units_for(targets: Sequence[Target], speed: bool, fastest: bool = False) -> dict[Target, Unit]:
     """Returns an empty unit for each target. Targets that differ only in their kernels get the same one."""
     shared = Shared()
     distinct: dict[Hashable, Unit] = {}
     units = {}
     for target in targets:
         writers = {**target.writers, **target.for_speed} if speed else target.writers
-        choices = frozenset(writers.items()), target.layers
-        units[target] = distinct.setdefault(choices, Unit(writers, target.layers, shared))
+        layers = target.fastest_layers if fastest else target.layers
+        choices = frozenset(writers.items()), layers
+        units[target] = distinct.setdefault(choices, Unit(writers, layers, shared))
     return units

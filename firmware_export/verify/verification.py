@@ -21,6 +21,7 @@ from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
 from firmware_export.verify.checks import filling
 from firmware_export.verify.cost import mean_cost
+from firmware_export.verify.fitting import optimization_that_fits
 from firmware_export.verify.learning import LearningBuild, LearningReport
 from firmware_export.verify.level import LevelBuild, LevelReport
 from firmware_export.verify.profile import StageCost, stages
@@ -199,6 +200,8 @@ def verify(
     limits how many examples' outputs are compared, and leaves the costs as they are. With a `block`, the examples go
     through NAME_feed, that many samples at a time.
     """
+    if not source:
+        optimize = optimization_that_fits(model, chip, optimize, stream=block is not None)
     with tempfile.TemporaryDirectory() as scratch:
         given = model, chip, Path(scratch), source, optimize
         build = Build(*given) if block is None else StreamBuild(*given, block)

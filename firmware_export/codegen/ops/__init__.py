@@ -15,6 +15,7 @@ from firmware_export.codegen.ops import (
     sweep,
     tiled_layer,
     trees,
+    winograd_layer,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "sweep",
     "tiled_layer",
     "trees",
+    "winograd_layer",
 ]
