@@ -25,7 +25,7 @@ from firmware_export.kernels.catalogue import TARGETS
 from firmware_export.targets.chips import CHIPS
 from firmware_export.targets.compiler import ZIG, Compiler
 from tests.support import chips
-from tests.support.families import assert_same_outputs, fitted
+from tests.support.families import assert_same_outputs
 
 KERNEL = "eml_winograd_products"
 
@@ -132,7 +132,7 @@ def test_a_budget_takes_the_fastest_form_that_fits(ram, chosen):
         return Cost(1, {"fastest": 300, "speed": 200, "size": 100}[optimize], 1)
 
     budget = Budget("cortex-m4", Cost(10**6, ram, 10**6, 1), meter, optimize="fastest")
-    assert budget.measure(fitted("tree"), None)[1] == chosen
+    assert budget.measure(small_network(), None)[1] == chosen
 
 
 def test_a_model_keeps_what_it_was_trained_for(tmp_path):
@@ -155,16 +155,15 @@ def small_network():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("option", "figure"), [("--flash", "flash_bytes"), ("--ram", "ram_bytes")])
-def test_verify_and_export_take_the_slower_way_where_the_fastest_does_not_fit(option, figure, command, tmp_path):
+def test_verify_and_export_take_the_slower_way_where_the_fastest_does_not_fit(command, tmp_path):
     small_network().save(tmp_path / "m.edgeml")
     asked = "m.edgeml", "--chip", "cortex-m4", "--optimize", "fastest"
     fastest = json.loads(command("verify", *asked, "--json").stdout)
-    for room, form in ((fastest[figure], "fastest"), (fastest[figure] - 1, "speed")):
-        report = json.loads(command("verify", *asked, option, str(room), "--json").stdout)
-        assert (report["optimize"], report["mismatches"]) == (form, 0)
-        assert (report["cycles"] > fastest["cycles"]) == (form == "speed")
-        command("export", *asked, option, str(room), "-o", form)
-        exported = json.loads(command("verify", *asked[:3], "--source", form, "--json").stdout)
-        assert (exported["cycles"], exported["flash_bytes"]) == (report["cycles"], report["flash_bytes"])
-        assert exported["ram_bytes"] <= report["ram_bytes"]
+    flash, ram = fastest["flash_bytes"], fastest["ram_bytes"]
+    slower = json.loads(command("verify", *asked, f"--ram={ram - 1}", "--json").stdout)
+    assert [(each["optimize"], each["mismatches"]) for each in (fastest, slower)] == [("fastest", 0), ("speed", 0)]
+    assert slower["cycles"] > fastest["cycles"]
+    for room, form in (((flash, ram), "fastest"), ((flash, ram - 1), "speed"), ((flash - 1, ram), "speed")):
+        command("export", *asked, f"--flash={room[0]}", f"--ram={room[1]}", "-o", "c")
+        expected = model_sources(small_network(), "m", form, chip=CHIPS["cortex-m4"])
+        assert (tmp_path / "c/m.c").read_text() == expected["m.c"]
