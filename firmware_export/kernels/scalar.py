@@ -1,6 +1,6 @@
 """These targets are the chips that have no vector unit."""
 
-from firmware_export.codegen.byte_layers import DepthwiseLayer
+from firmware_export.codegen.byte_layers import BYTE_LAYERS, DepthwiseLayer
 from firmware_export.codegen.fusion import Sweep, Trees
 from firmware_export.codegen.ops.sweep import sweep_in_runs
 from firmware_export.codegen.ops.tiled_dense import PLAIN_TILING
@@ -9,6 +9,7 @@ from firmware_export.codegen.target import Target, Writers
 from firmware_export.kernels.avr.dense import AVR_TILING
 from firmware_export.kernels.dsp.dense import SMLAD_TILING
 from firmware_export.kernels.dsp.depthwise import paired_depthwise_layer
+from firmware_export.kernels.dsp.raw_words import RawWordLayer
 from firmware_export.kernels.dsp.sweep import sweep_in_lanes
 
 FAST_LOOPS: Writers = {Sweep: sweep_in_runs, Trees: trees_as_branches, **PLAIN_TILING.writers}
@@ -23,6 +24,7 @@ DSP = Target(
     folders=("dsp", "thumb", "plain"),
     writers={DepthwiseLayer: paired_depthwise_layer},
     for_speed={**FAST_LOOPS, Sweep: sweep_in_lanes, **SMLAD_TILING.writers},
+    layers=(RawWordLayer, *BYTE_LAYERS),
 )
 THUMB1 = Target(
     "thumb1",
