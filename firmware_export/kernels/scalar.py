@@ -37,7 +37,7 @@ THUMB = Target(
     "thumb",
     "any other Arm in Thumb mode, such as a Cortex-M3",
     "defined(EML_GNU) && defined(__thumb__)",
-    folders=("thumb", "plain"),
+    folders=("thumb2", "thumb", "plain"),
     for_speed=FAST_LOOPS,
 )
 AVR = Target(

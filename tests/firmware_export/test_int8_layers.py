@@ -91,12 +91,13 @@ def test_verify_measures_invoke_in_the_callers_arena(chip):
     assert report.ram_bytes == report.window_bytes + report.stack_bytes
 
 
-@pytest.mark.parametrize("old", ["_tiles[", "return &arena->work_int8[", "_INPUT_OFFSET "])
+@pytest.mark.parametrize("old", ["_words[", "return &arena->work_int8[", "_INPUT_OFFSET "])
 def test_a_change_to_a_network_is_a_mismatch(old, tmp_path):
     sources = model_sources(every_kind_of_layer(), "m")
-    pattern = re.escape(old) + (r"\d+\][^{]*= \{\s+" if old == "_tiles[" else "")
+    pattern = re.escape(old) + (r"\d+\][^{]*= \{\s+-?" if old == "_words[" else "")
+    bit = 2**22 if old == "_words[" else 64
     changed = {
-        name: re.sub(f"({pattern})(\\d+)", lambda found: found[1] + str(int(found[2]) ^ 64), text)
+        name: re.sub(f"({pattern})(\\d+)", lambda found: found[1] + str(int(found[2]) ^ bit), text)
         for name, text in sources.items()
     }
     assert changed != sources
@@ -157,7 +158,7 @@ def test_r9_can_be_kept(flags, chip, tmp_path):
     program("arm-none-eabi-gcc")
     source = write_sources(model_sources(every_kind_of_layer(), "m"), tmp_path)[1]
     assembly = cross_compiler(CHIPS[chip]).run("-O2", *flags.split(), "-ffreestanding", "-S", source, "-o", "-")
-    assert "eml_two_pixels" in assembly
+    assert {"cortex-m0": "eml_two_pixels", "cortex-m4": "eml_raw_words"}[chip] in assembly
     assert not re.search(r"^\s*\w+(\.\w)?\s+r9,|\{[^}]*(r9|r[4-8]-r1[01])", assembly, re.MULTILINE)
 
 

@@ -1,5 +1,7 @@
 """Layers of many shapes take the tuned kernels where those are proved safe, and give the reference's bytes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -65,3 +67,22 @@ def test_raw_words_serve_only_sums_under_23_bits(depth, kind, tmp_path):
     assert kinds(graph) == {kind}
     counts = np.array([[[-128] * depth, [127] * depth]])
     assert_same_outputs(run_on_chip(graph, counts, CHIPS["cortex-m4"], tmp_path), graph.run(counts))
+
+
+@pytest.mark.parametrize("zero", [-128, 5])
+def test_a_constant_output_may_have_any_sum(zero, tmp_path):
+    x, rng = Input(3, 4, 8)(), np.random.default_rng(0)
+    biases = np.array([2**30, -(2**30), 7, 2**30])
+    sums = Conv(axes(Axis(), Axis(3)), rng.integers(-128, 128, (4, 1, 4)), biases, np.zeros(4, np.int64))(x)
+    graph = Graph(x, {"y": Requantize(*fixed_point([[1e-8, 1e-8, 0.01, 0.3]]), 2, zero, -128, 127)(sums)})
+    assert kinds(graph) == {RawWordLayer}
+    assert_exact(graph, CHIPS["cortex-m4"], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("chip", "flags"), [("cortex-m4", "-DEML_KEEP_R9"), ("cortex-m3", ""), ("cortex-m3", "-DEML_KEEP_R9")]
+)
+def test_thumb_2_and_the_plain_twins_give_the_same_bytes(chip, flags, tmp_path):
+    chip = CHIPS[chip]
+    chip = replace(chip, gcc_flags=f"{chip.gcc_flags} {flags}", zig_flags=f"{chip.zig_flags} {flags}")
+    assert_exact(full_layers(7), chip, tmp_path)

@@ -24,7 +24,7 @@ EML_NAKED void eml_raw_words(const int32_t *tiles EML_UNNAMED, const int8_t *in 
 #define EML_AWAY(x) "asr r3, " x ", #31\n add r3, r2, r3, lsl #7\n smmla " x ", " x ", r1, r3\n"
 #define EML_SIGNED(k, a, b) \
     EML_FACTOR(k) EML_AWAY(a) EML_AWAY(b) EML_SHIFT_OF(k) EML_TO_BYTE(k, a, "r4") EML_TO_BYTE(k, b, "r5")
-#define EML_FOUR_OUTPUTS(way) \
+#define EML_TILE_TO_BYTES(way) \
     way("0", "r8", "r9") way("1", "r6", "r7") way("2", "r12", "lr") way("3", "r10", "r11") "add r0, r0, #40\n bne 3b\n"
     /* This is in three parts, since C99 promises no string of over 4,095 characters. */
     __asm__("push {r4-r11, lr}\n"
@@ -70,8 +70,8 @@ EML_NAKED void eml_raw_words(const int32_t *tiles EML_UNNAMED, const int8_t *in 
             "add r8, r2, r8, lsl #8\n add r9, r3, r9, lsl #8\n add r12, r2, r12, lsl #8\n add lr, r3, lr, lsl #8\n"
             "lsrs r1, r1, #1\n add r4, r1\n add r5, r1\n" /* the flags stay until the tile's end */
             "bcs 5f\n" EML_CLOBBERS);
-    __asm__(EML_FOUR_OUTPUTS(EML_RECTIFIED) "b 6f\n"
-            "5:\n" EML_FOUR_OUTPUTS(EML_SIGNED)
+    __asm__(EML_TILE_TO_BYTES(EML_RECTIFIED) "b 6f\n"
+            "5:\n" EML_TILE_TO_BYTES(EML_SIGNED)
             "6:\n"
             "ldr r5, [sp, #76]\n ldr r3, [sp, #84]\n"
             "add r4, r4, r5, lsl #1\n str r4, [sp, #28]\n"

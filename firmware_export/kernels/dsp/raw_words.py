@@ -1,5 +1,8 @@
 """One kernel widens an int8 layer's windows, multiplies them by words of weights as they lie, and requantizes."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from edge_ml.ir import Ints, Node
@@ -17,14 +20,30 @@ MOST_SHIFT = 15
 """With a longer shift after the product, the zero point would not fit beside those bits."""
 
 
+class Factors(NamedTuple):
+    multipliers: Ints
+    shifts: Ints
+    """Each counts the bits that are dropped after the product's first rounding."""
+    zeros: Ints
+
+
 class RawWordLayer(TiledLayer, abstract=True):
     """This layer needs sums that are proved under 2^23. Its tiles overlap where a count is no multiple of theirs."""
 
-    @property
-    def shifts(self) -> Ints:
-        """Returns each output's shift after the product. Any serves a multiplier of 0."""
+    @cached_property
+    def extreme_sums(self) -> Ints:
+        """Returns a row of each output's least sum, and one of its greatest, for any bytes."""
+        products = np.stack([-128 * self.rows, 127 * self.rows])
+        return np.asarray(np.stack([products.min(axis=0), products.max(axis=0)]).sum(axis=2) + self.conv.bias)
+
+    @cached_property
+    def factors(self) -> Factors:
+        """Returns each output's factor. One that is constant gets a multiplier of 0, so its sum may be anything."""
         op = self.requantize
-        return np.broadcast_to(np.where(op.multipliers, op.shifts - FRACTION_BITS, 1)[0], len(self.rows))
+        ((least, greatest),) = op.run(self.extreme_sums[None])
+        varies = least < greatest
+        shifts = np.where(varies, op.shifts[0] - FRACTION_BITS, 1)
+        return Factors(op.multipliers[0] * varies, shifts, np.where(varies, op.zero, least))
 
     @property
     def is_rectified(self) -> bool:
@@ -36,10 +55,11 @@ class RawWordLayer(TiledLayer, abstract=True):
         op = self.requantize
         has_tiles = self.conv.groups == 1 and self.conv.pixels > 1 and min(self.rows.shape) >= TILE
         fills_bytes = (op.lo, op.hi) == (-128, 127) and op.lo <= op.zero <= op.hi
-        is_usual = (
-            op.roundings == 2 or self.is_rectified
-        ) and 1 <= self.shifts.min() <= self.shifts.max() <= MOST_SHIFT
-        return bool(has_tiles and fills_bytes and is_usual and max(-self.least_sum, self.greatest_sum) < 2**23)
+        if not (has_tiles and fills_bytes and self.fits_raised and (op.roundings == 2 or self.is_rectified)):
+            return False
+        multipliers, shifts, _ = self.factors
+        largest = np.abs(self.extreme_sums[:, multipliers > 0]).max(initial=0)
+        return bool(shifts.min() >= 1 and shifts.max() <= MOST_SHIFT and largest < 2**23)
 
     @property
     def step(self) -> int:
@@ -64,11 +84,11 @@ def packed(op: RawWordLayer) -> Ints:
     The first word of inputs is read where the window starts, and the others up to its end. Inputs that two words hold
     have weights only in the second.
     """
-    rows, requantize, shifts = op.rows, op.requantize, op.shifts + SPARE_BITS
+    rows, shifts = op.rows, op.factors.shifts + SPARE_BITS
     repeated = op.depth - rows.shape[1]
     rows = np.insert(rows, [TILE - repeated] * repeated, 0, axis=1)
-    rounding = ((2 * requantize.zero + 1) << (shifts - 1)) + ((requantize.roundings - 1) << (SPARE_BITS - 1))
-    factors = np.column_stack(np.broadcast_arrays(requantize.multipliers[0], rounding))
+    rounding = ((2 * op.factors.zeros + 1) << (shifts - 1)) + ((op.requantize.roundings - 1) << (SPARE_BITS - 1))
+    factors = np.column_stack([op.factors.multipliers, rounding])
     biases, parts = op.bias_for_raised_inputs, []
     for first in np.arange(len(rows) - TILE, -TILE, -TILE).clip(0):
         own = slice(first, first + TILE)
@@ -88,7 +108,7 @@ def raw_word_layer(stage: Stage, op: RawWordLayer, node: Node) -> None:
         f"For each {TILE} outputs: where their sums start; their weights, an even output's plus {RAISED}; twice the "
         "first one's number, plus 1 without a ReLU; a byte for each shift; and each multiplier with its rounding."
     )
-    tiles = stage.table("tiles", packed(op), holds, "int32", for_kernel=True).address()
+    tiles = stage.table("words", packed(op), holds, "int32", for_kernel=True).address()
     if op.reads_in_place:
         out = stage.out.address()
         stage.do(dsp.RAW_WORDS, tiles, source.address(), out, column, depth, outputs, op.step, conv.pixels)

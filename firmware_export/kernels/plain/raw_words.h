@@ -1,5 +1,3 @@
-#include "half_to_byte.h"
-
 /* An int8 layer, from bytes to bytes, for `pixels` windows of `depth` inputs that start `step` bytes apart.
  * A window is raised by 128 and copied to `column`, which has a word for each input, rounded up to a multiple of 4.
  * Sums are modulo 2^32, and are exact once they are parted. */
@@ -33,8 +31,8 @@ EML_STAGE void eml_raw_words(const int32_t *tiles, const int8_t *in, int8_t *out
                     const int32_t sum = (int32_t)((k == pair) ? ((even << 8) - (total << 15)) : (both - even));
                     const int32_t high = (int32_t)(((int64_t)sum * factors[2 + (2 * k)]) >> 32);
                     const int32_t rounded = high + factors[3 + (2 * k)] - ((sum < 0) ? 128 : 0);
-                    const int32_t shift = (factors[1] >> (8 * k)) & 255;
-                    out[(pixel * outputs) + first + k] = (int8_t)eml_half_to_byte(rounded >> (shift - 1));
+                    const int32_t y = rounded >> ((factors[1] >> (8 * k)) & 255);
+                    out[(pixel * outputs) + first + k] = (int8_t)((y < -128) ? -128 : ((y > 127) ? 127 : y));
                 }
             }
             tile = &factors[10];
