@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedGroupKFold
 
 from edge_ml.data.clips import COPY, MOST_COPIES
 from edge_ml.data.windows import Examples
@@ -36,6 +35,8 @@ def groupings(examples: Examples) -> Iterator[tuple[str, Ints]]:
 def by_group(groups: Ints, y: Ints, seed: int) -> Ints:
     """Returns each example's fold. A group stays in one fold, and the folds get similar shares of each class."""
     fold = np.zeros(len(y), np.int64)
+    from sklearn.model_selection import StratifiedGroupKFold
+
     y = y - y.min()
     count = min(FOLDS, len(np.unique(groups)), np.bincount(y).max())
     splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom
 
 from edge_ml.data.recordings import Recordings
 
@@ -63,6 +62,8 @@ class Rows:
 
     def take_length(self) -> int | None:
         """Returns the period at which a smooth signal jumps, counted from the start of each stretch, or None."""
+        from scipy.stats import binom
+
         if not self.smooth:
             return None
         steps = ((self.values / self.values.std()).diff() ** 2).sum(axis=1) ** 0.5

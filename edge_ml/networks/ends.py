@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from edge_ml.errors import InputError
 from edge_ml.interchange.runtimes import FreeShape, RuntimeSession
@@ -46,6 +45,10 @@ def fed_back(file: NetworkFile) -> dict[str, str]:
     Ties go by the file's order. One input and one output are always left, for the data and the answer.
     """
     takes, gives = list(file.inputs), list(file.outputs)
+    if min(len(takes), len(gives)) < 2:
+        return {}
+    from scipy.optimize import linear_sum_assignment
+
     costs = np.full((len(takes), len(gives)), FAR**2)
     for row, given in enumerate(file.inputs.values()):
         reach = distances(file.operations, given.key)

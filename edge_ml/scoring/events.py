@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv
 
 from edge_ml.data import Examples, Recordings, cut
 from edge_ml.data.events import Answers, Event, answers_over_time, events_in
@@ -197,6 +196,8 @@ def f1_of(caught: int, missed: int, false: int) -> float:
 
 def poisson_interval(count: int) -> tuple[float, float]:
     """Returns the exact 95% interval for the mean of a Poisson count."""
+    from scipy.special import gammaincinv
+
     return float(gammaincinv(count, TAIL)) if count else 0.0, float(gammaincinv(count + 1, 1 - TAIL))
 
 

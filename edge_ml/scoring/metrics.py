@@ -1,13 +1,11 @@
-"""Computes the metrics of each task."""
+"""Computes the metrics of each task. A classifier's need no scikit-learn, which takes longer to load than to run."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import metrics
 
 from edge_ml.data import Examples, Reading, Source, examples_for
 from edge_ml.data.folds import Folds
@@ -30,15 +28,15 @@ NO_SCORES: Report = {"examples": 0, "accuracy": None, "macro_f1": None}
 SILHOUETTE_ROWS = 3000
 
 
-def by_class(truth: Ints, predicted: Ints, labels: Sequence[Label], present: Ints) -> Report:
-    columns = metrics.precision_recall_fscore_support(truth, predicted, labels=present, zero_division=0)
+def by_class(hits: Ints, true: Ints, answered: Ints, labels: Sequence[Label]) -> Report:
+    """Takes how often each label was rightly answered, was true, and was answered. A share of nothing is 0."""
+    f1s = 2 * hits / (true + answered).clip(1)
+    rows = zip(labels, hits / answered.clip(1), hits / true.clip(1), f1s, true, strict=True)
     return {
-        "examples": len(truth),
-        "accuracy": float(metrics.accuracy_score(truth, predicted)),
-        "macro_f1": float(columns[2].mean()),
+        "macro_f1": float(f1s.mean()),
         "classes": [
-            {"label": labels[at], "precision": float(p), "recall": float(r), "f1": float(f1), "examples": int(n)}
-            for at, p, r, f1, n in zip(present, *columns, strict=True)
+            {"label": label, "precision": float(p), "recall": float(r), "f1": float(f1), "examples": int(n)}
+            for label, p, r, f1, n in rows
         ],
     }
 
@@ -51,9 +49,15 @@ def classification(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Rep
     if not len(truth):
         return dict(NO_SCORES)
     present = np.union1d(truth, predicted)
-    with warnings.catch_warnings(action="ignore"):  # about data with one class
-        confusion = metrics.confusion_matrix(truth, predicted, labels=present)
-        return by_class(truth, predicted, labels, present) | {"confusion": confusion.tolist()}
+    confusion = np.zeros((len(present), len(present)), np.int64)
+    np.add.at(confusion, (present.searchsorted(truth), present.searchsorted(predicted)), 1)
+    counts = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    return {
+        "examples": len(truth),
+        "accuracy": float(confusion.trace() / len(truth)),
+        **by_class(*counts, [labels[at] for at in present]),
+        "confusion": confusion.tolist(),
+    }
 
 
 def multilabel(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
@@ -61,11 +65,18 @@ def multilabel(truth: Ints, predicted: Ints, labels: Sequence[Label]) -> Report:
     if not len(truth):
         return classification(truth, truth, ())
     never = [label for label, answers in zip(labels, predicted.T, strict=True) if not answers.any()]
-    return by_class(truth, predicted, labels, np.arange(len(labels))) | {"never_answered": never}
+    return {
+        "examples": len(truth),
+        "accuracy": float((truth == predicted).all(axis=1).mean()),
+        **by_class((truth * predicted).sum(axis=0), truth.sum(axis=0), predicted.sum(axis=0), labels),
+        "never_answered": never,
+    }
 
 
 def regression(truth: Floats, predicted: Floats, labels: Sequence[Label]) -> Report:
     """Scores a regression. With several targets, `rmse` and `r2` are the means over the targets."""
+    from sklearn import metrics
+
     if not len(truth):
         return {"examples": 0, "rmse": None, "r2": None}
     truth = truth.reshape(len(truth), -1)
@@ -81,6 +92,8 @@ def detection(normal: Ints, alarms: NDArray[np.bool_], strangeness: Floats) -> R
 
     `f1` is that of the anomalies, and `false_alarms` the share of normal examples with an alarm.
     """
+    from sklearn import metrics
+
     report = classification(normal, 1 - alarms, targets.DETECTIONS)
     both = 0 < normal.sum() < len(normal)
     return report | {
@@ -100,6 +113,8 @@ def alarm_scores(truth: targets.Targets, levels: Ints) -> Report:
 
 def clustering(model: Model, examples: Examples) -> Report:
     """Scores clusters. The silhouette is in the space where the model measures its distances, and leaves out noise."""
+    from sklearn import metrics
+
     space = next((node.inputs[0] for node in model.graph.nodes if isinstance(node.op, Distance)), model.graph.input)
     graph = model.graph.giving({"space": space, "prediction": model.graph.outputs["prediction"]})
     outputs = examples.run(model.contract, sharing(graph), graph.layout)

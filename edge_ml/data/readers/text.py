@@ -4,7 +4,6 @@ import codecs
 import re
 from contextlib import suppress
 
-from bs4 import UnicodeDammit
 
 from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.errors import InputError
@@ -40,6 +39,8 @@ def decoded(file: File) -> str | None:
         for block in codecs.iterdecode(file.blocks(), "utf-8-sig"):
             text += block  # CPython grows it in place, whereas a join would hold it twice
         return text
+    from bs4 import UnicodeDammit
+
     return UnicodeDammit(file.read(), user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
 
 

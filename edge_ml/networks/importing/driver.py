@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edge_ml.data import Reading, Source, read_recordings
 from edge_ml.data.clips import clip_length, in_mono
@@ -14,7 +14,6 @@ from edge_ml.model.normal import Normal
 from edge_ml.networks.file import OWN_EVALUATION, NetworkFile
 from edge_ml.networks.formats import read_file
 from edge_ml.networks.importing.calibration import cheapest_model
-from edge_ml.networks.importing.detector import AutoencoderDetector
 from edge_ml.networks.importing.estimators import holds_estimator, import_estimator
 from edge_ml.networks.importing.events import with_events
 from edge_ml.networks.importing.float_original import FloatOriginal
@@ -23,16 +22,26 @@ from edge_ml.networks.importing.int8_original import Int8Original
 from edge_ml.networks.importing.options import ImportOptions, Numbers
 from edge_ml.networks.importing.predictor import Predictor
 from edge_ml.networks.importing.wake_word import import_wake_word, is_manifest
-from edge_ml.training.trainer import reading_facts
+
+if TYPE_CHECKING:
+    from edge_ml.networks.importing.detector import AutoencoderDetector
 
 log = logging.getLogger(__name__)
+
+
+def head_of(original: Int8Original | FloatOriginal, options: ImportOptions) -> "AutoencoderDetector | Predictor":
+    if not options.detects:
+        return Predictor.of(original, options)
+    from edge_ml.networks.importing.detector import AutoencoderDetector  # it loads scikit-learn, which is slow
+
+    return AutoencoderDetector.of(original, options)
 
 
 def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, reading: Reading) -> Model:
     if options.window is None:
         options = replace(options, window=file.window)
     original = (Int8Original if file.is_int8 else FloatOriginal).of(file, data, options, reading)
-    head = (AutoencoderDetector if options.detects else Predictor).of(original, options)
+    head = head_of(original, options)
     if isinstance(original, Int8Original):
         x, y = original.lowered
         model = head.model(original.contract, x, *y)
@@ -45,6 +54,8 @@ def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, 
     if file.is_int8 and not options.detects:
         for note in examples.notes + examples.out_of_range(model, examples.outputs(model)["out_of_range"]).notes:
             log.warning("%s", note)
+    from edge_ml.training.trainer import reading_facts
+
     return replace(model, facts=model.facts | reading_facts(examples.recordings, reading))
 
 
@@ -59,6 +70,8 @@ def import_with_front_end(file: NetworkFile, data: Source | None, options: Impor
     model = front_end.before(import_file(file, frames, of_frames, Reading(channels=layout.names)))
     if not recordings:
         return model
+    from edge_ml.training.trainer import reading_facts
+
     facts = model.facts | reading_facts(recordings, reading)
     if clip_length(recordings) and not (front_end.is_streamed or options.events):
         facts["clips"] = True

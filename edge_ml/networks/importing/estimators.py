@@ -26,7 +26,6 @@ from edge_ml.networks.importing.scaling import Scaling
 from edge_ml.networks.layers import Constant, Layer, Move
 from edge_ml.networks.network import Network, refusing
 from edge_ml.quantize.value import Value
-from edge_ml.training.trainer import reading_facts
 
 log = logging.getLogger(__name__)
 
@@ -144,4 +143,6 @@ def import_estimator(path: Path, data: Source | None, options: ImportOptions, re
         model = convert(original, recordings.channels, rows, original.predict_from(0, rows))
     model = replace(model, labels=labels, contract=recordings.timed(replace(model.contract, hop=examples.hop)))
     facts = Facts(kind=f"imported {estimator.operator}") | scored(model, examples)
+    from edge_ml.training.trainer import reading_facts
+
     return replace(model, facts=model.facts | facts | reading_facts(recordings, reading))
