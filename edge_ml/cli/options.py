@@ -45,7 +45,7 @@ TimeLimit = Annotated[float | None, declared("time_limit")]
 Normal = Annotated[str | None, declared("normal")]
 FalseAlarms = Annotated[float | None, declared("false_alarms")]
 Engine = Annotated[
-    str, Option(help="native, numpy, onnx or tflite, with the same answers; auto is native if there is a C compiler.")
+    str, Option(help="native, numpy, onnx or tflite, with the same answers; auto picks the quickest that works.")
 ]
 OwnChannels = Annotated[str | None, Option(help="For your own network: its channels in order, with commas.")]
 OwnLabels = Annotated[str | None, Option(help="For your own network: its outputs' names in order, with commas.")]

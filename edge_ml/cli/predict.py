@@ -86,7 +86,7 @@ def predict(
     if channels and not format_of(model):
         reading["channels"], channels = channels, None
     declared = Declaration(channels=channels, labels=labels, window=window, hop=hop, layout=layout)
-    runner = open_runner(model, engine, declared, reading.get("rate"))
+    runner = open_runner(model, engine, declared, reading.get("rate"), waits=False)
     loaded = runner.interface
     reading["label_from"] = "column"  # no label is needed, so none is sought in names
     examples = examples_for(loaded, data, reading=Reading(**reading), pads=not events)

@@ -94,7 +94,9 @@ class Declaration:
 
 
 def checked_engine(name: str, function: Any) -> Engine:
-    return checked(name, ENGINES[name](function), function)
+    """NumPy is the reference, so it needs no check."""
+    engine = ENGINES[name](function)
+    return engine if name == "numpy" else checked(name, engine, function)
 
 
 def open_engine(model: Model, name: str = "auto") -> tuple[str, Engine]:
@@ -162,8 +164,13 @@ def open_foreign(path: Path, form: str, declared: Declaration, rate: float | Non
     return Runner(interface, hashlib.sha256(content).hexdigest(), form, run)
 
 
-def open_runner(path: Path, engine: str, declared: Declaration, rate: float | None = None) -> Runner:
-    """Opens a .edgeml file on any engine, or an ONNX or TFLite file, ours or the user's own, in its runtime."""
+def open_runner(
+    path: Path, engine: str, declared: Declaration, rate: float | None = None, waits: bool = True
+) -> Runner:
+    """Opens a .edgeml file on any engine, or an ONNX or TFLite file, ours or the user's own, in its runtime.
+
+    Unless it `waits` for the compiler, `auto` starts on NumPy, and turns native only if there is much to do.
+    """
     if form := format_of(path):
         if engine not in ("auto", form):
             raise InputError(f"{path} runs only on the {form} engine. For another, give the .edgeml file.")
@@ -173,7 +180,8 @@ def open_runner(path: Path, engine: str, declared: Declaration, rate: float | No
         runner = Runner.on_counts(interface, model_id, form, run_counts)
     else:
         model = load(path)
-        runner = Runner.on_counts(model, model.id, *open_engine(model, engine))
+        opened = (engine, model.engine) if engine == "auto" and not waits else open_engine(model, engine)
+        runner = Runner.on_counts(model, model.id, *opened)
     if declared.hop is not None and runner.interface.layout.states:
         raise InputError(f"{path} keeps state from one window to the next, so its hop is fixed. Leave --hop out.")
     if declared != Declaration():

@@ -4,7 +4,6 @@ import codecs
 import re
 from contextlib import suppress
 
-
 from edge_ml.data.readers.files import File, NoSamplesError
 from edge_ml.errors import InputError
 
