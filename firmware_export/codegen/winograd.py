@@ -23,8 +23,10 @@ TILES_AT_ONCE, OUTPUTS_AT_ONCE, CHANNELS_AT_ONCE = 2, 4, 8
 FILTER_TO_TERMS = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.int64)
 GREATEST_INPUT_TERM = 4 * 128
 
-# Rough costs, as multiples of a product in a direct layer. They are those of the chips on which Winograd gains least.
-PER_PRODUCT, PER_INPUT, PER_OUTPUT = 1.25, 60, 75
+# Rough costs, as multiples of a product in a direct layer. They are a Cortex-M0's, on which Winograd gains least.
+PER_PRODUCT, PER_INPUT, PER_OUTPUT = 1.3, 45, 30
+PER_GATHERED_INPUT = 3
+"""A direct layer spends this to lay out each input of a window."""
 
 
 def rounded_up(count: int, multiple: int) -> int:
@@ -77,7 +79,8 @@ class WinogradLayer(ByteLayer, abstract=True):
         """Tells whether it is faster than a direct layer, which it is not for few channels or few pixels."""
         tiles = rounded_up(self.tiles_down * self.tiles_across, TILES_AT_ONCE)
         each = PER_PRODUCT * self.terms.size + PER_INPUT * len(self.conv.fill) + PER_OUTPUT * len(self.conv.bias)
-        return tiles * each < self.conv.pixels * self.conv.weights.size
+        direct = self.conv.weights[0].size * (len(self.conv.bias) + PER_GATHERED_INPUT)
+        return tiles * each < self.conv.pixels * direct
 
     @property
     def serves(self) -> bool:

@@ -8,11 +8,15 @@ from edge_ml.ir import Graph, Update, build
 from edge_ml.ir.ops.fixed_point import Requantize
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Input
-from edge_ml.ir.ops.reductions import Sum
+from edge_ml.ir.ops.reductions import Argmax, Sum
 from edge_ml.ir.ops.sliding import Axis, Conv, MaxPool, SumPool, axes
 from edge_ml.ir.pruning import pruned
 from edge_ml.ir.state import state
-from firmware_export.codegen.source import batch_source
+from edge_ml.model import Channel, Contract, Model, Task
+from edge_ml.model.metadata import OUTPUT_TENSOR
+from firmware_export.codegen.source import batch_source, model_sources
+from firmware_export.targets.chips import CHIPS
+from firmware_export.verify.verification import verify
 
 SIDE, ZERO = 4, -128
 
@@ -104,3 +108,17 @@ def test_random_networks_keep_their_outputs(seed):
         nodes.append(choices[rng.integers(len(choices))])
     ends = [conv(node, rng, 2, 3, unread=some()) for node in nodes[-3:]]
     same_but_smaller(Graph(x, {"y": build.concat(ends, axis=1)}), rng)
+
+
+def test_a_models_c_has_no_dead_channels_and_the_whole_output_tensor():
+    rng, contract = np.random.default_rng(3), Contract(tuple(map(Channel, "xyz")), SIDE**2, SIDE**2, bits=8)
+    x = contract.input()
+    first = conv(x, rng, 12, constant=range(8)).named("first")
+    tensor = conv(first, rng, 8, 3, constant=range(4)).named(OUTPUT_TENSOR)
+    scores = dense(Sum(0)(tensor), rng)
+    outputs = {"prediction": Argmax(1)(scores), "scores": scores}
+    outputs |= {"confidence": build.constant(100), "out_of_range": build.constant(0)}
+    model = Model(contract, Task.CLASSIFY, (0, 1, 2), ((1.0, 0.0),) * 3, Graph(x, outputs))
+    source = model_sources(model, "m")["m.c"]
+    assert "First: 16 x 4." in source and "Output tensor: 16 x 8." in source
+    assert verify(model, CHIPS["cortex-m4"]).mismatches == 0
