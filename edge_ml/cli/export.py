@@ -28,9 +28,9 @@ def export(
     chip: Annotated[
         str | None, Option(help="Write only the C that this core or board builds. [default: one file for every chip]")
     ] = None,
-    flash: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the flash that fastest may take.")] = None,
-    ram: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the RAM that fastest may take.")] = None,
-    stream: Annotated[bool, Option("--stream", help="With --chip: fastest must fit as a stream.")] = False,
+    flash: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the most flash, as in 16k.")] = None,
+    ram: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the most RAM, as in 2048.")] = None,
+    stream: Annotated[bool, Option("--stream", help="With --chip: the limits are for a stream.")] = False,
     self_test: Annotated[bool, Option("--self-test", help="Add NAME_self_test, to run on your own board.")] = False,
     json: opt.Json = False,
 ) -> None:
@@ -38,7 +38,7 @@ def export(
     from edge_ml.interchange import exported, runtimes
     from firmware_export.codegen.source import c_name, model_sources, write_sources
     from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
-    from firmware_export.verify.fitting import optimization_that_fits
+    from firmware_export.verify.fitting import optimization_that_fits, require_fit
 
     loaded = edge_ml.load(model)
     form = (form or runtimes.format_of(output) or "c").lower()
@@ -48,6 +48,8 @@ def export(
     if only_for and form not in runtimes.FORMATS:
         room = only_for.within(parse_size(flash, "--flash"), parse_size(ram, "--ram"))
         optimize = optimization_that_fits(loaded, room, optimize, stream)
+        if (flash or ram) and optimize != "fastest":
+            require_fit(loaded, room, optimize, stream)
     if form == "c":
         written = write_sources(model_sources(loaded, c_name(name, model), optimize, self_test, only_for), output)
     elif form in LAYOUTS:

@@ -80,7 +80,7 @@ class WinogradLayer(ByteLayer, abstract=True):
         tiles = rounded_up(self.tiles_down * self.tiles_across, TILES_AT_ONCE)
         each = PER_PRODUCT * self.terms.size + PER_INPUT * len(self.conv.fill) + PER_OUTPUT * len(self.conv.bias)
         direct = self.conv.weights[0].size * (len(self.conv.bias) + PER_GATHERED_INPUT)
-        return tiles * each < self.conv.pixels * direct
+        return bool(tiles * each < self.conv.pixels * direct)
 
     @property
     def serves(self) -> bool:

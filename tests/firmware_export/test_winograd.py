@@ -167,3 +167,4 @@ def test_verify_and_export_take_the_slower_way_where_the_fastest_does_not_fit(co
         command("export", *asked, f"--flash={room[0]}", f"--ram={room[1]}", "-o", "c")
         expected = model_sources(small_network(), "m", form, chip=CHIPS["cortex-m4"])
         assert (tmp_path / "c/m.c").read_text() == expected["m.c"]
+    assert "does not fit this cortex-m4" in command("export", *asked, "--ram=100", "-o", "c", expect=2).stderr
