@@ -120,7 +120,8 @@ def test_it_serves_only_where_it_wins_and_is_asked_for():
         return KERNEL in batch_source(graph, True, [target], fastest)
 
     wide = of_one_weight(16, outputs=16)
-    assert is_used(wide) and not is_used(wide, fastest=False)
+    assert all(is_used(wide, target=TARGETS[name]) for name in ("dsp", "thumb1", "thumb", "plain"))
+    assert not is_used(wide, fastest=False)
     assert not is_used(of_one_weight(3, outputs=16)) and not is_used(of_one_weight(16, side=1, outputs=16))
     assert not is_used(wide, target=TARGETS["avr"])
     assert not is_used(wide, target=replace(TARGETS["dsp"], folders=("short_products", *TARGETS["dsp"].folders)))

@@ -1,17 +1,21 @@
 #include "naked.h"
 
-#if !defined(__ARM_BIG_ENDIAN)
 /* For 2 tiles, 4 outputs and 16 terms, in that order, the sum of weight * input over `pairs` pairs of channels.
  * `pairs` is a multiple of 4. For each term and pair, `weights` has both channels of each output in turn, and `inputs`
  * has a word for each tile, with the first channel in its lower half. r8 and r10 to r12 hold a tile's sums. */
 EML_NAKED void eml_winograd_products(const int16_t *weights EML_UNNAMED, const int32_t *inputs EML_UNNAMED,
                                      int32_t *sums EML_UNNAMED, int pairs EML_UNNAMED)
 {
+#if defined(__ARM_BIG_ENDIAN) /* a word of weights then has the first channel in its upper half */
+#define EML_TWO_CHANNELS "asrs r2, r3, #16\n sxth r3, r3\n"
+#else
+#define EML_TWO_CHANNELS "sxth r2, r3\n asrs r3, r3, #16\n"
+#endif
 #define EML_BOTH_CHANNELS(sum, weights) \
     "sxth r4, " weights "\n muls r4, r2, r4\n add " sum ", r4\n" \
     "asrs r4, " weights ", #16\n muls r4, r3, r4\n add " sum ", r4\n"
 #define EML_PAIR_OF_TERMS(at) \
-    "ldr r3, [r1, #" at "]\n sxth r2, r3\n asrs r3, r3, #16\n" \
+    "ldr r3, [r1, #" at "]\n" EML_TWO_CHANNELS \
     "ldm r0!, {r5, r6}\n" EML_BOTH_CHANNELS("r8", "r5") EML_BOTH_CHANNELS("r10", "r6") \
     "ldm r0!, {r5, r6}\n" EML_BOTH_CHANNELS("r11", "r5") EML_BOTH_CHANNELS("r12", "r6")
     __asm__(".syntax unified\n"
@@ -52,6 +56,3 @@ EML_NAKED void eml_winograd_products(const int16_t *weights EML_UNNAMED, const i
             "mov r8, r5\n mov r10, r6\n mov r11, r7\n"
             "pop {r4-r7, pc}\n" EML_CLOBBERS);
 }
-#else
-#include_next "winograd_products.h"
-#endif
