@@ -3,11 +3,15 @@
 It counts instructions and models their cycles: this is not silicon.
 """
 
+import os
 import struct
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 import unicorn
 from unicorn import arm_const, riscv_const
@@ -24,6 +28,12 @@ ARGUMENTS = (STACK_TOP, STACK_TOP + AREA_BYTES)
 """A call's first and second pointer point to these addresses."""
 RETURN = FLASH - 0x1000
 PAINT = b"\xa5"
+TIMED_CALLS = 8
+LONG_CALL_SECONDS = 0.001
+"""Shorter calls spend too much of their time in Python to gain by threads."""
+MOST_THREADS = 8
+BUFFER_BYTES = 2**26
+"""This is the room for translated code. By default, each emulator would reserve 1 GiB."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,10 @@ INSTRUCTION_SETS = {
 
 class Emulator(EmulatedChip):
     def __init__(self, chip: Chip, image: Image) -> None:
+        self.chip = chip
         self.image = image
+        self.twins_stack = 0
+        """The copies that `run_apart` made have used this much stack."""
         self.isa = INSTRUCTION_SETS[chip.architecture]
         self.timing = TIMINGS[chip.core]
         self.instructions = 0
@@ -77,6 +90,7 @@ class Emulator(EmulatedChip):
         """A block that starts anywhere else was jumped to."""
         self.by_offset: Counter[int] = Counter()
         self.core = core = unicorn.Uc(*self.isa.unicorn)
+        core.ctl_set_tcg_buffer_size(BUFFER_BYTES)
         core.ctl_set_cpu_model((vars(arm_const) | vars(riscv_const))[chip.unicorn_cpu])
         core.mem_map(RETURN, (len(image.code) | 0xFFF) + 0x1001, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         core.mem_map(RAM, 3 * AREA_BYTES + STACK_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
@@ -121,6 +135,30 @@ class Emulator(EmulatedChip):
                 self.cycles - cycles,
             )
 
+    def run_apart(self, calls: list[ChipCall]) -> list[CallResult]:
+        """Runs calls that do not depend on each other. Long ones are shared among copies of the chip, one a core."""
+        started = time.thread_time()
+        results, rest = list(self.run(calls[:TIMED_CALLS])), calls[TIMED_CALLS:]
+        threads = min(os.cpu_count() or 1, MOST_THREADS, len(rest) // TIMED_CALLS)
+        if threads < 2 or time.thread_time() - started < TIMED_CALLS * LONG_CALL_SECONDS:
+            return [*results, *self.run(rest)]
+        twins = [Emulator(self.chip, self.image) for _ in range(threads - 1)]
+        idle: SimpleQueue[Emulator] = SimpleQueue()
+        for each in self, *twins:
+            idle.put(each)
+
+        def on_any(call: ChipCall) -> CallResult:
+            emulator = idle.get()
+            try:
+                return next(emulator.run([call]))
+            finally:
+                idle.put(emulator)
+
+        with ThreadPoolExecutor(threads) as pool:
+            results += pool.map(on_any, rest)
+        self.twins_stack = max(self.twins_stack, *(twin.peak_stack for twin in twins))
+        return results
+
     def counted(self, calls: Iterable[ChipCall]) -> list[CallResult]:
         self.instructions = self.cycles = 0
         self.by_offset = Counter()
@@ -133,7 +171,8 @@ class Emulator(EmulatedChip):
     @property
     def peak_stack(self) -> int:
         """Returns how deep any call so far has disturbed the painted stack, in bytes rounded up to whole words."""
-        return -(-len(self.read(STACK_TOP - STACK_BYTES, STACK_BYTES).lstrip(PAINT)) // 4) * 4
+        disturbed = len(self.read(STACK_TOP - STACK_BYTES, STACK_BYTES).lstrip(PAINT))
+        return max(self.twins_stack, -(-disturbed // 4) * 4)
 
     @contextmanager
     def counting(self) -> Iterator[None]:

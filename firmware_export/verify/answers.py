@@ -41,7 +41,8 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
     wrong = []
     for entry, each in checks.items():
         chip = build.runner if entry == build.entry else full
-        wrong.append(failures(build, build.from_the_start(chip) if entry in STEPS else chip, each))
+        runs = build.from_the_start(chip) if entry in STEPS else chip
+        wrong.append(failures(build, runs, each, apart=not build.model.graph.states))
     return int(np.any(wrong, axis=0).sum())
 
 

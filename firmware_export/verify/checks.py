@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from edge_ml.ir import Graph, Outputs
 from edge_ml.model.guard import OUT_OF_RANGE
 from firmware_export.emulators.calls import ChipCall, Runs
+from firmware_export.emulators.unicorn import Emulator
 from firmware_export.verify.build import Compiled
 
 RESULT_FIELDS = ("prediction", "confidence", "scores", OUT_OF_RANGE)
@@ -29,11 +30,12 @@ class Check(NamedTuple):
     kept: bytes | None = None
 
 
-def failures(build: Compiled, chip: Runs, checks: Iterable[Check]) -> NDArray[np.bool_]:
-    """Makes the calls in their order, and says for each whether it went wrong."""
+def failures(build: Compiled, chip: Runs, checks: Iterable[Check], apart: bool = False) -> NDArray[np.bool_]:
+    """Says for each call whether it went wrong. They are made in their order, unless they may be run `apart`."""
     checks = list(checks)
+    run = chip.run_apart if apart and isinstance(chip, Emulator) else chip.run
     wrong = []
-    for check, result in zip(checks, chip.run([check.call for check in checks]), strict=True):
+    for check, result in zip(checks, run([check.call for check in checks]), strict=True):
         found = result.returned, build.as_int(result), result.second, result.pointed, result.kept
         wrong.append(any(right is not None and right != actual for right, actual in zip(check[1:], found, strict=True)))
     return np.array(wrong, bool)
