@@ -51,7 +51,8 @@ def hops_of(graph: Graph, part: SlidingPart) -> Hops:
     def columns(node: Node, wanted: range) -> Node:
         return part.columns_of(node, series[node], np.subtract(wanted, old[node].start).clip(0))
 
-    at_start, at_hop = {}, {}
+    at_start: dict[Node, Update] = {}
+    at_hop: dict[Node, Update] = {}
     for node in part.nodes[1:]:
         own = part.timelines[node]
         reads_from = own.slide.first + old[node].stop * own.slide.stride
