@@ -5,6 +5,7 @@ import hashlib
 import platform
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -17,6 +18,7 @@ from platformdirs import user_cache_path
 
 import edge_ml.ir
 import firmware_export
+from edge_ml.engines.processor import usable_sets
 from edge_ml.errors import InputError
 from edge_ml.files import replacing
 from edge_ml.ir import Function, Ints, Outputs, Program, Words
@@ -24,7 +26,8 @@ from edge_ml.ir.extremes import check_values
 from edge_ml.ir.function import NEEDS_STATES
 from edge_ml.ir.graph import Engine
 from edge_ml.model import file_format
-from firmware_export.targets.compiler import host_compiler
+from firmware_export.kernels.instruction_sets import BASELINE, InstructionSet
+from firmware_export.targets.compiler import Compiler, host_compiler
 
 
 def library_flags() -> list[str]:
@@ -53,32 +56,50 @@ def is_intact(library: Path) -> bool:
         return False
 
 
-def build(packed_function: bytes) -> bytes:
-    """Returns a shared library. Another process writes the C, so that a gateway never holds the generator."""
+def can_build(compiler: Compiler, instructions: InstructionSet, scratch: Path) -> bool:
+    """Says whether a compiler knows an instruction set. An old one may not, nor one for a system of 32 bits."""
+    (probe := scratch / "probe.c").write_text(f"#if !({instructions.condition or 1})\n#error\n#endif\n")
+    try:
+        compiler.run(*instructions.flags_for(compiler), "-E", probe)
+    except InputError:
+        return False
+    return True
+
+
+def build(packed_function: bytes, choices: Sequence[InstructionSet]) -> bytes:
+    """Returns a shared library for the first instruction set that the compiler knows.
+
+    Another process writes the C, so that a gateway never holds the generator.
+    """
     compiler = host_compiler()
-    root = Path(__file__).parents[2]
-    generator = [sys.executable, "-m", "firmware_export.codegen"]
-    done = subprocess.run(generator, input=packed_function, capture_output=True, cwd=root)
-    if done.returncode:
-        raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
     with TemporaryDirectory() as scratch:
+        chosen = next((each for each in choices if can_build(compiler, each, Path(scratch))), BASELINE)
+        generator = [sys.executable, "-m", "firmware_export.codegen", chosen.name]
+        done = subprocess.run(generator, input=packed_function, capture_output=True, cwd=Path(__file__).parents[2])
+        if done.returncode:
+            raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
         source, library = Path(scratch) / "model.c", Path(scratch) / "model.so"
         source.write_bytes(done.stdout)
-        compiler.run(*library_flags(), source, "-o", library)
+        compiler.run(*library_flags(), *chosen.flags_for(compiler), source, "-o", library)
         return library.read_bytes()
 
 
 def cached_library(function: Function) -> Path:
-    """Returns the function's library, built once for each user. Only that user can open the cache: it holds code."""
+    """Returns the function's library, built once for each user. Only that user can open the cache: it holds code.
+
+    The key names the processor's instruction sets, since a disk may move to another computer.
+    """
     folder = user_cache_path("edge-ml")
     packed = file_format.pack(Program({"run": function}).description())
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    key = digest(generator_digest() + f"{platform.machine()} {sys.maxsize}".encode() + packed)
+    choices = usable_sets()
+    host = platform.machine(), sys.maxsize, [each.name for each in choices], library_flags()
+    key = digest(generator_digest() + repr(host).encode() + packed)
     for library in folder.glob(f"{key}-*.so"):
         if is_intact(library):
             return library
         library.unlink(missing_ok=True)
-    content = build(packed)
+    content = build(packed, choices)
     library = folder / f"{key}-{digest(content)}.so"
     with replacing(library) as draft:
         draft.write_bytes(content)

@@ -3,9 +3,32 @@
 from dataclasses import replace
 
 from firmware_export.codegen.target import Target
+from firmware_export.kernels import instruction_sets as sets
+from firmware_export.kernels.instruction_sets import InstructionSet
 from firmware_export.kernels.scalar import DSP
+from firmware_export.kernels.vector.layers import layer_for
+from firmware_export.kernels.vector.primitives import VectorUnit
 
 HOST = Target("host", "a computer, whose compiler vectorises the simplest loops best")
 
 FOR_HOSTS = (replace(DSP, for_speed=HOST.for_speed), HOST)
-"""The native engine holds these. A Raspberry Pi with a system of 32 bits has the DSP instructions."""
+"""These serve a host with no vector kernels. A Raspberry Pi with a system of 32 bits has the DSP instructions."""
+
+
+def with_vectors(instructions: InstructionSet, family: str, unit: VectorUnit) -> Target:
+    """Returns a target whose C compiles only with the flags of that instruction set."""
+    name, folders = instructions.name, (f"vector/{family}", "vector/plain", "plain")
+    layers = layer_for(unit), *HOST.layers
+    return Target(name, f"a host with {name}", instructions.condition, folders, for_speed=HOST.for_speed, layers=layers)
+
+
+VNNI = VectorUnit(lanes=8, registers=16, dtype="int8", group=4, adjacent=4, raised=128, by_lane_dtype="int32")
+WITH_VECTORS = (
+    with_vectors(sets.AVX512_VNNI, "x86", replace(VNNI, lanes=16, registers=32)),
+    with_vectors(sets.AVX_VNNI, "x86", VNNI),
+    with_vectors(sets.AVX2, "x86", replace(VNNI, registers=15, dtype="int16", group=2, adjacent=2, raised=0)),
+    with_vectors(sets.NEON_DOT, "neon", VectorUnit(lanes=8, registers=15, dtype="int8", group=4, adjacent=4)),
+    with_vectors(sets.NEON, "neon", VectorUnit(lanes=8, registers=15, dtype="int16", group=4, adjacent=1)),
+)
+HOST_TARGETS = {target.name: (target,) for target in WITH_VECTORS} | {sets.BASELINE.name: FOR_HOSTS}
+"""It holds the targets for each instruction set, by its name."""
