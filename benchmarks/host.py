@@ -29,7 +29,10 @@ from firmware_export.kernels.instruction_sets import NEON, NEON_DOT
 
 MOST_RATIO = 1.5
 NETWORKS = "keywords", "resnet8", "visual_wake"
-MOST_INSTRUCTIONS = {"keywords": {NEON: 1_150_000, NEON_DOT: 600_000}, "resnet8": {NEON: 4_200_000, NEON_DOT: 1_950_000}}
+MOST_INSTRUCTIONS = {
+    "keywords": {NEON: 1_150_000, NEON_DOT: 600_000},
+    "resnet8": {NEON: 4_200_000, NEON_DOT: 1_950_000},
+}
 CALLS, ROUNDS = 200, 15
 CPUS = {NEON: "cortex-a72", NEON_DOT: "cortex-a76"}
 MAIN = """

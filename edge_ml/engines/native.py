@@ -129,8 +129,16 @@ def checked(name: str, engine: Engine, function: Function) -> Engine:
     return engine
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """Returns where a contiguous array starts. The quicker way does not serve one that is read-only or empty."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
+
+
 class NativeEngine:
-    """Each call brings its own working memory, so that a large model needs no large stack and threads may share it."""
+    """Each call has its own working memory, so that a large model needs no large stack and threads may share it."""
 
     def __init__(self, function: Function) -> None:
         self.layout = function.layout
@@ -142,6 +150,8 @@ class NativeEngine:
         except OSError as error:
             raise InputError(f"The native engine cannot be built or loaded: {error}. Use --engine numpy.") from None
         self.work_type = ctypes.c_int32 * library.work_words()
+        self.spare_work: list[ctypes.Array[ctypes.c_int32]] = []
+        """Calls leave their memory here for later ones, since clearing new memory would take as long as a layer."""
         self.run_batch = library.run_batch
         pointers = [ctypes.c_void_p] * (len(self.inputs) + 2 * bool(function.states))
         self.run_batch.argtypes = [*pointers, ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p]
@@ -158,6 +168,11 @@ class NativeEngine:
             )
             arrays += [states, np.arange(len(states), dtype=np.int32)[owners].reshape(count)]
         results = np.empty((count, self.width), np.int32)
-        self.run_batch(*[x.ctypes.data for x in arrays], results.ctypes.data, count, self.work_type())
+        try:
+            work = self.spare_work.pop()
+        except IndexError:
+            work = self.work_type()
+        self.run_batch(*map(address_of, arrays), address_of(results), count, work)
+        self.spare_work.append(work)
         rows = results.astype(np.int64)
         return {name: rows[:, columns] for name, columns in self.columns.items()}

@@ -223,14 +223,15 @@ class Interface:
         return np.array(self.labels, object if is_mixed else None)
 
     @cached_property
-    def scale_rows(self) -> Floats:
+    def scale_rows(self) -> tuple[Floats, ...]:
         """Returns four rows: the scores' steps, their zero points, and the powers of ten that round them.
 
         A score is multiplied by the third and divided by the fourth before it is rounded. One of the two is 1.
         """
         steps, zeros = np.array(self.scale, np.float64).T
         decimals = 1 - np.floor(np.log10(steps))
-        return np.array([steps, zeros, 10 ** decimals.clip(min=0), 10 ** -decimals.clip(max=0)])
+        rows = steps, zeros, 10 ** decimals.clip(min=0), 10 ** -decimals.clip(max=0)
+        return tuple(np.array([row]) for row in rows)  # NumPy is quickest on operands of one shape
 
     def real(self, outputs: Outputs) -> Floats:
         """Dequantizes the scores, and rounds away the decimals that lie far below one step."""

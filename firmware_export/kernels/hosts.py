@@ -1,13 +1,19 @@
 """These targets are the computers on which the native engine runs."""
 
 from dataclasses import replace
+from functools import partial
 
-from firmware_export.codegen.target import Target
+from edge_ml.ir.ops.fixed_point import Requantize
+from edge_ml.ir.ops.kernels import KernelShares
+from edge_ml.ir.ops.sliding import SumPool
+from firmware_export.codegen.target import Target, Writers
 from firmware_export.kernels import instruction_sets as sets
 from firmware_export.kernels.instruction_sets import InstructionSet
 from firmware_export.kernels.scalar import DSP
 from firmware_export.kernels.vector.layers import layer_for
 from firmware_export.kernels.vector.primitives import VectorUnit
+from firmware_export.kernels.vector.residual import requantize_in_vectors
+from firmware_export.kernels.vector.simple_loops import pool_of_all_pixels, shares_along_time
 
 HOST = Target("host", "a computer, whose compiler vectorises the simplest loops best")
 
@@ -19,7 +25,12 @@ def with_vectors(instructions: InstructionSet, family: str, unit: VectorUnit) ->
     """Returns a target whose C compiles only with the flags of that instruction set."""
     name, folders = instructions.name, (f"vector/{family}", "vector/plain", "plain")
     layers = layer_for(unit), *HOST.layers
-    return Target(name, f"a host with {name}", instructions.condition, folders, for_speed=HOST.for_speed, layers=layers)
+    writers: Writers = {
+        Requantize: partial(requantize_in_vectors, lanes=unit.lanes),
+        SumPool: pool_of_all_pixels,
+        KernelShares: shares_along_time,
+    }
+    return Target(name, f"a host with {name}", instructions.condition, folders, writers, layers=layers)
 
 
 VNNI = VectorUnit(lanes=8, registers=16, dtype="int8", group=4, adjacent=4, raised=128, by_lane_dtype="int32")

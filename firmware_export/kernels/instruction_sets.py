@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from firmware_export.targets.compiler import Compiler
 
+IN_ORDER = "-fno-schedule-insns"
+"""Without this, gcc for Arm moves a tile's loads so far ahead that its sums leave the registers. Clang ignores it."""
+
 
 class InstructionSet(NamedTuple):
     name: str
@@ -30,14 +33,18 @@ AVX512_VNNI = InstructionSet(
     ("AVX2", "FMA3", "AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL", "AVX512VNNI"),
     ("__x86_64__", "__AVX512VNNI__"),
     ("-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"),
-    "+avx512bw+avx512dq+avx512vl+avx512vnni+evex512",
+    "+avx512bw+avx512dq+avx512vl+avx512vnni",
 )
 AVX_VNNI = InstructionSet("avx_vnni", ("AVX2", "AVX_VNNI"), ("__x86_64__", "__AVXVNNI__"), ("-mavxvnni",), "+avxvnni")
 AVX2 = InstructionSet("avx2", ("AVX2",), ("__x86_64__", "__AVX2__"), ("-mavx2",), "+avx2")
 NEON_DOT = InstructionSet(
-    "neon_dot", ("ASIMDDP",), ("__AARCH64EL__", "__ARM_FEATURE_DOTPROD"), ("-march=armv8.2-a+dotprod",), "+dotprod"
+    "neon_dot",
+    ("ASIMDDP",),
+    ("__AARCH64EL__", "__ARM_FEATURE_DOTPROD"),
+    ("-march=armv8.2-a+dotprod", IN_ORDER),
+    "+dotprod",
 )
-NEON = InstructionSet("neon", ("ASIMD",), ("__AARCH64EL__", "__ARM_NEON"))
+NEON = InstructionSet("neon", ("ASIMD",), ("__AARCH64EL__", "__ARM_NEON"), (IN_ORDER,))
 BASELINE = InstructionSet("baseline")
 
 INSTRUCTION_SETS = (AVX512_VNNI, AVX_VNNI, AVX2, NEON_DOT, NEON, BASELINE)

@@ -25,6 +25,7 @@ MOST_SUMS = 20
 """A larger tile gains little, and takes longer to compile."""
 LEAST_BUSY_SUMS = 8
 """With fewer sums than this, each product waits for the one before it."""
+MOST_DEPTHWISE_PIXELS = 6
 MOST_UNROLLED_TAPS = 9
 
 
@@ -113,7 +114,8 @@ class Tiling:
             return -(-width // pixels) / vectors * (2 * max(pixels * vectors, LEAST_BUSY_SUMS) + pixels + vectors + 2)
 
         if self.op.is_depthwise:  # the weights of one vector stay in the registers
-            return min(((pixels, 1) for pixels in range(1, min(width, 6) + 1)), key=lambda x: -(-width // x[0]) * (x[0] + 1))
+            counts = range(1, min(width, MOST_DEPTHWISE_PIXELS) + 1)
+            return min(counts, key=lambda pixels: -(-width // pixels) * (pixels + 1)), 1
         tiles = product(range(1, min(width, MOST_SUMS) + 1), range(1, min(in_all, LEAST_BUSY_SUMS) + 1))
         fitting = [(p, v) for p, v in tiles if (p + held) * v < unit.registers and p * v <= MOST_SUMS]
         return min((tile for tile in fitting if in_all % tile[1] == 0), key=cost)
@@ -125,7 +127,8 @@ class Tiling:
         runs = weights.reshape(len(weights), self.axes[0].size * self.runs, -1)
         whole = filled_up(filled_up(runs, 0, unit.lanes), 2, self.group)
         adjacent = min(unit.adjacent, self.group)
-        split = whole.reshape(-1, self.tile[1], unit.lanes, whole[0].size // self.group, self.group // adjacent, adjacent)
+        turns = whole[0].size // self.group
+        split = whole.reshape(-1, self.tile[1], unit.lanes, turns, self.group // adjacent, adjacent)
         return split.transpose(0, 3, 1, 4, 2, 5).ravel()
 
 
@@ -145,11 +148,11 @@ def padded_image(stage: Stage, tiling: Tiling, x: Node, raised: int) -> Cursor:
 def add_window(stage: Stage, tiling: Tiling, sums: list[list[Variable]], window: Cursor, weights: Cursor) -> None:
     """Adds all products to a tile's sums, which have a row for each pixel."""
     (down, across), op, vectors = tiling.axes, tiling.op, len(sums[0])
-    channels, each = len(op.conv.fill), op.unit.lanes * tiling.group
+    channels, each, steps = len(op.conv.fill), op.unit.lanes * tiling.group, tiling.steps
 
     def add_step(line: Index, run: Index, step: Index) -> None:
         start = flat(line.times(down.dilation), run.times(across.dilation), across.padded).times(channels)
-        turn = flat(flat(line, run, tiling.runs), step, tiling.steps)
+        turn = flat(flat(line, run, tiling.runs), step, steps)
         for pixel, vector in product(range(len(sums)), range(vectors)):
             x = window.address(start + step.times(tiling.group) + pixel * across.stride * channels)
             total, by = sums[pixel][vector], weights.address(flat(turn, vector, vectors).times(each))
@@ -159,14 +162,17 @@ def add_window(stage: Stage, tiling: Tiling, sums: list[list[Variable]], window:
         for tap in product(range(down.size), range(tiling.runs), [0]):
             add_step(*map(index, tap))
         return
-    with stage.loop("tap_line", down.size) as line, stage.loop("run", tiling.runs) as run:
-        with stage.loop("step", tiling.steps) as step:
-            add_step(line, run, step)
+    with (
+        stage.loop("tap_line", down.size) as line,
+        stage.loop("run", tiling.runs) as run,
+        stage.loop("step", steps) as step,
+    ):
+        add_step(line, run, step)
 
 
-def rescaled(op: Requantize, x: Expression, multipliers: Expression, shifts: Expression) -> Expression:
-    """Scales a vector. Below the zero point, a ReLU hides the rounding."""
-    return call(RESCALE, x, multipliers, shifts, op.roundings - 1, int(op.lo < op.zero))
+def rescaled(op: Requantize, x: Expression, multipliers: Expression, shifts: Expression, least: int) -> Expression:
+    """Scales a vector of values from `least` up. Below the zero point, a ReLU hides the rounding."""
+    return call(RESCALE, x, multipliers, shifts, op.roundings - 1, int(least < 0 and op.lo < op.zero))
 
 
 def store_bytes(stage: Stage, op: Requantize, out: Expression, scaled: Expression, count: int) -> None:
@@ -189,7 +195,7 @@ def vector_layer(stage: Stage, op: VectorLayer, node: Node) -> None:
         multipliers = by_output("multiplier", scaling.multipliers, first)
         shifts = by_output("shift", scaling.shifts - (FRACTION_BITS + 1), first)
         for vector, pixel in product(range(vectors), range(pixels)):
-            scaled = rescaled(scaling, sums[pixel][vector], multipliers[vector], shifts[vector])
+            scaled = rescaled(scaling, sums[pixel][vector], multipliers[vector], shifts[vector], op.least_sum)
             place = out.address(pixel * outputs + vector * lanes)
             if vector < vectors - 1 or last_count == lanes:
                 store_bytes(stage, scaling, place, scaled, lanes)

@@ -9,6 +9,8 @@ DOT = Kernel("eml_dot")
 BY_LANE = Kernel("eml_by_lane")
 RESCALE = Kernel("eml_rescale")
 NARROW = Kernel("eml_narrow")
+BYTES = Kernel("eml_bytes")
+LINEAR = Kernel("eml_linear")
 PAD = Kernel("eml_pad")
 
 VECTOR = "eml_sums"
