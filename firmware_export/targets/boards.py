@@ -30,9 +30,10 @@ BOARDS = {
     "nrf5340": Board("cortex-m33", 128, 1024, 512),  # its application core
     "rp2350": Board("cortex-m33", 150, 4096, 520),  # with a Pico 2's flash
     "stm32u5": Board("cortex-m33", 160, 2048, 786),  # STM32U575ZI
+    "apollo510": Board("cortex-m55", 250, 4096, 3840),
     "esp32-c3": Board("rv32imc", 160, 4096, 400),  # with the usual module's flash
 }
-USUAL_BOARDS = ("uno", "samd21", "stm32f1", "nrf52840", "stm32f7", "nrf5340", "esp32-c3")
+USUAL_BOARDS = ("uno", "samd21", "stm32f1", "nrf52840", "stm32f7", "nrf5340", "apollo510", "esp32-c3")
 USUAL_MHZ = {BOARDS[name].core: BOARDS[name].megahertz for name in USUAL_BOARDS}
 """A core is taken to run as fast as a common part that has it."""
 OTHER_NAMES = {

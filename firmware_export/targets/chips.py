@@ -3,12 +3,25 @@
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from edge_ml.errors import InputError
 from firmware_export.targets.boards import BOARDS, OTHER_NAMES, USUAL_MHZ
 
 SLOWEST_MHZ, FASTEST_MHZ = 0.001, 10_000
+QEMU = "qemu-system-arm"
+
+
+class Origins(NamedTuple):
+    """An image's flash and RAM start at these addresses."""
+
+    flash: int
+    ram: int
+
+
+USUAL_ORIGINS = Origins(0x0800_0000, 0x2000_0000)
+MPS3 = Origins(0x6000_0000, 0x6800_0000)
+"""Both lie in the large external memory of the board that QEMU emulates."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,7 @@ class Chip:
     gcc_flags: str
     zig_flags: str = ""
     unicorn_cpu: str = ""
+    """It is empty for a core that unicorn lacks."""
     flash_bytes: int | None = None
     """It is None for a core, which comes with memories of many sizes."""
     ram_bytes: int | None = None
@@ -30,6 +44,10 @@ class Chip:
     @property
     def core(self) -> str:
         return BOARDS[self.name].core if self.name in BOARDS else self.name
+
+    @property
+    def needs_qemu(self) -> bool:
+        return self.architecture == "arm" and not self.unicorn_cpu
 
     def milliseconds(self, cycles: int) -> float | None:
         return 1000 * cycles / self.clock_hz if self.clock_hz else None
@@ -108,6 +126,14 @@ CHIPS = {
             "-mthumb -mcpu=cortex-m33 -mfpu=fpv5-sp-d16 -mfloat-abi=hard",
             "-target thumb-freestanding-eabihf -mcpu=cortex_m33+dsp+fp_armv8d16sp",
             "UC_CPU_ARM_CORTEX_M33",
+        ),
+        Chip(
+            "cortex-m55",
+            "arm",
+            "helium",
+            "arm-none-eabi-gcc",
+            "-mthumb -mcpu=cortex-m55 -mfloat-abi=hard",
+            "-target thumb-freestanding-eabihf -mcpu=cortex_m55+mve_fp+fp_armv8d16",
         ),
         Chip(
             "rv32imc",

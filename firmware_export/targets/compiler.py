@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from edge_ml.errors import InputError
-from firmware_export.targets.chips import Chip
+from firmware_export.targets.chips import MPS3, QEMU, USUAL_ORIGINS, Chip, Origins
 
 ZIG = (sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined")
 
@@ -20,6 +20,7 @@ class Compiler:
     command: tuple[str, ...]
     link_flags: tuple[str, ...] = ()
     avr: bool = False
+    origins: Origins = USUAL_ORIGINS
 
     def run(self, *arguments: str | Path) -> str:
         done = subprocess.run([*self.command, *arguments], capture_output=True, text=True, errors="replace")
@@ -51,10 +52,16 @@ def avr_compiler(chip: Chip) -> Compiler:
 def cross_compiler(chip: Chip) -> Compiler:
     if chip.architecture == "avr":
         return avr_compiler(chip)
+    if chip.needs_qemu and not shutil.which(QEMU):
+        raise InputError(
+            f"{chip.name} is emulated by {QEMU}, which is not installed. On Debian: apt install {QEMU}. "
+            "Or give --chip cortex-m33, which measures the same model without Helium."
+        )
+    origins = MPS3 if chip.needs_qemu else USUAL_ORIGINS
     if shutil.which(chip.gcc):
-        return Compiler((chip.gcc, *chip.gcc_flags.split()), ("-nostdlib", "-lgcc"))
+        return Compiler((chip.gcc, *chip.gcc_flags.split()), ("-nostdlib", "-lgcc"), origins=origins)
     if find_spec("ziglang"):
-        return Compiler((*ZIG, *chip.zig_flags.split()))
+        return Compiler((*ZIG, *chip.zig_flags.split()), origins=origins)
     raise InputError(f"No compiler for {chip.name}. Install {chip.gcc}, or edge-ml's [firmware] extra.")
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from firmware_export.rendering import templates
+from firmware_export.targets.chips import USUAL_ORIGINS
 from firmware_export.targets.compiler import Compiler
 
-FLASH, RAM = 0x0800_0000, 0x2000_0000
+FLASH, RAM = USUAL_ORIGINS
 AVR_FLASH, AVR_RAM = 0x800, 0x80_0100
 """The harness lies below the image in flash. The linker tells RAM from flash by bit 23."""
 TYPE_BITS, NO_TYPE, FUNCTION = 15, 0, 2
@@ -43,7 +44,7 @@ def compile_object(compiler: Compiler, source: Path, folder: Path, level: str = 
 def link(compiler: Compiler, compiled: Path, entries: Sequence[str]) -> Image:
     """Links an image that holds only what these entry points reach."""
     script, target = compiled.with_suffix(".ld"), compiled.with_suffix(".elf")
-    flash, ram = (AVR_FLASH, AVR_RAM) if compiler.avr else (FLASH, RAM)
+    flash, ram = (AVR_FLASH, AVR_RAM) if compiler.avr else compiler.origins
     script.write_text(
         templates.get_template("image.ld.j2").render(entries=entries, flash=flash, ram=ram, avr=compiler.avr)
     )

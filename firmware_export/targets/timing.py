@@ -2,7 +2,7 @@
 
 The Cortex-M0+, M3 and M4 follow the instruction summaries in Arm's technical reference manuals (DDI 0484, 100165 and
 100166). For the Cortex-M33 and for RV32 there is no such table, so theirs are assumed. A core that overlaps its
-instructions, such as the Cortex-M7, has no model: its instructions stand in for its cycles.
+instructions, such as the Cortex-M7 or M55, has no model: its instructions stand in for its cycles.
 """
 
 from collections.abc import Callable, Iterable
@@ -147,5 +147,6 @@ TIMINGS = {
     "cortex-m4": CycleModel(on_cortex_m4, 2, "Arm's timings for the Cortex-M4"),  # Arm gives 1 to 3 for a refill
     "cortex-m7": UNMODELLED,
     "cortex-m33": CycleModel(on_cortex_m4, 2, "the Cortex-M4's timings, assumed for the M33"),
+    "cortex-m55": UNMODELLED,
     "rv32imc": CycleModel(on_rv32, 2, "assumed timings of a small RV32 core"),
 }

@@ -17,6 +17,7 @@ from firmware_export.codegen.entries import from_tensor, output_tensor
 from firmware_export.codegen.source import model_sources, optimization, write_sources
 from firmware_export.emulators import simavr
 from firmware_export.emulators.calls import CallResult, ChipCall, EmulatedChip, Runs
+from firmware_export.emulators.qemu import Qemu
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets.chips import Chip, DoesNotFitError
 from firmware_export.targets.compiler import cross_compiler
@@ -63,7 +64,9 @@ class StatedArena(NamedTuple):
 
 def runner(chip: Chip, image: Image) -> EmulatedChip:
     """Returns the emulator for that chip, with the image in its flash."""
-    return simavr.Simulator(image) if chip.architecture == "avr" else Emulator(chip, image)
+    if chip.architecture == "avr":
+        return simavr.Simulator(image)
+    return Qemu(chip, image) if chip.needs_qemu else Emulator(chip, image)
 
 
 class Compiled:

@@ -9,12 +9,13 @@ from edge_ml.ir.extremes import extreme_counts
 from firmware_export.codegen.source import model_sources, write_sources
 from firmware_export.emulators.unicorn import Emulator
 from firmware_export.targets import compiler
-from firmware_export.targets.chips import CHIPS
+from firmware_export.targets.chips import CHIPS, QEMU
 from firmware_export.targets.image import compile_object, link
 from firmware_export.verify.answers import wrong_answers, wrong_around
 from firmware_export.verify.build import Build
 from firmware_export.verify.verification import FLOAT_OR_DIVISION, verify
 from tests.support.chips import QUICK_CHIPS, installed, with_a_changed_weight
+from tests.support.environment import program
 from tests.support.families import FAMILIES, assert_same_outputs, fitted, real_and_extreme_counts
 
 
@@ -41,8 +42,10 @@ def test_chip_matches_reference_and_links_no_float_or_division(family, chip, tmp
 
 @pytest.mark.parametrize("chip", [name for name, chip in CHIPS.items() if chip.zig_flags])
 @pytest.mark.slow
-def test_zig_serves_where_there_is_no_gcc(chip, monkeypatch):
-    monkeypatch.setenv("PATH", "")
+def test_zig_serves_where_there_is_no_gcc(chip, monkeypatch, tmp_path):
+    if CHIPS[chip].needs_qemu:
+        (tmp_path / QEMU).symlink_to(program(QEMU))
+    monkeypatch.setenv("PATH", str(tmp_path))
     report = verify(fitted("mlp"), CHIPS[chip])
     assert (report.compiler[:3], report.mismatches, report.float_or_division) == ("zig", 0, [])
 

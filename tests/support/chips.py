@@ -9,7 +9,7 @@ import pytest
 from edge_ml.engines.native import output_columns
 from firmware_export.codegen.source import batch_source
 from firmware_export.emulators.calls import ChipCall
-from firmware_export.targets.chips import CHIPS
+from firmware_export.targets.chips import CHIPS, QEMU
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import compile_object, link
 from firmware_export.verify.build import runner
@@ -32,9 +32,11 @@ EVERY_CHIP = [pytest.param(name, marks=[] if name in QUICK_CHIPS else [pytest.ma
 
 
 def installed(chip):
-    """The chip; pip installs the tools of all but one."""
+    """The chip; pip installs the tools of all but two."""
     if chip == "atmega328p":
         program("avr-gcc"), program("simavr")
+    if CHIPS[chip].needs_qemu:
+        program(QEMU)
     return CHIPS[chip]
 
 
