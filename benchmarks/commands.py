@@ -34,7 +34,7 @@ LIMITS = {
     "learn detector.edgeml large.csv -o taught.edgeml": 22,
     "simulate motor -o motor.csv": 10,
     "verify forest.edgeml --chip cortex-m4": 6,
-    "verify keywords.edgeml words.csv --chip cortex-m4": 200,
+    "verify keywords.edgeml words.csv --chip cortex-m4": 90,
 }
 """`small.csv` and `word.csv` hold one window, `large.csv` 1.9 million rows, and `words.csv` 1,000 windows."""
 WRITE_INPUTS = """

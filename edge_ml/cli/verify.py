@@ -133,6 +133,12 @@ def print_verification(report: dict[str, Any]) -> None:
     added = ", ".join(f"{entry} {size:,}" for entry, size in report["added_flash_bytes"].items())
     entries = f"feed and {report['entry']}" if streams else report["entry"]
     print(f"\nThat is for {entries}. Flash that each other function adds: {added}.")
+    if report["entry"] == "invoke" and own > 1 and not report["keeps_state"]:
+        from firmware_export.verify.answers import REPEATED_ONE_IN
+
+        print(
+            f"predict and run repeat invoke's stages, so they were compared on 1 in {REPEATED_ONE_IN} of your examples."
+        )
     whole = "A hop with answer_result" if streams else "run"
     print(f"{whole} takes {report['run_instructions']:,} {unit} and {report['run_stack_bytes']:,} bytes of stack.")
     if streams:

@@ -1,6 +1,7 @@
 """This module checks the C functions that take a window, and those around them."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,16 @@ from firmware_export.verify.checks import Check, failures, filling, result_rows
 
 STEPS = ("predict", "run", "invoke")
 """Each call of these moves a model's state on."""
+REPEATS = ("predict", "run")
+"""In an int8 network these repeat the stages of NAME_invoke and NAME_interpret, which give every integer."""
+REPEATED_ONE_IN = 16
 
 
 def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int:
     """Counts the windows for which any function gives another integer than the reference.
 
-    A model with state takes them as one stream.
+    A model with state takes them as one stream. Otherwise, an int8 network's `REPEATS` get all the extreme inputs, and
+    only some of any others.
     """
     graph = build.model.graph
     outputs = graph.giving({**graph.outputs, "tensor": build.tensor or graph.outputs["prediction"]}).run_anew(counts)
@@ -38,12 +43,14 @@ def wrong_answers(build: Build, full: EmulatedChip, counts: NDArray[Any]) -> int
     if ending := from_tensor(build.model):
         interprets = (ChipCall(f"{build.name}_interpret", tensor.tobytes()) for tensor in tensors)
         checks["interpret"] = map(filling, interprets, result_rows(ending.run(tensors)))
-    wrong = []
+    skips = build.entry == "invoke" and not build.model.graph.states and counts is not build.extremes
+    wrong = np.zeros(len(counts), bool)
     for entry, each in checks.items():
         chip = build.runner if entry == build.entry else full
         runs = build.from_the_start(chip) if entry in STEPS else chip
-        wrong.append(failures(build, runs, each, apart=not build.model.graph.states))
-    return int(np.any(wrong, axis=0).sum())
+        every = REPEATED_ONE_IN if skips and entry in REPEATS else 1
+        wrong[::every] |= failures(build, runs, islice(each, 0, None, every), apart=not build.model.graph.states)
+    return int(wrong.sum())
 
 
 def input_checks(build: Build) -> Iterator[Check]:
