@@ -164,7 +164,7 @@ class FaultBench:
         part = whole.of_rows(rows, whole.values[rows])
         starts = np.concatenate([run - run[0] + first for run, first in zip(runs, firsts, strict=True)])
         self.examples = replace(examples, recordings=part, starts=starts)
-        self.runner = Runner.on_counts(model, model.id, *open_engine(model))
+        self.runner = Runner.on_counts(model, model.id, *open_engine(model)).live()
         columns = {
             channel.name: pd.Categorical.from_codes(column.astype(int), pd.Index(channel.states))
             if channel.states

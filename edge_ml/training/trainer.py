@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from edge_ml.data import Reading, Recordings, Source, cut, read_recordings
 from edge_ml.data.clips import in_mono
+from edge_ml.data.facts import reading_facts
 from edge_ml.data.loading import with_coded_answers
-from edge_ml.data.options import LABELS
 from edge_ml.data.readers.paths import paths_in
 from edge_ml.data.takes import takes_of
 from edge_ml.data.windows import filling_windows
@@ -25,7 +25,7 @@ from edge_ml.model import Model, Task
 from edge_ml.model.contract import check_window
 from edge_ml.model.cost import Cost
 from edge_ml.model.metadata import Facts, Validation
-from edge_ml.model.names import folded, listed
+from edge_ml.model.names import listed
 from edge_ml.scoring import metrics
 from edge_ml.scoring.events import event_scores, performance_of
 from edge_ml.scoring.operating_points import rate_notes
@@ -191,20 +191,6 @@ def scores_on(model: Model, testing: Recordings) -> Facts:
     if missed := with_no_recall(model, report):
         log.warning("In the test folder the model never finds %s.", quoted(missed))
     return {"testing": cast(Validation, report | {"kept_apart": "test folder"})}
-
-
-def reading_facts(recordings: Recordings, reading: Reading) -> Facts:
-    """Returns what a model remembers of how its recordings were read, so that later commands read theirs alike."""
-    columns = list(recordings.answers.columns)
-    found_unasked = all(folded(name) in LABELS for name in columns)
-    facts = Facts(label_columns=None if found_unasked else columns, missing_codes=reading.missing_codes)
-    if reading.label_pattern:
-        facts["label_pattern"] = reading.label_pattern
-    if reading.to_keep:
-        facts["schema"] = reading.to_keep
-    if reading.rate and recordings.slowest_rate:
-        facts["least_rate"] = min(recordings.slowest_rate, reading.rate)
-    return facts
 
 
 def without_test_folder(recordings: Recordings) -> tuple[Recordings, Recordings | None]:

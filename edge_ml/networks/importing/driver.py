@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from edge_ml.data import Reading, Source, read_recordings
 from edge_ml.data.clips import clip_length, in_mono
+from edge_ml.data.facts import reading_facts
 from edge_ml.model import Label, Model
 from edge_ml.model.normal import Normal
 from edge_ml.networks.file import OWN_EVALUATION, NetworkFile
@@ -54,8 +55,6 @@ def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, 
     if file.is_int8 and not options.detects:
         for note in examples.notes + examples.out_of_range(model, examples.outputs(model)["out_of_range"]).notes:
             log.warning("%s", note)
-    from edge_ml.training.trainer import reading_facts
-
     return replace(model, facts=model.facts | reading_facts(examples.recordings, reading))
 
 
@@ -70,8 +69,6 @@ def import_with_front_end(file: NetworkFile, data: Source | None, options: Impor
     model = front_end.before(import_file(file, frames, of_frames, Reading(channels=layout.names)))
     if not recordings:
         return model
-    from edge_ml.training.trainer import reading_facts
-
     facts = model.facts | reading_facts(recordings, reading)
     if clip_length(recordings) and not (front_end.is_streamed or options.events):
         facts["clips"] = True

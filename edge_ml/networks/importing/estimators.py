@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_ml.data import Examples, Reading, Source, cut, read_recordings
+from edge_ml.data.facts import reading_facts
 from edge_ml.errors import InputError
 from edge_ml.interchange.foreign import Foreign, hop_for
 from edge_ml.interchange.runtimes import read_network
@@ -143,6 +144,4 @@ def import_estimator(path: Path, data: Source | None, options: ImportOptions, re
         model = convert(original, recordings.channels, rows, original.predict_from(0, rows))
     model = replace(model, labels=labels, contract=recordings.timed(replace(model.contract, hop=examples.hop)))
     facts = Facts(kind=f"imported {estimator.operator}") | scored(model, examples)
-    from edge_ml.training.trainer import reading_facts
-
     return replace(model, facts=model.facts | facts | reading_facts(recordings, reading))
