@@ -21,7 +21,7 @@ DSP = Target(
     # Only in Thumb-2 do ldrd and strd take any two registers.
     "defined(EML_GNU) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32) && \\\n"
     "    !defined(__ARM_BIG_ENDIAN)",
-    folders=("dsp", "thumb", "plain"),
+    folders=("dsp", "thumb2", "thumb", "plain"),
     writers={DepthwiseLayer: paired_depthwise_layer},
     for_speed={**FAST_LOOPS, Sweep: sweep_in_lanes, **SMLAD_TILING.writers},
     layers=(RawWordLayer, *BYTE_LAYERS),
@@ -35,8 +35,8 @@ THUMB1 = Target(
 )
 THUMB = Target(
     "thumb",
-    "any other Arm in Thumb mode, such as a Cortex-M3",
-    "defined(EML_GNU) && defined(__thumb__)",
+    "any other Arm with Thumb-2, such as a Cortex-M3",
+    "defined(EML_GNU) && defined(__thumb2__)",
     folders=("thumb2", "thumb", "plain"),
     for_speed=FAST_LOOPS,
 )

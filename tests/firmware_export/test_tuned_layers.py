@@ -86,3 +86,18 @@ def test_thumb_2_and_the_plain_twins_give_the_same_bytes(chip, flags, tmp_path):
     chip = CHIPS[chip]
     chip = replace(chip, gcc_flags=f"{chip.gcc_flags} {flags}", zig_flags=f"{chip.zig_flags} {flags}")
     assert_exact(full_layers(7), chip, tmp_path)
+
+
+@pytest.mark.parametrize(("height", "width"), [(7, 4), pytest.param(22, 5, marks=pytest.mark.slow)])
+def test_square_depthwise_layers_serve_any_stride_and_padding(height, width, tmp_path):
+    rng, x = np.random.default_rng(height), Input(height * width, 3, 8)()
+    outputs = {}
+    for stride, before, after, copies, zero in [
+        (1, 1, 1, 1, -128),
+        (2, 0, 1, 1, 7),
+        (2, 1, 1, 2, -128),
+        (1, 0, 0, 1, 0),
+    ]:
+        window = axes(*(Axis(length, 3, stride, 1, before, after) for length in (height, width)))
+        outputs[f"y{len(outputs)}"] = layer(x, window, 3 * copies, rng, zero, each=1)
+    assert_exact(Graph(x, outputs), CHIPS["cortex-m4"], tmp_path)

@@ -1,6 +1,7 @@
 """An int8 depthwise convolution is computed one channel at a time, so that its weights stay in registers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import product
 from typing import NamedTuple
 
@@ -17,7 +18,18 @@ from firmware_export.codegen.byte_layers import (
     DepthwisePixel,
     beneath_reshapes,
 )
-from firmware_export.codegen.loops import Cursor, Expression, Index, Operand, RomTable, Storage, Variable, cast, flat
+from firmware_export.codegen.loops import (
+    Cursor,
+    Expression,
+    Index,
+    Operand,
+    RomTable,
+    Storage,
+    Store,
+    Variable,
+    cast,
+    flat,
+)
 from firmware_export.codegen.ops.elementwise import product as multiplied
 from firmware_export.codegen.ops.fixed_point import Requantizer, parameter
 from firmware_export.codegen.stages import Stage, writes_block
@@ -36,19 +48,24 @@ TapLoader = Callable[[Stage, Conv, RomTable, Index], Taps]
 """It loads the weights that start at that place in the table."""
 
 
-def load_plane(stage: Stage, conv: Conv, source: Storage, channel: Index) -> None:
-    """Copies one channel, as raised bytes, into the padding."""
+def load_plane(stage: Stage, conv: Conv, source: Storage, channel: Index, raised: bool) -> None:
+    """Copies one channel into the padding. Its bytes are signed, unless they are to be `raised`."""
     plane = stage.scratch["plane"]
     down, across = conv.down, conv.across
     with stage.hoisted(stage.depth(channel) if np.ptp(conv.fill) else 0), stage.loop("k", plane.size) as k:
-        raised_fill = conv.fill ^ -RAISED
-        stage.store(plane, k, parameter(stage, "fill", raised_fill, "Each channel's padding, plus 128.", channel))
+        fill, holds = (conv.fill ^ -RAISED, ", plus 128") if raised else (conv.fill, "")
+        stage.store(plane, k, parameter(stage, "fill", fill, f"Each channel's padding{holds}.", channel))
     at_once = max(count for count in range(1, 7) if across.length % count == 0)
     with stage.loop("line", down.length) as line, stage.loop("column", across.length, step=at_once) as column:
         start = flat(line + down.before, column + across.before, across.padded)
         first = flat(line, column, across.length)
-        for ahead in range(at_once):
-            stage.store(plane, start + ahead, source[flat(first + ahead, channel, len(conv.fill))] ^ -RAISED)
+        values = [source[flat(first + ahead, channel, len(conv.fill))] for ahead in range(at_once)]
+        if raised:
+            for ahead, value in enumerate(values):
+                stage.store(plane, start + ahead, value ^ -RAISED)
+        else:  # loads that follow each other overlap, and joining the stores would cost more than it saves
+            for ahead, byte in enumerate([stage.let("byte", cast(value, "int8"), "int8") for value in values]):
+                stage.add(Store(plane, start + ahead, byte, one_by_one=True))
 
 
 def tap_place(conv: Conv, line: Operand, column: Operand) -> Index:
@@ -109,18 +126,24 @@ def slide(stage: Stage, op: DepthwiseLayer, output: Index, taps: Taps) -> None:
             write(line, Index(across.outputs - 1), left_over)
 
 
-@writes_block(DepthwiseLayer)
-def depthwise_layer(stage: Stage, op: DepthwiseLayer, node: Node, load_taps: TapLoader = plain_taps) -> None:
+@contextmanager
+def each_output(stage: Stage, op: DepthwiseLayer, node: Node, raised: bool) -> Iterator[tuple[Index, RomTable]]:
+    """Opens a loop in which the plane holds an output's channel. Yields that output's number, and all the weights."""
     conv, channels = op.conv, len(op.conv.fill)
     source = stage.parameter(beneath_reshapes(node.inputs[0]))
     holds = f"The weights: {conv.taps} taps for each output, and spare ones, as they are read four at a time."
     weights = stage.table("taps", np.pad(conv.weights.ravel(), (0, TILE - 1)), holds, "int8")
     copies = node.shape[1] // channels
     with stage.loop("channel", channels) as channel:
-        load_plane(stage, conv, source, channel)
+        load_plane(stage, conv, source, channel, raised)
         with stage.loop("copy", copies) as copy:
-            output = flat(channel, copy, copies)
-            slide(stage, op, output, load_taps(stage, conv, weights, output.times(conv.taps)))
+            yield flat(channel, copy, copies), weights
+
+
+@writes_block(DepthwiseLayer)
+def depthwise_layer(stage: Stage, op: DepthwiseLayer, node: Node, load_taps: TapLoader = plain_taps) -> None:
+    with each_output(stage, op, node, raised=True) as (output, weights):
+        slide(stage, op, output, load_taps(stage, op.conv, weights, output.times(op.conv.taps)))
 
 
 @writes_block(DepthwisePixel)

@@ -1,6 +1,6 @@
 #include "naked.h"
 
-#if defined(__thumb2__) && !defined(EML_KEEP_R9)
+#if !defined(EML_KEEP_R9)
 /* For each of `outputs` outputs, its sum of weight * input for one pixel and then for the other.
  * `depth` and `outputs` are multiples of 4. The weights are unsigned, in tiles of 4 outputs by 4 inputs.
  * A word of `column` has an input of both pixels, so one multiplication gives both products. Of r4 to r11, the even
