@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from firmware_export.targets.chips import CHIPS
 from firmware_export.verify.answers import wrong_answers
 from firmware_export.verify.build import Build
 from firmware_export.verify.profile import stages
+from firmware_export.verify.stream import StreamBuild
 
 
 class Figures(NamedTuple):
@@ -46,6 +48,13 @@ CMSIS_NN = {
     "micro_speech": Figures(1_492_760, 2_570_138, 35_732, 6_524),
     "hello_world": Figures(2_633, 5_872, 8_888, 356),
 }
+WAKE_WORD = "mlperf_wake_word"
+CYCLE_LIMITS = {
+    "keywords": {"cortex-m4": (4_400_000, 40_000, 11_000), "cortex-m0": (13_800_000, 40_000, 11_000)},
+    "visual_wake": {"cortex-m4": (8_800_000, 60_000, 48_000), "cortex-m0": (29_000_000, 64_000, 48_000)},
+    WAKE_WORD: {"cortex-m4": (130_000, 64_000, 5_500), "cortex-m0": (340_000, 64_000, 5_500)},
+}
+"""These are modelled cycles, flash and RAM. The wake word's are of a stream with a hop of 1."""
 LSTM = "mnist_lstm_int8"
 LSTM_LIMITS, LSTM_IN_CMSIS_NN = (370_000, 1_060_000, 6_700), (719_000, 1_972_000, 9_200)
 """These are modelled cycles on the M4 and the M0+, and the flash of the LSTM without the dense layer after it."""
@@ -65,10 +74,40 @@ def on_chip(model, chip, profile):
     return instructions, build.image.flash_bytes, build.ram_bytes(), result.cycles
 
 
+@cache
+def invoked(name, data, chip, profile):
+    return on_chip(edge_ml.from_tflite(data / "networks" / f"{name}.tflite"), chip, profile)
+
+
 def measure(name, data, profile=False):
-    model = edge_ml.from_tflite(data / "networks" / f"{name}.tflite")
-    m4, flash, ram, _ = on_chip(model, "cortex-m4", profile)
-    return Figures(m4, on_chip(model, "cortex-m0", profile)[0], flash, ram)
+    m4, flash, ram, _ = invoked(name, data, "cortex-m4", profile)
+    return Figures(m4, invoked(name, data, "cortex-m0", profile)[0], flash, ram)
+
+
+def streamed(name, data, chip):
+    """Instructions, flash, RAM and cycles, for one hop of noise with its answer."""
+    model = edge_ml.from_tflite(data / "stateful" / f"{name}.tflite", hop=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        build = StreamBuild(model, CHIPS[chip], Path(scratch), None, None)
+    hop = build.hop_cost(np.random.default_rng(0).integers(-128, 128, (2, *model.graph.input.shape)))
+    return hop.instructions, build.image.flash_bytes, build.ram_bytes(), hop.cycles
+
+
+def cycles_hold(names, data, profile):
+    """Prints the table of cycles, with each limit in brackets."""
+    print("\n| Network | Chip | Cycles | Flash | RAM |\n|---|---|---|---|---|")
+    passed = True
+    for name in names:
+        for chip, limits in CYCLE_LIMITS[name].items():
+            _, *sizes, cycles = streamed(name, data, chip) if name == WAKE_WORD else invoked(name, data, chip, profile)
+            cells = [f"{ours:,} ({limit:,})" for ours, limit in zip((cycles, *sizes), limits, strict=True)]
+            print(f"| {name} | {chip} | {' | '.join(cells)} |", flush=True)
+            passed &= all(np.less_equal((cycles, *sizes), limits))
+    if "keywords" in names:
+        m3, m0 = (invoked("keywords", data, chip, profile)[0] for chip in ("cortex-m3", "cortex-m0"))
+        print(f"\nkeywords takes {m3:,} instructions on a Cortex-M3, and may take the M0+'s {m0:,}.")
+        passed &= m3 <= m0
+    return passed
 
 
 def first_layer(path):
@@ -101,11 +140,13 @@ def main(names):
     logging.disable(logging.WARNING)
     print("| Network | Instructions, M4 | Instructions, M0+ | Flash | RAM |\n|---|---|---|---|---|")
     passed, data = True, Path(os.environ["EDGE_ML_DATA"])
-    for name in [name for name in names or CMSIS_NN if name != LSTM]:
+    for name in [name for name in names or CMSIS_NN if name not in (LSTM, WAKE_WORD)]:
         figures = measure(name, data, profile=bool(names))
         passed &= within(figures, name)
         cells = [f"{ours:,} ({theirs:,})" for ours, theirs in zip(figures, CMSIS_NN[name], strict=True)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    if limited := [name for name in names or CYCLE_LIMITS if name in CYCLE_LIMITS]:
+        passed &= cycles_hold(limited, data, profile=bool(names))
     if LSTM in names or not names:
         passed &= lstm_holds(data, profile=bool(names))
     print(f"\nThe limits {'hold' if passed else 'do NOT hold'}.")
