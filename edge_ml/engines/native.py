@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import logging
 import platform
 import subprocess
 import sys
@@ -26,8 +27,10 @@ from edge_ml.ir.extremes import check_values
 from edge_ml.ir.function import NEEDS_STATES
 from edge_ml.ir.graph import Engine
 from edge_ml.model import file_format
-from firmware_export.kernels.instruction_sets import BASELINE, InstructionSet
+from firmware_export.kernels.instruction_sets import InstructionSet
 from firmware_export.targets.compiler import Compiler, host_compiler
+
+log = logging.getLogger(__name__)
 
 
 def library_flags() -> list[str]:
@@ -56,32 +59,32 @@ def is_intact(library: Path) -> bool:
         return False
 
 
-def can_build(compiler: Compiler, instructions: InstructionSet, scratch: Path) -> bool:
-    """Says whether a compiler knows an instruction set. An old one may not, nor one for a system of 32 bits."""
-    (probe := scratch / "probe.c").write_text(f"#if !({instructions.condition or 1})\n#error\n#endif\n")
-    try:
-        compiler.run(*instructions.flags_for(compiler), "-E", probe)
-    except InputError:
-        return False
-    return True
-
-
-def build(packed_function: bytes, choices: Sequence[InstructionSet]) -> bytes:
-    """Returns a shared library for the first instruction set that the compiler knows.
-
-    Another process writes the C, so that a gateway never holds the generator.
-    """
-    compiler = host_compiler()
+def build_for(instructions: InstructionSet, packed_function: bytes, compiler: Compiler) -> bytes:
+    """Returns a shared library. Another process writes the C, so that a gateway never holds the generator."""
+    flags = instructions.flags_for(compiler)
     with TemporaryDirectory() as scratch:
-        chosen = next((each for each in choices if can_build(compiler, each, Path(scratch))), BASELINE)
-        generator = [sys.executable, "-m", "firmware_export.codegen", chosen.name]
+        source, library = Path(scratch) / "model.c", Path(scratch) / "model.so"
+        if instructions.condition:  # a compiler that cannot serve says so before any C is generated
+            source.write_text(f"#if !({instructions.condition})\n#error\n#endif\n")
+            compiler.run(*flags, "-E", source)
+        generator = [sys.executable, "-m", "firmware_export.codegen", instructions.name]
         done = subprocess.run(generator, input=packed_function, capture_output=True, cwd=Path(__file__).parents[2])
         if done.returncode:
             raise OSError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-        source, library = Path(scratch) / "model.c", Path(scratch) / "model.so"
         source.write_bytes(done.stdout)
-        compiler.run(*library_flags(), *chosen.flags_for(compiler), source, "-o", library)
+        compiler.run(*library_flags(), *flags, source, "-o", library)
         return library.read_bytes()
+
+
+def build(packed_function: bytes, choices: Sequence[InstructionSet]) -> bytes:
+    """Builds for the first instruction set that the compiler can. An old one may lack some, as one for 32 bits does."""
+    compiler = host_compiler()
+    for instructions in choices[:-1]:
+        try:
+            return build_for(instructions, packed_function, compiler)
+        except InputError as error:
+            log.debug("The native engine does without %s. %s", instructions.name, error)
+    return build_for(choices[-1], packed_function, compiler)
 
 
 def cached_library(function: Function) -> Path:

@@ -4,16 +4,16 @@ from dataclasses import replace
 from functools import partial
 
 from edge_ml.ir.ops.fixed_point import Requantize
-from edge_ml.ir.ops.kernels import KernelShares
-from edge_ml.ir.ops.sliding import SumPool
+from firmware_export.codegen.ops.tiled_dense import PLAIN_TILING
 from firmware_export.codegen.target import Target, Writers
 from firmware_export.kernels import instruction_sets as sets
 from firmware_export.kernels.instruction_sets import InstructionSet
 from firmware_export.kernels.scalar import DSP
+from firmware_export.kernels.vector.dense import VectorTiling
 from firmware_export.kernels.vector.layers import layer_for
-from firmware_export.kernels.vector.primitives import VectorUnit
+from firmware_export.kernels.vector.primitives import Operands, VectorUnit
 from firmware_export.kernels.vector.residual import requantize_in_vectors
-from firmware_export.kernels.vector.simple_loops import pool_of_all_pixels, shares_along_time
+from firmware_export.kernels.vector.simple_loops import SIMPLE_LOOPS
 
 HOST = Target("host", "a computer, whose compiler vectorises the simplest loops best")
 
@@ -26,20 +26,24 @@ def with_vectors(instructions: InstructionSet, family: str, unit: VectorUnit) ->
     name, folders = instructions.name, (f"vector/{family}", "vector/plain", "plain")
     layers = layer_for(unit), *HOST.layers
     writers: Writers = {
+        **VectorTiling(**vars(PLAIN_TILING), unit=unit).writers,
         Requantize: partial(requantize_in_vectors, lanes=unit.lanes),
-        SumPool: pool_of_all_pixels,
-        KernelShares: shares_along_time,
+        **SIMPLE_LOOPS,
     }
     return Target(name, f"a host with {name}", instructions.condition, folders, writers, layers=layers)
 
 
-VNNI = VectorUnit(lanes=8, registers=16, dtype="int8", group=4, adjacent=4, raised=128, by_lane_dtype="int32")
+FOUR_BYTES = Operands("int8", group=4, adjacent=4)
+PAIRS = Operands("int16", group=2, adjacent=2)
+ROWS = Operands("int16", group=4)
+VNNI = VectorUnit(lanes=8, registers=16, dot=FOUR_BYTES._replace(raised=128), wide_dot=PAIRS, by_lane=Operands("int32"))
+NEON = VectorUnit(lanes=8, registers=15, dot=ROWS, wide_dot=ROWS, by_lane=Operands("int16"))
 WITH_VECTORS = (
     with_vectors(sets.AVX512_VNNI, "x86", replace(VNNI, lanes=16, registers=32)),
     with_vectors(sets.AVX_VNNI, "x86", VNNI),
-    with_vectors(sets.AVX2, "x86", replace(VNNI, registers=15, dtype="int16", group=2, adjacent=2, raised=0)),
-    with_vectors(sets.NEON_DOT, "neon", VectorUnit(lanes=8, registers=15, dtype="int8", group=4, adjacent=4)),
-    with_vectors(sets.NEON, "neon", VectorUnit(lanes=8, registers=15, dtype="int16", group=4, adjacent=1)),
+    with_vectors(sets.AVX2, "x86", replace(VNNI, registers=15, dot=PAIRS)),
+    with_vectors(sets.NEON_DOT, "neon", replace(NEON, dot=FOUR_BYTES)),
+    with_vectors(sets.NEON, "neon", NEON),
 )
 HOST_TARGETS = {target.name: (target,) for target in WITH_VECTORS} | {sets.BASELINE.name: FOR_HOSTS}
 """It holds the targets for each instruction set, by its name."""

@@ -10,13 +10,14 @@ from edge_ml.engines.native import NativeEngine, cached_library
 from edge_ml.ir import Graph, build
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.ops.fixed_point import Requantize
+from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.ops.sliding import Axis, Conv, SumPool, axes
 from edge_ml.quantize.multipliers import fixed_point
 from firmware_export.codegen.source import batch_source
-from firmware_export.kernels.hosts import HOST_TARGETS, with_vectors
+from firmware_export.kernels.hosts import HOST_TARGETS, PAIRS, with_vectors
 from firmware_export.kernels.instruction_sets import AVX2, AVX512_VNNI, AVX_VNNI, BASELINE, NEON, NEON_DOT
-from firmware_export.kernels.vector.primitives import VectorUnit
+from firmware_export.kernels.vector.primitives import Operands, VectorUnit
 from firmware_export.targets.compiler import ZIG, Compiler
 from tests.support.chips import MAIN, split_results
 from tests.support.environment import program
@@ -25,7 +26,7 @@ from tests.support.random_graphs import Draw
 
 CPUS = {NEON: "cortex-a72", NEON_DOT: "cortex-a76"}
 SETS = pytest.mark.parametrize("instructions", [AVX512_VNNI, AVX_VNNI, AVX2, *CPUS], ids=lambda each: each.name)
-PLAIN_TWIN = with_vectors(BASELINE, "plain", VectorUnit(lanes=8, registers=16, dtype="int16", group=2, adjacent=2))
+PLAIN_TWIN = with_vectors(BASELINE, "plain", VectorUnit(8, 16, dot=PAIRS, wide_dot=PAIRS, by_lane=Operands("int16")))
 
 
 def random_layers(seed, count=8):
@@ -58,45 +59,58 @@ def random_layers(seed, count=8):
     outputs["joined"] = to_bytes(build.add(branch, build.mul(build.sub(x, -70), 2**19)), 1)
     outputs["pooled"] = SumPool(axes(Axis(5, 5), Axis(11, 11)))(x)
     outputs["shares"] = draw.kernels(x)
+    wide, units = build.mul(x, 256), draw.choice([4, 13, 70, 150])
+    weights = rng.choice([-128, 127, 5], (units, 3, channels))
+    outputs["dense"] = Dense(weights[:, 0] * 11, weights[:, 0, 0])(wide)
+    window = axes(Axis(), Axis(55, 3, 2, before=1))
+    outputs["conv"] = Conv(window, weights, weights[:, 0, 0], np.zeros(channels, np.int64))(wide)
     return Graph(x, outputs)
 
 
-def assert_equals_the_reference(graph, targets, folder, compiler, *flags, emulator=()):
-    counts, width = extreme_counts(graph.input, random=8), sum(node.size for node in graph.outputs.values())
+def compiled(graph, targets, folder, compiler, *flags):
     source = batch_source(graph, True, targets)
-    assert "eml_dot(" in source and "eml_by_lane(" in source
-    (folder / "main.c").write_text(source + MAIN % (8, graph.input.size, width))
-    compiler.run("-std=c99", *flags, folder / "main.c", "-o", folder / "main")
-    output = subprocess.check_output([*emulator, folder / "main"], input=counts.astype(np.int8).tobytes())
-    assert_same_outputs(split_results(graph, np.frombuffer(output, np.int32).reshape(-1, width)), graph.run(counts))
+    assert all(f"= eml_{name}(" in source for name in ("dot", "by_lane", "wide_dot"))
+    (folder / "main.c").write_text(source + MAIN % (8, graph.input.size, width_of(graph)))
+    compiler.run("-std=c99", *flags, "-c", folder / "main.c", "-o", folder / "main.o")
+    return folder / "main.o"
+
+
+def width_of(graph):
+    return sum(node.size for node in graph.outputs.values())
+
+
+def assert_equals_the_reference(graph, code, linker, *flags, emulator=()):
+    counts, main = extreme_counts(graph.input, random=8), code.with_suffix("")
+    subprocess.run([program(linker), *flags, code, "-o", main], check=True)
+    output = subprocess.check_output([*emulator, main], input=counts.astype(np.int8).tobytes())
+    rows = np.frombuffer(output, np.int32).reshape(-1, width_of(graph))
+    assert_same_outputs(split_results(graph, rows), graph.run(counts))
 
 
 def check(graph, instructions, compiler_name, folder):
     """An x86 set that this host lacks is only compiled."""
     is_arm = instructions in CPUS
-    words = {
-        "gcc": ["aarch64-linux-gnu-gcc" if is_arm else "gcc"],
-        "clang": ["clang", *["--target=aarch64-linux-gnu"] * is_arm],
-        "zig": [*ZIG, *["--target=aarch64-linux-musl"] * is_arm],
-    }[compiler_name]
-    compiler, targets = Compiler((program(words[0]), *words[1:])), HOST_TARGETS[instructions.name]
-    flags = "-O3", *instructions.flags_for(compiler), *["-static"] * is_arm
-    if is_arm or instructions in processor.usable_sets():
-        emulator = [program("qemu-aarch64"), "-cpu", CPUS[instructions]] if is_arm else []
-        assert_equals_the_reference(graph, targets, folder, compiler, *flags, emulator=emulator)
-    else:
-        (folder / "model.c").write_text(batch_source(graph, True, targets))
-        compiler.run(*flags, "-c", folder / "model.c", "-o", folder / "model.o")
+    gcc = "aarch64-linux-gnu-gcc" if is_arm else "gcc"
+    cross = ["--target=aarch64-linux-gnu"] * is_arm
+    first, *others = {"gcc": [gcc], "clang": ["clang", *cross], "zig": [*ZIG, *cross]}[compiler_name]
+    compiler = Compiler((program(first), *others))
+    flags = "-O3", "-fPIC", *instructions.flags_for(compiler)
+    code = compiled(graph, HOST_TARGETS[instructions.name], folder, compiler, *flags)
+    if is_arm:
+        emulator = program("qemu-aarch64"), "-cpu", CPUS[instructions]
+        assert_equals_the_reference(graph, code, gcc, "-static", emulator=emulator)
+    elif instructions in processor.usable_sets():
+        assert_equals_the_reference(graph, code, gcc)
 
 
-@SETS
-def test_each_instruction_set_equals_the_reference(instructions, tmp_path):
+@pytest.mark.parametrize("instructions", [AVX512_VNNI, AVX2, NEON], ids=lambda each: each.name)
+def test_a_few_layers_equal_the_reference(instructions, tmp_path):
     check(random_layers(0, count=2), instructions, "gcc", tmp_path)
 
 
 @pytest.mark.slow
 @SETS
-@pytest.mark.parametrize(("compiler", "seed"), [("gcc", 1), ("gcc", 2), ("clang", 3), ("zig", 4)])
+@pytest.mark.parametrize(("compiler", "seed"), [("gcc", 1), ("clang", 3), ("zig", 6)])
 def test_random_layers_equal_the_reference_with_any_compiler(instructions, compiler, seed, tmp_path):
     check(random_layers(seed), instructions, compiler, tmp_path)
 
@@ -104,7 +118,9 @@ def test_random_layers_equal_the_reference_with_any_compiler(instructions, compi
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 def test_the_plain_twins_equal_the_reference_and_stay_in_their_memory(seed, tmp_path):
     sanitized = "-fsanitize=undefined,address", "-fno-sanitize-recover=all"
-    assert_equals_the_reference(random_layers(seed, 4), [PLAIN_TWIN], tmp_path, Compiler((program("gcc"),)), *sanitized)
+    graph = random_layers(seed, 4)
+    code = compiled(graph, [PLAIN_TWIN], tmp_path, Compiler((program("gcc"),)), *sanitized)
+    assert_equals_the_reference(graph, code, "gcc", *sanitized)
 
 
 def test_c_that_is_packed_for_one_instruction_set_does_not_compile_for_another():

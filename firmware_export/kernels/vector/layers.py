@@ -17,7 +17,17 @@ from firmware_export.codegen.byte_layers import ByteLayer, Scratch, beneath_resh
 from firmware_export.codegen.loops import Cursor, Expression, Index, Let, Select, Variable, call, cast, flat, index
 from firmware_export.codegen.placement import Overlap
 from firmware_export.codegen.stages import Stage, writes_block
-from firmware_export.kernels.vector.primitives import BY_LANE, DOT, NARROW, PAD, RESCALE, SUMS, VECTOR, VectorUnit
+from firmware_export.kernels.vector.primitives import (
+    BY_LANE,
+    DOT,
+    NARROW,
+    PAD,
+    RESCALE,
+    SUMS,
+    VECTOR,
+    Operands,
+    VectorUnit,
+)
 
 SLACK = 128
 """An image has room for this many more elements: its start is aligned, and vectors are read beyond its end."""
@@ -45,6 +55,10 @@ class VectorLayer(ByteLayer, abstract=True):
         return self.conv.groups > 1
 
     @property
+    def operands(self) -> Operands:
+        return self.unit.by_lane if self.is_depthwise else self.unit.dot
+
+    @property
     def serves(self) -> bool:
         conv = self.conv
         has_form = conv.groups == 1 or conv.groups == len(conv.bias) == len(conv.fill)
@@ -54,7 +68,7 @@ class VectorLayer(ByteLayer, abstract=True):
     @property
     def scratch(self) -> list[Scratch]:
         size = self.conv.down.padded * self.conv.across.padded * len(self.conv.fill)
-        return [Scratch("room", "int16" if self.is_depthwise else self.unit.dtype, size + SLACK)]
+        return [Scratch("room", "int16" if self.is_depthwise else self.unit.dot.dtype, size + SLACK)]
 
     def overlap(self, node: Node) -> Overlap | None:
         """Allows writing anywhere over the input, which has been copied by then."""
@@ -96,7 +110,7 @@ class Tiling:
 
     @property
     def group(self) -> int:
-        return 1 if self.op.is_depthwise else self.op.unit.group
+        return self.op.operands.group
 
     @cached_property
     def steps(self) -> int:
@@ -107,7 +121,7 @@ class Tiling:
         """Returns the pixels and the vectors of the tile that takes the fewest instructions, and fits the registers."""
         unit, width = self.op.unit, self.axes[1].outputs
         in_all = -(-len(self.op.conv.bias) // unit.lanes)
-        held = unit.group * np.dtype(unit.dtype).itemsize // 4  # the registers for one vector's weights
+        held = self.group * np.dtype(unit.dot.dtype).itemsize // 4  # the registers for one vector's weights
 
         def cost(tile: tuple[int, int]) -> float:
             pixels, vectors = tile
@@ -126,10 +140,7 @@ class Tiling:
         unit, weights = self.op.unit, self.op.conv.weights
         runs = weights.reshape(len(weights), self.axes[0].size * self.runs, -1)
         whole = filled_up(filled_up(runs, 0, unit.lanes), 2, self.group)
-        adjacent = min(unit.adjacent, self.group)
-        turns = whole[0].size // self.group
-        split = whole.reshape(-1, self.tile[1], unit.lanes, turns, self.group // adjacent, adjacent)
-        return split.transpose(0, 3, 1, 4, 2, 5).ravel()
+        return self.op.operands.in_order(whole, unit.lanes, self.tile[1])
 
 
 def padded_image(stage: Stage, tiling: Tiling, x: Node, raised: int) -> Cursor:
@@ -184,7 +195,7 @@ def vector_layer(stage: Stage, op: VectorLayer, node: Node) -> None:
     tiling, unit, conv, scaling = Tiling(op), op.unit, op.conv, op.requantize
     (down, across), (pixels, vectors) = tiling.axes, tiling.tile
     outputs, lanes = len(conv.bias), unit.lanes
-    raised = 0 if op.is_depthwise else unit.raised
+    dtype, raised = op.operands.dtype, op.operands.raised
 
     def by_output(role: str, values: Ints, first: Index) -> list[Expression]:
         whole = filled_up(np.broadcast_to(values.ravel(), outputs), 0, lanes)
@@ -207,7 +218,6 @@ def vector_layer(stage: Stage, op: VectorLayer, node: Node) -> None:
                 store_bytes(stage, scaling, place, scaled, lanes)
 
     image = padded_image(stage, tiling, beneath_reshapes(node.inputs[0]), raised)
-    dtype = unit.by_lane_dtype if op.is_depthwise else unit.dtype
     table = stage.table("weights", tiling.weights, "The weights, in the order of their use.", dtype, aligned=True)
     # The sums of raised inputs may wrap around, and so may their bias. Each whole sum is still right.
     bias = (conv.bias - raised * conv.weights.sum(axis=(1, 2))).astype(np.int32).astype(np.int64)

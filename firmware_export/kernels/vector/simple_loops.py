@@ -1,21 +1,45 @@
 """These writers give plain loops along adjacent elements, which a host's compiler turns into vector instructions."""
 
+import operator
+
 import numpy as np
 
 from edge_ml.ir import Node
+from edge_ml.ir.ops.elementwise import Add, Elementwise, Lookup, Max, Min, Mul, Shift, Sub
 from edge_ml.ir.ops.kernels import HALF, TAPS, KernelShares, positions
 from edge_ml.ir.ops.sliding import SumPool
-from firmware_export.codegen.loops import Expression, Number, Select, Store, flat, index
+from firmware_export.codegen.loops import Expression, Load, Number, RomTable, Select, Store, flat, index
+from firmware_export.codegen.ops.elementwise import FORMULAS, lookup, operands
 from firmware_export.codegen.ops.fixed_point import parameter
 from firmware_export.codegen.ops.sliding import pool
 from firmware_export.codegen.stages import BLOCK_WRITERS, Element, Stage
+from firmware_export.codegen.target import Writers
 
 MOST_WORDS = 4096
-"""No array on the stack is longer than this."""
+"""No array on the stack is longer than this, nor any table that is widened."""
 WIDEST = 16
 """The widest vector holds this many words."""
 OUTWEIGHS_ALL = 2**30
 """As the sum of the taps where there is no position, it puts every output below every threshold."""
+
+
+def from_words(stage: Stage, value: Expression) -> Expression:
+    """Widens the table from which a value is read, if any. A compiler vectorises few loops that mix widths."""
+    if not isinstance(value, Load) or not isinstance(table := value.memory, RomTable) or table.values.size > MOST_WORDS:
+        return value
+    return stage.table("words", table.values, table.holds, "int32")[value.at]
+
+
+def formula_on_words(stage: Stage, op: Elementwise, at: Element) -> Expression:
+    formula = operator.mul if isinstance(op, Mul) else FORMULAS[type(op)]
+    return stage.let(stage.stem(at.node), formula(*(from_words(stage, x) for x in operands(stage, at))))
+
+
+def lookup_in_words(stage: Stage, op: Lookup, at: Element) -> Expression:
+    if op.table.shape[1] > 1 or len(op.table) > MOST_WORDS:
+        return lookup(stage, op, at)
+    (x,) = operands(stage, at)
+    return stage.let(stage.stem(at.node), stage.table("table", op.table, "A value for each input.", "int32")[x])
 
 
 def pool_of_all_pixels(stage: Stage, op: SumPool, at: Element) -> Expression:
@@ -75,3 +99,11 @@ def shares_along_time(stage: Stage, op: KernelShares, node: Node) -> None:
                 stage.increase(above, ((a[k] + b[k] + c[k]) * 3 - totals[k]) >> shift > threshold)
             stage.store(stage.out, feature, above * increment)
             stage.increase(feature, 1)
+
+
+SIMPLE_LOOPS: Writers = {
+    **dict.fromkeys((Add, Sub, Mul, Min, Max, Shift), formula_on_words),
+    Lookup: lookup_in_words,
+    SumPool: pool_of_all_pixels,
+    KernelShares: shares_along_time,
+}

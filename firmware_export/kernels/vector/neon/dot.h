@@ -1,4 +1,5 @@
 #include "sums.h"
+#include "wide_dot.h"
 
 #if defined(EML_NEON_DOT)
 EML_PRIMITIVE eml_sums_t eml_dot(eml_sums_t sums, const int8_t *x, const int8_t *weights)
@@ -9,17 +10,5 @@ EML_PRIMITIVE eml_sums_t eml_dot(eml_sums_t sums, const int8_t *x, const int8_t 
     return sums;
 }
 #else
-/* Inputs and weights have 16 bits, since two products of bytes can overflow 16. Each input has a row of weights. */
-EML_PRIMITIVE eml_sums_t eml_dot(eml_sums_t sums, const int16_t *x, const int16_t *weights)
-{
-    const int16x4_t group = vld1_s16(x);
-#define EML_ADD_INPUT(k) \
-    sums.low = vmlal_lane_s16(sums.low, vget_low_s16(vld1q_s16(&weights[8 * k])), group, k); \
-    sums.high = vmlal_high_lane_s16(sums.high, vld1q_s16(&weights[8 * k]), group, k)
-    EML_ADD_INPUT(0);
-    EML_ADD_INPUT(1);
-    EML_ADD_INPUT(2);
-    EML_ADD_INPUT(3);
-    return sums;
-}
+#define eml_dot eml_wide_dot /* two products of bytes could overflow 16 bits */
 #endif

@@ -1,6 +1,6 @@
 #include "sums.h"
 
-typedef int64_t eml_longs_t __attribute__((vector_size(sizeof(eml_bits_t))));
+typedef long long eml_longs_t __attribute__((vector_size(sizeof(eml_bits_t))));
 
 /* The even lanes' products, plus all that their roundings add. */
 EML_PRIMITIVE eml_bits_t eml_products(eml_bits_t x, eml_bits_t multipliers, eml_bits_t shifts, int twice, int signs)
