@@ -1,5 +1,6 @@
 """This module lists the instruction sets for which the native engine is built. It does not import the generator."""
 
+import platform
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ class InstructionSet(NamedTuple):
     def flags_for(self, compiler: Compiler) -> tuple[str, ...]:
         """Returns the flags that allow these instructions and no later ones. Zig would take all that the host has."""
         is_zig = any(Path(word).stem in ("zig", "ziglang") for word in compiler.command)
+        if is_zig and platform.machine().startswith("armv6"):  # its baseline is Armv7, which a Pi Zero lacks
+            return self.flags
         return (f"-mcpu=baseline{self.zig_features}",) if is_zig else self.flags
 
 
