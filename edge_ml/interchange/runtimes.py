@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Timer
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,10 @@ MAX_FILE_BYTES = 2**28
 FORMATS = ("onnx", "tflite")
 ONNX_FLOATS = {"float": "float32", "double": "float64"}
 """These element types have other names in NumPy than in ONNX."""
+ONNX_LOOP = b'"\x04Loop'
+"""A file holds these bytes if one of its nodes is a Loop."""
+LOOP_SECONDS, LOOP_BYTES = 30, 2**30
+"""A network with a loop, which may never end, gets this much time for a batch, and this much memory."""
 
 FreeShape = tuple[int | None, ...]
 """This shape has None where a length is free."""
@@ -62,6 +68,33 @@ def explaining(source: object) -> Iterator[None]:
         raise InputError(f"{source} is damaged, or cannot run here: {' '.join(str(error).split())[:300]}") from None
 
 
+@cache
+def share_bounded_memory() -> None:
+    """Gives the sessions that ask for onnxruntime's shared allocator one of `LOOP_BYTES`."""
+    import onnxruntime as runtime
+
+    memory = runtime.OrtMemoryInfo("Cpu", runtime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, runtime.OrtMemType.DEFAULT)
+    runtime.create_and_register_allocator(memory, runtime.OrtArenaCfg({"max_mem": LOOP_BYTES}))
+
+
+@contextmanager
+def in_time(source: object) -> Iterator[Any]:
+    """Gives the options for a run of onnxruntime that is stopped after `LOOP_SECONDS`."""
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    timer = Timer(LOOP_SECONDS, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        yield options
+    except Exception:
+        if options.terminate:
+            raise InputError(f"{source} has a loop that did not end within {LOOP_SECONDS:g} seconds.") from None
+        raise
+    finally:
+        timer.cancel()
+
+
 def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -> RuntimeSession:
     """Opens a network in onnxruntime. Given a path, the runtime finds weights that lie beside the file.
 
@@ -76,6 +109,9 @@ def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -
     if as_written:
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+    if has_loop := ONNX_LOOP in (read_network(network) if isinstance(network, Path) else network):
+        share_bounded_memory()
+        options.add_session_config_entry("session.use_env_allocators", "1")
     with explaining(source):
         session = onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
         inputs = session.get_inputs()
@@ -85,8 +121,8 @@ def open_onnx(network: bytes | Path, source: object, as_written: bool = False) -
 
     def run(*batches: NDArray[Any]) -> dict[str, Any]:
         feeds = {given.name: batch.astype(dtype) for given, batch, dtype in zip(inputs, batches, dtypes, strict=True)}
-        with explaining(source):
-            return dict(zip(names, session.run(names, feeds), strict=True))
+        with explaining(source), in_time(source) if has_loop else nullcontext() as limits:
+            return dict(zip(names, session.run(names, feeds, limits), strict=True))
 
     shapes = (tuple(length if isinstance(length, int) else None for length in given.shape) for given in inputs)
     return RuntimeSession(tuple(shapes), run)

@@ -67,7 +67,7 @@ class Reader:
         for entry in description["nodes"]:
             op = self.op(entry["op"], entry["with"])
             nodes.append(node := Node(op, tuple(nodes[x] for x in entry["inputs"]), entry["name"]))
-            self.elements += node.shape[0] * sum(x.size for x in op.body.nodes) if isinstance(op, Scan) else node.size
+            self.elements += op.values(node.shape[0]) if isinstance(op, Scan) else node.size
             require(self.elements <= MAX_TOTAL_ELEMENTS, f"its graph holds over {MAX_TOTAL_ELEMENTS:,} values")
         return Program({name: function_of(each, nodes) for name, each in description["functions"].items()})
 

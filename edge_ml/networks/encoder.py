@@ -13,7 +13,7 @@ from edge_ml.networks.calibrated.quantized import rounded
 from edge_ml.networks.exact import lowering as exact
 from edge_ml.networks.exact.rounding import grid_of
 from edge_ml.networks.layers import Recurrence
-from edge_ml.networks.network import SOFTMAXES, Network, refusing
+from edge_ml.networks.network import Network, refusing
 from edge_ml.quantize.dense import linear
 from edge_ml.quantize.value import Value
 
@@ -43,7 +43,7 @@ def check(network: Network) -> None:
             if network.is_int8:
                 require(layer.kind in exact.RULES, "it is not supported in an int8 network")
                 continue
-            require(layer.kind not in SOFTMAXES, "it may only end a network, and one that is no regression")
+            require(layer.kind != "log_softmax", "it may only end a network that chooses one of all its outputs")
             is_exact_only = layer.kind in exact.RULES
             cause = "it is only supported in an int8 network" if is_exact_only else "it may only work out a shape"
             require(layer.kind in calibrated.RULES, cause)

@@ -15,6 +15,7 @@ from edge_ml.model import Label
 from edge_ml.networks.layers import Grid, Layer, Move, Sizes, beneath_moves, variable
 from edge_ml.networks.network import Network, refusing
 from edge_ml.networks.normalise.arithmetic import quantized
+from edge_ml.networks.normalise.spelled import ON_DATA, UNLOWERED
 from edge_ml.networks.rolling.network import rolled
 from edge_ml.networks.translation import Known, Operation, needed_for
 
@@ -104,6 +105,9 @@ class NetworkFile:
         last = known.get(self.outputs[output].key)
         if last is None or given not in ordered([last, *updates.values()]):
             raise InputError(f"{self.path} has an output that does not depend on its input.")
+        for layer in ordered([last, *updates.values()]):
+            if layer.kind in UNLOWERED:
+                raise InputError(f"{self.path}: {layer.place} {ON_DATA}.")
         with refusing(self.path, "its chain of layers"):
             network = rolled(Network(self.path, given, last, self.is_int8, updates=updates))
             count = sum(bool(layer.inputs) and not isinstance(layer, Move) for layer in network.layers)

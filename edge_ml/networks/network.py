@@ -69,6 +69,20 @@ class Network:
         return [*self.layers, *(layer for cell in cells for layer in cell.all_layers)]
 
     @cached_property
+    def can_run_away(self) -> bool:
+        """Returns whether a state is fed back through weights with no tanh to bound it, as in an LSTM with ReLUs."""
+        is_unbounded = False
+        for held, new in self.updates.items():
+            on_the_way = {held}
+            for layer in ordered([new]):
+                if on_the_way.intersection(layer.inputs):
+                    on_the_way.add(layer)
+            kinds = {layer.kind for layer in on_the_way}
+            is_unbounded |= "dense" in kinds and "tanh" not in kinds
+        cells = (self.cell_of(layer) for layer in self.layers if isinstance(layer, Recurrence))
+        return is_unbounded or any(cell.can_run_away for cell in cells)
+
+    @cached_property
     def readers(self) -> dict[Layer, list[Layer]]:
         found = defaultdict(list)
         for layer in self.layers:
@@ -109,10 +123,15 @@ class Network:
         return self.ending.kind in (*SOFTMAXES, "logistic")
 
     @property
+    def chooses_in_parts(self) -> bool:
+        """Returns whether a softmax ends the network that works on parts of an example, such as each step's outputs."""
+        return self.ending.kind in SOFTMAXES and self.ending.size > self.ending.shape[-1] * self.input.shape[0]
+
+    @property
     def chooses(self) -> bool:
         """Returns whether the outputs are the probabilities of classes of which just one holds."""
         if self.ending.kind in SOFTMAXES:
-            return not self.is_int8 or 1 < self.output.size == self.output.shape[-1]
+            return 1 < self.output.size == self.output.shape[-1] if self.is_int8 else not self.chooses_in_parts
         return self.ending is not beneath_moves(self.output, *ROUNDINGS)
 
     def before_probabilities(self) -> "Network":
@@ -123,7 +142,7 @@ class Network:
         ending = self.ending
         after = {layer.kind for layer in ordered([self.output], [ending])}
         is_needed = self.is_int8 or after & {"transpose", "take"} or ("quantize" in after and not self.chooses)
-        if is_needed or not self.gives_probabilities:
+        if is_needed or self.chooses_in_parts or not self.gives_probabilities:
             return self
         (logits,) = ending.inputs
         if isinstance(ending, Activation) and ending.factor != 1:

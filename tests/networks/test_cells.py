@@ -13,7 +13,7 @@ from edge_ml.networks.encoder import lower
 from edge_ml.networks.evaluation import CURVES, evaluate, in_turns
 from edge_ml.networks.layers import Layer, Weights, constant, variable
 from edge_ml.networks.network import Network
-from edge_ml.networks.normalise import arithmetic, layout, recurrent
+from edge_ml.networks.normalise import arithmetic, layout, recurrent, sliding
 from edge_ml.quantize.value import Value
 
 STEP = 2**-10
@@ -118,3 +118,21 @@ def test_a_divisor_that_can_be_negative_is_refused():
     quotient = Layer("div", (constant(1.0), x), x.shape, place="the quotient")
     with pytest.raises(InputError, match=r"the quotient cannot be imported: it divides by"):
         error_of(quotient, x, np.random.default_rng(0).normal(size=(50, 1, 2)))
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(
+    kind=st.sampled_from(["conv", "same", "max_pool", "average_pool"]),
+    sides=st.lists(st.tuples(st.integers(5, 8), st.integers(1, 3), st.integers(1, 3)), min_size=1, max_size=2),
+)
+def test_a_window_slides_over_each_of_several_images_of_an_example(kind, sides):
+    rng = np.random.default_rng(0)
+    lengths, sizes, strides = zip(*sides, strict=True)
+    x = Layer("input", (), (1, 3 * int(np.prod(lengths)), 2))
+    images, window = layout.reshaped(x, (3, *lengths, 2)), sliding.sides_over(lengths, sizes, strides, [1] * len(sides))
+    if "pool" in kind:
+        y = sliding.pool(kind, images, window)
+    else:
+        window = list(map(sliding.with_same_padding, window)) if kind == "same" else window
+        y = sliding.conv(images, window, Weights(rng.normal(size=(3, *sizes, 2)), rng.normal(size=3)))
+    assert error_of(layout.reshaped(y, (1, -1)), x, rng.normal(size=(60, *x.shape[1:])) + 1)[0] < 0.005

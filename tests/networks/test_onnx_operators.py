@@ -41,6 +41,9 @@ BODIES = [
     "z = Mean(x, w_4, x)",
     "z = MatMul(w_3_6, x)",
     "z = MatMul(x, w_4)",
+    "z = Softmax<axis=1>(x)",
+    "z = Softmax(x)",
+    "s = MatMul(x, w_4_1) t = Transpose<perm=[0,2,1]>(x) z = MatMul(t, s)",
     """m = ReduceMean(x, last) n = Constant<value_ints=[-1, -1, 3]>() s = Shape(x) e = Equal(n, last)
     size = Where(e, s, n) z = Expand(m, size)""",
     """a = Constant<value_int=5>() b = Constant<value_int=0>() c = Constant<value_int=-2>() r = Range(a, b, c)
@@ -89,8 +92,7 @@ def test_an_input_may_have_no_batch_axis(takes, gives, body, tmp_path):
 @pytest.mark.parametrize(
     ("body", "opset", "cause"),
     [
-        ("z = Softmax<axis=1>(x)", 13, "Softmax .* along axis 1"),
-        ("z = Softmax(x)", 13, "Softmax .* along axis 2"),
+        ("z = LogSoftmax(x)", 13, "LogSoftmax .* may only end a network that chooses"),
         ("f = Flatten(x) z = Softmax<axis=0>(f)", 13, "Softmax .* along axis 0"),
         ("t = Transpose<perm=[0,2,1]>(x) z = MatMul(x, t)", 20, "MatMul .* attention"),
         ("z = own.Mine(x)", 20, 'Mine .* custom operator of "own"'),
@@ -107,3 +109,14 @@ def test_what_is_left_is_refused_by_its_cause(body, opset, cause, tmp_path):
 
 def test_an_old_softmax_spans_the_axes_from_its_own_on(tmp_path):
     assert_translated_exactly(written(tmp_path, "z = Softmax(x) y = Flatten(z)", opset=11))
+
+
+@pytest.mark.parametrize(
+    "pooling", ["m = Mul(a, x) z = ReduceSum(m, steps)", "t = Transpose<perm=[0,2,1]>(a) z = MatMul(t, x)"]
+)
+def test_attention_pools_the_steps(pooling, tmp_path):
+    path = written(tmp_path, f"s = MatMul(x, w_4_1) a = Softmax<axis=1>(s) {pooling} y = Flatten(z)", steps=[1])
+    windows = np.random.default_rng(1).normal(size=(20, 6, 4))
+    assert_allclose(
+        edge_ml.from_onnx(path, ROWS, task="regress").predict(windows), in_runtime(path, windows), atol=0.02
+    )

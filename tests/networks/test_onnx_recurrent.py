@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import edge_ml
 from edge_ml import InputError
+from edge_ml.interchange import runtimes
 from edge_ml.networks.layers import Recurrence
 from tests.support.onnx_files import assert_translated_exactly, in_runtime, translated, written
 
@@ -147,6 +148,13 @@ def test_a_loop_without_a_bound_is_refused_before_the_runtime_runs_it(body, caus
         edge_ml.from_onnx(written(tmp_path, body, takes, yes=True, sixty=60), SIGNAL, window=6, task="regress")
 
 
+def test_a_loop_that_runs_as_it_is_is_stopped_in_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(runtimes, "LOOP_SECONDS", 0.05)
+    path = written(tmp_path, ENDLESS.format("on = Identity(go) new = Relu(h)") + " y = Flatten(z)", yes=True)
+    with pytest.raises(InputError, match="has a loop that did not end"):
+        runtimes.open_onnx(path, path).run(SIGNAL[None, :6])
+
+
 def test_the_nodes_of_inner_graphs_count_towards_the_limit(tmp_path):
     chain = " ".join(f"v{at + 1} = Relu(v{at})" for at in range(20_000))
     body = ENDLESS.format(f"on = Identity(go) v0 = Relu(h) {chain} new = Relu(v20000)") + " y = Flatten(z)"
@@ -217,3 +225,16 @@ def test_pytorchs_recurrent_layers_import(kind, options, count, export, tmp_path
     assert_allclose(
         edge_ml.from_onnx(path, SIGNAL, task="regress").predict(windows), expected, atol=0.05 * expected.std()
     )
+
+
+def test_an_lstm_with_relus_that_runs_away_on_louder_input_is_imported(tmp_path):
+    lstm = "r = Add(r_1_32_8, r_1_32_8) "
+    lstm += 'a, h = LSTM<hidden_size=8, activations=["Sigmoid", "Relu", "Relu"]>(t, w_1_32_4, r)'
+    path = written(
+        tmp_path, f"{STEPS_FIRST} {lstm} s = Squeeze(h, first) y = MatMul(s, w_8_1)", "float[N,24,4] x", first=[0]
+    )
+    windows = SIGNAL.reshape(-1, 24, 4) / 4
+    expected = in_runtime(path, windows).ravel()
+    assert np.abs(in_runtime(path, windows * 16)).max() > 1000 * np.abs(expected).max()
+    model = edge_ml.from_onnx(path, SIGNAL[:480] / 4, task="regress")
+    assert np.std(model.predict(windows).ravel() - expected) < 0.01 * expected.std()

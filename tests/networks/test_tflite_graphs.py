@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import wavfile
 
 import edge_ml
 from edge_ml import InputError
@@ -15,6 +16,7 @@ from edge_ml.networks.evaluation import stepped
 from edge_ml.networks.exact.lowering import lower
 from edge_ml.networks.formats import read_file
 from edge_ml.networks.layers import Conv, Recurrence
+from tests.features.test_micro import frames_of
 from tests.networks.test_float_tflite import FloatWriter
 from tests.support import int8_layers
 from tests.support.tflite_files import Writer, litert_outputs, reference_interpreter
@@ -381,10 +383,12 @@ def test_what_is_left_is_refused_by_its_cause(kind, custom, cause, translated):
 @pytest.mark.parametrize("name", ["okay_nabu", "vad"])
 def test_a_streaming_network_gives_literts_bytes_for_a_thousand_calls(name, shared_data):
     path = shared_data / "stateful" / f"{name}.tflite"
-    rng = np.random.default_rng(0)
-    calls = np.repeat(rng.integers(-128, 100, (100, 1, 40)), 10, axis=0) + rng.integers(0, 28, (1000, 3, 40))
+    takes = [wavfile.read(each)[1] for each in sorted((shared_data / "stateful" / "okay_nabu").glob("*.wav"))]
+    sounds = [part for quieter in (1, 4, 16) for take in takes for part in np.array_split(take // quieter, 4)]
+    frames = np.concatenate([frames_of(sound.astype(np.int64)) for sound in sounds])
+    calls = ((frames[:3000] * 256 + 333) // 666 - 128).clip(-128, 127).reshape(1000, 3, 40)
     expected = litert_outputs(path.read_bytes(), calls)
-    assert len(np.unique(expected)) > 1
+    assert np.ptp(expected) > 200
     assert_array_equal(lowered(network_in(path), calls) + 128, expected)
 
 
@@ -395,3 +399,18 @@ def test_a_converters_loop_is_the_same_with_tensor_lists(shared_data):
     for network in map(network_in, (plain, flex)):
         assert steps_of(network) == [128]
         assert_allclose(evaluated(network, windows), litert_outputs(plain.read_bytes(), windows), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["softplus", "selu"])
+def test_an_activation_that_the_converter_spells_out_is_recognised(name, tmp_path):
+    net = FloatWriter(1, STEPS, 3)
+    x = net.dense(net.input, 5)
+    zero, one, scale, slope = (net.constant(number, dtype="float32") for number in (0.0, 1.0, 1.0507, 1.7581))
+    if name == "softplus":
+        net.op("LOG", net.op("ADD", net.op("EXP", x), one, table="Add"))
+    else:
+        is_above = net.op("GREATER", x, zero, dtype="bool")
+        below = net.op("MUL", net.op("SUB", net.op("EXP", x), one, table="Sub"), slope, table="Mul")
+        net.op("SELECT", is_above, net.op("MUL", x, scale, table="Mul"), below)
+    path = net.save(tmp_path / "net.tflite")
+    assert_allclose(evaluated(network_in(path)), litert_outputs(path.read_bytes(), X), atol=1e-5)

@@ -18,7 +18,7 @@ from edge_ml.quantize.dense import INT16_MAX, linear, weighted_sums
 from edge_ml.quantize.grids import grid_levels
 from edge_ml.quantize.multipliers import requantize
 from edge_ml.quantize.narrowing import holds_bytes, narrowed, wants_bytes, with_one_step
-from edge_ml.quantize.value import LinearMap, Value, rescale, side_by_side
+from edge_ml.quantize.value import OCTAVE_TOLERANCE, LinearMap, Value, rescale, side_by_side
 
 OPERAND_HEADROOM = 4
 """The 16-bit operands of a sum or a product saturate at this many times their largest value in calibration."""
@@ -123,6 +123,13 @@ def operand_step(x: Value) -> Floats:
     return np.asarray(OPERAND_HEADROOM * np.abs(x.real).max(axis=0).clip(1e-30) / INT16_MAX)
 
 
+def factor(x: Value) -> Value:
+    """Requantizes a factor to 16 bits. One with proved bounds, such as a gate, needs no headroom beyond them."""
+    reach = np.maximum(*(np.abs(end + x.zero / x.step).max(axis=0) for end in x.node.bounds))
+    whole_range = x.step * 2 ** np.ceil(np.log2(reach.clip(INT16_MAX) / INT16_MAX) - OCTAVE_TOLERANCE)
+    return rescale(x, np.minimum(operand_step(x), whole_range), 0, -INT16_MAX, INT16_MAX)
+
+
 def plus(a: Value, b: Value) -> Value:
     """Adds two values, of which b may be a single row."""
     a, b = (narrowed(x) if wants_bytes(x) else x for x in (a, b))
@@ -137,8 +144,7 @@ def plus(a: Value, b: Value) -> Value:
 
 def times(a: Value, b: Value) -> Value:
     """Multiplies two values, of which b may be a single row."""
-    a, b = (narrowed(x) if wants_bytes(x) else x for x in (a, b))
-    a, b = (rescale(x, operand_step(x), 0, -INT16_MAX, INT16_MAX) for x in (a, b))
+    a, b = (factor(narrowed(x) if wants_bytes(x) else x) for x in (a, b))
     return a.derive(build.mul(a.node, b.node).named("product"), a.step * b.step)
 
 

@@ -1,6 +1,6 @@
 """These rules lower the layers that work on rows, along axes or in a sliding window."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +8,21 @@ import numpy as np
 from edge_ml.ir import Floats, Ints, build
 from edge_ml.ir.node import require
 from edge_ml.ir.ops.elementwise import Square
-from edge_ml.ir.ops.reductions import Sum
+from edge_ml.ir.ops.reductions import Greatest, Sum
 from edge_ml.ir.ops.sliding import Axis, SumPool, axes
 from edge_ml.lowering.families import networks
+from edge_ml.networks.calibrated.arithmetic import combined
+from edge_ml.networks.calibrated.curves import power
 from edge_ml.networks.calibrated.views import View
-from edge_ml.networks.layers import AlongAxes, Conv, Dense, Move, Pad, Pool
+from edge_ml.networks.layers import Activation, AlongAxes, Conv, Dense, Move, Pad, Pool
+from edge_ml.quantize.activations import interpolated
 from edge_ml.quantize.convolution import convolution
 from edge_ml.quantize.dense import INT16_MAX
 from edge_ml.quantize.narrowing import narrowed
 from edge_ml.quantize.value import Value, rescale
+
+EXP_REACH = 12
+"""A score that lies this far below the greatest has no weight in 15 bits."""
 
 
 def move(layer: Move, x: View) -> View:
@@ -38,24 +44,55 @@ def as_window(sides: Sequence[Axis]) -> Ints:
     return axes(*[Axis(), Axis(), *used][-2:])
 
 
-def one_image(x: View) -> Value:
-    require(len(x.indices) == 1, "it slides over several images of one example, which only an int8 network may")
-    return x.image()
+def slid(layer: Conv | Pool, x: View, formula: Callable[[Value, Ints], Value]) -> View:
+    """Applies a formula of an image and a window. Several images of one example become one, below each other.
+
+    Each is then padded to a whole number of strides, and the results that straddle two of them are left out.
+    """
+    count = len(x.indices)
+    used = [side for side in layer.sides if side.padded > 1]
+    if count == 1 or len(used) != 2:
+        return View.of(formula(x.image(), as_window([Axis(count), *used])))
+    down, across = used
+    require(isinstance(layer, Conv) or down.padded == down.length, "it pads several images of one example")
+    height = down.padded + -down.padded % down.stride
+    image = narrowed(x.image())
+    if height > down.length:
+        before, after = down.before * across.length, (height - down.before - down.length) * across.length
+        each = Axis(down.length * across.length, before=before, after=after)
+        image = networks.padded(image, axes(Axis(count), each), 0.0)
+    tall = down._replace(length=count * height, before=0, after=0)
+    result = View.of(formula(image, axes(tall, across)))
+    lines = np.add.outer(np.arange(count) * height // down.stride, np.arange(down.outputs))
+    return replace(result, indices=result.indices.reshape(tall.outputs, -1)[lines])
 
 
 def conv(layer: Conv, x: View) -> View:
     values, bias = (each.astype(np.float64) for each in (layer.weights.values, layer.weights.bias))
     by_tap = values.reshape(len(values), -1, values.shape[-1])
-    return View.of(convolution(one_image(x), as_window(layer.sides), by_tap, bias))
+    return slid(layer, x, lambda image, window: convolution(image, window, by_tap, bias))
 
 
 def max_pool(layer: Pool, x: View) -> View:
-    return View.of(networks.max_pool(one_image(x), as_window(layer.sides)))
+    return slid(layer, x, networks.max_pool)
 
 
 def average_pool(layer: Pool, x: View) -> View:
-    counts = SumPool(as_window(layer.counted)).taps_inside if layer.counted else None
-    return View.of(networks.average_pool(one_image(x), as_window(layer.sides), counts))
+    def averaged(image: Value, window: Ints) -> Value:
+        if not layer.counted or all(side.padded == side.length for side in layer.sides):
+            return networks.average_pool(image, window)
+        counts = SumPool(as_window([Axis(len(x.indices)), *layer.counted])).taps_inside
+        return networks.average_pool(image, window, counts)
+
+    return slid(layer, x, averaged)
+
+
+def softmax(layer: Activation, x: View) -> View:
+    scores = x.image().comparable()
+    behind = scores.derive(build.sub(scores.node, Greatest(1)(scores.node)), scores.step * layer.factor)
+    weights = interpolated(behind, np.exp, -EXP_REACH, 0).named("exp")
+    total = weights.derive(Sum(1)(weights.node).named("softmax"), weights.step[0])
+    return combined(View.of(weights), View.of(power(total, -1)), networks.times)
 
 
 def lined_up(layer: AlongAxes, x: View) -> Value:

@@ -39,6 +39,7 @@ RULES: dict[str, Callable[..., View]] = {
     "leaky_relu": arithmetic.leaky_relu,
     "hard_swish": arithmetic.hard_swish,
     **dict.fromkeys(curves.LOWERINGS, arithmetic.curve),
+    "softmax": layers.softmax,
     "quantize": quantized.quantize,
     "dequantize": quantized.dequantize,
     "reshape": layers.move,
@@ -146,7 +147,7 @@ def calibrated_layer(network: Network, layer: Layer, lowered: Mapping[Layer, Vie
     batch = network.input.shape[0]
     if isinstance(layer, AlongAxes) and 0 in layer.axes:
         shape = layer.inputs[0].shape
-        require(batch == 1 and (shape[0] > 1 or len(shape) == 1), MIXING)
+        require(batch == 1 and (shape[0] > 1 or len(shape) == 1 or layer.kind == "concat"), MIXING)
     if layer.kind not in ON_WHOLE_BATCH:
         inputs = [first_example(x, layer, batch) for x in inputs]
     view = quantized.on_grid(layer, inputs, network.readers[layer]) if network.rounds else None

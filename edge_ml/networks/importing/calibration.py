@@ -1,6 +1,7 @@
 """A float network is calibrated on examples, in the cheapest number format in which it keeps its answers."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +27,10 @@ HEADROOM = 4
 """The ranges are calibrated for input this many times louder than the recordings."""
 WIDE_HEADROOM = 16
 """This takes the place of `HEADROOM` if the recordings are few, or lack some classes."""
+QUIETER = 4
+"""If no format agrees, the network is calibrated once more with this many times less headroom, for finer steps."""
+RUNAWAY_HEADROOMS = (2, 1)
+"""These are tried where a state can run away, since its range grows exponentially with the input's loudness."""
 ENOUGH_EXAMPLES = 400
 """With fewer examples, the held-out half cannot show that 8-bit weights fail only one time in 200."""
 MARGIN = 0.003
@@ -37,14 +42,33 @@ class Calibration:
     """This data sets the ranges of a network's integers."""
 
     examples: Examples
-    windows: NDArray[Any]
-    """These windows set the range of each layer."""
-    samples: NDArray[Any]
-    """These samples set the range of the counts."""
+    recorded: NDArray[Any]
+    """These windows, and louder copies of them, set the range of each layer."""
+    values: NDArray[Any]
+    """The counts must reach these samples."""
+    headroom: int
     held_out: NDArray[np.bool_]
-    """This says for each example whether it was left out of `windows`."""
+    """This says for each example whether it was left out of `recorded`."""
     checks_bytes: bool
     """This is true if the examples are enough to show whether 8-bit weights will do."""
+
+    @cached_property
+    def centre(self) -> NDArray[Any]:
+        return np.asarray(np.quantile(self.values, 0.5, axis=0, method="lower"))
+
+    @cached_property
+    def windows(self) -> NDArray[Any]:
+        return with_headroom(self.recorded, self.centre, self.headroom) if self.headroom > 1 else self.recorded
+
+    @cached_property
+    def samples(self) -> NDArray[Any]:
+        """Returns the samples that set the range of the counts. Those of single rows have the usual room anyway."""
+        has_room = self.examples.window == 1 and self.headroom <= HEADROOM
+        return np.asarray(self.centre + (self.values - self.centre) * (1 if has_room else max(2, self.headroom)))
+
+
+class DisagreementError(InputError):
+    """No number format keeps a network's answers."""
 
 
 class CheckedModel(NamedTuple):
@@ -97,17 +121,13 @@ def check_enough(examples: Examples, noun: str, least: int = LEAST_CALIBRATED) -
 
 
 def calibrate(examples: Examples, values: NDArray[Any], has_every_class: bool, checks_bytes: bool) -> Calibration:
-    """Splits the examples, and adds louder copies. `values` holds the samples that the counts must reach."""
+    """Splits the examples. `values` holds the samples that the counts must reach."""
     window = examples.window
     affordable = max(LEAST_EXAMPLES // 2, CALIBRATION_VALUES // (window * values.shape[1]))
     held_out = np.random.default_rng(0).permutation(len(examples)) >= min(len(examples) // 2, affordable)
-    centre = np.quantile(values, 0.5, axis=0, method="lower")
     is_typical = has_every_class and len(examples) >= LEAST_EXAMPLES
-    headroom = HEADROOM if is_typical else WIDE_HEADROOM
-    windows = with_headroom(np.concatenate(list(examples[~held_out].batches())), centre, headroom)
-    if is_typical and window == 1:
-        headroom = 1  # the counts of single rows have that room anyway
-    return Calibration(examples, windows, centre + (values - centre) * headroom, held_out, checks_bytes)
+    recorded = np.concatenate(list(examples[~held_out].batches()))
+    return Calibration(examples, recorded, values, HEADROOM if is_typical else WIDE_HEADROOM, held_out, checks_bytes)
 
 
 def formats_to_try(network: Network, calibration: Calibration) -> list[NumberFormat]:
@@ -136,7 +156,15 @@ def contract_for(original: Original, calibration: Calibration, count_bits: int) 
 
 def cheapest_model(original: Original, head: NetworkHead) -> Model:
     calibration = head.calibration()
+    usual = calibration.headroom, calibration.headroom // QUIETER
+    first, second = RUNAWAY_HEADROOMS if head.network.can_run_away else usual
+    try:
+        return cheapest_for(original, head, replace(calibration, headroom=first))
+    except DisagreementError:
+        return cheapest_for(original, head, replace(calibration, headroom=second))
 
+
+def cheapest_for(original: Original, head: NetworkHead, calibration: Calibration) -> Model:
     def attempt(number_format: NumberFormat) -> FormatTrial[CheckedModel]:
         contract = contract_for(original, calibration, number_format.count_bits)
         x = number_format.applied_to(original.input_of(contract))
@@ -152,7 +180,7 @@ def cheapest_model(original: Original, head: NetworkHead) -> Model:
             return acceptable[:1]
         if found := [trial for trial in acceptable if trial.agreement >= best - MARGIN]:
             return found
-        raise InputError(
+        raise DisagreementError(
             f"{original.file.path}: the widest integer formats agree with {original.file.runtime} on only {best:.1%} "
             f"of the examples, and {AGREEMENT:.1%} is needed. Are these recordings what the network was trained on, in "
             "the same units?"

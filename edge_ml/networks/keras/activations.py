@@ -5,32 +5,27 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from edge_ml.ir.node import require
 from edge_ml.networks.keras.parts import Part, is_users, shown, unsupported
 from edge_ml.networks.layers import Layer, constant
-from edge_ml.networks.normalise import layout
-from edge_ml.networks.normalise.arithmetic import activated, binary, clipped
+from edge_ml.networks.normalise.arithmetic import (
+    SELU_ALPHA,
+    SELU_SCALE,
+    activated,
+    binary,
+    clipped,
+    elu,
+    scaled,
+    softmax_along,
+)
 from edge_ml.networks.normalise.recurrent import Curve, logistic, tanh, times
-
-SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
-
-def scaled(x: Layer, gain: ArrayLike, offset: ArrayLike | None = None) -> Layer:
-    x = times(x, constant(np.asarray(gain, np.float64)))
-    return x if offset is None else binary("add", x, constant(np.asarray(offset, np.float64)))
-
-
-def elu(x: Layer, alpha: float = 1.0) -> Layer:
-    x = activated("elu", x)
-    return x if alpha == 1 else activated("leaky_relu", x, alpha)
 
 
 def softmax(x: Layer, axis: int | list[int] = -1) -> Layer:
-    axes = [layout.axis_in(len(x.shape), each) for each in np.ravel(axis).tolist()]
-    require(axes == [len(x.shape) - 1], "its softmax is not along the last axis")
-    return activated("softmax", x)
+    axes = np.ravel(axis).tolist()
+    require(len(axes) == 1, "its softmax is along several axes")
+    return softmax_along("softmax", x, axes[0])
 
 
 FUNCTIONS: dict[str, Curve] = {

@@ -65,22 +65,10 @@ def weights_of(part: Part, kernel: NDArray[Any], count: int) -> Weights:
     return Weights(np.moveaxis(kernel, -1, 0), part.weights["bias"] if part.option("use_bias") else np.zeros(count))
 
 
-def as_one_image(x: Layer, sides: list[Axis]) -> tuple[Layer, list[Axis]]:
-    """Makes a batch, which holds the steps of TimeDistributed, one more side. A model slides over just one image."""
-    return (x, sides) if x.shape[0] == 1 else (layout.expanded(x, [0]), [Axis(x.shape[0]), *sides])
-
-
-def convolved(x: Layer, sides: list[Axis], weights: Weights) -> Layer:
-    image, all_sides = as_one_image(x, sides)
-    values = weights.values if image is x else weights.values[:, None]
-    y = sliding.conv(image, all_sides, Weights(values, weights.bias))
-    return layout.reshaped(y, y.shape[-len(x.shape) :])
-
-
 def conv(part: Part, x: Layer) -> Layer:
     kernel = part.weights["kernel"]
     require(kernel.shape[-2] * part.option("groups", 1) == x.shape[-1], "its weights do not fit its input")
-    return convolved(x, padded_as(part, sides_of(part, x)), weights_of(part, kernel, part.option("filters")))
+    return sliding.conv(x, padded_as(part, sides_of(part, x)), weights_of(part, kernel, part.option("filters")))
 
 
 def depthwise(part: Part, x: Layer) -> Layer:
@@ -91,10 +79,10 @@ def depthwise(part: Part, x: Layer) -> Layer:
     weights = weights_of(part, kernel, channels * part.option("depth_multiplier"))
     sides = padded_as(part, sides_of(part, x))
     if "pointwise" not in part.weights:
-        return convolved(x, sides, weights)
-    x = convolved(x, sides, Weights(weights.values, np.zeros(len(weights.values))))
+        return sliding.conv(x, sides, weights)
+    x = sliding.conv(x, sides, Weights(weights.values, np.zeros(len(weights.values))))
     points = [Axis(length) for length in x.shape[1:-1]]
-    return convolved(x, points, weights_of(part, part.weights["pointwise"], part.option("filters")))
+    return sliding.conv(x, points, weights_of(part, part.weights["pointwise"], part.option("filters")))
 
 
 def conv_transpose(part: Part, x: Layer) -> Layer:
@@ -114,8 +102,7 @@ def conv_transpose(part: Part, x: Layer) -> Layer:
 def pool(kind: str, part: Part, x: Layer) -> Layer:
     sizes = for_each_side(part, "pool_size", x)
     sides = sliding.sides_over(x.shape[1:-1], sizes, for_each_side(part, "strides", x, sizes), [1] * len(sizes))
-    y = sliding.pool(kind, *as_one_image(x, padded_as(part, sides)))
-    return layout.reshaped(y, y.shape[-len(x.shape) :])
+    return sliding.pool(kind, x, padded_as(part, sides))
 
 
 def global_pool(kind: str, part: Part, x: Layer) -> Layer:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir.node import require
-from edge_ml.networks.keras.activations import ACTIVATION_LAYERS, curve_of, scaled
+from edge_ml.networks.keras.activations import ACTIVATION_LAYERS, curve_of
 from edge_ml.networks.keras.images import IMAGE_LAYERS, Translation, weights_of, with_channels_last
 from edge_ml.networks.keras.parts import Part
 from edge_ml.networks.layers import Layer
 from edge_ml.networks.normalise import layout
-from edge_ml.networks.normalise.arithmetic import binary, dense, standardized
+from edge_ml.networks.normalise.arithmetic import binary, dense, scaled, standardized
 
 LEAST_DEVIATION = 1e-7
 IDLE = (

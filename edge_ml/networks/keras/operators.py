@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from edge_ml.ir.node import GraphError, require
-from edge_ml.networks.keras.activations import FUNCTIONS, scaled, softmax
+from edge_ml.networks.keras.activations import FUNCTIONS, softmax
 from edge_ml.networks.keras.parts import Part, shown
 from edge_ml.networks.layers import Layer, constant
 from edge_ml.networks.normalise import layout
-from edge_ml.networks.normalise.arithmetic import activated, binary, clipped, reduced
+from edge_ml.networks.normalise.arithmetic import activated, binary, clipped, magnitude, reduced, scaled
 
 SYNONYMS = {
     **dict.fromkeys(("slice_spec", "key"), "index"),
@@ -94,7 +94,7 @@ OPERATORS: dict[str, Callable[..., Layer | list[Layer]]] = {
     "negative": lambda x: scaled(x, -1.0),
     "square": lambda x: binary("mul", x, x),
     "sqrt": partial(activated, "sqrt"),
-    **dict.fromkeys(("abs", "absolute"), lambda x: binary("maximum", x, scaled(x, -1.0))),
+    **dict.fromkeys(("abs", "absolute"), magnitude),
     **dict.fromkeys(("clip", "clipbyvalue"), lambda x, x_min, x_max: clipped(x, (float(x_min), float(x_max)))),
     "softmax": softmax,
     **dict.fromkeys(("mean", "reducemean"), partial(reduction, "mean")),

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.ir.node import require
-from edge_ml.networks.keras.activations import curve_of, scaled
+from edge_ml.networks.keras.activations import curve_of
 from edge_ml.networks.keras.parts import Part, unsupported
 from edge_ml.networks.layers import Layer, Weights
 from edge_ml.networks.normalise import layout
 from edge_ml.networks.normalise import recurrent as cells
+from edge_ml.networks.normalise.arithmetic import scaled
 
 GATES = {
     **dict.fromkeys(("LSTM", "LSTMCell", "CuDNNLSTM"), "ifco"),

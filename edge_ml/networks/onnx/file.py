@@ -13,7 +13,6 @@ from onnx import helper, inliner, numpy_helper
 from edge_ml.errors import InputError
 from edge_ml.interchange.exported import OPENING
 from edge_ml.interchange.runtimes import MAX_FILE_BYTES, RuntimeSession, explaining, open_onnx, read_network
-from edge_ml.ir.graph import ordered
 from edge_ml.ir.node import MAX_ELEMENTS, require
 from edge_ml.networks.file import NO_SESSION, OWN_EVALUATION, End, NetworkFile
 from edge_ml.networks.layers import Layer, Sizes
@@ -22,15 +21,10 @@ from edge_ml.networks.onnx import recurrent
 from edge_ml.networks.onnx.batches import with_batch_first
 from edge_ml.networks.onnx.graphs import DOMAINS, Graph, all_nodes, inner_graphs, refusal_of
 from edge_ml.networks.onnx.operators import attributes_of, place_of
-from edge_ml.networks.onnx.pointwise import UNLOWERED
-from edge_ml.networks.translation import MAX_OPERATIONS, Known, Operation, needed_for
+from edge_ml.networks.translation import MAX_OPERATIONS, Known, needed_for
 
 MAX_GROWTH = 1024
 """A tensor in or before a loop may be this many times as large as the input."""
-ON_DATA = (
-    "is only supported on constants, or as a part of an activation that docs/networks.md lists. "
-    "A mask or a test on the data cannot be imported"
-)
 
 
 def check_size(model: onnx.ModelProto, path: Path) -> None:
@@ -92,18 +86,6 @@ def bounded(session: RuntimeSession, graph: Graph, loops: list[str], path: Path)
     return replace(session, run=run)
 
 
-def final_check(output: str) -> Operation:
-    """Refuses what is left on the way to an output of the operators that have no lowering."""
-
-    def translate(known: Known) -> Layer:
-        for layer in ordered([known[output]]):
-            if layer.kind in UNLOWERED:
-                raise InputError(f"{known.source}: {layer.place} {ON_DATA}.")
-        return known[output]
-
-    return Operation(f'its output "{output}"', [output], [output], translate)
-
-
 def read_onnx(path: Path) -> NetworkFile:
     return file_of(load(path), path)
 
@@ -129,7 +111,7 @@ def file_of(model: onnx.ModelProto, path: Path) -> NetworkFile:
             session,
             inputs={given.name: end_of(given) for given in model.graph.input if given.name in graph.inputs},
             outputs={output.name: end_of(output) for output in outputs},
-            operations=[*graph.operations, *(final_check(name) for name in graph.outputs if name not in graph.stored)],
+            operations=graph.operations,
             labels=next((tuple(numpy_helper.to_array(table.tensor).tolist()) for table in tables if table), ()),
             ranked=ranked,
         )

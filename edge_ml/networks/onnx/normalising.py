@@ -9,9 +9,17 @@ import numpy as np
 from edge_ml.ir.node import require
 from edge_ml.networks.layers import Constant, Layer, constant
 from edge_ml.networks.normalise import layout
-from edge_ml.networks.normalise.arithmetic import activated, binary, reduced, standardized
+from edge_ml.networks.normalise.arithmetic import (
+    activated,
+    binary,
+    magnitude,
+    reduced,
+    scaled,
+    softmax_along,
+    standardized,
+)
 from edge_ml.networks.onnx.operators import Attributes, OnnxTranslation, axes_of, pool
-from edge_ml.networks.onnx.pointwise import divided, magnitude, scaled
+from edge_ml.networks.onnx.pointwise import divided
 
 EPSILON = 1e-5
 ALL_BUT_CHANNELS = [0, 2, 3]
@@ -101,14 +109,13 @@ def unit_length(x: Layer, axis: int, norm: bytes) -> Layer:
 
 
 def softmax(kind: str, attributes: Attributes, x: Layer) -> Layer:
-    """A softmax must work on all of an example's values at once. Before opset 13 it works from its axis to the last."""
+    """Before opset 13, a softmax works from its axis to the last."""
     is_old = attributes["opset"] < 13
     axis = layout.axis_in(len(x.shape), attributes.get("axis", 1 if is_old and len(x.shape) > 1 else -1))
     count = math.prod(x.shape[axis:]) if is_old else x.shape[axis]
-    require(
-        x.size == count * (x.shape[0] if axis else 1) and (axis or count > 1),
-        f"it works along axis {axis} of the shape {x.shape}. It may only end a network, and span all of its outputs",
-    )
+    require(axis or x.size == count > 1, f"it works along axis {axis} of the shape {x.shape}, which is the batch")
+    if count * math.prod(x.shape[:axis]) < x.size:
+        return softmax_along(kind, x, axis)
     return layout.reshaped(activated(kind, layout.reshaped(x, (-1, count))), x.shape)
 
 

@@ -17,7 +17,7 @@ from edge_ml.ir.node import MAX_ELEMENTS, require
 from edge_ml.ir.ops.sliding import Axis
 from edge_ml.networks.layers import Constant, Layer, Weights, beneath_moves, constant
 from edge_ml.networks.normalise import layout, sliding
-from edge_ml.networks.normalise.arithmetic import binary, dense
+from edge_ml.networks.normalise.arithmetic import binary, dense, matrix_by_vector
 from edge_ml.networks.normalise.transposed import transposed_conv
 
 Attributes = dict[str, Any]
@@ -115,7 +115,8 @@ def gemm(attributes: Attributes, x: Layer, weights: Layer, bias: Layer | None = 
     require(not attributes.get("transA"), "it transposes the batch")
     if isinstance(x, Constant) and not isinstance(weights, Constant) and not bias and not attributes.get("transB"):
         return from_the_left(attributes, x, weights)
-    require(isinstance(weights, Constant), "it multiplies two computed tensors, as attention does")
+    if not isinstance(weights, Constant):
+        return matrix_by_vector(x, weights)
     if len(weights.shape) == 1:
         return layout.squeezed(gemm(attributes, x, constant(data_of(weights)[:, None])), [-1])
     if bias and not isinstance(bias, Constant):

@@ -1,8 +1,4 @@
-"""These ONNX operators work element by element.
-
-Some, such as Erf and Where, have no lowering. They may work on constants, or be part of an activation that an exporter
-has spelled out, which is then recognised by its values.
-"""
+"""These ONNX operators work element by element."""
 
 import math
 from collections.abc import Callable
@@ -10,39 +6,22 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from scipy.special import erf
 
-from edge_ml.ir import Floats
 from edge_ml.ir.node import MAX_ELEMENTS, require
-from edge_ml.networks.evaluation import CURVES
 from edge_ml.networks.layers import Constant, Layer, constant
-from edge_ml.networks.normalise.arithmetic import activated, binary, clipped
+from edge_ml.networks.normalise.arithmetic import (
+    SELU_ALPHA,
+    SELU_SCALE,
+    activated,
+    binary,
+    clipped,
+    elu,
+    magnitude,
+    scaled,
+)
+from edge_ml.networks.normalise.spelled import UNLOWERED, recognised, spelled
 from edge_ml.networks.onnx.operators import Attributes, OnnxTranslation, reals_of
 
-UNLOWERED: dict[str, Callable[..., Any]] = {
-    "Exp": np.exp,
-    "Log": np.log,
-    "Erf": erf,
-    "Floor": np.floor,
-    "Ceil": np.ceil,
-    "Equal": np.equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Not": np.logical_not,
-    "And": np.logical_and,
-    "Or": np.logical_or,
-    "Where": np.where,
-}
-FORMULAS: dict[str, Callable[..., Any]] = {
-    **UNLOWERED,
-    **CURVES,
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-}
 ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     **UNLOWERED,
     "Neg": np.negative,
@@ -52,56 +31,6 @@ ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     "Pow": lambda x, exponent: np.float_power(x, exponent).astype(x.dtype),
 }
 """These work out an operator whose inputs are all constants, and keep its type."""
-DEPTH = 5
-"""A spelled-out activation is at most this many operators deep."""
-SAMPLES = np.outer([-1, 1], np.geomspace(1e-3, 500, 100)).ravel()
-SELU = {"alpha": 1.6732631921768188, "gamma": 1.0507010221481323}
-
-
-def scaled(x: Layer, times: float, plus: float = 0.0) -> Layer:
-    x = x if times == 1 else binary("mul", x, constant(times))
-    return binary("add", x, constant(plus)) if plus else x
-
-
-def nearby(result: Layer) -> list[Layer]:
-    """Lists the layers from which a few formulas lead to this one, the nearest first."""
-    found = [result]
-    for _ in range(DEPTH):
-        found = list(dict.fromkeys(found + [x for layer in found if layer.kind in FORMULAS for x in layer.inputs]))
-    return found
-
-
-def sampled(layer: Layer, source: Layer, samples: Floats, depth: int = DEPTH) -> Any:
-    """Gives a layer's values as a function of one source, or None if it is no such function."""
-    if layer is source:
-        return samples
-    if isinstance(layer, Constant):
-        return layer.data.item() if layer.size == 1 else None
-    if not depth or layer.kind not in FORMULAS:
-        return None
-    operands = [sampled(x, source, samples, depth - 1) for x in layer.inputs]
-    return None if any(x is None for x in operands) else FORMULAS[layer.kind](*operands)
-
-
-def recognised(result: Layer) -> Layer:
-    """If a layer that could not be lowered is a multiple of a known activation, returns that instead."""
-    layers = nearby(result)
-    if not any(layer.kind in UNLOWERED for layer in layers):
-        return result
-    bends = [x.data.item() for x in layers if isinstance(x, Constant) and x.size == 1]
-    samples = np.concatenate([SAMPLES, np.outer([-2, 2], bends).ravel(), [1]])
-    for source in layers[1:]:
-        if isinstance(source, Constant) or source.shape != result.shape:
-            continue
-        if (values := sampled(result, source, samples)) is None:
-            continue
-        slope = float(values[0] / samples[0] / values[-1])
-        curves = {kind: curve(samples) for kind, curve in CURVES.items()}
-        for kind, curve in (curves | {"leaky_relu": np.where(samples > 0, samples, samples * slope)}).items():
-            gain = float(values[-1] / curve[-1])
-            if gain and np.allclose(values, gain * curve, rtol=1e-5, atol=1e-6 * abs(gain)):
-                return scaled(activated(kind, source, slope if kind == "leaky_relu" else 1.0), gain)
-    return result
 
 
 def arithmetic(kind: str, _attributes: Attributes, *operands: Layer) -> Layer:
@@ -118,10 +47,6 @@ def reciprocal(x: Layer) -> Layer:
     return activated("rsqrt", x.inputs[0]) if x.kind == "sqrt" else divided(constant(1.0), x)
 
 
-def magnitude(x: Layer) -> Layer:
-    return activated("leaky_relu", x, -1.0)
-
-
 def power(_attributes: Attributes, x: Layer, given: Layer) -> Layer:
     require(isinstance(given, Constant) and given.size == 1, "its exponent must be one fixed number")
     exponent = reals_of(given).item()
@@ -131,17 +56,11 @@ def power(_attributes: Attributes, x: Layer, given: Layer) -> Layer:
 
 
 def unlowered(name: str, _attributes: Attributes, *operands: Layer) -> Layer:
-    return recognised(Layer(name, operands, np.broadcast_shapes(*(x.shape for x in operands))))
-
-
-def elu(x: Layer, alpha: float) -> Layer:
-    curve = activated("elu", x)
-    return curve if alpha == 1 else activated("leaky_relu", curve, alpha)
+    return spelled(name, *operands)
 
 
 def selu(attributes: Attributes, x: Layer) -> Layer:
-    given = SELU | attributes
-    return scaled(elu(x, given["alpha"]), given["gamma"])
+    return scaled(elu(x, attributes.get("alpha", SELU_ALPHA)), attributes.get("gamma", SELU_SCALE))
 
 
 def celu(attributes: Attributes, x: Layer) -> Layer:

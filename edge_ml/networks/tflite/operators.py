@@ -11,6 +11,7 @@ from edge_ml.ir.node import require
 from edge_ml.ir.ops.sliding import Axis
 from edge_ml.networks.layers import AlongAxes, Constant, Layer, Move, Sizes, Weights, constant
 from edge_ml.networks.normalise import arithmetic, layout, resizing, sliding
+from edge_ml.networks.normalise.spelled import spelled
 from edge_ml.networks.normalise.transposed import transposed_conv
 from edge_ml.networks.tflite.keeping import KEEPING
 from edge_ml.networks.tflite.lstm import FUSED
@@ -64,17 +65,20 @@ def dense(given: Operands) -> Layer:
     return arithmetic.dense(x if given.option("keepNumDims", False) else layout.reshaped(x, (-1, inputs)), weights)
 
 
+def mirrored(x: Layer) -> Layer:
+    return layout.transposed(x, [*range(len(x.shape) - 2), -1, -2])
+
+
 def matrix_product(given: Operands) -> Layer:
     x, other = given.layers()
-    require(
-        isinstance(other, Constant), "it multiplies two computed tensors, as attention does, which is not supported"
-    )
+    if given.option("adjX", False):
+        x = mirrored(x)
+    if not isinstance(other, Constant):
+        return arithmetic.matrix_by_vector(x, mirrored(other) if given.option("adjY", False) else other)
     require(other.size == math.prod(other.shape[-2:]), f"its weights have the shape {other.shape}")
     values = given.values(1).reshape(other.shape[-2:])
     values = values if given.option("adjY", False) else values.T
     x = layout.reshaped(x, (1,) * (len(other.shape) - len(x.shape)) + x.shape)
-    if given.option("adjX", False):
-        x = layout.transposed(x, [*range(len(x.shape) - 2), -1, -2])
     return arithmetic.dense(x, Weights(values, np.zeros(len(values))))
 
 
@@ -179,8 +183,11 @@ ON_REALS: dict[str, TfliteTranslation] = {
     "ADD_N": lambda given: reduce(partial(arithmetic.binary, "add"), given.layers()),
     "SQUARE": lambda given: square(given.layer()),
     "NEG": lambda given: negative(given.layer()),
-    "ABS": lambda given: arithmetic.binary("maximum", given.layer(), negative(given.layer())),
+    "ABS": lambda given: arithmetic.magnitude(given.layer()),
     "POW": power,
+    "EXP": lambda given: spelled("Exp", given.layer()),
+    "LOG": lambda given: spelled("Log", given.layer()),
+    **dict.fromkeys(("SELECT", "SELECT_V2"), lambda given: spelled("Where", *given.layers())),
     "DIV": partial(binary, "div"),
 }
 """These have no exact rule, so a network that has them on bytes is calibrated."""

@@ -10,8 +10,7 @@ CAUSES = {
         "It belongs to masking, and a window always has all its samples. Convert the network without the mask"
     ),
     ("SVDF",): "An SVDF layer cannot be imported. A depthwise convolution over time does the same job",
-    ("EXP", "LOG"): "If it comes from a softplus or a SELU, import the Keras file in its place",
-    ("IF", "SELECT", "SELECT_V2", "WHERE"): "A network may not branch on its data",
+    ("IF", "WHERE"): "A network may not branch on its data",
     ("RFFT2D", "COMPLEX_ABS", "CUSTOM Signal", "CUSTOM AudioSpectrogram", "CUSTOM Mfcc", "CUSTOM AudioMicrofrontend"): (
         "It belongs to a front end for sound. Convert the network from its features on, and pass --features"
     ),
