@@ -15,8 +15,8 @@ from edge_ml.model import Label
 from edge_ml.networks.layers import Grid, Layer, Move, Sizes, beneath_moves, variable
 from edge_ml.networks.network import Network, refusing
 from edge_ml.networks.normalise.arithmetic import quantized
-from edge_ml.networks.normalise.spelled import ON_DATA, UNLOWERED
 from edge_ml.networks.rolling.network import rolled
+from edge_ml.networks.spelled import ON_DATA, UNLOWERED
 from edge_ml.networks.translation import Known, Operation, needed_for
 
 MAX_LAYERS = 4000

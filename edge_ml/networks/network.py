@@ -73,7 +73,7 @@ class Network:
         """Returns whether a state is fed back through weights with no tanh to bound it, as in an LSTM with ReLUs."""
         is_unbounded = False
         for held, new in self.updates.items():
-            on_the_way = {held}
+            on_the_way: set[Layer] = {held}
             for layer in ordered([new]):
                 if on_the_way.intersection(layer.inputs):
                     on_the_way.add(layer)

@@ -19,8 +19,8 @@ from edge_ml.networks.normalise.arithmetic import (
     magnitude,
     scaled,
 )
-from edge_ml.networks.normalise.spelled import UNLOWERED, recognised, spelled
 from edge_ml.networks.onnx.operators import Attributes, OnnxTranslation, reals_of
+from edge_ml.networks.spelled import UNLOWERED, recognised, spelled
 
 ON_CONSTANTS: dict[str, Callable[..., Any]] = {
     **UNLOWERED,

@@ -11,8 +11,8 @@ from edge_ml.ir.node import require
 from edge_ml.ir.ops.sliding import Axis
 from edge_ml.networks.layers import AlongAxes, Constant, Layer, Move, Sizes, Weights, constant
 from edge_ml.networks.normalise import arithmetic, layout, resizing, sliding
-from edge_ml.networks.normalise.spelled import spelled
 from edge_ml.networks.normalise.transposed import transposed_conv
+from edge_ml.networks.spelled import spelled
 from edge_ml.networks.tflite.keeping import KEEPING
 from edge_ml.networks.tflite.lstm import FUSED
 from edge_ml.networks.tflite.operands import BYTES, Operands, grid_of
