@@ -139,7 +139,7 @@ def on_rv32(block: Iterable[Encoding]) -> int:
 
 
 UNMODELLED = CycleModel(
-    lambda block: len(list(block)), 0, "no timings of this core: these are its instructions, at one cycle each"
+    lambda block: len(list(block)), 0, "its instructions at one cycle each, since this core's timings are not modelled"
 )
 TIMINGS = {
     "cortex-m0": CycleModel(on_cortex_m0plus, 1, "Arm's timings for the Cortex-M0+"),

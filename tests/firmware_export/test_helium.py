@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import edge_ml
 from edge_ml.errors import InputError
 from edge_ml.ir import Graph, build
 from edge_ml.ir.extremes import extreme_counts
@@ -25,9 +26,10 @@ from firmware_export.targets.compiler import ZIG, Compiler, cross_compiler
 from firmware_export.targets.image import compile_object, link
 from firmware_export.verify.build import Build, runner
 from firmware_export.verify.profile import stages
+from firmware_export.verify.verification import verify
 from tests.support.chips import STRICT, installed, run_on_chip
 from tests.support.environment import program
-from tests.support.families import assert_same_outputs, fitted, real_and_extreme_counts
+from tests.support.families import assert_same_outputs, fitted, motors, real_and_extreme_counts
 from tests.support.int8_model import every_kind_of_layer
 from tests.support.random_graphs import random_network
 
@@ -103,6 +105,12 @@ class Layers:
             layers = (Dense(self.weights(count, x.size), self.rng.integers(-99, 99, count))(row) for _ in range(2))
             outputs |= {"sums": next(layers), "scores": self.to_bytes(next(layers))}
         return Graph(self.input, outputs)
+
+
+def running(text, entry, folder):
+    (source := folder / "m.c").write_text(text)
+    compiler = cross_compiler(installed(M55))
+    return runner(CHIPS[M55], link(compiler, compile_object(compiler, source, folder), [entry]))
 
 
 def assert_exact(graph, folder, chip=M55):
@@ -181,6 +189,7 @@ def test_the_assembly_is_right_with_any_compiler_and_flags(compiler, flags, tmp_
     assert next(runner(chip, image).run([ChipCall("m_self_test", 0)])).returned == 0
 
 
+@slow
 def test_qemu_counts_the_instructions_and_the_stack_that_unicorn_does(tmp_path):
     """Both run the code of a Cortex-M33."""
     m33 = CHIPS["cortex-m33"]
@@ -196,10 +205,23 @@ def test_qemu_counts_the_instructions_and_the_stack_that_unicorn_does(tmp_path):
     assert figures[1] == pytest.approx(figures[3], abs=5)
 
 
+@slow
+def test_a_stream_learns_and_gives_its_level_as_the_reference():
+    model = edge_ml.train(motors(), task="anomaly", window=64, adaptive=True)
+    report = verify(model, installed(M55), block=model.contract.hop)
+    assert (report.mismatches, bool(report.learning), bool(report.level)) == (0, True, True)
+
+
+def test_qemu_ends_with_its_emulator(tmp_path):
+    chip = running("int one(void) { return 1; }", "one", tmp_path)
+    assert next(chip.run([ChipCall("one", 0)])).returned == 1
+    process = chip.session.process
+    del chip
+    assert process.returncode is not None
+
+
 def test_a_crash_is_reported(tmp_path):
-    (source := tmp_path / "m.c").write_text("void crash(void) { __builtin_trap(); }")
-    compiler = cross_compiler(installed(M55))
-    chip = runner(CHIPS[M55], link(compiler, compile_object(compiler, source, tmp_path), ["crash"]))
+    chip = running("void crash(void) { __builtin_trap(); }", "crash", tmp_path)
     with pytest.raises(InputError, match="crashed on the emulated chip"):
         list(chip.run([ChipCall("crash", 0)]))
 

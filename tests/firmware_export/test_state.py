@@ -26,6 +26,7 @@ ON_CHIPS = [
     *(("int8", chip, None) for chip in ("cortex-m0", "atmega328p")),
     *(("apart", chip, None) for chip in ("cortex-m4", "atmega328p")),
     ("int8 overlapping", "atmega328p", 1),
+    ("int8", "cortex-m55", None),
     ("skipping", "rv32imc", 1),
     ("detector", "cortex-m4", 1),
 ]
