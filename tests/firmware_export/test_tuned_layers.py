@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edge_ml.ir import Graph
+from edge_ml.ir import Graph, build
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.ir.ops.fixed_point import Requantize
 from edge_ml.ir.ops.layout import Input
@@ -101,3 +101,12 @@ def test_square_depthwise_layers_serve_any_stride_and_padding(height, width, tmp
         window = axes(*(Axis(length, 3, stride, 1, before, after) for length in (height, width)))
         outputs[f"y{len(outputs)}"] = layer(x, window, 3 * copies, rng, zero, each=1)
     assert_exact(Graph(x, outputs), CHIPS["cortex-m4"], tmp_path)
+
+
+@pytest.mark.parametrize("roundings", [1, 2])
+def test_short_products_round_alike_on_both_sides_of_16_bits(roundings, tmp_path):
+    x = Input(1, 3, 16)()
+    factors = fixed_point([[0.4999999999, 0.25, 0.3333]])
+    graph = Graph(x, {"y": Requantize(*factors, roundings, 0, 0, 2**20)(build.add(x, 2**16 - 2**15 + 99))})
+    counts = np.arange(2**15 - 200, 2**15).repeat(3).reshape(-1, 1, 3)
+    assert_same_outputs(run_on_chip(graph, counts, CHIPS["cortex-m0"], tmp_path), graph.run(counts))

@@ -164,8 +164,8 @@ def pool(stage: Stage, op: Sliding, at: Element) -> Expression:
                 add(Place(first.line, first.column + (tap + ahead).times(across.dilation)))
     elif op.pixels == 1 < op.down.size and across.size <= TAPS_AT_ONCE and inside(op, first) is None:  # a whole image
         with stage.loop("tap_line", op.down.size) as line:
-            for tap in range(across.size):
-                add(Place(first.line + line.times(op.down.dilation), first.column + tap * across.dilation))
+            for ahead in range(across.size):
+                add(Place(first.line + line.times(op.down.dilation), first.column + ahead * across.dilation))
     else:
         with each_tap(stage, op, first) as (_, place), only_if(stage, inside(op, place)):
             add(place)
