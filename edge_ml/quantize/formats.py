@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from edge_ml.quantize import wide
 from edge_ml.quantize.value import Value
 
 Result = TypeVar("Result")
@@ -16,7 +17,7 @@ class NumberFormat:
     weight_bits: int
     """Weights, stored points and the leaves of trees have 8, 16 or 32 bits."""
     activation_bits: int = 16
-    """The images and signals between a network's layers have 8 or 16 bits."""
+    """The images and signals between a network's layers have 8, 16 or 24 bits."""
     count_bits: int = 16
     """The input has 16 or 32 bits. A caller whose counts are already fixed ignores this."""
     saturates_outliers: bool = False
@@ -31,6 +32,8 @@ WEIGHT_FORMATS = (NumberFormat(weight_bits=8), NumberFormat(weight_bits=16), Num
 """These formats are tried where only the weights can be widened."""
 INT8 = NumberFormat(weight_bits=8, activation_bits=8)
 """Convolutions are fastest in this format, and take the least RAM."""
+WIDE = NumberFormat(weight_bits=32, activation_bits=wide.BITS, count_bits=32)
+"""This is the last resort for a network with state, whose rounding errors add up."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from edge_ml.ir.graph import ordered
 from edge_ml.ir.ops.elementwise import Max, Min
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.sliding import Conv
+from edge_ml.quantize import wide
 from edge_ml.quantize.activations import relu
 from edge_ml.quantize.counts import HEADROOM
 from edge_ml.quantize.dense import INT16_MAX, for_dense
@@ -85,8 +86,15 @@ def narrowed(x: Value) -> Value:
     return with_one_step(x) if x.shares_steps else for_dense(x)
 
 
+def as_kept(x: Value) -> Value:
+    """Returns x as it is kept between layers: narrowed, unless the format has wide activations."""
+    return x if wide.is_wanted(x) else narrowed(x)
+
+
 def clipped(x: Value, least: float, most: float) -> Value:
     """Clamps x to the limits, which may be infinite. With 0 and infinity, it is the ReLU."""
+    if wide.is_wanted(x):
+        return wide.clipped(x, least, most)
     if holds_bytes(x):
         x = narrowed(x)
     elif wants_bytes(x):

@@ -19,16 +19,23 @@ from edge_ml.quantize.value import Value
 STEP = 2**-10
 
 
-def counts_of(reals, bits=16):
+def counts_of(reals, bits=16, activation_bits=16):
     node = Input(*reals.shape[1:], 16)()
     width = reals.shape[2]
-    return Value(node, np.full(width, STEP), np.zeros(width), {node: np.rint(reals / STEP).astype(np.int64)}, bits)
+    return Value(
+        node,
+        np.full(width, STEP),
+        np.zeros(width),
+        {node: np.rint(reals / STEP).astype(np.int64)},
+        bits,
+        activation_bits,
+    )
 
 
-def error_of(output, x, reals, bits=16):
+def error_of(output, x, reals, bits=16, activation_bits=16):
     """Returns the largest error on new examples, as a share of the largest output."""
     half = len(reals) // 2
-    value = counts_of(reals[:half], bits)
+    value = counts_of(reals[:half], bits, activation_bits)
     y = lower(Network("net", x, output), value).value
     new = np.rint(reals[half:] / STEP)
     batch = np.broadcast_to(new[:, None] * STEP, (len(new), *x.shape))
@@ -68,8 +75,9 @@ def test_cells_follow_their_float_form(kinds, sizes, start, is_reversed, is_last
     for kind in kinds:
         step, count = step_of(kind, y.shape[2], units, rng)
         y = recurrent.scanned(step, recurrent.in_reverse(y) if is_reversed else y, [first] * count)[0]
-    error, _ = error_of(recurrent.at_step(y, -1) if is_last else y, x, rng.normal(size=(200, steps, features)))
-    assert error < 0.01
+    y, reals = recurrent.at_step(y, -1) if is_last else y, rng.normal(size=(200, steps, features))
+    assert error_of(y, x, reals)[0] < 0.01
+    assert error_of(y, x, reals, bits=32, activation_bits=24)[0] < 0.0005
 
 
 def test_both_states_of_a_cell_come_from_one_scan():
@@ -136,3 +144,14 @@ def test_a_window_slides_over_each_of_several_images_of_an_example(kind, sides):
         window = list(map(sliding.with_same_padding, window)) if kind == "same" else window
         y = sliding.conv(images, window, Weights(rng.normal(size=(3, *sizes, 2)), rng.normal(size=3)))
     assert error_of(layout.reshaped(y, (1, -1)), x, rng.normal(size=(60, *x.shape[1:])) + 1)[0] < 0.005
+
+
+def test_a_wide_cell_resolves_quiet_examples_beside_very_loud_ones():
+    rng = np.random.default_rng(0)
+    x = Layer("input", (), (1, 12, 3))
+    weights = (Weights(rng.normal(size=(5, n)) / 3, np.zeros(5)) for n in (3, 5))
+    step = recurrent.simple_step(recurrent.Gate(*weights), lambda each: arithmetic.clipped(each, (0, np.inf)))
+    (y,) = recurrent.scanned(step, x, [recurrent.zeros(x, 5)])
+    reals = rng.normal(size=(40, 12, 3)) / 100
+    reals[0] *= 500
+    assert error_of(y, x, reals, bits=32, activation_bits=24)[0] < 0.005 < error_of(y, x, reals, bits=32)[0]

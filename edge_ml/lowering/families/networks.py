@@ -13,6 +13,7 @@ from edge_ml.ir import Floats, Ints, Node, build
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.reductions import Greatest, Sum
 from edge_ml.ir.ops.sliding import Axis, Conv, MaxPool, Sliding, SumPool, axes
+from edge_ml.quantize import wide
 from edge_ml.quantize.convolution import fill_for
 from edge_ml.quantize.dense import INT16_MAX, linear, weighted_sums
 from edge_ml.quantize.grids import grid_levels
@@ -54,6 +55,8 @@ def normalization(x: Value, times: Floats, plus: Floats) -> Value:
 
 
 def dense(x: Value, weights: Floats, bias: Floats) -> Value:
+    if wide.is_wanted(x):
+        return wide.dense(x, weights, bias)
     if wants_bytes(x):
         x = narrowed(x)
     levels = grid_levels(x, weights)
@@ -132,6 +135,8 @@ def factor(x: Value) -> Value:
 
 def plus(a: Value, b: Value) -> Value:
     """Adds two values, of which b may be a single row."""
+    if wide.is_wanted(a):
+        return wide.plus(a, b)
     a, b = (narrowed(x) if wants_bytes(x) else x for x in (a, b))
     if holds_bytes(a) and holds_bytes(b):
         step = np.maximum(a.step, b.step) / 2**BYTE_SUM_BITS
@@ -144,11 +149,15 @@ def plus(a: Value, b: Value) -> Value:
 
 def times(a: Value, b: Value) -> Value:
     """Multiplies two values, of which b may be a single row."""
+    if wide.is_wanted(a):
+        return wide.times(a, b)
     a, b = (factor(narrowed(x) if wants_bytes(x) else x) for x in (a, b))
     return a.derive(build.mul(a.node, b.node).named("product"), a.step * b.step)
 
 
 def joined(parts: Sequence[Value]) -> Value:
     """Joins the channels of all the parts. Each keeps its own scale."""
+    if wide.is_wanted(parts[0]):
+        return side_by_side(parts)
     parts = [narrowed(part) for part in parts]
     return replace(side_by_side(parts), even=len({holds_bytes(part) for part in parts}) == 1)

@@ -15,7 +15,8 @@ from edge_ml.networks.calibrated.views import View
 from edge_ml.networks.evaluation import evaluate
 from edge_ml.networks.layers import AlongAxes, Layer, Recurrence, Variable
 from edge_ml.networks.network import Network, refusing
-from edge_ml.quantize.narrowing import narrowed
+from edge_ml.quantize import wide
+from edge_ml.quantize.narrowing import as_kept, narrowed
 from edge_ml.quantize.value import Value, side_by_side
 
 RULES: dict[str, Callable[..., View]] = {
@@ -75,7 +76,11 @@ def lower(network: Network, x: Value) -> tuple[Value, Mapping[Node, Update]]:
             state.node: Update(states.stored(one_example(network, lowered, network.updates[variable]), state).node)
             for variable, state in held.items()
         }
-        return replace(output, value=replace(output.value, activation_bits=16)).row(), updates  # last sums stay wide
+        return replace(output, value=without_bytes(output.value)).row(), updates  # last sums stay wide
+
+
+def without_bytes(x: Value) -> Value:
+    return replace(x, activation_bits=max(16, x.activation_bits))
 
 
 def states_of(network: Network, like: Value, inputs: Floats, kept: Ints) -> dict[Variable, Value]:
@@ -118,23 +123,24 @@ def recurrence(network: Network, layers: Sequence[Recurrence], x: View) -> list[
     """Lowers the layers that share one run of a cell, as one scan. The cell is calibrated on some of its steps."""
     cell = network.cell_of(*layers)
     require(len(x.indices) == 1, "it runs over several sequences of one example")
-    rows = narrowed(x.image())
+    is_narrow = not wide.is_wanted(x.value)
+    rows = narrowed(x.image()) if is_narrow else wide.at_step(x.image(), wide.step_for(x.image()))
     steps, width = rows.node.shape
     seen = rows.seen
     most = states.MOST_KEPT // (width + sum(held.size for held in cell.updates) // cell.input.shape[0])
     extremes = [seen.argmin(axis=0), seen.argmax(axis=0)]
     kept = np.unique(np.concatenate([np.random.default_rng(0).permutation(len(seen))[:most], *extremes]))
-    node = Input(1, width, 16)()
-    row = replace(rows, node=node, known={node: seen[kept, None]}, activation_bits=16, origin=None, even=True)
+    node = Input(1, width, 16 if is_narrow else 32)()
+    row = replace(without_bytes(rows), node=node, known={node: seen[kept, None]}, origin=None, even=is_narrow)
     held = states_of(cell, row, rows.real.reshape(-1, steps, width), kept)
     lowered = lower_layers(cell, View.of(row), held)
     nexts = [states.stored(one_example(cell, lowered, cell.updates[each]), state) for each, state in held.items()]
     new = dict(zip(cell.updates.values(), nexts, strict=True))
-    results = [new.get(each.result) or narrowed(one_example(cell, lowered, each.result).row()) for each in layers]
+    results = [new.get(each.result) or as_kept(one_example(cell, lowered, each.result).row()) for each in layers]
     result = side_by_side(results)
     updates = {state.node: Update(value.node) for state, value in zip(held.values(), nexts, strict=True)}
     scan = Scan(Function({"row": node}, {"result": result.node}, list(updates), updates))(rows.node)
-    whole = View.of(replace(rows.derive(scan.named("recurrence"), result.step, result.zero), even=True))
+    whole = View.of(replace(rows.derive(scan.named("recurrence"), result.step, result.zero), even=is_narrow))
     ends = np.cumsum([each.width for each in results])[:-1]
     return [replace(whole, indices=part) for part in np.split(whole.indices, ends, axis=1)]
 

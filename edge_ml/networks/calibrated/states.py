@@ -1,4 +1,4 @@
-"""A variable becomes a state of 16 bits. Its range comes from the float network, and its updates saturate there.
+"""A variable becomes a state. Its range comes from the float network, and its updates saturate there.
 
 The layers that read it are calibrated on the values that it had in the float network.
 """
@@ -14,6 +14,7 @@ from edge_ml.networks.calibrated.views import View
 from edge_ml.networks.evaluation import stepped
 from edge_ml.networks.layers import Variable
 from edge_ml.networks.network import Network
+from edge_ml.quantize import wide
 from edge_ml.quantize.dense import INT16_MAX
 from edge_ml.quantize.value import Value, rescale
 
@@ -52,15 +53,18 @@ def state_of(held: Variable, values: Floats, peaks: Floats, like: Value, name: s
     """Returns the state for one example of a variable, with a column for each index on the variable's last axis."""
     width = min(held.shape[-1], peaks.size)
     peak = peaks.reshape(-1, width).max(axis=0)
-    step = HEADROOM * np.maximum(peak, LEAST_SHARE * (peak.max() or 1.0)) / INT16_MAX
+    headroom, limit = (wide.HEADROOM, wide.LIMIT) if wide.is_wanted(like) else (HEADROOM, INT16_MAX)
+    step = headroom * np.maximum(peak, LEAST_SHARE * (peak.max() or 1.0)) / limit
     start = np.rint(held.start.ravel()[: peaks.size].reshape(-1, width) / step)
-    node = state(name, start.shape, -INT16_MAX, INT16_MAX, start if start.any() else 0)
-    like.known[node] = np.rint(values.reshape(-1, *start.shape) / step).astype(np.int16)
+    node = state(name, start.shape, -limit, limit, start if start.any() else 0, bits=32 if wide.is_wanted(like) else 16)
+    like.known[node] = np.rint(values.reshape(-1, *start.shape) / step).astype(np.int32)
     return like.derive(node, step)
 
 
 def stored(new: View, held: Value) -> Value:
     """Rounds a state's next value to the state's own steps."""
     value = new.matrix(new.indices.reshape(held.node.shape))
+    if wide.is_wanted(held):
+        return wide.at_step(value, held.step)
     node = rescale(value, held.step, 0, -INT16_MAX, INT16_MAX, exact=True).node
     return replace(value.derive(node, held.step), even=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge_ml.ir import Ints, Node, build
 from edge_ml.ir.ops.layout import Transpose
 from edge_ml.lowering.families import networks
-from edge_ml.quantize.narrowing import narrowed
+from edge_ml.quantize.narrowing import as_kept
 from edge_ml.quantize.value import Value
 
 
@@ -61,7 +61,7 @@ class View:
         if x.node.shape == order.shape and (order.ravel() == np.arange(order.size)).all():
             return x
         if x.node.shape[0] > 1:
-            x = narrowed(x)
+            x = as_kept(x)
         rows, columns = np.divmod(order, x.width)
         if (rows == rows[:, :1]).all() and (columns == columns[0]).all():
             if not np.array_equal(rows[:, 0], np.arange(x.node.shape[0])):
@@ -80,7 +80,7 @@ class View:
 
     def shared(self) -> "View":
         """Narrows a signal or an image that several layers read, so that they share one narrow copy."""
-        return replace(self, value=narrowed(self.value)) if self.value.node.shape[0] > 1 else self
+        return replace(self, value=as_kept(self.value)) if self.value.node.shape[0] > 1 else self
 
     def by_column(self, constant: Any) -> "tuple[View, NDArray[Any]]":
         """Lays the tensor out so that a constant that broadcasts with it has one number for each column."""

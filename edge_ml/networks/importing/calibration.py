@@ -1,7 +1,7 @@
 """A float network is calibrated on examples, in the cheapest number format in which it keeps its answers."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,10 +13,10 @@ from edge_ml.lowering.outputs import AGREEMENT, Agreement
 from edge_ml.model import Contract, Model
 from edge_ml.networks.encoder import Lowered, Updates, lower
 from edge_ml.networks.importing.original import Original, on_grid, timed_as
-from edge_ml.networks.layers import Conv, Dense
+from edge_ml.networks.layers import Conv, Dense, Variable
 from edge_ml.networks.network import Network
 from edge_ml.quantize.counts import fit_contract
-from edge_ml.quantize.formats import INT8, FormatTrial, NumberFormat, widen
+from edge_ml.quantize.formats import INT8, WIDE, FormatTrial, NumberFormat, widen
 from edge_ml.quantize.value import CALIBRATION_VALUES, Value
 
 LEAST_CALIBRATED = 10
@@ -138,6 +138,8 @@ def formats_to_try(network: Network, calibration: Calibration) -> list[NumberFor
         NumberFormat(weight_bits=16),
         NumberFormat(weight_bits=32, count_bits=widest_counts),
     ]
+    if not network.rounds and any(isinstance(layer, Variable) for layer in network.all_layers):
+        formats.append(WIDE)
     weighted = [layer for layer in network.all_layers if isinstance(layer, Conv | Dense)]
     if network.rounds and all(layer.weights.were_quantized for layer in weighted):
         return formats  # 8 bits hold the file's own integers
@@ -165,6 +167,7 @@ def cheapest_model(original: Original, head: NetworkHead) -> Model:
 
 
 def cheapest_for(original: Original, head: NetworkHead, calibration: Calibration) -> Model:
+    @cache
     def attempt(number_format: NumberFormat) -> FormatTrial[CheckedModel]:
         contract = contract_for(original, calibration, number_format.count_bits)
         x = number_format.applied_to(original.input_of(contract))
@@ -186,5 +189,16 @@ def cheapest_for(original: Original, head: NetworkHead, calibration: Calibration
             "the same units?"
         )
 
-    chosen = widen(formats_to_try(original.network, calibration), attempt, eligible=eligible, margin=MARGIN).result
+    def can_be_built(number_format: NumberFormat) -> bool:
+        """A wide cell takes more operations, so only it may be too large for a long window."""
+        try:
+            attempt(number_format)
+        except InputError:
+            if number_format != WIDE:
+                raise
+            return False
+        return True
+
+    formats = filter(can_be_built, formats_to_try(original.network, calibration))
+    chosen = widen(formats, attempt, eligible=eligible, margin=MARGIN).result
     return replace(chosen.model, facts=chosen.model.facts | {"float_agreement": chosen.overall.share})
