@@ -135,7 +135,7 @@ def checked(name: str, engine: Engine, function: Function) -> Engine:
 def address_of(array: NDArray[Any]) -> int:
     """Returns where a contiguous array starts. The quicker way does not serve one that is read-only or empty."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     except (TypeError, ValueError):
         return int(array.ctypes.data)
 
