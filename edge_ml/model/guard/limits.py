@@ -137,7 +137,8 @@ class Guard:
     def saturates(self, contract: Contract, window: Node) -> Node:
         """Returns the flag that too many counts are at their upper end."""
         at_the_top = build.clamp(build.sub(window, contract.limits[1] - 1), 0, 1)
-        count = Sum(1)(Sum(0)(at_the_top) if contract.window > 1 else at_the_top).named("saturated_counts")
+        in_each_sample = Sum(1)(at_the_top)  # so a stream keeps one count for each pane, and no samples
+        count = (Sum(0)(in_each_sample) if contract.window > 1 else in_each_sample).named("saturated_counts")
         return build.clamp(build.sub(count, self.most_saturated or 0), 0, 1)
 
     def beyond(self, contract: Contract, window: Node) -> Node | None:
