@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from difflib import SequenceMatcher
 from functools import cache
 from typing import Any
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 JOINED = "the joined inputs"
 FAR = 1e6
 """This distance stands for that to an output which an input does not reach."""
+MAX_NAME = 64
 
 
 def fixed(shape: FreeShape) -> Sizes:
@@ -39,10 +41,17 @@ def distances(operations: Sequence[Operation], start: Hashable) -> dict[Hashable
     return found
 
 
+def unlikeness(first: str, second: str) -> float:
+    """Returns from 0 to 1 how much two names differ in their letters. Converters number tensors in any order."""
+    a, b = ("".join(filter(str.isalpha, name[:MAX_NAME].lower())) for name in (first, second))
+    return 1 - SequenceMatcher(None, a, b).ratio()
+
+
 def fed_back(file: NetworkFile) -> dict[str, str]:
     """Returns the output that feeds each input that is a state: of those of its shape, the one that it reaches soonest.
 
-    Ties go by the file's order. One input and one output are always left, for the data and the answer.
+    Ties go by the names, and then by the file's order. One input and one output are always left, for the data and the
+    answer.
     """
     takes, gives = list(file.inputs), list(file.outputs)
     if min(len(takes), len(gives)) < 2:
@@ -54,7 +63,8 @@ def fed_back(file: NetworkFile) -> dict[str, str]:
         reach = distances(file.operations, given.key)
         for column, output in enumerate(file.outputs.values()):
             if output.shape and fixed(given.shape) == fixed(output.shape):
-                costs[row, column] = reach.get(output.key, FAR) + (row / len(takes) - column / len(gives)) ** 2 / 2
+                tie = unlikeness(takes[row], gives[column]) + (row / len(takes) - column / len(gives)) ** 2 / 16
+                costs[row, column] = reach.get(output.key, FAR) + tie / 2
     pairs = sorted((pair for pair in zip(*linear_sum_assignment(costs), strict=True)), key=costs.__getitem__)
     kept = [pair for pair in pairs if costs[pair] < FAR**2][: min(len(takes), len(gives)) - 1]
     return {takes[row]: gives[column] for row, column in sorted(kept)}

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import edge_ml
 from edge_ml import InputError
 from edge_ml.interchange import runtimes
+from edge_ml.networks.formats import read_file
 from edge_ml.networks.layers import Recurrence
 from tests.support.onnx_files import assert_translated_exactly, in_runtime, translated, written
 
@@ -238,3 +239,11 @@ def test_an_lstm_with_relus_that_runs_away_on_louder_input_is_imported(tmp_path)
     assert np.abs(in_runtime(path, windows * 16)).max() > 1000 * np.abs(expected).max()
     model = edge_ml.from_onnx(path, SIGNAL[:480] / 4, task="regress")
     assert np.std(model.predict(windows).ravel() - expected) < 0.01 * expected.std()
+
+
+@pytest.mark.parametrize("order", [("hn", "cn"), ("cn", "hn")])
+def test_the_states_of_one_operator_are_paired_by_their_names(order, tmp_path):
+    body = f'{STEPS_FIRST} a, hn, cn = LSTM<hidden_size=3>(t, w_1_12_4, r_1_12_3, "", "", h0, c0) y = Flatten(hn)'
+    gives = "float[1,3] y, " + ", ".join(f"float[1,1,3] {name}" for name in order)
+    file = read_file(written(tmp_path, body, "float[1,6,4] x, float[1,1,3] h0, float[1,1,3] c0", gives))
+    assert {state.before: state.after for state in file.states} == {"h0": "hn", "c0": "cn"}
