@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 BIRTH = "homeassistant/status"
 DISCOVERY = "homeassistant/{}/{}/{}/config"
 STATE = topics.OURS + "home-assistant/{}/state"
+SETTING = "home assistant {}"
+"""The journal lists a device's discovery topics under this key."""
 MAX_DEVICES = 500
 MESSAGES_PER_TICK = 20
 MAX_STATE = 255
@@ -43,7 +45,6 @@ class Announcement(NamedTuple):
 
     node_id: str
     model_id: str
-    config_topics: list[str]
 
 
 def safe_id(*texts: object) -> str:
@@ -103,7 +104,8 @@ def event_entity(route: Route, device: str, runner: Runner) -> Entity:
 class HomeAssistant(Extension):
     """States have retained topics of their own: results are not retained, and several routes may share their topic.
 
-    So a state's template holds only a key of ours, and never a label or a device's name.
+    So a state's template holds only a key of ours, and never a label or a device's name. While models change, an
+    entity may read the other model's state, and then shows as unknown.
     """
 
     filters = (BIRTH,)
@@ -156,22 +158,31 @@ class HomeAssistant(Extension):
             DISCOVERY.format(entity.platform, node, entity.key): {
                 "name": entity.name,
                 "unique_id": f"{node}_{entity.key}",
-                "value_template": "{{ value_json." + entity.key + " }}",
+                "value_template": "{{ value_json.get('" + entity.key + "') }}",
                 **shared,
                 **(entity.options or {}),
             }
             for entity in found
         }
-        if earlier := self.announced.get((route, device)):
-            for topic in earlier.config_topics:
-                if topic not in configs:
-                    del self.retained[topic]
-                    self.unsent[topic] = ""  # an empty payload removes the entity
+        self.remove_others(node, list(configs), CLASSIFIER_SENSORS if gives_events(route, runner) else ())
         for topic, config in configs.items():
             self.keep(topic, json.dumps(config))
-        if not earlier and gives_events(route, runner):
-            self.unsent |= {DISCOVERY.format("sensor", node, key): "" for key in CLASSIFIER_SENSORS}
-        self.announced[route, device] = Announcement(node, runner.id, list(configs))
+        self.announced[route, device] = Announcement(node, runner.id)
+
+    def remove_others(self, node: str, config_topics: list[str], unlisted_sensors: tuple[str, ...]) -> None:
+        """Removes the entities that an earlier model gave a device, in this run of the gateway or in another.
+
+        If the journal lists none for the device, it may still have the `unlisted_sensors`.
+        """
+        journal, key = self.gateway.journal, SETTING.format(node)
+        listed = journal.setting(key)
+        earlier = json.loads(listed) if listed else [DISCOVERY.format("sensor", node, s) for s in unlisted_sensors]
+        for topic in earlier:
+            if topic not in config_topics:
+                self.retained.pop(topic, None)
+                self.unsent[topic] = ""  # an empty payload removes the entity
+        if earlier != config_topics:
+            journal.remember(key, json.dumps(config_topics))
 
     def update(self, route: Route, device: str, runner: Runner) -> None:
         known = self.announced.get((route, device))

@@ -1,0 +1,6 @@
+REAL += .venv/arm/installed
+
+.venv/arm/installed: tests/real/arm.sh .venv/installed
+	rm -rf $(@D)
+	bash $< $(abspath $(BIN)/python) $(abspath $(@D))
+	touch $@
