@@ -2,7 +2,8 @@
 
 Sums, extremes and Haar bands of what each sample gives by itself are kept for each pane, and a window's are then put
 together from its panes'. Frames of sound and the layers of a network are computed column by column (`columns.py`), and
-a ring keeps the last of them. All else needs the samples, so the channels that it reads are kept in a ring.
+a ring keeps the last of them. The counts of `kernels` may be kept for each pane too (`kernel_panes.py`). All else needs
+the samples, so the channels that it reads are kept in a ring.
 """
 
 import math
@@ -17,6 +18,7 @@ import numpy as np
 
 from edge_ml.ir import Function, GraphError, Ints, Node, Op, Update, build
 from edge_ml.ir.graph import ordered, rewritten
+from edge_ml.ir.ops.kernels import TAPS, KernelShares
 from edge_ml.ir.ops.layout import Input, Take
 from edge_ml.ir.ops.reductions import Greatest, Least
 from edge_ml.ir.ops.spectral import Haar
@@ -24,7 +26,8 @@ from edge_ml.ir.state import state
 from edge_ml.ir.timelines import SlidingPart, as_range, keeps_rows_apart, varying_inputs
 from firmware_export.codegen.columns import Columns, bits_for
 from firmware_export.codegen.fusion import STATISTICS, sweep_for, sweeps_down
-from firmware_export.codegen.rings import Accumulate, Rotated
+from firmware_export.codegen.kernel_panes import PaneCounts, SharesFromPanes, first_shared_panes, is_worth_sharing
+from firmware_export.codegen.rings import Accumulate, Delayed, Rotated
 
 MOST_AT_ONCE = 8
 """At most this many samples wait to be added to their pane. More would make that one call too long for an interrupt."""
@@ -123,6 +126,10 @@ class Streamed:
         return Function({"chunk": self.chunk}, {}, [*self.rings, *self.lines, *counters], self.updates | self.lines)
 
     @property
+    def counts_kernels(self) -> bool:
+        return any(isinstance(node.op, PaneCounts) for node in self.step.nodes)
+
+    @property
     def state_bytes(self) -> int:
         return bytes_held([*self.rings, *self.lines], self.chunk)
 
@@ -141,8 +148,16 @@ class Pass:
     """A pass makes the rings for one cut. Only if that cut is good enough does `streamed` rewrite the graph."""
 
     def __init__(
-        self, window: Node, outputs: Mapping[str, Node], spare: int, cut: Cut, columns: Columns | None, reduces: bool
+        self,
+        window: Node,
+        outputs: Mapping[str, Node],
+        spare: int,
+        cut: Cut,
+        columns: Columns | None,
+        reduces: bool,
+        counted: Mapping[Node, Ints] | None = None,
     ) -> None:
+        """`counted` has the nodes of kernels whose counts are kept, each with its banks' first shared panes."""
         self.window = window
         self.outputs = outputs
         self.cut = cut
@@ -165,8 +180,12 @@ class Pass:
         self.made: dict[tuple[object, ...], Node] = {}
         self.from_rings: dict[Node, Callable[[], Node]] = {}
         """For each node that a ring serves, it builds what takes that node's place."""
+        self.counts: dict[Node, tuple[SharesFromPanes, Node]] = {}
+        """For each of `counted`, it holds the op that takes its place, and the ring of its counts."""
         if columns:
             self.keep_columns(columns)
+        for node, first_panes in (counted or {}).items():
+            self.keep_counts(node, first_panes)
         self.keep_panes()
         if reduces and cut.lead:
             self.keep_chunks()
@@ -216,6 +235,20 @@ class Pass:
             ring = self.ring_of(step, "columns", bits_for(step), panes=panes, skipped=skipped)
             wanted = np.arange(own.columns) + own.delay - skipped * self.cut.pane // own.period
             self.from_rings[node] = partial(part.columns_of, node, ring, wanted.clip(0))  # nothing reads those before
+
+    def keep_counts(self, node: Node, first_panes: Ints) -> None:
+        """Adds a ring for the counts of kernels, and a delay line for the samples that their taps reach back to."""
+        op, new = node.op, self.for_a_chunk(node.inputs[0])
+        assert isinstance(op, KernelShares)
+        shared = (first_panes < self.panes).astype(np.int64)
+        shape = self.cut.pane + (TAPS - 1) * int((op.dilations * shared).max()), new.shape[1]
+        lo, hi = new.bounds.lo.min(axis=0, initial=0), new.bounds.hi.max(axis=0, initial=0)
+        line = state(f"line{len(self.lines) + 1}", shape, lo, hi, bits=bits_for(new))
+        self.lines[line] = Update(Delayed()(line, new).named(line.name))
+        counts = PaneCounts(**op.attributes, pane=self.cut.pane, shared=shared)(self.lines[line].value).named("counts")
+        step = build.clamp(counts, 0, self.cut.pane).named("kept_counts")
+        ring = self.ring_of(step, "counts", bits_for(step))
+        self.counts[node] = SharesFromPanes(**op.attributes, first_panes=first_panes), ring
 
     def keep_panes(self) -> None:
         """Adds a ring for the reductions that panes serve."""
@@ -275,7 +308,14 @@ class Pass:
 
     def streamed(self) -> Streamed:
         replaced = {node: from_ring() for node, from_ring in self.from_rings.items()}
-        outputs = rewritten(self.outputs, lambda old, new: replaced.get(old, new))
+
+        def from_state(old: Node, new: Node) -> Node:
+            if old in self.counts:
+                op, ring = self.counts[old]
+                return Node(op, (*new.inputs, ring), old.name)
+            return replaced.get(old, new)
+
+        outputs = rewritten(self.outputs, from_state)
         return Streamed(self.cut, self.slots, self.chunk, self.position, self.rings, self.lines, outputs)
 
 
@@ -321,6 +361,22 @@ def every_way(
             yield Pass(window, outputs, spare, cut, columns, reduces)
 
 
+def ways_with_counts(window: Node, outputs: Mapping[str, Node], hop: int, spare: int) -> Iterator[Pass]:
+    """Yields the pass that keeps the counts of kernels, if any are worth it. Each of its chunks is a whole pane."""
+    length, nodes = window.shape[0], ordered(outputs.values())
+    pane, rows = math.gcd(length, hop), samplewise(window, nodes)
+    counted = {
+        node: first_shared_panes(node.op, length, pane, hop)
+        for node in nodes
+        if isinstance(node.op, KernelShares)
+        and rows.get(node.inputs[0]) == range(length)
+        and is_worth_sharing(node.op, node.inputs[0], pane, hop)
+    }
+    if counted:
+        with suppress(GraphError):  # its rings are too large
+            yield Pass(window, outputs, spare, Cut(pane, pane), None, True, counted)
+
+
 def smallest(ways: Iterable[Pass]) -> Streamed | None:
     """Returns the first of the streams that need the least memory."""
     best = None
@@ -332,15 +388,24 @@ def smallest(ways: Iterable[Pass]) -> Streamed | None:
 
 
 def streamed(
-    window: Node, outputs: Mapping[str, Node], hop: int, layers: bool = True, at_once: bool = False
+    window: Node,
+    outputs: Mapping[str, Node],
+    hop: int,
+    layers: bool = True,
+    at_once: bool = False,
+    counts: bool = False,
 ) -> Streamed:
     """Returns the stream whose cut needs the least memory and, among equals, has the longest panes.
 
     Layers and frames of sound cost too much to compute again for each window, so a cut that keeps them goes before any
     other. Without `layers`, those are left to the answer. If each window is answered `at_once`, before the next sample
-    comes, the rings hold no more than that window.
+    comes, the rings hold no more than that window. With `counts`, it spends memory on the counts of kernels, which
+    rest as layers do.
     """
     with_layers, frames = (SlidingPart(window, list(outputs.values()), hop, each) for each in (True, False))
     parts = [with_layers] * (layers and with_layers.saved_share >= LEAST_SAVING) + [frames] * bool(frames.ends)
-    found = (smallest(every_way(window, outputs, hop, 0 if at_once else hop, part)) for part in [*parts, None])
-    return next(filter(None, found))  # the last way keeps only samples, which changes no range
+    spare = 0 if at_once else hop
+    ways = [every_way(window, outputs, hop, spare, part) for part in [*parts, None]]
+    if counts and layers:
+        ways.insert(-1, ways_with_counts(window, outputs, hop, spare))
+    return next(filter(None, map(smallest, ways)))  # the last way keeps only samples, which changes no range

@@ -1,7 +1,10 @@
-"""This writer computes the `kernels` features, which are add-only convolutions.
+"""This writer computes the `kernels` features, which are add-only convolutions, in little RAM.
 
 Nine taps slide over each phase of a dilation, and all the convolutions of a bank share their sum.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -66,22 +69,39 @@ def count_bank(
         count_block()
 
 
-@writes_block(KernelShares)
-def kernel_shares(stage: Stage, op: KernelShares, node: Node) -> None:
-    (x,), out = node.inputs, stage.out
+@contextmanager
+def open_banks(stage: Stage, op: KernelShares) -> Iterator[tuple[Index, Variable, Variable]]:
+    """Sets all counts to 0, and opens a loop over the banks. Yields the bank, and where its features start and stop."""
     starts = stage.table(
         "first_features", op.banks.searchsorted(np.arange(len(op.columns) + 1)), "Where each bank starts."
     )
+    with stage.loop("feature", len(op.banks)) as feature:
+        stage.store(stage.out, feature, 0)
+    with stage.loop("bank", len(op.dilations)) as bank:
+        yield bank, stage.let("first", starts[bank]), stage.let("last", starts[bank + 1])
+
+
+@contextmanager
+def each_feature(stage: Stage, first: Variable, last: Variable) -> Iterator[Variable]:
+    feature = stage.variable("counted", first)
+    with stage.repeat(feature < last, at_least_once=True):
+        yield feature
+        stage.increase(feature, 1)
+
+
+def scale_counts(stage: Stage, op: KernelShares, length: int, bank: Index, first: Variable, last: Variable) -> None:
+    """Turns a bank's counts into shares."""
+    increment = of_bank(stage, "increment", op.increments(length), "What one count is as a share", bank)
+    with each_feature(stage, first, last) as feature:
+        stage.store(stage.out, feature, stage.out[feature] * increment)
+
+
+@writes_block(KernelShares)
+def kernel_shares(stage: Stage, op: KernelShares, node: Node) -> None:
+    (x,) = node.inputs
     block = stage.array("block", "int32", (TAPS + 1) * AT_ONCE)
     with stage.loop("k", block.size) as k:
         stage.store(block, k, 0)
-    with stage.loop("feature", node.size) as feature:
-        stage.store(out, feature, 0)
-    with stage.loop("bank", len(op.dilations)) as bank:
-        first, last = stage.let("first", starts[bank]), stage.let("last", starts[bank + 1])
-        count_bank(stage, op, x, block, bank, first, last)
-        increment = of_bank(stage, "increment", op.increments(x.shape[0]), "What one count is as a share", bank)
-        counted = stage.variable("counted", first)
-        with stage.repeat(counted < last, at_least_once=True):
-            stage.store(out, counted, out[counted] * increment)
-            stage.increase(counted, 1)
+    with open_banks(stage, op) as bank:
+        count_bank(stage, op, x, block, *bank)
+        scale_counts(stage, op, x.shape[0], *bank)
