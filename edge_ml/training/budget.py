@@ -33,9 +33,11 @@ FORMS_TO_TRY: dict[Optimization | None, tuple[Optimization, ...]] = {
 PER_TREE_LEVEL = 12.0
 PER_PRODUCT = 6.0
 PER_FFT_STAGE = 13
-PER_KERNEL_OUTPUT = 10
-PER_KERNEL_BANKS = 3000
-"""It takes this many instructions for each sample to slide the taps of all banks."""
+PER_KERNEL_OUTPUT = 6
+PER_KERNEL_BANKS = 1000
+"""It takes this many instructions for each sample to sum the taps of all banks."""
+SMALL_KERNELS_FACTOR = 2
+"""Kernels take this many times as long in C that is optimized for size."""
 PER_VALUE_READ = {"haar": 11.0, **dict.fromkeys(("sum", "least", "greatest", "argmax", "smallest"), 3.0)}
 PER_VALUE_MADE = {"sqrt": 45, "log2": 25, **dict.fromkeys(("input", "constant", "take", "reshape"), 0)}
 PER_OTHER_VALUE = 3
@@ -43,12 +45,14 @@ PER_OTHER_VALUE = 3
 CODE_PER_NODE = 30
 CODE_PER_BRANCH = 12
 STACK = 100
+KERNEL_TILE = 1200
+"""Kernels take about this much more stack unless the C is optimized for size."""
 
 Meter = Callable[[Model, NDArray[Any], str, bool], Cost]
 """A meter gives a cost from a model, typical counts, what to optimize for, and whether it runs as a stream."""
 
 
-def work(node: Node) -> float:
+def work(node: Node, optimize: str = "speed") -> float:
     """Estimates how many instructions the node takes."""
     op = node.op
     read = sum(x.size for x in node.inputs)
@@ -57,7 +61,8 @@ def work(node: Node) -> float:
     if op.kind in ("dense", "distance"):
         return PER_PRODUCT * node.size * node.inputs[0].shape[1]
     if op.kind == "kernel_shares":
-        return node.inputs[0].shape[0] * (PER_KERNEL_OUTPUT * node.size + PER_KERNEL_BANKS)
+        factor = SMALL_KERNELS_FACTOR if optimize == "size" else 1
+        return factor * node.inputs[0].shape[0] * (PER_KERNEL_OUTPUT * node.size + PER_KERNEL_BANKS)
     if isinstance(op, LogMel):
         return node.shape[0] * len(op.taper) * PER_FFT_STAGE * math.log2(4 * len(op.taper))
     if op.kind == "fft_bands":
@@ -88,7 +93,9 @@ def estimate(model: Model, _counts: NDArray[Any], optimize: str, _stream: bool =
     if optimize != "size":  # trees become branches
         code += CODE_PER_BRANCH * sum(len(node.op.feature) for node in nodes if isinstance(node.op, Forest))
     ram = model.contract.window_bytes + sum(buffer_bytes(node) for node in nodes if node.inputs) + STACK
-    return Cost(int(tables + code), ram, round(sum(map(work, nodes))))
+    if optimize != "size" and any(node.op.kind == "kernel_shares" for node in nodes):
+        ram += KERNEL_TILE
+    return Cost(int(tables + code), ram, round(sum(work(node, optimize) for node in nodes)))
 
 
 def with_margins(cost: Cost) -> Cost:

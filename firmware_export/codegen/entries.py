@@ -14,6 +14,7 @@ import numpy as np
 
 from edge_ml.ir import Graph, Node, build
 from edge_ml.ir.graph import ordered, rewritten
+from edge_ml.ir.ops.kernels import KernelShares
 from edge_ml.ir.ops.layout import Input
 from edge_ml.ir.pruning import pruned
 from edge_ml.model import Model, Task
@@ -102,11 +103,11 @@ def flattened(read: Mapping[str, Mapping[str, Node]]) -> dict[str, Node]:
     return {f"{function}_{name}": node for function, nodes in read.items() for name, node in nodes.items()}
 
 
-def stream_of(model: Model, read: Mapping[str, Mapping[str, Node]] | None = None) -> Streamed:
-    """Returns the one stream that serves all these functions."""
+def stream_of(model: Model, read: Mapping[str, Mapping[str, Node]] | None = None, counts: bool = False) -> Streamed:
+    """Returns the one stream that serves all these functions. With `counts`, windows share the work of kernels."""
     outputs = flattened(read or readings(without_dead_channels(model)))
     has_trigger = bool(model.events and model.events.trigger)  # then the layers rest while all is quiet
-    return streamed(model.input, outputs, model.contract.hop, layers=not has_trigger)
+    return streamed(model.input, outputs, model.contract.hop, layers=not has_trigger, counts=counts)
 
 
 def field_of(ring: Node) -> Buffer:
@@ -187,7 +188,7 @@ class Entries:
         return kept(self.model.graph.giving(flattened(self.read) | ({"tensor": tensor} if tensor else {})))
 
     def streaming(self) -> Streamed:
-        return stream_of(self.model, self.read)
+        return stream_of(self.model, self.read, counts=any(KernelShares in unit.writers for unit in self.units))
 
     def on_windows(self) -> None:
         self.number(self.window, "run", "prediction", "predict")

@@ -1,7 +1,9 @@
 """These targets are the chips that have no vector unit."""
 
+from edge_ml.ir.ops.kernels import KernelShares
 from firmware_export.codegen.byte_layers import BYTE_LAYERS, DepthwiseLayer
 from firmware_export.codegen.fusion import Sweep, Trees
+from firmware_export.codegen.ops.kernel_tiles import shares_in_tiles
 from firmware_export.codegen.ops.sweep import sweep_in_runs
 from firmware_export.codegen.ops.tiled_dense import PLAIN_TILING
 from firmware_export.codegen.ops.trees import trees_as_branches
@@ -12,8 +14,10 @@ from firmware_export.kernels.dsp.depthwise import paired_depthwise_layer
 from firmware_export.kernels.dsp.raw_words import RawWordLayer
 from firmware_export.kernels.dsp.sweep import sweep_in_lanes
 
-FAST_LOOPS: Writers = {Sweep: sweep_in_runs, Trees: trees_as_branches, **PLAIN_TILING.writers}
+LONG_LOOPS: Writers = {Sweep: sweep_in_runs, Trees: trees_as_branches, **PLAIN_TILING.writers}
 """These writers spend flash on speed, in plain C."""
+FAST_LOOPS: Writers = {**LONG_LOOPS, KernelShares: shares_in_tiles}
+"""These also spend up to 2 kB of stack, which an AVR does not have."""
 
 DSP = Target(
     "dsp",
@@ -45,7 +49,7 @@ AVR = Target(
     "an 8-bit AVR",
     "defined(__AVR__)",
     folders=("avr", "short_products", "plain"),
-    for_speed={**FAST_LOOPS, **AVR_TILING.writers},
+    for_speed={**LONG_LOOPS, **AVR_TILING.writers},
     pointer_reach=64_000,  # the first 64 kB, less room for the vectors
 )
 ESP8266 = Target(

@@ -33,7 +33,7 @@ def has_room_for_all(model: Model) -> bool:
     if "cost" not in model.facts:
         return True
     cost, options = model.facts["cost"], model.facts.get("options", {})
-    state = stream_of(model).state_bytes
+    state = stream_of(model, counts=model.facts.get("optimize") != "size").state_bytes
     stack = cost["ram_bytes"] - (state if options.get("stream") else model.contract.window_bytes)
     has_flash = FLASH_FACTOR * cost["flash_bytes"] + MORE_FLASH <= options.get("flash", math.inf)
     return bool(has_flash and state + 2 * stack + MORE_RAM <= options.get("ram", math.inf))

@@ -35,7 +35,7 @@ SHORTEST_FOR_FRAMES = 0.1
 """A window of fewer seconds than this holds too few frames of sound."""
 MOST_KERNELS, FEWEST_KERNELS = 1024, 24
 MOST_KERNEL_OUTPUTS = 2**20
-"""The kernels may compute this many outputs for one window, which takes about ten million instructions."""
+"""The kernels may compute this many outputs for one window, which takes about six million instructions."""
 BYTES_OF_A_KERNEL = 4
 """A kernel takes this many bytes of RAM, and as many of flash beside its weights."""
 
