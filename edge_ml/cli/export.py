@@ -18,7 +18,11 @@ def export(
     output: Annotated[Path, Option("--output", "-o", metavar="PATH", help="A folder; for onnx or tflite, a file.")],
     form: Annotated[
         str | None,
-        Option("--format", help="c, arduino, zephyr, esp-idf, onnx or tflite. [default: by PATH's ending, else c]"),
+        Option(
+            "--format",
+            help="c, arduino, zephyr, esp-idf, esphome, micropython, onnx or tflite. "
+            "[default: by PATH's ending, else c]",
+        ),
     ] = None,
     name: Annotated[str | None, Option(help="The prefix of the C names. [default: the model's file name]")] = None,
     optimize: Annotated[
@@ -32,12 +36,14 @@ def export(
     ram: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the most RAM, as in 2048.")] = None,
     stream: Annotated[bool, Option("--stream", help="With --chip: the limits are for a stream.")] = False,
     self_test: Annotated[bool, Option("--self-test", help="Add NAME_self_test, to run on your own board.")] = False,
+    probe: Annotated[bool, Option("--probe", help="Add the C that answers `verify --port` on your own board.")] = False,
     json: opt.Json = False,
 ) -> None:
     """Write a model as C for a microcontroller, bare or packaged, or as ONNX or TFLite."""
     from edge_ml.interchange import exported, runtimes
     from firmware_export.codegen.source import c_name, model_sources, write_sources
     from firmware_export.packaging.layouts import LAYOUTS, package_files, write_package
+    from firmware_export.probe.files import PROBED_FORMATS, probe_sources, with_probe
     from firmware_export.verify.fitting import optimization_that_fits, require_fit
 
     loaded = edge_ml.load(model)
@@ -45,16 +51,21 @@ def export(
     only_for = None if chip is None else chip_named(chip)
     if (flash or ram or stream) and not only_for:
         raise InputError("--flash, --ram and --stream are measured on a chip. Give --chip too.")
+    if probe and form not in PROBED_FORMATS:
+        raise InputError(f"--probe is for the formats {', '.join(PROBED_FORMATS)}. Choose one, or leave it out.")
     if only_for and form not in runtimes.FORMATS:
         room = only_for.within(parse_size(flash, "--flash"), parse_size(ram, "--ram"))
         optimize = optimization_that_fits(loaded, room, optimize, stream)
         if (flash or ram) and optimize != "fastest":
             require_fit(loaded, room, optimize, stream)
     if form == "c":
-        written = write_sources(model_sources(loaded, c_name(name, model), optimize, self_test, only_for), output)
+        name = c_name(name, model)
+        sources = model_sources(loaded, name, optimize, self_test, only_for)
+        written = write_sources(sources | (probe_sources(loaded, name, optimize) if probe else {}), output)
     elif form in LAYOUTS:
         name = c_name(name, model)
-        written = write_package(package_files(loaded, form, name, optimize, self_test, only_for), form, name, output)
+        files = package_files(loaded, form, name, optimize, self_test, only_for)
+        written = write_package(with_probe(files, loaded, form, name, optimize) if probe else files, form, name, output)
     elif form in runtimes.FORMATS:
         if optimize or chip or self_test:
             raise InputError(f"--optimize, --chip and --self-test are for C. Leave them out for {form}.")

@@ -156,11 +156,57 @@ def print_verification(report: dict[str, Any]) -> None:
         print_level(report["level"], unit, held, bool(report["learning"]))
 
 
+def board_time_rows(report: dict[str, Any]) -> list[list[Any]]:
+    def timed(entry: str) -> str:
+        return f"one hop of feed and {entry}" if entry in ("answer", "event") else entry
+
+    rows = []
+    if report["milliseconds"] is not None:
+        mean = f"by the board's clock, for {timed(report['entry'])}; the longest {report['longest_milliseconds']:,.3f}"
+        rows.append(["milliseconds", report["milliseconds"], mean])
+    if report["longest_feed_milliseconds"] is not None:
+        rows.append(["milliseconds", report["longest_feed_milliseconds"], "likewise, for the longest call of feed"])
+    if modelled := report["modelled"]:
+        work = timed(modelled["entry"]) + (" in which the classifier runs" if modelled["entry"] == "event" else "")
+        origin = f"modelled, not silicon, for {work}: {modelled['chip']}"
+        if modelled["clock_hz"]:
+            rows.append(["milliseconds", modelled["milliseconds"], f"{origin} at {modelled['clock_hz'] / 1e6:g} MHz"])
+        else:
+            rows.append(["cycles", modelled["cycles"], f"{origin}; --mhz gives a time"])
+    return rows
+
+
+def print_board(report: dict[str, Any]) -> None:
+    print(f"{show.plain(report['port'])} holds this model, optimized for {report['optimize']}\n")
+    own = report["examples"] - report["extreme_examples"]
+    compared = f"in {own:,} of your examples and {report['extreme_examples']} made-up inputs"
+    rows = [["mismatches", report["mismatches"], compared], *board_time_rows(report)]
+    if report["retries"] or report["resets"]:
+        rows.append(["retries", report["retries"], f"and {show.counted(report['resets'], 'reset')} of the board"])
+    show.table(rows)
+    parts = dict.fromkeys(name.partition(".")[0] for name in report["compared"])
+    print(f"\nEvery integer was compared, in: {show.names(parts)}.")
+    if report["first_mismatch"]:
+        print(report["first_mismatch"])
+    if report["milliseconds"] is None:
+        print("The board gave no time. Check its `now` and `ticks_per_second`.")
+
+
 @opt.reads
 def verify(
     model: opt.ModelPath,
     data: opt.OptionalData = None,
-    chip: Annotated[str, Option(help=f"One of {opt.CHIP_NAMES}; cortex-m0 is also for the M0+.")] = "cortex-m0",
+    chip: Annotated[
+        str | None,
+        Option(
+            help=f"One of {opt.CHIP_NAMES}; cortex-m0 is also for the M0+. "
+            "[default: cortex-m0; with --port, what the board says]"
+        ),
+    ] = None,
+    port: Annotated[
+        str | None, Option(metavar="DEVICE", help="Check the board on this serial port, which runs `export --probe`.")
+    ] = None,
+    baud: Annotated[int | None, Option(help="With --port: its speed. [default: 115200]")] = None,
     source: Annotated[Path | None, Option(exists=True, help="Check this exported C, and not a fresh export.")] = None,
     optimize: Annotated[
         str | None,
@@ -181,15 +227,21 @@ def verify(
     *,
     reading: opt.Reading,
 ) -> None:
-    """Run the C on an emulated chip, compare every output with the reference, and measure its cost."""
+    """Run the C on an emulated chip or on your board, compare every output with the reference, and measure its cost."""
     from firmware_export.verify.verification import verify as verify_on
 
+    if port and (source or optimize or flash or ram or block is not None):
+        raise edge_ml.InputError(
+            "--source, --optimize, --flash, --ram and --block are for an emulated chip. Leave them out with --port."
+        )
+    if baud is not None and not port:
+        raise edge_ml.InputError("--baud is for --port. Give both.")
     if block is not None and not stream:
         raise edge_ml.InputError("--block is for --stream. Give both.")
     if stream and block is None:
         block = 1
     loaded = edge_ml.load(model)
-    target = chip_named(chip).within(parse_size(flash, "--flash"), parse_size(ram, "--ram"))
+    target = chip_named(chip or "cortex-m0").within(parse_size(flash, "--flash"), parse_size(ram, "--ram"))
     target = target.at(trained_mhz(loaded, target) if mhz is None else mhz)
     batches: Iterable[Any] = ()
     if data:
@@ -197,9 +249,18 @@ def verify(
 
         examples = examples_for(loaded, data, reading=Reading(**reading))
         batches = (examples[examples.starts.argsort()] if loaded.graph.states else examples).counts(loaded.contract)
-    report = with_pace(verify_on(loaded, target, batches, source, optimize, block=block), loaded, target)
+    if port:
+        from edge_ml.ports import open_port
+        from firmware_export.probe.verification import verify_board
+
+        with open_port(port, baud) as opened:
+            report = asdict(verify_board(loaded, opened, batches, target if chip else None, mhz, stream))
+    else:
+        report = with_pace(verify_on(loaded, target, batches, source, optimize, block=block), loaded, target)
     if json:
         show.as_json(report)
+    elif port:
+        print_board(report)
     else:
         print_verification(report)
     raise Exit(1 if report["mismatches"] else 0)
