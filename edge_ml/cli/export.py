@@ -35,7 +35,7 @@ def export(
     flash: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the most flash, as in 16k.")] = None,
     ram: Annotated[str | None, Option(metavar="SIZE", help="With --chip: the most RAM, as in 2048.")] = None,
     stream: Annotated[bool, Option("--stream", help="With --chip: the limits are for a stream.")] = False,
-    self_test: Annotated[bool, Option("--self-test", help="Add NAME_self_test, to run on your own board.")] = False,
+    self_test: Annotated[bool, Option("--self-test", help="Add NAME_self_test, a check that needs no host.")] = False,
     probe: Annotated[bool, Option("--probe", help="Add the C that answers `verify --port` on your own board.")] = False,
     json: opt.Json = False,
 ) -> None:

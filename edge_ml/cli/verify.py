@@ -188,6 +188,7 @@ def print_board(report: dict[str, Any]) -> None:
     print(f"\nEvery integer was compared, in: {show.names(parts)}.")
     if report["first_mismatch"]:
         print(report["first_mismatch"])
+        print("If verify without --port finds none, suspect the board's stack, its compiler's flags or edited C.")
     if report["milliseconds"] is None:
         print("The board gave no time. Check its `now` and `ticks_per_second`.")
 

@@ -25,8 +25,17 @@ def window_entry(model: Model) -> str:
     return "run" if model.graph.states else "predict"
 
 
+def fits_a_small_chip(model: Model) -> dict[str, bool]:
+    """Tells for each part beside the prediction whether the package's own example would ask for it on a small AVR."""
+    example = example_for(model)
+    fits = {"RESULT": example.whole_result or model.gives_events}
+    if model.task is Task.ANOMALY:
+        fits["LEVEL"] = example.level and ("cost" in model.facts or not model.alarm.channels)
+    return fits
+
+
 def rendered(model: Model, name: str, optimize: str | None, ending: str) -> str:
-    entry, example = window_entry(model), example_for(model)
+    entry = window_entry(model)
     called = {"invoke": ["invoke", "interpret"], "run": ["run"], "predict": ["predict", "run"]}[entry]
     return own_templates.get_template(f"probe.{ending}.j2").render(
         name=name,
@@ -35,12 +44,12 @@ def rendered(model: Model, name: str, optimize: str | None, ending: str) -> str:
         traits=model.task.traits,
         protocol=protocol,
         optimize=optimization(model, optimize),
-        example=example,
+        example=example_for(model),
         invokes=entry == "invoke",
         keeps_state=bool(model.graph.states),
         window_functions=" and ".join(f"{name}_{each}" for each in called),
         detects=model.task is Task.ANOMALY,
-        level_if_roomy=example.level and model.alarm.channels and "cost" not in model.facts,
+        fits_a_small_chip=fits_a_small_chip(model),
         alarm_fields=ALARM_FIELDS,
     )
 

@@ -1,7 +1,7 @@
 """This module defines the frames that a host and a board exchange. The templates take their numbers from here.
 
-A frame is a kind, a sequence number, its content and a CRC-32, and then a FLAG. Every version keeps that, BEGIN, and the
-version as the first byte of a HELLO.
+A frame is a kind, a sequence number, its content and a CRC-32, and then a FLAG. Every version keeps that, BEGIN, and
+the version as the first byte of a HELLO.
 """
 
 import re
@@ -19,7 +19,7 @@ FRAME_BYTES = 52
 ID_DIGITS = 16
 IDLE_TIMINGS = 256
 FORMS = ("size", "speed", "fastest")
-HELLO = struct.Struct(f"<B{ID_DIGITS}s??BIII")
+HELLO = struct.Struct(f"<B{ID_DIGITS}s???BIII")
 """These are the version and the fields of a `Hello`. The chip's name follows them."""
 
 
@@ -49,6 +49,8 @@ class Hello(NamedTuple):
     model_id: str
     """It holds the first digits of the id."""
     streams: bool
+    results: bool
+    """If this is false, an answer holds the prediction without the rest of the result."""
     levels: bool
     optimize: str
     ticks_per_second: int
@@ -76,11 +78,12 @@ def hello_in(content: bytes) -> Hello | None:
     """Returns what a HELLO says, or None if it is of another version."""
     if len(content) < HELLO.size:
         return None
-    version, digits, streams, levels, form, ticks_per_second, idle_ticks, cpu_hz = HELLO.unpack_from(content)
+    version, digits, streams, results, levels, form, ticks_per_second, idle_ticks, cpu_hz = HELLO.unpack_from(content)
     if version != VERSION or form >= len(FORMS):
         return None
     model_id, chip = printable(digits), printable(content[HELLO.size :])
-    return Hello(model_id, streams, levels, FORMS[form], ticks_per_second, idle_ticks / IDLE_TIMINGS, cpu_hz, chip)
+    idle_ticks /= IDLE_TIMINGS
+    return Hello(model_id, streams, results, levels, FORMS[form], ticks_per_second, idle_ticks, cpu_hz, chip)
 
 
 def printable(text: bytes) -> str:

@@ -88,7 +88,7 @@ class Comparison:
 
     def check_pieces(self, windows: NDArray[Any], pieces: list[NDArray[Any]]) -> list[int]:
         """Sends the samples that complete each window. After a reset, it starts again with the first."""
-        parts = right_answers(self.model, windows, self.hello.streams, self.hello.levels)
+        parts = right_answers(self.model, windows, self.hello)
         self.compared = list(parts)
         names = [
             f"{name}[{at}]" if rows.shape[1] > 1 else name
@@ -128,8 +128,8 @@ class Comparison:
         self.resets += 1
         if self.resets == MOST_RESETS:
             raise InputError(
-                f"{self.link.port.name}: the board was reset {MOST_RESETS} times. Check its power and its watchdog, and "
-                "give it more stack: verify with --chip and without --port says how much the model needs."
+                f"{self.link.port.name}: the board was reset {MOST_RESETS} times. Check its power and its watchdog, "
+                "and give it more stack: verify with --chip and without --port says how much the model needs."
             )
         log.warning("The board was reset, so the recording starts again.")
 
@@ -144,9 +144,8 @@ def require_model(link: Link, model: Model) -> Hello:
     """Starts a recording. Refuses a board that holds another model."""
     hello = link.begin()
     if hello.model_id != model.id[:ID_DIGITS]:
-        raise InputError(
-            f"{link.port.name}: the board holds the model {hello.model_id}, and this one is {model.id[:ID_DIGITS]}. {WAY_OUT}"
-        )
+        ids = f"holds the model {hello.model_id}, and this one is {model.id[:ID_DIGITS]}"
+        raise InputError(f"{link.port.name}: the board {ids}. {WAY_OUT}")
     return hello
 
 
@@ -180,6 +179,8 @@ def verify_board(
     hello = require_model(link, model)
     if stream and not hello.streams:
         raise InputError(f"{port.name}: the board checks windows. Call NAME_probe_stream there, or leave out --stream.")
+    if not hello.results:
+        log.warning("The scores are not checked, to spare the board's memory. That needs NAME_PROBE_RESULT as 1.")
     if model.task is Task.ANOMALY and not hello.levels:
         log.warning("The level is not checked. That needs NAME_PROBE_LEVEL as 1 and, with state, NAME_probe_stream.")
     if model.gives_events and not hello.streams:

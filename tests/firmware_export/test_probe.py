@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import edge_ml
 from edge_ml import InputError
 from edge_ml.data import examples_for
 from edge_ml.model import Task
@@ -165,7 +164,7 @@ def test_a_silent_board_is_given_up_before_its_receive_buffer_is_full(monkeypatc
     for name in ("FIRST_WAIT", "LONGEST_WAIT", "ANSWER_SECONDS", "READ_SECONDS"):
         monkeypatch.setattr(link, name, getattr(link, name) / 20)
     master, slave = os.openpty()
-    with open(master, "rb", buffering=0) as board, open(slave), open_port(os.ttyname(slave), 10**6) as port:
+    with os.fdopen(master, "rb", 0) as board, os.fdopen(slave), open_port(os.ttyname(slave), 10**6) as port:
         (line := link.Link(port, 256)).port.write_timeout = None
         with pytest.raises(InputError, match="has been silent"):
             line.send(np.zeros(100, np.int8))
