@@ -16,6 +16,7 @@ from edge_ml.model.guard.limits import BEYOND_LIMITS, OUT_OF_RANGE
 from edge_ml.model.interface import Interface
 from edge_ml.model.learning.functions import Learning
 from edge_ml.model.learning.memory import ID_BYTES
+from edge_ml.model.metadata import Facts
 from edge_ml.model.ranges import stored_ranges
 from edge_ml.model.tasks import Task
 
@@ -39,6 +40,14 @@ def with_guard(interface: Interface, learns: bool = False) -> Interface:
     return replace(interface, guard=replace(guard, zeroes_confidence=False))
 
 
+def within_its_ram(interface: Interface, graph: Graph) -> Interface:
+    """An older model's budget of RAM did not count the fast form of `kernels`, so such a model keeps the small one."""
+    has_kernels = any(node.op.kind == "kernel_shares" for node in graph.nodes)
+    if not has_kernels or "ram" not in interface.facts.get("options", {}):
+        return interface
+    return replace(interface, facts=interface.facts | Facts(optimize="size"))
+
+
 def upgraded(document: dict[str, Any], model_id: str) -> tuple[Interface, Graph, Learning | None]:
     """Reads an older file's document. It holds one graph, with an adaptive model's embedding as the output `space`."""
     function = {
@@ -54,6 +63,7 @@ def upgraded(document: dict[str, Any], model_id: str) -> tuple[Interface, Graph,
     space = outputs.pop("space") if about else None
     interface = with_guard(Interface.described(document), learns=bool(about))
     graph = with_flag(interface, Graph(stored.inputs["window"], outputs))
+    interface = within_its_ram(interface, graph)
     if not about or not space:
         return interface, graph, None
 

@@ -18,13 +18,20 @@ def require_fit(model: Model, chip: Chip, optimize: str, stream: bool) -> None:
 
 
 def optimization_that_fits(model: Model, chip: Chip, wanted: str | None, stream: bool = False) -> str:
-    """Returns what to optimize for. "fastest" gives way to "speed" if it needs more memory than the chip has."""
+    """Returns what to optimize for. A form that spends memory gives way to the next if the chip has too little.
+
+    "speed" spends it only on `kernels`, and stays if the user has asked for it.
+    """
     chosen = optimization(model, wanted)
-    if chosen == "fastest" and (chip.flash_bytes, chip.ram_bytes) != (None, None):
+    slower = {"fastest": "speed"}
+    if wanted != "speed" and any(node.op.kind == "kernel_shares" for node in model.graph.nodes):
+        slower["speed"] = "size"
+    while chosen in slower and (chip.flash_bytes, chip.ram_bytes) != (None, None):
         try:
             require_fit(model, chip, chosen, stream)
+            break
         except DoesNotFitError as error:
             needs = f"{error.flash_bytes:,} bytes of flash and {error.ram_bytes:,} of RAM"
-            log.warning("The fastest C does not fit, with %s. It is optimized for speed instead.", needs)
-            return "speed"
+            log.warning("With --optimize %s the C needs %s, so it is optimized for %s.", chosen, needs, slower[chosen])
+            chosen = slower[chosen]
     return chosen
