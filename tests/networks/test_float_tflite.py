@@ -198,7 +198,9 @@ def test_the_windows_of_a_signal_overlap_and_images_do_not(shape, hop, tmp_path)
     net = FloatWriter(1, *shape)
     net.dense(net.input, 1)
     pd.DataFrame(examples(net, 60, seed=1).reshape(-1, 3), columns=list("rgb")).to_csv(tmp_path / "x.csv", index=False)
-    model = edge_ml.from_tflite(net.save(tmp_path / "net.tflite"), tmp_path / "x.csv", layout="channels-last")
+    model = edge_ml.from_tflite(
+        net.save(tmp_path / "net.tflite"), tmp_path / "x.csv", layout="channels-last", task="regress"
+    )
     assert model.contract.hop == hop
     assert purpose(model) == f"1 value from 3 channels, on windows of 20 samples, hop {hop}"
 

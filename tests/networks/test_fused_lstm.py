@@ -23,12 +23,15 @@ slow = pytest.mark.slow
 
 def imported(lstm, folder):
     net = int8_network(lstm)
-    return edge_ml.from_tflite(net.save(folder / "net.tflite")), varied_inputs(net.input.shape, 20)
+    return edge_ml.from_tflite(net.save(folder / "net.tflite"), task="regress"), varied_inputs(net.input.shape, 20)
 
 
 def test_it_gives_the_bytes_that_tflite_micro_gave():
     """Keras 2 made the network, of two bidirectional layers. TFLite Micro was reset before each input."""
-    model, recorded = edge_ml.from_tflite(FIXTURES / "int8_lstm.tflite"), np.load(FIXTURES / "int8_lstm_micro.npz")
+    model, recorded = (
+        edge_ml.from_tflite(FIXTURES / "int8_lstm.tflite", task="regress"),
+        np.load(FIXTURES / "int8_lstm_micro.npz"),
+    )
     assert_array_equal(output_tensors(model, recorded["x"]), recorded["y"])
 
 
@@ -54,7 +57,7 @@ def test_random_int8_layers_in_c(seed, chip, tmp_path):
 
 @slow
 def test_every_back_end_runs_a_saved_one(tmp_path):
-    edge_ml.from_tflite(FIXTURES / "int8_lstm.tflite").save(tmp_path / "model.edgeml")
+    edge_ml.from_tflite(FIXTURES / "int8_lstm.tflite", task="regress").save(tmp_path / "model.edgeml")
     model = edge_ml.load(tmp_path / "model.edgeml")
     everywhere(model, np.random.default_rng(0).normal(size=(20, *model.graph.input.shape)))
 

@@ -181,6 +181,11 @@ def test_a_model_holds_on_data_five_times_as_loud(network):
     assert (model.predict(loud) == loud.clip(0).mean(axis=1).argmax(axis=1)).mean() >= 0.995
 
 
+def test_plain_outputs_of_a_float_network_get_the_same_question(network):
+    with pytest.raises(InputError, match="Are they the scores of classes, or quantities"):
+        edge_ml.from_onnx(network("float[1,6] y", LOGITS, "y = Concat<axis=1>(logits, logits)", shape="1,3"), ROWS)
+
+
 def test_a_constant_may_be_joined_to_a_branch(network):
     lines = "c = Constant<value=float[1,1] {1.5}>()", "y = Concat<axis=1>(logits, c)"
     model = edge_ml.from_onnx(network("float[1,4] y", LOGITS, *lines, shape="1,3"), ROWS, task="regress")

@@ -23,13 +23,13 @@ slow = pytest.mark.slow
 
 def assert_exact(net, folder, inputs=None):
     inputs = varied_inputs(net.input.shape, 14) if inputs is None else inputs
-    model = edge_ml.from_tflite(net.save(folder / "net.tflite"))
+    model = edge_ml.from_tflite(net.save(folder / "net.tflite"), task="regress")
     assert_array_equal(output_tensors(model, inputs), litert_outputs(net.content(), inputs))
     return model
 
 
 def assert_exact_in_c(path, inputs, folder, chips):
-    graph = edge_ml.from_tflite(path).graph
+    graph = edge_ml.from_tflite(path, task="regress").graph
     graph = Graph(graph.input, {"tensor": next(node for node in graph.nodes if node.name == OUTPUT_TENSOR)})
     expected = litert_outputs(path.read_bytes(), inputs)
     assert_array_equal(run_sanitized(graph, inputs, folder)["tensor"], expected)
@@ -156,7 +156,7 @@ def test_floats_at_both_ends(scale, tmp_path):
     net.add("DEQUANTIZE", [x], dtype="float32")
     ties = np.float32((np.arange(-150, 150) + 0.5) * scale)
     values = np.concatenate([np.nextafter(ties, -np.inf), ties, np.nextafter(ties, np.inf)])[None]
-    model = edge_ml.from_tflite(net.save(tmp_path / "net.tflite"))
+    model = edge_ml.from_tflite(net.save(tmp_path / "net.tflite"), task="regress")
     expected = litert_outputs(net.content(), values)
     assert_array_equal(output_tensors(model, model.quantize(values)), np.rint(expected / scale) + 11)
     assert np.abs(model.predict(values) - expected).max() < scale / 10
@@ -166,7 +166,7 @@ def test_uint8_at_both_ends(tmp_path):
     net = Writer((1, 256), 1 / 128, 120, "uint8")
     x = layers.tanh(net, net.add("QUANTIZE", [net.input], 0.011, -3), None)
     net.add("QUANTIZE", [x], 1 / 128, 128, dtype="uint8")
-    model = edge_ml.from_tflite(net.save(tmp_path / "net.tflite"))
+    model = edge_ml.from_tflite(net.save(tmp_path / "net.tflite"), task="regress")
     pixels = np.arange(256)[None]
     expected = litert_outputs(net.content(), pixels)
     assert_array_equal(output_tensors(model, model.quantize((pixels - 120) / 128)) + 128, expected)

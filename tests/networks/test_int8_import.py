@@ -48,8 +48,15 @@ def test_a_softmax_classifies_with_its_own_confidence(imported):
     assert_array_equal(model.predict(counts), shares.argmax(axis=1))
 
 
-def test_any_other_network_is_a_regression(imported):
-    model = imported(net := dense_network(ending=None))
+def test_plain_outputs_get_a_question_unless_their_number_tells(imported):
+    with pytest.raises(InputError, match=r"gives 100 values\. Are they the scores of classes, or quantities\?"):
+        imported(dense_network(outputs=100, ending=None))
+    assert [imported(dense_network(outputs=count, ending=None)).task for count in (1, 48)] == ["regress"] * 2
+    assert imported(dense_network(outputs=1, ending=layers.logistic)).task == "classify"
+
+
+def test_a_regression_gives_real_values(imported):
+    model = imported(net := dense_network(ending=None), task="regress")
     counts = varied_inputs((16, 3), 20)
     assert model.task == "regress"
     assert np.abs(model.predict(counts) - (litert_outputs(net.content(), counts) - 5.0) * 0.06).max() < 0.001
@@ -254,7 +261,7 @@ def test_a_damaged_file_gets_one_message_or_gives_a_model(seed, tmp_path):
             damaged[at] = rng.choice([0, 255, damaged[at] ^ 1 << rng.integers(8)])
         (tmp_path / "net.tflite").write_bytes(damaged)
         try:
-            from_bytes(edge_ml.from_tflite(tmp_path / "net.tflite").content, "saved")
+            from_bytes(edge_ml.from_tflite(tmp_path / "net.tflite", task="regress").content, "saved")
         except InputError as error:
             assert str(error).startswith(str(tmp_path / "net.tflite")) and "\n" not in str(error)
             refused += 1

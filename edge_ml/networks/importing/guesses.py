@@ -13,32 +13,41 @@ from edge_ml.scoring.targets import guess_task
 log = logging.getLogger(__name__)
 
 
-def task_of_answers(examples: Examples, width: int) -> tuple[Task, bool]:
-    """Returns the task that `train` would choose, and whether the answers fit the network's number of outputs."""
-    columns = examples.answers.shape[1]
-    if columns > 1:
-        return guess_task(examples), columns == width
+def task_of_answers(examples: Examples, size: int, width: int) -> Task | None:
+    """Returns the task that `train` would choose, if the answers fit the network's number of outputs.
+
+    Recordings may lack some classes, unless the network gives as many values as it takes, as an autoencoder does.
+    """
+    columns = examples.recordings.answers.shape[1]
+    if columns != 1:
+        return guess_task(examples) if columns == width else None
     if width > 1 and lists_labels(examples):
-        return Task.MULTILABEL, True
-    task = guess_task(examples)
-    return task, task != Task.CLASSIFY or 2 <= len(examples.labels()[1]) <= max(width, 2)
+        return Task.MULTILABEL
+    if (task := guess_task(examples)) != Task.CLASSIFY:
+        return task
+    classes = len(examples.labels()[1])
+    return task if (width if size == width > 1 else 2) <= classes <= max(width, 2) else None
 
 
 def guessed_task(original: Original, given: tuple[Label, ...]) -> Task:
-    """An int8 network is a regression unless something shows otherwise. A float one of several outputs is not."""
+    """Goes by the recordings' answers and then by the outputs, and asks where neither tells."""
     size, width = original.sizes
-    is_int8 = original.network.is_int8
-    examples = original.examples
-    if original.output == "variable" and not is_int8:  # as skl2onnx calls a regressor's output
+    network = original.network
+    if original.output == "variable":  # as skl2onnx calls a regressor's output
         return Task.REGRESS
-    if examples and examples.recordings.answers.shape[1] and not (is_int8 and size == width):
-        task, fits = task_of_answers(examples, width)
-        return task if fits or (width > 1 and not is_int8) else Task.REGRESS
-    if is_int8 and len(given) < 2:
+    if original.examples and (task := task_of_answers(original.examples, size, width)):
+        return task
+    is_row = sum(length > 1 for length in network.output.shape[1:]) <= 1
+    if width > 1 and not given and (size == width or not is_row):
         return Task.REGRESS
-    if original.network.ending.kind == "logistic":
+    if network.ending.kind == "logistic":
         return Task.CLASSIFY if width == 1 else Task.MULTILABEL
-    return Task.REGRESS if width == 1 else Task.CLASSIFY
+    if width == 1 or given:
+        return Task.REGRESS if width == 1 else Task.CLASSIFY
+    raise InputError(
+        f"{network.source} gives {width} values. Are they the scores of classes, or quantities? Pass --task classify "
+        "or --task regress."
+    )
 
 
 def choose_task(original: Original, asked: str | None, given: tuple[Label, ...]) -> Task:
