@@ -339,7 +339,9 @@ def test_the_command_passes_its_options_to_the_c(form, command, tmp_path):
     done = command("export", "pump.edgeml", "--format", form, "-o", "out", "--optimize=size", "--self-test", "--json")
     written = {Path(path).name: (tmp_path / path).read_bytes() for path in json.loads(done.stdout)["files"]}
     for name, text in model_sources(model, "pump", "size", self_test=True).items():
-        assert written[name].decode() == text
+        before, found, after = written[name].decode().partition(text)
+        assert (found, after) == (text, "")
+        assert not before or "#pragma GCC optimize" in before
 
 
 def test_options_for_c_are_refused_with_other_formats(command, tmp_path):

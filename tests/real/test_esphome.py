@@ -216,7 +216,7 @@ def test_slow_readings_hold_as_in_training(script_for):
         script.show("confidence")
     script.wait(31_000)
     script.show("confidence")
-    sure = model.run(windows_in(model, np.repeat(readings, held, axis=0)))["confidence"][:, 0].tolist()
+    sure = model_of("stateful").run(windows_in(model, np.repeat(readings, held, axis=0)))["confidence"][:, 0].tolist()
     assert len(set(sure)) > 5
     assert script.play() == [*([None, *sure][samples // 4] for samples in held.cumsum()), None]
 
@@ -261,7 +261,7 @@ def test_a_lesson_outlasts_a_restart_and_is_written_once(script_for):
     assert learned != script.predicted(samples)
     written = stored.stat().st_mtime_ns
     assert teach(samples)[0] == "learning"
-    assert teach(0 * samples) == ["learning", "failed: dead sensor"]
+    assert teach(1000 * samples) == ["learning", "failed: out of reach"]
     script.stream(samples, "answer")
     assert script.play() == learned
     assert stored.stat().st_mtime_ns == written
@@ -279,7 +279,7 @@ def test_a_lesson_outlasts_a_restart_and_is_written_once(script_for):
 
 def test_a_button_teaches_a_new_label(script_for):
     script = script_for("classifier")
-    samples = 3 * samples_for("classifier", 300)[: 16 + 29 * 8]
+    samples = np.tile(3 * samples_for("classifier")[:8], (31, 1))
     script.add("press", "learn")
     script.stream(samples)
     script.show("lesson")
