@@ -149,6 +149,19 @@ def require_model(link: Link, model: Model) -> Hello:
     return hello
 
 
+def warn_of_omissions(model: Model, hello: Hello) -> None:
+    """Says what the board leaves unchecked, and how to change that."""
+    with_room = "If the board has room, define NAME_PROBE_%s as 1 in NAME_probe.c."
+    in_a_stream = "Call NAME_probe_stream on the board for that."
+    if not hello.results:
+        log.warning("The scores are not checked. %s", with_room % "RESULT")
+    if model.task is Task.ANOMALY and not hello.levels:
+        needs_a_stream = model.graph.states and not hello.streams
+        log.warning("The level is not checked. %s", in_a_stream if needs_a_stream else with_room % "LEVEL")
+    if model.gives_events and not hello.streams:
+        log.warning("The events are not checked. %s", in_a_stream)
+
+
 def modelled_for(
     model: Model, hello: Hello, windows: NDArray[Any], chip: Chip | None, mhz: float | None
 ) -> ModelledTime | None:
@@ -179,12 +192,7 @@ def verify_board(
     hello = require_model(link, model)
     if stream and not hello.streams:
         raise InputError(f"{port.name}: the board checks windows. Call NAME_probe_stream there, or leave out --stream.")
-    if not hello.results:
-        log.warning("The scores are not checked, to spare the board's memory. That needs NAME_PROBE_RESULT as 1.")
-    if model.task is Task.ANOMALY and not hello.levels:
-        log.warning("The level is not checked. That needs NAME_PROBE_LEVEL as 1 and, with state, NAME_probe_stream.")
-    if model.gives_events and not hello.streams:
-        log.warning("The events are not checked. That needs NAME_probe_stream.")
+    warn_of_omissions(model, hello)
     comparison, extremes = Comparison(model, link, hello), extreme_counts(model.graph.input)
     on_extremes = comparison.check(extremes)
     if hello.streams and model.gives_events and len(model.check_counts):
