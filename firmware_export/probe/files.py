@@ -7,12 +7,15 @@ from firmware_export.codegen.entries import from_tensor
 from firmware_export.codegen.levels import TOLD
 from firmware_export.codegen.source import optimization
 from firmware_export.packaging.example import example_for
+from firmware_export.packaging.stack import Stack
 from firmware_export.probe import protocol
 from firmware_export.rendering import templates
 
 PROBED_FORMATS = ("c", "arduino", "zephyr", "esp-idf")
 BUILD_FILES = {"zephyr": "zephyr/CMakeLists.txt", "esp-idf": "CMakeLists.txt"}
 """These list a package's sources, so the responder is added to their end."""
+CALLED = ("predict", "run", "invoke", "interpret", "level", "feed", "answer", "answer_result", "event", "level_last")
+"""The responder may call these, one at a time."""
 ALARM_FIELDS = ("sensitivity", "prediction", *TOLD)
 
 own_templates = templates.overlay(loader=PackageLoader("firmware_export.probe"))
@@ -34,7 +37,7 @@ def fits_a_small_chip(model: Model) -> dict[str, bool]:
     return fits
 
 
-def rendered(model: Model, name: str, optimize: str | None, ending: str) -> str:
+def rendered(model: Model, name: str, optimize: str | None, ending: str, **more: int) -> str:
     entry = window_entry(model)
     called = {"invoke": ["invoke", "interpret"], "run": ["run"], "predict": ["predict", "run"]}[entry]
     return own_templates.get_template(f"probe.{ending}.j2").render(
@@ -51,6 +54,7 @@ def rendered(model: Model, name: str, optimize: str | None, ending: str) -> str:
         detects=model.task is Task.ANOMALY,
         fits_a_small_chip=fits_a_small_chip(model),
         alarm_fields=ALARM_FIELDS,
+        **more,
     )
 
 
@@ -68,7 +72,9 @@ def with_probe(
         beside = next(path for path in files if path.endswith(f"/{name}.{ending}"))
         files[f"{beside.removesuffix(f'.{ending}')}_probe.{ending}"] = rendered(model, name, optimize, ending).encode()
     if form == "arduino":
-        files[f"examples/{name}_probe/{name}_probe.ino"] = rendered(model, name, optimize, "ino").encode()
+        stack = Stack(model, name, files[f"src/{name}.c"].decode())
+        sketch = rendered(model, name, optimize, "ino", stack_bytes=stack.of(*CALLED))
+        files[f"examples/{name}_probe/{name}_probe.ino"] = sketch.encode()
     else:
         files[BUILD_FILES[form]] += rendered(model, name, optimize, f"{form}.cmake").encode()
     return files
