@@ -4,6 +4,7 @@ import logging
 
 from edge_ml.ir.extremes import extreme_counts
 from edge_ml.model import Model
+from edge_ml.model.metadata import Optimization
 from firmware_export.codegen.source import optimization
 from firmware_export.targets.chips import Chip, DoesNotFitError
 
@@ -23,7 +24,7 @@ def optimization_that_fits(model: Model, chip: Chip, wanted: str | None, stream:
     "speed" spends it only on `kernels`, and stays if the user has asked for it.
     """
     chosen = optimization(model, wanted)
-    slower = {"fastest": "speed"}
+    slower: dict[Optimization, Optimization] = {"fastest": "speed"}
     if wanted != "speed" and any(node.op.kind == "kernel_shares" for node in model.graph.nodes):
         slower["speed"] = "size"
     while chosen in slower and (chip.flash_bytes, chip.ram_bytes) != (None, None):
