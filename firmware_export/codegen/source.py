@@ -16,13 +16,14 @@ from edge_ml.ir.overlap import as_one_recording, windows_of
 from edge_ml.ir.pruning import pruned
 from edge_ml.ir.scan import Scan
 from edge_ml.model import Model
-from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, NO_FEATURE, Level
+from edge_ml.model.alarm import LEAST_SENSITIVITY, MOST_SENSITIVITY, NO_FEATURE, STUCK_PERCENT, Level
 from edge_ml.model.learning.memory import MEMORY_VERSION, Status
 from edge_ml.model.metadata import Optimization, optimization_named
 from firmware_export.codegen import ops as ops  # importing it registers each op's writer
 from firmware_export.codegen import printer
 from firmware_export.codegen.definitions import definitions, routines
 from firmware_export.codegen.entries import Entries, bytes_of, from_tensor, kept_fields, output_tensor
+from firmware_export.codegen.json_parts import json_parts, widest
 from firmware_export.codegen.kept import kept
 from firmware_export.codegen.levels import TOLD, watched_features
 from firmware_export.codegen.loops import Buffer, Routine
@@ -88,6 +89,8 @@ def model_sources(
         "interpret": from_tensor(model) is not None,
         "learning": model.learning,
         "reading": entries.reading,
+        "json": json_parts(model),
+        "widest": widest,
         "kept": [],
         "recurrent": any(isinstance(node.op, Scan) for node in model.graph.nodes),
         "checks": self_test_vectors(model) if self_test else {},
@@ -97,6 +100,7 @@ def model_sources(
         context |= {"kept": fields, "kept_bytes": bytes_of(fields), "answer_words": entries.answer_words}
     if entries.reading:
         context |= {"told": list(TOLD), "watched": watched_features(model), "Level": Level}
+        context |= {"STUCK_PERCENT": STUCK_PERCENT}
         context |= {"sensitivities": (LEAST_SENSITIVITY, MOST_SENSITIVITY), "NO_FEATURE": NO_FEATURE}
     if learning := model.learning:
         header = [MEMORY_VERSION, *np.frombuffer(bytes.fromhex(learning.owner), "<u2").tolist()]

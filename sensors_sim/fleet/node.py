@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_ml.model import Model
+from firmware_export.codegen.json_parts import json_parts
 from firmware_export.emulators.calls import ChipCall
 from firmware_export.targets.chips import Chip
-from firmware_export.verify.checks import outputs_in
+from firmware_export.verify.build import runner
 from firmware_export.verify.stream import StreamBuild
 from gateway.mqtt import topics
 from sensors_sim.fleet.timeline import Emission, Timeline
@@ -31,6 +32,8 @@ class VirtualNode:
             self.model = model
             self.build = StreamBuild(model, chip, Path(scratch), None, None)
             self.chip = self.build.full_runner()
+            self.writer = runner(chip, self.build.link_only("json"))
+        self.text_bytes = json_parts(model).most_bytes
         result = bytes(4 * sum(node.size for node in model.graph.outputs.values()))
         self.answer = ChipCall(f"{self.build.name}_answer_result", b"", result)
 
@@ -42,26 +45,36 @@ class VirtualNode:
         return np.array([np.frombuffer(result.second, build.dtype) for result in results])
 
     def results(self, timeline: Timeline) -> Iterator[dict[int, bytes]]:
-        """Yields, for each turn, what NAME_answer_result gave, by the index of each window's last sample."""
+        """Yields, for each turn, what NAME_answer_result gave, by the index of each window's last sample.
+
+        A model with an event rule has a result only where NAME_event gives an event.
+        """
+        event = self.build.answer if self.model.events else None
         for first, end in timeline.runs:
             stream = self.build.stream(self.chip)
             for start, stop in pairwise([*range(first, end, TURN_SAMPLES), end]):
-                calls = list(stream.calls(self.quantized(timeline.values[start:stop]), self.answer))
-                made = zip(calls, stream.run([call for call, _ in calls]), strict=True)
-                yield {first + fed - 1: result.second for (call, fed), result in made if call is self.answer}
+                calls = []
+                for call, fed in stream.calls(self.quantized(timeline.values[start:stop]), self.answer):
+                    if event and call is self.answer:
+                        calls.append((event, fed))
+                    calls.append((call, fed))
+                made = list(zip(calls, stream.run([call for call, _ in calls]), strict=True))
+                quiet = {fed for (call, fed), result in made if call is event and result.returned < 0}
+                answered = ((fed, result) for (call, fed), result in made if call is self.answer)
+                yield {first + fed - 1: result.second for fed, result in answered if fed not in quiet}
 
-    def reports(self, results: Iterable[bytes]) -> list[dict[str, Any]]:
-        """Returns the results as a gateway reports them."""
-        rows = np.array([np.frombuffer(result, "<i4") for result in results])
-        return self.model.reports(outputs_in(rows, self.model.graph))
+    def texts(self, results: Iterable[bytes]) -> list[bytes]:
+        """Returns what NAME_json writes for the results."""
+        size = self.text_bytes
+        calls = (ChipCall(f"{self.build.name}_json", result, bytes(size), third=size) for result in results)
+        return [written.second[: self.build.as_int(written)] for written in self.writer.run(calls)]
 
     def emissions(self, timeline: Timeline) -> Iterator[Emission]:
-        """Yields the device's results, as a gateway would publish them."""
+        """Yields the device's results as a gateway would publish them: the chip's JSON, after an id and a time."""
         device = timeline.device
-        model = self.model.id
         for turn in filter(None, self.results(timeline.as_taken_by(self.model.contract))):
-            for at, report in zip(turn, self.reports(turn.values()), strict=True):
+            for at, text in zip(turn, self.texts(turn.values()), strict=True):
                 t = round(timeline.t.item(at) + timeline.origin, 9)
-                identity = hashlib.blake2s(f"{model} {device} {t} {at}".encode(), digest_size=12).hexdigest()
-                result = {"id": identity, "device": device, "t": t, **report, "model": model}
-                yield Emission(timeline.due.item(at), topics.RESULTS.format(device), msgspec.json.encode(result))
+                identity = hashlib.blake2s(f"{self.model.id} {device} {t} {at}".encode(), digest_size=12).hexdigest()
+                start = msgspec.json.encode({"id": identity, "device": device, "t": t})
+                yield Emission(timeline.due.item(at), topics.RESULTS.format(device), start[:-1] + b"," + text[1:])

@@ -91,7 +91,7 @@ class SimulatedGroup:
     @property
     def gets_events(self) -> bool:
         """Says whether the group's results are events, and not one for each window."""
-        return bool(self.model and self.model.events and not self.node)
+        return bool(self.model and self.model.events)
 
     @property
     def is_held(self) -> bool:

@@ -14,7 +14,9 @@ import pytest
 
 import edge_ml
 from edge_ml.errors import InputError
+from edge_ml.model.events import EventRule
 from firmware_export.targets.chips import chip_named
+from firmware_export.verify.stream import events_of, windows_in
 from gateway.config import Access
 from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
@@ -285,3 +287,16 @@ def test_the_pytest_example_passes(tmp_path):
     words = ["pytest", "examples/fleet", "-p", plugin, "-p", "no:cacheprovider", f"--basetemp={tmp_path}/run"]
     done = subprocess.run([sys.executable, "-m", *words], cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.slow
+def test_a_node_publishes_only_the_events_of_a_model_that_has_them():
+    model = replace(fitted("linear-svm"), events=EventRule(confidence=60, streak=2))
+    frame = motors().groupby("label").head(320)
+    timeline = of_signal("a", frame.assign(t=np.arange(len(frame)) / model.contract.rate_hz))
+    reports, contract = offline(model, timeline), model.contract
+    windows = windows_in(model, contract.quantize(timeline.as_taken_by(contract).values))
+    fired = np.flatnonzero(events_of(model, windows, model.graph.run(windows)) >= 0)
+    said = [json.loads(each.payload) for each in VirtualNode(model, chip_named("cortex-m0")).emissions(timeline)]
+    assert [{key: result[key] for key in reports[0]} for result in said] == [reports[at] for at in fired]
+    assert 1 < len(said) < len(reports)
