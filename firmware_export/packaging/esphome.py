@@ -37,7 +37,8 @@ def keys_for(names: Iterable[object], noun: str) -> list[str]:
 
 def component_for(model: Model) -> Component:
     contract, rate = model.contract, model.contract.rate_hz or 0
-    hears = rate >= LEAST_SOUND_HZ and len(contract.numeric) == len(contract.channels) <= MOST_SOUND_CHANNELS
+    are_counts = not any(channel.unit or channel.states for channel in contract.channels)
+    hears = are_counts and rate >= LEAST_SOUND_HZ and len(contract.channels) <= MOST_SOUND_CHANNELS
     gap_seconds = contract.gap_seconds or (GAP_PERIODS / rate if rate else 0)
     gap_ms = min(int(1000 * gap_seconds) + 1, 2**32 - 1) if gap_seconds else 0
     answers, events = list(map(str, model.labels)), list(map(str, model.event_labels)) if model.chooses else []

@@ -11,7 +11,7 @@ MICROPYTHON_APT := apt-get -qq -o Acquire::Retries=3 -o Acquire::Languages=none 
 .venv/micropython/installed: tests/real/micropython.mk
 	rm -rf $(@D)
 	mkdir -p $(@D)/apt/none $(@D)/apt/lists/partial $(@D)/apt/archives/partial $(@D)/source
-	micromamba create --quiet --yes --prefix $(MICROPYTHON)/host --channel conda-forge micropython=1.29.0
+	micromamba create --quiet --yes --prefix $(MICROPYTHON)/host --override-channels --channel conda-forge micropython=1.29.0
 	$(PYTHON) -m venv $(@D)/linker
 	$(@D)/linker/bin/pip install --quiet pyelftools==0.33 ar==1.0.1
 	mirror=$$(apt-get indextargets --no-release-info --format '$$(REPO_URI)' | grep -m 1 '/debian/$$') && \

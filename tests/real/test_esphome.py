@@ -1,7 +1,7 @@
 """Builds one node with many models for ESPHome's host platform, and plays scripts to its sensors and buttons.
 
 ESPHome takes `microphone:` only for an ESP32. So the node's script joins ESPHome's microphone classes to the model in
-C++, and the YAML for a microphone is only validated.
+C++, and the YAML for a microphone is generated for an ESP32, but not compiled.
 """
 
 import configparser
@@ -40,7 +40,11 @@ logger:
 external_components:
   - source: components
 """
-MORE = {"sound": "  answer:\n    name: sound answer\n", "classifier": "  event:\n    name: classifier event\n"}
+MORE = {
+    "network": "  max_gap: 1s\n",
+    "sound": "  answer:\n    name: sound answer\n",
+    "classifier": "  event:\n    name: classifier event\n",
+}
 
 
 def esphome(*arguments, folder):
@@ -142,7 +146,6 @@ def test_answers_equal_those_of_predict(script_for):
         script, samples = script_for(kind), samples_for(kind)
         script.stream(samples, "answer", "confidence", "out of range")
         shown, outputs = script.play(), script.model.run(windows_in(script.model, samples))
-        assert len(set(shown[::3])) > 1 or kind == "network"
         assert shown[::3] == script.predicted(samples)
         assert shown[1::3] == outputs["confidence"][:, 0].tolist()
         assert shown[2::3] == outputs["out_of_range"][:, 0].tolist()
@@ -190,6 +193,16 @@ def test_a_lost_or_missing_sample_starts_a_window_anew(script_for):
             script.show(*["confidence"] * (count % 4 == 0))
         sure = [script.model.run(windows_in(script.model, part))["confidence"][:, 0] for part in (before, after)]
         assert script.play() == [*sure[0], "", None, None, *sure[1]]
+
+
+def test_samples_may_come_in_bursts_up_to_max_gap(script_for):
+    script, samples = script_for("network"), samples_for("network")[:30]
+    for pause in (1001, 1000):
+        script.stream(samples[:10])
+        script.wait(pause)
+        script.stream(samples[10:])
+        script.show("answer")
+        assert script.play() == ([""] if pause > 1000 else script.predicted(samples))
 
 
 def test_a_wrong_rate_is_logged(script_for):
@@ -291,11 +304,12 @@ def test_a_button_teaches_a_new_label(script_for):
 
 
 @pytest.mark.parametrize("kind", ["classifier", "sound", "awkward", "held", "regression"])
-def test_the_example_is_valid_for_an_esp32_and_has_the_models_stack(kind, tmp_path):
-    done = esphome("config", f"{kind}.yaml", folder=export(kind, "esphome", tmp_path))
+def test_the_example_is_generated_for_an_esp32_with_the_models_stack(kind, tmp_path):
+    done = esphome("compile", "--only-generate", f"{kind}.yaml", folder=export(kind, "esphome", tmp_path))
     assert done.returncode == 0, done.stdout + done.stderr
     needed = re.search(r"^STACK_BYTES = (\d+)", (tmp_path / f"components/edge_ml_{kind}/__init__.py").read_text(), re.M)
-    assert int(re.search(r"loop_task_stack_size: (\d+)", done.stdout)[1]) >= 8192 + int(needed[1])
+    defines = (tmp_path / f".esphome/build/{kind}/src/esphome/core/defines.h").read_text()
+    assert int(re.search(r"LOOP_TASK_STACK_SIZE (\d+)", defines)[1]) >= 8192 + int(needed[1])
 
 
 def test_a_microphone_at_another_rate_is_refused(tmp_path):

@@ -53,9 +53,9 @@ def built(tmp_path_factory):
     symbols = tmp_path_factory.mktemp("symbols")
 
     @cache
-    def build(kind, arch):
+    def build(kind, arch, name="pump"):
         program("gcc" if arch == "x64" else "arm-none-eabi-gcc")
-        folder = export(kind, "micropython", tmp_path_factory.mktemp(kind), "pump")
+        folder = export(kind, "micropython", tmp_path_factory.mktemp(kind), name)
         (folder / ".mpy_ld_cache").symlink_to(symbols)  # the linker takes seconds to index libgcc
         settings = [f"MPY_DIR={installed('micropython/source')}", f"ARCH={arch}", "V=1"]
         settings.append(f"PYTHON={installed('micropython/linker/bin/python')}")
@@ -218,12 +218,12 @@ def test_wrong_arrays_raise(arch, run):
 @pytest.mark.parametrize("arch", ["x64", "armv6m"])
 def test_a_call_without_enough_stack_is_refused(arch, run):
     script = """
-def deeper(errors):
+def deeper():
     error = raised(model.predict, windows[0])
-    return error or deeper(errors)
+    return error or deeper()
 
 model = pump.Model()
-found = [deeper([]), model.predict(windows[0])]
+found = [deeper(), model.predict(windows[0])]
 """
     model = model_of("classifier")
     error, prediction = run("classifier", arch, script)
@@ -250,3 +250,8 @@ for sample in samples:
     found = run(kind, "x64", script)
     assert found
     assert kind != "awkward" or set(found) <= set(AWKWARD)
+
+
+def test_the_modules_own_names_clash_with_no_models(built):
+    for name in ("model", "stream"):
+        assert (built("streaming", "x64", name)[0] / f"{name}.mpy").exists()
