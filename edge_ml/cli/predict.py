@@ -3,18 +3,22 @@
 import csv
 import logging
 import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from edge_ml.cli import listening, show
 from edge_ml.cli import options as opt
-from edge_ml.cli import show
+from edge_ml.errors import InputError
 from edge_ml.files import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from edge_ml.data import Examples, Recordings
+    from edge_ml.data import Examples, Reading, Recordings
+    from edge_ml.data.live import LiveAnswers, TimedBlock
     from edge_ml.engines.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -63,10 +67,67 @@ def print_events(runner: "Runner", examples: "Examples", columns: list[str]) -> 
     writer.writerows(map(as_text, row) for row in [list(rows), *rows.to_numpy().tolist()])
 
 
+def check_board(answers: "LiveAnswers", timed: "TimedBlock", port: str) -> None:
+    """Refuses what is refused in a file: other units than the model's, or a clock that shows another rate."""
+    from edge_ml.model.units import units_agree
+
+    for wanted, at in zip(answers.model.contract.channels, answers.columns_in(timed.block.channels), strict=True):
+        if not units_agree(unit := timed.channels[at].unit, wanted.unit):
+            raise InputError(f'{port} has "{wanted.name}" in {unit}, but the model takes {wanted.unit}.')
+    if answers.warning and timed.has_clock:
+        raise InputError(f"{answers.warning} A port is not resampled, so let the sketch print at the model's rate.")
+
+
+def live_rows(
+    runner: "Runner", port: str, baud: int | None, asked: "Reading", seconds: float | None, events: bool
+) -> Iterator[dict[str, Any]]:
+    """Yields the cells that a file of the same lines would give, but for its `recording`."""
+    from edge_ml.data.live import LiveAnswers, SerialSource
+    from edge_ml.data.windows import reading_for
+
+    model = runner.interface
+    if events:
+        model.event_rule  # noqa: B018 (it refuses a model that has no events)
+    answers = LiveAnswers(model, runner.run)
+    reading = reading_for(model, asked)
+    reading = replace(reading, channels=reading.channels if asked.channels else None, rate=asked.rate)
+    source = SerialSource(port, baud, reading, model.contract.gap_seconds)
+    count, has_warned = 0, False
+    for timed in source.timed_blocks(listening.ending(seconds)):
+        if asked.channels:
+            timed = timed._replace(block=timed.block._replace(channels=tuple(model.contract.names)))
+        results = answers.answers(timed.block)
+        check_board(answers, timed, port)
+        if answers.warning and not has_warned:
+            log.warning("%s Its answers may be wrong.", answers.warning)
+            has_warned = True
+        count = len(timed.times) + (count if timed.has_clock or not timed.block.is_new else 0)
+        for result in results:
+            back, event = result.pop("sample") - answers.count, result.pop("event")
+            place = {"t": float(timed.times[back])} if timed.has_clock else {}
+            if not events:
+                level = {key: result.pop(key) for key in list(result)[list(result).index("out_of_range") + 1 :]}
+                yield place | as_cells(result) | level
+            elif event is not None:
+                said = {"prediction": event} | {key: result[key] for key in ("confidence", "out_of_range")}
+                yield place | {"sample": count + back} | as_cells(said)
+    if not source.channels:
+        raise InputError(f"No samples came from {port}. {source.watch.advice}")
+
+
+def print_live(rows: Iterable[dict[str, Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for number, row in enumerate(rows):
+        if not number:
+            writer.writerow(map(as_text, row))
+        writer.writerow(map(as_text, row.values()))
+        sys.stdout.flush()
+
+
 @opt.reads
 def predict(
     model: opt.AnyModelPath,
-    data: opt.Data,
+    data: opt.OptionalData = None,
     engine: opt.Engine = "auto",
     channels: opt.OwnChannels = None,
     labels: opt.OwnLabels = None,
@@ -74,22 +135,31 @@ def predict(
     hop: opt.Hop = None,
     layout: opt.Layout = None,
     events: Annotated[bool, Option("--events", help="A row for each event, or each lasting change of label.")] = False,
+    port: listening.Port = None,
+    baud: listening.Baud = None,
+    seconds: listening.Seconds = None,
     *,
     reading: opt.Reading,
 ) -> None:
-    """Print a CSV row for each example. Its t is the time of the window's last sample."""
+    """Print a CSV row for each example, from files or a board. Its t is the time of the window's last sample."""
     from edge_ml.data import Reading, examples_for
     from edge_ml.data.histories import alarms_over_time
     from edge_ml.engines.runner import Declaration, open_runner
     from edge_ml.interchange.runtimes import format_of
 
+    if bool(data) == bool(port):
+        raise InputError("Give either recordings as DATA, or a board's serial port as --port.")
+    if data and (baud is not None or seconds):
+        raise InputError("--baud and --seconds go with --port.")
     if channels and not format_of(model):
         reading["channels"], channels = channels, None
     declared = Declaration(channels=channels, labels=labels, window=window, hop=hop, layout=layout)
     runner = open_runner(model, engine, declared, reading.get("rate"), waits=False)
     loaded = runner.interface
     reading["label_from"] = "column"  # no label is needed, so none is sought in names
-    examples = examples_for(loaded, data, reading=Reading(**reading), pads=not events)
+    if port:
+        return print_live(live_rows(runner, port, baud, Reading(**reading), seconds, events))
+    examples = examples_for(loaded, data or [], reading=Reading(**reading), pads=not events)
     warn(examples.notes)
     columns = ["recording", "subject", "t"]
     if examples.recordings.origins.runs["file"].nunique() > 1:

@@ -3,31 +3,35 @@
 import logging
 import signal
 import sys
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
+from edge_ml.cli import listening, show
 from edge_ml.cli import options as opt
-from edge_ml.cli import show
 from edge_ml.errors import InputError
 
-if TYPE_CHECKING:
-    from gateway.recorder.recorder import Recorder
-
 log = logging.getLogger(__name__)
+
+LABEL_TOPIC = "edge-ml/+/label"
 
 
 @opt.connects
 def record(
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE.csv", help="A new file.", show_default=False)],
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.csv", help="A new file.")] = None,
+    port: listening.Port = None,
+    baud: listening.Baud = None,
     label: Annotated[str, Option(help="What is going on. Type another and Enter to change it.")] = "",
-    label_field: Annotated[str | None, Option(metavar="PATH", help="Where a JSON payload has its label.")] = None,
+    label_field: Annotated[str | None, Option(metavar="PATH", help="The label's field in JSON, or its column.")] = None,
     label_topic: Annotated[
         str, Option(metavar="FILTER", help="Where labels arrive; + is a device, or all.")
-    ] = "edge-ml/+/label",
+    ] = LABEL_TOPIC,
     topic: Annotated[
         str | None, Option(metavar="FILTER", help="Where samples arrive. [default: sensors/+/data]")
     ] = None,
@@ -38,17 +42,31 @@ def record(
     config: Annotated[Path | None, Option(metavar="FILE.toml", help="Read messages as this gateway would.")] = None,
     route: Annotated[str | None, Option(metavar="NAME", help="Which of its routes.")] = None,
     rate: Annotated[
-        float | None, Option(metavar="HZ", min=1e-9, max=1e9, help="Of a block's samples. [default: by the times]")
+        float | None,
+        Option(metavar="HZ", min=1e-9, max=1e9, help="Of samples with no time of their own. [default: found]"),
     ] = None,
     on_change: Annotated[
         bool, Option("--on-change", help="For devices that report on change: a silence is no gap.")
     ] = False,
-    seconds: Annotated[float | None, Option(min=0.001, max=1e9, help="End after so long.")] = None,
+    seconds: listening.Seconds = None,
     json: opt.Json = False,
     *,
     access: opt.Access,
 ) -> None:
-    """Write live MQTT samples to a file of labelled recordings, until Ctrl-C or SIGTERM."""
+    """Write a board's printed lines, or live MQTT samples, to a file of labelled recordings, until Ctrl-C."""
+    names_no_source = not (port or config or access.get("broker"))
+    if not output:
+        raise InputError(f"Name a new file with -o FILE.csv. {about_ports() if names_no_source else ''}".strip())
+    if port:
+        for_mqtt = {"topic": topic, "decoder": decoder, "config": config, "route": route, "on_change": on_change}
+        for_mqtt |= {"label_topic": label_topic != LABEL_TOPIC, **access}
+        if unwanted := [name for name, value in for_mqtt.items() if value]:
+            raise InputError(f"--{unwanted[0].replace('_', '-')} is for MQTT, so it does not go with --port.")
+        reading = {"channels": channels, "label": label_field, "rate": rate}
+        return record_board(output, port, baud, label, reading, seconds, json)
+    if baud is not None:
+        raise InputError(f"--baud goes with --port. {about_ports()}")
+
     import msgspec
 
     from edge_ml.model import Channel, load
@@ -79,16 +97,46 @@ def record(
     recorder = Recorder(
         settings, wanted, Labelling(label, label_field, label_topic), rate, whole, on_change and not whole
     )
-    stop_on_signals(recorder)
-    if sys.stdin and sys.stdin.isatty():
-        if hasattr(signal, "SIGTTIN"):  # or reading would halt a job in the background
-            signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-        Thread(target=take_typed_labels, args=[recorder], daemon=True).start()
-    recorder.record(output, broker, seconds)
 
-    print_outcome(recorder, output, json)
+    def relabel(typed: str) -> None:
+        with recorder.lock:
+            recorder.relabel(typed)
+
+    listening.on_ending_signals(lambda: setattr(recorder, "stopped", True))
+    follow_keyboard(relabel)
+    try:
+        recorder.record(output, broker, seconds)
+    except InputError as error:
+        if names_no_source and recorder.is_connecting:
+            raise InputError(f"{error} {about_ports()}") from None
+        raise
+    print_outcome(recorder.rows, len(recorder.tracks), recorder.counts, output, json)
     if not recorder.rows.total():
         log.error("No samples came on %s, so there is no file.", settings.topic)
+        raise Exit(1)
+
+
+def about_ports() -> str:
+    if not find_spec("serial"):
+        return 'To record from a board with --port, run: pip install "edge-ml[train]"'
+    from edge_ml.ports import ports_found
+
+    return f"To record from a board, pass --port. {ports_found()}"
+
+
+def record_board(
+    output: Path, port: str, baud: int | None, label: str, reading: opt.Reading, seconds: float | None, json: bool
+) -> None:
+    from edge_ml.data import Reading
+    from edge_ml.data.live import SerialSource
+    from gateway.recorder.board import BoardRecorder
+
+    source, recorder = SerialSource(port, baud, Reading(**reading)), BoardRecorder(label)
+    follow_keyboard(recorder.relabel)
+    recorder.record(output, source.timed_blocks(listening.ending(seconds)))
+    print_outcome(recorder.rows, int(bool(recorder.rows)), +Counter(unreadable=source.dropped), output, json)
+    if not recorder.rows:
+        log.error("No samples came from %s, so there is no file. %s", port, source.watch.advice)
         raise Exit(1)
 
 
@@ -101,32 +149,26 @@ def channel_places(channels: str) -> dict[str, str]:
     return places
 
 
-def stop_on_signals(recorder: "Recorder") -> None:
-    def stop(*_: object) -> None:
-        recorder.stopped = True
-
-    signal.signal(signal.SIGINT, stop)
-    signal.signal(signal.SIGTERM, stop)
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
-        signal.signal(signal.SIGHUP, stop)
-
-
-def print_outcome(recorder: "Recorder", output: Path, json: bool) -> None:
-    rows = recorder.rows.total()
-    devices = len(recorder.tracks)
+def print_outcome(rows: Counter[str], devices: int, dropped: Counter[str], output: Path, json: bool) -> None:
     if json:
-        return show.as_json({"rows": rows, "devices": devices, "labels": recorder.rows, "dropped": recorder.counts})
-    if rows:
-        print(f"Wrote {rows:,} rows from {show.counted(devices, 'device')} to {output}")
-        show.table([[count, name or "(no label)"] for name, count in recorder.rows.items()])
-    if recorder.counts:
-        print("Dropped: " + ", ".join(f"{count:,} {cause}" for cause, count in recorder.counts.items()))
+        return show.as_json({"rows": rows.total(), "devices": devices, "labels": rows, "dropped": dropped})
+    if rows.total():
+        print(f"Wrote {rows.total():,} rows from {show.counted(devices, 'device')} to {output}")
+        show.table([[count, name or "(no label)"] for name, count in rows.items()])
+    if dropped:
+        print("Dropped: " + ", ".join(f"{count:,} {cause}" for cause, count in dropped.items()))
 
 
-def take_typed_labels(recorder: "Recorder") -> None:
-    from gateway.recorder.recorder import MAX_LABEL
+def follow_keyboard(relabel: Callable[[str], None]) -> None:
+    """Hands on each line that is typed at a terminal."""
+    from gateway.recorder.sheet import MAX_LABEL
 
-    with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as keyboard:
-        for line in keyboard:
-            with recorder.lock:
-                recorder.relabel(line.decode(errors="replace").strip()[:MAX_LABEL])
+    def take_typed_labels() -> None:
+        with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as keyboard:
+            for line in keyboard:
+                relabel(line.decode(errors="replace").strip()[:MAX_LABEL])
+
+    if sys.stdin and sys.stdin.isatty():
+        if hasattr(signal, "SIGTTIN"):  # or reading would halt a job in the background
+            signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+        Thread(target=take_typed_labels, daemon=True).start()

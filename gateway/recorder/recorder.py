@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import math
 import time
 import zlib
 from collections import Counter
@@ -15,9 +14,8 @@ from typing import TextIO
 from paho.mqtt.client import MQTTMessage, topic_matches_sub
 
 from edge_ml.errors import InputError
-from edge_ml.files import as_text, check_writable
 from edge_ml.model import Channel, Contract
-from edge_ml.model.names import UNAVAILABLE, folded
+from edge_ml.model.names import folded
 from edge_ml.time.clocks import is_clock
 from gateway.config import MAX_DEVICES, Access
 from gateway.decoding import Decoding, Joiner, Rejected, decoder_for
@@ -34,6 +32,7 @@ from gateway.mqtt import topics
 from gateway.mqtt.connection import connection
 from gateway.recorder.changes import ChangeTrack
 from gateway.recorder.digits import shortened
+from gateway.recorder.sheet import MAX_LABEL, cell, cells_of, heading, new_sheet
 from gateway.recorder.tracks import Rows, Track
 from gateway.streams.delivery import Delivery, by_device
 from gateway.streams.faults import FIRST_OF_ITS_CAUSE
@@ -44,7 +43,6 @@ LABELS = topics.OURS + "{}/label"
 LEADING_COLUMNS = ("recording", "subject", "t")
 OWN_COLUMNS = (*LEADING_COLUMNS, "label")
 NO_CHANNELS = (*OWN_COLUMNS, "target", "device", "device_id", "seq")
-MAX_LABEL = 256
 SAVE_SECONDS = 0.2
 QUIET_SECONDS = 0.05
 """At the end, messages that are on their way are still taken, until there is a pause of this length."""
@@ -57,20 +55,6 @@ class Labelling:
     label: str = ""
     field: str | None = None
     topic: str = LABELS.format("+")
-
-
-def cell(text: object) -> str:
-    return str(as_text("".join(c if c.isprintable() else " " for c in str(text)).strip()))
-
-
-def heading(channel: Channel) -> str:
-    return cell(f"{channel.name} [{channel.unit}]" if channel.unit else channel.name)
-
-
-def cells_of(channel: Channel, values: list[float]) -> Sequence[object]:
-    if math.inf in values:  # only a single reading can be unavailable
-        return [UNAVAILABLE[0]]
-    return [cell(channel.states[int(index)]) for index in values] if channel.states else values
 
 
 def channels_in(payload: bytes, settings: Decoding, labelling: Labelling) -> list[Channel]:
@@ -120,6 +104,7 @@ class Recorder:
         self.lock = Lock()
         self.stopped = False
         self.heard = 0.0
+        self.is_connecting = False
         self.failure: Exception | None = None
         self.file: TextIO
         for each in (settings.topic, labelling.topic):
@@ -254,29 +239,24 @@ class Recorder:
 
     def record(self, path: Path, access: Access, seconds: float | None = None) -> None:
         """Records until `stopped` is set or `seconds` have passed. With no rows, it leaves no file."""
-        if path.suffix.lower() != ".csv":
-            raise InputError(f"{path} would be a CSV file. End its name in .csv.")
-        check_writable(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            self.file = path.open("x", encoding="utf-8", newline="")
-        except FileExistsError:
-            raise InputError(f"{path} exists, and record never overwrites. Give another name.") from None
-        try:
-            with connection(access, self.settings.topic, self.listen, self.labelling.topic) as client:
-                client.on_subscribe = lambda *_: log.info("The broker is back.")
-                client.on_disconnect = self.lost
-                end = time.monotonic() + (seconds or float("inf"))
-                log.info("Recording %s from %s. Ctrl-C ends it.", self.settings.topic, access.broker)
-                while time.monotonic() < end and not self.stopped:
-                    time.sleep(SAVE_SECONDS)
-                    self.save(time.time())
-                self.drain()
-                client.on_disconnect = None
-        finally:
-            with self.file:
+        with new_sheet(path) as self.file:
+            try:
+                self.follow(access, seconds)
+            finally:
                 self.save()
-            if not self.rows:
-                path.unlink()
         if self.failure:
             raise self.failure
+
+    def follow(self, access: Access, seconds: float | None) -> None:
+        self.is_connecting = True
+        with connection(access, self.settings.topic, self.listen, self.labelling.topic) as client:
+            self.is_connecting = False
+            client.on_subscribe = lambda *_: log.info("The broker is back.")
+            client.on_disconnect = self.lost
+            end = time.monotonic() + (seconds or float("inf"))
+            log.info("Recording %s from %s. Ctrl-C ends it.", self.settings.topic, access.broker)
+            while time.monotonic() < end and not self.stopped:
+                time.sleep(SAVE_SECONDS)
+                self.save(time.time())
+            self.drain()
+            client.on_disconnect = None

@@ -1,0 +1,92 @@
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from edge_ml.data import read_recordings
+from edge_ml.model import Task
+from edge_ml.model.events import EventRule
+from tests.support.ptys import PlayedPort
+from tests.support.stateful import stateful_model
+
+pytestmark = pytest.mark.slow
+
+SAMPLES = np.random.default_rng(0).integers(-900, 900, (400, 2))
+LINES = "".join(f"{10 * at},{x},{y}\r\n" for at, (x, y) in enumerate(SAMPLES))
+SESSION = "rst:0x1 (POWERON_RESET)\r\nmillis,x,y\r\n" + LINES
+
+
+@pytest.fixture
+def port(tmp_path):
+    played = PlayedPort(tmp_path)
+    yield played
+    played.unplug()
+
+
+@pytest.fixture
+def start(tmp_path, port):
+    """Starts a command on the port, and returns once it listens."""
+    started = []
+
+    def run(*arguments):
+        words = [sys.executable, "-m", "edge_ml", *arguments, "--port", port.device]
+        started.append(subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        await_words(started[-1], "Listening")
+        return started[-1]
+
+    yield run
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def await_words(process, words):
+    assert any(words in line for line in process.stderr)
+
+
+def await_rows(path, count):
+    deadline = time.monotonic() + 120
+    while path.read_text().count("\n") <= count:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_recording_outlasts_a_reset_a_replug_and_a_kill(start, port, tmp_path):
+    process, path = start("record", "-o", "take.csv", "--label", "wave"), tmp_path / "take.csv"
+    port.send(SESSION * 2)
+    await_rows(path, 800)
+    port.unplug()
+    await_words(process, "is lost")
+    port.plug_in()
+    await_words(process, "is back")
+    port.send(SESSION)
+    await_rows(path, 1200)
+    process.kill()
+    recordings = read_recordings(path)
+    assert (recordings.names, recordings.count, recordings.rate_hz) == (["x", "y"], 3, 100)
+    assert_array_equal(recordings.values, np.tile(SAMPLES, (3, 1)))
+    assert set(pd.read_csv(path)["label"]) == {"wave"}
+
+
+@pytest.mark.parametrize("kind", ["rows", "events", "levels"])
+def test_predict_prints_what_it_does_for_a_file(kind, start, port, command, tmp_path):
+    model = stateful_model(task=Task.ANOMALY) if kind == "levels" else stateful_model()
+    (replace(model, events=EventRule(50, 1, background=0)) if kind == "events" else model).save(tmp_path / "m.edgeml")
+    options = ["--events"] * (kind == "events")
+    (tmp_path / "capture.txt").write_text(SESSION * 2)
+    expected = command("predict", "m.edgeml", "capture.txt", *options).stdout.splitlines(keepends=True)
+    process = start("predict", "m.edgeml", *options)
+    port.send(SESSION * 2)
+    assert len(expected) > 5
+    assert [process.stdout.readline() for _ in expected] == expected
+    process.terminate()
+    assert (process.stdout.read(), process.wait()) == ("", 0)
+
+
+def test_with_no_source_record_speaks_of_the_ports(command):
+    assert "serial port" in " ".join(command("record", expect=2).stderr.split())
