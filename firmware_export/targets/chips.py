@@ -46,6 +46,11 @@ class Chip:
         return BOARDS[self.name].core if self.name in BOARDS else self.name
 
     @property
+    def has_stand_in(self) -> bool:
+        """Tells whether its costs are estimates, which are measured on another core that runs the same C."""
+        return self.name in BOARDS and BOARDS[self.name].is_xtensa
+
+    @property
     def needs_qemu(self) -> bool:
         return self.architecture == "arm" and not self.unicorn_cpu
 

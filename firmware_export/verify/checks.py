@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_ml.ir import Graph, Outputs
+from edge_ml.ir import Outputs
 from edge_ml.model.guard import OUT_OF_RANGE
 from firmware_export.emulators.calls import ChipCall, Runs
 from firmware_export.emulators.unicorn import Emulator
@@ -55,9 +55,3 @@ def filling(call: ChipCall, content: NDArray[Any]) -> Check:
 def result_rows(outputs: Outputs) -> NDArray[Any]:
     """Returns the fields of a NAME_result_t, in a row for each example."""
     return np.hstack([outputs[key] for key in RESULT_FIELDS if key in outputs]).astype("<i4")
-
-
-def outputs_in(rows: NDArray[Any], graph: Graph) -> Outputs:
-    """Splits rows that `result_rows` made into the outputs again."""
-    sizes = {key: graph.outputs[key].size for key in RESULT_FIELDS if key in graph.outputs}
-    return dict(zip(sizes, np.split(rows.astype(np.int64), np.cumsum([*sizes.values()])[:-1], axis=1), strict=True))

@@ -31,6 +31,7 @@ from firmware_export.verify.stream import (
     with_rests,
     wrong_in_stream,
 )
+from firmware_export.verify.xtensa import xtensa_check
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +93,10 @@ class Verification:
     """Only an adaptive model has this report. Its mismatches count in those above."""
     level: LevelReport | None = None
     """Only a detector has this report. Its mismatches count in those above too."""
+    estimated: bool = False
+    """If so, `core` stands in for the chip's own, and every size, count and time is an estimate."""
+    xtensa_mismatches: int | None = None
+    """It is None unless the answers were checked on Xtensa too. They count in those above."""
 
 
 class Measured(NamedTuple):
@@ -209,6 +214,7 @@ def verify(
         build.ram_bytes()  # refuse before the long part
         full = build.full_runner()
         added = {entry: build.link(entry).flash_bytes - alone.flash_bytes for entry in build.others}
+        on_xtensa = xtensa_check(build)
         adaptive = LearningBuild(build) if model.learning else None
         level_entry = "level" if block is None else "level_last"
         trained_alarming = LevelBuild(build, None) if build.declares(level_entry) else None
@@ -221,6 +227,8 @@ def verify(
 
     sample: KeptExamples = []
     batches = compared(batches, most_compared, sample, in_order=bool(model.graph.states))
+    if on_xtensa:
+        batches = on_xtensa.comparing(batches)
     per_second = share = None
     if isinstance(build, StreamBuild):
         found = on_a_stream(build, full, batches, sample)
@@ -244,6 +252,15 @@ def verify(
     level = level_report(alarming, typical) if alarming else None
     if level:
         found = found._replace(mismatches=found.mismatches + level.mismatches)
+    if chip.has_stand_in:
+        log.info(
+            "An emulated %s stands in for the %s's Xtensa core, so flash, RAM, instructions and times are estimates.",
+            chip.core,
+            chip.name,
+        )
+    if on_xtensa:
+        log.info("The answers were also checked on an emulated Xtensa LX106, with %d mismatches.", on_xtensa.mismatches)
+        found = found._replace(mismatches=found.mismatches + on_xtensa.mismatches)
     return Verification(
         **found._asdict(),
         chip=chip.name,
@@ -270,4 +287,6 @@ def verify(
         processor_share=share,
         learning=learning,
         level=level,
+        estimated=chip.has_stand_in,
+        xtensa_mismatches=on_xtensa.mismatches if on_xtensa else None,
     )

@@ -50,6 +50,7 @@ function(zephyr_include_directories)
   target_include_directories(headers INTERFACE ${ARGN})
 endfunction()
 add_library(headers INTERFACE)
+target_compile_options(headers INTERFACE -Os)
 add_subdirectory(pump/%(cmake)s)
 """,
     "esp-idf": """
@@ -57,6 +58,7 @@ function(idf_component_register)
   cmake_parse_arguments(given "" "" "SRCS;INCLUDE_DIRS" ${ARGN})
   add_library(component STATIC ${given_SRCS})
   target_include_directories(component PUBLIC ${given_INCLUDE_DIRS})
+  target_compile_options(component PRIVATE -Og)
   target_link_libraries(app component)
 endfunction()
 add_subdirectory(pump)
@@ -196,7 +198,7 @@ def test_the_sketch_loses_no_sample_during_a_long_answer(slow_regression, on_uno
     microseconds = int(re.fullmatch(r"a prediction takes (\d+) us", timing)[1])
     assert microseconds > 3 * 2000
     verified = verify(slow_regression, chip_named("uno"), [slow_regression.check_counts]).milliseconds
-    assert verified < microseconds / 1000 < 1.5 * verified  # the Arduino builder optimizes for size
+    assert microseconds / 1000 == pytest.approx(verified, rel=0.1)  # the clock's interrupt takes some too
 
 
 @pytest.mark.slow
@@ -306,9 +308,13 @@ def test_a_package_builds_with_cmake_and_stand_ins_for_its_sdk(form, tmp_path):
         settings["option"] = re.match(r"config (\w+)\n", (tmp_path / "pump" / settings["kconfig"]).read_text())[1]
     (tmp_path / "main.c").write_text("#include <pump.h>\nint main(void) { return pump_self_test(); }\n")
     project = "cmake_minimum_required(VERSION 3.20)\nproject(app C)\nadd_executable(app main.c)\n"
+    project += "set(CMAKE_EXPORT_COMPILE_COMMANDS ON)\n"
     (tmp_path / "CMakeLists.txt").write_text(project + SDKS[form] % settings)
     for step in ([cmake, "-S", ".", "-B", "build"], [cmake, "--build", "build"], [tmp_path / "build" / "app"]):
         subprocess.run(step, cwd=tmp_path, check=True)
+    compiled = json.loads((tmp_path / "build/compile_commands.json").read_text())
+    (flags,) = (re.findall(r" -O(\w)", each["command"]) for each in compiled if each["file"].endswith("pump.c"))
+    assert flags == [{"zephyr": "s", "esp-idf": "g"}[form], "2"]
 
 
 def test_the_zip_holds_the_folder_and_is_the_same_on_another_day(tmp_path, monkeypatch):

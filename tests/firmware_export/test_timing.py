@@ -106,8 +106,8 @@ def test_boards_go_by_the_names_that_people_type():
     meant = ["rp2040", "rp2350", "nrf52840", "esp32-c3", "esp32-c3", "cortex-m0", "cortex-m4", "stm32f4"]
     assert [chip_named(name).name for name in typed] == meant
     assert [unit_of(name) for name in ("uno", "atmega328p", "rp2040", None)] == 2 * ["cycles"] + 2 * ["instructions"]
-    with pytest.raises(InputError, match=r'no chip "esp32"\. Choose a core \(cortex-m0.*a board \(.*esp32-c3'):
-        chip_named("esp32")
+    with pytest.raises(InputError, match=r'no chip "pic16"\. Choose a core \(cortex-m0.*a board \(.*esp32-c3'):
+        chip_named("pic16")
 
 
 def test_a_boards_memory_is_the_limit_until_a_lower_one_is_given():
