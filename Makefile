@@ -21,7 +21,7 @@ REAL :=
 include $(wildcard tests/real/*.mk)
 
 test-real: .venv/installed $(REAL)
-	$(BIN)/pytest -n 2 -m real
+	$(BIN)/pytest -n 2 --dist loadfile -m real
 
 test-install: .venv/installed
 	$(BIN)/pytest -n 2 -m install
