@@ -85,7 +85,7 @@ def model_sources(
     units = units_for(targets, speed=goal != "size", fastest=goal == "fastest")
     entries = (SteppingEntries if model.graph.states else Entries)(model, name, units.values())
     scales = [(channel.offset, channel.step, channel.zero) for channel in model.contract.channels]
-    context = {
+    context: dict[str, object] = {
         "name": name,
         "NAME": name.upper(),
         "model": model,
