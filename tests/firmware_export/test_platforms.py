@@ -53,8 +53,11 @@ def test_tables_are_read_right_beyond_64_kb_on_an_atmega2560(family, standard, t
 def test_tables_stay_in_flash_on_an_esp8266(family, tmp_path):
     write_sources(model_sources(fitted(family), "m", "size", self_test=True), tmp_path)
     words = [program("xtensa-lx106-elf-gcc"), "-Os", "-ffreestanding", "-Wall", "-Werror", "-c", "m.c"]
+    subprocess.run([*words, "-ffunction-sections", "-fdata-sections"], cwd=tmp_path, check=True)
+    functions = set(re.findall(r"\b(m_\w+)\(", (tmp_path / "m.h").read_text())) - {"m_json"}  # its texts are as labels
+    words = ["xtensa-lx106-elf-ld", "-r", "--gc-sections", *(f"-u{name}" for name in functions), "m.o", "-o", "used.o"]
     subprocess.run(words, cwd=tmp_path, check=True)
-    symbols = subprocess.check_output(["xtensa-lx106-elf-objdump", "-t", "m.o"], cwd=tmp_path, text=True)
+    symbols = subprocess.check_output(["xtensa-lx106-elf-objdump", "-t", "used.o"], cwd=tmp_path, text=True)
     tables = re.findall(r" O (\S+)\s+\w+ (\S+)", symbols)
     assert len(tables) > 5 and {section for section, name in tables if "labels" not in name} == {".irom.text"}
     (tmp_path / "main.c").write_text('#include "m.h"\nint main(void) { return m_self_test(); }')
