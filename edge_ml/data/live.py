@@ -263,7 +263,7 @@ class LiveAnswers:
         self.count = 0
         """The recording has this many samples so far, of which `held` are the last."""
         self.next_start = 0
-        self.states = self.model.layout.start(1)
+        self.states = self.model.layout.start(1) if self.model.layout.states else None
         if self.decision:
             self.decision.restart()
 
