@@ -28,11 +28,11 @@ from firmware_export.codegen.kept import kept
 from firmware_export.codegen.levels import TOLD, watched_features
 from firmware_export.codegen.loops import Buffer, Routine
 from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of, fields_for_all, fields_of
-from firmware_export.codegen.stack import stack_bytes
 from firmware_export.codegen.stepping import SteppingEntries
 from firmware_export.codegen.target import Target
 from firmware_export.codegen.unit import units_for
 from firmware_export.kernels.catalogue import FOR_CHIPS, TARGETS
+from firmware_export.packaging.stack import Stack
 from firmware_export.rendering import templates
 from firmware_export.targets.chips import Chip
 
@@ -65,18 +65,6 @@ def self_test_vectors(model: Model) -> Outputs:
     return {"windows": windows, **model.graph.run_anew(windows)}
 
 
-def stacks_of(entries: Entries) -> dict[str, int]:
-    """Returns enough stack for any function of the model, and for those that an int8 network's arena serves."""
-    model, every = entries.model, [routine for unit in entries.units for routine in unit.routines]
-    around = 2 * 4 * sum(node.size for node in model.graph.outputs.values())  # the templates' results and readings
-    if model.learning:
-        change = Change(model.learning.step)
-        around += 4 * len(change.numbers) + 2 * change.words
-    names = [f"{entries.name}_{entry}" for entry in ("invoke", "interpret", "out_of_range")]
-    in_arena = [routine for routine in every if routine.name in names]
-    return {"stack_bytes": stack_bytes(every, around), "invoke_stack_bytes": stack_bytes(in_arena, around)}
-
-
 def model_sources(
     model: Model, name: str, optimize: str | None = None, self_test: bool = False, chip: Chip | None = None
 ) -> dict[str, str]:
@@ -104,7 +92,6 @@ def model_sources(
         "reading": entries.reading,
         "json": json_parts(model),
         "widest": widest,
-        **stacks_of(entries),
         "kept": [],
         "recurrent": any(isinstance(node.op, Scan) for node in model.graph.nodes),
         "checks": self_test_vectors(model) if self_test else {},
@@ -119,7 +106,11 @@ def model_sources(
     if learning := model.learning:
         header = [MEMORY_VERSION, *np.frombuffer(bytes.fromhex(learning.owner), "<u2").tolist()]
         context |= {"change": Change(learning.step), "header": header, "Status": Status}
-    return {f"{name}.{end}": templates.get_template(f"model.{end}.j2").render(context) for end in "hc"}
+    source = templates.get_template("model.c.j2").render(context)
+    stack = Stack(model, name, source)
+    every = [function.removeprefix(f"{name}_") for function in stack.versions if "self_test" not in function]
+    context |= {"stack_bytes": stack.of(*every), "invoke_stack_bytes": stack.of("invoke", "interpret", "out_of_range")}
+    return {f"{name}.h": templates.get_template("model.h.j2").render(context), f"{name}.c": source}
 
 
 def batch_source(
