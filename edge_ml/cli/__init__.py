@@ -12,6 +12,7 @@ from edge_ml.cli.repeats import Command
 
 COMMANDS = (
     "demo",
+    "studio",
     "train",
     "learn",
     "evaluate",

@@ -1,0 +1,1 @@
+"""Builds the page, with a module for each tab."""
