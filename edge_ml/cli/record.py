@@ -5,7 +5,7 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
@@ -19,10 +19,11 @@ from edge_ml.errors import InputError
 
 log = logging.getLogger(__name__)
 
-LABEL_TOPIC = "edge-ml/+/label"
+FOR_LINES = ("time", "time_unit", "dates", "separator", "decimal", "states")
 
 
 @opt.connects
+@opt.adding("reading", {"Reading a board's lines": {name: opt.READING[name] for name in FOR_LINES}})
 def record(
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.csv", help="A new file.")] = None,
     port: listening.Port = None,
@@ -31,7 +32,7 @@ def record(
     label_field: Annotated[str | None, Option(metavar="PATH", help="The label's field in JSON, or its column.")] = None,
     label_topic: Annotated[
         str, Option(metavar="FILTER", help="Where labels arrive; + is a device, or all.")
-    ] = LABEL_TOPIC,
+    ] = "edge-ml/+/label",
     topic: Annotated[
         str | None, Option(metavar="FILTER", help="Where samples arrive. [default: sensors/+/data]")
     ] = None,
@@ -51,6 +52,7 @@ def record(
     seconds: listening.Seconds = None,
     json: opt.Json = False,
     *,
+    reading: opt.Reading,
     access: opt.Access,
 ) -> None:
     """Write a board's printed lines, or live MQTT samples, to a file of labelled recordings, until Ctrl-C."""
@@ -59,13 +61,12 @@ def record(
         raise InputError(f"Name a new file with -o FILE.csv. {about_ports() if names_no_source else ''}".strip())
     if port:
         for_mqtt = {"topic": topic, "decoder": decoder, "config": config, "route": route, "on_change": on_change}
-        for_mqtt |= {"label_topic": label_topic != LABEL_TOPIC, **access}
         if unwanted := [name for name, value in for_mqtt.items() if value]:
             raise InputError(f"--{unwanted[0].replace('_', '-')} is for MQTT, so it does not go with --port.")
-        reading = {"channels": channels, "label": label_field, "rate": rate}
-        return record_board(output, port, baud, label, reading, seconds, json)
-    if baud is not None:
-        raise InputError(f"--baud goes with --port. {about_ports()}")
+        reading |= {"channels": channels, "label": label_field, "rate": rate}
+        return record_board(output, port, baud, reading, label, label_topic, access, seconds, json)
+    if unwanted := list(reading | opt.said(baud=baud)):
+        raise InputError(f"--{unwanted[0].replace('_', '-')} goes with --port. {about_ports()}")
 
     import msgspec
 
@@ -125,15 +126,28 @@ def about_ports() -> str:
 
 
 def record_board(
-    output: Path, port: str, baud: int | None, label: str, reading: opt.Reading, seconds: float | None, json: bool
+    output: Path,
+    port: str,
+    baud: int | None,
+    reading: opt.Reading,
+    label: str,
+    label_topic: str,
+    access: opt.Access,
+    seconds: float | None,
+    json: bool,
 ) -> None:
     from edge_ml.data import Reading
     from edge_ml.data.live import SerialSource
+    from edge_ml.settings import converted
+    from gateway.config import Access
     from gateway.recorder.board import BoardRecorder
 
     source, recorder = SerialSource(port, baud, Reading(**reading)), BoardRecorder(label)
     follow_keyboard(recorder.relabel)
-    recorder.record(output, source.timed_blocks(listening.ending(seconds)))
+    with ExitStack() as stack:
+        if access:
+            stack.enter_context(recorder.labelled_on(converted(access, Access, "The options"), label_topic, port))
+        recorder.record(output, source.timed_blocks(listening.ending(seconds)))
     print_outcome(recorder.rows, int(bool(recorder.rows)), +Counter(unreadable=source.dropped), output, json)
     if not recorder.rows:
         log.error("No samples came from %s, so there is no file. %s", port, source.watch.advice)

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from edge_ml.report import chip, events, figures, glossary, importance, levels, scores, sound, timelines
+from edge_ml.report import chip, disputes, events, figures, glossary, importance, levels, scores, sound, timelines
 from edge_ml.report.plots import colour, number, percent
 from edge_ml.report.study import Study
 from edge_ml.scoring.events import NO_RATE, duration
@@ -35,6 +35,7 @@ def render(study: Study, name: str, cost: chip.ChipCost, spelled: Callable[[dict
         parts=parts,
         errors=events.errors(study, importance.leading(study, channels)) if study.events else None,
         curves=events.curves(study) if study.events else None,
+        disputes=disputes.disputes(study, importance.leading(study, channels)),
         no_rate=NO_RATE,
         confusion=scores.confusion,
         crosstab=scores.clusters_by_label(study),

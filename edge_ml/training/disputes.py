@@ -1,5 +1,6 @@
 """Finds the takes whose labels held-out models dispute, since those are often wrong."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,8 @@ from edge_ml.stages.heads.learners.kinds import USUAL
 from edge_ml.stages.options import LearnerOptions
 from edge_ml.training.pipeline import TrainingSet, choose_contract, drafted
 from edge_ml.training.usual_window import usual_features
+
+log = logging.getLogger(__name__)
 
 WANTED_WINDOWS = 2000
 MOST_VALUES = 2**22
@@ -153,6 +156,7 @@ def disputes_in(model: Model, recordings: Recordings) -> list[Dispute] | None:
     takes = labelled_takes(model, recordings)
     if not 1 < len(set(takes.values())) < len(takes):
         return None
+    log.info("Checking the labels of %s takes with held-out models", f"{len(takes):,}")
     chain, window = chain_like(model, recordings), model.contract.window
     placement = partial(windows_of, takes, isinstance(chain.front_end, Sound))
     data = TrainingSet(recordings, replace(Augmentation(placement).of(recordings, window, chain.seed), notes=[]))

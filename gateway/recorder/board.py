@@ -6,17 +6,22 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from paho.mqtt.client import MQTTMessage
 
 from edge_ml.errors import InputError
 from edge_ml.model import Channel
 from edge_ml.model.names import folded
+from gateway.config import Access
+from gateway.mqtt import topics
+from gateway.mqtt.connection import connection
 from gateway.recorder.digits import shortened
-from gateway.recorder.sheet import cell, cells_of, heading, new_sheet
+from gateway.recorder.sheet import MAX_LABEL, cell, cells_of, heading, new_sheet
 
 if TYPE_CHECKING:
     from edge_ml.data.live import TimedBlock
@@ -40,6 +45,17 @@ class BoardRecorder:
         """Sets the label of what arrives from now on. Any thread may call it."""
         self.changes.append((time.monotonic(), cell(label)))
         log.info("The label is now %s.", f'"{cell(label)}"' if label else "none")
+
+    def labelled_on(self, access: Access, topic: str, port: str) -> AbstractContextManager[object]:
+        """Takes the labels that a broker has for all devices, or for this port by its name, such as ttyACM0."""
+        topics.check_filter(topic)
+
+        def listen(message: MQTTMessage) -> None:
+            device = topics.device_of(message.topic, topic) if set(topic) & set("+#") else "all"
+            if device in ("all", Path(port).name) and not message.retain and len(message.payload) <= MAX_LABEL:
+                self.relabel(message.payload.decode(errors="replace").strip())
+
+        return connection(access, topic, listen)
 
     def labels_of(self, timed: "TimedBlock") -> list[str]:
         """Returns each sample's label. One that the board prints comes first."""

@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 from edge_ml.data import read_recordings
 from edge_ml.model import Task
 from edge_ml.model.events import EventRule
+from gateway.config import Access
+from gateway.mqtt.connection import connection
 from tests.support.ptys import PlayedPort
 from tests.support.stateful import stateful_model
 
@@ -90,3 +92,15 @@ def test_predict_prints_what_it_does_for_a_file(kind, start, port, command, tmp_
 
 def test_with_no_source_record_speaks_of_the_ports(command):
     assert "serial port" in " ".join(command("record", expect=2).stderr.split())
+
+
+def test_a_label_from_the_broker_holds_for_what_comes_after_it(start, port, broker, tmp_path):
+    process, path = start("record", "-o", "take.csv", "--label", "rest", "--broker", broker.url), tmp_path / "take.csv"
+    port.send(SESSION)
+    await_rows(path, 400)
+    with connection(Access(broker=broker.url)) as client:
+        client.publish("edge-ml/all/label", "wave", qos=1)
+        await_words(process, "The label is now")
+    port.send(SESSION)
+    await_rows(path, 800)
+    assert pd.read_csv(path)["label"].tolist() == ["rest"] * 400 + ["wave"] * 400

@@ -316,7 +316,7 @@ def test_the_tutorial_runs_and_the_printed_command_rebuilds_its_winner(command, 
         (tmp_path / "logs" / label).mkdir(parents=True, exist_ok=True)
         rows[["t", "ax", "ay", "az"]].to_csv(tmp_path / "logs" / label / f"{name}.csv", index=False)
     page = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text()
-    for line in re.findall(r"^edge-ml (.*)", page, re.MULTILINE):
+    for line in re.findall(r"^edge-ml (?!.*--port)(.*)", page, re.MULTILINE):
         words = shlex.split(line, comments=True)
         done = command(*words, *["--time-limit", 1, "--json"] * (words[0] == "train"))
         if words[0] == "train":
