@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import edge_ml
 from edge_ml.data import Reading, examples_for, read_recordings
 from edge_ml.data.events import answers_over_time, events_in
 from edge_ml.data.live import Block, LiveAnswers, RateMeter, Watch
@@ -101,6 +102,16 @@ def test_live_answers_and_events_are_those_of_a_file():
     assert [each["prediction"] for each in results] == model.answers(examples.outputs(model)).tolist()
     fired = [(each["sample"], each["event"]) for each in results if each["event"]]
     assert fired == [(event.row % 402, model.labels[event.label]) for event in events] != []
+
+
+@pytest.mark.parametrize("hop", [5, 40])
+def test_a_model_with_no_state_answers_the_same_windows_whatever_the_blocks(hop):
+    frame = pd.DataFrame(VALUES, columns=["x", "y", "z"]).assign(label=np.repeat(["a", "b"], 150))
+    model = edge_ml.train(frame, model="tree", window=16, hop=hop)
+    live, blocks = LiveAnswers(model), np.array_split(VALUES, 23)
+    results = [each for values in blocks for each in live.answers(Block(("ch1", "ch2", "ch3"), values, None, False))]
+    assert [each["sample"] for each in results] == list(range(15, 300, hop))
+    assert [each["prediction"] for each in results] == model.predict(frame).tolist()
 
 
 def test_a_board_that_lacks_a_channel_is_refused():
