@@ -69,6 +69,8 @@ class Dispute(NamedTuple):
 
 def take_at(recordings: Recordings, rows: TakeRows) -> Take:
     ends = recordings.origins.at([rows.first, rows.end - 1])
+    if recordings.origins.are_sound and recordings.rate_hz:  # its times would run on through added silence
+        ends["t"] = (ends["line"] - 1) / recordings.rate_hz
     name = ends.iloc[0].get("recording")
     return Take(
         file=str(ends["file"].iloc[0]),

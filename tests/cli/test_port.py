@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 import time
@@ -8,10 +9,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from edge_ml.cli.record import record
 from edge_ml.data import read_recordings
+from edge_ml.errors import InputError
 from edge_ml.model import Task
 from edge_ml.model.events import EventRule
-from gateway.config import Access
 from gateway.mqtt.connection import connection
 from tests.support.ptys import PlayedPort
 from tests.support.stateful import stateful_model
@@ -95,12 +97,26 @@ def test_with_no_source_record_speaks_of_the_ports(command):
 
 
 def test_a_label_from_the_broker_holds_for_what_comes_after_it(start, port, broker, tmp_path):
-    process, path = start("record", "-o", "take.csv", "--label", "rest", "--broker", broker.url), tmp_path / "take.csv"
+    process, path = (
+        start("record", "-o", "take.csv", "--label", "rest", "--broker", str(broker.address)),
+        tmp_path / "take.csv",
+    )
     port.send(SESSION)
     await_rows(path, 400)
-    with connection(Access(broker=broker.url)) as client:
+    with connection(broker.address) as client:
         client.publish("edge-ml/all/label", "wave", qos=1)
         await_words(process, "The label is now")
     port.send(SESSION)
     await_rows(path, 800)
     assert pd.read_csv(path)["label"].tolist() == ["rest"] * 400 + ["wave"] * 400
+
+
+def test_if_the_default_broker_does_not_answer_record_speaks_of_the_ports(monkeypatch, tmp_path):
+    def refuse(*_):
+        raise InputError("No broker answers.")
+
+    monkeypatch.setattr("gateway.recorder.recorder.connection", refuse)
+    monkeypatch.setattr("edge_ml.cli.listening.on_ending_signals", id)
+    with pytest.raises(InputError, match=r"No broker answers.*--port.*serial port"):
+        inspect.unwrap(record)(tmp_path / "take.csv", reading={}, access={})
+    assert not (tmp_path / "take.csv").exists()

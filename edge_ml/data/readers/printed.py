@@ -194,7 +194,7 @@ class PrintedTable:
             return
         rows = self.rows_from(table, first, lines)
         if len(self.head) < HEAD_LINES:
-            self.head = lines[: starts[min(np.searchsorted(starts, HEAD_LINES), len(starts) - 1)]]
+            self.head = lines[: starts[min(int(np.searchsorted(starts, HEAD_LINES)), len(starts) - 1)]]
         self.last = lines[starts[-1] :]
         if len(rows.values):
             self.problem = None
