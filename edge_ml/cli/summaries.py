@@ -8,6 +8,7 @@ import edge_ml
 from edge_ml.cli import show
 from edge_ml.cli.events import print_counts, rule_in_words, trigger_in_words
 from edge_ml.cli.scores import figures, print_held_out, print_scores
+from firmware_export.targets.boards import BOARDS
 from firmware_export.targets.chips import CHIPS, unit_of
 
 if TYPE_CHECKING:
@@ -78,7 +79,10 @@ def print_cost(report: dict[str, Any]) -> None:
         unit = unit_of(cost["chip"])
         hop = " for a hop and its answer" if report.get("options", {}).get("stream") else ""
         memory = f"{cost['flash_bytes']:,} bytes of flash, {cost['ram_bytes']:,} of RAM"
-        print(f"On an emulated {cost['chip']}: {memory}, {cost['instructions']:,} {unit}{hop}.")
+        where = f"On an emulated {cost['chip']}"
+        if (board := BOARDS.get(cost["chip"])) and board.is_xtensa:
+            where = f"Estimates for an {cost['chip']}, from an emulated {board.core} that stands in"
+        print(f"{where}: {memory}, {cost['instructions']:,} {unit}{hop}.")
         if cost.keys() >= {"processor_share", "clock_hz"}:
             is_usual = cost["chip"] in CHIPS and "mhz" not in report.get("options", {})
             print(pace(cost["processor_share"], cost["clock_hz"], is_usual))

@@ -13,6 +13,7 @@ from edge_ml.cli import options as opt
 from edge_ml.cli import show
 from edge_ml.cli.summaries import pace
 from firmware_export.targets.chips import Chip, chip_named, parse_size
+from firmware_export.targets.timing import TIMINGS, UNMODELLED
 
 if TYPE_CHECKING:
     from firmware_export.verify.verification import Verification
@@ -57,10 +58,13 @@ def with_pace(verification: "Verification", model: "edge_ml.Model", chip: Chip) 
 def time_rows(report: dict[str, Any]) -> list[list[Any]]:
     rows = []
     is_modelled = report["instructions_unit"] != "cycles"
-    if is_modelled:
+    counts_instructions = TIMINGS.get(report["core"]) is UNMODELLED
+    if is_modelled and not counts_instructions:
         rows.append(["cycles", report["cycles"], f"a model with no wait states, from {report['cycles_basis']}"])
     if report["clock_hz"]:
         clock = f"at {report['clock_hz'] / 1e6:g} MHz; {'modelled' if is_modelled else 'simulated'}, not silicon"
+        if counts_instructions:
+            clock += ", at one cycle for each instruction"
         rows.append(["milliseconds", f"{report['milliseconds']:,.3f}", clock])
     return rows
 
@@ -104,6 +108,8 @@ def print_verification(report: dict[str, Any]) -> None:
     unit = report["instructions_unit"]
     goal = f", optimized for {report['optimize']}" if report["optimize"] else ""
     core = f" ({report['core']})" if report["core"] != report["chip"] else ""
+    if report["estimated"]:
+        core = f" (estimates, with an {report['core']} standing in)"
     print(f"{report['chip']}{core}, emulated; built by {report['compiler']}{goal}\n")
 
     own = report["examples"] - report["extreme_examples"]
@@ -128,7 +134,7 @@ def print_verification(report: dict[str, Any]) -> None:
     )
     print()
 
-    heading = "cycles, sampled" if unit == "cycles" else unit
+    heading = f"{unit}, sampled" if unit == "cycles" or chip_named(report["core"]).needs_qemu else unit
     show.table([list(stage.values()) for stage in report["stages"]], ["stage", "flash bytes", heading])
     added = ", ".join(f"{entry} {size:,}" for entry, size in report["added_flash_bytes"].items())
     entries = f"feed and {report['entry']}" if streams else report["entry"]
