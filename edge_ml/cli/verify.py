@@ -174,7 +174,8 @@ def board_time_rows(report: dict[str, Any]) -> list[list[Any]]:
         rows.append(["milliseconds", report["longest_feed_milliseconds"], "likewise, for the longest call of feed"])
     if modelled := report["modelled"]:
         work = timed(modelled["entry"]) + (" in which the classifier runs" if modelled["entry"] == "event" else "")
-        origin = f"modelled, not silicon, for {work}: {modelled['chip']}"
+        stand_in = f" with an {modelled['core']} standing in" if modelled["estimated"] else ""
+        origin = f"modelled{stand_in}, not silicon, for {work}: {modelled['chip']}"
         if modelled["clock_hz"]:
             rows.append(["milliseconds", modelled["milliseconds"], f"{origin} at {modelled['clock_hz'] / 1e6:g} MHz"])
         else:

@@ -28,11 +28,11 @@ from firmware_export.codegen.kept import kept
 from firmware_export.codegen.levels import TOLD, watched_features
 from firmware_export.codegen.loops import Buffer, Routine
 from firmware_export.codegen.routines import Body, Change, addresses_in, dtype_of, fields_for_all, fields_of
+from firmware_export.codegen.stack import Stack
 from firmware_export.codegen.stepping import SteppingEntries
 from firmware_export.codegen.target import Target
 from firmware_export.codegen.unit import units_for
 from firmware_export.kernels.catalogue import FOR_CHIPS, TARGETS
-from firmware_export.packaging.stack import Stack
 from firmware_export.rendering import templates
 from firmware_export.targets.chips import Chip
 

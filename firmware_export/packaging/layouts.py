@@ -11,9 +11,9 @@ from edge_ml.files import replacing
 from edge_ml.model import Model
 from firmware_export.codegen.entries import from_tensor, output_tensor
 from firmware_export.codegen.source import model_sources
+from firmware_export.codegen.stack import Stack
 from firmware_export.packaging.esphome import component_for
 from firmware_export.packaging.example import example_for
-from firmware_export.packaging.stack import Stack
 from firmware_export.rendering import templates
 from firmware_export.targets.chips import Chip
 

@@ -6,8 +6,8 @@ from edge_ml.model import Model, Task
 from firmware_export.codegen.entries import from_tensor
 from firmware_export.codegen.levels import TOLD
 from firmware_export.codegen.source import optimization
+from firmware_export.codegen.stack import Stack
 from firmware_export.packaging.example import example_for
-from firmware_export.packaging.stack import Stack
 from firmware_export.probe import protocol
 from firmware_export.rendering import templates
 

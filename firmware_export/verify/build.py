@@ -34,7 +34,9 @@ TURN_BYTES = simavr.SCRIPT_BYTES - 3 * simavr.RAM_ROOM
 
 
 def find_source(folder: Path) -> Path:
-    sources = [path for path in sorted(folder.glob("*.c")) if path.with_suffix(".h").exists()]
+    pairs = [path for path in sorted(folder.glob("*.c")) if path.with_suffix(".h").exists()]
+    probes = {path.with_stem(f"{path.stem}_probe") for path in pairs}
+    sources = [path for path in pairs if path not in probes]
     if len(sources) != 1:
         raise InputError(f"{folder} holds {len(sources)} pairs of NAME.c and NAME.h. Give the path of NAME.c.")
     return sources[0]

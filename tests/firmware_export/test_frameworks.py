@@ -7,10 +7,10 @@ import pytest
 
 from edge_ml import InputError
 from firmware_export.codegen.source import model_sources
+from firmware_export.codegen.stack import FRAME_BYTES, Stack
 from firmware_export.emulators.calls import ChipCall
 from firmware_export.packaging.esphome import keys_for
 from firmware_export.packaging.layouts import package_files
-from firmware_export.packaging.stack import FRAME_BYTES, Stack
 from firmware_export.targets.chips import chip_named
 from firmware_export.targets.compiler import cross_compiler
 from firmware_export.targets.image import compile_object, link
