@@ -206,7 +206,8 @@ class Watch:
         self.garbled_since = None
 
     def hint(self, has_begun: bool) -> None:
-        if time.monotonic() >= self.hint_at and (self.problem or not has_begun):
+        is_only_slow = not self.problem and (has_begun or b"\n" in self.heard)
+        if time.monotonic() >= self.hint_at and not is_only_slow:
             self.hint_at = np.inf
             log.warning("No samples come. %s", self.advice)
 

@@ -161,6 +161,7 @@ class PrintedTable:
         except InputError as error:
             self.problem = str(error)
             return False
+        self.problem = None
         is_enough = len(table) >= FORM_ROWS and now - arrived[0] >= FORM_SECONDS
         is_overdue = len(table) > 1 and now - arrived[0] >= PATIENT_SECONDS and self.waiting[-1].arrived == arrived[-1]
         if not (is_enough or is_overdue or is_last or is_too_much(self.waiting)):
