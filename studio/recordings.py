@@ -58,6 +58,10 @@ def rate_of(table: Table) -> float | None:
     return float(1 / usual.mean()) if usual.any() else None
 
 
+def as_name(cell: Any) -> str:
+    return "" if pd.isna(cell) else str(cell)
+
+
 def takes_of(table: Table, name: str) -> tuple[Take, ...]:
     """Returns the runs of rows that have one label, in one recording of one subject."""
     labels = next(iter(table.answers.values()), table.throughout(None))
@@ -68,10 +72,8 @@ def takes_of(table: Table, name: str) -> tuple[Take, ...]:
             edges.update((np.flatnonzero(np.diff(pd.factorize(cells)[0])) + 1)[: MOST_TAKES + 1].tolist())
     if len(edges) > MOST_TAKES:
         return ()
-    return tuple(
-        Take(name, first, end, *("" if pd.isna(cells[first]) else str(cells[first]) for cells in (labels, subjects)))
-        for first, end in pairwise(sorted(edges))
-    )
+    runs = pairwise(sorted(edges))
+    return tuple(Take(name, first, end, as_name(labels[first]), as_name(subjects[first])) for first, end in runs)
 
 
 def recording_of(table: Table, name: str) -> Recording:

@@ -11,7 +11,7 @@ from studio.coverage import background_among, excluded_among_events
 from studio.disputes import Disputed, disputed
 from studio.labels import Take
 from studio.page.plot import Plot, Span, colour_of
-from studio.page.session import Session, Tab, button, explained, text_field
+from studio.page.session import Session, Tab, button, explained, menu, text_field
 from studio.training import Training, arguments, command_line
 
 KINDS = ("linear", "tree", "forest", "boosting", "knn", "svm", "mlp", "cnn")
@@ -27,11 +27,11 @@ class CheckTab(Tab):
         self.verdicts: list[ui.label] = []
         with ui.column().classes("box"):
             with ui.row().classes("line"):
-                self.chip = ui.select([*CHIPS, *BOARDS], label="Chip", clearable=True)
+                self.chip = menu("Chip", [*CHIPS, *BOARDS], clearable=True)
                 self.flash, self.ram = text_field("Flash, as in 16k"), text_field("RAM, as in 2k")
-                self.kind = ui.select(list(KINDS), label="Model (else searched)", clearable=True)
+                self.kind = menu("Model (else searched)", KINDS, clearable=True)
                 for each in (self.chip, self.flash, self.ram, self.kind):
-                    each.props("dense outlined options-dense").style("flex: 1; min-width: 140px")
+                    each.style("flex: 1; min-width: 140px")
                 self.events = ui.switch("Takes are single gestures or words")
                 self.button = button("Train", self.toggle, is_main=True).style("width: 90px")
             self.command = ui.label().classes("terminal command")

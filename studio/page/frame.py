@@ -27,7 +27,7 @@ class Frame:
         ui.colors(primary="#3574e0", negative="#d93d42", positive="#16a37a")
         with ui.row(wrap=False).classes("bar"):
             ui.label("edge-ml studio").classes("heading text-no-wrap")
-            with ui.tabs(value=NAMES[0]).props("no-caps active-color=primary") as self.bar:
+            with ui.tabs().props("no-caps active-color=primary") as self.bar:
                 for name in NAMES:
                     ui.tab(name)
             ui.space()
@@ -44,6 +44,7 @@ class Frame:
             with ui.tab_panel("Try"):
                 trial = TryTab(session)
         self.tabs: dict[str, Tab] = dict(zip(NAMES, (record, self.label, check, trial), strict=True))
+        self.bar.value = NAMES[0]
         ui.keyboard(self.press, repeating=False, ignore=["input", "textarea"])
         ui.timer(TICK_SECONDS, self.tick)
 

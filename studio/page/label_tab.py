@@ -8,7 +8,7 @@ from nicegui import run, ui
 from edge_ml.errors import InputError
 from studio.labels import Take
 from studio.page.plot import GREY, Plot, Span, colour_of
-from studio.page.session import LabelChoice, Session, Tab, button, explained, text_field
+from studio.page.session import LabelChoice, Session, Tab, button, explained, menu, text_field
 from studio.proposals import proposed
 from studio.recordings import Recording
 
@@ -36,8 +36,8 @@ class LabelTab(Tab):
 
     def build_viewer(self) -> None:
         with ui.row().classes("line"):
-            self.files = ui.select([], label="Recording", on_change=lambda event: self.open(event.value))
-            self.files.props("dense outlined options-dense").style("flex: 1; min-width: 200px")
+            self.files = menu("Recording", []).on_value_change(lambda event: self.open(event.value))
+            self.files.style("flex: 1; min-width: 200px")
             button("Show all", lambda: self.look(0, math.inf))
             button("Propose takes", self.propose)
             button("Read the folder again", self.read_again)

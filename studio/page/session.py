@@ -63,6 +63,12 @@ def seconds_field(title: str, value: float | None = None) -> ui.number:
     return ui.number(title, value=value, min=0).props("dense outlined stack-label").on("keydown.enter", js_handler=BLUR)
 
 
+def menu(title: str, options: Sequence[str], clearable: bool = False) -> ui.select:
+    """Makes a list to choose from, which gives the keys back to the page as it closes."""
+    made = ui.select(list(options), label=title, clearable=clearable).props("dense outlined options-dense")
+    return made.on("popup-hide", js_handler="() => setTimeout(() => document.activeElement.blur())")
+
+
 def button(text: str, action: Callable[[], object], is_main: bool = False) -> ui.button:
     return ui.button(text, on_click=action).props("unelevated no-wrap" if is_main else "outline no-wrap")
 
@@ -109,8 +115,7 @@ class LivePlot:
             self.state = ui.label().classes("faint source")
             ui.space()
             if isinstance(source := self.feed.source, SimulatedSource):
-                states = ui.select(list(source.states), label="The simulator acts out").bind_value(source, "state")
-                states.props("dense outlined options-dense").style("width: 200px")
+                menu("The simulator acts out", list(source.states)).bind_value(source, "state").style("width: 200px")
             ui.button("Rescale", on_click=session.ranges.clear).props("flat dense")
         self.problem = ui.label().classes("problem")
         self.plot = Plot()

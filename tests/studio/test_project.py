@@ -173,6 +173,14 @@ def test_a_path_to_the_outside_is_never_opened(tmp_path):
         project.mark([Take("../secret.csv", label="a")])
 
 
+def test_a_take_with_no_subject_is_read_beside_one_that_has_one(tmp_path):
+    project = Project(tmp_path)
+    record(project, "1", "07")
+    record(project, "2")
+    subjects = read_recordings(tmp_path).about["subject"]
+    assert (subjects.iloc[0], pd.isna(subjects.iloc[-1])) == ("07", True)
+
+
 def test_what_is_missing_is_named(tmp_path):
     project = Project(tmp_path)
     record(project, "wave", "ann")
@@ -218,3 +226,16 @@ def test_a_wrong_label_inside_a_long_recording_is_disputed_with_its_rows(tmp_pat
     first = disputed(project)[0]
     assert (first.take, first.preferred) == (wrong, "wild")
     assert [take.label for take in first.typical if take in takes] == ["calm", "wild"]
+
+
+@pytest.mark.slow
+def test_a_training_that_is_stopped_at_once_writes_no_model(tmp_path):
+    project = Project(tmp_path)
+    for label in "abab":
+        record(project, label, rows=1000)
+    training = Training(project, arguments(project, {"chip": None, "flash": "16k"}))
+    training.stop(at_once=True)
+    training.thread.join()
+    assert training.lines[0] == f"$ edge-ml train {tmp_path} -o {tmp_path / 'model.edgeml'} --flash 16k"
+    assert not (tmp_path / "model.edgeml").exists()
+    assert training.process.returncode not in (0, 2)
