@@ -19,6 +19,9 @@ class ModelledTime:
     """These are the figures of `verify --chip`. They come from an emulator, and never from the board."""
 
     chip: str
+    core: str
+    estimated: bool
+    """If so, `core` stands in for the chip's own."""
     entry: str
     compiler: str
     cycles: int
@@ -36,4 +39,6 @@ def modelled_time(model: Model, chip: Chip, windows: NDArray[Any], optimize: str
     else:
         cycles = mean_cost(build.warmed(build.runner), build.call, windows).cycles
     compiler = f"{build.compiler.name} -O2"
-    return ModelledTime(chip.name, build.entry, compiler, cycles, chip.clock_hz, chip.milliseconds(cycles))
+    return ModelledTime(
+        chip.name, chip.core, chip.has_stand_in, build.entry, compiler, cycles, chip.clock_hz, chip.milliseconds(cycles)
+    )

@@ -25,12 +25,12 @@ from firmware_export.targets.chips import chip_named
 from firmware_export.targets.image import compile_object, link
 from firmware_export.verify.build import Build, runner
 from firmware_export.verify.verification import verify
+from tests.support.boards import built_for_an_uno
 from tests.support.environment import program
 from tests.support.families import fitted
 from tests.support.int8_model import every_kind_of_layer
 from tests.support.stateful import stateful_model
 
-HARDWARE = Path("/usr/share/arduino/hardware")
 AWKWARD = '*/ "%s" ??/ {{ x }} \\'
 
 # Stand-ins for the few commands of each SDK that a package may call.
@@ -77,27 +77,17 @@ def export(model, form, output, **options):
 @pytest.fixture(scope="module")
 def on_uno(tmp_path_factory):
     """Builds a model's example from its zip, and gives the first lines that it prints in simavr."""
-    builder, simavr, folder = program("arduino-builder"), program("simavr"), tmp_path_factory.mktemp("uno")
-    if not (HARDWARE / "arduino" / "avr").is_dir():
-        pytest.skip("arduino-core-avr is not installed")
-    (build := folder / "build").mkdir()
+    simavr, folder = program("simavr"), tmp_path_factory.mktemp("uno")
 
     def run(model, lines, edits=()):
         with zipfile.ZipFile(export(model, "arduino", folder / "pump.zip", self_test=True)[0]) as archive:
             archive.extractall(folder / "libraries")
-        options = ["-hardware", HARDWARE, "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"]
-        options += ["-libraries", folder / "libraries", "-build-path", build, "-fqbn", "arduino:avr:uno"]
-        # Debian's core uses DECIMAL_DIG, which Debian's avr-gcc defines only for C.
-        options += ["-warnings", "all", "-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"]
         sketch = folder / "libraries/pump/examples/pump_stream/pump_stream.ino"
         for old, new in edits:
             text, found = re.subn(old, new, sketch.read_text(), count=1, flags=re.DOTALL)
             assert found
             sketch.write_text(text)
-        built = subprocess.run([builder, *options, sketch], capture_output=True, text=True)
-        assert built.returncode == 0, built.stderr
-        assert not re.search(r"/pump[^/\s]*:\d+:\d+: warning", built.stderr), built.stderr
-        words = [simavr, "-m", "atmega328p", "-f", "16000000", build / "pump_stream.ino.elf"]
+        words = [simavr, "-m", "atmega328p", "-f", "16000000", built_for_an_uno(sketch, folder)]
         with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as board:
             (limit := threading.Timer(30, board.kill)).start()
             printed = list(islice(board.stderr, lines))

@@ -1,6 +1,7 @@
 """Boards behind a pty: a host's process, a Cortex-M4 in qemu, and an Uno in simavr."""
 
 import os
+import re
 import select
 import subprocess
 import threading
@@ -106,20 +107,28 @@ def on_an_mps2(sources, serves, folder):
     return [program("qemu-system-arm"), *options.split(), folder / "board.elf"]
 
 
-def on_an_uno(sketch, folder):
-    """The command that runs an example of the library in `folder`/libraries."""
-    builder, _ = program("arduino-builder"), program("simavr")
+def built_for_an_uno(sketch, folder):
+    """The ELF file of an example of the library in `folder`/libraries. No file of that library may give a warning."""
+    builder = program("arduino-builder")
     if not (HARDWARE / "arduino" / "avr").is_dir():
         pytest.skip("arduino-core-avr is not installed")
     (build := folder / "build").mkdir(exist_ok=True)
     options = ["-hardware", HARDWARE, "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"]
     options += ["-libraries", folder / "libraries", "-build-path", build, "-fqbn", "arduino:avr:uno"]
+    # Debian's core uses DECIMAL_DIG, which Debian's avr-gcc defines only for C.
     options += ["-warnings", "all", "-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__"]
     built = subprocess.run([builder, *options, sketch], capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
-    assert not [line for line in built.stderr.splitlines() if "_probe." in line and "warning" in line]
-    flash = folder / "flash.bin"
-    subprocess.run(["avr-objcopy", "-O", "binary", "-R", ".eeprom", build / f"{sketch.name}.elf", flash], check=True)
+    library = sketch.parents[2].name
+    assert not re.search(rf"/{library}([._][^/\s]*)?:\d+:\d+: warning", built.stderr), built.stderr
+    return build / f"{sketch.name}.elf"
+
+
+def on_an_uno(sketch, folder):
+    """The command that runs such an example."""
+    program("simavr")
+    image, flash = built_for_an_uno(sketch, folder), folder / "flash.bin"
+    subprocess.run(["avr-objcopy", "-O", "binary", "-R", ".eeprom", image, flash], check=True)
     words = [program("gcc"), "-O1", "-x", "c", "-", "-l:libsimavr.so.2", "-o", folder / "uno"]
     subprocess.run(words, input=SIMAVR, text=True, check=True)
     return [folder / "uno", flash]
