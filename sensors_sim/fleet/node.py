@@ -24,6 +24,11 @@ TURN_SAMPLES = 512
 """A device feeds this many samples before the next device gets the chip."""
 
 
+def with_prediction(result: bytes, label: int) -> bytes:
+    """Returns a NAME_result_t with another first field."""
+    return label.to_bytes(4, "little") + result[4:]
+
+
 class VirtualNode:
     """Lets many devices take turns on one emulated chip, and keeps each one's state between its turns."""
 
@@ -47,7 +52,8 @@ class VirtualNode:
     def results(self, timeline: Timeline) -> Iterator[dict[int, bytes]]:
         """Yields, for each turn, what NAME_answer_result gave, by the index of each window's last sample.
 
-        A model with an event rule has a result only where NAME_event gives an event.
+        A model with an event rule has a result only where NAME_event gives an event, whose label it then takes. A wake
+        word fires on a mean, so its last window may answer otherwise.
         """
         event = self.build.answer if self.model.events else None
         for first, end in timeline.runs:
@@ -59,9 +65,11 @@ class VirtualNode:
                         calls.append((event, fed))
                     calls.append((call, fed))
                 made = list(zip(calls, stream.run([call for call, _ in calls]), strict=True))
-                quiet = {fed for (call, fed), result in made if call is event and result.returned < 0}
-                answered = ((fed, result) for (call, fed), result in made if call is self.answer)
-                yield {first + fed - 1: result.second for fed, result in answered if fed not in quiet}
+                found = {fed: result.second for (call, fed), result in made if call is self.answer}
+                if event:
+                    labels = {fed: result.returned for (call, fed), result in made if call is event}
+                    found = {fed: with_prediction(found[fed], label) for fed, label in labels.items() if label >= 0}
+                yield {first + fed - 1: result for fed, result in found.items()}
 
     def texts(self, results: Iterable[bytes]) -> list[bytes]:
         """Returns what NAME_json writes for the results."""
