@@ -39,7 +39,6 @@ def serve(feed: Feed, listener: socket.socket) -> None:
         site, title="edge-ml studio", dark=None, reconnect_timeout=30, show_welcome_message=False, tailwind=False
     )
     port = listener.getsockname()[1]
-    print(f"The studio is at http://127.0.0.1:{port}, with {feed.title}. Ctrl-C ends it.", flush=True)
     config = uvicorn.Config(
         Guard(site, port), log_level="warning", ws_per_message_deflate=False, timeout_graceful_shutdown=2
     )

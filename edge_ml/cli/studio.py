@@ -1,5 +1,6 @@
 """Implements `edge-ml studio`."""
 
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from edge_ml.cli import options as opt
+from edge_ml.cli import show
 from edge_ml.errors import InputError
 
 
@@ -32,6 +34,7 @@ def studio(
     rate: Annotated[
         float | None, Option(metavar="HZ", min=1e-9, max=1e9, help="Of a message's samples. [default: by the times]")
     ] = None,
+    json: opt.Json = False,
     *,
     access: opt.Access,
 ) -> None:
@@ -61,4 +64,10 @@ def studio(
     else:
         source, title = SimulatedSource(simulate or "wearable"), "the simulator"
     with listening(listen) as listener, Feed(Project(folder), source, title) as feed:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        if json:
+            show.as_json({"address": address, "source": title})
+        else:
+            print(f"The studio is at {address}, with {title}. Ctrl-C ends it.")
+        sys.stdout.flush()
         serve(feed, listener)

@@ -1,7 +1,7 @@
 """A played board on a serial port, and a studio that listens to it."""
 
+import json
 import os
-import re
 import subprocess
 import sys
 import time
@@ -66,15 +66,15 @@ class Board:
 @contextmanager
 def running(home, *arguments):
     """Yields the process of a studio on `home`/project, and its address."""
-    words = [sys.executable, "-m", "edge_ml", "studio", "project", "--listen", "0", *arguments]
+    words = [sys.executable, "-m", "edge_ml", "studio", "project", "--listen", "0", "--json", *arguments]
     with (
         (home / "stderr.txt").open("w") as errors,
         subprocess.Popen(words, cwd=home, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
     ):
         try:
-            address = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
-            assert address, (home / "stderr.txt").read_text()
-            yield process, address[0]
+            line = process.stdout.readline()
+            assert line, (home / "stderr.txt").read_text()
+            yield process, json.loads(line)["address"]
         finally:
             process.terminate()
     assert "Traceback" not in (home / "stderr.txt").read_text()
