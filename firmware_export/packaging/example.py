@@ -1,10 +1,14 @@
 """This module chooses which functions a package's example calls, so that it holds to the model's budget."""
 
+import logging
 import math
 from typing import NamedTuple
 
 from edge_ml.model import Model, Task
 from firmware_export.codegen.entries import from_tensor, stream_of
+from firmware_export.targets.chips import chip_named, unit_of
+
+log = logging.getLogger(__name__)
 
 FLASH_FACTOR = 2
 MORE_FLASH = 4096
@@ -13,6 +17,8 @@ MORE_RAM = 256
 more RAM than its state, a second stack as deep as that function's, and 256 bytes."""
 CYCLES_IN_AN_INSTRUCTION = 3
 """This many cycles to an instruction leave room for slow flash, and for a build that is optimized for size."""
+ARDUINO_RAM = 300
+"""On an AVR, Arduino's core and Serial take some 210 bytes, and the sketch's own frames and interrupts the rest."""
 
 
 class Example(NamedTuple):
@@ -54,3 +60,20 @@ def example_for(model: Model) -> Example:
     if options.get("stream"):
         return Example("state", whole_result=has_more_targets, level=level)
     return Example("window", has_more_targets, CYCLES_IN_AN_INSTRUCTION * model.facts["cost"]["instructions"], level)
+
+
+def warn_of_a_full_avr(model: Model) -> None:
+    """Warns if the model was measured on an AVR, and leaves too little RAM for a sketch. No compiler would say so."""
+    cost = model.facts.get("cost")
+    if not cost or unit_of(cost["chip"]) != "cycles":
+        return
+    room = (chip_named(cost["chip"]).ram_bytes or 0) - ARDUINO_RAM
+    if cost["ram_bytes"] > room:
+        log.warning(
+            "The model takes %s bytes of RAM, and Arduino about %d more. On this %s the stack may overflow, with no "
+            "error. Train again with --ram %d.",
+            f"{cost['ram_bytes']:,}",
+            ARDUINO_RAM,
+            cost["chip"],
+            room,
+        )

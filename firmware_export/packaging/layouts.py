@@ -13,7 +13,7 @@ from firmware_export.codegen.entries import from_tensor, output_tensor
 from firmware_export.codegen.source import model_sources
 from firmware_export.codegen.stack import Stack
 from firmware_export.packaging.esphome import component_for
-from firmware_export.packaging.example import example_for
+from firmware_export.packaging.example import example_for, warn_of_a_full_avr
 from firmware_export.rendering import templates
 from firmware_export.targets.chips import Chip
 
@@ -60,6 +60,8 @@ def package_files(
     """Returns the content of each file, by its path within the package."""
     if form == "micropython" and (keyword.iskeyword(name) or name in MICROPYTHON_MODULES):
         raise InputError(f'MicroPython has its own meaning for "{name}", so it could not import this. Give --name.')
+    if form == "arduino":
+        warn_of_a_full_avr(model)
     sources = model_sources(model, name, optimize, self_test, chip)
     context = {
         "name": name,

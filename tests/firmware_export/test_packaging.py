@@ -219,6 +219,14 @@ def example_of(model):
     return package_files(model, "arduino", "m")["examples/m_stream/m_stream.ino"].decode()
 
 
+@pytest.mark.parametrize(("chip", "ram", "warns"), [("uno", 1748, False), ("uno", 1749, True), ("samd21", 2000, False)])
+def test_a_model_that_leaves_no_room_for_arduino_on_an_avr_gets_a_warning(chip, ram, warns, caplog):
+    model = fitted("tree")
+    cost = {"chip": chip, "flash_bytes": 4000, "ram_bytes": ram, "instructions": 1000}
+    package_files(replace(model, facts=model.facts | {"cost": cost}), "arduino", "m")
+    assert ("--ram 1748" in caplog.text) == warns
+
+
 def test_the_self_test_needs_no_window_beside_the_examples_state(on_uno):
     assert on_uno(wide_window(features="mean,stdev,haar"), 3)[::2] == ["self-test passed", "calm 0%"]
 
