@@ -62,7 +62,7 @@ class Project:
             self.problem = problem
             self.follow_table()
             listed = {take.file for take in self.rows}
-            unlisted = [each for each in recordings if each.name not in listed and not each.labelled_by]
+            unlisted = [each for each in recordings if each.name not in listed and each.needs_rows]
             self.rows = self.rows + [take for each in unlisted for take in each.takes]
             self.version += 1
 
@@ -79,7 +79,13 @@ class Project:
     def takes(self) -> list[Take]:
         """Returns the labelled takes of the recordings that are open, each with its true end."""
         with self.lock:
-            fixed = [take for each in self.recordings.values() if each.labelled_by for take in each.takes]
+            listed = {take.file for take in self.rows}
+            apart = [
+                each
+                for name, each in self.recordings.items()
+                if each.labelled_by or (each.has_column and name not in listed)
+            ]
+            fixed = [take for each in apart for take in each.takes]
             lengths = {name: len(each) for name, each in self.recordings.items() if not each.labelled_by}
             own = [take._replace(end=min(take.end, lengths.get(take.file, 0))) for take in self.rows]
         return sorted(take for take in own + fixed if take.label and take.first < take.end)
@@ -95,7 +101,7 @@ class Project:
     def save(self, rows: list[Take]) -> None:
         """Writes the table. Each recording gets a row, or `train` might take a label from its path."""
         listed = {take.file for take in rows}
-        bare = [Take(name) for name, each in self.recordings.items() if name not in listed and not each.labelled_by]
+        bare = [Take(name) for name, each in self.recordings.items() if name not in listed and each.needs_rows]
         text = table_text(rows + bare)
         with replacing(self.inside(self.table_name)) as draft:
             draft.write_text(text, "utf-8", newline="")
@@ -112,6 +118,8 @@ class Project:
                 recording = self.recordings.get(take.file)
                 if recording and recording.labelled_by:
                     raise InputError(f"{take.file} is labelled by {recording.labelled_by}. Change its labels there.")
+                if recording and recording.has_column and all(row.file != take.file for row in rows):
+                    rows = [*rows, *recording.takes]
                 take = take._replace(label=typed(take.label), subject=typed(take.subject))
                 rows = marked(rows, take, len(recording) if recording else take.end)
             self.save(rows)

@@ -36,7 +36,14 @@ class Recording:
     lines: NDArray[Any] | None = None
     """Each row came from this line of the file. Sound has no lines."""
     labelled_by: str = ""
-    """Names the column or the other table that labels it. The studio's table cannot overrule that."""
+    """Names what labels it, if the studio's table cannot overrule that."""
+    has_column: bool = False
+    """Its own column labels it, until the table lists it."""
+
+    @property
+    def needs_rows(self) -> bool:
+        """Says whether only the table can tell its labels, once there is one."""
+        return not self.labelled_by and not self.has_column
 
     def __len__(self) -> int:
         return len(next(iter(self.channels.values())))
@@ -92,15 +99,15 @@ def read_found(found: Found, folder: Path, own_table: Path) -> list[Recording]:
     others = [table for table in contents.ranges if table.file.path != own_table]
     tabled = find_ranges([(take.file.path, take.path) for take in takes], [], others, reading)
     sources = {at: ranges.source for at, ranges in tabled.items()}
-    sources |= {at: "a column of its own" for at, take in enumerate(takes) if take.table.answers}
+    columns = [bool(take.table.answers) for take in takes]
     if not label_from_files(takes, found.label_lists, contents.ranges, reading, []):
         label_from_paths(takes, [folder], reading, None, [])
-    return [
-        replace(
-            recording_of(take.table, take.file.path.relative_to(folder).as_posix()), labelled_by=sources.get(at, "")
-        )
-        for at, take in enumerate(takes)
-    ]
+    recordings = []
+    for at, take in enumerate(takes):
+        recording = recording_of(take.table, take.file.path.relative_to(folder).as_posix())
+        source = sources.get(at, "a column that changes too often" if columns[at] and not recording.takes else "")
+        recordings.append(replace(recording, labelled_by=source, has_column=columns[at]))
+    return recordings
 
 
 def read_folder(folder: Path, own_table: Path) -> tuple[list[Recording], str]:

@@ -116,12 +116,16 @@ def test_another_table_of_labels_is_shown_and_never_overwritten(tmp_path):
     assert labels_for_train(tmp_path) == ["idle"] * 10 + ["run"] * 10
 
 
-def test_a_column_of_labels_is_shown_and_an_edit_that_train_would_ignore_is_refused(tmp_path):
+def test_a_column_of_labels_holds_until_it_is_corrected(tmp_path):
     write(tmp_path / "a.csv", label=["x"] * 4 + ["y"] * 6)
     project = Project(tmp_path)
     assert project.takes == [Take("a.csv", 0, 4, "x"), Take("a.csv", 4, 10, "y")]
-    with pytest.raises(InputError, match="a column of its own"):
-        project.mark([Take("a.csv", 0, 4, "y")])
+    record(project, "z")
+    project.mark([Take("a.csv", 0, 2, "y")])
+    assert labels_for_train(tmp_path) == list("yyxxyyyyyy" + 10 * "z")
+    assert Project(tmp_path).takes == project.takes
+    project.undo()
+    assert labels_for_train(tmp_path) == list("xxxxyyyyyy" + 10 * "z")
 
 
 def test_a_broken_file_is_named_and_the_others_open(tmp_path):

@@ -43,6 +43,8 @@ class Ranges(NamedTuple):
     unit: str
     """This is `row` (counted from 0), a unit of time, or empty where the file does not say."""
     subject: Any = None
+    overrules: bool = False
+    """The studio's table, known by its column `excluded`, holds corrections, so it overrules a file's own column."""
 
 
 def edges(source: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Floats, bool]:
@@ -187,7 +189,10 @@ def by_file(table: LabelTable, reading: Reading) -> Iterator[tuple[str, Ranges]]
         if np.isinf(ranges.ends[rows]).all() and len(set(map(identity, map(str, labels)))) > 1:
             raise InputError(f"{ranges.source} gives {name} several labels. Keep one.")
         own = ranges._replace(starts=ranges.starts[rows], ends=ranges.ends[rows], labels=labels)
-        yield str(name), own._replace(subject=subjects[rows[0]] if subjects else None)
+        yield (
+            str(name),
+            own._replace(subject=subjects[rows[0]] if subjects else None, overrules="excluded" in table.frame),
+        )
 
 
 def meant_by(table: LabelTable, recorded: PathIndex, files: list[Path], reading: Reading) -> list[tuple[Path, Ranges]]:

@@ -151,7 +151,8 @@ def add_ranges(takes: list[TakeTable], found: dict[int, Ranges], reading: Readin
     """
     counted = set()
     for at, ranges in found.items():
-        takes[at].table.answers["label"], counts = row_labels(takes[at].table, ranges, reading)
+        answers = takes[at].table.answers
+        answers[next(iter(answers), "label")], counts = row_labels(takes[at].table, ranges, reading)
         counted |= {counts} - {""}
     sources = list(dict.fromkeys(ranges.source for ranges in found.values()))
     how = f" Their ranges count {' or '.join(sorted(counted))}." if counted else ""
@@ -204,13 +205,17 @@ def found_naming(
 def label_from_files(
     takes: list[TakeTable], lists: list[File], tables: list[LabelTable], reading: Reading, decisions: list[str]
 ) -> bool:
-    """Adds the label files' labels, and says whether there were any. A take's own column takes precedence."""
+    """Adds the label files' labels, and says whether there were any. Only the studio's overrule a take's column."""
     if not lists and not tables:
         return False
     found: dict[int, Ranges] = {}
     if not reading.label_from and not reading.label_pattern:
         found = find_ranges([(take.file.path, take.path) for take in takes], lists, tables, reading)
-        found = {at: ranges for at, ranges in found.items() if not takes[at].table.answers}
+        found = {
+            at: ranges
+            for at, ranges in found.items()
+            if not takes[at].table.answers or (ranges.overrules and not reading.label)
+        }
     if not found:
         names = [file.source for file in (*lists, *(table.file for table in tables))]
         way_in = "" if all("label" in table.columns for table in tables) else " Name their column with --label."
