@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edge_ml.engines.runner import Runner
 from edge_ml.ir import Ints
-from edge_ml.model import Interface
+from edge_ml.model import Interface, Label
 from edge_ml.model.events import NO_LABEL
 from gateway.config import RouteSettings
 
@@ -38,12 +38,14 @@ class EventFilter:
         is_always_triggered = model.trigger.outputs["triggered"].bounds.lo.min() == 1
         self.trigger = None if is_always_triggered else runner.engine_for(model.trigger)
         self.decide = runner.engine_for(model.decision)
+        self.labels = model.labels
         self.indices = {label: index for index, label in enumerate(model.labels)}
 
-    def fired(self, answers: Sequence[Answered], windows: NDArray[np.float32]) -> set[int]:
-        """Takes some devices' next answers, and returns the indices of those that are new events.
+    def fired(self, answers: Sequence[Answered], windows: NDArray[np.float32]) -> dict[int, Label]:
+        """Takes some devices' next answers, and returns each new event's label under its answer's index.
 
-        An answer that is no label, as while a device learns, starts its decision anew.
+        A wake word fires on a mean, so its last answer may have another label. An answer that is no label, as while a
+        device learns, starts its decision anew.
         """
         start = self.decision.layout.first_words
         words: list[Any] = []
@@ -71,7 +73,8 @@ class EventFilter:
         for state, answer, _, _ in answers:
             if answer is not None:
                 state.words = tuple(states[rows[id(state)]].tolist())
-        return set(places[events != NO_LABEL].tolist())
+        pairs = zip(places.tolist(), events.tolist(), strict=True)
+        return {at: self.labels[event] for at, event in pairs if event != NO_LABEL}
 
 
 def publishes_events(model: Interface, settings: RouteSettings) -> bool:

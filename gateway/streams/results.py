@@ -50,7 +50,7 @@ class ResultMaker:
         settings, events = self.settings, self.events
         restarting = [window.first and not self.whole_messages for _, _, window in part]
         states = (stream.decision for _, stream, _ in part)
-        fired = events.fired(list(map(Answered, states, answers, scores, restarting)), values) if events else ()
+        fired = events.fired(list(map(Answered, states, answers, scores, restarting)), values) if events else {}
         for at, ((device, stream, window), answer) in enumerate(zip(part, answers, strict=True)):
             if answer is None:
                 continue
@@ -64,6 +64,8 @@ class ResultMaker:
                     answer["confidence"] = 0.0
                 if settings.smooth > 1 and not events:
                     answer = self.smoothed(history, answer, restarting[at], doubted)
+                if at in fired:
+                    answer["prediction"] = fired[at]
                 is_news = at in fired if events else not (settings.on_change and history.has_shown(answer))
             if is_news:
                 yield self.result(device, stream, window, answer)

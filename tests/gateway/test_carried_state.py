@@ -25,7 +25,7 @@ from gateway.streams.routes import Route
 from gateway.streams.words import state_bytes
 from tests.gateway.test_endurance import listen
 from tests.support.mqtt import send
-from tests.support.stateful import stateful_model
+from tests.support.stateful import fading_wake_word, stateful_model
 from tests.support.streams import classify, intake_in, outbox, play
 
 RATE = 100
@@ -231,3 +231,11 @@ def test_kills_change_no_result(broker, tmp_path):
     results = sorted(map(json.loads, received), key=lambda each: each["t"])
     for device in "ab":
         assert answers(results, device) == predicted(model, range(1500), device=device)
+
+
+def test_a_wake_word_is_named_though_its_last_window_is_background(tmp_path):
+    model, values = fading_wake_word()
+    intake = Intake([Route(RouteSettings(model="m"), runner_of(model))], Journal(tmp_path))
+    intake.commit([Message("sensors/a/data", json.dumps({"t": 0, "x": values.tolist()}).encode())], 0, 0)
+    play(intake, [])
+    assert [(each["t"], each["prediction"]) for each in outbox(intake)] == [(0.15, "word")]

@@ -14,9 +14,6 @@ import pytest
 
 import edge_ml
 from edge_ml.errors import InputError
-from edge_ml.ir import Graph, build
-from edge_ml.ir.ops.reductions import Argmax
-from edge_ml.model import Channel, Contract, Model, Task
 from edge_ml.model.events import EventRule
 from firmware_export.targets.chips import chip_named
 from firmware_export.verify.stream import events_of, windows_in
@@ -42,6 +39,7 @@ from tests.support.families import annotated_motors, fitted, motors
 from tests.support.int8_layers import softmax
 from tests.support.int8_model import every_kind_of_layer
 from tests.support.mqtt import PATIENCE_SECONDS, wait_until
+from tests.support.stateful import fading_wake_word
 from tests.support.tflite_files import Writer
 
 ROOT = Path(__file__).parents[2]
@@ -306,15 +304,7 @@ def test_a_node_publishes_only_the_events_of_a_model_that_has_them():
 
 
 def test_a_node_names_a_wake_word_whose_last_window_is_background():
-    contract = Contract((Channel("x"),), 2, 2, 100.0, bits=8)
-    x = contract.input()
-    byte = build.add(build.take(x, [1], axis=0), 128)
-    scores = build.concat([build.sub(build.constant(255), byte), byte], axis=1)
-    outputs = {"prediction": Argmax(1)(scores), "scores": scores}
-    outputs |= {"confidence": build.constant(100), "out_of_range": build.constant(0)}
-    rule = EventRule.of_wake_word(0.85, averaged=5, pause=2)
-    model = Model(contract, Task.CLASSIFY, ("none", "word"), ((1.0, 0.0),) * 2, Graph(x, outputs), events=rule)
-    values = np.repeat([0, 0, 0, 255, 255, 255, 255, 70, 0], 2) - 128
+    model, values = fading_wake_word()
     timeline = of_signal("a", pd.DataFrame({"t": np.arange(len(values)) / 100, "x": values, "label": "none"}))
     said = [json.loads(each.payload) for each in VirtualNode(model, chip_named("cortex-m0")).emissions(timeline)]
     assert [(each["t"], each["prediction"]) for each in said] == [(0.15, "word")]

@@ -7,10 +7,11 @@ import numpy as np
 from edge_ml.ir import Graph, GraphError, Update, build
 from edge_ml.ir.ops.layers import Dense
 from edge_ml.ir.ops.layout import Reshape
-from edge_ml.ir.ops.reductions import Sum
+from edge_ml.ir.ops.reductions import Argmax, Sum
 from edge_ml.ir.state import state
 from edge_ml.lowering.outputs import against, assemble
 from edge_ml.model import Channel, Contract, Model, Task
+from edge_ml.model.events import EventRule
 from edge_ml.model.metadata import OUTPUT_TENSOR
 from edge_ml.quantize.multipliers import requantize
 from edge_ml.quantize.value import Value
@@ -101,3 +102,17 @@ def random_stateful_model(seed):
     contract = Contract(tuple(Channel(f"c{at}") for at in range(channels)), window, hop, bits=graph.input.op.bits)
     outputs = {"prediction": build.take(scores, [0], axis=1), "scores": scores, "out_of_range": build.constant(0)}
     return Model(contract, Task.REGRESS, tuple(range(width)), ((1, 0),) * width, Graph(graph.input, outputs, updates))
+
+
+def fading_wake_word():
+    """Returns a model, and samples on which it fires at 0.15 s, in a window that answers background."""
+    contract = Contract((Channel("x"),), 2, 2, 100.0, bits=8)
+    x = contract.input()
+    byte = build.add(build.take(x, [1], axis=0), 128)
+    scores = build.concat([build.sub(build.constant(255), byte), byte], axis=1)
+    outputs = {"prediction": Argmax(1)(scores), "scores": scores}
+    outputs |= {"confidence": build.constant(100), "out_of_range": build.constant(0)}
+    rule = EventRule.of_wake_word(0.85, averaged=5, pause=2)
+    model = Model(contract, Task.CLASSIFY, ("none", "word"), ((1.0, 0.0),) * 2, Graph(x, outputs), events=rule)
+    values = np.repeat([0, 0, 0, 255, 255, 255, 255, 70, 0], 2) - 128
+    return model, values
