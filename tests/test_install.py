@@ -64,7 +64,7 @@ def requirements(*extras):
     return [requirement for requirement in map(Requirement, lines) if requirement.name != "edge-ml"]
 
 
-USERS_EXTRAS = ("train", "parquet", "firmware", "gateway", "onnx", "tflite", "policy", "all")
+USERS_EXTRAS = ("train", "parquet", "firmware", "gateway", "onnx", "tflite", "networks", "policy", "studio", "all")
 ON_OLDEST = [
     "tests/model/test_released_files.py",
     "tests/cli",

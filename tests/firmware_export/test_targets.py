@@ -79,7 +79,9 @@ def machine_code(sources, chip, folder):
 def test_a_chips_own_file_is_shorter_and_builds_the_same_code(kind, chip, tmp_path):
     model, chip = every_kind_of_layer() if kind == "network" else fitted(kind), installed(chip)
     for_all, own = model_sources(model, "m"), model_sources(model, "m", chip=chip)
-    assert own["m.h"] == for_all["m.h"] and len(own["m.c"]) < len(for_all["m.c"])
+    (before, own_stack, after), general = (re.split(r"M_STACK_BYTES (\d+)", each["m.h"]) for each in (own, for_all))
+    assert [before, after] == general[::2] and int(own_stack) <= int(general[1])  # the bound counts one chip's code
+    assert len(own["m.c"]) < len(for_all["m.c"])
     assert machine_code(own, chip, tmp_path) == machine_code(for_all, chip, tmp_path)
 
 
