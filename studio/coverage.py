@@ -44,12 +44,6 @@ def background_among(labels: list[str]) -> str | None:
     return next((label for name in BACKGROUND for label in labels if folded(label) == name), None)
 
 
-def excluded_among_events(project: Project) -> list[str]:
-    """Lists the recordings with takes both excluded and used. To `train --events`, all between takes is background."""
-    takes = project.takes
-    return sorted({take.file for take in takes if take.excluded} & {take.file for take in takes if not take.excluded})
-
-
 def missing(classes: list[Share]) -> list[str]:
     """Returns a sentence for each thing that would make the model, or its score, more trustworthy."""
     if not classes:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from edge_ml.data.readers.label_tables import STUDIO_HEADER
 from edge_ml.errors import InputError
 from gateway.recorder.sheet import MAX_LABEL, cell
 
-HEADER = ["file", "start_row", "end_row", "label", "subject", "excluded"]
 ENDLESS = sys.maxsize
 """A take with this end lasts as long as its file, even while that is being written."""
 
@@ -33,10 +33,10 @@ def typed(text: str | None) -> str:
 
 
 def table_text(takes: Iterable[Take]) -> str:
-    """An excluded take has its label under `excluded`, so that to `train` it has none."""
+    """An excluded take has its label under `excluded`, and `train` leaves its samples out."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(HEADER)
+    writer.writerow(STUDIO_HEADER)
     for take in sorted(takes):
         name = take.file if take.file[0].isalnum() else f"./{take.file}"  # or a spreadsheet would run =a.csv
         rows = ("", "") if take.end == ENDLESS else (take.first, take.end - 1)
@@ -46,7 +46,7 @@ def table_text(takes: Iterable[Take]) -> str:
 
 
 def is_ours(text: str) -> bool:
-    return text.partition("\n")[0].strip() == ",".join(HEADER)
+    return text.partition("\n")[0].strip() == ",".join(STUDIO_HEADER)
 
 
 def takes_in(text: str, path: Path) -> list[Take]:
@@ -59,7 +59,7 @@ def takes_in(text: str, path: Path) -> list[Take]:
                 raise ValueError(f"{name} has the rows {first} to {last}")
             takes.append(Take(name.removeprefix("./"), *rows, label or excluded, subject, bool(excluded and not label)))
     except (ValueError, csv.Error) as error:
-        raise InputError(f"{path} has a row that is not {','.join(HEADER)}: {error}. Mend it.") from None
+        raise InputError(f"{path} has a row that is not {','.join(STUDIO_HEADER)}: {error}. Mend it.") from None
     return takes
 
 

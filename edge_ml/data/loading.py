@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from edge_ml.data.exclusions import excluded_in, without_excluded
 from edge_ml.data.labels import categorical, encode, run_starts
 from edge_ml.data.missing import as_sent, complete, filled
 from edge_ml.data.options import CHOICES, Reading
@@ -269,11 +270,14 @@ def read_quietly(data: Source, y: ArrayLike | None, reading: Reading, known_patt
     """Reads and joins the tables, fills or drops incomplete rows, and resamples if `reading` gives a rate."""
     reading = reading.over(Schema(missing=reading.kept.missing or "refuse"))
     tables, label_from, decisions, files = read_tables(data, y, reading, known_pattern)
+    excluded = excluded_in(tables)
     recordings = join_tables(tables, reading)
     if unused := [name for name in reading.units or () if folded(name) not in map(folded, recordings.names)]:
         decisions.append(f'The schema gives a unit to "{unused[0]}", which is none of the channels.')
     recordings = replace(recordings, label_from=label_from, files=files, decisions=decisions)
     recordings = replace(recordings, schema=schema_of(recordings, tables, reading))
+    if excluded is not None:
+        recordings = without_excluded(recordings, excluded)
     if recordings.origins.are_sound:  # it is whole, and at the rate that is asked for
         return recordings
     if reading.missing == "fill":

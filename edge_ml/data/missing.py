@@ -46,6 +46,14 @@ def missing_from(recordings: Recordings, lacking: NDArray[np.bool_]) -> Floats:
     return np.where(is_followed, np.roll(about["t"], -1), about.get(UNTIL, np.nan))
 
 
+def without_rows(recordings: Recordings, lacking: NDArray[np.bool_], parts: bool) -> Recordings:
+    """Drops these rows. With `parts`, each leaves a gap, however short."""
+    rows = np.flatnonzero(~lacking)
+    gaps = (recordings.about["parted"].to_numpy() | (lacking & parts)).cumsum()
+    changes = {UNTIL: missing_from(recordings, lacking)[rows]} if "t" in recordings.about else {}
+    return recordings.of_rows(rows, recordings.values[rows], parted=np.diff(gaps[rows], prepend=0) > 0, **changes)
+
+
 def complete(recordings: Recordings) -> Recordings:
     """Drops incomplete rows. If no time column shows the gap that this leaves, the next row is marked `parted`."""
     holes = np.isnan(recordings.values)
@@ -58,10 +66,7 @@ def complete(recordings: Recordings) -> Recordings:
     worst = f'"{recordings.names[holes.sum(axis=0).argmax()]}" is missing in {holes.sum(axis=0).max():,}'
     if lacking.all():
         raise InputError(f"{recordings.source} has no complete row: {worst}. Leave it out with --channels.")
-    rows = np.flatnonzero(~lacking)
-    parted = np.zeros(len(rows), bool) if timed else np.diff(rows, prepend=0) > 1
-    changes = {UNTIL: missing_from(recordings, lacking)[rows]} if timed else {}
-    whole = recordings.of_rows(rows, recordings.values[rows], parted=parted, **changes)
+    whole = without_rows(recordings, lacking, parts=not timed)
     note = f"Dropped {lacking.sum():,} of {len(holes):,} rows as incomplete"
     if holes.any():
         note += f"; {worst}"

@@ -16,6 +16,8 @@ UNTIL = "until"
 """This column holds the time at which a reading was followed by a missing one, and so ceased to hold."""
 RATE, FIRST, LENGTH = "rate", "first", "length"
 """These columns hold a run's rate, its first sample in its file (below 0 in padding), and the file's length."""
+SKIPPED = "skipped"
+"""If a run is a piece of a sound file, this column holds where it begins. `FIRST` and `LENGTH` are then the piece's."""
 
 
 def edges_of(lengths: Sequence[int] | Ints) -> Ints:
@@ -67,6 +69,8 @@ class Origins:
         rate, first, length = (about.pop(column).to_numpy() for column in (RATE, FIRST, LENGTH))
         real = (first + since).clip(0, length - 1)
         beyond = first + since - real
+        if SKIPPED in about:
+            real = real + about.pop(SKIPPED).to_numpy()
         if PADDING in about:
             about[PADDING] = beyond != 0
         return about.assign(line=real + 1, t=real / rate + beyond / rate)

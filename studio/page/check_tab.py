@@ -7,7 +7,7 @@ from nicegui import run, ui
 from edge_ml.errors import InputError
 from firmware_export.targets.boards import BOARDS
 from firmware_export.targets.chips import CHIPS
-from studio.coverage import background_among, excluded_among_events
+from studio.coverage import background_among
 from studio.disputes import Disputed, disputed
 from studio.labels import Take
 from studio.page.plot import Plot, Span, colour_of
@@ -35,7 +35,6 @@ class CheckTab(Tab):
                 self.events = ui.switch("Takes are single gestures or words")
                 self.button = button("Train", self.toggle, is_main=True).style("width: 90px")
             self.command = ui.label().classes("terminal command")
-            self.warning = ui.label().classes("problem").bind_visibility_from(self.events, "value")
             self.progress = ui.linear_progress(show_value=False).props("rounded")
             self.output = ui.label().classes("terminal output")
             self.outcome = ui.label().classes("outcome")
@@ -128,8 +127,6 @@ class CheckTab(Tab):
 
     def refresh(self) -> None:
         self.background = background_among(self.project.labels)
-        mixed = ", ".join(excluded_among_events(self.project)[:5])
-        self.warning.text = mixed and f"With --events, the excluded takes between others count as background: {mixed}."
         now = {take[:3]: take for take in self.project.takes}
         for each, verdict in zip(self.found, self.verdicts, strict=True):
             take = now.get(each.take[:3], each.take)

@@ -9,9 +9,10 @@ import soundfile
 from numpy.testing import assert_array_equal
 
 import edge_ml
-from edge_ml.data import read_recordings
+from edge_ml.data import Reading, read_recordings
+from edge_ml.data.takes import padded, unpadded
 from edge_ml.errors import InputError
-from studio.coverage import excluded_among_events, missing, shares
+from studio.coverage import missing, shares
 from studio.decimation import envelope, spectrogram
 from studio.disputes import disputed
 from studio.labels import Take
@@ -60,9 +61,46 @@ def test_train_reads_marks_row_for_row(tmp_path, name):
     project = Project(tmp_path)
     project.mark([Take(name, 1, 9, "a")])
     project.mark([Take(name, 3, 5, "b"), Take(name, 6, 7, "a", excluded=True)])
-    assert labels_for_train(tmp_path) == [None, "a", "a", "b", "b", "a", None, "a", "a", None]
+    assert labels_for_train(tmp_path) == [None, "a", "a", "b", "b", "a", "a", "a", None]
     assert Project(tmp_path).takes == project.takes
-    assert excluded_among_events(project) == [name]
+
+
+@pytest.mark.parametrize("name", ["timed.csv", "untimed.csv", "long.wav"])
+@pytest.mark.parametrize("label", ["a", "0", "None"])
+def test_an_excluded_take_leaves_a_gap_and_the_rest_keeps_its_lines(tmp_path, name, label):
+    x = np.random.default_rng(0).integers(-900, 900, 40, dtype=np.int16)
+    for path in (tmp_path / name, tmp_path / f"whole-{name}"):
+        if name.endswith(".wav"):
+            soundfile.write(path, x, 8000)
+        elif name == "timed.csv":
+            write(path, 40, x=x)
+        else:
+            pd.DataFrame({"x": x}).to_csv(path, index=False)
+    project = Project(tmp_path)
+    ranges = [(name, 0, 2), (name, 10, 11), (name, 20, 30), (f"whole-{name}", 0, 40)]
+    project.mark([Take(name, 5, 15, "b"), *(Take(*each, label, excluded=True) for each in ranges)])
+    found = read_recordings(tmp_path)
+    rows = np.r_[2:10, 11:20, 30:40]
+    assert_array_equal(found.values[:, 0], x[rows])
+    assert (found.stretches.tolist(), found.count) == ([0, 8, 17, 27], 1)
+    assert_array_equal(found.about["line"], rows + (1 if name.endswith(".wav") else 2))
+    assert_array_equal(found.answers["label"] == "b", (rows >= 5) & (rows < 15))
+    assert_array_equal(unpadded(padded(found, 16)).about["line"], found.about["line"])
+
+
+def test_an_exclusion_holds_beside_a_column_of_targets_and_a_missing_value(tmp_path):
+    write(tmp_path / "a.csv", 40, x=[np.nan, *np.sin(np.arange(39))], load=np.arange(40) % 7)
+    Project(tmp_path).mark([Take("a.csv", 10, 11, "a", excluded=True)])
+    found = read_recordings(tmp_path, reading=Reading(label="load", missing="drop"))
+    assert found.stretches.tolist() == [0, 9, 38]
+
+
+def test_a_folder_that_is_all_excluded_says_so(tmp_path):
+    project = Project(tmp_path)
+    record(project, "a")
+    project.mark([project.takes[0]._replace(excluded=True)])
+    with pytest.raises(InputError, match="is excluded by the table"):
+        read_recordings(tmp_path)
 
 
 def test_labels_from_folders_outlast_the_first_edit(tmp_path):
@@ -71,7 +109,7 @@ def test_labels_from_folders_outlast_the_first_edit(tmp_path):
     project = Project(tmp_path)
     assert not (tmp_path / "labels.csv").exists()
     project.mark([project.takes[0]._replace(label="run"), project.takes[3]._replace(excluded=True)])
-    assert labels_for_train(tmp_path) == ["run"] * 4 + ["idle"] * 4 + ["run"] * 4 + [None] * 4
+    assert labels_for_train(tmp_path) == ["run"] * 4 + ["idle"] * 4 + ["run"] * 4
 
 
 def test_every_edit_is_undone_and_no_recording_changes(tmp_path):
@@ -141,7 +179,7 @@ def test_no_cell_is_a_formula(tmp_path):
     project.mark([Take("=cmd().csv", 0, 5, '=1+1,"a"\nb', "@ann"), Take("=cmd().csv", 5, 10, "+x", "@ann", True)])
     with (tmp_path / "labels.csv").open(newline="") as table:
         assert not [cell for row in csv.reader(table) for cell in row if cell.startswith(tuple("=+-@"))]
-    assert labels_for_train(tmp_path) == ['\'=1+1,"a" b'] * 5 + [None] * 5
+    assert labels_for_train(tmp_path) == ['\'=1+1,"a" b'] * 5
     assert Project(tmp_path).takes == project.takes
 
 

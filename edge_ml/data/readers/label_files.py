@@ -44,7 +44,7 @@ class Ranges(NamedTuple):
     """This is `row` (counted from 0), a unit of time, or empty where the file does not say."""
     subject: Any = None
     overrules: bool = False
-    """The studio's table, known by its column `excluded`, holds corrections, so it overrules a file's own column."""
+    """The studio's table holds corrections, so it overrules a file's own column."""
 
 
 def edges(source: str, cells: "pd.Series[Any]", reading: Reading) -> tuple[Floats, bool]:
@@ -191,7 +191,7 @@ def by_file(table: LabelTable, reading: Reading) -> Iterator[tuple[str, Ranges]]
         own = ranges._replace(starts=ranges.starts[rows], ends=ranges.ends[rows], labels=labels)
         yield (
             str(name),
-            own._replace(subject=subjects[rows[0]] if subjects else None, overrules="excluded" in table.frame),
+            own._replace(subject=subjects[rows[0]] if subjects else None, overrules=table.is_from_studio),
         )
 
 

@@ -32,6 +32,7 @@ MOST_MARKS = 1000
 """A longer table of numbers with no header is a recording, though two of its columns could be ranges."""
 BY_NUMBERS = "numbers"
 """Ranges with this unit count rows, and name each file by the numbers in its name."""
+STUDIO_HEADER = ["file", "start_row", "end_row", "label", "subject", "excluded"]
 
 
 class LabelTable(NamedTuple):
@@ -41,6 +42,10 @@ class LabelTable(NamedTuple):
     """Maps each of the `ROLES` that the table has to its header. With no start and end, it labels whole files."""
     unit: str = ""
     """The unit of the ranges, if it follows from the file's form."""
+
+    @property
+    def is_from_studio(self) -> bool:
+        return set(STUDIO_HEADER) <= set(self.frame.columns)
 
 
 def own_names(file: File) -> list[str]:

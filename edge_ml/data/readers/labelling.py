@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -229,6 +230,20 @@ def label_from_files(
     ]
     add_subjects(takes, [], reading, decisions)
     return True
+
+
+def mark_excluded(takes: list[TakeTable], tables: list[LabelTable], reading: Reading) -> None:
+    """Marks the rows that the studio's table excludes, wherever the labels come from."""
+    exclusions = []
+    for table in tables:
+        if table.is_from_studio:
+            is_filled = table.frame.notna() & table.frame.ne("")
+            rows = table.frame[is_filled["excluded"] & ~is_filled["label"]]
+            exclusions.append(table._replace(frame=rows, columns=table.columns | {"label": "excluded"}))
+    if exclusions:
+        for at, ranges in find_ranges([(take.file.path, take.path) for take in takes], [], exclusions, reading).items():
+            labels, _ = row_labels(takes[at].table, ranges, reading)
+            takes[at] = replace(takes[at], table=replace(takes[at].table, excluded=pd.notna(labels)))
 
 
 def label_from_paths(

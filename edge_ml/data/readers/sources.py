@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from edge_ml.data.options import Reading
 from edge_ml.data.readers.binary import as_channels, as_input, with_timed_index
 from edge_ml.data.readers.infer import read_alike
-from edge_ml.data.readers.labelling import label_from_files, label_from_paths, some
+from edge_ml.data.readers.labelling import label_from_files, label_from_paths, mark_excluded, some
 from edge_ml.data.readers.paths import find_files, in_test_folder, paths_in
 from edge_ml.data.readers.table import Table, interpret
 from edge_ml.data.recordings import Recordings
@@ -44,6 +44,7 @@ def read_files(paths: list[Path], reading: Reading, known_pattern: str | None) -
     label_from: str | None = "label file"
     if not label_from_files(takes, found.label_lists, contents.ranges, reading, decisions):
         label_from = label_from_paths(takes, paths, reading, known_pattern, decisions)
+    mark_excluded(takes, contents.ranges, reading)
     held_out = in_test_folder([take.file.path for take in takes], paths)
     if any(held_out):
         for take, is_held_out in zip(takes, held_out, strict=True):

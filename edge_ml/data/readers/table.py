@@ -69,6 +69,8 @@ class Table:
     guessed: frozenset[str] = frozenset()
     """The table does not prove these keys of its schema, so other files may settle them."""
     column_keys: frozenset[str] = frozenset()
+    excluded: Mask | None = None
+    """The studio's table excludes these rows. It is set last, once the rows are final."""
 
     def __len__(self) -> int:
         return len(next(iter(self.channels.values())) if self.rate else self.about["line"])
