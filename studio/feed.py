@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from contextlib import suppress
 from threading import Event, RLock, Thread
 from typing import Any, NamedTuple
 
@@ -95,7 +96,9 @@ class Feed:
             try:
                 self.write(block)
             except (InputError, OSError) as error:
-                self.taking, self.problem = None, f"The take has ended: {error}"
+                self.problem = f"The take has ended: {error}"
+                with suppress(InputError, OSError):
+                    self.end_take()
         self.answer(block)
 
     def write(self, block: Block) -> None:

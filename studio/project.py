@@ -63,7 +63,8 @@ class Project:
             self.follow_table()
             listed = {take.file for take in self.rows}
             unlisted = [each for each in recordings if each.name not in listed and each.needs_rows]
-            self.rows = self.rows + [take for each in unlisted for take in each.takes]
+            found = [take for each in unlisted for take in each.takes]
+            self.rows, self.history = self.rows + found, [rows + found for rows in self.history]
             self.version += 1
 
     def follow_table(self) -> None:

@@ -1,7 +1,9 @@
 """Writes a take to a new file as its samples come, so that the end of the process loses none that have come."""
 
 import csv
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +31,8 @@ class Taking:
         self.rows = 0
         self.skipped = 0
         self.name = ""
+        self.size = 0
+        """So many bytes hold the header and whole rows."""
 
     def write(self, values: NDArray[np.float32], is_new: bool = False) -> None:
         values = values[: self.length - self.rows]
@@ -42,13 +46,24 @@ class Taking:
             self.skipped += GAP_ROWS
         times = (self.rows + self.skipped + np.arange(len(values))) / self.rate
         rows = np.column_stack([times.round(7), shortened(values)]).tolist()
-        self.file.write("".join(",".join(map(str, row)) + "\n" for row in rows))
-        self.file.flush()
+        self.append("".join(",".join(map(str, row)) + "\n" for row in rows))
         self.rows += len(values)
         if is_first:
             self.project.mark([Take(self.name, label=self.label, subject=self.subject)])
 
+    def append(self, text: str) -> None:
+        """Writes all of the text or none, since a full disk may cut a row in the middle of a number."""
+        try:
+            self.file.write(text)
+            self.file.flush()
+        except OSError:
+            with suppress(OSError):
+                self.file.close()
+            os.truncate(self.file.name, self.size)
+            raise
+        self.size = self.file.tell()
+
     def finish(self) -> None:
-        if self.name:
+        if self.rows:
             self.file.close()
             self.project.add(self.name)

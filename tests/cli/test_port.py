@@ -1,4 +1,5 @@
 import inspect
+import os
 import subprocess
 import sys
 import time
@@ -37,9 +38,10 @@ def start(tmp_path, port):
     """Starts a command on the port, and returns once it listens."""
     started = []
 
-    def run(*arguments):
+    def run(*arguments, stdin=subprocess.DEVNULL):
         words = [sys.executable, "-m", "edge_ml", *arguments, "--port", port.device]
-        started.append(subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen(words, cwd=tmp_path, text=True, **pipes))
         await_words(started[-1], "Listening")
         return started[-1]
 
@@ -109,6 +111,27 @@ def test_a_label_from_the_broker_holds_for_what_comes_after_it(start, port, brok
     port.send(SESSION)
     await_rows(path, 800)
     assert pd.read_csv(path)["label"].tolist() == ["rest"] * 400 + ["wave"] * 400
+
+
+def test_a_typed_label_holds_for_what_comes_after_it(start, port, tmp_path):
+    keyboard, terminal = os.openpty()
+    with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal, "rb") as stdin:
+        process, path = start("record", "-o", "take.csv", "--label", "rest", stdin=stdin), tmp_path / "take.csv"
+        port.send(SESSION)
+        await_rows(path, 400)
+        keys.write(b'wave, "big"\n')
+        await_words(process, "The label is now")
+        port.send(SESSION)
+        await_rows(path, 800)
+    assert read_recordings(path).answers["label"].tolist() == ["rest"] * 400 + ['wave, "big"'] * 400
+
+
+def test_a_printed_label_is_written_with_its_row(start, port, tmp_path):
+    start("record", "-o", "take.csv", "--label", "other")
+    labels = ["rest"] * 150 + ["wave"] * 150 + ["7"] * 100
+    port.send("millis,x,y,label\r\n" + "".join(map("{},{}\r\n".format, LINES.split(), labels)))
+    await_rows(tmp_path / "take.csv", 400)
+    assert read_recordings(tmp_path / "take.csv").answers["label"].tolist() == labels
 
 
 def test_if_the_default_broker_does_not_answer_record_speaks_of_the_ports(monkeypatch, tmp_path):

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
-from selenium.webdriver.common.by import By
 
 from edge_ml.data import read_recordings
 from studio.project import Project
@@ -27,6 +26,9 @@ SWINGS = f"""{CHART} return chart?.data.slice(1).map((lane, at) => {{
     return (Math.max(...last) - Math.min(...last)) * (high - low) > 1;
 }})"""
 """Says of each channel whether it swings at the end of the live plot."""
+FIND = """const all = document.evaluate(arguments[0], document, null, XPathResult.ORDERED_NODE_SNAPSHOT_TYPE);
+const found = Array.from({length: all.snapshotLength}, (_, at) => all.snapshotItem(at))
+    .find((each) => each.checkVisibility({opacityProperty: true, visibilityProperty: true}));"""
 UPGRADE = {
     "Connection": "Upgrade",
     "Upgrade": "websocket",
@@ -55,10 +57,12 @@ class Page:
         until(lambda: text in self.text(selector))
 
     def element(self, path):
-        return until(lambda: [each for each in self.browser.find_elements(By.XPATH, path) if each.is_displayed()])[0]
+        return until(lambda: self.browser.execute_script(f"{FIND} return found", path))
 
     def click(self, text, within="*"):
-        self.browser.execute_script("arguments[0].click()", self.element(f"//{within}//*[text()='{text}']"))
+        """Finds and clicks in one step, as the page may draw a row anew between two."""
+        path = f"//{within}//*[text()='{text}']"
+        until(lambda: self.browser.execute_script(f"{FIND} found?.click(); return Boolean(found)", path))
 
     def tab(self, name, sign):
         self.click(name, "*[@role='tab']")

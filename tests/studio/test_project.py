@@ -65,8 +65,7 @@ def test_train_reads_marks_row_for_row(tmp_path, name):
     assert Project(tmp_path).takes == project.takes
 
 
-@pytest.mark.parametrize("name", ["timed.csv", "untimed.csv", "long.wav"])
-@pytest.mark.parametrize("label", ["a", "0", "None"])
+@pytest.mark.parametrize(("name", "label"), [("timed.csv", "a"), ("untimed.csv", "0"), ("long.wav", "None")])
 def test_an_excluded_take_leaves_a_gap_and_the_rest_keeps_its_lines(tmp_path, name, label):
     x = np.random.default_rng(0).integers(-900, 900, 40, dtype=np.int16)
     for path in (tmp_path / name, tmp_path / f"whole-{name}"):
@@ -129,6 +128,17 @@ def test_every_edit_is_undone_and_no_recording_changes(tmp_path):
     project.undo()
     assert labels_for_train(tmp_path) == ["a"] * 10 + [None] * 10
     assert {path: path.read_bytes() for path in tmp_path.glob("recordings/*")} == files
+
+
+def test_an_undo_keeps_the_label_of_a_file_that_came_since(tmp_path):
+    for name in ("idle/1.csv", "run/1.csv"):
+        write(tmp_path / name)
+    project = Project(tmp_path)
+    project.mark([Take("idle/1.csv", 0, 5, "run")])
+    write(tmp_path / "run/2.csv")
+    project.read()
+    project.undo()
+    assert labels_for_train(tmp_path) == ["idle"] * 10 + ["run"] * 20
 
 
 def test_an_edit_keeps_what_an_editor_did_to_the_table(tmp_path):

@@ -1,5 +1,6 @@
 """The simulator and a broker as sources."""
 
+import errno
 import json
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from edge_ml.data import read_recordings
+from edge_ml.data.live import Block
 from edge_ml.errors import InputError
 from gateway.config import Access
 from gateway.decoding import Decoding
@@ -31,6 +33,25 @@ def test_the_last_rows_of_the_simulator_are_kept_as_a_take(tmp_path):
 def test_a_take_is_refused_while_nothing_comes(tmp_path):
     with pytest.raises(InputError, match="No samples are coming from COM3"):
         Feed(Project(tmp_path), None, "COM3").begin_take("wave", "")
+
+
+def test_a_full_disk_ends_the_take_with_its_whole_rows(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).normal(size=(50, 1)).astype(np.float32)
+    feed, block = Feed(Project(tmp_path), None, "COM3"), Block(("x",), values, 100, False)
+    feed.take(block)
+    feed.begin_take("wave", "")
+    feed.take(block)
+    file = feed.taking.file
+
+    def fill_up(text, write=file.write):
+        write(text[:-3])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(file, "write", fill_up)
+    feed.take(block)
+    assert (feed.taking, "No space left" in feed.problem) == (None, True)
+    assert [take[1:4] for take in feed.project.takes] == [(0, 50, "wave")]
+    assert_array_equal(read_recordings(tmp_path).values, values)
 
 
 @pytest.mark.slow
