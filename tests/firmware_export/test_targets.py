@@ -79,8 +79,9 @@ def machine_code(sources, chip, folder):
 def test_a_chips_own_file_is_shorter_and_builds_the_same_code(kind, chip, tmp_path):
     model, chip = every_kind_of_layer() if kind == "network" else fitted(kind), installed(chip)
     for_all, own = model_sources(model, "m"), model_sources(model, "m", chip=chip)
-    (before, own_stack, after), general = (re.split(r"M_STACK_BYTES (\d+)", each["m.h"]) for each in (own, for_all))
-    assert [before, after] == general[::2] and int(own_stack) <= int(general[1])  # the bound counts one chip's code
+    header, general = (re.split(r"(?<=STACK_BYTES )(\d+)", each["m.h"]) for each in (own, for_all))
+    assert header[::2] == general[::2]
+    assert all(int(a) <= int(b) for a, b in zip(header[1::2], general[1::2], strict=True))  # they count one chip's code
     assert len(own["m.c"]) < len(for_all["m.c"])
     assert machine_code(own, chip, tmp_path) == machine_code(for_all, chip, tmp_path)
 
