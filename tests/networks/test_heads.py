@@ -177,7 +177,7 @@ def test_a_model_holds_on_data_five_times_as_loud(network):
     lines = "h = Relu(x)", "mean = ReduceMean<keepdims=0>(h, time)", "logits = MatMul(mean, same)"
     path = network("float[N,3] logits", *lines, shape="N,4,3", weights=", int64[1] time = {1}")
     quiet, loud = np.random.default_rng(2).uniform(-1, 1, (2, 500, 4, 3)) * np.reshape([1, 5], (2, 1, 1, 1))
-    model = edge_ml.from_onnx(path, quiet.reshape(-1, 3))
+    model = edge_ml.from_onnx(path, quiet.reshape(-1, 3), task="classify")
     assert (model.predict(loud) == loud.clip(0).mean(axis=1).argmax(axis=1)).mean() >= 0.995
 
 

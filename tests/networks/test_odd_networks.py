@@ -35,7 +35,7 @@ def test_old_opsets_import(opset, tmp_path):
 def test_a_local_function_is_inlined(tmp_path):
     layer = '<domain: "own", opset_import: ["" : 18]> Layer (a, b) => (c) { c = Gemm(a, b) }'
     path = network(tmp_path, "y = own.Layer(x, w)", functions=layer)
-    assert (edge_ml.from_onnx(path, X).predict(X) == BEST).mean() >= 0.995
+    assert (edge_ml.from_onnx(path, X, task="classify").predict(X) == BEST).mean() >= 0.995
 
 
 @pytest.mark.parametrize("weight", [np.nan, np.inf])

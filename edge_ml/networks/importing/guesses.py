@@ -13,10 +13,10 @@ from edge_ml.scoring.targets import guess_task
 log = logging.getLogger(__name__)
 
 
-def task_of_answers(examples: Examples, size: int, width: int) -> Task | None:
+def task_of_answers(examples: Examples, width: int, is_autoencoder: bool) -> Task | None:
     """Returns the task that `train` would choose, if the answers fit the network's number of outputs.
 
-    Recordings may lack some classes, unless the network gives as many values as it takes, as an autoencoder does.
+    Recordings may lack some classes, unless the network looks like an autoencoder.
     """
     columns = examples.recordings.answers.shape[1]
     if columns != 1:
@@ -26,7 +26,9 @@ def task_of_answers(examples: Examples, size: int, width: int) -> Task | None:
     if (task := guess_task(examples)) != Task.CLASSIFY:
         return task
     classes = len(examples.labels()[1])
-    return task if (width if size == width > 1 else 2) <= classes <= max(width, 2) else None
+    if width == 1 and classes > 2:
+        return Task.REGRESS
+    return task if (width if is_autoencoder else 2) <= classes <= max(width, 2) else None
 
 
 def guessed_task(original: Original, given: tuple[Label, ...]) -> Task:
@@ -35,10 +37,11 @@ def guessed_task(original: Original, given: tuple[Label, ...]) -> Task:
     network = original.network
     if original.output == "variable":  # as skl2onnx calls a regressor's output
         return Task.REGRESS
-    if original.examples and (task := task_of_answers(original.examples, size, width)):
+    is_autoencoder = size == width and any(layer.inputs and layer.size < network.input.size for layer in network.layers)
+    if original.examples and (task := task_of_answers(original.examples, width, is_autoencoder)):
         return task
     is_row = sum(length > 1 for length in network.output.shape[1:]) <= 1
-    if width > 1 and not given and (size == width or not is_row):
+    if width > 1 and not given and (is_autoencoder or not is_row):
         return Task.REGRESS
     if network.ending.kind == "logistic":
         return Task.CLASSIFY if width == 1 else Task.MULTILABEL
