@@ -129,7 +129,7 @@ class Inbox:
         """Notes if the broker has lost the gateway's session, or has dropped messages before this batch's last."""
         session = self.session
         lost_until = session.listening if session.session_lost else 0.0
-        if self.loss_watch.shows_loss(ids, arrived, session.listening):
+        if self.loss_watch.shows_loss(ids, arrived, session.listening, session.was_resumed):
             lost_until = arrived
         if lost_until > self.lost_until:
             self.lost_until = lost_until

@@ -25,9 +25,13 @@ class LossWatch:
         self.backlog_at: float | None = 0.0
         """The last of the backlog came at this time. It is None once the backlog has ended."""
 
-    def shows_loss(self, ids: list[int], arrived: float, listening: float) -> bool:
-        """Takes the packet ids of a batch that the queue has noted, and returns whether messages were dropped."""
-        return self.backlog_ends_full(len(ids), arrived, listening) | (bool(ids) and self.skips(ids))
+    def shows_loss(self, ids: list[int], arrived: float, listening: float, was_resumed: bool) -> bool:
+        """Takes the packet ids of a batch that the queue has noted, and returns whether messages were dropped.
+
+        Only a session that was resumed has a backlog. In a new one, the first messages are live, however many they are.
+        """
+        was_full = was_resumed and self.backlog_ends_full(len(ids), arrived, listening)
+        return was_full | (bool(ids) and self.skips(ids))
 
     def skips(self, ids: list[int]) -> bool:
         is_full = self.queue.may_have_overflowed(unnoted=1)

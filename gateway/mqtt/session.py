@@ -74,6 +74,8 @@ class Session:
         """The present connection began at this Unix time. It is 0 before the first."""
         self.listened_until: float = journal.setting("listened") or 0.0
         """The gateway is known to have been online until this Unix time. 0 means never."""
+        self.was_resumed = False
+        """Says whether the broker had a session for this connection, in which messages may have waited."""
         self.session_lost = False
         self.unanswered = 0
         """The broker said nothing on this many connections in a row."""
@@ -210,7 +212,8 @@ class Session:
         self.listening = time.time()
         self.receive_maximum = getattr(properties, "ReceiveMaximum", NO_RECEIVE_MAXIMUM)
         earlier = json.loads(self.journal.setting("filters") or "[]")
-        self.session_lost = bool(earlier) and not flags.session_present
+        self.was_resumed = flags.session_present
+        self.session_lost = bool(earlier) and not self.was_resumed
         if self.session_lost:
             self.warn(
                 "session_lost", "The broker has forgotten this gateway's session, and with it what it had queued."
