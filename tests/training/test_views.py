@@ -54,7 +54,7 @@ def test_the_default_sees_a_pattern_that_statistics_and_a_spectrum_miss():
     [
         ({}, "views", True),
         ({"keep": 20}, "views", True),
-        ({"keep": 20, "instructions": 60_000}, "views", False),
+        ({"keep": 20, "instructions": 35_000}, "views", False),
         ({"keep": 20, "instructions": 4000}, "mahalanobis", False),
     ],
 )
