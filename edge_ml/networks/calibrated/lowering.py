@@ -96,16 +96,18 @@ def lower_layers(network: Network, x: View, held: Mapping[Variable, Value]) -> d
         for layer, view in [(network.input, x), *((variable, View.of(state)) for variable, state in held.items())]:
             lowered[layer] = for_batch(view, layer, batch)
     for layer in network.layers:
+        if layer in lowered:
+            continue
         with refusing(network.source, layer.place):
-            if layer not in lowered and not any(isinstance(lowered[each], View) for each in layer.inputs):
+            if not any(isinstance(lowered[each], View) for each in layer.inputs):
                 constants = {each: np.asarray(lowered[each])[None] for each in layer.inputs}
                 lowered[layer] = evaluate([layer], constants)[0][0]
-            elif isinstance(layer, Recurrence) and layer not in lowered:
+            elif isinstance(layer, Recurrence):
                 readers = network.readers[layer.inputs[0]]
                 alike = [each for each in readers if isinstance(each, Recurrence) and each.cell is layer.cell]
                 views = recurrence(network, alike, one_example(network, lowered, *layer.inputs))
                 lowered |= {each: for_batch(view, each, batch) for each, view in zip(alike, views, strict=True)}
-            elif layer not in lowered:
+            else:
                 view = calibrated_layer(network, layer, lowered)
                 is_shared = sum(reader.kind != "quantize" for reader in network.readers[layer]) > 1
                 lowered[layer] = view.shared() if is_shared else view
@@ -124,7 +126,8 @@ def recurrence(network: Network, layers: Sequence[Recurrence], x: View) -> list[
     cell = network.cell_of(*layers)
     require(len(x.indices) == 1, "it runs over several sequences of one example")
     is_narrow = not wide.is_wanted(x.value)
-    rows = narrowed(x.image()) if is_narrow else wide.at_step(x.image(), wide.step_for(x.image()))
+    image = x.image()
+    rows = narrowed(image) if is_narrow else wide.at_step(image, wide.step_for(image))
     steps, width = rows.node.shape
     seen = rows.seen
     most = states.MOST_KEPT // (width + sum(held.size for held in cell.updates) // cell.input.shape[0])

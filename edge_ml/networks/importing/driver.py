@@ -12,7 +12,7 @@ from edge_ml.data.clips import clip_length, in_mono
 from edge_ml.data.facts import reading_facts
 from edge_ml.model import Label, Model
 from edge_ml.model.normal import Normal
-from edge_ml.networks.file import OWN_EVALUATION, NetworkFile
+from edge_ml.networks.file import NetworkFile
 from edge_ml.networks.formats import read_file
 from edge_ml.networks.importing.calibration import cheapest_model
 from edge_ml.networks.importing.estimators import holds_estimator, import_estimator
@@ -48,8 +48,7 @@ def import_file(file: NetworkFile, data: Source | None, options: ImportOptions, 
         model = head.model(original.contract, x, *y)
     else:
         model = cheapest_model(original, head)
-        runtime = OWN_EVALUATION if original.network.updates else file.runtime
-        model = replace(model, facts=model.facts | {"runtime": runtime})
+        model = replace(model, facts=model.facts | {"runtime": file.runtime})
     if not (examples := original.examples):
         return model
     if file.is_int8 and not options.detects:
